@@ -1,0 +1,1 @@
+"""Tollway: a self-hosted facilitator for x402 and MPP payments."""

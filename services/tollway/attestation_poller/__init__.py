@@ -1,0 +1,1 @@
+"""Asks Circle's Iris for attestations, inside one shared rate budget."""

@@ -1,0 +1,1 @@
+"""Sends everything that leaves a treasury: burns, transfers and refunds."""

@@ -1,0 +1,1 @@
+"""One adapter per chain family, behind the protocols in `ports`."""

@@ -1,0 +1,1 @@
+"""EVM chains: EIP-3009 pulls and CCTP V2."""

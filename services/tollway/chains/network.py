@@ -1,0 +1,58 @@
+"""The settings that every network has. Each family adds its own in its `settings` module."""
+
+from typing import Annotated, NewType
+
+from msgspec import Meta, Struct
+
+# "env:NAME" or "file:PATH". Only a process that needs the secret reads it.
+SecretRef = NewType("SecretRef", str)
+
+Count = Annotated[int, Meta(ge=1)]
+Units = Annotated[int, Meta(ge=0, lt=2**63)]
+Seconds = Annotated[float, Meta(gt=0, le=10**9)]
+
+
+class Section(Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
+    """A table in the configuration file."""
+
+
+class Network(Section, frozen=True, kw_only=True, tag_field="family"):
+    id: str
+    name: str
+    testnet: bool
+    x402_v1_name: str | None = None
+    # Tried in order. An entry may be a secret reference, since providers put keys in URLs.
+    rpc_urls: Annotated[tuple[str, ...], Meta(min_length=1)]
+    rpc_timeout_seconds: Seconds = 5
+    block_seconds: Seconds
+
+    usdc: str
+    decimals: Annotated[int, Meta(ge=6, le=7)] = 6
+    domain: Annotated[int, Meta(ge=0, lt=2**32)]
+    token_messenger: str
+    message_transmitter: str
+    # The contract through which mints reach wallets, where CCTP cannot pay them directly.
+    forwarder: str | None = None
+    # The most that one CCTP message may carry, in millionths of a USDC.
+    burn_limit: Count = 10_000_000_000_000
+    fast_transfers: bool = False
+    attestation_overdue_seconds: Seconds = 3600
+    # How long after a burn its rent can be taken back, on chains that charge any.
+    reclaim_after_seconds: Seconds | None = None
+
+    treasury: str
+    treasury_key: SecretRef | None = None
+    gas_addresses: Annotated[tuple[str, ...], Meta(min_length=1)]
+    # One secret that holds all gas keys, apart by commas or white space.
+    gas_keys: SecretRef | None = None
+    # How long a transaction may linger before it is sent again or repriced.
+    resend_seconds: Seconds = 5
+    treasury_watch_seconds: Seconds = 5
+
+    @property
+    def family(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    @property
+    def units_per_millionth(self) -> int:
+        return int(10 ** (self.decimals - 6))

@@ -1,0 +1,289 @@
+"""The one shape that every chain family has. Docstrings state the contract.
+
+`Verifier` serves the gateway, `Chain` the sender, and `Treasury` the burner's guard and the audit.
+Any coroutine here may raise `Unavailable`, which proves nothing about the chain.
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from enum import IntEnum
+from typing import Any, Protocol, TypeVar
+
+from msgspec import Struct
+
+from tollway.messages.calls import Call, MintTarget, Payment, Proof, Upkeep
+
+Draft = TypeVar("Draft")
+
+
+class Unavailable(Exception):
+    """No node gave a usable answer."""
+
+
+class Misconfigured(Exception):
+    """The chain or a key is not what the settings say. The message tells how to mend it."""
+
+
+class Refusal(Exception):
+    """A definite no. `code` is the protocol's reason where it has one; `detail` is for people."""
+
+    def __init__(self, code: str, detail: str, *, can_heal: bool = False) -> None:
+        super().__init__(f"{code}: {detail}")
+        self.code = code
+        self.detail = detail
+        self.can_heal = can_heal
+
+
+class StaleAttestation(Refusal):
+    """The attestation expired or its signers were rotated out: Iris must sign again."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__("stale_attestation", detail)
+
+
+class NeedsUpkeep(Exception):
+    """The call can be made once this chore has landed."""
+
+    def __init__(self, upkeep: Upkeep) -> None:
+        super().__init__(upkeep.name)
+        self.upkeep = upkeep
+
+
+# Accepting payments
+
+
+class Terms(Struct, frozen=True, kw_only=True):
+    """What the seller asks for, whichever protocol carried it."""
+
+    asset: str
+    pay_to: str
+    amount: int
+    max_timeout_seconds: int
+    extra: Mapping[str, Any] = {}
+
+
+class Offer(Struct, frozen=True):
+    """A payment that meets the seller's terms on paper."""
+
+    payment: Payment
+    # False when only the chain can judge the signature, as for a smart wallet.
+    signature_checked: bool
+
+
+class Verifier(Protocol):
+    def supported_extra(self) -> Mapping[str, Any]:
+        """The `extra` of this network's kind in `/supported`."""
+
+    def address(self, text: str) -> str:
+        """The one spelling of an address. Raises `ValueError` with the cause."""
+
+    def wallet(self, text: str) -> str:
+        """As `address`, and refuses those where a payout would be lost or would be our own."""
+
+    def mint_target(self, wallet: str) -> MintTarget: ...
+
+    def parse(self, payload: Mapping[str, Any], terms: Terms) -> Offer:
+        """Every check that needs neither chain nor clock. Raises `Refusal`, and nothing else.
+
+        The gateway knows a repeat by what this returns, however long ago it was settled.
+        """
+
+    async def check(self, offer: Offer, terms: Terms) -> Payment:
+        """The remaining checks. Returns only if the pull would succeed now, with `anchor` set.
+
+        A pull into the treasury that someone else already submitted passes too, if it matches and
+        has not expired. One that a key of ours submitted does not: the journal has lost it.
+        """
+
+    async def room(self, wallet: str) -> int:
+        """How much the wallet can receive. Raises `Refusal` if it can receive nothing."""
+
+
+# Sending
+
+
+class Keys(Struct, frozen=True, kw_only=True):
+    gas: tuple[str, ...] = ()
+    treasury: str | None = None
+
+    def __repr__(self) -> str:
+        return "Keys(…)"
+
+
+class Lane(Struct, frozen=True):
+    """What the journal knows of one signer."""
+
+    next_slot: int = 0
+    # How many of its slots hold an attempt that is neither landed nor dead.
+    open_slots: int = 0
+
+
+class Signed(Struct, frozen=True, kw_only=True):
+    tx_hash: str
+    raw: bytes
+    signer: str
+    # The signer's turn, at least `Lane.next_slot`: the account nonce on EVM. The journal gives each
+    # slot to one effect, and at most one transaction of a slot can land. None without turns.
+    slot: int | None = None
+    # What the adapter needs later to judge or reprice it, such as its expiry.
+    notes: dict[str, int | str] = {}
+    # It only uses up its slot, and does not make the call.
+    filler: bool = False
+
+
+class Attempt(Struct, frozen=True, kw_only=True):
+    """One signed transaction for an effect, as the journal holds it."""
+
+    effect_key: str
+    number: int
+    call: Call
+    signed: Signed
+    signed_at: datetime
+
+
+class Depth(IntEnum):
+    INCLUDED = 1
+    ANSWER = 2
+    FINAL = 3
+
+
+class Unseen(Struct, frozen=True):
+    """Not in a block as far as we can tell. It may still land."""
+
+
+class Mined(Struct, frozen=True, kw_only=True):
+    depth: Depth
+    # The expected event. A success without one is never taken for landed, nor for dead.
+    proof: Proof | None = None
+    # Why the chain rejected it, if it did.
+    failure: str | None = None
+    # Gas and rent, in the smallest unit of the chain's own coin. Negative when rent came back.
+    cost: int = 0
+    final_in_seconds: float = 0
+
+
+class Void(Struct, frozen=True):
+    """Proven at final depth: this has not landed, and never can."""
+
+    reason: str
+
+
+Fate = Unseen | Mined | Void
+
+
+class DeliveredBurn(Struct, frozen=True, kw_only=True):
+    effect_key: str
+    message: bytes
+    attestation: bytes
+
+
+class Chain(Protocol[Draft]):
+    @property
+    def signers(self) -> Sequence[str]:
+        """The accounts whose lanes `sign` needs."""
+
+    async def next_block(self) -> None:
+        """Returns once there may be something new to observe, and at worst in a few seconds."""
+
+    async def prepare(self, effect_key: str, call: Call) -> Draft:
+        """Finds out whether the call would succeed now, and what it needs.
+
+        Raises `Refusal`, `StaleAttestation` or `NeedsUpkeep`. Signs and sends nothing.
+        """
+
+    async def sign(
+        self, drafts: Sequence[Draft], lanes: Mapping[str, Lane]
+    ) -> Sequence[Signed | None]:
+        """One answer per draft; None while no signer has a free turn for it.
+
+        Sends nothing and remembers nothing: the caller commits all the bytes first, or none.
+        Raises `Refusal` if the chain shows that the treasury signed what the lanes do not know.
+        """
+
+    async def replace(self, attempt: Attempt) -> Signed | None:
+        """A better candidate for the slot of an attempt that lingers, or None to send it again."""
+
+    async def broadcast(self, transactions: Sequence[Signed]) -> Mapping[str, str]:
+        """Safe to repeat. Gives the node's complaints by hash; none proves that it was not sent."""
+
+    async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, Fate]:
+        """The fate of each, by hash. An empty answer from a node is `Unseen`, never `Void`."""
+
+    async def find(self, call: Call) -> Mined | Void | None:
+        """Whether anyone at all has made this pull or mint. None for other calls, and for not yet.
+
+        `Mined` comes with its proof. `Void` is for a pull that no one can make any more.
+        """
+
+    async def chores(self, burns: Sequence[DeliveredBurn]) -> Sequence[Upkeep]:
+        """What the treasury should do while idle, such as renewing an allowance.
+
+        `burns` are older than the network's `reclaim_after_seconds`. The chore that takes back the
+        rent of one is named `reclaim:` and its effect key.
+        """
+
+
+# Watching the treasury
+
+
+class Movement(Struct, frozen=True, kw_only=True):
+    """USDC that entered (positive) or left (negative) the treasury."""
+
+    event_id: str
+    tx_hash: str
+    amount: int
+    counterparty: str
+
+
+class History(Struct, frozen=True, kw_only=True):
+    """One bounded page of final movements, oldest first."""
+
+    movements: Sequence[Movement] = ()
+    cursor: str
+    # The balance at `cursor`, read from the chain's state. None until the last page.
+    balance: int | None = None
+    # On the last page: what has moved since `cursor`, and is not final yet.
+    unconfirmed: Sequence[Movement] = ()
+
+
+class Signings(Struct, frozen=True, kw_only=True):
+    """One bounded page of final transactions that the treasury's key authorized."""
+
+    tx_hashes: Sequence[str] = ()
+    cursor: str
+    caught_up: bool
+
+
+class Outflow(Struct, frozen=True, kw_only=True):
+    """What one final transaction did with the treasury."""
+
+    amount: int
+    # A wallet or token account; for a burn, the mint recipient in hex. Empty if no USDC left.
+    recipient: str = ""
+    # The treasury's own slot that it used up, if any.
+    slot: int | None = None
+
+
+class Treasury(Protocol):
+    async def check(self) -> None:
+        """Raises `Misconfigured` unless the nodes serve the configured chain and token."""
+
+    async def opening(self) -> History:
+        """The final balance now, and a cursor from which both kinds of page can start."""
+
+    async def history(self, cursor: str) -> History: ...
+
+    async def signings(self, cursor: str) -> Signings:
+        """Failed ones and approvals too. A stranger who only names the treasury is left out."""
+
+    async def wait_out(self) -> None:
+        """Returns once no earlier transaction of the treasury can land beside a new one."""
+
+    async def outflow(self, tx_hash: str) -> Outflow | None:
+        """None unless the transaction is final."""
+
+    async def prove(self, tx_hash: str, call: Call) -> Proof | None:
+        """The final event in that transaction that does what the call asks, under any key."""
+
+    async def gas_balance(self, address: str) -> int:
+        """In the smallest unit of the chain's own coin."""

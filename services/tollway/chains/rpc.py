@@ -1,0 +1,126 @@
+"""A JSON-RPC client over several URLs, for every chain family."""
+
+from collections.abc import Sequence
+from typing import Any, Final
+
+import aiohttp
+import msgspec
+from prometheus_client import Counter
+
+from tollway.chains.ports import Unavailable
+
+# Providers cap a batch, commonly at 100 requests.
+MAX_BATCH: Final = 100
+# The codes with which providers say "slow down" inside an HTTP 200.
+THROTTLED: Final = frozenset({429, -32005, -32007, -32016, -32090})
+
+CALLS = Counter("tollway_rpc_calls", "JSON-RPC calls made", ["network", "method"])
+FAILURES = Counter("tollway_rpc_failures", "Requests that a node did not answer", ["network"])
+
+Request = tuple[str, Any]
+
+
+class RpcError(Unavailable):
+    """A node's error reply. Unless the caller knows what it means, it proves nothing."""
+
+    def __init__(self, code: int, message: str, data: Any = None) -> None:
+        super().__init__(f"the node answered {code}: {message}")
+        self.code = code
+        self.message = message
+        self.data = data
+
+
+class _Error(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+    data: Any = None
+
+
+class _Reply(msgspec.Struct):
+    id: int | None = None
+    result: Any = None
+    error: _Error | None = None
+
+
+_decode: Final = msgspec.json.Decoder(_Reply | list[_Reply]).decode
+
+
+class JsonRpc:
+    """Stays with one URL until it fails, then moves to the next. Errors never name a URL."""
+
+    def __init__(
+        self, http: aiohttp.ClientSession, network: str, urls: Sequence[str], timeout_seconds: float
+    ) -> None:
+        self._http = http
+        self._network = network
+        self._urls = urls
+        self._timeout_seconds = timeout_seconds
+        self._timeout = aiohttp.ClientTimeout(total=timeout_seconds)
+        self._current = 0
+
+    def each(self) -> list["JsonRpc"]:
+        """One client per URL, for questions that every node must answer alike."""
+        return [
+            JsonRpc(self._http, self._network, [url], self._timeout_seconds) for url in self._urls
+        ]
+
+    def move_on(self) -> None:
+        """Leaves a node that answers but is not keeping up."""
+        self._current = (self._current + 1) % len(self._urls)
+
+    async def call(self, method: str, params: Any = ()) -> Any:
+        [result] = await self.batch([(method, params)])
+        if isinstance(result, RpcError):
+            raise result
+        return result
+
+    async def batch(self, requests: Sequence[Request]) -> list[Any]:
+        """The results in order, with an `RpcError` in the place of each that failed."""
+        results: list[Any] = []
+        for start in range(0, len(requests), MAX_BATCH):
+            results += await self._with_failover(requests[start : start + MAX_BATCH])
+        return results
+
+    async def _with_failover(self, requests: Sequence[Request]) -> list[Any]:
+        first, problem = self._current, ""
+        for offset in range(len(self._urls)):
+            index = (first + offset) % len(self._urls)
+            try:
+                results = await self._post(self._urls[index], requests)
+            except Unavailable as error:
+                problem = str(error)
+            except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
+                problem = type(error).__name__
+            else:
+                if offset:
+                    self._current = index
+                return results
+            FAILURES.labels(self._network).inc()
+        raise Unavailable(f"no node of {self._network} answered ({problem})")
+
+    async def _post(self, url: str, requests: Sequence[Request]) -> list[Any]:
+        calls = []
+        for number, (method, params) in enumerate(requests):
+            CALLS.labels(self._network, method).inc()
+            calls.append({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
+        async with self._http.post(
+            url,
+            data=msgspec.json.encode(calls if len(calls) > 1 else calls[0]),
+            headers={"Content-Type": "application/json"},
+            timeout=self._timeout,
+        ) as response:
+            if response.status not in (200, 400):
+                raise Unavailable(f"HTTP {response.status}")
+            decoded = _decode(await response.read())
+        replies = {r.id: r for r in (decoded if isinstance(decoded, list) else [decoded])}
+        if replies.keys() != set(range(len(requests))):
+            raise Unavailable("the reply does not match the request")
+        return [_outcome(replies[number]) for number in range(len(requests))]
+
+
+def _outcome(reply: _Reply) -> Any:
+    if (error := reply.error) is None:
+        return reply.result
+    if error.code in THROTTLED:
+        raise RpcError(error.code, error.message)
+    return RpcError(error.code, error.message, error.data)

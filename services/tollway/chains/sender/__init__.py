@@ -1,0 +1,1 @@
+"""Makes each effect happen on chain once, whatever crashes."""

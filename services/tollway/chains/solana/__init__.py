@@ -1,0 +1,1 @@
+"""Solana: sponsored token transfers and CCTP V2."""

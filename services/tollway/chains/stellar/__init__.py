@@ -1,0 +1,1 @@
+"""Stellar: Soroban auth entries and CCTP V2."""

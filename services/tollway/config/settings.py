@@ -1,0 +1,119 @@
+"""Every setting, with its type and default. docs/configuration.md explains them."""
+
+from typing import Annotated, Final
+
+from msgspec import Meta, field
+
+from tollway.chains.families import AnyNetwork
+from tollway.chains.network import Count, Seconds, SecretRef, Section, Units
+from tollway.messages.steps import Step
+from tollway.saga.retries import RETRIES, RetryPolicy
+
+# "host:port"
+Listen = Annotated[str, Meta(pattern=r"^\S+:\d{1,5}$")]
+
+IRIS_MAINNET: Final = "https://iris-api.circle.com"
+IRIS_TESTNET: Final = "https://iris-api-sandbox.circle.com"
+
+
+class Database(Section, frozen=True, kw_only=True):
+    # A postgresql:// URL, or a secret reference to one.
+    url: str
+    pool_size: Annotated[int, Meta(ge=2)] = 6
+    timeout_seconds: Seconds = 30
+
+
+class Nats(Section, frozen=True, kw_only=True):
+    # nats:// or tls:// URLs, or secret references to them.
+    urls: Annotated[tuple[str, ...], Meta(min_length=1)]
+    replicas: Annotated[int, Meta(ge=1, le=5)] = 1
+    # A message whose holder sends no heartbeat for this long goes to another replica.
+    ack_wait_seconds: Annotated[float, Meta(ge=1)] = 10
+
+
+class Gateway(Section, frozen=True, kw_only=True):
+    listen: Listen = "127.0.0.1:8402"
+    admin_listen: Listen = "127.0.0.1:8403"
+    # What sellers call, if that differs from `listen`.
+    public_url: str | None = None
+    admin_token: SecretRef | None = None
+    # Lets several gateways on one host share both ports.
+    reuse_port: bool = False
+    settle_wait_seconds: Annotated[float, Meta(gt=0, le=25)] = 25
+
+
+class Ops(Section, frozen=True, kw_only=True):
+    # /healthz, /readyz and /metrics. Port 0 takes a free one, which the log names.
+    listen: Listen = "127.0.0.1:0"
+    drain_seconds: Seconds = 28
+
+
+class Iris(Section, frozen=True, kw_only=True):
+    # Circle's own, for mainnets or testnets, unless set.
+    url: str | None = None
+    # For all replicas together. Circle allows 35.
+    requests_per_second: Annotated[float, Meta(gt=0)] = 25
+    # How long Iris refuses everything after a 429.
+    penalty_seconds: Seconds = 300
+    timeout_seconds: Seconds = 10
+
+
+class RouteFee(Section, frozen=True, kw_only=True):
+    source: str = field(name="from")
+    destination: str = field(name="to")
+    pull: Units | None = None
+    payout: Units | None = None
+
+
+class Fees(Section, frozen=True, kw_only=True):
+    """Allowances for gas are in millionths of a USDC."""
+
+    platform_bps: Annotated[int, Meta(ge=0, le=5000)] = 0
+    pull: Units = 500
+    transfer: Units = 300
+    bridge: Units = 2000
+    routes: tuple[RouteFee, ...] = ()
+
+
+class Sagas(Section, frozen=True, kw_only=True):
+    # A command that brings no word for this long is issued again.
+    silence_seconds: Seconds = 20
+    # How often a step that ran out of attempts is still tried.
+    slow_retry_seconds: Seconds = 60
+    # How long a pulled payment waits for a seller to claim its success.
+    unclaimed_grace_seconds: Seconds = 600
+    # When a batch that is worth less than its fee is paid at the operator's cost.
+    subsidy_after_seconds: Seconds = 30 * 86400
+
+
+class Audit(Section, frozen=True, kw_only=True):
+    period_seconds: Seconds = 300
+    batch_size: Count = 2000
+
+
+class Settings(Section, frozen=True, kw_only=True):
+    database: Database
+    nats: Nats
+    networks: Annotated[dict[str, AnyNetwork], Meta(min_length=1)]
+    gateway: Gateway = Gateway()
+    ops: Ops = Ops()
+    iris: Iris = Iris()
+    fees: Fees = Fees()
+    sagas: Sagas = Sagas()
+    audit: Audit = Audit()
+    retries: dict[Step, RetryPolicy] = field(default_factory=lambda: dict(RETRIES))
+
+    def __post_init__(self) -> None:
+        # Mainnets and testnets share domain numbers, so a burn could not tell them apart.
+        if len({network.testnet for network in self.networks.values()}) > 1:
+            raise ValueError("networks: expected mainnets alone or testnets alone")
+        if len({network.domain for network in self.networks.values()}) < len(self.networks):
+            raise ValueError("networks: expected a different CCTP domain for each")
+        for route in self.fees.routes:
+            for end in {route.source, route.destination} - self.networks.keys():
+                raise ValueError(f"fees.routes: expected a configured network, got {end!r}")
+
+    @property
+    def iris_url(self) -> str:
+        testnet = next(iter(self.networks.values())).testnet
+        return (self.iris.url or (IRIS_TESTNET if testnet else IRIS_MAINNET)).rstrip("/")

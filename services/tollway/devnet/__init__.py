@@ -1,0 +1,1 @@
+"""Local chains and stand-ins. No service imports this package."""

@@ -1,0 +1,73 @@
+"""The one shape of a local chain. Each family's `local` module offers one as `LOCAL`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from tollway.chains.rpc import JsonRpc
+
+BUYERS = 10
+BUYER_USDC = 10_000
+
+
+class Site(Struct, frozen=True, kw_only=True):
+    """Where and how one local chain runs."""
+
+    network: str
+    # The chain's own folder. Its state here survives a stop and a start.
+    folder: Path
+    # Plain HTTP, on loopback.
+    port: int
+    # Free for the family's own use, such as a TLS listener.
+    spare_port: int
+    block_seconds: float
+    # The devnet's other networks, which CCTP must know.
+    peers: tuple[str, ...]
+    # The EVM-style addresses whose signatures make an attestation, ascending.
+    attesters: tuple[str, ...]
+
+
+class Genesis(Struct, frozen=True, kw_only=True):
+    """The funded accounts of a local chain, and how Tollway should be set up for it."""
+
+    treasury: str
+    treasury_key: str
+    gas_addresses: tuple[str, ...]
+    gas_keys: tuple[str, ...]
+    buyer_keys: tuple[str, ...]
+    # More keys for the network's table in the configuration file, such as `blockSeconds`.
+    settings: dict[str, Any] = {}
+
+
+class LocalChain(Protocol):
+    def command(self, site: Site, progress: Callable[[str], None]) -> Sequence[str]:
+        """The process that serves the chain until SIGTERM. May block to fetch a program."""
+
+    async def is_up(self, rpc: JsonRpc) -> bool: ...
+
+    async def genesis(self, site: Site, rpc: JsonRpc) -> Genesis:
+        """Deploys and funds what is needed. Called once per folder, on the running chain."""
+
+    def details(self, site: Site) -> Mapping[str, Any]:
+        """More keys for the network's entry in `devnet.json`."""
+
+    async def burn_messages(self, network: str, rpc: JsonRpc, tx_hash: str) -> Sequence[bytes]:
+        """For Iris: the CCTP messages that a landed transaction sent, as the chain emitted them."""
+
+    async def height(self, rpc: JsonRpc) -> int:
+        """What an attestation's `expirationBlock` is compared with."""
+
+    async def balance(self, network: str, rpc: JsonRpc, wallet: str) -> int:
+        """USDC in atomic units, straight from the chain."""
+
+    async def new_wallet(self, network: str, rpc: JsonRpc) -> str:
+        """The address of a new, empty wallet that can receive USDC."""
+
+    def address_of(self, key: str) -> str: ...
+
+    async def sign_payment(
+        self, rpc: JsonRpc, key: str, requirements: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """The `payload` that a stock buyer would make for these x402 v2 requirements."""

@@ -1,0 +1,1 @@
+"""Verifies payments, accepts each once, and answers queries."""

@@ -1,0 +1,1 @@
+"""Delivers attested messages on the seller's chain."""

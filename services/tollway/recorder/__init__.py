@@ -1,0 +1,1 @@
+"""Writes the ledger and reconciles it with the chains."""

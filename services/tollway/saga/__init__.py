@@ -1,0 +1,1 @@
+"""What happens next to a payment. Pure: time, chance and settings arrive as data."""
