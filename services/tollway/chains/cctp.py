@@ -43,7 +43,9 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
             raise ValueError(f"a burn message has at least {_LAYOUT.size} bytes, not {len(data)}")
         values = (*_LAYOUT.unpack_from(data), data[_LAYOUT.size :])
         fields = dict(zip(cls.__struct_fields__, values, strict=True))
-        return cls(**fields | {name: int.from_bytes(fields[name]) for name in _UINT256})
+        for name in _UINT256:
+            fields[name] = int.from_bytes(fields[name])
+        return cls(**fields)
 
     def encode(self) -> bytes:
         *fixed, hook = (
