@@ -1,0 +1,56 @@
+"""Calls contracts on a local EVM chain, from accounts that anvil signs for."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any, Final
+
+from eth_abi.abi import encode
+from eth_hash.auto import keccak
+
+from tollway.chains.rpc import JsonRpc, RpcError
+from tollway.devnet.errors import DevnetError
+
+# anvil's first account. It holds every role in USDC and the stand-ins, and may mint.
+OWNER: Final = "0xf39Fd6e51aad88F6F4ce6aB8827279cffFb92266"
+GAS: Final = 500_000
+MAX_BLOCKS_TO_LAND: Final = 100
+
+Transaction = dict[str, str]
+
+
+def call(to: str, signature: str, *arguments: Any) -> Transaction:
+    types = signature.partition("(")[2].removesuffix(")").split(",") if arguments else []
+    data = keccak(signature.encode())[:4] + encode(types, arguments)
+    return {"to": to, "data": "0x" + data.hex()}
+
+
+async def transact(
+    rpc: JsonRpc, *transactions: Transaction, sender: str = OWNER
+) -> list[dict[str, Any]]:
+    """Sends them in order and mines at once, whatever the block time. Gives their receipts."""
+    first = int(await rpc.call("eth_getTransactionCount", [sender, "pending"]), 16)
+    hashes = await ask_all(
+        rpc,
+        [
+            ("eth_sendTransaction", [{"from": sender, "nonce": hex(nonce), "gas": hex(GAS)} | tx])
+            for nonce, tx in enumerate(transactions, first)
+        ],
+    )
+    for _ in range(MAX_BLOCKS_TO_LAND):
+        await rpc.call("evm_mine")
+        receipts = await ask_all(rpc, [("eth_getTransactionReceipt", [h]) for h in hashes])
+        if all(receipts):
+            break
+        await asyncio.sleep(0.01)
+    for transaction, receipt in zip(transactions, receipts, strict=True):
+        if not receipt or receipt["status"] != "0x1":
+            raise DevnetError(f"the call {transaction['data'][:10]} to {transaction['to']} failed")
+    return receipts
+
+
+async def ask_all(rpc: JsonRpc, requests: Sequence[tuple[str, Any]]) -> list[Any]:
+    results = await rpc.batch(requests)
+    for result in results:
+        if isinstance(result, RpcError):
+            raise result
+    return results

@@ -1,0 +1,122 @@
+"""An EVM network on anvil."""
+
+import secrets
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Final
+
+from coincurve import PrivateKey
+from eth_abi.abi import decode, encode
+from eth_hash.auto import keccak
+
+from tollway.chains.families import known_networks
+from tollway.chains.rpc import JsonRpc
+from tollway.devnet import programs
+from tollway.devnet.evm import bytecode
+from tollway.devnet.evm.calls import call
+from tollway.devnet.evm.genesis import address_of, genesis, new_key
+from tollway.devnet.listeners import LOOPBACK
+from tollway.devnet.ports import Genesis, LocalChain, Site
+
+BLOCK_GAS: Final = 300_000_000
+# As many past states as geth keeps. Beyond that anvil would write each one to disk.
+STATES_KEPT: Final = 128
+# State is saved at the stop alone: each save stalls the chain, and only the last one is of use.
+SAVE_INTERVAL_SECONDS: Final = 10**8
+
+MESSAGE_SENT: Final = "0x" + keccak(b"MessageSent(bytes)").hex()
+DOMAIN_TYPE: Final = (
+    b"EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)"
+)
+AUTHORIZATION_TYPE: Final = (
+    b"TransferWithAuthorization(address from,address to,uint256 value,"
+    b"uint256 validAfter,uint256 validBefore,bytes32 nonce)"
+)
+
+
+class LocalEvm:
+    def command(self, site: Site, progress: Callable[[str], None]) -> Sequence[str]:
+        # Genesis needs these two, and has no way to show progress.
+        programs.usdc_artifacts(progress)
+        bytecode.stand_ins(progress)
+        return [
+            str(programs.anvil(progress)),
+            f"--host={LOOPBACK}",
+            f"--port={site.port}",
+            f"--chain-id={_chain_id(site.network)}",
+            f"--block-time={site.block_seconds}",
+            f"--gas-limit={BLOCK_GAS}",
+            f"--state={site.folder / 'state.json'}",
+            f"--state-interval={SAVE_INTERVAL_SECONDS}",
+            f"--prune-history={STATES_KEPT}",
+            f"--cache-path={site.folder}",
+            "--quiet",
+        ]
+
+    async def is_up(self, rpc: JsonRpc) -> bool:
+        return bool(await rpc.call("eth_chainId"))
+
+    async def genesis(self, site: Site, rpc: JsonRpc) -> Genesis:
+        return await genesis(site, rpc)
+
+    def details(self, site: Site) -> Mapping[str, Any]:
+        return {}
+
+    async def burn_messages(self, network: str, rpc: JsonRpc, tx_hash: str) -> Sequence[bytes]:
+        receipt = await rpc.call("eth_getTransactionReceipt", [tx_hash])
+        transmitter = known_networks()[network]["messageTransmitter"].lower()
+        return [
+            decode(["bytes"], bytes.fromhex(log["data"][2:]))[0]
+            for log in (receipt["logs"] if receipt else ())
+            if log["address"].lower() == transmitter and log["topics"] == [MESSAGE_SENT]
+        ]
+
+    async def height(self, rpc: JsonRpc) -> int:
+        return int(await rpc.call("eth_blockNumber"), 16)
+
+    async def balance(self, network: str, rpc: JsonRpc, wallet: str) -> int:
+        question = call(known_networks()[network]["usdc"], "balanceOf(address)", wallet.lower())
+        return int(await rpc.call("eth_call", [question, "latest"]), 16)
+
+    async def new_wallet(self, network: str, rpc: JsonRpc) -> str:
+        return address_of(new_key())
+
+    def address_of(self, key: str) -> str:
+        return address_of(key)
+
+    async def sign_payment(
+        self, rpc: JsonRpc, key: str, requirements: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        now = int(time.time())
+        authorization = {
+            "from": address_of(key),
+            "to": requirements["payTo"],
+            "value": str(requirements["amount"]),
+            "validAfter": str(now - 600),
+            "validBefore": str(now + requirements["maxTimeoutSeconds"]),
+            "nonce": "0x" + secrets.token_hex(32),
+        }
+        digest = keccak(b"\x19\x01" + _domain_hash(requirements) + _struct_hash(authorization))
+        signed = PrivateKey.from_hex(key.removeprefix("0x")).sign_recoverable(digest, hasher=None)
+        signature = f"0x{signed[:64].hex()}{signed[64] + 27:x}"
+        return {"signature": signature, "authorization": authorization}
+
+
+def _chain_id(network: str) -> int:
+    return int(network.removeprefix("eip155:"))
+
+
+def _domain_hash(requirements: Mapping[str, Any]) -> bytes:
+    network, extra = requirements["network"], requirements.get("extra", {})
+    name = extra.get("name") or known_networks()[network]["eip712Name"]
+    texts = (DOMAIN_TYPE, name.encode(), extra.get("version", "2").encode())
+    numbers = encode(["uint256"] * 2, [_chain_id(network), int(requirements["asset"], 16)])
+    return keccak(b"".join(map(keccak, texts)) + numbers)
+
+
+def _struct_hash(authorization: Mapping[str, str]) -> bytes:
+    words = (int(value, 0).to_bytes(32) for value in authorization.values())
+    return keccak(keccak(AUTHORIZATION_TYPE) + b"".join(words))
+
+
+LOCAL: Final[LocalChain] = LocalEvm()
