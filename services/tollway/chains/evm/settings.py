@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from tollway.chains.network import Count, Network, Units
+from tollway.chains.network import Count, Network, Seconds, Units
 
 # A number of blocks, counting the one that holds the transaction, or one of the node's own tags.
 BlockDepth = Count | Literal["safe", "finalized"]
@@ -23,6 +23,16 @@ class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
     log_span_blocks: Count = 2000
     # How many nonces of one key may be signed ahead of the chain.
     max_pending_per_key: Count = 1000
+    # How often the node is asked for a new block while a transaction is under way.
+    poll_seconds: Seconds = 0.075
+    # False where a sequencer refuses a nonce ahead of its turn, as Arbitrum's does.
+    mempool: bool = True
+    # True where posting a transaction to Ethereum is paid out of its gas limit, as on Arbitrum.
+    charges_data_gas: bool = False
+    # The most gas that one transaction may use. It bounds what a smart wallet can cost us.
+    max_gas: Annotated[int, Meta(ge=400_000, le=16_000_000)] = 1_000_000
+    # The factories through which a gas key may deploy a payer's ERC-6492 wallet.
+    wallet_factories: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.id.removeprefix("eip155:").isdecimal():

@@ -1,0 +1,23 @@
+"""Makes the three ports of an EVM network."""
+
+from tollway.chains.evm.chain import EvmChain
+from tollway.chains.evm.link import Link
+from tollway.chains.evm.settings import EvmNetwork
+from tollway.chains.evm.signer import Draft
+from tollway.chains.evm.treasury import EvmTreasury
+from tollway.chains.evm.verifier import EvmVerifier
+from tollway.chains.ports import Chain, Keys, Treasury, Verifier
+from tollway.chains.rpc import JsonRpc
+from tollway.clock import Clock
+
+
+def verifier(network: EvmNetwork, rpc: JsonRpc, clock: Clock) -> Verifier:
+    return EvmVerifier(Link(network, rpc, clock))
+
+
+def chain(network: EvmNetwork, rpc: JsonRpc, clock: Clock, keys: Keys) -> Chain[Draft]:
+    return EvmChain(Link(network, rpc, clock), keys)
+
+
+def treasury(network: EvmNetwork, rpc: JsonRpc, clock: Clock) -> Treasury:
+    return EvmTreasury(Link(network, rpc, clock))

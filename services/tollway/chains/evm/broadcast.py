@@ -1,0 +1,54 @@
+"""Hands signed transactions to a node, each key's in the order of their nonces."""
+
+import asyncio
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Final
+
+from tollway.chains.evm.node import Node
+from tollway.chains.ports import Signed
+
+# How many of one key's transactions a sequencer is given at once.
+WINDOW: Final = 16
+
+_HAS_IT: Final = re.compile(r"already (known|imported)|known transaction", re.I)
+_TOO_EARLY: Final = re.compile(r"nonce too high", re.I)
+
+
+async def broadcast(node: Node, transactions: Sequence[Signed], mempool: bool) -> dict[str, str]:
+    ordered = sorted((t for t in transactions if t.raw), key=lambda t: t.slot or 0)
+    if mempool:
+        return _complaints(ordered, await node.send([t.raw for t in ordered]))
+    lanes = defaultdict(list)
+    for transaction in ordered:
+        lanes[transaction.signer].append(transaction)
+    results = await asyncio.gather(*(_to_sequencer(node, lane) for lane in lanes.values()))
+    return {tx_hash: text for complaints in results for tx_hash, text in complaints.items()}
+
+
+async def _to_sequencer(node: Node, lane: Sequence[Signed]) -> dict[str, str]:
+    """A sequencer answers once a transaction is in a block, so a batch takes a block for each.
+
+    It holds a nonce that comes early for about a second, which lets a window travel side by side.
+    """
+    complaints: dict[str, str] = {}
+    for start in range(0, len(lane), WINDOW):
+        window = lane[start : start + WINDOW]
+        replies = await asyncio.gather(*(node.send([t.raw]) for t in window))
+        for position, (transaction, [reply]) in enumerate(zip(window, replies, strict=True)):
+            if reply and _TOO_EARLY.search(reply):
+                [reply] = await node.send([transaction.raw])
+            if reply and _TOO_EARLY.search(reply):
+                # A nonce before these is missing, and all the rest would fail alike.
+                return complaints | {t.tx_hash: reply for t in lane[start + position :]}
+            complaints |= _complaints([transaction], [reply])
+    return complaints
+
+
+def _complaints(transactions: Sequence[Signed], replies: Sequence[str | None]) -> dict[str, str]:
+    return {
+        transaction.tx_hash: reply
+        for transaction, reply in zip(transactions, replies, strict=True)
+        if reply and not _HAS_IT.search(reply)
+    }

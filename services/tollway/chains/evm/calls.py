@@ -1,0 +1,165 @@
+"""Each call as calldata, and the proof in a receipt that it had its effect. No I/O."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Final, assert_never
+
+from eth_hash.auto import keccak
+
+from tollway.chains.cctp import Message
+from tollway.chains.evm import addresses, errors
+from tollway.chains.evm.addresses import Accounts
+from tollway.chains.evm.cctp import Cctp
+from tollway.chains.evm.node import Invocation, Log, Receipt
+from tollway.chains.evm.payment import Authorization
+from tollway.chains.evm.usdc import APPROVAL, AUTHORIZATION_USED, Moved, Usdc
+from tollway.chains.ports import Refusal
+from tollway.messages.calls import Burn, Call, Mint, Proof, Pull, Transfer, Upkeep
+
+APPROVE: Final = "approve:"
+DEPLOY_WALLET: Final = "deploy-wallet:"
+
+
+class Calls:
+    def __init__(self, accounts: Accounts) -> None:
+        self.accounts = accounts
+        self.usdc = Usdc(accounts.usdc)
+        self.cctp = Cctp(accounts)
+
+    def approval(self, treasury_count: int) -> Upkeep:
+        """The approval itself raises the count, so a later one gets another name."""
+        return Upkeep(name=f"{APPROVE}{self.accounts.treasury}:{treasury_count}")
+
+    def wallet_deployment(self, wallet: str, deployment: Invocation) -> Upkeep:
+        data = addresses.to_bytes(deployment.to) + deployment.data
+        return Upkeep(name=f"{DEPLOY_WALLET}{wallet}:{keccak(data).hex()[:16]}", data=data)
+
+    def needs_treasury(self, call: Call) -> bool:
+        if isinstance(call, Upkeep):
+            return call.name.startswith(APPROVE)
+        return isinstance(call, Transfer | Burn)
+
+    def invocation(self, call: Call) -> Invocation:
+        """Raises `Refusal` for a call that makes no sense on this network."""
+        try:
+            match call:
+                case Pull(payment):
+                    return self.usdc.pull(Authorization.of(payment))
+                case Transfer():
+                    return self.usdc.transfer(addresses.address(call.recipient), call.amount)
+                case Burn():
+                    return self._burn(call)
+                case Mint():
+                    return self._mint(call)
+                case Upkeep():
+                    return self._chore(call)
+                case _:
+                    assert_never(call)
+        except ValueError as error:
+            raise Refusal(errors.BAD_CALL, str(error)) from None
+
+    def _burn(self, burn: Burn) -> Invocation:
+        # The encoder would pad a short recipient on the right, and the money would be lost.
+        if len(burn.target.recipient) != 32 or len(burn.target.caller) != 32:
+            raise ValueError("a burn's recipient and caller have 32 bytes each")
+        return self.cctp.burn(burn)
+
+    def _mint(self, mint: Mint) -> Invocation:
+        recipient = addresses.from_bytes(Message.decode(mint.message).mint_recipient)
+        if recipient != addresses.address(mint.wallet):
+            raise ValueError(f"the message pays {recipient}, not {mint.wallet}")
+        return self.cctp.mint(mint)
+
+    def _chore(self, chore: Upkeep) -> Invocation:
+        if chore.name.startswith(APPROVE):
+            return self.usdc.approve(self.accounts.messenger)
+        factory = addresses.from_bytes(chore.data[:20])
+        if chore.name.startswith(DEPLOY_WALLET) and factory in self.accounts.factories:
+            return Invocation(factory, chore.data[20:])
+        raise ValueError(f"{chore.name} is no chore that this network's settings allow")
+
+    # Proofs
+
+    def proof(self, receipt: Receipt, call: Call) -> Proof | None:
+        if not receipt.status:
+            return None
+        if isinstance(call, Upkeep):
+            return self._chore_proof(receipt, call)
+        moves, message = self.usdc.moves(receipt.logs), b""
+        match call:
+            case Pull(payment):
+                moved = self._pulled(receipt, moves, Authorization.of(payment))
+            case Transfer():
+                recipient = addresses.address(call.recipient)
+                wanted = (self.accounts.treasury, recipient, call.amount)
+                moved = next((m for m in moves if _transfer(m) == wanted), None)
+            case Burn():
+                moved, message = self._burned(receipt, moves, call)
+            case Mint():
+                moved = self._minted(receipt, moves, call)
+            case _:
+                assert_never(call)
+        if moved is None:
+            return None
+        event_id = next(name for name, each in self.named(moves) if each is moved)
+        tx_hash = receipt.transaction_hash
+        return Proof(tx_hash=tx_hash, event_id=event_id, amount=moved.amount, message=message)
+
+    def named(self, moves: Iterable[Moved]) -> Iterator[tuple[str, Moved]]:
+        """Gives each transfer its event id.
+
+        Log indexes count through a block and change in a reorganisation, so transfers are numbered
+        within their transaction. The treasury's are numbered apart: its history sees no others.
+        """
+        seen: Counter[str] = Counter()
+        for moved in moves:
+            is_treasurys = self.accounts.treasury in (moved.sender, moved.recipient)
+            series = f"{moved.log.transaction_hash}:{'' if is_treasurys else 'other:'}"
+            yield f"{series}{seen[series]}", moved
+            seen[series] += 1
+
+    def _pulled(self, receipt: Receipt, moves: list[Moved], pull: Authorization) -> Moved | None:
+        used = (AUTHORIZATION_USED, addresses.padded(pull.payer), pull.nonce)
+        for log in receipt.logs:
+            if log.address == self.usdc.address and log.topics == used:
+                # One nonce can be signed for two payees: only the very next log tells which won.
+                moved = next((m for m in moves if m.log.log_index == log.log_index + 1), None)
+                if moved and _transfer(moved) == (pull.payer, pull.pay_to, pull.value):
+                    return moved
+        return None
+
+    def _burned(
+        self, receipt: Receipt, moves: list[Moved], burn: Burn
+    ) -> tuple[Moved | None, bytes]:
+        for message, log in self.cctp.treasury_burns(receipt.logs):
+            if message.carries(burn):
+                wanted = (self.accounts.treasury, burn.amount)
+                taken = (m for m in _before(log, moves) if (m.sender, m.amount) == wanted)
+                return next(taken, None), message.encode()
+        return None, b""
+
+    def _minted(self, receipt: Receipt, moves: list[Moved], mint: Mint) -> Moved | None:
+        nonce, wallet = Message.decode(mint.message).nonce, addresses.address(mint.wallet)
+        for previous, log in zip(receipt.logs, receipt.logs[1:], strict=False):
+            if self.cctp.is_delivery(log, nonce):
+                wanted = (addresses.ZERO, wallet, self.cctp.minted(previous, wallet))
+                return next((m for m in _before(log, moves) if _transfer(m) == wanted), None)
+        return None
+
+    def _chore_proof(self, receipt: Receipt, chore: Upkeep) -> Proof | None:
+        accounts, tx_hash = self.accounts, receipt.transaction_hash
+        topics = (APPROVAL, *map(addresses.padded, (accounts.treasury, accounts.messenger)))
+        approved = any((log.address, log.topics) == (accounts.usdc, topics) for log in receipt.logs)
+        # Factories share no event. The pull that follows is what tests a deployment.
+        if approved or chore.name.startswith(DEPLOY_WALLET):
+            return Proof(tx_hash=tx_hash, event_id=f"{tx_hash}:upkeep")
+        return None
+
+
+def _transfer(moved: Moved) -> tuple[str, str, int]:
+    return moved.sender, moved.recipient, moved.amount
+
+
+def _before(log: Log, moves: list[Moved]) -> Iterator[Moved]:
+    """Nearest first."""
+    return (moved for moved in reversed(moves) if moved.log.log_index < log.log_index)

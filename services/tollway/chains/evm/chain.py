@@ -1,0 +1,108 @@
+"""An EVM network as the sender sees it."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Final
+
+from tollway.chains.evm import errors
+from tollway.chains.evm.broadcast import broadcast
+from tollway.chains.evm.link import Link
+from tollway.chains.evm.node import Invocation, Reverted
+from tollway.chains.evm.observer import Observer
+from tollway.chains.evm.payment import Authorization
+from tollway.chains.evm.shared import Shared
+from tollway.chains.evm.signer import Draft, Signer
+from tollway.chains.evm.simulator import USUAL_GAS
+from tollway.chains.ports import (
+    Attempt,
+    DeliveredBurn,
+    Fate,
+    Keys,
+    Lane,
+    Mined,
+    NeedsUpkeep,
+    Refusal,
+    Signed,
+    Void,
+)
+from tollway.messages.calls import Call, Payment, Pull, Upkeep
+
+# For this long, the gateway's dry run of a plain key's payment stands in for ours.
+CHECK_LASTS: Final = timedelta(seconds=2)
+# Burns count even an unlimited allowance down. Below this, it is renewed.
+LOW_ALLOWANCE: Final = 2**128
+
+
+class EvmChain:
+    def __init__(self, link: Link, keys: Keys) -> None:
+        self._link = link
+        self._signer = Signer(link, keys)
+        self._observer = Observer(link)
+        self._approval = Shared(self._approval_if_due)
+
+    @property
+    def signers(self) -> Sequence[str]:
+        return self._signer.addresses
+
+    async def next_block(self) -> None:
+        await self._link.heads.next_block()
+
+    async def prepare(self, effect_key: str, call: Call) -> Draft:
+        link = self._link
+        by_treasury = link.calls.needs_treasury(call)
+        if not (payers := self._signer.payers(by_treasury)):
+            setting = "treasuryKey" if by_treasury else "gasKeys"
+            raise Refusal(errors.NO_KEY, f"{link.network.id} has no {setting} here", can_heal=True)
+        invocation = link.calls.invocation(call)
+        if isinstance(call, Pull):
+            gas = await self._gas_for_pull(call.payment)
+        else:
+            gas = await self._gas_for(invocation, payers[0], USUAL_GAS[type(call)])
+        await link.gas.require(payers, await link.gas.limit(invocation, gas))
+        return Draft(call=invocation, execution_gas=gas, by_treasury=by_treasury)
+
+    async def sign(
+        self, drafts: Sequence[Draft], lanes: Mapping[str, Lane]
+    ) -> Sequence[Signed | None]:
+        return await self._signer.sign(drafts, lanes)
+
+    async def replace(self, attempt: Attempt) -> Signed | None:
+        return await self._signer.replace(attempt)
+
+    async def broadcast(self, transactions: Sequence[Signed]) -> Mapping[str, str]:
+        return await broadcast(self._link.node, transactions, self._link.network.mempool)
+
+    async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, Fate]:
+        return await self._observer.observe(attempts)
+
+    async def find(self, call: Call) -> Mined | Void | None:
+        return await self._observer.find(call)
+
+    async def chores(self, burns: Sequence[DeliveredBurn]) -> Sequence[Upkeep]:
+        approval = await self._approval.get()
+        return [approval] if approval else []
+
+    async def _gas_for_pull(self, payment: Payment) -> int:
+        link, authorization = self._link, Authorization.of(payment)
+        await link.simulator.check_window(authorization, link.network.block_seconds)
+        is_fresh = payment.checked_at and abs(link.clock() - payment.checked_at) < CHECK_LASTS
+        if authorization.plain and is_fresh:
+            return USUAL_GAS[Pull]
+        return await link.simulator.pull(authorization)
+
+    async def _gas_for(self, call: Invocation, sender: str, usual_gas: int) -> int:
+        try:
+            return await self._link.simulator.gas_for(call, sender, usual_gas)
+        except Reverted as error:
+            refusal = errors.of_payout(error.reason)
+        if refusal.code == errors.ALLOWANCE and (approval := await self._approval.get()):
+            raise NeedsUpkeep(approval)
+        raise refusal
+
+    async def _approval_if_due(self) -> Upkeep | None:
+        link, accounts = self._link, self._link.accounts
+        head = await link.heads.latest()
+        allowance = link.calls.usdc.allowance(accounts.treasury, accounts.messenger)
+        if await link.node.view(allowance, head) >= LOW_ALLOWANCE:
+            return None
+        return link.calls.approval(await link.node.count(accounts.treasury, head))

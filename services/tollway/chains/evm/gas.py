@@ -1,0 +1,70 @@
+"""What gas costs now, and which of our accounts can pay for it."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Final
+
+from tollway.chains.evm import errors
+from tollway.chains.evm.addresses import Accounts
+from tollway.chains.evm.heads import Heads
+from tollway.chains.evm.node import Invocation, Node, Reverted
+from tollway.chains.evm.settings import EvmNetwork
+from tollway.chains.evm.shared import Shared
+from tollway.chains.evm.transactions import Market
+from tollway.chains.ports import Refusal, Unavailable
+
+PLAIN_SEND: Final = 21_000
+MAX_AGE_SECONDS: Final = 5
+
+# Rollups charge by compressed size, so the probe is bytes that do not compress.
+_PROBE: Final = hashlib.shake_128().digest(1024)
+# A transaction's bytes beside its calldata.
+_ENVELOPE_BYTES: Final = 150
+_DATA_HEADROOM: Final = 2
+
+
+class Gas:
+    def __init__(self, network: EvmNetwork, accounts: Accounts, node: Node, heads: Heads) -> None:
+        self._network = network
+        self._accounts = accounts
+        self._node = node
+        self._heads = heads
+        self._tip = Shared(node.tip)
+        self._balances = Shared(lambda: node.balances([accounts.treasury, *accounts.gas]))
+        self._probe = Shared(self._estimate_probe)
+
+    async def market(self) -> Market:
+        head, tip = await self._heads.recent(), await self._tip.get(MAX_AGE_SECONDS)
+        return Market(head.base_fee_per_gas, max(tip, self._network.min_tip_wei))
+
+    async def balances(self, max_age_seconds: float = MAX_AGE_SECONDS) -> dict[str, int]:
+        return await self._balances.get(max_age_seconds)
+
+    async def limit(self, call: Invocation, execution_gas: int) -> int:
+        """With room for posting the transaction to Ethereum, where its gas pays for that."""
+        if not self._network.charges_data_gas:
+            return execution_gas
+        probe_gas = await self._probe.get(MAX_AGE_SECONDS) - PLAIN_SEND
+        size = len(call.data) + _ENVELOPE_BYTES
+        return execution_gas + _DATA_HEADROOM * probe_gas * size // len(_PROBE)
+
+    async def require(self, payers: Sequence[str], limit: int) -> None:
+        """Raises `Refusal` unless one of them could send a transaction with this limit now."""
+        market, network = await self.market(), self._network
+        if market.base_fee > network.max_fee_per_gas_wei:
+            detail = f"gas on {network.id} costs {market.base_fee} wei, above maxFeePerGasWei"
+            raise Refusal(errors.GAS_PRICE, detail, can_heal=True)
+        cost = limit * market.bid(network).cap
+        # A no is checked against the chain, so that a top-up counts at once.
+        for max_age_seconds in (MAX_AGE_SECONDS, 0):
+            balances = await self.balances(max_age_seconds)
+            if any(balances[payer] >= cost for payer in payers):
+                return
+        detail = f"{' or '.join(payers)} needs {cost} wei for gas on {network.id}"
+        raise Refusal(errors.NO_GAS, detail, can_heal=True)
+
+    async def _estimate_probe(self) -> int:
+        try:
+            return await self._node.estimate(Invocation(self._accounts.gas[0], _PROBE), None)
+        except Reverted as error:
+            raise Unavailable(f"the node cannot price data: {error.reason}") from None

@@ -1,0 +1,94 @@
+"""The newest block and the newest final one. Nothing here asks the node unless someone waits."""
+
+import asyncio
+from contextlib import suppress
+from time import monotonic
+from typing import Final
+
+from msgspec import Struct
+
+from tollway.chains.evm.node import Block, Node
+from tollway.chains.evm.settings import EvmNetwork
+from tollway.chains.evm.shared import Shared
+from tollway.chains.ports import Depth, Unavailable
+from tollway.clock import Clock
+
+LONGEST_WAIT_SECONDS: Final = 2
+# A node is left when it shows no new block for this many block times, or seconds if that is more.
+STALLED_AFTER: Final = 5
+# It is also left when its newest block is this old.
+LAGGING_AFTER_SECONDS: Final = 60
+
+
+class Tips(Struct, frozen=True):
+    """One view of the chain: `final` is `head` or an ancestor of it."""
+
+    head: Block
+    final: Block
+
+    def depth(self, number: int, answer_depth: int) -> Depth:
+        if number <= self.final.number:
+            return Depth.FINAL
+        return Depth.ANSWER if self.head.number - number + 1 >= answer_depth else Depth.INCLUDED
+
+
+class Heads:
+    def __init__(self, network: EvmNetwork, node: Node, clock: Clock) -> None:
+        self._network = network
+        self._node = node
+        self._clock = clock
+        self._latest = Shared(self._fetch_latest)
+        self._tips = Shared(self._fetch_tips)
+        self._next = Shared(self._poll)
+        self._last_tips: Tips | None = None
+        self._announced = -1
+        self._highest = -1
+        self._progress_at = monotonic()
+
+    async def latest(self, max_age_seconds: float = 0) -> Block:
+        return await self._latest.get(max_age_seconds)
+
+    async def recent(self) -> Block:
+        """Good enough for prices and the time of day."""
+        return await self.latest(1)
+
+    async def tips(self) -> Tips:
+        return await self._tips.get()
+
+    async def next_block(self) -> None:
+        await self._next.get()
+
+    async def _poll(self) -> None:
+        deadline, height = monotonic() + LONGEST_WAIT_SECONDS, self._announced
+        while monotonic() < deadline:
+            with suppress(Unavailable):
+                height = await self._node.height()
+            if height > self._announced:
+                break
+            await asyncio.sleep(self._network.poll_seconds)
+        self._announced = height
+
+    async def _fetch_latest(self) -> Block:
+        head = await self._node.block("latest")
+        is_current = self._clock().timestamp() - head.timestamp < LAGGING_AFTER_SECONDS
+        patience = STALLED_AFTER * max(1, self._network.block_seconds)
+        if head.number > self._highest and is_current:
+            self._highest, self._progress_at = head.number, monotonic()
+        elif monotonic() - self._progress_at > patience:
+            self._progress_at = monotonic()
+            self._node.move_on()
+        return head
+
+    async def _fetch_tips(self) -> Tips:
+        head = await self.latest()
+        if self._last_tips is None or self._last_tips.head.hash != head.hash:
+            self._last_tips = Tips(head, await self._final_under(head))
+        return self._last_tips
+
+    async def _final_under(self, head: Block) -> Block:
+        depth = self._network.final_depth
+        if depth == 1:
+            return head
+        at = max(0, head.number - depth + 1) if isinstance(depth, int) else depth
+        final = await self._node.block(at, under=head)
+        return final if final.number < head.number else head

@@ -1,0 +1,321 @@
+"""Typed questions to an EVM node.
+
+A node that lags answers "nothing" where it should say "I do not know". So a question whose empty
+answer matters is asked `under` a block, and counts only if the node shows that block in the same
+request.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Final, Self, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from tollway.chains.evm import addresses
+from tollway.chains.ports import Unavailable
+from tollway.chains.rpc import MAX_BATCH, JsonRpc, Request, RpcError
+
+T = TypeVar("T")
+
+_ERROR_STRING: Final = "0x08c379a0"
+_EXECUTION_FAILED: Final = re.compile(
+    r"revert|out ?of ?gas|gas required exceeds|intrinsic gas|invalid opcode|evm error", re.I
+)
+
+
+class NodeBehind(Unavailable):
+    """The node lacks a block that we have seen, or has another in its place."""
+
+
+class Reverted(Exception):
+    """A call failed in the EVM. `reason` is the contract's text, or else the node's."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class Quantity(int):
+    """A number that travels as hex."""
+
+
+class Data(bytes):
+    """Bytes that travel as hex."""
+
+
+class Address(str):
+    """An address in its one spelling."""
+
+
+class Reply(Struct, frozen=True, kw_only=True, rename="camel"):
+    @classmethod
+    def read(cls, reply: object) -> Self:
+        return _read(reply, cls)
+
+
+class Block(Reply, frozen=True, kw_only=True):
+    number: Quantity
+    hash: str
+    parent_hash: str
+    timestamp: Quantity
+    base_fee_per_gas: Quantity = Quantity(0)
+    logs_bloom: str = "0x"
+
+
+class Log(Reply, frozen=True, kw_only=True):
+    address: Address
+    topics: tuple[Data, ...]
+    data: Data
+    transaction_hash: str
+    block_number: Quantity
+    log_index: Quantity
+    removed: bool = False
+
+
+class Receipt(Reply, frozen=True, kw_only=True):
+    transaction_hash: str
+    block_number: Quantity
+    block_hash: str
+    sender: Address = msgspec.field(name="from")
+    status: Quantity
+    gas_used: Quantity
+    effective_gas_price: Quantity = Quantity(0)
+    l1_fee: Quantity | None = None
+    logs: tuple[Log, ...]
+
+    @property
+    def cost(self) -> int:
+        return self.gas_used * self.effective_gas_price + (self.l1_fee or 0)
+
+
+class Delegation(Reply, frozen=True, kw_only=True):
+    """An EIP-7702 authorization. It uses up a nonce of its signer, whoever sends it."""
+
+    chain_id: Quantity
+    address: Address
+    nonce: Quantity
+    y_parity: Quantity
+    r: Quantity
+    s: Quantity
+
+
+class Transaction(Reply, frozen=True, kw_only=True):
+    hash: str
+    sender: Address = msgspec.field(name="from")
+    nonce: Quantity = Quantity(0)
+    authorization_list: tuple[Delegation, ...] | None = None
+
+
+class _FullBlock(Reply, frozen=True, kw_only=True):
+    transactions: list[Transaction]
+
+
+class _SimulatedCall(Reply, frozen=True, kw_only=True):
+    status: Quantity
+    return_data: str = "0x"
+    error: dict[str, Any] | None = None
+
+
+class _SimulatedBlock(Reply, frozen=True, kw_only=True):
+    calls: list[_SimulatedCall]
+
+
+class Invocation(Struct, frozen=True):
+    """A call to a contract."""
+
+    to: str
+    data: bytes
+
+    def wire(self, sender: str | None = None, gas: int | None = None) -> dict[str, str]:
+        call = {"to": self.to, "data": "0x" + self.data.hex()}
+        return call | ({"from": sender} if sender else {}) | ({"gas": hex(gas)} if gas else {})
+
+
+# A tag such as "latest", a height, or one block whatever the node's view of the chain.
+At = str | int | Block
+
+
+class Node:
+    def __init__(self, rpc: JsonRpc) -> None:
+        self._rpc = rpc
+
+    def move_on(self) -> None:
+        self._rpc.move_on()
+
+    # Blocks
+
+    async def chain_id(self) -> int:
+        return _read(await self._rpc.call("eth_chainId"), Quantity)
+
+    async def height(self) -> int:
+        return _read(await self._rpc.call("eth_blockNumber"), Quantity)
+
+    async def block(self, at: str | int, under: Block | None = None) -> Block:
+        [reply] = await self._ask([_block(at)], under)
+        return Block.read(reply)
+
+    async def blocks(self, numbers: Iterable[int], under: Block) -> list[Block]:
+        return _read(await self._ask([_block(number) for number in numbers], under), list[Block])
+
+    async def hashes(self, numbers: Iterable[int], under: Block) -> dict[int, str]:
+        """The hashes of that block's ancestors at these heights."""
+        known = {under.number: under.hash, under.number - 1: under.parent_hash}
+        unknown = {number for number in numbers if number < under.number - 1}
+        return known | {block.number: block.hash for block in await self.blocks(unknown, under)}
+
+    async def transactions_in(self, number: int, under: Block) -> list[Transaction]:
+        [reply] = await self._ask([("eth_getBlockByNumber", [hex(number), True])], under)
+        return _FullBlock.read(reply).transactions
+
+    async def receipts_in(self, number: int, under: Block) -> list[Receipt]:
+        [reply] = await self._ask([("eth_getBlockReceipts", [hex(number)])], under)
+        return _read(reply, list[Receipt])
+
+    async def logs(
+        self, filters: Sequence[Mapping[str, Any]], blocks: range, under: Block
+    ) -> list[Log]:
+        """What matches any of the filters, once each and in the chain's order."""
+        span = {"fromBlock": hex(blocks[0]), "toBlock": hex(blocks[-1])}
+        replies = await self._ask([("eth_getLogs", [{**f, **span}]) for f in filters], under)
+        found = {
+            (log.block_number, log.log_index): log
+            for reply in replies
+            for log in _read(reply, list[Log])
+            if not log.removed
+        }
+        return [found[place] for place in sorted(found)]
+
+    # Transactions
+
+    async def receipts(
+        self, tx_hashes: Iterable[str], under: Block | None = None
+    ) -> dict[str, Receipt]:
+        """Those that the node has in a sealed block."""
+        replies = await self._ask([("eth_getTransactionReceipt", [h]) for h in tx_hashes], under)
+        receipts = _read([reply for reply in replies if _is_sealed(reply)], list[Receipt])
+        return {receipt.transaction_hash: receipt for receipt in receipts}
+
+    async def transactions(self, tx_hashes: Iterable[str]) -> list[Transaction]:
+        replies = await self._ask([("eth_getTransactionByHash", [h]) for h in tx_hashes])
+        return _read(replies, list[Transaction])
+
+    async def send(self, raws: Sequence[bytes]) -> list[str | None]:
+        """The node's complaint about each, if it has one."""
+        requests = [("eth_sendRawTransaction", ["0x" + raw.hex()]) for raw in raws]
+        replies = await self._rpc.batch(requests)
+        return [reply.message if isinstance(reply, RpcError) else None for reply in replies]
+
+    # State
+
+    async def counts(self, accounts: Sequence[str], at: At = "latest") -> dict[str, int]:
+        """How many nonces each account has used."""
+        return await self._per_account("eth_getTransactionCount", accounts, at)
+
+    async def count(self, account: str, at: At = "latest") -> int:
+        return (await self.counts([account], at))[account]
+
+    async def balances(self, accounts: Sequence[str]) -> dict[str, int]:
+        return await self._per_account("eth_getBalance", accounts, "latest")
+
+    async def has_code(self, account: str) -> bool:
+        return bool(_read(await self._rpc.call("eth_getCode", [account, "latest"]), Data))
+
+    async def tip(self) -> int:
+        return _read(await self._rpc.call("eth_maxPriorityFeePerGas"), Quantity)
+
+    async def view(self, question: Invocation, at: At = "latest") -> int:
+        """The one word that a contract answers."""
+        answer = _read(await self._rpc.call("eth_call", [question.wire(), _at(at)]), Data)
+        if len(answer) != 32:
+            raise Unavailable(f"the node knows no contract at {question.to}")
+        return int.from_bytes(answer)
+
+    # Dry runs. Each raises `Reverted`.
+
+    async def run(self, call: Invocation, sender: str | None, gas: int) -> bytes:
+        return _read(await self._execute("eth_call", [call.wire(sender, gas), "latest"]), Data)
+
+    async def estimate(
+        self, call: Invocation, sender: str | None, most_gas: int | None = None
+    ) -> int:
+        params = [call.wire(sender, most_gas), "latest"]
+        return _read(await self._execute("eth_estimateGas", params), Quantity)
+
+    async def run_in_turn(self, calls: Sequence[Invocation], sender: str, gas: int) -> None:
+        """Each call sees what those before it did."""
+        block = {"calls": [call.wire(sender, gas) for call in calls]}
+        reply = await self._execute("eth_simulateV1", [{"blockStateCalls": [block]}, "latest"])
+        for outcome in _read(reply, tuple[_SimulatedBlock])[0].calls:
+            if not outcome.status:
+                data = (outcome.error or {}).get("data") or outcome.return_data
+                raise Reverted(revert_text(data) or "execution reverted")
+
+    async def _execute(self, method: str, params: list[Any]) -> object:
+        try:
+            return await self._rpc.call(method, params)
+        except RpcError as error:
+            if reason := revert_text(error.data):
+                raise Reverted(reason) from None
+            if error.code == 3 or _EXECUTION_FAILED.search(error.message):
+                raise Reverted(error.message.removeprefix("execution reverted: ")) from None
+            raise
+
+    async def _per_account(self, method: str, accounts: Sequence[str], at: At) -> dict[str, int]:
+        replies = await self._ask([(method, [account, _at(at)]) for account in accounts])
+        return dict(zip(accounts, _read(replies, list[Quantity]), strict=True))
+
+    async def _ask(self, requests: Sequence[Request], under: Block | None = None) -> list[Any]:
+        answers = []
+        witness = [_block(under.number)] if under else []
+        size = MAX_BATCH - len(witness)
+        for start in range(0, len(requests), size):
+            replies = await self._rpc.batch([*witness, *requests[start : start + size]])
+            if under and not _is_block(replies.pop(0), under):
+                raise NodeBehind(f"the node does not have block {under.number} as we saw it")
+            answers += replies
+        for answer in answers:
+            if isinstance(answer, RpcError):
+                raise answer
+        return answers
+
+
+def revert_text(data: object) -> str | None:
+    """Sliced by hand, since USDC pads some texts with bytes that an ABI decoder refuses."""
+    if not isinstance(data, str) or not data.startswith(_ERROR_STRING):
+        return None
+    words = _read("0x" + data.removeprefix(_ERROR_STRING), Data)
+    return words[64 : 64 + int.from_bytes(words[32:64])].decode(errors="replace")
+
+
+def _block(at: str | int) -> Request:
+    return "eth_getBlockByNumber", [_at(at), False]
+
+
+def _at(at: At) -> object:
+    if isinstance(at, Block):
+        return {"blockHash": at.hash}
+    return hex(at) if isinstance(at, int) else at
+
+
+def _is_block(reply: object, block: Block) -> bool:
+    return isinstance(reply, dict) and reply.get("hash") == block.hash
+
+
+def _is_sealed(receipt: object) -> bool:
+    # Base gives a receipt with a zero block hash before the block exists.
+    return isinstance(receipt, dict) and bool(str(receipt.get("blockHash") or "").strip("0x"))
+
+
+def _read(reply: object, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(reply, shape, dec_hook=_from_hex)
+    except msgspec.ValidationError as error:
+        raise Unavailable(f"the node's answer is empty or malformed: {error}") from None
+
+
+def _from_hex(shape: type, text: Any) -> object:
+    if shape is Quantity:
+        return Quantity(text, 16)
+    data = bytes.fromhex(str(text).removeprefix("0x"))
+    return Data(data) if shape is Data else Address(addresses.from_bytes(data))

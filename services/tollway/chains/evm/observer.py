@@ -1,0 +1,144 @@
+"""Follows transactions from their first block to their last, at a few requests per block."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Final
+
+from cachetools import LRUCache
+
+from tollway.chains.evm import addresses
+from tollway.chains.evm.heads import Tips
+from tollway.chains.evm.link import Link
+from tollway.chains.evm.node import Block, Receipt
+from tollway.chains.evm.payment import Authorization
+from tollway.chains.ports import Attempt, Depth, Fate, Mined, Unavailable, Unseen, Void
+from tollway.messages.calls import Call, Mint, Pull
+
+# About 3 KB each. One that falls out is fetched again.
+MAX_RECEIPTS: Final = 10_000
+
+
+class Observer:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._one_at_a_time = asyncio.Lock()
+        # Every receipt here is in `_head` or in an ancestor of it.
+        self._receipts: LRUCache[str, Receipt] = LRUCache(MAX_RECEIPTS)
+        self._head: Block | None = None
+        # For attempts without a receipt: a block by which their nonce was used up.
+        self._displaced_by: LRUCache[str, Block] = LRUCache(MAX_RECEIPTS)
+
+    async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, Fate]:
+        if not attempts:
+            return {}
+        async with self._one_at_a_time:
+            tips = await self._link.heads.tips()
+            await self._follow(tips.head)
+            missing = await self._fetch_receipts(attempts, tips.head)
+            fates = {attempt.signed.tx_hash: self._fate(attempt, tips) for attempt in attempts}
+            for attempt in missing:
+                with suppress(Unavailable):
+                    if await self._is_displaced(attempt, tips):
+                        fates[attempt.signed.tx_hash] = Void("another transaction used its nonce")
+            return fates
+
+    async def find(self, call: Call) -> Mined | Void | None:
+        if not isinstance(call, Pull | Mint):
+            return None
+        spending = await self._link.finder.spending(call)
+        if spending.receipt:
+            mined = self._mined(spending.receipt, call, spending.tips)
+            if mined.proof:
+                return mined
+            if isinstance(call, Pull) and mined.depth is Depth.FINAL:
+                return Void("the authorization was cancelled, or spent on another transfer")
+        if spending.is_spent or isinstance(call, Mint):
+            return None
+        has_expired = spending.tips.final.timestamp >= Authorization.of(call.payment).valid_before
+        return Void("the authorization expired unused") if has_expired else None
+
+    async def _follow(self, head: Block) -> None:
+        """Forgets the receipts that are not on the way to this head."""
+        old, node = self._head, self._link.node
+        if old and self._receipts:
+            hashes = await node.hashes([old.number], under=head)
+            if hashes.get(old.number) != old.hash:
+                await self._keep_canonical(dict(self._receipts), head)
+        self._head = head
+
+    async def _keep_canonical(self, receipts: Mapping[str, Receipt], head: Block) -> None:
+        numbers = {receipt.block_number for receipt in receipts.values()}
+        hashes = await self._link.node.hashes(numbers, under=head)
+        for tx_hash, receipt in receipts.items():
+            if hashes.get(receipt.block_number) == receipt.block_hash:
+                self._receipts[tx_hash] = receipt
+            else:
+                self._receipts.pop(tx_hash, None)
+
+    async def _fetch_receipts(self, attempts: Sequence[Attempt], head: Block) -> list[Attempt]:
+        """Asks only about nonces that are used up. Returns those that still lack a receipt."""
+        unknown = self._without_winner(attempts)
+        counts = await self._link.node.counts(list({a.signed.signer for a in unknown}))
+        due = [
+            a for a in unknown if a.signed.slot is None or a.signed.slot < counts[a.signed.signer]
+        ]
+        receipts = await self._link.node.receipts(a.signed.tx_hash for a in due)
+        await self._keep_canonical(receipts, head)
+        return [a for a in self._without_winner(due) if a.signed.tx_hash not in receipts]
+
+    def _without_winner(self, attempts: Sequence[Attempt]) -> list[Attempt]:
+        """Those of which neither they nor a rival for their nonce has a receipt."""
+        won = {_slot(a) for a in attempts if a.signed.tx_hash in self._receipts}
+        return [a for a in attempts if _slot(a) not in won]
+
+    def _fate(self, attempt: Attempt, tips: Tips) -> Fate:
+        if (receipt := self._receipts.get(attempt.signed.tx_hash)) is None:
+            return Unseen()
+        return self._mined(receipt, None if attempt.signed.filler else attempt.call, tips)
+
+    def _mined(self, receipt: Receipt, call: Call | None, tips: Tips) -> Mined:
+        link, number = self._link, receipt.block_number
+        return Mined(
+            depth=tips.depth(number, link.network.answer_depth),
+            proof=link.calls.proof(receipt, call) if call else None,
+            failure=None if receipt.status else "the transaction reverted",
+            cost=receipt.cost if link.accounts.is_ours(receipt.sender) else 0,
+            final_in_seconds=max(0, number - tips.final.number) * link.network.block_seconds,
+        )
+
+    async def _is_displaced(self, attempt: Attempt, tips: Tips) -> bool:
+        """Whether a final transaction that is not this one has used its nonce.
+
+        Never said of the treasury: a receipt that the node mislaid would then be paid twice.
+        """
+        link, signed = self._link, attempt.signed
+        if signed.slot is None or addresses.address(signed.signer) == link.accounts.treasury:
+            return False
+        block = self._displaced_by.get(signed.tx_hash)
+        if block is None:
+            if await link.node.count(signed.signer, tips.head) <= signed.slot:
+                return False
+            block = self._displaced_by[signed.tx_hash] = tips.head
+        if block.number > tips.final.number:
+            return False
+        if (await link.node.hashes([block.number], under=tips.final))[block.number] != block.hash:
+            del self._displaced_by[signed.tx_hash]
+            return False
+        if await link.node.receipts([signed.tx_hash], under=tips.final):
+            return False
+        return signed.filler or await self._is_not_the_spender(attempt)
+
+    async def _is_not_the_spender(self, attempt: Attempt) -> bool:
+        """A second opinion, from state, for a node that has a block but not yet its receipts."""
+        if not isinstance(attempt.call, Pull | Mint):
+            return True
+        spending = await self._link.finder.spending(attempt.call)
+        if spending.receipt is None:
+            return not spending.is_spent
+        return spending.receipt.transaction_hash != attempt.signed.tx_hash
+
+
+def _slot(attempt: Attempt) -> tuple[str, int | str]:
+    signed = attempt.signed
+    return signed.signer, signed.tx_hash if signed.slot is None else signed.slot

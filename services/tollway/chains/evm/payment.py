@@ -1,0 +1,185 @@
+"""An x402 `exact` payload: an EIP-3009 authorization, and every check on it that is offline."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Final, Self
+
+import msgspec
+from eth_abi.abi import decode
+from eth_abi.exceptions import DecodingError
+from eth_hash.auto import keccak
+
+from tollway.chains.evm import abi, addresses, errors
+from tollway.chains.evm.addresses import Accounts
+from tollway.chains.evm.node import Invocation
+from tollway.chains.evm.settings import EvmNetwork
+from tollway.chains.ports import Offer, Refusal, Terms
+from tollway.messages.calls import Payment
+
+# A passkey wallet's signature with its deployment takes about 2 KB.
+MAX_SIGNATURE_BYTES: Final = 8192
+# The journal keeps amounts in 64 bits.
+MAX_AMOUNT: Final = 2**63 - 1
+
+_TYPE: Final = (
+    "TransferWithAuthorization(address from,address to,uint256 value,"
+    "uint256 validAfter,uint256 validBefore,bytes32 nonce)"
+)
+_DOMAIN_TYPE: Final = (
+    "EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)"
+)
+_CURVE_ORDER: Final = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
+_ERC_6492_SUFFIX: Final = bytes.fromhex("6492" * 16)
+_DECIMAL: Final = re.compile(r"[0-9]{1,78}")
+_HEX: Final = re.compile(r"(?:0[xX])?([0-9a-fA-F]*)")
+
+
+class Authorization(msgspec.Struct, frozen=True, kw_only=True):
+    """What `Payment.authorization` holds on EVM."""
+
+    payer: str
+    pay_to: str
+    value: int
+    valid_after: int
+    valid_before: int
+    nonce: bytes
+    signature: bytes
+    # From an ERC-6492 wrapper: the factory call that makes the payer's wallet.
+    deployment: Invocation | None = None
+    # The payer's own key signed it, and its check passed within the usual gas.
+    plain: bool = False
+
+    @classmethod
+    def of(cls, payment: Payment) -> Self:
+        return msgspec.json.decode(payment.authorization, type=cls)
+
+    def encode(self) -> bytes:
+        return msgspec.json.encode(self)
+
+    def signed_words(self) -> bytes:
+        return abi.words(
+            self.payer, self.pay_to, self.value, self.valid_after, self.valid_before, self.nonce
+        )
+
+    def digest(self, domain: bytes) -> bytes:
+        return keccak(b"\x19\x01" + domain + keccak(abi.topic(_TYPE) + self.signed_words()))
+
+    def is_signed_by_payer(self, domain: bytes) -> bool:
+        """As strict as the token, which refuses a high s and a v of 0 or 1."""
+        signature = self.signature
+        if len(signature) != 65 or signature[64] not in (27, 28):
+            return False
+        if int.from_bytes(signature[32:64]) > _CURVE_ORDER // 2:
+            return False
+        parity = bytes([signature[64] - 27])
+        return addresses.recover(self.digest(domain), signature[:64] + parity) == self.payer
+
+
+def domain_separator(network: EvmNetwork) -> bytes:
+    name, version = keccak(network.eip712_name.encode()), keccak(network.eip712_version.encode())
+    usdc = addresses.address(network.usdc)
+    return keccak(abi.words(abi.topic(_DOMAIN_TYPE), name, version, network.chain_id, usdc))
+
+
+class PayloadParser:
+    def __init__(self, network: EvmNetwork, accounts: Accounts) -> None:
+        self._network = network
+        self._accounts = accounts
+        self._domain = domain_separator(network)
+
+    def parse(self, payload: Mapping[str, Any], terms: Terms) -> Offer:
+        _refuse_other_methods(payload, terms)
+        authorization = _authorization(payload)
+        self._check_token(terms)
+        self._check_transfer(authorization, terms)
+        payment = Payment(
+            network=self._network.id,
+            identity=f"{self._accounts.usdc}:{authorization.payer}:0x{authorization.nonce.hex()}",
+            payer=authorization.payer,
+            pay_to=authorization.pay_to,
+            amount=authorization.value,
+            authorization=authorization.encode(),
+        )
+        return Offer(payment, signature_checked=authorization.is_signed_by_payer(self._domain))
+
+    def _check_token(self, terms: Terms) -> None:
+        network, usdc = self._network, self._accounts.usdc
+        if _address(terms.asset, "asset", errors.BAD_TERMS) != usdc:
+            raise Refusal(errors.ASSET, f"the only asset on {network.id} is USDC, at {usdc}")
+        name, version = terms.extra.get("name"), terms.extra.get("version")
+        if not name or not version:
+            raise Refusal(errors.NO_DOMAIN, "extra must hold the token's EIP-712 name and version")
+        if name != network.eip712_name:
+            raise Refusal(errors.TOKEN_NAME, f"extra.name must be {network.eip712_name!r}")
+        if str(version) != network.eip712_version:
+            raise Refusal(errors.TOKEN_VERSION, f"extra.version must be {network.eip712_version!r}")
+
+    def _check_transfer(self, authorization: Authorization, terms: Terms) -> None:
+        if authorization.pay_to != _address(terms.pay_to, "payTo", errors.BAD_TERMS):
+            raise Refusal(errors.RECIPIENT, f"it pays {authorization.pay_to}, which is not payTo")
+        if not 0 < terms.amount <= MAX_AMOUNT:
+            raise Refusal(errors.BAD_TERMS, f"amount: expected 1 to {MAX_AMOUNT}")
+        if authorization.value != terms.amount:
+            raise Refusal(errors.VALUE, f"it is for {authorization.value}, not {terms.amount}")
+        if self._accounts.is_ours(authorization.payer):
+            raise Refusal(errors.BAD_PAYLOAD, "the payer is one of Tollway's own accounts")
+
+
+def _refuse_other_methods(payload: Mapping[str, Any], terms: Terms) -> None:
+    method = str(terms.extra.get("assetTransferMethod") or "eip3009").strip().lower()
+    if method == "permit2" or "permit2Authorization" in payload:
+        raise Refusal(errors.PAYLOAD_TYPE, "Permit2 is not supported: use EIP-3009")
+    if method != "eip3009":
+        raise Refusal(errors.PAYLOAD_TYPE, "the only assetTransferMethod is eip3009")
+
+
+def _authorization(payload: Mapping[str, Any]) -> Authorization:
+    fields = payload.get("authorization")
+    if not isinstance(fields, Mapping):
+        raise Refusal(errors.BAD_PAYLOAD, "payload.authorization: expected an object")
+    signature, deployment = _unwrap(
+        _bytes(payload.get("signature"), "signature", 0, MAX_SIGNATURE_BYTES)
+    )
+    return Authorization(
+        payer=_address(fields.get("from"), "authorization.from"),
+        pay_to=_address(fields.get("to"), "authorization.to"),
+        value=_number(fields.get("value"), "authorization.value"),
+        valid_after=_number(fields.get("validAfter"), "authorization.validAfter"),
+        valid_before=_number(fields.get("validBefore"), "authorization.validBefore"),
+        nonce=_bytes(fields.get("nonce"), "authorization.nonce", 32, 32),
+        signature=signature,
+        deployment=deployment,
+    )
+
+
+def _unwrap(signature: bytes) -> tuple[bytes, Invocation | None]:
+    if not signature.endswith(_ERC_6492_SUFFIX):
+        return signature, None
+    try:
+        factory, data, inner = decode(["address", "bytes", "bytes"], signature[:-32])
+    except (DecodingError, OverflowError):
+        raise Refusal(errors.SIGNATURE, "the ERC-6492 wrapper is malformed") from None
+    return inner, Invocation(addresses.address(factory), data)
+
+
+def _address(value: object, name: str, code: str = errors.BAD_PAYLOAD) -> str:
+    try:
+        return addresses.address(value if isinstance(value, str) else "")
+    except ValueError as error:
+        raise Refusal(code, f"{name}: {error}") from None
+
+
+def _number(value: object, name: str) -> int:
+    if isinstance(value, str) and _DECIMAL.fullmatch(value.strip()):
+        value = int(value.strip())
+    if type(value) is not int or not 0 <= value < 2**256:
+        raise Refusal(errors.BAD_PAYLOAD, f"{name}: expected a whole number that fits a uint256")
+    return value
+
+
+def _bytes(value: object, name: str, least: int, most: int) -> bytes:
+    match = _HEX.fullmatch(value.strip()) if isinstance(value, str) else None
+    if not match or len(match[1]) % 2 or not least <= len(match[1]) // 2 <= most:
+        size = most if least == most else f"at most {most}"
+        raise Refusal(errors.BAD_PAYLOAD, f"{name}: expected {size} bytes in hex")
+    return bytes.fromhex(match[1])

@@ -1,0 +1,110 @@
+"""Decides for the gateway whether a payment can be pulled."""
+
+from collections.abc import Mapping
+from time import monotonic
+from typing import Any, Final
+
+from eth_abi.abi import encode
+from msgspec.structs import replace
+
+from tollway.chains.evm import abi, addresses, errors
+from tollway.chains.evm.link import Link
+from tollway.chains.evm.node import Invocation, Reverted
+from tollway.chains.evm.payment import MAX_AMOUNT, Authorization, PayloadParser, domain_separator
+from tollway.chains.evm.simulator import USUAL_GAS
+from tollway.chains.ports import NeedsUpkeep, Offer, Refusal, Terms
+from tollway.messages.calls import MintTarget, Payment, Pull
+
+# As in x402's own facilitators: time for the pull to reach a block.
+EXPIRY_MARGIN_SECONDS: Final = 6
+# How long to wait for a chain whose clock has not reached `validAfter`, when ours has.
+CHAIN_CLOCK_WAIT_SECONDS: Final = 2.5
+
+_ERC_1271: Final = abi.selector("isValidSignature(bytes32,bytes)")
+
+
+class EvmVerifier:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._parser = PayloadParser(link.network, link.accounts)
+
+    def supported_extra(self) -> Mapping[str, Any]:
+        return {}
+
+    def address(self, text: str) -> str:
+        return addresses.address(text)
+
+    def wallet(self, text: str) -> str:
+        return self._link.accounts.wallet(text)
+
+    def mint_target(self, wallet: str) -> MintTarget:
+        return MintTarget(recipient=addresses.padded(addresses.address(wallet)))
+
+    def parse(self, payload: Mapping[str, Any], terms: Terms) -> Offer:
+        return self._parser.parse(payload, terms)
+
+    async def check(self, offer: Offer, terms: Terms) -> Payment:
+        link, authorization = self._link, Authorization.of(offer.payment)
+        margin = max(EXPIRY_MARGIN_SECONDS, link.network.block_seconds)
+        await link.simulator.check_window(authorization, margin)
+        anchor = int((await link.heads.recent()).number)
+        try:
+            gas = await self._simulate(authorization)
+        except Refusal as refusal:
+            if refusal.code != errors.NONCE_USED:
+                raise
+            if (landed_in := await self._submitted_by_another(offer)) is None:
+                raise
+            return replace(offer.payment, anchor=landed_in, checked_at=link.clock())
+        limit = await link.gas.limit(link.calls.usdc.pull(authorization), gas)
+        await link.gas.require(link.accounts.gas, limit)
+        plain = offer.signature_checked and gas == USUAL_GAS[Pull]
+        return replace(
+            offer.payment,
+            authorization=replace(authorization, plain=plain).encode(),
+            anchor=anchor,
+            checked_at=link.clock(),
+        )
+
+    async def room(self, wallet: str) -> int:
+        link = self._link
+        if await link.node.view(link.calls.usdc.is_blacklisted(addresses.address(wallet))):
+            raise Refusal(errors.BLACKLISTED, f"USDC has blacklisted {wallet}", can_heal=True)
+        return MAX_AMOUNT
+
+    async def _simulate(self, authorization: Authorization) -> int:
+        deadline = monotonic() + CHAIN_CLOCK_WAIT_SECONDS
+        while True:
+            try:
+                return await self._link.simulator.pull(authorization)
+            except NeedsUpkeep:
+                return self._link.network.max_gas
+            except Refusal as refusal:
+                if refusal.code != errors.EARLY or monotonic() > deadline:
+                    raise
+            await self._link.heads.next_block()
+
+    async def _submitted_by_another(self, offer: Offer) -> int | None:
+        """The block in which a stranger made this very pull into the treasury."""
+        link, pull = self._link, Pull(offer.payment)
+        if offer.payment.pay_to != link.accounts.treasury:
+            return None
+        # The token stopped at the nonce. Without the signature, anyone could claim a deposit.
+        if not (offer.signature_checked or await self._wallet_accepts(offer.payment)):
+            return None
+        receipt = (await link.finder.spending(pull)).receipt
+        if receipt is None or link.accounts.is_ours(receipt.sender):
+            return None
+        return int(receipt.block_number) if link.calls.proof(receipt, pull) else None
+
+    async def _wallet_accepts(self, payment: Payment) -> bool:
+        network, authorization = self._link.network, Authorization.of(payment)
+        digest = authorization.digest(domain_separator(network))
+        data = _ERC_1271 + encode(["bytes32", "bytes"], [digest, authorization.signature])
+        try:
+            answer = await self._link.node.run(
+                Invocation(payment.payer, data), None, network.max_gas
+            )
+        except Reverted:
+            return False
+        return answer[:32] == _ERC_1271.ljust(32, b"\0")
