@@ -32,9 +32,17 @@ RPC_TIMEOUT_SECONDS: Final = 30
 SAVE_SECONDS: Final = 120
 
 
+def network_named(text: str) -> str:
+    """The id of a known network, from its id or its name in any letter case."""
+    wanted = text.strip().casefold().replace("-", " ")
+    for network, table in known_networks().items():
+        if wanted in (network.casefold(), table["name"].casefold()):
+            return network
+    choices = (f"\n  {table['name']:18}{network}" for network, table in known_networks().items())
+    raise DevnetError(f"unknown network {text!r}. These are known:{''.join(choices)}")
+
+
 def family_of(network: str) -> str:
-    if network not in known_networks():
-        raise DevnetError(f"unknown network {network!r}: choose from {', '.join(known_networks())}")
     return str(BY_NAMESPACE[network.partition(":")[0]].__struct_config__.tag)
 
 

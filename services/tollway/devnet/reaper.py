@@ -47,9 +47,9 @@ def main() -> None:
         deadline = began + (VITAL_GRACE_SECONDS if vital else GRACE_SECONDS)
         while is_running(pid) and time.monotonic() < deadline:
             time.sleep(0.05)
-        if is_running(pid):
+        if overdue := is_running(pid):
             send(pid, signal.SIGKILL)
-        else:
+        if not (overdue and vital):
             Path(pid_file).unlink(missing_ok=True)
 
 

@@ -27,6 +27,8 @@ STEADY_SECONDS: Final = 10
 START_TIMEOUT_SECONDS: Final = 180
 MAX_FAILED_STARTS: Final = 4
 
+Probe = Callable[[], Awaitable[bool]]
+
 
 class Program(Struct, frozen=True, kw_only=True):
     name: str
@@ -49,7 +51,8 @@ class _Child(Struct):
     restart_at: float = 0
     failures: int = 0
     held: bool = False
-    was_ready: bool = False
+    # Set once it has been ready.
+    is_ready: Probe | None = None
 
 
 class Supervisor:
@@ -125,6 +128,8 @@ class Supervisor:
         child = self._children[name]
         child.held = hold
         if (process := child.process) is None:
+            if hold and not child.program.vital:
+                self.pid_file(name).unlink(missing_ok=True)
             return
         deadline = time.monotonic() + child.program.stop_seconds
         if process.poll() is None:
@@ -155,18 +160,24 @@ class Supervisor:
         if process.returncode:
             raise self._error(program.name, _ending(process.returncode))
 
-    async def until(self, name: str, is_ready: Callable[[], Awaitable[bool]]) -> None:
+    async def until(self, name: str, is_ready: Probe) -> None:
         """Waits for a process to be ready. Raises with the end of its log if it never will be."""
         child, deadline = self._children[name], time.monotonic() + START_TIMEOUT_SECONDS
         while not await is_ready():
             if self._failure:
                 raise self._failure
-            if not child.was_ready and child.failures >= MAX_FAILED_STARTS:
+            if not child.is_ready and child.failures >= MAX_FAILED_STARTS:
                 raise self._error(name, "keeps failing")
             if time.monotonic() > deadline:
                 raise self._error(name, f"was not ready after {START_TIMEOUT_SECONDS} s")
             await asyncio.sleep(POLL_SECONDS * 2)
-        child.was_ready = True
+        child.is_ready = is_ready
+
+    async def until_ready(self, name: str) -> None:
+        """Waits for a process that was ready before to be so again."""
+        is_ready = self._children[name].is_ready
+        assert is_ready is not None
+        await self.until(name, is_ready)
 
     async def failure(self) -> DevnetError:
         """Waits until something has happened that a restart cannot mend."""
@@ -190,8 +201,9 @@ class Supervisor:
         name, now = child.program.name, time.monotonic()
         child.process = None
         self._tell_reaper()
-        # The file of a vital process stays as the mark that its state was not saved.
-        if code in (0, -SIGTERM) or not child.program.vital:
+        # The file of a vital process stays as the mark that its state was not saved. That of
+        # one about to be restarted stays until it is replaced, so that readers always find one.
+        if code in (0, -SIGTERM) if child.program.vital else child.held:
             self.pid_file(name).unlink(missing_ok=True)
         if child.held:
             return

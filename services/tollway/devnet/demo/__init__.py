@@ -1,0 +1,1 @@
+"""One payment through a local stack, told as it happens."""

@@ -1,0 +1,60 @@
+"""The files that describe a local stack: its configuration, its secrets and devnet.json."""
+
+import os
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tollway.chains.families import known_networks
+from tollway.devnet.chains import RunningChain, process_name
+
+
+def write_private(path: Path, text: str) -> Path:
+    """For its owner alone, and never seen half written."""
+    draft = path.with_name(f"{path.name}.draft")
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(text)
+    return draft.replace(path)
+
+
+def secret(folder: Path, name: str, value: str) -> str:
+    """Stores the value, and gives the reference by which a configuration names it."""
+    return f"file:{write_private(folder / 'secrets' / name, value)}"
+
+
+def admin_token(folder: Path) -> str:
+    remembered = folder / "secrets" / "admin-token"
+    return remembered.read_text() if remembered.exists() else secrets.token_urlsafe(32)
+
+
+def network_table(folder: Path, chain: RunningChain) -> dict[str, Any]:
+    name = process_name(chain.site.network)
+    return chain.table | {
+        "treasuryKey": secret(folder, f"{name}-treasury", chain.genesis.treasury_key),
+        "gasKeys": secret(folder, f"{name}-gas", "\n".join(chain.genesis.gas_keys)),
+    }
+
+
+def network_entry(chain: RunningChain) -> dict[str, Any]:
+    return {
+        "rpc": chain.url,
+        "usdc": known_networks()[chain.site.network]["usdc"],
+        "treasury": chain.genesis.treasury,
+        "buyerKeys": list(chain.genesis.buyer_keys),
+        **chain.local.details(chain.site),
+    }
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Tables merge key by key, other values are replaced, and None removes a key."""
+    result = dict(base)
+    for key, value in changes.items():
+        if value is None:
+            result.pop(key, None)
+        elif isinstance(value, Mapping):
+            result[key] = merged(result.get(key, {}), value)
+        else:
+            result[key] = value
+    return result

@@ -1,0 +1,1 @@
+"""A stand-in for Circle's attestation service, over the local chains."""

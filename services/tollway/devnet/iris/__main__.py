@@ -1,0 +1,36 @@
+"""python -m tollway.devnet.iris PORT MEMORY_FILE NETWORK=RPC_URL..."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import aiohttp
+from aiohttp import web
+
+from tollway.chains.families import known_networks
+from tollway.chains.rpc import JsonRpc
+from tollway.devnet.chains import local_of
+from tollway.devnet.iris.notary import Notary, Source
+from tollway.devnet.iris.server import IrisServer
+from tollway.devnet.listeners import LOOPBACK
+
+RPC_TIMEOUT_SECONDS = 5
+
+
+async def application(memory: Path, rpc_urls: Mapping[str, str]) -> web.Application:
+    http = aiohttp.ClientSession()
+    sources = {
+        known_networks()[network]["domain"]: Source(
+            network, local_of(network), JsonRpc(http, network, [url], RPC_TIMEOUT_SECONDS)
+        )
+        for network, url in rpc_urls.items()
+    }
+    app = IrisServer(Notary(sources, memory)).application()
+    app.on_cleanup.append(lambda _: http.close())
+    return app
+
+
+if __name__ == "__main__":
+    port, memory, *pairs = sys.argv[1:]
+    app = application(Path(memory), dict(pair.split("=", 1) for pair in pairs))
+    web.run_app(app, host=LOOPBACK, port=int(port), access_log=None, shutdown_timeout=1)

@@ -1,0 +1,144 @@
+"""Decides what each burn's attestation says, and remembers it over a restart."""
+
+import sqlite3
+import time
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from pathlib import Path
+from typing import Final
+
+import msgspec
+from msgspec.structs import replace
+
+from tollway.chains.cctp import FAST, STANDARD, Message
+from tollway.chains.ports import Unavailable
+from tollway.chains.rpc import JsonRpc
+from tollway.devnet.attester import attest, nonce_of
+from tollway.devnet.iris.behaviour import Behaviour
+from tollway.devnet.ports import LocalChain
+
+SCHEMA: Final = """
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = OFF;
+    CREATE TABLE IF NOT EXISTS burns (nonce BLOB PRIMARY KEY, burn BLOB NOT NULL);
+"""
+
+
+class Source(msgspec.Struct, frozen=True):
+    network: str
+    local: LocalChain
+    rpc: JsonRpc
+
+
+class Burn(msgspec.Struct, frozen=True, kw_only=True):
+    domain: int
+    tx_hash: str
+    index: int
+    sent: bytes
+    # When it was first seen, or a re-attestation was asked for. None once that is signed.
+    waiting_since: float | None
+    message: bytes | None = None
+    attestation: bytes | None = None
+    generation: int = 0
+    delay_reason: str | None = None
+
+    @property
+    def nonce(self) -> bytes:
+        return nonce_of(self.domain, self.tx_hash, self.index)
+
+
+class Notary:
+    def __init__(self, sources: Mapping[int, Source], memory: Path) -> None:
+        self.sources = sources
+        self.behaviour = Behaviour()
+        self._database = sqlite3.connect(memory, isolation_level=None)
+        self._database.executescript(SCHEMA)
+
+    async def burns_in(self, domain: int, tx_hash: str) -> list[Burn]:
+        """In log order. Empty until the transaction has landed, or while its chain is down."""
+        if tx_hash.startswith("0x"):
+            tx_hash = tx_hash.lower()
+        burns: list[Burn] = []
+        while known := self.recall(nonce_of(domain, tx_hash, len(burns))):
+            burns.append(known)
+        if not burns or burns[0].message is None:
+            # Until it is signed, a reorganisation can still take it away.
+            sent = await self._sent(domain, tx_hash)
+            burns = [self._notice(domain, tx_hash, *each) for each in enumerate(sent)]
+        return [await self._sign_if_due(burn) for burn in burns]
+
+    def recall(self, nonce: bytes) -> Burn | None:
+        row = self._database.execute("SELECT burn FROM burns WHERE nonce = ?", [nonce]).fetchone()
+        return msgspec.msgpack.decode(row[0], type=Burn) if row else None
+
+    def reattest(self, burn: Burn) -> bool:
+        """False if there is nothing to improve. The old attestation is served meanwhile."""
+        is_final = burn.message and not Message.decode(burn.message).expiration_block
+        if is_final and burn.generation == self.behaviour.attester_generation:
+            return False
+        self._remember(replace(burn, waiting_since=burn.waiting_since or time.time()))
+        return True
+
+    async def _sent(self, domain: int, tx_hash: str) -> Sequence[bytes]:
+        source = self.sources[domain]
+        try:
+            return await source.local.burn_messages(source.network, source.rpc, tx_hash)
+        except (Unavailable, ValueError):
+            return ()
+
+    def _notice(self, domain: int, tx_hash: str, index: int, sent: bytes) -> Burn:
+        if known := self.recall(nonce_of(domain, tx_hash, index)):
+            return known
+        message = Message.decode(sent)
+        is_short = message.min_finality_threshold <= FAST and message.max_fee < self._fee(message)
+        return self._remember(
+            Burn(
+                domain=domain,
+                tx_hash=tx_hash,
+                index=index,
+                sent=sent,
+                waiting_since=time.time(),
+                delay_reason="insufficient_fee" if is_short else None,
+            )
+        )
+
+    async def _sign_if_due(self, burn: Burn) -> Burn:
+        behaviour, sent = self.behaviour, Message.decode(burn.sent)
+        if burn.waiting_since is None or time.time() < burn.waiting_since + behaviour.delay_seconds:
+            return burn
+        finality, fee, expiration = STANDARD, 0, 0
+        if burn.message:
+            fee = Message.decode(burn.message).fee_executed
+        elif sent.min_finality_threshold <= FAST and not burn.delay_reason:
+            try:
+                height = await self._height(sent.destination_domain)
+            except Unavailable:
+                return burn
+            if (latest := self.recall(burn.nonce)) and latest != burn:
+                return latest  # Another request signed it meanwhile.
+            finality, fee = FAST, min(self._fee(sent), sent.max_fee)
+            expiration = height + behaviour.expiry_blocks
+        generation = behaviour.attester_generation
+        message, attestation = attest(
+            burn.sent,
+            burn.tx_hash,
+            burn.index,
+            finality=finality,
+            fee=fee,
+            expiration_block=expiration,
+            generation=generation,
+        )
+        signed = replace(burn, message=message, attestation=attestation, generation=generation)
+        return self._remember(replace(signed, waiting_since=None))
+
+    async def _height(self, domain: int) -> int:
+        destination = self.sources.get(domain)
+        return await destination.local.height(destination.rpc) if destination else 0
+
+    def _fee(self, message: Message) -> int:
+        return int(message.amount * Decimal(str(self.behaviour.fast_fee_bps)) // 10_000)
+
+    def _remember(self, burn: Burn) -> Burn:
+        row = (burn.nonce, msgspec.msgpack.encode(burn))
+        self._database.execute("INSERT OR REPLACE INTO burns VALUES (?, ?)", row)
+        return burn

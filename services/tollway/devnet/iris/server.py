@@ -1,0 +1,105 @@
+"""Iris's HTTP routes, and one of our own that steers it."""
+
+import re
+import time
+from datetime import UTC, datetime
+from typing import Any, Final
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from tollway.chains.cctp import FAST, STANDARD
+from tollway.devnet.iris.behaviour import Behaviour, RateLimit
+from tollway.devnet.iris.notary import Burn, Notary
+from tollway.devnet.iris.replies import describe
+
+NOT_FOUND: Final = {"error": "Message not found for provided parameters"}
+FAST_ALLOWANCE_USDC: Final = 10_000_000.0
+
+
+class IrisServer:
+    def __init__(self, notary: Notary) -> None:
+        self._notary = notary
+        self._limit = RateLimit()
+
+    def application(self) -> web.Application:
+        app = web.Application(middlewares=[self._admit])
+        app.router.add_get(r"/v2/messages/{domain:\d+}", self._messages)
+        app.router.add_post("/v2/reattest/{nonce}", self._reattest)
+        app.router.add_get(r"/v2/burn/USDC/fees/{source:\d+}/{destination:\d+}", self._fees)
+        app.router.add_get("/v2/fastBurn/USDC/allowance", self._allowance)
+        app.router.add_get("/control", self._show)
+        app.router.add_patch("/control", self._change)
+        return app
+
+    @web.middleware
+    async def _admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path != "/control":
+            behaviour = self._notary.behaviour
+            if not self._limit.admits(time.monotonic(), behaviour):
+                return web.Response(status=429, text="Too Many Requests")
+            if behaviour.outage_status:
+                return web.Response(status=behaviour.outage_status, text="Unavailable")
+        return await handler(request)
+
+    async def _messages(self, request: web.Request) -> web.Response:
+        domain, query = int(request.match_info["domain"]), request.query
+        if not (query.get("transactionHash") or query.get("nonce")):
+            return _json({"error": "Either transactionHash or nonce is required"}, 400)
+        named = self._by_nonce(query.get("nonce", ""))
+        tx_hash = query.get("transactionHash") or (named.tx_hash if named else None)
+        if not tx_hash or domain not in self._notary.sources:
+            return _json(NOT_FOUND, 404)
+        burns = await self._notary.burns_in(domain, tx_hash)
+        messages = [describe(burn) for burn in burns if not named or burn.nonce == named.nonce]
+        if not messages:
+            return _json(NOT_FOUND, 404)
+        return _json({"messages": messages, "sourceTxHash": burns[0].tx_hash})
+
+    async def _reattest(self, request: web.Request) -> web.Response:
+        nonce = request.match_info["nonce"]
+        if (burn := self._by_nonce(nonce)) is None:
+            return _json(NOT_FOUND, 404)
+        if not self._notary.reattest(burn):
+            refusal = "Cannot re-attest requested message."
+            return _json({"message": refusal, "error": "Message is already finalized."}, 400)
+        message = "Re-attestation successfully requested for nonce."
+        return _json({"message": message, "nonce": nonce})
+
+    async def _fees(self, request: web.Request) -> web.Response:
+        ends = {int(request.match_info[end]) for end in ("source", "destination")}
+        if len(ends & self._notary.sources.keys()) < 2:
+            return _json({"error": "Invalid source/destination domain id"}, 400)
+        fees = {FAST: self._notary.behaviour.fast_fee_bps, STANDARD: 0}
+        return _json([{"finalityThreshold": t, "minimumFee": fee} for t, fee in fees.items()])
+
+    async def _allowance(self, _: web.Request) -> web.Response:
+        return _json({"allowance": FAST_ALLOWANCE_USDC, "lastUpdated": datetime.now(UTC)})
+
+    async def _show(self, _: web.Request) -> web.Response:
+        counts = {
+            "requests": self._limit.requests,
+            "refused": self._limit.refused,
+            "peakPerSecond": self._limit.peak_per_second,
+        }
+        return _json(msgspec.to_builtins(self._notary.behaviour) | counts)
+
+    async def _change(self, request: web.Request) -> web.Response:
+        try:
+            changes = msgspec.json.decode(await request.read(), type=dict[str, Any])
+            merged = msgspec.to_builtins(self._notary.behaviour) | changes
+            self._notary.behaviour = msgspec.convert(merged, Behaviour)
+        except msgspec.DecodeError as error:
+            return _json({"error": str(error)}, 400)
+        return await self._show(request)
+
+    def _by_nonce(self, text: str) -> Burn | None:
+        is_nonce = re.fullmatch("0x[0-9a-fA-F]{64}", text)
+        return self._notary.recall(bytes.fromhex(text[2:])) if is_nonce else None
+
+
+def _json(body: object, status: int = 200) -> web.Response:
+    return web.Response(
+        body=msgspec.json.encode(body), status=status, content_type="application/json"
+    )
