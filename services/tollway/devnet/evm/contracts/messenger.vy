@@ -73,6 +73,12 @@ def addRemoteTokenMessenger(domain: uint32, messenger: bytes32):
 
 
 @external
+def setFeeRecipient(account: address):
+    controls.only_owner()
+    self.feeRecipient = account
+
+
+@external
 def setMinFee(fee: uint256):
     controls.only_owner()
     self.minFee = fee
