@@ -59,17 +59,23 @@ def postgres(progress: Progress = quiet) -> Postgres:
         return Postgres(Path(found).resolve().parent)
     if installed := _postgres_under(Path("/")):
         return Postgres(installed)
+
+    def fetch(way: Callable[[str, Path], None], into: Path) -> None:
+        way("postgresql", into)
+        if not _postgres_under(into):
+            raise DevnetError("the package brought no server")
+
     folder = _fetch(
         "postgresql",
         "Install it: `apt install postgresql` or `brew install postgresql@17`.",
         progress,
-        partial(from_apt, "postgresql"),
-        partial(from_conda, "postgresql"),
+        partial(fetch, from_apt),
+        partial(fetch, from_conda),
         root=SHARED_CACHE if os.geteuid() == 0 and _is_private(cache_folder()) else None,
     )
     libraries = os.pathsep.join(map(str, folder.glob("usr/lib/*-linux-gnu*")))
-    if (unpacked := _postgres_under(folder)) is None:
-        raise DevnetError(f"{folder} holds no PostgreSQL server: delete it and try again")
+    unpacked = _postgres_under(folder)
+    assert unpacked is not None
     return Postgres(unpacked, {"LD_LIBRARY_PATH": libraries} if libraries else {})
 
 
