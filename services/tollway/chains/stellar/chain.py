@@ -1,0 +1,255 @@
+"""Sends calls through channel accounts.
+
+A ledger takes one transaction per source account, so each gas key is a channel that carries one
+transaction at a time. A slot is the journal's count of a channel's turns, not its sequence number.
+"""
+
+import asyncio
+import random
+from base64 import b64decode
+from collections.abc import Mapping, Sequence
+from typing import Final, assert_never
+
+import msgspec
+from cachetools import TTLCache
+from stellar_sdk import Keypair, TimeBounds, xdr
+
+from tollway.chains.ports import (
+    Attempt,
+    DeliveredBurn,
+    Fate,
+    Keys,
+    Lane,
+    Mined,
+    Misconfigured,
+    NeedsUpkeep,
+    Refusal,
+    Signed,
+    StaleAttestation,
+    Unavailable,
+    Void,
+)
+from tollway.chains.stellar import addresses, calls, cctp, errors, transactions
+from tollway.chains.stellar.allowance import CHORE, Allowance
+from tollway.chains.stellar.node import Account, Node, Span
+from tollway.chains.stellar.observer import Notes, Observer
+from tollway.chains.stellar.payment import Authorization
+from tollway.chains.stellar.settings import StellarNetwork
+from tollway.chains.stellar.transactions import BUMP_FACTOR, MIN_BID, Invocation
+from tollway.messages.calls import Burn, Call, Mint, Pull, Transfer, Upkeep
+
+MAX_WAIT_SECONDS: Final = 5
+# A draft that waits for a channel is simulated again after this many ledgers.
+DRAFT_LEDGERS: Final = 3
+MAX_WAITING_DRAFTS: Final = 10_000
+
+
+class Draft(msgspec.Struct, frozen=True, kw_only=True):
+    effect_key: str
+    call: Call
+    invocation: Invocation
+    resources: xdr.SorobanTransactionData
+    simulated_at: int
+    # The last ledger in which the call can succeed, if it has one.
+    last_ledger: int | None
+
+    def outlives(self, ledger: int) -> bool:
+        return self.last_ledger is None or self.last_ledger > ledger
+
+
+class StellarChain:
+    def __init__(self, network: StellarNetwork, node: Node, keys: Keys) -> None:
+        self._network = network
+        self._node = node
+        self._observer = Observer(network, node)
+        self._treasury: Keypair | None = None
+        if keys.treasury is not None:
+            self._treasury = addresses.keypair(keys.treasury, (network.treasury,), "treasury")
+        channels = [addresses.keypair(k, network.gas_addresses, "gasAddresses") for k in keys.gas]
+        if self._treasury and not channels:
+            channels = [self._treasury]
+        self._channels = {key.public_key: key for key in channels}
+        self._ledger = 0
+        self._waiting: TTLCache[str, Draft] = TTLCache(
+            MAX_WAITING_DRAFTS, DRAFT_LEDGERS * network.block_seconds
+        )
+
+    @property
+    def signers(self) -> Sequence[str]:
+        return list(self._channels)
+
+    async def next_block(self) -> None:
+        self._ledger = (await self._node.span_after(self._ledger, MAX_WAIT_SECONDS)).latest_ledger
+
+    async def prepare(self, effect_key: str, call: Call) -> Draft:
+        if (waiting := self._waiting.pop(effect_key, None)) and waiting.call == call:
+            return waiting
+        invocation, last_ledger = await self._invocation(call)
+        simulation = await self._node.simulate(invocation)
+        if simulation.error:
+            raise await self._obstacle(call, simulation.error)
+        draft = Draft(
+            effect_key=effect_key,
+            call=call,
+            invocation=invocation,
+            resources=simulation.resources,
+            simulated_at=simulation.latest_ledger,
+            last_ledger=last_ledger,
+        )
+        if not draft.outlives(simulation.latest_ledger):
+            if isinstance(call, Mint):
+                raise StaleAttestation("the attestation expires with the next ledger")
+            raise Refusal("authorization_expired", "the authorization has expired")
+        fee, limit = draft.resources.resource_fee.int64, self._network.max_resource_fee_stroops
+        if isinstance(call, Pull):
+            limit = self._network.max_pull_fee_stroops
+        if fee > limit:
+            detail = f"the call would cost {fee} stroops; the limit is {limit}"
+            raise Refusal("fee_above_limit", detail, can_heal=True)
+        return draft
+
+    async def _invocation(self, call: Call) -> tuple[Invocation, int | None]:
+        network = self._network
+        match call:
+            case Pull(payment):
+                return calls.pull(payment), Authorization.behind(payment).expiration
+            case Transfer(recipient=recipient, amount=amount):
+                return calls.transfer(network, recipient, amount), None
+            case Burn():
+                if call.amount % network.units_per_millionth:
+                    raise Refusal("invalid_amount", "CCTP cannot carry a seventh decimal")
+                return calls.burn(network, call), None
+            case Mint():
+                expiration = cctp.message_of(network, call).expiration_block
+                return calls.mint(network, call), expiration - 1 if expiration else None
+            case Upkeep(name=name):
+                if not name.startswith(CHORE):
+                    raise Refusal("unknown_chore", f"Stellar has no chore named {name}")
+                until = (await self._node.span()).latest_ledger + network.allowance_ledgers
+                return calls.approve(network, calls.MAX_AMOUNT, until), None
+            case _:
+                assert_never(call)
+
+    async def _obstacle(self, call: Call, error: str) -> Exception:
+        if not isinstance(call, Burn) or errors.host_error(error) != errors.NO_ALLOWANCE:
+            return errors.refusal(error)
+        allowance = await Allowance.read(self._network, self._node)
+        if allowance.covers(call.amount):
+            return Unavailable("the allowance has only just arrived")
+        return NeedsUpkeep(allowance.renewal(self._network))
+
+    async def sign(
+        self, drafts: Sequence[Draft], lanes: Mapping[str, Lane]
+    ) -> Sequence[Signed | None]:
+        if drafts and not self._channels:
+            raise Misconfigured(f"{self._network.id}: set gasKeys, to send transactions")
+        free = [name for name in self._channels if not lanes.get(name, Lane()).open_slots]
+        if not (free and drafts):
+            return self._keep_waiting(drafts, [None] * len(drafts))
+        accounts, span, going_bid = await asyncio.gather(
+            self._node.accounts(free), self._node.span(), self._node.going_bid()
+        )
+        self._ledger = max(self._ledger, span.latest_ledger)
+        bid = min(max(going_bid, MIN_BID), self._network.max_bid_stroops)
+        fee = bid + max(draft.resources.resource_fee.int64 for draft in drafts)
+        funded = [
+            name
+            for name, account in accounts.items()
+            if account.balance - transactions.reserve(account.sub_entries) >= fee
+        ]
+        if not funded and len(free) == len(self._channels):
+            raise Unavailable(f"no gas account of {self._network.id} has the XLM for a fee")
+        # Pullers, minters and burners share the channels. Chance keeps them apart.
+        random.shuffle(funded)
+        answers: list[Signed | None] = []
+        for draft in drafts:
+            if funded and draft.outlives(span.latest_ledger):
+                name = funded.pop()
+                slot = lanes.get(name, Lane()).next_slot
+                answers.append(self._sign(draft, name, accounts[name], slot, span, bid))
+            else:
+                answers.append(None)
+        return self._keep_waiting(drafts, answers)
+
+    def _keep_waiting(
+        self, drafts: Sequence[Draft], answers: Sequence[Signed | None]
+    ) -> Sequence[Signed | None]:
+        """Spares the drafts that got no turn their next simulation, while they are fresh."""
+        for draft, signed in zip(drafts, answers, strict=True):
+            fresh = self._ledger - draft.simulated_at < DRAFT_LEDGERS
+            if signed is None and fresh and draft.outlives(self._ledger + 1):
+                self._waiting[draft.effect_key] = draft
+        return answers
+
+    def _sign(
+        self, draft: Draft, channel: str, account: Account, slot: int, span: Span, bid: int
+    ) -> Signed:
+        notes = Notes(
+            sequence=account.sequence + 1,
+            # By the chain's clock, so that no machine's own can stretch what `wait_out` waits for.
+            max_time=span.latest_ledger_close_time + self._network.lifetime_seconds,
+            signed_after=span.latest_ledger,
+            bid=bid,
+        )
+        envelope = transactions.build(
+            draft.invocation,
+            self._network.passphrase,
+            source=channel,
+            sequence=notes.sequence,
+            bid=bid,
+            resources=draft.resources,
+            # The slot, as a time long past, keeps equal transfers apart even if a lagging node
+            # gives both one sequence number. A contract call can have no memo.
+            bounds=TimeBounds(slot, notes.max_time),
+        )
+        envelope.sign(self._channels[channel])
+        if draft.invocation.source not in (None, channel):
+            if self._treasury is None:
+                raise Misconfigured(f"{self._network.id}: set treasuryKey, to spend the treasury")
+            envelope.sign(self._treasury)
+        return Signed(
+            tx_hash=envelope.hash_hex(),
+            raw=b64decode(envelope.to_xdr()),
+            signer=channel,
+            slot=slot,
+            notes=msgspec.structs.asdict(notes),
+        )
+
+    async def replace(self, attempt: Attempt) -> Signed | None:
+        signed = attempt.signed
+        # A bumped burn has two hashes, and Circle does not say which one Iris knows. So a burn
+        # that bid too little runs out, and the next one bids afresh.
+        if isinstance(attempt.call, Burn) or not signed.raw or signed.signer not in self._channels:
+            return None
+        notes = msgspec.convert(signed.notes, Notes)
+        wanted = max(notes.bid * BUMP_FACTOR, await self._node.going_bid())
+        bid = min(wanted, self._network.max_bid_stroops)
+        if bid <= notes.bid:
+            return None
+        payer = self._channels[signed.signer]
+        bumped = transactions.bump(signed.raw, self._network.passphrase, payer, bid)
+        return msgspec.structs.replace(
+            signed,
+            tx_hash=bumped.hash_hex(),
+            raw=b64decode(bumped.to_xdr()),
+            notes={**signed.notes, "bid": bid},
+        )
+
+    async def broadcast(self, transactions: Sequence[Signed]) -> Mapping[str, str]:
+        sendable = [signed for signed in transactions if signed.raw]
+        complaints = await self._node.send([signed.raw for signed in sendable])
+        return {
+            signed.tx_hash: complaint
+            for signed, complaint in zip(sendable, complaints, strict=True)
+            if complaint
+        }
+
+    async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, Fate]:
+        return await self._observer.observe(attempts)
+
+    async def find(self, call: Call) -> Mined | Void | None:
+        return await self._observer.find(call)
+
+    async def chores(self, burns: Sequence[DeliveredBurn]) -> Sequence[Upkeep]:
+        allowance = await Allowance.read(self._network, self._node)
+        return [allowance.renewal(self._network)] if allowance.is_ageing(self._network) else []

@@ -1,0 +1,41 @@
+"""The keys of the ledger entries that Tollway reads."""
+
+from stellar_sdk import Address, Asset, Keypair, scval, xdr
+
+from tollway.chains.stellar.settings import StellarNetwork
+
+
+def usdc_asset(network: StellarNetwork) -> Asset:
+    return Asset("USDC", network.usdc_issuer)
+
+
+def account(address: str) -> xdr.LedgerKey:
+    owner = Keypair.from_public_key(address).xdr_account_id()
+    return xdr.LedgerKey(xdr.LedgerEntryType.ACCOUNT, account=xdr.LedgerKeyAccount(owner))
+
+
+def trustline(address: str, asset: Asset) -> xdr.LedgerKey:
+    owner = Keypair.from_public_key(address).xdr_account_id()
+    line = xdr.LedgerKeyTrustLine(owner, asset.to_trust_line_asset_xdr_object())
+    return xdr.LedgerKey(xdr.LedgerEntryType.TRUSTLINE, trust_line=line)
+
+
+def contract_data(contract: str, key: xdr.SCVal, *, temporary: bool = False) -> xdr.LedgerKey:
+    kinds = xdr.ContractDataDurability
+    data = xdr.LedgerKeyContractData(
+        Address(contract).to_xdr_sc_address(),
+        key,
+        kinds.TEMPORARY if temporary else kinds.PERSISTENT,
+    )
+    return xdr.LedgerKey(xdr.LedgerEntryType.CONTRACT_DATA, contract_data=data)
+
+
+def used_nonce(payer: str, nonce: int) -> xdr.LedgerKey:
+    key = xdr.SCVal(xdr.SCValType.SCV_LEDGER_KEY_NONCE, nonce_key=xdr.SCNonceKey(xdr.Int64(nonce)))
+    return contract_data(payer, key, temporary=True)
+
+
+def allowance(token: str, owner: str, spender: str) -> xdr.LedgerKey:
+    parties = {"from": scval.to_address(owner), "spender": scval.to_address(spender)}
+    key = scval.to_vec([scval.to_symbol("Allowance"), scval.to_struct(parties)])
+    return contract_data(token, key, temporary=True)

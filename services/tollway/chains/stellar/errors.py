@@ -1,0 +1,60 @@
+"""What a failed simulation means, and what to do about it."""
+
+import re
+from typing import Final
+
+from tollway.chains.ports import Refusal, StaleAttestation, Unavailable
+
+NO_ALLOWANCE: Final = "Contract, #9"
+NONCE_USED: Final = "Auth, ExistingValue"
+
+_HOST_ERROR: Final = re.compile(r"Error\((\w+, #?\w+)\)")
+
+_STALE: Final = {
+    "Contract, #6000": "the number of signatures that CCTP asks for has changed",
+    "Contract, #6001": "the attestation's signatures are not those of this message",
+    "Contract, #6002": "a signer of the attestation is not an attester",
+    "Contract, #6003": "a signature of the attestation cannot be read",
+    "Contract, #7117": "the attestation has expired",
+}
+
+# Code, explanation, and whether waiting can mend it.
+_KNOWN: Final[dict[str, tuple[str, str, bool]]] = {
+    NONCE_USED: ("authorization_used", "the authorization's nonce has been used", False),
+    "Auth, InvalidInput": ("authorization_expired", "the authorization has expired", False),
+    "Auth, InvalidAction": ("invalid_signature", "the payer has not authorized this", False),
+    "Contract, #6": ("no_account", "an account does not exist", True),
+    "Contract, #10": (
+        "insufficient_funds",
+        "the sender has too little USDC, or the recipient's trustline is full",
+        True,
+    ),
+    "Contract, #11": ("trustline_not_authorized", "the issuer has frozen a trustline", True),
+    "Contract, #13": ("no_trustline", "an account has no USDC trustline", True),
+    "Contract, #1000": ("paused", "CCTP is paused", True),
+    "Contract, #6100": ("denylisted", "CCTP has denylisted the treasury", True),
+    "Contract, #6304": ("burn_limit", "the amount is above CCTP's limit for one burn", False),
+    "Contract, #6905": ("wrong_domain", "the message is for another chain", False),
+    "Contract, #6906": ("wrong_caller", "the message names another caller", False),
+    "Contract, #6908": ("already_minted", "the message has been delivered", False),
+    "Contract, #7104": ("fee_above_amount", "the most fee allowed is not below the amount", False),
+    "Contract, #7105": ("max_fee_too_low", "CCTP asks for a higher fee", True),
+    "Contract, #7106": ("unknown_domain", "CCTP does not know the destination", False),
+    "Contract, #7118": ("amount_too_small", "the amount is below a millionth of a USDC", False),
+}
+
+
+def host_error(text: str) -> str:
+    """The error that ended the call, such as `Contract, #10`."""
+    if found := _HOST_ERROR.search(text):
+        return found[1]
+    # The node failed, and not the call.
+    raise Unavailable(f"the node could not simulate: {text[:200]}")
+
+
+def refusal(text: str) -> Refusal:
+    error = host_error(text)
+    if error in _STALE:
+        return StaleAttestation(_STALE[error])
+    code, detail, can_heal = _KNOWN.get(error, ("call_failed", "the call would fail", True))
+    return Refusal(code, f"{detail} ({error})", can_heal=can_heal)

@@ -1,0 +1,90 @@
+"""Contract events: how to ask for them, and what those of USDC say."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Final, Self
+
+from msgspec import Struct
+from stellar_sdk import Address, StrKey, scval, xdr
+
+from tollway.chains.stellar import addresses
+
+# In a filter: any one topic.
+ANY: Final = None
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    id: str
+    contract: str
+    # Addresses are strkeys.
+    topics: tuple[Any, ...]
+    data: Any
+
+    @classmethod
+    def decode(cls, event: xdr.ContractEvent, event_id: str = "") -> Self:
+        """Only for contracts that we know: a stranger's values need not have a Python form."""
+        body = event.body.v0
+        if body is None:
+            raise ValueError("an event of an unknown version")
+        topics = [scval.to_native(topic) for topic in body.topics]
+        return cls(
+            id=event_id,
+            contract=contract_of(event),
+            topics=tuple(t.address if isinstance(t, Address) else t for t in topics),
+            data=scval.to_native(body.data),
+        )
+
+    def is_a(self, contract: str, name: str) -> bool:
+        return self.contract == contract and self.topics[:1] == (name,)
+
+
+class Move(Struct, frozen=True, kw_only=True):
+    """USDC that changed hands. A mint comes from the issuer; a burn or a clawback goes to it."""
+
+    event_id: str
+    kind: str
+    sender: str
+    receiver: str
+    amount: int
+    muxed_id: object = None
+
+    def reaches(self, wallet: str) -> bool:
+        account, muxed_id = addresses.split(wallet)
+        return self.receiver == account and muxed_id in (None, self.muxed_id)
+
+    def pays(self, sender: str, wallet: str, amount: int) -> bool:
+        return (self.sender, self.amount) == (sender, amount) and self.reaches(wallet)
+
+
+def contract_of(event: xdr.ContractEvent) -> str:
+    contract = event.contract_id
+    return "" if contract is None else StrKey.encode_contract(contract.to_xdr_bytes())
+
+
+def moves(events: Iterable[Event], usdc: str, issuer: str) -> Iterator[Move]:
+    for event in events:
+        match event.topics if event.contract == usdc else ():
+            case ("transfer", sender, receiver, _):
+                pass
+            case ("mint", receiver, _):
+                sender = issuer
+            case ("burn" | "clawback", sender, _):
+                receiver = issuer
+            case _:
+                continue
+        data = event.data if isinstance(event.data, dict) else {"amount": event.data}
+        yield Move(
+            event_id=event.id,
+            kind=event.topics[0],
+            sender=sender,
+            receiver=receiver,
+            amount=data["amount"],
+            muxed_id=data.get("to_muxed_id"),
+        )
+
+
+def pattern(*topics: xdr.SCVal | None) -> list[str]:
+    return ["*" if topic is ANY else topic.to_xdr() for topic in topics]
+
+
+def event_filter(contract: str, *patterns: list[str]) -> dict[str, Any]:
+    return {"type": "contract", "contractIds": [contract], "topics": patterns}

@@ -1,0 +1,101 @@
+"""Envelopes: building, signing, pricing and hashing them."""
+
+from hashlib import sha256
+from typing import Final
+
+from msgspec import Struct
+from stellar_sdk import (
+    FeeBumpTransaction,
+    FeeBumpTransactionEnvelope,
+    InvokeHostFunction,
+    Keypair,
+    Network,
+    Preconditions,
+    TimeBounds,
+    Transaction,
+    TransactionEnvelope,
+    xdr,
+)
+
+MIN_BID: Final = 100
+# A queued transaction gives way only to a bid this many times its own.
+BUMP_FACTOR: Final = 10
+BASE_RESERVE: Final = 5_000_000
+
+
+class Invocation(Struct, frozen=True, kw_only=True):
+    """One contract call, with what authorizes it."""
+
+    call: xdr.InvokeContractArgs
+    auth: tuple[xdr.SorobanAuthorizationEntry, ...] = ()
+    # The operation's own source, which must then sign the envelope too.
+    source: str | None = None
+
+    @property
+    def host_function(self) -> xdr.HostFunction:
+        kind = xdr.HostFunctionType.HOST_FUNCTION_TYPE_INVOKE_CONTRACT
+        return xdr.HostFunction(kind, invoke_contract=self.call)
+
+
+def build(
+    invocation: Invocation,
+    passphrase: str,
+    *,
+    source: str,
+    sequence: int = 0,
+    bid: int = MIN_BID,
+    resources: xdr.SorobanTransactionData | None = None,
+    bounds: TimeBounds | None = None,
+) -> TransactionEnvelope:
+    operation = InvokeHostFunction(invocation.host_function, invocation.auth, invocation.source)
+    transaction = Transaction(
+        source,
+        sequence,
+        bid + (resources.resource_fee.int64 if resources else 0),
+        [operation],
+        preconditions=Preconditions(time_bounds=bounds),
+        soroban_data=resources,
+    )
+    return TransactionEnvelope(transaction, passphrase)
+
+
+def bump(raw: bytes, passphrase: str, payer: Keypair, bid: int) -> FeeBumpTransactionEnvelope:
+    """Wraps a signed transaction, or the one inside an earlier bump, in a higher bid."""
+    signed = inner_of(xdr.TransactionEnvelope.from_xdr_bytes(raw))
+    inner = TransactionEnvelope.from_xdr_object(
+        xdr.TransactionEnvelope(xdr.EnvelopeType.ENVELOPE_TYPE_TX, v1=signed), passphrase
+    )
+    resources = inner.transaction.soroban_data
+    # The wrapper counts as one more operation.
+    fee = 2 * bid + (resources.resource_fee.int64 if resources else 0)
+    bumped = FeeBumpTransactionEnvelope(
+        FeeBumpTransaction(payer.public_key, fee, inner), passphrase
+    )
+    bumped.sign(payer)
+    return bumped
+
+
+def inner_of(envelope: xdr.TransactionEnvelope) -> xdr.TransactionV1Envelope | None:
+    return envelope.fee_bump.tx.inner_tx.v1 if envelope.fee_bump else envelope.v1
+
+
+def hash_of(envelope: xdr.TransactionEnvelope, passphrase: str) -> bytes:
+    signed = envelope.fee_bump or envelope.v1
+    if signed is None:
+        raise ValueError("a version 0 envelope")
+    network_id = Network(passphrase).network_id()
+    return sha256(network_id + envelope.type.to_xdr_bytes() + signed.tx.to_xdr_bytes()).digest()
+
+
+def reserve(sub_entries: int) -> int:
+    """The XLM that an account must keep."""
+    return (2 + sub_entries) * BASE_RESERVE
+
+
+def describe(result: xdr.TransactionResult) -> str:
+    bumped = result.result.inner_result_pair
+    outcome = bumped.result.result if bumped else result.result
+    for operation in outcome.results or ():
+        if operation.tr and operation.tr.invoke_host_function_result:
+            return operation.tr.invoke_host_function_result.code.name
+    return outcome.code.name

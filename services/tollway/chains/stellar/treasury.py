@@ -1,0 +1,140 @@
+"""Reads what the treasury holds and what it did. A cursor is the last ledger that was read."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from stellar_sdk import scval
+
+from tollway.chains.cctp import Message
+from tollway.chains.ports import History, Misconfigured, Movement, Outflow, Signings, Unavailable
+from tollway.chains.stellar import addresses, calls, cctp, entries
+from tollway.chains.stellar.events import ANY, Move, event_filter, pattern
+from tollway.chains.stellar.node import Node, Page, Transaction
+from tollway.chains.stellar.settings import StellarNetwork
+from tollway.chains.stellar.transactions import Invocation
+from tollway.clock import Clock
+from tollway.messages.calls import Call, Proof
+
+
+class StellarTreasury:
+    def __init__(self, network: StellarNetwork, node: Node, clock: Clock) -> None:
+        self._network = network
+        self._node = node
+        self._clock = clock
+        treasury = scval.to_address(network.treasury)
+        # Transfers out and approvals; then mints, burns and clawbacks.
+        named_first = pattern(ANY, treasury, ANY, ANY), pattern(ANY, treasury, ANY)
+        paid_in = pattern(scval.to_symbol("transfer"), ANY, treasury, ANY)
+        self._acts = event_filter(network.usdc, *named_first)
+        self._everything = event_filter(network.usdc, *named_first, paid_in)
+
+    async def check(self) -> None:
+        network = self._network
+        for number, node in enumerate(self._node.each(), start=1):
+            if (passphrase := await node.passphrase()) != network.passphrase:
+                raise Misconfigured(
+                    f"{network.id}: entry {number} of rpcUrls serves {passphrase!r}, "
+                    f"not {network.passphrase!r}"
+                )
+        if entries.usdc_asset(network).contract_id(network.passphrase) != network.usdc:
+            raise Misconfigured(f"{network.id}: usdc is not the contract of usdcIssuer's USDC")
+        question = calls.contract_call(addresses.forwarder(network), "get_token_messenger_minter")
+        answer = await self._node.simulate(Invocation(call=question))
+        if answer.error or addresses.of_value(answer.value) != network.token_messenger:
+            raise Misconfigured(f"{network.id}: forwarder is not the forwarder of tokenMessenger")
+        line, _ = await self._node.trustline(network.treasury)
+        if line is None:
+            raise Misconfigured(f"{network.id}: give {network.treasury} a USDC trustline")
+
+    async def opening(self) -> History:
+        balance, ledger = await self._balance()
+        return History(cursor=str(ledger), balance=balance)
+
+    async def history(self, cursor: str) -> History:
+        balance, ledger = await self._balance()
+        page = await self._page(self._everything, cursor, ledger)
+        return History(
+            movements=[
+                m for transaction in page.transactions for m in self._movements(transaction)
+            ],
+            cursor=str(page.last_ledger),
+            balance=balance if page.last_ledger == ledger else None,
+        )
+
+    async def signings(self, cursor: str) -> Signings:
+        ledger = (await self._node.span()).latest_ledger
+        page = await self._page(self._acts, cursor, ledger)
+        return Signings(
+            # The inner hash: a stranger's fee bump must not make our own transaction look foreign.
+            tx_hashes=[t.inner_hash for t in page.transactions if self._needed_our_key(t)],
+            cursor=str(page.last_ledger),
+            caught_up=page.last_ledger == ledger,
+        )
+
+    async def wait_out(self) -> None:
+        span = await self._node.span()
+        now = max(span.latest_ledger_close_time, int(self._clock().timestamp()))
+        lifetime = self._network.lifetime_seconds
+        while span.latest_ledger_close_time <= now + lifetime:
+            span = await self._node.span_after(span.latest_ledger, lifetime)
+
+    async def outflow(self, tx_hash: str) -> Outflow | None:
+        if (transaction := await self._transaction(tx_hash)) is None:
+            return None
+        spent = self._spent(transaction)
+        recipient = spent[0].receiver if spent else ""
+        if spent and isinstance(spent[0].muxed_id, int):
+            recipient = addresses.join(recipient, spent[0].muxed_id)
+        if recipient == self._network.token_messenger:
+            for _, message in cctp.sent_messages(self._network, transaction.events):
+                recipient = Message.decode(message).mint_recipient.hex()
+        return Outflow(amount=sum(move.amount for move in spent), recipient=recipient)
+
+    async def prove(self, tx_hash: str, call: Call) -> Proof | None:
+        transaction = await self._transaction(tx_hash)
+        return None if transaction is None else calls.proof(self._network, transaction, call)
+
+    async def gas_balance(self, address: str) -> int:
+        account = (await self._node.accounts([address])).get(address)
+        return account.balance if account else 0
+
+    async def _balance(self) -> tuple[int, int]:
+        line, ledger = await self._node.trustline(self._network.treasury)
+        return (line.balance.int64 if line else 0), ledger
+
+    async def _page(self, events: dict[str, Any], cursor: str, latest: int) -> Page:
+        read = int(cursor)
+        if latest < read:
+            raise Unavailable(f"the node is at ledger {latest}, behind ledger {read}")
+        return (
+            await self._node.page([events], read + 1, latest) if latest > read else Page([], read)
+        )
+
+    async def _transaction(self, tx_hash: str) -> Transaction | None:
+        [found] = await self._node.look_up([tx_hash.strip().lower().removeprefix("0x")])
+        return found if isinstance(found, Transaction) else None
+
+    def _moves(self, transaction: Transaction) -> list[Move]:
+        # Anyone can move nothing out of the treasury: `transfer_from` needs no allowance for that.
+        moves = calls.usdc_moves(self._network, transaction.events)
+        return [move for move in moves if move.amount and move.sender != move.receiver]
+
+    def _spent(self, transaction: Transaction) -> list[Move]:
+        return [move for move in self._moves(transaction) if move.sender == self._network.treasury]
+
+    def _movements(self, transaction: Transaction) -> Iterator[Movement]:
+        for move in self._moves(transaction):
+            if self._network.treasury in (move.sender, move.receiver):
+                arrived = move.receiver == self._network.treasury
+                yield Movement(
+                    event_id=move.event_id,
+                    tx_hash=transaction.hash,
+                    amount=move.amount if arrived else -move.amount,
+                    counterparty=move.sender if arrived else move.receiver,
+                )
+
+    def _needed_our_key(self, transaction: Transaction) -> bool:
+        return any(move.kind != "clawback" for move in self._spent(transaction)) or any(
+            event.is_a(self._network.usdc, "approve") and event.topics[1] == self._network.treasury
+            for event in transaction.events
+        )

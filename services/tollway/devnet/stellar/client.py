@@ -1,0 +1,137 @@
+"""What the owner of a wallet does on the local chain, through its RPC alone."""
+
+import asyncio
+import secrets
+from base64 import b64decode
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Final
+
+from stellar_sdk import (
+    Account,
+    Address,
+    Asset,
+    ChangeTrust,
+    CreateAccount,
+    Keypair,
+    Payment,
+    TransactionBuilder,
+    scval,
+    xdr,
+)
+from stellar_sdk.auth import authorize_entry
+from stellar_sdk.operation.operation import Operation
+
+from tollway.chains.families import known_networks
+from tollway.chains.rpc import JsonRpc
+from tollway.chains.stellar import addresses, calls, entries, transactions
+from tollway.chains.stellar.node import Node, Transaction
+from tollway.chains.stellar.settings import StellarNetwork
+from tollway.chains.stellar.transactions import Invocation
+from tollway.devnet.stellar.ledger import root_key
+
+PATIENCE_SECONDS: Final = 120
+POLL_SECONDS: Final = 0.05
+# The source that stock buyers put on the envelope.
+NO_ONE: Final = Keypair.from_raw_ed25519_public_key(bytes(32)).public_key
+# Another transaction of the same source came first.
+BUSY: Final = ("TRY_AGAIN_LATER", "txBAD_SEQ")
+
+
+class Client:
+    def __init__(self, network: str, rpc: JsonRpc) -> None:
+        table = known_networks()[network]
+        self.root = root_key(table["passphrase"])
+        self.network = StellarNetwork(
+            id=network,
+            name=table["name"],
+            testnet=table["testnet"],
+            rpc_urls=(),
+            block_seconds=table["blockSeconds"],
+            usdc=table["usdc"],
+            decimals=table["decimals"],
+            usdc_issuer=table["usdcIssuer"],
+            passphrase=table["passphrase"],
+            domain=table["domain"],
+            token_messenger=table["tokenMessenger"],
+            message_transmitter=table["messageTransmitter"],
+            treasury=self.root.public_key,
+            gas_addresses=(self.root.public_key,),
+        )
+        self.node = Node(self.network, rpc)
+        self.usdc: Asset = entries.usdc_asset(self.network)
+
+    async def balance(self, wallet: str) -> int:
+        holder = addresses.base(wallet)
+        if addresses.is_account(holder):
+            line, _ = await self.node.trustline(holder)
+            return line.balance.int64 if line else 0
+        call = calls.contract_call(self.network.usdc, "balance", scval.to_address(holder))
+        return scval.from_int128((await self.node.simulate(Invocation(call=call))).value)
+
+    def opening(self, address: str, lumens: int, usdc: int | None = None) -> list[Operation]:
+        """Makes an account; unless `usdc` is None, with a trustline and that many whole USDC."""
+        operations: list[Operation] = [CreateAccount(address, Decimal(lumens))]
+        if usdc is not None:
+            operations.append(ChangeTrust(self.usdc, source=address))
+        if usdc:
+            operations.append(Payment(address, self.usdc, Decimal(usdc)))
+        return operations
+
+    async def send(self, operations: Sequence[Operation], *keys: Keypair) -> Transaction:
+        """A classic transaction from the first key, once it is in a ledger."""
+        source = keys[0].public_key
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            while True:
+                account = Account(source, (await self.node.accounts([source]))[source].sequence)
+                builder = TransactionBuilder(account, self.network.passphrase).add_time_bounds(0, 0)
+                for operation in operations:
+                    builder.append_operation(operation)
+                envelope = builder.build()
+                for key in keys:
+                    envelope.sign(key)
+                [complaint] = await self.node.send([b64decode(envelope.to_xdr())])
+                if complaint is None:
+                    return await self._landed(envelope.hash_hex())
+                if complaint not in BUSY:
+                    raise RuntimeError(
+                        f"the local Stellar chain refused a transaction: {complaint}"
+                    )
+                await asyncio.sleep(POLL_SECONDS)
+
+    async def _landed(self, tx_hash: str) -> Transaction:
+        while True:
+            [found] = await self.node.look_up([tx_hash])
+            if isinstance(found, Transaction):
+                if found.failure:
+                    raise RuntimeError(f"a transaction on the local Stellar chain: {found.failure}")
+                return found
+            await asyncio.sleep(POLL_SECONDS)
+
+    def payment(
+        self,
+        key: Keypair,
+        asset: str,
+        pay_to: str,
+        amount: int,
+        expiration: int,
+        nonce: int | None = None,
+    ) -> dict[str, str]:
+        """An x402 payload: a transfer with its signed auth entry, in an envelope of no one's."""
+        parties = scval.to_address(key.public_key), scval.to_address(pay_to)
+        call = calls.contract_call(asset, "transfer", *parties, scval.to_int128(amount))
+        blank = xdr.SorobanAddressCredentials(
+            Address(key.public_key).to_xdr_sc_address(),
+            xdr.Int64(secrets.randbits(63) if nonce is None else nonce),
+            xdr.Uint32(0),
+            scval.to_void(),
+        )
+        kind = xdr.SorobanCredentialsType.SOROBAN_CREDENTIALS_ADDRESS
+        entry = xdr.SorobanAuthorizationEntry(
+            xdr.SorobanCredentials(kind, address=blank), calls.alone(call)
+        )
+        passphrase = self.network.passphrase
+        signed = authorize_entry(entry, key, expiration, passphrase)
+        invocation = Invocation(call=call, auth=(signed,))
+        envelope = transactions.build(invocation, passphrase, source=NO_ONE, sequence=1)
+        return {"transaction": envelope.to_xdr()}

@@ -1,0 +1,215 @@
+"""The chain itself: a queue of transactions, and the ledgers that apply them."""
+
+from collections.abc import Callable, Sequence
+from typing import Final
+
+from msgspec import Struct
+from stellar_sdk import Keypair, Network, xdr
+
+from tollway.chains.families import known_networks
+from tollway.chains.stellar.events import contract_of
+from tollway.chains.stellar.transactions import BUMP_FACTOR, MIN_BID
+from tollway.devnet.stellar.admission import Code, Submission, objection, signature_objection
+from tollway.devnet.stellar.cctp import Cctp
+from tollway.devnet.stellar.host import Host
+from tollway.devnet.stellar.operations import Operations, resource_fee
+from tollway.devnet.stellar.store import Changes, Stored
+from tollway.devnet.stellar.usdc import Token
+
+FIRST_LEDGER: Final = 1_000
+RETENTION_LEDGERS: Final = 120_960
+# A transaction that has waited this many ledgers is dropped from the queue.
+QUEUE_LEDGERS: Final = 4
+ROOT_FUNDS: Final = 10**17
+
+
+class Applied(Struct, frozen=True, kw_only=True):
+    ledger: int
+    order: int
+    close_time: int
+    succeeded: bool
+    fee_bump: bool
+    envelope: str
+    result: str
+    meta: str
+    # One list per operation.
+    events: list[list[str]]
+
+
+class Emitted(Struct, frozen=True, kw_only=True):
+    # Ledger, transaction, operation, event.
+    position: tuple[int, int, int, int]
+    tx_hash: str
+    contract: str
+    topics: list[str]
+    value: str
+
+
+class State(Struct, kw_only=True):
+    """All that survives a stop. The queue does not."""
+
+    latest: int
+    # Of the ledgers that are still served, up to the latest.
+    close_times: list[int]
+    entries: dict[str, Stored] = {}
+    # A bumped transaction stands under both of its hashes.
+    transactions: dict[str, Applied] = {}
+    events: list[Emitted] = []
+
+    @property
+    def oldest(self) -> int:
+        return self.latest - len(self.close_times) + 1
+
+
+def root_key(passphrase: str) -> Keypair:
+    """As on every Stellar network, the first account's seed is the network's id."""
+    return Keypair.from_raw_ed25519_seed(Network(passphrase).network_id())
+
+
+class Ledger:
+    def __init__(
+        self,
+        network: str,
+        peers: Sequence[str],
+        attesters: Sequence[str],
+        now: Callable[[], float],
+        state: State | None = None,
+    ) -> None:
+        table = known_networks()[network]
+        self.passphrase: str = table["passphrase"]
+        self.token = Token(table["usdcIssuer"], self.passphrase)
+        self.cctp = Cctp(network, self.token, peers, attesters)
+        self.operations = Operations(self.token, self.cctp)
+        # What a place in a ledger costs. Above the minimum, it stands for congestion.
+        self.going_bid = MIN_BID
+        self.retention = RETENTION_LEDGERS
+        self.state = state or State(latest=FIRST_LEDGER, close_times=[int(now())])
+        self._now = now
+        self._queue: dict[str, tuple[Submission, int]] = {}
+        if state is None:
+            # No one here has the real issuer's key, so the root account starts with the USDC too.
+            root, changes = root_key(self.passphrase).public_key, self.changes()
+            changes.create_account(root, ROOT_FUNDS, sub_entries=1)
+            changes.create_trustline(root, self.token.asset, ROOT_FUNDS)
+            changes.commit()
+
+    def changes(self, ahead: int = 0) -> Changes:
+        return Changes(self.state.entries, self.state.latest + ahead)
+
+    def submit(self, submission: Submission) -> str | Code:
+        """The status that `sendTransaction` gives, or the reason for an error."""
+        queued, _ = self._queue.get(submission.source, (None, 0))
+        if queued and queued.hash == submission.hash:
+            return "DUPLICATE"
+        if queued and not (submission.bump and submission.sequence == queued.sequence):
+            return "TRY_AGAIN_LATER"
+        if queued and submission.bid < BUMP_FACTOR * queued.bid:
+            return Code.txINSUFFICIENT_FEE
+        objected = objection(submission, self.changes(ahead=1), self.state.close_times[-1])
+        if objected := objected or signature_objection(submission):
+            return objected
+        self._queue[submission.source] = submission, self.state.latest
+        return "PENDING"
+
+    def close(self) -> None:
+        state = self.state
+        state.latest += 1
+        state.close_times.append(max(int(self._now()), state.close_times[-1]))
+        del state.close_times[: -self.retention]
+        queue, self._queue, order = self._queue, {}, 0
+        for source, (submission, since) in queue.items():
+            if objection(submission, self.changes(), state.close_times[-1]):
+                continue
+            if submission.bid >= self.going_bid:
+                order += 1
+                self._apply(submission, order)
+            elif state.latest - since < QUEUE_LEDGERS:
+                self._queue[source] = submission, since
+
+    def _apply(self, submission: Submission, order: int) -> None:
+        transaction, fee = submission.inner.tx, self._charge(submission)
+        changes, succeeded, returned = self.changes(), True, None
+        results, events = [], []
+        for operation in transaction.operations:
+            call = operation.body.invoke_host_function_op
+            source = submission.source_of(operation)
+            host = Host(changes, self.passphrase, source, call.auth if call else ())
+            done, result, returned = self.operations.apply(
+                host, operation.body, transaction.ext.soroban_data
+            )
+            succeeded &= done
+            results.append(result)
+            events.append(host.events)
+        if succeeded:
+            changes.commit()
+        else:
+            events = []
+        applied = Applied(
+            ledger=self.state.latest,
+            order=order,
+            close_time=self.state.close_times[-1],
+            succeeded=succeeded,
+            fee_bump=bool(submission.bump),
+            envelope=submission.text,
+            result=_result(submission, fee, succeeded, results).to_xdr(),
+            meta=_meta(events, returned).to_xdr(),
+            events=[[event.to_xdr() for event in emitted] for emitted in events],
+        )
+        for name in (submission.hash, submission.inner_hash):
+            self.state.transactions[name.hex()] = applied
+        self.state.events += [
+            Emitted(
+                position=(applied.ledger, order, operation_number, number),
+                tx_hash=submission.hash.hex(),
+                contract=contract_of(event),
+                topics=[topic.to_xdr() for topic in body.topics],
+                value=body.data.to_xdr(),
+            )
+            for operation_number, emitted in enumerate(events)
+            for number, event in enumerate(emitted)
+            if (body := event.body.v0)
+        ]
+
+    def _charge(self, submission: Submission) -> int:
+        """The fee and the sequence number are spent whatever comes of the operations."""
+        fee = self.going_bid * submission.operation_count
+        if call := submission.inner.tx.operations[0].body.invoke_host_function_op:
+            fee += min(submission.resource_fee, resource_fee(call.host_function.invoke_contract))
+        changes = self.changes()
+        if payer := changes.account(submission.fee_source):
+            payer.balance.int64 -= fee
+            changes.put_account(payer)
+        if source := changes.account(submission.source):
+            source.seq_num = submission.inner.tx.seq_num
+            changes.put_account(source)
+        changes.commit()
+        return fee
+
+
+def _result(
+    submission: Submission, fee: int, succeeded: bool, results: list[xdr.OperationResult]
+) -> xdr.TransactionResult:
+    code = Code.txSUCCESS if succeeded else Code.txFAILED
+    outcome = xdr.TransactionResultResult(code, results=results)
+    if submission.bump:
+        inner = xdr.InnerTransactionResult(
+            xdr.Int64(0),
+            xdr.InnerTransactionResultResult(code, results),
+            xdr.InnerTransactionResultExt(0),
+        )
+        outcome = xdr.TransactionResultResult(
+            Code.txFEE_BUMP_INNER_SUCCESS if succeeded else Code.txFEE_BUMP_INNER_FAILED,
+            xdr.InnerTransactionResultPair(xdr.Hash(submission.inner_hash), inner),
+        )
+    return xdr.TransactionResult(xdr.Int64(fee), outcome, xdr.TransactionResultExt(0))
+
+
+def _meta(events: list[list[xdr.ContractEvent]], returned: xdr.SCVal | None) -> xdr.TransactionMeta:
+    """With events and the returned value, but without the changes to entries."""
+    plain, unchanged = xdr.ExtensionPoint(0), xdr.LedgerEntryChanges([])
+    operations = [xdr.OperationMetaV2(plain, unchanged, emitted) for emitted in events]
+    soroban = None
+    if returned:
+        soroban = xdr.SorobanTransactionMetaV2(xdr.SorobanTransactionMetaExt(0), returned)
+    body = xdr.TransactionMetaV4(plain, unchanged, operations, unchanged, soroban, [], [])
+    return xdr.TransactionMeta(4, v4=body)

@@ -1,0 +1,331 @@
+"""Stellar RPC's methods, with its parameters and the shapes of its replies."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import Annotated, Any, Final, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+from stellar_sdk import scval, xdr
+
+from tollway.chains.stellar.transactions import BASE_RESERVE, MIN_BID
+from tollway.devnet.stellar.admission import Submission
+from tollway.devnet.stellar.host import Credentials, Host, HostError, event
+from tollway.devnet.stellar.ledger import Emitted, Ledger
+from tollway.devnet.stellar.operations import resource_fee
+from tollway.devnet.stellar.store import Changes, Stored
+
+PROTOCOL: Final = 27
+SCAN_LEDGERS: Final = 10_000
+DEFAULT_EVENTS: Final = 100
+INVALID_REQUEST: Final = -32600
+NO_SUCH_METHOD: Final = -32601
+INVALID_PARAMS: Final = -32602
+
+TIMING_KEY: Final = xdr.LedgerKey(
+    xdr.LedgerEntryType.CONFIG_SETTING,
+    config_setting=xdr.LedgerKeyConfigSetting(xdr.ConfigSettingID.CONFIG_SETTING_SCP_TIMING),
+).to_xdr()
+
+Json = dict[str, Any]
+
+
+class MethodError(Exception):
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Params(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class _Keys(Params, frozen=True):
+    keys: Annotated[list[str], Meta(max_length=200)]
+
+
+class _Hash(Params, frozen=True):
+    hash: Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$")]
+
+
+class _Envelope(Params, frozen=True):
+    transaction: str
+    auth_mode: Literal["", "enforce", "record", "record_allow_nonroot"] | None = None
+    use_upgraded_auth: bool | None = None
+
+
+class _Filter(Params, frozen=True):
+    type: str | None = None
+    contract_ids: Annotated[list[str], Meta(max_length=5)] | None = None
+    topics: Annotated[list[Annotated[list[str], Meta(max_length=5)]], Meta(max_length=5)] | None = (
+        None
+    )
+
+    def matches(self, emitted: Emitted) -> bool:
+        return (
+            "contract" in (self.type or "contract")
+            and (not self.contract_ids or emitted.contract in self.contract_ids)
+            and (not self.topics or any(_fits(each, emitted.topics) for each in self.topics))
+        )
+
+
+class _Pagination(Params, frozen=True):
+    cursor: Annotated[str, Meta(pattern=r"^(\d{1,19}-\d{1,10})?$")] | None = None
+    limit: Annotated[int, Meta(ge=0, le=10_000)] | None = None
+
+
+class _Search(Params, frozen=True):
+    start_ledger: int | None = None
+    end_ledger: int | None = None
+    filters: Annotated[list[_Filter], Meta(max_length=5)] | None = None
+    pagination: _Pagination | None = None
+
+
+def _fits(pattern: Sequence[str], topics: Sequence[str]) -> bool:
+    if pattern and pattern[-1] == "**":
+        pattern, topics = pattern[:-1], topics[: len(pattern) - 1]
+    return len(pattern) == len(topics) and all(
+        wanted in ("*", topic) for wanted, topic in zip(pattern, topics, strict=True)
+    )
+
+
+def _cursor(ledger: int, transaction: int, operation: int, number: int) -> str:
+    return f"{ledger << 32 | transaction << 12 | operation:019}-{number:010}"
+
+
+def _position_after(cursor: str) -> tuple[int, int, int, int]:
+    place, number = map(int, cursor.split("-"))
+    return place >> 32, place >> 12 & 0xFFFFF, place & 0xFFF, number + 1
+
+
+class Methods:
+    def __init__(self, ledger: Ledger, block_seconds: float) -> None:
+        self._ledger = ledger
+        self._state = ledger.state
+        self._state.entries[TIMING_KEY] = _timing(block_seconds, self._state.latest)
+        self._methods: dict[str, tuple[type[Params], Callable[[Any], Json]]] = {
+            "getEvents": (_Search, self._events),
+            "getFeeStats": (Params, self._fee_stats),
+            "getHealth": (Params, self._health),
+            "getLatestLedger": (Params, self._latest_ledger),
+            "getLedgerEntries": (_Keys, self._entries),
+            "getNetwork": (Params, self._network),
+            "getTransaction": (_Hash, self._transaction),
+            "getVersionInfo": (Params, self._version),
+            "sendTransaction": (_Envelope, self._send),
+            "simulateTransaction": (_Envelope, self._simulate),
+        }
+
+    def call(self, method: str, params: Any) -> Json:
+        if method not in self._methods:
+            raise MethodError(NO_SUCH_METHOD, "method not found")
+        shape, answer = self._methods[method]
+        try:
+            checked = msgspec.convert(params or {}, shape)
+        except msgspec.ValidationError as error:
+            raise MethodError(INVALID_PARAMS, str(error)) from error
+        return answer(checked)
+
+    def _span(self) -> Json:
+        return {
+            "latestLedger": self._state.latest,
+            "latestLedgerCloseTime": str(self._state.close_times[-1]),
+            "oldestLedger": self._state.oldest,
+            "oldestLedgerCloseTime": str(self._state.close_times[0]),
+        }
+
+    def _health(self, _: Params) -> Json:
+        return {"status": "healthy", "ledgerRetentionWindow": self._ledger.retention} | self._span()
+
+    def _network(self, _: Params) -> Json:
+        return {"passphrase": self._ledger.passphrase, "protocolVersion": PROTOCOL}
+
+    def _version(self, _: Params) -> Json:
+        unknown = dict.fromkeys(("commitHash", "buildTimestamp", "captiveCoreVersion"), "")
+        return {"version": "tollway-model", "protocolVersion": PROTOCOL} | unknown
+
+    def _fee_stats(self, _: Params) -> Json:
+        names = ["max", "min", "mode", *(f"p{n}" for n in (*range(10, 100, 10), 95, 99))]
+        fees: Json = dict.fromkeys(names, str(self._ledger.going_bid))
+        fees |= {"transactionCount": "0", "ledgerCount": 50}
+        return {
+            "sorobanInclusionFee": fees,
+            "inclusionFee": fees,
+            "latestLedger": self._state.latest,
+        }
+
+    def _latest_ledger(self, _: Params) -> Json:
+        header = _header(self._state.latest, self._state.close_times[-1])
+        name = xdr.Hash(sha256(header.to_xdr_bytes()).digest())
+        listed = xdr.LedgerHeaderHistoryEntry(name, header, xdr.LedgerHeaderHistoryEntryExt(0))
+        empty = xdr.TransactionSet(header.previous_ledger_hash, [])
+        meta = xdr.LedgerCloseMeta(0, xdr.LedgerCloseMetaV0(listed, empty, [], [], []))
+        return {
+            "id": name.hash.hex(),
+            "protocolVersion": PROTOCOL,
+            "sequence": self._state.latest,
+            "closeTime": str(self._state.close_times[-1]),
+            "headerXdr": header.to_xdr(),
+            "metadataXdr": meta.to_xdr(),
+        }
+
+    def _entries(self, params: _Keys) -> Json:
+        latest, found = self._state.latest, []
+        for key in params.keys:
+            entry = self._state.entries.get(key)
+            if entry and (entry.live_until or latest) >= latest:
+                shown = {"key": key, "xdr": entry.xdr, "lastModifiedLedgerSeq": entry.modified}
+                if entry.live_until:
+                    shown["liveUntilLedgerSeq"] = entry.live_until
+                found.append(shown)
+        return {"latestLedger": latest, "entries": found}
+
+    def _decode(self, params: _Envelope) -> Submission:
+        try:
+            return Submission.decode(params.transaction, self._ledger.passphrase)
+        except Exception as error:  # The SDK has no one type for bytes that it cannot read.
+            raise MethodError(INVALID_PARAMS, "invalid_xdr") from error
+
+    def _send(self, params: _Envelope) -> Json:
+        submission = self._decode(params)
+        reply = {
+            "hash": submission.hash.hex(),
+            "latestLedger": self._state.latest,
+            "latestLedgerCloseTime": str(self._state.close_times[-1]),
+        }
+        status = self._ledger.submit(submission)
+        if isinstance(status, str):
+            return reply | {"status": status}
+        outcome = xdr.TransactionResultResult(status)
+        result = xdr.TransactionResult(xdr.Int64(MIN_BID), outcome, xdr.TransactionResultExt(0))
+        return reply | {"status": "ERROR", "errorResultXdr": result.to_xdr()}
+
+    def _transaction(self, params: _Hash) -> Json:
+        reply = self._span() | {"txHash": params.hash}
+        applied = self._state.transactions.get(params.hash.lower())
+        if applied is None or applied.ledger < self._state.oldest:
+            return reply | {"status": "NOT_FOUND"}
+        return reply | {
+            "status": "SUCCESS" if applied.succeeded else "FAILED",
+            "applicationOrder": applied.order,
+            "feeBump": applied.fee_bump,
+            "envelopeXdr": applied.envelope,
+            "resultXdr": applied.result,
+            "resultMetaXdr": applied.meta,
+            "events": {"transactionEventsXdr": [], "contractEventsXdr": applied.events},
+            "ledger": applied.ledger,
+            "createdAt": str(applied.close_time),
+        }
+
+    def _simulate(self, params: _Envelope) -> Json:
+        submission, reply = self._decode(params), {"latestLedger": self._state.latest}
+        operations = submission.inner.tx.operations
+        if len(operations) != 1 or not (invoke := operations[0].body.invoke_host_function_op):
+            return reply | {"error": "Transaction must hold one Soroban operation"}
+        if submission.inner.tx.memo.type != xdr.MemoType.MEMO_NONE:
+            return reply | {"error": "Soroban transactions do not support memos"}
+        record = None
+        if not invoke.auth and params.auth_mode != "enforce":
+            record = Credentials.SOROBAN_CREDENTIALS_ADDRESS
+            if params.use_upgraded_auth:
+                record = Credentials.SOROBAN_CREDENTIALS_ADDRESS_V2
+        source, call = submission.source_of(operations[0]), invoke.host_function.invoke_contract
+        host = Host(self._ledger.changes(), self._ledger.passphrase, source, invoke.auth, record)
+        try:
+            value = self._ledger.operations.invoke(host, call)
+        except HostError as error:
+            return reply | {"error": str(error)}
+        events = [event(None, [scval.to_symbol("fn_call")], scval.to_void()), *host.events]
+        auth = [entry.to_xdr() for entry in host.recorded or invoke.auth]
+        return reply | {
+            "transactionData": _resources(host.changes, resource_fee(call)).to_xdr(),
+            "minResourceFee": str(resource_fee(call)),
+            "results": [{"auth": auth, "xdr": value.to_xdr()}],
+            "events": [xdr.DiagnosticEvent(True, each).to_xdr() for each in events],
+        }
+
+    def _events(self, params: _Search) -> Json:
+        state, page = self._state, params.pagination or _Pagination()
+        if bool(page.cursor) == bool(params.start_ledger) or (page.cursor and params.end_ledger):
+            raise MethodError(INVALID_PARAMS, "give either a ledger range or a cursor")
+        start = _position_after(page.cursor) if page.cursor else (params.start_ledger or 0, 0, 0, 0)
+        if not state.oldest <= start[0] <= state.latest:
+            problem = (
+                f"startLedger must be within the ledger range: {state.oldest} - {state.latest}"
+            )
+            raise MethodError(INVALID_REQUEST, problem)
+        end = min(start[0] + SCAN_LEDGERS, state.latest + 1, params.end_ledger or 2**32)
+        first, last = (
+            bisect_left(state.events, bound, key=lambda emitted: emitted.position)
+            for bound in (start, (end, 0, 0, 0))
+        )
+        limit, found = page.limit or DEFAULT_EVENTS, []
+        for emitted in state.events[first:last]:
+            if not params.filters or any(each.matches(emitted) for each in params.filters):
+                found.append(self._shown(emitted))
+                if len(found) == limit:
+                    return self._span() | {"events": found, "cursor": found[-1]["id"]}
+        cursor = _cursor(end - 1, 0xFFFFF, 0xFFF, 2**32 - 1)
+        return self._span() | {"events": found, "cursor": cursor}
+
+    def _shown(self, emitted: Emitted) -> Json:
+        ledger, transaction, operation, _ = emitted.position
+        closed = datetime.fromtimestamp(self._state.close_times[ledger - self._state.oldest], UTC)
+        return {
+            "type": "contract",
+            "ledger": ledger,
+            "ledgerClosedAt": f"{closed:%Y-%m-%dT%H:%M:%SZ}",
+            "contractId": emitted.contract,
+            "id": _cursor(*emitted.position),
+            "transactionIndex": transaction,
+            "operationIndex": operation,
+            "inSuccessfulContractCall": True,
+            "topic": emitted.topics,
+            "value": emitted.value,
+            "txHash": emitted.tx_hash,
+        }
+
+
+def _resources(changes: Changes, fee: int) -> xdr.SorobanTransactionData:
+    footprint = xdr.LedgerFootprint(
+        [xdr.LedgerKey.from_xdr(key) for key in sorted(changes.read - changes.written.keys())],
+        [xdr.LedgerKey.from_xdr(key) for key in changes.written],
+    )
+    resources = xdr.SorobanResources(footprint, *map(xdr.Uint32, (800_000, 400, 400)))
+    return xdr.SorobanTransactionData(xdr.SorobanTransactionDataExt(0), resources, xdr.Int64(fee))
+
+
+def _timing(block_seconds: float, ledger: int) -> Stored:
+    """The network setting that tells clients the ledger time."""
+    timing = xdr.ConfigSettingSCPTiming(
+        *map(xdr.Uint32, (round(block_seconds * 1000), 1000, 1000, 1000, 1000))
+    )
+    setting = xdr.ConfigSettingEntry(
+        xdr.ConfigSettingID.CONFIG_SETTING_SCP_TIMING, contract_scp_timing=timing
+    )
+    data = xdr.LedgerEntryData(xdr.LedgerEntryType.CONFIG_SETTING, config_setting=setting)
+    return Stored(data.to_xdr(), ledger)
+
+
+def _header(sequence: int, close_time: int) -> xdr.LedgerHeader:
+    blank = xdr.Hash(bytes(32))
+    basic = xdr.StellarValueExt(xdr.StellarValueType.STELLAR_VALUE_BASIC)
+    return xdr.LedgerHeader(
+        ledger_version=xdr.Uint32(PROTOCOL),
+        previous_ledger_hash=blank,
+        scp_value=xdr.StellarValue(blank, xdr.TimePoint(xdr.Uint64(close_time)), [], basic),
+        tx_set_result_hash=blank,
+        bucket_list_hash=blank,
+        ledger_seq=xdr.Uint32(sequence),
+        total_coins=xdr.Int64(0),
+        fee_pool=xdr.Int64(0),
+        inflation_seq=xdr.Uint32(0),
+        id_pool=xdr.Uint64(0),
+        base_fee=xdr.Uint32(MIN_BID),
+        base_reserve=xdr.Uint32(BASE_RESERVE),
+        max_tx_set_size=xdr.Uint32(1000),
+        skip_list=[blank] * 4,
+        ext=xdr.LedgerHeaderExt(0),
+    )

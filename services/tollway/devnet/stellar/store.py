@@ -1,0 +1,109 @@
+"""Ledger entries, and changes to them that can be thrown away."""
+
+from msgspec import Struct
+from stellar_sdk import Asset, Keypair, xdr
+
+from tollway.chains.stellar import entries
+
+MAX_INT64 = 2**63 - 1
+
+
+class Stored(Struct, frozen=True):
+    """An entry as `getLedgerEntries` shows it."""
+
+    xdr: str
+    modified: int
+    # Only temporary entries run out: archival is not modelled.
+    live_until: int | None = None
+
+
+class Changes:
+    """A view of the entries at one ledger. It notes the keys that it touches."""
+
+    def __init__(self, stored: dict[str, Stored], ledger: int) -> None:
+        self.ledger = ledger
+        self.read: set[str] = set()
+        self.written: dict[str, Stored | None] = {}
+        self._stored = stored
+
+    def get(self, key: xdr.LedgerKey) -> xdr.LedgerEntryData | None:
+        name = key.to_xdr()
+        self.read.add(name)
+        entry = self.written[name] if name in self.written else self._stored.get(name)
+        if entry is None or (entry.live_until or self.ledger) < self.ledger:
+            return None
+        return xdr.LedgerEntryData.from_xdr(entry.xdr)
+
+    def delete(self, key: xdr.LedgerKey) -> None:
+        self.written[key.to_xdr()] = None
+
+    def commit(self) -> None:
+        for name, entry in self.written.items():
+            if entry is None:
+                self._stored.pop(name, None)
+            else:
+                self._stored[name] = entry
+
+    def _put(self, key: xdr.LedgerKey, data: xdr.LedgerEntryData, until: int | None = None) -> None:
+        self.written[key.to_xdr()] = Stored(data.to_xdr(), self.ledger, until)
+
+    def account(self, address: str) -> xdr.AccountEntry | None:
+        data = self.get(entries.account(address))
+        return data.account if data else None
+
+    def put_account(self, account: xdr.AccountEntry) -> None:
+        kind = xdr.LedgerEntryType.ACCOUNT
+        key = xdr.LedgerKey(kind, account=xdr.LedgerKeyAccount(account.account_id))
+        self._put(key, xdr.LedgerEntryData(kind, account=account))
+
+    def create_account(self, address: str, balance: int, sub_entries: int = 0) -> None:
+        self.put_account(
+            xdr.AccountEntry(
+                account_id=Keypair.from_public_key(address).xdr_account_id(),
+                balance=xdr.Int64(balance),
+                seq_num=xdr.SequenceNumber(xdr.Int64(self.ledger << 32)),
+                num_sub_entries=xdr.Uint32(sub_entries),
+                inflation_dest=None,
+                flags=xdr.Uint32(0),
+                home_domain=xdr.String32(b""),
+                thresholds=xdr.Thresholds(b"\1\0\0\0"),
+                signers=[],
+                ext=xdr.AccountEntryExt(0),
+            )
+        )
+
+    def trustline(self, address: str, asset: Asset) -> xdr.TrustLineEntry | None:
+        data = self.get(entries.trustline(address, asset))
+        return data.trust_line if data else None
+
+    def put_trustline(self, line: xdr.TrustLineEntry) -> None:
+        kind = xdr.LedgerEntryType.TRUSTLINE
+        key = xdr.LedgerKey(kind, trust_line=xdr.LedgerKeyTrustLine(line.account_id, line.asset))
+        self._put(key, xdr.LedgerEntryData(kind, trust_line=line))
+
+    def create_trustline(
+        self, address: str, asset: Asset, balance: int = 0, limit: int = MAX_INT64
+    ) -> None:
+        self.put_trustline(
+            xdr.TrustLineEntry(
+                account_id=Keypair.from_public_key(address).xdr_account_id(),
+                asset=asset.to_trust_line_asset_xdr_object(),
+                balance=xdr.Int64(balance),
+                limit=xdr.Int64(limit),
+                flags=xdr.Uint32(xdr.TrustLineFlags.AUTHORIZED_FLAG.value),
+                ext=xdr.TrustLineEntryExt(0),
+            )
+        )
+
+    def value(self, key: xdr.LedgerKey) -> xdr.SCVal | None:
+        data = self.get(key)
+        return data.contract_data.val if data and data.contract_data else None
+
+    def put_value(self, key: xdr.LedgerKey, value: xdr.SCVal, until: int | None = None) -> None:
+        place = key.contract_data
+        if place is None:
+            raise ValueError("not a key of contract data")
+        data = xdr.ContractDataEntry(
+            xdr.ExtensionPoint(0), place.contract, place.key, place.durability, value
+        )
+        self._put(key, xdr.LedgerEntryData(key.type, contract_data=data), until)
