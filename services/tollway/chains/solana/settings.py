@@ -1,8 +1,26 @@
 """What a Solana network adds to the common settings."""
 
-from tollway.chains.network import Network
+from typing import Annotated
+
+from msgspec import Meta
+
+from tollway.chains.network import Network, Seconds
+
+Fee = Annotated[int, Meta(ge=0, le=10**12)]
 
 
 class SolanaNetwork(Network, frozen=True, kw_only=True, tag="solana"):
-    # Made by `tollway treasury set-up`. A mint does not fit in a transaction without it.
+    # Made by `tollway solana lookup-table`. A mint does not fit in a transaction without it.
     lookup_table: str | None = None
+    # What our own transactions bid per compute unit: the recent price, held between these two.
+    min_price_micro_lamports: Fee = 1_000
+    max_price_micro_lamports: Fee = 1_000_000
+    # The highest priority fee that a buyer may set for us. The default is the highest price that
+    # x402 allows, at the compute limit that its stock buyers ask for.
+    max_pull_priority_lamports: Fee = 100_000
+    # A blockhash lasts about half a minute, and leaders drop transactions without a word.
+    resend_seconds: Seconds = 2
+
+    def __post_init__(self) -> None:
+        if self.min_price_micro_lamports > self.max_price_micro_lamports:
+            raise ValueError("maxPriceMicroLamports must be at least minPriceMicroLamports")

@@ -1,0 +1,96 @@
+"""Addresses and keys: the well-known ones, the configured ones, and those that people type."""
+
+from functools import lru_cache
+from typing import Final, Self
+
+import msgspec
+from solders.keypair import Keypair
+from solders.pubkey import Pubkey
+
+from tollway.chains.ports import Misconfigured
+from tollway.chains.solana import base58
+from tollway.chains.solana.settings import SolanaNetwork
+
+SYSTEM: Final = Pubkey.default()
+TOKEN: Final = Pubkey.from_string("TokenkegQfeZyiNwAJbNbGKPFXCWuBvf9Ss623VQ5DA")
+TOKEN_2022: Final = Pubkey.from_string("TokenzQdBNbLqP5VEhdkAS6EPFLC1PHnBqCXEpPxuEb")
+ASSOCIATED_TOKEN: Final = Pubkey.from_string("ATokenGPvbdGVxr1b2hvZbsiqW5xWH25efTNsLJA8knL")
+COMPUTE_BUDGET: Final = Pubkey.from_string("ComputeBudget111111111111111111111111111111")
+LOOKUP_TABLES: Final = Pubkey.from_string("AddressLookupTab1e1111111111111111111111111")
+MEMO: Final = Pubkey.from_string("MemoSq4gqABAXKb96qnH8TysNcWxMyWCqXgDLGmfcHr")
+LIGHTHOUSE: Final = Pubkey.from_string("L2TExMFKdjpN9kozasaurPirfHy9P8sbXoAN1qA3S95")
+INCINERATOR: Final = Pubkey.from_string("1nc1nerator11111111111111111111111111111111")
+
+NEVER_WALLETS: Final = frozenset(
+    {SYSTEM, TOKEN, TOKEN_2022, ASSOCIATED_TOKEN, COMPUTE_BUDGET, MEMO, LIGHTHOUSE, INCINERATOR}
+)
+
+
+def parse_address(text: str) -> Pubkey:
+    try:
+        return Pubkey.from_string(text.strip())
+    except ValueError:
+        raise ValueError("a Solana address is 32 bytes in base58") from None
+
+
+def parse_key(text: str) -> Keypair:
+    """Takes base58, as wallets export a key, or the JSON array that `solana-keygen` writes."""
+    text = text.strip()
+    try:
+        if text.startswith("["):
+            return Keypair.from_bytes(bytes(msgspec.json.decode(text, type=list[int])))
+        return Keypair.from_bytes(base58.decode(text))
+    except (ValueError, msgspec.DecodeError):
+        # The cause is dropped because it may quote the key.
+        raise Misconfigured("a Solana key is 64 bytes, in base58 or as a JSON array") from None
+
+
+@lru_cache(maxsize=4096)
+def derived(program: Pubkey, *seeds: bytes) -> Pubkey:
+    return Pubkey.find_program_address(seeds, program)[0]
+
+
+def token_account(wallet: Pubkey, mint: Pubkey) -> Pubkey:
+    return derived(ASSOCIATED_TOKEN, bytes(wallet), bytes(TOKEN), bytes(mint))
+
+
+class Addresses(msgspec.Struct, frozen=True, kw_only=True):
+    """The addresses in a network's settings, parsed."""
+
+    usdc: Pubkey
+    messenger: Pubkey
+    transmitter: Pubkey
+    treasury: Pubkey
+    gas: tuple[Pubkey, ...]
+    lookup_table: Pubkey | None
+
+    @classmethod
+    def of(cls, network: SolanaNetwork) -> Self:
+        def setting(name: str, text: str) -> Pubkey:
+            try:
+                return parse_address(text)
+            except ValueError as error:
+                raise Misconfigured(f"{name} of {network.id}: {error}") from None
+
+        table = network.lookup_table
+        addresses = cls(
+            usdc=setting("usdc", network.usdc),
+            messenger=setting("tokenMessenger", network.token_messenger),
+            transmitter=setting("messageTransmitter", network.message_transmitter),
+            treasury=setting("treasury", network.treasury),
+            gas=tuple(setting("gasAddresses", text) for text in network.gas_addresses),
+            lookup_table=setting("lookupTable", table) if table else None,
+        )
+        if addresses.treasury in addresses.gas:
+            raise Misconfigured(f"the treasury of {network.id} must not be a gas address too")
+        return addresses
+
+    @property
+    def treasury_tokens(self) -> Pubkey:
+        return self.tokens_of(self.treasury)
+
+    def tokens_of(self, wallet: Pubkey) -> Pubkey:
+        return token_account(wallet, self.usdc)
+
+    def is_ours(self, address: Pubkey) -> bool:
+        return address == self.treasury or address in self.gas

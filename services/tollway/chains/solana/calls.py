@@ -1,0 +1,170 @@
+"""The instructions that make each call of ours, and the proof that a receipt holds of it."""
+
+from collections.abc import Sequence
+from typing import Final, assert_never
+
+from solders.instruction import Instruction
+from solders.pubkey import Pubkey
+
+from tollway.chains.cctp import Message
+from tollway.chains.ports import DeliveredBurn, Refusal
+from tollway.chains.solana import cctp, lookup_table, tokens
+from tollway.chains.solana.addresses import Addresses, parse_address
+from tollway.chains.solana.keyring import Keyring
+from tollway.chains.solana.node import Node
+from tollway.chains.solana.receipts import Receipt
+from tollway.chains.solana.settings import SolanaNetwork
+from tollway.chains.solana.transactions import Plan, memo
+from tollway.messages.calls import Burn, Call, Mint, Proof, Pull, Transfer, Upkeep
+
+OPEN_TOKEN_ACCOUNT: Final = "open-token-account"
+RECLAIM: Final = "reclaim:"
+
+
+class Planner:
+    def __init__(self, network: SolanaNetwork, node: Node, keyring: Keyring) -> None:
+        self._network = network
+        self._ours = Addresses.of(network)
+        self._cctp = cctp.Cctp(self._ours)
+        self._node = node
+        self._keyring = keyring
+
+    async def plan(self, effect_key: str, call: Transfer | Burn | Mint | Upkeep) -> Plan:
+        match call:
+            case Transfer():
+                return await self._transfer(effect_key, call)
+            case Burn():
+                return await self._burn(effect_key, call)
+            case Mint():
+                return await self._mint(effect_key, call)
+            case Upkeep():
+                chore = [self._chore(call), memo(effect_key)]
+                return Plan(signers=[self._keyring.treasury()], instructions=chore)
+            case _:
+                assert_never(call)
+
+    async def _transfer(self, effect_key: str, call: Transfer) -> Plan:
+        ours, wallet = self._ours, parse_address(call.recipient)
+        accounts = await self._node.accounts([wallet, ours.tokens_of(wallet)])
+        instructions = [tokens.transfer(ours.usdc, ours.treasury, wallet, call.amount)]
+        if tokens.receiving(wallet, *accounts) is None:
+            instructions.insert(0, tokens.open_account(ours.usdc, ours.treasury, wallet))
+        return Plan(
+            signers=[self._keyring.treasury()], instructions=[*instructions, memo(effect_key)]
+        )
+
+    async def _burn(self, effect_key: str, call: Burn) -> Plan:
+        treasury = self._keyring.treasury()
+        event = cctp.event_key(treasury, self._network.id, effect_key)
+        if self._cctp.made(*await self._node.accounts([event.pubkey()])):
+            detail = f"this payout was burned before: its message is in {event.pubkey()}"
+            raise Refusal("already_burned", detail, can_heal=True)
+        burn = self._cctp.burn(call, treasury.pubkey(), event.pubkey())
+        return Plan(signers=[treasury, event], instructions=[burn, memo(effect_key)])
+
+    async def _mint(self, effect_key: str, call: Mint) -> Plan:
+        ours, payer = self._ours, self._keyring.any_gas(effect_key)
+        message, wallet = Message.decode(call.message), parse_address(call.wallet)
+        if message.mint_recipient != bytes(ours.tokens_of(wallet)):
+            detail = f"the message does not pay the USDC account of {wallet}"
+            raise Refusal("wrong_mint_recipient", detail)
+        if ours.lookup_table is None:
+            raise Refusal("lookup_table_missing", lookup_table.ADVICE, can_heal=True)
+        nonce, messenger, table, *accounts = await self._node.accounts(
+            [
+                self._cctp.used_nonce(message),
+                self._cctp.messenger_state,
+                ours.lookup_table,
+                wallet,
+                ours.tokens_of(wallet),
+            ]
+        )
+        if self._cctp.made(nonce):
+            raise Refusal("already_minted", "the message was delivered before", can_heal=True)
+        if messenger is None:
+            raise Refusal("cctp_missing", "the node knows no CCTP at tokenMessenger", can_heal=True)
+        if (lookup := lookup_table.read(ours.lookup_table, table)) is None:
+            raise Refusal("lookup_table_missing", lookup_table.ADVICE, can_heal=True)
+        fees_to = cctp.fee_recipient(messenger)
+        instructions = [self._cctp.mint(call.message, call.attestation, payer.pubkey(), fees_to)]
+        if tokens.receiving(wallet, *accounts) is None:
+            instructions.insert(0, tokens.open_account(ours.usdc, payer.pubkey(), wallet))
+        return Plan(
+            signers=[payer], instructions=[*instructions, memo(effect_key)], tables=[lookup]
+        )
+
+    def _chore(self, chore: Upkeep) -> Instruction:
+        treasury = self._ours.treasury
+        if chore.name == OPEN_TOKEN_ACCOUNT:
+            return tokens.open_account(self._ours.usdc, treasury, treasury)
+        if chore.name.startswith(RECLAIM):
+            event = self._event_account(chore.name.removeprefix(RECLAIM))
+            return self._cctp.reclaim(treasury, event, chore.data)
+        raise Refusal("unknown_chore", f"Solana has no chore named {chore.name!r}")
+
+    def _event_account(self, effect_key: str) -> Pubkey:
+        return cctp.event_key(self._keyring.treasury(), self._network.id, effect_key).pubkey()
+
+    async def chores(self, burns: Sequence[DeliveredBurn]) -> list[Upkeep]:
+        if not self._keyring.has_treasury:
+            return []
+        own, *events = await self._node.accounts(
+            [self._ours.treasury_tokens, *(self._event_account(burn.effect_key) for burn in burns)]
+        )
+        chores = [
+            Upkeep(
+                name=RECLAIM + burn.effect_key,
+                data=cctp.sized(burn.attestation) + cctp.sized(burn.message),
+            )
+            for burn, event in zip(burns, events, strict=True)
+            if self._cctp.made(event)
+        ]
+        # Buyers never make the account that they pay into.
+        return chores if tokens.Holding.of(own) else [Upkeep(name=OPEN_TOKEN_ACCOUNT), *chores]
+
+
+class Prover:
+    """A transaction moves the treasury's USDC at most once, on balance: its hash is the event."""
+
+    def __init__(self, network: SolanaNetwork) -> None:
+        self._domain = network.domain
+        self._ours = Addresses.of(network)
+        self._cctp = cctp.Cctp(self._ours)
+
+    def proof(self, receipt: Receipt, call: Call) -> Proof | None:
+        if receipt.meta.err is not None:
+            return None
+        tx_hash = receipt.tx_hash
+        match call:
+            case Pull(payment):
+                return self._paid(receipt, payment.payer, payment.pay_to, payment.amount)
+            case Transfer():
+                return self._paid(receipt, str(self._ours.treasury), call.recipient, call.amount)
+            case Burn():
+                sent = next((each for each in self.burns(receipt) if each.carries(call)), None)
+                if sent is None:
+                    return None
+                return Proof(
+                    tx_hash=tx_hash, event_id=tx_hash, amount=sent.amount, message=sent.encode()
+                )
+            case Mint():
+                message = Message.decode(call.message)
+                if (amount := self._cctp.minted(receipt, message)) is None:
+                    return None
+                event_id = f"{tx_hash}:{message.nonce.hex()}"
+                return Proof(tx_hash=tx_hash, event_id=event_id, amount=amount)
+            case Upkeep():
+                return Proof(tx_hash=tx_hash, event_id=tx_hash)
+            case _:
+                assert_never(call)
+
+    def burns(self, receipt: Receipt) -> list[Message]:
+        return list(self._cctp.sent(receipt, self._domain))
+
+    def _paid(self, receipt: Receipt, payer: str, payee: str, amount: int) -> Proof | None:
+        changes = receipt.changes(self._ours.usdc)
+        for wallet, expected in ((payer, -amount), (payee, amount)):
+            change = changes.get(str(self._ours.tokens_of(parse_address(wallet))))
+            if (change.amount if change else 0) != expected:
+                return None
+        return Proof(tx_hash=receipt.tx_hash, event_id=receipt.tx_hash, amount=amount)

@@ -1,0 +1,120 @@
+"""Solana for the sender.
+
+There are no nonces and no fee bumps: the same bytes go out until they land or their blockhash
+expires, and only then is anything signed anew.
+"""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Final
+
+import msgspec
+from cachetools import TTLCache
+
+from tollway.chains.ports import (
+    Attempt,
+    DeliveredBurn,
+    Fate,
+    Keys,
+    Lane,
+    Mined,
+    Refusal,
+    Signed,
+    Void,
+)
+from tollway.chains.solana import errors
+from tollway.chains.solana.addresses import Addresses
+from tollway.chains.solana.calls import Planner
+from tollway.chains.solana.keyring import Keyring
+from tollway.chains.solana.node import Node
+from tollway.chains.solana.observer import Observer
+from tollway.chains.solana.settings import SolanaNetwork
+from tollway.chains.solana.transactions import (
+    MAX_BYTES,
+    Plan,
+    countersign,
+    unit_limit,
+    unit_price,
+)
+from tollway.messages.calls import Call, Mint, Pull, Upkeep
+
+PRICE_AGE_SECONDS: Final = 5
+
+# The buyer has fixed every byte of a pull.
+Draft = Plan | Pull
+
+
+class SolanaChain:
+    def __init__(self, network: SolanaNetwork, node: Node, keys: Keys) -> None:
+        self._network = network
+        self._ours = Addresses.of(network)
+        self._node = node
+        self._keyring = Keyring(keys, self._ours)
+        self._planner = Planner(network, node, self._keyring)
+        self._observer = Observer(network, node, self._keyring)
+        self._prices: TTLCache[str, int] = TTLCache(maxsize=1, ttl=PRICE_AGE_SECONDS)
+
+    @property
+    def signers(self) -> Sequence[str]:
+        return ()
+
+    async def next_block(self) -> None:
+        # Blocks come so fast that asking for the height would cost as much as observing.
+        await asyncio.sleep(self._network.block_seconds)
+
+    async def prepare(self, effect_key: str, call: Call) -> Draft:
+        if isinstance(call, Pull):
+            self._keyring.fee_payer(call.payment)
+            simulation, _ = await self._node.simulate_as_signed(call.payment.authorization)
+            if simulation.err is not None:
+                raise errors.pull_refusal(simulation)
+            return call
+        plan = await self._planner.plan(effect_key, call)
+        if len(raw := plan.unsigned()) > MAX_BYTES:
+            detail = f"the transaction has {len(raw)} bytes, over the limit of {MAX_BYTES}"
+            raise Refusal("transaction_too_large", detail)
+        simulation = await self._node.simulate(raw)
+        if simulation.err is not None:
+            raise errors.refusal(call, simulation)
+        return msgspec.structs.replace(plan, units=unit_limit(simulation.units_consumed))
+
+    async def sign(self, drafts: Sequence[Draft], lanes: Mapping[str, Lane]) -> Sequence[Signed]:
+        signed, terms = [], None
+        for draft in drafts:
+            if isinstance(draft, Pull):
+                signed.append(countersign(draft.payment, self._keyring.fee_payer(draft.payment)))
+            else:
+                terms = terms or (*await self._node.blockhash(), await self._price())
+                signed.append(draft.sign(*terms))
+        return signed
+
+    async def _price(self) -> int:
+        if (price := self._prices.get("price")) is None:
+            # Every burn on the network writes the mint, and every payment the treasury's account.
+            recent = await self._node.recent_prices([self._ours.usdc, self._ours.treasury_tokens])
+            price = self._prices["price"] = unit_price(recent, self._network)
+        return price
+
+    async def replace(self, attempt: Attempt) -> Signed | None:
+        # A second transaction would replace nothing: both could land.
+        return None
+
+    async def broadcast(self, transactions: Sequence[Signed]) -> Mapping[str, str]:
+        known = [each for each in transactions if each.raw]
+        complaints = await self._node.send([each.raw for each in known])
+        return {each.tx_hash: text for each, text in zip(known, complaints, strict=True) if text}
+
+    async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, Fate]:
+        return await self._observer.observe(attempts)
+
+    async def find(self, call: Call) -> Mined | Void | None:
+        match call:
+            case Pull():
+                return await self._observer.find_pull(call)
+            case Mint():
+                return await self._observer.find_mint(call)
+            case _:
+                return None
+
+    async def chores(self, burns: Sequence[DeliveredBurn]) -> Sequence[Upkeep]:
+        return await self._planner.chores(burns)

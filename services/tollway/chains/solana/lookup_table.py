@@ -1,0 +1,88 @@
+"""The address lookup table without which a mint is too large for a transaction."""
+
+import asyncio
+from typing import Final
+
+from solders.account import Account
+from solders.address_lookup_table_account import AddressLookupTable, AddressLookupTableAccount
+from solders.pubkey import Pubkey
+from solders.system_program import create_lookup_table, extend_lookup_table, freeze_lookup_table
+
+from tollway.chains.ports import Misconfigured, Unavailable
+from tollway.chains.rpc import JsonRpc
+from tollway.chains.solana import cctp, errors
+from tollway.chains.solana.addresses import LOOKUP_TABLES, Addresses, parse_key
+from tollway.chains.solana.node import Node
+from tollway.chains.solana.settings import SolanaNetwork
+from tollway.chains.solana.transactions import Plan, unit_price
+
+ADVICE: Final = "set lookupTable to the address that `tollway solana lookup-table` prints"
+# Ample: the three instructions take about a third of this.
+SET_UP_UNITS: Final = 100_000
+
+_NEVER_DEACTIVATED: Final = 2**64 - 1
+
+
+def read(address: Pubkey, account: Account | None) -> AddressLookupTableAccount | None:
+    """None unless it is a table in service."""
+    if account is None or account.owner != LOOKUP_TABLES:
+        return None
+    table = AddressLookupTable.deserialize(account.data)
+    if table.meta.deactivation_slot != _NEVER_DEACTIVATED:
+        return None
+    return AddressLookupTableAccount(address, table.addresses)
+
+
+async def set_up(network: SolanaNetwork, rpc: JsonRpc, gas_key: str) -> str:
+    """Makes a table and gives its address once that is final.
+
+    It is frozen, so it outlives the key that made it, and a stolen gas key cannot close it.
+    """
+    ours, node, key = Addresses.of(network), Node(rpc), parse_key(gas_key)
+    if (payer := key.pubkey()) not in ours.gas:
+        raise Misconfigured(f"the table is made by a gas key, and {payer} is not in gasAddresses")
+    programs = cctp.Cctp(ours)
+    slot, messenger = await node.final_account(programs.messenger_state)
+    if messenger is None:
+        raise Misconfigured(f"the node of {network.id} knows no CCTP at tokenMessenger")
+
+    create, table = create_lookup_table(
+        {"authority_address": payer, "payer_address": payer, "recent_slot": slot}
+    )
+    extend = extend_lookup_table(
+        {
+            "lookup_table_address": table,
+            "authority_address": payer,
+            "payer_address": payer,
+            "new_addresses": programs.common_to_mints(cctp.fee_recipient(messenger)),
+        }
+    )
+    freeze = freeze_lookup_table({"lookup_table_address": table, "authority_address": payer})
+    plan = Plan(signers=[key], instructions=[create, extend, freeze], units=SET_UP_UNITS)
+    price = unit_price(await node.recent_prices([]), network)
+    await land(plan, node, price=price, poll_seconds=network.block_seconds)
+    return str(table)
+
+
+async def land(plan: Plan, node: Node, *, price: int, poll_seconds: float) -> None:
+    """Sends one transaction outside the journal, and waits until it is final."""
+    payer = plan.signers[0].pubkey()
+    simulation = await node.simulate(plan.unsigned())
+    if simulation.err is not None:
+        name = errors.cause(simulation.err, simulation.logs)
+        raise Misconfigured(f"the transaction would fail with {name}: does {payer} hold SOL?")
+    blockhash, last_height = await node.blockhash()
+    signed = plan.sign(blockhash, last_height, price)
+    while True:
+        expired = (await node.tip("finalized")).block_height > last_height
+        statuses, _ = await node.statuses([signed.tx_hash], search_history=expired)
+        status = statuses[signed.tx_hash]
+        if status is None and expired:
+            raise Unavailable("the transaction expired before it landed: try again")
+        if status is None:
+            await node.send([signed.raw])
+        elif status.final and status.err is not None:
+            raise Unavailable(f"the transaction failed: {errors.cause(status.err, None)}")
+        elif status.final:
+            return
+        await asyncio.sleep(poll_seconds)

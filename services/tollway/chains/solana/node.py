@@ -1,0 +1,232 @@
+"""The questions that we ask of a Solana node, with typed answers."""
+
+from base64 import b64encode
+from collections.abc import AsyncIterator, Sequence
+from itertools import chain
+from typing import Any, Final, Generic, Literal, TypeVar
+
+import msgspec
+from solders.account import Account
+from solders.hash import Hash
+from solders.pubkey import Pubkey
+
+from tollway.chains.ports import Unavailable
+from tollway.chains.rpc import JsonRpc, Request, RpcError
+from tollway.chains.solana.receipts import Receipt, Reply
+
+T = TypeVar("T")
+Commitment = Literal["processed", "finalized"]
+
+# How many blocks a blockhash lasts.
+BLOCKHASH_BLOCKS: Final = 150
+# A node's limits for one request.
+MAX_ACCOUNTS: Final = 100
+MAX_STATUSES: Final = 256
+MAX_LISTED: Final = 1000
+# Most looks at an address's history need only its last few entries.
+FIRST_LISTED: Final = 20
+
+_FINAL: Final = {"commitment": "finalized"}
+
+
+class Tip(Reply, frozen=True):
+    """Slots pass with time. Heights count blocks, so they fall behind when a slot is skipped."""
+
+    absolute_slot: int
+    block_height: int
+
+
+class Status(Reply, frozen=True):
+    err: Any
+    confirmation_status: str | None = None
+
+    @property
+    def final(self) -> bool:
+        return self.confirmation_status == "finalized"
+
+
+class Simulation(Reply, frozen=True):
+    err: Any
+    logs: list[str] | None = None
+    units_consumed: int = 0
+
+
+class Listed(Reply, frozen=True):
+    signature: str
+    slot: int
+    err: Any
+    block_time: int | None = None
+
+
+class _Context(Reply, frozen=True):
+    slot: int
+
+
+class _At(Reply, Generic[T], frozen=True):
+    context: _Context
+    value: T
+
+
+class _Account(Reply, frozen=True):
+    lamports: int
+    owner: str
+    executable: bool
+    data: tuple[bytes, str]
+
+    def parsed(self) -> Account:
+        return Account(self.lamports, self.data[0], Pubkey.from_string(self.owner), self.executable)
+
+
+class _Blockhash(Reply, frozen=True):
+    blockhash: str
+    last_valid_block_height: int
+
+
+class _Block(Reply, frozen=True):
+    # The oldest blocks of a cluster have none.
+    block_height: int | None = None
+
+
+class _Price(Reply, frozen=True):
+    prioritization_fee: int
+
+
+def _typed(result: Any, shape: type[T]) -> T:
+    if isinstance(result, RpcError):
+        raise result
+    try:
+        return msgspec.convert(result, shape)
+    except msgspec.ValidationError as error:
+        raise Unavailable(f"the node's reply is malformed: {error}") from None
+
+
+def _pieces(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _tip(commitment: Commitment) -> Request:
+    return "getEpochInfo", [{"commitment": commitment}]
+
+
+def _simulation(raw: bytes, *, any_blockhash: bool) -> Request:
+    options = {
+        "encoding": "base64",
+        "commitment": "processed",
+        "sigVerify": False,
+        "replaceRecentBlockhash": any_blockhash,
+    }
+    return "simulateTransaction", [b64encode(raw).decode(), options]
+
+
+class Node:
+    def __init__(self, rpc: JsonRpc) -> None:
+        self.rpc = rpc
+
+    async def _ask(self, shape: type[T], method: str, *params: Any) -> T:
+        return _typed(await self.rpc.call(method, params), shape)
+
+    async def genesis_hash(self) -> str:
+        return await self._ask(str, "getGenesisHash")
+
+    async def tip(self, commitment: Commitment) -> Tip:
+        return _typed(await self.rpc.call(*_tip(commitment)), Tip)
+
+    async def blockhash(self) -> tuple[Hash, int]:
+        """A final one, which no fork can take back, and the last height at which it is valid."""
+        latest = (await self._ask(_At[_Blockhash], "getLatestBlockhash", _FINAL)).value
+        return Hash.from_string(latest.blockhash), latest.last_valid_block_height
+
+    async def lamports(self, address: Pubkey) -> int:
+        return (await self._ask(_At[int], "getBalance", str(address), _FINAL)).value
+
+    async def accounts(
+        self, addresses: Sequence[Pubkey], commitment: Commitment = "processed"
+    ) -> list[Account | None]:
+        options = {"encoding": "base64", "commitment": commitment}
+        replies = await self.rpc.batch(
+            [
+                ("getMultipleAccounts", [list(map(str, piece)), options])
+                for piece in _pieces(addresses, MAX_ACCOUNTS)
+            ]
+        )
+        found = (_typed(reply, _At[list[_Account | None]]).value for reply in replies)
+        return [account.parsed() if account else None for account in chain.from_iterable(found)]
+
+    async def final_account(self, address: Pubkey, min_slot: int = 0) -> tuple[int, Account | None]:
+        """With the slot at which it was read."""
+        options = {"encoding": "base64", "minContextSlot": min_slot, **_FINAL}
+        reply = await self._ask(_At[_Account | None], "getAccountInfo", str(address), options)
+        return reply.context.slot, reply.value.parsed() if reply.value else None
+
+    async def recent_prices(self, written: Sequence[Pubkey]) -> list[int]:
+        """Per recent block, the lowest price at which a writer of these accounts got in."""
+        names = list(map(str, written))
+        prices = await self._ask(list[_Price], "getRecentPrioritizationFees", names)
+        return [price.prioritization_fee for price in prices]
+
+    async def simulate(self, raw: bytes) -> Simulation:
+        """Under whatever blockhash is current."""
+        reply = await self.rpc.call(*_simulation(raw, any_blockhash=True))
+        return _typed(reply, _At[Simulation]).value
+
+    async def simulate_as_signed(self, raw: bytes) -> tuple[Simulation, int]:
+        """Under its own blockhash. Also gives a height no lower than that of the simulation."""
+        replies = await self.rpc.batch([_simulation(raw, any_blockhash=False), _tip("processed")])
+        simulation, tip = _typed(replies[0], _At[Simulation]), _typed(replies[1], Tip)
+        slots_behind = max(0, simulation.context.slot - tip.absolute_slot)
+        return simulation.value, tip.block_height + slots_behind
+
+    async def send(self, transactions: Sequence[bytes]) -> list[str | None]:
+        """The node's complaint about each. They were simulated already, so it need not again."""
+        options = {"encoding": "base64", "skipPreflight": True}
+        replies = await self.rpc.batch(
+            [("sendTransaction", [b64encode(raw).decode(), options]) for raw in transactions]
+        )
+        return [reply.message if isinstance(reply, RpcError) else None for reply in replies]
+
+    async def statuses(
+        self, hashes: Sequence[str], *, search_history: bool
+    ) -> tuple[dict[str, Status | None], int]:
+        """By hash, with a slot that the node had reached when it answered."""
+        options = {"searchTransactionHistory": search_history}
+        replies = await self.rpc.batch(
+            [("getSignatureStatuses", [piece, options]) for piece in _pieces(hashes, MAX_STATUSES)]
+        )
+        answers = [_typed(reply, _At[list[Status | None]]) for reply in replies]
+        statuses = [status for answer in answers for status in answer.value]
+        if len(statuses) != len(hashes):
+            raise Unavailable("the node left out some statuses")
+        slot = min((answer.context.slot for answer in answers), default=0)
+        return dict(zip(hashes, statuses, strict=True)), slot
+
+    async def receipts(self, hashes: Sequence[str]) -> list[Receipt | None]:
+        """None for each that is not final."""
+        options = {"encoding": "json", "maxSupportedTransactionVersion": 1, **_FINAL}
+        replies = await self.rpc.batch([("getTransaction", [each, options]) for each in hashes])
+        return [None if reply is None else _typed(reply, Receipt) for reply in replies]
+
+    async def listing(self, address: Pubkey, min_slot: int = 0) -> AsyncIterator[Listed]:
+        """The final transactions that name the address, newest first, as of `min_slot` or later."""
+        limit, before = FIRST_LISTED, None
+        while True:
+            options = {"limit": limit, "before": before, "minContextSlot": min_slot, **_FINAL}
+            page = await self._ask(list[Listed], "getSignaturesForAddress", str(address), options)
+            for entry in page:
+                yield entry
+            if len(page) < limit:
+                return
+            limit, before = min(limit * 10, MAX_LISTED), page[-1].signature
+
+    async def oldest_slot(self) -> int:
+        """Where the node's history starts."""
+        return await self._ask(int, "getFirstAvailableBlock")
+
+    async def oldest_height(self) -> int:
+        options = {
+            "transactionDetails": "none",
+            "rewards": False,
+            "maxSupportedTransactionVersion": 1,
+            **_FINAL,
+        }
+        slot = await self.oldest_slot()
+        return slot and ((await self._ask(_Block, "getBlock", slot, options)).block_height or 0)

@@ -1,0 +1,122 @@
+"""A landed transaction, as `getTransaction` gives it in JSON."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+from solders.pubkey import Pubkey
+
+from tollway.chains.solana import base58
+
+
+class Reply(Struct, frozen=True, rename="camel"):
+    """A part of a node's reply."""
+
+
+class _Instruction(Reply, frozen=True):
+    program_id_index: int
+    data: str
+
+
+class _Inner(Reply, frozen=True):
+    index: int
+    instructions: list[_Instruction]
+
+
+class _Header(Reply, frozen=True):
+    num_required_signatures: int
+
+
+class _Message(Reply, frozen=True):
+    header: _Header
+    account_keys: list[str]
+    instructions: list[_Instruction]
+
+
+class _Transaction(Reply, frozen=True):
+    signatures: list[str]
+    message: _Message
+
+
+class _Amount(Reply, frozen=True):
+    amount: str
+
+
+class _TokenBalance(Reply, frozen=True):
+    account_index: int
+    mint: str
+    ui_token_amount: _Amount
+    owner: str = ""
+
+
+class _Loaded(Reply, frozen=True):
+    writable: list[str] = []
+    readonly: list[str] = []
+
+
+class _Meta(Reply, frozen=True):
+    err: Any
+    pre_balances: list[int]
+    post_balances: list[int]
+    pre_token_balances: list[_TokenBalance]
+    post_token_balances: list[_TokenBalance]
+    inner_instructions: list[_Inner] | None = None
+    log_messages: list[str] | None = None
+    loaded_addresses: _Loaded = _Loaded()
+
+
+class Change(Struct, frozen=True):
+    """What a transaction added to one token account, all its instructions taken together."""
+
+    owner: str
+    amount: int
+
+
+class Receipt(Reply, frozen=True):
+    slot: int
+    transaction: _Transaction
+    meta: _Meta
+
+    @property
+    def tx_hash(self) -> str:
+        return self.transaction.signatures[0]
+
+    @property
+    def signers(self) -> list[str]:
+        """The fee payer first."""
+        message = self.transaction.message
+        return message.account_keys[: message.header.num_required_signatures]
+
+    @property
+    def cost(self) -> int:
+        """Fee and rent, since in our transactions one account pays both."""
+        return self.meta.pre_balances[0] - self.meta.post_balances[0]
+
+    @property
+    def _keys(self) -> list[str]:
+        loaded = self.meta.loaded_addresses
+        return self.transaction.message.account_keys + loaded.writable + loaded.readonly
+
+    def changes(self, mint: Pubkey) -> dict[str, Change]:
+        """By token account, for those whose balance of `mint` changed."""
+        keys, wanted = self._keys, str(mint)
+        changes: dict[str, Change] = {}
+        for sign, side in ((-1, self.meta.pre_token_balances), (1, self.meta.post_token_balances)):
+            for balance in side:
+                if balance.mint == wanted:
+                    key = keys[balance.account_index]
+                    so_far = changes[key].amount if key in changes else 0
+                    amount = so_far + sign * int(balance.ui_token_amount.amount)
+                    changes[key] = Change(balance.owner or key, amount)
+        return {key: change for key, change in changes.items() if change.amount}
+
+    def calls(self, *programs: Pubkey) -> Iterator[tuple[Pubkey, bytes]]:
+        """Program and data of each instruction to these programs, inner ones too, as they ran."""
+        if self.meta.err is not None:
+            return
+        keys, wanted = self._keys, {str(program): program for program in programs}
+        inner = {group.index: group.instructions for group in self.meta.inner_instructions or ()}
+        for index, outer in enumerate(self.transaction.message.instructions):
+            for instruction in (outer, *inner.get(index, ())):
+                if (program := wanted.get(keys[instruction.program_id_index])) is not None:
+                    yield program, base58.decode(instruction.data)

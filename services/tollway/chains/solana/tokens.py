@@ -1,0 +1,95 @@
+"""The Token program's accounts and instructions, and whether a wallet can be paid."""
+
+import struct
+from typing import Final, Self
+
+from msgspec import Struct
+from solders.account import Account
+from solders.instruction import AccountMeta, Instruction
+from solders.pubkey import Pubkey
+
+from tollway.chains.ports import Refusal
+from tollway.chains.solana.addresses import (
+    ASSOCIATED_TOKEN,
+    SYSTEM,
+    TOKEN,
+    TOKEN_2022,
+    token_account,
+)
+
+DECIMALS: Final = 6
+# Opcode, amount, decimals.
+TRANSFER_CHECKED: Final = struct.Struct("<BQB")
+TRANSFER_CHECKED_OPCODE: Final = 12
+
+# Mint, owner, amount, (delegate), state, (the rest).
+_ACCOUNT: Final = struct.Struct("<32s32sQ36xB56x")
+_FROZEN: Final = 2
+_MINT: Final = struct.Struct("<44xB37x")
+
+
+class Holding(Struct, frozen=True):
+    """The state of a token account."""
+
+    mint: Pubkey
+    owner: Pubkey
+    amount: int
+    frozen: bool
+
+    @classmethod
+    def of(cls, account: Account | None) -> Self | None:
+        """None for anything else, such as an address that only holds lamports."""
+        if account is None or account.owner != TOKEN or len(account.data) != _ACCOUNT.size:
+            return None
+        mint, owner, amount, state = _ACCOUNT.unpack(account.data)
+        return cls(Pubkey(mint), Pubkey(owner), amount, state == _FROZEN)
+
+
+def mint_decimals(account: Account | None) -> int | None:
+    if account is None or account.owner != TOKEN or len(account.data) != _MINT.size:
+        return None
+    return int(_MINT.unpack(account.data)[0])
+
+
+def receiving(wallet: Pubkey, account: Account | None, tokens: Account | None) -> Holding | None:
+    """The wallet's USDC, or None if its token account must be made. Refuses what cannot be paid."""
+    # The chain would give these a token account too, from which no one could ever spend.
+    if account is not None and (account.executable or account.owner in (TOKEN, TOKEN_2022)):
+        kind = "a program" if account.executable else "a token account or a mint"
+        raise Refusal("recipient_not_a_wallet", f"{wallet} is {kind}, not a wallet")
+    holding = Holding.of(tokens)
+    if holding is not None and holding.frozen:
+        raise Refusal("recipient_frozen", f"the USDC account of {wallet} is frozen", can_heal=True)
+    if holding is not None and holding.owner != wallet:
+        detail = f"the USDC account of {wallet} was handed over to {holding.owner}"
+        raise Refusal("recipient_account_reassigned", detail, can_heal=True)
+    return holding
+
+
+def writable(address: Pubkey, *, signer: bool = False) -> AccountMeta:
+    return AccountMeta(address, is_signer=signer, is_writable=True)
+
+
+def readonly(address: Pubkey, *, signer: bool = False) -> AccountMeta:
+    return AccountMeta(address, is_signer=signer, is_writable=False)
+
+
+def transfer(mint: Pubkey, owner: Pubkey, recipient: Pubkey, amount: int) -> Instruction:
+    accounts = [
+        writable(token_account(owner, mint)),
+        readonly(mint),
+        writable(token_account(recipient, mint)),
+        readonly(owner, signer=True),
+    ]
+    data = TRANSFER_CHECKED.pack(TRANSFER_CHECKED_OPCODE, amount, DECIMALS)
+    return Instruction(TOKEN, data, accounts)
+
+
+def open_account(mint: Pubkey, payer: Pubkey, wallet: Pubkey) -> Instruction:
+    """Succeeds too if the account exists by then."""
+    accounts = [
+        writable(payer, signer=True),
+        writable(token_account(wallet, mint)),
+        *map(readonly, (wallet, mint, SYSTEM, TOKEN)),
+    ]
+    return Instruction(ASSOCIATED_TOKEN, b"\x01", accounts)

@@ -1,0 +1,184 @@
+"""Watches the treasury. A cursor is a final slot and the USDC balance at that slot."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Final
+
+from msgspec import Struct
+from solders.pubkey import Pubkey
+from solders.signature import Signature
+
+from tollway.chains.ports import History, Misconfigured, Movement, Outflow, Signings, Unavailable
+from tollway.chains.solana import cctp, lookup_table, tokens
+from tollway.chains.solana.addresses import Addresses, parse_address
+from tollway.chains.solana.calls import Prover
+from tollway.chains.solana.node import BLOCKHASH_BLOCKS, Listed, Node
+from tollway.chains.solana.receipts import Receipt
+from tollway.chains.solana.settings import SolanaNetwork
+from tollway.messages.calls import Call, Proof
+
+# Transactions in one page, plus whatever else its last slot holds.
+PAGE: Final = 500
+
+
+class _Page(Struct, frozen=True):
+    """Oldest first."""
+
+    entries: Sequence[Listed]
+    last_slot: int
+    # Those that became final while the page was read.
+    later: Sequence[Listed]
+
+
+def _place(cursor: str) -> tuple[int, int]:
+    slot, balance = cursor.split(":")
+    return int(slot), int(balance)
+
+
+class SolanaTreasury:
+    def __init__(self, network: SolanaNetwork, node: Node) -> None:
+        self._network = network
+        self._ours = Addresses.of(network)
+        self._prover = Prover(network)
+        self._node = node
+
+    async def check(self) -> None:
+        outcomes = await asyncio.gather(
+            *(self._check(Node(rpc)) for rpc in self._node.rpc.each()), return_exceptions=True
+        )
+        for outcome in outcomes:
+            if outcome is not None and not isinstance(outcome, Unavailable):
+                raise outcome
+        # A spare node that is down must not keep a service from starting.
+        if None not in outcomes:
+            raise Unavailable(str(outcomes[0]))
+
+    async def _check(self, node: Node) -> None:
+        network, ours = self._network, self._ours
+        if (served := f"solana:{(await node.genesis_hash())[:32]}") != network.id:
+            raise Misconfigured(f"a node in rpcUrls of {network.id} serves {served}")
+        programs = cctp.Cctp(ours)
+        mint, transmitter, messenger = await node.accounts(
+            [ours.usdc, programs.transmitter_state, programs.messenger_state]
+        )
+        if tokens.mint_decimals(mint) != network.decimals:
+            raise Misconfigured(f"usdc of {network.id} is no mint of {network.decimals} decimals")
+        if transmitter is None or messenger is None:
+            raise Misconfigured(f"{network.id} has no CCTP at messageTransmitter or tokenMessenger")
+        if (domain := cctp.local_domain(transmitter)) != network.domain:
+            raise Misconfigured(f"the domain of {network.id} is {domain}, not {network.domain}")
+        if (table := ours.lookup_table) is not None:
+            [account] = await node.accounts([table])
+            if lookup_table.read(table, account) is None:
+                raise Misconfigured(f"{network.id} has no table {table}: {lookup_table.ADVICE}")
+
+    async def _balance(self, min_slot: int = 0) -> tuple[int, int]:
+        slot, account = await self._node.final_account(self._ours.treasury_tokens, min_slot)
+        holding = tokens.Holding.of(account)
+        return slot, holding.amount if holding else 0
+
+    async def opening(self) -> History:
+        slot, balance = await self._balance()
+        return History(cursor=f"{slot}:{balance}", balance=balance)
+
+    async def history(self, cursor: str) -> History:
+        after, before = _place(cursor)
+        slot, balance = await self._balance(after)
+        page = await self._page(self._ours.treasury_tokens, after, slot)
+        movements = await self._movements(page.entries)
+        reached = before + sum(movement.amount for movement in movements)
+        cursor = f"{page.last_slot}:{reached}"
+        if page.last_slot < slot:
+            return History(movements=movements, cursor=cursor)
+        if reached != balance:
+            # A node's index can trail its accounts. Going on would skip a movement for good.
+            self._node.rpc.move_on()
+            raise Unavailable(f"the node's history leads to {reached}, its balance is {balance}")
+        unconfirmed = await self._movements(page.later)
+        return History(movements=movements, cursor=cursor, balance=balance, unconfirmed=unconfirmed)
+
+    async def signings(self, cursor: str) -> Signings:
+        after, _ = _place(cursor)
+        slot, _ = await self._node.final_account(self._ours.treasury, after)
+        page = await self._page(self._ours.treasury, after, slot)
+        treasury = str(self._ours.treasury)
+        receipts = await self._receipts(page.entries)
+        return Signings(
+            tx_hashes=[receipt.tx_hash for receipt in receipts if treasury in receipt.signers],
+            cursor=f"{page.last_slot}:0",
+            caught_up=page.last_slot == slot,
+        )
+
+    async def _page(self, address: Pubkey, after: int, until: int) -> _Page:
+        """The oldest whole slots in that span. A node lists newest first, so this walks back."""
+        entries: list[Listed] = []
+        later: list[Listed] = []
+        last_slot = until
+        async for entry in self._node.listing(address, until):
+            if entry.slot <= after:
+                break
+            if entry.slot > until:
+                later.append(entry)
+            elif entry.slot <= last_slot:
+                entries.append(entry)
+                if len(entries) > PAGE and entries[0].slot > entries[-PAGE].slot:
+                    last_slot = entries[-PAGE].slot
+                    entries = [each for each in entries if each.slot <= last_slot]
+        else:
+            if await self._node.oldest_slot() > after + 1:
+                self._node.rpc.move_on()
+                raise Unavailable(f"the node's history does not reach back to slot {after}")
+        return _Page(entries[::-1], last_slot, later[::-1])
+
+    async def _receipts(self, entries: Sequence[Listed]) -> list[Receipt]:
+        receipts = await self._node.receipts([entry.signature for entry in entries])
+        if None in receipts:
+            raise Unavailable("the node lists a transaction that it cannot show")
+        return [receipt for receipt in receipts if receipt is not None]
+
+    async def _movements(self, entries: Sequence[Listed]) -> list[Movement]:
+        receipts = await self._receipts([entry for entry in entries if entry.err is None])
+        return [movement for receipt in receipts if (movement := self._movement(receipt))]
+
+    def _movement(self, receipt: Receipt) -> Movement | None:
+        changes = receipt.changes(self._ours.usdc)
+        if (own := changes.pop(str(self._ours.treasury_tokens), None)) is None:
+            return None
+        opposite = [change for change in changes.values() if change.amount * own.amount < 0]
+        if opposite:
+            counterparty = max(opposite, key=lambda change: abs(change.amount)).owner
+        elif burns := self._prover.burns(receipt):
+            counterparty = burns[0].mint_recipient.hex()
+        else:
+            counterparty = str(self._ours.usdc)
+        tx_hash = receipt.tx_hash
+        return Movement(
+            event_id=tx_hash, tx_hash=tx_hash, amount=own.amount, counterparty=counterparty
+        )
+
+    async def wait_out(self) -> None:
+        last = (await self._node.tip("processed")).block_height + BLOCKHASH_BLOCKS
+        while (blocks := last + 1 - (await self._node.tip("finalized")).block_height) > 0:  # noqa: ASYNC110
+            await asyncio.sleep(max(1, blocks // 2) * self._network.block_seconds)
+
+    async def _receipt(self, tx_hash: str) -> Receipt | None:
+        try:
+            signature = Signature.from_string(tx_hash.strip())
+        except ValueError:
+            return None
+        return (await self._node.receipts([str(signature)]))[0]
+
+    async def outflow(self, tx_hash: str) -> Outflow | None:
+        if (receipt := await self._receipt(tx_hash)) is None:
+            return None
+        movement = self._movement(receipt)
+        if movement is None or movement.amount > 0:
+            return Outflow(amount=0)
+        return Outflow(amount=-movement.amount, recipient=movement.counterparty)
+
+    async def prove(self, tx_hash: str, call: Call) -> Proof | None:
+        receipt = await self._receipt(tx_hash)
+        return None if receipt is None else self._prover.proof(receipt, call)
+
+    async def gas_balance(self, address: str) -> int:
+        return await self._node.lamports(parse_address(address))

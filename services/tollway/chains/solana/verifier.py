@@ -1,0 +1,70 @@
+"""Accepts payments on Solana, and judges the wallets that are to be paid there."""
+
+from collections.abc import Mapping
+from typing import Any, Final
+
+import msgspec
+
+from tollway.chains.ports import Offer, Refusal, Terms
+from tollway.chains.solana import errors, payment, tokens
+from tollway.chains.solana.addresses import NEVER_WALLETS, Addresses, parse_address
+from tollway.chains.solana.node import Node
+from tollway.chains.solana.settings import SolanaNetwork
+from tollway.clock import Clock
+from tollway.messages.calls import MintTarget, Payment
+
+# All the USDC there is fits in one token account, so this only has to be large.
+ROOM: Final = 2**63 - 1
+
+
+class SolanaVerifier:
+    def __init__(self, network: SolanaNetwork, node: Node, clock: Clock) -> None:
+        self._network = network
+        self._ours = Addresses.of(network)
+        self._node = node
+        self._clock = clock
+
+    def supported_extra(self) -> Mapping[str, Any]:
+        return {"feePayer": str(self._ours.gas[0])}
+
+    def address(self, text: str) -> str:
+        return str(parse_address(text))
+
+    def wallet(self, text: str) -> str:
+        wallet, ours = parse_address(text), self._ours
+        if ours.is_ours(wallet) or wallet == ours.treasury_tokens:
+            raise ValueError("this address is the facilitator's own")
+        if wallet in NEVER_WALLETS or wallet in (ours.usdc, ours.messenger, ours.transmitter):
+            raise ValueError("this address is no wallet: USDC sent to it would be lost")
+        return str(wallet)
+
+    def mint_target(self, wallet: str) -> MintTarget:
+        return MintTarget(recipient=bytes(self._ours.tokens_of(parse_address(wallet))))
+
+    def parse(self, payload: Mapping[str, Any], terms: Terms) -> Offer:
+        parsed = payment.parse(payload, terms, self._network, self._ours)
+        return Offer(parsed, signature_checked=True)
+
+    async def check(self, offer: Offer, terms: Terms) -> Payment:
+        # Only our fee payer can submit it, so one that is on chain already is never a stranger's.
+        simulation, height = await self._node.simulate_as_signed(offer.payment.authorization)
+        if simulation.err is not None:
+            await self._refuse_missing_accounts(offer.payment)
+            raise errors.pull_refusal(simulation)
+        return msgspec.structs.replace(offer.payment, anchor=height, checked_at=self._clock())
+
+    async def _refuse_missing_accounts(self, paid: Payment) -> None:
+        """The Token program's own error does not say which account it missed."""
+        wallets = {"payTo": paid.pay_to, "the buyer": paid.payer}
+        accounts = await self._node.accounts(
+            [self._ours.tokens_of(parse_address(wallet)) for wallet in wallets.values()]
+        )
+        for (role, wallet), account in zip(wallets.items(), accounts, strict=True):
+            if tokens.Holding.of(account) is None:
+                detail = f"{role} ({wallet}) has no USDC token account"
+                raise Refusal(errors.SIMULATION_FAILED, detail)
+
+    async def room(self, wallet: str) -> int:
+        owner = parse_address(wallet)
+        tokens.receiving(owner, *await self._node.accounts([owner, self._ours.tokens_of(owner)]))
+        return ROOM
