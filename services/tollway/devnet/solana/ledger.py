@@ -1,0 +1,271 @@
+"""Blocks, blockhashes, finality and the memory of every transaction.
+
+A transaction runs in the open block, where it is `processed`; it is final once that block has
+closed. The height follows from the clock when someone asks, so an idle chain does no work.
+"""
+
+import hashlib
+import time
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, Final
+
+from msgspec import Struct
+from solders.account import Account
+from solders.clock import Clock
+from solders.hash import Hash
+from solders.message import to_bytes_versioned
+from solders.pubkey import Pubkey
+from solders.transaction import VersionedTransaction
+
+from tollway.chains.solana.tokens import Holding, mint_decimals
+from tollway.devnet.solana.bank import Bank, Outcome
+from tollway.devnet.solana.loading import Dropped, Loaded, load
+from tollway.devnet.solana.programs import MODELS
+
+# The slot of the block at height 0. As on a real cluster, one number will not do for the other.
+FIRST_SLOT: Final = 500_000_000
+SLOTS_PER_EPOCH: Final = 432_000
+BLOCKHASH_BLOCKS: Final = 150
+SLOT_HASHES: Final = 512
+
+
+class TokenBalance(Struct, frozen=True, array_like=True):
+    account_index: int
+    mint: str
+    owner: str
+    amount: int
+    decimals: int
+
+
+class Balances(Struct, frozen=True, array_like=True):
+    lamports: list[int]
+    tokens: list[TokenBalance]
+
+
+class InnerCall(Struct, frozen=True, array_like=True):
+    program_index: int
+    accounts: bytes
+    data: bytes
+    stack_height: int
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    """A transaction that ran."""
+
+    signature: str
+    message_hash: bytes
+    raw: bytes
+    height: int
+    time: int
+    keys: list[str]
+    writable: list[str]
+    err: Any
+    fee: int
+    unit_price: int
+    units: int
+    logs: list[str]
+    inner: list[list[InnerCall]]
+    before: Balances
+    after: Balances
+
+    @property
+    def slot(self) -> int:
+        return FIRST_SLOT + self.height
+
+
+class Saved(Struct, frozen=True, kw_only=True):
+    seed: bytes
+    height: int = 1
+    seconds_ahead: int = 0
+    # Address, lamports, owner, data.
+    accounts: list[tuple[bytes, int, bytes, bytes]] = []
+    records: list[Record] = []
+
+
+class Ledger:
+    def __init__(
+        self, saved: Saved, block_seconds: float, now: Callable[[], float] = time.monotonic
+    ) -> None:
+        self.bank = Bank(MODELS)
+        self._seed = saved.seed
+        self._block_seconds = block_seconds
+        self._now = now
+        self._started = (now(), saved.height)
+        self._seconds_ahead = saved.seconds_ahead
+        # That of the open block.
+        self.height = saved.height
+        self._entered: int | None = None
+        # What the open block has overwritten, for reading the final state.
+        self._overwritten: dict[Pubkey, Account | None] = {}
+
+        self.records: list[Record] = []
+        self.by_signature: dict[str, Record] = {}
+        self.by_address: defaultdict[str, list[Record]] = defaultdict(list)
+        self._messages: set[bytes] = set()
+        for address, lamports, owner, data in saved.accounts:
+            self.bank.put(Pubkey(address), Account(lamports, data, Pubkey(owner)))
+        for record in saved.records:
+            self._remember(record)
+
+    def save(self) -> Saved:
+        accounts = [
+            (bytes(address), account.lamports, bytes(account.owner), account.data)
+            for address, account in self.bank.snapshot(self.bank.touched).items()
+            if account is not None and not account.executable
+        ]
+        return Saved(
+            seed=self._seed,
+            height=self.height + 1,
+            seconds_ahead=self._seconds_ahead,
+            accounts=accounts,
+            records=self.records,
+        )
+
+    def catch_up(self) -> None:
+        at, height = self._started
+        height += int((self._now() - at) / self._block_seconds)
+        if height > self.height:
+            self.height = height
+            self._overwritten.clear()
+
+    def skip(self, blocks: int, seconds: int) -> None:
+        """Jumps ahead, so that no one has to wait for a blockhash to expire or for rent."""
+        at, height = self._started
+        self._started = (at, height + blocks)
+        self._seconds_ahead += seconds
+        self._entered = None
+        self.catch_up()
+
+    def height_at(self, commitment: str | None) -> int:
+        return self.height if commitment == "processed" else self.height - 1
+
+    def account(self, address: Pubkey, commitment: str | None) -> Account | None:
+        if commitment != "processed" and address in self._overwritten:
+            return self._overwritten[address]
+        return self.bank.get(address)
+
+    def block(self, height: int) -> Sequence[Record]:
+        def through(last: int) -> int:
+            return bisect_right(self.records, last, key=lambda record: record.height)
+
+        return self.records[through(height - 1) : through(height)]
+
+    def block_time(self, height: int) -> int:
+        if records := self.block(height):
+            return records[0].time
+        age = (self.height - height) * self._block_seconds
+        return int(time.time() + self._seconds_ahead - age)
+
+    def blockhash(self, height: int) -> Hash:
+        """It starts with its height, so none has to be stored."""
+        prefix = height.to_bytes(8, "little")
+        return Hash(prefix + hashlib.sha256(self._seed + prefix).digest()[:24])
+
+    def is_recent(self, blockhash: Hash) -> bool:
+        height = int.from_bytes(bytes(blockhash)[:8], "little")
+        return 0 <= self.height - height <= BLOCKHASH_BLOCKS and blockhash == self.blockhash(height)
+
+    def simulate(
+        self,
+        transaction: VersionedTransaction,
+        *,
+        any_blockhash: bool = False,
+        watch: Sequence[Pubkey] = (),
+    ) -> tuple[Record, list[Account | None]]:
+        """What would happen, and what the watched accounts would be. Raises `Dropped`."""
+        loaded = self._admit(transaction, any_blockhash=any_blockhash)
+        before = self.bank.snapshot(loaded.writable)
+        try:
+            return self._run(loaded), [self.bank.get(address) for address in watch]
+        finally:
+            self.bank.restore(before)
+
+    def process(self, transaction: VersionedTransaction) -> Record:
+        """Raises `Dropped` if it does not enter the block."""
+        if not all(transaction.verify_with_results()):
+            raise Dropped("SignatureFailure")
+        loaded = self._admit(transaction, any_blockhash=False)
+        before = self.bank.snapshot(loaded.writable)
+        record = self._run(loaded)
+        self._overwritten = before | self._overwritten
+        self._remember(record)
+        return record
+
+    def _admit(self, transaction: VersionedTransaction, *, any_blockhash: bool) -> Loaded:
+        if not any_blockhash:
+            if not self.is_recent(transaction.message.recent_blockhash):
+                raise Dropped("BlockhashNotFound")
+            if _message_hash(transaction) in self._messages:
+                raise Dropped("AlreadyProcessed")
+        slot = FIRST_SLOT + self.height
+        if self._entered != slot:
+            epoch, now = slot // SLOTS_PER_EPOCH, self.block_time(self.height)
+            earlier = range(self.height - 1, max(-1, self.height - 1 - SLOT_HASHES), -1)
+            hashes = [(FIRST_SLOT + height, Hash.default()) for height in earlier]
+            self.bank.enter(Clock(slot, now, epoch, epoch + 1, now), hashes)
+            self._entered = slot
+        return load(transaction, self.bank.get, slot)
+
+    def _run(self, loaded: Loaded) -> Record:
+        before = self._balances(loaded.keys)
+        outcome = self.bank.execute(loaded)
+        return Record(
+            signature=str(loaded.transaction.signatures[0]),
+            message_hash=_message_hash(loaded.transaction),
+            raw=bytes(loaded.transaction),
+            height=self.height,
+            time=self.bank.clock.unix_timestamp,
+            keys=list(map(str, loaded.keys)),
+            writable=list(map(str, loaded.writable)),
+            err=outcome.err,
+            fee=outcome.fee,
+            unit_price=loaded.unit_price,
+            units=outcome.units,
+            logs=outcome.logs,
+            inner=_compiled(outcome, loaded.keys),
+            before=before,
+            after=self._balances(loaded.keys),
+        )
+
+    def _balances(self, keys: Sequence[Pubkey]) -> Balances:
+        accounts = [self.bank.get(key) for key in keys]
+        tokens = [
+            TokenBalance(
+                index, str(held.mint), str(held.owner), held.amount, self.decimals(held.mint)
+            )
+            for index, account in enumerate(accounts)
+            if (held := Holding.of(account))
+        ]
+        return Balances([account.lamports if account else 0 for account in accounts], tokens)
+
+    def decimals(self, mint: Pubkey) -> int:
+        return mint_decimals(self.bank.get(mint)) or 0
+
+    def _remember(self, record: Record) -> None:
+        self.records.append(record)
+        self.by_signature[record.signature] = record
+        self._messages.add(record.message_hash)
+        for key in record.keys:
+            self.by_address[key].append(record)
+
+
+def _message_hash(transaction: VersionedTransaction) -> bytes:
+    return hashlib.sha256(to_bytes_versioned(transaction.message)).digest()
+
+
+def _compiled(outcome: Outcome, keys: Sequence[Pubkey]) -> list[list[InnerCall]]:
+    place = {key: index for index, key in enumerate(keys)}
+    return [
+        [
+            InnerCall(
+                place[call.program],
+                bytes(place[key] for key in call.accounts),
+                call.data,
+                call.stack_height,
+            )
+            for call in group
+        ]
+        for group in outcome.inner
+    ]

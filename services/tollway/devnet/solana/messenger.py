@@ -1,0 +1,210 @@
+"""A model of Circle's TokenMessengerMinterV2. The real Token program moves the USDC."""
+
+import struct
+from typing import Final
+
+from solders.instruction import Instruction
+from solders.pubkey import Pubkey
+
+from tollway.chains.solana.addresses import SYSTEM, TOKEN, token_account
+from tollway.chains.solana.cctp import sized, tag
+from tollway.chains.solana.tokens import readonly, writable
+from tollway.devnet.solana import transmitter
+from tollway.devnet.solana.anchor import Context
+from tollway.devnet.solana.bank import Frame
+from tollway.devnet.solana.cctp_state import (
+    LOCAL_TOKEN_STATE,
+    MESSENGER,
+    MESSENGER_STATE,
+    MINTER_STATE,
+    PAIR_STATE,
+    REMOTE_STATE,
+    TRANSMITTER,
+)
+
+# An estimate: the real program's use of compute units has not been measured.
+BURN_UNITS: Final = 60_000
+MIN_FEE_SCALE: Final = 10_000_000
+MIN_FINALITY: Final = 500
+
+# The program has two lists of errors, and both start at 6000.
+ERRORS: Final = {
+    "InvalidTokenMessenger": 6002,
+    "ProgramPaused": 6002,
+    "MalformedMessage": 6004,
+    "InvalidMessageBodyVersion": 6005,
+    "InvalidAmount": 6006,
+    "InvalidDestinationDomain": 6007,
+    "BurnAmountExceeded": 6007,
+    "InvalidMintRecipient": 6009,
+    "InvalidTokenPair": 6011,
+    "InvalidHookData": 6013,
+    "FeeExceedsAmount": 6014,
+    "FeeExceedsMaxFee": 6015,
+    "MessageExpired": 6016,
+    "UnsupportedFinalityThreshold": 6017,
+    "DenylistedAccount": 6021,
+    "InsufficientMaxFee": 6026,
+    "MaxFeeMustBeLessThanAmount": 6027,
+}
+
+# Version, token, recipient, amount, sender, most fee, fee taken, expiry. Numbers fill 32 bytes.
+_BODY: Final = struct.Struct(">I32s32s24xQ32s24xQ24xQ24xQ")
+_TOKEN_TRANSFER: Final = 3
+_TOKEN_BURN: Final = 8
+
+
+def program(frame: Frame) -> None:
+    selector = frame.instruction.data[:8]
+    if selector == tag("global:deposit_for_burn"):
+        _burn(frame, with_hook=False)
+    elif selector == tag("global:deposit_for_burn_with_hook"):
+        _burn(frame, with_hook=True)
+    else:
+        Context(frame, ERRORS, "Unknown", "").fail("InstructionFallbackNotFound")
+
+
+def _remote_messenger(call: Context, domain: int) -> bytes:
+    known, address = REMOTE_STATE.unpack(
+        call.state("remote_token_messenger", "RemoteTokenMessenger")
+    )
+    call.require(known == domain, "InvalidDestinationDomain", "remote_token_messenger")
+    return bytes(address)
+
+
+def _require_running(call: Context) -> None:
+    paused, _ = MINTER_STATE.unpack(call.state("token_minter", "TokenMinter"))
+    call.require(not paused, "ProgramPaused")
+
+
+def _burn(frame: Frame, *, with_hook: bool) -> None:
+    call = Context(
+        frame,
+        ERRORS,
+        "DepositForBurnWithHook" if with_hook else "DepositForBurn",
+        "owner:s event_rent_payer:sw sender_authority_pda burn_token_account:w denylist_account "
+        "message_transmitter:w token_messenger remote_token_messenger token_minter local_token:w "
+        "burn_token_mint:w message_sent_event_data:sw message_transmitter_program "
+        "token_messenger_minter_program token_program system_program event_authority program",
+    )
+    frame.spend(BURN_UNITS)
+    amount, domain, recipient, caller, max_fee, finality = call.take("<QI32s32sQI")
+    hook = call.take_bytes() if with_hook else b""
+    owner, mint = call["owner"], call["burn_token_mint"]
+    _check_burn_accounts(call)
+    version, _, _, min_fee = MESSENGER_STATE.unpack(call.state("token_messenger", "TokenMessenger"))
+    remote = _remote_messenger(call, domain)
+    _, _, burn_limit = LOCAL_TOKEN_STATE.unpack(call.state("local_token", "LocalToken"))
+
+    call.require(bool(hook) == with_hook, "InvalidHookData")
+    call.require(amount > 0, "InvalidAmount")
+    denylisted = call.bank.get(call["denylist_account"])
+    call.require(denylisted is None or not denylisted.data, "DenylistedAccount")
+    call.require(any(recipient), "InvalidMintRecipient")
+    call.require(amount > max_fee, "MaxFeeMustBeLessThanAmount")
+    least_fee = min_fee and max(1, amount * min_fee // MIN_FEE_SCALE)
+    call.require(max_fee >= least_fee, "InsufficientMaxFee")
+    _require_running(call)
+    call.require(amount <= burn_limit, "BurnAmountExceeded")
+
+    accounts = [writable(call["burn_token_account"]), writable(mint), readonly(owner, signer=True)]
+    frame.invoke(Instruction(TOKEN, struct.pack("<BQ", _TOKEN_BURN, amount), accounts))
+    body = _BODY.pack(version, bytes(mint), recipient, amount, bytes(owner), max_fee, 0, 0) + hook
+    _send(call, struct.pack("<I32s32sI", domain, remote, caller, finality) + sized(body))
+    burned = struct.pack("<32sQ32s32s", bytes(mint), amount, bytes(owner), recipient)
+    route = struct.pack("<I32s32sQI", domain, remote, caller, max_fee, finality)
+    call.emit("DepositForBurn", burned + route + sized(hook))
+
+
+def _check_burn_accounts(call: Context) -> None:
+    owner, mint = call["owner"], call["burn_token_mint"]
+    source = call.holding("burn_token_account")
+    call.state("message_transmitter", "MessageTransmitter", TRANSMITTER)
+    call.is_program("message_transmitter_program", TRANSMITTER)
+    call.is_program("token_messenger_minter_program", MESSENGER)
+    call.is_program("token_program", TOKEN)
+    call.is_program("system_program", SYSTEM)
+    call.seeds("sender_authority_pda", b"sender_authority")
+    call.require(source.owner == owner, "ConstraintHasOne", "burn_token_account")
+    call.require(source.mint == mint, "ConstraintRaw", "burn_token_account")
+    call.seeds("denylist_account", b"denylist_account", bytes(owner))
+    call.seeds("local_token", b"local_token", bytes(mint))
+
+
+def _send(call: Context, arguments: bytes) -> None:
+    authority = call["sender_authority_pda"]
+    accounts = [
+        writable(call["event_rent_payer"], signer=True),
+        readonly(authority, signer=True),
+        writable(call["message_transmitter"]),
+        writable(call["message_sent_event_data"], signer=True),
+        readonly(MESSENGER),
+        readonly(SYSTEM),
+    ]
+    instruction = Instruction(TRANSMITTER, tag("global:send_message") + arguments, accounts)
+    call.frame.invoke(instruction, signed_by=authority, to=transmitter.send)
+
+
+def receive(frame: Frame) -> None:
+    """Only the message transmitter reaches this, with a message that it has checked."""
+    final = frame.instruction.data[:8] == tag("global:handle_receive_finalized_message")
+    call = Context(
+        frame,
+        ERRORS,
+        "HandleReceiveFinalizedMessage" if final else "HandleReceiveUnfinalizedMessage",
+        "authority_pda:s token_messenger remote_token_messenger token_minter local_token:w "
+        "token_pair fee_recipient_token_account:w recipient_token_account:w "
+        "custody_token_account:w token_program event_authority program",
+    )
+    domain, sender, finality = call.take("<I32sI")
+    body = call.take_bytes()
+    call.require(len(body) >= _BODY.size, "MalformedMessage")
+    version, token, recipient, amount, _, max_fee, fee, expiry = _BODY.unpack_from(body)
+    remote = _remote_messenger(call, domain)
+    mint = _check_mint_accounts(call, version, domain, token)
+
+    call.require(finality >= MIN_FINALITY, "UnsupportedFinalityThreshold")
+    call.require(sender == remote, "InvalidTokenMessenger")
+    call.require(expiry == 0 or expiry > call.bank.clock.slot, "MessageExpired")
+    call.require(fee < amount, "FeeExceedsAmount")
+    call.require(fee <= max_fee, "FeeExceedsMaxFee")
+    call.require(recipient == bytes(call["recipient_token_account"]), "InvalidMintRecipient")
+    _require_running(call)
+
+    if fee:
+        _release(call, "fee_recipient_token_account", fee)
+    _release(call, "recipient_token_account", amount - fee)
+    call.emit("MintAndWithdraw", struct.pack("<32sQ32sQ", recipient, amount - fee, mint, fee))
+
+
+def _check_mint_accounts(call: Context, version: int, domain: int, token: bytes) -> bytes:
+    """Gives the local mint."""
+    expected, _, fees_to, _ = MESSENGER_STATE.unpack(
+        call.state("token_messenger", "TokenMessenger")
+    )
+    _, mint, _ = LOCAL_TOKEN_STATE.unpack(call.state("local_token", "LocalToken"))
+    _, _, paired = PAIR_STATE.unpack(call.state("token_pair", "TokenPair"))
+    call.holding("fee_recipient_token_account")
+    recipient = call.holding("recipient_token_account")
+    call.is_program("token_program", TOKEN)
+    call.require(version == expected, "InvalidMessageBodyVersion")
+    call.seeds("token_pair", b"token_pair", b"%d" % domain, token)
+    call.require(paired == bytes(call["local_token"]), "InvalidTokenPair", "token_pair")
+    is_associated = call["fee_recipient_token_account"] == token_account(
+        Pubkey(fees_to), Pubkey(mint)
+    )
+    call.require(is_associated, "ConstraintAssociated", "fee_recipient_token_account")
+    call.require(bytes(recipient.mint) == mint, "ConstraintRaw", "recipient_token_account")
+    call.seeds("custody_token_account", b"custody", mint)
+    return bytes(mint)
+
+
+def _release(call: Context, account: str, amount: int) -> None:
+    minter = call["token_minter"]
+    accounts = [
+        writable(call["custody_token_account"]),
+        writable(call[account]),
+        readonly(minter, signer=True),
+    ]
+    instruction = Instruction(TOKEN, struct.pack("<BQ", _TOKEN_TRANSFER, amount), accounts)
+    call.frame.invoke(instruction, signed_by=minter)

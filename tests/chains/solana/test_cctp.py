@@ -1,0 +1,198 @@
+import msgspec
+import pytest
+from solders.keypair import Keypair
+from solders.pubkey import Pubkey
+
+from tests.chains.solana.world import (
+    CCTP,
+    GAS,
+    KEYS,
+    NETWORK,
+    TREASURY,
+    USDC,
+    mint_for,
+    put_tokens,
+    vector_key,
+)
+from tollway.chains.cctp import Message, forwarded_target
+from tollway.chains.families import known_networks
+from tollway.chains.ports import DeliveredBurn, Keys, Misconfigured, Refusal, StaleAttestation
+from tollway.chains.solana import adapter, cctp, lookup_table
+from tollway.chains.solana.addresses import Addresses, token_account
+from tollway.clock import wall_clock
+from tollway.devnet import attester
+from tollway.devnet.chains import SOLANA, STELLAR
+from tollway.devnet.solana.ledger import FIRST_SLOT
+from tollway.devnet.solana.local import LOCAL
+from tollway.messages.calls import Burn, MintTarget
+
+PROGRAMS = cctp.Cctp(Addresses.of(NETWORK))
+EVENT = vector_key("event").pubkey()
+EVENT_RENT, NONCE_RENT, TOKEN_ACCOUNT_RENT = 3_869_760, 953_520, 2_039_280
+BURN = Burn(
+    amount=1_000_000,
+    destination_domain=6,
+    target=MintTarget(recipient=bytes.fromhex(CCTP["burn"]["args"]["mint_recipient"])),
+    max_fee=100,
+)
+
+
+def part(step, name):
+    return bytes.fromhex(CCTP[step][name])
+
+
+def ours(step):
+    if step == "burn":
+        return PROGRAMS.burn(BURN, GAS.pubkey(), EVENT)
+    if step == "mint":
+        fees_to = Pubkey.from_string(CCTP["accountsBefore"]["feeRecipient"])
+        return PROGRAMS.mint(
+            part(step, "message"), part(step, "attestation"), GAS.pubkey(), fees_to
+        )
+    arguments = cctp.sized(part(step, "attestation")) + cctp.sized(part(step, "destinationMessage"))
+    return PROGRAMS.reclaim(GAS.pubkey(), EVENT, arguments)
+
+
+@pytest.mark.parametrize("step", ["burn", "mint", "reclaim"])
+def test_our_instructions_equal_the_vectors(step):
+    instruction, expected = ours(step), CCTP[step]["instruction"]
+
+    assert str(instruction.program_id) == expected["program"]
+    assert instruction.data.hex() == expected["data"]
+    assert [(str(m.pubkey), m.is_signer, m.is_writable) for m in instruction.accounts] == [
+        (each["address"], each["signer"], each["writable"]) for each in expected["accounts"]
+    ]
+
+
+def test_a_mint_is_addressed_to_the_token_account():
+    target = adapter.verifier(NETWORK, None, wall_clock).mint_target(CCTP["mint"]["merchantWallet"])
+    assert target == MintTarget(recipient=bytes(Pubkey.from_string(CCTP["mint"]["mintRecipient"])))
+
+
+async def test_a_burn_is_proven_by_the_message_that_the_chain_holds(world):
+    mined = await world.make("burn/1", BURN)
+
+    assert mined.proof.message == part("burn", "message")
+    assert await LOCAL.burn_messages(SOLANA, world.rpc, mined.proof.tx_hash) == [
+        mined.proof.message
+    ]
+    assert world.usdc(TREASURY.pubkey()) == 99_000_000
+    assert EVENT_RENT + 10_000 < mined.cost < EVENT_RENT + 11_000
+    other = msgspec.structs.replace(BURN, target=MintTarget(recipient=b"\x01" * 32))
+    assert await world.treasury.prove(mined.proof.tx_hash, other) is None
+
+
+async def test_a_burn_for_stellar_carries_its_hook(world):
+    target = forwarded_target(known_networks()[STELLAR]["forwarder"], "M" * 69)
+    burn = Burn(amount=5, destination_domain=27, target=target, fast=True, max_fee=1)
+
+    proof = (await world.make("k" * 100, burn)).proof
+
+    assert await LOCAL.burn_messages(SOLANA, world.rpc, proof.tx_hash) == [proof.message]
+    assert Message.decode(proof.message).carries(burn)
+    assert Message.decode(proof.message).min_finality_threshold == 1000
+
+
+async def test_the_chain_itself_refuses_a_second_burn_for_one_effect(world):
+    first = await world.signed("burn/1", BURN)
+    world.ledger.skip(1, 0)
+    second = await world.signed("burn/1", BURN)
+
+    assert (await world.send(first)).proof
+    assert (await world.send(second)).failure == "AccountAlreadyInUse"
+    assert world.usdc(TREASURY.pubkey()) == 99_000_000
+    with pytest.raises(Refusal, match="already_burned"):
+        await world.chain.prepare("burn/1", BURN)
+
+
+async def test_rent_comes_back_after_five_days_and_the_burn_stays_provable(world):
+    proof = (await world.make("burn/1", BURN)).proof
+    message, attestation = attester.attest(proof.message, proof.tx_hash)
+    delivered = [DeliveredBurn(effect_key="burn/1", message=message, attestation=attestation)]
+    [chore] = await world.chain.chores(delivered)
+    assert chore.name == "reclaim:burn/1"
+    with pytest.raises(Refusal, match="EventAccountWindowNotExpired"):
+        await world.chain.prepare(chore.name, chore)
+
+    world.ledger.skip(1, 5 * 86400 + 1)
+    reclaimed = await world.make(chore.name, chore)
+
+    assert -EVENT_RENT + 5000 < reclaimed.cost < -EVENT_RENT + 6000
+    assert await world.chain.chores(delivered) == []
+    assert await world.treasury.prove(proof.tx_hash, BURN) == proof
+
+
+async def test_a_new_treasury_opens_its_token_account(world):
+    world.bank.put(token_account(TREASURY.pubkey(), USDC), None)
+
+    [chore] = await world.chain.chores([])
+    assert (await world.make(chore.name, chore)).proof
+
+    assert world.usdc(TREASURY.pubkey()) == 0
+    assert await world.chain.chores([]) == []
+
+
+async def test_a_mint_opens_the_token_account_and_still_fits(world):
+    wallet = Keypair().pubkey()
+    attempt = await world.signed("k" * 100, mint_for(wallet, fee_executed=100))
+
+    mined = await world.send(attempt)
+
+    assert len(attempt.signed.raw) + 65 <= 1232  # With room for a third attester.
+    assert world.usdc(wallet) == mined.proof.amount == 999_900
+    assert 5000 < mined.cost - NONCE_RENT - TOKEN_ACCOUNT_RENT < 6000
+
+
+async def test_without_a_lookup_table_a_mint_waits_and_says_what_to_do(world):
+    chain = adapter.chain(NETWORK, world.rpc, wall_clock, KEYS)
+    with pytest.raises(Refusal, match="tollway solana lookup-table") as refusal:
+        await chain.prepare("mint/1", mint_for(Keypair().pubkey()))
+    assert refusal.value.can_heal
+
+
+async def test_the_treasury_never_signs_for_a_lookup_table(world):
+    with pytest.raises(Misconfigured, match="not in gasAddresses"):
+        await lookup_table.set_up(NETWORK, world.rpc, str(TREASURY))
+
+
+@pytest.mark.parametrize(
+    "stale", [{"expiration_block": FIRST_SLOT + 1}, {"generation": 1}], ids=str
+)
+async def test_an_expired_or_rotated_attestation_is_stale(world, stale):
+    with pytest.raises(StaleAttestation):
+        await world.chain.prepare("mint/1", mint_for(Keypair().pubkey(), **stale))
+
+
+async def test_a_mint_to_a_frozen_account_waits(world):
+    wallet = Keypair().pubkey()
+    put_tokens(world.bank, wallet, 0, frozen=True)
+    with pytest.raises(Refusal, match="recipient_frozen") as refusal:
+        await world.chain.prepare("mint/1", mint_for(wallet))
+    assert refusal.value.can_heal
+
+
+async def test_a_mint_that_another_relayer_delivered_is_found(world):
+    wallet, relayer = Keypair().pubkey(), Keypair()
+    world.bank.credit(relayer.pubkey(), 10**9)
+    mint, own_chain = mint_for(wallet), world.chain
+    late = await world.signed("mint/1", mint)
+    network = msgspec.structs.replace(world.network, gas_addresses=(str(relayer.pubkey()),))
+    world.chain = adapter.chain(network, world.rpc, wall_clock, Keys(gas=(str(relayer),)))
+    theirs = await world.make("theirs", mint)
+    world.chain = own_chain
+
+    assert (await world.send(late)).failure == "AccountAlreadyInUse"
+    with pytest.raises(Refusal, match="already_minted"):
+        await world.chain.prepare("mint/1", mint)
+    found = await world.chain.find(mint)
+    assert (found.proof, found.cost) == (theirs.proof, 0)
+    assert world.usdc(wallet) == 1_000_000
+    assert await world.treasury.prove(theirs.proof.tx_hash, mint_for(wallet)) is None
+
+
+async def test_lamports_at_the_nonce_address_are_no_delivery_and_no_obstacle(world):
+    mint = mint_for(Keypair().pubkey())
+    world.bank.credit(PROGRAMS.used_nonce(Message.decode(mint.message)), 900_000)
+
+    assert await world.chain.find(mint) is None
+    assert (await world.make("mint/1", mint)).proof.amount == 1_000_000

@@ -1,0 +1,127 @@
+import asyncio
+
+import msgspec
+import pytest
+from solders.keypair import Keypair
+
+from tests.chains.solana.test_cctp import BURN
+from tests.chains.solana.world import BUYER, TREASURY, USDC
+from tollway.chains.ports import Misconfigured, Outflow, Unavailable, Void
+from tollway.chains.solana import adapter, treasury
+from tollway.clock import wall_clock
+from tollway.devnet.chains import SOLANA
+from tollway.devnet.solana.faucet import mint_to
+from tollway.devnet.solana.local import by_faucet, fund
+from tollway.messages.calls import Transfer
+
+REFUND = Transfer(recipient=str(BUYER.pubkey()), amount=700)
+
+
+async def test_history_shows_every_movement_under_the_id_of_its_proof(world):
+    opening = await world.treasury.opening()
+    calls = {"pull": await world.pull(), "refund": REFUND, "burn": BURN}
+    proofs = [(await world.make(key, call)).proof for key, call in calls.items()]
+    await by_faucet(world.rpc, [mint_to(USDC, TREASURY.pubkey(), 3)])
+
+    history = await world.treasury.history(opening.cursor)
+
+    buyer, bridged_to = str(BUYER.pubkey()), BURN.target.recipient.hex()
+    assert [(each.amount, each.counterparty) for each in history.movements] == [
+        *((10_000, buyer), (-700, buyer), (-1_000_000, bridged_to), (3, str(USDC)))
+    ]
+    assert [each.event_id for each in history.movements[:3]] == [each.event_id for each in proofs]
+    assert history.balance == world.usdc(TREASURY.pubkey())
+    assert not (await world.treasury.history(history.cursor)).movements
+    assert [await world.treasury.outflow(each.tx_hash) for each in proofs] == [
+        Outflow(amount=0),
+        Outflow(amount=700, recipient=buyer),
+        Outflow(amount=1_000_000, recipient=bridged_to),
+    ]
+    assert await world.treasury.outflow("no hash") is None
+
+
+async def test_pages_miss_nothing_and_repeat_nothing_even_in_a_crowded_slot(world, monkeypatch):
+    monkeypatch.setattr(treasury, "PAGE", 4)
+    cursor = signed_cursor = (await world.treasury.opening()).cursor
+    sent = []
+    for crowd in (1, 7, 2, 1, 1, 9, 3):
+        attempts = [await world.signed(f"{len(sent) + n}", REFUND) for n in range(crowd)]
+        await world.chain.broadcast([each.signed for each in attempts])
+        sent += [each.signed.tx_hash for each in attempts]
+
+    moved, signed, balance, pages = [], [], None, 0
+    while balance is None:
+        page = await world.treasury.history(cursor)
+        signings = await world.treasury.signings(signed_cursor)
+        cursor, balance, signed_cursor = page.cursor, page.balance, signings.cursor
+        moved += [each.tx_hash for each in page.movements]
+        signed += signings.tx_hashes
+        pages += 1
+
+    assert moved == signed == sent
+    assert (pages, signings.caught_up) == (4, True)
+
+
+@pytest.mark.parametrize(
+    ("method", "distort"),
+    [
+        ("getSignaturesForAddress", lambda listed: listed[1:]),
+        ("getTransaction", lambda receipt: None),
+        ("getFirstAvailableBlock", lambda slot: slot + 50),
+    ],
+    ids=["index lags", "receipt missing", "pruned"],
+)
+async def test_history_does_not_move_past_a_gap(world, method, distort):
+    opening = await world.treasury.opening()
+    await world.make("refund", REFUND)
+    world.distortions[method] = distort
+
+    with pytest.raises(Unavailable):
+        await world.treasury.history(opening.cursor)
+
+
+async def test_signings_hold_failures_but_no_stranger_who_names_the_treasury(world):
+    opening = await world.treasury.opening()
+    everything = Transfer(recipient=str(BUYER.pubkey()), amount=100_000_000)
+    attempts = [await world.signed(key, everything) for key in ("lands", "fails")]
+    fates = [await world.send(each) for each in attempts]
+    await fund(SOLANA, world.rpc, TREASURY.pubkey(), sol=1, usdc=1)
+
+    signings = await world.treasury.signings(opening.cursor)
+
+    assert [each.failure for each in fates] == [None, "InsufficientFunds"]
+    assert signings.tx_hashes == [each.signed.tx_hash for each in attempts]
+
+
+async def test_after_waiting_out_nothing_signed_before_can_land(world):
+    attempt = await world.signed("refund", REFUND)
+
+    def a_block_passes(result):
+        world.ledger.skip(1, 0)
+        return result
+
+    world.distortions["getEpochInfo"] = a_block_passes
+    world.treasury = adapter.treasury(
+        msgspec.structs.replace(world.network, block_seconds=1e-6), world.rpc, wall_clock
+    )
+    await asyncio.wait_for(world.treasury.wait_out(), 60)
+    world.distortions.clear()
+
+    assert isinstance(await world.send(attempt), Void)
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ({"id": "solana:5eykt4UsFv8P8NJdTREpY1vzqKqZKvdp"}, "serves solana:EtWT"),
+        ({"usdc": str(Keypair().pubkey())}, "no mint"),
+        ({"token_messenger": str(Keypair().pubkey())}, "no CCTP"),
+        ({"domain": 6}, "is 5, not 6"),
+        ({"lookup_table": str(USDC)}, "lookup-table"),
+    ],
+)
+async def test_settings_that_the_chain_contradicts_are_named(world, change, complaint):
+    await world.treasury.check()
+    network = msgspec.structs.replace(world.network, **change)
+    with pytest.raises(Misconfigured, match=complaint):
+        await adapter.treasury(network, world.rpc, wall_clock).check()
