@@ -5,9 +5,9 @@ transaction at a time. A slot is the journal's count of a channel's turns, not i
 """
 
 import asyncio
-import random
 from base64 import b64decode
 from collections.abc import Mapping, Sequence
+from hashlib import sha256
 from typing import Final, assert_never
 
 import msgspec
@@ -159,8 +159,8 @@ class StellarChain:
         ]
         if not funded and len(free) == len(self._channels):
             raise Unavailable(f"no gas account of {self._network.id} has the XLM for a fee")
-        # Pullers, minters and burners share the channels. Chance keeps them apart.
-        random.shuffle(funded)
+        # Pullers, minters and burners share the channels. Each starts from a different one.
+        funded.sort(key=lambda name: sha256(f"{drafts[0].effect_key}{name}".encode()).digest())
         answers: list[Signed | None] = []
         for draft in drafts:
             if funded and draft.outlives(span.latest_ledger):
