@@ -9,7 +9,7 @@ from tollway.chains.ports import Misconfigured, Outflow, Unavailable
 from tollway.chains.stellar import adapter, node
 
 
-def pay_classically(world, sender, recipient, *amounts):
+def pay_classically(world, sender, recipient, *amounts, close=True):
     account = Account(sender.public_key, world.sequence(sender))
     builder = TransactionBuilder(account, world.network.passphrase).add_time_bounds(0, 0)
     for amount in amounts:
@@ -17,7 +17,8 @@ def pay_classically(world, sender, recipient, *amounts):
     envelope = builder.build()
     envelope.sign(sender)
     assert world.submit(envelope) == "PENDING"
-    world.close()
+    if close:
+        world.close()
     return envelope.hash_hex()
 
 
@@ -68,14 +69,15 @@ async def test_a_stranger_who_moves_nothing_from_the_treasury_is_no_signing(worl
 async def test_paging_misses_nothing_over_crowded_ledgers_and_long_gaps(world, monkeypatch):
     monkeypatch.setattr(node, "EVENTS_PER_PAGE", 3)
     start = (await world.treasury.opening()).cursor
-    for amounts in (["1"] * 7, ["2"] * 2, ["3"] * 3):
-        pay_classically(world, BUYER, TREASURY.public_key, *amounts)
+    for count in (6, 1, 2):
+        pay_classically(world, BUYER, TREASURY.public_key, *["1"] * count, close=False)
+        pay_classically(world, OTHER, TREASURY.public_key, "2")
     world.close(25_000)
     pay_classically(world, BUYER, TREASURY.public_key, "4", "4", "4")
 
     movements, _ = await read_all(world, start)
 
-    assert [m.amount // 10**7 for m in movements] == [1] * 7 + [2] * 2 + [3] * 3 + [4] * 3
+    assert [m.amount // 10**7 for m in movements] == [*[1] * 6, 2, 1, 2, 1, 1, 2, 4, 4, 4]
     assert len({m.event_id for m in movements}) == 15
 
 
