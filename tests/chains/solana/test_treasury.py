@@ -71,13 +71,14 @@ async def test_pages_miss_nothing_and_repeat_nothing_even_in_a_crowded_slot(worl
     ],
     ids=["index lags", "receipt missing", "pruned"],
 )
-async def test_history_does_not_move_past_a_gap(world, method, distort):
+@pytest.mark.parametrize("kind", ["history", "signings"])
+async def test_a_cursor_does_not_move_past_a_gap(world, kind, method, distort):
     opening = await world.treasury.opening()
     await world.make("refund", REFUND)
     world.distortions[method] = distort
 
     with pytest.raises(Unavailable):
-        await world.treasury.history(opening.cursor)
+        await getattr(world.treasury, kind)(opening.cursor)
 
 
 async def test_signings_hold_failures_but_no_stranger_who_names_the_treasury(world):

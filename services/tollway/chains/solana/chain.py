@@ -65,7 +65,7 @@ class SolanaChain:
     async def prepare(self, effect_key: str, call: Call) -> Draft:
         if isinstance(call, Pull):
             self._keyring.fee_payer(call.payment)
-            simulation, _ = await self._node.simulate_as_signed(call.payment.authorization)
+            simulation = await self._node.simulate(call.payment.authorization, any_blockhash=False)
             if simulation.err is not None:
                 raise errors.pull_refusal(simulation)
             return call
@@ -73,7 +73,7 @@ class SolanaChain:
         if len(raw := plan.unsigned()) > MAX_BYTES:
             detail = f"the transaction has {len(raw)} bytes, over the limit of {MAX_BYTES}"
             raise Refusal("transaction_too_large", detail)
-        simulation = await self._node.simulate(raw)
+        simulation = await self._node.simulate(raw, any_blockhash=True)
         if simulation.err is not None:
             raise errors.refusal(call, simulation)
         return msgspec.structs.replace(plan, units=unit_limit(simulation.units_consumed))

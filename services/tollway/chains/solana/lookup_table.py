@@ -42,7 +42,7 @@ async def set_up(network: SolanaNetwork, rpc: JsonRpc, gas_key: str) -> str:
     if (payer := key.pubkey()) not in ours.gas:
         raise Misconfigured(f"the table is made by a gas key, and {payer} is not in gasAddresses")
     programs = cctp.Cctp(ours)
-    slot, messenger = await node.final_account(programs.messenger_state)
+    slot, [messenger] = await node.final_accounts(programs.messenger_state)
     if messenger is None:
         raise Misconfigured(f"the node of {network.id} knows no CCTP at tokenMessenger")
 
@@ -67,7 +67,7 @@ async def set_up(network: SolanaNetwork, rpc: JsonRpc, gas_key: str) -> str:
 async def land(plan: Plan, node: Node, *, price: int, poll_seconds: float) -> None:
     """Sends one transaction outside the journal, and waits until it is final."""
     payer = plan.signers[0].pubkey()
-    simulation = await node.simulate(plan.unsigned())
+    simulation = await node.simulate(plan.unsigned(), any_blockhash=True)
     if simulation.err is not None:
         name = errors.cause(simulation.err, simulation.logs)
         raise Misconfigured(f"the transaction would fail with {name}: does {payer} hold SOL?")

@@ -139,10 +139,9 @@ class Node:
     async def lamports(self, address: Pubkey) -> int:
         return (await self._ask(_At[int], "getBalance", str(address), _FINAL)).value
 
-    async def accounts(
-        self, addresses: Sequence[Pubkey], commitment: Commitment = "processed"
-    ) -> list[Account | None]:
-        options = {"encoding": "base64", "commitment": commitment}
+    async def accounts(self, addresses: Sequence[Pubkey]) -> list[Account | None]:
+        """As they are now, final or not."""
+        options = {"encoding": "base64", "commitment": "processed"}
         replies = await self.rpc.batch(
             [
                 ("getMultipleAccounts", [list(map(str, piece)), options])
@@ -152,11 +151,14 @@ class Node:
         found = (_typed(reply, _At[list[_Account | None]]).value for reply in replies)
         return [account.parsed() if account else None for account in chain.from_iterable(found)]
 
-    async def final_account(self, address: Pubkey, min_slot: int = 0) -> tuple[int, Account | None]:
-        """With the slot at which it was read."""
+    async def final_accounts(
+        self, *addresses: Pubkey, min_slot: int = 0
+    ) -> tuple[int, list[Account | None]]:
+        """With the one slot at which they were all read."""
         options = {"encoding": "base64", "minContextSlot": min_slot, **_FINAL}
-        reply = await self._ask(_At[_Account | None], "getAccountInfo", str(address), options)
-        return reply.context.slot, reply.value.parsed() if reply.value else None
+        names = list(map(str, addresses))
+        reply = await self._ask(_At[list[_Account | None]], "getMultipleAccounts", names, options)
+        return reply.context.slot, [each.parsed() if each else None for each in reply.value]
 
     async def recent_prices(self, written: Sequence[Pubkey]) -> list[int]:
         """Per recent block, the lowest price at which a writer of these accounts got in."""
@@ -164,12 +166,11 @@ class Node:
         prices = await self._ask(list[_Price], "getRecentPrioritizationFees", names)
         return [price.prioritization_fee for price in prices]
 
-    async def simulate(self, raw: bytes) -> Simulation:
-        """Under whatever blockhash is current."""
-        reply = await self.rpc.call(*_simulation(raw, any_blockhash=True))
+    async def simulate(self, raw: bytes, *, any_blockhash: bool) -> Simulation:
+        reply = await self.rpc.call(*_simulation(raw, any_blockhash=any_blockhash))
         return _typed(reply, _At[Simulation]).value
 
-    async def simulate_as_signed(self, raw: bytes) -> tuple[Simulation, int]:
+    async def simulate_with_height(self, raw: bytes) -> tuple[Simulation, int]:
         """Under its own blockhash. Also gives a height no lower than that of the simulation."""
         replies = await self.rpc.batch([_simulation(raw, any_blockhash=False), _tip("processed")])
         simulation, tip = _typed(replies[0], _At[Simulation]), _typed(replies[1], Tip)

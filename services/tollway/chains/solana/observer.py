@@ -142,7 +142,7 @@ class Observer:
 
     async def find_mint(self, call: Mint) -> Mined | None:
         nonce = self._cctp.used_nonce(Message.decode(call.message))
-        slot, account = await self._node.final_account(nonce)
+        slot, [account] = await self._node.final_accounts(nonce)
         if not self._cctp.made(account):
             return None
         async for entry in self._node.listing(nonce, slot):

@@ -92,6 +92,10 @@ class Receipt(Reply, frozen=True):
         """Fee and rent, since in our transactions one account pays both."""
         return self.meta.pre_balances[0] - self.meta.post_balances[0]
 
+    def lamports_added(self, address: Pubkey) -> int:
+        index = self._keys.index(str(address))
+        return self.meta.post_balances[index] - self.meta.pre_balances[index]
+
     @property
     def _keys(self) -> list[str]:
         loaded = self.meta.loaded_addresses

@@ -1,8 +1,13 @@
-"""Watches the treasury. A cursor is a final slot and the USDC balance at that slot."""
+"""Watches the treasury.
+
+A node's index of transactions can trail its accounts, and going on then would skip one for good.
+So a cursor holds a balance with its slot, and a page must add up to the balance that it ends at:
+in USDC for movements, and in lamports for signings, since the treasury pays its own fees.
+"""
 
 import asyncio
 from collections.abc import Sequence
-from typing import Final
+from typing import Final, NamedTuple, Self
 
 from msgspec import Struct
 from solders.pubkey import Pubkey
@@ -30,9 +35,18 @@ class _Page(Struct, frozen=True):
     later: Sequence[Listed]
 
 
-def _place(cursor: str) -> tuple[int, int]:
-    slot, balance = cursor.split(":")
-    return int(slot), int(balance)
+class _Place(NamedTuple):
+    slot: int
+    usdc: int = 0
+    lamports: int = 0
+
+    @classmethod
+    def at(cls, cursor: str) -> Self:
+        return cls(*map(int, cursor.split(":")))
+
+    @property
+    def cursor(self) -> str:
+        return ":".join(map(str, self))
 
 
 class SolanaTreasury:
@@ -72,42 +86,45 @@ class SolanaTreasury:
             if lookup_table.read(table, account) is None:
                 raise Misconfigured(f"{network.id} has no table {table}: {lookup_table.ADVICE}")
 
-    async def _balance(self, min_slot: int = 0) -> tuple[int, int]:
-        slot, account = await self._node.final_account(self._ours.treasury_tokens, min_slot)
-        holding = tokens.Holding.of(account)
-        return slot, holding.amount if holding else 0
+    async def _now(self, min_slot: int = 0) -> _Place:
+        slot, [wallet, held] = await self._node.final_accounts(
+            self._ours.treasury, self._ours.treasury_tokens, min_slot=min_slot
+        )
+        holding = tokens.Holding.of(held)
+        return _Place(slot, holding.amount if holding else 0, wallet.lamports if wallet else 0)
 
     async def opening(self) -> History:
-        slot, balance = await self._balance()
-        return History(cursor=f"{slot}:{balance}", balance=balance)
+        now = await self._now()
+        return History(cursor=now.cursor, balance=now.usdc)
 
     async def history(self, cursor: str) -> History:
-        after, before = _place(cursor)
-        slot, balance = await self._balance(after)
-        page = await self._page(self._ours.treasury_tokens, after, slot)
+        start = _Place.at(cursor)
+        now = await self._now(start.slot)
+        page = await self._page(self._ours.treasury_tokens, start.slot, now.slot)
         movements = await self._movements(page.entries)
-        reached = before + sum(movement.amount for movement in movements)
-        cursor = f"{page.last_slot}:{reached}"
-        if page.last_slot < slot:
-            return History(movements=movements, cursor=cursor)
-        if reached != balance:
-            # A node's index can trail its accounts. Going on would skip a movement for good.
-            self._node.rpc.move_on()
-            raise Unavailable(f"the node's history leads to {reached}, its balance is {balance}")
-        unconfirmed = await self._movements(page.later)
-        return History(movements=movements, cursor=cursor, balance=balance, unconfirmed=unconfirmed)
+        end = _Place(page.last_slot, usdc=start.usdc + sum(each.amount for each in movements))
+        if end.slot < now.slot:
+            return History(movements=movements, cursor=end.cursor)
+        self._must_add_up(end.usdc, now.usdc)
+        later = await self._movements(page.later)
+        return History(movements=movements, cursor=end.cursor, balance=now.usdc, unconfirmed=later)
 
     async def signings(self, cursor: str) -> Signings:
-        after, _ = _place(cursor)
-        slot, _ = await self._node.final_account(self._ours.treasury, after)
-        page = await self._page(self._ours.treasury, after, slot)
-        treasury = str(self._ours.treasury)
+        start, treasury = _Place.at(cursor), self._ours.treasury
+        now = await self._now(start.slot)
+        page = await self._page(treasury, start.slot, now.slot)
         receipts = await self._receipts(page.entries)
-        return Signings(
-            tx_hashes=[receipt.tx_hash for receipt in receipts if treasury in receipt.signers],
-            cursor=f"{page.last_slot}:0",
-            caught_up=page.last_slot == slot,
-        )
+        added = sum(receipt.lamports_added(treasury) for receipt in receipts)
+        end = _Place(page.last_slot, lamports=start.lamports + added)
+        if caught_up := end.slot == now.slot:
+            self._must_add_up(end.lamports, now.lamports)
+        signed = [receipt.tx_hash for receipt in receipts if str(treasury) in receipt.signers]
+        return Signings(tx_hashes=signed, cursor=end.cursor, caught_up=caught_up)
+
+    def _must_add_up(self, by_history: int, balance: int) -> None:
+        if by_history != balance:
+            self._node.rpc.move_on()
+            raise Unavailable(f"the node's history leads to {by_history}, its balance is {balance}")
 
     async def _page(self, address: Pubkey, after: int, until: int) -> _Page:
         """The oldest whole slots in that span. A node lists newest first, so this walks back."""

@@ -47,7 +47,7 @@ class SolanaVerifier:
 
     async def check(self, offer: Offer, terms: Terms) -> Payment:
         # Only our fee payer can submit it, so one that is on chain already is never a stranger's.
-        simulation, height = await self._node.simulate_as_signed(offer.payment.authorization)
+        simulation, height = await self._node.simulate_with_height(offer.payment.authorization)
         if simulation.err is not None:
             await self._refuse_missing_accounts(offer.payment)
             raise errors.pull_refusal(simulation)
