@@ -1,7 +1,5 @@
 """What chains/ports.py promises, asked of every family in the same words."""
 
-from importlib.util import find_spec
-
 import aiohttp
 import pytest
 from msgspec.structs import replace
@@ -26,18 +24,12 @@ from tollway.devnet.chains import ARBITRUM, BASE, SOLANA, STELLAR, family_of, lo
 from tollway.devnet.ports import BUYER_USDC
 from tollway.messages.calls import Burn, Mint, MintTarget, Pull, Transfer
 
-NETWORKS = [
-    network
-    for network in (BASE, SOLANA, STELLAR)
-    if find_spec(f"tollway.chains.{family_of(network)}.adapter")
-    and find_spec(f"tollway.devnet.{family_of(network)}")
-]
 BLOCK_SECONDS = {BASE: 0.1, SOLANA: 0.1, STELLAR: 0.25}
 PEER = known_networks()[ARBITRUM]
 PEER_WALLET = MintTarget(recipient=bytes(12) + b"\x5e" * 20)
 
 
-@pytest.fixture(scope="module", params=NETWORKS, ids=family_of)
+@pytest.fixture(scope="module", params=(BASE, SOLANA, STELLAR), ids=family_of)
 async def rig(request, tmp_path_factory):
     """With 100 USDC in the treasury."""
     folder, network = tmp_path_factory.mktemp("chain"), request.param

@@ -46,7 +46,7 @@ class Calls:
                 case Pull(payment):
                     return self.usdc.pull(Authorization.of(payment))
                 case Transfer():
-                    return self.usdc.transfer(addresses.address(call.recipient), call.amount)
+                    return self._transfer(call)
                 case Burn():
                     return self._burn(call)
                 case Mint():
@@ -57,6 +57,11 @@ class Calls:
                     assert_never(call)
         except ValueError as error:
             raise Refusal(errors.BAD_CALL, str(error)) from None
+
+    def _transfer(self, transfer: Transfer) -> Invocation:
+        if transfer.amount <= 0:
+            raise ValueError("a transfer of nothing would leave no proof")
+        return self.usdc.transfer(addresses.address(transfer.recipient), transfer.amount)
 
     def _burn(self, burn: Burn) -> Invocation:
         # The encoder would pad a short recipient on the right, and the money would be lost.
@@ -92,7 +97,7 @@ class Calls:
             case Transfer():
                 recipient = addresses.address(call.recipient)
                 wanted = (self.accounts.treasury, recipient, call.amount)
-                moved = next((m for m in moves if _transfer(m) == wanted), None)
+                moved = next((m for m in moves if _parties_and_amount(m) == wanted), None)
             case Burn():
                 moved, message = self._burned(receipt, moves, call)
             case Mint():
@@ -124,7 +129,7 @@ class Calls:
             if log.address == self.usdc.address and log.topics == used:
                 # One nonce can be signed for two payees: only the very next log tells which won.
                 moved = next((m for m in moves if m.log.log_index == log.log_index + 1), None)
-                if moved and _transfer(moved) == (pull.payer, pull.pay_to, pull.value):
+                if moved and _parties_and_amount(moved) == (pull.payer, pull.pay_to, pull.value):
                     return moved
         return None
 
@@ -143,7 +148,9 @@ class Calls:
         for previous, log in zip(receipt.logs, receipt.logs[1:], strict=False):
             if self.cctp.is_delivery(log, nonce):
                 wanted = (addresses.ZERO, wallet, self.cctp.minted(previous, wallet))
-                return next((m for m in _before(log, moves) if _transfer(m) == wanted), None)
+                return next(
+                    (m for m in _before(log, moves) if _parties_and_amount(m) == wanted), None
+                )
         return None
 
     def _chore_proof(self, receipt: Receipt, chore: Upkeep) -> Proof | None:
@@ -156,7 +163,7 @@ class Calls:
         return None
 
 
-def _transfer(moved: Moved) -> tuple[str, str, int]:
+def _parties_and_amount(moved: Moved) -> tuple[str, str, int]:
     return moved.sender, moved.recipient, moved.amount
 
 

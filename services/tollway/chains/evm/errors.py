@@ -64,6 +64,7 @@ _PAYOUT: Final[Rules] = (
     ("Nonce already used", ALREADY_MINTED, False),
     ("the zero address", BAD_CALL, False),
     ("must be nonzero", BAD_CALL, False),
+    ("Hook data is empty", BAD_CALL, False),
     ("Max fee must be less than amount", BAD_CALL, False),
     ("exceeds per tx limit", CCTP_REFUSED, False),
     ("exceeds max", CCTP_REFUSED, False),

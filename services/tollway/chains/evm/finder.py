@@ -96,11 +96,8 @@ class Finder:
         return None
 
     async def _confirm(self, trail: _Trail, tx_hash: str, head: Block) -> Receipt | None:
-        receipt = (await self._node.receipts([tx_hash])).get(tx_hash)
-        if receipt is None or not any(map(trail.is_event, receipt.logs)):
-            return None
-        hashes = await self._node.hashes([receipt.block_number], under=head)
-        return receipt if hashes.get(receipt.block_number) == receipt.block_hash else None
+        receipt = await self._node.receipt_under(head, tx_hash)
+        return receipt if receipt and any(map(trail.is_event, receipt.logs)) else None
 
     def _pull_trail(self, pull: Pull) -> _Trail:
         usdc, authorization = self._calls.usdc, Authorization.of(pull.payment)

@@ -164,6 +164,10 @@ class Node:
         unknown = {number for number in numbers if number < under.number - 1}
         return known | {block.number: block.hash for block in await self.blocks(unknown, under)}
 
+    async def is_under(self, top: Block, number: int, block_hash: str) -> bool:
+        """Whether that block is `top` or an ancestor of it."""
+        return (await self.hashes([number], top)).get(number) == block_hash
+
     async def transactions_in(self, number: int, under: Block) -> list[Transaction]:
         [reply] = await self._ask([("eth_getBlockByNumber", [hex(number), True])], under)
         return _FullBlock.read(reply).transactions
@@ -195,6 +199,13 @@ class Node:
         replies = await self._ask([("eth_getTransactionReceipt", [h]) for h in tx_hashes], under)
         receipts = _read([reply for reply in replies if _is_sealed(reply)], list[Receipt])
         return {receipt.transaction_hash: receipt for receipt in receipts}
+
+    async def receipt_under(self, top: Block, tx_hash: str) -> Receipt | None:
+        """Only if the transaction is in `top` or an ancestor of it."""
+        receipt = (await self.receipts([tx_hash], under=top)).get(tx_hash)
+        if receipt and await self.is_under(top, receipt.block_number, receipt.block_hash):
+            return receipt
+        return None
 
     async def transactions(self, tx_hashes: Iterable[str]) -> list[Transaction]:
         replies = await self._ask([("eth_getTransactionByHash", [h]) for h in tx_hashes])

@@ -61,20 +61,15 @@ class Observer:
     async def _follow(self, head: Block) -> None:
         """Forgets the receipts that are not on the way to this head."""
         old, node = self._head, self._link.node
-        if old and self._receipts:
-            hashes = await node.hashes([old.number], under=head)
-            if hashes.get(old.number) != old.hash:
-                await self._keep_canonical(dict(self._receipts), head)
+        if old and self._receipts and not await node.is_under(head, old.number, old.hash):
+            # They lie on one chain, so below the first block that still stands, all do.
+            blocks = {(r.block_number, r.block_hash) for r in self._receipts.values()}
+            for number, block_hash in sorted(blocks, reverse=True):
+                if await node.is_under(head, number, block_hash):
+                    break
+                for receipt in [r for r in self._receipts.values() if r.block_number == number]:
+                    del self._receipts[receipt.transaction_hash]
         self._head = head
-
-    async def _keep_canonical(self, receipts: Mapping[str, Receipt], head: Block) -> None:
-        numbers = {receipt.block_number for receipt in receipts.values()}
-        hashes = await self._link.node.hashes(numbers, under=head)
-        for tx_hash, receipt in receipts.items():
-            if hashes.get(receipt.block_number) == receipt.block_hash:
-                self._receipts[tx_hash] = receipt
-            else:
-                self._receipts.pop(tx_hash, None)
 
     async def _fetch_receipts(self, attempts: Sequence[Attempt], head: Block) -> list[Attempt]:
         """Asks only about nonces that are used up. Returns those that still lack a receipt."""
@@ -84,7 +79,12 @@ class Observer:
             a for a in unknown if a.signed.slot is None or a.signed.slot < counts[a.signed.signer]
         ]
         receipts = await self._link.node.receipts(a.signed.tx_hash for a in due)
-        await self._keep_canonical(receipts, head)
+        hashes = await self._link.node.hashes({r.block_number for r in receipts.values()}, head)
+        self._receipts.update(
+            (tx_hash, receipt)
+            for tx_hash, receipt in receipts.items()
+            if hashes.get(receipt.block_number) == receipt.block_hash
+        )
         return [a for a in self._without_winner(due) if a.signed.tx_hash not in receipts]
 
     def _without_winner(self, attempts: Sequence[Attempt]) -> list[Attempt]:
@@ -122,7 +122,7 @@ class Observer:
             block = self._displaced_by[signed.tx_hash] = tips.head
         if block.number > tips.final.number:
             return False
-        if (await link.node.hashes([block.number], under=tips.final))[block.number] != block.hash:
+        if not await link.node.is_under(tips.final, block.number, block.hash):
             del self._displaced_by[signed.tx_hash]
             return False
         if await link.node.receipts([signed.tx_hash], under=tips.final):

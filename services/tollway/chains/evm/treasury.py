@@ -70,14 +70,10 @@ class EvmTreasury:
         return int((await self._link.node.balances([address]))[address])
 
     async def _final_receipt(self, tx_hash: str) -> Receipt | None:
-        node, tx_hash = self._link.node, tx_hash.strip().lower()
+        link, tx_hash = self._link, tx_hash.strip().lower()
         if not _TX_HASH.fullmatch(tx_hash):
             return None
-        final = (await self._link.heads.tips()).final
-        if (receipt := (await node.receipts([tx_hash], under=final)).get(tx_hash)) is None:
-            return None
-        hashes = await node.hashes([receipt.block_number], under=final)
-        return receipt if hashes.get(receipt.block_number) == receipt.block_hash else None
+        return await link.node.receipt_under((await link.heads.tips()).final, tx_hash)
 
     async def _check(self, node: Node, url_name: str) -> None:
         network, calls = self._link.network, self._link.calls
