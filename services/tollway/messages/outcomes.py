@@ -1,0 +1,65 @@
+"""What a worker can say about a step."""
+
+from msgspec import Struct
+
+from tollway.messages.calls import Proof
+
+
+class Included(Struct, frozen=True, tag="included"):
+    """The pull is at `answerDepth`."""
+
+    tx_hash: str
+
+
+class Reorganised(Struct, frozen=True, tag="reorganised"):
+    """A pull that was included no longer is."""
+
+
+class Landed(Struct, frozen=True, tag="landed"):
+    """The effect is at `finalDepth`."""
+
+    proof: Proof
+
+
+class Attested(Struct, frozen=True, tag="attested"):
+    message: bytes
+    attestation: bytes
+
+
+class Recorded(Struct, frozen=True, tag="recorded"):
+    pass
+
+
+class Waiting(Struct, frozen=True, tag="waiting"):
+    """Not yet: ask again after `seconds`."""
+
+    seconds: float
+    reason: str = ""
+    # Nothing is moving, so the wait counts against the attempt's timeout.
+    stalled: bool = False
+    # It has taken so long that an operator should see it as failed.
+    overdue: bool = False
+
+
+class Failed(Struct, frozen=True, tag="failed"):
+    reason: str
+    can_heal: bool = True
+    # The payment protocol's name for the reason, where it has one.
+    code: str = ""
+
+
+class Voided(Struct, frozen=True, tag="voided"):
+    """No one can use the buyer's authorization any more."""
+
+    reason: str
+
+
+class Outdated(Struct, frozen=True, tag="outdated"):
+    """The destination no longer accepts the attestation."""
+
+    reason: str
+
+
+Outcome = (
+    Included | Reorganised | Landed | Attested | Recorded | Waiting | Failed | Voided | Outdated
+)

@@ -1,0 +1,65 @@
+"""The command that a saga's current step needs."""
+
+from typing import TypeVar
+
+from tollway.messages.calls import Burn, Mint, Pull, Transfer
+from tollway.messages.envelopes import Attest, Command, Record
+from tollway.messages.steps import Step
+from tollway.saga.records import Payout, Saga, Settlement
+from tollway.saga.table import ABANDONED_PULL, AWAITING_DEPTH
+
+_T = TypeVar("_T")
+
+
+def command_for(saga: Saga, hold_seconds: float) -> Command:
+    step = _known(saga.step)
+    return Command(
+        saga_id=saga.id,
+        step=step,
+        network=saga.seller_network if step is Step.MINT else saga.network,
+        delivery=saga.delivery,
+        attempt=saga.attempt,
+        task=task_for(saga, step),
+        hold_seconds=hold_seconds,
+        watch_only=saga.state in ABANDONED_PULL,
+        included=saga.state in AWAITING_DEPTH,
+        labels=saga.labels,
+    )
+
+
+def task_for(saga: Saga, step: Step) -> Pull | Transfer | Burn | Mint | Attest | Record:
+    match saga, step:
+        case _, Step.RECORD:
+            return Record()
+        case Settlement(payment=payment), Step.PULL:
+            return Pull(payment)
+        case Settlement(payment=payment), Step.REFUND:
+            return Transfer(recipient=payment.payer, amount=payment.amount)
+        case Payout() as payout, Step.TRANSFER:
+            return Transfer(recipient=payout.wallet, amount=payout.amount)
+        case Payout() as payout, Step.BURN:
+            return Burn(
+                amount=payout.amount,
+                destination_domain=payout.seller_domain,
+                target=_known(payout.target),
+                max_fee=payout.bridge_fee,
+                fast=payout.bridge_fee > 0,
+            )
+        case Payout() as payout, Step.ATTESTATION:
+            return Attest(
+                burn=_known(payout.departure),
+                burned_at=_known(payout.departed_at),
+                outdated=payout.attested,
+            )
+        case Payout() as payout, Step.MINT:
+            attested = _known(payout.attested)
+            return Mint(
+                message=attested.message, attestation=attested.attestation, wallet=payout.wallet
+            )
+    raise ValueError(f"{saga.id} has no step {step}")
+
+
+def _known(value: _T | None) -> _T:
+    if value is None:
+        raise ValueError("a step was reached without what the step before it leaves")
+    return value

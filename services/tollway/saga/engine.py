@@ -1,0 +1,266 @@
+"""Walks a saga through the table: transitions, attempts, backoff and deadlines."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any, Final
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tollway.messages.envelopes import Command, Result
+from tollway.messages.outcomes import (
+    Attested,
+    Failed,
+    Included,
+    Landed,
+    Outdated,
+    Recorded,
+    Reorganised,
+    Voided,
+    Waiting,
+)
+from tollway.messages.steps import Step
+from tollway.saga.commands import command_for
+from tollway.saga.records import Entry, Phase, Saga, Settlement
+from tollway.saga.retries import RetryPolicy
+from tollway.saga.table import ABANDONED_PULL, RESUMABLE, State, Trigger
+
+MAX_REASON_LENGTH: Final = 500
+MAX_WAIT_SECONDS: Final = 3600
+
+
+class Rules(Struct, frozen=True, kw_only=True):
+    retries: Mapping[Step, RetryPolicy]
+    silence_seconds: float
+    slow_retry_seconds: float
+    unclaimed_grace_seconds: float
+
+
+class Moment(Struct, frozen=True, kw_only=True):
+    """All that a decision takes from outside the saga."""
+
+    now: datetime
+    rules: Rules
+    # A draw from [0, 1), for jitter.
+    chance: float = 0
+    # The step has a signed attempt that landed or still can. Read under the saga's row lock.
+    signed: bool = False
+
+
+class Refused(Exception):
+    """The table has no such transition."""
+
+
+class Decision:
+    """A saga as events change it, with all that must commit together with the change."""
+
+    def __init__(self, saga: Saga, moment: Moment) -> None:
+        self.before = saga
+        self.saga = saga
+        self.entries: list[Entry] = []
+        self.command: Command | None = None
+        # Money moved, and no record step follows at once.
+        self.needs_recording = False
+        self._moment = moment
+
+    @property
+    def changed(self) -> bool:
+        return self.saga is not self.before
+
+    def allows(self, trigger: Trigger) -> bool:
+        return trigger in self.saga.flow.get(self.saga.state, {})
+
+    def fire(self, trigger: Trigger, detail: str = "", **notes: Any) -> None:
+        """Takes one transition and starts what the new state needs."""
+        if not self.allows(trigger):
+            raise Refused(f"{self.saga.id} in {self.saga.state} does not allow {trigger}")
+        old = self.saga
+        self._set(state=old.flow[old.state][trigger])
+        self.journal(trigger, detail, step=old.step, **notes)
+        state = self.saga.state
+
+        if state is State.UNCLAIMED:
+            self._rest(self._moment.rules.unclaimed_grace_seconds)
+        elif self.saga.step is None or trigger is Trigger.AUTHORIZATION_VOID:
+            self._rest()
+        elif state in RESUMABLE:
+            self._pause(Phase.BACKING_OFF, self._moment.rules.slow_retry_seconds)
+        elif trigger not in (Trigger.INCLUDED, Trigger.REORGANISED):
+            self._set(attempt=1, attempt_started_at=self._moment.now, silences=0)
+            self._issue()
+
+    def hear(self, result: Result) -> None:
+        """Facts count whichever delivery found them. Opinions count only from the latest."""
+        if result.step is not self.saga.step or self.saga.phase is Phase.IDLE:
+            return
+        latest = result.delivery == self.saga.delivery and self.saga.phase is not Phase.BACKING_OFF
+        match result.outcome:
+            case Landed() | Attested() | Recorded() as done:
+                self._finish(done)
+            case Included(tx_hash) if self.allows(Trigger.INCLUDED):
+                self._set(pull_tx=tx_hash, reason="", reason_code="")
+                self.fire(Trigger.INCLUDED, tx_hash=tx_hash)
+            case Voided(reason):
+                if self.saga.state not in ABANDONED_PULL:
+                    self._set(reason=_storable(reason))
+                self.fire(Trigger.AUTHORIZATION_VOID, reason)
+            case Reorganised() if latest and self.allows(Trigger.REORGANISED):
+                self.fire(Trigger.REORGANISED)
+            case Outdated(reason) if latest:
+                self.fire(Trigger.ATTESTATION_OUTDATED, reason)
+            case Waiting() as waiting if latest:
+                self._wait(waiting)
+            case Failed() as failed if latest:
+                self._fail(failed)
+
+    def wake(self) -> None:
+        """Does what the due time was set for, if it has come."""
+        saga, now = self.saga, self._moment.now
+        if saga.state is State.NEW:
+            self.fire(Trigger.START)
+        elif saga.due_at is None or saga.due_at > now:
+            return
+        elif isinstance(saga, Settlement) and saga.state is State.UNCLAIMED:
+            self._end_grace(saga)
+        elif saga.phase is Phase.BACKING_OFF:
+            self._set(attempt=saga.attempt + 1, attempt_started_at=now)
+            self._issue()
+        elif saga.phase is Phase.WAITING:
+            self._issue()
+        else:
+            self._set(silences=saga.silences + 1)
+            if self._attempt_timed_out():
+                self._fail(Failed("no worker answered in time"))
+            else:
+                self.journal("overdue")
+                self._issue()
+
+    def retry(self, sender: str) -> None:
+        """Resumes a failed step with fresh attempts, or cuts short the wait of a running one."""
+        if self.allows(Trigger.RETRY):
+            self.fire(Trigger.RETRY, sender=sender)
+        else:
+            self.journal("hurried", sender=sender)
+            self._set(due_at=self._moment.now)
+            self.wake()
+
+    def journal(self, event: str, detail: str = "", step: Step | None = None, **notes: Any) -> None:
+        saga = self.saga
+        self.entries.append(
+            Entry(
+                saga_id=saga.id,
+                at=self._moment.now,
+                event=event,
+                state=saga.state,
+                step=step or saga.step,
+                attempt=saga.attempt,
+                detail=_storable(detail),
+                **notes,
+            )
+        )
+
+    def _finish(self, outcome: Landed | Attested | Recorded) -> None:
+        saga, now = self.saga, self._moment.now
+        trigger, tx_hash = Trigger.DONE, None
+        match outcome:
+            case Attested():
+                if outcome == getattr(saga, "attested", None):
+                    return  # A late copy of the one that was outdated.
+                self._set(attested=outcome)
+            case Landed(proof):
+                tx_hash = proof.tx_hash
+                match saga.step:
+                    case Step.PULL:
+                        self._set(pull_tx=tx_hash, pulled_at=now)
+                        if isinstance(saga, Settlement) and saga.claim is None:
+                            trigger = Trigger.DONE_UNCLAIMED
+                    case Step.REFUND:
+                        self._set(refund_tx=tx_hash)
+                    case Step.MINT:
+                        self._set(arrival=proof)
+                    case _:
+                        self._set(departure=proof, departed_at=now)
+        self._set(reason="", reason_code="")
+        self.fire(trigger, tx_hash=tx_hash)
+        self.needs_recording |= tx_hash is not None and self.saga.step is not Step.RECORD
+
+    def _end_grace(self, settlement: Settlement) -> None:
+        if settlement.claim is not None:
+            self.fire(Trigger.CLAIMED)
+        elif settlement.pay_unclaimed:
+            self.fire(Trigger.CLAIMED, "no one claimed its success; the merchant chose to be paid")
+        else:
+            self.fire(Trigger.REFUND, "no one claimed its success")
+
+    def _wait(self, waiting: Waiting) -> None:
+        if waiting.stalled and self._attempt_timed_out():
+            self._fail(Failed(f"the attempt timed out: {waiting.reason}"))
+            return
+        reason = _storable(waiting.reason)
+        if reason not in ("", self.saga.reason) and self.saga.state not in ABANDONED_PULL:
+            self._set(reason=reason, reason_code="")
+            self.journal("waiting", reason)
+        if waiting.overdue and self.allows(Trigger.EXHAUSTED):
+            self.fire(Trigger.EXHAUSTED, reason)
+        self._pause(Phase.WAITING, min(waiting.seconds, MAX_WAIT_SECONDS))
+        self._set(silences=0)
+        if not waiting.stalled:
+            self._set(attempt_started_at=self.saga.due_at)
+
+    def _fail(self, failed: Failed) -> None:
+        saga, policy = self.saga, self._policy()
+        if saga.state in RESUMABLE or saga.state in ABANDONED_PULL:
+            # The slow timer can run for months, so only news is journaled.
+            if saga.state in RESUMABLE and _storable(failed.reason) != saga.reason:
+                self._note_failure(failed)
+            self._pause(Phase.BACKING_OFF, self._moment.rules.slow_retry_seconds)
+            return
+        self._note_failure(failed)
+        spent = saga.attempt >= policy.attempts or not failed.can_heal
+        # PULL_FAILED promises that no funds moved.
+        may_still_land = saga.step is Step.PULL and self._moment.signed
+        if spent and self.allows(Trigger.EXHAUSTED) and not may_still_land:
+            self.fire(Trigger.EXHAUSTED, failed.reason)
+        else:
+            backoff = policy.backoff_seconds(saga.attempt, self._moment.chance)
+            self._pause(Phase.BACKING_OFF, backoff)
+
+    def _note_failure(self, failed: Failed) -> None:
+        self._set(reason=_storable(failed.reason), reason_code=_storable(failed.code))
+        self.journal("attempt_failed", failed.reason)
+
+    def _issue(self) -> None:
+        timeout = self._policy().attempt_timeout_seconds
+        patience = min(self._moment.rules.silence_seconds, timeout)
+        # Patience doubles, so that a worker that is down does not find its queue multiplied.
+        deadline = self._after(min(patience * 2 ** min(self.saga.silences, 16), timeout))
+        self._set(phase=Phase.ISSUED, delivery=self.saga.delivery + 1, due_at=deadline)
+        self.command = command_for(self.saga, hold_seconds=patience / 2)
+
+    def _pause(self, phase: Phase, seconds: float) -> None:
+        self._set(phase=phase, due_at=self._after(seconds))
+
+    def _rest(self, seconds: float | None = None) -> None:
+        self._set(phase=Phase.IDLE, due_at=None if seconds is None else self._after(seconds))
+        self.command = None
+
+    def _attempt_timed_out(self) -> bool:
+        started = self.saga.attempt_started_at or self._moment.now
+        elapsed = (self._moment.now - started).total_seconds()
+        return elapsed >= self._policy().attempt_timeout_seconds
+
+    def _policy(self) -> RetryPolicy:
+        if self.saga.step is None:
+            raise Refused(f"{self.saga.id} in {self.saga.state} has no step")
+        return self._moment.rules.retries[self.saga.step]
+
+    def _after(self, seconds: float) -> datetime:
+        return self._moment.now + timedelta(seconds=seconds)
+
+    def _set(self, **changes: Any) -> None:
+        self.saga = replace(self.saga, **changes)
+
+
+def _storable(text: str) -> str:
+    """Reasons quote nodes, and PostgreSQL's text cannot hold a NUL."""
+    return text[:MAX_REASON_LENGTH].replace("\0", "")

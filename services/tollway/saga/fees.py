@@ -1,0 +1,77 @@
+"""What a payment costs. Every amount is an integer in the units of the buyer's network."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Final
+
+from msgspec import Struct
+
+# A billion USDC at seven decimals. Sums of many such amounts still fit PostgreSQL's bigint.
+MAX_AMOUNT: Final = 10**16
+
+
+class Quote(Struct, frozen=True, kw_only=True):
+    platform_fee: int
+    pull_fee: int
+    payout_fee: int
+    bridge_fee: int
+    # In the units of the seller's network. For a fast transfer, the least that can arrive.
+    seller_receives: int
+
+    @property
+    def gas_allowance(self) -> int:
+        return self.pull_fee + self.payout_fee + self.bridge_fee
+
+
+class Tariff(Struct, frozen=True, kw_only=True):
+    """The prices of one route."""
+
+    platform_bps: int
+    pull_fee: int
+    payout_fee: int
+    # The most that Circle may take for a fast transfer, in parts per million. 0 for a standard one.
+    bridge_ppm: int = 0
+    decimals: int = 6
+    seller_decimals: int = 6
+    bridged: bool
+
+    @property
+    def grain(self) -> int:
+        """The smallest amount that the route can carry: CCTP has six decimals."""
+        return int(10 ** (self.decimals - 6)) if self.bridged else 1
+
+    def dust(self, amount: int) -> int:
+        return amount % self.grain
+
+    def bridge_fee(self, amount: int) -> int:
+        grains = amount // self.grain
+        return -(-grains * self.bridge_ppm // 1_000_000) * self.grain
+
+    def quote(self, amount: int) -> Quote:
+        """For a payout of its own. `seller_receives` is 0 when the fees would take it all."""
+        platform_fee = amount * self.platform_bps // 10_000
+        left = max(amount - platform_fee - self.pull_fee - self.payout_fee, 0)
+        bridge_fee = self.bridge_fee(left)
+        delivered = left - self.dust(left) - bridge_fee
+        return Quote(
+            platform_fee=platform_fee,
+            pull_fee=self.pull_fee,
+            payout_fee=self.payout_fee,
+            bridge_fee=bridge_fee,
+            seller_receives=rescale(delivered, self.decimals, self.seller_decimals),
+        )
+
+    def minimum_amount(self) -> int:
+        return bisect_left(range(MAX_AMOUNT), 1, key=lambda n: self.quote(n).seller_receives)
+
+
+def rescale(amount: int, from_decimals: int, to_decimals: int) -> int:
+    return int(amount * 10**to_decimals // 10**from_decimals)
+
+
+def share(total: int, weights: Sequence[int]) -> list[int]:
+    """Splits in proportion, into whole units that add up. No part is off by a whole unit."""
+    whole = sum(weights)
+    marks = [total * reached // whole if whole else 0 for reached in accumulate(weights, initial=0)]
+    return [upper - lower for lower, upper in pairwise(marks)]

@@ -1,0 +1,185 @@
+"""Turns what a merchant is owed on one network into payouts."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from itertools import count
+from typing import Final
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tollway.saga.fees import Tariff, rescale, share
+from tollway.saga.merchants import Merchant
+from tollway.saga.records import Payout, payout_id
+
+# How long "pay now" waits for payments that are not final yet, to pay them in the same batch.
+STRAGGLER_WAIT: Final = timedelta(seconds=10)
+
+
+class Accrual(Struct, frozen=True, gc=False):
+    """A final, claimed settlement that is in no payout."""
+
+    settlement_id: str
+    amount: int
+    fee: int
+    payout_fee: int | None
+    bridge_fee: int
+    accepted_at: datetime
+    pulled_at: datetime
+    protocol: str
+    traceparent: str
+
+    @property
+    def net(self) -> int:
+        return self.amount - self.fee
+
+
+class Tally(Struct, frozen=True, kw_only=True):
+    """Enough about a pool to tell whether it is due, without reading its members."""
+
+    merchant: Merchant
+    network: str
+    decimals: int
+    owed: int
+    first_accepted_at: datetime
+    first_pulled_at: datetime
+    # Whether a payment from before "pay now" is still waiting for its depth.
+    stragglers: bool
+
+
+class Pool(Struct, frozen=True, kw_only=True):
+    merchant: Merchant
+    network: str
+    next_sequence: int
+    dust: int
+    full: bool = False
+    accruals: Sequence[Accrual]
+
+    def tally(self, earlier: Tally) -> Tally:
+        """Counted again from the members in hand, of which there must be one."""
+        return replace(
+            earlier,
+            merchant=self.merchant,
+            # Those beyond the most that one payout takes were not read.
+            owed=earlier.owed if self.full else sum(a.net for a in self.accruals),
+            first_accepted_at=min(accrual.accepted_at for accrual in self.accruals),
+            first_pulled_at=min(accrual.pulled_at for accrual in self.accruals),
+        )
+
+
+class Route(Struct, frozen=True, kw_only=True):
+    tariff: Tariff
+    seller_domain: int
+    # The most that one payout may carry.
+    limit: int
+
+
+class Batch(Struct, frozen=True):
+    payout: Payout
+    members: Sequence[Accrual]
+    # Each member's part of the payout's fee.
+    fee_shares: Sequence[int]
+
+
+def is_due(tally: Tally, now: datetime) -> bool:
+    policy, asked_at = tally.merchant.policy, tally.merchant.pay_now_at
+    if policy is None or rescale(tally.owed, tally.decimals, 6) >= policy.threshold:
+        return True
+    if now - tally.first_pulled_at >= timedelta(seconds=policy.max_age_seconds):
+        return True
+    if asked_at is None or tally.first_accepted_at > asked_at:
+        return False
+    # Stragglers that outlast the wait go together in one more payout, when the last is final.
+    return not tally.stragglers or tally.first_pulled_at <= asked_at + STRAGGLER_WAIT <= now
+
+
+def plan(pool: Pool, route: Route, now: datetime, subsidy_after: timedelta) -> list[Batch]:
+    """The payouts of a pool that is due. Accruals that are left out wait for more."""
+    sequences = count(pool.next_sequence)
+    batches: list[Batch] = []
+    pooled: list[Accrual] = []
+    for accrual in pool.accruals:
+        batch, quoted = None, accrual.payout_fee
+        if pool.merchant.policy is None and quoted is not None:
+            # No dust is taken up here, so the seller gets the quote to the unit.
+            batch = _batch(pool, route, [accrual], quoted, 0, sequences, now, as_quoted=True)
+        if batch is None:
+            pooled.append(accrual)
+        else:
+            batches.append(batch)
+
+    dust = pool.dust
+    for members in _split(pooled, route.limit - dust):
+        batch = _batch(pool, route, members, route.tariff.payout_fee, dust, sequences, now)
+        if batch is None and now - min(m.pulled_at for m in members) >= subsidy_after:
+            batch = _batch(pool, route, members, 0, dust, sequences, now)
+        if batch is not None:
+            batches.append(batch)
+            dust = 0
+    return batches
+
+
+def _split(accruals: Sequence[Accrual], limit: int) -> Iterator[list[Accrual]]:
+    members: list[Accrual] = []
+    total = 0
+    for accrual in accruals:
+        if members and total + accrual.net > limit:
+            yield members
+            members, total = [], 0
+        members.append(accrual)
+        total += accrual.net
+    if members:
+        yield members
+
+
+def _batch(
+    pool: Pool,
+    route: Route,
+    members: Sequence[Accrual],
+    payout_fee: int,
+    dust_in: int,
+    sequences: Iterator[int],
+    now: datetime,
+    *,
+    as_quoted: bool = False,
+) -> Batch | None:
+    """None when nothing would reach the seller."""
+    tariff, merchant = route.tariff, pool.merchant
+    nets = [member.net for member in members]
+    left = sum(nets) + dust_in - payout_fee
+    amount = left - tariff.dust(left)
+    bridge_fee = tariff.bridge_fee(amount)
+    if as_quoted and tariff.bridged:
+        bridge_fee = members[0].bridge_fee
+    if amount <= max(bridge_fee, 0) or sum(nets) < payout_fee:
+        return None
+
+    sequence = next(sequences)
+    gross = sum(member.amount for member in members)
+    content = (merchant.network, merchant.wallet, amount, *(m.settlement_id for m in members))
+    only = members[0] if len(members) == 1 else None
+    payout = Payout(
+        id=payout_id(merchant.id, pool.network, sequence, *content),
+        merchant_id=merchant.id,
+        network=pool.network,
+        decimals=tariff.decimals,
+        sequence=sequence,
+        wallet=merchant.wallet,
+        seller_network=merchant.network,
+        seller_decimals=tariff.seller_decimals,
+        seller_domain=route.seller_domain,
+        target=merchant.target if tariff.bridged else None,
+        members=len(members),
+        settlement_id=only.settlement_id if only else None,
+        protocol=only.protocol if only else None,
+        traceparent=only.traceparent if only else "",
+        gross=gross,
+        member_fees=gross - sum(nets),
+        payout_fee=payout_fee,
+        dust_in=dust_in,
+        dust_out=left - amount,
+        amount=amount,
+        bridge_fee=bridge_fee,
+        created_at=now,
+    )
+    return Batch(payout, members, share(payout_fee, nets))

@@ -1,0 +1,188 @@
+"""The two sagas as they are stored. A field is a column."""
+
+from datetime import datetime
+from enum import StrEnum, auto
+from hashlib import sha256
+from typing import Final
+
+from msgspec import Struct
+
+from tollway.messages.calls import MintTarget, Payment, Proof
+from tollway.messages.outcomes import Attested
+from tollway.messages.steps import Step
+from tollway.saga import table
+from tollway.saga.table import State
+
+# Raise it when a flow changes so that an older coordinator would take a wrong step.
+SAGA_VERSION: Final = 1
+
+
+class Phase(StrEnum):
+    """What the saga's due time is for."""
+
+    IDLE = auto()
+    ISSUED = auto()
+    WAITING = auto()
+    BACKING_OFF = auto()
+
+
+class _Saga(Struct, frozen=True, kw_only=True):
+    id: str
+    version: int = SAGA_VERSION
+    network: str
+    decimals: int
+    traceparent: str = ""
+    created_at: datetime
+
+    state: State = State.NEW
+    phase: Phase = Phase.IDLE
+    due_at: datetime | None = None
+    attempt: int = 0
+    attempt_started_at: datetime | None = None
+    delivery: int = 0
+    # Commands in a row that brought no word.
+    silences: int = 0
+    # Why the last attempt failed or what it waits for, and the payment protocol's name for that.
+    reason: str = ""
+    reason_code: str = ""
+
+    @property
+    def step(self) -> Step | None:
+        return table.TRAITS[self.state].step
+
+
+class Settlement(_Saga, frozen=True, kw_only=True):
+    """One payment. Amounts are in the units of `network`, the buyer's."""
+
+    merchant_id: str
+    protocol: str
+    seller_network: str
+    payment: Payment
+    # Of the authorization as it was first presented, for knowing a repeat.
+    offer_digest: str = ""
+    amount: int
+    direct: bool = False
+    # The platform's fee and the allowance for the pull.
+    fee: int = 0
+    # Quoted for a payout of its own. None when it was accepted for a batch.
+    payout_fee: int | None = None
+    bridge_fee: int = 0
+    pay_unclaimed: bool = False
+
+    # Which call was told of success. The gateway writes it.
+    claim: str | None = None
+    pull_tx: str | None = None
+    # When the pull was seen to be final.
+    pulled_at: datetime | None = None
+    payout_id: str | None = None
+    refund_tx: str | None = None
+
+    @property
+    def flow(self) -> table.Transitions:
+        return table.DIRECT if self.direct else table.CUSTODY
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {
+            "tollway.settlement_id": self.id,
+            "tollway.buyer_network": self.network,
+            "tollway.seller_network": self.seller_network,
+            "tollway.protocol": self.protocol,
+        }
+
+
+class Payout(_Saga, frozen=True, kw_only=True):
+    """Moves money out of one treasury to one wallet. Amounts are in the treasury's units.
+
+    gross + dust_in = member_fees + payout_fee + amount + dust_out
+    """
+
+    # None when the operator withdraws earned fees.
+    merchant_id: str | None
+    sequence: int
+    wallet: str
+    seller_network: str
+    seller_decimals: int
+    seller_domain: int
+    target: MintTarget | None = None
+    members: int = 0
+    # Set when it has one member, whose trace it continues.
+    settlement_id: str | None = None
+    protocol: str | None = None
+
+    gross: int
+    member_fees: int = 0
+    payout_fee: int = 0
+    # What CCTP's six decimals could not carry: taken up from earlier payouts, and left by this one.
+    dust_in: int = 0
+    dust_out: int = 0
+    amount: int
+    # The most that Circle may take out of `amount`. Above zero, the transfer is a fast one.
+    bridge_fee: int = 0
+
+    departure: Proof | None = None
+    departed_at: datetime | None = None
+    attested: Attested | None = None
+    arrival: Proof | None = None
+
+    def __post_init__(self) -> None:
+        spent = self.member_fees + self.payout_fee + self.amount + self.dust_out
+        if self.gross + self.dust_in != spent or self.amount <= self.bridge_fee:
+            raise ValueError(f"the amounts of payout {self.id} do not add up")
+
+    @property
+    def bridged(self) -> bool:
+        return self.seller_network != self.network
+
+    @property
+    def flow(self) -> table.Transitions:
+        return table.CROSS_CHAIN if self.bridged else table.SAME_CHAIN
+
+    @property
+    def labels(self) -> dict[str, str]:
+        labels = {
+            "tollway.payout_id": self.id,
+            "tollway.settlement_id": self.settlement_id,
+            "tollway.buyer_network": self.network,
+            "tollway.seller_network": self.seller_network,
+            "tollway.protocol": self.protocol,
+        }
+        return {name: value for name, value in labels.items() if value}
+
+
+Saga = Settlement | Payout
+
+
+class Entry(Struct, frozen=True, kw_only=True):
+    """One line of the journal."""
+
+    saga_id: str
+    at: datetime
+    # A trigger, or something that left the state as it was.
+    event: str
+    state: State | None = None
+    step: Step | None = None
+    attempt: int = 0
+    detail: str = ""
+    tx_hash: str | None = None
+    sender: str | None = None
+
+
+def _derived_id(prefix: str, *parts: object) -> str:
+    return prefix + sha256("\n".join(map(str, parts)).encode()).hexdigest()[:32]
+
+
+def settlement_id(payment: Payment) -> str:
+    return _derived_id("stl_", payment.network, payment.identity)
+
+
+def payout_id(merchant_id: str | None, network: str, sequence: int, *content: object) -> str:
+    """A restored database counts the same sequence again, so the id covers the content too.
+
+    A result that is still on the bus can then never be taken for another payout's.
+    """
+    return _derived_id("pay_", merchant_id, network, sequence, *content)
+
+
+def is_payout_id(saga_id: str) -> bool:
+    return saga_id.startswith("pay_")

@@ -1,0 +1,117 @@
+"""What an operator's or seller's request may do to a saga, and when."""
+
+from enum import StrEnum, auto
+
+from msgspec import Struct
+
+from tollway.saga.records import Payout, Phase, Saga, Settlement
+from tollway.saga.table import (
+    ABANDONED_PULL,
+    AWAITING_DEPTH,
+    AWAITING_INCLUSION,
+    RESUMABLE,
+    TRAITS,
+    VOIDABLE,
+    State,
+    Status,
+)
+
+
+class Kind(StrEnum):
+    RETRY = auto()
+    REFUND = auto()
+    CANCEL = auto()
+    # Sent to a payout when its merchant's wallet changes.
+    VOID = auto()
+
+
+class Signal(Struct, frozen=True, kw_only=True):
+    id: int
+    saga_id: str
+    kind: Kind
+    sender: str
+
+
+class Target(Struct, frozen=True, kw_only=True):
+    """A signal's saga as found under its row lock, with the payout that it belongs to."""
+
+    settlement: Settlement | None
+    payout: Payout | None
+    # The step of `active` has a signed attempt that landed or still can.
+    signed: bool
+
+    @property
+    def active(self) -> Saga:
+        saga = self.payout or self.settlement
+        if saga is None:
+            raise ValueError("a target has a settlement or a payout")
+        return saga
+
+
+class Apply(Struct, frozen=True):
+    pass
+
+
+class Hold(Struct, frozen=True):
+    """Not now. While it is held, nothing new is signed for the step that it would stop."""
+
+
+class Refuse(Struct, frozen=True):
+    reason: str
+
+
+Ruling = Apply | Hold | Refuse
+
+
+def rule(kind: Kind, target: Target) -> Ruling:
+    match kind, target.settlement, target.payout:
+        case Kind.RETRY, _, _:
+            return _retry(target.active)
+        case Kind.CANCEL, Settlement() as settlement, _:
+            return _cancel(settlement, target.signed)
+        case Kind.REFUND, Settlement() as settlement, None:
+            return _refund(settlement)
+        case (Kind.REFUND, Settlement(), Payout() as payout) | (Kind.VOID, _, Payout() as payout):
+            return _void(payout, target.signed)
+    return Refuse(f"{kind} does not apply to {target.active.id}")
+
+
+def _retry(saga: Saga) -> Ruling:
+    if saga.state in RESUMABLE:
+        return Apply()
+    if saga.state in ABANDONED_PULL:
+        return Refuse("a failed pull cannot be resumed: the buyer must sign a new payment")
+    if TRAITS[saga.state].status in (Status.SETTLED, Status.REFUNDED, Status.FAILED):
+        return Refuse(f"it is already {saga.state}")
+    if saga.step is None:
+        return Refuse("no step is under way: it waits in the treasury")
+    # The step is still trying. The coordinator cuts a backoff short, and waits out an attempt.
+    return Apply() if saga.phase is not Phase.ISSUED else Hold()
+
+
+def _cancel(settlement: Settlement, signed: bool) -> Ruling:
+    if settlement.state in ABANDONED_PULL:
+        return Refuse("its pull has already ended")
+    if settlement.state in (State.NEW, State.PULLING) and not signed:
+        return Apply()
+    return Refuse("its pull is already signed: ask for a refund instead")
+
+
+def _refund(settlement: Settlement) -> Ruling:
+    if settlement.direct:
+        return Refuse("a direct payment never enters the treasury")
+    if settlement.state in AWAITING_INCLUSION | AWAITING_DEPTH:
+        return Hold()
+    if settlement.state in ABANDONED_PULL:
+        return Refuse("no money was pulled")
+    if settlement.state in (State.UNCLAIMED, State.ACCRUING):
+        return Apply()
+    return Refuse("it is already refunded or being refunded")
+
+
+def _void(payout: Payout, signed: bool) -> Ruling:
+    if payout.state is State.VOIDED:
+        return Refuse("the payout is already void")
+    if payout.state not in VOIDABLE:
+        return Refuse("the money has already left the treasury")
+    return Hold() if signed else Apply()
