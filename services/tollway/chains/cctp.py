@@ -2,7 +2,7 @@
 
 import struct
 from base64 import b32decode
-from typing import Final, Self
+from typing import Any, Final, Self
 
 import msgspec
 
@@ -42,7 +42,7 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
         if len(data) < _LAYOUT.size:
             raise ValueError(f"a burn message has at least {_LAYOUT.size} bytes, not {len(data)}")
         values = (*_LAYOUT.unpack_from(data), data[_LAYOUT.size :])
-        fields = dict(zip(cls.__struct_fields__, values, strict=True))
+        fields: dict[str, Any] = dict(zip(cls.__struct_fields__, values, strict=True))
         for name in _UINT256:
             fields[name] = int.from_bytes(fields[name])
         return cls(**fields)

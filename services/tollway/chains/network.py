@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 SecretRef = NewType("SecretRef", str)
 
 Count = Annotated[int, Meta(ge=1)]
-Units = Annotated[int, Meta(ge=0, lt=2**63)]
+Units = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 
 

@@ -11,12 +11,13 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
+from tollway.loops import Outage
 from tollway.messages.calls import Call, MintTarget, Payment, Proof, Upkeep
 
 Draft = TypeVar("Draft")
 
 
-class Unavailable(Exception):
+class Unavailable(Outage):
     """No node gave a usable answer."""
 
 
@@ -244,6 +245,8 @@ class History(Struct, frozen=True, kw_only=True):
     balance: int | None = None
     # On the last page: what has moved since `cursor`, and is not final yet.
     unconfirmed: Sequence[Movement] = ()
+    # From `opening`: the treasury's first unused slot, where the chain counts them.
+    next_slot: int = 0
 
 
 class Signings(Struct, frozen=True, kw_only=True):

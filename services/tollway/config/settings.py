@@ -1,6 +1,6 @@
 """Every setting, with its type and default. docs/configuration.md explains them."""
 
-from typing import Annotated, Final
+from typing import Annotated, Final, Literal
 
 from msgspec import Meta, field
 
@@ -31,12 +31,21 @@ class Nats(Section, frozen=True, kw_only=True):
     ack_wait_seconds: Annotated[float, Meta(ge=1)] = 10
 
 
+class AdminToken(Section, frozen=True, kw_only=True):
+    # What the journal shows as the sender.
+    name: Annotated[str, Meta(pattern=r"^[\w.@-]{1,64}$")]
+    token: SecretRef
+    read_only: bool = False
+
+
 class Gateway(Section, frozen=True, kw_only=True):
     listen: Listen = "127.0.0.1:8402"
     admin_listen: Listen = "127.0.0.1:8403"
     # What sellers call, if that differs from `listen`.
     public_url: str | None = None
+    # A full token named "admin".
     admin_token: SecretRef | None = None
+    admin_tokens: tuple[AdminToken, ...] = ()
     # Lets several gateways on one host share both ports.
     reuse_port: bool = False
     settle_wait_seconds: Annotated[float, Meta(gt=0, le=25)] = 25
@@ -46,6 +55,7 @@ class Ops(Section, frozen=True, kw_only=True):
     # /healthz, /readyz and /metrics. Port 0 takes a free one, which the log names.
     listen: Listen = "127.0.0.1:0"
     drain_seconds: Seconds = 28
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
 
 
 class Iris(Section, frozen=True, kw_only=True):

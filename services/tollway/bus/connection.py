@@ -1,0 +1,175 @@
+"""Publishes to and reads from JetStream."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Final
+
+import nats
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js import JetStreamContext
+
+from tollway.bus.streams import Queue, all_queues, ensure_queue, ensure_streams
+from tollway.config.secrets import reveal
+from tollway.config.settings import Nats, Settings
+from tollway.loops import Outage
+from tollway.messages.envelopes import Letter
+
+log = logging.getLogger(__name__)
+
+REQUEST_TIMEOUT_SECONDS: Final = 3
+IDLE_FETCH_SECONDS: Final = 5
+# A batch fetch holds what it has until it times out, so it only asks for what is known to wait.
+BACKLOG_FETCH_SECONDS: Final = 0.02
+RECONNECT_SECONDS: Final = 0.5
+PING_SECONDS: Final = 5
+
+_ERRORS: Final = (nats.errors.Error, TimeoutError, OSError)
+
+
+class BusAway(Outage):
+    """A publish that ends in this may still have been stored."""
+
+
+class Delivery:
+    """One message in hand."""
+
+    def __init__(self, message: Msg) -> None:
+        headers = message.headers or {}
+        self.letter = Letter(
+            subject=message.subject,
+            message_id=headers.get("Nats-Msg-Id", ""),
+            body=message.data,
+            traceparent=headers.get("traceparent", ""),
+        )
+        self.count: int = message.metadata.num_delivered
+        self._message = message
+
+    # A lost reply only brings the message again.
+
+    async def finish(self) -> None:
+        with suppress(*_ERRORS):
+            await self._message.ack()
+
+    async def heartbeat(self) -> None:
+        with suppress(*_ERRORS):
+            await self._message.in_progress()
+
+    async def hand_back(self) -> None:
+        with suppress(*_ERRORS):
+            await self._message.nak()
+
+
+class Inbox:
+    def __init__(self, bus: "Bus", queue: Queue) -> None:
+        self._bus = bus
+        self._queue = queue
+        self._subscription: JetStreamContext.PullSubscription | None = None
+        # A lost stream can look like an idle one, so silence is a reason to check too.
+        self._in_doubt = True
+
+    async def take(self, most: int) -> list[Delivery]:
+        """Waits a few seconds for a first message, and not at all for more."""
+        js, queue = self._bus.js, self._queue
+        try:
+            if self._in_doubt:
+                await ensure_queue(js, self._bus.settings, queue)
+            self._in_doubt = True
+            if self._subscription is None:
+                self._subscription = await js.pull_subscribe_bind(queue.name, queue.stream)
+            try:
+                messages = await self._subscription.fetch(1, IDLE_FETCH_SECONDS)
+            except TimeoutError:
+                return []
+        except _ERRORS as error:
+            raise BusAway(f"NATS: {error!r}") from error
+        self._in_doubt = False
+        if more := min(messages[0].metadata.num_pending, most - 1):
+            with suppress(*_ERRORS):
+                messages += await self._subscription.fetch(more, BACKLOG_FETCH_SECONDS)
+        return [Delivery(message) for message in messages]
+
+    async def close(self) -> None:
+        """Without this, an abandoned fetch would take one more message from the other replicas."""
+        if self._subscription is not None:
+            with suppress(*_ERRORS):
+                await self._subscription.unsubscribe()
+
+
+class Bus:
+    def __init__(self, client: Client, settings: Nats) -> None:
+        self.js = client.jetstream(timeout=REQUEST_TIMEOUT_SECONDS)
+        self.settings = settings
+        self._client = client
+
+    @property
+    def is_connected(self) -> bool:
+        return self._client.is_connected
+
+    async def publish(self, letter: Letter) -> None:
+        """Returns once JetStream has stored it. Gather calls to pipeline them."""
+        if not self.is_connected:
+            raise BusAway("NATS: not connected")
+        headers = {"Nats-Msg-Id": letter.message_id}
+        if letter.traceparent:
+            headers["traceparent"] = letter.traceparent
+        try:
+            await self.js.publish(letter.subject, letter.body, headers=headers)
+        except _ERRORS as error:
+            raise BusAway(f"NATS: {error!r}") from error
+
+    async def announce(self, subject: str, body: bytes) -> None:
+        """To whoever listens now, at most once."""
+        if self.is_connected:
+            with suppress(*_ERRORS):
+                await self._client.publish(subject, body)
+
+    async def listen(self, subject: str, hear: Callable[[bytes], None]) -> None:
+        async def on_message(message: Msg) -> None:
+            hear(message.data)
+
+        await self._client.subscribe(subject, cb=on_message)
+
+    def inbox(self, queue: Queue) -> Inbox:
+        return Inbox(self, queue)
+
+    async def migrate(self, settings: Settings) -> None:
+        await ensure_streams(self.js, self.settings, update=True)
+        for queue in all_queues(settings):
+            await ensure_queue(self.js, self.settings, queue)
+
+
+@asynccontextmanager
+async def open_bus(
+    settings: Nats,
+    name: str,
+    *,
+    within_seconds: float | None = None,
+    on_closed: Callable[[], Awaitable[None]] | None = None,
+) -> AsyncIterator[Bus]:
+    """Waits for a first connection, and reconnects for ever. `on_closed` means that it gave up."""
+
+    async def on_error(error: Exception) -> None:
+        log.warning("NATS: %s", type(error).__name__)
+
+    client = Client()
+    try:
+        async with asyncio.timeout(within_seconds):
+            await client.connect(
+                [reveal(url) for url in settings.urls],
+                name=f"tollway-{name}",
+                max_reconnect_attempts=-1,
+                reconnect_time_wait=RECONNECT_SECONDS,  # type: ignore[arg-type]
+                ping_interval=PING_SECONDS,
+                error_cb=on_error,
+                closed_cb=on_closed,
+            )
+    except TimeoutError:
+        raise BusAway(f"NATS: no server answered in {within_seconds} s") from None
+    try:
+        yield Bus(client, settings)
+    finally:
+        with suppress(*_ERRORS):
+            await client.close()

@@ -1,0 +1,102 @@
+"""What the sender needs from the database."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from enum import StrEnum, auto
+from typing import Protocol
+
+from msgspec import Struct
+
+from tollway.chains.ports import Attempt, Lane
+from tollway.messages.calls import Call, Proof, Upkeep
+from tollway.messages.steps import Step, effect_key
+from tollway.saga.table import TRAITS, State, may_sign
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    """One effect that someone wants, or wants followed."""
+
+    key: str
+    call: Call
+    # The saga that must still be at this step when fresh bytes are stored. A chore has none.
+    saga_id: str | None = None
+    step: Step | None = None
+    may_sign: bool = True
+
+    @classmethod
+    def for_step(cls, saga_id: str, step: Step, call: Call, *, may_sign: bool = True) -> "Order":
+        key = effect_key(saga_id, step)
+        return cls(key=key, call=call, saga_id=saga_id, step=step, may_sign=may_sign)
+
+    @classmethod
+    def for_chore(cls, network: str, upkeep: Upkeep) -> "Order":
+        return cls(key=f"upkeep:{network}:{upkeep.name}", call=upkeep)
+
+
+def bar_by_saga(order: Order, state: str | None, signalled: bool) -> str | None:
+    """Why no fresh bytes may be stored for the order, given its saga's row under lock."""
+    if order.step is None:
+        return None
+    if state is None or state not in TRAITS or not may_sign(State(state), order.step):
+        return "its saga is not at this step"
+    if signalled and order.step in (Step.PULL, Step.TRANSFER, Step.BURN):
+        return "a signal is waiting to stop it"
+    return None
+
+
+class End(StrEnum):
+    LANDED = auto()
+    # In a final block, without the effect.
+    MISSED = auto()
+    # Never in a block.
+    VOID = auto()
+
+
+class Ending(Struct, frozen=True):
+    tx_hash: str
+    end: End
+    detail: str = ""
+    cost: int = 0
+
+
+class Effect(Struct, frozen=True, kw_only=True):
+    attempts: Sequence[Attempt] = ()
+    # By hash. An attempt without an end may still land.
+    ends: Mapping[str, End] = {}
+    proof: Proof | None = None
+
+    @property
+    def live(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.signed.tx_hash not in self.ends]
+
+
+class SlotTaken(Exception):
+    """Another worker stored the same slot or attempt first. Nothing of ours was stored."""
+
+
+class Journal(Protocol):
+    """One service's view of one network. Each method is one transaction."""
+
+    async def effects(self, keys: Sequence[str]) -> Mapping[str, Effect]:
+        """An entry for every key."""
+
+    async def lanes(self, signers: Sequence[str]) -> Mapping[str, Lane]: ...
+
+    async def append(self, fresh: Sequence[tuple[Order, Attempt]]) -> Mapping[str, str]:
+        """Stores all the attempts or none, so that no slot is skipped.
+
+        Gives the reasons, by key, when any is barred: its saga has left the step or has a signal
+        waiting to stop it, the effect has gained an attempt, or the treasury is halted.
+        Raises `SlotTaken`.
+        """
+
+    async def append_replacement(self, attempt: Attempt) -> bool:
+        """False when another worker added an attempt to the effect first."""
+
+    async def conclude(
+        self, endings: Sequence[Ending], proofs: Mapping[str, Proof], now: datetime
+    ) -> set[str]:
+        """Gives the keys whose event already proves another effect."""
+
+    async def neglected(self, now: datetime, limit: int) -> Sequence[Order]:
+        """Effects with a live attempt that is due a look, and puts off their next one."""

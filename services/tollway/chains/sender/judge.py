@@ -1,0 +1,106 @@
+"""Reads an effect's standing from the fates of its attempts. Pure."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from tollway.chains.ports import Attempt, Depth, Fate, Mined, Unseen, Void
+from tollway.chains.sender.journal import Effect, End, Ending
+from tollway.messages.calls import Proof
+from tollway.messages.outcomes import Landed
+
+
+class Confirming(Struct, frozen=True):
+    """In a block, and not final yet."""
+
+    proof: Proof
+    depth: Depth
+    final_in_seconds: float
+
+
+class InFlight(Struct, frozen=True):
+    """An attempt may still land, so no fresh one may be signed."""
+
+    newest: Attempt
+    # Set when its slot was filled without the effect, which is not yet final.
+    trouble: str | None = None
+
+
+class Died(Struct, frozen=True):
+    """The last live attempt has just been proven dead."""
+
+    reason: str
+
+
+class Vacant(Struct, frozen=True):
+    """No attempt can land."""
+
+
+Standing = Landed | Confirming | InFlight | Died | Vacant
+
+
+class Judgement(Struct, frozen=True):
+    standing: Standing
+    # The attempts that have now ended for good.
+    endings: list[Ending]
+    # The attempt to keep sending. Its slot must be used up even if someone else made the call.
+    unsent: Attempt | None
+
+
+def standing_of(mined: Mined, proof: Proof) -> Landed | Confirming:
+    if mined.depth is Depth.FINAL:
+        return Landed(proof)
+    return Confirming(proof, mined.depth, mined.final_in_seconds)
+
+
+def judge(effect: Effect, fates: Mapping[str, Fate]) -> Judgement:
+    live = [(a, fates.get(a.signed.tx_hash, Unseen())) for a in effect.live]
+    endings = {e.tx_hash: e for attempt, fate in live if (e := _ending(attempt, fate))}
+
+    # Only one transaction of a slot can land, so a final one ends the others.
+    ends = {**effect.ends, **{tx_hash: ending.end for tx_hash, ending in endings.items()}}
+    used = {_slot(a) for a in effect.attempts if ends.get(a.signed.tx_hash, End.VOID) != End.VOID}
+    for attempt, _ in live:
+        tx_hash = attempt.signed.tx_hash
+        if tx_hash not in endings and _slot(attempt) in used:
+            endings[tx_hash] = Ending(tx_hash, End.VOID, "another transaction took its slot")
+
+    still_live = [(a, fate) for a, fate in live if a.signed.tx_hash not in endings]
+    ended = list(endings.values())
+    troubles = [_trouble(a, fate) for a, fate in still_live if isinstance(fate, Mined)]
+    proven = [standing_of(f, f.proof) for _, f in live if isinstance(f, Mined) and f.proof]
+
+    standing: Standing
+    if effect.proof is not None:
+        standing = Landed(effect.proof)
+    elif proven:
+        standing = proven[0]
+    elif still_live:
+        standing = InFlight(still_live[-1][0], troubles[0] if troubles else None)
+    else:
+        standing = Died(ended[0].detail) if ended else Vacant()
+    return Judgement(standing, ended, still_live[-1][0] if still_live and not troubles else None)
+
+
+def _ending(attempt: Attempt, fate: Fate) -> Ending | None:
+    tx_hash = attempt.signed.tx_hash
+    match fate:
+        case Void(reason):
+            return Ending(tx_hash, End.VOID, reason)
+        case Mined(depth=Depth.FINAL) if fate.proof is not None:
+            return Ending(tx_hash, End.LANDED, cost=fate.cost)
+        # A success that shows no event stays open: signing again could pay twice.
+        case Mined(depth=Depth.FINAL) if fate.failure is not None or attempt.signed.filler:
+            return Ending(tx_hash, End.MISSED, _trouble(attempt, fate), fate.cost)
+    return None
+
+
+def _trouble(attempt: Attempt, mined: Mined) -> str:
+    if attempt.signed.filler:
+        return "its slot was filled with an empty transaction"
+    return mined.failure or f"{attempt.signed.tx_hash} succeeded without the expected event"
+
+
+def _slot(attempt: Attempt) -> tuple[str, int] | str:
+    signed = attempt.signed
+    return signed.tx_hash if signed.slot is None else (signed.signer, signed.slot)

@@ -1,0 +1,176 @@
+"""One look at many effects: read the journal, ask the chain, and do what each needs next.
+
+A round keeps nothing in memory that matters, so any worker can run the next one.
+"""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any, Final
+
+from msgspec import Struct
+
+from tollway.chains.ports import (
+    Chain,
+    Mined,
+    NeedsUpkeep,
+    Refusal,
+    StaleAttestation,
+    Unavailable,
+    Void,
+)
+from tollway.chains.sender.journal import Effect, Journal, Order
+from tollway.chains.sender.judge import (
+    Confirming,
+    Died,
+    InFlight,
+    Standing,
+    Vacant,
+    judge,
+    standing_of,
+)
+from tollway.chains.sender.signing import Drafted, Signer
+from tollway.clock import Clock
+from tollway.loops import log_failure
+from tollway.messages.outcomes import Failed, Landed, Outdated, Voided
+
+MAX_CONCURRENT_QUESTIONS: Final = 32
+
+
+class Pending(Struct, frozen=True):
+    """Not in a block."""
+
+    reason: str
+
+
+class Unknown(Struct, frozen=True):
+    """The chain or the journal could not be asked."""
+
+    reason: str
+
+
+class Unused(Struct, frozen=True):
+    """For an order that only watches: no one has made the call so far."""
+
+
+Progress = Landed | Confirming | Pending | Unknown | Unused | Failed | Voided | Outdated
+_Next = Progress | InFlight | Drafted | NeedsUpkeep
+
+
+class Rounds:
+    def __init__(
+        self, network: str, chain: Chain[Any], journal: Journal, clock: Clock, resend_seconds: float
+    ) -> None:
+        self._network = network
+        self._chain = chain
+        self._journal = journal
+        self._clock = clock
+        self._signer = Signer(chain, journal, clock, resend_seconds)
+        self._questions = asyncio.Semaphore(MAX_CONCURRENT_QUESTIONS)
+
+    async def run(self, orders: Sequence[Order]) -> Mapping[str, Progress]:
+        """The progress of each, by key. It does not raise."""
+        try:
+            return await self._run({order.key: order for order in orders})
+        except Exception as error:
+            log_failure(f"a round on {self._network}", error)
+            return {order.key: Unknown(str(error)) for order in orders}
+
+    async def _run(self, orders: Mapping[str, Order]) -> Mapping[str, Progress]:
+        effects = await self._journal.effects(list(orders))
+        live = [attempt for effect in effects.values() for attempt in effect.live]
+        fates = await self._chain.observe(live) if live else {}
+        judged = {key: judge(effects[key], fates) for key in orders}
+
+        decided = await asyncio.gather(
+            *(
+                self._consider(order, effects[key], judged[key].standing)
+                for key, order in orders.items()
+            )
+        )
+        nexts: dict[str, _Next] = dict(zip(orders, decided, strict=True))
+
+        endings = [ending for judgement in judged.values() for ending in judgement.endings]
+        proofs = {
+            key: landed.proof
+            for key, landed in nexts.items()
+            if isinstance(landed, Landed) and effects[key].proof is None
+        }
+        if endings or proofs:
+            for key in await self._journal.conclude(endings, proofs, self._clock()):
+                nexts[key] = Failed("its event already proves another effect", can_heal=False)
+        await self._signer.send_again(
+            [(j.unsent, len(effects[key].attempts) + 1) for key, j in judged.items() if j.unsent]
+        )
+        return await self._start(nexts)
+
+    async def _consider(self, order: Order, effect: Effect, standing: Standing) -> _Next:
+        if isinstance(standing, Landed | Confirming):
+            return standing
+        try:
+            async with self._questions:
+                return await self._ask(order, effect, standing)
+        except Exception as error:
+            # One effect's trouble must not hold up the rest of the round.
+            if not isinstance(error, Unavailable):
+                log_failure(order.key, error)
+            return standing if isinstance(standing, InFlight) else Unknown(str(error))
+
+    async def _ask(self, order: Order, effect: Effect, standing: InFlight | Died | Vacant) -> _Next:
+        otherwise: _Next
+        match standing:
+            case InFlight(_, str(trouble)):
+                otherwise = Pending(trouble)
+            case InFlight(newest):
+                if not self._signer.lingers(newest):
+                    return standing
+                otherwise = standing
+            case Died(reason):
+                otherwise = Failed(reason, code="transaction_failed")
+            case Vacant() if not order.may_sign:
+                otherwise = Unused()
+            case Vacant():
+                try:
+                    draft = await self._chain.prepare(order.key, order.call)
+                    return Drafted(order, draft, len(effect.attempts) + 1)
+                except NeedsUpkeep as need:
+                    return need
+                except StaleAttestation as stale:
+                    otherwise = Outdated(stale.detail)
+                except Refusal as refusal:
+                    otherwise = Failed(refusal.detail, refusal.can_heal, refusal.code)
+
+        match await self._chain.find(order.call):
+            case Mined() as mined if mined.proof is not None:
+                return standing_of(mined, mined.proof)
+            case Void(reason):
+                return Voided(reason)
+        return otherwise
+
+    async def _start(self, nexts: Mapping[str, _Next]) -> dict[str, Progress]:
+        drafts = [drafted for drafted in nexts.values() if isinstance(drafted, Drafted)]
+        waits = await self._signer.send_fresh(drafts) if drafts else {}
+        chores = {
+            key: Order.for_chore(self._network, need.upkeep)
+            for key, need in nexts.items()
+            if isinstance(need, NeedsUpkeep)
+        }
+        chore_progress = await self.run(list(chores.values())) if chores else {}
+
+        progress: dict[str, Progress] = {}
+        for key, upcoming in nexts.items():
+            match upcoming:
+                case InFlight(newest):
+                    progress[key] = Pending(self._signer.news_of(newest))
+                case Drafted():
+                    progress[key] = Pending(waits[key])
+                case NeedsUpkeep():
+                    progress[key] = _after_chore(upcoming, chore_progress[chores[key].key])
+                case _:
+                    progress[key] = upcoming
+        return progress
+
+
+def _after_chore(need: NeedsUpkeep, chore: Progress) -> Progress:
+    if isinstance(chore, Failed):
+        return Failed(f"{need.upkeep.name}: {chore.reason}", chore.can_heal, chore.code)
+    return Pending(f"it waits for {need.upkeep.name}")

@@ -1,0 +1,153 @@
+"""Holds commands while their effects get under way, and tells the coordinator what happened."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, Final
+
+from tollway.chains.network import Network
+from tollway.chains.ports import Chain, Depth
+from tollway.chains.sender.journal import Journal, Order
+from tollway.chains.sender.judge import Confirming
+from tollway.chains.sender.rounds import Pending, Progress, Rounds, Unknown, Unused
+from tollway.clock import Clock
+from tollway.loops import repeat
+from tollway.messages.calls import Upkeep
+from tollway.messages.envelopes import Attest, Command, Record
+from tollway.messages.outcomes import Failed, Included, Outcome, Reorganised, Waiting
+from tollway.messages.steps import Step
+
+MAX_NEW_PER_ROUND: Final = 250
+MAX_NEGLECTED_PER_ROUND: Final = 1000
+# A reorganised pull must be sent again while its authorization lasts, so depth is not slept out.
+MAX_DEPTH_WAIT_SECONDS: Final = 30
+WATCH_SECONDS: Final = 10
+PAUSE_AFTER_OUTAGE_SECONDS: Final = 1
+
+
+class _Job:
+    def __init__(self, order: Order) -> None:
+        self.order = order
+        self.progress: Progress = Unknown("the chain has not answered yet")
+        self.changed = asyncio.Event()
+        self.held = True
+        self.timed_out = False
+
+    def time_out(self) -> None:
+        self.timed_out = True
+        self.changed.set()
+
+
+class Sender:
+    def __init__(self, network: Network, chain: Chain[Any], journal: Journal, clock: Clock) -> None:
+        self._network = network
+        self._chain = chain
+        self._journal = journal
+        self._clock = clock
+        self._rounds = Rounds(network.id, chain, journal, clock, network.resend_seconds)
+        # New jobs have a loop of their own, so they never wait for a block.
+        self._new: list[_Job] = []
+        self._followed: list[_Job] = []
+        self._has_new = asyncio.Event()
+        self._has_followed = asyncio.Event()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as loops:
+            loops.create_task(self._start_new())
+            loops.create_task(repeat(self._follow, PAUSE_AFTER_OUTAGE_SECONDS))
+            loops.create_task(repeat(self._tend, self._network.resend_seconds / 2))
+
+    async def perform(self, command: Command) -> AsyncIterator[Outcome]:
+        """The last outcome ends the command. For a pull, news of its inclusion comes before."""
+        if isinstance(command.task, Attest | Record):
+            raise ValueError(f"{command.step} is not a step on a chain")
+        job = _Job(
+            Order.for_step(
+                command.saga_id, command.step, command.task, may_sign=not command.watch_only
+            )
+        )
+        self._new.append(job)
+        self._has_new.set()
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + command.hold_seconds
+        timer = loop.call_at(deadline, job.time_out)
+        included = command.included
+        try:
+            while True:
+                await job.changed.wait()
+                job.changed.clear()
+                progress = job.progress
+                if command.step is Step.PULL and (news := _news(progress, included)):
+                    included = not included
+                    yield news
+                seconds_left = 0 if job.timed_out else max(deadline - loop.time(), 0)
+                if outcome := _conclusion(progress, seconds_left):
+                    yield outcome
+                    return
+        finally:
+            timer.cancel()
+            job.held = False
+
+    async def do_chores(self, chores: Sequence[Upkeep]) -> None:
+        """Gets them signed and sent. They are followed as neglected attempts."""
+        if chores:
+            await self._rounds.run([Order.for_chore(self._network.id, chore) for chore in chores])
+
+    async def _start_new(self) -> None:
+        while await self._has_new.wait():
+            jobs, self._new = self._new[:MAX_NEW_PER_ROUND], self._new[MAX_NEW_PER_ROUND:]
+            if not self._new:
+                self._has_new.clear()
+            await self._advance(jobs)
+            self._followed += jobs
+            self._has_followed.set()
+
+    async def _follow(self) -> bool:
+        self._followed = [job for job in self._followed if job.held]
+        if not self._followed:
+            self._has_followed.clear()
+            await self._has_followed.wait()
+        await self._chain.next_block()
+        await self._advance(self._followed)
+        return True
+
+    async def _tend(self) -> bool:
+        """Looks after attempts that no command follows: one left unsent blocks those after it."""
+        orders = await self._journal.neglected(self._clock(), MAX_NEGLECTED_PER_ROUND)
+        if orders:
+            await self._rounds.run(orders)
+        return len(orders) == MAX_NEGLECTED_PER_ROUND
+
+    async def _advance(self, jobs: Sequence[_Job]) -> None:
+        jobs = [job for job in jobs if job.held and _conclusion(job.progress, float("inf")) is None]
+        if not jobs:
+            return
+        progress = await self._rounds.run([job.order for job in jobs])
+        for job in jobs:
+            job.progress = progress[job.order.key]
+            job.changed.set()
+
+
+def _news(progress: Progress, included: bool) -> Included | Reorganised | None:
+    match progress:
+        case Confirming(proof, depth) if depth >= Depth.ANSWER and not included:
+            return Included(proof.tx_hash)
+        case Pending() | Failed() if included:
+            return Reorganised()
+    return None
+
+
+def _conclusion(progress: Progress, seconds_left: float) -> Outcome | None:
+    """What ends the command now, if anything does."""
+    match progress:
+        case Confirming(_, depth, final_in):
+            out_of_reach = depth >= Depth.ANSWER and final_in > seconds_left
+            if out_of_reach or not seconds_left:
+                return Waiting(min(final_in, MAX_DEPTH_WAIT_SECONDS) if out_of_reach else 0)
+            return None
+        case Pending(reason):
+            return None if seconds_left else Waiting(0, reason, stalled=True)
+        case Unknown(reason):
+            return None if seconds_left else Failed(reason)
+        case Unused():
+            return Waiting(WATCH_SECONDS)
+    return progress

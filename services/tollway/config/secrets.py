@@ -1,0 +1,41 @@
+"""Secrets stay out of the configuration file, which only says where they are."""
+
+import os
+import re
+from pathlib import Path
+
+from tollway.chains.network import Network
+from tollway.chains.ports import Keys
+
+
+class ConfigError(Exception):
+    """Stops start-up. The message names the setting and what was expected."""
+
+
+def is_reference(value: str) -> bool:
+    return value.startswith(("env:", "file:"))
+
+
+def reveal(value: str) -> str:
+    """The secret that "env:NAME" or "file:PATH" names. Any other value is itself."""
+    if not is_reference(value):
+        return value
+    kind, _, name = value.partition(":")
+    try:
+        secret = os.environ[name] if kind == "env" else Path(name).read_text("utf-8-sig")
+    except (KeyError, OSError, UnicodeError) as error:
+        why = "it is not set" if isinstance(error, KeyError) else type(error).__name__
+        raise ConfigError(f"cannot read the secret {value}: {why}") from None
+    if not secret.strip():
+        raise ConfigError(f"the secret {value} is empty")
+    return secret.strip()
+
+
+def keys_of(network: Network, *, treasury: bool) -> Keys:
+    """Only the burner asks for the treasury's key. It takes gas keys too, where it is given any."""
+    needed = "treasuryKey" if treasury else "gasKeys"
+    reference = network.treasury_key if treasury else network.gas_keys
+    if reference is None:
+        raise ConfigError(f'networks."{network.id}".{needed}: expected env:NAME or file:PATH')
+    gas = re.findall(r"[^\s,]+", reveal(network.gas_keys)) if network.gas_keys else []
+    return Keys(gas=tuple(gas), treasury=reveal(reference) if treasury else None)

@@ -1,0 +1,42 @@
+"""What the puller, the burner and the minter share: a sender for each network."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from tollway.chains.families import adapter_of
+from tollway.chains.network import Network
+from tollway.chains.ports import Chain
+from tollway.chains.sender.sender import Sender
+from tollway.config.secrets import keys_of
+from tollway.messages.steps import Step
+from tollway.runtime.process import Process
+from tollway.runtime.worker import Handler, serve_step
+from tollway.store.attempts import SqlJournal
+
+
+def sender_for(process: Process, network: Network, *, treasury: bool) -> tuple[Sender, Chain[Any]]:
+    keys = keys_of(network, treasury=treasury)
+    chain = adapter_of(network).chain(network, process.rpc(network), process.clock, keys)
+    journal = SqlJournal(process.database, network, process.service, treasury=treasury)
+    return Sender(network, chain, journal, process.clock), chain
+
+
+async def send_on(
+    process: Process,
+    network: Network,
+    handlers: Mapping[Step, Handler],
+    *loops: Callable[[], Awaitable[object]],
+) -> None:
+    """Starts nothing until the chain has shown that it is the configured one."""
+    await process.check_chain(network)
+    await asyncio.gather(
+        *(serve_step(process, step, network.id, handler) for step, handler in handlers.items()),
+        *(loop() for loop in loops),
+    )
+
+
+async def start_with_gas_keys(process: Process, step: Step) -> None:
+    for network in process.networks:
+        sender, _ = sender_for(process, network, treasury=False)
+        process.spawn(send_on(process, network, {step: sender.perform}, sender.run))

@@ -1,0 +1,196 @@
+"""The sender's journal, on PostgreSQL."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Final
+
+import asyncpg
+import msgspec
+
+from tollway.chains.network import Network
+from tollway.chains.ports import Attempt, Lane
+from tollway.chains.sender.journal import Effect, End, Ending, Order, SlotTaken, bar_by_saga
+from tollway.messages.calls import Proof
+from tollway.saga.records import is_payout_id
+from tollway.store import treasuries
+from tollway.store.database import Connection, Database, Queryable
+
+MAX_TEND_PAUSE: Final = timedelta(seconds=30)
+
+decode_attempt: Final = msgspec.msgpack.Decoder(Attempt).decode
+
+
+class SqlJournal:
+    def __init__(
+        self, database: Database, network: Network, service: str, *, treasury: bool
+    ) -> None:
+        self._database = database
+        self._network = network.id
+        self._patience = timedelta(seconds=network.resend_seconds)
+        self._service = service
+        self._treasury = treasury
+
+    async def effects(self, keys: Sequence[str]) -> Mapping[str, Effect]:
+        # One statement, so that a landed attempt is never seen without its proof.
+        rows = await self._database.fetch(
+            """SELECT key, a.body, a.ending, p.tx_hash, p.event_id, p.amount, p.message
+               FROM unnest($1::text[]) key
+               LEFT JOIN LATERAL (SELECT * FROM attempts WHERE effect_key = key OFFSET 0) a ON true
+               LEFT JOIN LATERAL (SELECT * FROM proofs WHERE effect_key = key OFFSET 0) p ON true
+               ORDER BY a.number""",
+            keys,
+        )
+        attempts = defaultdict[str, list[Attempt]](list)
+        ends = defaultdict[str, dict[str, End]](dict)
+        proofs: dict[str, Proof] = {}
+        for key, body, ending, tx_hash, event_id, amount, message in rows:
+            if body is not None:
+                attempts[key].append(attempt := decode_attempt(body))
+                if ending is not None:
+                    ends[key][attempt.signed.tx_hash] = End(ending)
+            if tx_hash is not None:
+                proofs[key] = Proof(
+                    tx_hash=tx_hash, event_id=event_id, amount=amount, message=message
+                )
+        return {k: Effect(attempts=attempts[k], ends=ends[k], proof=proofs.get(k)) for k in keys}
+
+    async def lanes(self, signers: Sequence[str]) -> Mapping[str, Lane]:
+        rows = await self._database.fetch(
+            """SELECT key,
+                   greatest(0,
+                       (SELECT max(slot) + 1 FROM attempts WHERE network = $1
+                          AND signer = key AND slot IS NOT NULL AND NOT replacement),
+                       (SELECT opening_slot FROM treasuries
+                        WHERE network = $1 AND lower(address) = lower(key))),
+                   (SELECT count(DISTINCT slot) FROM attempts
+                    WHERE network = $1 AND signer = key AND ending IS NULL)
+               FROM unnest($2::text[]) key""",
+            *(self._network, signers),
+        )
+        return {signer: Lane(next_slot, open_slots) for signer, next_slot, open_slots in rows}
+
+    async def append(self, fresh: Sequence[tuple[Order, Attempt]]) -> Mapping[str, str]:
+        try:
+            async with self._database.transaction() as connection:
+                if barred := await self._bars(connection, fresh):
+                    return barred
+                await self.insert(connection, [attempt for _, attempt in fresh], replacement=False)
+        except asyncpg.UniqueViolationError as error:
+            raise SlotTaken from error
+        return {}
+
+    async def append_replacement(self, attempt: Attempt) -> bool:
+        try:
+            await self.insert(self._database, [attempt], replacement=True)
+        except asyncpg.UniqueViolationError:
+            return False
+        return True
+
+    async def conclude(
+        self, endings: Sequence[Ending], proofs: Mapping[str, Proof], now: datetime
+    ) -> set[str]:
+        async with self._database.transaction() as connection:
+            return await conclude(connection, self._network, endings, proofs, now)
+
+    async def neglected(self, now: datetime, limit: int) -> Sequence[Order]:
+        rows = await self._database.fetch(
+            """UPDATE attempts SET tend_at = $3::timestamptz
+                   + least(greatest(($3 - signed_at) / 4, $5::interval), $6::interval)
+               WHERE network = $1 AND tx_hash = ANY(array(
+                   SELECT tx_hash FROM attempts
+                   WHERE network = $1 AND ending IS NULL AND service = $2 AND tend_at <= $3
+                   ORDER BY tend_at LIMIT $4 FOR NO KEY UPDATE SKIP LOCKED))
+               RETURNING body""",
+            *(self._network, self._service, now, limit, self._patience, MAX_TEND_PAUSE),
+        )
+        attempts = [decode_attempt(row["body"]) for row in rows]
+        return [Order(key=a.effect_key, call=a.call, may_sign=False) for a in attempts]
+
+    async def insert(
+        self, target: Queryable, attempts: Sequence[Attempt], *, replacement: bool
+    ) -> None:
+        rows = [
+            (a.signed.tx_hash, a.effect_key, a.number, a.signed.signer, a.signed.slot, a.signed_at)
+            for a in attempts
+        ]
+        await target.execute(
+            """INSERT INTO attempts (tx_hash, effect_key, number, signer, slot, signed_at, body,
+                                     tend_at, network, service, replacement)
+               SELECT new.*, signed_at + $8::interval, $9, $10, $11 FROM unnest(
+                   $1::text[], $2::text[], $3::int[], $4::text[], $5::bigint[], $6::timestamptz[],
+                   $7::bytea[]) new(tx_hash, effect_key, number, signer, slot, signed_at, body)
+               ORDER BY signer, slot, effect_key""",
+            *zip(*rows, strict=True),
+            [msgspec.msgpack.encode(attempt) for attempt in attempts],
+            *(self._patience, self._network, self._service, replacement),
+        )
+
+    async def _bars(
+        self, connection: Connection, fresh: Sequence[tuple[Order, Attempt]]
+    ) -> dict[str, str]:
+        if self._treasury and (bar := await treasuries.bar_to_signing(connection, self._network)):
+            return {order.key: bar for order, _ in fresh}
+
+        # These locks make a refund, void or cancel wait until the bytes are committed, or make the
+        # bytes wait until it is. What follows is read after them, so it sees whichever came first.
+        ids = [order.saga_id for order, _ in fresh if order.saga_id]
+        states: dict[str, str] = {}
+        for table, is_payout in (("payouts", True), ("settlements", False)):
+            if wanted := [id for id in ids if is_payout_id(id) == is_payout]:
+                sql = f"SELECT id, state FROM {table} WHERE id = ANY($1) ORDER BY id FOR SHARE"
+                states |= {row["id"]: row["state"] for row in await connection.fetch(sql, wanted)}
+        stopped, numbers = await connection.fetchrow(  # type: ignore[misc]
+            """SELECT array(
+                   SELECT CASE kind WHEN 'refund'
+                       THEN (SELECT payout_id FROM settlements WHERE id = saga_id) ELSE saga_id END
+                   FROM signals WHERE kind <> 'retry'),
+                   array(SELECT (SELECT coalesce(max(number), 0) FROM attempts WHERE effect_key = k)
+                         FROM unnest($1::text[]) WITH ORDINALITY keys(k, n) ORDER BY n)""",
+            [order.key for order, _ in fresh],
+        )
+
+        bars = {}
+        for (order, attempt), last_number in zip(fresh, numbers, strict=True):
+            if attempt.number != last_number + 1:
+                bars[order.key] = "another worker has just signed it"
+            elif bar := bar_by_saga(
+                order, states.get(order.saga_id or ""), order.saga_id in stopped
+            ):
+                bars[order.key] = bar
+        return bars
+
+
+async def conclude(
+    connection: Connection,
+    network: str,
+    endings: Sequence[Ending],
+    proofs: Mapping[str, Proof],
+    now: datetime,
+) -> set[str]:
+    if endings:
+        rows = [(e.tx_hash, e.end, e.detail.replace("\0", ""), e.cost) for e in endings]
+        await connection.execute(
+            """UPDATE attempts a SET ending = new.ending, detail = new.detail, cost = new.cost,
+                                     ended_at = $6
+               FROM unnest($1::text[], $2::text[], $3::text[], $4::numeric[])
+                    new(tx_hash, ending, detail, cost)
+               WHERE a.network = $5 AND a.tx_hash = new.tx_hash AND a.tx_hash = ANY(array(
+                   SELECT tx_hash FROM attempts WHERE tx_hash = ANY($1) AND network = $5
+                     AND ending IS DISTINCT FROM 'landed' ORDER BY tx_hash FOR NO KEY UPDATE))""",
+            *(*zip(*rows, strict=True), network, now),
+        )
+    if not proofs:
+        return set()
+    claims = [(k, p.event_id, p.tx_hash, p.amount, p.message) for k, p in sorted(proofs.items())]
+    inserted = await connection.fetch(
+        """INSERT INTO proofs (effect_key, event_id, tx_hash, amount, message, network, proven_at)
+           SELECT *, $6, $7
+           FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[], $5::bytea[])
+           ON CONFLICT DO NOTHING RETURNING effect_key""",
+        *(*zip(*claims, strict=True), network, now),
+    )
+    if rest := proofs.keys() - {row[0] for row in inserted}:
+        sql = "SELECT effect_key FROM proofs WHERE effect_key = ANY($1)"
+        rest -= {row[0] for row in await connection.fetch(sql, list(rest))}
+    return rest

@@ -1,0 +1,85 @@
+"""The coordinator's store, on PostgreSQL."""
+
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
+from datetime import datetime
+
+from tollway.messages.envelopes import Letter
+from tollway.saga.engine import Decision
+from tollway.saga.pooling import Batch, Pool, Tally
+from tollway.saga.records import Saga
+from tollway.saga.signals import Signal, Target
+from tollway.store import outbox, pools, sagas, signals
+from tollway.store.database import Connection, Database
+
+
+class SqlTransaction:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    async def lock(self, ids: Collection[str]) -> list[Saga]:
+        return await sagas.load(self._connection, ids, lock=True)
+
+    async def signed(self, locked: Sequence[Saga]) -> set[str]:
+        return await sagas.signed(self._connection, locked)
+
+    async def lock_target(self, saga_id: str) -> Target:
+        return await signals.lock_target(self._connection, saga_id)
+
+    async def remove_signal(self, signal: Signal) -> bool:
+        return await signals.remove(self._connection, signal)
+
+    async def lock_pools(self, keys: Collection[tuple[str, str]], limit: int) -> list[Pool]:
+        return await pools.lock(self._connection, keys, limit)
+
+    async def add_batches(self, batches: Sequence[Batch]) -> None:
+        await pools.add(self._connection, batches)
+
+    async def release_members(self, payout_id: str) -> None:
+        await pools.release(self._connection, payout_id)
+
+    async def update(self, decisions: Sequence[Decision]) -> None:
+        await sagas.update(self._connection, decisions)
+        if moved := [decision.saga.id for decision in decisions if decision.needs_recording]:
+            sql = "INSERT INTO unrecorded (saga_id) SELECT unnest($1::text[])"
+            await self._connection.execute(sql, moved)
+
+    async def journal(
+        self, decisions: Sequence[Decision], letters: Mapping[str, Letter], sweep_at: datetime
+    ) -> None:
+        entries = [entry for decision in decisions for entry in decision.entries]
+        await sagas.write_journal(self._connection, entries)
+        await outbox.put(self._connection, letters, sweep_at)
+
+
+class SqlSagaStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[SqlTransaction]:
+        async with self._database.transaction() as connection:
+            yield SqlTransaction(connection)
+
+    async def existing(self, ids: Collection[str]) -> set[str]:
+        return await sagas.existing(self._database, ids)
+
+    async def due(self, now: datetime, limit: int) -> list[str]:
+        return await sagas.due(self._database, now, limit)
+
+    async def take_signals(self, now: datetime, again_at: datetime, limit: int) -> list[Signal]:
+        return await signals.take_due(self._database, now, again_at, limit)
+
+    async def tallies(self, *, batching: bool) -> list[Tally]:
+        return await pools.tallies(self._database, batching=batching)
+
+    async def bridge_rates(self) -> Mapping[tuple[str, str], int]:
+        return await pools.bridge_rates(self._database)
+
+    async def take_letters(
+        self, now: datetime, again_at: datetime, limit: int
+    ) -> dict[str, Letter]:
+        return await outbox.take_overdue(self._database, now, again_at, limit)
+
+    async def forget_letters(self, published: Sequence[tuple[str, str]]) -> None:
+        await outbox.forget(self._database, published)

@@ -1,0 +1,51 @@
+"""Commands that commit with their saga's state, and are published afterwards."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from tollway.messages.envelopes import Letter
+from tollway.store.database import Connection, Queryable
+
+
+async def put(connection: Connection, letters: Mapping[str, Letter], due_at: datetime) -> None:
+    """`letters` is by saga. They are swept at `due_at` unless they are forgotten first."""
+    if not letters:
+        return
+    await connection.execute(
+        """INSERT INTO outbox
+           SELECT *, $6::timestamptz
+           FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::text[])
+           ON CONFLICT (saga_id) DO UPDATE SET message_id = excluded.message_id,
+               subject = excluded.subject, body = excluded.body, due_at = excluded.due_at""",
+        list(letters),
+        *zip(
+            *((x.message_id, x.subject, x.body, x.traceparent) for x in letters.values()),
+            strict=True,
+        ),
+        due_at,
+    )
+
+
+async def forget(source: Queryable, published: Sequence[tuple[str, str]]) -> None:
+    """Takes pairs of saga and message id. A locked row is being replaced by a newer command."""
+    await source.execute(
+        """DELETE FROM outbox WHERE saga_id = ANY(array(
+               SELECT saga_id FROM outbox WHERE saga_id = ANY($1) AND message_id = ANY($2)
+               FOR UPDATE SKIP LOCKED))""",
+        *zip(*published, strict=True),
+    )
+
+
+async def take_overdue(
+    source: Queryable, now: datetime, again_at: datetime, limit: int
+) -> dict[str, Letter]:
+    rows = await source.fetch(
+        """UPDATE outbox SET due_at = $2 WHERE saga_id = ANY(array(
+               SELECT saga_id FROM outbox WHERE due_at <= $1 LIMIT $3 FOR UPDATE SKIP LOCKED))
+           RETURNING saga_id, subject, message_id, body, traceparent""",
+        *(now, again_at, limit),
+    )
+    return {
+        saga_id: Letter(subject=subject, message_id=message_id, body=body, traceparent=traceparent)
+        for saga_id, subject, message_id, body, traceparent in rows
+    }

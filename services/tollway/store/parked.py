@@ -1,0 +1,43 @@
+"""Messages that could not be handled, kept for an operator."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from tollway.messages.envelopes import Letter
+from tollway.store.database import Queryable
+
+
+class Parked(Struct, frozen=True, kw_only=True, rename="camel"):
+    id: int
+    parked_at: datetime
+    service: str
+    reason: str
+    subject: str
+    message_id: str
+    body: bytes
+    traceparent: str
+    replayed_at: datetime | None
+
+
+async def park(target: Queryable, service: str, letter: Letter, reason: str) -> None:
+    texts = (reason, letter.subject, letter.message_id, letter.traceparent)
+    await target.execute(
+        """INSERT INTO parked (service, body, reason, subject, message_id, traceparent)
+           VALUES ($1, $2, $3, $4, $5, $6)""",
+        *(service, letter.body, *(text.replace("\0", "") for text in texts)),
+    )
+
+
+async def waiting(source: Queryable, limit: int) -> list[Parked]:
+    sql = "SELECT * FROM parked WHERE replayed_at IS NULL ORDER BY id DESC LIMIT $1"
+    return [Parked(**row) for row in map(dict, await source.fetch(sql, limit))]
+
+
+async def get(source: Queryable, id: int) -> Parked | None:
+    rows = await source.fetch("SELECT * FROM parked WHERE id = $1", id)
+    return Parked(**dict(rows[0])) if rows else None
+
+
+async def mark_replayed(target: Queryable, id: int) -> None:
+    await target.execute("UPDATE parked SET replayed_at = now() WHERE id = $1", id)

@@ -1,0 +1,138 @@
+"""What merchants are owed, and the payouts made of it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from itertools import islice
+from typing import Final
+
+from tollway.saga.merchants import Merchant
+from tollway.saga.pooling import Accrual, Batch, Pool, Tally
+from tollway.saga.records import SAGA_VERSION, Payout
+from tollway.store import sagas
+from tollway.store.database import Connection, Queryable, records
+
+# Members are written this many at a time, so that no statement holds the event loop for long.
+MEMBERS_PER_STATEMENT: Final = 10_000
+
+
+async def tallies(source: Queryable, *, batching: bool) -> list[Tally]:
+    """Of the merchants with a batching policy, or of those without."""
+    return await records(
+        source,
+        Tally,
+        # Hops from merchant to merchant in the index, so one kind never reads the other's rows.
+        """WITH RECURSIVE owing(id) AS (
+               SELECT min(merchant_id) FROM settlements WHERE state = 'accruing'
+               UNION ALL
+               SELECT (SELECT min(merchant_id) FROM settlements
+                       WHERE state = 'accruing' AND merchant_id > owing.id)
+               FROM owing WHERE id IS NOT NULL
+           ), chosen AS MATERIALIZED (
+               SELECT m.* FROM owing JOIN merchants m USING (id) WHERE (policy IS NOT NULL) = $1
+           )
+           SELECT json_build_object(
+               'merchant', m, 'network', network, 'decimals', decimals, 'owed', owed,
+               'first_accepted_at', accepted, 'first_pulled_at', pulled, 'stragglers', stragglers)
+           FROM (SELECT chosen AS m FROM chosen) merchant, LATERAL (
+               SELECT network, decimals, sum(amount - fee) AS owed,
+                      min(created_at) AS accepted, min(pulled_at) AS pulled
+               FROM settlements WHERE state = 'accruing' AND merchant_id = (m).id
+               GROUP BY network, decimals
+           ) pool, LATERAL (
+               SELECT accepted <= (m).pay_now_at IS TRUE AND EXISTS (
+                   SELECT FROM settlements s
+                   WHERE s.state = 'confirming' AND s.payout_id IS NULL AND s.network = pool.network
+                     AND s.merchant_id = (m).id AND s.created_at <= (m).pay_now_at) AS stragglers
+           ) waiting""",
+        batching,
+    )
+
+
+async def lock(connection: Connection, keys: Collection[tuple[str, str]], limit: int) -> list[Pool]:
+    """Takes pairs of merchant and network, and leaves out those that another coordinator holds."""
+    merchants = await records(
+        connection,
+        Merchant,
+        "SELECT row_to_json(m) FROM merchants m WHERE id = ANY($1) FOR NO KEY UPDATE SKIP LOCKED",
+        [merchant_id for merchant_id, _ in keys],
+    )
+    by_id = {merchant.id: merchant for merchant in merchants}
+    if not (held := [key for key in keys if key[0] in by_id]):
+        return []
+    columns = list(zip(*held, strict=True))
+
+    accruals = defaultdict[tuple[str, str], list[Accrual]](list)
+    for merchant_id, network, *fields in await connection.fetch(
+        """SELECT pool.*, s.* FROM unnest($1::text[], $2::text[]) pool(merchant, network), LATERAL (
+               SELECT id, amount, fee, payout_fee, bridge_fee, created_at, pulled_at, protocol,
+                      traceparent
+               FROM settlements
+               WHERE state = 'accruing' AND merchant_id = pool.merchant AND network = pool.network
+                 AND version <= $4 AND id NOT IN (SELECT saga_id FROM signals WHERE kind = 'refund')
+               ORDER BY pulled_at LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED) s""",
+        *(*columns, limit, SAGA_VERSION),
+    ):
+        accruals[merchant_id, network].append(Accrual(*fields))
+
+    rows = await connection.fetch(
+        # Dust counts as left only once its payout can no longer be voided.
+        """SELECT pool.*,
+               (SELECT coalesce(max(sequence), 0) + 1 FROM payouts
+                WHERE merchant_id = pool.merchant AND network = pool.network),
+               (SELECT coalesce(sum(dust_out * (departure IS NOT NULL)::int - dust_in), 0)::bigint
+                FROM payouts WHERE merchant_id = pool.merchant AND network = pool.network
+                 AND dust_in + dust_out > 0 AND state <> 'voided' AND pool.batching)
+           FROM unnest($1::text[], $2::text[], $3::bool[]) pool(merchant, network, batching)""",
+        *columns,
+        [by_id[merchant_id].policy is not None for merchant_id, _ in held],
+    )
+    return [
+        Pool(
+            merchant=by_id[merchant_id],
+            network=network,
+            next_sequence=next_sequence,
+            dust=dust,
+            full=len(accruals[merchant_id, network]) == limit,
+            accruals=accruals[merchant_id, network],
+        )
+        for merchant_id, network, _, next_sequence, dust in rows
+    ]
+
+
+async def add(connection: Connection, batches: Sequence[Batch]) -> None:
+    await sagas.insert(connection, Payout, [batch.payout for batch in batches])
+    members = (
+        (batch.payout.id, member.settlement_id, fee_share, batch.payout.seller_network)
+        for batch in batches
+        for member, fee_share in zip(batch.members, batch.fee_shares, strict=True)
+    )
+    while chunk := list(islice(members, MEMBERS_PER_STATEMENT)):
+        await connection.execute(
+            """WITH member(payout_id, settlement_id, fee_share, seller_network) AS (
+                   SELECT * FROM unnest($1::text[], $2::text[], $3::bigint[], $4::text[])
+               ), frozen AS (
+                   INSERT INTO payout_members SELECT payout_id, settlement_id, fee_share FROM member
+               )
+               UPDATE settlements SET state = 'in_payout', payout_id = member.payout_id,
+                                      seller_network = member.seller_network
+               FROM member WHERE id = settlement_id AND id = ANY($2)""",
+            *zip(*chunk, strict=True),
+        )
+
+
+async def release(connection: Connection, payout_id: str) -> None:
+    await connection.execute(
+        "UPDATE settlements SET state = 'accruing', payout_id = NULL WHERE payout_id = $1",
+        payout_id,
+    )
+
+
+async def bridge_rates(source: Queryable) -> dict[tuple[str, str], int]:
+    rows = await source.fetch("SELECT source, destination, ppm FROM bridge_rates")
+    return {(row["source"], row["destination"]): row["ppm"] for row in rows}
+
+
+async def pay_now(connection: Connection, merchant_id: str, now: datetime) -> bool:
+    sql = "UPDATE merchants SET pay_now_at = $2 WHERE id = $1 RETURNING id"
+    return bool(await connection.fetch(sql, merchant_id, now))

@@ -1,0 +1,108 @@
+"""Reads and locks sagas, and commits decisions about them.
+
+Rows are always locked payouts first, then settlements, each in order of id.
+"""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Final
+
+from tollway.messages.steps import effect_key
+from tollway.saga.engine import Decision
+from tollway.saga.records import SAGA_VERSION, Entry, Payout, Saga, Settlement, is_payout_id
+from tollway.store.database import Connection, Queryable, as_json, records
+
+_TABLES: Final[dict[type[Saga], str]] = {Payout: "payouts", Settlement: "settlements"}
+
+_PROGRESS: Final = (
+    *("state", "phase", "due_at", "attempt", "attempt_started_at"),
+    *("delivery", "silences", "reason", "reason_code"),
+)
+# What a decision can change. The rest is fixed at the start, or is not the coordinator's.
+_MUTABLE: Final[dict[type[Saga], tuple[str, ...]]] = {
+    Payout: (*_PROGRESS, "departure", "departed_at", "attested", "arrival"),
+    Settlement: (*_PROGRESS, "pull_tx", "pulled_at", "refund_tx"),
+}
+
+
+async def load(source: Queryable, ids: Collection[str], *, lock: bool = False) -> list[Saga]:
+    """Leaves out those that do not exist, and those of a later release."""
+    sagas: list[Saga] = []
+    for kind, table in _TABLES.items():
+        if wanted := [id for id in ids if is_payout_id(id) == (kind is Payout)]:
+            sql = f"""SELECT row_to_json(t) FROM {table} t WHERE id = ANY($1) AND version <= $2
+                      ORDER BY id {"FOR NO KEY UPDATE" if lock else ""}"""
+            sagas += await records(source, kind, sql, wanted, SAGA_VERSION)
+    return sagas
+
+
+async def existing(source: Queryable, ids: Collection[str]) -> set[str]:
+    rows = await source.fetch(
+        """SELECT id FROM payouts WHERE id = ANY($1)
+           UNION ALL SELECT id FROM settlements WHERE id = ANY($1)""",
+        list(ids),
+    )
+    return {row["id"] for row in rows}
+
+
+async def due(source: Queryable, now: datetime, limit: int) -> list[str]:
+    rows = await source.fetch(
+        """(SELECT id FROM payouts WHERE due_at <= $1 AND version <= $3 ORDER BY due_at LIMIT $2)
+           UNION ALL
+           (SELECT id FROM settlements WHERE due_at <= $1 AND version <= $3
+            ORDER BY due_at LIMIT $2)""",
+        *(now, limit, SAGA_VERSION),
+    )
+    return [row["id"] for row in rows]
+
+
+async def signed(connection: Connection, sagas: Sequence[Saga]) -> set[str]:
+    """The ids of those whose current step has landed or can land. Lock them first."""
+    ids = {effect_key(saga.id, saga.step): saga.id for saga in sagas if saga.step}
+    if not ids:
+        return set()
+    rows = await connection.fetch(
+        """SELECT effect_key FROM attempts
+           WHERE effect_key = ANY($1) AND (ending IS NULL OR ending = 'landed')
+           UNION ALL SELECT effect_key FROM proofs WHERE effect_key = ANY($1)""",
+        list(ids),
+    )
+    return {ids[row["effect_key"]] for row in rows}
+
+
+async def insert(connection: Queryable, kind: type[Saga], sagas: Sequence[Saga]) -> set[str]:
+    """Gives the ids that were new."""
+    table = _TABLES[kind]
+    rows = await connection.fetch(
+        f"""INSERT INTO {table}
+            SELECT * FROM json_populate_recordset(NULL::{table}, $1) ORDER BY id
+            ON CONFLICT (id) DO NOTHING RETURNING id""",
+        as_json(sagas),
+    )
+    return {row["id"] for row in rows}
+
+
+async def update(connection: Connection, decisions: Sequence[Decision]) -> None:
+    """Takes at most one decision per saga."""
+    for kind, columns in _MUTABLE.items():
+        sagas = [d.saga for d in decisions if d.changed and isinstance(d.saga, kind)]
+        if not sagas:
+            continue
+        table = _TABLES[kind]
+        await connection.execute(
+            f"""UPDATE {table} t SET {", ".join(f"{c} = new.{c}" for c in columns)}
+                FROM json_populate_recordset(NULL::{table}, $1) new
+                WHERE t.id = new.id AND t.id = ANY($2)""",
+            as_json({c: getattr(saga, c) for c in ("id", *columns)} for saga in sagas),
+            [saga.id for saga in sagas],
+        )
+
+
+async def write_journal(connection: Queryable, entries: Sequence[Entry]) -> None:
+    if entries:
+        columns = ", ".join(Entry.__struct_fields__)
+        await connection.execute(
+            f"""INSERT INTO journal ({columns})
+                SELECT {columns} FROM json_populate_recordset(NULL::journal, $1)""",
+            as_json(entries),
+        )

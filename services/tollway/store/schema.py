@@ -1,0 +1,39 @@
+"""Applies the numbered migrations."""
+
+from importlib.resources import files
+from typing import Final
+
+from tollway.store.database import Database
+
+_LOCK: Final = 0x746F6C6C  # Any number that every `tollway migrate` agrees on.
+MIGRATION_TIMEOUT_SECONDS: Final = 3600
+
+
+def migrations() -> dict[str, str]:
+    folder = files("tollway.store").joinpath("migrations")
+    found = {file.name: file.read_text() for file in folder.iterdir() if file.name.endswith(".sql")}
+    return dict(sorted(found.items()))
+
+
+async def missing_migrations(database: Database) -> list[str]:
+    """A database that is ahead lacks none: old replicas run beside a new schema in a deploy."""
+    applied = []
+    if await database.fetchval("SELECT to_regclass('migrations') IS NOT NULL"):
+        applied = await database.fetchval("SELECT array(SELECT name FROM migrations)")
+    return [name for name in migrations() if name not in applied]
+
+
+async def migrate(database: Database) -> list[str]:
+    """Applies all that is missing, or nothing. Safe to run twice at once."""
+    async with database.transaction() as connection:
+        await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
+        await connection.execute(
+            """CREATE TABLE IF NOT EXISTS migrations
+               (name text PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"""
+        )
+        applied = await connection.fetchval("SELECT array(SELECT name FROM migrations)")
+        missing = {name: sql for name, sql in migrations().items() if name not in applied}
+        for name, sql in missing.items():
+            await connection.execute(sql, timeout=MIGRATION_TIMEOUT_SECONDS)
+            await connection.execute("INSERT INTO migrations (name) VALUES ($1)", name)
+    return list(missing)

@@ -1,0 +1,76 @@
+"""Signals that wait for the coordinator."""
+
+from datetime import datetime
+
+from tollway.saga.records import Entry, Payout, Settlement, is_payout_id
+from tollway.saga.signals import Kind, Refuse, Signal, Target, rule
+from tollway.store import sagas
+from tollway.store.database import Connection, Database, Queryable, records
+
+
+class UnknownSaga(LookupError):
+    pass
+
+
+async def lock_target(connection: Connection, saga_id: str) -> Target:
+    """Raises `UnknownSaga`."""
+    while True:
+        payout_id = saga_id
+        if not is_payout_id(saga_id):
+            sql = "SELECT payout_id FROM settlements WHERE id = $1"
+            payout_id = await connection.fetchval(sql, saga_id)
+        found = await sagas.load(connection, {saga_id, payout_id or saga_id}, lock=True)
+        if len(found) < len({saga_id, payout_id or saga_id}):
+            raise UnknownSaga(saga_id)
+        payout = next((saga for saga in found if isinstance(saga, Payout)), None)
+        settlement = next((saga for saga in found if isinstance(saga, Settlement)), None)
+        # It may have joined or left a payout before the lock was ours.
+        if settlement is None or settlement.payout_id == payout_id:
+            signed = await sagas.signed(connection, found[:1])
+            return Target(settlement=settlement, payout=payout, signed=bool(signed))
+
+
+async def send(
+    database: Database, saga_id: str, kind: Kind, sender: str, now: datetime
+) -> Refuse | None:
+    """Journals a signal, or says why it can never apply. Raises `UnknownSaga`."""
+    async with database.transaction() as connection:
+        ruling = rule(kind, await lock_target(connection, saga_id))
+        if isinstance(ruling, Refuse):
+            return ruling
+        await put(connection, [saga_id], kind, sender, now)
+    return None
+
+
+async def put(
+    connection: Connection, saga_ids: list[str], kind: Kind, sender: str, now: datetime
+) -> None:
+    await connection.execute(
+        """INSERT INTO signals (saga_id, kind, sender, due_at)
+           SELECT unnest($1::text[]), $2, $3, $4 ON CONFLICT DO NOTHING""",
+        *(saga_ids, kind, sender, now),
+    )
+    entries = [
+        Entry(saga_id=id, at=now, event=f"{kind}_requested", sender=sender) for id in saga_ids
+    ]
+    await sagas.write_journal(connection, entries)
+
+
+async def take_due(
+    source: Queryable, now: datetime, again_at: datetime, limit: int
+) -> list[Signal]:
+    signals = await records(
+        source,
+        Signal,
+        """UPDATE signals s SET due_at = $2 WHERE id = ANY(array(
+               SELECT id FROM signals WHERE due_at <= $1 ORDER BY due_at LIMIT $3
+               FOR UPDATE SKIP LOCKED))
+           RETURNING row_to_json(s)""",
+        *(now, again_at, limit),
+    )
+    return sorted(signals, key=lambda signal: signal.id)
+
+
+async def remove(connection: Connection, signal: Signal) -> bool:
+    """False when another coordinator has dealt with it."""
+    return bool(await connection.fetch("DELETE FROM signals WHERE id = $1 RETURNING id", signal.id))

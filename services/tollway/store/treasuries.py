@@ -1,0 +1,109 @@
+"""Each treasury's opening balance, and whether its journal can be trusted."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from msgspec import Struct
+
+from tollway.chains.network import Network
+from tollway.chains.ports import DeliveredBurn, History
+from tollway.store.database import Database, Queryable, records
+
+
+class TreasuryRow(Struct, frozen=True, kw_only=True):
+    network: str
+    address: str
+    opened_at: datetime
+    opening_balance: int
+    opening_cursor: str
+    signings_cursor: str
+    cleared_epoch: str
+    epoch: str
+    # Its transactions that the journal does not know, and that no one has accounted for.
+    unknown: list[str]
+
+
+async def load(source: Queryable) -> dict[str, TreasuryRow]:
+    rows = await records(
+        source,
+        TreasuryRow,
+        """SELECT row_to_json(t) FROM (
+               SELECT *, database_epoch() AS epoch, array(
+                   SELECT tx_hash FROM halts h
+                   WHERE h.network = treasuries.network AND accounted_at IS NULL ORDER BY found_at
+               ) AS unknown FROM treasuries) t""",
+    )
+    return {row.network: row for row in rows}
+
+
+async def bar_to_signing(source: Queryable, network: str) -> str | None:
+    row = (await load(source)).get(network)
+    if row is None:
+        return "the treasury's opening balance is not recorded yet"
+    if row.unknown:
+        return f"the treasury is halted: the journal does not know {row.unknown[0]}"
+    if row.cleared_epoch != row.epoch:
+        return "the database restarted, so the treasury's history is being checked"
+    return None
+
+
+async def unreclaimed(
+    source: Queryable, network: str, before: datetime, limit: int
+) -> list[DeliveredBurn]:
+    """Delivered burns whose rent is still locked, of those that came of age in the last month."""
+    return await records(
+        source,
+        DeliveredBurn,
+        """SELECT attested || jsonb_build_object('effect_key', id || ':burn') FROM payouts
+           WHERE network = $1 AND arrival IS NOT NULL
+             AND departed_at BETWEEN $2::timestamptz - interval '30 days' AND $2
+             AND NOT EXISTS (SELECT FROM proofs
+                             WHERE effect_key = 'upkeep:' || $1 || ':reclaim:' || id || ':burn')
+           ORDER BY departed_at DESC LIMIT $3""",
+        *(network, before, limit),
+    )
+
+
+class SqlTreasuryBook:
+    """The treasury guard's store for one network."""
+
+    def __init__(self, database: Database, network: Network) -> None:
+        self._database = database
+        self._network = network
+
+    async def read(self) -> TreasuryRow | None:
+        return (await load(self._database)).get(self._network.id)
+
+    async def open(self, opening: History) -> None:
+        await self._database.execute(
+            """INSERT INTO treasuries (network, address, opening_balance, opening_cursor,
+                                       signings_cursor, opening_slot, cleared_epoch)
+               VALUES ($1, $2, $3, $4, $4, $5, database_epoch()) ON CONFLICT DO NOTHING""",
+            *(self._network.id, self._network.treasury, opening.balance, opening.cursor),
+            opening.next_slot,
+        )
+
+    async def compare(
+        self, seen: TreasuryRow, tx_hashes: Sequence[str], cursor: str, *, clear: bool
+    ) -> list[str] | None:
+        """Halts on the hashes that the journal lacks, gives them, and moves the cursor.
+
+        None when the row is no longer as it was seen, and nothing was written.
+        """
+        async with self._database.transaction() as connection:
+            if not await connection.fetch(
+                """UPDATE treasuries SET signings_cursor = $2,
+                       cleared_epoch = CASE WHEN $5 THEN $4 ELSE cleared_epoch END
+                   WHERE network = $1 AND signings_cursor = $3 AND database_epoch() = $4
+                   RETURNING network""",
+                *(self._network.id, cursor, seen.signings_cursor, seen.epoch, clear),
+            ):
+                return None
+            rows = await connection.fetch(
+                """INSERT INTO halts (network, tx_hash)
+                   SELECT $1, hash FROM unnest($2::text[]) hash
+                   WHERE NOT EXISTS (SELECT FROM attempts WHERE tx_hash = hash AND network = $1)
+                   ON CONFLICT DO NOTHING RETURNING tx_hash""",
+                *(self._network.id, tx_hashes),
+            )
+        return [row["tx_hash"] for row in rows]
