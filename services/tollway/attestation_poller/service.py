@@ -1,0 +1,32 @@
+"""The poller's loops."""
+
+from functools import partial
+from typing import Final
+
+from tollway.attestation_poller.iris import Iris
+from tollway.attestation_poller.poller import Poller
+from tollway.loops import repeat
+from tollway.messages.steps import Step
+from tollway.runtime.process import Process
+from tollway.runtime.worker import serve_step
+from tollway.store.polls import Polls
+
+DUE_SECONDS: Final = 0.5
+HOUSEKEEPING_SECONDS: Final = 3
+
+
+async def start(process: Process) -> None:
+    settings = process.settings
+    poller = Poller(
+        Polls(process.database, [network.id for network in process.networks]),
+        Iris(process.http, settings.iris_url, settings.iris.timeout_seconds),
+        process.bus.publish,
+        settings,
+        process.clock,
+    )
+    process.spawn(repeat(poller.ask_due, DUE_SECONDS, poller.has_new))
+    process.spawn(repeat(poller.repeat_unheard, HOUSEKEEPING_SECONDS))
+    for network in process.networks:
+        process.spawn(serve_step(process, Step.ATTESTATION, network.id, poller.accept))
+        if network.fast_transfers:
+            process.spawn(repeat(partial(poller.refresh_rates, network), HOUSEKEEPING_SECONDS))

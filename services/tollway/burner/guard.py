@@ -1,0 +1,52 @@
+"""Halts a treasury that has signed something that the journal does not know.
+
+That is how a restore from an older backup looks, and a stolen key too.
+"""
+
+import logging
+from collections.abc import Sequence
+from typing import Protocol
+
+from tollway.chains.ports import History, Treasury
+from tollway.store.treasuries import TreasuryRow
+
+log = logging.getLogger(__name__)
+
+
+class TreasuryBook(Protocol):
+    async def read(self) -> TreasuryRow | None: ...
+
+    async def open(self, opening: History) -> None: ...
+
+    async def compare(
+        self, seen: TreasuryRow, tx_hashes: Sequence[str], cursor: str, *, clear: bool
+    ) -> list[str] | None: ...
+
+
+class Guard:
+    def __init__(self, treasury: Treasury, book: TreasuryBook) -> None:
+        self._treasury = treasury
+        self._book = book
+        self._waited_out_epoch: str | None = None
+
+    async def look(self) -> bool:
+        """True when there is more to read at once."""
+        row = await self._book.read()
+        if row is None:
+            await self._book.open(await self._treasury.opening())
+            return True
+        in_doubt = row.cleared_epoch != row.epoch
+        if in_doubt and self._waited_out_epoch != row.epoch:
+            # What a newer database signed may still be in flight, and must show up first.
+            await self._treasury.wait_out()
+            self._waited_out_epoch = row.epoch
+            return True
+
+        page = await self._treasury.signings(row.signings_cursor)
+        if not (in_doubt or page.tx_hashes or page.cursor != row.signings_cursor):
+            return False
+        clear = in_doubt and page.caught_up
+        unknown = await self._book.compare(row, page.tx_hashes, page.cursor, clear=clear)
+        for tx_hash in unknown or ():
+            log.error("halting the treasury on %s: the journal lacks %s", row.network, tx_hash)
+        return not page.caught_up or (in_doubt and unknown is None)

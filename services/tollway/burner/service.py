@@ -1,0 +1,75 @@
+"""The only service that holds a treasury's key."""
+
+from collections.abc import AsyncIterator
+from datetime import timedelta
+from functools import partial
+from typing import Any, Final
+
+from tollway.burner.addressing import misaddressed
+from tollway.burner.guard import Guard
+from tollway.chains.network import Network
+from tollway.chains.ports import Chain, DeliveredBurn
+from tollway.chains.sender.sender import Sender
+from tollway.config.secrets import ConfigError
+from tollway.config.settings import Settings
+from tollway.loops import repeat
+from tollway.messages.calls import Burn
+from tollway.messages.envelopes import Command
+from tollway.messages.outcomes import Failed, Outcome
+from tollway.messages.steps import Step
+from tollway.runtime.process import Process
+from tollway.runtime.sending import send_on, sender_for
+from tollway.runtime.worker import Handler
+from tollway.store import treasuries
+from tollway.store.treasuries import SqlTreasuryBook
+
+CHORE_SECONDS: Final = 60
+MAX_RECLAIMS_PER_ROUND: Final = 200
+
+
+async def start(process: Process) -> None:
+    process.readiness_checks.append(partial(_unopened_treasury, process))
+    opened = await treasuries.load(process.database)
+    for network in process.networks:
+        row = opened.get(network.id)
+        if row is not None and row.address.lower() != network.treasury.lower():
+            raise ConfigError(
+                f'networks."{network.id}".treasury: expected {row.address}, whose books are kept'
+            )
+        sender, chain = sender_for(process, network, treasury=True)
+        guard = Guard(process.treasury(network), SqlTreasuryBook(process.database, network))
+        handlers: dict[Step, Handler] = {
+            Step.TRANSFER: sender.perform,
+            Step.REFUND: sender.perform,
+            Step.BURN: partial(_burn, process.settings, sender),
+        }
+        watch = partial(repeat, guard.look, network.treasury_watch_seconds)
+        chores = partial(
+            repeat, partial(_do_chores, process, network, sender, chain), CHORE_SECONDS
+        )
+        process.spawn(send_on(process, network, handlers, sender.run, watch, chores))
+
+
+async def _burn(settings: Settings, sender: Sender, command: Command) -> AsyncIterator[Outcome]:
+    burn = command.task
+    if isinstance(burn, Burn) and (problem := misaddressed(burn, settings.networks.values())):
+        yield Failed(problem, can_heal=False)
+        return
+    async for outcome in sender.perform(command):
+        yield outcome
+
+
+async def _do_chores(process: Process, network: Network, sender: Sender, chain: Chain[Any]) -> None:
+    burns: list[DeliveredBurn] = []
+    if network.reclaim_after_seconds is not None:
+        before = process.clock() - timedelta(seconds=network.reclaim_after_seconds)
+        burns = await treasuries.unreclaimed(
+            process.database, network.id, before, MAX_RECLAIMS_PER_ROUND
+        )
+    await sender.do_chores(await chain.chores(burns))
+
+
+async def _unopened_treasury(process: Process) -> str | None:
+    opened = await treasuries.load(process.database)
+    waiting = [network.id for network in process.networks if network.id not in opened]
+    return f"no opening balance yet on {', '.join(waiting)}" if waiting else None

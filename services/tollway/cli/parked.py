@@ -1,0 +1,58 @@
+"""`tollway parked`."""
+
+from tollway.cli.common import (
+    NATS_SECONDS,
+    Arguments,
+    Commands,
+    add_command,
+    add_group,
+    operating,
+    operator,
+    print_json,
+    print_record,
+    print_table,
+)
+from tollway.clock import wall_clock
+
+
+def register(commands: Commands) -> None:
+    actions = add_group(commands, "parked", "messages that no service could handle")
+    add_command(actions, "list", list_waiting, "list those that wait, newest first")
+    add_command(actions, "show", show, "show one, decoded where it can be").add_argument("id")
+    add_command(actions, "replay", replay, "publish one again").add_argument("id")
+
+
+async def list_waiting(arguments: Arguments) -> int:
+    from tollway.gateway import parked
+
+    async with operating(arguments) as (_, database):
+        page = await parked.waiting(database)
+    if arguments.json:
+        print_json(page)
+    else:
+        print_table(
+            ("ID", "PARKED", "BY", "SUBJECT", "REASON"),
+            ((m.id, f"{m.parked_at:%F %T}", m.service, m.subject, m.reason) for m in page.items),
+        )
+    return 0
+
+
+async def show(arguments: Arguments) -> int:
+    from tollway.gateway import parked
+
+    async with operating(arguments) as (_, database):
+        print_record(arguments, await parked.inspect(database, arguments.id))
+    return 0
+
+
+async def replay(arguments: Arguments) -> int:
+    from tollway.bus.connection import open_bus
+    from tollway.gateway import parked
+
+    async with (
+        operating(arguments) as (settings, database),
+        open_bus(settings.nats, "cli", within_seconds=NATS_SECONDS) as bus,
+    ):
+        replayed = await parked.replay(database, bus, arguments.id, operator(), wall_clock())
+    print_record(arguments, replayed)
+    return 0

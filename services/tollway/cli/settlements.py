@@ -1,0 +1,151 @@
+"""`tollway settlements`."""
+
+import argparse
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Final
+
+from msgspec.structs import replace
+
+from tollway.cli.common import (
+    Arguments,
+    CommandError,
+    Commands,
+    add_command,
+    add_group,
+    operating,
+    operator,
+    print_json,
+    print_record,
+    print_table,
+    request_from,
+)
+from tollway.clock import wall_clock
+from tollway.saga.signals import Kind
+
+if TYPE_CHECKING:
+    from tollway.gateway.operations import Operations
+
+FILTERS: Final = {
+    "status": ("--status",),
+    "buyerNetwork": ("--buyer-network", "--from"),
+    "sellerNetwork": ("--seller-network", "--to"),
+    "protocol": ("--protocol",),
+    "merchantId": ("--merchant-id", "--merchant"),
+    "since": ("--since",),
+    "until": ("--until",),
+    "cursor": ("--cursor",),
+}
+
+
+def register(commands: Commands) -> None:
+    actions = add_group(commands, "settlements", "find, inspect and steer settlements")
+    listing = add_command(actions, "list", list_matches, "list settlements, newest first")
+    _add_filters(listing)
+    listing.add_argument("--limit", type=int)
+
+    reference = "a settlement's id, or its pull's hash"
+    add_command(actions, "show", show, "show one, with its journal").add_argument(
+        "id", help=reference
+    )
+    retrying = add_command(
+        actions, "retry", retry, "resume one, or all that match, where it failed"
+    )
+    retrying.add_argument("id", nargs="?", help=reference)
+    _add_filters(retrying)
+    retrying.add_argument("--dry-run", action="store_true", help="only list what would be retried")
+    for kind, help in (
+        (Kind.REFUND, "return a payment that is still in the treasury"),
+        (Kind.CANCEL, "stop a payment whose pull is not signed yet"),
+    ):
+        add_command(actions, kind, partial(signal, kind), help).add_argument("id", help=reference)
+
+
+def _add_filters(command: argparse.ArgumentParser) -> None:
+    for name, flags in FILTERS.items():
+        command.add_argument(*flags, dest=name, metavar=flags[0].rpartition("-")[2].upper())
+    command.add_argument("--unclaimed", action="store_true", default=None)
+
+
+def _filters(arguments: Arguments) -> dict[str, object]:
+    return {name: getattr(arguments, name) for name in (*FILTERS, "unclaimed")}
+
+
+@asynccontextmanager
+async def _operations(arguments: Arguments) -> AsyncIterator["Operations"]:
+    from tollway.gateway.operations import Operations
+
+    async with operating(arguments) as (settings, database):
+        yield Operations(settings, database, wall_clock)
+
+
+async def list_matches(arguments: Arguments) -> int:
+    from tollway.gateway.operations import Query
+
+    async with _operations(arguments) as operations:
+        page = await operations.page(
+            request_from(Query, limit=arguments.limit, **_filters(arguments))
+        )
+    if arguments.json:
+        print_json(page)
+        return 0
+    print_table(
+        ("SETTLEMENT", "ACCEPTED", "STATUS", "FROM", "TO", "AMOUNT", "REASON"),
+        (
+            (
+                *(s.settlement_id, f"{s.created_at:%F %T}", s.error or s.status),
+                *(s.buyer_network, s.seller_network, s.amount, s.reason),
+            )
+            for s in page.items
+        ),
+    )
+    if page.next_cursor:
+        print(f"There are more: add --cursor {page.next_cursor}")
+    return 0
+
+
+async def show(arguments: Arguments) -> int:
+    async with _operations(arguments) as operations:
+        view = await operations.show(arguments.id)
+    print_record(arguments, view if arguments.json else replace(view, journal=None))
+    if not arguments.json:
+        print()
+        print_table(
+            ("TIME", "STEP", "ATTEMPT", "EVENT", "STATE", "BY", "DETAIL"),
+            (
+                (
+                    *(f"{e.at:%F %T.%f}"[:-3], e.step, e.attempt or None, e.event, e.state),
+                    *(e.sender, e.detail or e.tx_hash),
+                )
+                for e in view.journal or ()
+            ),
+        )
+    return 0
+
+
+async def signal(kind: Kind, arguments: Arguments) -> int:
+    async with _operations(arguments) as operations:
+        print_record(arguments, await operations.signal(arguments.id, kind, operator()))
+    return 0
+
+
+async def retry(arguments: Arguments) -> int:
+    from tollway.gateway.operations import BulkRetry
+
+    filters = _filters(arguments)
+    if bool(arguments.id) == (any(filters.values()) or arguments.dry_run):
+        raise CommandError("give either one id, or filters such as --status failed")
+    if arguments.id:
+        return await signal(Kind.RETRY, arguments)
+    async with _operations(arguments) as operations:
+        request = request_from(BulkRetry, dryRun=arguments.dry_run, **filters)
+        retried = await operations.retry_all(request, operator())
+    if arguments.json:
+        print_json(retried)
+        return 0
+    verb = "would be" if retried.dry_run else "will be"
+    print(*retried.settlement_ids, f"{len(retried.settlement_ids)} {verb} retried", sep="\n")
+    if retried.next_cursor:
+        print(f"There are more: add --cursor {retried.next_cursor}")
+    return 0

@@ -1,0 +1,138 @@
+"""Commits decisions with their journal and commands, and then lets the world know."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from random import Random
+from typing import Final
+
+from opentelemetry import trace
+from prometheus_client import Counter
+
+from tollway.clock import Clock
+from tollway.coordinator.ports import Publisher, SagaStore, Transaction
+from tollway.loops import log_failure
+from tollway.messages.envelopes import PULLS_DECIDED_SUBJECT, Letter, seal
+from tollway.runtime.telemetry import context_of, tracer
+from tollway.saga.engine import Decision, Moment, Rules
+from tollway.saga.records import Saga, Settlement
+from tollway.saga.table import AWAITING_INCLUSION, TRAITS, State, Status
+
+log = logging.getLogger(__name__)
+
+# A command that is still in the outbox after this long is published by whoever sweeps first.
+SWEEP_AFTER: Final = timedelta(seconds=3)
+MAX_SWEEP: Final = 1000
+
+ENTRIES: Final = Counter(
+    "tollway_journal_entries", "Journal entries", ["network", "event", "state"]
+)
+
+
+class Sitting:
+    """One transaction, and the decisions made in it."""
+
+    def __init__(self, desk: "Desk", transaction: Transaction) -> None:
+        self.transaction = transaction
+        self.decisions: list[Decision] = []
+        self._desk = desk
+
+    def decide(self, saga: Saga, *, signed: bool = False) -> Decision:
+        desk = self._desk
+        moment = Moment(now=desk.clock(), rules=desk.rules, chance=desk.chance(), signed=signed)
+        self.decisions.append(decision := Decision(saga, moment))
+        return decision
+
+
+class Desk:
+    def __init__(
+        self, store: SagaStore, bus: Publisher, clock: Clock, rules: Rules, random: Random
+    ) -> None:
+        self.store = store
+        self.clock = clock
+        self.rules = rules
+        self.chance = random.random
+        # Set when a settlement that expects a payout of its own is ready for it.
+        self.accrued = asyncio.Event()
+        self._bus = bus
+        self._published: list[tuple[str, str]] = []
+
+    @asynccontextmanager
+    async def sitting(self) -> AsyncIterator[Sitting]:
+        """Nothing is published unless the block's work has committed."""
+        async with self.store.transaction() as transaction:
+            yield (sitting := Sitting(self, transaction))
+            decisions = sitting.decisions
+            letters = {
+                d.saga.id: seal(d.command, d.saga.traceparent) for d in decisions if d.command
+            }
+            await transaction.journal(decisions, letters, self.clock() + SWEEP_AFTER)
+        await self._tell(decisions)
+        await self._publish(letters)
+        for decision in decisions:
+            _observe(decision)
+
+    async def sweep(self) -> bool:
+        """Clears what was published from the outbox, and publishes what a crash left there."""
+        if self._published:
+            published, self._published = self._published, []
+            await self.store.forget_letters(published)
+        now = self.clock()
+        letters = await self.store.take_letters(now, now + SWEEP_AFTER, MAX_SWEEP)
+        return await self._publish(letters) == MAX_SWEEP
+
+    async def _publish(self, letters: Mapping[str, Letter]) -> int:
+        errors = await asyncio.gather(
+            *map(self._bus.publish, letters.values()), return_exceptions=True
+        )
+        published = [
+            (saga_id, letter.message_id)
+            for (saga_id, letter), error in zip(letters.items(), errors, strict=True)
+            if error is None
+        ]
+        self._published += published
+        if error := next(filter(None, errors), None):
+            log_failure(f"publishing {len(letters) - len(published)} commands", error)
+        return len(published)
+
+    async def _tell(self, decisions: Sequence[Decision]) -> None:
+        decided = []
+        for decision in decisions:
+            saga = decision.saga
+            if not isinstance(saga, Settlement):
+                continue
+            if decision.before.state in AWAITING_INCLUSION and saga.state not in AWAITING_INCLUSION:
+                decided.append(saga.id)
+            if saga.state is State.ACCRUING and saga.payout_fee is not None:
+                self.accrued.set()
+        if decided:
+            await self._bus.announce(PULLS_DECIDED_SUBJECT, " ".join(decided).encode())
+
+
+def _observe(decision: Decision) -> None:
+    saga = decision.saga
+    for entry in decision.entries:
+        ENTRIES.labels(saga.network, entry.event, entry.state).inc()
+        attributes = {
+            **saga.labels,
+            "tollway.state": str(entry.state),
+            "tollway.step": str(entry.step or ""),
+            "tollway.attempt": entry.attempt,
+            "tollway.tx_hash": entry.tx_hash or "",
+        }
+        name = f"{entry.step} {entry.event}" if entry.step else entry.event
+        span = tracer.start_span(
+            name,
+            context_of(saga.traceparent),
+            attributes=attributes,  # type: ignore[arg-type]
+            start_time=int(entry.at.timestamp() * 1e9),
+        )
+        troubled = entry.event == "attempt_failed" or TRAITS[saga.state].status is Status.FAILED
+        level = logging.WARNING if troubled else logging.DEBUG
+        if saga.due_at is None and not troubled:
+            level = logging.INFO
+        with trace.use_span(span, end_on_exit=True):
+            fields = {"saga_id": saga.id, "state": entry.state, "detail": entry.detail}
+            log.log(level, "%s", name, extra={"fields": fields})

@@ -1,0 +1,65 @@
+"""What the coordinator needs from outside. A simulation passes in its own."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from datetime import datetime
+from typing import Protocol
+
+from tollway.messages.envelopes import Letter
+from tollway.saga.engine import Decision
+from tollway.saga.pooling import Batch, Pool, Tally
+from tollway.saga.records import Saga
+from tollway.saga.signals import Signal, Target
+
+
+class Transaction(Protocol):
+    async def lock(self, ids: Collection[str]) -> list[Saga]:
+        """Leaves out those that do not exist, and those of a later release."""
+
+    async def signed(self, locked: Sequence[Saga]) -> set[str]:
+        """The ids of those whose current step has landed or can land."""
+
+    async def lock_target(self, saga_id: str) -> Target: ...
+
+    async def remove_signal(self, signal: Signal) -> bool: ...
+
+    async def lock_pools(self, keys: Collection[tuple[str, str]], limit: int) -> list[Pool]:
+        """By merchant and network, each with at most `limit` accruals that no refund waits for."""
+
+    async def add_batches(self, batches: Sequence[Batch]) -> None:
+        """Stores the payouts, and moves their members into them."""
+
+    async def release_members(self, payout_id: str) -> None: ...
+
+    async def update(self, decisions: Sequence[Decision]) -> None: ...
+
+    async def journal(
+        self, decisions: Sequence[Decision], letters: Mapping[str, Letter], sweep_at: datetime
+    ) -> None:
+        """Their entries, and their commands into the outbox."""
+
+
+class SagaStore(Protocol):
+    def transaction(self) -> AbstractAsyncContextManager[Transaction]: ...
+
+    async def existing(self, ids: Collection[str]) -> set[str]: ...
+
+    async def due(self, now: datetime, limit: int) -> list[str]: ...
+
+    async def take_signals(self, now: datetime, again_at: datetime, limit: int) -> list[Signal]: ...
+
+    async def tallies(self, *, batching: bool) -> list[Tally]: ...
+
+    async def bridge_rates(self) -> Mapping[tuple[str, str], int]: ...
+
+    async def take_letters(
+        self, now: datetime, again_at: datetime, limit: int
+    ) -> dict[str, Letter]: ...
+
+    async def forget_letters(self, published: Sequence[tuple[str, str]]) -> None: ...
+
+
+class Publisher(Protocol):
+    async def publish(self, letter: Letter) -> None: ...
+
+    async def announce(self, subject: str, body: bytes) -> None: ...

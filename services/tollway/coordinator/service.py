@@ -1,0 +1,41 @@
+"""The coordinator's loops."""
+
+import asyncio
+from random import Random
+from typing import Final
+
+from tollway.bus.streams import EVENTS_QUEUE
+from tollway.config.pricing import rules_of
+from tollway.config.settings import Settings
+from tollway.coordinator.desk import Desk
+from tollway.coordinator.pooler import Pooler
+from tollway.coordinator.progress import Progress
+from tollway.coordinator.signals import apply_due_signals
+from tollway.loops import repeat
+from tollway.messages.envelopes import EVENTS
+from tollway.runtime.consumer import Consumer, Inbox, Park
+from tollway.runtime.process import Process
+from tollway.store.coordination import SqlSagaStore
+
+TIMER_SECONDS: Final = 0.25
+POLL_SECONDS: Final = 0.5
+# Immediate payouts are woken by the settlement. This finds those that a crash or a void left.
+SWEEP_SECONDS: Final = 1
+
+
+async def coordinate(desk: Desk, settings: Settings, events: Inbox, park: Park) -> None:
+    progress, pooler = Progress(desk), Pooler(desk, settings)
+    consumer = Consumer(events, EVENTS, progress.handle, park, settings.nats.ack_wait_seconds)
+    async with asyncio.TaskGroup() as loops:
+        loops.create_task(consumer.run())
+        loops.create_task(repeat(progress.wake_due, TIMER_SECONDS))
+        loops.create_task(repeat(lambda: apply_due_signals(desk), POLL_SECONDS))
+        loops.create_task(repeat(pooler.pay_immediate, SWEEP_SECONDS, desk.accrued))
+        loops.create_task(repeat(pooler.pay_batches, POLL_SECONDS))
+        loops.create_task(repeat(desk.sweep, SWEEP_SECONDS))
+
+
+async def start(process: Process) -> None:
+    settings, bus = process.settings, process.bus
+    desk = Desk(SqlSagaStore(process.database), bus, process.clock, rules_of(settings), Random())
+    process.spawn(coordinate(desk, settings, bus.inbox(EVENTS_QUEUE), process.park))

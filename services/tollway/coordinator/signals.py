@@ -1,0 +1,58 @@
+"""Applies signals between attempts, under the row locks that a sender also needs."""
+
+from datetime import timedelta
+from typing import Final
+
+from msgspec.structs import replace
+
+from tollway.coordinator.desk import Desk, Sitting
+from tollway.loops import Outage, log_failure
+from tollway.saga.signals import Hold, Kind, Refuse, Signal, Target, rule
+from tollway.saga.table import CUSTODY, State, Trigger
+
+MAX_BATCH: Final = 100
+RECONSIDER_AFTER: Final = timedelta(seconds=1)
+
+
+async def apply_due_signals(desk: Desk) -> bool:
+    now = desk.clock()
+    signals = await desk.store.take_signals(now, now + RECONSIDER_AFTER, MAX_BATCH)
+    for signal in signals:
+        try:
+            async with desk.sitting() as sitting:
+                await _consider(sitting, signal)
+        except Outage:
+            raise
+        except Exception as error:
+            log_failure(f"the {signal.kind} of {signal.saga_id}", error)
+    return len(signals) == MAX_BATCH
+
+
+async def _consider(sitting: Sitting, signal: Signal) -> None:
+    transaction = sitting.transaction
+    target = await transaction.lock_target(signal.saga_id)
+    ruling = rule(signal.kind, target)
+    if isinstance(ruling, Hold) or not await transaction.remove_signal(signal):
+        return
+    if isinstance(ruling, Refuse):
+        refused = sitting.decide(target.settlement or target.active)
+        refused.journal(f"{signal.kind}_refused", ruling.reason, sender=signal.sender)
+    elif signal.kind is Kind.RETRY:
+        sitting.decide(target.active, signed=target.signed).retry(signal.sender)
+    elif target.payout is not None:
+        await _void(sitting, signal, target)
+    else:
+        sitting.decide(target.active).fire(Trigger(signal.kind), sender=signal.sender)
+    await transaction.update(sitting.decisions)
+
+
+async def _void(sitting: Sitting, signal: Signal, target: Target) -> None:
+    """The other members go back to their pool, and form a new payout."""
+    refunded = target.settlement if signal.kind is Kind.REFUND else None
+    why = f"{refunded.id} is refunded" if refunded else "the merchant's wallet changed"
+    sitting.decide(target.active).fire(Trigger.VOID, why, sender=signal.sender)
+    await sitting.transaction.release_members(target.active.id)
+    if refunded:
+        state = CUSTODY[State.IN_PAYOUT][Trigger.RELEASED]
+        released = replace(refunded, state=state, payout_id=None)
+        sitting.decide(released).fire(Trigger.REFUND, sender=signal.sender)

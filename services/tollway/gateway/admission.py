@@ -1,0 +1,84 @@
+"""Whether a payment can be delivered, and on what terms. Pure."""
+
+from datetime import datetime
+
+from tollway.chains.ports import Refusal
+from tollway.messages.calls import Payment
+from tollway.saga.merchants import Merchant
+from tollway.saga.pooling import Route
+from tollway.saga.records import Settlement, settlement_id
+from tollway.saga.table import ABANDONED_PULL, AWAITING_INCLUSION, CLAIMABLE
+
+
+def admit(
+    payment: Payment, merchant: Merchant, route: Route, treasury: str, protocol: str, now: datetime
+) -> Settlement:
+    """The settlement that the payment would become. Raises `Refusal`."""
+    if merchant.suspended:
+        raise Refusal("merchant_suspended", "the operator has suspended this merchant")
+    direct = (payment.network, payment.pay_to) == (merchant.network, merchant.wallet)
+    if not direct and payment.pay_to != treasury:
+        raise Refusal(
+            "invalid_payment_requirements",
+            f"payTo must be the treasury, {treasury}, or the merchant's wallet on its own network",
+        )
+    fee, payout_fee, bridge_fee = (0, None, 0) if direct else _fees(payment.amount, merchant, route)
+    return Settlement(
+        id=settlement_id(payment),
+        network=payment.network,
+        decimals=route.tariff.decimals,
+        merchant_id=merchant.id,
+        protocol=protocol,
+        seller_network=merchant.network,
+        payment=payment,
+        amount=payment.amount,
+        direct=direct,
+        fee=fee,
+        payout_fee=payout_fee,
+        bridge_fee=bridge_fee,
+        pay_unclaimed=merchant.pay_unclaimed,
+        created_at=now,
+        due_at=now,
+    )
+
+
+def _fees(amount: int, merchant: Merchant, route: Route) -> tuple[int, int | None, int]:
+    if amount > route.limit:
+        raise Refusal("amount_above_limit", f"this route carries at most {route.limit} at once")
+    quote = route.tariff.quote(amount)
+    fee = quote.platform_fee + quote.pull_fee
+    if merchant.policy is not None:
+        if amount <= fee:
+            raise Refusal("amount_below_fees", f"the amount must be above the fee, {fee}")
+        return fee, None, 0
+    if not quote.seller_receives:
+        least = route.tariff.minimum_amount()
+        raise Refusal("amount_below_fees", f"this route needs an amount of at least {least}")
+    return fee, quote.payout_fee, quote.bridge_fee
+
+
+def check_repeat(known: Settlement, payment: Payment, merchant: Merchant) -> None:
+    """One that differs from the first claims nothing."""
+    first = known.payment
+    if (known.merchant_id, first.pay_to, first.amount) != (
+        merchant.id,
+        payment.pay_to,
+        payment.amount,
+    ):
+        raise Refusal(
+            "payment_conflict", "it was already presented with another merchant, payTo or amount"
+        )
+
+
+def lost_cause(settlement: Settlement) -> Refusal | None:
+    """Why no caller can get this payment's success any more."""
+    if settlement.claim is not None:
+        return Refusal("duplicate_settlement", "its success was already handed out")
+    if settlement.state in AWAITING_INCLUSION or settlement.state in CLAIMABLE:
+        return None
+    if settlement.state in ABANDONED_PULL:
+        return Refusal(
+            settlement.reason_code or "transaction_failed",
+            f"{settlement.state.upper()}: {settlement.reason or 'an operator cancelled it'}",
+        )
+    return Refusal("payment_refunded", "it is being returned to the payer")

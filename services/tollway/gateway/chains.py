@@ -1,0 +1,69 @@
+"""The gateway's view of its networks."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Final
+
+from tollway.chains.families import adapter_of
+from tollway.chains.network import Network
+from tollway.chains.ports import Refusal, Treasury, Unavailable, Verifier
+from tollway.chains.rpc import JsonRpc
+from tollway.clock import Clock
+from tollway.config.settings import Settings
+from tollway.gateway.cache import Recent
+from tollway.saga.merchants import Merchant
+
+FRESH_SECONDS: Final = 5
+# A destination that is slower than this counts as down, and one that is down bars nothing.
+DESTINATION_SECONDS: Final = 2
+
+
+class Chains:
+    def __init__(self, settings: Settings, rpc: Callable[[Network], JsonRpc], clock: Clock) -> None:
+        self._settings = settings
+        self.verifiers: dict[str, Verifier] = {}
+        self._treasuries: dict[str, Treasury] = {}
+        for id, network in settings.networks.items():
+            adapter, node = adapter_of(network), rpc(network)
+            self.verifiers[id] = adapter.verifier(network, node, clock)
+            self._treasuries[id] = adapter.treasury(network, node, clock)
+        self.treasury_addresses = {
+            id: self.verifiers[id].address(network.treasury)
+            for id, network in settings.networks.items()
+        }
+        self._confirmed: set[str] = set()
+        self._has_gas = Recent(self._ask_gas, FRESH_SECONDS)
+        self._room = Recent(self.room, FRESH_SECONDS)
+
+    async def check_source(self, network: str) -> None:
+        """Whether we could make a pull there now."""
+        if not await self._has_gas(network):
+            raise Refusal("facilitator_out_of_gas", f"no gas key on {network} has any gas")
+
+    async def check_destination(self, merchant: Merchant, amount: int) -> None:
+        room = await self._room((merchant.network, merchant.wallet))
+        if isinstance(room, Refusal):
+            raise Refusal(room.code, room.detail)
+        if room is not None and room < amount:
+            raise Refusal("recipient_cannot_receive", "the merchant's wallet is at its limit")
+
+    async def room(self, account: tuple[str, str]) -> int | Refusal | None:
+        """Takes a network and a wallet. None when the chain does not say."""
+        network, wallet = account
+        try:
+            async with asyncio.timeout(DESTINATION_SECONDS):
+                return await self.verifiers[network].room(wallet)
+        except Refusal as refusal:
+            return refusal
+        except (Unavailable, TimeoutError):
+            return None
+
+    async def _ask_gas(self, network: str) -> bool:
+        treasury = self._treasuries[network]
+        if network not in self._confirmed:
+            await treasury.check()
+            self._confirmed.add(network)
+        for address in self._settings.networks[network].gas_addresses:
+            if await treasury.gas_balance(address):
+                return True
+        return False

@@ -1,0 +1,41 @@
+"""All that a route can reach."""
+
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from tollway.bus.connection import Bus
+from tollway.clock import Clock
+from tollway.config.settings import Settings
+from tollway.gateway.access import Doorkeeper
+from tollway.gateway.chains import Chains
+from tollway.gateway.http import Access, Call, Route
+from tollway.gateway.merchants import Registry
+from tollway.gateway.operations import Operations
+from tollway.gateway.payments import Payments
+from tollway.runtime.ops import Readiness
+from tollway.store.database import Database
+
+
+@dataclass(frozen=True)
+class Gateway:
+    settings: Settings
+    database: Database
+    bus: Bus
+    clock: Clock
+    chains: Chains
+    payments: Payments
+    registry: Registry
+    operations: Operations
+    doorkeeper: Doorkeeper
+    readiness: Readiness
+
+    async def admit(self, route: Route, request: web.Request) -> Call:
+        if route.access is Access.PUBLIC:
+            return Call(self, request)
+        if route.access in (Access.ADMIN_READ, Access.ADMIN_WRITE):
+            admin = self.doorkeeper.admin(request, writing=route.access is Access.ADMIN_WRITE)
+            return Call(self, request, admin.name)
+        keyless_allowed = route.access is Access.FACILITATOR
+        merchant = await self.doorkeeper.merchant(request, keyless_allowed=keyless_allowed)
+        return Call(self, request, merchant.id, merchant)

@@ -1,0 +1,173 @@
+"""Verifies payments, and accepts each one once."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from hashlib import sha256
+from typing import Final
+
+from msgspec import Struct
+from msgspec.structs import replace
+from opentelemetry import trace
+
+from tollway.bus.connection import Bus
+from tollway.chains.ports import Offer, Refusal, Terms
+from tollway.clock import Clock
+from tollway.config.pricing import route_of
+from tollway.config.settings import Settings
+from tollway.gateway import x402
+from tollway.gateway.admission import admit, check_repeat, lost_cause
+from tollway.gateway.cache import Recent
+from tollway.gateway.chains import Chains
+from tollway.gateway.successes import Pending, Successes
+from tollway.loops import Batcher, Outage
+from tollway.messages.envelopes import Nudge, seal
+from tollway.runtime.telemetry import traceparent_of
+from tollway.saga.merchants import Merchant
+from tollway.saga.pooling import Route
+from tollway.saga.records import Settlement, settlement_id
+from tollway.store import claims, pools, treasuries
+from tollway.store.database import Database
+
+HALT_FRESH_SECONDS: Final = 1
+RATES_FRESH_SECONDS: Final = 5
+RETRY_SECONDS: Final = 0.25
+
+
+class Presented(Struct, frozen=True, kw_only=True):
+    """A payment that is in order on paper, and the merchant that it is for."""
+
+    offer: Offer
+    terms: Terms
+    merchant: Merchant
+    protocol: str
+
+    @property
+    def id(self) -> str:
+        return settlement_id(self.offer.payment)
+
+
+class Payments:
+    def __init__(
+        self, settings: Settings, database: Database, bus: Bus, chains: Chains, clock: Clock
+    ) -> None:
+        self.successes = Successes(database, clock)
+        self._settings = settings
+        self._database = database
+        self._bus = bus
+        self._chains = chains
+        self._clock = clock
+        self._accept = Batcher(partial(claims.accept, database))
+        self._treasuries = Recent(treasuries.load, HALT_FRESH_SECONDS)
+        self._rates = Recent(pools.bridge_rates, RATES_FRESH_SECONDS)
+        self._nudges: set[asyncio.Task[None]] = set()
+
+    def present(self, request: x402.PaymentRequest, merchant: Merchant, protocol: str) -> Presented:
+        """Raises `Refusal`."""
+        network = x402.network_of(request, self._settings.networks)
+        terms = x402.terms_of(request.payment_requirements)
+        if str(terms.extra.get("merchantId") or merchant.id).strip().lower() != merchant.id:
+            raise Refusal("merchant_mismatch", "extra.merchantId names another merchant")
+        offer = self._chains.verifiers[network.id].parse(request.payment_payload.payload, terms)
+        return Presented(offer=offer, terms=terms, merchant=merchant, protocol=protocol)
+
+    async def verify(self, presented: Presented) -> None:
+        """Reserves nothing. Raises `Refusal`."""
+        settlement, is_new = await self._examine(presented)
+        if not is_new and (refusal := lost_cause(settlement)):
+            raise refusal
+
+    async def settle(
+        self, presented: Presented, is_connected: Callable[[], bool]
+    ) -> Settlement | Refusal | Pending:
+        """Raises only while this call has stored nothing."""
+        deadline = asyncio.get_running_loop().time() + self._settings.gateway.settle_wait_seconds
+        async with asyncio.timeout_at(deadline):
+            settlement, first = await self._examine(presented)
+        span = trace.get_current_span()
+        span.set_attributes(settlement.labels)
+        try:
+            # A claim that is cut off here could be committed unheard, so the last one gets time.
+            async with asyncio.timeout_at(deadline + 1):
+                if first:
+                    settlement = replace(settlement, traceparent=traceparent_of(span))
+                    first = await self._store(settlement, presented)
+                return await self.successes.claim(
+                    settlement.id, first=first, deadline=deadline, is_connected=is_connected
+                )
+        except TimeoutError:
+            return Pending()
+
+    async def route(self, source: str, destination: str) -> Route:
+        if destination not in self._settings.networks:
+            raise Refusal("unsupported_route", f"the network {destination} is no longer served")
+        rates = (
+            await self._rates(self._database)
+            if self._settings.networks[source].fast_transfers
+            else {}
+        )
+        return route_of(self._settings, source, destination, rates)
+
+    async def _examine(self, presented: Presented) -> tuple[Settlement, bool]:
+        """The payment's settlement, and whether it is yet to be stored."""
+        if known := await self._known(presented):
+            return known, False
+        try:
+            return await self._check(presented), True
+        except Refusal:
+            # A concurrent call may have had it pulled meanwhile, which makes it look spent.
+            if known := await self._known(presented):
+                return known, False
+            raise
+
+    async def _known(self, presented: Presented) -> Settlement | None:
+        if (known := await self.successes.find(presented.id)) is None:
+            return None
+        offer = presented.offer
+        # Once it is spent, the chain can no longer judge a signature for us.
+        if not offer.signature_checked and _digest(offer) != known.offer_digest:
+            raise Refusal("invalid_payload", "the signature is not the one that was accepted")
+        check_repeat(known, offer.payment, presented.merchant)
+        return known
+
+    async def _check(self, presented: Presented) -> Settlement:
+        payment, merchant = presented.offer.payment, presented.merchant
+        network = payment.network
+        route = await self.route(network, merchant.network)
+        treasury = self._chains.treasury_addresses[network]
+        settlement = admit(payment, merchant, route, treasury, presented.protocol, self._clock())
+        if not settlement.direct:
+            row = (await self._treasuries(self._database)).get(network)
+            if row is None or row.unknown:
+                why = "is halted" if row else "has not been opened by a burner yet"
+                raise Refusal("treasury_unavailable", f"the treasury on {network} {why}")
+            delivered = route.tariff.quote(payment.amount).seller_receives
+            await self._chains.check_destination(merchant, delivered)
+        await self._chains.check_source(network)
+        checked = await self._chains.verifiers[network].check(presented.offer, presented.terms)
+        return replace(settlement, payment=checked, offer_digest=_digest(presented.offer))
+
+    async def _store(self, settlement: Settlement, presented: Presented) -> bool:
+        """Whether this call made the row. An outage may hide a commit, so it tries again."""
+        while True:
+            try:
+                if await self._accept(settlement):
+                    break
+                await self._known(presented)
+                return False
+            except Outage:
+                await asyncio.sleep(RETRY_SECONDS)
+        nudge = asyncio.create_task(self._nudge(settlement))
+        self._nudges.add(nudge)
+        nudge.add_done_callback(self._nudges.discard)
+        return True
+
+    async def _nudge(self, settlement: Settlement) -> None:
+        # The row is due, so the coordinator's timer finds it if this is lost.
+        with suppress(Outage):
+            await self._bus.publish(seal(Nudge(saga_id=settlement.id, cause="accepted")))
+
+
+def _digest(offer: Offer) -> str:
+    return sha256(offer.payment.authorization).hexdigest()[:32]

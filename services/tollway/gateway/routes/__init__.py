@@ -1,0 +1,1 @@
+"""The routes of both listeners, a module to a subject."""

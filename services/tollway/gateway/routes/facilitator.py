@@ -1,0 +1,145 @@
+"""/supported, /verify and /settle. A refused payment is HTTP 200, as every stock seller expects."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from typing import Final
+
+from opentelemetry import trace
+from prometheus_client import Counter
+
+from tollway.chains.ports import Refusal
+from tollway.gateway import x402
+from tollway.gateway.http import Access, Call, Handler, Routes, busy
+from tollway.gateway.payments import Presented
+from tollway.gateway.successes import Pending
+from tollway.gateway.x402 import Kind, PaymentRequest, SettleReply, Supported, VerifyReply
+from tollway.loops import Outage, log_failure
+from tollway.runtime.telemetry import context_of, tracer
+from tollway.store import claims
+
+routes = Routes()
+
+PREFIXES: Final = ("", "/m/{merchantId}", "/m/{merchantId}/mpp")
+HASH_LOOKUP_SECONDS: Final = 1
+
+ANSWERS: Final = Counter("tollway_payment_answers", "Answers to sellers", ["route", "reason"])
+
+
+def _under_every_prefix(method: str, path: str, **details: object) -> Callable[[Handler], Handler]:
+    def add(handler: Handler) -> Handler:
+        for prefix in PREFIXES:
+            # What a facilitator supports is no secret, and tools ask for it without a key.
+            access = Access.FACILITATOR if prefix or method == "POST" else Access.PUBLIC
+            routes(method, prefix + path, access, **details)(handler)
+        return handler
+
+    return add
+
+
+@_under_every_prefix("GET", "/supported")
+async def supported(call: Call) -> Supported:
+    """The networks that buyers can pay on, whether or not their chains are up."""
+    kinds: list[Kind] = []
+    signers: dict[str, list[str]] = {}
+    for id, network in call.gateway.settings.networks.items():
+        verifier = call.gateway.chains.verifiers[id]
+        extra = dict(verifier.supported_extra()) or None
+        for version, name in ((2, id), (1, network.x402_v1_name)):
+            if name:
+                kinds.append(
+                    Kind(x402_version=version, scheme=x402.SCHEME, network=name, extra=extra)
+                )
+        family = signers.setdefault(f"{id.partition(':')[0]}:*", [])
+        family += [a for a in map(verifier.address, network.gas_addresses) if a not in family]
+    return Supported(kinds=kinds, extensions=[], signers=signers)
+
+
+@_under_every_prefix("POST", "/verify", body=PaymentRequest)
+async def verify(call: Call) -> VerifyReply:
+    """Says whether the payment could be pulled and delivered now. It reserves nothing."""
+    body, payer = await call.request.read(), ""
+    with _span(call, "verify"):
+        try:
+            presented = _present(call, x402.read_request(body))
+            payer = presented.offer.payment.payer
+            await call.gateway.payments.verify(presented)
+        except Refusal as refused:
+            refusal = refused
+        except Exception as error:
+            refusal = _unexpected(call, "verify", error)
+        else:
+            ANSWERS.labels("verify", "valid").inc()
+            return VerifyReply(is_valid=True, payer=payer)
+    ANSWERS.labels("verify", refusal.code).inc()
+    return VerifyReply(
+        is_valid=False, payer=payer, invalid_reason=refusal.code, invalid_message=refusal.detail
+    )
+
+
+@_under_every_prefix("POST", "/settle", body=PaymentRequest)
+async def settle(call: Call) -> SettleReply:
+    """Verifies the payment, and waits for its pull. One payment gets one success."""
+    body = await call.request.read()
+    reply = SettleReply(success=False, transaction="", network="unknown")
+    with _span(call, "settle") as span:
+        try:
+            request = x402.read_request(body)
+            reply.network = request.payment_requirements.network or reply.network
+            refusal = await _settle(call, _present(call, request), reply)
+        except Refusal as refused:
+            refusal = refused
+        except Exception as error:
+            refusal = _unexpected(call, "settle", error)
+        span.set_attribute("tollway.tx_hash", reply.transaction)
+    ANSWERS.labels("settle", refusal.code if refusal else "success").inc()
+    if refusal is None:
+        reply.success = True
+    elif refusal.code == "settlement_pending" and _protocol(call) == "mpp":
+        raise busy(refusal.code, refusal.detail)
+    else:
+        reply.error_reason, reply.error_message = refusal.code, refusal.detail
+    return reply
+
+
+async def _settle(call: Call, presented: Presented, reply: SettleReply) -> Refusal | None:
+    """Fills in what becomes known of the payment."""
+    reply.payer = presented.offer.payment.payer
+    transport = call.request.transport
+    outcome = await call.gateway.payments.settle(
+        presented, lambda: transport is not None and not transport.is_closing()
+    )
+    reply.extra = {"settlementId": presented.id}
+    if isinstance(outcome, Refusal):
+        return outcome
+    if not isinstance(outcome, Pending):
+        reply.transaction = outcome.pull_tx or ""
+        return None
+    with suppress(Outage, TimeoutError):
+        async with asyncio.timeout(HASH_LOOKUP_SECONDS):
+            reply.transaction = (
+                await claims.newest_pull_hash(call.gateway.database, presented.id) or ""
+            )
+    return Refusal("settlement_pending", "the pull may still land: repeat this call")
+
+
+def _present(call: Call, request: PaymentRequest) -> Presented:
+    return call.gateway.payments.present(request, call.merchant, _protocol(call))
+
+
+def _protocol(call: Call) -> str:
+    return "mpp" if call.request.path.rpartition("/")[0].endswith("/mpp") else "x402"
+
+
+def _unexpected(call: Call, route: str, error: Exception) -> Refusal:
+    log_failure(route, error)
+    detail = "a chain or the database did not answer; try again"
+    if _protocol(call) == "mpp":
+        # Any well-formed refusal makes an MPP buyer pay again, and this may be a repeat.
+        raise busy(f"unexpected_{route}_error", detail)
+    return Refusal(f"unexpected_{route}_error", detail)
+
+
+def _span(call: Call, name: str) -> AbstractContextManager[trace.Span]:
+    parent = context_of(call.request.headers.get("traceparent", ""))
+    return tracer.start_as_current_span(name, parent, trace.SpanKind.SERVER)

@@ -1,0 +1,45 @@
+"""The admin API for merchants."""
+
+from tollway.gateway.http import Access, Call, Json, Routes
+from tollway.gateway.merchants import MerchantChange, MerchantPage, MerchantView, NewMerchant
+from tollway.gateway.operations import Journaled
+
+routes = Routes()
+
+
+class PageQuery(Json):
+    cursor: str = ""
+
+
+@routes("POST", "/merchants", Access.ADMIN_WRITE, status=201, body=NewMerchant)
+async def add_merchant(call: Call) -> MerchantView:
+    """Registers a merchant. This reply is the only time that its API key is shown."""
+    return await call.gateway.registry.add(await call.body(NewMerchant), call.sender)
+
+
+@routes("GET", "/merchants", Access.ADMIN_READ, query=PageQuery)
+async def list_merchants(call: Call) -> MerchantPage:
+    """All merchants, a page at a time."""
+    return await call.gateway.registry.page(call.query(PageQuery).cursor)
+
+
+@routes("GET", "/merchants/{id}", Access.ADMIN_READ)
+async def show_merchant(call: Call) -> MerchantView:
+    """One merchant."""
+    return call.gateway.registry.view(await call.gateway.registry.get(call.path("id")))
+
+
+@routes("PATCH", "/merchants/{id}", Access.ADMIN_WRITE, body=MerchantChange)
+async def change_merchant(call: Call) -> MerchantView:
+    """Changes a merchant. A new wallet voids its payouts that have not left the treasury."""
+    change = await call.body(MerchantChange)
+    view = await call.gateway.registry.change(call.path("id"), change, call.sender)
+    call.gateway.doorkeeper.forget()
+    return view
+
+
+@routes("POST", "/merchants/{id}/payouts", Access.ADMIN_WRITE, status=202)
+async def pay_now(call: Call) -> Journaled:
+    """Pays what has accrued, whatever the merchant's policy."""
+    await call.gateway.registry.pay_now(call.path("id"), call.sender)
+    return Journaled(id=call.path("id"), signal="pay_now")

@@ -1,0 +1,48 @@
+"""Puts the gateway together and opens its two listeners."""
+
+from tollway.gateway.access import Doorkeeper
+from tollway.gateway.chains import Chains
+from tollway.gateway.context import Gateway
+from tollway.gateway.http import application
+from tollway.gateway.listeners import routes_of
+from tollway.gateway.merchants import Registry
+from tollway.gateway.operations import Operations
+from tollway.gateway.payments import Payments
+from tollway.messages.envelopes import PULLS_DECIDED_SUBJECT
+from tollway.runtime.ops import listening, metrics
+from tollway.runtime.process import Process
+
+
+async def start(process: Process) -> None:
+    settings, database, clock = process.settings, process.database, process.clock
+    chains = Chains(settings, process.rpc, clock)
+    gateway = Gateway(
+        settings=settings,
+        database=database,
+        bus=process.bus,
+        clock=clock,
+        chains=chains,
+        payments=Payments(settings, database, process.bus, chains, clock),
+        registry=Registry(settings, database, chains, clock),
+        operations=Operations(settings, database, clock),
+        doorkeeper=Doorkeeper(settings.gateway, database),
+        readiness=process.readiness,
+    )
+    await process.bus.listen(PULLS_DECIDED_SUBJECT, gateway.payments.successes.wake)
+    for network in settings.networks.values():
+        process.spawn(process.check_chain(network))
+
+    admin = application(routes_of("admin"), gateway.admit)
+    admin.router.add_get("/metrics", metrics)
+    seller = application(routes_of("seller"), gateway.admit)
+    options = settings.gateway
+    for app, address, setting in (
+        (admin, options.admin_listen, "gateway.adminListen"),
+        (seller, options.listen, "gateway.listen"),
+    ):
+        drain_seconds = options.settle_wait_seconds + 2
+        await process.draining.enter_async_context(
+            listening(
+                app, address, setting, reuse_port=options.reuse_port, drain_seconds=drain_seconds
+            )
+        )
