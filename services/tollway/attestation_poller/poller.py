@@ -80,7 +80,7 @@ class Poller:
                 continue
             wait = await self._polls.take_turns(1, self._settings.iris.requests_per_second)
             if wait is None:
-                return None
+                return
             await asyncio.sleep(wait)
             try:
                 ppm = await self._iris.fast_fee_ppm(source.domain, destination.domain)

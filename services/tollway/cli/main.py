@@ -4,16 +4,16 @@ import argparse
 import sys
 from importlib import import_module
 from importlib.metadata import version
-from typing import Final, NoReturn
+from pkgutil import iter_modules
+from typing import NoReturn
 
 import uvloop
 
+from tollway import cli
 from tollway.chains.ports import Misconfigured
 from tollway.cli.common import CommandError, plain
 from tollway.config.secrets import ConfigError
 from tollway.loops import Outage
-
-COMMAND_MODULES: Final = ("demo", "dev", "run", "migrate", "settlements", "merchants", "parked")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -23,8 +23,9 @@ def parser() -> argparse.ArgumentParser:
     root.add_argument("--version", action="version", version=version("tollway"))
     root.add_argument("--config", metavar="FILE", help="the settings (default: $TOLLWAY_CONFIG)")
     commands = root.add_subparsers(metavar="COMMAND", required=True)
-    for name in COMMAND_MODULES:
-        import_module(f"tollway.cli.{name}").register(commands)
+    for module in iter_modules(cli.__path__, "tollway.cli."):
+        if register := getattr(import_module(module.name), "register", None):
+            register(commands)
     return root
 
 

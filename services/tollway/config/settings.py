@@ -1,11 +1,17 @@
-"""Every setting, with its type and default. docs/configuration.md explains them."""
+"""The settings, with their types and defaults. docs/configuration.md explains them."""
 
 from typing import Annotated, Final, Literal
 
 from msgspec import Meta, field
 
 from tollway.chains.families import AnyNetwork
-from tollway.chains.network import Count, Seconds, SecretRef, Section, Units
+from tollway.chains.network import Seconds, SecretRef, Section, Units
+from tollway.config.audit import Audit
+from tollway.config.console import Console
+from tollway.config.discovery import Discovery
+from tollway.config.limits import Limits
+from tollway.config.retention import Retention
+from tollway.config.webhooks import Webhooks
 from tollway.messages.steps import Step
 from tollway.saga.retries import RETRIES, RetryPolicy
 
@@ -96,11 +102,6 @@ class Sagas(Section, frozen=True, kw_only=True):
     subsidy_after_seconds: Seconds = 30 * 86400
 
 
-class Audit(Section, frozen=True, kw_only=True):
-    period_seconds: Seconds = 300
-    batch_size: Count = 2000
-
-
 class Settings(Section, frozen=True, kw_only=True):
     database: Database
     nats: Nats
@@ -111,6 +112,11 @@ class Settings(Section, frozen=True, kw_only=True):
     fees: Fees = Fees()
     sagas: Sagas = Sagas()
     audit: Audit = Audit()
+    webhooks: Webhooks = Webhooks()
+    limits: Limits = Limits()
+    discovery: Discovery = Discovery()
+    retention: Retention = Retention()
+    console: Console = Console()
     retries: dict[Step, RetryPolicy] = field(default_factory=lambda: dict(RETRIES))
 
     def __post_init__(self) -> None:

@@ -111,6 +111,9 @@ class Route:
 
 @dataclass
 class Routes:
+    """Each module in `routes` has one, for the "seller" or the "admin" listener."""
+
+    listener: str
     table: list[Route] = field(default_factory=list)
 
     def __call__(

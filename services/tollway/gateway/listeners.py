@@ -1,17 +1,14 @@
 """Which routes each listener serves."""
 
 from functools import cache
+from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any, Final
 
-from tollway.gateway import openapi
+from tollway.gateway import openapi, routes
 from tollway.gateway.http import Access, Call, Json, Route, Routes, busy
-from tollway.gateway.routes import bridge, facilitator, merchants, parked, settlements
 
-_MODULES: Final = {
-    "seller": (facilitator, bridge),
-    "admin": (merchants, settlements, parked),
-}
-LISTENERS: Final = tuple(_MODULES)
+LISTENERS: Final = ("seller", "admin")
 
 
 class Health(Json):
@@ -20,7 +17,7 @@ class Health(Json):
 
 @cache
 def routes_of(listener: str) -> list[Route]:
-    common = Routes()
+    common = Routes(listener)
 
     @common("GET", "/healthz", Access.PUBLIC)
     async def healthz(_: Call) -> Health:
@@ -39,7 +36,9 @@ def routes_of(listener: str) -> list[Route]:
         """This document."""
         return document_of(listener)
 
-    return [route for module in _MODULES[listener] for route in module.routes.table] + common.table
+    modules = iter_modules(routes.__path__, f"{routes.__name__}.")
+    tables: list[Routes] = [*(import_module(module.name).routes for module in modules), common]
+    return [route for table in tables if table.listener == listener for route in table.table]
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from tollway.gateway.access import Doorkeeper
 from tollway.gateway.chains import Chains
+from tollway.gateway.console.mount import mount
 from tollway.gateway.context import Gateway
 from tollway.gateway.http import application
 from tollway.gateway.listeners import routes_of
@@ -34,6 +35,7 @@ async def start(process: Process) -> None:
 
     admin = application(routes_of("admin"), gateway.admit)
     admin.router.add_get("/metrics", metrics)
+    mount(admin, gateway)
     seller = application(routes_of("seller"), gateway.admit)
     options = settings.gateway
     for app, address, setting in (

@@ -6,7 +6,7 @@ from tollway.gateway.http import Access, Call, Json, Routes, bad_request
 from tollway.gateway.views import StatusView, status_view
 from tollway.gateway.x402 import atomic_units, named_network
 
-routes = Routes()
+routes = Routes("seller")
 
 
 class FeeQuery(Json):

@@ -18,7 +18,7 @@ from tollway.loops import Outage, log_failure
 from tollway.runtime.telemetry import context_of, tracer
 from tollway.store import claims
 
-routes = Routes()
+routes = Routes("seller")
 
 PREFIXES: Final = ("", "/m/{merchantId}", "/m/{merchantId}/mpp")
 HASH_LOOKUP_SECONDS: Final = 1

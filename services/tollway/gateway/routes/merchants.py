@@ -4,7 +4,7 @@ from tollway.gateway.http import Access, Call, Json, Routes
 from tollway.gateway.merchants import MerchantChange, MerchantPage, MerchantView, NewMerchant
 from tollway.gateway.operations import Journaled
 
-routes = Routes()
+routes = Routes("admin")
 
 
 class PageQuery(Json):

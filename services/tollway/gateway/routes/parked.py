@@ -3,7 +3,7 @@
 from tollway.gateway import parked
 from tollway.gateway.http import Access, Call, Routes
 
-routes = Routes()
+routes = Routes("admin")
 
 
 @routes("GET", "/parked", Access.ADMIN_READ)

@@ -5,7 +5,7 @@ from tollway.gateway.operations import BulkRetry, Journaled, Query, Retried, Set
 from tollway.gateway.views import SettlementView
 from tollway.saga.signals import Kind
 
-routes = Routes()
+routes = Routes("admin")
 
 
 @routes("GET", "/settlements", Access.ADMIN_READ, query=Query)

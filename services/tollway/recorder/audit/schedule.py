@@ -1,0 +1,5 @@
+from tollway.runtime.process import Process
+
+
+async def start(process: Process) -> None:
+    pass
