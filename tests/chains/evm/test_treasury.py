@@ -161,6 +161,16 @@ async def test_all_that_the_treasurys_key_authorized_is_found_and_nothing_else(b
     assert (await bench.signings_since(signings.cursor)).tx_hashes == [not_final]
 
 
+@pytest.mark.usefixtures("any_node")
+async def test_a_treasury_with_a_past_starts_from_its_opening(bench):
+    await bench.as_key(bench.keys.treasury, {"to": OWNER})
+    await bench.mine(FINAL_DEPTH)
+
+    bench.next_slots[bench.network.treasury] = (await bench.treasury.opening()).next_slot
+
+    assert (await bench.land(Transfer(recipient=new_address(), amount=5))).amount == 5
+
+
 async def test_the_nonce_reveals_a_payout_that_the_logs_left_out(bench):
     opening = await bench.treasury.opening()
     proof = await bench.land(Transfer(recipient=new_address(), amount=5))

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import pytest
 from eth_account import Account
 from eth_utils import to_checksum_address
@@ -35,17 +36,9 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=1
 
 
 def network_of(network_id):
-    table = known_networks()[network_id]
-    names = dict(
-        zip(EvmNetwork.__struct_encode_fields__, EvmNetwork.__struct_fields__, strict=True)
-    )
-    return EvmNetwork(
-        id=network_id,
-        rpc_urls=("http://127.0.0.1:1",),
-        treasury=TREASURY["address"],
-        gas_addresses=(PULLER["address"],),
-        **{names[key]: value for key, value in table.items()},
-    )
+    ours = {"id": network_id, "rpcUrls": ["http://127.0.0.1:1"]}
+    ours |= {"treasury": TREASURY["address"], "gasAddresses": [PULLER["address"]]}
+    return msgspec.convert(known_networks()[network_id] | ours, EvmNetwork)
 
 
 SOURCE, DESTINATION = (network_of(CCTP["setup"][e]["network"]) for e in ("source", "destination"))

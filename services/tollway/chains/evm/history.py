@@ -43,7 +43,12 @@ class HistoryReader:
         except RpcError:  # The node has pruned that state.
             nonces_used = await link.node.count(link.accounts.treasury, tips.head)
         cursor = Cursor(tips.final.number, balance, nonces_used)
-        return History(cursor=str(cursor), balance=balance, unconfirmed=self._movements(logs))
+        return History(
+            cursor=str(cursor),
+            balance=balance,
+            unconfirmed=self._movements(logs),
+            next_slot=int(nonces_used),
+        )
 
     async def page(self, cursor: Cursor) -> History:
         tips = await self._link.heads.tips()

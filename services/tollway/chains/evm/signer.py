@@ -21,7 +21,7 @@ from tollway.messages.calls import Pull
 BUMP_ANYWAY_SECONDS: Final = 60
 # A gas key's transaction that holds up its lane for this long gives way to a filler.
 GIVE_WAY_SECONDS: Final = 600
-# Signing takes about 0.2 ms, so other tasks get a turn every few milliseconds.
+# Signing takes about 0.1 ms, so other tasks get a turn every few milliseconds.
 SIGNATURES_PER_TURN: Final = 25
 
 
