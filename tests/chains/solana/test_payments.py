@@ -13,7 +13,7 @@ from solders.null_signer import NullSigner
 from solders.pubkey import Pubkey
 from solders.transaction import VersionedTransaction
 
-from tests.chains.solana.world import (
+from tests.chains.solana.cluster import (
     BUYER,
     GAS,
     NETWORK,
@@ -54,34 +54,34 @@ PAYMENT = VERIFIER.parse(PAYLOAD, TERMS).payment
 
 
 @pytest.fixture
-def vector_world(world):
+def vector_cluster(cluster):
     state = PAYLOADS["state"]
     for mint in state["mints"]:
-        world.bank.create(Pubkey.from_string(mint), TOKEN, bytes.fromhex(state["mintData"]))
+        cluster.bank.create(Pubkey.from_string(mint), TOKEN, bytes.fromhex(state["mintData"]))
     for each in state["tokenAccounts"]:
         put_tokens(
-            world.bank,
+            cluster.bank,
             vector_key(each["owner"]).pubkey(),
             int(each["amount"]),
             mint=Pubkey.from_string(each["mint"]),
             frozen=each.get("frozen", False),
             delegate=vector_key(each["delegate"]).pubkey() if "delegate" in each else None,
         )
-    world.ledger.is_recent = lambda blockhash: str(blockhash) == state["blockhash"]
-    return world
+    cluster.ledger.is_recent = lambda blockhash: str(blockhash) == state["blockhash"]
+    return cluster
 
 
 @pytest.mark.parametrize("name", ACCEPTED)
-async def test_a_valid_payload_is_accepted_and_lands(vector_world, name):
-    case, world = ACCEPTED[name], vector_world
+async def test_a_valid_payload_is_accepted_and_lands(vector_cluster, name):
+    case, cluster = ACCEPTED[name], vector_cluster
     payload, terms = read(case)
 
-    payment = await world.verifier.check(world.verifier.parse(payload, terms), terms)
-    mined = await world.make("pull", Pull(payment))
+    payment = await cluster.verifier.check(cluster.verifier.parse(payload, terms), terms)
+    mined = await cluster.make("pull", Pull(payment))
 
     assert (payment.identity, payment.payer) == (case["messageSha256"], case["payer"])
     assert (mined.depth, mined.proof.tx_hash) == (Depth.FINAL, case["transactionId"])
-    assert world.usdc(TREASURY.pubkey()) == mined.proof.amount == terms.amount
+    assert cluster.usdc(TREASURY.pubkey()) == mined.proof.amount == terms.amount
     assert mined.cost == 10_001
 
 
@@ -93,7 +93,7 @@ def test_a_bad_payload_gets_its_reason_without_a_node(name):
 
 
 @pytest.mark.parametrize("name", [n for n in REFUSED if REFUSED[n]["stage"] != "offline"])
-async def test_a_payload_that_would_fail_gets_its_reason_and_cause(vector_world, name):
+async def test_a_payload_that_would_fail_gets_its_reason_and_cause(vector_cluster, name):
     cause = {
         "insufficient_funds": "too little USDC",
         "frozen_source": "AccountFrozen",
@@ -102,10 +102,10 @@ async def test_a_payload_that_would_fail_gets_its_reason_and_cause(vector_world,
         "unknown_blockhash": "blockhash has expired",
     }[name]
     payload, terms = read(REFUSED[name])
-    offer = vector_world.verifier.parse(payload, terms)
+    offer = vector_cluster.verifier.parse(payload, terms)
 
     with pytest.raises(Refusal, match=cause) as refusal:
-        await vector_world.verifier.check(offer, terms)
+        await vector_cluster.verifier.check(offer, terms)
     assert refusal.value.code == REFUSED[name]["reason"]
 
 
@@ -221,17 +221,17 @@ def test_a_wallet_where_a_payout_would_be_lost_is_refused(text):
         VERIFIER.wallet(text)
 
 
-async def test_room_takes_a_new_wallet_but_no_frozen_one_and_no_token_account(world):
+async def test_room_takes_a_new_wallet_but_no_frozen_one_and_no_token_account(cluster):
     frozen, handed_over = Keypair().pubkey(), Keypair().pubkey()
-    put_tokens(world.bank, frozen, 0, frozen=True)
-    put_tokens(world.bank, BUYER.pubkey(), 0, address=token_account(handed_over, USDC))
+    put_tokens(cluster.bank, frozen, 0, frozen=True)
+    put_tokens(cluster.bank, BUYER.pubkey(), 0, address=token_account(handed_over, USDC))
 
-    assert await world.verifier.room(str(Keypair().pubkey())) > 10**15
+    assert await cluster.verifier.room(str(Keypair().pubkey())) > 10**15
     for wallet, code, can_heal in [
         (frozen, "recipient_frozen", True),
         (handed_over, "recipient_account_reassigned", True),
         (token_account(BUYER.pubkey(), USDC), "recipient_not_a_wallet", False),
     ]:
         with pytest.raises(Refusal) as refusal:
-            await world.verifier.room(str(wallet))
+            await cluster.verifier.room(str(wallet))
         assert (refusal.value.code, refusal.value.can_heal) == (code, can_heal)

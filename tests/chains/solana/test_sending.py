@@ -4,7 +4,7 @@ import msgspec
 import pytest
 from solders.keypair import Keypair
 
-from tests.chains.solana.world import BUYER, GAS, KEYS, NETWORK, TREASURY, put_tokens
+from tests.chains.solana.cluster import BUYER, GAS, KEYS, NETWORK, TREASURY, put_tokens
 from tollway.chains.ports import Depth, Keys, Misconfigured, Refusal, Signed, Unseen, Void
 from tollway.chains.solana import adapter
 from tollway.chains.solana.transactions import unit_price
@@ -19,60 +19,60 @@ def transfer(wallet=None, amount=500):
     return Transfer(recipient=str(wallet or BUYER.pubkey()), amount=amount)
 
 
-async def test_two_equal_transfers_in_one_slot_both_arrive(world):
-    wallet, world.holding = Keypair().pubkey(), True
-    attempts = [await world.signed(key, transfer(wallet)) for key in ("payout/1", "payout/2")]
+async def test_two_equal_transfers_in_one_slot_both_arrive(cluster):
+    wallet, cluster.holding = Keypair().pubkey(), True
+    attempts = [await cluster.signed(key, transfer(wallet)) for key in ("payout/1", "payout/2")]
 
-    assert [await world.send(each) for each in attempts] == [Unseen()] * 2
-    assert len(world.ledger.block(world.ledger.height)) == 2
-    world.holding = False
+    assert [await cluster.send(each) for each in attempts] == [Unseen()] * 2
+    assert len(cluster.ledger.block(cluster.ledger.height)) == 2
+    cluster.holding = False
 
-    first, second = [await world.fate(each) for each in attempts]
-    assert world.usdc(wallet) == 1000
+    first, second = [await cluster.fate(each) for each in attempts]
+    assert cluster.usdc(wallet) == 1000
     assert first.proof.event_id != second.proof.event_id
 
 
 @pytest.mark.parametrize("key", ["payout/1", "long/" * 200], ids=["short", "long"])
-async def test_a_transfer_opens_the_token_account_and_counts_its_rent(world, key):
-    wallet, before = Keypair().pubkey(), world.lamports(TREASURY)
+async def test_a_transfer_opens_the_token_account_and_counts_its_rent(cluster, key):
+    wallet, before = Keypair().pubkey(), cluster.lamports(TREASURY)
 
-    mined = await world.make(key, transfer(wallet))
+    mined = await cluster.make(key, transfer(wallet))
 
-    assert world.usdc(wallet) == mined.proof.amount == 500
-    assert mined.cost == before - world.lamports(TREASURY)
+    assert cluster.usdc(wallet) == mined.proof.amount == 500
+    assert mined.cost == before - cluster.lamports(TREASURY)
     assert TOKEN_ACCOUNT_RENT + 5000 < mined.cost < TOKEN_ACCOUNT_RENT + 6000
 
 
-async def test_the_same_bytes_land_once_however_late_they_are_sent_again(world):
-    attempt = await world.signed("payout/0", transfer())
-    await world.send(attempt)
+async def test_the_same_bytes_land_once_however_late_they_are_sent_again(cluster):
+    attempt = await cluster.signed("payout/0", transfer())
+    await cluster.send(attempt)
     for number in range(1, 40):  # More than LiteSVM remembers.
-        await world.make(f"payout/{number}", transfer(amount=1))
+        await cluster.make(f"payout/{number}", transfer(amount=1))
 
-    await world.send(attempt)
+    await cluster.send(attempt)
 
-    assert await world.chain.replace(attempt) is None
-    assert world.usdc(BUYER.pubkey()) == 10_000_000 + 500 + 39
+    assert await cluster.chain.replace(attempt) is None
+    assert cluster.usdc(BUYER.pubkey()) == 10_000_000 + 500 + 39
 
 
-async def test_an_attempt_is_void_only_once_its_last_block_is_final(world):
-    attempt = await world.signed("payout/1", transfer())
+async def test_an_attempt_is_void_only_once_its_last_block_is_final(cluster):
+    attempt = await cluster.signed("payout/1", transfer())
     last = attempt.signed.notes["lastValidBlockHeight"]
 
-    world.ledger.skip(last + 1 - world.ledger.height, 0)
-    assert await world.fate(attempt) == Unseen()
-    world.ledger.skip(1, 0)
-    assert isinstance(await world.send(attempt), Void)
-    assert world.usdc(BUYER.pubkey()) == 10_000_000
+    cluster.ledger.skip(last + 1 - cluster.ledger.height, 0)
+    assert await cluster.fate(attempt) == Unseen()
+    cluster.ledger.skip(1, 0)
+    assert isinstance(await cluster.send(attempt), Void)
+    assert cluster.usdc(BUYER.pubkey()) == 10_000_000
 
 
-async def test_an_attempt_that_landed_in_its_last_block_is_found_long_after(world):
-    attempt = await world.signed("payout/1", transfer())
-    world.ledger.skip(attempt.signed.notes["lastValidBlockHeight"] - world.ledger.height, 0)
-    await world.chain.broadcast([attempt.signed])
-    world.ledger.skip(1000, 0)
+async def test_an_attempt_that_landed_in_its_last_block_is_found_long_after(cluster):
+    attempt = await cluster.signed("payout/1", transfer())
+    cluster.ledger.skip(attempt.signed.notes["lastValidBlockHeight"] - cluster.ledger.height, 0)
+    await cluster.chain.broadcast([attempt.signed])
+    cluster.ledger.skip(1000, 0)
 
-    assert (await world.fate(attempt)).proof.amount == 500
+    assert (await cluster.fate(attempt)).proof.amount == 500
 
 
 @pytest.mark.parametrize(
@@ -83,81 +83,87 @@ async def test_an_attempt_that_landed_in_its_last_block_is_found_long_after(worl
     ],
     ids=["lagging", "pruned"],
 )
-async def test_a_node_that_cannot_know_proves_nothing(world, method, distort):
-    attempt = await world.signed("payout/1", transfer())
-    world.ledger.skip(1000, 0)
+async def test_a_node_that_cannot_know_proves_nothing(cluster, method, distort):
+    attempt = await cluster.signed("payout/1", transfer())
+    cluster.ledger.skip(1000, 0)
 
-    world.distortions[method] = distort
-    assert await world.fate(attempt) == Unseen()
-    world.distortions.clear()
-    assert isinstance(await world.fate(attempt), Void)
+    cluster.distortions[method] = distort
+    assert await cluster.fate(attempt) == Unseen()
+    cluster.distortions.clear()
+    assert isinstance(await cluster.fate(attempt), Void)
 
 
-async def test_an_adopted_attempt_is_proven_by_its_hash_and_is_never_void(world):
-    landed, lost = [await world.signed(key, transfer()) for key in ("a", "b")]
-    await world.send(landed)
-    world.ledger.skip(1000, 0)
+async def test_an_adopted_attempt_is_proven_by_its_hash_and_is_never_void(cluster):
+    landed, lost = [await cluster.signed(key, transfer()) for key in ("a", "b")]
+    await cluster.send(landed)
+    cluster.ledger.skip(1000, 0)
 
     def adopted(attempt, **changes):
         signed = Signed(tx_hash=attempt.signed.tx_hash, raw=b"", signer=attempt.signed.signer)
         return msgspec.structs.replace(attempt, effect_key="other", signed=signed, **changes)
 
-    assert (await world.send(adopted(landed))).proof.amount == 500
-    assert (await world.fate(adopted(landed, call=transfer(amount=501)))).proof is None
-    assert (await world.fate(adopted(landed, call=transfer(Keypair().pubkey())))).proof is None
-    assert await world.fate(adopted(lost)) == Unseen()
+    assert (await cluster.send(adopted(landed))).proof.amount == 500
+    assert (await cluster.fate(adopted(landed, call=transfer(amount=501)))).proof is None
+    assert (await cluster.fate(adopted(landed, call=transfer(Keypair().pubkey())))).proof is None
+    assert await cluster.fate(adopted(lost)) == Unseen()
 
 
-async def test_a_transfer_that_fails_on_chain_is_final_without_proof_and_can_be_signed_anew(world):
-    attempt = await world.signed("payout/1", transfer())
-    put_tokens(world.bank, TREASURY.pubkey(), 499)
+async def test_a_transfer_that_fails_on_chain_is_final_without_proof_and_can_be_signed_anew(
+    cluster,
+):
+    attempt = await cluster.signed("payout/1", transfer())
+    put_tokens(cluster.bank, TREASURY.pubkey(), 499)
 
-    failed = await world.send(attempt)
+    failed = await cluster.send(attempt)
     assert (failed.depth, failed.failure, failed.proof) == (Depth.FINAL, "InsufficientFunds", None)
     assert failed.cost > 5000
     with pytest.raises(Refusal, match="insufficient_funds"):
-        await world.signed("payout/1", transfer())
+        await cluster.signed("payout/1", transfer())
 
-    put_tokens(world.bank, TREASURY.pubkey(), 500)
-    assert (await world.make("payout/1", transfer())).proof.tx_hash != attempt.signed.tx_hash
+    put_tokens(cluster.bank, TREASURY.pubkey(), 500)
+    assert (await cluster.make("payout/1", transfer())).proof.tx_hash != attempt.signed.tx_hash
 
 
-async def test_a_buyer_whose_usdc_is_gone_costs_no_fee(world):
-    pull, before = await world.pull(), world.lamports(GAS)
-    put_tokens(world.bank, BUYER.pubkey(), 0)
+async def test_a_buyer_whose_usdc_is_gone_costs_no_fee(cluster):
+    pull, before = await cluster.pull(), cluster.lamports(GAS)
+    put_tokens(cluster.bank, BUYER.pubkey(), 0)
 
     with pytest.raises(Refusal, match="insufficient funds") as refusal:
-        await world.chain.prepare("pull", pull)
+        await cluster.chain.prepare("pull", pull)
     assert not refusal.value.can_heal
-    assert world.lamports(GAS) == before
+    assert cluster.lamports(GAS) == before
 
 
-async def test_a_fee_payer_without_sol_fails_the_check_but_can_heal(world):
-    world.bank.put(GAS.pubkey(), None)
+async def test_a_fee_payer_without_sol_fails_the_check_but_can_heal(cluster):
+    cluster.bank.put(GAS.pubkey(), None)
     with pytest.raises(Refusal, match="out of SOL") as refusal:
-        await world.pull()
+        await cluster.pull()
     assert refusal.value.can_heal
 
 
-async def test_a_payment_that_we_have_pulled_does_not_pass_again(world):
-    offer, terms = await world.offer()
-    await world.make("pull", Pull(offer.payment))
+async def test_a_payment_that_we_have_pulled_does_not_pass_again(cluster):
+    offer, terms = await cluster.offer()
+    await cluster.make("pull", Pull(offer.payment))
 
     with pytest.raises(Refusal, match="duplicate_settlement"):
-        await world.verifier.check(offer, terms)
+        await cluster.verifier.check(offer, terms)
 
 
 @pytest.mark.parametrize("keys", [KEYS, Keys()], ids=["with the key", "after it was retired"])
-async def test_find_tells_a_pull_that_landed_from_one_that_never_can(world, keys):
-    finder = adapter.chain(world.network, world.rpc, wall_clock, keys)
-    landed, failed, unsent = await world.pull(), await world.pull(9_990_001), await world.pull()
-    doomed = await world.signed("failed", failed)
-    mined = await world.make("landed", landed)
-    await world.send(doomed)
+async def test_find_tells_a_pull_that_landed_from_one_that_never_can(cluster, keys):
+    finder = adapter.chain(cluster.network, cluster.rpc, wall_clock, keys)
+    landed, failed, unsent = (
+        await cluster.pull(),
+        await cluster.pull(9_990_001),
+        await cluster.pull(),
+    )
+    doomed = await cluster.signed("failed", failed)
+    mined = await cluster.make("landed", landed)
+    await cluster.send(doomed)
 
     assert await finder.find(unsent) is None
     assert "InsufficientFunds" in (await finder.find(failed)).reason
-    world.ledger.skip(1000, 0)
+    cluster.ledger.skip(1000, 0)
     assert isinstance(await finder.find(unsent), Void)
     assert await finder.find(landed) == mined
 
@@ -167,10 +173,10 @@ def test_the_price_follows_the_market_between_floor_and_ceiling():
     assert prices == [1_000, 1_000, 9_000, 1_000_000]
 
 
-async def test_a_spike_in_prices_costs_no_more_than_the_ceiling(world):
-    world.distortions["getRecentPrioritizationFees"] = lambda _: [{"prioritizationFee": 10**15}]
-    await world.make("payout/1", transfer())
-    assert world.ledger.records[-1].unit_price == NETWORK.max_price_micro_lamports
+async def test_a_spike_in_prices_costs_no_more_than_the_ceiling(cluster):
+    cluster.distortions["getRecentPrioritizationFees"] = lambda _: [{"prioritizationFee": 10**15}]
+    await cluster.make("payout/1", transfer())
+    assert cluster.ledger.records[-1].unit_price == NETWORK.max_price_micro_lamports
 
 
 @pytest.mark.parametrize(
@@ -189,8 +195,8 @@ def test_a_wrong_key_is_named_but_not_shown(keys, complaint):
     assert not any(key in str(error.value) for key in (*keys.gas, keys.treasury or "no key"))
 
 
-async def test_the_treasury_needs_no_gas_key_and_may_come_from_solana_keygen(world):
+async def test_the_treasury_needs_no_gas_key_and_may_come_from_solana_keygen(cluster):
     keys = Keys(treasury=json.dumps(list(bytes(TREASURY))) + "\n")
-    world.chain = adapter.chain(world.network, world.rpc, wall_clock, keys)
+    cluster.chain = adapter.chain(cluster.network, cluster.rpc, wall_clock, keys)
 
-    assert (await world.make("payout/1", transfer())).proof.amount == 500
+    assert (await cluster.make("payout/1", transfer())).proof.amount == 500

@@ -4,8 +4,8 @@ import msgspec
 import pytest
 from solders.keypair import Keypair
 
+from tests.chains.solana.cluster import BUYER, TREASURY, USDC
 from tests.chains.solana.test_cctp import BURN
-from tests.chains.solana.world import BUYER, TREASURY, USDC
 from tollway.chains.ports import Misconfigured, Outflow, Unavailable, Void
 from tollway.chains.solana import adapter, treasury
 from tollway.clock import wall_clock
@@ -17,42 +17,42 @@ from tollway.messages.calls import Transfer
 REFUND = Transfer(recipient=str(BUYER.pubkey()), amount=700)
 
 
-async def test_history_shows_every_movement_under_the_id_of_its_proof(world):
-    opening = await world.treasury.opening()
-    calls = {"pull": await world.pull(), "refund": REFUND, "burn": BURN}
-    proofs = [(await world.make(key, call)).proof for key, call in calls.items()]
-    await by_faucet(world.rpc, [mint_to(USDC, TREASURY.pubkey(), 3)])
+async def test_history_shows_every_movement_under_the_id_of_its_proof(cluster):
+    opening = await cluster.treasury.opening()
+    calls = {"pull": await cluster.pull(), "refund": REFUND, "burn": BURN}
+    proofs = [(await cluster.make(key, call)).proof for key, call in calls.items()]
+    await by_faucet(cluster.rpc, [mint_to(USDC, TREASURY.pubkey(), 3)])
 
-    history = await world.treasury.history(opening.cursor)
+    history = await cluster.treasury.history(opening.cursor)
 
     buyer, bridged_to = str(BUYER.pubkey()), BURN.target.recipient.hex()
     assert [(each.amount, each.counterparty) for each in history.movements] == [
         *((10_000, buyer), (-700, buyer), (-1_000_000, bridged_to), (3, str(USDC)))
     ]
     assert [each.event_id for each in history.movements[:3]] == [each.event_id for each in proofs]
-    assert history.balance == world.usdc(TREASURY.pubkey())
-    assert not (await world.treasury.history(history.cursor)).movements
-    assert [await world.treasury.outflow(each.tx_hash) for each in proofs] == [
+    assert history.balance == cluster.usdc(TREASURY.pubkey())
+    assert not (await cluster.treasury.history(history.cursor)).movements
+    assert [await cluster.treasury.outflow(each.tx_hash) for each in proofs] == [
         Outflow(amount=0),
         Outflow(amount=700, recipient=buyer),
         Outflow(amount=1_000_000, recipient=bridged_to),
     ]
-    assert await world.treasury.outflow("no hash") is None
+    assert await cluster.treasury.outflow("no hash") is None
 
 
-async def test_pages_miss_nothing_and_repeat_nothing_even_in_a_crowded_slot(world, monkeypatch):
+async def test_pages_miss_nothing_and_repeat_nothing_even_in_a_crowded_slot(cluster, monkeypatch):
     monkeypatch.setattr(treasury, "PAGE", 4)
-    cursor = signed_cursor = (await world.treasury.opening()).cursor
+    cursor = signed_cursor = (await cluster.treasury.opening()).cursor
     sent = []
     for crowd in (1, 7, 2, 1, 1, 9, 3):
-        attempts = [await world.signed(f"{len(sent) + n}", REFUND) for n in range(crowd)]
-        await world.chain.broadcast([each.signed for each in attempts])
+        attempts = [await cluster.signed(f"{len(sent) + n}", REFUND) for n in range(crowd)]
+        await cluster.chain.broadcast([each.signed for each in attempts])
         sent += [each.signed.tx_hash for each in attempts]
 
     moved, signed, balance, pages = [], [], None, 0
     while balance is None:
-        page = await world.treasury.history(cursor)
-        signings = await world.treasury.signings(signed_cursor)
+        page = await cluster.treasury.history(cursor)
+        signings = await cluster.treasury.signings(signed_cursor)
         cursor, balance, signed_cursor = page.cursor, page.balance, signings.cursor
         moved += [each.tx_hash for each in page.movements]
         signed += signings.tx_hashes
@@ -72,43 +72,43 @@ async def test_pages_miss_nothing_and_repeat_nothing_even_in_a_crowded_slot(worl
     ids=["index lags", "receipt missing", "pruned"],
 )
 @pytest.mark.parametrize("kind", ["history", "signings"])
-async def test_a_cursor_does_not_move_past_a_gap(world, kind, method, distort):
-    opening = await world.treasury.opening()
-    await world.make("refund", REFUND)
-    world.distortions[method] = distort
+async def test_a_cursor_does_not_move_past_a_gap(cluster, kind, method, distort):
+    opening = await cluster.treasury.opening()
+    await cluster.make("refund", REFUND)
+    cluster.distortions[method] = distort
 
     with pytest.raises(Unavailable):
-        await getattr(world.treasury, kind)(opening.cursor)
+        await getattr(cluster.treasury, kind)(opening.cursor)
 
 
-async def test_signings_hold_failures_but_no_stranger_who_names_the_treasury(world):
-    opening = await world.treasury.opening()
+async def test_signings_hold_failures_but_no_stranger_who_names_the_treasury(cluster):
+    opening = await cluster.treasury.opening()
     everything = Transfer(recipient=str(BUYER.pubkey()), amount=100_000_000)
-    attempts = [await world.signed(key, everything) for key in ("lands", "fails")]
-    fates = [await world.send(each) for each in attempts]
-    await fund(SOLANA, world.rpc, TREASURY.pubkey(), sol=1, usdc=1)
+    attempts = [await cluster.signed(key, everything) for key in ("lands", "fails")]
+    fates = [await cluster.send(each) for each in attempts]
+    await fund(SOLANA, cluster.rpc, TREASURY.pubkey(), sol=1, usdc=1)
 
-    signings = await world.treasury.signings(opening.cursor)
+    signings = await cluster.treasury.signings(opening.cursor)
 
     assert [each.failure for each in fates] == [None, "InsufficientFunds"]
     assert signings.tx_hashes == [each.signed.tx_hash for each in attempts]
 
 
-async def test_after_waiting_out_nothing_signed_before_can_land(world):
-    attempt = await world.signed("refund", REFUND)
+async def test_after_waiting_out_nothing_signed_before_can_land(cluster):
+    attempt = await cluster.signed("refund", REFUND)
 
     def a_block_passes(result):
-        world.ledger.skip(1, 0)
+        cluster.ledger.skip(1, 0)
         return result
 
-    world.distortions["getEpochInfo"] = a_block_passes
-    world.treasury = adapter.treasury(
-        msgspec.structs.replace(world.network, block_seconds=1e-6), world.rpc, wall_clock
+    cluster.distortions["getEpochInfo"] = a_block_passes
+    cluster.treasury = adapter.treasury(
+        msgspec.structs.replace(cluster.network, block_seconds=1e-6), cluster.rpc, wall_clock
     )
-    await asyncio.wait_for(world.treasury.wait_out(), 60)
-    world.distortions.clear()
+    await asyncio.wait_for(cluster.treasury.wait_out(), 60)
+    cluster.distortions.clear()
 
-    assert isinstance(await world.send(attempt), Void)
+    assert isinstance(await cluster.send(attempt), Void)
 
 
 @pytest.mark.parametrize(
@@ -121,8 +121,8 @@ async def test_after_waiting_out_nothing_signed_before_can_land(world):
         ({"lookup_table": str(USDC)}, "lookup-table"),
     ],
 )
-async def test_settings_that_the_chain_contradicts_are_named(world, change, complaint):
-    await world.treasury.check()
-    network = msgspec.structs.replace(world.network, **change)
+async def test_settings_that_the_chain_contradicts_are_named(cluster, change, complaint):
+    await cluster.treasury.check()
+    network = msgspec.structs.replace(cluster.network, **change)
     with pytest.raises(Misconfigured, match=complaint):
-        await adapter.treasury(network, world.rpc, wall_clock).check()
+        await adapter.treasury(network, cluster.rpc, wall_clock).check()

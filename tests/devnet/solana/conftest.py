@@ -1,9 +1,9 @@
 import pytest
 
-from tests.chains.solana.world import running_world
+from tests.chains.solana.cluster import running_cluster
 
 
 @pytest.fixture
-async def world():
-    async with running_world() as world:
-        yield world
+async def cluster():
+    async with running_cluster() as cluster:
+        yield cluster

@@ -11,7 +11,7 @@ from solders.message import MessageV0
 from solders.pubkey import Pubkey
 from solders.transaction import VersionedTransaction
 
-from tests.chains.solana.world import (
+from tests.chains.solana.cluster import (
     CCTP,
     GAS,
     TREASURY,

@@ -10,7 +10,7 @@ from solders.message import MessageV0, MessageV1, TransactionConfig
 from solders.rpc import responses
 from solders.transaction import VersionedTransaction
 
-from tests.chains.solana.world import BUYER, GAS, PAYLOADS, USDC, mint_for
+from tests.chains.solana.cluster import BUYER, GAS, PAYLOADS, USDC, mint_for
 from tollway.chains.rpc import RpcError
 from tollway.chains.solana import adapter
 from tollway.chains.solana.addresses import MEMO, TOKEN, parse_address, token_account
@@ -31,17 +31,17 @@ def memo(blockhash, data=b"hello"):
     return VersionedTransaction(message, [GAS])
 
 
-async def refusal(world, method, *params):
+async def refusal(cluster, method, *params):
     with pytest.raises(RpcError) as error:
-        await world.rpc.call(method, params)
+        await cluster.rpc.call(method, params)
     return error.value
 
 
-async def test_it_refuses_what_a_real_node_refuses(world):
-    blockhash = world.ledger.blockhash(world.ledger.height)
+async def test_it_refuses_what_a_real_node_refuses(cluster):
+    blockhash = cluster.ledger.blockhash(cluster.ledger.height)
     forged = VersionedTransaction.populate(memo(blockhash).message, [BUYER.sign_message(b"")])
-    await world.rpc.call("sendTransaction", [text(memo(blockhash)), BASE64])
-    landed = len(world.ledger.records)
+    await cluster.rpc.call("sendTransaction", [text(memo(blockhash)), BASE64])
+    landed = len(cluster.ledger.records)
 
     for transaction, code, words in [
         (memo(blockhash, b"x" * 1100), -32602, "too large"),
@@ -50,44 +50,44 @@ async def test_it_refuses_what_a_real_node_refuses(world):
         (memo(blockhash), -32002, "AlreadyProcessed"),
         (b"junk", -32602, "invalid transaction"),
     ]:
-        error = await refusal(world, "sendTransaction", text(transaction), BASE64)
+        error = await refusal(cluster, "sendTransaction", text(transaction), BASE64)
         assert (error.code, words in error.message) == (code, True)
-        await world.rpc.batch(
+        await cluster.rpc.batch(
             [("sendTransaction", [text(transaction), BASE64 | {"skipPreflight": True}])]
         )
-    assert len(world.ledger.records) == landed
+    assert len(cluster.ledger.records) == landed
 
-    signature = world.ledger.records[-1].signature
-    assert (await refusal(world, "getTransaction", signature)).code == -32015
-    assert (await refusal(world, "getBalance", "no address")).code == -32602
-    assert (await refusal(world, "getSignatureStatuses", [signature] * 257)).code == -32602
-    assert (await refusal(world, "_height", None)).code == -32601
+    signature = cluster.ledger.records[-1].signature
+    assert (await refusal(cluster, "getTransaction", signature)).code == -32015
+    assert (await refusal(cluster, "getBalance", "no address")).code == -32602
+    assert (await refusal(cluster, "getSignatureStatuses", [signature] * 257)).code == -32602
+    assert (await refusal(cluster, "_height", None)).code == -32601
 
 
-async def test_the_open_block_shows_only_at_processed(world):
-    world.holding = True
-    attempt = await world.signed("payout/1", TRANSFER)
-    await world.chain.broadcast([attempt.signed])
+async def test_the_open_block_shows_only_at_processed(cluster):
+    cluster.holding = True
+    attempt = await cluster.signed("payout/1", TRANSFER)
+    await cluster.chain.broadcast([attempt.signed])
     account = str(token_account(BUYER.pubkey(), USDC))
 
     async def seen(commitment):
-        reply = await world.rpc.call(
+        reply = await cluster.rpc.call(
             "getTokenAccountBalance", [account, {"commitment": commitment}]
         )
         return int(reply["value"]["amount"]) - 10_000_000
 
     assert (await seen("processed"), await seen("finalized")) == (500, 0)
-    assert await world.rpc.call("getSignaturesForAddress", [account]) == []
-    world.holding = False
+    assert await cluster.rpc.call("getSignaturesForAddress", [account]) == []
+    cluster.holding = False
     assert await seen("finalized") == 500
 
 
-async def test_old_statuses_are_found_only_by_a_search(world):
-    signature = (await world.make("payout/1", TRANSFER)).proof.tx_hash
-    await world.rpc.call("skipAhead", [400])
+async def test_old_statuses_are_found_only_by_a_search(cluster):
+    signature = (await cluster.make("payout/1", TRANSFER)).proof.tx_hash
+    await cluster.rpc.call("skipAhead", [400])
 
-    recent = await world.rpc.call("getSignatureStatuses", [[signature]])
-    searched = await world.rpc.call(
+    recent = await cluster.rpc.call("getSignatureStatuses", [[signature]])
+    searched = await cluster.rpc.call(
         "getSignatureStatuses", [[signature], {"searchTransactionHistory": True}]
     )
 
@@ -95,7 +95,7 @@ async def test_old_statuses_are_found_only_by_a_search(world):
     assert searched["value"][0]["confirmationStatus"] == "finalized"
 
 
-async def test_a_version_1_transaction_pays_its_priority_fee_and_can_be_read(world):
+async def test_a_version_1_transaction_pays_its_priority_fee_and_can_be_read(cluster):
     [case] = [each for each in PAYLOADS["invalid"] if each["name"] == "transaction_v1"]
     message = VersionedTransaction.from_bytes(
         b64decode(case["paymentPayload"]["payload"]["transaction"])
@@ -104,26 +104,28 @@ async def test_a_version_1_transaction_pays_its_priority_fee_and_can_be_read(wor
     message = MessageV1(
         message.header,
         config,
-        world.ledger.blockhash(world.ledger.height),
+        cluster.ledger.blockhash(cluster.ledger.height),
         message.account_keys,
         message.instructions,
     )
-    opening, before = await world.treasury.opening(), world.lamports(GAS)
+    opening, before = await cluster.treasury.opening(), cluster.lamports(GAS)
 
     raw = text(VersionedTransaction(message, [GAS, BUYER]))
-    await world.rpc.call("sendTransaction", [raw, BASE64])
+    await cluster.rpc.call("sendTransaction", [raw, BASE64])
 
-    assert before - world.lamports(GAS) == 10**9 + 10_000
-    assert [m.amount for m in (await world.treasury.history(opening.cursor)).movements] == [10_000]
+    assert before - cluster.lamports(GAS) == 10**9 + 10_000
+    assert [m.amount for m in (await cluster.treasury.history(opening.cursor)).movements] == [
+        10_000
+    ]
 
 
-async def test_solders_reads_every_reply_as_it_reads_a_real_node_s(world):
+async def test_solders_reads_every_reply_as_it_reads_a_real_node_s(cluster):
     """solana-py hands each reply to these parsers."""
     wallet = Keypair().pubkey()
-    attempt = await world.signed("mint/1", mint_for(wallet))
-    signature, raw = (await world.send(attempt)).proof.tx_hash, text(attempt.signed.raw)
+    attempt = await cluster.signed("mint/1", mint_for(wallet))
+    signature, raw = (await cluster.send(attempt)).proof.tx_hash, text(attempt.signed.raw)
     owner, account, mint = str(wallet), str(token_account(wallet, USDC)), str(USDC)
-    slot, parsed = world.ledger.records[-1].slot, {"encoding": "jsonParsed"}
+    slot, parsed = cluster.ledger.records[-1].slot, {"encoding": "jsonParsed"}
     versions = {"maxSupportedTransactionVersion": 0, "minContextSlot": None}
     message = VersionedTransaction.from_bytes(attempt.signed.raw).message
     requests = [
@@ -162,7 +164,7 @@ async def test_solders_reads_every_reply_as_it_reads_a_real_node_s(world):
     async with aiohttp.ClientSession() as http:
         for method, flavour, params in requests:
             body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-            async with http.post(world.url, json=body) as response:
+            async with http.post(cluster.url, json=body) as response:
                 reply = await response.text()
             parser = getattr(responses, f"{method[0].upper()}{method[1:]}{flavour}Resp")
             assert json.loads(reply)["result"], method

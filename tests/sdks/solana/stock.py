@@ -59,8 +59,8 @@ async def read(rpc, wallet, mint, tx_hash):
     return await _run("read", rpc=rpc, wallet=wallet, mint=mint, tx_hash=tx_hash)
 
 
-async def buy(chain, key, merchant, price):
-    """The stock buyer pays a stock seller that uses this merchant's facilitator URL.
+async def buy(chain, key, seller, price):
+    """The stock buyer pays a stock seller that uses this `Seller`'s facilitator URL.
 
     Gives the seller's `status` and `body`, with its `receipt` or its `error`.
     """
@@ -70,8 +70,8 @@ async def buy(chain, key, merchant, price):
         rpc=chain.url,
         key=key,
         network=network,
-        facilitator_url=merchant["facilitatorUrl"],
-        api_key=merchant["apiKey"],
-        pay_to=merchant["facilitatorAddresses"][network],
+        facilitator_url=seller.url,
+        api_key=seller.key,
+        pay_to=seller.pay_to[network],
         price=price,
     )

@@ -101,7 +101,7 @@ def new_ledger(now=lambda: 0, attesters=None):
     return ledger
 
 
-class World:
+class Cluster:
     """A block closes at the first request after it got a transaction, unless `holding`."""
 
     def __init__(self):
@@ -166,18 +166,18 @@ class World:
 
 
 @asynccontextmanager
-async def running_world():
-    world, app = World(), web.Application()
-    app.add_routes([web.post("/", world.serve)])
+async def running_cluster():
+    cluster, app = Cluster(), web.Application()
+    app.add_routes([web.post("/", cluster.serve)])
     runner = web.AppRunner(app)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
     try:
         async with aiohttp.ClientSession() as http:
-            world.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
-            rpc = JsonRpc(http, SOLANA, [world.url], 30)
+            cluster.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+            rpc = JsonRpc(http, SOLANA, [cluster.url], 30)
             table = await lookup_table.set_up(NETWORK, rpc, str(GAS))
-            world.connect(rpc, msgspec.structs.replace(NETWORK, lookup_table=table))
-            yield world
+            cluster.connect(rpc, msgspec.structs.replace(NETWORK, lookup_table=table))
+            yield cluster
     finally:
         await runner.cleanup()
