@@ -6,6 +6,7 @@ import math
 import signal
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Final
@@ -78,7 +79,9 @@ async def run_locally(work: Callable[[], Awaitable[int]], *, when_stopped: int) 
 
 
 def say(line: str = "") -> None:
-    print(line, flush=True)
+    # A reader that has left, as `head` does, is no reason to abandon the stack.
+    with suppress(BrokenPipeError):
+        print(line, flush=True)
 
 
 async def _serve(args: argparse.Namespace) -> int:

@@ -79,14 +79,8 @@ class RunningChain(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def network(self) -> AnyNetwork:
         name = self.site.network
-        table = known_networks()[name] | self.table | {"id": name}
-        kind = BY_NAMESPACE[name.partition(":")[0]]
-        names = dict(zip(kind.__struct_encode_fields__, kind.__struct_fields__, strict=True))
-        values: dict[str, Any] = {
-            names[key]: tuple(value) if isinstance(value, list) else value
-            for key, value in table.items()
-        }
-        return kind(**values)
+        table = known_networks()[name] | self.table | {"id": name, "family": family_of(name)}
+        return cast(AnyNetwork, msgspec.convert(table, AnyNetwork))
 
     @property
     def keys(self) -> Keys:

@@ -1,0 +1,135 @@
+"""`tollway dev` and `tollway demo`, run as a user runs them."""
+
+import asyncio
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from signal import SIGKILL
+
+import aiohttp
+import psutil
+import pytest
+
+from tollway.devnet.demo.waterfall import waterfall
+from tollway.devnet.stack import SERVICES
+from tollway.devnet.traces import Span
+
+TOLLWAY = (sys.executable, "-m", "tollway")
+
+
+def tollway(*arguments, **env):
+    return subprocess.run(
+        [*TOLLWAY, *arguments], capture_output=True, text=True, env=os.environ | env
+    )
+
+
+@asynccontextmanager
+async def dev(folder):
+    process = await asyncio.create_subprocess_exec(
+        *(*TOLLWAY, "dev", "--dir", folder, "--network", "base sepolia"),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    try:
+        await process.stdout.readuntil(b"Ready.")
+        yield process, json.loads((folder / "devnet.json").read_text())
+    finally:
+        if process.returncode is None:
+            process.terminate()
+        await process.wait()
+
+
+def pids(folder):
+    return {path.stem: int(path.read_text()) for path in (folder / "pids").iterdir()}
+
+
+async def is_ready(http, url):
+    try:
+        async with http.get(f"{url}/readyz") as response:
+            return response.ok
+    except aiohttp.ClientError:
+        return False
+
+
+async def test_dev_restarts_a_service_keeps_its_state_and_stops_with_a_dead_chain(tmp_path):
+    async with aiohttp.ClientSession() as http:
+        async with dev(tmp_path) as (process, devnet):
+            first = pids(tmp_path)
+            servers = {"nats", "postgres", "iris", "eip155-84532"}
+            assert first.keys() == servers | {f"{service}-0" for service in SERVICES}
+            async with http.post(
+                f"{devnet['admin']}/merchants",
+                json={"wallet": "0x" + "12" * 20, "network": "eip155:84532"},
+                headers={"Authorization": f"Bearer {devnet['adminToken']}"},
+            ) as response:
+                merchant = await response.json()
+
+            os.kill(first["burner-0"], SIGKILL)
+            await process.stdout.readuntil(b"burner-0 was killed by signal 9; starting it again")
+            while not await is_ready(http, devnet["ops"]["burner-0"]):  # noqa: ASYNC110
+                await asyncio.sleep(0.1)
+            running = pids(tmp_path)
+            assert running["burner-0"] != first["burner-0"]
+
+        assert process.returncode == 0
+        assert not any(map(psutil.pid_exists, running.values()))
+
+        async with dev(tmp_path) as (process, again):
+            assert again == devnet
+            listed = await asyncio.to_thread(
+                tollway, "merchants", "list", "--config", again["config"]
+            )
+            assert merchant["merchantId"] in listed.stdout
+
+            running = pids(tmp_path)
+            os.kill(running["eip155-84532"], SIGKILL)
+            output, _ = await process.communicate()
+
+    assert process.returncode == 1
+    assert b"A local chain that dies loses blocks" in output
+    assert not any(map(psutil.pid_exists, running.values()))
+    assert not (tmp_path / "devnet.json").exists()
+
+
+def test_the_demo_pays_the_seller_and_shows_one_trace_through_every_service(tmp_path):
+    done = tollway("demo", TMPDIR=str(tmp_path))
+
+    assert done.returncode == 0, done.stderr
+    [quoted] = re.findall(r"quotes (0\.24\d+) ", done.stdout)
+    assert re.search(rf"seller on Arbitrum Sepolia +0\.000000 +{quoted}\n", done.stdout)
+    steps = re.findall(r"^ +[\d.]+ s  (\w+)", done.stdout, re.MULTILINE)
+    assert steps == ["paying", "served", "pulled", "burned", "attested", "minted", "settled"]
+    assert re.findall(r"spans from (\d) services", done.stdout) == ["7"]
+    assert not list(tmp_path.glob("tollway-demo-*"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["demo", "--from", "basse"], "unknown network 'basse'"),
+        (["demo", "--to", "eip155:8453"], "mainnets alone or testnets alone"),
+        (["dev", "--dir", "unused", "--replicas", "0"], "--replicas"),
+        (["dev", "--dir", "unused", "--block-time", "nan"], "--block-time"),
+        (["dev", "--dir", __file__], "cannot write to"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, complaint):
+    done = tollway(*arguments)
+
+    assert done.returncode != 0
+    assert complaint in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_a_waterfall_places_each_span_in_time():
+    def span(name, start_ms, end_ms):
+        times = {"start_ns": start_ms * 10**6, "end_ns": end_ms * 10**6}
+        return Span(trace_id="t", span_id=name, service="tollway-puller", name=name, **times)
+
+    assert waterfall([span("last", 400, 400), span("pull", 0, 100)]) == [
+        f"puller  pull │{'█' * 10}{' ' * 30}│   100 ms",
+        f"puller  last │{' ' * 39}█│     0 ms",
+    ]
