@@ -1,9 +1,9 @@
 import pytest
 
-from tests.devnet.stellar.world import running
+from tests.devnet.stellar.model import running
 
 
 @pytest.fixture
-async def world():
-    async with running() as world:
-        yield world
+async def model():
+    async with running() as model:
+        yield model

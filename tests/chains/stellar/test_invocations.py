@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from stellar_sdk import Address, StrKey, TimeBounds, xdr
 
 from tests.chains.stellar.test_payments import NETWORK, SEEDED, STOCK, TERMS, named
-from tests.devnet.stellar.world import CCTP, CHANNELS, PAYLOADS, settings, unhex
+from tests.devnet.stellar.model import CCTP, CHANNELS, PAYLOADS, settings, unhex
 from tollway.chains.ports import Keys, Misconfigured
 from tollway.chains.stellar import adapter, calls, cctp, transactions
 from tollway.chains.stellar.payment import parse

@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from stellar_sdk import Keypair, MuxedAccount, xdr
 
-from tests.devnet.stellar import world as worlds
-from tests.devnet.stellar.world import BUYER, CCTP, CHANNELS, NOTRUST, OTHER, PAYLOADS, TREASURY
+from tests.devnet.stellar import model as models
+from tests.devnet.stellar.model import BUYER, CCTP, CHANNELS, NOTRUST, OTHER, PAYLOADS, TREASURY
 from tollway.chains.ports import Refusal, Terms
 from tollway.chains.stellar import calls
 from tollway.chains.stellar.payment import Authorization, parse
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=400)
-NETWORK = worlds.settings()
+NETWORK = models.settings()
 FIRST = PAYLOADS["valid"][0]
 STOCK = FIRST["paymentPayload"]["payload"]
 
@@ -40,41 +40,41 @@ def named(cases):
     return pytest.mark.parametrize("case", cases, ids=lambda case: case["name"])
 
 
-async def verify(world, payload, terms=TERMS):
-    return await world.verifier.check(world.verifier.parse(payload, terms), terms)
+async def verify(model, payload, terms=TERMS):
+    return await model.verifier.check(model.verifier.parse(payload, terms), terms)
 
 
 @named(PAYLOADS["valid"] + PAYLOADS["alsoValid"])
-async def test_a_valid_payload_passes_and_its_pull_lands(world, case):
+async def test_a_valid_payload_passes_and_its_pull_lands(model, case):
     terms = terms_of(case.get("paymentRequirements", FIRST["paymentRequirements"]))
     payload = case["paymentPayload"]["payload"] if "paymentPayload" in case else case
-    before = await world.balance(TREASURY)
+    before = await model.balance(TREASURY)
 
-    payment = await verify(world, payload, terms)
+    payment = await verify(model, payload, terms)
 
     expected, signed = case["expect"], Authorization.behind(payment)
-    assert world.verifier.parse(payload, terms).signature_checked
+    assert model.verifier.parse(payload, terms).signature_checked
     assert payment.identity == f"{expected['payer']}:{expected['authNonce']}"
     assert signed.expiration == expected["signatureExpirationLedger"]
     assert signed.signed_hash(NETWORK.passphrase).hex() == expected["signedHash"]
-    assert payment.anchor == world.latest
-    assert (await world.land(calls.Pull(payment))).amount == terms.amount
-    assert await world.balance(TREASURY) == before + terms.amount
+    assert payment.anchor == model.latest
+    assert (await model.land(calls.Pull(payment))).amount == terms.amount
+    assert await model.balance(TREASURY) == before + terms.amount
 
 
 @named(INVALID)
-async def test_an_invalid_payload_gets_its_stated_reason(world, case):
+async def test_an_invalid_payload_gets_its_stated_reason(model, case):
     with pytest.raises(Refusal) as refused:
-        await verify(world, case)
+        await verify(model, case)
 
     assert refused.value.code == case["reason"]
 
 
-async def test_a_sponsored_mpp_credential_passes(world):
+async def test_a_sponsored_mpp_credential_passes(model):
     case = PAYLOADS["mpp"]["cases"][0]
 
     payment = await verify(
-        world, case["decoded"]["payload"], replace(TERMS, max_timeout_seconds=300)
+        model, case["decoded"]["payload"], replace(TERMS, max_timeout_seconds=300)
     )
 
     assert payment.identity == f"{BUYER.public_key}:{case['expect']['authNonce']}"
@@ -126,39 +126,39 @@ def test_a_damaged_payload_is_refused_or_is_still_the_signed_payment(flips):
     assert offer == parse(NETWORK, STOCK, TERMS)
 
 
-async def test_a_buyer_three_ledgers_ahead_of_our_lagging_node_is_accepted(world):
-    offer = world.offer(TERMS, ledgers=3 + 12)
-    world.now += 15
+async def test_a_buyer_three_ledgers_ahead_of_our_lagging_node_is_accepted(model):
+    offer = model.offer(TERMS, ledgers=3 + 12)
+    model.now += 15
 
-    assert await world.verifier.check(offer, TERMS)
+    assert await model.verifier.check(offer, TERMS)
 
 
-async def test_a_buyer_one_ledger_past_the_tolerance_waits_for_that_ledger(world, monkeypatch):
-    offer, asked = world.offer(TERMS, ledgers=3 + 12), world.methods.call
+async def test_a_buyer_one_ledger_past_the_tolerance_waits_for_that_ledger(model, monkeypatch):
+    offer, asked = model.offer(TERMS, ledgers=3 + 12), model.methods.call
 
     def closing(method, params):
         if method == "getHealth":
-            asyncio.get_running_loop().call_soon(world.close)
+            asyncio.get_running_loop().call_soon(model.close)
         return asked(method, params)
 
-    monkeypatch.setattr(world.methods, "call", closing)
+    monkeypatch.setattr(model.methods, "call", closing)
 
-    assert await world.verifier.check(offer, TERMS)
+    assert await model.verifier.check(offer, TERMS)
 
 
-async def test_a_node_that_stands_still_does_not_lift_the_limit_on_expiry(world):
-    offer = world.offer(TERMS, ledgers=100)
-    world.now += 3600
+async def test_a_node_that_stands_still_does_not_lift_the_limit_on_expiry(model):
+    offer = model.offer(TERMS, ledgers=100)
+    model.now += 3600
 
     with pytest.raises(Refusal, match="expiration_too_far"):
-        await world.verifier.check(offer, TERMS)
+        await model.verifier.check(offer, TERMS)
 
 
-async def test_a_pull_above_the_fee_limit_is_refused(world):
-    world.configure(max_pull_fee_stroops=22_999)
+async def test_a_pull_above_the_fee_limit_is_refused(model):
+    model.configure(max_pull_fee_stroops=22_999)
 
     with pytest.raises(Refusal, match="fee_exceeds_maximum"):
-        await verify(world, STOCK)
+        await verify(model, STOCK)
 
 
 @pytest.mark.parametrize(
@@ -174,19 +174,19 @@ async def test_a_pull_above_the_fee_limit_is_refused(world):
     ],
 )
 async def test_a_simulation_must_show_the_transfer_and_nothing_else(
-    world, monkeypatch, events, reason
+    model, monkeypatch, events, reason
 ):
-    asked = world.methods.call
+    asked = model.methods.call
 
     def tampered(method, params):
         reply = asked(method, params)
         real = xdr.DiagnosticEvent.from_xdr(reply["events"][-1]).event
         return reply | {"events": [xdr.DiagnosticEvent(True, e).to_xdr() for e in events(real)]}
 
-    monkeypatch.setattr(world.methods, "call", tampered)
+    monkeypatch.setattr(model.methods, "call", tampered)
 
     with pytest.raises(Refusal, match=reason):
-        await verify(world, STOCK)
+        await verify(model, STOCK)
 
 
 def vector_event(number):
@@ -202,27 +202,27 @@ def altered(event, to_payer):
     return event
 
 
-async def test_a_pull_that_a_stranger_submitted_passes_until_it_expires(world):
-    offer = world.offer(TERMS)
-    landed = world.run(calls.pull(offer.payment))
-    world.close(3)
+async def test_a_pull_that_a_stranger_submitted_passes_until_it_expires(model):
+    offer = model.offer(TERMS)
+    landed = model.run(calls.pull(offer.payment))
+    model.close(3)
 
-    assert (await world.verifier.check(offer, TERMS)).anchor == landed["ledger"]
-    world.close(8)
+    assert (await model.verifier.check(offer, TERMS)).anchor == landed["ledger"]
+    model.close(8)
     with pytest.raises(Refusal, match="expired"):
-        await world.verifier.check(offer, TERMS)
+        await model.verifier.check(offer, TERMS)
 
 
 @pytest.mark.parametrize(
     ("source", "pay_to"), [(CHANNELS[1], TREASURY), (OTHER, OTHER)], ids=["by us", "direct"]
 )
-async def test_a_spent_payment_is_refused(world, source, pay_to):
-    terms = world.terms(pay_to=pay_to.public_key)
-    offer = world.offer(terms)
-    world.run(calls.pull(offer.payment), source)
+async def test_a_spent_payment_is_refused(model, source, pay_to):
+    terms = model.terms(pay_to=pay_to.public_key)
+    offer = model.offer(terms)
+    model.run(calls.pull(offer.payment), source)
 
     with pytest.raises(Refusal, match="nonce has been used"):
-        await world.verifier.check(offer, terms)
+        await model.verifier.check(offer, terms)
 
 
 @pytest.mark.parametrize(
@@ -241,21 +241,21 @@ async def test_a_spent_payment_is_refused(world, source, pay_to):
         "",
     ],
 )
-async def test_a_wallet_where_a_payout_would_be_lost_is_refused(world, text):
+async def test_a_wallet_where_a_payout_would_be_lost_is_refused(model, text):
     with pytest.raises(ValueError, match=r"\w+ \w+") as refused:
-        world.verifier.wallet(text)
+        model.verifier.wallet(text)
 
     assert OTHER.secret not in str(refused.value)
 
 
-async def test_room_is_what_the_trustline_can_still_take(world):
+async def test_room_is_what_the_trustline_can_still_take(model):
     nearly, full = Keypair.random().public_key, Keypair.random().public_key
-    world.open(nearly, 70, limit=100)
-    world.open(full, 100, limit=100)
+    model.open(nearly, 70, limit=100)
+    model.open(full, 100, limit=100)
 
-    assert await world.verifier.room(MuxedAccount(nearly, 5).account_muxed) == 30
-    assert await world.verifier.room(CCTP["hookData"]["valid"][2]["recipient"]) > 10**18
+    assert await model.verifier.room(MuxedAccount(nearly, 5).account_muxed) == 30
+    assert await model.verifier.room(CCTP["hookData"]["valid"][2]["recipient"]) > 10**18
     for wallet, code in [(full, "trustline_full"), (NOTRUST.public_key, "no_trustline")]:
         with pytest.raises(Refusal, match=code) as refused:
-            await world.verifier.room(wallet)
+            await model.verifier.room(wallet)
         assert refused.value.can_heal

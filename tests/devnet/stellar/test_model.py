@@ -8,7 +8,7 @@ from stellar_sdk.soroban_rpc import EventFilter
 
 from tests.chains.stellar.test_invocations import burn_of
 from tests.chains.stellar.test_payments import INVALID, named
-from tests.devnet.stellar.world import (
+from tests.devnet.stellar.model import (
     BASE,
     BUYER,
     CCTP,
@@ -33,12 +33,12 @@ CIRCLES_ATTESTERS = (
 BURN = burn_of(CCTP["burns"][1]["args"])
 
 
-def error_of(world, invocation):
-    return world.simulate(invocation).get("error", "")
+def error_of(model, invocation):
+    return model.simulate(invocation).get("error", "")
 
 
-def approve(world, amount=10**12, ledgers=100):
-    world.run(calls.approve(world.network, amount, world.latest + ledgers), TREASURY)
+def approve(model, amount=10**12, ledgers=100):
+    model.run(calls.approve(model.network, amount, model.latest + ledgers), TREASURY)
 
 
 @pytest.mark.parametrize(
@@ -56,46 +56,46 @@ def approve(world, amount=10**12, ledgers=100):
         (lambda w: {"resources": None}, "txMALFORMED"),
     ],
 )
-async def test_a_bad_envelope_is_refused(world, changes, code):
-    envelope = world.envelope(world.transfer(OTHER, BUYER.public_key, 1), **changes(world))
+async def test_a_bad_envelope_is_refused(model, changes, code):
+    envelope = model.envelope(model.transfer(OTHER, BUYER.public_key, 1), **changes(model))
 
-    assert world.submit(envelope) == code
+    assert model.submit(envelope) == code
 
 
-async def test_an_operations_own_source_must_sign(world):
-    assert world.submit(world.envelope(calls.transfer(world.network, BUYER.public_key, 1))) == (
+async def test_an_operations_own_source_must_sign(model):
+    assert model.submit(model.envelope(calls.transfer(model.network, BUYER.public_key, 1))) == (
         "txBAD_AUTH"
     )
 
 
-async def test_a_source_has_one_pending_transaction_which_only_a_tenfold_bid_replaces(world):
-    first, second = (world.envelope(world.transfer(OTHER, BUYER.public_key, n)) for n in (1, 2))
+async def test_a_source_has_one_pending_transaction_which_only_a_tenfold_bid_replaces(model):
+    first, second = (model.envelope(model.transfer(OTHER, BUYER.public_key, n)) for n in (1, 2))
     raw = first.to_xdr_object().to_xdr_bytes()
-    low, high = (transactions.bump(raw, world.network.passphrase, BUYER, b) for b in (999, 1000))
+    low, high = (transactions.bump(raw, model.network.passphrase, BUYER, b) for b in (999, 1000))
 
-    statuses = [world.submit(each) for each in (first, first, second, low, high)]
+    statuses = [model.submit(each) for each in (first, first, second, low, high)]
 
     assert statuses == ["PENDING", "DUPLICATE", "TRY_AGAIN_LATER", "txINSUFFICIENT_FEE", "PENDING"]
 
 
-async def test_a_queued_transaction_that_runs_out_of_time_is_dropped(world):
-    landed = world.run(world.transfer(OTHER, BUYER.public_key, 1), bounds=TimeBounds(0, world.now))
+async def test_a_queued_transaction_that_runs_out_of_time_is_dropped(model):
+    landed = model.run(model.transfer(OTHER, BUYER.public_key, 1), bounds=TimeBounds(0, model.now))
 
     assert landed["status"] == "NOT_FOUND"
 
 
 @pytest.mark.parametrize("fault", ["footprint", "fee"])
-async def test_too_few_resources_spend_the_sequence_and_move_nothing(world, fault):
-    transfer, sequence = world.transfer(OTHER, BUYER.public_key, 1), world.sequence(OTHER)
-    resources = xdr.SorobanTransactionData.from_xdr(world.simulate(transfer)["transactionData"])
-    before = await world.balance(BUYER)
+async def test_too_few_resources_spend_the_sequence_and_move_nothing(model, fault):
+    transfer, sequence = model.transfer(OTHER, BUYER.public_key, 1), model.sequence(OTHER)
+    resources = xdr.SorobanTransactionData.from_xdr(model.simulate(transfer)["transactionData"])
+    before = await model.balance(BUYER)
     if fault == "fee":
         resources.resource_fee.int64 -= 1
     else:
         resources.resources.footprint.read_write.pop()
 
-    assert world.run(transfer, resources=resources)["status"] == "FAILED"
-    assert (world.sequence(OTHER), await world.balance(BUYER)) == (sequence + 1, before)
+    assert model.run(transfer, resources=resources)["status"] == "FAILED"
+    assert (model.sequence(OTHER), await model.balance(BUYER)) == (sequence + 1, before)
 
 
 HOST_ERRORS = {
@@ -113,8 +113,8 @@ HOST_ERRORS = {
 
 
 @named([case for case in INVALID if case["name"] in HOST_ERRORS])
-async def test_simulation_enforces_auth_entries_and_balances(world, case):
-    reply = await world.rpc.call("simulateTransaction", {"transaction": case["transaction"]})
+async def test_simulation_enforces_auth_entries_and_balances(model, case):
+    reply = await model.rpc.call("simulateTransaction", {"transaction": case["transaction"]})
 
     assert HOST_ERRORS[case["name"]] in reply["error"]
 
@@ -122,19 +122,19 @@ async def test_simulation_enforces_auth_entries_and_balances(world, case):
 @named(CCTP["burns"])
 async def test_a_burn_emits_the_vectors_events(case):
     peers = (BASE,) if case["network"] == "stellar:testnet" else MAINNET_PEERS
-    async with running(case["network"], peers) as world:
+    async with running(case["network"], peers) as model:
         caller = case["args"]["caller"]
-        network, changes = settings(case["network"], treasury=caller), world.ledger.changes()
-        changes.create_trustline(caller, world.client.usdc, 10**10)
+        network, changes = settings(case["network"], treasury=caller), model.ledger.changes()
+        changes.create_trustline(caller, model.client.usdc, 10**10)
         # No one has the key of the recorded burn, so these calls go past the envelope's checks.
         host = Host(
             changes, network.passphrase, caller, record=Credentials.SOROBAN_CREDENTIALS_ADDRESS
         )
-        world.ledger.operations.invoke(host, calls.approve(network, 10**10, world.latest).call)
-        world.ledger.operations.invoke(host, calls.burn(network, burn_of(case["args"])).call)
+        model.ledger.operations.invoke(host, calls.approve(network, 10**10, model.latest).call)
+        model.ledger.operations.invoke(host, calls.burn(network, burn_of(case["args"])).call)
 
         assert [event.to_xdr() for event in host.events[1:]] == case["contractEventsXdr"]
-        assert world.ledger.token.balance(host, caller) == 10**10 - int(case["debited"])
+        assert model.ledger.token.balance(host, caller) == 10**10 - int(case["debited"])
 
 
 @pytest.mark.parametrize(
@@ -151,19 +151,19 @@ async def test_a_burn_emits_the_vectors_events(case):
         ({"amount": 10**11}, 10),
     ],
 )
-async def test_a_bad_burn_gets_circles_error(world, changes, number):
-    approve(world)
+async def test_a_bad_burn_gets_circles_error(model, changes, number):
+    approve(model)
 
-    assert f"#{number})" in error_of(world, calls.burn(world.network, replace(BURN, **changes)))
+    assert f"#{number})" in error_of(model, calls.burn(model.network, replace(BURN, **changes)))
 
 
-async def test_an_allowance_runs_out(world):
-    approve(world, ledgers=2)
-    world.close()
-    assert not error_of(world, calls.burn(world.network, BURN))
-    world.close()
+async def test_an_allowance_runs_out(model):
+    approve(model, ledgers=2)
+    model.close()
+    assert not error_of(model, calls.burn(model.network, BURN))
+    model.close()
 
-    assert "#9)" in error_of(world, calls.burn(world.network, BURN))
+    assert "#9)" in error_of(model, calls.burn(model.network, BURN))
 
 
 @pytest.mark.parametrize(
@@ -179,24 +179,24 @@ async def test_an_attested_message_mints_once(case, peers, attesters):
     mint = Mint(
         message=unhex(case["message"]), attestation=unhex(case["attestation"]), wallet=wallet
     )
-    async with running(case["network"], peers, attesters) as world:
-        world.open(addresses.base(wallet), 0)
+    async with running(case["network"], peers, attesters) as model:
+        model.open(addresses.base(wallet), 0)
 
-        [events] = world.run(calls.mint(world.network, mint))["events"]["contractEventsXdr"]
+        [events] = model.run(calls.mint(model.network, mint))["events"]["contractEventsXdr"]
 
-        assert await world.balance(wallet) == int(case["recipientReceives"])
-        assert case["usedNonceLedgerKeyXdr"] in world.ledger.state.entries
+        assert await model.balance(wallet) == int(case["recipientReceives"])
+        assert case["usedNonceLedgerKeyXdr"] in model.ledger.state.entries
         assert "finalTransferEventXdr" not in case or case["finalTransferEventXdr"] in events
-        assert "#6908)" in error_of(world, calls.mint(world.network, mint))
+        assert "#6908)" in error_of(model, calls.mint(model.network, mint))
 
 
 @named(CCTP["hookData"]["unmintable"])
-async def test_bad_hook_data_cannot_be_minted(world, case):
-    mint = world.mint(OTHER.public_key, changes={"hook": unhex(case["hookData"])})
+async def test_bad_hook_data_cannot_be_minted(model, case):
+    mint = model.mint(OTHER.public_key, changes={"hook": unhex(case["hookData"])})
     number = case["error"].split()[0]
 
     expected = f"#{number})" if number.isdigit() else "Error(Value"
-    assert expected in error_of(world, calls.mint(world.network, mint))
+    assert expected in error_of(model, calls.mint(model.network, mint))
 
 
 @pytest.mark.parametrize(
@@ -211,37 +211,37 @@ async def test_bad_hook_data_cannot_be_minted(world, case):
         ({"max_fee": 0}, 7114),
     ],
 )
-async def test_a_misaddressed_message_gets_circles_error(world, changes, number):
-    mint = world.mint(OTHER.public_key, changes=changes, fee=1)
+async def test_a_misaddressed_message_gets_circles_error(model, changes, number):
+    mint = model.mint(OTHER.public_key, changes=changes, fee=1)
 
-    assert f"#{number})" in error_of(world, calls.mint(world.network, mint))
+    assert f"#{number})" in error_of(model, calls.mint(model.network, mint))
 
 
 @pytest.mark.parametrize(
     ("damage", "number"),
     [(lambda a: a[:65], 6000), (lambda a: a[65:] + a[:65], 6001), (lambda a: a[:65] * 2, 6001)],
 )
-async def test_a_bad_attestation_gets_circles_error(world, damage, number):
-    mint = world.mint(OTHER.public_key)
+async def test_a_bad_attestation_gets_circles_error(model, damage, number):
+    mint = model.mint(OTHER.public_key)
     damaged = replace(mint, attestation=damage(mint.attestation))
 
-    assert f"#{number})" in error_of(world, calls.mint(world.network, damaged))
+    assert f"#{number})" in error_of(model, calls.mint(model.network, damaged))
 
 
-async def test_a_classic_transaction_fails_as_a_whole(world):
-    account, new = Account(BUYER.public_key, world.sequence(BUYER)), Keypair.random().public_key
-    builder = TransactionBuilder(account, world.network.passphrase).add_time_bounds(0, 0)
+async def test_a_classic_transaction_fails_as_a_whole(model):
+    account, new = Account(BUYER.public_key, model.sequence(BUYER)), Keypair.random().public_key
+    builder = TransactionBuilder(account, model.network.passphrase).add_time_bounds(0, 0)
     builder.append_create_account_op(new, "2")
-    envelope = builder.append_payment_op(NOTRUST.public_key, world.client.usdc, "1").build()
+    envelope = builder.append_payment_op(NOTRUST.public_key, model.client.usdc, "1").build()
     envelope.sign(BUYER)
-    world.submit(envelope)
-    world.close()
+    model.submit(envelope)
+    model.close()
 
-    reply = await world.rpc.call("getTransaction", {"hash": envelope.hash_hex()})
+    reply = await model.rpc.call("getTransaction", {"hash": envelope.hash_hex()})
 
     results = xdr.TransactionResult.from_xdr(reply["resultXdr"]).result.results
     assert results[1].tr.payment_result.code.name == "PAYMENT_NO_TRUST"
-    assert await world.treasury.gas_balance(new) == 0
+    assert await model.treasury.gas_balance(new) == 0
 
 
 @pytest.mark.parametrize(
@@ -253,15 +253,15 @@ async def test_a_classic_transaction_fails_as_a_whole(world):
         ("mintForMe", None, -32601),
     ],
 )
-async def test_a_bad_request_gets_an_error(world, method, params, code):
+async def test_a_bad_request_gets_an_error(model, method, params, code):
     with pytest.raises(RpcError) as refused:
-        await world.rpc.call(method, params)
+        await model.rpc.call(method, params)
 
     assert refused.value.code == code
 
 
-async def test_the_stock_python_client_pays_and_reads_the_chain(world):
-    usdc, passphrase = world.network.usdc, world.network.passphrase
+async def test_the_stock_python_client_pays_and_reads_the_chain(model):
+    usdc, passphrase = model.network.usdc, model.network.passphrase
 
     def building(server, function, *arguments):
         builder = TransactionBuilder(server.load_account(OTHER.public_key), passphrase)
@@ -269,7 +269,7 @@ async def test_the_stock_python_client_pays_and_reads_the_chain(world):
         return builder.add_time_bounds(0, 0).build()
 
     def pay():
-        with SorobanServer(world.url) as server:
+        with SorobanServer(model.url) as server:
             parties = [scval.to_address(each.public_key) for each in (BUYER, TREASURY)]
             envelope = building(server, "transfer", *parties, scval.to_int128(5))
             [entry] = server.simulate_transaction(envelope).results[0].auth
@@ -281,19 +281,19 @@ async def test_the_stock_python_client_pays_and_reads_the_chain(world):
             return server.send_transaction(envelope).hash
 
     def read(tx_hash):
-        with SorobanServer(world.url) as server:
+        with SorobanServer(model.url) as server:
             assert server.get_health().status == "healthy"
             assert server.get_network().passphrase == passphrase
             assert server.get_fee_stats().soroban_inclusion_fee.p90 == 100
             assert server.get_version_info().protocol_version
             assert server.get_transaction(tx_hash).status.value == "SUCCESS"
             wanted = EventFilter(contract_ids=[usdc], topics=[["*", "**"]])
-            [event] = server.get_events(start_ledger=world.latest, filters=[wanted]).events
+            [event] = server.get_events(start_ledger=model.latest, filters=[wanted]).events
             asking = building(server, "balance", scval.to_address(TREASURY.public_key))
             balance = server.simulate_transaction(asking).results[0].xdr
             return event.transaction_hash, scval.from_int128(balance)
 
-    before, tx_hash = await world.balance(TREASURY), await asyncio.to_thread(pay)
-    world.close()
+    before, tx_hash = await model.balance(TREASURY), await asyncio.to_thread(pay)
+    model.close()
 
     assert await asyncio.to_thread(read, tx_hash) == (tx_hash, before + 5)

@@ -55,7 +55,7 @@ def settings(network_id="stellar:testnet", **changes):
     return replace(Client(network_id, None).network, **(ours | changes))
 
 
-class World:
+class Model:
     """Starts in the state that the payload vectors describe."""
 
     def __init__(self, network_id, peers, attesters):
@@ -211,8 +211,8 @@ class World:
 
 @asynccontextmanager
 async def running(network_id="stellar:testnet", peers=(BASE,), attesters=None):
-    world = World(network_id, peers, attesters or attester.attesters())
-    async with TestServer(application(world.methods)) as server, aiohttp.ClientSession() as http:
+    model = Model(network_id, peers, attesters or attester.attesters())
+    async with TestServer(application(model.methods)) as server, aiohttp.ClientSession() as http:
         url = str(server.make_url("/"))
-        world.connect(JsonRpc(http, network_id, [url], 30), url)
-        yield world
+        model.connect(JsonRpc(http, network_id, [url], 30), url)
+        yield model
