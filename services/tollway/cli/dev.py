@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Final
 
+from tollway.devnet.cache import bytecode_folder
 from tollway.devnet.errors import DevnetError
 
 MAX_REPLICAS: Final = 8
@@ -63,6 +64,8 @@ async def run_locally(work: Callable[[], Awaitable[int]], *, when_stopped: int) 
         cure = "install Tollway with its devnet extra, as in `pip install '.[devnet]'`"
         print(f"tollway: {', '.join(missing)} not found: {cure}", file=sys.stderr)
         return 1
+    if folder := bytecode_folder():
+        sys.pycache_prefix, sys.dont_write_bytecode = folder, False
     task = asyncio.ensure_future(work())
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         # Only the first signal cancels: a second would cut short the saving of the chains.

@@ -3,8 +3,11 @@
 import fcntl
 import os
 import shutil
+import sys
 from collections.abc import Callable
 from pathlib import Path
+
+import msgspec
 
 from tollway.devnet.errors import DevnetError
 
@@ -19,6 +22,16 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("TOLLWAY_CACHE"):
         return Path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tollway"
+
+
+def bytecode_folder() -> str | None:
+    """Where to keep Python's bytecode, if the libraries have none and may not be given any.
+
+    That is so under uv with PYTHONDONTWRITEBYTECODE. Each process would compile them all anew.
+    """
+    if sys.flags.dont_write_bytecode and not any(Path(msgspec.__file__).parent.glob("*/*.pyc")):
+        return str(cache_folder() / "bytecode")
+    return None
 
 
 def cached(name: str, fill: Callable[[Path], None], *, root: Path | None = None) -> Path:

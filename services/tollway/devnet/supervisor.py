@@ -16,7 +16,7 @@ from typing import IO, Final, Self
 from msgspec import Struct
 
 from tollway.devnet import reaper
-from tollway.devnet.cache import Progress, quiet
+from tollway.devnet.cache import Progress, bytecode_folder, quiet
 from tollway.devnet.errors import DevnetError
 from tollway.devnet.listeners import Listeners
 
@@ -221,6 +221,8 @@ class Supervisor:
     def _spawn(self, program: Program) -> subprocess.Popen[bytes]:
         # The shell's own Tollway settings would override the stack's configuration file.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("TOLLWAY_")}
+        if folder := bytecode_folder():
+            inherited |= {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
         with self.log(program.name).open("ab") as log:
             try:
                 return subprocess.Popen(

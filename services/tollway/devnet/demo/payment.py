@@ -29,12 +29,13 @@ EVIDENCE: Final = {
 
 async def show(folder: Path, source: str, destination: str, say: Progress) -> None:
     """Raises `DevnetError` unless the chains show that the seller got the quote."""
-    if family_of(source) == "evm":
-        # The stock packages take seconds to import, so they load while the stack starts.
-        asyncio.get_running_loop().run_in_executor(None, import_module, f"{__package__}.stock")
     async with TraceReceiver() as receiver:
         options = Options(folder, networks=(source, destination), env=receiver.env, progress=say)
-        async with Stack(options) as stack:
+        stack = Stack(options)
+        if family_of(source) == "evm":
+            # The stock packages take seconds to import, so they load while the stack starts.
+            asyncio.get_running_loop().run_in_executor(None, import_module, f"{__package__}.stock")
+        async with stack:
             settlement_id = await _Sale(stack, source, destination, say).run()
         # The services sent their last spans as they stopped.
     for trace in receiver.traces_with(settlement_id):
