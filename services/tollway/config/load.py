@@ -107,8 +107,8 @@ def _value(kind: Any, value: Any, where: str) -> Any:
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
-        if isinstance(value, str) and value.isdecimal():  # From the environment, for int | str.
-            return _value(kind, int(value), where)
+        if isinstance(shape, inspect.UnionType) and isinstance(value, str) and value.isdecimal():
+            return _value(kind, int(value), where)  # The environment has only text.
         raise ConfigError(f"{where}: {error}") from None
 
 
