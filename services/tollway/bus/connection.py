@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Final
@@ -12,7 +13,7 @@ from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 
 from tollway.bus.streams import Queue, all_queues, ensure_queue, ensure_streams
-from tollway.config.secrets import reveal
+from tollway.config.secrets import ConfigError, reveal
 from tollway.config.settings import Nats, Settings
 from tollway.loops import Outage
 from tollway.messages.envelopes import Letter
@@ -160,6 +161,8 @@ async def open_bus(
             await client.connect(
                 [reveal(url) for url in settings.urls],
                 name=f"tollway-{name}",
+                tls=_tls(settings),
+                user_credentials=settings.credentials_file,
                 max_reconnect_attempts=-1,
                 reconnect_time_wait=RECONNECT_SECONDS,  # type: ignore[arg-type]
                 ping_interval=PING_SECONDS,
@@ -173,3 +176,15 @@ async def open_bus(
     finally:
         with suppress(*_ERRORS):
             await client.close()
+
+
+def _tls(settings: Nats) -> ssl.SSLContext | None:
+    if not (settings.ca_file or settings.cert_file):
+        return None
+    try:
+        context = ssl.create_default_context(cafile=settings.ca_file)
+        if settings.cert_file:
+            context.load_cert_chain(settings.cert_file, settings.key_file)
+    except OSError as error:
+        raise ConfigError(f"nats: cannot load caFile, certFile and keyFile: {error}") from None
+    return context
