@@ -9,6 +9,7 @@ from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.gateway.access import Doorkeeper
 from tollway.gateway.chains import Chains
+from tollway.gateway.controls import Controls
 from tollway.gateway.http import Access, Call, Route
 from tollway.gateway.merchants import Registry
 from tollway.gateway.operations import Operations
@@ -24,6 +25,7 @@ class Gateway:
     bus: Bus
     clock: Clock
     chains: Chains
+    controls: Controls
     payments: Payments
     registry: Registry
     operations: Operations

@@ -20,6 +20,7 @@ from tollway.gateway import x402
 from tollway.gateway.admission import admit, check_repeat, lost_cause
 from tollway.gateway.cache import Recent
 from tollway.gateway.chains import Chains
+from tollway.gateway.controls import Controls
 from tollway.gateway.successes import Pending, Successes
 from tollway.loops import Batcher, Outage
 from tollway.messages.envelopes import Nudge, seal
@@ -50,13 +51,20 @@ class Presented(Struct, frozen=True, kw_only=True):
 
 class Payments:
     def __init__(
-        self, settings: Settings, database: Database, bus: Bus, chains: Chains, clock: Clock
+        self,
+        settings: Settings,
+        database: Database,
+        bus: Bus,
+        chains: Chains,
+        controls: Controls,
+        clock: Clock,
     ) -> None:
         self.successes = Successes(database, clock)
         self._settings = settings
         self._database = database
         self._bus = bus
         self._chains = chains
+        self._controls = controls
         self._clock = clock
         self._accept = Batcher(partial(claims.accept, database))
         self._treasuries = Recent(treasuries.load, HALT_FRESH_SECONDS)
@@ -134,6 +142,7 @@ class Payments:
     async def _check(self, presented: Presented) -> Settlement:
         payment, merchant = presented.offer.payment, presented.merchant
         network = payment.network
+        await self._controls.check(payment, merchant)
         route = await self.route(network, merchant.network)
         treasury = self._chains.treasury_addresses[network]
         settlement = admit(payment, merchant, route, treasury, presented.protocol, self._clock())

@@ -4,6 +4,7 @@ from tollway.gateway.access import Doorkeeper
 from tollway.gateway.chains import Chains
 from tollway.gateway.console.mount import mount
 from tollway.gateway.context import Gateway
+from tollway.gateway.controls import Controls
 from tollway.gateway.http import application
 from tollway.gateway.listeners import routes_of
 from tollway.gateway.merchants import Registry
@@ -17,13 +18,15 @@ from tollway.runtime.process import Process
 async def start(process: Process) -> None:
     settings, database, clock = process.settings, process.database, process.clock
     chains = Chains(settings, process.rpc, clock)
+    controls = Controls(settings, database, chains, clock)
     gateway = Gateway(
         settings=settings,
         database=database,
         bus=process.bus,
         clock=clock,
         chains=chains,
-        payments=Payments(settings, database, process.bus, chains, clock),
+        controls=controls,
+        payments=Payments(settings, database, process.bus, chains, controls, clock),
         registry=Registry(settings, database, chains, clock),
         operations=Operations(settings, database, clock),
         doorkeeper=Doorkeeper(settings.gateway, database),
