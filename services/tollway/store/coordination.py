@@ -5,11 +5,12 @@ from contextlib import asynccontextmanager
 from datetime import datetime
 
 from tollway.messages.envelopes import Letter
+from tollway.saga.changes import change_of
 from tollway.saga.engine import Decision
 from tollway.saga.pooling import Batch, Pool, Tally
 from tollway.saga.records import Saga
 from tollway.saga.signals import Signal, Target
-from tollway.store import outbox, pools, sagas, signals
+from tollway.store import changes, outbox, pools, sagas, signals
 from tollway.store.database import Connection, Database
 
 
@@ -50,6 +51,7 @@ class SqlTransaction:
         entries = [entry for decision in decisions for entry in decision.entries]
         await sagas.write_journal(self._connection, entries)
         await outbox.put(self._connection, letters, sweep_at)
+        await changes.put(self._connection, list(filter(None, map(change_of, decisions))))
 
 
 class SqlSagaStore:

@@ -1,0 +1,1 @@
+"""Tells merchants what happened, by the Standard Webhooks specification."""

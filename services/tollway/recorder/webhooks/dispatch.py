@@ -1,5 +1,128 @@
+"""Sends the deliveries that are due, with a few requests at a time for each endpoint."""
+
+import asyncio
+import logging
+import random
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from http import HTTPStatus
+from typing import Final
+
+import prometheus_client
+from msgspec.structs import replace
+
+from tollway.clock import Clock
+from tollway.config.webhooks import Webhooks
+from tollway.loops import Batcher, log_failure, repeat
+from tollway.recorder.webhooks.courier import Answer, Courier, open_courier, signed_headers
+from tollway.recorder.webhooks.fanout import fan_out
 from tollway.runtime.process import Process
+from tollway.store import deliveries, endpoints
+from tollway.store.database import Database
+from tollway.store.deliveries import Delivery, DeliveryStatus, Taken
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS: Final = 0.5
+MAX_PER_ENDPOINT: Final = 16
+# From this many requests on, only an endpoint without one gets one. Slow receivers can hold these,
+# but it takes hundreds of them to hold the rest.
+CROWDED: Final = 256
+MAX_REQUESTS: Final = 768
+# A delivery whose replica died is sent again this long after its timeout.
+LEASE_MARGIN_SECONDS: Final = 5
+JITTER: Final = 0.2
+PRUNE_SECONDS: Final = 600
+MAX_PRUNED: Final = 5000
+
+ATTEMPTS: Final = prometheus_client.Counter(
+    "tollway_webhook_attempts", "Webhook attempts, by the status that they left", ["status"]
+)
+
+
+def after_attempt(
+    delivery: Delivery, answer: Answer, pauses: Sequence[float], now: datetime, chance: float
+) -> Delivery:
+    if answer.status is not None and 200 <= answer.status < 300:
+        return replace(delivery, status=DeliveryStatus.DELIVERED, due_at=None, result=answer.text)
+    if delivery.attempts > len(pauses):
+        return replace(delivery, status=DeliveryStatus.FAILED, due_at=None, result=answer.text)
+    pause = timedelta(seconds=pauses[delivery.attempts - 1] * (1 + JITTER * chance))
+    return replace(delivery, due_at=now + pause, result=answer.text)
+
+
+class Dispatcher:
+    def __init__(
+        self, settings: Webhooks, database: Database, courier: Courier, clock: Clock
+    ) -> None:
+        self._settings = settings
+        self._database = database
+        self._courier = courier
+        self._clock = clock
+        self._in_hand = Counter[str]()
+        self._more = asyncio.Event()
+        self._conclude = Batcher(self._conclude_all)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as self._tasks:
+            self._tasks.create_task(repeat(self._fan_out, POLL_SECONDS))
+            self._tasks.create_task(repeat(self._send_due, POLL_SECONDS, self._more))
+            self._tasks.create_task(repeat(self._prune, PRUNE_SECONDS))
+
+    async def _fan_out(self) -> bool:
+        if made := await fan_out(self._database, self._clock()):
+            self._more.set()
+        return made
+
+    async def _send_due(self) -> bool:
+        now, held = self._clock(), self._in_hand.total()
+        crowded = held >= CROWDED
+        limit = (MAX_REQUESTS if crowded else CROWDED) - held
+        lease = timedelta(seconds=self._settings.timeout_seconds + LEASE_MARGIN_SECONDS)
+        due = await deliveries.take_due(
+            *(self._database, now, now + lease, self._in_hand),
+            per_endpoint=1 if crowded else MAX_PER_ENDPOINT,
+            limit=limit,
+        )
+        for taken in due:
+            self._in_hand[taken.endpoint.id] += 1
+            self._tasks.create_task(self._send(taken))
+        return 0 < limit == len(due)
+
+    async def _send(self, taken: Taken) -> None:
+        endpoint, delivery = taken.endpoint, taken.delivery
+        try:
+            body, now = delivery.body.encode(), self._clock()
+            headers = signed_headers(delivery.event_id, body, endpoint.secrets(now), now)
+            answer = await self._courier.post(endpoint.url, body, headers)
+            if answer.status == HTTPStatus.GONE:
+                await endpoints.disable(self._database, endpoint)
+            pauses = self._settings.retry_seconds
+            delivery = after_attempt(delivery, answer, pauses, self._clock(), random.random())
+            ATTEMPTS.labels(delivery.status).inc()
+            if delivery.status is DeliveryStatus.FAILED:
+                log.warning("giving up %s to %s: %s", delivery.event_id, endpoint.id, answer.text)
+            await self._conclude(delivery)
+        except Exception as error:
+            log_failure(f"sending {delivery.event_id} to {endpoint.id}", error)
+        finally:
+            self._in_hand -= Counter([endpoint.id])
+            self._more.set()
+
+    async def _conclude_all(self, attempted: list[Delivery]) -> list[Delivery]:
+        await deliveries.conclude(self._database, attempted)
+        return attempted
+
+    async def _prune(self) -> bool:
+        before = self._clock() - timedelta(days=self._settings.keep_days)
+        return await deliveries.prune(self._database, before, MAX_PRUNED) == MAX_PRUNED
 
 
 async def start(process: Process) -> None:
-    pass
+    async def run() -> None:
+        settings = process.settings.webhooks
+        async with open_courier(settings) as courier:
+            await Dispatcher(settings, process.database, courier, process.clock).run()
+
+    process.spawn(run())

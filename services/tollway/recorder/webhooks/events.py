@@ -1,0 +1,137 @@
+"""The events that a change gives rise to. Pure."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from hashlib import sha256
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tollway.saga.changes import Change, EventType
+from tollway.saga.records import Payout, Settlement
+from tollway.saga.table import RESUMABLE, TRAITS, Status
+from tollway.store.members import Member
+
+
+class _Data(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    merchant_id: str
+    buyer_network: str
+    seller_network: str
+    transfer_tx_hash: str | None = None
+    burn_tx_hash: str | None = None
+    mint_tx_hash: str | None = None
+
+
+class SettlementData(_Data, frozen=True, kw_only=True):
+    settlement_id: str
+    status: Status
+    protocol: str
+    payer: str
+    amount: str
+    fee: str | None = None
+    payout_id: str | None = None
+    pull_tx_hash: str | None = None
+    refund_tx_hash: str | None = None
+    error: str | None = None
+    failed_step: str | None = None
+    resumable: bool | None = None
+    reason: str | None = None
+
+
+class PayoutData(_Data, frozen=True, kw_only=True):
+    payout_id: str
+    wallet: str
+    members: int
+    gross: str
+    member_fees: str
+    payout_fee: str
+    amount: str
+    seller_received: str
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    id: str
+    type: EventType
+    timestamp: datetime
+    data: SettlementData | PayoutData
+
+
+def settlement_event(change: Change, settlement: Settlement) -> Event:
+    kind = change.settlement_event
+    data = SettlementData(
+        merchant_id=change.merchant_id,
+        buyer_network=settlement.network,
+        seller_network=settlement.seller_network,
+        settlement_id=settlement.id,
+        status=TRAITS[change.state].status,
+        protocol=settlement.protocol,
+        payer=settlement.payment.payer,
+        amount=str(settlement.amount),
+        fee=str(settlement.fee) if kind is EventType.SETTLED else None,
+        pull_tx_hash=settlement.pull_tx,
+        refund_tx_hash=settlement.refund_tx if kind is EventType.REFUNDED else None,
+    )
+    return _about_settlement(change, data)
+
+
+def member_events(change: Change, payout: Payout, members: Sequence[Member]) -> Iterator[Event]:
+    settled = change.settlement_event is EventType.SETTLED
+    hashes = _hashes(payout) if settled else {}
+    for member in members:
+        data = SettlementData(
+            merchant_id=change.merchant_id,
+            buyer_network=payout.network,
+            seller_network=payout.seller_network,
+            settlement_id=member.settlement_id,
+            status=TRAITS[change.state].status,
+            protocol=member.protocol,
+            payer=member.payer,
+            amount=str(member.amount),
+            fee=str(member.fee + member.fee_share) if settled else None,
+            payout_id=payout.id,
+            pull_tx_hash=member.pull_tx,
+            **hashes,  # type: ignore[arg-type]
+        )
+        yield _about_settlement(change, data)
+
+
+def payout_event(change: Change, payout: Payout) -> Event:
+    data = PayoutData(
+        merchant_id=change.merchant_id,
+        buyer_network=payout.network,
+        seller_network=payout.seller_network,
+        payout_id=payout.id,
+        wallet=payout.wallet,
+        members=payout.members,
+        gross=str(payout.gross),
+        member_fees=str(payout.member_fees),
+        payout_fee=str(payout.payout_fee),
+        amount=str(payout.amount),
+        seller_received=str(payout.arrival.amount if payout.arrival else payout.amount),
+        **_hashes(payout),
+    )
+    return Event(id=_id(change, payout.id), type=EventType.PAID_OUT, timestamp=change.at, data=data)
+
+
+def _about_settlement(change: Change, data: SettlementData) -> Event:
+    if change.settlement_event is EventType.FAILED:
+        data = replace(
+            data,
+            error=change.state.upper(),
+            failed_step=TRAITS[change.state].step,
+            resumable=change.state in RESUMABLE,
+            reason=change.reason or None,
+        )
+    id = _id(change, data.settlement_id)
+    return Event(id=id, type=change.settlement_event, timestamp=change.at, data=data)
+
+
+def _hashes(payout: Payout) -> dict[str, str]:
+    left_by = "burn_tx_hash" if payout.bridged else "transfer_tx_hash"
+    proofs = {left_by: payout.departure, "mint_tx_hash": payout.arrival}
+    return {name: proof.tx_hash for name, proof in proofs.items() if proof}
+
+
+def _id(change: Change, subject: str) -> str:
+    """The same whenever, and by whichever replica, the event is made."""
+    return "evt_" + sha256(f"{change.saga_id} {change.state} {subject}".encode()).hexdigest()[:32]

@@ -1,0 +1,69 @@
+"""Turns changes into deliveries, a large payout's in many small transactions."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Final
+
+import msgspec
+from msgspec.structs import replace
+
+from tollway.recorder.webhooks.events import Event, member_events, payout_event, settlement_event
+from tollway.saga.changes import Change, EventType
+from tollway.saga.records import Payout, Saga
+from tollway.store import changes, deliveries, endpoints, members, sagas
+from tollway.store.database import Connection, Database
+from tollway.store.endpoints import Endpoint
+
+MAX_CHANGES: Final = 200
+MAX_MEMBERS: Final = 1000
+
+
+async def fan_out(database: Database, now: datetime) -> bool:
+    """True when there was anything to do."""
+    async with database.transaction() as connection:
+        if not (taken := await changes.take(connection, MAX_CHANGES)):
+            return False
+        listeners = defaultdict[tuple[str, EventType], list[Endpoint]](list)
+        for endpoint in await endpoints.of_merchants(connection, {c.merchant_id for c in taken}):
+            for kind in endpoint.types if endpoint.enabled else ():
+                listeners[endpoint.merchant_id, kind].append(endpoint)
+        found = {s.id: s for s in await sagas.load(connection, {c.saga_id for c in taken})}
+
+        events: list[Event] = []
+        shared: list[tuple[Change, Payout]] = []
+        for change in taken:
+            saga: Saga | None = found.get(change.saga_id)
+            if isinstance(saga, Payout):
+                if change.settlement_event is EventType.SETTLED and not change.after:
+                    events.append(payout_event(change, saga))
+                if listeners[change.merchant_id, change.settlement_event]:
+                    shared.append((change, saga))
+            elif saga:
+                events.append(settlement_event(change, saga))
+        events += await _next_members(connection, shared)
+
+        rows = [
+            (endpoint.id, event.id, msgspec.json.encode(event).decode())
+            for event in events
+            for endpoint in listeners[event.data.merchant_id, event.type]
+        ]
+        await deliveries.add(connection, rows, now)
+    return True
+
+
+async def _next_members(
+    connection: Connection, shared: Sequence[tuple[Change, Payout]]
+) -> list[Event]:
+    """A payout with more members than its turn takes goes to the back of the queue."""
+    turn = MAX_MEMBERS // max(sum(payout.members > 1 for _, payout in shared), 1)
+    starts = [(change.saga_id, change.after) for change, _ in shared]
+    pages = await members.pages(connection, starts, turn)
+    events: list[Event] = []
+    unfinished = []
+    for (change, payout), page in zip(shared, pages, strict=True):
+        events += member_events(change, payout, page)
+        if len(page) == turn:
+            unfinished.append(replace(change, after=page[-1].settlement_id))
+    await changes.put(connection, unfinished)
+    return events

@@ -1,0 +1,56 @@
+"""The changes to a saga that its merchant is told of."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct
+
+from tollway.saga.engine import Decision
+from tollway.saga.table import TRAITS, State, Status
+
+
+class EventType(StrEnum):
+    SETTLED = "settlement.settled"
+    FAILED = "settlement.failed"
+    REFUNDED = "settlement.refunded"
+    PAID_OUT = "payout.paid"
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    """One row, however many members a payout has. The recorder makes the events of it."""
+
+    saga_id: str
+    merchant_id: str
+    state: State
+    reason: str
+    at: datetime
+    # The last member whose event is already made.
+    after: str = ""
+
+    @property
+    def settlement_event(self) -> EventType:
+        """What it means for a settlement, or for each member of a payout."""
+        return _EVENTS[TRAITS[self.state].status]
+
+
+_EVENTS = {
+    Status.SETTLED: EventType.SETTLED,
+    Status.FAILED: EventType.FAILED,
+    Status.REFUNDED: EventType.REFUNDED,
+}
+
+
+def change_of(decision: Decision) -> Change | None:
+    saga = decision.saga
+    if saga.state is decision.before.state or saga.merchant_id is None:
+        return None
+    # The members of a voided payout have not failed: they go into another.
+    if TRAITS[saga.state].status not in _EVENTS or saga.state is State.VOIDED:
+        return None
+    return Change(
+        saga_id=saga.id,
+        merchant_id=saga.merchant_id,
+        state=saga.state,
+        reason=saga.reason,
+        at=decision.entries[-1].at,
+    )

@@ -1,0 +1,35 @@
+"""Changes that wait to be turned into webhook deliveries."""
+
+from collections.abc import Sequence
+
+from tollway.saga.changes import Change
+from tollway.saga.records import SAGA_VERSION
+from tollway.store.database import Connection, as_json, records
+
+
+async def put(connection: Connection, changes: Sequence[Change]) -> None:
+    """Writes nothing for a merchant without an endpoint."""
+    if changes:
+        columns = ", ".join(Change.__struct_fields__)
+        await connection.execute(
+            f"""INSERT INTO webhook_changes ({columns})
+                SELECT {columns} FROM json_populate_recordset(NULL::webhook_changes, $1) new
+                WHERE (SELECT true FROM webhook_endpoints
+                       WHERE merchant_id = new.merchant_id AND enabled LIMIT 1)""",
+            as_json(changes),
+        )
+
+
+async def take(connection: Connection, limit: int) -> list[Change]:
+    """The oldest, but for those of a later release."""
+    return await records(
+        connection,
+        Change,
+        """DELETE FROM webhook_changes taken WHERE id = ANY(array(
+               SELECT id FROM webhook_changes c WHERE coalesce(
+                   (SELECT version FROM settlements WHERE id = c.saga_id),
+                   (SELECT version FROM payouts WHERE id = c.saga_id), 0) <= $2
+               ORDER BY id LIMIT $1 FOR UPDATE SKIP LOCKED))
+           RETURNING row_to_json(taken)""",
+        *(limit, SAGA_VERSION),
+    )

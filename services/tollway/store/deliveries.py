@@ -1,0 +1,153 @@
+"""Each event on its way to each endpoint."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from enum import StrEnum, auto
+
+from msgspec import Struct
+
+from tollway.store.database import Connection, Queryable, as_json, records
+from tollway.store.endpoints import Endpoint
+
+
+class DeliveryStatus(StrEnum):
+    PENDING = auto()
+    DELIVERED = auto()
+    # Its attempts ran out.
+    FAILED = auto()
+
+
+class Delivery(Struct, frozen=True, kw_only=True):
+    endpoint_id: str
+    event_id: str
+    number: int
+    body: str
+    created_at: datetime
+    status: DeliveryStatus
+    due_at: datetime | None
+    attempts: int
+    attempted_at: datetime | None
+    result: str
+
+
+class Taken(Struct, frozen=True):
+    endpoint: Endpoint
+    delivery: Delivery
+
+
+async def add(connection: Connection, rows: Sequence[tuple[str, str, str]], now: datetime) -> None:
+    """Takes endpoint, event id and body. An event that an endpoint already has is left alone."""
+    if rows:
+        await connection.execute(
+            """INSERT INTO webhook_deliveries (endpoint_id, event_id, body, created_at, due_at)
+               SELECT *, $4, $4 FROM unnest($1::text[], $2::text[], $3::text[])
+               ON CONFLICT DO NOTHING""",
+            *(*zip(*rows, strict=True), now),
+        )
+
+
+async def take_due(
+    source: Queryable,
+    now: datetime,
+    again_at: datetime,
+    in_hand: Mapping[str, int],
+    *,
+    per_endpoint: int,
+    limit: int,
+) -> list[Taken]:
+    """Endpoints with the fewest in hand go first. Taking one counts as an attempt."""
+    return await records(
+        source,
+        Taken,
+        # Hops from endpoint to endpoint in the index, so that no one's backlog is read through.
+        """WITH RECURSIVE waiting(id) AS (
+               SELECT min(endpoint_id) FROM webhook_deliveries WHERE due_at IS NOT NULL
+               UNION ALL
+               SELECT (SELECT min(endpoint_id) FROM webhook_deliveries
+                       WHERE due_at IS NOT NULL AND endpoint_id > waiting.id)
+               FROM waiting WHERE id IS NOT NULL
+           ), chosen AS MATERIALIZED (
+               SELECT e, due.* FROM waiting
+               LEFT JOIN unnest($3::text[], $4::int[]) hand(id, held) USING (id), LATERAL (
+                   SELECT e FROM webhook_endpoints e WHERE id = waiting.id AND enabled OFFSET 0
+               ) open, LATERAL (
+                   SELECT endpoint_id, event_id, due_at FROM webhook_deliveries
+                   WHERE endpoint_id = (e).id AND due_at <= $1
+                   ORDER BY due_at LIMIT greatest($5 - coalesce(held, 0), 0)
+                   FOR NO KEY UPDATE SKIP LOCKED
+               ) due
+               ORDER BY coalesce(held, 0) + row_number() OVER (PARTITION BY endpoint_id), due_at
+               LIMIT $6
+           )
+           UPDATE webhook_deliveries d SET due_at = $2, attempted_at = $1, attempts = attempts + 1
+           FROM chosen WHERE (d.endpoint_id, d.event_id) = (chosen.endpoint_id, chosen.event_id)
+             AND d.event_id = ANY(array(SELECT event_id FROM chosen))
+           RETURNING json_build_object('endpoint', e, 'delivery', d)""",
+        *(now, again_at, list(in_hand), list(in_hand.values()), per_endpoint, limit),
+    )
+
+
+async def conclude(source: Queryable, attempted: Sequence[Delivery]) -> None:
+    """Left out is an attempt that another replica's, or a replay, has overtaken."""
+    fields = ("endpoint_id", "event_id", "attempts", "attempted_at", "status", "due_at", "result")
+    await source.execute(
+        """UPDATE webhook_deliveries d
+           SET status = new.status, due_at = new.due_at, result = new.result
+           FROM json_populate_recordset(NULL::webhook_deliveries, $1) new
+           WHERE (d.endpoint_id, d.event_id, d.attempts, d.attempted_at)
+               = (new.endpoint_id, new.event_id, new.attempts, new.attempted_at)
+             AND d.endpoint_id = ANY($2) AND d.event_id = ANY($3)""",
+        as_json({name: getattr(delivery, name) for name in fields} for delivery in attempted),
+        list({delivery.endpoint_id for delivery in attempted}),
+        [delivery.event_id for delivery in attempted],
+    )
+
+
+async def page(
+    source: Queryable, endpoint_id: str, statuses: Sequence[str], before: int, limit: int
+) -> list[Delivery]:
+    """Newest first."""
+    return await records(
+        source,
+        Delivery,
+        """SELECT row_to_json(d) FROM unnest($2::text[]) wanted, LATERAL (
+               SELECT * FROM webhook_deliveries
+               WHERE endpoint_id = $1 AND status = wanted AND number < $3
+               ORDER BY number DESC LIMIT $4) d
+           ORDER BY number DESC LIMIT $4""",
+        *(endpoint_id, statuses, before, limit),
+    )
+
+
+async def replay(source: Queryable, endpoint_id: str, event_id: str, now: datetime) -> bool:
+    rows = await source.fetch(
+        """UPDATE webhook_deliveries SET status = 'pending', due_at = $3, attempts = 0
+           WHERE endpoint_id = $1 AND event_id = $2 RETURNING true""",
+        *(endpoint_id, event_id, now),
+    )
+    return bool(rows)
+
+
+async def replay_failed(source: Queryable, endpoint_id: str, now: datetime, limit: int) -> int:
+    rows = await source.fetch(
+        """UPDATE webhook_deliveries SET status = 'pending', due_at = $2, attempts = 0
+           WHERE endpoint_id = $1 AND event_id = ANY(array(
+               SELECT event_id FROM webhook_deliveries WHERE endpoint_id = $1 AND status = 'failed'
+               ORDER BY number LIMIT $3))
+           RETURNING true""",
+        *(endpoint_id, now, limit),
+    )
+    return len(rows)
+
+
+async def prune(source: Queryable, before: datetime, limit: int) -> int:
+    """Spares one that is still being tried."""
+    rows = await source.fetch(
+        """DELETE FROM webhook_deliveries WHERE ctid = ANY(array(
+               SELECT ctid FROM webhook_deliveries
+               WHERE created_at < $1 AND (due_at IS NULL OR due_at < $1)
+               LIMIT $2 FOR UPDATE SKIP LOCKED))
+           RETURNING true""",
+        *(before, limit),
+    )
+    return len(rows)

@@ -1,0 +1,64 @@
+"""Where merchants want their webhooks."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from msgspec import Struct
+
+from tollway.saga.changes import EventType
+from tollway.store.database import Connection, Queryable, as_json, records
+
+
+class Endpoint(Struct, frozen=True, kw_only=True):
+    id: str
+    merchant_id: str
+    url: str
+    types: list[EventType]
+    enabled: bool = True
+    secret: str
+    old_secret: str | None = None
+    old_secret_until: datetime | None = None
+    created_at: datetime
+
+    def secrets(self, now: datetime) -> list[str]:
+        if self.old_secret and self.old_secret_until and now < self.old_secret_until:
+            return [self.secret, self.old_secret]
+        return [self.secret]
+
+    def __repr__(self) -> str:
+        """Keeps the secrets out of logs, and the URL, which may hold one too."""
+        return f"Endpoint({self.id})"
+
+
+async def of_merchants(source: Queryable, merchant_ids: Collection[str]) -> list[Endpoint]:
+    sql = """SELECT row_to_json(e) FROM webhook_endpoints e WHERE merchant_id = ANY($1)
+             ORDER BY created_at, id"""
+    return await records(source, Endpoint, sql, list(merchant_ids))
+
+
+async def get(
+    source: Queryable, merchant_id: str, id: str, *, lock: bool = False
+) -> Endpoint | None:
+    sql = f"""SELECT row_to_json(e) FROM webhook_endpoints e WHERE merchant_id = $1 AND id = $2
+              {"FOR UPDATE" * lock}"""
+    return next(iter(await records(source, Endpoint, sql, merchant_id, id)), None)
+
+
+async def save(connection: Connection, endpoint: Endpoint) -> None:
+    changes = ", ".join(f"{name} = excluded.{name}" for name in Endpoint.__struct_fields__)
+    await connection.execute(
+        f"""INSERT INTO webhook_endpoints
+            SELECT * FROM json_populate_recordset(NULL::webhook_endpoints, $1)
+            ON CONFLICT (id) DO UPDATE SET {changes}""",
+        as_json([endpoint]),
+    )
+
+
+async def remove(connection: Connection, id: str) -> None:
+    await connection.execute("DELETE FROM webhook_endpoints WHERE id = $1", id)
+
+
+async def disable(source: Queryable, endpoint: Endpoint) -> None:
+    """Unless it has been given another URL meanwhile."""
+    sql = "UPDATE webhook_endpoints SET enabled = false WHERE id = $1 AND url = $2"
+    await source.execute(sql, endpoint.id, endpoint.url)

@@ -1,0 +1,39 @@
+"""The members of payouts, as they were frozen."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from tollway.store.database import Queryable, records
+
+
+class Member(Struct, frozen=True, kw_only=True, gc=False):
+    settlement_id: str
+    payer: str
+    protocol: str
+    amount: int
+    # What it was charged when it was accepted, and its part of the payout's fee.
+    fee: int
+    fee_share: int
+    pull_tx: str
+
+
+async def pages(
+    source: Queryable, starts: Sequence[tuple[str, str]], limit: int
+) -> list[list[Member]]:
+    """For each pair of a payout and a settlement, up to `limit` members after that one."""
+    if not starts:
+        return []
+    return await records(
+        source,
+        list[Member],
+        """SELECT (SELECT coalesce(json_agg(member ORDER BY settlement_id), '[]') FROM (
+               SELECT settlement_id, fee_share, s.* FROM payout_members m, LATERAL (
+                   SELECT payment->>'payer' AS payer, protocol, amount, fee, pull_tx
+                   FROM settlements WHERE id = m.settlement_id OFFSET 0) s
+               WHERE m.payout_id = start.payout AND m.settlement_id > start.after
+               ORDER BY m.settlement_id LIMIT $3) member)
+           FROM unnest($1::text[], $2::text[]) WITH ORDINALITY start(payout, after, place)
+           ORDER BY place""",
+        *(*zip(*starts, strict=True), limit),
+    )

@@ -1,0 +1,42 @@
+CREATE TABLE webhook_endpoints (
+    id               text COLLATE "C" PRIMARY KEY,
+    merchant_id      text COLLATE "C" NOT NULL REFERENCES merchants,
+    url              text NOT NULL,
+    types            text[] NOT NULL,
+    enabled          boolean NOT NULL,
+    secret           text NOT NULL,
+    -- After a rotation both secrets sign for a while.
+    old_secret       text,
+    old_secret_until timestamptz,
+    created_at       timestamptz NOT NULL
+);
+CREATE INDEX ON webhook_endpoints (merchant_id);
+
+-- Written with the change itself. The recorder turns these into deliveries.
+CREATE TABLE webhook_changes (
+    id          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    saga_id     text COLLATE "C" NOT NULL,
+    merchant_id text COLLATE "C" NOT NULL,
+    state       text NOT NULL,
+    reason      text NOT NULL,
+    at          timestamptz NOT NULL,
+    after       text COLLATE "C" NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 2000);
+
+-- Those of a deleted endpoint are never sent, and go when they are old.
+CREATE TABLE webhook_deliveries (
+    endpoint_id  text COLLATE "C",
+    event_id     text COLLATE "C",
+    number       bigint GENERATED ALWAYS AS IDENTITY,
+    body         text NOT NULL,
+    created_at   timestamptz NOT NULL,
+    status       text NOT NULL DEFAULT 'pending',
+    due_at       timestamptz CHECK ((due_at IS NOT NULL) = (status = 'pending')),
+    attempts     integer NOT NULL DEFAULT 0,
+    attempted_at timestamptz,
+    result       text NOT NULL DEFAULT '',
+    PRIMARY KEY (endpoint_id, event_id)
+) WITH (autovacuum_vacuum_scale_factor = 0.02);
+CREATE INDEX ON webhook_deliveries (endpoint_id, due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX ON webhook_deliveries (endpoint_id, status, number);
+CREATE INDEX ON webhook_deliveries (created_at);
