@@ -1,4 +1,4 @@
-"""What the ledger must hold for a saga. The recorder writes this, and the audit compares it."""
+"""What the ledger must hold. The recorder writes this, and the audit compares it."""
 
 from enum import StrEnum, auto
 from typing import Final
@@ -46,22 +46,82 @@ class Posting(Struct, frozen=True, kw_only=True):
     tx_hash: str | None = None
 
 
+class BookedAs(StrEnum):
+    DEPOSIT = auto()
+    # A deposit that turned out to be a payment's pull.
+    ATTRIBUTED = auto()
+    # An outflow that the operator answers for.
+    OPERATOR = auto()
+    # A payout, some of whose payments the journal has lost.
+    RECOVERED = auto()
+
+
+class StrayMovement(Struct, frozen=True, kw_only=True):
+    """USDC that entered (positive) or left a treasury, and that no saga explained in full."""
+
+    network: str
+    event_id: str
+    tx_hash: str
+    amount: int
+    booked_as: BookedAs
+    merchant_id: str | None = None
+    # What an outflow is charged to.
+    from_deposits: int = 0
+    from_operator: int = 0
+
+    @property
+    def reference(self) -> str:
+        return f"{self.network}/{self.event_id}"
+
+
 _Leg = tuple[str, Account, Account, int, str | None]
 
 
 def postings_of(saga: Saga) -> list[Posting]:
     """All that is final so far. The list only grows as the saga goes on."""
     legs = _settlement_legs(saga) if isinstance(saga, Settlement) else _payout_legs(saga)
+    return _postings(legs, saga.id, saga.network, saga.decimals, saga.merchant_id)
+
+
+def opening_postings(network: str, balance: int, decimals: int) -> list[Posting]:
+    leg: _Leg = ("opening", Account.OPENING, Account.OPERATOR, balance, None)
+    return _postings([leg], f"{network}/opening", network, decimals)
+
+
+def stray_postings(stray: StrayMovement, decimals: int) -> list[Posting]:
+    amount, tx_hash = stray.amount, stray.tx_hash
+    legs: list[_Leg]
+    if amount > 0:
+        legs = [("deposit", Account.STRANGERS, Account.UNATTRIBUTED, amount, tx_hash)]
+        if stray.booked_as is BookedAs.ATTRIBUTED:
+            legs.append(("attributed", Account.UNATTRIBUTED, Account.STRANGERS, amount, tx_hash))
+    else:
+        how = stray.booked_as
+        to = Account.OWED if how is BookedAs.RECOVERED else Account.WITHDRAWN
+        legs = [
+            (f"{how}_deposits", Account.UNATTRIBUTED, to, stray.from_deposits, tx_hash),
+            (f"{how}_funds", Account.OPERATOR, to, stray.from_operator, tx_hash),
+        ]
+    return _postings(legs, stray.reference, stray.network, decimals, stray.merchant_id)
+
+
+def treasury_change(posting: Posting) -> int:
+    return posting.amount * ((posting.destination in IN_TREASURY) - (posting.source in IN_TREASURY))
+
+
+def _postings(
+    legs: list[_Leg], reference: str, network: str, decimals: int, merchant_id: str | None = None
+) -> list[Posting]:
     return [
         Posting(
-            reference=saga.id,
+            reference=reference,
             kind=kind,
-            network=saga.network,
-            merchant_id=saga.merchant_id,
+            network=network,
+            merchant_id=merchant_id,
             source=source,
             destination=destination,
             amount=amount,
-            decimals=saga.decimals,
+            decimals=decimals,
             tx_hash=tx_hash,
         )
         for kind, source, destination, amount, tx_hash in legs

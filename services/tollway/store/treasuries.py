@@ -17,6 +17,9 @@ class TreasuryRow(Struct, frozen=True, kw_only=True):
     opening_balance: int
     opening_cursor: str
     signings_cursor: str
+    history_cursor: str | None = None
+    moved: int = 0
+    surplus: int = 0
     cleared_epoch: str
     epoch: str
     # Its transactions that the journal does not know, and that no one has accounted for.
@@ -30,7 +33,7 @@ async def load(source: Queryable) -> dict[str, TreasuryRow]:
         """SELECT row_to_json(t) FROM (
                SELECT *, database_epoch() AS epoch, array(
                    SELECT tx_hash FROM halts h
-                   WHERE h.network = treasuries.network AND accounted_at IS NULL ORDER BY found_at
+                   WHERE h.network = treasuries.network AND accounted_at IS NULL ORDER BY place
                ) AS unknown FROM treasuries) t""",
     )
     return {row.network: row for row in rows}
@@ -75,10 +78,12 @@ class SqlTreasuryBook:
         return (await load(self._database)).get(self._network.id)
 
     async def open(self, opening: History) -> None:
+        # Naming the key makes this fail while a dump is half loaded: keys come after the rows.
         await self._database.execute(
             """INSERT INTO treasuries (network, address, opening_balance, opening_cursor,
                                        signings_cursor, opening_slot, cleared_epoch)
-               VALUES ($1, $2, $3, $4, $4, $5, database_epoch()) ON CONFLICT DO NOTHING""",
+               VALUES ($1, $2, $3, $4, $4, $5, database_epoch())
+               ON CONFLICT (network) DO NOTHING""",
             *(self._network.id, self._network.treasury, opening.balance, opening.cursor),
             opening.next_slot,
         )

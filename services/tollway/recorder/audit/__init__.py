@@ -1,0 +1,1 @@
+"""Compares the ledger, the journal and the chains."""

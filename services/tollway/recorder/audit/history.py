@@ -1,0 +1,45 @@
+"""Keeps the copy of a treasury's movements up to date, and books those that are no saga's."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Final
+
+from tollway.chains.network import Network
+from tollway.chains.ports import History, Movement, Treasury, Unavailable
+from tollway.saga.postings import opening_postings
+from tollway.store import ledger, movements, treasuries
+from tollway.store.database import Database
+
+MAX_DEPOSITS_PER_TRANSACTION: Final = 1000
+# A node's index can trail its state for a moment.
+PAUSES_BEFORE_RETRIES: Final = (0.5, 1.5)
+
+
+async def catch_up(
+    database: Database, network: Network, treasury: Treasury
+) -> Sequence[Movement] | None:
+    """Gives the movements that are not final yet, or None for a treasury that is not open."""
+    if (row := (await treasuries.load(database)).get(network.id)) is None:
+        return None
+    async with database.connection() as connection:
+        opening = opening_postings(network.id, row.opening_balance, network.decimals)
+        if row.history_cursor is None:
+            await ledger.post(connection, opening)
+    while True:
+        page = await _page(treasury, row.history_cursor or row.opening_cursor)
+        if await movements.append(database, row, page) and page.balance is not None:
+            break
+        row = (await treasuries.load(database))[network.id]
+    limit = MAX_DEPOSITS_PER_TRANSACTION
+    while await movements.book_deposits(database, network, limit) == limit:
+        pass
+    return page.unconfirmed
+
+
+async def _page(treasury: Treasury, cursor: str) -> History:
+    for pause in PAUSES_BEFORE_RETRIES:
+        try:
+            return await treasury.history(cursor)
+        except Unavailable:
+            await asyncio.sleep(pause)
+    return await treasury.history(cursor)

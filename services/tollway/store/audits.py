@@ -1,0 +1,284 @@
+"""What the audit reads, and what it remembers having passed."""
+
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
+from datetime import datetime, timedelta
+from typing import Final
+
+from msgspec import Struct
+
+from tollway.messages.calls import Proof
+from tollway.messages.steps import Step, effect_key
+from tollway.saga.postings import Posting, StrayMovement, treasury_change
+from tollway.saga.records import Saga
+from tollway.store import sagas, treasuries
+from tollway.store.database import Connection, Database, Queryable, records
+from tollway.store.treasuries import TreasuryRow
+
+FIRST_ID: Final = -(2**63)
+LAST_ID: Final = 2**63 - 1
+_CHAIN_STEPS: Final = (Step.PULL, Step.REFUND, Step.TRANSFER, Step.BURN, Step.MINT)
+
+
+class Row(Struct, frozen=True, kw_only=True):
+    """A row of the ledger, taken on no trust: its fields may hold anything."""
+
+    id: int
+    digest: str
+    audited: bool
+    fields: dict[str, object]
+
+
+class Suspect(Struct, frozen=True, kw_only=True):
+    """A row that is not as the audit last passed it, if it ever did."""
+
+    id: int
+    reference: str
+    kind: str
+    network: str
+    audited: bool
+    present: bool
+
+
+class Proven(Struct, frozen=True, kw_only=True):
+    network: str
+    proof: Proof
+    proven_at: datetime
+    audited: bool
+    # What its event did to the treasury, if the history read so far has it.
+    moved: int | None
+
+
+class Evidence(Struct, frozen=True, kw_only=True):
+    """All that the database held at one moment about some references."""
+
+    sagas: Mapping[str, Saga]
+    # Sagas of a later release, which this one cannot judge.
+    unreadable: Collection[str]
+    # Sagas that wait for the recorder.
+    queued: Collection[str]
+    strays: Mapping[str, StrayMovement]
+    treasuries: Mapping[str, TreasuryRow]
+    # By effect key.
+    proofs: Mapping[str, Proven]
+    # By reference and kind.
+    rows: Mapping[str, Mapping[str, Row]]
+
+
+class Passed(Struct, frozen=True):
+    row: Row
+    posting: Posting
+    # The movement that it books, if any.
+    event_id: str | None
+
+
+class Standing(Struct, frozen=True, kw_only=True):
+    """One network's audited books, at one moment."""
+
+    treasury: TreasuryRow | None
+    balances: Mapping[str, int]
+    # The sum of the final movements whose postings have not been passed yet.
+    unbooked: int
+
+
+@asynccontextmanager
+async def _snapshot(database: Database) -> AsyncIterator[Connection]:
+    async with (
+        database.connection() as connection,
+        connection.transaction(isolation="repeatable_read", readonly=True),
+    ):
+        yield connection
+
+
+async def unaudited_effects(source: Queryable, after: str, limit: int) -> list[str]:
+    sql = "SELECT effect_key FROM proofs WHERE NOT audited AND effect_key > $1 ORDER BY 1 LIMIT $2"
+    return [row[0] for row in await source.fetch(sql, after, limit)]
+
+
+async def newest_audited_id(source: Queryable) -> int:
+    return int(await source.fetchval("SELECT coalesce(max(id), 0) FROM audited_postings"))
+
+
+async def suspects(source: Queryable, first: int, span: int) -> tuple[list[Suspect], int]:
+    """Looks at about `span` rows from the id `first` on. Gives the last id that it covered."""
+    last = await source.fetchval(
+        """SELECT least($3::bigint,
+               (SELECT id FROM ledger WHERE id >= $1 ORDER BY id OFFSET $2 LIMIT 1),
+               (SELECT id FROM audited_postings WHERE id >= $1 ORDER BY id OFFSET $2 LIMIT 1))""",
+        *(first, span, LAST_ID),
+    )
+    found = await records(
+        source,
+        Suspect,
+        """SELECT json_build_object(
+               'id', id, 'reference', coalesce(a.reference, l.reference),
+               'kind', coalesce(a.kind, l.kind), 'network', coalesce(a.network, l.network),
+               'audited', a.digest IS NOT NULL, 'present', l.digest IS NOT NULL)
+           FROM (SELECT id, reference, kind, network, posting_digest(ledger) AS digest
+                 FROM ledger WHERE id BETWEEN $1 AND $2) l
+           FULL JOIN (SELECT * FROM audited_postings WHERE id BETWEEN $1 AND $2) a USING (id)
+           WHERE l.digest IS DISTINCT FROM a.digest""",
+        *(first, last),
+    )
+    return found, last
+
+
+async def gas_mismatches(
+    source: Queryable, after: str, span: int
+) -> tuple[list[tuple[str, str]], str | None]:
+    """Network and hash, where the gas ledger and the attempts disagree; and where to go on."""
+    last = await source.fetchval(
+        """SELECT least(
+               (SELECT tx_hash FROM attempts WHERE tx_hash > $1 ORDER BY 1 OFFSET $2 LIMIT 1),
+               (SELECT tx_hash FROM gas_ledger WHERE tx_hash > $1 ORDER BY 1 OFFSET $2 LIMIT 1))""",
+        *(after, span),
+    )
+    within = "tx_hash > $1 AND tx_hash <= coalesce($2, chr(1114111))"
+    rows = await source.fetch(
+        f"""SELECT network, tx_hash FROM (SELECT * FROM gas_ledger WHERE {within}) g
+            FULL JOIN (SELECT tx_hash, network, effect_key, signer, cost FROM attempts
+                       WHERE {within} AND cost <> 0) a USING (tx_hash, network)
+            WHERE (g.cost, g.payer, g.step)
+                  IS DISTINCT FROM (a.cost, a.signer, step_of(a.effect_key))""",
+        *(after, last),
+    )
+    return [(network, tx_hash) for network, tx_hash in rows], last
+
+
+async def evidence(database: Database, references: Collection[str]) -> Evidence:
+    ids = list(references)
+    async with _snapshot(database) as connection:
+        found = {saga.id: saga for saga in await sagas.load(connection, ids)}
+        unreadable = await sagas.existing(connection, [id for id in ids if id not in found])
+        queued = await connection.fetchval(
+            "SELECT array(SELECT saga_id FROM unrecorded WHERE saga_id = ANY($1))", ids
+        )
+        strays = await records(
+            connection,
+            StrayMovement,
+            """SELECT row_to_json(m) FROM unnest($1::text[]) reference JOIN movements m
+                 ON network = split_part(reference, '/', 1)
+                AND event_id = split_part(reference, '/', 2) COLLATE "C"
+               WHERE booked_as IS NOT NULL""",
+            [id for id in ids if id not in found],
+        )
+        proofs = await connection.fetch(
+            """SELECT p.*, (SELECT amount FROM movements m
+                            WHERE m.network = p.network AND m.event_id = p.event_id) AS moved
+               FROM proofs p WHERE effect_key = ANY($1)""",
+            [effect_key(id, step) for id in found for step in _CHAIN_STEPS],
+        )
+        rows = await records(
+            connection,
+            Row,
+            """SELECT json_build_object('id', id, 'digest', posting_digest(l), 'fields', l,
+                   'audited', EXISTS (SELECT FROM audited_postings a WHERE a.id = l.id))
+               FROM ledger l WHERE reference = ANY($1)""",
+            ids,
+        )
+        opened = await treasuries.load(connection)
+    by_reference = defaultdict[str, dict[str, Row]](dict)
+    for row in rows:
+        by_reference[str(row.fields["reference"])][str(row.fields["kind"])] = row
+    return Evidence(
+        sagas=found,
+        unreadable=unreadable,
+        queued=set(queued),
+        strays={stray.reference: stray for stray in strays},
+        treasuries=opened,
+        proofs={
+            row["effect_key"]: Proven(
+                network=row["network"],
+                proof=Proof(**{name: row[name] for name in Proof.__struct_fields__}),
+                proven_at=row["proven_at"],
+                audited=row["audited"],
+                moved=row["moved"],
+            )
+            for row in proofs
+        },
+        rows=by_reference,
+    )
+
+
+async def remember(connection: Connection, passed: Sequence[Passed], keys: Collection[str]) -> None:
+    """Notes rows and proofs as audited. A row that another audit passed first counts once."""
+    await connection.execute(
+        "UPDATE proofs SET audited = true WHERE effect_key = ANY($1) AND NOT audited", list(keys)
+    )
+    if not passed:
+        return
+    rows = [
+        (p.row.id, p.row.digest, p.posting.reference, p.posting.kind, p.posting.network)
+        for p in passed
+    ]
+    inserted = await connection.fetch(
+        """INSERT INTO audited_postings
+           SELECT * FROM unnest($1::bigint[], $2::uuid[], $3::text[], $4::text[], $5::text[])
+           ON CONFLICT DO NOTHING RETURNING id""",
+        *zip(*rows, strict=True),
+    )
+    new = {row["id"] for row in inserted}
+    balances, booked = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+    for each in passed:
+        if each.row.id in new:
+            posting = each.posting
+            balances[posting.network, posting.source] -= posting.amount
+            balances[posting.network, posting.destination] += posting.amount
+            if each.event_id:
+                booked[posting.network, each.event_id] += treasury_change(posting)
+    await connection.executemany(
+        """INSERT INTO audited_balances AS b VALUES ($1, $2, $3)
+           ON CONFLICT (network, account) DO UPDATE SET balance = b.balance + $3""",
+        [(*key, change) for key, change in balances.items()],
+    )
+    await connection.executemany(
+        "UPDATE movements SET booked = booked + $3 WHERE network = $1 AND event_id = $2",
+        [(*key, change) for key, change in booked.items()],
+    )
+
+
+async def standing(database: Database, network: str) -> Standing:
+    async with _snapshot(database) as connection:
+        balances = await connection.fetch(
+            "SELECT account, balance FROM audited_balances WHERE network = $1", network
+        )
+        unbooked = await connection.fetchval(
+            "SELECT sum(amount - booked) FROM movements WHERE network = $1 AND booked <> amount",
+            network,
+        )
+        return Standing(
+            treasury=(await treasuries.load(connection)).get(network),
+            balances={account: int(balance) for account, balance in balances},
+            unbooked=int(unbooked or 0),
+        )
+
+
+async def claim_turn(source: Queryable, period: timedelta, sweep: timedelta) -> bool | None:
+    """None unless the turn is ours. True when this run must read the whole ledger.
+
+    It must after a difference too, or the next run would seem to have found it mended.
+    """
+    whole: bool | None = await source.fetchval(
+        """UPDATE audit_schedule SET claimed_at = now()
+           WHERE claimed_at IS NULL OR claimed_at <= now() - $1::interval
+           RETURNING swept_at IS NULL OR swept_at <= now() - $2::interval
+                     OR report->'differences' @> '[{"inLedger": true}]'""",
+        *(period, sweep),
+    )
+    return whole
+
+
+async def store_report(source: Queryable, report: str, began: datetime, *, whole: bool) -> None:
+    """A run that began later has the last word."""
+    await source.fetch(
+        """UPDATE audit_schedule SET report = $1, reported_at = $2,
+                                     swept_at = CASE WHEN $3 THEN $2 ELSE swept_at END
+           WHERE reported_at IS NULL OR reported_at <= $2""",
+        *(report, began, whole),
+    )
+
+
+async def last_report(source: Queryable) -> str | None:
+    report: str | None = await source.fetchval("SELECT report FROM audit_schedule")
+    return report

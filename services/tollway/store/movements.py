@@ -1,0 +1,150 @@
+"""The treasuries' movements, and the postings for those that no saga explains."""
+
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
+from typing import Final
+
+from msgspec import Struct
+
+from tollway.chains.network import Network
+from tollway.chains.ports import History, Movement
+from tollway.messages.steps import Step
+from tollway.saga.postings import StrayMovement, stray_postings
+from tollway.saga.table import TRAITS
+from tollway.store import ledger
+from tollway.store.database import Connection, Database, Queryable, as_json, records
+from tollway.store.treasuries import TreasuryRow
+
+_LOCK: Final = 0x626F6F6B  # Any number that all who write here agree on.
+_PULL_STATES: Final = [state for state, traits in TRAITS.items() if traits.step is Step.PULL]
+
+# An event id starts with the hash that was signed, which a stranger's fee bump leaves as it is.
+_ITS_ATTEMPTS: Final = """SELECT FROM attempts a WHERE a.network = $1
+    AND a.tx_hash IN (m.tx_hash, split_part(m.event_id, ':', 1))"""
+_UNPROVEN: Final = """m.network = $1 AND m.booked <> m.amount AND m.booked_as IS NULL
+    AND NOT EXISTS (SELECT FROM proofs p WHERE p.event_id = m.event_id AND p.network = $1)"""
+
+
+class Spare(Struct, frozen=True):
+    """What a treasury holds for no merchant, fees aside. Below zero, that is a debt."""
+
+    deposits: int
+    operator: int
+
+
+@asynccontextmanager
+async def booking(database: Database) -> AsyncIterator[Connection]:
+    """A transaction in which no other audit, and no operator, books anything."""
+    async with database.transaction() as connection:
+        await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
+        yield connection
+
+
+async def append(database: Database, seen: TreasuryRow, page: History) -> bool:
+    """False when another audit moved the cursor first, and nothing was written."""
+    async with database.transaction() as connection:
+        if not await connection.fetch(
+            """UPDATE treasuries SET history_cursor = $3, moved = moved + $4,
+                   surplus = coalesce($5 - opening_balance - moved - $4, surplus)
+               WHERE network = $1 AND history_cursor IS NOT DISTINCT FROM $2 RETURNING network""",
+            *(seen.network, seen.history_cursor, page.cursor),
+            *(sum(movement.amount for movement in page.movements), page.balance),
+        ):
+            return False
+        await connection.execute(
+            """INSERT INTO movements (network, event_id, tx_hash, amount, counterparty)
+               SELECT $1, event_id, tx_hash, amount, counterparty
+               FROM json_populate_recordset(NULL::movements, $2) WHERE amount <> 0""",
+            *(seen.network, as_json(page.movements)),
+        )
+    return True
+
+
+async def book_deposits(database: Database, network: Network, limit: int) -> int:
+    """Books what came in and is no pull, nor may turn out to be one that is being followed."""
+    async with booking(database) as connection:
+        deposits = await records(
+            connection,
+            StrayMovement,
+            f"""UPDATE movements SET booked_as = 'deposit'
+                WHERE network = $1 AND event_id = ANY(array(
+                    SELECT event_id FROM movements m WHERE {_UNPROVEN} AND amount > 0
+                      AND NOT EXISTS ({_ITS_ATTEMPTS} AND a.ending IS NULL)
+                      AND (amount, lower(counterparty)) NOT IN (
+                          SELECT amount, lower(payment->>'payer') FROM settlements
+                          WHERE due_at IS NOT NULL AND payout_id IS NULL AND state <> 'accruing'
+                            AND (state = ANY($2) OR state = 'new') AND network = $1 AND NOT direct)
+                    LIMIT $3))
+                RETURNING row_to_json(movements)""",
+            *(network.id, _PULL_STATES, limit),
+        )
+        await _post(connection, deposits, network)
+    return len(deposits)
+
+
+async def attribute(connection: Connection, network: Network, event_ids: Collection[str]) -> None:
+    """Takes back the deposits among these events, with which payments have been credited."""
+    credited = await records(
+        connection,
+        StrayMovement,
+        """UPDATE movements SET booked_as = 'attributed'
+           WHERE network = $1 AND event_id = ANY($2) AND booked_as = 'deposit'
+           RETURNING row_to_json(movements)""",
+        *(network.id, list(event_ids)),
+    )
+    await _post(connection, credited, network)
+
+
+async def charge(connection: Connection, network: Network, outflow: StrayMovement) -> None:
+    await connection.execute(
+        """UPDATE movements SET booked_as = $3, merchant_id = $4, from_deposits = $5,
+                                from_operator = $6 WHERE network = $1 AND event_id = $2""",
+        *(network.id, outflow.event_id, outflow.booked_as, outflow.merchant_id),
+        *(outflow.from_deposits, outflow.from_operator),
+    )
+    await _post(connection, [outflow], network)
+
+
+async def spare(source: Queryable, network: str) -> Spare:
+    [row] = await source.fetch(
+        """SELECT coalesce(sum(amount * (booked_as = 'deposit')::int - from_deposits), 0),
+                  coalesce((SELECT opening_balance FROM treasuries WHERE network = $1), 0)
+                      - coalesce(sum(from_operator), 0)
+           FROM movements WHERE network = $1 AND booked_as IS NOT NULL""",
+        network,
+    )
+    return Spare(*map(int, row))
+
+
+async def outflows_in(source: Queryable, network: str, tx_hash: str) -> list[Movement]:
+    """Those that nothing explains yet."""
+    return await records(
+        source,
+        Movement,
+        f"""SELECT row_to_json(m) FROM movements m WHERE {_UNPROVEN} AND amount < 0
+              AND $2 IN (tx_hash, split_part(event_id, ':', 1)) ORDER BY event_id""",
+        *(network, tx_hash),
+    )
+
+
+async def unexplained_outflows(
+    source: Queryable, network: str, unconfirmed: Sequence[Movement], limit: int
+) -> list[Movement]:
+    """Of the final ones, and of these that were not final yet."""
+    return await records(
+        source,
+        Movement,
+        f"""SELECT DISTINCT ON (event_id) row_to_json(outflow) FROM (
+                SELECT * FROM movements m WHERE {_UNPROVEN} AND amount < 0
+                  AND NOT EXISTS ({_ITS_ATTEMPTS} AND a.ending IS NULL)
+                UNION ALL
+                SELECT * FROM json_populate_recordset(NULL::movements, $2) m
+                WHERE amount < 0 AND NOT EXISTS ({_ITS_ATTEMPTS})
+            ) outflow LIMIT $3""",
+        *(network, as_json(unconfirmed), limit),
+    )
+
+
+async def _post(connection: Connection, strays: Sequence[StrayMovement], network: Network) -> None:
+    postings = [posting for stray in strays for posting in stray_postings(stray, network.decimals)]
+    await ledger.post(connection, postings)
