@@ -9,7 +9,7 @@ from typing import Final
 from msgspec.structs import replace
 from opentelemetry import trace
 
-from tollway.attestation_poller.iris import Iris, IrisAway, Throttled
+from tollway.attestation_poller.iris import Answer, Iris, IrisAway, Throttled
 from tollway.attestation_poller.judge import MAX_POLL_SECONDS, attestation_in, poll_pause_seconds
 from tollway.chains.cctp import Message
 from tollway.chains.network import Network
@@ -78,16 +78,20 @@ class Poller:
                 *route, RATE_MAX_AGE_SECONDS
             ):
                 continue
-            wait = await self._polls.take_turns(1, self._settings.iris.requests_per_second)
-            if wait is None:
+            if not await self._await_turn():
                 return
-            await asyncio.sleep(wait)
             try:
                 ppm = await self._iris.fast_fee_ppm(source.domain, destination.domain)
             except Throttled:
                 await self._serve_penalty()
                 return
             await self._polls.set_rate(*route, ppm)
+
+    async def _await_turn(self) -> bool:
+        """False during a penalty."""
+        wait = await self._polls.take_turns(1, self._settings.iris.requests_per_second)
+        await asyncio.sleep(wait or 0)
+        return wait is not None
 
     async def _ask_in_turn(self, poll: Poll, turn: float) -> None:
         try:
@@ -106,10 +110,11 @@ class Poller:
     async def _ask(self, poll: Poll) -> None:
         task, network = poll.task, self._settings.networks[poll.command.network]
         if task.outdated and not poll.reattesting:
-            # Refused or not, it is polled from here on: someone else may have asked first.
-            await self._iris.reattest(Message.decode(task.outdated.message).nonce)
-            await self._polls.put_off(replace(poll, reattesting=True), 0)
-            return
+            if await self._iris.reattest(Message.decode(task.outdated.message).nonce):
+                return await self._polls.put_off(replace(poll, reattesting=True), 0)
+            # Someone else may have asked first.
+            if not await self._await_turn():
+                return await self._polls.put_off(poll, 0)
 
         answer = await self._iris.messages(network.domain, task.burn.tx_hash)
         match attestation_in(answer, task):
@@ -119,11 +124,14 @@ class Poller:
             case Failed() as failed:
                 await self._fail(poll, failed)
             case None:
-                await self._keep_waiting(poll, network, answer.delay_reason)
+                await self._keep_waiting(poll, network, answer)
 
-    async def _keep_waiting(self, poll: Poll, network: Network, delay_reason: str) -> None:
-        now = self._clock()
-        await self._polls.put_off(poll, poll_pause_seconds(poll.task, now))
+    async def _keep_waiting(self, poll: Poll, network: Network, answer: Answer) -> None:
+        now, delay_reason = self._clock(), answer.delay_reason
+        # Where Iris stands by the old attestation, it may be the destination that was behind.
+        # Kept on the row, that one is offered to the minter again after the pause.
+        upheld = poll.task.outdated if answer.ready and not poll.reattesting else None
+        await self._polls.put_off(poll, poll_pause_seconds(poll.task, now), upheld)
         if delay_reason == "insufficient_fee":
             await self._polls.doubt_rates(network.id)
         age = (now - poll.task.burned_at).total_seconds()

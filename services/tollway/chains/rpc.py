@@ -13,6 +13,8 @@ from tollway.chains.ports import Unavailable
 MAX_BATCH: Final = 100
 # The codes with which providers say "slow down" inside an HTTP 200.
 THROTTLED: Final = frozenset({429, -32005, -32007, -32016, -32090})
+# A node that has lost its backend answers promptly, with an error for everything.
+MAX_ERRORS_IN_A_ROW: Final = 5
 
 CALLS = Counter("tollway_rpc_calls", "JSON-RPC calls made", ["network", "method"])
 FAILURES = Counter("tollway_rpc_failures", "Requests that a node did not answer", ["network"])
@@ -57,6 +59,7 @@ class JsonRpc:
         self._timeout_seconds = timeout_seconds
         self._timeout = aiohttp.ClientTimeout(total=timeout_seconds)
         self._current = 0
+        self._errors_in_a_row = 0
 
     def each(self) -> list["JsonRpc"]:
         """One client per URL, for questions that every node must answer alike."""
@@ -67,6 +70,7 @@ class JsonRpc:
     def move_on(self) -> None:
         """Leaves a node that answers but is not keeping up."""
         self._current = (self._current + 1) % len(self._urls)
+        self._errors_in_a_row = 0
 
     async def call(self, method: str, params: Any = ()) -> Any:
         [result] = await self.batch([(method, params)])
@@ -94,9 +98,17 @@ class JsonRpc:
             else:
                 if offset:
                     self._current = index
+                self._count_errors(results)
                 return results
             FAILURES.labels(self._network).inc()
         raise Unavailable(f"no node of {self._network} answered ({problem})")
+
+    def _count_errors(self, results: Sequence[Any]) -> None:
+        # An error with data is the chain's own answer, such as a revert.
+        useless = all(isinstance(each, RpcError) and each.data is None for each in results)
+        self._errors_in_a_row = self._errors_in_a_row + 1 if useless else 0
+        if self._errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
+            self.move_on()
 
     async def _post(self, url: str, requests: Sequence[Request]) -> list[Any]:
         calls = []

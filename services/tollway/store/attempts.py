@@ -94,15 +94,17 @@ class SqlJournal:
             return await conclude(connection, self._network, endings, proofs, now)
 
     async def neglected(self, now: datetime, limit: int) -> Sequence[Order]:
+        """Pullers and minters share gas keys, so either fills a gap that the other left."""
         rows = await self._database.fetch(
             """UPDATE attempts SET tend_at = $3::timestamptz
                    + least(greatest(($3 - signed_at) / 4, $5::interval), $6::interval)
                WHERE network = $1 AND tx_hash = ANY(array(
                    SELECT tx_hash FROM attempts
-                   WHERE network = $1 AND ending IS NULL AND service = $2 AND tend_at <= $3
+                   WHERE network = $1 AND ending IS NULL AND tend_at <= $3
+                     AND (service = 'burner') = $2
                    ORDER BY tend_at LIMIT $4 FOR NO KEY UPDATE SKIP LOCKED))
                RETURNING body""",
-            *(self._network, self._service, now, limit, self._patience, MAX_TEND_PAUSE),
+            *(self._network, self._treasury, now, limit, self._patience, MAX_TEND_PAUSE),
         )
         attempts = [decode_attempt(row["body"]) for row in rows]
         return [Order(key=a.effect_key, call=a.call, may_sign=False) for a in attempts]

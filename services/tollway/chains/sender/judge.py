@@ -1,6 +1,7 @@
 """Reads an effect's standing from the fates of its attempts. Pure."""
 
 from collections.abc import Mapping
+from typing import Final
 
 from msgspec import Struct
 
@@ -8,6 +9,8 @@ from tollway.chains.ports import Attempt, Depth, Fate, Mined, Unseen, Void
 from tollway.chains.sender.journal import Effect, End, Ending
 from tollway.messages.calls import Proof
 from tollway.messages.outcomes import Landed
+
+EVENT_TAKEN: Final = "its event already proves another effect"
 
 
 class Confirming(Struct, frozen=True):
@@ -77,6 +80,9 @@ def judge(effect: Effect, fates: Mapping[str, Fate]) -> Judgement:
         standing = proven[0]
     elif still_live:
         standing = InFlight(still_live[-1][0], troubles[0] if troubles else None)
+    elif End.LANDED in ends.values():
+        # It has moved money though it got no proof, so it is never signed again.
+        standing = Died(EVENT_TAKEN)
     else:
         standing = Died(ended[0].detail) if ended else Vacant()
     return Judgement(standing, ended, still_live[-1][0] if still_live and not troubles else None)

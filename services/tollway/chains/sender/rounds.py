@@ -20,6 +20,7 @@ from tollway.chains.ports import (
 )
 from tollway.chains.sender.journal import Effect, Journal, Order
 from tollway.chains.sender.judge import (
+    EVENT_TAKEN,
     Confirming,
     Died,
     InFlight,
@@ -97,7 +98,7 @@ class Rounds:
         }
         if endings or proofs:
             for key in await self._journal.conclude(endings, proofs, self._clock()):
-                nexts[key] = Failed("its event already proves another effect", can_heal=False)
+                nexts[key] = Failed(EVENT_TAKEN, can_heal=False)
         await self._signer.send_again(
             [(j.unsent, len(effects[key].attempts) + 1) for key, j in judged.items() if j.unsent]
         )
@@ -148,7 +149,7 @@ class Rounds:
 
     async def _start(self, nexts: Mapping[str, _Next]) -> dict[str, Progress]:
         drafts = [drafted for drafted in nexts.values() if isinstance(drafted, Drafted)]
-        waits = await self._signer.send_fresh(drafts) if drafts else {}
+        started = await self._send_fresh(drafts) if drafts else {}
         chores = {
             key: Order.for_chore(self._network, need.upkeep)
             for key, need in nexts.items()
@@ -162,12 +163,21 @@ class Rounds:
                 case InFlight(newest):
                     progress[key] = Pending(self._signer.news_of(newest))
                 case Drafted():
-                    progress[key] = Pending(waits[key])
+                    progress[key] = started[key]
                 case NeedsUpkeep():
                     progress[key] = _after_chore(upcoming, chore_progress[chores[key].key])
                 case _:
                     progress[key] = upcoming
         return progress
+
+    async def _send_fresh(self, drafts: Sequence[Drafted]) -> Mapping[str, Pending | Unknown]:
+        """What cannot be signed must not hide the news of what has landed."""
+        try:
+            waits = await self._signer.send_fresh(drafts)
+        except Exception as error:
+            log_failure(f"signing on {self._network}", error)
+            return {drafted.order.key: Unknown(str(error)) for drafted in drafts}
+        return {key: Pending(reason) for key, reason in waits.items()}
 
 
 def _after_chore(need: NeedsUpkeep, chore: Progress) -> Progress:

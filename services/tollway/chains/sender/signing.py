@@ -11,12 +11,14 @@ from msgspec import Struct
 from tollway.chains.ports import Attempt, Chain, Refusal, Unavailable
 from tollway.chains.sender.journal import Journal, Order, SlotTaken
 from tollway.clock import Clock
+from tollway.loops import log_failure
 
 # Replicas that share a key race for its next slot. A loser that is out of tries waits for a block.
 SLOT_RACES: Final = 6
 # The pause before a transaction that the node did not take is offered again.
 REOFFER: Final = timedelta(seconds=0.5)
 REMEMBERED_BROADCASTS: Final = 20_000
+MAX_CONCURRENT_REPRICINGS: Final = 32
 
 SENT: Final = "its transaction is not in a block yet"
 
@@ -70,12 +72,21 @@ class Signer:
         """Takes the newest attempt of each effect, and the number that a next one would have."""
         now = self._clock()
         due = [(a, number) for a, number in unsent if self._last_broadcast(a)[0] <= now]
-        await self._broadcast([await self._best(attempt, number) for attempt, number in due])
+        best: list[Attempt] = []
+        for start in range(0, len(due), MAX_CONCURRENT_REPRICINGS):
+            some = due[start : start + MAX_CONCURRENT_REPRICINGS]
+            best += await asyncio.gather(*(self._best(*each) for each in some))
+        await self._broadcast(best)
 
     async def _best(self, attempt: Attempt, number: int) -> Attempt:
         if not self.lingers(attempt):
             return attempt
-        signed = await self._chain.replace(attempt)
+        try:
+            signed = await self._chain.replace(attempt)
+        except Exception as error:
+            # The old bytes may be all that is needed, and the slots after theirs wait for them.
+            log_failure(f"repricing {attempt.effect_key}", error)
+            return attempt
         if signed is None:
             return attempt
         better = Attempt(
@@ -91,7 +102,13 @@ class Signer:
         if not drafts:
             return []
         lanes = await self._journal.lanes(self._chain.signers)
-        transactions = await self._chain.sign([drafted.draft for drafted in drafts], lanes)
+        try:
+            transactions = await self._chain.sign([drafted.draft for drafted in drafts], lanes)
+        except Refusal:
+            # What the chain showed beyond the lanes may be what another replica has just sent.
+            if await self._journal.lanes(self._chain.signers) != lanes:
+                raise SlotTaken from None
+            raise
         now = self._clock()
         return [
             (
