@@ -1,0 +1,40 @@
+"""Freezes services, and runs more of them with settings of their own."""
+
+import os
+import signal
+from contextlib import contextmanager
+
+import tomli_w
+
+from tollway.devnet import files
+from tollway.devnet.supervisor import Program
+
+
+def freeze(world, *names):
+    for name in names:
+        os.kill(world.stack.supervisor.pid(name), signal.SIGSTOP)
+
+
+def thaw(world, *names):
+    for name in names:
+        if pid := world.stack.supervisor.pid(name):
+            os.kill(pid, signal.SIGCONT)
+
+
+@contextmanager
+def frozen(world, *services):
+    """Every replica of each."""
+    names = [name for service in services for name in world.stack.replicas(service)]
+    freeze(world, *names)
+    try:
+        yield
+    finally:
+        thaw(world, *names)
+
+
+def variant(world, service, name, changes):
+    """The service as a program whose configuration differs from the stack's."""
+    stack = world.stack
+    config = tomli_w.dumps(files.merged(stack.config, changes))
+    path = files.write_private(stack.dir / f"{name}.toml", config)
+    return Program(name=name, command=[*stack.command("run", service)[:-1], str(path)])
