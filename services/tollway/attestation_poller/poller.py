@@ -110,11 +110,11 @@ class Poller:
     async def _ask(self, poll: Poll) -> None:
         task, network = poll.task, self._settings.networks[poll.command.network]
         if task.outdated and not poll.reattesting:
-            if await self._iris.reattest(Message.decode(task.outdated.message).nonce):
-                return await self._polls.put_off(replace(poll, reattesting=True), 0)
-            # Someone else may have asked first.
-            if not await self._await_turn():
-                return await self._polls.put_off(poll, 0)
+            agreed = await self._iris.reattest(Message.decode(task.outdated.message).nonce)
+            # After a refusal it reads on, since someone else may have asked first.
+            if agreed or not await self._await_turn():
+                await self._polls.put_off(replace(poll, reattesting=agreed), 0)
+                return
 
         answer = await self._iris.messages(network.domain, task.burn.tx_hash)
         match attestation_in(answer, task):
