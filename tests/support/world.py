@@ -204,7 +204,10 @@ class World:
 
 @asynccontextmanager
 async def open_world(folder, *, settings=QUICK, proxied=False, **options):
-    """`settings` is merged into the configuration. Other options are the stack's."""
+    """`settings` is merged into the configuration, and may be a function of it.
+
+    Other options are the stack's.
+    """
     async with AsyncExitStack() as exits:
         proxies = {}
 
@@ -212,7 +215,7 @@ async def open_world(folder, *, settings=QUICK, proxied=False, **options):
             for network, table in config["networks"].items() if proxied else ():
                 proxies[network] = await exits.enter_async_context(rpc_proxy(table["rpcUrls"][0]))
                 table["rpcUrls"] = [proxies[network].url]
-            return files.merged(config, settings)
+            return files.merged(config, settings(config) if callable(settings) else settings)
 
         # No connection is kept: a test may have killed the gateway at its other end.
         connector = aiohttp.TCPConnector(limit=0, force_close=True)

@@ -1,0 +1,78 @@
+"""Buyers and sellers who carry on through any outage, and remember what they were told."""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass, field
+
+import aiohttp
+
+from tests.support.receiver import open_receiver
+
+BATCHING = {"threshold": 2_000_000, "maxAgeSeconds": 8}
+# The seller cannot tell from these whether it was paid, so it asks again.
+UNDECIDED = {None, "settlement_pending", "unexpected_settle_error"}
+# The second means that the success went to a call of ours whose reply a kill cut off.
+PAID = {"success", "duplicate_settlement"}
+MAX_REFUSALS_IN_A_ROW = 10
+
+
+@dataclass
+class Traffic:
+    world: object
+    random: object
+    immediate: list = field(default_factory=list)
+    batching: list = field(default_factory=list)
+    direct: list = field(default_factory=list)
+    # Every payment that was signed, and those for which the seller has served.
+    signed: list = field(default_factory=list)
+    paid: list = field(default_factory=list)
+    answers: Counter = field(default_factory=Counter)
+
+    receivers: dict = field(default_factory=dict)
+
+    @property
+    def sellers(self):
+        return self.immediate + self.batching + self.direct
+
+    async def open_shops(self, exits):
+        for network in self.world.chains:
+            self.immediate.append(await self.world.seller(network))
+            self.batching.append(await self.world.seller(network, payout=BATCHING))
+        # Only on EVM can a new wallet be paid directly without being set up first.
+        self.direct += [await self.world.seller(n) for n in self.world.chains if "eip155" in n]
+        for seller in self.sellers:
+            receiver = await exits.enter_async_context(open_receiver())
+            self.receivers[seller.id] = await receiver.subscribe(seller)
+
+    async def buy(self):
+        """One purchase. The buyer signs anew when a payment is refused."""
+        seller = self.random.choice(self.sellers)
+        direct = seller in self.direct
+        network = seller.network if direct else self.random.choice(list(self.world.chains))
+        units = self.world.chains[network].network.units_per_millionth
+        amount = self.random.randrange(10_000 * units, 500_000 * units)
+        for _ in range(MAX_REFUSALS_IN_A_ROW):
+            pay_to = seller.wallet if direct else None
+            payment = await self.world.sign(seller, network, amount, pay_to=pay_to)
+            self.signed.append(payment)
+            # A third of the payments are presented twice at once.
+            callers = self.random.choice((1, 1, 2))
+            answers = await asyncio.gather(*(self._present(payment) for _ in range(callers)))
+            self.answers.update(answers)
+            assert answers.count("success") <= 1, f"{payment.id} got two successes"
+            if PAID.intersection(answers):
+                self.paid.append(payment)
+                return
+        raise AssertionError(f"a buyer was refused again and again: {answers}")
+
+    async def _present(self, payment):
+        while True:
+            try:
+                _, reply = await payment.seller.api("POST", "/settle", payment.body)
+            except (aiohttp.ClientError, TimeoutError):
+                reply = {}
+            payment.id = reply.get("extra", {}).get("settlementId", payment.id)
+            answer = "success" if reply.get("success") else reply.get("errorReason")
+            if answer not in UNDECIDED:
+                return answer
+            await asyncio.sleep(0.5)
