@@ -54,5 +54,10 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
         return str(self.__struct_config__.tag)
 
     @property
+    def bar_to_mints(self) -> str | None:
+        """Why these settings could not deliver a mint here."""
+        return None
+
+    @property
     def units_per_millionth(self) -> int:
         return int(10 ** (self.decimals - 6))

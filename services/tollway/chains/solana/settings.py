@@ -24,3 +24,7 @@ class SolanaNetwork(Network, frozen=True, kw_only=True, tag="solana"):
     def __post_init__(self) -> None:
         if self.min_price_micro_lamports > self.max_price_micro_lamports:
             raise ValueError("maxPriceMicroLamports must be at least minPriceMicroLamports")
+
+    @property
+    def bar_to_mints(self) -> str | None:
+        return None if self.lookup_table else f"{self.id} has no lookupTable, which a mint needs"
