@@ -20,6 +20,7 @@ def register(commands: Commands) -> None:
     add_command(actions, "list", list_waiting, "list those that wait, newest first")
     add_command(actions, "show", show, "show one, decoded where it can be").add_argument("id")
     add_command(actions, "replay", replay, "publish one again").add_argument("id")
+    add_command(actions, "discard", discard, "delete one").add_argument("id")
 
 
 async def list_waiting(arguments: Arguments) -> int:
@@ -55,4 +56,13 @@ async def replay(arguments: Arguments) -> int:
     ):
         replayed = await parked.replay(database, bus, arguments.id, operator(), wall_clock())
     print_record(arguments, replayed)
+    return 0
+
+
+async def discard(arguments: Arguments) -> int:
+    from tollway.gateway import parked
+
+    async with operating(arguments) as (_, database):
+        discarded = await parked.discard(database, arguments.id, operator(), wall_clock())
+    print_record(arguments, discarded)
     return 0

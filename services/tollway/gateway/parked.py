@@ -1,4 +1,4 @@
-"""Lists, shows and replays parked messages, for the admin API and the command line alike."""
+"""What an operator does with parked messages, for the admin API and the command line alike."""
 
 import secrets
 from datetime import datetime
@@ -58,3 +58,20 @@ async def replay(database: Database, bus: Bus, id: str, sender: str, now: dateti
         entry = Entry(saga_id=f"parked:{message.id}", at=now, event="replayed", sender=sender)
         await sagas.write_journal(connection, [entry])
     return await inspect(database, id)
+
+
+async def discard(database: Database, id: str, sender: str, now: datetime) -> Inspected:
+    """Loses no work: the deadline of a step issues it again."""
+    inspected = await inspect(database, id)
+    message = inspected.message
+    entry = Entry(
+        saga_id=f"parked:{message.id}",
+        at=now,
+        event="discarded",
+        detail=message.reason,
+        sender=sender,
+    )
+    async with database.transaction() as connection:
+        await parked.delete(connection, message.id)
+        await sagas.write_journal(connection, [entry])
+    return inspected

@@ -41,3 +41,7 @@ async def get(source: Queryable, id: int) -> Parked | None:
 
 async def mark_replayed(target: Queryable, id: int) -> None:
     await target.execute("UPDATE parked SET replayed_at = now() WHERE id = $1", id)
+
+
+async def delete(target: Queryable, id: int) -> None:
+    await target.execute("DELETE FROM parked WHERE id = $1", id)

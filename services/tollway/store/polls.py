@@ -9,7 +9,7 @@ from typing import Final
 
 import msgspec
 
-from tollway.messages.envelopes import COMMANDS, Attest, Command
+from tollway.messages.envelopes import COMMANDS, Attest, Command, NewerVersion
 from tollway.messages.outcomes import Attested
 from tollway.store.database import Database
 
@@ -78,7 +78,7 @@ class Polls:
                RETURNING command, traceparent, reattesting""",
             *(self._networks, most, LEASE_SECONDS, HORIZON_SECONDS),
         )
-        return [Poll(COMMANDS.read(body), *rest) for body, *rest in rows]
+        return [Poll(command, *rest) for body, *rest in rows if (command := _readable(body))]
 
     async def take_turns(self, count: int, per_second: float) -> float | None:
         """The seconds until the first of `count` evenly spaced turns. None during a penalty."""
@@ -124,8 +124,9 @@ class Polls:
             *(most, LEASE_SECONDS),
         )
         return [
-            (Poll(COMMANDS.read(body), traceparent), msgspec.msgpack.decode(kept, type=Attested))
+            (Poll(command, traceparent), msgspec.msgpack.decode(kept, type=Attested))
             for body, traceparent, kept in rows
+            if (command := _readable(body))
         ]
 
     async def claim_rate(self, source: str, destination: str, max_age_seconds: float) -> bool:
@@ -146,3 +147,11 @@ class Polls:
     async def doubt_rates(self, source: str) -> None:
         sql = "UPDATE bridge_rates SET asked_at = 'epoch' WHERE source = $1"
         await self._database.execute(sql, source)
+
+
+def _readable(body: bytes) -> Command | None:
+    """A later release's row is left to its replicas, once the lease has run out."""
+    try:
+        return COMMANDS.read(body)
+    except NewerVersion:
+        return None

@@ -25,3 +25,10 @@ async def replay_parked(call: Call) -> parked.Inspected:
     return await parked.replay(
         gateway.database, gateway.bus, call.path("id"), call.sender, gateway.clock()
     )
+
+
+@routes("POST", "/parked/{id}/discard", Access.ADMIN_WRITE)
+async def discard_parked(call: Call) -> parked.Inspected:
+    """Deletes it, and shows it one last time."""
+    gateway = call.gateway
+    return await parked.discard(gateway.database, call.path("id"), call.sender, gateway.clock())
