@@ -5,7 +5,7 @@ and a minter that reach the chains and NATS through proxies. The stack's own wor
 """
 
 import asyncio
-from base64 import b64decode, b64encode
+from base64 import b64decode
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
@@ -46,10 +46,16 @@ async def world(tmp_path_factory):
         yield w
 
 
+def raw_in(call):
+    params = call["params"]
+    text = params["transaction"] if isinstance(params, dict) else params[0]
+    return bytes.fromhex(text[2:]) if call["method"].startswith("eth_") else b64decode(text)
+
+
 def checks_the_forwarder(call):
     """A Stellar worker simulates this as it starts."""
     params = call["params"]
-    return isinstance(params, dict) and b"get_token_messenger" in b64decode(params["transaction"])
+    return isinstance(params, dict) and b"get_token_messenger" in raw_in(call)
 
 
 class Victims:
@@ -69,15 +75,12 @@ class Victims:
         query = "SELECT effect_key, body FROM attempts WHERE effect_key = ANY($1)"
         return {key: decode_attempt(body) for key, body in await self.world.sql(query, keys)}
 
-    async def have_offered(self, keys, calls):
-        """Waits until each effect has a stored attempt whose bytes are in one of the calls."""
+    async def have_offered(self, keys, raws):
+        """Waits until each effect has a stored attempt whose bytes are among these."""
 
         async def offered():
-            text, stored = str(calls), await self.stored(keys)
-            raws = [attempt.signed.raw for attempt in stored.values()]
-            return len(raws) == len(keys) and all(
-                raw.hex() in text or b64encode(raw).decode() in text for raw in raws
-            )
+            stored = (await self.stored(keys)).values()
+            return sum(attempt.signed.raw in raws for attempt in stored) == len(keys)
 
         await until(offered, "a broadcast of each effect")
 
@@ -100,25 +103,32 @@ class Victims:
         assert not await self.stored(keys)
 
     async def after_storing(self, keys):
+        offered, unstored = set(), []
+
         async def keep(call, forward):
             if call["method"] not in SENDS:
                 return await forward(call)
+            query = "SELECT FROM attempts WHERE position($1 IN body) > 0"
+            if not await self.world.sql(query, raw_in(call)):
+                unstored.append(call)
+            offered.add(raw_in(call))
             self.kept.append((call, forward))
             return {"error": {"code": -32603, "message": "internal error"}}
 
         self.let_work(keep)
-        await self.have_offered(keys, self.kept)
+        await self.have_offered(keys, offered)
+        assert not unstored
         assert not await self.proven(keys)
 
     async def after_broadcast(self, keys):
-        sent = []
+        sent = set()
 
         async def blind(call, forward):
             if call["method"] in RECEIPTS:
                 raise HangUp
             reply = await forward(call)
             if call["method"] in SENDS:
-                sent.append(call)
+                sent.add(raw_in(call))
             return reply
 
         self.let_work(blind)
