@@ -3,9 +3,8 @@ import asyncio
 import pytest
 from standardwebhooks import Webhook
 
+from tests.books.words import HOLD, pay_now, stopped
 from tests.support.world import ARBITRUM, BASE, until
-
-HOLD = {"threshold": "1000000000", "maxAgeSeconds": 3600}
 
 
 async def deliveries(seller, receiver, query=""):
@@ -30,7 +29,7 @@ async def test_a_batch_tells_of_each_member_the_refund_and_the_payout(world, rec
         world.pay(silent, BASE), *(world.pay(seller, BASE) for _ in range(4))
     )
     await returned.signal("refund")
-    await world.admin("POST", f"/merchants/{seller.id}/payouts")
+    await pay_now(seller)
 
     [refunded] = await everything.hears("settlement.refunded")
     settled = await everything.hears("settlement.settled", 3)
@@ -54,15 +53,12 @@ async def test_a_failure_is_told_with_its_code(world, receivers):
     async def accepted():
         return (await world.admin("GET", f"/settlements?merchantId={seller.id}"))[1]["items"]
 
-    await world.stack.stop("puller-0")
-    try:
+    async with stopped(world, "puller-0"):
         settling = asyncio.create_task(payment.settle())
         payment.id = (await until(accepted))[0]["settlementId"]
         await payment.signal("cancel")
         [failed] = await receiver.hears("settlement.failed")
         await settling
-    finally:
-        await world.stack.start("puller-0")
 
     assert failed["data"]["settlementId"] == payment.id
     assert (failed["data"]["error"], failed["data"]["resumable"]) == ("PULL_CANCELLED", False)

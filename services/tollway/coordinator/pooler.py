@@ -4,17 +4,19 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Final
 
 from msgspec.structs import replace
 from opentelemetry import trace
 from opentelemetry.context import Context
 
-from tollway.config.pricing import route_of
+from tollway.config.pricing import BridgeRates, route_of
 from tollway.config.settings import Settings
 from tollway.coordinator.desk import Desk
+from tollway.loops import Outage, log_failure
 from tollway.runtime.telemetry import context_of, traceparent_of, tracer
-from tollway.saga.pooling import Batch, Pool, Tally, is_due, plan
+from tollway.saga.pooling import Batch, Pool, Tally, is_due, plan, waits_for_more
 from tollway.saga.table import Trigger
 
 log = logging.getLogger(__name__)
@@ -22,6 +24,8 @@ log = logging.getLogger(__name__)
 MAX_IMMEDIATE_PER_POOL: Final = 500
 MAX_POOLS_PER_TRANSACTION: Final = 50
 MAX_MEMBERS: Final = 100_000
+# Planning more members than this would hold the event loop, so a thread does it.
+MAX_PLANNED_IN_LOOP: Final = 2000
 # A span keeps no more.
 MAX_LINKS: Final = 128
 # Summing large pools takes at most one part in this many of the time.
@@ -39,7 +43,7 @@ class Pooler:
         more = False
         for start in range(0, len(due), MAX_POOLS_PER_TRANSACTION):
             pools = due[start : start + MAX_POOLS_PER_TRANSACTION]
-            more |= await self._open(pools, MAX_IMMEDIATE_PER_POOL, batching=False)
+            more |= await self._try(pools, batching=False)
         return more
 
     async def pay_batches(self) -> bool:
@@ -49,28 +53,45 @@ class Pooler:
         spent = (self._desk.clock() - started).total_seconds()
         more = False
         for tally in self._due(tallies):
-            more |= await self._open([tally], MAX_MEMBERS, batching=True)
+            more |= await self._try([tally], batching=True)
         await asyncio.sleep(min(max(spent, 0) * TALLY_DUTY, TALLY_DUTY))
         return more
 
     def _due(self, tallies: Sequence[Tally]) -> list[Tally]:
         now = self._desk.clock()
-        return [tally for tally in tallies if is_due(tally, now)]
 
-    async def _open(self, due: Sequence[Tally], limit: int, *, batching: bool) -> bool:
+        def worth_opening(tally: Tally) -> bool:
+            tariff = route_of(self._settings, tally.network, tally.merchant.network, {}).tariff
+            return not waits_for_more(tally, tariff, now, self._subsidy_after)
+
+        return [t for t in tallies if is_due(t, now) and self._served(t) and worth_opening(t)]
+
+    async def _try(self, due: Sequence[Tally], *, batching: bool) -> bool:
+        """One pool that cannot be paid must not keep the others waiting."""
+        try:
+            return await self._open(due, batching=batching)
+        except Outage:
+            raise
+        except Exception as error:
+            if len(due) > 1:
+                return any([await self._try([tally], batching=batching) for tally in due])
+            log_failure(f"paying {due[0].merchant.id}", error)
+            return False
+
+    async def _open(self, due: Sequence[Tally], *, batching: bool) -> bool:
         """True when a pool may hold more."""
         fast = any(network.fast_transfers for network in self._settings.networks.values())
         rates = await self._desk.store.bridge_rates() if fast else {}
+        tallies = {(tally.merchant.id, tally.network): tally for tally in due}
+        limit = MAX_MEMBERS if batching else MAX_IMMEDIATE_PER_POOL
         async with self._desk.sitting() as sitting:
-            keys = [(tally.merchant.id, tally.network) for tally in due]
-            pools = await sitting.transaction.lock_pools(keys, limit)
+            pools = await sitting.transaction.lock_pools(list(tallies), limit)
             batches = []
             for pool in pools:
-                # Its policy changed, or another coordinator paid it, before the lock was ours.
-                if not self._still_due(pool, due, batching):
-                    continue
-                route = route_of(self._settings, pool.network, pool.merchant.network, rates)
-                for batch in plan(pool, route, self._desk.clock(), self._subsidy_after):
+                tally = tallies[pool.merchant.id, pool.network]
+                planning = partial(self._plan, pool, tally, rates, batching=batching)
+                large = len(pool.accruals) > MAX_PLANNED_IN_LOOP
+                for batch in await asyncio.to_thread(planning) if large else planning():
                     decision = sitting.decide(_traced(batch).payout)
                     decision.fire(Trigger.START, f"members: {len(batch.members)}")
                     batches.append(replace(batch, payout=decision.saga))
@@ -78,13 +99,21 @@ class Pooler:
                 await sitting.transaction.add_batches(batches)
         return bool(batches) and any(pool.full for pool in pools)
 
-    def _still_due(self, pool: Pool, due: Sequence[Tally], batching: bool) -> bool:
-        if missing := {pool.network, pool.merchant.network} - self._settings.networks.keys():
-            log.error("%s cannot be paid: %s is not configured", pool.merchant.id, missing.pop())
-            return False
-        if not pool.accruals or (pool.merchant.policy is not None) != batching:
-            return False
-        return not batching or is_due(pool.tally(due[0]), self._desk.clock())
+    def _plan(self, pool: Pool, tally: Tally, rates: BridgeRates, *, batching: bool) -> list[Batch]:
+        # Its policy may have changed, or another coordinator paid it, before the lock was ours.
+        if not pool.accruals or (pool.merchant.policy is not None and not batching):
+            return []
+        tally, now = pool.tally(tally), self._desk.clock()
+        if not (is_due(tally, now) and self._served(tally)):
+            return []
+        route = route_of(self._settings, pool.network, pool.merchant.network, rates)
+        return plan(pool, route, now, self._subsidy_after)
+
+    def _served(self, tally: Tally) -> bool:
+        missing = {tally.network, tally.merchant.network} - self._settings.networks.keys()
+        for network in missing:
+            log.error("%s cannot be paid: %s is not configured", tally.merchant.id, network)
+        return not missing
 
 
 def _traced(batch: Batch) -> Batch:

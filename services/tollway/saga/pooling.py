@@ -45,6 +45,8 @@ class Tally(Struct, frozen=True, kw_only=True):
     first_pulled_at: datetime
     # Whether a payment from before "pay now" is still waiting for its depth.
     stragglers: bool
+    # When the oldest was pulled, if it has come back from a payout that was voided.
+    released_until: datetime | None = None
 
 
 class Pool(Struct, frozen=True, kw_only=True):
@@ -87,10 +89,23 @@ def is_due(tally: Tally, now: datetime) -> bool:
         return True
     if now - tally.first_pulled_at >= timedelta(seconds=policy.max_age_seconds):
         return True
+    if tally.released_until and tally.first_pulled_at <= tally.released_until:
+        return True
     if asked_at is None or tally.first_accepted_at > asked_at:
         return False
     # Stragglers that outlast the wait go together in one more payout, when the last is final.
     return not tally.stragglers or tally.first_pulled_at <= asked_at + STRAGGLER_WAIT <= now
+
+
+def waits_for_more(tally: Tally, tariff: Tariff, now: datetime, subsidy_after: timedelta) -> bool:
+    """A batch below its fee can wait for weeks. This spares reading its members all that time."""
+    below_fee = tally.merchant.policy is not None and tally.owed < tariff.payout_fee
+    return below_fee and now - tally.first_pulled_at < subsidy_after
+
+
+def takes_dust(merchant: Merchant, accruals: Sequence[Accrual]) -> bool:
+    """Only a batch takes up what earlier payouts left."""
+    return merchant.policy is not None or any(a.payout_fee is None for a in accruals)
 
 
 def plan(pool: Pool, route: Route, now: datetime, subsidy_after: timedelta) -> list[Batch]:

@@ -17,6 +17,7 @@ from tollway.store.database import Connection, Database
 class SqlTransaction:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self._targets: list[str] = []
 
     async def lock(self, ids: Collection[str]) -> list[Saga]:
         return await sagas.load(self._connection, ids, lock=True)
@@ -25,6 +26,7 @@ class SqlTransaction:
         return await sagas.signed(self._connection, locked)
 
     async def lock_target(self, saga_id: str) -> Target:
+        self._targets.append(saga_id)
         return await signals.lock_target(self._connection, saga_id)
 
     async def remove_signal(self, signal: Signal) -> bool:
@@ -37,7 +39,7 @@ class SqlTransaction:
         await pools.add(self._connection, batches)
 
     async def release_members(self, payout_id: str) -> None:
-        await pools.release(self._connection, payout_id)
+        await pools.release(self._connection, payout_id, first=self._targets)
 
     async def update(self, decisions: Sequence[Decision]) -> None:
         await sagas.update(self._connection, decisions)
@@ -73,6 +75,9 @@ class SqlSagaStore:
         return await signals.take_due(self._database, now, again_at, limit)
 
     async def tallies(self, *, batching: bool) -> list[Tally]:
+        # What a large payout held when it was voided is owed again, so it goes back first.
+        while batching and await pools.release_more(self._database):
+            pass
         return await pools.tallies(self._database, batching=batching)
 
     async def bridge_rates(self) -> Mapping[tuple[str, str], int]:

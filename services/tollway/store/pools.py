@@ -7,17 +7,17 @@ from itertools import islice
 from typing import Final
 
 from tollway.saga.merchants import Merchant
-from tollway.saga.pooling import Accrual, Batch, Pool, Tally
+from tollway.saga.pooling import Accrual, Batch, Pool, Tally, takes_dust
 from tollway.saga.records import SAGA_VERSION, Payout
 from tollway.store import sagas
-from tollway.store.database import Connection, Queryable, records
+from tollway.store.database import Connection, Database, Queryable, records
 
-# Members are written this many at a time, so that no statement holds the event loop for long.
-MEMBERS_PER_STATEMENT: Final = 10_000
+# Members are read and written this many at a time, so that nothing holds the event loop for long.
+MEMBERS_PER_STATEMENT: Final = 1000
 
 
 async def tallies(source: Queryable, *, batching: bool) -> list[Tally]:
-    """Of the merchants with a batching policy, or of those without."""
+    """Of the merchants with a batching policy or payments left from one, or of the others."""
     return await records(
         source,
         Tally,
@@ -29,11 +29,15 @@ async def tallies(source: Queryable, *, batching: bool) -> list[Tally]:
                        WHERE state = 'accruing' AND merchant_id > owing.id)
                FROM owing WHERE id IS NOT NULL
            ), chosen AS MATERIALIZED (
-               SELECT m.* FROM owing JOIN merchants m USING (id) WHERE (policy IS NOT NULL) = $1
+               SELECT m.* FROM owing JOIN merchants m USING (id)
+               WHERE $1 = (policy IS NOT NULL OR (
+                   SELECT true FROM settlements WHERE state = 'accruing' AND merchant_id = m.id
+                     AND payout_fee IS NULL LIMIT 1) IS TRUE)
            )
            SELECT json_build_object(
                'merchant', m, 'network', network, 'decimals', decimals, 'owed', owed,
-               'first_accepted_at', accepted, 'first_pulled_at', pulled, 'stragglers', stragglers)
+               'first_accepted_at', accepted, 'first_pulled_at', pulled, 'stragglers', stragglers,
+               'released_until', released_until)
            FROM (SELECT chosen AS m FROM chosen) merchant, LATERAL (
                SELECT network, decimals, sum(amount - fee) AS owed,
                       min(created_at) AS accepted, min(pulled_at) AS pulled
@@ -42,9 +46,17 @@ async def tallies(source: Queryable, *, batching: bool) -> list[Tally]:
            ) pool, LATERAL (
                SELECT accepted <= (m).pay_now_at IS TRUE AND EXISTS (
                    SELECT FROM settlements s
-                   WHERE s.state = 'confirming' AND s.payout_id IS NULL AND s.network = pool.network
-                     AND s.merchant_id = (m).id AND s.created_at <= (m).pay_now_at) AS stragglers
-           ) waiting""",
+                   WHERE s.state IN ('confirming', 'unclaimed') AND s.payout_id IS NULL
+                     AND (s.state = 'confirming' OR s.claim IS NOT NULL)
+                     AND s.network = pool.network AND s.merchant_id = (m).id
+                     AND s.created_at <= (m).pay_now_at) AS stragglers
+           ) waiting, LATERAL (
+               SELECT (SELECT pulled FROM payout_members WHERE settlement_id = s.id LIMIT 1)
+                      AS released_until
+               FROM settlements s
+               WHERE state = 'accruing' AND merchant_id = (m).id AND network = pool.network
+               ORDER BY pulled_at LIMIT 1
+           ) oldest""",
         batching,
     )
 
@@ -63,7 +75,7 @@ async def lock(connection: Connection, keys: Collection[tuple[str, str]], limit:
     columns = list(zip(*held, strict=True))
 
     accruals = defaultdict[tuple[str, str], list[Accrual]](list)
-    for merchant_id, network, *fields in await connection.fetch(
+    found = await connection.cursor(
         """SELECT pool.*, s.* FROM unnest($1::text[], $2::text[]) pool(merchant, network), LATERAL (
                SELECT id, amount, fee, payout_fee, bridge_fee, created_at, pulled_at, protocol,
                       traceparent
@@ -72,8 +84,13 @@ async def lock(connection: Connection, keys: Collection[tuple[str, str]], limit:
                  AND version <= $4 AND id NOT IN (SELECT saga_id FROM signals WHERE kind = 'refund')
                ORDER BY pulled_at LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED) s""",
         *(*columns, limit, SAGA_VERSION),
-    ):
-        accruals[merchant_id, network].append(Accrual(*fields))
+    )
+    while True:
+        chunk = await found.fetch(MEMBERS_PER_STATEMENT)
+        for merchant_id, network, *fields in chunk:
+            accruals[merchant_id, network].append(Accrual(*fields))
+        if len(chunk) < MEMBERS_PER_STATEMENT:
+            break
 
     rows = await connection.fetch(
         # Dust counts as left only once its payout can no longer be voided.
@@ -83,9 +100,11 @@ async def lock(connection: Connection, keys: Collection[tuple[str, str]], limit:
                (SELECT coalesce(sum(dust_out * (departure IS NOT NULL)::int - dust_in), 0)::bigint
                 FROM payouts WHERE merchant_id = pool.merchant AND network = pool.network
                  AND dust_in + dust_out > 0 AND state <> 'voided' AND pool.batching)
-           FROM unnest($1::text[], $2::text[], $3::bool[]) pool(merchant, network, batching)""",
+           FROM unnest($1::text[], $2::text[], $3::bool[]) pool(merchant, network, batching)
+           -- Members that are on their way back from a voided payout go into one with the rest.
+           WHERE (merchant, network) NOT IN (SELECT merchant_id, network FROM releases)""",
         *columns,
-        [by_id[merchant_id].policy is not None for merchant_id, _ in held],
+        [takes_dust(by_id[key[0]], accruals[key]) for key in held],
     )
     return [
         Pool(
@@ -116,15 +135,62 @@ async def add(connection: Connection, batches: Sequence[Batch]) -> None:
                )
                UPDATE settlements SET state = 'in_payout', payout_id = member.payout_id,
                                       seller_network = member.seller_network
-               FROM member WHERE id = settlement_id AND id = ANY($2)""",
+               FROM member WHERE id = settlement_id""",
             *zip(*chunk, strict=True),
         )
 
 
-async def release(connection: Connection, payout_id: str) -> None:
+async def release(connection: Connection, payout_id: str, first: Collection[str]) -> None:
+    """Sends the members of a voided payout back to their pool.
+
+    Others wait for the payout's lock meanwhile. So a large one lets go here only of `first` and of
+    those that are to be refunded, and `release_more` sees to the rest.
+    """
+    large = await connection.fetchval(
+        """INSERT INTO releases SELECT id, merchant_id, network FROM payouts
+           WHERE id = $1 AND members > $2 RETURNING true""",
+        *(payout_id, MEMBERS_PER_STATEMENT),
+    )
+    if large:
+        refunds = await connection.fetch("SELECT saga_id FROM signals WHERE kind = 'refund'")
+        await _release(connection, payout_id, [*first, *(row[0] for row in refunds)])
+    else:
+        await _release(connection, payout_id, await _member_ids(connection, payout_id, ""))
+
+
+async def release_more(database: Database) -> bool:
+    """True while there may be more."""
+    if not await database.fetchval("SELECT min(payout_id) FROM releases"):
+        return False
+    async with database.transaction() as connection:
+        sql = "SELECT payout_id, after FROM releases LIMIT 1 FOR UPDATE SKIP LOCKED"
+        if (row := await connection.fetchrow(sql)) is None:
+            return False
+        payout_id, after = row
+        if ids := await _member_ids(connection, payout_id, after):
+            await _release(connection, payout_id, ids)
+            sql = "UPDATE releases SET after = $2 WHERE payout_id = $1"
+            await connection.execute(sql, payout_id, ids[-1])
+        else:
+            await connection.execute("DELETE FROM releases WHERE payout_id = $1", payout_id)
+    return True
+
+
+async def _member_ids(connection: Connection, payout_id: str, after: str) -> list[str]:
+    rows = await connection.fetch(
+        """SELECT settlement_id FROM payout_members WHERE payout_id = $1 AND settlement_id > $2
+           ORDER BY settlement_id LIMIT $3""",
+        *(payout_id, after, MEMBERS_PER_STATEMENT),
+    )
+    return [row[0] for row in rows]
+
+
+async def _release(connection: Connection, payout_id: str, ids: Sequence[str]) -> None:
     await connection.execute(
-        "UPDATE settlements SET state = 'accruing', payout_id = NULL WHERE payout_id = $1",
-        payout_id,
+        # Spelt so that the planner cannot go through all the payout's members to find these.
+        """UPDATE settlements SET state = 'accruing', payout_id = NULL
+           WHERE id = ANY($2) AND payout_id IS NOT DISTINCT FROM $1""",
+        *(payout_id, ids),
     )
 
 

@@ -40,3 +40,29 @@ CREATE TABLE webhook_deliveries (
 CREATE INDEX ON webhook_deliveries (endpoint_id, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX ON webhook_deliveries (endpoint_id, status, number);
 CREATE INDEX ON webhook_deliveries (created_at);
+
+-- Voided payouts with too many members to release in one transaction, until the last has left.
+CREATE TABLE releases (
+    payout_id   text COLLATE "C" PRIMARY KEY,
+    merchant_id text COLLATE "C" NOT NULL,
+    network     text NOT NULL,
+    after       text COLLATE "C" NOT NULL DEFAULT ''
+);
+
+CREATE INDEX payouts_by_time ON payouts (created_at, id);
+CREATE INDEX payouts_by_merchant ON payouts (merchant_id, created_at, id);
+
+-- A row gets its time while its writer holds a lock on the table. So whoever waits out those who
+-- hold one knows that no row with an earlier time is still to come.
+ALTER TABLE ledger ALTER at SET DEFAULT clock_timestamp();
+DROP INDEX ledger_merchant_id_at_idx;
+CREATE INDEX ledger_by_merchant ON ledger (merchant_id, at, id);
+
+-- A merchant's sums up to and with one ledger row. Only a cache: it can be emptied at any time.
+CREATE TABLE ledger_marks (
+    merchant_id text COLLATE "C",
+    at          timestamptz,
+    id          bigint,
+    totals      jsonb NOT NULL,
+    PRIMARY KEY (merchant_id, at, id)
+);

@@ -1,0 +1,51 @@
+"""Finds payouts."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from msgspec import Struct
+
+from tollway.saga.records import Payout
+from tollway.saga.table import State
+from tollway.store.database import Queryable, records
+
+
+class PayoutFilter(Struct, frozen=True, kw_only=True):
+    states: Collection[State] = ()
+    merchant_id: str | None = None
+    network: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    # Where the page before this one ended.
+    before: tuple[datetime, str] | None = None
+
+
+async def get(source: Queryable, id: str) -> Payout | None:
+    sql = "SELECT row_to_json(p) FROM payouts p WHERE id = $1"
+    return next(iter(await records(source, Payout, sql, id)), None)
+
+
+async def page(source: Queryable, wanted: PayoutFilter, limit: int) -> list[Payout]:
+    """Newest first."""
+    tests = {
+        "merchant_id = {}": wanted.merchant_id,
+        "network = {}": wanted.network,
+        "created_at >= {}": wanted.since,
+        "created_at < {}": wanted.until,
+    }
+    given = {test: value for test, value in tests.items() if value is not None}
+    conditions = [test.format(f"${number}") for number, test in enumerate(given, 1)]
+    if wanted.before:
+        conditions.append(f"(created_at, id) < (${len(given) + 1}, ${len(given) + 2})")
+    if wanted.states:
+        # Spelt out, so that the planner can use the index of those that are not settled.
+        spelt = ", ".join(f"'{state}'" for state in sorted(wanted.states))
+        conditions.append(f"state IN ({spelt})")
+    return await records(
+        source,
+        Payout,
+        f"""SELECT row_to_json(p) FROM payouts p WHERE {" AND ".join(conditions) or "true"}
+            ORDER BY created_at DESC, id DESC LIMIT {limit:d}""",
+        *given.values(),
+        *(wanted.before or ()),
+    )

@@ -1,0 +1,109 @@
+"""Reads one merchant's part of the ledger."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from typing import Final
+
+from msgspec import Struct
+
+from tollway.store.database import Database, DatabaseAway, as_json, records
+
+ROWS_PER_MARK: Final = 20_000
+ROWS_PER_PAGE: Final = 1000
+WRITER_WAIT_SECONDS: Final = 10
+WRITER_POLL_SECONDS: Final = 0.02
+BEGINNING: Final = datetime.fromtimestamp(0, UTC)
+
+_WRITERS: Final = """array(
+    SELECT virtualtransaction FROM pg_locks
+    WHERE relation = 'ledger'::regclass AND mode = 'RowExclusiveLock'
+      AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))"""
+
+# By network, its decimals, and account.
+Totals = Counter[tuple[str, int, str]]
+
+
+class Row(Struct, frozen=True, gc=False):
+    at: datetime
+    id: int
+    reference: str
+    kind: str
+    network: str
+    decimals: int
+    source: str
+    destination: str
+    amount: int
+    tx_hash: str | None
+
+
+class _Mark(Struct, frozen=True):
+    at: datetime
+    id: int
+    totals: list[tuple[tuple[str, int, str], int]]
+
+
+async def horizon(database: Database) -> datetime:
+    """A time, now or very nearly, before which the ledger will never change again.
+
+    Rows commit later than their time, and in any order. This waits for those under way.
+    """
+    now: datetime = await database.fetchval("SELECT clock_timestamp()")
+    writers = set(await database.fetchval(f"SELECT {_WRITERS}"))
+    try:
+        async with asyncio.timeout(WRITER_WAIT_SECONDS):
+            while writers:
+                await asyncio.sleep(WRITER_POLL_SECONDS)
+                writers &= set(await database.fetchval(f"SELECT {_WRITERS}"))
+    except TimeoutError:
+        raise DatabaseAway("a write to the ledger does not end") from None
+    return now
+
+
+async def totals(database: Database, merchant_id: str, before: datetime) -> Totals:
+    """Takes a time that is not past the horizon. Leaves marks, so that no row is summed often."""
+    marks = await records(
+        database,
+        _Mark,
+        """SELECT row_to_json(m) FROM ledger_marks m WHERE merchant_id = $1 AND at < $2
+           ORDER BY at DESC, id DESC LIMIT 1""",
+        *(merchant_id, before),
+    )
+    mark = next(iter(marks), _Mark(BEGINNING, 0, []))
+    sums, position = Totals(dict(mark.totals)), (mark.at, mark.id)
+    while True:
+        groups = await database.fetch(
+            """WITH rows AS MATERIALIZED (
+                   SELECT * FROM ledger WHERE merchant_id = $1 AND (at, id) > ($2, $3) AND at < $4
+                   ORDER BY at, id LIMIT $5)
+               SELECT * FROM (
+                   SELECT network, decimals, source, destination, sum(amount), count(*)
+                   FROM rows GROUP BY network, decimals, source, destination
+               ) sums, (SELECT at, id FROM rows ORDER BY at DESC, id DESC LIMIT 1) last""",
+            *(merchant_id, *position, before, ROWS_PER_MARK),
+        )
+        for network, decimals, source, destination, amount, *_ in groups:
+            sums[network, decimals, source] -= int(amount)
+            sums[network, decimals, destination] += int(amount)
+        if sum(group["count"] for group in groups) < ROWS_PER_MARK:
+            return sums
+        position = groups[0]["at"], groups[0]["id"]
+        await database.execute(
+            "INSERT INTO ledger_marks VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+            *(merchant_id, *position, as_json(sums.items())),
+        )
+
+
+async def pages(
+    database: Database, merchant_id: str, since: datetime, until: datetime
+) -> AsyncIterator[list[Row]]:
+    """Oldest first. No connection is held between pages: before the horizon nothing changes."""
+    position = (since, 0)
+    while found := await database.fetch(
+        f"""SELECT {", ".join(Row.__struct_fields__)} FROM ledger
+            WHERE merchant_id = $1 AND (at, id) > ($2, $3) AND at < $4 ORDER BY at, id LIMIT $5""",
+        *(merchant_id, *position, until, ROWS_PER_PAGE),
+    ):
+        yield (rows := [Row(*row) for row in found])
+        position = rows[-1].at, rows[-1].id
