@@ -51,6 +51,11 @@ def _add_details(command: argparse.ArgumentParser, *, new: bool) -> None:
     command.add_argument(
         "--keyless", action=argparse.BooleanOptionalAction, help="let its URL work without a key"
     )
+    command.add_argument(
+        "--discoverable",
+        action=argparse.BooleanOptionalAction,
+        help="list its resources in the public catalogue",
+    )
 
 
 def _details(arguments: Arguments) -> dict[str, object]:
@@ -63,6 +68,7 @@ def _details(arguments: Arguments) -> dict[str, object]:
         "payout": given or None,
         "payUnclaimed": arguments.pay_unclaimed,
         "keyless": arguments.keyless,
+        "discoverable": arguments.discoverable,
     }
 
 

@@ -9,7 +9,8 @@ from tollway.config.secrets import reveal
 from tollway.config.settings import AdminToken
 from tollway.config.settings import Gateway as GatewaySettings
 from tollway.gateway.cache import Recent
-from tollway.gateway.http import ApiError
+from tollway.gateway.http import ApiError, not_found
+from tollway.loops import Batcher
 from tollway.saga.merchants import Merchant
 from tollway.store import merchants
 from tollway.store.database import Database
@@ -25,8 +26,11 @@ class Doorkeeper:
             tokens.append(AdminToken(name="admin", token=settings.admin_token))
         # By hash, so that the time a look-up takes says nothing about a token.
         self._admins = {merchants.key_hash(reveal(admin.token)): admin for admin in tokens}
-        self._with_key = Recent(partial(merchants.with_key, database), MERCHANT_FRESH_SECONDS)
-        self._with_id = Recent(partial(merchants.get, database), MERCHANT_FRESH_SECONDS)
+        # In batches, so that a flood of wrong keys takes one connection and not the pool.
+        with_key = Batcher[bytes, Merchant | None](partial(merchants.with_keys, database))
+        with_id = Batcher[str, Merchant | None](partial(merchants.with_ids, database))
+        self._with_key = Recent(with_key, MERCHANT_FRESH_SECONDS)
+        self._with_id = Recent(with_id, MERCHANT_FRESH_SECONDS)
 
     def forget(self) -> None:
         self._with_key.forget()
@@ -49,6 +53,12 @@ class Doorkeeper:
             merchant = await self._with_id(named)
         if merchant is None or named not in ("", merchant.id) or not (key or merchant.keyless):
             raise _unauthorized("this merchant's API key")
+        return merchant
+
+    async def named(self, id: str) -> Merchant:
+        """For public routes, whose caller is not the merchant."""
+        if (merchant := await self._with_id(id.strip().lower())) is None:
+            raise not_found("merchant")
         return merchant
 
 

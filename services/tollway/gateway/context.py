@@ -8,7 +8,9 @@ from tollway.bus.connection import Bus
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.gateway.access import Doorkeeper
+from tollway.gateway.catalogue import Catalogue
 from tollway.gateway.chains import Chains
+from tollway.gateway.charges import Charges
 from tollway.gateway.controls import Controls
 from tollway.gateway.http import Access, Call, Route
 from tollway.gateway.merchants import Registry
@@ -27,6 +29,8 @@ class Gateway:
     chains: Chains
     controls: Controls
     payments: Payments
+    charges: Charges
+    catalogue: Catalogue
     registry: Registry
     operations: Operations
     doorkeeper: Doorkeeper
@@ -40,4 +44,7 @@ class Gateway:
             return Call(self, request, admin.name)
         keyless_allowed = route.access is Access.FACILITATOR
         merchant = await self.doorkeeper.merchant(request, keyless_allowed=keyless_allowed)
+        # A facilitator's routes meter new payments only: a repeat is never turned away.
+        if route.access is Access.MERCHANT:
+            await self.payments.limiter.meter(merchant.id)
         return Call(self, request, merchant.id, merchant)

@@ -1,5 +1,6 @@
 """Routes as data: one table serves requests, checks access and becomes the OpenAPI document."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -8,7 +9,11 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from prometheus_client import Counter
 
+from tollway.config.limits import Limits
+from tollway.gateway import bodies
 from tollway.loops import Outage, log_failure
 from tollway.saga.merchants import Merchant
 
@@ -19,6 +24,10 @@ log = logging.getLogger(__name__)
 
 # The largest body from a stock SDK, with a Bazaar declaration, is a few kilobytes.
 MAX_BODY_BYTES: Final = 256 * 1024
+# A request in hand takes one more place for each of these in its body, so memory is bounded too.
+BYTES_PER_PLACE: Final = 16 * 1024
+
+TURNED_AWAY: Final = Counter("tollway_requests_turned_away", "Replies of 429 and 503", ["reason"])
 
 _T = TypeVar("_T")
 
@@ -70,6 +79,7 @@ class Call:
     # Who is calling, as the journal will name them.
     sender: str = ""
     authenticated: Merchant | None = None
+    reply_headers: dict[str, str] = field(default_factory=dict)
 
     @property
     def merchant(self) -> Merchant:
@@ -77,13 +87,17 @@ class Call:
             raise LookupError("this route has no merchant")
         return self.authenticated
 
+    def is_connected(self) -> bool:
+        transport = self.request.transport
+        return transport is not None and not transport.is_closing()
+
     def path(self, name: str) -> str:
         return self.request.match_info[name]
 
     async def body(self, kind: type[_T]) -> _T:
         try:
-            return msgspec.json.decode(await self.request.read() or b"{}", type=kind, strict=False)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            return bodies.decode(await self.request.read() or b"{}", kind)
+        except ValueError as error:
             raise bad_request(str(error)) from None
 
     def query(self, kind: type[_T]) -> _T:
@@ -107,6 +121,12 @@ class Route:
     status: int = 200
     body: Any = None
     query: Any = None
+    # The rest is for OpenAPI: statuses beyond those that access, path and body imply,
+    refusals: tuple[int, ...] = ()
+    # the headers of a success, and the type of a `web.Response`: `media`, or this RFC 9457 body.
+    headers: tuple[str, ...] = ()
+    media: str = "text/csv"
+    problem: Any = None
 
 
 @dataclass
@@ -138,23 +158,75 @@ def json_reply(
 
 
 def application(
-    routes: list[Route], admit: Callable[[Route, web.Request], Awaitable[Call]]
+    routes: list[Route],
+    admit: Callable[[Route, web.Request], Awaitable[Call]],
+    limits: Limits = Limits(),  # noqa: B008 (frozen)
 ) -> web.Application:
+    in_hand = 0
+
+    async def answer(route: Route, request: web.Request) -> web.StreamResponse:
+        if not all(text.isprintable() for text in (request.path, *request.query.values())):
+            raise bad_request("the URL holds a control character")
+        call = await admit(route, request)
+        if route.body:
+            await _receive(request, limits.body_seconds)
+        reply = await route.handler(call)
+        if isinstance(reply, web.StreamResponse):
+            return reply
+        return json_reply(reply, route.status, call.reply_headers)
+
     def serve(route: Route) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+        # A replica that is busy is not one to restart.
+        is_probe = route.path in ("/healthz", "/readyz")
+
         async def handle(request: web.Request) -> web.StreamResponse:
-            if not all(text.isprintable() for text in (request.path, *request.query.values())):
-                raise bad_request("the URL holds a control character")
-            reply = await route.handler(await admit(route, request))
-            return (
-                reply if isinstance(reply, web.StreamResponse) else json_reply(reply, route.status)
-            )
+            nonlocal in_hand
+            places = 1 + _body_bytes(request) // BYTES_PER_PLACE
+            if in_hand + places > limits.max_requests and not is_probe:
+                raise busy("overloaded", "too many requests are in hand; try again")
+            in_hand += places
+            try:
+                return await answer(route, request)
+            finally:
+                in_hand -= places
 
         return handle
 
+    logging.getLogger("aiohttp.server").addFilter(_without_request_bytes)
     app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[_problems_as_json])
     for route in routes:
         app.router.add_route(route.method, route.path, serve(route))
     return app
+
+
+def _body_bytes(request: web.Request) -> int:
+    """The most that the body can come to."""
+    if not request.body_exists:
+        return 0
+    if request.content_length is None or "Content-Encoding" in request.headers:
+        return MAX_BODY_BYTES
+    return min(request.content_length, MAX_BODY_BYTES)
+
+
+async def _receive(request: web.Request, seconds: float) -> None:
+    too_large = f"a body may have at most {MAX_BODY_BYTES} bytes"
+    if (request.content_length or 0) > MAX_BODY_BYTES:
+        raise ApiError(413, "body_too_large", too_large)
+    try:
+        async with asyncio.timeout(None if request.content.is_eof() else seconds):
+            await request.read()
+    except web.HTTPRequestEntityTooLarge:
+        raise ApiError(413, "body_too_large", too_large) from None
+    except TimeoutError:
+        raise ApiError(408, "body_too_slow", f"a body must arrive within {seconds} s") from None
+
+
+def _without_request_bytes(record: logging.LogRecord) -> bool:
+    """aiohttp quotes the line that it could not parse, and that line may hold a key."""
+    if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
+        record.msg, record.args = "refused malformed HTTP: %s", (type(error).__name__,)
+        record.exc_info = None
+    return True
 
 
 @web.middleware
@@ -169,12 +241,14 @@ async def _problems_as_json(
         allow = {"Allow": refused.headers["Allow"]} if "Allow" in refused.headers else None
         code = refused.reason.lower().replace(" ", "_")
         error = ApiError(refused.status, code, refused.text or refused.reason, allow)
-    except (web.RequestPayloadError, ConnectionError):
+    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
         error = bad_request("the body could not be read")
-    except Outage as outage:
+    except (Outage, TimeoutError) as outage:
         log_failure(request.path, outage)
         error = busy("unavailable", "something that the gateway needs is away; try again")
     except Exception as fault:
         log_failure(request.path, fault)
         error = ApiError(500, "internal_error", "the gateway's log has the cause")
+    if error.status in (429, 503):
+        TURNED_AWAY.labels(error.problem.error).inc()
     return json_reply(error.problem, error.status, error.headers)

@@ -13,11 +13,12 @@ from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.gateway.chains import Chains
 from tollway.gateway.http import Json, bad_request, not_found
+from tollway.gateway.keys import new_key
 from tollway.gateway.x402 import atomic_units, named_network
 from tollway.saga.merchants import Merchant, PayoutPolicy
 from tollway.saga.records import Entry
 from tollway.saga.signals import Kind
-from tollway.store import merchants, pools, sagas, signals
+from tollway.store import listings, merchants, pools, sagas, signals
 from tollway.store.database import Database
 
 MAX_PAGE: Final = 1000
@@ -40,6 +41,7 @@ class MerchantChange(Json):
     pay_unclaimed: bool | UnsetType = UNSET
     keyless: bool | UnsetType = UNSET
     suspended: bool | UnsetType = UNSET
+    discoverable: bool | UnsetType = UNSET
 
 
 class NewMerchant(Json):
@@ -49,6 +51,8 @@ class NewMerchant(Json):
     name: Name = ""
     pay_unclaimed: bool = False
     keyless: bool = False
+    # Lists its resources in the public catalogue.
+    discoverable: bool = False
 
 
 class MerchantView(Json, kw_only=True):
@@ -60,6 +64,7 @@ class MerchantView(Json, kw_only=True):
     pay_unclaimed: bool
     keyless: bool
     suspended: bool
+    discoverable: bool | None = None
     created_at: datetime
     facilitator_url: str
     # By network: what the seller puts in `payTo`.
@@ -71,6 +76,10 @@ class MerchantView(Json, kw_only=True):
 class MerchantPage(Json):
     items: list[MerchantView]
     next_cursor: str | None
+
+
+def public_url(settings: Settings) -> str:
+    return (settings.gateway.public_url or f"http://{settings.gateway.listen}").rstrip("/")
 
 
 class Registry:
@@ -94,12 +103,13 @@ class Registry:
             created_at=self._clock(),
             **await self._destination(new.network, new.wallet),
         )
-        api_key = f"twk_{secrets.token_urlsafe(32)}"
+        api_key = new_key()
         async with self._database.transaction() as connection:
             await merchants.save(connection, merchant)
             await merchants.add_key(connection, merchant.id, api_key)
+            await listings.set_discoverable(connection, merchant.id, new.discoverable)
             await sagas.write_journal(connection, [self._entry(merchant.id, "registered", sender)])
-        return replace(self.view(merchant), api_key=api_key)
+        return replace(self.view(merchant, new.discoverable), api_key=api_key)
 
     async def change(self, id: str, change: MerchantChange, sender: str) -> MerchantView:
         changes = {k: v for k, v in msgspec.structs.asdict(change).items() if v is not UNSET}
@@ -107,6 +117,7 @@ class Registry:
             fields = ", ".join(MerchantChange.__struct_encode_fields__)
             raise bad_request(f"expected at least one of {fields}")
         current = await self.get(id)
+        changes.pop("discoverable", None)
         if "payout" in changes:
             changes["policy"] = _policy(changes.pop("payout"))
         if changes.keys() & {"network", "wallet"}:
@@ -120,9 +131,11 @@ class Registry:
             if (new.network, new.wallet) != (old.network, old.wallet):
                 payouts = await merchants.lock_voidable_payouts(connection, new.id)
                 await signals.put(connection, payouts, Kind.VOID, sender, self._clock())
+            if change.discoverable is not UNSET:
+                await listings.set_discoverable(connection, new.id, change.discoverable)
             detail = msgspec.json.encode(change).decode()
             await sagas.write_journal(connection, [self._entry(new.id, "changed", sender, detail)])
-        return self.view(new)
+        return await self.show(new.id)
 
     async def pay_now(self, id: str, sender: str) -> None:
         merchant = await self.get(id)
@@ -136,14 +149,20 @@ class Registry:
             raise not_found("merchant")
         return merchant
 
+    async def show(self, id: str) -> MerchantView:
+        return (await self._views([await self.get(id)]))[0]
+
     async def page(self, cursor: str = "") -> MerchantPage:
         found = await merchants.page(self._database, cursor, MAX_PAGE)
         next_cursor = found[-1].id if len(found) == MAX_PAGE else None
-        return MerchantPage(items=[self.view(m) for m in found], next_cursor=next_cursor)
+        return MerchantPage(items=await self._views(found), next_cursor=next_cursor)
 
-    def view(self, merchant: Merchant) -> MerchantView:
-        gateway, policy = self._settings.gateway, merchant.policy
-        base = (gateway.public_url or f"http://{gateway.listen}").rstrip("/")
+    async def _views(self, found: list[Merchant]) -> list[MerchantView]:
+        opted_in = await listings.discoverable(self._database, [m.id for m in found])
+        return [self.view(merchant, merchant.id in opted_in) for merchant in found]
+
+    def view(self, merchant: Merchant, discoverable: bool | None = None) -> MerchantView:
+        base, policy = public_url(self._settings), merchant.policy
         return MerchantView(
             merchant_id=merchant.id,
             name=merchant.name,
@@ -155,6 +174,7 @@ class Registry:
             pay_unclaimed=merchant.pay_unclaimed,
             keyless=merchant.keyless,
             suspended=merchant.suspended,
+            discoverable=discoverable,
             created_at=merchant.created_at,
             facilitator_url=f"{base}/m/{merchant.id}",
             facilitator_addresses=self._chains.treasury_addresses,

@@ -2,13 +2,17 @@
 
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
-from typing import Any, Final, get_type_hints
+from types import NoneType, UnionType
+from typing import Any, Final, get_args, get_type_hints
 
 import msgspec
+from aiohttp import web
 
 from tollway.gateway.http import Access, Problem, Route
+
+Schemas = Mapping[Any, dict[str, Any]]
 
 _REFERENCE: Final = "#/components/schemas/{name}"
 _SECURITY: Final[dict[Access, list[dict[str, list[str]]]]] = {
@@ -18,27 +22,39 @@ _SECURITY: Final[dict[Access, list[dict[str, list[str]]]]] = {
     Access.ADMIN_READ: [{"adminToken": []}],
     Access.ADMIN_WRITE: [{"adminToken": []}],
 }
+# What each status means, and the header that comes with it.
+_REFUSALS: Final[dict[int, tuple[str, tuple[str, ...]]]] = {
+    400: ("The URL or the body is malformed", ()),
+    401: ("The key or token is missing or wrong", ("WWW-Authenticate",)),
+    402: ("A payment is required", ("WWW-Authenticate",)),
+    403: ("The caller may not do this", ()),
+    404: ("There is no such thing", ()),
+    408: ("The body came too slowly", ()),
+    409: ("It cannot apply to things as they are", ()),
+    413: ("The body is too large", ()),
+    429: ("Over the request rate", ("Retry-After",)),
+    503: ("Not now: repeat the same request", ("Retry-After",)),
+}
 
 
 def document(title: str, routes: Sequence[Route]) -> dict[str, Any]:
-    replies = [get_type_hints(route.handler)["return"] for route in routes]
-    types = list(dict.fromkeys([Problem, *replies, *(r.body for r in routes if r.body)]))
+    types = list(dict.fromkeys([Problem, *(kind for route in routes for kind in _types(route))]))
     references, components = msgspec.json.schema_components(types, ref_template=_REFERENCE)
     schemas = dict(zip(types, references, strict=True))
 
     paths: dict[str, dict[str, Any]] = {}
-    for route, reply in zip(routes, replies, strict=True):
+    for route in routes:
         operation: dict[str, Any] = {
             "summary": inspect.getdoc(route.handler),
             "security": _SECURITY[route.access],
-            "parameters": _parameters(route),
-            "responses": {
-                str(route.status): {"description": "Done", **_json(schemas[reply])},
-                "default": {"description": "Refused", **_json(schemas[Problem])},
-            },
+            "parameters": _parameters(route, schemas),
+            "responses": {str(route.status): _success(route, schemas), **_refusals(route, schemas)},
         }
         if route.body:
-            operation["requestBody"] = {"required": True, **_json(schemas[route.body])}
+            operation["requestBody"] = {
+                "required": any(field.required for field in msgspec.structs.fields(route.body)),
+                "content": {"application/json": {"schema": schemas[route.body]}},
+            }
         paths.setdefault(route.path, {})[route.method.lower()] = operation
 
     schemes = {name for route in routes for entry in _SECURITY[route.access] for name in entry}
@@ -55,20 +71,76 @@ def document(title: str, routes: Sequence[Route]) -> dict[str, Any]:
     }
 
 
-def _parameters(route: Route) -> list[dict[str, Any]]:
-    parameters = [
+def _types(route: Route) -> list[Any]:
+    replies = [kind for kind in _replies(route) if not _is_raw(kind)]
+    return [*replies, *filter(None, (route.body, route.problem)), *_query(route).values()]
+
+
+def _replies(route: Route) -> tuple[Any, ...]:
+    reply = get_type_hints(route.handler)["return"]
+    return get_args(reply) if isinstance(reply, UnionType) else (reply,)
+
+
+def _is_raw(kind: Any) -> bool:
+    return inspect.isclass(kind) and issubclass(kind, web.StreamResponse)
+
+
+def _query(route: Route) -> dict[tuple[str, bool], Any]:
+    """The type of each parameter, by its name and whether it is required. A query has no null."""
+    fields = msgspec.structs.fields(route.query) if route.query else ()
+    return {
+        (f.encode_name, f.required): get_args(f.type)[0] if NoneType in get_args(f.type) else f.type
+        for f in fields
+    }
+
+
+def _parameters(route: Route, schemas: Schemas) -> list[dict[str, Any]]:
+    in_path = [
         {"name": name, "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
         for name in re.findall(r"\{(\w+)\}", route.path)
     ]
-    for field in msgspec.structs.fields(route.query) if route.query else ():
-        schema = msgspec.json.schema(field.type)
-        if "anyOf" in schema:  # Optional: a query has no null.
-            schema = schema["anyOf"][0]
-        parameters.append(
-            {"name": field.encode_name, "in": "query", "required": field.required, "schema": schema}
-        )
-    return parameters
+    return in_path + [
+        {"name": name, "in": "query", "required": required, "schema": schemas[kind]}
+        for (name, required), kind in _query(route).items()
+    ]
 
 
-def _json(schema: dict[str, Any]) -> dict[str, Any]:
-    return {"content": {"application/json": {"schema": schema}}}
+def _success(route: Route, schemas: Schemas) -> dict[str, Any]:
+    content = {}
+    if bodies := [schemas[kind] for kind in _replies(route) if not _is_raw(kind)]:
+        content["application/json"] = {"schema": {"anyOf": bodies} if bodies[1:] else bodies[0]}
+    headers = route.headers
+    if any(map(_is_raw, _replies(route))) and not route.problem:
+        content[route.media] = {"schema": {"type": "string"}}
+        headers += ("Content-Disposition",) * (route.media == "text/csv")
+    return _response("Done", content, headers)
+
+
+def _refusals(route: Route, schemas: Schemas) -> dict[str, Any]:
+    statuses = {400, 503, *route.refusals}
+    for applies, more in (
+        (route.access is not Access.PUBLIC, {401}),
+        (route.access is Access.ADMIN_WRITE, {403}),
+        (route.access is Access.MERCHANT, {429}),
+        ("{" in route.path, {404}),
+        (route.status == 202, {409}),
+        (route.body, {408, 413}),
+    ):
+        statuses |= more if applies else set()
+    content = {"application/json": {"schema": schemas[Problem]}}
+    if route.problem:
+        content["application/problem+json"] = {"schema": schemas[route.problem]}
+    return {
+        str(status): _response(meaning, content, headers)
+        for status, (meaning, headers) in _REFUSALS.items()
+        if status in statuses
+    }
+
+
+def _response(meaning: str, content: object, headers: Iterable[str]) -> dict[str, Any]:
+    described = {name: {"schema": {"type": "string"}} for name in headers}
+    return {
+        "description": meaning,
+        "content": content,
+        **({"headers": described} if headers else {}),
+    }

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from datetime import datetime
 from hashlib import sha256
 from typing import Final
 
@@ -21,19 +21,30 @@ from tollway.gateway.admission import admit, check_repeat, lost_cause
 from tollway.gateway.cache import Recent
 from tollway.gateway.chains import Chains
 from tollway.gateway.controls import Controls
+from tollway.gateway.limits import Limiter
+from tollway.gateway.overload import Backlog, Gate
 from tollway.gateway.successes import Pending, Successes
-from tollway.loops import Batcher, Outage
+from tollway.loops import Outage
 from tollway.messages.envelopes import Nudge, seal
 from tollway.runtime.telemetry import traceparent_of
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Route
 from tollway.saga.records import Settlement, settlement_id
-from tollway.store import claims, pools, treasuries
+from tollway.store import pools, treasuries
 from tollway.store.database import Database
 
 HALT_FRESH_SECONDS: Final = 1
 RATES_FRESH_SECONDS: Final = 5
 RETRY_SECONDS: Final = 0.25
+# For each network, so that a slow node holds up no other.
+MAX_CHECKS_AT_ONCE: Final = 256
+
+
+class Ticket(Struct, frozen=True):
+    """What a caller with no key shows. A signature is no proof of anything once it is on chain."""
+
+    secret: str
+    expires_at: datetime
 
 
 class Presented(Struct, frozen=True, kw_only=True):
@@ -43,6 +54,7 @@ class Presented(Struct, frozen=True, kw_only=True):
     terms: Terms
     merchant: Merchant
     protocol: str
+    ticket: Ticket | None = None
 
     @property
     def id(self) -> str:
@@ -59,14 +71,18 @@ class Payments:
         controls: Controls,
         clock: Clock,
     ) -> None:
-        self.successes = Successes(database, clock)
+        self.successes = Successes(database, clock, settings.sagas.unclaimed_grace_seconds)
+        self.limiter = Limiter(settings, database, clock)
         self._settings = settings
         self._database = database
         self._bus = bus
         self._chains = chains
         self._controls = controls
         self._clock = clock
-        self._accept = Batcher(partial(claims.accept, database))
+        self._backlog = Backlog(database, settings.limits.max_backlog)
+        self._gates = {
+            id: Gate(MAX_CHECKS_AT_ONCE, f"payments on {id}") for id in settings.networks
+        }
         self._treasuries = Recent(treasuries.load, HALT_FRESH_SECONDS)
         self._rates = Recent(pools.bridge_rates, RATES_FRESH_SECONDS)
         self._nudges: set[asyncio.Task[None]] = set()
@@ -81,7 +97,7 @@ class Payments:
         return Presented(offer=offer, terms=terms, merchant=merchant, protocol=protocol)
 
     async def verify(self, presented: Presented) -> None:
-        """Reserves nothing. Raises `Refusal`."""
+        """Reserves nothing. Raises `Refusal`, or `ApiError` when it is only busy."""
         settlement, is_new = await self._examine(presented)
         if not is_new and (refusal := lost_cause(settlement)):
             raise refusal
@@ -93,10 +109,12 @@ class Payments:
         deadline = asyncio.get_running_loop().time() + self._settings.gateway.settle_wait_seconds
         async with asyncio.timeout_at(deadline):
             settlement, first = await self._examine(presented)
+            if first:
+                await self._backlog.check(settlement.network, adding=True)
         span = trace.get_current_span()
         span.set_attributes(settlement.labels)
         try:
-            # A claim that is cut off here could be committed unheard, so the last one gets time.
+            # The last try at the claim starts at the deadline.
             async with asyncio.timeout_at(deadline + 1):
                 if first:
                     settlement = replace(settlement, traceparent=traceparent_of(span))
@@ -134,18 +152,26 @@ class Payments:
             return None
         offer = presented.offer
         # Once it is spent, the chain can no longer judge a signature for us.
-        if not offer.signature_checked and _digest(offer) != known.offer_digest:
+        if not offer.signature_checked and not known.offer_digest.startswith(_digest(offer)):
             raise Refusal("invalid_payload", "the signature is not the one that was accepted")
         check_repeat(known, offer.payment, presented.merchant)
+        if presented.ticket and _seal(presented) != known.offer_digest:
+            detail = "it was first presented with another challenge, or through a seller"
+            raise lost_cause(known) or Refusal("payment_in_progress", detail)
         return known
 
     async def _check(self, presented: Presented) -> Settlement:
         payment, merchant = presented.offer.payment, presented.merchant
         network = payment.network
+        if presented.ticket and presented.ticket.expires_at <= self._clock():
+            raise Refusal("challenge_expired", "the challenge has expired")
+        await self._backlog.check(network)
+        await self.limiter.meter(merchant.id, by_stranger=presented.ticket is not None)
         await self._controls.check(payment, merchant)
         route = await self.route(network, merchant.network)
         treasury = self._chains.treasury_addresses[network]
         settlement = admit(payment, merchant, route, treasury, presented.protocol, self._clock())
+        await self.limiter.check(settlement)
         if not settlement.direct:
             row = (await self._treasuries(self._database)).get(network)
             if row is None or row.unknown:
@@ -154,14 +180,17 @@ class Payments:
             delivered = route.tariff.quote(payment.amount).seller_receives
             await self._chains.check_destination(merchant, delivered)
         await self._chains.check_source(network)
-        checked = await self._chains.verifiers[network].check(presented.offer, presented.terms)
-        return replace(settlement, payment=checked, offer_digest=_digest(presented.offer))
+        async with self._gates[network]:
+            checked = await self._chains.verifiers[network].check(presented.offer, presented.terms)
+        # The chain may have taken seconds, and a pause holds from the moment that it is confirmed.
+        await self._controls.check(payment, merchant)
+        return replace(settlement, payment=checked, offer_digest=_seal(presented))
 
     async def _store(self, settlement: Settlement, presented: Presented) -> bool:
         """Whether this call made the row. An outage may hide a commit, so it tries again."""
         while True:
             try:
-                if await self._accept(settlement):
+                if await self.limiter.accept(settlement):
                     break
                 await self._known(presented)
                 return False
@@ -180,3 +209,9 @@ class Payments:
 
 def _digest(offer: Offer) -> str:
     return sha256(offer.payment.authorization).hexdigest()[:32]
+
+
+def _seal(presented: Presented) -> str:
+    """The offer's digest, and after it the ticket's."""
+    ticket = sha256(presented.ticket.secret.encode()).hexdigest()[:32] if presented.ticket else ""
+    return _digest(presented.offer) + ticket

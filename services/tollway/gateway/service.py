@@ -1,7 +1,9 @@
 """Puts the gateway together and opens its two listeners."""
 
 from tollway.gateway.access import Doorkeeper
+from tollway.gateway.catalogue import Catalogue
 from tollway.gateway.chains import Chains
+from tollway.gateway.charges import Charges
 from tollway.gateway.console.mount import mount
 from tollway.gateway.context import Gateway
 from tollway.gateway.controls import Controls
@@ -27,19 +29,23 @@ async def start(process: Process) -> None:
         chains=chains,
         controls=controls,
         payments=Payments(settings, database, process.bus, chains, controls, clock),
+        charges=Charges(settings, database, chains, clock),
+        catalogue=Catalogue(settings.discovery, database, clock),
         registry=Registry(settings, database, chains, clock),
         operations=Operations(settings, database, clock),
         doorkeeper=Doorkeeper(settings.gateway, database),
         readiness=process.readiness,
     )
     await process.bus.listen(PULLS_DECIDED_SUBJECT, gateway.payments.successes.wake)
+    process.spawn(gateway.catalogue.keep())
     for network in settings.networks.values():
         process.spawn(process.check_chain(network))
 
-    admin = application(routes_of("admin"), gateway.admit)
+    admin = application(routes_of("admin"), gateway.admit, settings.limits)
     admin.router.add_get("/metrics", metrics)
     mount(admin, gateway)
-    seller = application(routes_of("seller"), gateway.admit)
+    seller = application(routes_of("seller"), gateway.admit, settings.limits)
+    process.draining.push_async_callback(gateway.payments.successes.drain)
     options = settings.gateway
     for app, address, setting in (
         (admin, options.admin_listen, "gateway.adminListen"),

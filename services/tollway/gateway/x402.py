@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, Final
+from typing import Annotated, Any, Final
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from tollway.chains.network import Network
 from tollway.chains.ports import Refusal, Terms
+from tollway.gateway import bodies
 from tollway.saga.fees import MAX_AMOUNT
 
 SCHEME: Final = "exact"
@@ -27,9 +28,11 @@ class Requirements(_Wire, kw_only=True):
     amount: str | int | None = None
     # The amount, in version 1.
     max_amount_required: str | int | None = None
-    max_timeout_seconds: int = 60
+    max_timeout_seconds: Annotated[int, Meta(ge=0, le=2**53)] = 60
     extra: dict[str, Any] | None = None
     resource: Any = None
+    description: Any = None
+    mime_type: Any = None
     output_schema: Any = None
 
 
@@ -87,13 +90,10 @@ class Supported(_Wire, kw_only=True):
     signers: dict[str, list[str]]
 
 
-_decode: Final = msgspec.json.Decoder(PaymentRequest, strict=False).decode
-
-
 def read_request(body: bytes) -> PaymentRequest:
     try:
-        return _decode(body)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        return bodies.decode(body, PaymentRequest)
+    except ValueError as error:
         about_terms = "paymentRequirements" in str(error)
         reason = "invalid_payment_requirements" if about_terms else "invalid_payload"
         raise Refusal(reason, str(error)) from None

@@ -48,9 +48,25 @@ async def claim(
     return [rows[id] for id, _ in claims]
 
 
+async def give_back(
+    database: Database, settlement_id: str, caller: str, grace_ends_at: datetime
+) -> None:
+    """The claim had cut the grace period short, so it starts again."""
+    await database.execute(
+        """UPDATE settlements
+           SET claim = NULL, due_at = CASE state WHEN 'unclaimed' THEN $3 ELSE due_at END
+           WHERE id = $1 AND claim = $2""",
+        *(settlement_id, caller, grace_ends_at),
+    )
+
+
 async def newest_pull_hash(database: Database, settlement_id: str) -> str | None:
     tx_hash: str | None = await database.fetchval(
         "SELECT tx_hash FROM attempts WHERE effect_key = $1 ORDER BY number DESC LIMIT 1",
         effect_key(settlement_id, Step.PULL),
     )
     return tx_hash
+
+
+async def challenge_secret(database: Database) -> bytes:
+    return bytes(await database.fetchval("SELECT secret FROM challenge_secret"))

@@ -10,7 +10,7 @@ from prometheus_client import Counter
 
 from tollway.chains.ports import Refusal
 from tollway.gateway import x402
-from tollway.gateway.http import Access, Call, Handler, Routes, busy
+from tollway.gateway.http import Access, ApiError, Call, Handler, Routes, busy
 from tollway.gateway.payments import Presented
 from tollway.gateway.successes import Pending
 from tollway.gateway.x402 import Kind, PaymentRequest, SettleReply, Supported, VerifyReply
@@ -22,6 +22,7 @@ routes = Routes("seller")
 
 PREFIXES: Final = ("", "/m/{merchantId}", "/m/{merchantId}/mpp")
 HASH_LOOKUP_SECONDS: Final = 1
+EXTENSION_HEADER: Final = "EXTENSION-RESPONSES"
 
 ANSWERS: Final = Counter("tollway_payment_answers", "Answers to sellers", ["route", "reason"])
 
@@ -52,14 +53,14 @@ async def supported(call: Call) -> Supported:
                 )
         family = signers.setdefault(f"{id.partition(':')[0]}:*", [])
         family += [a for a in map(verifier.address, network.gas_addresses) if a not in family]
-    return Supported(kinds=kinds, extensions=[], signers=signers)
+    return Supported(kinds=kinds, extensions=["bazaar"], signers=signers)
 
 
-@_under_every_prefix("POST", "/verify", body=PaymentRequest)
+@_under_every_prefix("POST", "/verify", body=PaymentRequest, refusals=(429,))
 async def verify(call: Call) -> VerifyReply:
     """Says whether the payment could be pulled and delivered now. It reserves nothing."""
     body, payer = await call.request.read(), ""
-    with _span(call, "verify"):
+    with span_of(call, "verify"):
         try:
             presented = _present(call, x402.read_request(body))
             payer = presented.offer.payment.payer
@@ -77,16 +78,18 @@ async def verify(call: Call) -> VerifyReply:
     )
 
 
-@_under_every_prefix("POST", "/settle", body=PaymentRequest)
+@_under_every_prefix(
+    "POST", "/settle", body=PaymentRequest, refusals=(429,), headers=(EXTENSION_HEADER,)
+)
 async def settle(call: Call) -> SettleReply:
     """Verifies the payment, and waits for its pull. One payment gets one success."""
     body = await call.request.read()
     reply = SettleReply(success=False, transaction="", network="unknown")
-    with _span(call, "settle") as span:
+    with span_of(call, "settle") as span:
         try:
             request = x402.read_request(body)
             reply.network = request.payment_requirements.network or reply.network
-            refusal = await _settle(call, _present(call, request), reply)
+            refusal = await _settle(call, request, reply)
         except Refusal as refused:
             refusal = refused
         except Exception as error:
@@ -102,18 +105,21 @@ async def settle(call: Call) -> SettleReply:
     return reply
 
 
-async def _settle(call: Call, presented: Presented, reply: SettleReply) -> Refusal | None:
+async def _settle(call: Call, request: PaymentRequest, reply: SettleReply) -> Refusal | None:
     """Fills in what becomes known of the payment."""
+    presented, catalogue = _present(call, request), call.gateway.catalogue
     reply.payer = presented.offer.payment.payer
-    transport = call.request.transport
-    outcome = await call.gateway.payments.settle(
-        presented, lambda: transport is not None and not transport.is_closing()
-    )
+    # Asked first: once the success is claimed, nothing may wait before the reply.
+    opted_in = await catalogue.opted_in(call.merchant.id, request)
+    outcome = await call.gateway.payments.settle(presented, call.is_connected)
     reply.extra = {"settlementId": presented.id}
     if isinstance(outcome, Refusal):
         return outcome
     if not isinstance(outcome, Pending):
         reply.transaction = outcome.pull_tx or ""
+        if opted_in:
+            verdict = catalogue.offer(call.merchant.id, opted_in, request, outcome.network)
+            call.reply_headers[EXTENSION_HEADER] = verdict
         return None
     with suppress(Outage, TimeoutError):
         async with asyncio.timeout(HASH_LOOKUP_SECONDS):
@@ -132,6 +138,8 @@ def _protocol(call: Call) -> str:
 
 
 def _unexpected(call: Call, route: str, error: Exception) -> Refusal:
+    if isinstance(error, ApiError):
+        raise error
     log_failure(route, error)
     detail = "a chain or the database did not answer; try again"
     if _protocol(call) == "mpp":
@@ -140,6 +148,6 @@ def _unexpected(call: Call, route: str, error: Exception) -> Refusal:
     return Refusal(f"unexpected_{route}_error", detail)
 
 
-def _span(call: Call, name: str) -> AbstractContextManager[trace.Span]:
+def span_of(call: Call, name: str) -> AbstractContextManager[trace.Span]:
     parent = context_of(call.request.headers.get("traceparent", ""))
     return tracer.start_as_current_span(name, parent, trace.SpanKind.SERVER)

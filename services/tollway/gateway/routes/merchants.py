@@ -1,6 +1,7 @@
 """The admin API for merchants."""
 
 from tollway.gateway.http import Access, Call, Json, Routes
+from tollway.gateway.keys import KeyList, Keyring, Rotation
 from tollway.gateway.merchants import MerchantChange, MerchantPage, MerchantView, NewMerchant
 from tollway.gateway.operations import Journaled
 
@@ -26,7 +27,7 @@ async def list_merchants(call: Call) -> MerchantPage:
 @routes("GET", "/merchants/{id}", Access.ADMIN_READ)
 async def show_merchant(call: Call) -> MerchantView:
     """One merchant."""
-    return call.gateway.registry.view(await call.gateway.registry.get(call.path("id")))
+    return await call.gateway.registry.show(call.path("id"))
 
 
 @routes("PATCH", "/merchants/{id}", Access.ADMIN_WRITE, body=MerchantChange)
@@ -43,3 +44,25 @@ async def pay_now(call: Call) -> Journaled:
     """Pays what has accrued, whatever the merchant's policy."""
     await call.gateway.registry.pay_now(call.path("id"), call.sender)
     return Journaled(id=call.path("id"), signal="pay_now")
+
+
+@routes("GET", "/merchants/{id}/keys", Access.ADMIN_READ)
+async def list_keys(call: Call) -> KeyList:
+    """The ids and ages of a merchant's keys that still work."""
+    return await _keyring(call).show(call.path("id"))
+
+
+@routes("POST", "/merchants/{id}/keys", Access.ADMIN_WRITE, status=201, body=Rotation)
+async def rotate_key(call: Call) -> KeyList:
+    """Makes a new key, shown only here. The older ones work until the overlap ends."""
+    return await _keyring(call).rotate(call.path("id"), await call.body(Rotation), call.sender)
+
+
+@routes("DELETE", "/merchants/{id}/keys/{keyId}", Access.ADMIN_WRITE)
+async def revoke_key(call: Call) -> KeyList:
+    """Ends a key at once. Payments that it had accepted still settle."""
+    return await _keyring(call).revoke(call.path("id"), call.path("keyId"), call.sender)
+
+
+def _keyring(call: Call) -> Keyring:
+    return Keyring(call.gateway.database, call.gateway.clock)

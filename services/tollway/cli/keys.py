@@ -1,0 +1,69 @@
+"""`tollway keys`."""
+
+from typing import TYPE_CHECKING
+
+from tollway.cli.common import (
+    Arguments,
+    Commands,
+    add_command,
+    add_group,
+    operating,
+    operator,
+    print_json,
+    print_table,
+    request_from,
+)
+from tollway.clock import wall_clock
+
+if TYPE_CHECKING:
+    from tollway.gateway.keys import KeyList
+
+
+def register(commands: Commands) -> None:
+    actions = add_group(commands, "keys", "rotate and revoke a merchant's API keys")
+    listing = add_command(actions, "list", list_all, "list those that work")
+    rotating = add_command(actions, "rotate", rotate, "make a new one, and print it")
+    revoking = add_command(actions, "revoke", revoke, "end one at once")
+    for command in (listing, rotating, revoking):
+        command.add_argument("merchant")
+    rotating.add_argument("--overlap-seconds", help="how long the others work (default: a day)")
+    revoking.add_argument("key_id")
+
+
+async def list_all(arguments: Arguments) -> int:
+    from tollway.gateway.keys import Keyring
+
+    async with operating(arguments) as (_, database):
+        return _print(arguments, await Keyring(database, wall_clock).show(arguments.merchant))
+
+
+async def rotate(arguments: Arguments) -> int:
+    from tollway.gateway.keys import Keyring, Rotation
+
+    rotation = request_from(Rotation, overlapSeconds=arguments.overlap_seconds)
+    async with operating(arguments) as (_, database):
+        keyring = Keyring(database, wall_clock)
+        return _print(arguments, await keyring.rotate(arguments.merchant, rotation, operator()))
+
+
+async def revoke(arguments: Arguments) -> int:
+    from tollway.gateway.keys import Keyring
+
+    async with operating(arguments) as (_, database):
+        keyring = Keyring(database, wall_clock)
+        left = await keyring.revoke(arguments.merchant, arguments.key_id, operator())
+    return _print(arguments, left)
+
+
+def _print(arguments: Arguments, keys: "KeyList") -> int:
+    if arguments.json:
+        print_json(keys)
+        return 0
+    rows = [
+        (key.key_id, f"{key.created_at:%F %T}", key.expires_at and f"{key.expires_at:%F %T}")
+        for key in keys.items
+    ]
+    print_table(("KEY", "MADE", "ENDS"), rows)
+    if keys.api_key:
+        print(f"\nThe new key, shown only now: {keys.api_key}")
+    return 0

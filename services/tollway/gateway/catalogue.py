@@ -1,0 +1,99 @@
+"""Lists resources once they have been paid for, without ever holding up a payment."""
+
+import asyncio
+from base64 import b64encode
+from datetime import datetime, timedelta
+from hashlib import sha256
+from typing import Any, Final, NoReturn
+
+import msgspec
+from cachetools import TTLCache
+
+from tollway.clock import Clock
+from tollway.config.discovery import Discovery
+from tollway.gateway import bazaar
+from tollway.gateway.bazaar import Declaration, Rejected
+from tollway.gateway.cache import MAX_ENTRIES, Recent
+from tollway.gateway.overload import Gate
+from tollway.gateway.x402 import PaymentRequest
+from tollway.loops import Outage, log_failure
+from tollway.store import listings
+from tollway.store.database import Database
+
+OPT_IN_FRESH_SECONDS: Final = 0.25
+# A declaration that has not changed is checked and written again this often.
+REFRESH_SECONDS: Final = 60
+# Past this, a resource waits for its next payment.
+MAX_WAITING: Final = 256
+# After each one, so that hostile schemas get a small share of one core.
+REST_SECONDS: Final = 0.05
+
+
+class Catalogue:
+    def __init__(self, settings: Discovery, database: Database, clock: Clock) -> None:
+        self._settings = settings
+        self._database = database
+        self._clock = clock
+        self._opted_in = Recent[str, dict[str, datetime]](
+            lambda id: listings.discoverable(database, [id]), OPT_IN_FRESH_SECONDS
+        )
+        self._verdicts: TTLCache[bytes, dict[str, str]] = TTLCache(MAX_ENTRIES, REFRESH_SECONDS)
+        self._waiting = asyncio.Queue[tuple[bytes, str, Declaration]](MAX_WAITING)
+        # Anyone may search, and payments need the other connections.
+        self._searching = Gate(1, "searches")
+
+    async def opted_in(self, merchant_id: str, request: PaymentRequest) -> datetime | None:
+        """Since when, if the request has something to list."""
+        try:
+            if bazaar.is_declared(request):
+                return (await self._opted_in(merchant_id)).get(merchant_id)
+        except Outage as outage:
+            log_failure("reading the catalogue", outage)
+        return None
+
+    def offer(
+        self, merchant_id: str, since: datetime, request: PaymentRequest, network: str
+    ) -> str:
+        """Gives the value of the `EXTENSION-RESPONSES` header."""
+        try:
+            declaration = bazaar.declaration_of(request, network)
+            digest = sha256(msgspec.json.encode([merchant_id, since, declaration])).digest()
+            if (verdict := self._verdicts.get(digest)) is None:
+                self._waiting.put_nowait((digest, merchant_id, declaration))
+                verdict = self._verdicts[digest] = {"status": "processing"}
+        except Rejected as why:
+            verdict = _rejection(why)
+        except asyncio.QueueFull:
+            verdict = _rejection("the catalogue is busy; a later payment will list it")
+        return b64encode(msgspec.json.encode({"bazaar": verdict})).decode()
+
+    async def keep(self) -> NoReturn:
+        while True:
+            digest, merchant_id, declaration = await self._waiting.get()
+            try:
+                await asyncio.to_thread(bazaar.check_schema, declaration)
+                await self._put(merchant_id, declaration)
+                self._verdicts[digest] = {"status": "success"}
+            except Rejected as why:
+                self._verdicts[digest] = _rejection(why)
+            except Exception as error:
+                log_failure("listing a resource", error)
+                self._verdicts.pop(digest, None)
+            await asyncio.sleep(REST_SECONDS)
+
+    async def find(
+        self, wanted: dict[str, Any], limit: int, offset: int
+    ) -> tuple[list[listings.Row], int]:
+        since = self._clock() - timedelta(seconds=self._settings.listing_seconds)
+        async with self._searching:
+            return await listings.find(self._database, wanted, since, limit, offset)
+
+    async def _put(self, merchant_id: str, declared: Declaration) -> None:
+        row = listings.Row(declared.listing, {declared.network: declared.terms}, self._clock())
+        most = self._settings.resources_per_merchant
+        async with self._database.transaction() as connection:
+            await listings.put(connection, merchant_id, declared.key, row, declared.words, most)
+
+
+def _rejection(why: object) -> dict[str, str]:
+    return {"status": "rejected", "rejectedReason": str(why)}

@@ -1,0 +1,120 @@
+"""A hosted MPP charge for each merchant, paid on Stellar. The buyer's call needs no key."""
+
+from http import HTTPStatus
+
+from aiohttp import web
+
+from tollway.chains.ports import Refusal
+from tollway.gateway import mpp
+from tollway.gateway.charges import Price
+from tollway.gateway.http import Access, ApiError, Call, Json, Routes, busy, json_reply
+from tollway.gateway.routes.facilitator import ANSWERS, span_of
+from tollway.gateway.successes import Pending
+from tollway.loops import Outage, log_failure
+
+routes = Routes("seller")
+
+
+class ChargeMethod(Json):
+    name: str
+    intent: str
+    recipient: str
+    currency: str
+    network: str
+
+
+class ChargeConfig(Json):
+    merchant_id: str
+    protocol: str
+    methods: list[ChargeMethod]
+
+
+class Paid(Json):
+    paid: bool
+    merchant_id: str
+    settlement_id: str
+
+
+@routes("GET", "/merchants/{id}/mpp/config", Access.PUBLIC)
+async def config(call: Call) -> ChargeConfig:
+    """How a merchant's hosted charges are paid."""
+    merchant = await call.gateway.doorkeeper.named(call.path("id"))
+    network = call.gateway.charges.network
+    method = ChargeMethod(
+        name=mpp.METHOD,
+        intent=mpp.INTENT,
+        recipient=call.gateway.chains.treasury_addresses[network.id],
+        currency=network.usdc,
+        network=network.id,
+    )
+    return ChargeConfig(merchant_id=merchant.id, protocol="mpp", methods=[method])
+
+
+async def charge(call: Call) -> Paid | web.Response:
+    """Answers 402 with a challenge, and its credential with a receipt. One payment gets one."""
+    try:
+        with span_of(call, "charge"):
+            return await _charge(call)
+    except ApiError as refused:
+        error = refused
+    except (Outage, TimeoutError) as outage:
+        log_failure("charge", outage)
+        error = busy("unavailable", "a chain or the database did not answer; try again")
+    # With no new challenge, since the buyer would answer that with a second payment.
+    problem = mpp.PaymentProblem(
+        type="about:blank",
+        title=HTTPStatus(error.status).phrase,
+        status=error.status,
+        detail=error.problem.message,
+        reason=error.problem.error,
+    )
+    return _reply(problem, dict(error.headers or {}))
+
+
+for method in ("GET", "POST"):
+    routes(
+        method,
+        "/merchants/{id}/mpp/charge",
+        Access.PUBLIC,
+        query=Price,
+        refusals=(402, 409, 429),
+        headers=("Payment-Receipt",),
+        problem=mpp.PaymentProblem,
+    )(charge)
+
+
+async def _charge(call: Call) -> Paid | web.Response:
+    gateway, price = call.gateway, call.query(Price)
+    merchant = await gateway.doorkeeper.named(call.path("id"))
+    asked = await gateway.charges.open(merchant, price)
+    try:
+        presented = gateway.charges.present(asked, call.request.headers.get("Authorization", ""))
+        outcome = await gateway.payments.settle(presented, call.is_connected)
+    except Refusal as refusal:
+        outcome = refusal
+    if isinstance(outcome, Pending):
+        ANSWERS.labels("charge", "settlement_pending").inc()
+        raise busy("settlement_pending", "the pull may still land: send the same credential again")
+    if isinstance(outcome, Refusal):
+        ANSWERS.labels("charge", outcome.code).inc()
+        if outcome.code == "payment_in_progress":
+            raise ApiError(409, outcome.code, outcome.detail)
+        problem = mpp.problem_of(outcome, asked.challenge)
+        return _reply(problem, {"WWW-Authenticate": asked.challenge.header})
+
+    ANSWERS.labels("charge", "success").inc()
+    receipt = mpp.Receipt(
+        status="success",
+        method=mpp.METHOD,
+        timestamp=mpp.timestamp(gateway.clock()),
+        reference=outcome.pull_tx or "",
+        external_id=price.external_id,
+    )
+    call.reply_headers.update({"Payment-Receipt": mpp.encode(receipt), "Cache-Control": "no-store"})
+    return Paid(paid=True, merchant_id=merchant.id, settlement_id=outcome.id)
+
+
+def _reply(problem: mpp.PaymentProblem, headers: dict[str, str]) -> web.Response:
+    response = json_reply(problem, problem.status, headers | {"Cache-Control": "no-store"})
+    response.content_type = "application/problem+json"
+    return response

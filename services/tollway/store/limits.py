@@ -1,0 +1,97 @@
+"""What has been used of the limits that all replicas share."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Final, NamedTuple
+
+from tollway.saga.table import ABANDONED_PULL, AWAITING_INCLUSION, State
+from tollway.store.database import Connection, Queryable
+
+# Volumes add up amounts of several networks, so they are kept in the finest unit.
+VOLUME_DECIMALS: Final = 7
+
+_LOCK: Final = 0x6C696D69  # Any number that every gateway agrees on.
+_BEFORE_PAYOUT: Final = list(
+    set(State) - ABANDONED_PULL - {State.ACCRUING, State.IN_PAYOUT, State.REFUNDED, State.SETTLED}
+)
+
+
+class Bucket(NamedTuple):
+    name: str
+    per_second: float
+    burst: int
+
+
+async def take(source: Queryable, wanted: Mapping[Bucket, int]) -> dict[str, int]:
+    """How many tokens each bucket gave, by its name."""
+    rows = await source.fetch(
+        """WITH asked AS (SELECT * FROM unnest($1::text[], $2::float8[], $3::int[], $4::int[])
+                          a(name, rate, burst, wanted))
+           INSERT INTO request_buckets AS b
+           SELECT name, burst - least(wanted, burst), least(wanted, burst), now()
+           FROM asked ORDER BY name
+           ON CONFLICT (merchant_id) DO UPDATE SET (tokens, granted, counted_at) = (
+               SELECT held - least(wanted, floor(held)), least(wanted, floor(held)), at
+               FROM asked, greatest(now(), b.counted_at) at,
+                    least(burst, b.tokens + rate * extract(epoch FROM at - b.counted_at)) held
+               WHERE name = b.merchant_id)
+           RETURNING merchant_id, granted""",
+        *map(list, zip(*wanted, strict=True)),
+        list(wanted.values()),
+    )
+    return {row["merchant_id"]: row["granted"] for row in rows}
+
+
+async def lock(connection: Connection) -> None:
+    """Until the transaction ends, no other gateway accepts a payment that a limit counts."""
+    await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
+
+
+async def volume(source: Queryable, merchant_id: str, day: datetime) -> int:
+    """A merchant's first payment of a day under a limit starts the count from the settlements."""
+    sql = """SELECT coalesce(
+                 (SELECT volume FROM daily_volumes WHERE merchant_id = $1 AND day = $2),
+                 (SELECT sum(amount * 10::numeric ^ ($3 - decimals)) FROM settlements
+                  WHERE merchant_id = $1 AND created_at >= $2),
+                 0)"""
+    return int(await source.fetchval(sql, merchant_id, day, VOLUME_DECIMALS))
+
+
+async def set_volume(connection: Connection, merchant_id: str, day: datetime, total: int) -> None:
+    await connection.execute(
+        """INSERT INTO daily_volumes VALUES ($1, $2, $3)
+           ON CONFLICT (merchant_id) DO UPDATE SET day = excluded.day, volume = excluded.volume""",
+        *(merchant_id, day, total),
+    )
+
+
+async def in_flight(source: Queryable, network: str, seller_network: str) -> int:
+    """Accepted into the treasury, and neither delivered nor refunded. In `network`'s units."""
+    sql = """SELECT coalesce(sum(amount), 0) FROM (
+                 SELECT amount, network, seller_network FROM settlements
+                 WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($3) AND NOT direct
+                 UNION ALL
+                 SELECT amount, network, seller_network FROM settlements WHERE state = 'accruing'
+                 UNION ALL
+                 SELECT gross, network, seller_network FROM payouts
+                 WHERE state <> 'settled' AND state <> 'voided'
+             ) open WHERE network = $1 AND seller_network = $2"""
+    return int(await source.fetchval(sql, network, seller_network, _BEFORE_PAYOUT))
+
+
+async def failed_pull_gas(source: Queryable, network: str, since: datetime) -> dict[str, int]:
+    """By merchant."""
+    rows = await source.fetch(
+        """SELECT merchant_id, sum(cost) AS cost
+           FROM attempts a JOIN settlements s ON s.id = split_part(effect_key, ':', 1)
+           WHERE ending = 'missed' AND service = 'puller' AND a.network = $1 AND ended_at > $2
+           GROUP BY merchant_id""",
+        *(network, since),
+    )
+    return {row["merchant_id"]: int(row["cost"]) for row in rows}
+
+
+async def backlog(source: Queryable, network: str) -> int:
+    sql = """SELECT count(*) FROM settlements
+             WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($2) AND network = $1"""
+    return int(await source.fetchval(sql, network, list(AWAITING_INCLUSION)))
