@@ -70,7 +70,7 @@ async def come_to_rest(world):
                WHERE state NOT IN ('in_payout', 'settled', 'refunded', 'pull_failed')
                UNION ALL SELECT id, state, reason FROM payouts WHERE state <> 'settled'
                UNION ALL SELECT '', 'webhook', '' FROM webhook_changes
-               UNION ALL SELECT '', 'webhook', '' FROM webhook_deliveries WHERE status = 'pending'"""
+               UNION ALL SELECT '', status, '' FROM webhook_deliveries WHERE status = 'pending'"""
         )
         await asyncio.sleep(0.5)
         return not unfinished
