@@ -14,7 +14,7 @@ from tollway.saga.signals import Signal, Target
 
 class Transaction(Protocol):
     async def lock(self, ids: Collection[str]) -> list[Saga]:
-        """Leaves out those that do not exist, and those of a later release."""
+        """Leaves out those that do not exist, rest in a pool or payout, or are too new."""
 
     async def signed(self, locked: Sequence[Saga]) -> set[str]:
         """The ids of those whose current step has landed or can land."""

@@ -22,7 +22,7 @@ class Progress:
         self._apply = Batcher(self._apply_all, MAX_BATCH)
 
     async def handle(self, event: Event, _traceparent: str = "") -> None:
-        # A saga that exists and was not loaded belongs to a later release, whose replicas time it.
+        # One that exists and was not loaded is at rest, or is timed by a later release's replicas.
         if not await self._apply(event) and not await self._desk.store.existing([event.saga_id]):
             raise UnknownSaga(f"the database has no saga {event.saga_id}")
 

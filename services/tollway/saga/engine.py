@@ -95,6 +95,10 @@ class Decision:
             return
         latest = result.delivery == self.saga.delivery and self.saga.phase is not Phase.BACKING_OFF
         match result.outcome:
+            case Attested() as attested if attested == getattr(self.saga, "attested", None):
+                # Iris may stand by one that was outdated. A late copy has an older delivery.
+                if result.delivery == self.saga.delivery:
+                    self._finish(attested)
             case Landed() | Attested() | Recorded() as done:
                 self._finish(done)
             case Included(tx_hash) if self.allows(Trigger.INCLUDED):
@@ -164,8 +168,6 @@ class Decision:
         trigger, tx_hash = Trigger.DONE, None
         match outcome:
             case Attested():
-                if outcome == getattr(saga, "attested", None):
-                    return  # A late copy of the one that was outdated.
                 self._set(attested=outcome)
             case Landed(proof):
                 tx_hash = proof.tx_hash

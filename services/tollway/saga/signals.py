@@ -10,10 +10,8 @@ from tollway.saga.table import (
     AWAITING_DEPTH,
     AWAITING_INCLUSION,
     RESUMABLE,
-    TRAITS,
     VOIDABLE,
     State,
-    Status,
 )
 
 
@@ -71,6 +69,8 @@ def rule(kind: Kind, target: Target) -> Ruling:
             return _cancel(settlement, target.signed)
         case Kind.REFUND, Settlement() as settlement, None:
             return _refund(settlement)
+        case Kind.REFUND, Settlement(), Payout(state=State.VOIDED):
+            return Hold()  # It is on its way back to the pool.
         case (Kind.REFUND, Settlement(), Payout() as payout) | (Kind.VOID, _, Payout() as payout):
             return _void(payout, target.signed)
     return Refuse(f"{kind} does not apply to {target.active.id}")
@@ -81,8 +81,10 @@ def _retry(saga: Saga) -> Ruling:
         return Apply()
     if saga.state in ABANDONED_PULL:
         return Refuse("a failed pull cannot be resumed: the buyer must sign a new payment")
-    if TRAITS[saga.state].status in (Status.SETTLED, Status.REFUNDED, Status.FAILED):
+    if saga.state in (State.SETTLED, State.REFUNDED, State.VOIDED):
         return Refuse(f"it is already {saga.state}")
+    if saga.state is State.NEW:
+        return Hold()
     if saga.step is None:
         return Refuse("no step is under way: it waits in the treasury")
     # The step is still trying. The coordinator cuts a backoff short, and waits out an attempt.

@@ -106,7 +106,8 @@ TRAITS: Final[Mapping[State, Traits]] = {
     S.RECORDING: Traits(Status.RECORDING, Step.RECORD),
     S.RECORD_PENDING: Traits(Status.FAILED, Step.RECORD),
     S.SETTLED: Traits(Status.SETTLED),
-    S.VOIDED: Traits(Status.FAILED),
+    # Its members go back to their pool.
+    S.VOIDED: Traits(Status.ACCRUING),
 }
 
 Transitions = Mapping[State, Mapping[Trigger, State]]

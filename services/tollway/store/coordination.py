@@ -20,7 +20,7 @@ class SqlTransaction:
         self._targets: list[str] = []
 
     async def lock(self, ids: Collection[str]) -> list[Saga]:
-        return await sagas.load(self._connection, ids, lock=True)
+        return await sagas.load(self._connection, ids, lock=True, resting=False)
 
     async def signed(self, locked: Sequence[Saga]) -> set[str]:
         return await sagas.signed(self._connection, locked)

@@ -25,13 +25,19 @@ _MUTABLE: Final[dict[type[Saga], tuple[str, ...]]] = {
 }
 
 
-async def load(source: Queryable, ids: Collection[str], *, lock: bool = False) -> list[Saga]:
-    """Leaves out those that do not exist, and those of a later release."""
+async def load(
+    source: Queryable, ids: Collection[str], *, lock: bool = False, resting: bool = True
+) -> list[Saga]:
+    """Leaves out those that do not exist, and those of a later release.
+
+    No result or timer changes a resting settlement, and a large batch may hold its lock for long.
+    """
+    awake = "" if resting else "AND state NOT IN ('accruing', 'in_payout')"
     sagas: list[Saga] = []
     for kind, table in _TABLES.items():
         if wanted := [id for id in ids if is_payout_id(id) == (kind is Payout)]:
             sql = f"""SELECT row_to_json(t) FROM {table} t WHERE id = ANY($1) AND version <= $2
-                      ORDER BY id {"FOR NO KEY UPDATE" if lock else ""}"""
+                      {awake} ORDER BY id {"FOR NO KEY UPDATE" if lock else ""}"""
             sagas += await records(source, kind, sql, wanted, SAGA_VERSION)
     return sagas
 
