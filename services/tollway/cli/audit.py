@@ -4,8 +4,17 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
 from tollway.chains.families import adapter_of
+from tollway.chains.network import Network
 from tollway.chains.ports import Treasury
-from tollway.cli.common import Arguments, Commands, add_command, operating, plain, print_json
+from tollway.cli.common import (
+    Arguments,
+    CommandError,
+    Commands,
+    add_command,
+    operating,
+    plain,
+    print_json,
+)
 from tollway.clock import wall_clock
 from tollway.config.settings import Settings
 
@@ -23,6 +32,14 @@ async def treasuries_of(settings: Settings) -> AsyncIterator[dict[str, Treasury]
             id: adapter_of(network).treasury(network, rpc_of(http, network), wall_clock)
             for id, network in settings.networks.items()
         }
+
+
+def network_of(settings: Settings, text: str) -> Network:
+    """By its id or its name, in any letter case."""
+    for network in settings.networks.values():
+        if text.strip().casefold() in (network.id.casefold(), network.name.casefold()):
+            return network
+    raise CommandError(f"--network: expected one of {', '.join(settings.networks)}, got {text!r}")
 
 
 async def run(arguments: Arguments) -> int:

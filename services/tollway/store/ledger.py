@@ -1,11 +1,23 @@
-"""Appends postings."""
+"""Appends postings, and reads them back in pages, so that no snapshot is held for long."""
 
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Final
 
 from tollway.saga.postings import Posting, postings_of
 from tollway.saga.records import SAGA_VERSION
 from tollway.store import sagas
-from tollway.store.database import Connection, Database, as_json
+from tollway.store.database import Connection, Database, Queryable, as_json
+
+ROWS_PER_SUM: Final = 100_000
+ROWS_PER_PAGE: Final = 2000
+
+POSTING_COLUMNS: Final = ("at", "id", *Posting.__struct_fields__)
+GAS_COLUMNS: Final = ("at", "tx_hash", "network", "step", "payer", "cost")
+
+# By network, then by the columns that were grouped.
+Sums = Mapping[str, Mapping[tuple[str, ...], int]]
 
 
 async def post(connection: Connection, postings: Sequence[Posting]) -> None:
@@ -38,3 +50,57 @@ async def record(database: Database, saga_ids: Collection[str], backlog: int) ->
         found = await sagas.load(connection, {*saga_ids, *(row["saga_id"] for row in rows)})
         await post(connection, [posting for saga in found for posting in postings_of(saga)])
     return {saga.id for saga in found}
+
+
+async def flows(source: Queryable) -> Sums:
+    """By source and destination."""
+    return await _sums(source, "ledger", "id", 0, "source, destination", "amount")
+
+
+async def gas_spent(source: Queryable) -> Sums:
+    """By step."""
+    return await _sums(source, "gas_ledger", "tx_hash", "", "step", "cost")
+
+
+async def _sums(
+    source: Queryable, table: str, key: str, after: object, groups: str, value: str
+) -> Sums:
+    sums = defaultdict[str, Counter[tuple[str, ...]]](Counter)
+    while rows := await source.fetch(
+        f"""SELECT max({key}), sum({value}), network, {groups}
+            FROM (SELECT * FROM {table} WHERE {key} > $1
+                  ORDER BY {key} FETCH FIRST {ROWS_PER_SUM} ROWS WITH TIES) page
+            GROUP BY network, {groups}""",
+        after,
+    ):
+        after = max(row[0] for row in rows)
+        for _, total, network, *group in rows:
+            sums[network][tuple(group)] += int(total)
+    return sums
+
+
+async def withdrawals(source: Queryable, network: str) -> tuple[int, int]:
+    """How many were ever made, and the sum of those that have left or still can."""
+    [(count, total)] = await source.fetch(
+        """SELECT count(*), coalesce(sum(amount) FILTER (WHERE state <> 'voided'), 0)
+           FROM payouts WHERE merchant_id IS NULL AND network = $1""",
+        network,
+    )
+    return count, int(total)
+
+
+async def pages(
+    source: Queryable, since: datetime, until: datetime, network: str | None, *, gas: bool
+) -> AsyncIterator[list[Mapping[str, Any]]]:
+    """Rows from `since` and before `until`, in order of time."""
+    table, columns = ("gas_ledger", GAS_COLUMNS) if gas else ("ledger", POSTING_COLUMNS)
+    key = f"at, {columns[1]}"
+    after: tuple[object, ...] = (since, "" if gas else 0)
+    while rows := await source.fetch(
+        f"""SELECT {", ".join(columns)} FROM {table}
+            WHERE ({key}) > ($1, $2) AND at < $3 AND network = coalesce($4, network)
+            ORDER BY {key} FETCH FIRST {ROWS_PER_PAGE} ROWS WITH TIES""",
+        *(*after, until, network),
+    ):
+        after = (rows[-1][0], rows[-1][1])
+        yield [dict(row) for row in rows]

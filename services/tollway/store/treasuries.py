@@ -25,6 +25,12 @@ class TreasuryRow(Struct, frozen=True, kw_only=True):
     # Its transactions that the journal does not know, and that no one has accounted for.
     unknown: list[str]
 
+    @property
+    def state(self) -> str:
+        if self.unknown:
+            return "halted"
+        return "open" if self.cleared_epoch == self.epoch else "checking"
+
 
 async def load(source: Queryable) -> dict[str, TreasuryRow]:
     rows = await records(

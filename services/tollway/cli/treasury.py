@@ -1,0 +1,220 @@
+"""`tollway treasury`: the way out of a halt, and withdrawing fees."""
+
+import argparse
+from typing import TYPE_CHECKING, Any, Final
+
+from tollway.chains.families import adapter_of
+from tollway.chains.ports import Refusal
+from tollway.cli.audit import network_of, treasuries_of
+from tollway.cli.common import (
+    Arguments,
+    CommandError,
+    Commands,
+    add_command,
+    add_group,
+    operating,
+    operator,
+    plain,
+    print_json,
+    print_record,
+)
+from tollway.clock import wall_clock
+from tollway.store import treasuries
+
+if TYPE_CHECKING:
+    from tollway.burner.accounting import Accountant
+    from tollway.burner.unknown import Inquiry, Unknown
+
+MAX_DESCRIBED: Final = 1000
+
+
+def register(commands: Commands) -> None:
+    actions = add_group(commands, "treasury", "look at the treasuries, lift a halt, withdraw fees")
+    add_command(actions, "status", status, "list the transactions that halt each treasury")
+
+    command = add_command(actions, "account", account, "say what unknown transactions were")
+    command.add_argument("hashes", nargs="*", metavar="HASH", type=str.strip)
+    way = command.add_mutually_exclusive_group(required=True)
+    way.add_argument("--payout", metavar="ID", type=str.strip, help="it made this payout")
+    way.add_argument("--refund", metavar="SETTLEMENT", type=str.strip, help="it made this refund")
+    way.add_argument("--merchant", metavar="ID", type=str.strip, help="it made a lost payout")
+    way.add_argument("--operator", action="store_true", help="it paid nothing that is owed")
+    way.add_argument("--auto", action="store_true", help="all with one match, or without USDC")
+    command.add_argument("--dry-run", action="store_true", help="with --auto: change nothing")
+    command.add_argument(
+        "--with-unclaimed", action="store_true", help="with --merchant: it paid those too"
+    )
+    command.add_argument("--force", action="store_true", help="accept the risk that was named")
+
+    command = add_command(actions, "withdraw", withdraw, "send earned fees to a wallet")
+    command.add_argument("--network", required=True, metavar="ID")
+    command.add_argument("--to", required=True, metavar="WALLET", help="on that network")
+    command.add_argument("--amount", required=True, type=_amount, help='atomic units, or "all"')
+
+
+def _amount(text: str) -> int | str:
+    text = text.strip().lower()
+    if text != "all" and not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f'expected atomic units above 0, or "all", got {text!r}')
+    return text if text == "all" else int(text)
+
+
+async def status(arguments: Arguments) -> int:
+    from tollway.burner.unknown import Inquiry
+
+    report: dict[str, dict[str, Any]] = {}
+    async with operating(arguments) as (settings, database), treasuries_of(settings) as chains:
+        rows = await treasuries.load(database)
+        for id, network in settings.networks.items():
+            inquiry, row = Inquiry(settings, database, network, chains[id]), rows.get(id)
+            hashes = row.unknown if row else []
+            report[id] = {
+                "address": network.treasury,
+                "state": row.state if row else "unopened",
+                "unknownCount": len(hashes),
+                "unknown": [await inquiry.describe(each) for each in hashes[:MAX_DESCRIBED]],
+            }
+    if arguments.json:
+        print_json({"networks": report})
+        return 0
+    for id, entry in report.items():
+        print(f"{id}  {entry['address']}  {entry['state']}")
+        for unknown in entry["unknown"]:
+            _print_unknown(unknown)
+        if more := entry["unknownCount"] - len(entry["unknown"]):
+            print(f"  and {more} more")
+    return 0
+
+
+def _print_unknown(unknown: "Unknown") -> None:
+    deed = f"{'burned' if unknown.burn else 'sent'} {unknown.amount} to {unknown.recipient}"
+    print(plain(f"  {unknown.tx_hash}  {deed if unknown.recipient else 'moved no USDC'}"))
+    for label, names in (
+        ("matches", [f"--{match.kind} {match.id}" for match in unknown.matches]),
+        ("pays the wallet of", unknown.merchants),
+        ("could be the same money as", [] if unknown.matches else unknown.at_risk),
+    ):
+        if names:
+            print(f"      {label} {', '.join(names)}")
+
+
+async def account(arguments: Arguments) -> int:
+    from tollway.burner.accounting import Accountant, Objection
+    from tollway.burner.unknown import Inquiry
+    from tollway.recorder.audit.history import catch_up
+    from tollway.runtime.process import http_client, rpc_of
+
+    _check_options(arguments)
+    outcomes: list[dict[str, str]] = []
+    async with operating(arguments) as (settings, database), http_client() as http:
+        rows = await treasuries.load(database)
+        halted = {h: id for id in settings.networks if id in rows for h in rows[id].unknown}
+        chosen = _chosen(arguments.hashes, halted)
+        for id in dict.fromkeys(halted[tx_hash] for tx_hash in chosen):
+            network = settings.networks[id]
+            adapter, link = adapter_of(network), (network, rpc_of(http, network), wall_clock)
+            treasury, signer = adapter.treasury(*link), adapter.verifier(*link).address
+            if not arguments.dry_run:
+                await catch_up(database, network, treasury)
+            inquiry = Inquiry(settings, database, network, treasury)
+            accountant = Accountant(inquiry, signer(network.treasury), operator(), wall_clock)
+            taken: set[str] = set()
+            for tx_hash in (each for each in chosen if halted[each] == id):
+                try:
+                    outcome = await _account(arguments, inquiry, accountant, tx_hash, taken)
+                except Objection as objection:
+                    outcome = "refused", str(objection)
+                names = ("network", "txHash", "result", "detail")
+                outcomes.append(dict(zip(names, (id, tx_hash, *outcome), strict=True)))
+                if not arguments.json:
+                    print(plain(f"{tx_hash}  {': '.join(outcome)}"))
+        left = sum(len(row.unknown) for row in (await treasuries.load(database)).values())
+    if arguments.json:
+        print_json({"items": outcomes, "unknownCount": left})
+    else:
+        print(f"Unknown transactions left: {left}")
+    return int(any(each["result"] == "refused" for each in outcomes))
+
+
+def _check_options(arguments: Arguments) -> None:
+    if arguments.dry_run and not arguments.auto:
+        raise CommandError("--dry-run: expected only with --auto")
+    if arguments.with_unclaimed and not arguments.merchant:
+        raise CommandError("--with-unclaimed: expected only with --merchant")
+    if not (arguments.hashes or arguments.auto):
+        raise CommandError("expected a HASH from `tollway treasury status`")
+    if (arguments.payout or arguments.refund) and len(arguments.hashes) > 1:
+        raise CommandError("expected one HASH: a payout or a refund is one transaction")
+    for option, id, prefix in (
+        ("--payout", arguments.payout, "pay_"),
+        ("--refund", arguments.refund, "stl_"),
+    ):
+        if id is not None and not id.lower().startswith(prefix):
+            raise CommandError(f"{option}: expected an id that starts with {prefix}, got {id!r}")
+
+
+def _chosen(given: list[str], halted: dict[str, str]) -> list[str]:
+    """In the chain's order. All of them when none is given."""
+
+    def bare(tx_hash: str) -> str:
+        return tx_hash.lower().removeprefix("0x")
+
+    known, wanted = set(map(bare, halted)), set(map(bare, given))
+    for tx_hash in given:
+        if bare(tx_hash) not in known:
+            raise CommandError(f"{tx_hash} halts no treasury: see `tollway treasury status`")
+    return [tx_hash for tx_hash in halted if bare(tx_hash) in wanted or not given]
+
+
+async def _account(
+    arguments: Arguments,
+    inquiry: "Inquiry",
+    accountant: "Accountant",
+    tx_hash: str,
+    taken: set[str],
+) -> tuple[str, str]:
+    from tollway.burner.unknown import sole_match
+
+    saga_id, force = (arguments.payout or arguments.refund or "").lower(), arguments.force
+    if arguments.merchant:
+        return "accounted", await accountant.as_merchant(
+            tx_hash, arguments.merchant, with_unclaimed=arguments.with_unclaimed, force=force
+        )
+    if arguments.auto and (await inquiry.outflow(tx_hash)).amount:
+        matches = [match for match in await inquiry.matches(tx_hash) if match.id not in taken]
+        if (match := sole_match(matches)) is None:
+            return "left", "it has several matches" if matches else "it has no match"
+        taken.add(saga_id := match.id)
+    if arguments.dry_run:
+        return "planned", saga_id or "a transaction that moved no USDC"
+    if saga_id:
+        return "accounted", await accountant.as_saga(tx_hash, saga_id)
+    if not (arguments.auto or arguments.operator):
+        raise CommandError("expected an id")
+    return "accounted", await accountant.as_operator(tx_hash, force=force)
+
+
+async def withdraw(arguments: Arguments) -> int:
+    from tollway.burner import withdrawal
+    from tollway.burner.accounting import Objection
+    from tollway.runtime.process import http_client, rpc_of
+
+    amount = None if arguments.amount == "all" else arguments.amount
+    async with operating(arguments) as (settings, database), http_client() as http:
+        network = network_of(settings, arguments.network)
+        verifier = adapter_of(network).verifier(network, rpc_of(http, network), wall_clock)
+        try:
+            wallet = verifier.wallet(arguments.to.strip())
+            if await verifier.room(wallet) < (amount or 1):
+                raise ValueError("the wallet is at its limit")
+        except (ValueError, Refusal) as error:
+            raise CommandError(f"--to: {error}") from None
+        try:
+            payout = await withdrawal.withdraw(
+                database, network, wallet, amount, operator(), wall_clock()
+            )
+        except Objection as objection:
+            raise CommandError(f"--amount: {objection}") from None
+    made = {"payoutId": payout.id, "network": network.id, "to": wallet}
+    print_record(arguments, made | {"amount": str(payout.amount)})
+    return 0

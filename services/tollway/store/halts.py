@@ -1,0 +1,218 @@
+"""What a treasury's unknown transactions could have paid, and the journaling of what they did."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Final
+
+from msgspec import Struct
+
+from tollway.chains.network import Network
+from tollway.chains.ports import Attempt, Outflow, Signed
+from tollway.chains.sender.journal import End, Ending
+from tollway.messages.calls import Call, Proof
+from tollway.saga.merchants import Merchant
+from tollway.saga.pooling import Accrual
+from tollway.saga.records import Saga
+from tollway.saga.table import AWAITING_DEPTH, AWAITING_INCLUSION, VOIDABLE, State
+from tollway.store import attempts, sagas
+from tollway.store.database import Connection, Database, Queryable, records
+
+_UNSENT: Final = [State.NEW, *VOIDABLE]
+_BEING_PULLED: Final = AWAITING_INCLUSION | AWAITING_DEPTH
+_REFUNDING: Final = (State.REFUNDING, State.REFUND_PENDING)
+_IN_CUSTODY: Final = [*_BEING_PULLED, *_REFUNDING, State.UNCLAIMED]
+
+# `$2` is an `Outflow.recipient`: a wallet, or a burn's mint recipient in hex.
+_TO_RECIPIENT: Final = """(lower(wallet) = lower($2)
+    OR encode(decode(target->>'recipient', 'base64'), 'hex') = $2)"""
+
+
+class Debt(Struct, frozen=True, kw_only=True):
+    """Money that the journal would still send."""
+
+    id: str
+    state: State
+    amount: int
+    # Whether it could be the outflow's own: by recipient, or by amount.
+    alike: bool
+
+
+async def unproven(source: Queryable, network: str, outflow: Outflow, limit: int) -> list[Saga]:
+    """Payouts and refunds of that amount to that recipient, whose transaction the journal lacks.
+
+    A result that outlived a restore on the bus may have closed one, so recent postings count too.
+    Oldest first, after one whose own attempt holds the outflow's slot.
+    """
+    rows = await source.fetch(
+        f"""WITH recent AS MATERIALIZED (
+                SELECT id FROM payouts WHERE state <> 'settled' AND amount = $3
+                UNION SELECT id FROM settlements WHERE state = ANY($4) AND amount = $3
+                                                   AND payout_id IS NULL AND state <> 'accruing'
+                UNION SELECT saga_id FROM unrecorded
+                UNION SELECT reference FROM ledger WHERE amount = $3 AND at >= (
+                    SELECT min(found_at) - interval '1 day' FROM halts
+                    WHERE network = $1 AND accounted_at IS NULL)
+            ), candidate(id, created_at, key) AS (
+                SELECT id, created_at,
+                       id || CASE seller_network WHEN network THEN ':transfer' ELSE ':burn' END
+                FROM recent JOIN payouts USING (id)
+                WHERE network = $1 AND amount = $3 AND state <> 'voided' AND {_TO_RECIPIENT}
+                UNION ALL
+                SELECT id, created_at, id || ':refund' FROM recent JOIN settlements USING (id)
+                WHERE network = $1 AND amount = $3 AND lower(payment->>'payer') = lower($2)
+                  AND (state = ANY($4) OR refund_tx IS NOT NULL))
+            SELECT id FROM candidate WHERE NOT EXISTS (SELECT FROM proofs WHERE effect_key = key)
+            ORDER BY EXISTS (SELECT FROM attempts WHERE effect_key = key AND slot = $5) DESC,
+                     created_at, id LIMIT $6""",
+        *(network, outflow.recipient, outflow.amount, _REFUNDING, outflow.slot, limit),
+    )
+    found = {saga.id: saga for saga in await sagas.load(source, [row["id"] for row in rows])}
+    return [found[row["id"]] for row in rows if row["id"] in found]
+
+
+async def payees(source: Queryable, limit: int, recipient: str) -> list[Merchant]:
+    sql = f"SELECT row_to_json(m) FROM merchants m WHERE {_TO_RECIPIENT} ORDER BY id LIMIT $1"
+    return await records(source, Merchant, sql, limit, recipient)
+
+
+async def debts(source: Queryable, network: str, outflow: Outflow, limit: int) -> list[Debt]:
+    """Those that are alike come first."""
+    return await records(
+        source,
+        Debt,
+        f"""WITH unsent AS (
+                SELECT * FROM payouts WHERE state <> 'settled' AND state = ANY($4) AND network = $1
+                  AND NOT EXISTS (SELECT FROM proofs
+                                  WHERE effect_key IN (id || ':transfer', id || ':burn'))
+            ), held AS (
+                SELECT * FROM settlements WHERE state = 'accruing' AND network = $1
+                UNION ALL
+                SELECT * FROM settlements
+                WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($5)
+                  AND network = $1 AND NOT direct
+                  AND NOT EXISTS (SELECT FROM proofs WHERE effect_key = id || ':refund')
+                UNION ALL
+                SELECT * FROM settlements WHERE payout_id IN (SELECT id FROM unsent)
+            )
+            SELECT row_to_json(debt) FROM (
+                SELECT id, state, amount, amount = $3 OR {_TO_RECIPIENT} IS TRUE AS alike
+                FROM unsent
+                UNION ALL
+                SELECT id, state, amount,
+                       (amount = $3 AND lower(payment->>'payer') = lower($2))
+                       OR merchant_id IN (SELECT id FROM merchants WHERE {_TO_RECIPIENT})
+                FROM held
+            ) debt ORDER BY alike DESC, id LIMIT $6""",
+        *(network, outflow.recipient, outflow.amount, _UNSENT, _IN_CUSTODY, limit),
+    )
+
+
+async def being_pulled(source: Queryable, merchant_id: str, network: str) -> str | None:
+    id: str | None = await source.fetchval(
+        """SELECT id FROM settlements WHERE payout_id IS NULL AND state <> 'accruing'
+             AND state = ANY($3) AND merchant_id = $1 AND network = $2 AND NOT direct LIMIT 1""",
+        *(merchant_id, network, list(_BEING_PULLED)),
+    )
+    return id
+
+
+async def lock_unsent_payouts(connection: Connection, merchant_id: str, network: str) -> list[Saga]:
+    ids = await connection.fetchval(
+        """SELECT array(SELECT id FROM payouts
+               WHERE state <> 'settled' AND state = ANY($3) AND merchant_id = $1 AND network = $2
+                 AND NOT EXISTS (SELECT FROM proofs
+                                 WHERE effect_key IN (id || ':transfer', id || ':burn')))""",
+        *(merchant_id, network, list(VOIDABLE)),
+    )
+    return [saga for saga in await sagas.load(connection, ids, lock=True) if saga.state in VOIDABLE]
+
+
+async def lock_accruals(
+    connection: Connection, merchant_id: str, network: str, *, unclaimed: bool
+) -> list[Accrual]:
+    """Oldest first. A restore loses claims too, so an unclaimed payment may have been paid out."""
+    which = (
+        """payout_id IS NULL AND state <> 'accruing'
+           AND (state = 'unclaimed' OR claim IS NULL AND state IN ('refunding', 'refund_pending'))
+           AND NOT EXISTS (SELECT FROM attempts WHERE effect_key = id || ':refund')"""
+        if unclaimed
+        else "state = 'accruing'"
+    )
+    rows = await connection.fetch(
+        f"""SELECT id, amount, fee, payout_fee, bridge_fee, created_at, pulled_at, protocol,
+                   traceparent
+            FROM settlements WHERE {which} AND merchant_id = $1 AND network = $2
+            ORDER BY pulled_at, id FOR NO KEY UPDATE""",
+        *(merchant_id, network),
+    )
+    return [Accrual(*row) for row in rows]
+
+
+async def stop_timers(connection: Connection, settlement_ids: Sequence[str]) -> None:
+    sql = "UPDATE settlements SET phase = 'idle', due_at = NULL WHERE id = ANY($1)"
+    await connection.execute(sql, settlement_ids)
+
+
+async def next_sequence(source: Queryable, merchant_id: str, network: str) -> int:
+    sql = "SELECT max(sequence) FROM payouts WHERE merchant_id = $1 AND network = $2"
+    return int(await source.fetchval(sql, merchant_id, network) or 0) + 1
+
+
+async def rival(source: Queryable, key: str, slot: int | None) -> str | None:
+    """A transaction that made this effect, or still can, other than one in that slot."""
+    tx_hash: str | None = await source.fetchval(
+        """SELECT tx_hash FROM proofs WHERE effect_key = $1
+           UNION ALL SELECT tx_hash FROM attempts
+           WHERE effect_key = $1 AND ending IS NULL AND (slot = $2) IS NOT TRUE LIMIT 1""",
+        *(key, slot),
+    )
+    return tx_hash
+
+
+async def lift(
+    connection: Connection, network: str, tx_hash: str, sender: str, accounted_as: str
+) -> bool:
+    """False when someone else has accounted for it."""
+    rows = await connection.fetch(
+        """UPDATE halts SET accounted_at = now(), accounted_by = $3, accounted_as = $4
+           WHERE network = $1 AND tx_hash = $2 AND accounted_at IS NULL RETURNING tx_hash""",
+        *(network, tx_hash, sender, accounted_as),
+    )
+    return bool(rows)
+
+
+class Adoption(Struct, frozen=True, kw_only=True):
+    """A transaction that landed, taken into the journal without its bytes."""
+
+    key: str
+    call: Call
+    signed: Signed
+    proof: Proof | None = None
+
+
+async def adopt(
+    database: Database, connection: Connection, network: Network, new: Adoption, now: datetime
+) -> bool:
+    """The lane moves past its slot, and our own attempts there end. False if the event is taken."""
+    signed = new.signed
+    number = await connection.fetchval(
+        "SELECT coalesce(max(number), 0) + 1 FROM attempts WHERE effect_key = $1", new.key
+    )
+    held, displaced = await connection.fetchrow(  # type: ignore[misc]
+        """SELECT EXISTS (SELECT FROM attempts WHERE network = $1 AND signer = $2 AND slot = $3
+                                                 AND NOT replacement),
+                  array(SELECT tx_hash FROM attempts WHERE network = $1 AND signer = $2
+                                                       AND slot = $3 AND ending IS NULL)""",
+        *(network.id, signed.signer, signed.slot),
+    )
+    attempt = Attempt(
+        effect_key=new.key, number=number, call=new.call, signed=signed, signed_at=now
+    )
+    journal = attempts.SqlJournal(database, network, "burner", treasury=True)
+    await journal.insert(connection, [attempt], replacement=held)
+    endings = [
+        Ending(tx_hash, End.VOID, f"{signed.tx_hash} took its slot") for tx_hash in displaced
+    ]
+    endings.append(Ending(signed.tx_hash, End.LANDED, "an operator accounted for it"))
+    proofs = {new.key: new.proof} if new.proof else {}
+    return not await attempts.conclude(connection, network.id, endings, proofs, now)
