@@ -220,7 +220,8 @@ class Accountant:
             decision.fire(Trigger.VOID, f"{tx_hash} may have paid its members", sender=self._sender)
             await sagas.update(connection, [decision])
             await sagas.write_journal(connection, decision.entries)
-            await pools.release(connection, payout.id)
+        voided = [payout.id for payout in payouts]
+        await halts.release_at_once(connection, merchant.id, self._network.id, voided)
 
     async def _members(
         self,

@@ -92,7 +92,8 @@ async def debts(source: Queryable, network: str, outflow: Outflow, limit: int) -
                   AND network = $1 AND NOT direct
                   AND NOT EXISTS (SELECT FROM proofs WHERE effect_key = id || ':refund')
                 UNION ALL
-                SELECT * FROM settlements WHERE payout_id IN (SELECT id FROM unsent)
+                SELECT * FROM settlements WHERE payout_id IN (
+                    SELECT id FROM unsent UNION SELECT payout_id FROM releases WHERE network = $1)
             )
             SELECT row_to_json(debt) FROM (
                 SELECT id, state, amount, amount = $3 OR {_TO_RECIPIENT} IS TRUE AS alike
@@ -125,6 +126,18 @@ async def lock_unsent_payouts(connection: Connection, merchant_id: str, network:
         *(merchant_id, network, list(VOIDABLE)),
     )
     return [saga for saga in await sagas.load(connection, ids, lock=True) if saga.state in VOIDABLE]
+
+
+async def release_at_once(
+    connection: Connection, merchant_id: str, network: str, voided: Sequence[str]
+) -> None:
+    """The members of these payouts, and of any that the coordinator is still emptying."""
+    await connection.execute(
+        """UPDATE settlements SET state = 'accruing', payout_id = NULL
+           WHERE payout_id = ANY($3::text[] || array(
+               SELECT payout_id::text FROM releases WHERE merchant_id = $1 AND network = $2))""",
+        *(merchant_id, network, voided),
+    )
 
 
 async def lock_accruals(
