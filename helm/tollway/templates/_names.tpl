@@ -1,0 +1,25 @@
+{{/* At most 30 letters, so that the HPA which KEDA names after a worker has at most 63. */}}
+{{- define "tollway.name" -}}
+{{- $name := ternary .Release.Name (print .Release.Name "-tollway") (contains "tollway" .Release.Name) | replace "." "-" -}}
+{{- if gt (len $name) 30 -}}
+{{- printf "%s-%s" (trunc 23 $name) (sha256sum $name | trunc 6) -}}
+{{- else -}}
+{{- $name -}}
+{{- end -}}
+{{- end }}
+
+{{/* Takes a network. A CAIP-2 id is neither a valid name nor a valid label. */}}
+{{- define "tollway.alias" -}}
+{{- .alias | default (regexReplaceAll "[^a-z0-9]+" (lower .id) "-" | trunc 16 | trimSuffix "-") -}}
+{{- end }}
+
+{{- define "tollway.selector" -}}
+app.kubernetes.io/name: tollway
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "tollway.labels" -}}
+{{ include "tollway.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}

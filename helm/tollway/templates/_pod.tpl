@@ -1,0 +1,100 @@
+{{/* Takes root and workload. The pod of a Deployment, or of the migration. */}}
+{{- define "tollway.pod" -}}
+{{- $values := .root.Values -}}
+{{- $workload := .workload -}}
+{{- $options := $workload.options -}}
+{{- $serves := ne $workload.service "migrate" -}}
+{{- $isGateway := eq $workload.service "gateway" -}}
+metadata:
+  labels: {{- merge dict $workload.selector (include "tollway.labels" .root | fromYaml) $options.podLabels | toYaml | nindent 4 }}
+  annotations:
+    # A new configuration makes new pods.
+    checksum/config: {{ include "tollway.config" .root | sha256sum | quote }}
+    {{- with $options.podAnnotations }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  restartPolicy: {{ ternary "Always" "Never" $serves }}
+  # With no token, a pod cannot ask the API for another's Secret.
+  automountServiceAccountToken: false
+  enableServiceLinks: false
+  # The drain, the gateway's 5 s before it, and time to close connections and flush traces.
+  terminationGracePeriodSeconds: {{ dig "ops" "drainSeconds" 28 $values.settings | ceil | add 15 }}
+  securityContext: {{- toYaml $values.podSecurityContext | nindent 4 }}
+  {{- with $values.image.pullSecrets }}
+  imagePullSecrets:
+    {{- range . }}
+    - name: {{ quote . }}
+    {{- end }}
+  {{- end }}
+  {{- range $field, $value := pick $options "nodeSelector" "tolerations" "affinity" "priorityClassName" "serviceAccountName" }}
+  {{- if $value }}{{ dict $field $value | toYaml | nindent 2 }}{{ end }}
+  {{- end }}
+  topologySpreadConstraints:
+    - maxSkew: 1
+      topologyKey: kubernetes.io/hostname
+      whenUnsatisfiable: ScheduleAnyway
+      labelSelector:
+        matchLabels: {{- toYaml $workload.selector | nindent 10 }}
+  containers:
+    - name: {{ $workload.service }}
+      image: {{ printf "%s:%s" $values.image.repository ($values.image.tag | default .root.Chart.AppVersion) | quote }}
+      imagePullPolicy: {{ $values.image.pullPolicy }}
+      command: [tollway]
+      args: {{ toJson $workload.args }}
+      env:
+        {{- range $name, $value := $workload.env }}
+        - name: {{ quote $name }}
+          {{ ternary "valueFrom" "value" (kindIs "map" $value) }}: {{ toJson $value }}
+        {{- end }}
+      {{- if $serves }}
+      ports:
+        - {name: ops, containerPort: 9402}
+        {{- if $isGateway }}
+        - {name: seller, containerPort: 8402}
+        - {name: admin, containerPort: 8403}
+        {{- end }}
+      startupProbe:
+        httpGet: {path: /healthz, port: ops}
+        periodSeconds: 2
+        timeoutSeconds: 5
+        failureThreshold: 60
+      livenessProbe:
+        httpGet: {path: /healthz, port: ops}
+        periodSeconds: 10
+        timeoutSeconds: 5
+        failureThreshold: 6
+      readinessProbe:
+        httpGet: {path: /readyz, port: ops}
+        periodSeconds: 5
+        timeoutSeconds: 4
+      {{- end }}
+      {{- if $isGateway }}
+      # Requests keep coming until every proxy has heard that the pod is leaving.
+      lifecycle:
+        preStop:
+          sleep: {seconds: 5}
+      {{- end }}
+      resources: {{- toYaml $options.resources | nindent 8 }}
+      terminationMessagePolicy: FallbackToLogsOnError
+      securityContext:
+        readOnlyRootFilesystem: true
+        allowPrivilegeEscalation: false
+        capabilities: {drop: [ALL]}
+      volumeMounts:
+        - {name: config, mountPath: /etc/tollway/config, readOnly: true}
+        - {name: secrets, mountPath: /etc/tollway/secrets, readOnly: true}
+        {{- with $options.volumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
+  volumes:
+    - name: config
+      configMap:
+        name: {{ ternary (include "tollway.name" .root) $workload.name $serves }}
+    - name: secrets
+      projected:
+        defaultMode: 288 # 0440
+        sources:
+          {{- range $path, $secret := $workload.files }}
+          - secret:
+              name: {{ quote $secret.name }}
+              items: [{key: {{ quote $secret.key }}, path: {{ quote $path }}}]
+          {{- end }}
+    {{- with $options.volumes }}{{ toYaml . | nindent 4 }}{{ end }}
+{{- end }}

@@ -1,0 +1,89 @@
+{{/* Every Deployment, as a JSON list of what "tollway.workload" gives. */}}
+{{- define "tollway.workloads" -}}
+{{- $all := list -}}
+{{- range list "gateway" "coordinator" "attestation-poller" "recorder" -}}
+  {{- $all = append $all (include "tollway.workload" (dict "root" $ "service" .) | fromJson) -}}
+{{- end -}}
+{{- range $network := .Values.networks -}}
+  {{- range list "puller" "burner" "minter" -}}
+    {{- $all = append $all (include "tollway.workload" (dict "root" $ "service" . "network" $network) | fromJson) -}}
+  {{- end -}}
+{{- end -}}
+{{- toJson $all -}}
+{{- end }}
+
+{{/* Takes root, service and perhaps network. Decides all that sets one kind of pod apart. */}}
+{{- define "tollway.workload" -}}
+{{- $values := .root.Values -}}
+{{- $service := .service -}}
+{{- $served := ternary (list .network) $values.networks (hasKey . "network") -}}
+{{- $name := printf "%s-%s" (include "tollway.name" .root) $service -}}
+{{- $selector := set (include "tollway.selector" .root | fromYaml) "app.kubernetes.io/component" $service -}}
+{{- $options := mergeOverwrite (deepCopy $values.services.defaults) (get $values.services $service | default dict | deepCopy) -}}
+{{- $args := ternary (list "migrate") (list "run" $service) (eq $service "migrate") -}}
+{{- $secrets := "/etc/tollway/secrets" -}}
+{{- $env := dict "TOLLWAY_CONFIG" "/etc/tollway/config/tollway.toml" "PGSSLMODE" $values.database.sslMode -}}
+{{- $_ := set $env "TOLLWAY_OPS__LISTEN" (print $values.listenHost ":9402") -}}
+
+{{- /* File names in the secrets' folder, and where each comes from. */ -}}
+{{- $files := dict "database-url" $values.database.urlSecret -}}
+{{- with $values.database.caSecret -}}
+  {{- $_ := set $files "database-ca.crt" . -}}
+  {{- $_ := set $env "PGSSLROOTCERT" (print $secrets "/database-ca.crt") -}}
+{{- end -}}
+{{- with $values.database.clientCertificate -}}
+  {{- $_ := set $files "database.crt" (dict "name" . "key" "tls.crt") -}}
+  {{- $_ := set $files "database.key" (dict "name" . "key" "tls.key") -}}
+  {{- $_ := set $env "PGSSLCERT" (print $secrets "/database.crt") -}}
+  {{- $_ := set $env "PGSSLKEY" (print $secrets "/database.key") -}}
+{{- end -}}
+{{- range $n, $secret := $values.nats.urlSecrets }}{{ $_ := set $files (print "nats-url-" $n) $secret }}{{ end -}}
+{{- with $values.nats.credentialsSecret }}{{ $_ := set $files "nats.creds" . }}{{ end -}}
+{{- with $values.nats.caSecret }}{{ $_ := set $files "nats-ca.crt" . }}{{ end -}}
+{{- with $values.nats.clientCertificate -}}
+  {{- $_ := set $files "nats.crt" (dict "name" . "key" "tls.crt") -}}
+  {{- $_ := set $files "nats.key" (dict "name" . "key" "tls.key") -}}
+{{- end -}}
+{{- if not (has $service (list "coordinator" "attestation-poller" "migrate")) -}}
+  {{- range $network := $served -}}
+    {{- range $n, $secret := .rpcUrlSecrets -}}
+      {{- $_ := set $files (printf "%s-rpc-%d" (include "tollway.alias" $network) $n) $secret -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+
+{{- if eq $service "gateway" -}}
+  {{- $_ := set $env "TOLLWAY_GATEWAY__LISTEN" (print $values.listenHost ":8402") -}}
+  {{- $_ := set $env "TOLLWAY_GATEWAY__ADMIN_LISTEN" (print $values.listenHost ":8403") -}}
+  {{- $_ := set $files "admin-token" $values.admin.tokenSecret -}}
+  {{- range $n, $token := $values.admin.tokens }}{{ $_ := set $files (print "admin-token-" $n) $token.secret }}{{ end -}}
+{{- end -}}
+
+{{- with .network -}}
+  {{- $alias := include "tollway.alias" . -}}
+  {{- $name = printf "%s-%s" $name $alias -}}
+  {{- $_ := set $selector "tollway/network" $alias -}}
+  {{- $options = mergeOverwrite $options (get (.services | default dict) $service | default dict | deepCopy) -}}
+  {{- $args = concat $args (list "--network" .id) -}}
+  {{- $setting := regexReplaceAll "[^A-Z0-9]+" (upper .id) "_" | printf "TOLLWAY_NETWORKS__%s__" -}}
+  {{- if eq $service "burner" -}}
+    {{- $_ := set $files "treasury-key" .treasuryKeySecret -}}
+    {{- $_ := set $env (print $setting "TREASURY_KEY") (printf "file:%s/treasury-key" $secrets) -}}
+  {{- end -}}
+  {{- /* On Stellar the gas accounts are the channels that carry the treasury's transactions. */ -}}
+  {{- if or (ne $service "burner") (hasPrefix "stellar:" .id) -}}
+    {{- $_ := set $files "gas-keys" .gasKeysSecret -}}
+    {{- $_ := set $env (print $setting "GAS_KEYS") (printf "file:%s/gas-keys" $secrets) -}}
+  {{- end -}}
+{{- end -}}
+
+{{- $steps := dict "puller" (list "pull") "burner" (list "transfer" "burn" "refund") "minter" (list "mint") "attestation-poller" (list "attestation") "recorder" (list "record") -}}
+{{- $queues := ternary (list (dict "stream" "TOLLWAY_EVENTS" "consumer" "coordinator")) list (eq $service "coordinator") -}}
+{{- range $step := get $steps $service | default list -}}
+  {{- range $served -}}
+    {{- $queues = append $queues (dict "stream" "TOLLWAY_COMMANDS" "consumer" (printf "%s_%s" $step .id)) -}}
+  {{- end -}}
+{{- end -}}
+
+{{- dict "name" $name "service" $service "selector" $selector "options" $options "args" $args "env" (mergeOverwrite $env ($options.env | default dict)) "files" $files "queues" $queues | toJson -}}
+{{- end }}
