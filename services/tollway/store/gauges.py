@@ -1,0 +1,75 @@
+"""What is open right now. No query here reads a saga that has ended well."""
+
+from datetime import timedelta
+from typing import Final
+
+from msgspec import Struct
+
+from tollway.saga.table import ABANDONED_PULL, TRAITS, State
+from tollway.store.database import Queryable, records
+
+# A failed pull stays failed for ever, so only recent ones are counted.
+FAILED_PULL_WINDOW: Final = timedelta(days=1)
+
+_AT_A_STEP: Final = [s for s, traits in TRAITS.items() if traits.step and s not in ABANDONED_PULL]
+_OPEN: Final = [State.NEW, State.UNCLAIMED, *_AT_A_STEP]
+
+
+class Tally(Struct, frozen=True):
+    """The sagas that share a state and a route."""
+
+    is_payout: bool
+    state: State
+    network: str
+    seller_network: str
+    count: int
+    usdc: float
+    oldest_seconds: float
+
+
+class Standing(Struct, frozen=True):
+    halted: list[str]
+    parked: int
+    iris_paused_seconds: float
+
+
+async def tallies(source: Queryable) -> list[Tally]:
+    # Each condition repeats that of a partial index, which the planner could not prove otherwise.
+    return await records(
+        source,
+        Tally,
+        """WITH sagas (is_payout, state, network, seller_network, amount, decimals, since) AS (
+               SELECT false, state, network, seller_network, amount, decimals, created_at
+               FROM settlements WHERE state = 'accruing'
+               UNION ALL
+               SELECT false, state, network, seller_network, amount, decimals, created_at
+               FROM settlements WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($1)
+               UNION ALL
+               SELECT false, state, network, seller_network, amount, decimals, created_at
+               FROM settlements WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($2)
+                                  AND created_at > now() - $3::interval
+               UNION ALL
+               SELECT true, state, network, seller_network,
+                      CASE WHEN departure IS NULL THEN gross ELSE amount END, decimals, created_at
+               FROM payouts WHERE state <> 'settled' AND state = ANY($1)
+           )
+           SELECT row_to_json(t) FROM (
+               SELECT is_payout, state, network, seller_network, count(*),
+                      sum(amount) / 10 ^ decimals AS usdc,
+                      extract(epoch FROM now() - min(since)) AS oldest_seconds
+               FROM sagas GROUP BY is_payout, state, network, seller_network, decimals) t""",
+        *(_OPEN, list(ABANDONED_PULL), FAILED_PULL_WINDOW),
+    )
+
+
+async def standing(source: Queryable) -> Standing:
+    [row] = await records(
+        source,
+        Standing,
+        """SELECT json_build_object(
+               'halted', array(SELECT DISTINCT network FROM halts WHERE accounted_at IS NULL),
+               'parked', (SELECT count(*) FROM parked WHERE replayed_at IS NULL),
+               'iris_paused_seconds', greatest(extract(epoch FROM paused_until - now()), 0))
+           FROM iris_budget""",
+    )
+    return row
