@@ -1,0 +1,76 @@
+"""`tollway check`: is everything in place, before any money moves?"""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+
+from tollway.chains.network import Network
+from tollway.cli.checks.findings import Finding, Verdict, failed, ok
+from tollway.cli.common import Arguments, Commands, add_command, plain, print_json, settings_of
+from tollway.config.secrets import ConfigError
+from tollway.config.settings import Settings
+
+
+def register(commands: Commands) -> None:
+    summary = "test the configuration, the servers, the chains, the keys and the gas"
+    command = add_command(commands, "check", run, summary)
+    command.add_argument(
+        "--network",
+        action="append",
+        metavar="ID",
+        help="a network to check; may be repeated (default: all)",
+    )
+
+
+async def run(arguments: Arguments) -> int:
+    try:
+        settings = settings_of(arguments)
+        networks = _chosen(settings, arguments.network)
+    except ConfigError as error:
+        mend = "correct it; `tollway init` writes a file to start from"
+        _report([failed("configuration", error, mend)], as_json=arguments.json)
+        return 2
+    findings = [ok("configuration", ", ".join(network.name for network in networks))]
+    findings += await _examine(settings, networks)
+    return 0 if _report(findings, as_json=arguments.json) else 1
+
+
+def _chosen(settings: Settings, names: Sequence[str] | None) -> list[Network]:
+    by_name = {id.lower(): network for id, network in settings.networks.items()}
+    wanted = dict.fromkeys(name.strip().lower() for name in names or by_name)
+    for name in wanted.keys() - by_name.keys():
+        raise ConfigError(f"--network: expected one of {', '.join(settings.networks)}, got {name}")
+    return [by_name[name] for name in wanted]
+
+
+async def _examine(settings: Settings, networks: Sequence[Network]) -> list[Finding]:
+    from tollway.cli.checks import servers
+    from tollway.cli.checks.networks import check_network
+    from tollway.runtime.process import http_client
+
+    async def collect(check: AsyncIterator[Finding]) -> list[Finding]:
+        return [finding async for finding in check]
+
+    async with http_client() as http:
+        checks = (
+            servers.check_database(settings),
+            servers.check_streams(settings),
+            servers.check_admin_tokens(settings),
+            *(check_network(network, http) for network in networks),
+            servers.check_iris(settings, http),
+        )
+        return [each for found in await asyncio.gather(*map(collect, checks)) for each in found]
+
+
+def _report(findings: Sequence[Finding], *, as_json: bool) -> bool:
+    """True if nothing failed."""
+    failures = sum(finding.status is Verdict.FAILED for finding in findings)
+    if as_json:
+        print_json({"ok": not failures, "checks": findings})
+        return not failures
+    for finding in findings:
+        status = finding.status.upper() if finding.mend else finding.status
+        print(plain(f"{status:12}{finding.check}: {finding.detail}"))
+        if finding.mend:
+            print(plain(f"{'':12}To mend it: {finding.mend}"))
+    print(f"\n{failures} failed" if failures else "\nNothing failed")
+    return not failures

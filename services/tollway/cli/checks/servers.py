@@ -1,0 +1,127 @@
+"""PostgreSQL, NATS, Iris and the admin tokens."""
+
+import logging
+from collections.abc import AsyncIterator
+from typing import Final
+
+import aiohttp
+import asyncpg
+import nats
+from nats.js.errors import NotFoundError
+
+from tollway.attestation_poller.iris import Iris, IrisAway
+from tollway.bus.connection import Bus, open_bus
+from tollway.bus.streams import COMMANDS_STREAM, EVENTS_STREAM, all_queues
+from tollway.cli.checks.findings import Finding, failed, is_here, not_checked, ok, warning
+from tollway.cli.common import NATS_SECONDS
+from tollway.config.secrets import ConfigError, reveal
+from tollway.config.settings import Settings
+from tollway.loops import Outage
+from tollway.store import treasuries
+from tollway.store.database import Database, open_database
+from tollway.store.schema import missing_migrations
+
+MIGRATE: Final = "run `tollway migrate`"
+
+
+async def check_database(settings: Settings) -> AsyncIterator[Finding]:
+    try:
+        async with open_database(settings.database, "check") as database:
+            async for finding in _inspect_database(settings, database):
+                yield finding
+    except (ConfigError, Outage, asyncpg.PostgresError, ValueError) as error:
+        # A ValueError may quote the URL, password and all.
+        detail = "the URL cannot be read" if isinstance(error, ValueError) else error
+        mend = "start PostgreSQL, and check the host, password and sslmode in database.url"
+        yield failed("database", detail, mend)
+
+
+async def _inspect_database(settings: Settings, database: Database) -> AsyncIterator[Finding]:
+    [server] = await database.fetch(
+        """SELECT current_setting('server_version') AS version, pg_is_in_recovery() AS is_standby,
+                  current_setting('synchronous_standby_names') <> ''
+                  AND current_setting('synchronous_commit') NOT IN ('off', 'local') AS waits"""
+    )
+    if server["is_standby"]:
+        yield failed("database", "it is a standby", "point database.url at the primary")
+    else:
+        yield ok("database", f"PostgreSQL {server['version']}")
+    if server["waits"]:
+        yield ok("replication", "a commit waits for a standby")
+    else:
+        yield warning(
+            "replication",
+            "a commit waits for no standby, so a failover can lose accepted payments",
+            "set synchronous_standby_names and synchronous_commit, unless the storage replicates",
+        )
+    if missing := await missing_migrations(database):
+        yield failed("schema", f"it lacks {', '.join(missing)}", MIGRATE)
+        return
+    yield ok("schema", "up to date")
+
+    for id, books in (await treasuries.load(database)).items():
+        check = f"{id} books"
+        if (network := settings.networks.get(id)) is None:
+            continue
+        if books.address.lower() != network.treasury.lower():
+            mend = f'set networks."{id}".treasury back to it, or use a new database'
+            yield failed(check, f"they are kept for {books.address}", mend)
+        elif books.unknown:
+            detail = f"halted: the journal does not know {books.unknown[0]}"
+            yield failed(check, detail, "account for it with `tollway treasury`")
+
+
+async def check_streams(settings: Settings) -> AsyncIterator[Finding]:
+    # The bus logs each try to connect, and the finding says it once.
+    logging.getLogger("tollway.bus").setLevel(logging.ERROR)
+    try:
+        async with open_bus(settings.nats, "check", within_seconds=NATS_SECONDS) as bus:
+            yield await _inspect_streams(settings, bus)
+    except (ConfigError, Outage, nats.errors.Error, OSError) as error:
+        mend = "start NATS with JetStream, and check nats.urls, caFile and credentialsFile"
+        yield failed("streams", error, mend)
+
+
+async def _inspect_streams(settings: Settings, bus: Bus) -> Finding:
+    wanted, consumers = settings.nats.replicas, set[str]()
+    for name in (COMMANDS_STREAM, EVENTS_STREAM):
+        try:
+            copies = (await bus.js.stream_info(name)).config.num_replicas
+        except NotFoundError:
+            return failed("streams", f"{name} is missing", MIGRATE)
+        if copies != wanted:
+            detail = f"{name} has {copies} replicas, and nats.replicas is {wanted}"
+            return failed("streams", detail, MIGRATE)
+        consumers |= {consumer.name for consumer in await bus.js.consumers_info(name)}
+    if missing := [queue.name for queue in all_queues(settings) if queue.name not in consumers]:
+        return failed("streams", f"the consumer {missing[0]} is missing", MIGRATE)
+    return ok("streams", f"{len(consumers)} consumers, replicas: {wanted}")
+
+
+async def check_iris(settings: Settings, http: aiohttp.ClientSession) -> AsyncIterator[Finding]:
+    domains = [network.domain for network in settings.networks.values()]
+    if len(domains) < 2:
+        yield not_checked("iris", "one network needs no bridge")
+        return
+    iris = Iris(http, settings.iris_url, settings.iris.timeout_seconds)
+    try:
+        await iris.fast_fee_ppm(domains[0], domains[1])
+    except IrisAway as error:
+        yield failed("iris", error, f"check iris.url, and that {settings.iris_url} is in reach")
+    else:
+        yield ok("iris", settings.iris_url)
+
+
+async def check_admin_tokens(settings: Settings) -> AsyncIterator[Finding]:
+    check, gateway = "admin tokens", settings.gateway
+    references = [gateway.admin_token, *(named.token for named in gateway.admin_tokens)]
+    given = [reference for reference in references if reference]
+    if not given:
+        yield warning(check, "the admin API will refuse everything", "set gateway.adminToken")
+    elif absent := [reference for reference in given if not is_here(reference)]:
+        yield not_checked(check, f"{absent[0]} is not here")
+    else:
+        try:
+            yield ok(check, f"{len([reveal(reference) for reference in given])} can be read")
+        except ConfigError as error:
+            yield failed(check, error, "put a long random token there: `openssl rand -hex 32`")

@@ -1,0 +1,129 @@
+"""`tollway init`: a commented configuration to start from."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Final
+
+from tollway.chains.families import known_networks
+from tollway.cli.common import Arguments, CommandError, Commands, add_command
+from tollway.config.secrets import ConfigError
+from tollway.config.settings import Fees
+
+DEFAULT_NETWORKS: Final = ("Base Sepolia", "Arbitrum Sepolia", "Solana Devnet", "Stellar Testnet")
+
+_COMMON: Final = """\
+# Tollway's settings. docs/configuration.md lists them all.
+# Replace every FILL_IN, then run `tollway migrate` and `tollway check`.
+# No secret goes in here: "env:NAME" and "file:PATH" say where one is.
+
+[database]
+# postgresql://USER:PASSWORD@HOST/DATABASE. Production needs synchronous replication.
+url = "env:DATABASE_URL"
+
+[nats]
+urls = ["nats://127.0.0.1:4222"]
+# Use 3 on a cluster.
+replicas = 1
+# credentialsFile = "user.creds"
+# caFile = "ca.crt"
+
+[gateway]
+# The seller API, and the address that sellers are given for it.
+listen = "127.0.0.1:8402"
+# publicUrl = "https://pay.example.com"
+# The admin API and the console. Keep them off the internet.
+adminListen = "127.0.0.1:8403"
+adminToken = "env:ADMIN_TOKEN"
+
+[fees]
+# Your share of each payment, in hundredths of a percent.
+platformBps = {fees.platform_bps}
+# Allowances for gas, in millionths of a USDC: for each payment, and for each payout on the same
+# chain or across chains. Set them from what your chains cost.
+pull = {fees.pull}
+transfer = {fees.transfer}
+bridge = {fees.bridge}
+"""
+
+_NETWORK: Final = """
+# {name}
+[networks."{id}"]
+# Tried in order.
+rpcUrls = ["env:{prefix}_RPC_URL"]
+# The address that buyers pay. Only the burner reads its key, and nothing else may sign with it.
+treasury = "FILL_IN"
+treasuryKey = "env:{prefix}_TREASURY_KEY"
+# They pay for pulls and mints, and hold no USDC. The secret has all their keys, apart by commas.
+gasAddresses = ["FILL_IN"]
+gasKeys = "env:{prefix}_GAS_KEYS"
+"""
+
+_BY_NAMESPACE: Final = {
+    "eip155": """\
+# How deep a pull must be before it is paid out: a number of blocks, "safe" or "finalized".
+finalDepth = "finalized"
+""",
+    "solana": """\
+# Mints need the table that `tollway solana lookup-table` makes.
+# lookupTable = ""
+""",
+    "stellar": """\
+# The treasury needs a USDC trustline. Each gas account carries one transaction per ledger.
+""",
+}
+
+
+def register(commands: Commands) -> None:
+    command = add_command(commands, "init", run, "write a commented configuration", json=False)
+    command.add_argument(
+        "--network",
+        action="append",
+        metavar="ID",
+        help="a network's id or name; may be repeated (default: four testnets)",
+    )
+    command.add_argument("file", nargs="?", help="where to write (default: tollway.toml)")
+
+
+async def run(arguments: Arguments) -> int:
+    path = Path(arguments.file or arguments.config or "tollway.toml")
+    _write_new(path, configuration(arguments.network or DEFAULT_NETWORKS))
+    print(f"Wrote {path}. Fill it in, then run `tollway check --config {path}`.")
+    return 0
+
+
+def configuration(names: Sequence[str]) -> str:
+    chosen = {id: known_networks()[id] for id in map(_network_named, names)}
+    if len({table["testnet"] for table in chosen.values()}) > 1:
+        raise ConfigError("--network: expected mainnets alone or testnets alone")
+    if len({table["domain"] for table in chosen.values()}) < len(chosen):
+        raise ConfigError("--network: expected a different CCTP domain for each")
+    text = _COMMON.format(fees=Fees())
+    for id, table in chosen.items():
+        text += _NETWORK.format(id=id, name=table["name"], prefix=_spelled(table["name"]))
+        text += _BY_NAMESPACE[id.partition(":")[0]]
+        if id.startswith("eip155:") and "eip712Name" not in table:
+            text += '# What the token\'s name() gives.\neip712Name = "FILL_IN"\n'
+    return text
+
+
+def _network_named(text: str) -> str:
+    for id, table in known_networks().items():
+        if _spelled(text) in (_spelled(id), _spelled(table["name"])):
+            return id
+    names = ", ".join(table["name"] for table in known_networks().values())
+    raise ConfigError(f"--network: expected the id or name of one of {names}; got {text!r}")
+
+
+def _spelled(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", name.strip()).upper()
+
+
+def _write_new(path: Path, text: str) -> None:
+    try:
+        with path.open("x") as file:
+            file.write(text)
+    except FileExistsError:
+        raise CommandError(f"{path} exists and is left as it is: name another file") from None
+    except OSError as error:
+        raise CommandError(f"cannot write {path}: {error.strerror}") from None
