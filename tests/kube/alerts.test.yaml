@@ -1,0 +1,212 @@
+# Each story has a case that must fire and, beside it, cases that must not.
+rule_files: [../../helm/tollway/files/alerts.yaml]
+
+tests:
+  - interval: 1m
+    input_series:
+      - series: tollway_treasury_halted{network="bad"}
+        values: 0 1x5
+      - series: tollway_treasury_halted{network="good"}
+        values: 0x6
+    promql_expr_test:
+      - eval_time: 2m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayTreasuryHalted", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_audit_differences{network="bad", pod="a"}
+        values: 2x5
+      - series: tollway_audit_differences{network="bad", pod="b"}
+        values: 2x5
+      - series: tollway_audit_differences{network="good"}
+        values: 0x5
+    promql_expr_test:
+      - eval_time: 2m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayAuditDiffers", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_audit_last_run_timestamp_seconds{namespace="bad"}
+        values: 60x120
+      - series: tollway_audit_last_run_timestamp_seconds{namespace="good"}
+        values: 0+60x120
+    promql_expr_test:
+      - eval_time: 100m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayAuditLate", alertstate="firing"})
+        exp_samples: [{labels: '{namespace="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_failed_sagas{code="MINT_PENDING"}
+        values: 3x10
+      - series: tollway_failed_sagas{code="PULL_FAILED"}
+        values: 3x10
+      - series: tollway_failed_sagas{code="BURN_PENDING"}
+        values: 1 1 0x8
+    promql_expr_test:
+      - eval_time: 8m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwaySagasFailed", alertstate="firing"})
+        exp_samples: [{labels: '{code="MINT_PENDING"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_step_outcomes_total{network="bad", step="pull", outcome="failed"}
+        values: 0+5x20
+      - series: tollway_step_outcomes_total{network="bad", step="pull", outcome="landed"}
+        values: 0+5x20
+      - series: tollway_step_outcomes_total{network="good", step="pull", outcome="failed"}
+        values: 0+1x20
+      - series: tollway_step_outcomes_total{network="good", step="pull", outcome="landed"}
+        values: 0+9x20
+    promql_expr_test:
+      - eval_time: 15m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayPullsFailing", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_oldest_saga_age_seconds{step="mint"}
+        values: 7300+60x15
+      - series: tollway_oldest_saga_age_seconds{step="attestation"}
+        values: 7300+60x15
+      - series: tollway_oldest_saga_age_seconds{step="pull"}
+        values: 1200x15
+    promql_expr_test:
+      - eval_time: 12m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwaySagaOld", alertstate="firing"})
+        exp_samples: [{labels: '{step="mint"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_parked_messages{namespace="bad"}
+        values: 1x10
+      - series: tollway_parked_messages{namespace="good"}
+        values: 0x10
+    promql_expr_test:
+      - eval_time: 6m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayMessagesParked", alertstate="firing"})
+        exp_samples: [{labels: '{namespace="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_gas_balance{network="bad", role="treasury"}
+        values: 0x5
+      - series: tollway_gas_balance{network="good", role="gas", address="a"}
+        values: 0x5
+      - series: tollway_gas_balance{network="good", role="gas", address="b"}
+        values: 1x5
+      - series: tollway_gas_balance{network="stellar:testnet", role="treasury"}
+        values: 0x5
+    promql_expr_test:
+      - eval_time: 3m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayGasEmpty", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad", role="treasury"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_gas_balance{address="bad"}
+        values: 1000-1x60
+      - series: tollway_gas_balance{address="good"}
+        values: 9000-1x60
+    promql_expr_test:
+      - eval_time: 50m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayGasLow", alertstate="firing"})
+        exp_samples: [{labels: '{address="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_iris_paused_seconds{namespace="bad"}
+        values: 300-60x4
+      - series: tollway_iris_paused_seconds{namespace="good"}
+        values: 0x4
+    promql_expr_test:
+      - eval_time: 2m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayIrisPaused", alertstate="firing"})
+        exp_samples: [{labels: '{namespace="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_iris_requests_total{namespace="bad"}
+        values: 0+1450x30
+      - series: tollway_iris_requests_total{namespace="good"}
+        values: 0+600x30
+      - series: tollway_iris_budget_requests_per_second{namespace="bad"}
+        values: 25x30
+      - series: tollway_iris_budget_requests_per_second{namespace="good"}
+        values: 25x30
+    promql_expr_test:
+      - eval_time: 25m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayIrisBudgetSpent", alertstate="firing"})
+        exp_samples: [{labels: '{namespace="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_rpc_failures_total{network="bad"}
+        values: 0+30x15
+      - series: tollway_rpc_failures_total{network="good"}
+        values: 0+1x15
+    promql_expr_test:
+      - eval_time: 12m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayNodesFailing", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_queue_waiting{step="mint"}
+        values: 2x5
+      - series: tollway_queue_in_hand{step="mint"}
+        values: 0x5
+      - series: tollway_queue_waiting{step="pull"}
+        values: 2x5
+      - series: tollway_queue_in_hand{step="pull"}
+        values: 9x5
+    promql_expr_test:
+      - eval_time: 4m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayQueueUnserved", alertstate="firing"})
+        exp_samples: [{labels: '{step="mint"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_queue_waiting{step="mint"}
+        values: 5000x15
+      - series: tollway_queue_waiting{step="pull"}
+        values: 5000-1000x5 0x10
+    promql_expr_test:
+      - eval_time: 12m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayQueueLong", alertstate="firing"})
+        exp_samples: [{labels: '{step="mint"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_payment_answers_total{namespace="bad", reason="unexpected_settle_error"}
+        values: 0+2x15
+      - series: tollway_payment_answers_total{namespace="bad", reason="success"}
+        values: 0+8x15
+      - series: tollway_payment_answers_total{namespace="good", reason="insufficient_funds"}
+        values: 0+5x15
+      - series: tollway_payment_answers_total{namespace="good", reason="success"}
+        values: 0+5x15
+    promql_expr_test:
+      - eval_time: 12m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayGatewayErrors", alertstate="firing"})
+        exp_samples: [{labels: '{namespace="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_gauges_read_timestamp_seconds{source="queues"}
+        values: 60x30
+      - series: tollway_gauges_read_timestamp_seconds{source="database"}
+        values: 0+60x30
+    promql_expr_test:
+      - eval_time: 20m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayGaugesStale", alertstate="firing"})
+        exp_samples: [{labels: '{source="queues"}', value: 1}]
+
+  - interval: 1m
+    input_series: []
+    promql_expr_test:
+      - eval_time: 6m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayGaugesStale", alertstate="firing"})
+        exp_samples: [{labels: '{}', value: 1}]
