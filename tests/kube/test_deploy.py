@@ -28,6 +28,7 @@ def test_the_dockerfiles_install_gives_every_service_at_the_locks_pins(tmp_path)
             (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
     [install] = re.findall(r"^RUN (uv .*)", dockerfile, re.MULTILINE)
     install = install.replace("/opt/tollway", str(target)).replace("python3", sys.executable)
+    install = install.replace(" --compile-bytecode", "")  # It would take most of the time.
     env = os.environ | {"PATH": f"{os.environ['PATH']}:{ROOT}/.tools/bin"}
     subprocess.run(install, shell=True, cwd=source, env=env, check=True)
 
