@@ -39,7 +39,7 @@ class SqlTransaction:
         await pools.add(self._connection, batches)
 
     async def release_members(self, payout_id: str) -> None:
-        await pools.release(self._connection, payout_id, first=self._targets)
+        await pools.start_release(self._connection, payout_id, first=self._targets)
 
     async def update(self, decisions: Sequence[Decision]) -> None:
         await sagas.update(self._connection, decisions)

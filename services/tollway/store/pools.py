@@ -140,11 +140,19 @@ async def add(connection: Connection, batches: Sequence[Batch]) -> None:
         )
 
 
-async def release(connection: Connection, payout_id: str, first: Collection[str]) -> None:
-    """Sends the members of a voided payout back to their pool.
+async def release(connection: Connection, payout_id: str) -> None:
+    """Sends the members of a voided payout back to their pool."""
+    await connection.execute(
+        "UPDATE settlements SET state = 'accruing', payout_id = NULL WHERE payout_id = $1",
+        payout_id,
+    )
 
-    Others wait for the payout's lock meanwhile. So a large one lets go here only of `first` and of
-    those that are to be refunded, and `release_more` sees to the rest.
+
+async def start_release(connection: Connection, payout_id: str, first: Collection[str]) -> None:
+    """As `release`, but quick whatever the size, since other sagas wait behind the payout's lock.
+
+    A large payout lets go here only of `first` and of those that are to be refunded.
+    `release_more` sees to the rest.
     """
     large = await connection.fetchval(
         """INSERT INTO releases SELECT id, merchant_id, network FROM payouts
@@ -153,9 +161,9 @@ async def release(connection: Connection, payout_id: str, first: Collection[str]
     )
     if large:
         refunds = await connection.fetch("SELECT saga_id FROM signals WHERE kind = 'refund'")
-        await _release(connection, payout_id, [*first, *(row[0] for row in refunds)])
+        await _release_some(connection, payout_id, [*first, *(row[0] for row in refunds)])
     else:
-        await _release(connection, payout_id, await _member_ids(connection, payout_id, ""))
+        await release(connection, payout_id)
 
 
 async def release_more(database: Database) -> bool:
@@ -168,7 +176,7 @@ async def release_more(database: Database) -> bool:
             return False
         payout_id, after = row
         if ids := await _member_ids(connection, payout_id, after):
-            await _release(connection, payout_id, ids)
+            await _release_some(connection, payout_id, ids)
             sql = "UPDATE releases SET after = $2 WHERE payout_id = $1"
             await connection.execute(sql, payout_id, ids[-1])
         else:
@@ -185,7 +193,7 @@ async def _member_ids(connection: Connection, payout_id: str, after: str) -> lis
     return [row[0] for row in rows]
 
 
-async def _release(connection: Connection, payout_id: str, ids: Sequence[str]) -> None:
+async def _release_some(connection: Connection, payout_id: str, ids: Sequence[str]) -> None:
     await connection.execute(
         # Spelt so that the planner cannot go through all the payout's members to find these.
         """UPDATE settlements SET state = 'accruing', payout_id = NULL
