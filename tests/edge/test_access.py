@@ -179,3 +179,10 @@ async def test_a_suspended_merchant_takes_no_new_payment(edge):
     await edge.admin("PATCH", f"/merchants/{seller.id}", {"suspended": True})
     payment = await edge.sign(replace(seller, url=edge.stack.gateway), BASE)
     assert (await payment.settle())["errorReason"] == "merchant_suspended"
+
+
+async def test_a_parameter_with_two_values_is_refused(edge):
+    url = f"{edge.stack.gateway}/bridge/fees?from={BASE}&to={BASE}&amount=5000"
+    assert (await edge.request("GET", f"{url}&amount=5000"))[0] == 200
+    status, problem = await edge.request("GET", f"{url}&amount=6000")
+    assert (status, problem["message"]) == (400, "amount: given more than once")

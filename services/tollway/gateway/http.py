@@ -101,7 +101,10 @@ class Call:
             raise bad_request(str(error)) from None
 
     def query(self, kind: type[_T]) -> _T:
-        given = {name: value.strip() for name, value in self.request.query.items() if value.strip()}
+        given: dict[str, str] = {}
+        for name, value in self.request.query.items():
+            if (value := value.strip()) and given.setdefault(name, value) != value:
+                raise bad_request(f"{name}: given more than once")
         try:
             return msgspec.convert(given, kind, strict=False)
         except msgspec.ValidationError as error:

@@ -128,6 +128,8 @@ class Payments:
     async def route(self, source: str, destination: str) -> Route:
         if destination not in self._settings.networks:
             raise Refusal("unsupported_route", f"the network {destination} is no longer served")
+        if source != destination and (bar := self._settings.networks[destination].bar_to_mints):
+            raise Refusal("unsupported_route", bar)
         rates = (
             await self._rates(self._database)
             if self._settings.networks[source].fast_transfers

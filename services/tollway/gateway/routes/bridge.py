@@ -2,7 +2,8 @@
 
 from msgspec import field
 
-from tollway.gateway.http import Access, Call, Json, Routes, bad_request
+from tollway.chains.ports import Refusal
+from tollway.gateway.http import Access, ApiError, Call, Json, Routes, bad_request
 from tollway.gateway.views import StatusView, status_view
 from tollway.gateway.x402 import atomic_units, named_network
 
@@ -47,7 +48,10 @@ async def fees(call: Call) -> FeeQuote:
         amount = atomic_units(query.amount)
     except ValueError as error:
         raise bad_request(f"amount: {error}") from None
-    tariff = (await call.gateway.payments.route(source.id, destination.id)).tariff
+    try:
+        tariff = (await call.gateway.payments.route(source.id, destination.id)).tariff
+    except Refusal as refusal:
+        raise ApiError(400, refusal.code, refusal.detail) from None
     quote = tariff.quote(amount)
     return FeeQuote(
         platform_fee=str(quote.platform_fee),
