@@ -91,7 +91,7 @@ async def _inspect_streams(settings: Settings, bus: Bus) -> Finding:
             return failed("streams", f"{name} is missing", MIGRATE)
         if copies != wanted:
             detail = f"{name} has {copies} replicas, and nats.replicas is {wanted}"
-            return failed("streams", detail, MIGRATE)
+            return failed("streams", detail, f"correct nats.replicas, or {MIGRATE} to apply it")
         consumers |= {consumer.name for consumer in await bus.js.consumers_info(name)}
     if missing := [queue.name for queue in all_queues(settings) if queue.name not in consumers]:
         return failed("streams", f"the consumer {missing[0]} is missing", MIGRATE)
