@@ -8,11 +8,12 @@ import argparse
 import asyncio
 import tempfile
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import asyncpg
 import nats
+import psutil
 import uvloop
 
 from tests.support.accruals import clone_accrual, fund
@@ -24,6 +25,7 @@ HOLD = {"threshold": 10**15, "maxAgeSeconds": 86_400}
 # The copies would fail an audit.
 SETTINGS = {**LOOPBACK_WEBHOOKS, "audit": {"periodSeconds": 86_400}}
 PATIENCE_SECONDS = 900
+SENT = 2000
 
 
 class Bench:
@@ -37,6 +39,16 @@ class Bench:
 
     async def true(self, sql, *arguments):
         return await until(lambda: self.database.fetchval(sql, *arguments), sql, PATIENCE_SECONDS)
+
+    def cpu_seconds(self):
+        """Of PostgreSQL and the services that see members. A busy machine does not stretch it."""
+        total = 0
+        for name in ("postgres", "coordinator-0", "recorder-0", "gateway-0"):
+            parent = psutil.Process(int(self.world.stack.supervisor.pid_file(name).read_text()))
+            for process in (parent, *parent.children()):
+                with suppress(psutil.NoSuchProcess):
+                    total += sum(process.cpu_times()[:4])
+        return total
 
     async def ping(self):
         async with self.world.http.get(f"{self.world.stack.ops['coordinator-0']}/healthz"):
@@ -59,15 +71,15 @@ class Bench:
                 await asyncio.sleep(0.02)
             return worst
 
-        self.largest_message, began = 0, time.perf_counter()
+        self.largest_message, began, cpu = 0, time.perf_counter(), self.cpu_seconds()
         probes = asyncio.gather(longest(self.ping), longest(self.pay))
         yield
-        seconds = time.perf_counter() - began
+        seconds, cpu = time.perf_counter() - began, self.cpu_seconds() - cpu
         over.set()
         ping, payment = await probes
         print(
-            f"| {members:,} | {name} | {seconds:.1f} s | {ping * 1000:.0f} ms | {payment:.1f} s "
-            f"| {self.largest_message:,} B |",
+            f"| {members:,} | {name} | {seconds:.1f} s | {cpu:.1f} s | {ping * 1000:.0f} ms "
+            f"| {payment:.1f} s | {self.largest_message:,} B |",
             flush=True,
         )
 
@@ -89,22 +101,25 @@ class Bench:
 
         async with open_receiver() as receiver:
             await receiver.subscribe(seller, types=["settlement.settled"])
-            async with self.stage(members, "bridge and record"):
+            receiver.open.clear()
+            async with self.stage(members, "bridge, record, and queue a webhook each"):
                 await fund(world, ARBITRUM, (members - 1) * CENT)
                 await world.admin("POST", f"/settlements/{second}/retry")
                 await self.true("SELECT state = 'settled' FROM payouts WHERE id = $1", second)
-
-            async def all_heard():
-                return len(receiver.requests) >= members - 1 <= len(receiver.events())
-
-            async with self.stage(members, "a webhook for each"):
-                await until(all_heard, "the webhooks", PATIENCE_SECONDS)
+                await self.true("SELECT NOT EXISTS (SELECT FROM webhook_changes)")
+            sql = "SELECT count(*) FROM webhook_deliveries WHERE endpoint_id = $1"
+            queued = await self.database.fetchval(sql, receiver.endpoint_id)
+            async with self.stage(members, f"send {min(queued, SENT):,} of them"):
+                receiver.open.set()
+                await receiver.hears("settlement.settled", min(queued, SENT))
+            await seller.api("DELETE", f"/webhooks/{receiver.endpoint_id}")
 
         async with self.stage(members, "statement"):
             _, statement = await seller.api("GET", "/statement")
         _, shown = await seller.api("GET", f"/payouts/{second}")
-        if await seller.balance() != int(shown["amount"]) or len(statement["lines"]) < members:
-            raise RuntimeError(f"the wallet or the statement does not match {shown}")
+        paid = await seller.balance() == int(shown["amount"])
+        if not paid or queued != members - 1 or len(statement["lines"]) < members:
+            raise RuntimeError(f"the wallet, the webhooks or the statement do not match {shown}")
 
 
 async def main(sizes):
@@ -115,8 +130,8 @@ async def main(sizes):
             bus = await nats.connect(world.stack.nats)
             await bus.subscribe("tollway.>", cb=bench.hear)
             await bench.pay()
-            print("| Members | Stage | Time | Slowest ping | Slowest payment | Largest message |")
-            print("|---:|---|---:|---:|---:|---:|")
+            print("| Members | Stage | Time | CPU | Worst ping | Worst payment | Top message |")
+            print("|---:|---|---:|---:|---:|---:|---:|")
             async with bench.stage(0, "nothing"):
                 await asyncio.sleep(5)
             for members in sizes:

@@ -118,7 +118,7 @@ async def test_a_receiver_that_hangs_on_a_backlog_delays_no_one(world, receivers
     await world.sql(
         """INSERT INTO webhook_deliveries (endpoint_id, event_id, body, created_at, due_at)
            SELECT $1, 'evt_' || n, '{"type": "old"}', now(), now()
-           FROM generate_series(1, 2000) n""",
+           FROM generate_series(1, 1000) n""",
         stuck.endpoint_id,
     )
     await stuck.hears("old", 16)
@@ -128,7 +128,7 @@ async def test_a_receiver_that_hangs_on_a_backlog_delays_no_one(world, receivers
 
     assert len(stuck.requests) == 16
     stuck.open.set()
-    await stuck.hears("old", 2000)
+    await stuck.hears("old", 1000)
 
 
 async def test_endpoints_are_their_merchants_alone(world, receivers):

@@ -87,15 +87,15 @@ class Replayed(Json):
 
 def serve_webhooks(routes: Routes, prefix: str, reading: Access, writing: Access) -> None:
     every, one = f"{prefix}/webhooks", f"{prefix}/webhooks/{{endpointId}}"
-    routes("POST", every, writing, status=201, body=NewEndpoint)(add_endpoint)
+    routes("POST", every, writing, status=201, body=NewEndpoint, refusals=(409,))(add_endpoint)
     routes("GET", every, reading)(list_endpoints)
     routes("GET", one, reading)(show_endpoint)
     routes("PATCH", one, writing, body=EndpointChange)(change_endpoint)
     routes("DELETE", one, writing)(remove_endpoint)
     routes("POST", f"{one}/secret", writing)(rotate_secret)
     routes("GET", f"{one}/deliveries", reading, query=DeliveryQuery)(list_deliveries)
-    routes("POST", f"{one}/deliveries/{{eventId}}/replay", writing, status=202)(replay_one)
-    routes("POST", f"{one}/replay", writing, status=202)(replay_failed)
+    for path, replay in ((f"{one}/deliveries/{{eventId}}", replay_one), (one, replay_failed)):
+        routes("POST", f"{path}/replay", writing, status=202, refusals=(409,))(replay)
 
 
 async def add_endpoint(call: Call) -> EndpointView:

@@ -71,7 +71,7 @@ async def take_due(
                LEFT JOIN unnest($3::text[], $4::int[]) hand(id, held) USING (id), LATERAL (
                    SELECT e FROM webhook_endpoints e WHERE id = waiting.id AND enabled OFFSET 0
                ) open, LATERAL (
-                   SELECT endpoint_id, event_id, due_at FROM webhook_deliveries
+                   SELECT endpoint_id, number, due_at FROM webhook_deliveries
                    WHERE endpoint_id = (e).id AND due_at <= $1
                    ORDER BY due_at LIMIT greatest($5 - coalesce(held, 0), 0)
                    FOR NO KEY UPDATE SKIP LOCKED
@@ -80,8 +80,8 @@ async def take_due(
                LIMIT $6
            )
            UPDATE webhook_deliveries d SET due_at = $2, attempted_at = $1, attempts = attempts + 1
-           FROM chosen WHERE (d.endpoint_id, d.event_id) = (chosen.endpoint_id, chosen.event_id)
-             AND d.event_id = ANY(array(SELECT event_id FROM chosen))
+           FROM chosen WHERE d.number = chosen.number
+             AND d.number = ANY(array(SELECT number FROM chosen))
            RETURNING json_build_object('endpoint', e, 'delivery', d)""",
         *(now, again_at, list(in_hand), list(in_hand.values()), per_endpoint, limit),
     )
@@ -89,17 +89,15 @@ async def take_due(
 
 async def conclude(source: Queryable, attempted: Sequence[Delivery]) -> None:
     """Left out is an attempt that another replica's, or a replay, has overtaken."""
-    fields = ("endpoint_id", "event_id", "attempts", "attempted_at", "status", "due_at", "result")
+    fields = ("number", "attempts", "attempted_at", "status", "due_at", "result")
     await source.execute(
         """UPDATE webhook_deliveries d
            SET status = new.status, due_at = new.due_at, result = new.result
            FROM json_populate_recordset(NULL::webhook_deliveries, $1) new
-           WHERE (d.endpoint_id, d.event_id, d.attempts, d.attempted_at)
-               = (new.endpoint_id, new.event_id, new.attempts, new.attempted_at)
-             AND d.endpoint_id = ANY($2) AND d.event_id = ANY($3)""",
+           WHERE d.number = new.number AND d.number = ANY($2)
+             AND (d.attempts, d.attempted_at) = (new.attempts, new.attempted_at)""",
         as_json({name: getattr(delivery, name) for name in fields} for delivery in attempted),
-        list({delivery.endpoint_id for delivery in attempted}),
-        [delivery.event_id for delivery in attempted],
+        [delivery.number for delivery in attempted],
     )
 
 
@@ -131,8 +129,8 @@ async def replay(source: Queryable, endpoint_id: str, event_id: str, now: dateti
 async def replay_failed(source: Queryable, endpoint_id: str, now: datetime, limit: int) -> int:
     rows = await source.fetch(
         """UPDATE webhook_deliveries SET status = 'pending', due_at = $2, attempts = 0
-           WHERE endpoint_id = $1 AND event_id = ANY(array(
-               SELECT event_id FROM webhook_deliveries WHERE endpoint_id = $1 AND status = 'failed'
+           WHERE number = ANY(array(
+               SELECT number FROM webhook_deliveries WHERE endpoint_id = $1 AND status = 'failed'
                ORDER BY number LIMIT $3))
            RETURNING true""",
         *(endpoint_id, now, limit),
@@ -143,8 +141,8 @@ async def replay_failed(source: Queryable, endpoint_id: str, now: datetime, limi
 async def prune(source: Queryable, before: datetime, limit: int) -> int:
     """Spares one that is still being tried."""
     rows = await source.fetch(
-        """DELETE FROM webhook_deliveries WHERE ctid = ANY(array(
-               SELECT ctid FROM webhook_deliveries
+        """DELETE FROM webhook_deliveries WHERE number = ANY(array(
+               SELECT number FROM webhook_deliveries
                WHERE created_at < $1 AND (due_at IS NULL OR due_at < $1)
                LIMIT $2 FOR UPDATE SKIP LOCKED))
            RETURNING true""",

@@ -135,7 +135,7 @@ async def add(connection: Connection, batches: Sequence[Batch]) -> None:
                )
                UPDATE settlements SET state = 'in_payout', payout_id = member.payout_id,
                                       seller_network = member.seller_network
-               FROM member WHERE id = settlement_id""",
+               FROM member WHERE id = settlement_id AND id = ANY($2)""",
             *zip(*chunk, strict=True),
         )
 

@@ -49,7 +49,9 @@ async def statement(call: Call) -> Statement | web.StreamResponse:
         raise bad_request(f"format: expected one of {', '.join(_FORMATS)}")
     media, write = _FORMATS[format]
     heading = await statements.heading(database, call.merchant.id, period)
-    return await _stream(call.request, media, write(database, heading))
+    disposition = 'attachment; filename="statement.csv"' if format == "csv" else "inline"
+    headers = {"Content-Type": media, "Content-Disposition": disposition}
+    return await _stream(call.request, headers, write(database, heading))
 
 
 @_own("GET", "/settlements", query=Query)
@@ -67,7 +69,7 @@ async def show_settlement(call: Call) -> SettlementView:
     return settlement_view(await _settlement(call))
 
 
-@_own("POST", "/settlements/{id}/refund", status=202)
+@_own("POST", "/settlements/{id}/refund", status=202, refusals=(409,))
 async def refund(call: Call) -> Journaled:
     """Returns the gross amount to the payer, unless a payout that is already signed lands."""
     id = (await _settlement(call)).settlement.id
@@ -87,9 +89,9 @@ async def _settlement(call: Call) -> Found:
 
 
 async def _stream(
-    request: web.Request, media: str, chunks: AsyncIterator[bytes]
+    request: web.Request, headers: dict[str, str], chunks: AsyncIterator[bytes]
 ) -> web.StreamResponse:
-    reply = web.StreamResponse(headers={"Content-Type": media})
+    reply = web.StreamResponse(headers=headers)
     await reply.prepare(request)
     try:
         async for chunk in chunks:

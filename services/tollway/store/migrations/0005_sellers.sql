@@ -25,9 +25,9 @@ CREATE TABLE webhook_changes (
 
 -- Those of a deleted endpoint are never sent, and go when they are old.
 CREATE TABLE webhook_deliveries (
-    endpoint_id  text COLLATE "C",
-    event_id     text COLLATE "C",
-    number       bigint GENERATED ALWAYS AS IDENTITY,
+    number       bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    endpoint_id  text COLLATE "C" NOT NULL,
+    event_id     text COLLATE "C" NOT NULL,
     body         text NOT NULL,
     created_at   timestamptz NOT NULL,
     status       text NOT NULL DEFAULT 'pending',
@@ -35,7 +35,7 @@ CREATE TABLE webhook_deliveries (
     attempts     integer NOT NULL DEFAULT 0,
     attempted_at timestamptz,
     result       text NOT NULL DEFAULT '',
-    PRIMARY KEY (endpoint_id, event_id)
+    UNIQUE (event_id, endpoint_id)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX ON webhook_deliveries (endpoint_id, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX ON webhook_deliveries (endpoint_id, status, number);
