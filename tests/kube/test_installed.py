@@ -209,6 +209,12 @@ async def test_the_gauges_show_where_the_money_waits(installed, paid):
     minting = await world.pay(at_once, BASE, 3_000_000)
     await world.pay(in_batches, BASE, 2_000_000)
     await minting.reaches("minting")
+    await world.sql("INSERT INTO halts (network, tx_hash) VALUES ($1, 'unknown')", STELLAR)
+    await world.sql(
+        """INSERT INTO parked (service, reason, subject, message_id, body, traceparent)
+           VALUES ('', '', '', '', '', '')"""
+    )
+    await world.sql("UPDATE iris_budget SET paused_until = now() + interval '1 hour'")
     gas = world.chains[BASE].network.gas_addresses[0]
     wei = int(await world.chains[BASE].rpc.call("eth_getBalance", [gas, "latest"]), 16)
     wanted = {
@@ -219,21 +225,30 @@ async def test_the_gauges_show_where_the_money_waits(installed, paid):
         ("tollway_open_sagas", BASE, "mint"): 0,
         ("tollway_queue_waiting", BASE, "mint"): 0,
         ("tollway_treasury_halted", BASE): 0,
+        ("tollway_treasury_halted", STELLAR): 1,
+        ("tollway_parked_messages",): 1,
     }
+    above_zero = [
+        ("tollway_queue_waiting", STELLAR, "mint"),
+        ("tollway_oldest_saga_age_seconds", STELLAR, "mint"),
+        ("tollway_iris_paused_seconds",),
+        ("tollway_gas_balance", gas, BASE, "gas"),
+    ]
     seen = {}
 
     async def shown():
         for sample in await installed.scrape("recorder"):
             seen[sample.name, *(sample.labels[k] for k in sorted(sample.labels))] = sample.value
-        return {key: seen.get(key) for key in wanted} == pytest.approx(wanted) and seen[
-            "tollway_queue_waiting", STELLAR, "mint"
-        ]
+        return {key: seen.get(key) for key in wanted} == pytest.approx(wanted) and all(
+            seen.get(key, 0) > 0 for key in above_zero
+        )
 
     try:
-        await until(shown, lambda: {key: seen.get(key) for key in wanted})
+        await until(shown, lambda: {key: seen.get(key) for key in (*wanted, *above_zero)})
     finally:
+        await world.sql("UPDATE halts SET accounted_at = now()")
+        await world.sql("UPDATE iris_budget SET paused_until = now()")
         await stack.start("tollway-minter-stellar")
-    assert seen["tollway_oldest_saga_age_seconds", STELLAR, "mint"] > 0
     assert seen["tollway_gas_balance", gas, BASE, "gas"] == pytest.approx(wei / 10**18, rel=0.01)
 
 
