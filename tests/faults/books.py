@@ -98,11 +98,11 @@ class Books:
                 expected[network, payment.payer] -= payment.amount
                 treasury = self.world.chains[network].genesis.treasury
                 expected[network, treasury] += int(quote["totalDeduction"]) - allowance
-            assert await seller.balance() == owed, end
+            held = await seller.balance()
+            assert held == owed, f"the seller holds {held}, not {owed}: {end}"
         found = await self.balances()
-        assert {
-            key: found[key] - expected[key] for key in found if found[key] != expected[key]
-        } == {}
+        off = {key: found[key] - expected[key] for key in found if found[key] != expected[key]}
+        assert not off, f"these accounts are off: {off}"
 
     def abandon(self):
         for call in self._calls.values():
@@ -171,6 +171,13 @@ async def entries(payment, event):
 async def journaled(payment, event):
     """Waits for the event, and gives its first entry."""
     return (await until(lambda: entries(payment, event), f"{event} in the journal"))[0]
+
+
+async def gives_reason(payment, words):
+    async def given():
+        return words in (await payment.status()).get("reason", "")
+
+    await until(given, f"the reason {words!r}")
 
 
 async def all_reach(payments, *wanted):

@@ -3,7 +3,7 @@
 import asyncio
 
 from tests.faults import outage
-from tests.faults.books import all_reach, entries, journaled, open_books, payout_id
+from tests.faults.books import all_reach, entries, gives_reason, journaled, open_books, payout_id
 from tests.faults.processes import frozen
 from tests.support.world import ARBITRUM, BASE, until
 
@@ -12,7 +12,6 @@ async def reaches_code(payment, code):
     status = await payment.reaches(code)
     assert (status["status"], status["resumable"]) == ("failed", True)
     assert status["failedStep"] == code.partition("_")[0].lower()
-    return status
 
 
 async def put_off_the_slow_timer(payment):
@@ -51,8 +50,8 @@ async def test_an_operator_resumes_failed_steps_singly_and_in_bulk(mesh):
         transfer, burn, mint, refund = stuck = await outage.waiting_for_arbitrum(books)
         async with mesh.arbitrum.paused():
             await outage.set_going(books, stuck)
-            for status in await asyncio.gather(*map(reaches_code, stuck, outage.CODES)):
-                assert "paused" in status["reason"]
+            await asyncio.gather(*map(reaches_code, stuck, outage.CODES))
+            await asyncio.gather(*(gives_reason(payment, "paused") for payment in stuck))
             await asyncio.gather(*map(put_off_the_slow_timer, stuck))
         assert "already left" in str((await mint.signal("refund"))[1])
 
@@ -77,8 +76,8 @@ async def test_record_and_attestation_run_out_and_resume(mesh):
             routes = ((BASE, BASE), (BASE, BASE), (BASE, ARBITRUM), (BASE, ARBITRUM))
             payments = await asyncio.gather(*(books.pay(*route) for route in routes))
             codes = ["RECORD_PENDING"] * 2 + ["ATTESTATION_TIMEOUT"] * 2
-            *_, status = await asyncio.gather(*map(reaches_code, payments, codes))
-            assert "503" in status["reason"]
+            await asyncio.gather(*map(reaches_code, payments, codes))
+            await gives_reason(payments[2], "503")
             assert await payments[0].seller.balance() == await payments[0].quote()
 
             await put_off_the_slow_timer(payments[2])

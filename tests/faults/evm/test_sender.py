@@ -1,6 +1,7 @@
 """The EVM sender through the whole mesh, against nodes that misbehave as real ones do."""
 
 import asyncio
+from itertools import cycle
 
 import pytest
 
@@ -22,10 +23,11 @@ async def test_twenty_pulls_share_the_gas_keys_and_outlast_the_sellers_wait(mesh
         async with base.halted():
             await asyncio.gather(*map(books.accepted, payments))
             hashes = [await base.pooled(payment, "pull") for payment in payments]
-            await holds(lambda: payments[0].replies, "an answer to the seller")
+            replies = payments[0].replies
+            await holds(lambda: replies and replies[-1]["transaction"], "an answer with the hash")
+            pending = replies[-1]
         await all_reach(payments, "settled")
 
-    pending = payments[0].replies[0]
     assert (pending["errorReason"], pending["transaction"]) == ("settlement_pending", hashes[0])
     rows = [await signed(payment, "pull") for payment in payments]
     assert len({(row["signer"], row["slot"]) for row in rows}) == 20
@@ -120,25 +122,23 @@ async def test_lost_replies_and_rate_limits_cause_no_second_effect(mesh):
     assert len(lost) >= 5
 
 
-async def test_the_second_url_takes_over_from_one_that_fails_in_any_way(mesh):
+async def no_backend(call, forward):
+    return error("no backend is healthy", -32603)
+
+
+async def test_either_url_takes_over_from_one_that_fails_in_any_way(mesh):
     base = mesh.base
-
-    async def broken(call, forward):
-        return error("no backend is healthy", -32603)
-
+    # A sender stays with the URL that worked last, so the faults change sides.
+    sides = cycle((base.proxy, base.spare))
     async with open_books(mesh) as books:
-        payments = await asyncio.gather(*(books.accrued(BASE, BASE) for _ in range(4)))
-        for fault, payment in zip(("down", "429", "errors", "lag"), payments, strict=True):
-            # With the second one down, the burners' watch on the treasury returns to the first.
-            base.reset()
-            await base.pass_blocks(10)
-            base.spare.down = False
-            base.proxy.down, base.proxy.rate_limited = fault == "down", fault == "429"
-            base.proxy.rules = [
-                evm_rules.stuck_at(await base.height()) if fault == "lag" else broken
-            ]
-            await books.release(payment)
-            await payment.reaches("settled")
+        payments = await asyncio.gather(*(books.accrued(BASE, BASE) for _ in range(8)))
+        for fault, node in zip(("down", "429", "errors", "lag"), sides, strict=False):
+            base.proxy.reset()
+            base.spare.reset()
+            node.down, node.rate_limited = fault == "down", fault == "429"
+            node.rules = [evm_rules.stuck_at(await base.height()) if fault == "lag" else no_backend]
+            await books.release(*(one_for_each_replica := [payments.pop(), payments.pop()]))
+            await all_reach(one_for_each_replica, "settled")
 
 
 async def test_a_node_of_another_chain_stops_the_service_at_its_start(mesh):

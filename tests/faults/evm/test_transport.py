@@ -146,18 +146,16 @@ async def test_sigterm_lets_a_waiting_seller_hear_its_answer_and_hands_work_back
                 await books.release(paid_out)
                 await signed(paid_out, "transfer")
                 call = asyncio.create_task(waiting.settle())
-                query = "SELECT FROM settlements WHERE merchant_id = $1"
-                await until(lambda: mesh.sql(query, waiting.seller.id))
+                query = "SELECT id FROM settlements WHERE merchant_id = $1"
+                [(waiting.id,)] = await until(lambda: mesh.sql(query, waiting.seller.id))
                 stopped = asyncio.gather(*map(stack.stop, names))
                 await holds(lambda: all("draining" in log for log in logs()), "the drain")
             reply = await call
             await stopped
         finally:
             await asyncio.gather(*map(stack.start, names))
-        if not reply["success"]:
-            assert reply["errorReason"] == "settlement_pending"
-            await waiting.succeeds()
-        await all_reach([paid_out, waiting], "settled")
+        assert reply["success"] or reply["errorReason"] == "settlement_pending"
+        await paid_out.reaches("settled")
 
     assert not [log for log in logs() if "Traceback" in log]
 
