@@ -1,0 +1,245 @@
+"""`Chain` and `Treasury` for the three kinds of chain, keeping the contract and no more."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from tests.simulation.ledger import (
+    BLOCK_SECONDS,
+    FINAL_AFTER,
+    STALE,
+    UNAPPROVED,
+    Transaction,
+    hash_of,
+    last_height_of,
+    ticket_of,
+)
+from tollway.chains.ports import (
+    Depth,
+    History,
+    Mined,
+    NeedsUpkeep,
+    Refusal,
+    Signed,
+    Signings,
+    StaleAttestation,
+    Unavailable,
+    Unseen,
+    Void,
+)
+from tollway.messages.calls import Mint, Pull, Upkeep
+
+LIFETIME_BLOCKS = 8
+MAX_PRICE = 4
+
+
+def solana_pull(payment):
+    """The buyer made the transaction, so it has one hash whoever sends it."""
+    last_height = last_height_of(payment)
+    return Transaction(signer="fee payer", call=Pull(payment), last_height=last_height)
+
+
+class Node:
+    def __init__(self, ledger, process, *, treasury):
+        self.ledger, self.process, self.sim = ledger, process, ledger.sim
+        self.network, self.treasury = ledger.network, treasury
+        self.signers = self.network.gas_addresses
+
+    async def ask(self):
+        """Gives the height that the node has reached."""
+        await self.process.hop()
+        if self.ledger.suffers("chain: down") or self.sim.strikes("chain: call fails"):
+            raise Unavailable("no node answered")
+        return self.ledger.height - 2 * self.sim.strikes("chain: node lags")
+
+    async def answer(self, value):
+        await self.process.hop()
+        return value
+
+    async def next_block(self):
+        self.process.check_pulse()
+        self.ledger.followers.append(block := self.sim.loop.create_future())
+        await block
+
+    async def prepare(self, effect_key, call):
+        await self.ask()
+        objection = self.ledger.objection(call)
+        if objection == STALE:
+            raise StaleAttestation(objection)
+        if objection == UNAPPROVED:
+            raise NeedsUpkeep(Upkeep(name="approve"))
+        if self.ledger.suffers("chain: no gas"):
+            raise Refusal("no_gas", "no key can pay for gas", can_heal=True)
+        if objection:
+            raise Refusal("refused", objection, can_heal=objection == "the token is paused")
+        return await self.answer((effect_key, call))
+
+    async def sign(self, drafts, lanes):
+        height, lanes = await self.ask(), dict(lanes)
+        return await self.answer([self.sign_one(*draft, lanes, height) for draft in drafts])
+
+    def seal(self, transaction, slot=None):
+        if self.treasury:
+            transaction = replace(transaction, by_treasury=True)
+        self.ledger.signed[tx_hash := hash_of(transaction)] = transaction
+        signer, filler = transaction.signer, transaction.call is None
+        return Signed(tx_hash=tx_hash, raw=b"", signer=signer, slot=slot, filler=filler)
+
+    async def replace(self, attempt):
+        await self.ask()
+        old = self.ledger.signed[attempt.signed.tx_hash]
+        if old.nonce is None or old.nonce < self.ledger.nonces[old.signer]:
+            return None
+        if (better := self.improve(old)) is None:
+            return None
+        return await self.answer(self.seal(better, attempt.signed.slot))
+
+    def improve(self, old):
+        outbid = old.price < min(self.ledger.price, MAX_PRICE)
+        return replace(old, price=old.price * 2) if outbid else None
+
+    async def broadcast(self, transactions):
+        await self.ask()
+        complaints = {}
+        for signed in transactions:
+            self.sim.checks.broadcast(signed)
+            if self.sim.strikes("chain: broadcast lost", signed.tx_hash):
+                continue
+            if complaint := self.ledger.submit(self.ledger.signed[signed.tx_hash]):
+                complaints[signed.tx_hash] = complaint
+        if self.sim.strikes("chain: broadcast reply lost"):
+            raise Unavailable("the node's reply was lost")
+        return await self.answer(complaints)
+
+    async def observe(self, attempts):
+        height = await self.ask()
+        hashes = [attempt.signed.tx_hash for attempt in attempts]
+        return await self.answer({tx_hash: self._fate(tx_hash, height) for tx_hash in hashes})
+
+    def _fate(self, tx_hash, height):
+        ledger, final = self.ledger, height - FINAL_AFTER[self.ledger.family]
+        if receipt := ledger.receipts.get(tx_hash):
+            return self._mined(receipt, height) or Unseen()
+        transaction = ledger.signed[tx_hash]
+        if transaction.last_height is not None and final >= transaction.last_height:
+            return Void("it expired")
+        if self.may_call_displaced(transaction) and any(
+            (r.transaction.signer, r.transaction.nonce) == (transaction.signer, transaction.nonce)
+            and r.height <= final
+            for r in ledger.receipts.values()
+        ):
+            return Void("another transaction used its nonce")
+        return Unseen()
+
+    def may_call_displaced(self, transaction):
+        return transaction.nonce is not None and transaction.signer != self.network.treasury
+
+    def _mined(self, receipt, height):
+        to_go = max(receipt.height + FINAL_AFTER[self.ledger.family] - height, 0)
+        if receipt.height > height or (to_go and self.ledger.family == "solana"):
+            return None
+        return Mined(
+            depth=Depth.ANSWER if to_go else Depth.FINAL,
+            proof=receipt.proof,
+            failure=receipt.failure,
+            final_in_seconds=to_go * BLOCK_SECONDS,
+        )
+
+    async def find(self, call):
+        if not isinstance(call, Pull | Mint):
+            return None
+        return await self.answer(self._find(call, await self.ask()))
+
+    def _find(self, call, height):
+        if receipt := self.ledger.spent.get(ticket_of(call)):
+            mined = self._mined(receipt, height)
+            if mined and not mined.proof:
+                return Void("it was spent on nothing") if mined.depth is Depth.FINAL else None
+            return mined
+        final = height - FINAL_AFTER[self.ledger.family]
+        if isinstance(call, Pull) and final >= last_height_of(call.payment):
+            return Void("the authorization expired")
+        return None
+
+    # Treasury
+
+    async def opening(self):
+        return History(cursor="0", balance=self.sim.opening_balance)
+
+    async def signings(self, cursor):
+        self.process.check_pulse()
+        ledger = self.ledger
+        if ledger.suffers("chain: down"):
+            raise Unavailable("no node answered")
+        found = [
+            receipt
+            for receipt in ledger.receipts.values()
+            if receipt.transaction.by_treasury and int(cursor) < receipt.height <= ledger.final
+        ]
+        hashes, cursor = [r.tx_hash for r in found], str(found[-1].height) if found else cursor
+        return Signings(tx_hashes=hashes, cursor=cursor, caught_up=True)
+
+    async def wait_out(self):
+        last = self.ledger.height + LIFETIME_BLOCKS
+        await asyncio.sleep((last + 1 - self.ledger.final) * BLOCK_SECONDS)
+
+
+class Evm(Node):
+    """Nonces in order, fee bumps, and fillers for pulls that expired in the queue."""
+
+    def __init__(self, ledger, process, *, treasury):
+        super().__init__(ledger, process, treasury=treasury)
+        if treasury:
+            self.signers = (self.network.treasury,)
+
+    def sign_one(self, effect_key, call, lanes, height):
+        ledger = self.ledger
+        signer = min(self.signers, key=lambda signer: lanes[signer].next_slot)
+        if self.treasury and ledger.pending_nonce(signer) > lanes[signer].next_slot:
+            raise Refusal("treasury_ahead", "the treasury is ahead of the journal", can_heal=True)
+        nonce = max(lanes[signer].next_slot, ledger.nonces[signer])
+        lanes[signer] = replace(lanes[signer], next_slot=nonce + 1)
+        return self.seal(Transaction(signer=signer, call=call, nonce=nonce), nonce)
+
+    def improve(self, old):
+        if isinstance(old.call, Pull) and self.ledger.height >= last_height_of(old.call.payment):
+            return replace(old, call=None, price=old.price * 2)
+        return super().improve(old)
+
+    async def wait_out(self):
+        """An earlier transaction and a new one collide on their nonce."""
+
+
+class Solana(Node):
+    """No turns and no bumps: a transaction lands or expires."""
+
+    def sign_one(self, effect_key, call, lanes, height):
+        if isinstance(call, Pull):
+            return self.seal(solana_pull(call.payment))
+        last_height = height + LIFETIME_BLOCKS
+        signer = self.signers[0]
+        return self.seal(
+            Transaction(signer=signer, call=call, last_height=last_height, memo=effect_key)
+        )
+
+
+class Stellar(Node):
+    """One transaction at a time on each channel, inside time bounds."""
+
+    def sign_one(self, effect_key, call, lanes, height):
+        channel = next((name for name in self.signers if not lanes[name].open_slots), None)
+        if channel is None:
+            return None
+        lane = lanes[channel]
+        lanes[channel] = replace(lane, open_slots=1)
+        transaction = Transaction(
+            signer=channel,
+            call=call,
+            nonce=self.ledger.nonces[channel],
+            last_height=height + LIFETIME_BLOCKS,
+            memo=str(lane.next_slot),
+        )
+        return self.seal(transaction, lane.next_slot)
+
+
+NODES = {"evm": Evm, "solana": Solana, "stellar": Stellar}

@@ -1,0 +1,204 @@
+"""The invariants. Each is checked at every change that could break it, against the chains."""
+
+from collections import Counter
+
+from tollway.chains.cctp import Message
+from tollway.messages.calls import Burn, Transfer
+from tollway.saga.postings import IN_TREASURY, Account, postings_of
+from tollway.saga.records import Payout, Settlement
+from tollway.saga.table import ABANDONED_PULL, FLOWS, State, Trigger
+
+ONE_SUCCESS = "one success per payment"
+LEAVES_ONCE = "pulled money leaves once"
+AFTER_DEPTH = "money leaves only after its pull is final"
+COMMITTED_FIRST = "every broadcast was committed first"
+ON_CHAIN = "what is booked is final on chain, once"
+LEGAL = "the journal grows by legal transitions"
+DUE = "every open saga has a due time"
+CONVERGES = "all ends well with no operator"
+BOOKS_CLOSE = "the books close"
+NO_SURPRISE = "nothing is parked, halted or logged as an error without cause"
+
+CLOSED = {State.SETTLED, State.REFUNDED, State.VOIDED, *ABANDONED_PULL}
+UNTIMED = {*CLOSED, State.ACCRUING, State.IN_PAYOUT}
+_FLOW_NAMES = {id(flow): name for name, flow in FLOWS.items()}
+
+
+def row_name(flow, state, trigger):
+    return f"row: {_FLOW_NAMES[id(flow)]}: {state} on {trigger}"
+
+
+class Checks:
+    """What it remembers outlives a restore of the database."""
+
+    def __init__(self, sim):
+        self.sim, self.tables = sim, sim.database.tables
+        self.payments, self.members, self.effect_of = {}, {}, {}
+        self.successes = set()
+
+    def require(self, holds, invariant, detail):
+        if not holds:
+            self.sim.fail(invariant, detail)
+
+    def served(self, settlement):
+        id = settlement.id
+        self.require(id not in self.successes or self.sim.restored, ONE_SUCCESS, id)
+        self.require(settlement.pull_tx, ONE_SUCCESS, f"{id} was served before its pull")
+        self.successes.add(id)
+        self.sim.reach("success", id[:10])
+
+    def parked(self, letter, reason):
+        self.sim.reach("parked", reason)
+        self.require(letter.message_id.startswith("junk") or self.sim.restored, NO_SURPRISE, reason)
+
+    def committed(self, attempt, replacement):
+        key, signed = attempt.effect_key, attempt.signed
+        self.effect_of[signed.tx_hash] = key
+        kind = "filler" if signed.filler else "bump" if replacement else "fresh"
+        what = (
+            "attempt: signed anew" if kind == "fresh" and attempt.number > 1 else f"attempt: {kind}"
+        )
+        self.sim.reach(what, f"{key[:10]}:{key.split(':')[-1]} {signed.tx_hash} {signed.slot}")
+
+    def broadcast(self, signed):
+        self.require(signed.tx_hash in self.effect_of, COMMITTED_FIRST, signed.tx_hash)
+
+    def payout_opened(self, batch):
+        payout, merchant = batch.payout, self.tables.merchants[batch.payout.merchant_id]
+        self.members[payout.id] = [member.settlement_id for member in batch.members]
+        gross = sum(self.payments[id].amount for id in self.members[payout.id])
+        self.require(payout.gross == gross, BOOKS_CLOSE, f"the gross of {payout.id}")
+        self.require(sum(batch.fee_shares) == payout.payout_fee, BOOKS_CLOSE, "the fee's shares")
+        self.require(payout.wallet == merchant.wallet, ON_CHAIN, f"{payout.id} has an old wallet")
+        self.sim.reached["payout: of several"] += payout.members > 1
+        self.sim.reached["payout: takes up dust"] += payout.dust_in > 0
+        self.sim.reached["payout: fast"] += payout.bridge_fee > 0
+        self.sim.reached["payout: subsidised"] += payout.payout_fee == 0
+
+    def _carried_by(self, receipt):
+        if not (receipt.proof and isinstance(receipt.transaction.call, Transfer | Burn)):
+            return []
+        saga_id = self.effect_of[receipt.tx_hash].split(":")[0]
+        return self.members.get(saga_id, [saga_id])
+
+    def mined(self, ledger, receipt):
+        for id in self._carried_by(receipt):
+            exits = [r.tx_hash for r in ledger.receipts.values() if id in self._carried_by(r)]
+            self.require(len(exits) == 1, LEAVES_ONCE, f"{id} left in {exits}")
+            pull = ledger.spent.get(self.payments[id].identity)
+            self.require(ledger.is_final(pull) and pull.proof, AFTER_DEPTH, id)
+
+    def journaled(self, decision):
+        saga, state = decision.saga, decision.before.state
+        for entry in decision.entries:
+            self.sim.note(f"{saga.id[:10]} {entry.event} -> {entry.state} {entry.detail}")
+            if entry.event in Trigger.__members__.values():
+                self.sim.reached[row_name(saga.flow, state, entry.event)] += 1
+                state = saga.flow.get(state, {}).get(entry.event)
+            self.require(entry.state is state, LEGAL, entry)
+        self.require(saga.state is state, LEGAL, f"{saga.id} changed without an entry")
+
+    def saga_written(self, old, new):
+        self.require(new.due_at or new.state in UNTIMED, DUE, new)
+        if old and old.state is new.state:
+            return
+        self.sim.reached[f"state: {new.state}"] += 1
+        self.sim.react(new)
+        if old is None:
+            return
+        if State.IN_PAYOUT in (old.state, new.state):
+            # The store takes these two rows for a whole batch at once.
+            trigger = Trigger.POOLED if new.payout_id else Trigger.RELEASED
+            self.sim.reached[row_name(new.flow, old.state, trigger)] += 1
+            self.require(old.flow[old.state].get(trigger) is new.state, LEGAL, (old, new))
+        before, after = postings_of(old), postings_of(new)
+        self.require(all(posting in after for posting in before), LEGAL, f"{new.id} lost a posting")
+        for posting in after:
+            if posting.tx_hash and posting not in before:
+                self._check_posting(new, posting)
+
+    def _check_posting(self, saga, posting):
+        arrives = posting.kind == "mint"
+        ledger = self.sim.ledgers[saga.seller_network if arrives else saga.network]
+        receipt, amount = ledger.receipts.get(posting.tx_hash), posting.amount
+        match posting.kind:
+            case "pull" | "direct":
+                expected = [(saga.payment.payer, -amount), (saga.payment.pay_to, amount)]
+            case "burn":
+                expected = [(ledger.network.treasury, -amount)]
+            case "mint":
+                expected = [(saga.wallet, amount * 10**saga.seller_decimals // 10**saga.decimals)]
+            case _:
+                wallet = saga.wallet if isinstance(saga, Payout) else saga.payment.payer
+                expected = [(ledger.network.treasury, -amount), (wallet, amount)]
+        self.require(ledger.is_final(receipt) and receipt.moves == expected, ON_CHAIN, posting)
+        for other in self.tables.sagas.values():
+            cited = other.id != saga.id and [p.tx_hash for p in postings_of(other)]
+            self.require(posting.tx_hash not in (cited or ()), ON_CHAIN, f"{posting} is not alone")
+
+    def unfinished(self):
+        tables = self.tables
+        sagas = [
+            f"{s.id[:10]} is {s.state} ({s.reason})"
+            for s in tables.sagas.values()
+            if s.due_at or s.state not in (*CLOSED, State.IN_PAYOUT)
+        ]
+        live = [f"{tx_hash} is live" for tx_hash, row in tables.attempts.items() if not row.end]
+        return [*sagas, *live, *tables.signals, *tables.unrecorded]
+
+    def at_rest(self):
+        sim, tables = self.sim, self.tables
+        for settlement in [s for s in tables.sagas.values() if isinstance(s, Settlement)]:
+            ledger, id = sim.ledgers[settlement.network], settlement.id
+            pull = ledger.spent.get(settlement.payment.identity)
+            pulled = bool(pull and pull.proof)
+            self.require(pulled != (settlement.state in ABANDONED_PULL), CONVERGES, settlement)
+            if settlement.payout_id:
+                self.require(
+                    tables.sagas[settlement.payout_id].state is State.SETTLED, CONVERGES, id
+                )
+        for ledger in sim.ledgers.values():
+            self._close_books(ledger)
+
+    def _close_books(self, ledger):
+        sim, network, books = self.sim, ledger.network, Counter()
+        sagas = [saga for saga in self.tables.sagas.values() if saga.network == network.id]
+        postings = [p for p in self.tables.ledger.values() if p.network == network.id]
+        for posting in postings:
+            books[posting.source] -= posting.amount
+            books[posting.destination] += posting.amount
+        # A stranger can submit a payment that was never accepted.
+        strays = sum(
+            receipt.proof.amount
+            for id, payment in self.payments.items()
+            if id not in self.tables.sagas and payment.pay_to == network.treasury
+            if (receipt := ledger.spent.get(payment.identity)) and receipt.proof
+        )
+        paid = [s for s in sagas if isinstance(s, Payout) and s.state is State.SETTLED]
+        minted = sum(self._minted(payout) for payout in paid if payout.bridged)
+        on_chain = Counter()
+        for receipt in ledger.receipts.values():
+            for wallet, change in receipt.moves[1:]:
+                is_refund = wallet.startswith("buyer")
+                on_chain[Account.REFUNDED if is_refund else wallet[:6]] += change
+        held = sim.opening_balance + strays + sum(books[account] for account in IN_TREASURY)
+        direct_strays = sum(
+            receipt.proof.amount
+            for id, payment in self.payments.items()
+            if id not in self.tables.sagas and payment.pay_to != network.treasury
+            if (receipt := ledger.spent.get(payment.identity)) and receipt.proof
+        )
+        for name, booked, real in (
+            ("treasury", held, ledger.balances[network.treasury]),
+            ("in flight", books[Account.IN_FLIGHT], 0),
+            ("owed", books[Account.OWED], sum(p.dust_out - p.dust_in for p in paid)),
+            ("refunded", books[Account.REFUNDED], on_chain[Account.REFUNDED]),
+            ("delivered", books[Account.DELIVERED], on_chain["seller"] + minted - direct_strays),
+        ):
+            self.require(booked == real, BOOKS_CLOSE, f"{network.id} {name}: {booked} != {real}")
+        self.require(books[Account.OWED] >= 0, BOOKS_CLOSE, "more dust was paid than was left")
+
+    def _minted(self, payout):
+        destination = self.sim.ledgers[payout.seller_network]
+        receipt = destination.spent[Message.decode(payout.attested.message).nonce]
+        return receipt.proof.amount * 10**payout.decimals // 10**payout.seller_decimals

@@ -1,0 +1,179 @@
+"""The sender's and the treasury guard's SQL, with the unique keys that they rest on."""
+
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tests.simulation.database import Client, poll, statement
+from tollway.chains.ports import Attempt, Lane
+from tollway.chains.sender import journal
+from tollway.chains.sender.journal import Effect, End, Order, SlotTaken
+from tollway.saga.signals import Kind
+from tollway.store.attempts import MAX_TEND_PAUSE
+from tollway.store.treasuries import TreasuryRow
+
+
+class Row(Struct, frozen=True):
+    attempt: Attempt
+    network: str
+    by_burner: bool
+    replacement: bool
+    tend_at: datetime
+    end: End | None = None
+
+
+class Journal(Client):
+    def __init__(self, database, process, network, *, treasury):
+        super().__init__(database, process)
+        self._network, self._treasury = network.id, treasury
+        self._patience = timedelta(seconds=network.resend_seconds)
+
+    @statement
+    def effects(self, keys):
+        return {key: self._effect(key) for key in keys}
+
+    def _effect(self, key):
+        rows = {h: self.tables.attempts[h] for h in self.tables.effects.get(key, ())}
+        return Effect(
+            attempts=[row.attempt for row in rows.values()],
+            ends={tx_hash: row.end for tx_hash, row in rows.items() if row.end},
+            proof=self.tables.proofs.get(key),
+        )
+
+    @statement
+    def lanes(self, signers):
+        lanes = {}
+        for signer in signers:
+            slots = [
+                (signed.slot, row.end)
+                for row in self.tables.attempts.values()
+                if (signed := row.attempt.signed).signer == signer and signed.slot is not None
+            ]
+            next_slot = max((slot + 1 for slot, _ in slots), default=0)
+            lanes[signer] = Lane(next_slot, len({slot for slot, end in slots if end is None}))
+        return lanes
+
+    async def append(self, fresh):
+        await self.request()
+        await self.wait_for_rows([order.saga_id for order, _ in fresh])
+        barred = {order.key: bar for order, a in fresh if (bar := self._bar(order, a))}
+        for bar in barred.values():
+            self.sim.reach(f"barred: {bar}")
+        if not barred:
+            if any(self._collides(attempt) for _, attempt in fresh):
+                self.sim.reach("sender: lost the race for a slot")
+                raise SlotTaken
+            for _, attempt in fresh:
+                self._insert(attempt, replacement=False)
+        await self.reply()
+        return barred
+
+    @statement
+    def append_replacement(self, attempt):
+        if fits := self._is_next(attempt) and attempt.signed.tx_hash not in self.tables.attempts:
+            self._insert(attempt, replacement=True)
+        return fits
+
+    @statement
+    def conclude(self, endings, proofs, now):
+        attempts, proven = self.tables.attempts, self.tables.proofs
+        for ending in endings:
+            if (row := attempts.get(ending.tx_hash)) and row.end is not End.LANDED:
+                self.sim.reach(f"attempt: {ending.end}", ending.tx_hash)
+                attempts[ending.tx_hash] = replace(row, end=ending.end)
+        for key, proof in proofs.items():
+            if self.is_unspent(proof):
+                proven.setdefault(key, proof)
+        return [key for key in proofs if key not in proven]
+
+    def is_unspent(self, proof):
+        return all(proof.event_id != other.event_id for other in self.tables.proofs.values())
+
+    @poll
+    def neglected(self, now, limit):
+        orders, mine = [], (self._network, self._treasury)
+        for tx_hash, row in self.tables.attempts.items():
+            if row.end is None and (row.network, row.by_burner) == mine and row.tend_at <= now:
+                attempt = row.attempt
+                pause = min(max((now - attempt.signed_at) / 4, self._patience), MAX_TEND_PAUSE)
+                self.tables.attempts[tx_hash] = replace(row, tend_at=now + pause)
+                orders.append(Order(key=attempt.effect_key, call=attempt.call, may_sign=False))
+        return orders
+
+    def _bar(self, order, attempt):
+        sagas = self.tables.sagas
+        if self._treasury:
+            row = self.tables.treasuries.get(self._network)
+            if row is None or row.unknown or row.cleared_epoch != str(self.database.epoch):
+                return "the treasury is halted or in doubt"
+        if not self._is_next(attempt):
+            return "another worker has just signed it"
+        stopped = [
+            sagas[id].payout_id if kind is Kind.REFUND else id
+            for id, kind in self.tables.signals
+            if kind is not Kind.RETRY
+        ]
+        saga = sagas.get(order.saga_id)
+        return journal.bar_by_saga(order, saga and saga.state, order.saga_id in stopped)
+
+    def _is_next(self, attempt):
+        return attempt.number == len(self.tables.effects.get(attempt.effect_key, ())) + 1
+
+    def _collides(self, attempt):
+        new = attempt.signed
+        taken = [(r.attempt.signed.signer, r.attempt.signed.slot) for r in self._firsts()]
+        return new.tx_hash in self.tables.attempts or (
+            new.slot is not None and (new.signer, new.slot) in taken
+        )
+
+    def _firsts(self):
+        return [row for row in self.tables.attempts.values() if not row.replacement]
+
+    def _insert(self, attempt, *, replacement):
+        tables, key, tx_hash = self.tables, attempt.effect_key, attempt.signed.tx_hash
+        tend_at = attempt.signed_at + self._patience
+        tables.attempts[tx_hash] = Row(attempt, self._network, self._treasury, replacement, tend_at)
+        tables.effects[key] = (*tables.effects.get(key, ()), tx_hash)
+        self.sim.checks.committed(attempt, replacement)
+
+
+class TreasuryBook(Client):
+    def __init__(self, database, process, network):
+        super().__init__(database, process)
+        self._network = network
+
+    async def read(self):
+        self.connect()
+        row = self.tables.treasuries.get(self._network.id)
+        return row and replace(row, epoch=str(self.database.epoch))
+
+    @statement
+    def open(self, opening):
+        epoch = str(self.database.epoch)
+        row = TreasuryRow(
+            network=self._network.id,
+            address=self._network.treasury,
+            opened_at=self.process.clock(),
+            opening_balance=opening.balance,
+            opening_cursor=opening.cursor,
+            signings_cursor=opening.cursor,
+            cleared_epoch=epoch,
+            epoch=epoch,
+            unknown=[],
+        )
+        self.tables.treasuries.setdefault(row.network, row)
+
+    @statement
+    def compare(self, seen, tx_hashes, cursor, *, clear):
+        row = self.tables.treasuries[self._network.id]
+        if (row.signings_cursor, str(self.database.epoch)) != (seen.signings_cursor, seen.epoch):
+            return None
+        unknown = [tx_hash for tx_hash in tx_hashes if tx_hash not in self.tables.attempts]
+        self.tables.treasuries[row.network] = replace(
+            row,
+            signings_cursor=cursor,
+            cleared_epoch=seen.epoch if clear else row.cleared_epoch,
+            unknown=row.unknown + unknown,
+        )
+        return unknown

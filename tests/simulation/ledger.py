@@ -1,0 +1,223 @@
+"""One chain: balances, a pool of waiting transactions, and blocks that can be undone."""
+
+from collections import Counter
+from hashlib import sha256
+
+from msgspec import Struct
+
+from tollway.chains.cctp import Message, finality_threshold
+from tollway.messages.calls import Burn, Call, Mint, Proof, Pull, Transfer, Upkeep
+
+BLOCK_SECONDS = 4
+# Blocks on top of the one that is final.
+FINAL_AFTER = {"evm": 4, "solana": 2, "stellar": 0}
+STALE = "the attestation has expired"
+UNAPPROVED = "the treasury has given no allowance"
+
+
+class Transaction(Struct, frozen=True, kw_only=True):
+    signer: str
+    # None for a filler.
+    call: Call | None
+    nonce: int | None = None
+    price: int = 1
+    last_height: int | None = None
+    memo: str = ""
+    by_treasury: bool = False
+
+
+class Receipt(Struct, frozen=True):
+    tx_hash: str
+    transaction: Transaction
+    height: int
+    failure: str | None
+    proof: Proof | None
+    moves: list[tuple[str, int]]
+    # The authorization or message that it used up.
+    spent: str | bytes | None
+
+
+def hash_of(transaction):
+    return sha256(repr(transaction).encode()).hexdigest()[:10]
+
+
+def ticket_of(call):
+    match call:
+        case Pull(payment):
+            return payment.identity
+        case Mint():
+            return Message.decode(call.message).nonce
+        case Upkeep():
+            return "approval"
+    return None
+
+
+def last_height_of(payment):
+    return int(payment.authorization)
+
+
+class Ledger:
+    def __init__(self, sim, network):
+        self.sim, self.network, self.family = sim, network, network.family
+        self.height = 10
+        self.balances, self.nonces = Counter(), Counter()
+        self.pool, self.receipts, self.spent = {}, {}, {}
+        # What the bytes of each signed transaction say.
+        self.signed = {}
+        self.followers = []
+        self.troubles = {}
+        self._next_block()
+
+    @property
+    def final(self):
+        return self.height - FINAL_AFTER[self.family]
+
+    def is_final(self, receipt):
+        return receipt is not None and receipt.height <= self.final
+
+    def suffers(self, trouble):
+        return self.sim.loop.now < self.troubles.get(trouble, 0)
+
+    @property
+    def price(self):
+        return 4 if self.suffers("chain: congested") else 1
+
+    def objection(self, call):
+        """Why the call would fail in the next block."""
+        if isinstance(call, Upkeep | None):
+            return None
+        if ticket_of(call) in self.spent:
+            return "it is already used"
+        if isinstance(call, Pull) and self.height >= last_height_of(call.payment):
+            return "the authorization has expired"
+        if self.suffers("chain: token paused"):
+            return "the token is paused"
+        if isinstance(call, Mint) and not self.sim.iris.stands_by(call):
+            return STALE
+        if isinstance(call, Burn) and self.family != "solana" and "approval" not in self.spent:
+            return UNAPPROVED
+        if any(self.balances[wallet] + change < 0 for wallet, change in self._moves(call)):
+            return "the balance is too low"
+        return None
+
+    def submit(self, transaction):
+        """Gives the node's complaint, if it has one."""
+        tx_hash, nonce = hash_of(transaction), transaction.nonce
+        if tx_hash in self.receipts or tx_hash in self.pool:
+            return None
+        if nonce is not None and nonce < self.nonces[transaction.signer]:
+            return "nonce too low"
+        # The rival stays: another node may hold it, and may have it mined.
+        if any(rival.price >= transaction.price for rival in self.rivals(transaction)):
+            return "replacement underpriced"
+        self.pool[tx_hash] = transaction
+        return None
+
+    def rivals(self, transaction):
+        slot = (transaction.signer, transaction.nonce)
+        return [
+            t for t in self.pool.values() if t.nonce is not None and slot == (t.signer, t.nonce)
+        ]
+
+    def pending_nonce(self, signer):
+        nonce, waiting = self.nonces[signer], {(t.signer, t.nonce) for t in self.pool.values()}
+        while (signer, nonce) in waiting:
+            nonce += 1
+        return nonce
+
+    def cancel(self, payment):
+        """The payer uses up the authorization on something else."""
+        self.submit(Transaction(signer=payment.payer, call=None, memo=payment.identity))
+
+    def undo_pull(self, payment):
+        if (receipt := self.spent.get(payment.identity)) and not self.is_final(receipt):
+            self._undo(receipt.height)
+
+    def _next_block(self):
+        sim = self.sim
+        sim.outside(BLOCK_SECONDS, self._next_block)
+        young = [r for r in self.receipts.values() if r.height > self.final]
+        if young and sim.strikes("chain: reorganised", self.network.id):
+            self._undo(sim.random.choice(young).height)
+        self.height += 1
+        waiting = list(self.pool.items())
+        sim.random.shuffle(waiting)
+        for tx_hash, transaction in sorted(waiting, key=lambda item: item[1].nonce or 0):
+            turn = 0 if transaction.nonce is None else transaction.nonce
+            turn -= 0 if transaction.nonce is None else self.nonces[transaction.signer]
+            expired = self.height > (transaction.last_height or self.height)
+            if turn < 0 or expired or sim.strikes("chain: evicted", tx_hash):
+                del self.pool[tx_hash]
+            elif turn > 0:
+                sim.reached["chain: a transaction waits behind a gap"] += 1
+            elif transaction.price >= self.price:
+                self._execute(tx_hash, self.pool.pop(tx_hash))
+        followers, self.followers = self.followers, []
+        for follower in followers:
+            if not follower.done():
+                follower.set_result(None)
+
+    def _execute(self, tx_hash, transaction):
+        call, failure = transaction.call, self.objection(transaction.call)
+        if call and not failure and self.sim.strikes("chain: reverted", tx_hash):
+            failure = "it ran out of gas"
+        ticket = ticket_of(call) if call else transaction.memo or None
+        # Solana runs a buyer's message once, even if it fails.
+        runs_once = self.family == "solana" and isinstance(call, Pull)
+        spent = ticket if ticket not in self.spent and (runs_once or not failure) else None
+        moves = self._moves(call) if call and not failure else []
+        proof = self._proof(tx_hash, call, moves) if call and not failure else None
+        receipt = Receipt(tx_hash, transaction, self.height, failure, proof, moves, spent)
+        self.sim.note(f"{self.network.id} mines {tx_hash} {type(call).__name__} {failure or ''}")
+        self.receipts[tx_hash] = receipt
+        self.nonces[transaction.signer] += transaction.nonce is not None
+        if spent:
+            self.spent[spent] = receipt
+        for wallet, change in moves:
+            self.balances[wallet] += change
+        self.sim.checks.mined(self, receipt)
+
+    def _undo(self, height):
+        for receipt in reversed([r for r in self.receipts.values() if r.height >= height]):
+            transaction = receipt.transaction
+            self.sim.reach(f"reorganised away: {type(transaction.call).__name__}", receipt.tx_hash)
+            del self.receipts[receipt.tx_hash]
+            self.spent.pop(receipt.spent, None)
+            self.nonces[transaction.signer] -= transaction.nonce is not None
+            for wallet, change in receipt.moves:
+                self.balances[wallet] -= change
+            if self.sim.random.random() < 0.3:
+                self.pool[receipt.tx_hash] = transaction
+
+    def _moves(self, call):
+        treasury = self.network.treasury
+        match call:
+            case Pull(payment):
+                return [(payment.payer, -payment.amount), (payment.pay_to, payment.amount)]
+            case Transfer():
+                return [(treasury, -call.amount), (call.recipient, call.amount)]
+            case Burn():
+                return [(treasury, -call.amount)]
+            case Mint():
+                message = Message.decode(call.message)
+                minted = (message.amount - message.fee_executed) * self.network.units_per_millionth
+                return [(message.mint_recipient.rstrip(b"\0").decode(), minted)]
+        return []
+
+    def _proof(self, tx_hash, call, moves):
+        message = b""
+        if isinstance(call, Burn):
+            units = self.network.units_per_millionth
+            message = Message(
+                source_domain=self.network.domain,
+                destination_domain=call.destination_domain,
+                **dict.fromkeys(("sender", "recipient", "burn_token", "message_sender"), bytes(32)),
+                destination_caller=call.target.caller,
+                min_finality_threshold=finality_threshold(call),
+                mint_recipient=call.target.recipient,
+                # What six decimals cannot carry is lost, and the books would show it.
+                amount=call.amount // units,
+                max_fee=call.max_fee // units,
+            ).encode()
+        amount = abs(moves[-1][1]) if moves else 0
+        return Proof(tx_hash=tx_hash, event_id=f"{tx_hash}:0", amount=amount, message=message)

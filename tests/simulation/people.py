@@ -1,0 +1,166 @@
+"""Buyers, sellers, strangers and operators, and the gateway that they talk to."""
+
+import asyncio
+from contextlib import suppress
+from itertools import count
+
+from tests.simulation.bus import Connection
+from tests.simulation.chains import solana_pull
+from tests.simulation.ledger import Transaction
+from tests.simulation.loop import Process
+from tests.simulation.sagas import SagaStore
+from tollway.chains.ports import Refusal
+from tollway.config.pricing import route_of
+from tollway.gateway import admission
+from tollway.loops import Outage
+from tollway.messages.calls import MintTarget, Payment, Pull
+from tollway.messages.envelopes import Nudge, seal
+from tollway.saga.merchants import Merchant, PayoutPolicy
+from tollway.saga.records import settlement_id
+from tollway.saga.signals import Kind
+from tollway.saga.table import ABANDONED_PULL, RESUMABLE, VOIDABLE, State
+
+CLAIM_POLL_SECONDS = 3
+# A seller that is told `settlement_pending` asks again.
+SELLER_PATIENCE_SECONDS = 75
+
+
+class People:
+    def __init__(self, sim):
+        self.sim, self.random = sim, sim.random
+        self.process = Process(sim, "people", mortal=False)
+        self.store = SagaStore(sim.database, self.process)
+        self.merchants = sim.database.tables.merchants
+        self._numbers = count(1)
+        for id in ("mer_a", "mer_b"):
+            self.merchants[id] = Merchant(
+                id=id,
+                policy=self._policy(),
+                pay_unclaimed=self.random.random() < 0.3,
+                created_at=self.process.clock(),
+                **self._destination(),
+            )
+
+    def _destination(self):
+        wallet = f"seller-{next(self._numbers)}"
+        target = MintTarget(recipient=wallet.encode().ljust(32, b"\0"))
+        network = self.random.choice(list(self.sim.ledgers))
+        return {"network": network, "wallet": wallet, "target": target}
+
+    def _policy(self):
+        threshold = self.random.choice((None, None, 30_000, 10**7))
+        return threshold and PayoutPolicy(threshold=threshold, max_age_seconds=30)
+
+    def act(self, action, *arguments, **options):
+        async def quietly():
+            # A refusal or an outage is an answer. So is a saga that a restore took away.
+            with suppress(Outage, Refusal, *([KeyError] if self.sim.restores else [])):
+                await action(*arguments, **options)
+
+        self.process.spawn(quietly())
+
+    def buy(self):
+        sim, random = self.sim, self.random
+        merchant = random.choice(list(self.merchants.values()))
+        direct = random.random() < 0.3
+        ledger = sim.ledgers[merchant.network if direct else random.choice(list(sim.ledgers))]
+        network, number = ledger.network, next(self._numbers)
+        # Equal amounts are common, and their transfers must still be told apart.
+        millionths = random.choice((900, 10_000, 10_000, 10_000, random.randint(3000, 10**6)))
+        units = network.units_per_millionth
+        payment = Payment(
+            network=network.id,
+            identity=f"authorization-{number}",
+            payer=f"buyer-{number}",
+            pay_to=merchant.wallet if direct else network.treasury,
+            amount=millionths * units + random.randrange(units),
+            authorization=b"%d" % (ledger.height + random.choice((4, 10, 20, 30))),
+        )
+        ledger.balances[payment.payer] = payment.amount
+        sim.checks.payments[settlement_id(payment)] = payment
+        waits = not sim.strikes("seller: never claims")
+        self.act(self._settle, payment, merchant.id, 0, waits)
+        if sim.strikes("seller: repeats"):
+            for delay in (0, random.uniform(0, 70)):
+                other = random.choice((merchant.id, *self.merchants))
+                self.act(self._settle, payment, other, delay, True)
+        self._meddle(ledger, payment)
+
+    def _meddle(self, ledger, payment):
+        sim, soon = self.sim, self.random.expovariate
+        if ledger.family != "solana" and sim.strikes("buyer: cancels"):
+            sim.outside(soon(1 / 4), ledger.cancel, payment)
+        if sim.strikes("buyer: empties wallet"):
+            sim.outside(soon(1), ledger.balances.subtract, {payment.payer: payment.amount})
+            sim.outside(soon(1 / 20), ledger.balances.update, {payment.payer: payment.amount})
+        if sim.strikes("stranger: pulls"):
+            self._pull_as_stranger(payment, soon(1 / 4))
+
+    async def _settle(self, payment, merchant_id, delay, waits):
+        await asyncio.sleep(delay)
+        sim, id, caller = self.sim, settlement_id(payment), f"caller-{next(self._numbers)}"
+        merchant, deadline = self.merchants[merchant_id], sim.loop.now + SELLER_PATIENCE_SECONDS
+        known = await self.store.find(id)
+        if known is None and await self.store.accept(self._admit(payment, merchant)):
+            nudge = seal(Nudge(saga_id=id, cause="accepted"))
+            if not sim.strikes("gateway: dies after accepting"):
+                self.act(Connection(sim.bus, self.process).publish, nudge)
+        else:
+            admission.check_repeat(sim.database.tables.sagas[id], payment, merchant)
+        while waits and sim.loop.now < deadline:
+            await asyncio.sleep(CLAIM_POLL_SECONDS)
+            with suppress(Outage):
+                row = await self.store.claim(id, caller)
+                if row is not None and row.claim == caller:
+                    return sim.checks.served(row)
+                if row is None or admission.lost_cause(row):
+                    return None
+        return None
+
+    def _admit(self, payment, merchant):
+        sim, ledger = self.sim, self.sim.ledgers[payment.network]
+        route = route_of(sim.settings, payment.network, merchant.network, sim.rates)
+        treasury, now = ledger.network.treasury, self.process.clock()
+        settlement = admission.admit(payment, merchant, route, treasury, "x402", now)
+        spender = ledger.spent.get(payment.identity)
+        by_stranger = spender and spender.proof and spender.transaction.signer == "stranger"
+        waiting = ledger.family == "solana" and solana_pull(payment) in ledger.pool.values()
+        if waiting or (ledger.objection(Pull(payment)) and (settlement.direct or not by_stranger)):
+            raise Refusal("invalid_payload", "the pull would fail")
+        return settlement
+
+    def manage(self):
+        sim, id = self.sim, self.random.choice(list(self.merchants))
+        if sim.strikes("seller: changes wallet", id):
+            self.act(self.store.change_merchant, id, **self._destination())
+        if sim.strikes("seller: changes policy", id):
+            self.act(self.store.change_merchant, id, policy=self._policy())
+        if sim.strikes("seller: pay now", id):
+            self.act(self.store.change_merchant, id, pay_now_at=self.process.clock())
+
+    def react(self, saga):
+        """People act hard on a change of state, where the races are."""
+        sim, state = self.sim, saga.state
+        if sim.strikes("operator: signals"):
+            self._signal(saga, self.random.choice((Kind.RETRY, Kind.REFUND, Kind.CANCEL)))
+        if state in RESUMABLE and sim.strikes("operator: retries"):
+            self._signal(saga, Kind.RETRY)
+        if state in VOIDABLE and sim.strikes("operator: refunds a payout"):
+            self._signal(saga, Kind.REFUND)
+        if state is State.NEW and sim.strikes("operator: cancels"):
+            self._signal(saga, Kind.CANCEL)
+        if state in (*ABANDONED_PULL, State.REPULLING) and sim.strikes("stranger: pulls late"):
+            self._pull_as_stranger(saga.payment, self.random.uniform(0, 4))
+
+    def _signal(self, saga, kind):
+        id = self.random.choice(self.sim.checks.members.get(saga.id, [saga.id]))
+        delay = self.random.choice((0, 0, 0, 0.5, 3, 10))
+        self.sim.outside(delay, self.act, self.store.send_signal, id, kind)
+
+    def _pull_as_stranger(self, payment, delay):
+        ledger = self.sim.ledgers[payment.network]
+        # Only we can countersign a Solana payment.
+        if ledger.family != "solana":
+            memo = str(next(self._numbers))
+            theirs = Transaction(signer="stranger", call=Pull(payment), price=9, memo=memo)
+            self.sim.outside(delay, ledger.submit, theirs)

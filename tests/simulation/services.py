@@ -1,0 +1,102 @@
+"""The real services, wired to the models, two replicas of each."""
+
+from functools import partial
+from random import Random
+
+from tests.simulation.bus import Connection
+from tests.simulation.chains import NODES
+from tests.simulation.iris import Iris, Polls
+from tests.simulation.journal import Journal, TreasuryBook
+from tests.simulation.loop import Process
+from tests.simulation.sagas import SagaStore
+from tollway.attestation_poller.poller import Poller
+from tollway.burner.guard import Guard
+from tollway.chains.sender.sender import Sender
+from tollway.config.pricing import rules_of
+from tollway.coordinator.desk import Desk
+from tollway.coordinator.service import coordinate
+from tollway.loops import repeat
+from tollway.messages.envelopes import COMMANDS, EVENTS_SUBJECT, command_subject
+from tollway.messages.outcomes import Failed, Recorded
+from tollway.messages.steps import Step
+from tollway.runtime.consumer import Consumer
+from tollway.runtime.worker import working
+
+REPLICAS = 2
+IDLE_POLL_SECONDS = 10
+
+
+class Service(Process):
+    def __init__(self, sim, kind, replica):
+        super().__init__(sim, f"{kind}-{replica}")
+        self.bus = Connection(sim.bus, self)
+        self.store = SagaStore(sim.database, self)
+        self.on_death = lambda: sim.outside(sim.random.uniform(1, 25), Service, sim, kind, replica)
+        SERVICES[kind](self)
+
+    async def park(self, letter, reason):
+        self.check_pulse()
+        self.sim.checks.parked(letter, reason)
+
+    def serve(self, step, network, handler):
+        inbox = self.bus.inbox(command_subject(step, network))
+        work, ack_wait = working(handler, self.bus.publish), self.sim.bus.ack_wait_seconds
+        self.spawn(Consumer(inbox, COMMANDS, work, self.park, ack_wait).run())
+
+
+def _coordinator(service):
+    settings, random = service.sim.settings, Random(service.sim.random.random())
+    desk = Desk(service.store, service.bus, service.clock, rules_of(settings), random)
+    service.spawn(coordinate(desk, settings, service.bus.inbox(EVENTS_SUBJECT), service.park))
+
+
+def _sender(service, *, steps, treasury=False):
+    sim = service.sim
+    for ledger in sim.ledgers.values():
+        network = ledger.network
+        node = NODES[ledger.family](ledger, service, treasury=treasury)
+        journal = Journal(sim.database, service, network, treasury=treasury)
+        sender = Sender(network, node, journal, service.clock)
+        service.spawn(sender.run())
+        for step in steps:
+            service.serve(step, network.id, sender.perform)
+        if treasury:
+            guard = Guard(node, TreasuryBook(sim.database, service, network))
+            service.spawn(repeat(guard.look, network.treasury_watch_seconds))
+
+
+def _poller(service):
+    sim = service.sim
+    polls = Polls(sim.database, service)
+    poller = Poller(polls, Iris(service), service.bus.publish, sim.settings, service.clock)
+    service.spawn(repeat(poller.ask_due, IDLE_POLL_SECONDS, poller.has_new))
+    service.spawn(repeat(poller.repeat_unheard, 2 * IDLE_POLL_SECONDS))
+    for network in sim.ledgers:
+        service.serve(Step.ATTESTATION, network, poller.accept)
+
+
+def _recorder(service):
+    async def record(command):
+        fails = service.sim.strikes("recorder: fails")
+        booked = not fails and command.saga_id in await service.store.record(command.saga_id)
+        yield Recorded() if booked else Failed("the recorder cannot read the saga")
+
+    service.spawn(repeat(service.store.record, 2 * IDLE_POLL_SECONDS))
+    for network in service.sim.ledgers:
+        service.serve(Step.RECORD, network, record)
+
+
+SERVICES = {
+    "coordinator": _coordinator,
+    "puller": partial(_sender, steps=[Step.PULL]),
+    "burner": partial(_sender, steps=[Step.TRANSFER, Step.BURN, Step.REFUND], treasury=True),
+    "poller": _poller,
+    "minter": partial(_sender, steps=[Step.MINT]),
+    "recorder": _recorder,
+}
+
+
+def start_services(sim):
+    for kind in SERVICES:
+        for replica in range(1, REPLICAS + 1):
+            Service(sim, kind, replica)
