@@ -314,6 +314,38 @@ async def test_a_deposit_is_unattributed_until_a_payment_is_credited_with_it(wor
     assert (await accounts(world))["unattributed"] == 0
 
 
+async def test_a_fee_bump_that_the_journal_lost_ends_the_attempt_in_its_slot(world):
+    chain = world.chains[BASE]
+    treasury = chain.genesis.treasury
+    seller = await world.seller(BASE, payout={"threshold": "9000000", "maxAgeSeconds": 9999})
+    payment = await world.pay(seller, BASE)
+    await until(
+        lambda: world.sql(
+            "SELECT FROM settlements WHERE id = $1 AND state = 'accruing'", payment.id
+        )
+    )
+    await chain.rpc.call("evm_setIntervalMining", [0])
+    await world.admin("POST", f"/merchants/{seller.id}/payouts")
+    live = "SELECT slot FROM attempts WHERE service = 'burner' AND ending IS NULL"
+    (nonce,), *_ = await until(lambda: world.sql(live))
+    amount = await payment.quote()
+    bump = call(chain.network.usdc, "transfer(address,uint256)", seller.wallet, amount)
+    bump |= {"from": treasury, "nonce": hex(nonce), "gas": hex(10**5), "gasPrice": hex(10**13)}
+    await chain.rpc.call("anvil_impersonateAccount", [treasury])
+    await chain.rpc.call("anvil_setBalance", [treasury, hex(10**20)])
+    tx_hash = await chain.rpc.call("eth_sendTransaction", [bump])
+    await chain.rpc.call("evm_setIntervalMining", [1])
+
+    [halt] = await until(lambda: unknown(world, BASE))
+    [match] = halt["matches"]
+    assert (await account(world, tx_hash, "--operator"))[0] == "refused"
+    assert (await account(world, tx_hash, "--payout", match["id"]))[0] == "accounted"
+
+    assert (await payment.reaches("settled"))["transferTxHash"] == tx_hash
+    assert (await seller.balance(), await world.sql(live)) == (amount, [])
+    await closed_books(world)
+
+
 async def test_a_transfer_behind_the_journals_back_halts_until_it_is_made_good(world):
     chain = world.chains[BASE]
     treasury, wallet = chain.genesis.treasury, await chain.new_wallet()
@@ -332,7 +364,11 @@ async def test_a_transfer_behind_the_journals_back_halts_until_it_is_made_good(w
     assert (halt["amount"], halt["recipient"], halt["matches"]) == (str(own + 500), wallet, [])
     assert "treasury_halted" in {d["kind"] for d in await differences(world)}
     assert (await account(world, tx_hash, "--operator"))[0] == "refused"
+    await world.stack.kill("recorder-0", hold=True)
     assert (await account(world, tx_hash.upper(), "--operator", "--force"))[0] == "accounted"
+    async with tampered(world, f"DELETE FROM ledger WHERE tx_hash = '{tx_hash}'"):
+        assert [d["kind"] for d in await differences(world)] == ["posting_missing"]
+    await world.stack.start("recorder-0")
     [found] = await differences(world)
     assert (found["kind"], found["detail"].split()[0]) == ("treasury_short", "500")
 

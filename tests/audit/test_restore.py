@@ -13,6 +13,7 @@ from tollway.devnet.stack import SERVICES
 
 # Each source network, and where its burns go.
 ROUTES = {BASE: STELLAR, SOLANA: BASE, STELLAR: SOLANA}
+SAVINGS = 2_000_000
 BATCHING = {"threshold": "250000", "maxAgeSeconds": 86400}
 
 
@@ -21,6 +22,9 @@ async def world(tmp_path_factory):
     settings = QUICK | {"networks": {network: {"treasuryWatchSeconds": 1} for network in ROUTES}}
     folder = tmp_path_factory.mktemp("restore")
     async with open_world(folder, networks=list(ROUTES), settings=settings) as world:
+        # Another merchant's money, out of which a second payment could be made.
+        saver = await world.seller(BASE, payout={"threshold": "99000000", "maxAgeSeconds": 86400})
+        await each_network(lambda network: sale(world, saver, network, "accruing", SAVINGS))
         yield world
 
 
@@ -42,6 +46,8 @@ async def dump(world, file):
 
 async def restore(world, file):
     await until(lambda: postgres_tool(world, "pg_restore", "--clean", "--single-transaction", file))
+    # As in a dump that is hours old, every step is overdue.
+    await world.sql("UPDATE payouts SET due_at = now() WHERE due_at IS NOT NULL")
 
 
 @asynccontextmanager
@@ -62,6 +68,15 @@ async def histories_read(world):
         return not waiting
 
     await until(read, "the burners to read their treasuries' history")
+
+
+async def burners_have_tried(world):
+    async def tried():
+        return not await world.sql(
+            "SELECT FROM payouts WHERE state = 'transferring' AND reason = ''"
+        )
+
+    await until(tried, "each open transfer to be made or held back")
 
 
 async def sale(world, seller, network, status, millionths=100_000):
@@ -161,7 +176,9 @@ async def nothing_is_open(world):
     async def closed():
         return not await world.sql(
             """SELECT id FROM payouts WHERE due_at IS NOT NULL UNION ALL
-               SELECT id FROM settlements WHERE due_at IS NOT NULL OR state = 'accruing'"""
+               SELECT id FROM settlements WHERE due_at IS NOT NULL
+                   OR state = 'accruing' AND amount < $1""",
+            SAVINGS,
         )
 
     await until(closed, "every saga to close")
@@ -179,7 +196,7 @@ async def test_a_restore_with_the_services_stopped(world, tmp_path):
 
     async with stopped(world, *SERVICES):
         await restore(world, tmp_path / "dump")
-    await histories_read(world)
+    await asyncio.gather(histories_read(world), burners_have_tried(world))
 
     assert await each_network(lambda n: stories[n].balances()) == paid
     halted = {d["network"] for d in await differences(world) if d["kind"] == "treasury_halted"}
@@ -227,8 +244,9 @@ async def test_a_restore_under_running_services(world, tmp_path):
     served_tx = await hash_of(unclaimed, "transfer")
 
     await restore(world, tmp_path / "dump")
-    await histories_read(world)
-    for network in ROUTES:
+    await asyncio.gather(histories_read(world), burners_have_tried(world))
+    for network, payment in payments.items():
+        assert await payment.seller.balance() == await payment.quote(), network
         assert await unknown(world, network), network
 
     async def is_final():
@@ -248,3 +266,24 @@ async def test_a_restore_under_running_services(world, tmp_path):
         assert (await payment.status())["status"] == "settled"
         assert await payment.seller.balance() == await payment.quote()
     await closed_books(world)
+
+
+async def test_a_result_that_outlives_the_restore_on_the_bus(world, tmp_path):
+    async with stopped(world, "burner"):
+        payment = await sale(world, await world.seller(BASE), BASE, "transferring")
+        await dump(world, tmp_path / "dump")
+        await world.stack.kill("coordinator-0", hold=True)
+    sql = """SELECT FROM proofs, settlements s
+             WHERE s.id = $1 AND effect_key = payout_id || ':transfer'"""
+    await until(lambda: world.sql(sql, payment.id))
+    await world.stack.stop("burner-0")
+    await restore(world, tmp_path / "dump")
+    await asyncio.gather(world.stack.start("coordinator-0"), world.stack.start("burner-0"))
+    await payment.reaches("settled")
+
+    [halt] = await until(lambda: unknown(world, BASE))
+    assert [match["certain"] for match in halt["matches"]] == [True]
+    assert (await account(world, halt["txHash"], "--operator", "--force"))[0] == "refused"
+    await accounted(world, "--auto")
+    await closed_books(world)
+    assert await payment.seller.balance() == await payment.quote()

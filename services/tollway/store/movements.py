@@ -116,6 +116,17 @@ async def spare(source: Queryable, network: str) -> Spare:
     return Spare(*map(int, row))
 
 
+async def strays(source: Queryable, network: str, after: str, limit: int) -> list[StrayMovement]:
+    return await records(
+        source,
+        StrayMovement,
+        """SELECT row_to_json(m) FROM movements m
+           WHERE network = $1 AND booked_as IS NOT NULL AND event_id > $2
+           ORDER BY event_id LIMIT $3""",
+        *(network, after, limit),
+    )
+
+
 async def outflows_in(source: Queryable, network: str, tx_hash: str) -> list[Movement]:
     """Those that nothing explains yet."""
     return await records(
@@ -145,6 +156,6 @@ async def unexplained_outflows(
     )
 
 
-async def _post(connection: Connection, strays: Sequence[StrayMovement], network: Network) -> None:
-    postings = [posting for stray in strays for posting in stray_postings(stray, network.decimals)]
+async def _post(connection: Connection, booked: Sequence[StrayMovement], network: Network) -> None:
+    postings = [posting for stray in booked for posting in stray_postings(stray, network.decimals)]
     await ledger.post(connection, postings)

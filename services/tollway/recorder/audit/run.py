@@ -54,6 +54,7 @@ class Audit:
         await self._check_proofs()
         await self._check_ledger(audits.FIRST_ID if whole else newest - OVERLAP_ROWS)
         if whole:
+            await self._check_strays()
             await self._check_gas()
         books: dict[str, Books] = {}
         for id, network in self._networks.items():
@@ -116,6 +117,16 @@ class Audit:
             for start in range(0, len(references), REFERENCES_PER_BATCH):
                 await self._check(references[start : start + REFERENCES_PER_BATCH])
             first = last + 1
+
+    async def _check_strays(self) -> None:
+        """No proof leads to their postings, so only this finds one that went before any audit."""
+        for network in self._networks:
+            after = ""
+            while page := await movements.strays(
+                self._database, network, after, REFERENCES_PER_BATCH
+            ):
+                await self._check([stray.reference for stray in page])
+                after = page[-1].event_id
 
     async def _check_gas(self) -> None:
         after: str | None = ""

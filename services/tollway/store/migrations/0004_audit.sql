@@ -15,7 +15,7 @@ CREATE TABLE movements (
     PRIMARY KEY (network, event_id)
 );
 CREATE INDEX movements_open ON movements (network, event_id) WHERE booked <> amount;
-CREATE INDEX movements_outside_sagas ON movements (network) WHERE booked_as IS NOT NULL;
+CREATE INDEX movements_outside_sagas ON movements (network, event_id) WHERE booked_as IS NOT NULL;
 
 ALTER TABLE treasuries
     -- How far `movements` reaches, and their sum. No cursor means the opening one.
