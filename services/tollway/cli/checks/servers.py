@@ -68,7 +68,7 @@ async def _inspect_database(settings: Settings, database: Database) -> AsyncIter
             yield failed(check, f"they are kept for {books.address}", mend)
         elif books.unknown:
             detail = f"halted: the journal does not know {books.unknown[0]}"
-            yield failed(check, detail, "account for it with `tollway treasury`")
+            yield failed(check, detail, "account for it with `tollway treasury account`")
 
 
 async def check_streams(settings: Settings) -> AsyncIterator[Finding]:
