@@ -301,6 +301,19 @@ async def test_the_settings_are_checked_against_the_node(rig):
         await adapter_of(wrong).treasury(wrong, rig.rpc, rig.clock).check()
 
 
+async def test_a_spare_node_that_is_down_fails_no_check(rig):
+    async with rpc_proxy(rig.running.url) as spare, aiohttp.ClientSession() as http:
+        spare.down = True
+
+        async def check(*urls):
+            rpc = JsonRpc(http, rig.network.id, urls, timeout_seconds=30)
+            await adapter_of(rig.network).treasury(rig.network, rpc, rig.clock).check()
+
+        await check(rig.running.url, spare.url)
+        with pytest.raises(Unavailable):
+            await check(spare.url)
+
+
 async def test_the_treasurys_past_matches_the_proofs(rig):
     wallet = await rig.running.new_wallet()
     await rig.land(burn(rig, 10))  # Any chore is done before the opening.

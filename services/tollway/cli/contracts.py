@@ -43,7 +43,9 @@ def documents() -> dict[str, str]:
 
 def _asyncapi() -> dict[str, Any]:
     kinds = (Command, Result, Nudge)
-    payloads, schemas = msgspec.json.schema_components(kinds, "#/components/schemas/{name}")
+    payloads, schemas = msgspec.json.schema_components(
+        kinds, ref_template="#/components/schemas/{name}"
+    )
     headers = {
         "type": "object",
         "required": ["Nats-Msg-Id"],

@@ -20,6 +20,7 @@ from tollway.chains.solana.calls import Prover
 from tollway.chains.solana.node import BLOCKHASH_BLOCKS, Listed, Node
 from tollway.chains.solana.receipts import Receipt
 from tollway.chains.solana.settings import SolanaNetwork
+from tollway.chains.spares import check_each
 from tollway.messages.calls import Call, Proof
 
 # Transactions in one page, plus whatever else its last slot holds.
@@ -57,15 +58,7 @@ class SolanaTreasury:
         self._node = node
 
     async def check(self) -> None:
-        outcomes = await asyncio.gather(
-            *(self._check(Node(rpc)) for rpc in self._node.rpc.each()), return_exceptions=True
-        )
-        for outcome in outcomes:
-            if outcome is not None and not isinstance(outcome, Unavailable):
-                raise outcome
-        # A spare node that is down must not keep a service from starting.
-        if None not in outcomes:
-            raise Unavailable(str(outcomes[0]))
+        await check_each(self._check(Node(rpc)) for rpc in self._node.rpc.each())
 
     async def _check(self, node: Node) -> None:
         network, ours = self._network, self._ours

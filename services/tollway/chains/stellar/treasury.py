@@ -7,6 +7,7 @@ from stellar_sdk import scval
 
 from tollway.chains.cctp import Message
 from tollway.chains.ports import History, Misconfigured, Movement, Outflow, Signings, Unavailable
+from tollway.chains.spares import check_each
 from tollway.chains.stellar import addresses, calls, cctp, entries
 from tollway.chains.stellar.events import ANY, Move, event_filter, pattern
 from tollway.chains.stellar.node import Node, Page, Transaction
@@ -30,12 +31,7 @@ class StellarTreasury:
 
     async def check(self) -> None:
         network = self._network
-        for number, node in enumerate(self._node.each(), start=1):
-            if (passphrase := await node.passphrase()) != network.passphrase:
-                raise Misconfigured(
-                    f"{network.id}: entry {number} of rpcUrls serves {passphrase!r}, "
-                    f"not {network.passphrase!r}"
-                )
+        await check_each(self._check(node, n) for n, node in enumerate(self._node.each(), start=1))
         if entries.usdc_asset(network).contract_id(network.passphrase) != network.usdc:
             raise Misconfigured(f"{network.id}: usdc is not the contract of usdcIssuer's USDC")
         question = calls.contract_call(addresses.forwarder(network), "get_token_messenger_minter")
@@ -45,6 +41,14 @@ class StellarTreasury:
         line, _ = await self._node.trustline(network.treasury)
         if line is None:
             raise Misconfigured(f"{network.id}: give {network.treasury} a USDC trustline")
+
+    async def _check(self, node: Node, number: int) -> None:
+        network = self._network
+        if (passphrase := await node.passphrase()) != network.passphrase:
+            raise Misconfigured(
+                f"{network.id}: entry {number} of rpcUrls serves {passphrase!r}, "
+                f"not {network.passphrase!r}"
+            )
 
     async def opening(self) -> History:
         balance, ledger = await self._balance()
