@@ -79,6 +79,16 @@ async def signed(world, seller):
     return (await until(lambda: world.sql(query, seller.id), "a signed pull"))[0]["tx_hash"]
 
 
+async def left_pending(payment):
+    """Repeats /settle, since on a busy machine a hasty replica may run out of time before that."""
+
+    async def pending():
+        reply = await payment.settle()
+        return reply["errorReason"] == "settlement_pending" and reply
+
+    return await until(pending, "settlement_pending")
+
+
 async def paid(seller, amount):
     async def arrived():
         return await seller.balance() == amount

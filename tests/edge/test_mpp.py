@@ -123,8 +123,12 @@ async def test_a_slow_pull_brings_no_new_challenge_and_no_onlooker_takes_it(edge
             await released.wait()
         return await forward(call)
 
+    async def accepted():
+        reply = await charge(edge, hasty, seller, own)
+        return await rows(edge, seller) and reply
+
     with edge.proxies[STELLAR].using(slow):
-        status, headers, problem = await charge(edge, hasty, seller, own)
+        status, headers, problem = await until(accepted)
         released.set()
 
     assert (status, problem["reason"]) == (503, "settlement_pending")

@@ -7,7 +7,7 @@ from pathlib import Path
 import asyncpg
 import pytest
 
-from tests.edge.support import as_v1, paid, rows, signed, slow_chain
+from tests.edge.support import as_v1, left_pending, paid, rows, signed, slow_chain
 from tests.support.world import ARBITRUM, BASE, until
 from tollway.chains.ports import Refusal
 from tollway.config.load import settings_from
@@ -71,7 +71,7 @@ async def test_a_pending_payment_is_claimed_only_by_a_matching_repeat(edge, hast
     forged.body["paymentPayload"]["payload"]["signature"] = "0x" + "11" * 65
 
     with slow_chain(edge):
-        await hasty.serving(payment).settle()
+        await left_pending(hasty.serving(payment))
         tx_hash = await signed(edge, seller)
         pending, (status, on_mpp) = await asyncio.gather(
             hasty.serving(payment).settle(),
@@ -108,7 +108,7 @@ async def test_a_claim_that_commits_after_its_caller_gave_up_is_given_back(edge,
     seller = await edge.seller(BASE)
     payment = await edge.sign(seller, BASE)
     with slow_chain(edge):
-        payment.id = (await hasty.serving(payment).settle())["extra"]["settlementId"]
+        payment.id = (await left_pending(hasty.serving(payment)))["extra"]["settlementId"]
     await payment.reaches("accruing")
 
     async def version():

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Final
 
 from tollway.gateway.cache import Recent
@@ -37,14 +39,23 @@ class Backlog:
     def __init__(self, database: Database, most: int) -> None:
         self._database = database
         self._most = most
-        self._added = Counter[str]()
+        self._begun, self._ended = Counter[str](), Counter[str]()
         self._counted = Recent(self._count, BACKLOG_FRESH_SECONDS)
 
-    async def check(self, network: str, *, adding: bool = False) -> None:
-        if await self._counted(network) + self._added[network] >= self._most:
+    async def check(self, network: str) -> None:
+        if await self._counted(network) + self._begun[network] >= self._most:
             raise busy("backlog_full", f"too many payments await their pull on {network}")
-        self._added[network] += adding
+
+    @asynccontextmanager
+    async def place(self, network: str) -> AsyncIterator[None]:
+        """Counts a payment while it is being stored, before the database can."""
+        await self.check(network)
+        self._begun[network] += 1
+        try:
+            yield
+        finally:
+            self._ended[network] += 1
 
     async def _count(self, network: str) -> int:
-        added = self._added[network]
-        return await limits.backlog(self._database, network) - added
+        ended = self._ended[network]
+        return await limits.backlog(self._database, network) - ended

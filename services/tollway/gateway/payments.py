@@ -109,8 +109,6 @@ class Payments:
         deadline = asyncio.get_running_loop().time() + self._settings.gateway.settle_wait_seconds
         async with asyncio.timeout_at(deadline):
             settlement, first = await self._examine(presented)
-            if first:
-                await self._backlog.check(settlement.network, adding=True)
         span = trace.get_current_span()
         span.set_attributes(settlement.labels)
         try:
@@ -118,7 +116,8 @@ class Payments:
             async with asyncio.timeout_at(deadline + 1):
                 if first:
                     settlement = replace(settlement, traceparent=traceparent_of(span))
-                    first = await self._store(settlement, presented)
+                    async with self._backlog.place(settlement.network):
+                        first = await self._store(settlement, presented)
                 return await self.successes.claim(
                     settlement.id, first=first, deadline=deadline, is_connected=is_connected
                 )
