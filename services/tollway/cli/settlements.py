@@ -22,20 +22,28 @@ from tollway.cli.common import (
     request_from,
 )
 from tollway.clock import wall_clock
+from tollway.messages.steps import Step
 from tollway.saga.signals import Kind
+from tollway.saga.table import Status
 
 if TYPE_CHECKING:
     from tollway.gateway.operations import Operations
 
+# By the API's name: the flags, and what they take.
 FILTERS: Final = {
-    "status": ("--status",),
-    "buyerNetwork": ("--buyer-network", "--from"),
-    "sellerNetwork": ("--seller-network", "--to"),
-    "protocol": ("--protocol",),
-    "merchantId": ("--merchant-id", "--merchant"),
-    "since": ("--since",),
-    "until": ("--until",),
-    "cursor": ("--cursor",),
+    "status": (("--status",), ", ".join(Status)),
+    "step": (("--step",), f"still trying or failed: {', '.join(Step)}"),
+    "failedStep": (("--failed-step",), "as --step, but only those that have failed"),
+    "error": (("--error",), "a code such as ATTESTATION_TIMEOUT"),
+    "buyerNetwork": (("--buyer-network", "--from"), "an id or a name"),
+    "sellerNetwork": (("--seller-network", "--to"), "an id or a name"),
+    "protocol": (("--protocol",), "x402 or mpp"),
+    "merchantId": (("--merchant-id", "--merchant"), "a merchant's id"),
+    "payer": (("--payer",), "the buyer's address"),
+    "payoutId": (("--payout-id", "--payout"), "a payout's id"),
+    "txHash": (("--tx-hash", "--tx"), "of any pull, transfer, burn, mint or refund"),
+    "since": (("--since",), "accepted from this time on, or within an age such as 1h"),
+    "until": (("--until",), "accepted before this time, or longer ago than this age"),
 }
 
 
@@ -43,17 +51,20 @@ def register(commands: Commands) -> None:
     actions = add_group(commands, "settlements", "find, inspect and steer settlements")
     listing = add_command(actions, "list", list_matches, "list settlements, newest first")
     _add_filters(listing)
-    listing.add_argument("--limit", type=int)
+    listing.add_argument("--limit", type=int, help="100 unless given")
+    listing.add_argument("--cursor", help="where the page before ended")
+    _add_filters(add_command(actions, "count", count, "count settlements by status"))
 
     reference = "a settlement's id, or its pull's hash"
     add_command(actions, "show", show, "show one, with its journal").add_argument(
-        "id", help=reference
+        "id", help="a settlement's id, or the hash of any of its transactions"
     )
     retrying = add_command(
         actions, "retry", retry, "resume one, or all that match, where it failed"
     )
     retrying.add_argument("id", nargs="?", help=reference)
     _add_filters(retrying)
+    retrying.add_argument("--cursor", help="where the run before ended")
     retrying.add_argument("--dry-run", action="store_true", help="only list what would be retried")
     for kind, help in (
         (Kind.REFUND, "return a payment that is still in the treasury"),
@@ -63,13 +74,15 @@ def register(commands: Commands) -> None:
 
 
 def _add_filters(command: argparse.ArgumentParser) -> None:
-    for name, flags in FILTERS.items():
-        command.add_argument(*flags, dest=name, metavar=flags[0].rpartition("-")[2].upper())
-    command.add_argument("--unclaimed", action="store_true", default=None)
+    for name, (flags, help) in FILTERS.items():
+        metavar = flags[0].rpartition("-")[2].upper()
+        command.add_argument(*flags, dest=name, metavar=metavar, help=help)
+    help = "pulled, but no seller was told of success"
+    command.add_argument("--unclaimed", action="store_true", default=None, help=help)
 
 
 def _filters(arguments: Arguments) -> dict[str, object]:
-    return {name: getattr(arguments, name) for name in (*FILTERS, "unclaimed")}
+    return {name: getattr(arguments, name, None) for name in (*FILTERS, "unclaimed", "cursor")}
 
 
 @asynccontextmanager
@@ -81,7 +94,7 @@ async def _operations(arguments: Arguments) -> AsyncIterator["Operations"]:
 
 
 async def list_matches(arguments: Arguments) -> int:
-    from tollway.gateway.operations import Query
+    from tollway.gateway.filters import Query
 
     async with _operations(arguments) as operations:
         page = await operations.page(
@@ -105,21 +118,46 @@ async def list_matches(arguments: Arguments) -> int:
     return 0
 
 
+async def count(arguments: Arguments) -> int:
+    from tollway.gateway.filters import Criteria
+
+    async with _operations(arguments) as operations:
+        counts = await operations.counts(request_from(Criteria, **_filters(arguments)))
+    if arguments.json:
+        print_json(counts)
+        return 0
+    rows: list[tuple[str, int]] = []
+    for status, number in counts.by_status.items():
+        rows.append((status, number))
+        if status is Status.FAILED:
+            rows += sorted((f"  {error}", part) for error, part in counts.by_error.items())
+    print_table(("STATUS", "COUNT"), [*rows, ("total", counts.total)])
+    return 0
+
+
 async def show(arguments: Arguments) -> int:
     async with _operations(arguments) as operations:
         view = await operations.show(arguments.id)
-    print_record(arguments, view if arguments.json else replace(view, journal=None))
-    if not arguments.json:
+    if arguments.json:
+        print_json(view)
+        return 0
+    print_record(arguments, replace(view, journal=None, transactions=None, attestation=None))
+    print()
+    print_table(
+        ("TIME (UTC)", "AFTER", "STEP", "ATTEMPT", "EVENT", "STATE", "BY", "DETAIL"),
+        (
+            (
+                *(f"{e.at:%F %T}", f"{(e.at - view.created_at).total_seconds():.2f}s"),
+                *(e.step, e.attempt or None, e.event, e.state, e.sender, e.detail or e.tx_hash),
+            )
+            for e in view.journal or ()
+        ),
+    )
+    if view.transactions:
         print()
         print_table(
-            ("TIME", "STEP", "ATTEMPT", "EVENT", "STATE", "BY", "DETAIL"),
-            (
-                (
-                    *(f"{e.at:%F %T.%f}"[:-3], e.step, e.attempt or None, e.event, e.state),
-                    *(e.sender, e.detail or e.tx_hash),
-                )
-                for e in view.journal or ()
-            ),
+            ("STEP", "NETWORK", "TRANSACTION", "OUTCOME", "DETAIL"),
+            ((t.step, t.network, t.tx_hash, t.outcome, t.detail) for t in view.transactions),
         )
     return 0
 

@@ -7,9 +7,9 @@ from msgspec.structs import asdict
 
 from tollway.gateway.http import Json
 from tollway.messages.steps import Step
-from tollway.saga.records import Entry
+from tollway.saga.records import Entry, Saga, Settlement
 from tollway.saga.table import RESUMABLE, TRAITS, State, Status
-from tollway.store.search import Found
+from tollway.store.search import Found, Transaction
 
 
 class StatusView(Json, kw_only=True):
@@ -47,7 +47,20 @@ class JournalLine(Json, kw_only=True):
     sender: str | None = None
 
 
+class TransactionLine(Json, kw_only=True):
+    at: datetime
+    step: Step
+    network: str
+    tx_hash: str
+    # Counts what Tollway signed for the step. A transaction that someone else sent has none.
+    number: int | None = None
+    # pending, landed, missed (in a block, without the effect) or void (never in one).
+    outcome: str
+    detail: str = ""
+
+
 class SettlementView(StatusView, kw_only=True):
+    step: Step | None = None
     merchant_id: str
     payer: str
     direct: bool
@@ -55,6 +68,7 @@ class SettlementView(StatusView, kw_only=True):
     created_at: datetime
     trace_id: str | None = None
     journal: list[JournalLine] | None = None
+    transactions: list[TransactionLine] | None = None
 
 
 def status_view(found: Found) -> StatusView:
@@ -87,19 +101,42 @@ def status_view(found: Found) -> StatusView:
     return view
 
 
-def settlement_view(found: Found, journal: Sequence[Entry] | None = None) -> SettlementView:
+def settlement_view(found: Found) -> SettlementView:
     settlement = found.settlement
-    view = SettlementView(
+    return SettlementView(
         **asdict(status_view(found)),
+        step=found.active.step,
         merchant_id=settlement.merchant_id,
         payer=settlement.payment.payer,
         direct=settlement.direct,
         claimed=settlement.claim is not None,
         created_at=settlement.created_at,
-        trace_id=settlement.traceparent[3:35] or None,
+        trace_id=trace_id(settlement),
     )
-    if journal is not None:
+
+
+def trace_id(saga: Saga) -> str | None:
+    return saga.traceparent[3:35] or None
+
+
+def journal_lines(saga: Saga, journal: Sequence[Entry]) -> list[JournalLine]:
+    lines = [JournalLine(**asdict(entry)) for entry in journal]
+    if isinstance(saga, Settlement):
         # The row itself records its acceptance, which saves every payment a write.
-        accepted = JournalLine(at=settlement.created_at, saga_id=settlement.id, event="accepted")
-        view.journal = [accepted, *(JournalLine(**asdict(entry)) for entry in journal)]
-    return view
+        lines.insert(0, JournalLine(at=saga.created_at, saga_id=saga.id, event="accepted"))
+    return lines
+
+
+def transaction_lines(transactions: Sequence[Transaction]) -> list[TransactionLine]:
+    return [
+        TransactionLine(
+            at=each.at,
+            step=Step(each.effect_key.partition(":")[2]),
+            network=each.network,
+            tx_hash=each.tx_hash,
+            number=each.number,
+            outcome=each.ending or "pending",
+            detail=each.detail,
+        )
+        for each in transactions
+    ]

@@ -1,21 +1,31 @@
-"""Finds settlements, each with the payout whose step it shows."""
+"""Finds and counts settlements, each with the payout whose step it shows."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 from datetime import datetime
 from typing import Final
 
 from msgspec import Struct
 
+from tollway.messages.steps import Step, effect_key
 from tollway.saga.records import Entry, Payout, Saga, Settlement
-from tollway.saga.table import CROSS_CHAIN, SAME_CHAIN, TRAITS, State, Status
-from tollway.store.database import Queryable, records
+from tollway.saga.table import ABANDONED_PULL, CROSS_CHAIN, CUSTODY, DIRECT, SAME_CHAIN, State
+from tollway.store.database import Connection, Database, Queryable, records
 
 MAX_JOURNAL_ENTRIES: Final = 5000
+MAX_TRANSACTIONS: Final = 1000
 
-_PAYOUT_STATES: Final = {*SAME_CHAIN, *CROSS_CHAIN, State.SETTLED}
+# Nothing is owed in these, and they grow without end.
+CLOSED: Final = ABANDONED_PULL | {State.SETTLED, State.REFUNDED, State.VOIDED}
+_OWN_STATES: Final = ({*CUSTODY, *DIRECT} | CLOSED) - {State.IN_PAYOUT, State.VOIDED}
+_OPEN_PAYOUT_STATES: Final = {*SAME_CHAIN, *CROSS_CHAIN}
 _JOINED: Final = """json_build_object(
     'settlement', s, 'payout', (SELECT p FROM payouts p WHERE id = s.payout_id))"""
+# The saga of $1, and every payout that it has been in.
+_WITH_PAYOUTS: Final = (
+    "$1::text || array(SELECT payout_id FROM payout_members WHERE settlement_id = $1)"
+)
 
 
 class Found(Struct, frozen=True):
@@ -28,16 +38,41 @@ class Found(Struct, frozen=True):
 
 
 class Filter(Struct, frozen=True, kw_only=True):
-    status: Status | None = None
+    # Of the settlement, or of its payout once it has one.
+    states: frozenset[State] | None = None
     buyer_network: str | None = None
     seller_network: str | None = None
     protocol: str | None = None
     merchant_id: str | None = None
+    payer: str | None = None
+    payout_id: str | None = None
+    tx_hash: str | None = None
     unclaimed: bool | None = None
     since: datetime | None = None
     until: datetime | None = None
     # Where the page before this one ended.
     before: tuple[datetime, str] | None = None
+
+
+class Tally(Struct, frozen=True, kw_only=True):
+    state: State
+    network: str
+    seller_network: str
+    decimals: int
+    count: int
+    amount: int
+    oldest: datetime
+
+
+class Transaction(Struct, frozen=True, kw_only=True):
+    effect_key: str
+    network: str
+    tx_hash: str
+    # None for one that someone else sent.
+    number: int | None
+    at: datetime
+    ending: str | None
+    detail: str
 
 
 def canonical_reference(text: str) -> str:
@@ -61,17 +96,39 @@ async def by_reference(source: Queryable, reference: str) -> Found | None:
     return next(iter(found), None)
 
 
-async def page(source: Queryable, wanted: Filter, limit: int) -> list[Found]:
+async def page(database: Database, wanted: Filter, limit: int) -> list[Found]:
     """Newest first."""
-    conditions, arguments = _conditions(wanted)
     newest = f"ORDER BY s.created_at DESC, s.id DESC LIMIT {limit:d}"
-    branches = " UNION ALL ".join(
-        f"(SELECT s.* FROM settlements s WHERE {' AND '.join([branch, *conditions])} {newest})"
-        for branch in _status_branches(wanted.status)
-    )
-    return await records(
-        source, Found, f"SELECT {_JOINED} FROM ({branches}) s {newest}", *arguments
-    )
+    async with _planned_afresh(database) as connection:
+        sources, arguments = await _sources(connection, wanted)
+        if not sources:
+            return []
+        matches = " UNION ALL ".join(
+            f"(SELECT s.id, s.created_at FROM {source} {newest})" for source in sources
+        )
+        sql = f"""SELECT {_JOINED} FROM settlements s
+                  WHERE id = ANY(array(SELECT id FROM ({matches}) s {newest}))
+                  ORDER BY s.created_at + interval '0' DESC, s.id DESC"""
+        return await records(connection, Found, sql, *arguments)
+
+
+async def tally(database: Database, wanted: Filter) -> list[Tally]:
+    """By state and route. It reads every match."""
+    async with _planned_afresh(database) as connection:
+        sources, arguments = await _sources(connection, wanted)
+        if not sources:
+            return []
+        columns = "s.state, s.payout_id, s.network, s.seller_network, s.decimals, s.amount"
+        matches = " UNION ALL ".join(f"SELECT {columns}, s.created_at FROM {s}" for s in sources)
+        sql = f"""SELECT row_to_json(t) FROM (
+                      SELECT coalesce(p.state, nullif(s.state, 'in_payout'), 'settled') AS state,
+                             network, seller_network, decimals,
+                             count(*), sum(amount) AS amount, min(created_at) AS oldest
+                      FROM ({matches}) s LEFT JOIN (
+                          SELECT id, state FROM payouts WHERE state <> 'settled' OFFSET 0
+                      ) p ON p.id = s.payout_id
+                      GROUP BY 1, 2, 3, 4) t"""
+        return await records(connection, Tally, sql, *arguments)
 
 
 async def journal(source: Queryable, saga_id: str) -> list[Entry]:
@@ -79,46 +136,107 @@ async def journal(source: Queryable, saga_id: str) -> list[Entry]:
     entries = await records(
         source,
         Entry,
-        """SELECT row_to_json(j) FROM journal j WHERE saga_id = ANY(
-               $1::text || array(SELECT payout_id FROM payout_members WHERE settlement_id = $1))
-           ORDER BY id DESC LIMIT $2""",
+        f"""SELECT row_to_json(j) FROM journal j WHERE saga_id = ANY({_WITH_PAYOUTS})
+            ORDER BY id DESC LIMIT $2""",
         *(saga_id, MAX_JOURNAL_ENTRIES),
     )
     return entries[::-1]
 
 
-def _conditions(wanted: Filter) -> tuple[list[str], list[object]]:
+async def transactions(source: Queryable, saga_id: str) -> list[Transaction]:
+    """All that were signed for it and its payouts, or that did their work, oldest first."""
+    ids = await source.fetchval(f"SELECT {_WITH_PAYOUTS}", saga_id)
+    found = await records(
+        source,
+        Transaction,
+        """SELECT row_to_json(t) FROM (
+               SELECT effect_key, network, tx_hash, number, signed_at AS at, ending, detail
+               FROM attempts WHERE effect_key = ANY($1)
+               UNION ALL
+               SELECT effect_key, network, tx_hash, NULL, proven_at, 'landed', '' FROM proofs p
+               WHERE effect_key = ANY($1)
+                 AND NOT EXISTS (SELECT FROM attempts WHERE tx_hash = p.tx_hash OFFSET 0)
+           ) t ORDER BY at DESC LIMIT $2""",
+        *([effect_key(id, step) for id in ids for step in Step], MAX_TRANSACTIONS),
+    )
+    return found[::-1]
+
+
+@asynccontextmanager
+async def _planned_afresh(database: Database) -> AsyncIterator[Connection]:
+    """The best index depends on the values: an hour or a year, a busy merchant or a quiet one."""
+    async with database.transaction() as connection:
+        await connection.execute("SET LOCAL plan_cache_mode = force_custom_plan")
+        yield connection
+
+
+async def _sources(connection: Connection, wanted: Filter) -> tuple[list[str], list[object]]:
+    """What may follow FROM, for disjoint parts of the matches, and their arguments."""
     tests = {
         "s.network = {}": wanted.buyer_network,
         "s.seller_network = {}": wanted.seller_network,
         "s.protocol = {}": wanted.protocol,
         "s.merchant_id = {}": wanted.merchant_id,
+        "lower(s.payment->>'payer') = lower({})": wanted.payer,
         "(s.claim IS NULL AND s.pull_tx IS NOT NULL) = {}": wanted.unclaimed,
         "s.created_at >= {}": wanted.since,
         "s.created_at < {}": wanted.until,
+        "s.id IN (SELECT settlement_id FROM payout_members WHERE payout_id = {})": wanted.payout_id,
+        "s.id = ANY({})": wanted.tx_hash and await _moved_by(connection, wanted.tx_hash),
     }
     given = {test: value for test, value in tests.items() if value is not None}
     conditions = [test.format(f"${number}") for number, test in enumerate(given, 1)]
     if wanted.before:
         conditions.append(f"(s.created_at, s.id) < (${len(given) + 1}, ${len(given) + 2})")
-    return conditions, [*given.values(), *(wanted.before or ())]
+    sources = _by_state(wanted.states, " AND ".join(conditions) or "true")
+    return sources, [*given.values(), *(wanted.before or ())]
 
 
-def _status_branches(status: Status | None) -> list[str]:
-    """States are spelt out in the SQL, so that the planner can use the partial indexes."""
-    if status is None:
-        return ["true"]
-    states = {state for state, traits in TRAITS.items() if traits.status is status}
-    branches = []
-    if State.ACCRUING in states:
-        branches.append("s.state = 'accruing'")
-    if own := states - {State.ACCRUING, State.IN_PAYOUT}:
-        branches.append(f"s.payout_id IS NULL AND s.state IN ({_spelt(own)})")
-    if shared := states & _PAYOUT_STATES - {State.NEW}:
-        branches.append(
-            f"s.payout_id IN (SELECT id FROM payouts WHERE state IN ({_spelt(shared)}))"
+def _by_state(states: frozenset[State] | None, where: str) -> list[str]:
+    """States are spelt out in the SQL, so that the planner can use the partial indexes.
+
+    OFFSET 0 makes it start from the open sagas, which are few. It would rather walk back through
+    time until the page is full, and that reads every settlement when the matches are old.
+    """
+    if states is None:
+        return [f"settlements s WHERE {where}"]
+    own = states & _OWN_STATES
+    sources = [
+        f"settlements s WHERE payout_id IS NULL AND state = '{state}' AND {where}"
+        for state in sorted(own & (CLOSED | {State.ACCRUING}))
+    ]
+    if working := own - CLOSED - {State.ACCRUING}:
+        sources.append(
+            f"""(SELECT * FROM settlements WHERE payout_id IS NULL AND state IN ({_spelt(working)})
+                 OFFSET 0) s WHERE {where}"""
         )
-    return branches
+    if shared := states & _OPEN_PAYOUT_STATES:
+        sources.append(
+            f"""(SELECT id FROM payouts WHERE state IN ({_spelt(shared)})) p,
+                LATERAL (SELECT * FROM settlements WHERE payout_id = p.id OFFSET 0) s
+                WHERE {where}"""
+        )
+    if State.SETTLED in states:
+        sources.append(
+            f"""settlements s WHERE state = 'in_payout' AND {where}
+                AND (SELECT state FROM payouts WHERE id = s.payout_id) = 'settled'"""
+        )
+    return sources
+
+
+async def _moved_by(source: Queryable, tx_hash: str) -> list[str]:
+    """The settlements that a transaction moved, or was signed to move."""
+    bare = canonical_reference(tx_hash).removeprefix("0x")
+    ids: list[str] = await source.fetchval(
+        """WITH sagas AS (SELECT array(
+               SELECT split_part(effect_key, ':', 1) FROM attempts WHERE tx_hash = ANY($1)
+               UNION SELECT split_part(effect_key, ':', 1) FROM proofs WHERE tx_hash = ANY($1)
+               UNION SELECT id FROM settlements WHERE pull_tx = ANY($1)) AS ids)
+           SELECT ids || array(SELECT settlement_id FROM payout_members WHERE payout_id = ANY(ids))
+           FROM sagas""",
+        [bare, f"0x{bare}"],
+    )
+    return ids
 
 
 def _spelt(states: Iterable[State]) -> str:

@@ -1,7 +1,8 @@
 """The admin API for settlements."""
 
+from tollway.gateway.filters import Criteria, Query
 from tollway.gateway.http import Access, Call, Routes
-from tollway.gateway.operations import BulkRetry, Journaled, Query, Retried, SettlementPage
+from tollway.gateway.operations import BulkRetry, Counts, Journaled, Retried, SettlementPage
 from tollway.gateway.views import SettlementView
 from tollway.saga.signals import Kind
 
@@ -14,6 +15,12 @@ async def list_settlements(call: Call) -> SettlementPage:
     return await call.gateway.operations.page(call.query(Query))
 
 
+@routes("GET", "/settlements/counts", Access.ADMIN_READ, query=Criteria)
+async def count_settlements(call: Call) -> Counts:
+    """How many settlements match every filter, by status and by error code."""
+    return await call.gateway.operations.counts(call.query(Criteria))
+
+
 @routes("POST", "/settlements/retry", Access.ADMIN_WRITE, status=202, body=BulkRetry)
 async def retry_settlements(call: Call) -> Retried:
     """Retries every match that has failed and can be resumed. A dry run only lists them."""
@@ -22,7 +29,7 @@ async def retry_settlements(call: Call) -> Retried:
 
 @routes("GET", "/settlements/{id}", Access.ADMIN_READ)
 async def show_settlement(call: Call) -> SettlementView:
-    """One settlement, with its journal."""
+    """One settlement, by its id or any of its hashes, with its journal and transactions."""
     return await call.gateway.operations.show(call.path("id"))
 
 
