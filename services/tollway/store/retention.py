@@ -1,0 +1,119 @@
+"""Removes old detail. No row that a promise rests on is deleted here.
+
+Settlements and proofs stop replays. The rows of `attempts` hold each signer's last slot, the
+treasury's hashes and the gas that the audit checks, so they only lose their bytes.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Final
+
+import msgspec
+from msgspec.structs import replace
+
+from tollway.chains.ports import Attempt
+from tollway.messages.calls import Upkeep
+from tollway.messages.steps import Step, effect_key
+from tollway.store.attempts import decode_attempt
+from tollway.store.database import Connection, Database, Queryable
+from tollway.store.search import CLOSED
+
+_NO_CALL: Final = Upkeep(name="trimmed")
+
+
+async def trim_sagas(
+    database: Database, before: datetime, again_at: datetime, now: datetime, limit: int
+) -> int:
+    """Trims sagas that have been quiet since `before`. Gives how many it looked at.
+
+    The cursor's row lock lets one replica work at a time, and the others pass.
+    """
+    async with database.transaction() as connection:
+        cursor = await connection.fetchrow(
+            "SELECT created_at, id FROM retention_cursor FOR UPDATE SKIP LOCKED"
+        )
+        if cursor is None:
+            return 0
+        ids = await _take_postponed(connection, now, limit)
+        ids |= await _advance(connection, (cursor["created_at"], cursor["id"]), before, limit)
+        closed = await _closed(connection, list(ids), before)
+        await connection.execute(
+            """INSERT INTO retention_postponed SELECT unnest($1::text[]), $2
+               ON CONFLICT DO NOTHING""",
+            *(list(ids - set(closed)), again_at),
+        )
+        # What people did stays: it is little, and it is who answers for a refund.
+        await connection.execute(
+            "DELETE FROM journal WHERE saga_id = ANY($1) AND sender IS NULL", closed
+        )
+        await connection.execute("DELETE FROM outbox WHERE saga_id = ANY($1)", closed)
+        await _drop_signed_bytes(connection, closed)
+    return len(ids)
+
+
+async def forget_parked(target: Queryable, before: datetime, limit: int) -> int:
+    rows = await target.fetch(
+        """DELETE FROM parked WHERE id = ANY(array(
+               SELECT id FROM parked WHERE parked_at < $1 ORDER BY id LIMIT $2
+               FOR UPDATE SKIP LOCKED)) RETURNING id""",
+        *(before, limit),
+    )
+    return len(rows)
+
+
+async def _take_postponed(connection: Connection, now: datetime, limit: int) -> set[str]:
+    rows = await connection.fetch(
+        """DELETE FROM retention_postponed WHERE saga_id = ANY(array(
+               SELECT saga_id FROM retention_postponed WHERE due_at <= $1 ORDER BY due_at LIMIT $2))
+           RETURNING saga_id""",
+        *(now, limit),
+    )
+    return {row[0] for row in rows}
+
+
+async def _advance(
+    connection: Connection, cursor: tuple[datetime, str], before: datetime, limit: int
+) -> set[str]:
+    rows = await connection.fetch(
+        """SELECT created_at, id FROM settlements
+           WHERE (created_at, id) > ($1, $2) AND created_at < $3 ORDER BY 1, 2 LIMIT $4""",
+        *(*cursor, before, limit),
+    )
+    if rows:
+        await connection.execute("UPDATE retention_cursor SET created_at = $1, id = $2", *rows[-1])
+    return {row["id"] for row in rows}
+
+
+async def _closed(connection: Connection, ids: list[str], before: datetime) -> list[str]:
+    """The settlements that have ended, with every payout that they were in."""
+    rows = await connection.fetch(
+        """SELECT sagas FROM settlements s, LATERAL (SELECT s.id || array(
+               SELECT payout_id FROM payout_members WHERE settlement_id = s.id) AS sagas OFFSET 0) l
+           WHERE s.id = ANY($1) AND s.due_at IS NULL
+             AND coalesce((SELECT state FROM payouts WHERE id = s.payout_id), s.state) = ANY($2)
+             AND (SELECT coalesce(max(at), s.created_at) FROM journal
+                  WHERE saga_id = ANY(sagas)) < $3""",
+        *(ids, list(CLOSED), before),
+    )
+    return sorted({id for row in rows for id in row["sagas"]})
+
+
+async def _drop_signed_bytes(connection: Connection, saga_ids: Sequence[str]) -> None:
+    rows = await connection.fetch(
+        """SELECT effect_key, number, body FROM attempts
+           WHERE effect_key = ANY($1) AND ending IS NOT NULL""",
+        [effect_key(id, step) for id in saga_ids for step in Step],
+    )
+    await connection.executemany(
+        "UPDATE attempts SET body = $3 WHERE effect_key = $1 AND number = $2",
+        [
+            (key, number, husk)
+            for key, number, body in rows
+            if (husk := msgspec.msgpack.encode(_husk(decode_attempt(body)))) != body
+        ],
+    )
+
+
+def _husk(attempt: Attempt) -> Attempt:
+    """All that the sender reads of an attempt that has ended: its hash, signer and slot."""
+    return replace(attempt, call=_NO_CALL, signed=replace(attempt.signed, raw=b"", notes={}))
