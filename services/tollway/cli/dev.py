@@ -97,6 +97,7 @@ async def _serve(args: argparse.Namespace) -> int:
         rows = {
             "gateway": stack.gateway,
             "admin": stack.admin,
+            "console": f"{stack.admin}/console/  (sign in with adminToken from devnet.json)",
             **{network: chain.url for network, chain in sorted(stack.chains.items())},
             "tokens and keys": stack.dir / "devnet.json",
             "configuration": stack.config_file,

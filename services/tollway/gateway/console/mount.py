@@ -1,7 +1,132 @@
-from aiohttp import web
+"""Serves the console under /console/, with the guards that every page passes."""
 
+import re
+from dataclasses import replace
+from importlib.resources import files
+from typing import Final
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from tollway.gateway.console import actions, pages
+from tollway.gateway.console.rendering import ROOT, environment, url
+from tollway.gateway.console.sessions import COOKIE, Sessions, is_cross_site
+from tollway.gateway.console.visit import Page, Visit, redirect
 from tollway.gateway.context import Gateway
+from tollway.gateway.http import ApiError, bad_request, not_found
+from tollway.loops import Outage, log_failure
+
+HEADERS: Final = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self'; "
+    "form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "Cache-Control": "no-store",
+    # Explorers learn nothing. With no-referrer, our own forms would lose their Origin.
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+ASSETS: Final = {"console.css": "text/css", "icon.svg": "image/svg+xml"}
 
 
 def mount(admin: web.Application, gateway: Gateway) -> None:
-    pass
+    if not gateway.settings.console.enabled:
+        return
+    console = Console(gateway)
+    admin.add_routes(
+        [
+            *(web.get(path, _home) for path in ("/", ROOT)),
+            *(web.get(url(f"/{name}"), _asset(name, kind)) for name, kind in ASSETS.items()),
+            web.get(url("/sign-in"), console.serve(console.ask_for_token, public=True)),
+            web.post(url("/sign-in"), console.serve(console.sign_in, public=True)),
+            web.post(url("/sign-out"), console.serve(console.sign_out)),
+            *(web.get(url(path), console.serve(page)) for path, page in pages.PAGES.items()),
+            web.get(url(actions.PATH), console.serve(actions.confirm)),
+            web.post(url(actions.PATH), console.serve(actions.perform)),
+            web.get(url("/{unknown:.*}"), console.serve(_no_such_page)),
+        ]
+    )
+
+
+class Console:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._templates = environment(gateway.settings, gateway.clock)
+        self._sessions = Sessions(gateway.settings, gateway.database, gateway.clock)
+
+    def serve(self, page: Page, *, public: bool = False) -> Handler:
+        async def handle(request: web.Request) -> web.Response:
+            visit = Visit(self._gateway, self._templates, request)
+            try:
+                if request.method == "POST" and is_cross_site(request):
+                    raise ApiError(403, "forbidden", "this request came from another site")
+                if not public:
+                    visit = replace(visit, session=await self._sessions.of(request))
+                response = await (page(visit) if public else _signed_in(page, visit))
+            except ApiError as error:
+                response = visit.page("problem", error.status, message=error.problem.message)
+            except (Outage, TimeoutError) as outage:
+                log_failure(request.path, outage)
+                message = "something that the gateway needs is away; try again"
+                response = visit.page("problem", 503, message=message)
+            response.headers.update(HEADERS)
+            return response
+
+        return handle
+
+    async def ask_for_token(self, visit: Visit) -> web.Response:
+        return visit.page("sign_in", wrong=False)
+
+    async def sign_in(self, visit: Visit) -> web.Response:
+        if (cookie := await self._sessions.begin(await visit.field("token"))) is None:
+            return visit.page("sign_in", 403, wrong=True)
+        wanted = visit.request.query.get("next", "")
+        response = redirect(
+            wanted if re.fullmatch(rf"{ROOT}/(?!.*\.\.)[!-~]*", wanted) else url("/")
+        )
+        response.set_cookie(
+            COOKIE,
+            cookie,
+            path=ROOT,
+            max_age=self._gateway.settings.console.session_seconds,
+            httponly=True,
+            # Not Strict, or a link in an alert would always lead to the sign-in page.
+            samesite="Lax",
+            # TLS ends at a proxy, so only the browser can say that there is any.
+            secure=visit.request.headers.get("Origin", "").startswith("https:"),
+        )
+        return response
+
+    async def sign_out(self, visit: Visit) -> web.Response:
+        if visit.session:
+            await self._sessions.end(visit.session)
+        response = redirect(url("/sign-in"))
+        response.del_cookie(COOKIE, path=ROOT)
+        return response
+
+
+async def _signed_in(page: Page, visit: Visit) -> web.Response:
+    request = visit.request
+    if not all(text.strip().isprintable() for text in (request.path, *request.query.values())):
+        raise bad_request("the URL holds a control character")
+    if visit.session is None:
+        return redirect(url("/sign-in", next=request.method == "GET" and request.raw_path))
+    if request.method == "POST":
+        visit.session.check_form(await visit.field("formKey"))
+    return await page(visit)
+
+
+async def _home(_: web.Request) -> web.Response:
+    return redirect(url("/"))
+
+
+async def _no_such_page(_: Visit) -> web.Response:
+    raise not_found("page")
+
+
+def _asset(name: str, kind: str) -> Handler:
+    body = files("tollway.gateway.console").joinpath("static", name).read_bytes()
+
+    async def handle(_: web.Request) -> web.Response:
+        headers = {**HEADERS, "Cache-Control": "max-age=300"}
+        return web.Response(body=body, content_type=kind, headers=headers)
+
+    return handle

@@ -1,0 +1,76 @@
+"""What an operator can change. Each is a page that asks, and a form that acts."""
+
+from enum import StrEnum, auto
+from typing import Final
+
+import msgspec
+from aiohttp import web
+
+from tollway.gateway import parked
+from tollway.gateway.console.rendering import url
+from tollway.gateway.console.visit import Visit, redirect
+from tollway.gateway.controls import Why
+from tollway.gateway.http import ApiError, bad_request, not_found
+from tollway.saga import signals
+from tollway.saga.records import is_payout_id
+from tollway.store import bars
+
+
+class Action(StrEnum):
+    RETRY = auto()
+    REFUND = auto()
+    CANCEL = auto()
+    REPLAY = auto()
+    PAUSE = auto()
+    RESUME = auto()
+
+
+PATH: Final = f"/{{action:{'|'.join(Action)}}}/{{subject}}"
+SIGNALS: Final = (Action.RETRY, Action.REFUND, Action.CANCEL)
+
+
+async def confirm(visit: Visit) -> web.Response:
+    action, subject, _ = _request(visit)
+    found = None
+    if action in SIGNALS and not is_payout_id(subject):
+        found = await visit.gateway.operations.find(subject)
+    back = url(_page_of(action, subject))
+    return visit.page("confirm", action=action, subject=subject, found=found, back=back)
+
+
+async def perform(visit: Visit) -> web.Response:
+    action, subject, sender = _request(visit)
+    gateway = visit.gateway
+    kind = bars.Kind.MERCHANT if subject.startswith("mer_") else bars.Kind.NETWORK
+    if action in SIGNALS:
+        await gateway.operations.signal(subject, signals.Kind(action), sender)
+    elif action is Action.REPLAY:
+        await parked.replay(gateway.database, gateway.bus, subject, sender, gateway.clock())
+    elif action is Action.PAUSE:
+        await gateway.controls.bar(kind, subject, sender, await _reason(visit))
+    else:
+        await gateway.controls.lift(kind, subject, sender)
+    return redirect(url(_page_of(action, subject), done=action))
+
+
+def _request(visit: Visit) -> tuple[Action, str, str]:
+    """The action, its subject, and who the journal will name."""
+    if visit.session is None or visit.session.admin.read_only:
+        raise ApiError(403, "forbidden", "this token is read-only")
+    path = visit.request.match_info
+    if not path["subject"].replace("_", "").replace(":", "").replace("-", "").isalnum():
+        raise not_found("page")
+    return Action(path["action"]), path["subject"], visit.session.admin.name
+
+
+def _page_of(action: Action, subject: str) -> str:
+    if action in SIGNALS:
+        return f"/{'payouts' if is_payout_id(subject) else 'settlements'}/{subject}"
+    return "/parked" if action is Action.REPLAY else "/controls"
+
+
+async def _reason(visit: Visit) -> str:
+    try:
+        return msgspec.convert({"reason": (await visit.field("reason")).strip()}, Why).reason
+    except msgspec.ValidationError:
+        raise bad_request("reason: expected one line of at most 500 characters") from None

@@ -1,0 +1,195 @@
+"""The pages that only read."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Final
+
+import msgspec
+from aiohttp import web
+
+from tollway.gateway import parked, views
+from tollway.gateway.console.actions import SIGNALS
+from tollway.gateway.console.rendering import label, url
+from tollway.gateway.console.visit import Page, Visit, redirect
+from tollway.gateway.filters import ERRORS, PROTOCOLS, Query
+from tollway.gateway.http import ApiError, not_found
+from tollway.messages.steps import Step
+from tollway.saga.records import Payout, Settlement, is_payout_id
+from tollway.saga.signals import Kind, Refuse, Target, rule
+from tollway.saga.table import ABANDONED_PULL, RESUMABLE, TRAITS, State, Status
+from tollway.store import audits, payouts, search, treasuries
+from tollway.store.payouts import PayoutFilter
+from tollway.store.search import CLOSED, Filter, Tally
+
+RECENT_HOURS: Final = 1
+MAX_PAYOUTS: Final = 100
+REFRESH_SECONDS: Final = 2
+# Sums over networks are in the finest unit that USDC has anywhere.
+DECIMALS: Final = 7
+_OPEN: Final = frozenset(State) - CLOSED
+
+
+@dataclass
+class Sum:
+    count: int
+    amount: int
+    oldest: datetime | None
+
+    @classmethod
+    def of(cls, groups: Iterable[Tally]) -> "Sum":
+        groups = list(groups)
+        return cls(
+            sum(group.count for group in groups),
+            sum(group.amount * 10 ** (DECIMALS - group.decimals) for group in groups),
+            min((group.oldest for group in groups), default=None),
+        )
+
+
+async def overview(visit: Visit) -> web.Response:
+    database = visit.gateway.database
+    since = visit.gateway.clock() - timedelta(hours=RECENT_HOURS)
+    unfinished = await search.tally(database, Filter(states=_OPEN))
+    closed = [g for g in await search.tally(database, Filter(since=since)) if g.state in CLOSED]
+    waiting = [g for g in unfinished if TRAITS[g.state].status is Status.ACCRUING]
+    stuck = [g for g in unfinished if g.state in RESUMABLE]
+    report = await audits.last_report(database)
+    return visit.page(
+        "overview",
+        stuck=Sum.of(stuck),
+        moving=Sum.of(g for g in unfinished if g not in stuck and g not in waiting),
+        waiting=Sum.of(waiting),
+        settled=Sum.of(g for g in closed if g.state is State.SETTLED),
+        unfinished=_by_state_and_route(unfinished),
+        closed=_by_state_and_route(closed),
+        window=f"{RECENT_HOURS}h",
+        decimals=DECIMALS,
+        halted=[row for row in (await treasuries.load(database)).values() if row.unknown],
+        paused=[bar for bar in await visit.gateway.controls.standing() if bar.kind != "address"],
+        parked=await database.fetchval("SELECT count(*) FROM parked WHERE replayed_at IS NULL"),
+        audit_failed=report and not msgspec.json.decode(report)["ok"],
+    )
+
+
+def _by_state_and_route(groups: list[Tally]) -> list[tuple[State, str, str, Sum]]:
+    """States that the API shows alike are one row. What has failed comes first."""
+    rows = defaultdict[tuple[str, str, str], list[Tally]](list)
+    order = list(State)
+    for group in sorted(
+        groups,
+        key=lambda g: (
+            g.state not in RESUMABLE,
+            g.state in ABANDONED_PULL,
+            order.index(g.state),
+            -g.count,
+        ),
+    ):
+        rows[label(group.state), group.network, group.seller_network].append(group)
+    return [(row[0].state, source, to, Sum.of(row)) for (_, source, to), row in rows.items()]
+
+
+async def settlements(visit: Visit) -> web.Response:
+    choices = {"statuses": Status, "steps": Step, "errors": ERRORS, "protocols": PROTOCOLS}
+    try:
+        query = visit.query(Query)
+        found, cursor = await visit.gateway.operations.search(query, query.limit)
+    except ApiError as error:
+        problem = error.problem.message
+        return visit.page("settlements", 400, found=[], cursor=None, problem=problem, **choices)
+    return visit.page("settlements", 200, found=found, cursor=cursor, problem=None, **choices)
+
+
+async def find(visit: Visit) -> web.Response:
+    """One box for any id, hash or payer."""
+    text = search.canonical_reference(visit.request.query.get("q", ""))
+    if match := re.fullmatch(r"(stl|pay)_\w+", text, re.ASCII):
+        return redirect(url(f"/{'payouts' if match[1] == 'pay' else 'settlements'}/{text}"))
+    if text.startswith("mer_"):
+        return redirect(url("/settlements", merchantId=text))
+    moved = await search.page(visit.gateway.database, Filter(tx_hash=text), 2) if text else []
+    if len(moved) == 1:
+        return redirect(url(f"/settlements/{moved[0].settlement.id}"))
+    return redirect(url("/settlements", {"txHash" if moved else "payer": text}))
+
+
+async def settlement(visit: Visit) -> web.Response:
+    found = await visit.gateway.operations.locate(visit.request.match_info["id"])
+    return await _story(visit, "settlement", found.settlement, found.payout)
+
+
+async def payout(visit: Visit) -> web.Response:
+    id = search.canonical_reference(visit.request.match_info["id"])
+    if not is_payout_id(id) or (found := await payouts.get(visit.gateway.database, id)) is None:
+        raise not_found("payout")
+    return await _story(visit, "payout", None, found)
+
+
+async def _story(
+    visit: Visit, template: str, settlement: Settlement | None, payout: Payout | None
+) -> web.Response:
+    database, target = (
+        visit.gateway.database,
+        Target(settlement=settlement, payout=payout, signed=False),
+    )
+    saga, active = settlement or target.active, target.active
+    journal = await search.journal(database, saga.id)
+    # A failed one holds still to be read, unless the operator has just acted on it.
+    moving = active.state not in CLOSED | RESUMABLE | {State.ACCRUING, State.UNCLAIMED}
+    awaited = "done" in visit.request.query and active.state not in CLOSED
+    return visit.page(
+        template,
+        settlement=settlement,
+        payout=payout,
+        saga=saga,
+        active=active,
+        resumable=active.state in RESUMABLE,
+        journal=views.journal_lines(saga, journal),
+        trimmed=active.state in CLOSED and all(entry.sender for entry in journal),
+        transactions=views.transaction_lines(await search.transactions(database, saga.id)),
+        offered=[a for a in SIGNALS if not isinstance(rule(Kind(a), target), Refuse)],
+        refresh=REFRESH_SECONDS if moving or awaited else None,
+    )
+
+
+async def payout_list(visit: Visit) -> web.Response:
+    database = visit.gateway.database
+    unfinished = await payouts.page(database, PayoutFilter(states=_OPEN), MAX_PAYOUTS)
+    newest = await payouts.page(database, PayoutFilter(), MAX_PAYOUTS)
+    closed = [payout for payout in newest if payout.state in CLOSED]
+    return visit.page("payouts", unfinished=unfinished, closed=closed, most=MAX_PAYOUTS)
+
+
+async def parked_list(visit: Visit) -> web.Response:
+    return visit.page("parked", messages=(await parked.waiting(visit.gateway.database)).items)
+
+
+async def parked_message(visit: Visit) -> web.Response:
+    seen = await parked.inspect(visit.gateway.database, visit.request.match_info["id"])
+    content = msgspec.json.format(msgspec.json.encode(seen.content).decode())
+    body = repr(seen.message.body) if seen.content is None else content
+    return visit.page("message", message=seen.message, body=body)
+
+
+async def controls(visit: Visit) -> web.Response:
+    bars = await visit.gateway.controls.standing()
+    return visit.page(
+        "controls",
+        treasuries=await treasuries.load(visit.gateway.database),
+        paused={bar.subject: bar for bar in bars if bar.kind == "network"},
+        merchants=[bar for bar in bars if bar.kind == "merchant"],
+    )
+
+
+PAGES: Final[dict[str, Page]] = {
+    "/": overview,
+    "/find": find,
+    "/settlements": settlements,
+    "/settlements/{id}": settlement,
+    "/payouts": payout_list,
+    "/payouts/{id}": payout,
+    "/parked": parked_list,
+    "/parked/{id}": parked_message,
+    "/controls": controls,
+}

@@ -1,0 +1,80 @@
+"""Templates, and how values read in them."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Final
+from urllib.parse import urlencode
+
+import jinja2
+from markupsafe import Markup
+
+from tollway.clock import Clock
+from tollway.config.settings import Settings
+from tollway.gateway.views import trace_id
+from tollway.saga.table import TRAITS, State, Status
+
+ROOT: Final = "/console"
+_TONES: Final = {Status.SETTLED: "good", Status.FAILED: "bad", Status.REFUNDED: "plain"}
+
+
+def environment(settings: Settings, clock: Clock) -> jinja2.Environment:
+    names = {id: network.name for id, network in settings.networks.items()}
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("tollway.gateway.console"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_visible,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(url=url, networks=names, links=settings.console)
+    templates.filters.update(
+        usdc=usdc,
+        short=short,
+        label=label,
+        trace_id=trace_id,
+        tone=lambda state: _TONES.get(TRAITS[state].status, "busy"),
+        network=lambda id: names.get(id, id),
+        time=lambda at: f"{at:%F %T}",
+        age=lambda at: age(at, clock()),
+    )
+    return templates
+
+
+def url(path: str, query: Mapping[str, object] = {}, **more: object) -> str:
+    given = {name: value for name, value in {**query, **more}.items() if value}
+    return f"{ROOT}{path}?{urlencode(given, safe=':')}".removesuffix("?")
+
+
+def usdc(amount: int, decimals: int) -> str:
+    """Exact, with at least two decimals."""
+    whole, part = divmod(amount, 10**decimals)
+    return f"{whole:,}.{f'{part:0{decimals}}'.rstrip('0'):0<2}"
+
+
+def short(text: str) -> str:
+    return text if len(text) <= 20 else f"{text[:12]}…{text[-4:]}"
+
+
+def label(state: State) -> str:
+    """What the API calls it: the error code if it has failed, else the status."""
+    status = TRAITS[state].status
+    return state.upper() if status is Status.FAILED else status
+
+
+def age(at: datetime, now: datetime) -> str:
+    seconds = max(int((now - at).total_seconds()), 0)
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length} {unit}"
+    return f"{seconds} s"
+
+
+def _visible(value: object) -> object:
+    """Escaping stops markup. This stops characters that hide or reorder the text around them."""
+    if value is None:
+        return ""
+    if not isinstance(value, str) or isinstance(value, Markup) or value.isprintable():
+        return value
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in value)

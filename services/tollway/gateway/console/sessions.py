@@ -1,0 +1,79 @@
+"""Signing in with an admin token, and telling our own forms from another site's."""
+
+import hmac
+import secrets
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Final
+
+from aiohttp import web
+
+from tollway.clock import Clock
+from tollway.config.secrets import reveal
+from tollway.config.settings import AdminToken, Settings
+from tollway.gateway.http import ApiError
+from tollway.store import sessions
+from tollway.store.database import Database
+
+COOKIE: Final = "tollway_session"
+
+
+@dataclass(frozen=True)
+class Session:
+    admin: AdminToken
+    mac: bytes
+    # Every form that changes something carries it. Another site cannot read it.
+    form_key: str
+
+    def check_form(self, given: str) -> None:
+        if not hmac.compare_digest(_bytes(given), _bytes(self.form_key)):
+            raise ApiError(403, "forbidden", "this form is not from your session: open it again")
+
+
+class Sessions:
+    """The cookie is random, so the token itself is never kept in a browser."""
+
+    def __init__(self, settings: Settings, database: Database, clock: Clock) -> None:
+        admins = list(settings.gateway.admin_tokens)
+        if settings.gateway.admin_token:
+            admins.append(AdminToken(name="admin", token=settings.gateway.admin_token))
+        self._admins = {reveal(admin.token): admin for admin in admins}
+        self._lifetime = timedelta(seconds=settings.console.session_seconds)
+        self._database = database
+        self._clock = clock
+
+    async def begin(self, token: str) -> str | None:
+        """The cookie, or None for a wrong token."""
+        token = token.strip()
+        if not any(hmac.compare_digest(_bytes(token), _bytes(known)) for known in self._admins):
+            return None
+        cookie, now = secrets.token_urlsafe(32), self._clock()
+        await sessions.begin(self._database, _mac(token, cookie), now, now + self._lifetime)
+        return cookie
+
+    async def of(self, request: web.Request) -> Session | None:
+        if not (cookie := request.cookies.get(COOKIE)):
+            return None
+        admins = {_mac(token, cookie): admin for token, admin in self._admins.items()}
+        if (mac := await sessions.live(self._database, admins, self._clock())) is None:
+            return None
+        return Session(admins[mac], mac, _mac(cookie, "form").hex())
+
+    async def end(self, session: Session) -> None:
+        await sessions.end(self._database, session.mac)
+
+
+def is_cross_site(request: web.Request) -> bool:
+    """Browsers send Sec-Fetch-Site only over TLS or to loopback, and Origin with every POST."""
+    if site := request.headers.get("Sec-Fetch-Site"):
+        return site != "same-origin"
+    origin = request.headers.get("Origin")
+    return origin is not None and origin.partition("://")[2].lower() != request.host.lower()
+
+
+def _mac(key: str, message: str) -> bytes:
+    return hmac.digest(_bytes(key), _bytes(message), "sha256")
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
