@@ -1,6 +1,5 @@
 """The treasury of an EVM network, as the burner's guard and the audit see it."""
 
-import asyncio
 import re
 from typing import Final
 
@@ -11,7 +10,8 @@ from tollway.chains.evm.link import Link
 from tollway.chains.evm.node import Invocation, Node, Receipt, Reverted
 from tollway.chains.evm.payment import domain_separator
 from tollway.chains.evm.signings import SigningsReader
-from tollway.chains.ports import History, Misconfigured, Outflow, Signings, Unavailable
+from tollway.chains.ports import History, Misconfigured, Outflow, Signings
+from tollway.chains.spares import check_each
 from tollway.messages.calls import Call, Proof
 
 _VIEW_GAS: Final = 200_000
@@ -26,14 +26,7 @@ class EvmTreasury:
 
     async def check(self) -> None:
         nodes = [Node(rpc) for rpc in self._link.rpc.each()]
-        checks = (self._check(node, f"rpcUrls[{i}]") for i, node in enumerate(nodes))
-        outcomes = await asyncio.gather(*checks, return_exceptions=True)
-        problems = [outcome for outcome in outcomes if outcome is not None]
-        for problem in problems:
-            if not isinstance(problem, Unavailable):
-                raise problem
-        if len(problems) == len(nodes):
-            raise problems[0]
+        await check_each(self._check(node, f"rpcUrls[{i}]") for i, node in enumerate(nodes))
 
     async def opening(self) -> History:
         return await self._history.opening()
