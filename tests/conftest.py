@@ -15,3 +15,40 @@ async def world(tmp_path_factory, traces):
     """All four networks and two replicas of everything, shared by tests that break nothing."""
     async with open_world(tmp_path_factory.mktemp("world"), replicas=2, env=traces.env) as world:
         yield world
+
+
+# These mostly wait, so they start first and the others run beside them.
+SLOW_FIRST = (
+    "tests/faults/evm",
+    "world",
+    "tests/audit",
+    "tests/faults",
+    "tests/kube",
+    "tests/chaos",
+    "tests/books",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a stack run on one xdist worker, so that it is started once."""
+    groups = {}
+    for item in items:
+        groups.setdefault(_group_of(item), []).append(item)
+
+    def rank(name):
+        return next((n for n, slow in enumerate(SLOW_FIRST) if name.startswith(slow)), len(groups))
+
+    items.clear()
+    for name in sorted(groups, key=rank):
+        for item in groups[name]:
+            item.add_marker(pytest.mark.xdist_group(name))
+            items.append(item)
+
+
+def _group_of(item):
+    fixtures = [definitions[-1] for definitions in item._fixtureinfo.name2fixturedefs.values()]
+    if any(fixture.argname == "world" and fixture.scope == "session" for fixture in fixtures):
+        return "world"
+    shared = (fixture.baseid for fixture in fixtures if fixture.scope == "package")
+    return next(shared, item.nodeid.partition("::")[0])
