@@ -229,6 +229,8 @@ def _without_request_bytes(record: logging.LogRecord) -> bool:
     if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
         record.msg, record.args = "refused malformed HTTP: %s", (type(error).__name__,)
         record.exc_info = None
+        # A stranger must not be able to set off the alerts on errors.
+        record.levelno, record.levelname = logging.WARNING, "WARNING"
     return True
 
 
