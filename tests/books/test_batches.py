@@ -23,7 +23,13 @@ async def test_two_hundred_cents_cross_for_little_more_than_their_pulls(world):
     payouts = await settled(await pay_each(seller, BASE, [10_000] * 200))
 
     spent = await gas_since(world, before)
-    (base_gas, base_count), (mint_gas, mints) = spent[BASE], spent[ARBITRUM]
+    (base_gas, base_count), (mint_gas, _) = spent[BASE], spent[ARBITRUM]
+    # Not by transactions: a treasury's one approval may fall into these blocks too.
+    chain = world.chains[ARBITRUM]
+    to_seller = [None, None, "0x" + seller.wallet[2:].lower().zfill(64)]
+    since = hex(before[ARBITRUM])
+    wanted = {"address": chain.network.usdc, "fromBlock": since, "topics": to_seller}
+    mints = len({log["transactionHash"] for log in await chain.rpc.call("eth_getLogs", [wanted])})
     print(f"{(base_gas + mint_gas) / 200:.0f} gas a payment")
     assert await seller.balance() == net(10_000) * 200 - BRIDGE
     assert len(payouts) == mints == 1
