@@ -3,9 +3,9 @@
 from collections import Counter
 
 from tollway.chains.cctp import Message
-from tollway.messages.calls import Burn, Transfer
+from tollway.messages.calls import Burn, Pull, Transfer
 from tollway.saga.postings import IN_TREASURY, Account, postings_of
-from tollway.saga.records import Payout, Settlement
+from tollway.saga.records import Payout, Settlement, settlement_id
 from tollway.saga.table import ABANDONED_PULL, FLOWS, State, Trigger
 
 ONE_SUCCESS = "one success per payment"
@@ -167,33 +167,25 @@ class Checks:
         for posting in postings:
             books[posting.source] -= posting.amount
             books[posting.destination] += posting.amount
-        # A stranger can submit a payment that was never accepted.
-        strays = sum(
-            receipt.proof.amount
-            for id, payment in self.payments.items()
-            if id not in self.tables.sagas and payment.pay_to == network.treasury
-            if (receipt := ledger.spent.get(payment.identity)) and receipt.proof
-        )
         paid = [s for s in sagas if isinstance(s, Payout) and s.state is State.SETTLED]
-        minted = sum(self._minted(payout) for payout in paid if payout.bridged)
-        on_chain = Counter()
+        bridged = [payout for payout in paid if payout.bridged]
+        kept_by_circle = sum(Message.decode(p.attested.message).fee_executed for p in bridged)
+        received = Counter(seller=sum(map(self._minted, bridged)))
         for receipt in ledger.receipts.values():
+            call = receipt.transaction.call
+            # A stranger can submit a payment that was never accepted.
+            stray = isinstance(call, Pull) and settlement_id(call.payment) not in self.tables.sagas
             for wallet, change in receipt.moves[1:]:
-                is_refund = wallet.startswith("buyer")
-                on_chain[Account.REFUNDED if is_refund else wallet[:6]] += change
-        held = sim.opening_balance + strays + sum(books[account] for account in IN_TREASURY)
-        direct_strays = sum(
-            receipt.proof.amount
-            for id, payment in self.payments.items()
-            if id not in self.tables.sagas and payment.pay_to != network.treasury
-            if (receipt := ledger.spent.get(payment.identity)) and receipt.proof
-        )
+                received[f"stray {wallet}" if stray else wallet.split("-")[0]] += change
+        held = sim.opening_balance + received[f"stray {network.treasury}"]
+        held += sum(books[account] for account in IN_TREASURY)
         for name, booked, real in (
             ("treasury", held, ledger.balances[network.treasury]),
             ("in flight", books[Account.IN_FLIGHT], 0),
             ("owed", books[Account.OWED], sum(p.dust_out - p.dust_in for p in paid)),
-            ("refunded", books[Account.REFUNDED], on_chain[Account.REFUNDED]),
-            ("delivered", books[Account.DELIVERED], on_chain["seller"] + minted - direct_strays),
+            ("refunded", books[Account.REFUNDED], received["buyer"]),
+            ("delivered", books[Account.DELIVERED], received["seller"]),
+            ("bridge", books[Account.BRIDGE_FEES], kept_by_circle * network.units_per_millionth),
         ):
             self.require(booked == real, BOOKS_CLOSE, f"{network.id} {name}: {booked} != {real}")
         self.require(books[Account.OWED] >= 0, BOOKS_CLOSE, "more dust was paid than was left")

@@ -1,0 +1,99 @@
+"""Breaks the real code, one guard at a time, to show that the simulation notices."""
+
+import pytest
+from msgspec.structs import replace
+
+from tests.simulation import checks
+from tests.simulation.chance import Violation
+from tests.simulation.run import World
+from tollway.attestation_poller import judge as iris_judge
+from tollway.burner.guard import Guard
+from tollway.chains.ports import Depth
+from tollway.chains.sender import judge, rounds
+from tollway.chains.sender.signing import Signer
+from tollway.saga import signals
+from tollway.saga.engine import Decision
+from tollway.saga.fees import Tariff
+from tollway.saga.records import Phase
+
+
+def signs_anew_on_timeout(patch):
+    ask = rounds.Rounds._ask
+
+    def impatient(self, order, effect, standing):
+        if isinstance(standing, judge.InFlight) and self._signer.lingers(standing.newest):
+            standing = judge.Vacant()
+        return ask(self, order, effect, standing)
+
+    patch(rounds.Rounds, "_ask", impatient)
+
+
+def broadcasts_before_the_commit(patch):
+    sign = Signer._sign
+
+    async def hasty(self, drafts):
+        fresh = await sign(self, drafts)
+        await self._broadcast([attempt for _, attempt in fresh])
+        return fresh
+
+    patch(Signer, "_sign", hasty)
+
+
+def refund_ignores_a_live_attempt(patch):
+    void = signals._void
+    patch(signals, "_void", lambda payout, signed: void(payout, signed=False))
+
+
+def takes_inclusion_for_final_depth(patch):
+    standing_of = judge.standing_of
+    patch(judge, "standing_of", lambda m, proof: standing_of(replace(m, depth=Depth.FINAL), proof))
+
+
+def never_issues_an_overdue_command_again(patch):
+    wake = Decision.wake
+    patch(Decision, "wake", lambda self: self.saga.phase is Phase.ISSUED or wake(self))
+
+
+def mints_whatever_iris_attests(patch):
+    patch(iris_judge, "_attests", lambda attested, sent: True)
+
+
+def burns_the_seventh_decimal(patch):
+    patch(Tariff, "dust", lambda self, amount: 0)
+
+
+def trusts_a_restored_database(patch):
+    async def look(self):
+        if (row := await self._book.read()) is None:
+            await self._book.open(await self._treasury.opening())
+        elif row.cleared_epoch != row.epoch:
+            await self._book.compare(row, [], row.signings_cursor, clear=True)
+
+    patch(Guard, "look", look)
+
+
+# Each with the invariant that it must break, and the fault of the world that brings it out.
+PLANTED = [
+    (signs_anew_on_timeout, checks.LEAVES_ONCE, "chain: congested"),
+    (broadcasts_before_the_commit, checks.COMMITTED_FIRST, None),
+    (refund_ignores_a_live_attempt, checks.LEAVES_ONCE, "operator: signals"),
+    (takes_inclusion_for_final_depth, checks.ON_CHAIN, None),
+    (never_issues_an_overdue_command_again, checks.CONVERGES, "bus: dropped"),
+    (mints_whatever_iris_attests, checks.ON_CHAIN, "iris: wrong message"),
+    (burns_the_seventh_decimal, checks.BOOKS_CLOSE, None),
+    (trusts_a_restored_database, checks.LEAVES_ONCE, "restore"),
+]
+
+
+@pytest.mark.parametrize(("plant", "invariant", "needs"), PLANTED)
+def test_the_simulation_catches_code_that(plant, invariant, needs, monkeypatch):
+    plant(monkeypatch.setattr)
+    for seed in range(1000):
+        world = World(seed)
+        if world.restores if needs == "restore" else world.odds.get(needs, True):
+            try:
+                world.play()
+            except Violation as violation:
+                if violation.invariant == invariant:
+                    return
+    pytest.fail(f"no seed broke '{invariant}'")

@@ -1,0 +1,56 @@
+import os
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.simulation.chance import FAULTS
+from tests.simulation.checks import row_name
+from tests.simulation.run import World, run
+from tollway.saga.table import CUSTODY, DIRECT, FLOWS, State, Trigger
+
+SEEDS = range(200)
+SPARE_SEEDS = range(200, 2000)
+# A success is claimed only after inclusion, and no row leads back to `pulling`.
+UNREACHABLE = {row_name(flow, State.PULLING, Trigger.DONE) for flow in (CUSTODY, DIRECT)}
+SIMULATE = Path(__file__).parents[2] / "scripts" / "simulate"
+
+
+@pytest.fixture(scope="module")
+def reached():
+    return sum((run(seed).reached for seed in SEEDS), Counter())
+
+
+def test_the_invariants_hold_under_every_fault(reached):
+    assert [fault for fault in FAULTS if not reached[fault]] == []
+
+
+def test_every_state_is_reached(reached):
+    assert [state for state in State if not reached[f"state: {state}"]] == []
+
+
+def test_every_row_of_the_table_is_taken(reached):
+    rows = {row_name(f, state, t) for f in FLOWS.values() for state in f for t in f[state]}
+    assert not UNREACHABLE & reached.keys()
+    missing = rows - UNREACHABLE - reached.keys()
+    # The rarest rows come once in hundreds of runs, and any change to the code reshuffles them.
+    for seed in SPARE_SEEDS:
+        if not missing:
+            break
+        if (world := World(seed)).odds["chain: hides a pull"]:
+            missing -= world.play().reached.keys()
+    assert missing == set()
+
+
+@pytest.mark.parametrize("seed", [3, 17])
+def test_a_seed_replays_exactly_in_any_process(seed):
+    trace = []
+    fingerprint = run(seed, trace.append).fingerprint
+    assert len(trace) > 50
+    assert fingerprint != run(seed + 1).fingerprint
+    for hash_seed in ("1", "2"):
+        environment = os.environ | {"PYTHONHASHSEED": hash_seed}
+        command = [SIMULATE, "--seed", str(seed)]
+        printed = subprocess.check_output(command, env=environment, text=True)
+        assert printed.splitlines() == [*trace, f"passed, with the fingerprint {fingerprint}"]
