@@ -1,32 +1,27 @@
-"""The machine's Chromium, or Debian's unpacked into the devnet's cache."""
+"""The machine's Chromium. Root, as in CI, gets Debian's installed if there is none."""
 
 import os
 import shutil
-from functools import partial
-
-from tollway.devnet.cache import cached
-from tollway.devnet.packages import from_apt
+import subprocess
 
 FLAGS = ["--disable-gpu", "--disable-quic"]
+NAMES = ("chromium", "chromium-browser", "google-chrome")
 
 
 def find_chromium():
-    """The program and its environment."""
-    for name in ("chromium", "chromium-browser", "google-chrome"):
-        if found := shutil.which(name):
-            return found, dict(os.environ)
-    return unpacked_chromium()
+    if found := next(filter(None, map(shutil.which, NAMES)), None):
+        return found
+    if os.geteuid() != 0 or not shutil.which("apt-get"):
+        raise RuntimeError("these tests need Chromium on PATH: `apt install chromium`")
+    return install_chromium()
 
 
-def unpacked_chromium():
-    root = cached("chromium", partial(from_apt, "chromium"))
-    folders = ("usr/lib/*-linux-gnu", "lib/*-linux-gnu", "usr/lib/*-linux-gnu/pulseaudio")
-    libraries = [str(folder) for pattern in folders for folder in root.glob(pattern)]
-    # Without any font it does not start.
-    fonts = root / "fonts.conf"
-    fonts.write_text(
-        f"<fontconfig><dir>/usr/share/fonts</dir><dir>{root}/usr/share/fonts</dir>"
-        f"<cachedir>{root}/font-cache</cachedir></fontconfig>"
-    )
-    env = {"LD_LIBRARY_PATH": os.pathsep.join(libraries), "FONTCONFIG_FILE": str(fonts)}
-    return str(root / "usr/lib/chromium/chromium"), os.environ | env
+def install_chromium():
+    apt = ["apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300"]
+    install = [*apt, "install", "--no-install-recommends", "chromium", "fonts-dejavu-core"]
+    env = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+    if subprocess.run(install, env=env).returncode:
+        # The machine's package lists are missing or stale.
+        subprocess.run([*apt, "update"])
+        subprocess.run(install, env=env, check=True)
+    return shutil.which("chromium")

@@ -48,9 +48,9 @@ async def live(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 async def browser():
-    program, env = await asyncio.to_thread(find_chromium)
+    program = await asyncio.to_thread(find_chromium)
     async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=program, args=FLAGS, env=env)
+        yield await playwright.chromium.launch(executable_path=program, args=FLAGS)
 
 
 @pytest.fixture
