@@ -40,22 +40,24 @@ async def until_served(buy):
 async def judge(seller, network, key, tries, *, direct=False):
     """The buyer paid once, or at most once a try, and the seller has the quote for each payment.
 
-    Gives the settlements.
+    A payment whose seller hung up is held for the buyer. Gives the settlements of the others.
     """
-    world, seen = seller.world, {}
+    world, chain, seen = seller.world, seller.world.chains[network], {}
     quote = await world.quote(network, seller.network, PRICE)
     share = PRICE if direct else int(quote["sellerReceives"])
-    chain = world.chains[network]
 
     async def balanced():
-        _, page = await world.admin("GET", f"/settlements?merchantId={seller.id}")
-        seen["statuses"] = [item["status"] for item in page["items"]]
+        pulled = await settlements_of(seller)
+        sold = [each for each in pulled if each["claimed"] or direct]
+        assert len(pulled) <= tries, f"{len(pulled)} payments in {tries} tries"
+        seen["statuses"] = {each["status"] for each in sold}
         seen["spent"] = FUNDS - await chain.balance(chain.local.address_of(key))
         seen["received"] = await seller.balance()
-        paid = len(page["items"])
-        wanted = {"statuses": ["settled"] * paid, "spent": paid * PRICE, "received": paid * share}
-        return seen == wanted and page["items"]
+        wanted = {"spent": len(pulled) * PRICE, "received": len(sold) * share}
+        return seen == wanted | {"statuses": {"settled"}} and sold
 
-    settlements = await until(balanced, lambda: f"{share} of each {PRICE}; it is {seen}")
-    assert len(settlements) <= tries
-    return settlements
+    return await until(balanced, lambda: f"{share} of each {PRICE}; it is {seen}")
+
+
+async def settlements_of(seller):
+    return (await seller.world.admin("GET", f"/settlements?merchantId={seller.id}"))[1]["items"]

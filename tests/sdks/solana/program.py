@@ -7,6 +7,7 @@ import sys
 
 import uvicorn
 from fastapi import FastAPI
+from loopback import LOOPBACK, confine
 from solana.rpc.api import Client
 from solders.pubkey import Pubkey
 from solders.signature import Signature
@@ -19,15 +20,6 @@ from x402.http.utils import decode_payment_required_header, decode_payment_respo
 from x402.mechanisms.svm.exact import ExactSvmClientScheme, ExactSvmServerScheme
 from x402.mechanisms.svm.signers import KeypairSigner
 from x402.schemas import PaymentRequirements
-
-LOOPBACK = "127.0.0.1"
-
-
-def stay_on_loopback(event, arguments):
-    if event == "socket.getaddrinfo" and arguments[0] not in (LOOPBACK, LOOPBACK.encode()):
-        raise PermissionError(f"the SDK looked up {arguments[0]}")
-    if event == "socket.connect" and arguments[1][0] != LOOPBACK:
-        raise PermissionError(f"the SDK called {arguments[1]}")
 
 
 def scheme(rpc, key):
@@ -85,6 +77,6 @@ async def buy(rpc, key, network, **seller):
 
 
 if __name__ == "__main__":
-    sys.addaudithook(stay_on_loopback)
+    confine()
     action = {"sign": sign, "read": read, "buy": buy}[sys.argv[1]]
     json.dump(asyncio.run(action(**json.load(sys.stdin))), sys.stdout)

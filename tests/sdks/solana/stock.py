@@ -1,44 +1,24 @@
 """The stock x402 Solana SDK, which needs an environment of its own for its older solders."""
 
 import asyncio
-import hashlib
 import json
-import os
-import shutil
 import subprocess
-import sys
 from pathlib import Path
 
-from tollway.devnet.cache import cached
+from tests.support.environments import python_with
 
 HERE = Path(__file__).parent
 LOCK = HERE / "requirements.lock"
-# Where scripts/install puts uv when it is not on PATH.
-TOOLS = HERE.parents[2] / ".tools/bin"
-
-
-def _python():
-    def install(folder):
-        uv = shutil.which("uv", path=f"{os.environ['PATH']}{os.pathsep}{TOOLS}")
-        assert uv, "uv is missing: run scripts/install"
-        venv = folder / "venv"
-        base = Path(sys.executable).resolve()
-        subprocess.run([uv, "venv", "--quiet", "--python", base, venv], check=True)
-        sync = [uv, "pip", "sync", "--quiet", "--compile-bytecode", "--python", venv, LOCK]
-        subprocess.run(sync, check=True)
-
-    stamp = hashlib.sha256(LOCK.read_bytes() + sys.version.encode()).hexdigest()[:12]
-    return cached(f"x402-solana-{stamp}", install) / "venv/bin/python"
 
 
 async def _run(action, **order):
-    # With no environment it inherits no proxy, so it can only call the addresses that it is given.
+    # It inherits no proxy, so it can only call the addresses that it is given.
     process = await asyncio.create_subprocess_exec(
-        *(await asyncio.to_thread(_python), "-I", HERE / "program.py", action),
+        *(await asyncio.to_thread(python_with, LOCK), HERE / "program.py", action),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        env={},
+        env={"PYTHONPATH": HERE.with_name("hosts")},
     )
     try:
         answer, complaints = await process.communicate(json.dumps(order).encode())

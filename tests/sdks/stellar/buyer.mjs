@@ -1,5 +1,5 @@
 // The stock x402 buyer. Reads a job from standard input and prints its outcome, both as JSON.
-import net from "node:net";
+import "./loopback.mjs";
 import { json } from "node:stream/consumers";
 import { Horizon } from "@stellar/stellar-sdk";
 import { decodePaymentResponseHeader, wrapFetchWithPayment, x402Client } from "@x402/fetch";
@@ -9,17 +9,6 @@ import { ExactStellarScheme } from "@x402/stellar/exact/client";
 // It asks public Horizon for the ledger time, with no setting, and falls back to five seconds.
 Horizon.Server.prototype.ledgers = () => {
   throw new Error("no Horizon here");
-};
-
-// Exits rather than throws: the SDK swallows some errors.
-const connect = net.Socket.prototype.connect;
-net.Socket.prototype.connect = function (...args) {
-  const { host } = args.flat()[0];
-  if (host !== "127.0.0.1") {
-    console.error(`the buyer tried to reach ${host}`);
-    process.exit(1);
-  }
-  return connect.apply(this, args);
 };
 
 const { key, network, rpc, url, requirements } = await json(process.stdin);

@@ -3,26 +3,14 @@
 import asyncio
 import json
 import os
-import shutil
 import subprocess
-from hashlib import sha256
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from tollway.devnet.cache import cached
+from tests.sdks.node import beside_node_modules
 
-FILES = [Path(__file__).with_name(n) for n in ("package.json", "package-lock.json", "buyer.mjs")]
-
-
-def install():
-    def fill(into):
-        for file in FILES:
-            shutil.copy(file, into)
-        subprocess.run(
-            ["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund"], cwd=into, check=True
-        )
-
-    version = sha256(b"".join(file.read_bytes() for file in FILES)).hexdigest()[:12]
-    return cached(f"x402-stellar-buyer-{version}", fill)
+HERE = Path(__file__).parent
+SCRIPTS = (HERE / "buyer.mjs", HERE.parent / "hosts/loopback.mjs")
 
 
 async def sign(chain, key, requirements):
@@ -36,10 +24,16 @@ async def buy(chain, key, url):
 
 
 async def _run(chain, key, **job):
+    with TemporaryDirectory() as scratch:
+        script, _ = await asyncio.to_thread(beside_node_modules, HERE, SCRIPTS, Path(scratch))
+        return await _run_script(script, chain, key, job)
+
+
+async def _run_script(script, chain, key, job):
     details = chain.local.details(chain.site)
     process = await asyncio.create_subprocess_exec(
         "node",
-        await asyncio.to_thread(install) / "buyer.mjs",
+        script,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
