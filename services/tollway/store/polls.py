@@ -13,8 +13,8 @@ from tollway.messages.envelopes import COMMANDS, Attest, Command, NewerVersion
 from tollway.messages.outcomes import Attested
 from tollway.store.database import Database
 
-# Turns are given out this far ahead, and no further.
-HORIZON_SECONDS: Final = 0.5
+# Turns are given out this far ahead and no further, since a new burn waits for those before it.
+HORIZON_SECONDS: Final = 0.15
 # When a poll whose poller died is due again, and when an unheard attestation is sent again.
 LEASE_SECONDS: Final = 15
 
