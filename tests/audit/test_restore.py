@@ -287,3 +287,36 @@ async def test_a_result_that_outlives_the_restore_on_the_bus(world, tmp_path):
     await accounted(world, "--auto")
     await closed_books(world)
     assert await payment.seller.balance() == await payment.quote()
+
+
+async def test_a_restore_repeats_neither_a_withdrawal_nor_a_payout_as_a_refund(world, tmp_path):
+    chain, seller = world.chains[BASE], await world.seller(BASE, payout=BATCHING)
+    payment, wallet = await sale(world, seller, BASE, "accruing", 61_000), await chain.new_wallet()
+    await until(lambda: world.sql("SELECT FROM ledger WHERE reference = $1", payment.id))
+    withdraw = ("treasury", "withdraw", "--network", BASE, "--to", wallet, "--amount", "all")
+    await dump(world, tmp_path / "dump")
+    assert (await tollway(world, *withdraw))[0] == 0
+    withdrawn = await until(lambda: chain.balance(wallet))
+    await world.admin("POST", f"/merchants/{seller.id}/payouts")
+    payout_tx = (await payment.reaches("settled"))["transferTxHash"]
+    held = await chain.balance(payment.payer), await seller.balance()
+
+    async with stopped(world, *SERVICES):
+        await restore(world, tmp_path / "dump")
+    await histories_read(world)
+    assert (await payment.signal("refund"))[0] == 202
+    await payment.reaches("refunding", "REFUND_PENDING")
+
+    result, why = await account(world, payout_tx, "--merchant", seller.id)
+    assert (result, "due a refund" in why) == ("refused", True), why
+    await accounted(world, payout_tx, "--merchant", seller.id, "--with-unclaimed")
+    [withdrawal] = await unknown(world, BASE)
+    await accounted(world, withdrawal["txHash"], "--withdrawal")
+    await payment.reaches("settled")
+    await nothing_is_open(world)
+
+    await closed_books(world)
+    _, ledger = await tollway(world, "ledger", "--json")
+    booked = int(ledger["networks"][BASE]["accounts"]["withdrawn"])
+    assert booked == withdrawn == await chain.balance(wallet)
+    assert (await chain.balance(payment.payer), await seller.balance()) == held

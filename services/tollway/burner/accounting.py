@@ -11,14 +11,14 @@ from tollway.burner.unknown import MAX_NAMED, Inquiry, is_burn, left_in, outgoin
 from tollway.chains.ports import Movement, Outflow, Signed
 from tollway.clock import Clock
 from tollway.config.pricing import route_of, rules_of
-from tollway.messages.calls import Call, Proof, Upkeep
+from tollway.messages.calls import Call, Proof, Transfer, Upkeep
 from tollway.messages.steps import effect_key
 from tollway.saga.engine import Decision, Moment
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Accrual, Route
-from tollway.saga.records import Entry, Saga, Settlement
+from tollway.saga.records import Entry, Payout, Saga, Settlement
 from tollway.saga.table import State, Trigger
-from tollway.store import halts, merchants, movements, pools, sagas, treasuries
+from tollway.store import halts, ledger, merchants, movements, pools, sagas, treasuries
 from tollway.store.database import Connection
 
 
@@ -101,6 +101,24 @@ class Accountant:
             await pools.add(connection, [batch])
             await self._credit(connection, tx_hash, outflow, batch.payout, proof)
         return f"{meaning}: {batch.payout.id}, with {len(members)} known payments and {lost} more"
+
+    async def as_withdrawal(self, tx_hash: str) -> str:
+        """Fees that the operator took, so that they cannot be taken again."""
+        outflow = await self._inquiry.outflow(tx_hash)
+        call = Transfer(recipient=outflow.recipient, amount=outflow.amount)
+        if is_burn(outflow) or not call.amount:
+            raise Objection(f"{tx_hash} is no transfer of USDC")
+        if (proof := await self._inquiry.prove(tx_hash, call)) is None:
+            raise Objection(f"{tx_hash} is not one transfer to one wallet")
+        await self._refuse_matches(tx_hash)
+        meaning = "a withdrawal of fees"
+        async with self._lifting(tx_hash, meaning) as (connection, outflow):
+            await self._refuse_alike(connection, outflow)
+            count, _ = await ledger.withdrawals(connection, self._network.id)
+            payout = recovery.withdrawal(self._network, call, count + 1, self._clock())
+            await sagas.insert(connection, Payout, [payout])
+            await self._credit(connection, tx_hash, outflow, payout, proof)
+        return f"{meaning}: {payout.id}"
 
     async def as_operator(self, tx_hash: str, *, force: bool) -> str:
         """Nothing that the journal owes."""
@@ -185,19 +203,24 @@ class Accountant:
                     f"use --{match.kind} {match.id}"
                 )
 
-    async def _refuse_risks(self, connection: Connection, outflow: Outflow, deposits: int) -> None:
+    async def _refuse_alike(self, connection: Connection, outflow: Outflow) -> bool:
+        """Gives whether the journal owes anything at all."""
         debts = await halts.debts(connection, self._network.id, outflow, MAX_NAMED)
         if alike := [f"{debt.id} ({debt.state}, {debt.amount})" for debt in debts if debt.alike]:
             raise Objection(
                 f"it could be the same money as {', '.join(alike)}, which would then be paid "
-                "twice: use --merchant or --refund, or --force if it is not"
+                "twice: use --merchant or --refund, or --operator --force if it is not"
             )
+        return bool(debts)
+
+    async def _refuse_risks(self, connection: Connection, outflow: Outflow, deposits: int) -> None:
+        has_debts = await self._refuse_alike(connection, outflow)
         if is_burn(outflow):
             raise Objection(
                 "it is a burn, and nothing would mint it: use --merchant, or --force if it was "
                 "minted or you will mint it yourself"
             )
-        if debts and outflow.amount > deposits:
+        if has_debts and outflow.amount > deposits:
             raise Objection(_uncovered(outflow.amount, deposits))
 
     async def _earlier_to_same_recipient(self, tx_hash: str) -> str | None:
@@ -242,8 +265,8 @@ class Accountant:
             return with_them
         if len(with_them) > len(members) and not force:
             raise Objection(
-                f"{with_them[len(members)].settlement_id} is unclaimed and would be refunded, but "
-                "a restore loses claims: use --with-unclaimed if the merchant served it, or --force"
+                f"{with_them[len(members)].settlement_id} is unclaimed or due a refund, but this "
+                "may have paid it out: use --with-unclaimed if it did, or --force"
             )
         return members
 

@@ -1,9 +1,11 @@
-"""Rebuilds a payout that a restore lost, and decides what an outflow is charged to. Pure."""
+"""Makes the payouts that no pool does, and decides what an outflow is charged to. Pure."""
 
 from collections.abc import Sequence
 from datetime import datetime
 
+from tollway.chains.network import Network
 from tollway.chains.ports import Movement
+from tollway.messages.calls import Transfer
 from tollway.saga.fees import share
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Accrual, Batch, Route
@@ -62,6 +64,24 @@ def rebuilt(
         due_at=now,
     )
     return Batch(payout, members, share(payout_fee, nets))
+
+
+def withdrawal(network: Network, transfer: Transfer, sequence: int, now: datetime) -> Payout:
+    return Payout(
+        id=payout_id(None, network.id, sequence, transfer.recipient, transfer.amount),
+        merchant_id=None,
+        network=network.id,
+        decimals=network.decimals,
+        sequence=sequence,
+        wallet=transfer.recipient,
+        seller_network=network.id,
+        seller_decimals=network.decimals,
+        seller_domain=network.domain,
+        gross=transfer.amount,
+        amount=transfer.amount,
+        created_at=now,
+        due_at=now,
+    )
 
 
 def charged(

@@ -3,9 +3,11 @@
 from datetime import datetime
 
 from tollway.burner.accounting import Objection
+from tollway.burner.recovery import withdrawal
 from tollway.chains.network import Network
+from tollway.messages.calls import Transfer
 from tollway.saga.postings import Account
-from tollway.saga.records import Entry, Payout, payout_id
+from tollway.saga.records import Entry, Payout
 from tollway.store import ledger, movements, sagas, treasuries
 from tollway.store.database import Database
 
@@ -36,21 +38,7 @@ async def withdraw(
                 f"{available} can be withdrawn on {network.id}: {earned} earned, less {withdrawn} "
                 f"withdrawn or on its way, less {overdrawn} that the operator owes the treasury"
             )
-        payout = Payout(
-            id=payout_id(None, network.id, count + 1, wallet, amount),
-            merchant_id=None,
-            network=network.id,
-            decimals=network.decimals,
-            sequence=count + 1,
-            wallet=wallet,
-            seller_network=network.id,
-            seller_decimals=network.decimals,
-            seller_domain=network.domain,
-            gross=amount,
-            amount=amount,
-            created_at=now,
-            due_at=now,
-        )
+        payout = withdrawal(network, Transfer(recipient=wallet, amount=amount), count + 1, now)
         await sagas.insert(connection, Payout, [payout])
         detail = f"{amount} to {wallet}"
         entry = Entry(saga_id=payout.id, at=now, event="withdrawal", detail=detail, sender=sender)

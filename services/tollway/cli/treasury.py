@@ -38,6 +38,7 @@ def register(commands: Commands) -> None:
     way.add_argument("--payout", metavar="ID", type=str.strip, help="it made this payout")
     way.add_argument("--refund", metavar="SETTLEMENT", type=str.strip, help="it made this refund")
     way.add_argument("--merchant", metavar="ID", type=str.strip, help="it made a lost payout")
+    way.add_argument("--withdrawal", action="store_true", help="it was a withdrawal of fees")
     way.add_argument("--operator", action="store_true", help="it paid nothing that is owed")
     way.add_argument("--auto", action="store_true", help="all with one match, or without USDC")
     command.add_argument("--dry-run", action="store_true", help="with --auto: change nothing")
@@ -180,6 +181,8 @@ async def _account(
         return "accounted", await accountant.as_merchant(
             tx_hash, arguments.merchant, with_unclaimed=arguments.with_unclaimed, force=force
         )
+    if arguments.withdrawal:
+        return "accounted", await accountant.as_withdrawal(tx_hash)
     if arguments.auto and (await inquiry.outflow(tx_hash)).amount:
         matches = [match for match in await inquiry.matches(tx_hash) if match.id not in taken]
         if (match := sole_match(matches)) is None:

@@ -143,10 +143,10 @@ async def release_at_once(
 async def lock_accruals(
     connection: Connection, merchant_id: str, network: str, *, unclaimed: bool
 ) -> list[Accrual]:
-    """Oldest first. A restore loses claims too, so an unclaimed payment may have been paid out."""
+    """Oldest first. What looks unclaimed or refundable after a restore may have been paid out."""
     which = (
         """payout_id IS NULL AND state <> 'accruing'
-           AND (state = 'unclaimed' OR claim IS NULL AND state IN ('refunding', 'refund_pending'))
+           AND state IN ('unclaimed', 'refunding', 'refund_pending')
            AND NOT EXISTS (SELECT FROM attempts WHERE effect_key = id || ':refund')"""
         if unclaimed
         else "state = 'accruing'"

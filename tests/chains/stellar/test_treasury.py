@@ -104,6 +104,14 @@ async def test_waiting_out_outlasts_a_transaction_in_flight(model, monkeypatch):
 
     assert attempt.signed.notes["max_time"] < model.ledger.state.close_times[-2]
 
+    def lagging(method, params):
+        reply = asked(method, params)
+        return reply | {"latestLedger": model.latest - 2} if method == "getHealth" else reply
+
+    monkeypatch.setattr(model.methods, "call", lagging)
+    with pytest.raises(Unavailable, match="behind the end of the wait"):
+        await model.treasury.signings(str(model.latest - 3))
+
 
 @pytest.mark.parametrize(
     ("changes", "hint"),

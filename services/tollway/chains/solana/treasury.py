@@ -56,6 +56,7 @@ class SolanaTreasury:
         self._ours = Addresses.of(network)
         self._prover = Prover(network)
         self._node = node
+        self._waited_until_slot = 0
 
     async def check(self) -> None:
         await check_each(self._check(Node(rpc)) for rpc in self._node.rpc.each())
@@ -104,7 +105,8 @@ class SolanaTreasury:
 
     async def signings(self, cursor: str) -> Signings:
         start, treasury = _Place.at(cursor), self._ours.treasury
-        now = await self._now(start.slot)
+        # A node that is behind the end of the wait could still lack what was waited for.
+        now = await self._now(max(start.slot, self._waited_until_slot))
         page = await self._page(treasury, start.slot, now.slot)
         receipts = await self._receipts(page.entries)
         added = sum(receipt.lamports_added(treasury) for receipt in receipts)
@@ -168,8 +170,9 @@ class SolanaTreasury:
 
     async def wait_out(self) -> None:
         last = (await self._node.tip("processed")).block_height + BLOCKHASH_BLOCKS
-        while (blocks := last + 1 - (await self._node.tip("finalized")).block_height) > 0:  # noqa: ASYNC110
-            await asyncio.sleep(max(1, blocks // 2) * self._network.block_seconds)
+        while (tip := await self._node.tip("finalized")).block_height <= last:  # noqa: ASYNC110
+            await asyncio.sleep(((last - tip.block_height) // 2 + 1) * self._network.block_seconds)
+        self._waited_until_slot = tip.absolute_slot
 
     async def _receipt(self, tx_hash: str) -> Receipt | None:
         try:

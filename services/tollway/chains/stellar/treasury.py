@@ -21,6 +21,7 @@ class StellarTreasury:
     def __init__(self, network: StellarNetwork, node: Node, clock: Clock) -> None:
         self._network = network
         self._node = node
+        self._waited_until_ledger = 0
         self._clock = clock
         treasury = scval.to_address(network.treasury)
         # Transfers out and approvals; then mints, burns and clawbacks.
@@ -67,6 +68,8 @@ class StellarTreasury:
 
     async def signings(self, cursor: str) -> Signings:
         ledger = (await self._node.span()).latest_ledger
+        if ledger < self._waited_until_ledger:
+            raise Unavailable("the node is behind the end of the wait for transactions in flight")
         page = await self._page(self._acts, cursor, ledger)
         return Signings(
             # The inner hash: a stranger's fee bump must not make our own transaction look foreign.
@@ -81,6 +84,7 @@ class StellarTreasury:
         lifetime = self._network.lifetime_seconds
         while span.latest_ledger_close_time <= now + lifetime:
             span = await self._node.span_after(span.latest_ledger, lifetime)
+        self._waited_until_ledger = span.latest_ledger
 
     async def outflow(self, tx_hash: str) -> Outflow | None:
         if (transaction := await self._transaction(tx_hash)) is None:
