@@ -67,7 +67,8 @@ class Successes:
                     if is_open := row is not None and row.claim is None and row.state in CLAIMABLE:
                         await asyncio.sleep(HEAD_START_SECONDS)
                     if (first or is_open) and is_connected():
-                        in_doubt = asyncio.create_task(self._claim((id, caller)))
+                        # What was read before the claim says nothing of how the claim ended.
+                        row, in_doubt = None, asyncio.create_task(self._claim((id, caller)))
                         row = await asyncio.shield(in_doubt)
                 if row is not None and row.claim == caller:
                     if not is_connected():

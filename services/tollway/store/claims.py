@@ -51,10 +51,11 @@ async def claim(
 async def give_back(
     database: Database, settlement_id: str, caller: str, grace_ends_at: datetime
 ) -> None:
-    """The claim had cut the grace period short, so it starts again."""
+    """Undoes a claim and what followed from it, unless a payout has already taken the money."""
     await database.execute(
         """UPDATE settlements
-           SET claim = NULL, due_at = CASE state WHEN 'unclaimed' THEN $3 ELSE due_at END
+           SET claim = NULL, state = CASE state WHEN 'accruing' THEN 'unclaimed' ELSE state END,
+               due_at = CASE WHEN state IN ('unclaimed', 'accruing') THEN $3 ELSE due_at END
            WHERE id = $1 AND claim = $2""",
         *(settlement_id, caller, grace_ends_at),
     )
