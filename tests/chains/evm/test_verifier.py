@@ -7,7 +7,7 @@ from eth_utils import keccak, to_checksum_address
 
 from tests.chains.evm.bench import FACTORY, FUNDS, GWEI, new_address, padded, wallet_artifact
 from tests.support.rpc_proxy import answering, error
-from tollway.chains.evm import errors
+from tollway.chains.evm import errors, verifier
 from tollway.chains.ports import Refusal, Unavailable
 from tollway.devnet.evm.genesis import new_key
 from tollway.messages.calls import Pull
@@ -160,6 +160,16 @@ async def test_a_pull_into_the_treasury_that_a_stranger_submitted_counts(bench):
     assert await refusal_of(bench.sign(pull)) == (errors.NONCE_USED, False)
     found = await bench.chain.find(pull)
     assert (found.proof.tx_hash, found.proof.amount, found.cost) == (tx_hash, 1000, 0)
+
+
+async def test_an_old_deposit_is_no_payment_since_it_may_have_been_returned(bench, monkeypatch):
+    terms = bench.terms(1000)
+    payload = await bench.payload(terms)
+    await bench.as_stranger(bench.submission(payload))
+    await bench.mine(50)
+    monkeypatch.setattr(verifier, "MAX_STRANGERS_PULL_SECONDS", 40 * bench.network.block_seconds)
+
+    assert await refusal_of(bench.verify(payload, terms)) == (errors.NONCE_USED, False)
 
 
 async def test_a_strangers_deposit_cannot_be_claimed_without_the_payers_signature(bench):

@@ -19,6 +19,8 @@ from tollway.messages.calls import MintTarget, Payment, Pull
 EXPIRY_MARGIN_SECONDS: Final = 6
 # How long to wait for a chain whose clock has not reached `validAfter`, when ours has.
 CHAIN_CLOCK_WAIT_SECONDS: Final = 2.5
+# An older deposit may have been returned by the operator, and must not be spent as well.
+MAX_STRANGERS_PULL_SECONDS: Final = 600
 
 _ERC_1271: Final = abi.selector("isValidSignature(bytes32,bytes)")
 
@@ -92,8 +94,11 @@ class EvmVerifier:
         # The token stopped at the nonce. Without the signature, anyone could claim a deposit.
         if not (offer.signature_checked or await self._wallet_accepts(offer.payment)):
             return None
-        receipt = (await link.finder.spending(pull)).receipt
-        if receipt is None or link.accounts.is_ours(receipt.sender):
+        spending = await link.finder.spending(pull)
+        if (receipt := spending.receipt) is None or link.accounts.is_ours(receipt.sender):
+            return None
+        age_blocks = spending.tips.head.number - receipt.block_number
+        if age_blocks * link.network.block_seconds > MAX_STRANGERS_PULL_SECONDS:
             return None
         return int(receipt.block_number) if link.calls.proof(receipt, pull) else None
 

@@ -32,6 +32,7 @@ from tollway.chains.sender.judge import (
 from tollway.chains.sender.signing import Drafted, Signer
 from tollway.clock import Clock
 from tollway.loops import log_failure
+from tollway.messages.calls import Call, Pull
 from tollway.messages.outcomes import Failed, Landed, Outdated, Voided
 
 MAX_CONCURRENT_QUESTIONS: Final = 32
@@ -51,6 +52,8 @@ class Unknown(Struct, frozen=True):
 
 class Unused(Struct, frozen=True):
     """For an order that only watches: no one has made the call so far."""
+
+    age_seconds: float
 
 
 Progress = Landed | Confirming | Pending | Unknown | Unused | Failed | Voided | Outdated
@@ -128,7 +131,7 @@ class Rounds:
             case Died(reason):
                 otherwise = Failed(reason, code="transaction_failed")
             case Vacant() if not order.may_sign:
-                otherwise = Unused()
+                otherwise = Unused(self._age_seconds(order.call))
             case Vacant():
                 try:
                     draft = await self._chain.prepare(order.key, order.call)
@@ -146,6 +149,10 @@ class Rounds:
             case Void(reason):
                 return Voided(reason)
         return otherwise
+
+    def _age_seconds(self, call: Call) -> float:
+        checked_at = call.payment.checked_at if isinstance(call, Pull) else None
+        return (self._clock() - checked_at).total_seconds() if checked_at else 0
 
     async def _start(self, nexts: Mapping[str, _Next]) -> dict[str, Progress]:
         drafts = [drafted for drafted in nexts.values() if isinstance(drafted, Drafted)]

@@ -148,6 +148,7 @@ def _conclusion(progress: Progress, seconds_left: float) -> Outcome | None:
             return None if seconds_left else Waiting(0, reason, stalled=True)
         case Unknown(reason):
             return None if seconds_left else Failed(reason)
-        case Unused():
-            return Waiting(WATCH_SECONDS)
+        case Unused(age_seconds):
+            # An authorization may be valid for years, so an old one is looked at less often.
+            return Waiting(max(WATCH_SECONDS, age_seconds / 20))
     return progress
