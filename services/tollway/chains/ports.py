@@ -7,7 +7,7 @@ Any coroutine here may raise `Unavailable`, which proves nothing about the chain
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import IntEnum
-from typing import Any, Protocol, TypeVar
+from typing import Any, Final, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -52,6 +52,9 @@ class NeedsUpkeep(Exception):
 
 # Accepting payments
 
+# An older deposit may have been returned by the operator, and must not be spent as well.
+MAX_STRANGERS_PULL_SECONDS: Final = 600
+
 
 class Terms(Struct, frozen=True, kw_only=True):
     """What the seller asks for, whichever protocol carried it."""
@@ -92,8 +95,8 @@ class Verifier(Protocol):
     async def check(self, offer: Offer, terms: Terms) -> Payment:
         """The remaining checks. Returns only if the pull would succeed now, with `anchor` set.
 
-        A pull into the treasury that someone else already submitted passes too, if it matches and
-        has not expired. One that a key of ours submitted does not: the journal has lost it.
+        A pull into the treasury that someone else already submitted passes too, if it matches, is
+        recent and has not expired. One that a key of ours submitted does not: the journal lost it.
         """
 
     async def room(self, wallet: str) -> int:

@@ -67,6 +67,10 @@ class JsonRpc:
             JsonRpc(self._http, self._network, [url], self._timeout_seconds) for url in self._urls
         ]
 
+    def pinned(self) -> "JsonRpc":
+        """The current node alone, for answers that prove something only if one node gave all."""
+        return self.each()[self._current]
+
     def move_on(self) -> None:
         """Leaves a node that answers but is not keeping up."""
         self._current = (self._current + 1) % len(self._urls)

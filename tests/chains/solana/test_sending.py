@@ -1,14 +1,27 @@
 import json
 
+import aiohttp
 import msgspec
 import pytest
 from solders.keypair import Keypair
 
 from tests.chains.solana.cluster import BUYER, GAS, KEYS, NETWORK, TREASURY, put_tokens
-from tollway.chains.ports import Depth, Keys, Misconfigured, Refusal, Signed, Unseen, Void
-from tollway.chains.solana import adapter
+from tests.support.rpc_proxy import HangUp, answering, result, rpc_proxy
+from tollway.chains.ports import (
+    Depth,
+    Keys,
+    Misconfigured,
+    Refusal,
+    Signed,
+    Unavailable,
+    Unseen,
+    Void,
+)
+from tollway.chains.rpc import JsonRpc
+from tollway.chains.solana import adapter, node
 from tollway.chains.solana.transactions import unit_price
 from tollway.clock import wall_clock
+from tollway.devnet.chains import SOLANA
 from tollway.devnet.solana.ledger import FIRST_SLOT
 from tollway.messages.calls import Pull, Transfer
 
@@ -79,9 +92,10 @@ async def test_an_attempt_that_landed_in_its_last_block_is_found_long_after(clus
     ("method", "distort"),
     [
         ("getSignatureStatuses", lambda result: result | {"context": {"slot": FIRST_SLOT + 100}}),
-        ("getFirstAvailableBlock", lambda slot: slot + 500),
+        ("getBlocks", lambda slots: [slot for slot in slots if slot > FIRST_SLOT + 500]),
+        ("getBlocks", lambda slots: [slot for slot in slots if slot != FIRST_SLOT + 100]),
     ],
-    ids=["lagging", "pruned"],
+    ids=["lagging", "pruned", "with a hole"],
 )
 async def test_a_node_that_cannot_know_proves_nothing(cluster, method, distort):
     attempt = await cluster.signed("payout/1", transfer())
@@ -91,6 +105,42 @@ async def test_a_node_that_cannot_know_proves_nothing(cluster, method, distort):
     assert await cluster.fate(attempt) == Unseen()
     cluster.distortions.clear()
     assert isinstance(await cluster.fate(attempt), Void)
+
+
+async def test_one_nodes_silence_and_anothers_history_prove_nothing(cluster):
+    attempt = await cluster.signed("payout/1", transfer())
+    await cluster.send(attempt)
+    cluster.ledger.skip(1000, 0)
+
+    async def forgets_it_and_dies(call, forward):
+        if call["method"] in ("getBlocks", "getBlock", "getFirstAvailableBlock"):
+            raise HangUp
+        reply = await forward(call)
+        if call["method"] == "getSignatureStatuses":
+            reply["result"]["value"] = [None]
+        return reply
+
+    async with rpc_proxy(cluster.url) as forgetful, aiohttp.ClientSession() as http:
+        forgetful.rules.append(forgets_it_and_dies)
+        cluster.connect(JsonRpc(http, SOLANA, [forgetful.url, cluster.url], 30), cluster.network)
+
+        with pytest.raises(Unavailable):
+            await cluster.fate(attempt)
+        assert (await cluster.fate(attempt)).proof.amount == 500
+
+
+async def test_a_node_that_stands_still_is_left_for_the_next(cluster, monkeypatch):
+    monkeypatch.setattr(node, "STALLED_SECONDS", 0)
+    attempt = await cluster.signed("payout/1", transfer())
+    stuck_at = result(await cluster.rpc.call("getEpochInfo"))
+    cluster.ledger.skip(1000, 0)
+
+    async with rpc_proxy(cluster.url) as frozen, aiohttp.ClientSession() as http:
+        frozen.rules.append(answering("getEpochInfo", stuck_at))
+        cluster.connect(JsonRpc(http, SOLANA, [frozen.url, cluster.url], 30), cluster.network)
+        fates = [type(await cluster.fate(attempt)) for _ in range(3)]
+
+    assert fates == [Unseen, Unseen, Void]
 
 
 async def test_an_adopted_attempt_is_proven_by_its_hash_and_is_never_void(cluster):

@@ -81,6 +81,19 @@ async def test_a_cursor_does_not_move_past_a_gap(cluster, kind, method, distort)
         await getattr(cluster.treasury, kind)(opening.cursor)
 
 
+@pytest.mark.parametrize("kind", ["history", "signings"])
+async def test_nor_past_a_gap_in_an_early_page(cluster, kind, monkeypatch):
+    monkeypatch.setattr(treasury, "PAGE", 2)
+    opening = await cluster.treasury.opening()
+    first, *_ = [(await cluster.make(f"refund/{n}", REFUND)).proof.tx_hash for n in range(6)]
+    cluster.distortions["getSignaturesForAddress"] = lambda listed: [
+        entry for entry in listed if entry["signature"] != first
+    ]
+
+    with pytest.raises(Unavailable):
+        await getattr(cluster.treasury, kind)(opening.cursor)
+
+
 async def test_signings_hold_failures_but_no_stranger_who_names_the_treasury(cluster):
     opening = await cluster.treasury.opening()
     everything = Transfer(recipient=str(BUYER.pubkey()), amount=100_000_000)
@@ -94,21 +107,28 @@ async def test_signings_hold_failures_but_no_stranger_who_names_the_treasury(clu
     assert signings.tx_hashes == [each.signed.tx_hash for each in attempts]
 
 
-async def test_after_waiting_out_nothing_signed_before_can_land(cluster):
+@pytest.mark.parametrize("blocks_behind", [0, 200])
+async def test_after_waiting_out_nothing_signed_before_can_land(cluster, blocks_behind):
+    cluster.ledger.skip(1000, 0)
+    started, now = cluster.ledger.height, wall_clock().replace(microsecond=0)
     attempt = await cluster.signed("refund", REFUND)
 
     def a_block_passes(result):
         cluster.ledger.skip(1, 0)
-        return result
+        return result | {k: result[k] - blocks_behind for k in ("absoluteSlot", "blockHeight")}
 
-    cluster.distortions["getEpochInfo"] = a_block_passes
+    def a_second_a_block(_):
+        return int(now.timestamp()) + cluster.ledger.height - blocks_behind - started
+
+    cluster.distortions |= {"getEpochInfo": a_block_passes, "getBlockTime": a_second_a_block}
     cluster.treasury = adapter.treasury(
-        msgspec.structs.replace(cluster.network, block_seconds=1e-6), cluster.rpc, wall_clock
+        msgspec.structs.replace(cluster.network, block_seconds=1e-6), cluster.rpc, lambda: now
     )
     await asyncio.wait_for(cluster.treasury.wait_out(), 60)
     cluster.distortions.clear()
 
     assert isinstance(await cluster.send(attempt), Void)
+    assert cluster.ledger.height - blocks_behind > attempt.signed.notes["lastValidBlockHeight"]
 
 
 @pytest.mark.parametrize(

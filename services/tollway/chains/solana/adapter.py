@@ -19,4 +19,4 @@ def chain(network: SolanaNetwork, rpc: JsonRpc, clock: Clock, keys: Keys) -> Cha
 
 
 def treasury(network: SolanaNetwork, rpc: JsonRpc, clock: Clock) -> Treasury:
-    return SolanaTreasury(network, Node(rpc))
+    return SolanaTreasury(network, Node(rpc), clock)

@@ -74,7 +74,7 @@ async def land(plan: Plan, node: Node, *, price: int, poll_seconds: float) -> No
     blockhash, last_height = await node.blockhash()
     signed = plan.sign(blockhash, last_height, price)
     while True:
-        expired = (await node.tip("finalized")).block_height > last_height
+        expired = (await node.tip()).block_height > last_height
         statuses, _ = await node.statuses([signed.tx_hash], search_history=expired)
         status = statuses[signed.tx_hash]
         if status is None and expired:

@@ -3,6 +3,7 @@
 from base64 import b64encode
 from collections.abc import AsyncIterator, Sequence
 from itertools import chain
+from time import monotonic
 from typing import Any, Final, Generic, Literal, TypeVar
 
 import msgspec
@@ -25,6 +26,11 @@ MAX_STATUSES: Final = 256
 MAX_LISTED: Final = 1000
 # Most looks at an address's history need only its last few entries.
 FIRST_LISTED: Final = 20
+# A node is left when it has made no block final for this long.
+STALLED_SECONDS: Final = 30
+# A block is looked for among this many slots, in at most this many jumps back.
+SEARCHED_SLOTS: Final = 2000
+MAX_JUMPS: Final = 12
 
 _FINAL: Final = {"commitment": "finalized"}
 
@@ -83,8 +89,7 @@ class _Blockhash(Reply, frozen=True):
 
 
 class _Block(Reply, frozen=True):
-    # The oldest blocks of a cluster have none.
-    block_height: int | None = None
+    block_height: int
 
 
 class _Price(Reply, frozen=True):
@@ -121,6 +126,7 @@ def _simulation(raw: bytes, *, any_blockhash: bool) -> Request:
 class Node:
     def __init__(self, rpc: JsonRpc) -> None:
         self.rpc = rpc
+        self._final_height, self._progress_at = -1, monotonic()
 
     async def _ask(self, shape: type[T], method: str, *params: Any) -> T:
         return _typed(await self.rpc.call(method, params), shape)
@@ -128,8 +134,18 @@ class Node:
     async def genesis_hash(self) -> str:
         return await self._ask(str, "getGenesisHash")
 
-    async def tip(self, commitment: Commitment) -> Tip:
-        return _typed(await self.rpc.call(*_tip(commitment)), Tip)
+    async def tip(self) -> Tip:
+        """The newest final block."""
+        tip = _typed(await self.rpc.call(*_tip("finalized")), Tip)
+        if tip.block_height > self._final_height:
+            self._final_height, self._progress_at = tip.block_height, monotonic()
+        elif monotonic() - self._progress_at > STALLED_SECONDS:
+            self._progress_at = monotonic()
+            self.rpc.move_on()
+        return tip
+
+    async def block_time(self, slot: int) -> int:
+        return await self._ask(int, "getBlockTime", slot)
 
     async def blockhash(self) -> tuple[Hash, int]:
         """A final one, which no fork can take back, and the last height at which it is valid."""
@@ -222,12 +238,25 @@ class Node:
         """Where the node's history starts."""
         return await self._ask(int, "getFirstAvailableBlock")
 
-    async def oldest_height(self) -> int:
+    async def holds(self, heights: range, tip: Tip) -> bool:
+        """Whether it has each of these blocks. One that restarted from a snapshot has a hole."""
+        slot, height = tip.absolute_slot, tip.block_height
+        for _ in range(MAX_JUMPS):
+            # Slots are skipped and heights are not, so a jump can fall short.
+            slot = max(0, slot - (height - heights.start) - BLOCKHASH_BLOCKS)
+            slots = await self._ask(list[int], "getBlocks", slot, slot + SEARCHED_SLOTS, _FINAL)
+            if not slots:
+                return False
+            if (height := await self._height_at(slots[0])) <= heights.start:
+                place = heights[-1] - height
+                return place < len(slots) and await self._height_at(slots[place]) == heights[-1]
+        return False
+
+    async def _height_at(self, slot: int) -> int:
         options = {
             "transactionDetails": "none",
             "rewards": False,
             "maxSupportedTransactionVersion": 1,
             **_FINAL,
         }
-        slot = await self.oldest_slot()
-        return slot and ((await self._ask(_Block, "getBlock", slot, options)).block_height or 0)
+        return (await self._ask(_Block, "getBlock", slot, options)).block_height

@@ -19,7 +19,7 @@ from tollway.chains.solana.node import BLOCKHASH_BLOCKS, Node, Status
 from tollway.chains.solana.receipts import Receipt
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.solana.transactions import LAST_HEIGHT, countersign, last_height_of
-from tollway.messages.calls import Call, Mint, Pull
+from tollway.messages.calls import Call, Mint, Payment, Pull
 
 log = logging.getLogger(__name__)
 
@@ -68,32 +68,28 @@ class Observer:
     ) -> tuple[dict[str, Status | None], list[str]]:
         """Looks for those too old for the node's recent statuses. Also gives those proven dead.
 
-        The order is the proof: first the last block that could hold it is final, and then a node
-        that has that block, and all before it that matter, does not know it.
+        The order is the proof: first the last block that could hold it is final, and then one node
+        does not know it, and that same node has every block that could hold it.
         """
-        tip = await self._node.tip("finalized")
-        old = [each for each, last in unseen.items() if last is None or last < tip.block_height]
-        statuses, slot = await self._node.statuses(old, search_history=True)
-        absent = {
-            each: last
-            for each in old
-            if statuses[each] is None and (last := unseen[each]) is not None
-        }
-        if not absent or slot < tip.absolute_slot:
-            return statuses, []
-        oldest = await self._node.oldest_height()
-        # Twice the window, because a pull's last height is only an upper bound.
-        dead = [
-            each for each, last in absent.items() if oldest <= max(0, last - 2 * BLOCKHASH_BLOCKS)
-        ]
-        if len(dead) < len(absent):
+        tip = await self._node.tip()
+        old = {each: h for each, h in unseen.items() if h is None or h < tip.block_height}
+        witness = Node(self._node.rpc.pinned())
+        try:
+            statuses, slot = await witness.statuses(list(old), search_history=True)
+            absent = {each: h for each, h in old.items() if h is not None and not statuses[each]}
+            if slot < tip.absolute_slot:
+                return statuses, []
+            searched = {h for h in set(absent.values()) if await witness.holds(_window(h), tip)}
+        except Unavailable:
+            self._node.rpc.move_on()
+            raise
+        if open_ones := [each for each, last in absent.items() if last not in searched]:
             self._node.rpc.move_on()
             log.warning(
-                "a node of %s keeps too little history to tell whether %s landed",
-                self._network.id,
-                next(each for each in absent if each not in dead),
+                "a node of %s lacks the blocks that would tell whether %s landed",
+                *(self._network.id, open_ones[0]),
             )
-        return statuses, dead
+        return statuses, [each for each, last in absent.items() if last in searched]
 
     def _mined(self, receipt: Receipt, call: Call) -> Mined:
         meta = receipt.meta
@@ -109,9 +105,9 @@ class Observer:
         if key := self._keyring.gas.get(fee_payer_of(payment)):
             tx_hash = countersign(payment, key).tx_hash
         else:
-            tip = await self._node.tip("finalized")
-            if (found := await self._hash_without_key(call, tip.absolute_slot)) is None:
-                return EXPIRED if tip.block_height > last_height_of(payment) else None
+            found = await self._hash_without_key(payment)
+            if not isinstance(found, str):
+                return found
             tx_hash = found
         match (await self._fates({tx_hash: (call, last_height_of(payment))}))[tx_hash]:
             case Mined(failure=str(failure)):
@@ -124,21 +120,24 @@ class Observer:
             case _:
                 return None
 
-    async def _hash_without_key(self, call: Pull, min_slot: int) -> str | None:
+    async def _hash_without_key(self, payment: Payment) -> str | Void | None:
         """For a fee payer that was retired: its signature shows among the buyer's transactions."""
-        payment = call.payment
+        tip, witness = await self._node.tip(), Node(self._node.rpc.pinned())
         message = VersionedTransaction.from_bytes(payment.authorization).message
         signed, fee_payer = to_bytes_versioned(message), message.account_keys[0]
         since = payment.checked_at.timestamp() - CLOCK_SKEW_SECONDS if payment.checked_at else 0
         source = self._ours.tokens_of(parse_address(payment.payer))
-        async for entry in self._node.listing(source, min_slot):
+        async for entry in witness.listing(source, tip.absolute_slot):
             if Signature.from_string(entry.signature).verify(fee_payer, signed):
                 return entry.signature
             if entry.block_time is not None and entry.block_time < since:
-                return None
-        if await self._node.oldest_height() > max(0, payment.anchor - BLOCKHASH_BLOCKS):
+                break
+        if tip.block_height <= (last := last_height_of(payment)):
+            return None
+        if not await witness.holds(_window(last), tip):
+            self._node.rpc.move_on()
             raise Unavailable("the node keeps too little history to find the pull")
-        return None
+        return EXPIRED
 
     async def find_mint(self, call: Mint) -> Mined | None:
         nonce = self._cctp.used_nonce(Message.decode(call.message))
@@ -151,3 +150,8 @@ class Observer:
                 if receipt is not None and (mined := self._mined(receipt, call)).proof:
                     return mined
         raise Unavailable("the message was delivered, but the node's history does not show how")
+
+
+def _window(last_height: int) -> range:
+    """Where a transaction can be. Twice its life, since a pull's last height is an upper bound."""
+    return range(max(0, last_height - 2 * BLOCKHASH_BLOCKS), last_height + 1)

@@ -96,6 +96,15 @@ class Receipt(Reply, frozen=True):
         index = self._keys.index(str(address))
         return self.meta.post_balances[index] - self.meta.pre_balances[index]
 
+    def lamports_after(self, address: Pubkey) -> int:
+        return self.meta.post_balances[self._keys.index(str(address))]
+
+    def tokens_after(self, account: Pubkey) -> int | None:
+        """None where the account is only named: a node then need not show its balance."""
+        index = self._keys.index(str(account))
+        shown = (each for each in self.meta.post_token_balances if each.account_index == index)
+        return next((int(each.ui_token_amount.amount) for each in shown), None)
+
     @property
     def _keys(self) -> list[str]:
         loaded = self.meta.loaded_addresses

@@ -17,14 +17,17 @@ from tollway.chains.ports import History, Misconfigured, Movement, Outflow, Sign
 from tollway.chains.solana import cctp, lookup_table, tokens
 from tollway.chains.solana.addresses import Addresses, parse_address
 from tollway.chains.solana.calls import Prover
-from tollway.chains.solana.node import BLOCKHASH_BLOCKS, Listed, Node
+from tollway.chains.solana.node import BLOCKHASH_BLOCKS, Listed, Node, Tip
 from tollway.chains.solana.receipts import Receipt
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.spares import check_each
+from tollway.clock import Clock
 from tollway.messages.calls import Call, Proof
 
 # Transactions in one page, plus whatever else its last slot holds.
 PAGE: Final = 500
+# A node whose newest final block is this old is left for the next.
+LAGGING_SECONDS: Final = 60
 
 
 class _Page(Struct, frozen=True):
@@ -51,7 +54,8 @@ class _Place(NamedTuple):
 
 
 class SolanaTreasury:
-    def __init__(self, network: SolanaNetwork, node: Node) -> None:
+    def __init__(self, network: SolanaNetwork, node: Node, clock: Clock) -> None:
+        self._clock = clock
         self._network = network
         self._ours = Addresses.of(network)
         self._prover = Prover(network)
@@ -94,13 +98,16 @@ class SolanaTreasury:
     async def history(self, cursor: str) -> History:
         start = _Place.at(cursor)
         now = await self._now(start.slot)
-        page = await self._page(self._ours.treasury_tokens, start.slot, now.slot)
-        movements = await self._movements(page.entries)
+        account = self._ours.treasury_tokens
+        page = await self._page(account, start.slot, now.slot)
+        receipts = await self._receipts(page.entries)
+        movements = self._movements(receipts)
         end = _Place(page.last_slot, usdc=start.usdc + sum(each.amount for each in movements))
         if end.slot < now.slot:
+            self._must_add_up(end.usdc, [(r.slot, r.tokens_after(account)) for r in receipts])
             return History(movements=movements, cursor=end.cursor)
-        self._must_add_up(end.usdc, now.usdc)
-        later = await self._movements(page.later)
+        self._must_add_up(end.usdc, [(now.slot, now.usdc)])
+        later = self._movements(await self._receipts(page.later))
         return History(movements=movements, cursor=end.cursor, balance=now.usdc, unconfirmed=later)
 
     async def signings(self, cursor: str) -> Signings:
@@ -112,14 +119,20 @@ class SolanaTreasury:
         added = sum(receipt.lamports_added(treasury) for receipt in receipts)
         end = _Place(page.last_slot, lamports=start.lamports + added)
         if caught_up := end.slot == now.slot:
-            self._must_add_up(end.lamports, now.lamports)
+            self._must_add_up(end.lamports, [(now.slot, now.lamports)])
+        else:
+            self._must_add_up(
+                end.lamports, [(r.slot, r.lamports_after(treasury)) for r in receipts]
+            )
         signed = [receipt.tx_hash for receipt in receipts if str(treasury) in receipt.signers]
         return Signings(tx_hashes=signed, cursor=end.cursor, caught_up=caught_up)
 
-    def _must_add_up(self, by_history: int, balance: int) -> None:
-        if by_history != balance:
+    def _must_add_up(self, by_history: int, balances: Sequence[tuple[int, int | None]]) -> None:
+        """Takes pairs of slot and balance. Any of the last slot will do: its order is not known."""
+        last = max((slot for slot, balance in balances if balance is not None), default=None)
+        if last is not None and (last, by_history) not in balances:
             self._node.rpc.move_on()
-            raise Unavailable(f"the node's history leads to {by_history}, its balance is {balance}")
+            raise Unavailable(f"the node's history leads to {by_history}, which is not the balance")
 
     async def _page(self, address: Pubkey, after: int, until: int) -> _Page:
         """The oldest whole slots in that span. A node lists newest first, so this walks back."""
@@ -148,8 +161,7 @@ class SolanaTreasury:
             raise Unavailable("the node lists a transaction that it cannot show")
         return [receipt for receipt in receipts if receipt is not None]
 
-    async def _movements(self, entries: Sequence[Listed]) -> list[Movement]:
-        receipts = await self._receipts([entry for entry in entries if entry.err is None])
+    def _movements(self, receipts: Sequence[Receipt]) -> list[Movement]:
         return [movement for receipt in receipts if (movement := self._movement(receipt))]
 
     def _movement(self, receipt: Receipt) -> Movement | None:
@@ -169,10 +181,21 @@ class SolanaTreasury:
         )
 
     async def wait_out(self) -> None:
-        last = (await self._node.tip("processed")).block_height + BLOCKHASH_BLOCKS
-        while (tip := await self._node.tip("finalized")).block_height <= last:  # noqa: ASYNC110
+        last = (await self._tip_of_now()).block_height + BLOCKHASH_BLOCKS
+        while (tip := await self._node.tip()).block_height <= last:  # noqa: ASYNC110
             await asyncio.sleep(((last - tip.block_height) // 2 + 1) * self._network.block_seconds)
         self._waited_until_slot = tip.absolute_slot
+
+    async def _tip_of_now(self) -> Tip:
+        """Counted from the tip of a node that lags, the wait would end too soon."""
+        now = self._clock().timestamp()
+        while True:
+            tip = await self._node.tip()
+            if (lag := now - await self._node.block_time(tip.absolute_slot)) <= 0:
+                return tip
+            if lag > LAGGING_SECONDS:
+                self._node.rpc.move_on()
+            await asyncio.sleep(self._network.block_seconds)
 
     async def _receipt(self, tx_hash: str) -> Receipt | None:
         try:

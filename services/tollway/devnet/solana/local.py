@@ -117,7 +117,7 @@ class LocalSolana:
         return [each.data[MESSAGE_AT:] for each in accounts if each and each.owner == TRANSMITTER]
 
     async def height(self, rpc: JsonRpc) -> int:
-        return (await Node(rpc).tip("processed")).absolute_slot
+        return (await Node(rpc).tip()).absolute_slot
 
     async def balance(self, network: str, rpc: JsonRpc, wallet: str) -> int:
         address = token_account(parse_address(wallet), _usdc(network))
