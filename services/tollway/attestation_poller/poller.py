@@ -117,6 +117,10 @@ class Poller:
                 return
 
         answer = await self._iris.messages(network.domain, task.burn.tx_hash)
+        # Circle does not say under which of its hashes Iris knows a wrapped burn.
+        is_wrapped = task.burn.signed_hash != task.burn.tx_hash
+        if is_wrapped and not answer.ready and await self._await_turn():
+            answer = await self._iris.messages(network.domain, task.burn.signed_hash)
         match attestation_in(answer, task):
             case Attested() as attested:
                 await self._polls.put_off(poll, LEASE_SECONDS, attested)

@@ -75,8 +75,14 @@ class Proof(Struct, frozen=True, kw_only=True):
 
     tx_hash: str
     # Unique on its network. For USDC that enters or leaves a treasury, its `Movement.event_id`.
+    # Up to any colon, it is the hash of what was signed.
     event_id: str
     # The USDC that moved: for a mint, what the wallet received.
     amount: int = 0
     # For a burn: the CCTP message, as the source chain emitted it.
     message: bytes = b""
+
+    @property
+    def signed_hash(self) -> str:
+        """Not `tx_hash` where a stranger has wrapped the transaction, as Stellar allows."""
+        return self.event_id.partition(":")[0]

@@ -10,7 +10,7 @@ from stellar_sdk import Keypair, MuxedAccount, xdr
 
 from tests.devnet.stellar import model as models
 from tests.devnet.stellar.model import BUYER, CCTP, CHANNELS, NOTRUST, OTHER, PAYLOADS, TREASURY
-from tollway.chains.ports import Refusal, Terms
+from tollway.chains.ports import MAX_STRANGERS_PULL_SECONDS, Refusal, Terms
 from tollway.chains.stellar import calls
 from tollway.chains.stellar.payment import Authorization, parse
 
@@ -211,6 +211,16 @@ async def test_a_pull_that_a_stranger_submitted_passes_until_it_expires(model):
     model.close(8)
     with pytest.raises(Refusal, match="expired"):
         await model.verifier.check(offer, TERMS)
+
+
+async def test_an_old_deposit_is_no_payment_since_it_may_have_been_returned(model):
+    terms = replace(TERMS, max_timeout_seconds=3600)
+    offer = model.offer(terms, ledgers=500)
+    model.run(calls.pull(offer.payment))
+    model.close(int(MAX_STRANGERS_PULL_SECONDS / model.network.block_seconds) + 1)
+
+    with pytest.raises(Refusal, match="nonce has been used"):
+        await model.verifier.check(offer, terms)
 
 
 @pytest.mark.parametrize(

@@ -192,6 +192,7 @@ async def test_a_strangers_fee_bump_is_still_our_transaction(model):
     [movement] = (await model.treasury.history(start)).movements
 
     assert (proof.tx_hash, proof.event_id) == (bumped.hash_hex(), movement.event_id)
+    assert proof.signed_hash == attempt.signed.tx_hash
     assert (await model.treasury.signings(start)).tx_hashes == [attempt.signed.tx_hash]
 
 

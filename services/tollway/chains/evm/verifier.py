@@ -12,15 +12,13 @@ from tollway.chains.evm.link import Link
 from tollway.chains.evm.node import Invocation, Reverted
 from tollway.chains.evm.payment import MAX_AMOUNT, Authorization, PayloadParser, domain_separator
 from tollway.chains.evm.simulator import USUAL_GAS
-from tollway.chains.ports import NeedsUpkeep, Offer, Refusal, Terms
+from tollway.chains.ports import MAX_STRANGERS_PULL_SECONDS, NeedsUpkeep, Offer, Refusal, Terms
 from tollway.messages.calls import MintTarget, Payment, Pull
 
 # As in x402's own facilitators: time for the pull to reach a block.
 EXPIRY_MARGIN_SECONDS: Final = 6
 # How long to wait for a chain whose clock has not reached `validAfter`, when ours has.
 CHAIN_CLOCK_WAIT_SECONDS: Final = 2.5
-# An older deposit may have been returned by the operator, and must not be spent as well.
-MAX_STRANGERS_PULL_SECONDS: Final = 600
 
 _ERC_1271: Final = abi.selector("isValidSignature(bytes32,bytes)")
 

@@ -162,6 +162,9 @@ class Node:
     def each(self) -> list["Node"]:
         return [Node(self._network, rpc) for rpc in self._rpc.each()]
 
+    def move_on(self) -> None:
+        self._rpc.move_on()
+
     async def passphrase(self) -> str:
         return str(_read(await self._rpc.call("getNetwork", None), dict).get("passphrase"))
 
@@ -170,7 +173,7 @@ class Node:
         try:
             return _read(await self._rpc.call("getHealth", None), Span)
         except RpcError:
-            self._rpc.move_on()  # This is how a node says that it has fallen behind.
+            self.move_on()  # This is how a node says that it has fallen behind.
             raise
 
     async def span_after(self, ledger: int, patience_seconds: float) -> Span:
@@ -276,7 +279,11 @@ class Node:
         request: dict[str, Any] = {"startLedger": first, "pagination": {"limit": EVENTS_PER_PAGE}}
         complete = first - 1
         while complete < first:
-            reply = await self._rpc.call("getEvents", {"filters": filters, **request})
+            try:
+                reply = await self._rpc.call("getEvents", {"filters": filters, **request})
+            except RpcError:
+                self.move_on()  # It may have forgotten ledgers that another still holds.
+                raise
             found = _read(reply, _Sightings)
             sightings += found.events or ()
             # A cursor starts with the ledger where the search ended, shifted by 32 bits.

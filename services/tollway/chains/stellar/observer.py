@@ -27,12 +27,15 @@ class Notes(msgspec.Struct, frozen=True, kw_only=True):
     signed_after: int
     bid: int
 
+    def are_within(self, searched: Span) -> bool:
+        """A node that has forgotten ledgers which may hold it proves nothing by not finding it."""
+        return searched.oldest_ledger <= self.signed_after + 1
+
 
 def judge_absence(notes: Notes, searched: Span, source: Account | None) -> Unseen | Void:
     """The fate of a transaction that is in none of the searched ledgers."""
     expired = searched.latest_ledger_close_time > notes.max_time
-    # A node that has forgotten ledgers which may hold it proves nothing by not finding it.
-    thorough = searched.oldest_ledger <= notes.signed_after + 1
+    thorough = notes.are_within(searched)
     if thorough and expired:
         return Void("its time bounds have passed")
     if source is None:
@@ -57,6 +60,7 @@ class Observer:
         )
         hashes = [attempt.signed.tx_hash for attempt in attempts]
         fates: dict[str, Fate] = {}
+        is_forgetful = False
         for attempt, seen in zip(attempts, await self._node.look_up(hashes), strict=True):
             signed = attempt.signed
             if isinstance(seen, Transaction):
@@ -66,8 +70,11 @@ class Observer:
             elif signed.notes:
                 notes = msgspec.convert(signed.notes, Notes)
                 fates[signed.tx_hash] = judge_absence(notes, seen, sources.get(signed.signer))
+                is_forgetful |= not notes.are_within(seen)
             else:
                 fates[signed.tx_hash] = Unseen()
+        if is_forgetful:
+            self._node.move_on()
         return fates
 
     def _mined(self, transaction: Transaction, call: Call) -> Mined:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from stellar_sdk import xdr
 
 from tollway.chains.cctp import forwarded_target
-from tollway.chains.ports import Offer, Refusal, Terms
+from tollway.chains.ports import MAX_STRANGERS_PULL_SECONDS, Offer, Refusal, Terms
 from tollway.chains.stellar import addresses, calls, errors, events, transactions
 from tollway.chains.stellar.node import Node, Simulation, Span, Transaction
 from tollway.chains.stellar.observer import Observer
@@ -63,7 +63,7 @@ class StellarVerifier:
         await self._check_expiration(Authorization.behind(payment).expiration, anchor, terms)
         if not simulation.error:
             _check_simulation(self._network, simulation, payment)
-        elif submitted := await self._submitted_by_another(payment, simulation.error):
+        elif submitted := await self._submitted_by_another(payment, simulation):
             anchor = submitted.ledger
         else:
             raise refuse("simulation_failed", errors.refusal(simulation.error).detail)
@@ -93,14 +93,17 @@ class StellarVerifier:
         lag = int(age / self._network.expiry_ledger_seconds)
         return span.latest_ledger + min(max(lag, 0), MAX_LAG_LEDGERS)
 
-    async def _submitted_by_another(self, payment: Payment, error: str) -> Transaction | None:
-        if (
-            errors.host_error(error) != errors.NONCE_USED
-            or payment.pay_to != self._network.treasury
-        ):
+    async def _submitted_by_another(
+        self, payment: Payment, failed: Simulation
+    ) -> Transaction | None:
+        is_spent = errors.host_error(failed.error) == errors.NONCE_USED
+        if not is_spent or payment.pay_to != self._network.treasury:
             return None
         found = await self._observer.find_pull(payment)
         if not isinstance(found, Transaction):
+            return None
+        age_ledgers = failed.latest_ledger - found.ledger
+        if age_ledgers * self._network.block_seconds > MAX_STRANGERS_PULL_SECONDS:
             return None
         signed = transactions.inner_of(xdr.TransactionEnvelope.from_xdr(found.envelope))
         source = signed and addresses.of_source(signed.tx.source_account)
