@@ -1,6 +1,7 @@
 """Five steps that do nothing, beside the real coordinator: it accepts sagas and works them."""
 
 import asyncio
+import gc
 import secrets
 import sys
 from functools import partial
@@ -12,6 +13,7 @@ from orders import serve
 
 from tollway.bus.connection import open_bus
 from tollway.bus.streams import command_queue
+from tollway.cli.main import ALLOCATIONS_PER_COLLECTION
 from tollway.clock import wall_clock
 from tollway.config.load import load_settings
 from tollway.config.pricing import route_of
@@ -55,6 +57,11 @@ async def do_nothing(command):
         yield Landed(Proof(tx_hash=tx_hash, event_id=tx_hash, amount=AMOUNT, message=message))
 
 
+def untraced():
+    """What a gateway stores when it has no collector."""
+    return f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-00"
+
+
 async def run_saga(accept, bus):
     payment = Payment(
         network=SOURCE,
@@ -66,7 +73,7 @@ async def run_saga(accept, bus):
     )
     settlement = admit(payment, MERCHANT, ROUTE, "treasury", "x402", wall_clock())
     recorded[settlement.id] = done = asyncio.Event()
-    await accept(replace(settlement, claim="bench"))
+    await accept(replace(settlement, claim="bench", traceparent=untraced()))
     await bus.publish(seal(Nudge(saga_id=settlement.id, cause="accepted")))
     await done.wait()
 
@@ -96,4 +103,5 @@ async def main():
         await asyncio.wait([workers])
 
 
+gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
 uvloop.run(main())

@@ -7,31 +7,23 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Final
 
-import nats
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 
+from tollway.bus.publisher import NATS_ERRORS, REQUEST_TIMEOUT_SECONDS, BusAway, Publisher
 from tollway.bus.streams import Queue, all_queues, ensure_queue, ensure_streams
 from tollway.config.secrets import ConfigError, reveal
 from tollway.config.settings import Nats, Settings
-from tollway.loops import Outage
 from tollway.messages.envelopes import Letter
 
 log = logging.getLogger(__name__)
 
-REQUEST_TIMEOUT_SECONDS: Final = 3
 IDLE_FETCH_SECONDS: Final = 5
 # A batch fetch holds what it has until it times out, so it only asks for what is known to wait.
 BACKLOG_FETCH_SECONDS: Final = 0.02
 RECONNECT_SECONDS: Final = 0.5
 PING_SECONDS: Final = 5
-
-_ERRORS: Final = (nats.errors.Error, TimeoutError, OSError)
-
-
-class BusAway(Outage):
-    """A publish that ends in this may still have been stored."""
 
 
 class Delivery:
@@ -45,21 +37,23 @@ class Delivery:
             body=message.data,
             traceparent=headers.get("traceparent", ""),
         )
-        self.count: int = message.metadata.num_delivered
+        # As `message.metadata.num_delivered`, which parses much more.
+        tokens = message.reply.split(".")
+        self.count = int(tokens[4 if len(tokens) == 9 else 6])
         self._message = message
 
     # A lost reply only brings the message again.
 
     async def finish(self) -> None:
-        with suppress(*_ERRORS):
+        with suppress(*NATS_ERRORS):
             await self._message.ack()
 
     async def heartbeat(self) -> None:
-        with suppress(*_ERRORS):
+        with suppress(*NATS_ERRORS):
             await self._message.in_progress()
 
     async def hand_back(self) -> None:
-        with suppress(*_ERRORS):
+        with suppress(*NATS_ERRORS):
             await self._message.nak()
 
 
@@ -84,23 +78,24 @@ class Inbox:
                 messages = await self._subscription.fetch(1, IDLE_FETCH_SECONDS)
             except TimeoutError:
                 return []
-        except _ERRORS as error:
+        except NATS_ERRORS as error:
             raise BusAway(f"NATS: {error!r}") from error
         self._in_doubt = False
         if more := min(messages[0].metadata.num_pending, most - 1):
-            with suppress(*_ERRORS):
+            with suppress(*NATS_ERRORS):
                 messages += await self._subscription.fetch(more, BACKLOG_FETCH_SECONDS)
         return [Delivery(message) for message in messages]
 
     async def close(self) -> None:
         """Without this, an abandoned fetch would take one more message from the other replicas."""
         if self._subscription is not None:
-            with suppress(*_ERRORS):
+            with suppress(*NATS_ERRORS):
                 await self._subscription.unsubscribe()
 
 
 class Bus:
-    def __init__(self, client: Client, settings: Nats) -> None:
+    def __init__(self, client: Client, publisher: Publisher, settings: Nats) -> None:
+        self.publish = publisher.publish
         self.js = client.jetstream(timeout=REQUEST_TIMEOUT_SECONDS)
         self.settings = settings
         self._client = client
@@ -109,22 +104,10 @@ class Bus:
     def is_connected(self) -> bool:
         return self._client.is_connected
 
-    async def publish(self, letter: Letter) -> None:
-        """Returns once JetStream has stored it. Gather calls to pipeline them."""
-        if not self.is_connected:
-            raise BusAway("NATS: not connected")
-        headers = {"Nats-Msg-Id": letter.message_id}
-        if letter.traceparent:
-            headers["traceparent"] = letter.traceparent
-        try:
-            await self.js.publish(letter.subject, letter.body, headers=headers)
-        except _ERRORS as error:
-            raise BusAway(f"NATS: {error!r}") from error
-
     async def announce(self, subject: str, body: bytes) -> None:
         """To whoever listens now, at most once."""
         if self.is_connected:
-            with suppress(*_ERRORS):
+            with suppress(*NATS_ERRORS):
                 await self._client.publish(subject, body)
 
     async def listen(self, subject: str, hear: Callable[[bytes], None]) -> None:
@@ -171,10 +154,13 @@ async def open_bus(
             )
     except TimeoutError:
         raise BusAway(f"NATS: no server answered in {within_seconds} s") from None
+    publisher = Publisher(client)
+    publishing = asyncio.create_task(publisher.run())
     try:
-        yield Bus(client, settings)
+        yield Bus(client, publisher, settings)
     finally:
-        with suppress(*_ERRORS):
+        publishing.cancel()
+        with suppress(*NATS_ERRORS):
             await client.close()
 
 

@@ -1,11 +1,12 @@
 """The entry point. Each command's module adds its own parser and imports what it needs late."""
 
 import argparse
+import gc
 import sys
 from importlib import import_module
 from importlib.metadata import version
 from pkgutil import iter_modules
-from typing import NoReturn
+from typing import Final, NoReturn
 
 import uvloop
 
@@ -14,6 +15,9 @@ from tollway.chains.ports import Misconfigured
 from tollway.cli.common import CommandError, plain
 from tollway.config.secrets import ConfigError
 from tollway.loops import Outage
+
+# Python's own threshold, 700, has it look for cycles many times in every batch of payments.
+ALLOCATIONS_PER_COLLECTION: Final = 50_000
 
 
 def parser() -> argparse.ArgumentParser:
@@ -30,6 +34,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     arguments = parser().parse_args()
     try:
         sys.exit(uvloop.run(arguments.run(arguments)))

@@ -1,34 +1,24 @@
 """Commits decisions with their journal and commands, and then lets the world know."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import timedelta
 from random import Random
 from typing import Final
 
-from opentelemetry import trace
-from prometheus_client import Counter
-
 from tollway.clock import Clock
+from tollway.coordinator.observing import observe
 from tollway.coordinator.ports import Publisher, SagaStore, Transaction
 from tollway.loops import log_failure
 from tollway.messages.envelopes import PULLS_DECIDED_SUBJECT, Letter, seal
-from tollway.runtime.telemetry import context_of, tracer
 from tollway.saga.engine import Decision, Moment, Rules
 from tollway.saga.records import Saga, Settlement
-from tollway.saga.table import AWAITING_INCLUSION, TRAITS, State, Status
-
-log = logging.getLogger(__name__)
+from tollway.saga.table import AWAITING_INCLUSION, State
 
 # A command that is still in the outbox after this long is published by whoever sweeps first.
 SWEEP_AFTER: Final = timedelta(seconds=3)
 MAX_SWEEP: Final = 1000
-
-ENTRIES: Final = Counter(
-    "tollway_journal_entries", "Journal entries", ["network", "event", "state"]
-)
 
 
 class Sitting:
@@ -72,7 +62,7 @@ class Desk:
         await self._tell(decisions)
         await self._publish(letters)
         for decision in decisions:
-            _observe(decision)
+            observe(decision)
 
     async def sweep(self) -> bool:
         """Clears what was published from the outbox, and publishes what a crash left there."""
@@ -109,30 +99,3 @@ class Desk:
                 self.accrued.set()
         if decided:
             await self._bus.announce(PULLS_DECIDED_SUBJECT, " ".join(decided).encode())
-
-
-def _observe(decision: Decision) -> None:
-    saga = decision.saga
-    for entry in decision.entries:
-        ENTRIES.labels(saga.network, entry.event, entry.state).inc()
-        attributes = {
-            **saga.labels,
-            "tollway.state": str(entry.state),
-            "tollway.step": str(entry.step or ""),
-            "tollway.attempt": entry.attempt,
-            "tollway.tx_hash": entry.tx_hash or "",
-        }
-        name = f"{entry.step} {entry.event}" if entry.step else entry.event
-        span = tracer.start_span(
-            name,
-            context_of(saga.traceparent),
-            attributes=attributes,  # type: ignore[arg-type]
-            start_time=int(entry.at.timestamp() * 1e9),
-        )
-        troubled = entry.event == "attempt_failed" or TRAITS[saga.state].status is Status.FAILED
-        level = logging.WARNING if troubled else logging.DEBUG
-        if saga.due_at is None and not troubled:
-            level = logging.INFO
-        with trace.use_span(span, end_on_exit=True):
-            fields = {"saga_id": saga.id, "state": entry.state, "detail": entry.detail}
-            log.log(level, "%s", name, extra={"fields": fields})

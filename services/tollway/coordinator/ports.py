@@ -1,6 +1,6 @@
 """What the coordinator needs from outside. A simulation passes in its own."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Awaitable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from typing import Protocol
@@ -60,6 +60,6 @@ class SagaStore(Protocol):
 
 
 class Publisher(Protocol):
-    async def publish(self, letter: Letter) -> None: ...
+    def publish(self, letter: Letter) -> Awaitable[None]: ...
 
     async def announce(self, subject: str, body: bytes) -> None: ...

@@ -9,7 +9,7 @@ from typing import Final, NoReturn
 import nats
 from prometheus_client import Gauge
 
-from tollway.bus.connection import BusAway
+from tollway.bus.publisher import BusAway
 from tollway.bus.streams import COMMANDS_STREAM, EVENTS_QUEUE, EVENTS_STREAM, command_queue
 from tollway.chains.families import adapter_of
 from tollway.chains.network import Network

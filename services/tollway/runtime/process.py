@@ -1,6 +1,7 @@
 """One service process: its connections, its readiness, and its drain on SIGTERM."""
 
 import asyncio
+import gc
 import logging
 import signal
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -142,6 +143,7 @@ async def run_service(
             async with process.draining:
                 await start(process)
                 serving = process
+                gc.freeze()  # Modules and connections stay, so no collection need visit them.
                 log.info("serving")
                 await stop.wait()
                 log.info("draining")

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Final
 
 import msgspec
@@ -19,6 +20,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 tracer: Final = trace.get_tracer("tollway")
 _W3C: Final = TraceContextTextMapPropagator()
+REMEMBERED_TRACES: Final = 2048
 
 # Unless OTEL_* says otherwise. A dead collector then delays a shutdown by seconds, not by thirty.
 _EXPORT_DEFAULTS: Final = {
@@ -28,14 +30,21 @@ _EXPORT_DEFAULTS: Final = {
 }
 
 
+@lru_cache(REMEMBERED_TRACES)
 def context_of(traceparent: str) -> Context:
     return _W3C.extract({"traceparent": traceparent}, Context())
 
 
+def is_unsampled(traceparent: str) -> bool:
+    """Whether its trace is one that no one keeps, so that spans for it would be wasted."""
+    context = trace.get_current_span(context_of(traceparent)).get_span_context()
+    return context.is_valid and not context.trace_flags.sampled
+
+
 def traceparent_of(span: trace.Span) -> str:
-    carrier: dict[str, str] = {}
-    _W3C.inject(carrier, trace.set_span_in_context(span))
-    return carrier.get("traceparent", "")
+    if not (context := span.get_span_context()).is_valid:
+        return ""
+    return f"00-{context.trace_id:032x}-{context.span_id:016x}-{context.trace_flags:02x}"
 
 
 class JsonLines(logging.Formatter):

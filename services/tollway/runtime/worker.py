@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import cache
 from typing import Final
 
 from opentelemetry import trace
@@ -13,7 +14,7 @@ from tollway.messages.outcomes import Failed, Included, Landed, Outcome
 from tollway.messages.steps import Step
 from tollway.runtime.consumer import Consumer
 from tollway.runtime.process import Process
-from tollway.runtime.telemetry import context_of, traceparent_of, tracer
+from tollway.runtime.telemetry import context_of, is_unsampled, traceparent_of, tracer
 
 # A handler says what happened. The coordinator owns retries and timers.
 Handler = Callable[[Command], AsyncIterator[Outcome]]
@@ -28,9 +29,13 @@ DURATION: Final = Histogram(
     ["step", "network"],
     buckets=(0.01, 0.05, 0.25, 0.5, 1, 2, 4, 8, 16),
 )
+_outcomes: Final = cache(OUTCOMES.labels)
+_duration: Final = cache(DURATION.labels)
 
 
 def step_span(command: Command, traceparent: str) -> trace.Span:
+    if is_unsampled(traceparent):
+        return trace.get_current_span(context_of(traceparent))
     attributes: dict[str, str | int] = {
         **command.labels,
         "tollway.step": command.step.value,
@@ -43,7 +48,7 @@ def step_span(command: Command, traceparent: str) -> trace.Span:
 
 async def report(publish: Publish, command: Command, outcome: Outcome, span: trace.Span) -> None:
     name = str(outcome.__struct_config__.tag)
-    OUTCOMES.labels(command.step, command.network, name).inc()
+    _outcomes(command.step, command.network, name).inc()
     span.set_attribute("tollway.outcome", name)
     match outcome:
         case Included(tx_hash):
@@ -61,7 +66,7 @@ def working(handler: Handler, publish: Publish) -> Callable[[Command, str], Awai
         with trace.use_span(step_span(command, traceparent), end_on_exit=True) as span:
             async for outcome in handler(command):
                 await report(publish, command, outcome, span)
-        DURATION.labels(command.step, command.network).observe(time.monotonic() - started)
+        _duration(command.step, command.network).observe(time.monotonic() - started)
 
     return work
 

@@ -18,10 +18,10 @@ _PROGRESS: Final = (
     *("state", "phase", "due_at", "attempt", "attempt_started_at"),
     *("delivery", "silences", "reason", "reason_code"),
 )
-# What a decision can change. The rest is fixed at the start, or is not the coordinator's.
-_MUTABLE: Final[dict[type[Saga], tuple[str, ...]]] = {
-    Payout: (*_PROGRESS, "departure", "departed_at", "attested", "arrival"),
-    Settlement: (*_PROGRESS, "pull_tx", "pulled_at", "refund_tx"),
+# What steps leave behind. It is never taken back, and some is large, so only news is sent.
+_FINDINGS: Final[dict[type[Saga], tuple[str, ...]]] = {
+    Payout: ("departure", "departed_at", "attested", "arrival"),
+    Settlement: ("pull_tx", "pulled_at", "refund_tx"),
 }
 
 
@@ -89,19 +89,27 @@ async def insert(connection: Queryable, kind: type[Saga], sagas: Sequence[Saga])
 
 
 async def update(connection: Connection, decisions: Sequence[Decision]) -> None:
-    """Takes at most one decision per saga."""
-    for kind, columns in _MUTABLE.items():
-        sagas = [d.saga for d in decisions if d.changed and isinstance(d.saga, kind)]
-        if not sagas:
+    """Takes at most one decision per saga. Other columns are fixed, or not the coordinator's."""
+    for kind, findings in _FINDINGS.items():
+        changed = [d for d in decisions if d.changed and isinstance(d.saga, kind)]
+        if not changed:
             continue
         table = _TABLES[kind]
+        assignments = [f"{column} = new.{column}" for column in _PROGRESS]
+        assignments += [f"{column} = coalesce(new.{column}, t.{column})" for column in findings]
         await connection.execute(
-            f"""UPDATE {table} t SET {", ".join(f"{c} = new.{c}" for c in columns)}
+            f"""UPDATE {table} t SET {", ".join(assignments)}
                 FROM json_populate_recordset(NULL::{table}, $1) new
                 WHERE t.id = new.id AND t.id = ANY($2)""",
-            as_json({c: getattr(saga, c) for c in ("id", *columns)} for saga in sagas),
-            [saga.id for saga in sagas],
+            as_json(_news(decision, findings) for decision in changed),
+            [decision.saga.id for decision in changed],
         )
+
+
+def _news(decision: Decision, findings: Sequence[str]) -> dict[str, object]:
+    saga, before = decision.saga, decision.before
+    found = [name for name in findings if getattr(saga, name) is not getattr(before, name)]
+    return {name: getattr(saga, name) for name in ("id", *_PROGRESS, *found)}
 
 
 async def write_journal(connection: Queryable, entries: Sequence[Entry]) -> None:
