@@ -27,7 +27,7 @@ BALANCES_SLOT = 9
 @pytest.fixture(scope="module")
 async def world(tmp_path_factory):
     """Its scheduled audit runs beside every test."""
-    settings = QUICK | {"audit": {"periodSeconds": 2}}
+    settings = QUICK | {"audit": {"periodSeconds": 2}, "retries": {"transfer": {"attempts": 2}}}
     folder = tmp_path_factory.mktemp("books")
     async with open_world(folder, networks=[BASE, ARBITRUM], settings=settings) as world:
         await asyncio.gather(sale(world, BASE), sale(world, ARBITRUM))
@@ -269,6 +269,25 @@ async def test_an_export_holds_each_posting_of_its_period_once(world):
     async with tampered(world, "UPDATE ledger SET merchant_id = '=1+1'"):
         _, text = await tollway(world, "ledger", "export")
     assert {row["merchantId"] for row in csv.DictReader(io.StringIO(text))} == {"'=1+1"}
+
+
+async def test_a_withdrawal_that_cannot_land_is_cancelled_and_frees_its_fees(world):
+    chain = world.chains[BASE]
+    wallet = await chain.new_wallet()
+    words = ("treasury", "withdraw", "--network", BASE, "--to", wallet, "--amount", "all")
+    await world.stack.stop("burner-0")
+    assert (await tollway(world, *words))[0] == 0
+    await transact(chain.rpc, call(chain.network.usdc, "blacklist(address)", wallet))
+    await world.stack.start("burner-0")
+    query = "SELECT id FROM payouts WHERE wallet = $1 AND state = $2"
+    [[id]] = await until(lambda: world.sql(query, wallet, "transfer_pending"))
+
+    assert (await tollway(world, "settlements", "cancel", id))[0] == 0
+
+    await until(lambda: world.sql(query, wallet, "voided"))
+    await transact(chain.rpc, call(chain.network.usdc, "unBlacklist(address)", wallet))
+    assert "less 0 withdrawn" in (await tollway(world, *words[:-1], str(10**12)))[1]
+    assert await chain.balance(wallet) == 0
 
 
 async def test_fees_are_withdrawn_once_and_never_beyond_what_was_earned(world):

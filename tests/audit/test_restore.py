@@ -289,11 +289,17 @@ async def test_a_result_that_outlives_the_restore_on_the_bus(world, tmp_path):
     assert await payment.seller.balance() == await payment.quote()
 
 
+async def withdrawn_in_the_ledger(world):
+    _, ledger = await tollway(world, "ledger", "--json")
+    return int(ledger["networks"][BASE]["accounts"]["withdrawn"])
+
+
 async def test_a_restore_repeats_neither_a_withdrawal_nor_a_payout_as_a_refund(world, tmp_path):
     chain, seller = world.chains[BASE], await world.seller(BASE, payout=BATCHING)
     payment, wallet = await sale(world, seller, BASE, "accruing", 61_000), await chain.new_wallet()
     await until(lambda: world.sql("SELECT FROM ledger WHERE reference = $1", payment.id))
     withdraw = ("treasury", "withdraw", "--network", BASE, "--to", wallet, "--amount", "all")
+    booked_before = await withdrawn_in_the_ledger(world)
     await dump(world, tmp_path / "dump")
     assert (await tollway(world, *withdraw))[0] == 0
     withdrawn = await until(lambda: chain.balance(wallet))
@@ -303,6 +309,7 @@ async def test_a_restore_repeats_neither_a_withdrawal_nor_a_payout_as_a_refund(w
 
     async with stopped(world, *SERVICES):
         await restore(world, tmp_path / "dump")
+        assert await tollway(world, *withdraw) == (1, f"the treasury on {BASE} is checking")
     await histories_read(world)
     assert (await payment.signal("refund"))[0] == 202
     await payment.reaches("refunding", "REFUND_PENDING")
@@ -316,7 +323,6 @@ async def test_a_restore_repeats_neither_a_withdrawal_nor_a_payout_as_a_refund(w
     await nothing_is_open(world)
 
     await closed_books(world)
-    _, ledger = await tollway(world, "ledger", "--json")
-    booked = int(ledger["networks"][BASE]["accounts"]["withdrawn"])
+    booked = await withdrawn_in_the_ledger(world) - booked_before
     assert booked == withdrawn == await chain.balance(wallet)
     assert (await chain.balance(payment.payer), await seller.balance()) == held

@@ -14,6 +14,8 @@ SEEDS = range(200)
 SPARE_SEEDS = range(200, 2000)
 # A success is claimed only after inclusion, and no row leads back to `pulling`.
 UNREACHABLE = {row_name(flow, State.PULLING, Trigger.DONE) for flow in (CUSTODY, DIRECT)}
+# The gateway takes this row in SQL, which does not run here.
+UNREACHABLE.add(row_name(CUSTODY, State.ACCRUING, Trigger.CLAIM_RETURNED))
 SIMULATE = Path(__file__).parents[2] / "scripts" / "simulate"
 
 

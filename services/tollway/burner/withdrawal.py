@@ -26,8 +26,10 @@ async def withdraw(
     earned = sum(total for (_, destination), total in flows.items() if destination == Account.FEES)
     async with movements.booking(database) as connection:
         treasury = (await treasuries.load(connection)).get(network.id)
-        if treasury is None or treasury.unknown:
-            raise Objection(f"the treasury on {network.id} is halted or not open yet")
+        # While its history is being checked, a withdrawal that the journal lost may yet turn up.
+        if treasury is None or treasury.state != "open":
+            state = treasury.state if treasury else "not open yet"
+            raise Objection(f"the treasury on {network.id} is {state}")
         count, withdrawn = await ledger.withdrawals(connection, network.id)
         spare = await movements.spare(connection, network.id)
         overdrawn = max(-(spare.deposits + spare.operator), 0)

@@ -217,7 +217,7 @@ async def withdraw(arguments: Arguments) -> int:
                 database, network, wallet, amount, operator(), wall_clock()
             )
         except Objection as objection:
-            raise CommandError(f"--amount: {objection}") from None
+            raise CommandError(str(objection)) from None
     made = {"payoutId": payout.id, "network": network.id, "to": wallet}
     print_record(arguments, made | {"amount": str(payout.amount)})
     return 0

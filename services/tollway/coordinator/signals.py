@@ -12,6 +12,7 @@ from tollway.saga.table import CUSTODY, State, Trigger
 
 MAX_BATCH: Final = 100
 RECONSIDER_AFTER: Final = timedelta(seconds=1)
+_WHY_VOID: Final = {Kind.VOID: "the merchant's wallet changed", Kind.CANCEL: "it was cancelled"}
 
 
 async def apply_due_signals(desk: Desk) -> bool:
@@ -49,7 +50,7 @@ async def _consider(sitting: Sitting, signal: Signal) -> None:
 async def _void(sitting: Sitting, signal: Signal, target: Target) -> None:
     """The other members go back to their pool, and form a new payout."""
     refunded = target.settlement if signal.kind is Kind.REFUND else None
-    why = f"{refunded.id} is refunded" if refunded else "the merchant's wallet changed"
+    why = f"{refunded.id} is refunded" if refunded else _WHY_VOID[signal.kind]
     sitting.decide(target.active).fire(Trigger.VOID, why, sender=signal.sender)
     await sitting.transaction.release_members(target.active.id)
     if refunded:

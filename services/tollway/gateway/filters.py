@@ -3,19 +3,16 @@
 import re
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Final
-
-from msgspec import Meta
+from typing import Final
 
 from tollway.chains.network import Network
 from tollway.gateway.http import Json, bad_request
+from tollway.gateway.paging import Limit, position
 from tollway.gateway.x402 import named_network
 from tollway.messages.steps import Step
-from tollway.saga.records import Settlement
 from tollway.saga.table import TRAITS, State, Status
 from tollway.store.search import Filter
 
-MAX_PAGE: Final = 1000
 PROTOCOLS: Final = ("x402", "mpp")
 ERRORS: Final = tuple(
     state.upper()
@@ -23,8 +20,6 @@ ERRORS: Final = tuple(
     if traits.status is Status.FAILED and traits.step
 )
 _UNITS: Final = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
-_EPOCH: Final = datetime.fromtimestamp(0, UTC)
-_MICROSECOND: Final = timedelta(microseconds=1)
 
 
 class Criteria(Json, forbid_unknown_fields=True):
@@ -50,7 +45,7 @@ class Criteria(Json, forbid_unknown_fields=True):
 
 class Query(Criteria):
     cursor: str | None = None
-    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = 100
+    limit: Limit = 100
 
 
 def filter_of(asked: Criteria, networks: Mapping[str, Network], now: datetime) -> Filter:
@@ -74,12 +69,8 @@ def filter_of(asked: Criteria, networks: Mapping[str, Network], now: datetime) -
         unclaimed=asked.unclaimed,
         since=since,
         until=until,
-        before=_position(asked.cursor) if isinstance(asked, Query) else None,
+        before=position(asked.cursor, "stl_") if isinstance(asked, Query) else None,
     )
-
-
-def cursor_after(last: Settlement) -> str:
-    return f"{(last.created_at - _EPOCH) // _MICROSECOND}.{last.id}"
 
 
 def moment(field: str, text: str | None, now: datetime) -> datetime | None:
@@ -139,11 +130,3 @@ def _word(field: str, text: str | None) -> str | None:
     if text is not None and not re.fullmatch(r"[0-9A-Za-z_]{1,128}", text.strip()):
         raise bad_request(f"{field}: expected up to 128 letters and digits")
     return text and text.strip()
-
-
-def _position(cursor: str | None) -> tuple[datetime, str] | None:
-    if cursor is None:
-        return None
-    if not (match := re.fullmatch(r"([0-9]{1,17})\.(stl_[0-9a-f]+)", cursor.strip())):
-        raise bad_request("cursor: expected the nextCursor of an earlier page")
-    return _EPOCH + int(match[1]) * _MICROSECOND, match[2]

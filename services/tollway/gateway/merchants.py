@@ -2,7 +2,7 @@
 
 import secrets
 from datetime import datetime
-from typing import Annotated, Any, Final
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
@@ -14,14 +14,13 @@ from tollway.config.settings import Settings
 from tollway.gateway.chains import Chains
 from tollway.gateway.http import Json, bad_request, not_found
 from tollway.gateway.keys import new_key
+from tollway.gateway.paging import MAX_PAGE
 from tollway.gateway.x402 import atomic_units, named_network
 from tollway.saga.merchants import Merchant, PayoutPolicy
 from tollway.saga.records import Entry
 from tollway.saga.signals import Kind
 from tollway.store import listings, merchants, pools, sagas, signals
 from tollway.store.database import Database
-
-MAX_PAGE: Final = 1000
 
 Name = Annotated[str, Meta(max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
 

@@ -7,10 +7,9 @@ from msgspec.structs import replace
 
 from tollway.clock import Clock
 from tollway.config.settings import Settings
-from tollway.gateway.filters import Criteria, cursor_after, filter_of
-from tollway.gateway.filters import Query as Query
-from tollway.gateway.filters import moment as moment
+from tollway.gateway.filters import Criteria, Query, filter_of
 from tollway.gateway.http import ApiError, Json, not_found
+from tollway.gateway.paging import cursor_after
 from tollway.gateway.views import SettlementView, journal_lines, settlement_view, transaction_lines
 from tollway.saga.records import is_payout_id
 from tollway.saga.signals import Kind

@@ -2,16 +2,15 @@
 
 import re
 from collections import defaultdict
-from datetime import UTC, datetime, timedelta
-from typing import Annotated, Final
+from datetime import datetime
 
-from msgspec import Meta
 from msgspec.structs import asdict
 
 from tollway.clock import Clock
 from tollway.config.settings import Settings
+from tollway.gateway.filters import moment
 from tollway.gateway.http import Json, bad_request, not_found
-from tollway.gateway.operations import moment
+from tollway.gateway.paging import Limit, bad_cursor, cursor_after, position
 from tollway.gateway.views import JournalLine
 from tollway.gateway.x402 import named_network
 from tollway.saga.records import Payout
@@ -19,12 +18,6 @@ from tollway.saga.table import CROSS_CHAIN, RESUMABLE, SAME_CHAIN, TRAITS, State
 from tollway.store import members, payouts, search
 from tollway.store.database import Database
 from tollway.store.payouts import PayoutFilter
-
-MAX_PAGE: Final = 1000
-_EPOCH: Final = datetime.fromtimestamp(0, UTC)
-_MICROSECOND: Final = timedelta(microseconds=1)
-
-Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE)]
 
 
 class PayoutQuery(Json, forbid_unknown_fields=True):
@@ -106,10 +99,7 @@ class Payouts:
 
     async def page(self, query: PayoutQuery) -> PayoutPage:
         found = await payouts.page(self._database, self._filter(query), query.limit + 1)
-        cursor = None
-        if len(found) > query.limit:
-            last = found[-2]
-            cursor = f"{(last.created_at - _EPOCH) // _MICROSECOND}.{last.id}"
+        cursor = cursor_after(found[-2]) if len(found) > query.limit else None
         return PayoutPage(items=list(map(payout_view, found[: query.limit])), next_cursor=cursor)
 
     async def show(self, id: str) -> PayoutView:
@@ -121,7 +111,7 @@ class Payouts:
 
     async def members(self, id: str, query: MemberQuery) -> MemberPage:
         if query.cursor and not re.fullmatch(r"stl_[0-9a-f]+", query.cursor):
-            raise _bad_cursor()
+            raise bad_cursor()
         start = ((await self._find(id)).id, query.cursor or "")
         [found] = await members.pages(self._database, [start], query.limit + 1)
         items = [
@@ -159,7 +149,7 @@ class Payouts:
             network=network.id if network else None,
             since=moment("since", query.since, now),
             until=moment("until", query.until, now),
-            before=_position(query.cursor) if query.cursor else None,
+            before=position(query.cursor, "pay_"),
         )
 
 
@@ -202,13 +192,3 @@ def _states(status: str) -> list[State]:
     if status.lower() not in by_status:
         raise bad_request(f"status: expected one of {', '.join(by_status)}")
     return by_status[status.lower()]
-
-
-def _position(cursor: str) -> tuple[datetime, str]:
-    if not (match := re.fullmatch(r"([0-9]{1,17})\.(pay_[0-9a-f]+)", cursor)):
-        raise _bad_cursor()
-    return _EPOCH + int(match[1]) * _MICROSECOND, match[2]
-
-
-def _bad_cursor() -> Exception:
-    return bad_request("cursor: expected the nextCursor of an earlier page")

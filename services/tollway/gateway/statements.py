@@ -7,8 +7,8 @@ from typing import Final
 
 import msgspec
 
+from tollway.gateway.filters import moment
 from tollway.gateway.http import Json, bad_request
-from tollway.gateway.operations import moment
 from tollway.saga.postings import Account
 from tollway.spreadsheet import csv_lines
 from tollway.store import statements

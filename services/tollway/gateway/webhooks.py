@@ -15,6 +15,7 @@ from yarl import URL
 
 from tollway.config.webhooks import Webhooks
 from tollway.gateway.http import Access, ApiError, Call, Json, Routes, bad_request, not_found
+from tollway.gateway.paging import Limit
 from tollway.saga.changes import EventType
 from tollway.saga.records import Entry
 from tollway.store import deliveries, endpoints, merchants, sagas
@@ -23,7 +24,6 @@ from tollway.store.deliveries import Delivery, DeliveryStatus
 from tollway.store.endpoints import Endpoint
 
 MAX_ENDPOINTS: Final = 16
-MAX_PAGE: Final = 1000
 MAX_REPLAYED: Final = 10_000
 OLD_SECRET_SIGNS_FOR: Final = timedelta(hours=24)
 _LAST_NUMBER: Final = 2**63 - 1
@@ -61,7 +61,7 @@ class EndpointList(Json):
 class DeliveryQuery(Json, forbid_unknown_fields=True):
     status: str | None = None
     cursor: Annotated[int, Meta(ge=1, le=_LAST_NUMBER)] | None = None
-    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = 100
+    limit: Limit = 100
 
 
 class DeliveryView(Json, kw_only=True):

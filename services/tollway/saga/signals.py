@@ -67,6 +67,8 @@ def rule(kind: Kind, target: Target) -> Ruling:
             return _retry(target.active)
         case Kind.CANCEL, Settlement() as settlement, _:
             return _cancel(settlement, target.signed)
+        case Kind.CANCEL, None, Payout(merchant_id=None) as withdrawal:
+            return _void(withdrawal, target.signed)
         case Kind.REFUND, Settlement() as settlement, None:
             return _refund(settlement)
         case Kind.REFUND, Settlement(), Payout(state=State.VOIDED):
@@ -112,6 +114,8 @@ def _refund(settlement: Settlement) -> Ruling:
 
 
 def _void(payout: Payout, signed: bool) -> Ruling:
+    if payout.state is State.NEW:
+        return Hold()
     if payout.state is State.VOIDED:
         return Refuse("the payout is already void")
     if payout.state not in VOIDABLE:

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from tollway.messages.steps import Step, effect_key
 from tollway.saga.records import Settlement
-from tollway.saga.table import CLAIMABLE
+from tollway.saga.table import CLAIMABLE, Trigger
 from tollway.store import sagas
 from tollway.store.database import Database, records
 
@@ -28,7 +28,10 @@ async def accept(database: Database, settlements: Sequence[Settlement]) -> list[
 async def claim(
     database: Database, claims: Sequence[tuple[str, str]], now: datetime
 ) -> list[Settlement | None]:
-    """Takes pairs of settlement and caller, and gives the rows as they are afterwards."""
+    """Takes pairs of settlement and caller, and gives the rows as they are afterwards.
+
+    One that is to be refunded is not claimed, or its buyer would have both goods and money.
+    """
     firsts = dict(reversed(claims))
     won = await records(
         database,
@@ -38,6 +41,7 @@ async def claim(
            FROM unnest($1::text[], $2::text[]) new(id, claim)
            WHERE s.id = new.id AND s.id = ANY(array(
                SELECT id FROM settlements WHERE id = ANY($1) AND claim IS NULL AND state = ANY($4)
+                 AND id NOT IN (SELECT saga_id FROM signals WHERE kind = 'refund')
                ORDER BY id FOR NO KEY UPDATE))
            RETURNING row_to_json(s)""",
         *(list(firsts), list(firsts.values()), now, list(CLAIMABLE)),
@@ -53,11 +57,14 @@ async def give_back(
 ) -> None:
     """Undoes a claim and what followed from it, unless a payout has already taken the money."""
     await database.execute(
-        """UPDATE settlements
-           SET claim = NULL, state = CASE state WHEN 'accruing' THEN 'unclaimed' ELSE state END,
-               due_at = CASE WHEN state IN ('unclaimed', 'accruing') THEN $3 ELSE due_at END
-           WHERE id = $1 AND claim = $2""",
-        *(settlement_id, caller, grace_ends_at),
+        """WITH undone AS (
+               UPDATE settlements
+               SET claim = NULL, state = CASE state WHEN 'accruing' THEN 'unclaimed' ELSE state END,
+                   due_at = CASE WHEN state IN ('unclaimed', 'accruing') THEN $3 ELSE due_at END
+               WHERE id = $1 AND claim = $2 RETURNING id, state)
+           INSERT INTO journal (saga_id, at, event, state, attempt, detail)
+           SELECT id, now(), $4, state, 0, 'its caller left before it was told' FROM undone""",
+        *(settlement_id, caller, grace_ends_at, Trigger.CLAIM_RETURNED),
     )
 
 

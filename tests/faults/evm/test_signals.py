@@ -5,6 +5,10 @@ import asyncio
 from tests.faults.books import all_reach, attempts, entries, journaled, open_books, signed
 from tests.faults.processes import frozen
 from tests.support.world import BASE
+from tollway.clock import wall_clock
+from tollway.config.load import load_settings
+from tollway.store import claims
+from tollway.store.database import open_database
 
 
 async def refusal(payment, kind):
@@ -63,6 +67,28 @@ async def test_a_refund_sent_twice_during_the_pull_is_kept_and_applied_once(mesh
     [applied] = await entries(payment, "refund")
     assert applied["sender"].endswith("admin")
     assert "already refunded" in await refusal(payment, "refund")
+
+
+async def test_a_payment_that_is_to_be_refunded_is_never_served(mesh):
+    async with open_books(mesh) as books:
+        with mesh.base.dropping():
+            payment = await books.accepted(await books.sign(BASE, BASE))
+            await books.hang_up(payment)
+            waiting = asyncio.create_task(payment.settle())
+            assert (await payment.signal("refund"))[0] == 202
+        assert (await waiting).get("errorReason") in ("payment_refunded", "settlement_pending")
+        await payment.reaches("refunded")
+
+
+async def test_a_claim_that_no_one_heard_is_returned_and_the_payer_is_refunded(mesh):
+    settings = load_settings(mesh.stack.config_file, {})
+    async with open_books(mesh) as books, open_database(settings.database, "test") as database:
+        payment = await books.accrued(BASE, BASE)
+        [[caller]] = await mesh.sql("SELECT claim FROM settlements WHERE id = $1", payment.id)
+        await claims.give_back(database, payment.id, caller, grace_ends_at=wall_clock())
+        await payment.reaches("refunded")
+
+    assert (await journaled(payment, "claim_returned"))["state"] == "unclaimed"
 
 
 async def test_a_seller_that_hung_up_can_claim_once_and_otherwise_the_payer_is_refunded(mesh):

@@ -7,8 +7,9 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from tollway.gateway import statements
+from tollway.gateway.filters import Query
 from tollway.gateway.http import Access, Call, Handler, Routes, bad_request, not_found
-from tollway.gateway.operations import Journaled, Query, SettlementPage
+from tollway.gateway.operations import Journaled, SettlementPage
 from tollway.gateway.payouts import MemberQuery, PayoutQuery
 from tollway.gateway.routes.payouts import list_members, list_payouts, show_payout
 from tollway.gateway.statements import Balance, Period, Statement

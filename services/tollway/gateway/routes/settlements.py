@@ -47,5 +47,5 @@ async def refund(call: Call) -> Journaled:
 
 @routes("POST", "/settlements/{id}/cancel", Access.ADMIN_WRITE, status=202)
 async def cancel(call: Call) -> Journaled:
-    """Stops a payment whose pull is not signed yet."""
+    """Stops a payment whose pull is not signed yet, or a withdrawal of fees that cannot land."""
     return await call.gateway.operations.signal(call.path("id"), Kind.CANCEL, call.sender)

@@ -26,9 +26,9 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS: Final = 0.5
 MAX_PER_ENDPOINT: Final = 16
-# From this many requests on, only an endpoint without one gets one. Slow receivers can hold these,
-# but it takes hundreds of them to hold the rest.
-CROWDED: Final = 256
+# From this many requests on, only an endpoint without one gets one. That is twice what one
+# merchant's endpoints can hold, and it takes hundreds of slow receivers to hold the rest.
+CROWDED: Final = 512
 MAX_REQUESTS: Final = 768
 # A delivery whose replica died is sent again this long after its timeout.
 LEASE_MARGIN_SECONDS: Final = 5
