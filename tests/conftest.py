@@ -46,6 +46,14 @@ def pytest_collection_modifyitems(items):
             items.append(item)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item, nextitem):
+    """An idle stack still takes CPU from the others, so the shared one stops after its tests."""
+    yield
+    if nextitem and _group_of(item) == "world" != _group_of(nextitem):
+        item._fixtureinfo.name2fixturedefs["world"][-1].finish(item._request)
+
+
 def _group_of(item):
     fixtures = [definitions[-1] for definitions in item._fixtureinfo.name2fixturedefs.values()]
     if any(fixture.argname == "world" and fixture.scope == "session" for fixture in fixtures):
