@@ -89,7 +89,9 @@ async def _leave_waiting(world, seller, count):
                     stuck,
                     id=f"pay_{n:032x}",
                     sequence=-1 - n,
-                    departure=replace(real.departure, tx_hash=f"0x{n:064x}"),
+                    departure=replace(
+                        real.departure, tx_hash=f"0x{n:064x}", event_id=f"0x{n:064x}"
+                    ),
                 )
                 for n in range(start, min(start + 1000, count))
             ]

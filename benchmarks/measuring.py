@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from contextlib import suppress
 from pathlib import Path
 from statistics import quantiles
 
@@ -40,7 +41,10 @@ def cpu_seconds(world):
         times = process.cpu_times()
         return times.user + times.system + times.children_user + times.children_system
 
-    return {name: sum(map(spent, family)) for name, family in families(world).items()}
+    while True:
+        # The time of a child that has just ended passes to its parent, so all is read again.
+        with suppress(psutil.NoSuchProcess):
+            return {name: sum(map(spent, family)) for name, family in families(world).items()}
 
 
 def families(world):
