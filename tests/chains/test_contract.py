@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.chains.rig import Rig
-from tests.support.rpc_proxy import rpc_proxy
+from tests.support.rpc_proxy import answering, result, rpc_proxy
 from tollway.chains.cctp import Message
 from tollway.chains.families import adapter_of, known_networks
 from tollway.chains.ports import (
@@ -23,6 +23,7 @@ from tollway.devnet.attester import attest
 from tollway.devnet.chains import ARBITRUM, BASE, SOLANA, STELLAR, family_of, local_chain
 from tollway.devnet.ports import BUYER_USDC
 from tollway.messages.calls import Burn, Mint, MintTarget, Pull, Transfer
+from tollway.runtime.process import rpc_of
 
 BLOCK_SECONDS = {BASE: 0.1, SOLANA: 0.1, STELLAR: 0.25}
 PEER = known_networks()[ARBITRUM]
@@ -312,6 +313,29 @@ async def test_a_spare_node_that_is_down_fails_no_check(rig):
         await check(rig.running.url, spare.url)
         with pytest.raises(Unavailable):
             await check(spare.url)
+
+
+async def test_a_spare_node_of_another_chain_is_never_believed(rig):
+    another_chain = (
+        answering("eth_chainId", result("0x1")),
+        answering("getGenesisHash", result("5" * 44)),
+        answering("getNetwork", result({"passphrase": "Another network"})),
+    )
+    url, payer = rig.running.url, rig.network.gas_addresses[0]
+    async with rpc_proxy(url) as first, rpc_proxy(url) as spare, aiohttp.ClientSession() as http:
+        network = replace(rig.network, rpc_urls=(first.url, spare.url))
+        rpc = rpc_of(http, network)
+        treasury = adapter_of(network).treasury(network, rpc, rig.clock)
+        first.down = True
+
+        with spare.using(*another_chain):
+            with pytest.raises(Unavailable, match="does not fit the settings"):
+                await treasury.gas_balance(payer)
+            rpc.move_on()
+            with pytest.raises(Unavailable, match="does not fit the settings"):
+                await rpc.pinned().call("getHealth")
+
+        assert await treasury.gas_balance(payer) > 0
 
 
 async def test_the_treasurys_past_matches_the_proofs(rig):

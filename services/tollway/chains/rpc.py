@@ -1,13 +1,13 @@
 """A JSON-RPC client over several URLs, for every chain family."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Final
 
 import aiohttp
 import msgspec
 from prometheus_client import Counter
 
-from tollway.chains.ports import Unavailable
+from tollway.chains.ports import Misconfigured, Unavailable
 
 # Providers cap a batch, commonly at 100 requests.
 MAX_BATCH: Final = 100
@@ -48,16 +48,26 @@ _decode: Final = msgspec.json.Decoder(_Reply | list[_Reply]).decode
 
 
 class JsonRpc:
-    """Stays with one URL until it fails, then moves to the next. Errors never name a URL."""
+    """Stays with one URL until it fails, then moves to the next. Errors never name a URL.
+
+    A node is not used until it has passed `check`, which raises `Misconfigured` for a wrong one.
+    """
 
     def __init__(
-        self, http: aiohttp.ClientSession, network: str, urls: Sequence[str], timeout_seconds: float
+        self,
+        http: aiohttp.ClientSession,
+        network: str,
+        urls: Sequence[str],
+        timeout_seconds: float,
+        check: Callable[["JsonRpc"], Awaitable[None]] | None = None,
     ) -> None:
         self._http = http
         self._network = network
         self._urls = urls
         self._timeout_seconds = timeout_seconds
         self._timeout = aiohttp.ClientTimeout(total=timeout_seconds)
+        self._check = check
+        self._passed: set[str] = set()
         self._current = 0
         self._errors_in_a_row = 0
 
@@ -69,7 +79,9 @@ class JsonRpc:
 
     def pinned(self) -> "JsonRpc":
         """The current node alone, for answers that prove something only if one node gave all."""
-        return self.each()[self._current]
+        node = self.each()[self._current]
+        node._check, node._passed = self._check, self._passed
+        return node
 
     def move_on(self) -> None:
         """Leaves a node that answers but is not keeping up."""
@@ -94,7 +106,10 @@ class JsonRpc:
         for offset in range(len(self._urls)):
             index = (first + offset) % len(self._urls)
             try:
+                await self._check_once(index)
                 results = await self._post(self._urls[index], requests)
+            except Misconfigured:
+                problem = "one does not fit the settings: run `tollway check`"
             except Unavailable as error:
                 problem = str(error)
             except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
@@ -106,6 +121,11 @@ class JsonRpc:
                 return results
             FAILURES.labels(self._network).inc()
         raise Unavailable(f"no node of {self._network} answered ({problem})")
+
+    async def _check_once(self, index: int) -> None:
+        if self._check and self._urls[index] not in self._passed:
+            await self._check(self.each()[index])
+            self._passed.add(self._urls[index])
 
     def _count_errors(self, results: Sequence[Any]) -> None:
         # An error with data is the chain's own answer, such as a revert.

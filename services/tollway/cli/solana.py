@@ -1,6 +1,7 @@
 """`tollway solana`: what a Solana network needs once, before its first payment."""
 
 import aiohttp
+from msgspec.structs import replace
 
 from tollway.chains.ports import Unavailable
 from tollway.chains.solana.settings import SolanaNetwork
@@ -33,6 +34,8 @@ async def make_lookup_table(arguments: Arguments) -> int:
         raise ConfigError("networks: expected a Solana network")
     if not (gas_keys := keys_of(network, treasury=False).gas):
         raise ConfigError(f'networks."{network.id}".gasKeys: expected at least one key')
+    # A table that is set but missing would fail the check of every node.
+    network = replace(network, lookup_table=None)
     async with aiohttp.ClientSession() as http:
         try:
             table = await set_up(network, rpc_of(http, network), gas_keys[0])

@@ -40,8 +40,14 @@ def http_client() -> aiohttp.ClientSession:
 
 
 def rpc_of(http: aiohttp.ClientSession, network: Network) -> JsonRpc:
+    async def check(node: JsonRpc) -> None:
+        await adapter_of(network).treasury(network, node, wall_clock).check()
+
     urls = [reveal(url) for url in network.rpc_urls]
-    return JsonRpc(http, network.id, urls, network.rpc_timeout_seconds)
+    # A lone node passes its check before a service starts. One of several may be down then.
+    return JsonRpc(
+        http, network.id, urls, network.rpc_timeout_seconds, check if len(urls) > 1 else None
+    )
 
 
 class Process:

@@ -24,9 +24,10 @@ from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.solana.tokens import Holding
 from tollway.clock import wall_clock
 from tollway.devnet import attester
+from tollway.devnet.addresses import as_32_bytes
 from tollway.devnet.chains import BASE, SOLANA, STELLAR
 from tollway.devnet.solana import server
-from tollway.devnet.solana.cctp_state import MESSENGER, as_32_bytes
+from tollway.devnet.solana.cctp_state import MESSENGER
 from tollway.devnet.solana.faucet import SOL
 from tollway.devnet.solana.ledger import Ledger, Saved
 from tollway.devnet.solana.local import LOCAL

@@ -2,17 +2,16 @@
 
 import asyncio
 import secrets
-from base64 import b32decode
 from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
 from coincurve import PrivateKey
 from eth_hash.auto import keccak
 from eth_utils.address import to_checksum_address
-from solders.pubkey import Pubkey
 
 from tollway.chains.families import known_networks
 from tollway.chains.rpc import JsonRpc
+from tollway.devnet.addresses import as_32_bytes
 from tollway.devnet.evm import bytecode
 from tollway.devnet.evm.calls import OWNER, Transaction, ask_all, call, transact
 from tollway.devnet.ports import BUYER_USDC, BUYERS, Genesis, Site
@@ -51,7 +50,10 @@ async def genesis(site: Site, rpc: JsonRpc) -> Genesis:
         rpc,
         [("anvil_setCode", placed) for placed in code.items()]
         + [
-            ("anvil_setStorageAt", [network["usdc"], _proxy_slot(name), "0x" + _word(value).hex()])
+            (
+                "anvil_setStorageAt",
+                [network["usdc"], _proxy_slot(name), "0x" + as_32_bytes(value).hex()],
+            )
             for name, value in proxy_slots.items()
         ]
         + [
@@ -117,7 +119,8 @@ def _set_up_cctp(network: Mapping[str, Any], site: Site) -> Iterator[Transaction
     yield call(TOKEN_MINTER, "initialize(address)", messenger)
     yield call(TOKEN_MINTER, "setMaxBurnAmountPerMessage(address,uint256)", usdc, BURN_LIMIT)
     for peer in (known_networks()[name] for name in site.peers):
-        domain, remote, token = peer["domain"], _word(peer["tokenMessenger"]), _word(peer["usdc"])
+        domain = peer["domain"]
+        remote, token = as_32_bytes(peer["tokenMessenger"]), as_32_bytes(peer["usdc"])
         yield call(messenger, "addRemoteTokenMessenger(uint32,bytes32)", domain, remote)
         yield call(TOKEN_MINTER, "linkTokenPair(address,uint32,bytes32)", usdc, domain, token)
 
@@ -128,12 +131,3 @@ def _token_name(network: Mapping[str, Any]) -> str:
 
 def _proxy_slot(name: bytes) -> str:
     return "0x" + keccak(b"org.zeppelinos.proxy." + name).hex()
-
-
-def _word(address: str) -> bytes:
-    """An address of any family, as CCTP carries it."""
-    if address.startswith("0x"):
-        return bytes.fromhex(address[2:]).rjust(32, b"\0")
-    if len(address) == 56:
-        return b32decode(address)[1:33]
-    return bytes(Pubkey.from_string(address))

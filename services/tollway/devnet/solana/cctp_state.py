@@ -1,7 +1,6 @@
 """The accounts in which Circle's two programs keep their settings, and what they start with."""
 
 import struct
-from base64 import b32decode
 from collections.abc import Sequence
 from typing import Final, NamedTuple, Self
 
@@ -11,6 +10,7 @@ from solders.token.state import Mint, TokenAccount, TokenAccountState
 from tollway.chains.families import known_networks
 from tollway.chains.solana.addresses import TOKEN, derived, token_account
 from tollway.chains.solana.cctp import tag
+from tollway.devnet.addresses import as_32_bytes
 from tollway.devnet.solana.bank import Bank
 
 TRANSMITTER: Final = Pubkey.from_string("CCTPV2Sm4AdWt5296sk4P66VBZ7bEhcARwFaaS9YPbeC")
@@ -52,13 +52,6 @@ class TransmitterState(NamedTuple):
     def encode(self) -> bytes:
         fixed = _TRANSMITTER.pack(*self[:4], len(self.attesters))
         return fixed + b"".join(self.attesters) + struct.pack("<Q", self.max_body_bytes)
-
-
-def as_32_bytes(address: str) -> bytes:
-    """An EVM address or a Stellar contract, as CCTP messages hold it."""
-    if address.startswith("0x"):
-        return bytes.fromhex(address[2:]).rjust(32, b"\0")
-    return b32decode(address)[1:33]
 
 
 def install(

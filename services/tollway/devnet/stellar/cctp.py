@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from functools import reduce
 from typing import Final
 
 from coincurve import PublicKey
 from eth_hash.auto import keccak
 from msgspec import Struct
-from stellar_sdk import Address, StrKey, scval, xdr
+from stellar_sdk import StrKey, scval, xdr
 
 from tollway.chains.cctp import Message
 from tollway.chains.families import known_networks
 from tollway.chains.stellar import addresses, entries
+from tollway.devnet.addresses import as_32_bytes
 from tollway.devnet.stellar.host import Host, HostError, arguments, require
 from tollway.devnet.stellar.usdc import Token
 
@@ -24,7 +24,6 @@ LOWEST_FINALITY: Final = 500
 FEE_RECIPIENT: Final = StrKey.encode_contract(b"CCTP fee recipient".ljust(32))
 
 _BURN: Final = "address i128 u32 bytes32 address bytes32 i128 u32"
-_BASE58: Final = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
 
 
 class Error(IntEnum):
@@ -70,14 +69,6 @@ class Remote(Struct, frozen=True):
     usdc: bytes
 
 
-def _bytes32(address: str) -> bytes:
-    if address.startswith("0x"):
-        return int(address, 16).to_bytes(32)
-    if addresses.is_contract(address) or addresses.is_account(address):
-        return Address(address).key
-    return reduce(lambda number, digit: number * 58 + _BASE58.index(digit), address, 0).to_bytes(32)
-
-
 def hook_recipient(hook: bytes) -> str:
     require(len(hook) >= 32, Error.HOOK_TOO_SHORT)
     require(not any(hook[24:28]), Error.HOOK_VERSION)
@@ -113,7 +104,7 @@ class Cctp:
         self._domain: int = table[network]["domain"]
         self._token = token
         self._remotes = {
-            peer["domain"]: Remote(_bytes32(peer["tokenMessenger"]), _bytes32(peer["usdc"]))
+            peer["domain"]: Remote(as_32_bytes(peer["tokenMessenger"]), as_32_bytes(peer["usdc"]))
             for peer in map(table.__getitem__, peers)
         }
 
@@ -167,14 +158,14 @@ class Cctp:
         message = Message(
             source_domain=self._domain,
             destination_domain=domain,
-            sender=_bytes32(self.messenger),
+            sender=as_32_bytes(self.messenger),
             recipient=self._remotes[domain].messenger,
             destination_caller=destination_caller,
             min_finality_threshold=finality,
-            burn_token=_bytes32(token),
+            burn_token=as_32_bytes(token),
             mint_recipient=recipient,
             amount=amount,
-            message_sender=_bytes32(caller),
+            message_sender=as_32_bytes(caller),
             max_fee=max_fee,
             hook=hook,
         )
@@ -196,9 +187,10 @@ class Cctp:
         message = _decode(raw, Error.FORWARDER_MESSAGE_FORMAT)
         require(message.version == 1, Error.FORWARDER_MESSAGE_VERSION)
         require(message.body_version == 1, Error.FORWARDER_BODY_VERSION)
-        require(message.recipient == _bytes32(self.messenger), Error.FORWARDER_RECIPIENT)
+        require(message.recipient == as_32_bytes(self.messenger), Error.FORWARDER_RECIPIENT)
         require(
-            message.mint_recipient == _bytes32(self.forwarder), Error.FORWARDER_NOT_MINT_RECIPIENT
+            message.mint_recipient == as_32_bytes(self.forwarder),
+            Error.FORWARDER_NOT_MINT_RECIPIENT,
         )
         recipient = hook_recipient(message.hook)
         remote = self._remotes.get(message.source_domain)
@@ -218,13 +210,13 @@ class Cctp:
         message = _decode(raw, Error.MESSAGE_FORMAT)
         require(message.destination_domain == self._domain, Error.DESTINATION_DOMAIN)
         require(
-            message.destination_caller in (bytes(32), _bytes32(caller)), Error.DESTINATION_CALLER
+            message.destination_caller in (bytes(32), as_32_bytes(caller)), Error.DESTINATION_CALLER
         )
         require(message.version == 1, Error.MESSAGE_VERSION)
         key = self.nonce_key(message.nonce)
         require(any(message.nonce) and not host.changes.get(key), Error.NONCE_USED)
         host.changes.put_value(key, scval.to_bool(True))
-        if message.recipient != _bytes32(self.messenger):
+        if message.recipient != as_32_bytes(self.messenger):
             raise HostError("Storage", "MissingValue")
         minted = self._mint(host, message)
         finality = scval.to_uint32(message.finality_threshold_executed)
