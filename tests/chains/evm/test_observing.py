@@ -54,14 +54,20 @@ async def test_the_nodes_own_tag_can_decide_what_is_final(bench):
 async def test_a_receipt_is_fetched_once_and_only_when_its_nonce_is_used(bench):
     attempts = await bench.send(*(transfer() for _ in range(10)))
 
-    for _ in range(FINAL_DEPTH + 2):
+    for _ in range(FINAL_DEPTH):
         await asyncio.gather(bench.chain.observe(attempts), bench.chain.observe(attempts))
         await bench.mine()
+    fates = await bench.chain.observe(attempts)
 
+    assert {fate.depth for fate in fates.values()} == {Depth.FINAL}
     assert bench.proxy.methods.count("eth_getTransactionReceipt") == 10
+    # Final ones are not kept.
+    assert await bench.chain.observe(attempts) == fates
+    assert bench.proxy.methods.count("eth_getTransactionReceipt") == 20
 
 
 async def test_a_node_that_steps_back_one_block_costs_only_that_blocks_receipts(bench):
+    bench.configure(final_depth=20)
     attempts = []
     for _ in range(10):
         attempts += await bench.send(transfer())

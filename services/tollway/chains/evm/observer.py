@@ -41,6 +41,10 @@ class Observer:
                 with suppress(Unavailable):
                     if await self._is_displaced(attempt, tips):
                         fates[attempt.signed.tx_hash] = Void("another transaction used its nonce")
+            for tx_hash, fate in fates.items():
+                # The sender journals it now, and asks no more.
+                if isinstance(fate, Mined) and fate.depth is Depth.FINAL:
+                    del self._receipts[tx_hash]
             return fates
 
     async def find(self, call: Call) -> Mined | Void | None:
