@@ -5,6 +5,7 @@ import asyncio
 import math
 import tempfile
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 from statistics import median
 
@@ -14,6 +15,8 @@ from benchmarks import facilitators, sagas
 from benchmarks.measuring import all_settled, drive, percentile, signed
 
 SAGAS_PER_RUN = {sagas.temporal: 200, sagas.dbos: 1000, sagas.tollway: 5000}
+# Fifty payments this far apart never overlap, and arrive at every fiftieth of a 1 s block.
+LONE_PAYMENT_SECONDS = 1.38
 BAR_COLUMNS = 40
 VERDICTS = {"verify": "isValid", "settle": "success"}
 
@@ -76,8 +79,8 @@ class Comparison:
         async with facilitators.one_key_world(self._folder / "plain") as (world, seller):
             verifies = await self._rates(world, seller, "verify", 3000, 64)
             settles = await self._rates(world, seller, "settle", 3000, 700)
-            bodies = await signed(world, seller, self._sized(40))
-            _, waits = await drive(f"{seller.url}/settle", seller.key, bodies, 1, "success")
+            await all_settled(world)
+            p99 = await self._repeated(lambda: self._unloaded(world, seller))
             await all_settled(world)
             async with facilitators.reference(world) as other:
                 their_verifies = await self._rates(world, other, "verify", 400, 64)
@@ -89,13 +92,20 @@ class Comparison:
             traced = await self._rates(world, seller, "settle", 3000, 700)
         if not received:
             raise RuntimeError("the traced services exported no span")
-        p99 = [percentile(waits, 99) * 1e3]
         return [
             Row("/verify a second", verifies, "x402 package", their_verifies, 8),
             Row("/settle a second", settles, "x402 package", their_settles, 6),
             Row("One /settle: p99 ms", p99, "a block + 150 ms", [1150], 1, less_is_better=True),
             Row("/settle a second, traced", traced, "not traced", settles, 0.75),
         ]
+
+    async def _unloaded(self, world, seller):
+        async def settle(number, body):
+            await asyncio.sleep(number * LONE_PAYMENT_SECONDS)
+            return (await drive(f"{seller.url}/settle", seller.key, [body], 1, "success"))[0]
+
+        bodies = await signed(world, seller, self._sized(50))
+        return percentile(await asyncio.gather(*starmap(settle, enumerate(bodies))), 99) * 1e3
 
     async def _rates(self, world, seller, route, count, callers):
         async def rate(count=count):

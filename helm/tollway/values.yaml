@@ -63,7 +63,7 @@ services:
     # For an HPA: a share of the CPU request.
     cpuPercent: 200
     resources:
-      requests: {cpu: 250m, memory: 128Mi}
+      requests: {cpu: 100m, memory: 128Mi}
       limits: {memory: 512Mi}
     # A map of name to text, or to {secretKeyRef: …} and the like. The OTEL_* variables go here.
     env: {}
