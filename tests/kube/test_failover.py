@@ -1,17 +1,17 @@
 """Two replicas of everything on three NATS servers, with payments going on throughout."""
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from itertools import cycle
 
 import aiohttp
 import pytest
+from nats import connect
+from nats.errors import Error as NatsError
 
 from tests.kube.servers import start_nats_cluster
 from tests.support.world import ARBITRUM, BASE, QUICK, open_world, until
-from tollway.bus.connection import open_bus
 from tollway.bus.streams import COMMANDS_STREAM, EVENTS_STREAM
-from tollway.config.settings import Nats
 from tollway.devnet import files
 from tollway.devnet.stack import SERVICES
 from tollway.devnet.supervisor import Supervisor
@@ -97,20 +97,26 @@ async def test_restarting_every_service_in_turn_loses_nothing_and_fails_no_reque
         await load.goes_on()
 
 
-async def test_payments_go_on_while_the_leader_of_each_stream_is_dead(world, nats):
+async def test_payments_go_on_while_the_leader_of_both_streams_is_dead(world, nats):
     servers, urls = nats
+    client = await connect(urls)
 
     async def leader_of(stream):
         """Once all three copies are current."""
-        async with open_bus(Nats(urls=tuple(urls)), "test") as bus:
-            cluster = (await bus.js.stream_info(stream)).cluster
-        return sum(peer.current for peer in cluster.replicas or ()) == 2 and cluster.leader
+        with suppress(NatsError, TimeoutError):
+            cluster = (await client.jetstream().stream_info(stream)).cluster
+            return sum(peer.current for peer in cluster.replicas or ()) == 2 and cluster.leader
 
+    async def leader_of_both():
+        first, second = [await leader_of(stream) for stream in (COMMANDS_STREAM, EVENTS_STREAM)]
+        if first and second and first != second:
+            with suppress(NatsError, TimeoutError):
+                await client.request(f"$JS.API.STREAM.LEADER.STEPDOWN.{EVENTS_STREAM}", timeout=5)
+        return first == second and first
+
+    leader = await until(leader_of_both, "one server to lead both streams")
+    await client.close()
     async with traffic(world) as load:
         await load.goes_on()
-        for stream in (COMMANDS_STREAM, EVENTS_STREAM):
-            leader = await until(lambda stream=stream: leader_of(stream), f"copies of {stream}")
-            await servers.kill(leader, hold=True)
-            await load.goes_on()
-            servers.start(leader)
-            await servers.until_ready(leader)
+        await servers.kill(leader, hold=True)
+        await load.goes_on()
