@@ -139,21 +139,28 @@ async def open_bus(
         log.warning("NATS: %s", type(error).__name__)
 
     client = Client()
+    connecting = asyncio.create_task(
+        client.connect(
+            [reveal(url) for url in settings.urls],
+            name=f"tollway-{name}",
+            tls=_tls(settings),
+            user_credentials=settings.credentials_file,
+            max_reconnect_attempts=-1,
+            reconnect_time_wait=RECONNECT_SECONDS,  # type: ignore[arg-type]
+            ping_interval=PING_SECONDS,
+            error_cb=on_error,
+            closed_cb=on_closed,
+        )
+    )
     try:
-        async with asyncio.timeout(within_seconds):
-            await client.connect(
-                [reveal(url) for url in settings.urls],
-                name=f"tollway-{name}",
-                tls=_tls(settings),
-                user_credentials=settings.credentials_file,
-                max_reconnect_attempts=-1,
-                reconnect_time_wait=RECONNECT_SECONDS,  # type: ignore[arg-type]
-                ping_interval=PING_SECONDS,
-                error_cb=on_error,
-                closed_cb=on_closed,
-            )
-    except TimeoutError:
-        raise BusAway(f"NATS: no server answered in {within_seconds} s") from None
+        await asyncio.wait([connecting], timeout=within_seconds)
+        if not connecting.done():
+            raise BusAway(f"NATS: no server answered in {within_seconds} s")
+        connecting.result()
+    finally:
+        # A cancellation is lost if it comes just as a try fails, and the client would try for ever.
+        while connecting.cancel():
+            await asyncio.wait([connecting], timeout=RECONNECT_SECONDS)
     publisher = Publisher(client)
     publishing = asyncio.create_task(publisher.run())
     try:
