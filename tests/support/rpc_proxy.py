@@ -155,10 +155,14 @@ def answering(method, reply):
     return rule
 
 
+def rpc_proxy(upstream, port=0):
+    return serving(partial(RpcProxy, upstream=upstream), port)
+
+
 @asynccontextmanager
-async def rpc_proxy(upstream, port=0):
+async def serving(make_proxy, port=0):
     async with aiohttp.ClientSession() as http:
-        proxy = RpcProxy(http, upstream)
+        proxy = make_proxy(http)
         app = web.Application(client_max_size=MAX_BODY_BYTES)
         app.router.add_post("/", proxy.handle)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)

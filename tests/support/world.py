@@ -9,8 +9,10 @@ from itertools import count
 import aiohttp
 import asyncpg
 
+from tests.support.hostile.provider import hostile_provider
 from tests.support.rpc_proxy import rpc_proxy
 from tollway.chains.evm.settings import EvmNetwork
+from tollway.chains.families import BY_NAMESPACE
 from tollway.devnet import files
 from tollway.devnet.chains import ARBITRUM, BASE, NETWORKS, SOLANA, STELLAR
 from tollway.devnet.stack import Options, Stack
@@ -203,17 +205,25 @@ class World:
 
 
 @asynccontextmanager
-async def open_world(folder, *, settings=QUICK, proxied=False, **options):
+async def open_world(folder, *, settings=QUICK, proxied=False, hostile_seed=None, **options):
     """`settings` is merged into the configuration, and may be a function of it.
 
-    Other options are the stack's.
+    With `hostile_seed`, each proxy is a hostile provider. Other options are the stack's.
     """
     async with AsyncExitStack() as exits:
         proxies = {}
 
+        def proxy_for(network, url):
+            if hostile_seed is None:
+                return rpc_proxy(url)
+            family = BY_NAMESPACE[network.partition(":")[0]].__struct_config__.tag
+            return hostile_provider(family, url, f"{hostile_seed}:{network}")
+
         async def configure(config):
-            for network, table in config["networks"].items() if proxied else ():
-                proxies[network] = await exits.enter_async_context(rpc_proxy(table["rpcUrls"][0]))
+            has_proxies = proxied or hostile_seed is not None
+            for network, table in config["networks"].items() if has_proxies else ():
+                proxy = proxy_for(network, table["rpcUrls"][0])
+                proxies[network] = await exits.enter_async_context(proxy)
                 table["rpcUrls"] = [proxies[network].url]
             return files.merged(config, settings(config) if callable(settings) else settings)
 

@@ -152,7 +152,10 @@ class Depth(IntEnum):
 
 
 class Unseen(Struct, frozen=True):
-    """Not in a block as far as we can tell. It may still land."""
+    """Not in a block as far as we can tell. It may still land, or may have landed."""
+
+    # Set when its time is up and no evidence says how it ended: what is missing, for the operator.
+    doubt: str = ""
 
 
 class Mined(Struct, frozen=True, kw_only=True):
@@ -167,7 +170,10 @@ class Mined(Struct, frozen=True, kw_only=True):
 
 
 class Void(Struct, frozen=True):
-    """Proven at final depth: this has not landed, and never can."""
+    """Proven at final depth: this has not landed, and never can.
+
+    The proof is something that the chain showed. A null, an empty list or "not found" is none.
+    """
 
     reason: str
 
