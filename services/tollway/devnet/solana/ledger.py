@@ -8,7 +8,8 @@ import hashlib
 import time
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Final
 
 from msgspec import Struct
@@ -29,6 +30,8 @@ FIRST_SLOT: Final = 500_000_000
 SLOTS_PER_EPOCH: Final = 432_000
 BLOCKHASH_BLOCKS: Final = 150
 SLOT_HASHES: Final = 512
+# How far back the accounts can be shown as they were.
+MAX_BLOCKS_BEHIND: Final = 300
 
 
 class TokenBalance(Struct, frozen=True, array_like=True):
@@ -97,13 +100,13 @@ class Ledger:
         # That of the open block.
         self.height = saved.height
         self._entered: int | None = None
-        # What the open block has overwritten, for reading the final state.
-        self._overwritten: dict[Pubkey, Account | None] = {}
+        # By height, what each recent block has overwritten, for reading an earlier state.
+        self._overwritten: dict[int, dict[Pubkey, Account | None]] = {}
 
         self.records: list[Record] = []
         self.by_signature: dict[str, Record] = {}
         self.by_address: defaultdict[str, list[Record]] = defaultdict(list)
-        self._messages: set[bytes] = set()
+        self._height_by_message: dict[bytes, int] = {}
         for address, lamports, owner, data in saved.accounts:
             self.bank.put(Pubkey(address), Account(lamports, data, Pubkey(owner)))
         for record in saved.records:
@@ -128,7 +131,29 @@ class Ledger:
         height += int((self._now() - at) / self._block_seconds)
         if height > self.height:
             self.height = height
-            self._overwritten.clear()
+            self._overwritten = {
+                at: accounts
+                for at, accounts in self._overwritten.items()
+                if at >= height - MAX_BLOCKS_BEHIND
+            }
+
+    @contextmanager
+    def behind(self, blocks: int) -> Iterator[None]:
+        """Shows the ledger to readers as it was that many blocks ago."""
+        if not 0 <= blocks <= MAX_BLOCKS_BEHIND:
+            raise ValueError(f"a node can be from 0 to {MAX_BLOCKS_BEHIND} blocks behind")
+        height, then = self.height, max(1, self.height - blocks)
+        earlier: dict[Pubkey, Account | None] = {}
+        for at in range(height, then, -1):
+            earlier |= self._overwritten.get(at, {})
+        current = self.bank.snapshot(earlier)
+        self.bank.restore(earlier)
+        self.height = then
+        try:
+            yield
+        finally:
+            self.height = height
+            self.bank.restore(current)
 
     def skip(self, blocks: int, seconds: int) -> None:
         """Jumps ahead, so that no one has to wait for a blockhash to expire or for rent."""
@@ -142,8 +167,9 @@ class Ledger:
         return self.height if commitment == "processed" else self.height - 1
 
     def account(self, address: Pubkey, commitment: str | None) -> Account | None:
-        if commitment != "processed" and address in self._overwritten:
-            return self._overwritten[address]
+        overwritten = self._overwritten.get(self.height, {})
+        if commitment != "processed" and address in overwritten:
+            return overwritten[address]
         return self.bank.get(address)
 
     def block(self, height: int) -> Sequence[Record]:
@@ -189,7 +215,7 @@ class Ledger:
         loaded = self._admit(transaction, any_blockhash=False)
         before = self.bank.snapshot(loaded.writable)
         record = self._run(loaded)
-        self._overwritten = before | self._overwritten
+        self._overwritten[self.height] = before | self._overwritten.get(self.height, {})
         self._remember(record)
         return record
 
@@ -197,7 +223,8 @@ class Ledger:
         if not any_blockhash:
             if not self.is_recent(transaction.message.recent_blockhash):
                 raise Dropped("BlockhashNotFound")
-            if _message_hash(transaction) in self._messages:
+            landed_at = self._height_by_message.get(_message_hash(transaction))
+            if landed_at is not None and landed_at <= self.height:
                 raise Dropped("AlreadyProcessed")
         slot = FIRST_SLOT + self.height
         if self._entered != slot:
@@ -246,7 +273,7 @@ class Ledger:
     def _remember(self, record: Record) -> None:
         self.records.append(record)
         self.by_signature[record.signature] = record
-        self._messages.add(record.message_hash)
+        self._height_by_message[record.message_hash] = record.height
         for key in record.keys:
             self.by_address[key].append(record)
 

@@ -1,5 +1,6 @@
 """The JSON-RPC methods. `get_slot` answers `getSlot`, and so on."""
 
+import re
 import secrets
 from base64 import b64decode
 from collections.abc import Sequence
@@ -291,7 +292,8 @@ class Methods:
         return self._at({"commitment": "processed"}, [status(self._record(s)) for s in signatures])
 
     def _record(self, signature: str) -> Record | None:
-        return self._ledger.by_signature.get(str(Signature.from_string(signature)))
+        record = self._ledger.by_signature.get(str(Signature.from_string(signature)))
+        return record if record and record.height <= self._ledger.height else None
 
     def get_signatures_for_address(self, address: str, options: Options = None) -> list[Json]:
         given, height = _given(options), self._height(options, settled=True)
@@ -374,3 +376,17 @@ class Methods:
 
     def skip_ahead(self, blocks: int, seconds: int = 0) -> None:
         self._ledger.skip(max(0, blocks), max(0, seconds))
+
+    def ask_behind(self, blocks: int, method: str, params: Sequence[Any] | None = None) -> Any:
+        """The answer of a node that lacks the newest blocks."""
+        if not method.startswith(("get", "is", "simulate")):
+            raise ValueError(f"{method} does more than read")
+        with self._ledger.behind(blocks):
+            return getattr(self, NAMES[method])(*(params or ()))
+
+
+NAMES: Final = {
+    re.sub(r"_(.)", lambda letter: letter[1].upper(), name): name
+    for name in vars(Methods)
+    if not name.startswith("_")
+}

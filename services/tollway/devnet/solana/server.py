@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import re
 import secrets
 import signal
 from collections.abc import Sequence
@@ -19,16 +18,10 @@ from tollway.devnet.solana import cctp_state
 from tollway.devnet.solana.faucet import FAUCET, FAUCET_LAMPORTS
 from tollway.devnet.solana.ledger import Ledger, Saved
 from tollway.devnet.solana.loading import Dropped
-from tollway.devnet.solana.methods import MethodError, Methods
+from tollway.devnet.solana.methods import NAMES, MethodError, Methods
 
 MAX_BODY_BYTES: Final = 4 * 2**20
 STATE_FILE: Final = "ledger.msgpack"
-
-_NAMES: Final = {
-    re.sub(r"_(.)", lambda letter: letter[1].upper(), name): name
-    for name in vars(Methods)
-    if not name.startswith("_")
-}
 
 
 def found(ledger: Ledger, network: str, peers: Sequence[str], attesters: Sequence[str]) -> None:
@@ -42,7 +35,7 @@ def answer(methods: Methods, request: Any) -> dict[str, Any]:
     if not isinstance(request, dict) or not isinstance(request.get("method"), str):
         return _failure(None, MethodError(-32600, "Invalid request"))
     try:
-        if (name := _NAMES.get(request["method"])) is None:
+        if (name := NAMES.get(request["method"])) is None:
             raise MethodError(-32601, "Method not found")
         try:
             result = getattr(methods, name)(*(request.get("params") or ()))
