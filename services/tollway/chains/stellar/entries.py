@@ -9,6 +9,11 @@ def usdc_asset(network: StellarNetwork) -> Asset:
     return Asset("USDC", network.usdc_issuer)
 
 
+def setting(name: xdr.ConfigSettingID) -> xdr.LedgerKey:
+    chosen = xdr.LedgerKeyConfigSetting(name)
+    return xdr.LedgerKey(xdr.LedgerEntryType.CONFIG_SETTING, config_setting=chosen)
+
+
 def account(address: str) -> xdr.LedgerKey:
     owner = Keypair.from_public_key(address).xdr_account_id()
     return xdr.LedgerKey(xdr.LedgerEntryType.ACCOUNT, account=xdr.LedgerKeyAccount(owner))

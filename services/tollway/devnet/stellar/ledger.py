@@ -1,9 +1,12 @@
 """The chain itself: a queue of transactions, and the ledgers that apply them."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Final
+from copy import copy
+from typing import Final, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 from stellar_sdk import Keypair, Network, xdr
 
 from tollway.chains.families import known_networks
@@ -21,6 +24,8 @@ RETENTION_LEDGERS: Final = 120_960
 # A transaction that has waited this many ledgers is dropped from the queue.
 QUEUE_LEDGERS: Final = 4
 ROOT_FUNDS: Final = 10**17
+# The entries of this many earlier ledgers are kept, to show what a lagging node would.
+PAST_LEDGERS: Final = 6
 
 
 class Applied(Struct, frozen=True, kw_only=True):
@@ -86,6 +91,7 @@ class Ledger:
         self.state = state or State(latest=FIRST_LEDGER, close_times=[int(now())])
         self._now = now
         self._queue: dict[str, tuple[Submission, int]] = {}
+        self._past: deque[dict[str, Stored]] = deque(maxlen=PAST_LEDGERS)
         if state is None:
             # No one here has the real issuer's key, so the root account starts with the USDC too.
             root, changes = root_key(self.passphrase).public_key, self.changes()
@@ -95,6 +101,19 @@ class Ledger:
 
     def changes(self, ahead: int = 0) -> Changes:
         return Changes(self.state.entries, self.state.latest + ahead)
+
+    def behind(self, ledgers: int) -> Self:
+        """The chain as it was, at most that many ledgers ago. What it is sent goes nowhere."""
+        earlier, state = copy(self), self.state
+        earlier._queue = {}
+        if ledgers := min(ledgers, len(self._past), len(state.close_times) - 1):
+            earlier.state = replace(
+                state,
+                latest=state.latest - ledgers,
+                close_times=state.close_times[:-ledgers],
+                entries=self._past[-ledgers],
+            )
+        return earlier
 
     def submit(self, submission: Submission) -> str | Code:
         """The status that `sendTransaction` gives, or the reason for an error."""
@@ -113,6 +132,7 @@ class Ledger:
 
     def close(self) -> None:
         state = self.state
+        self._past.append(dict(state.entries))
         state.latest += 1
         state.close_times.append(max(int(self._now()), state.close_times[-1]))
         del state.close_times[: -self.retention]
@@ -181,9 +201,24 @@ class Ledger:
             changes.put_account(payer)
         if source := changes.account(submission.source):
             source.seq_num = submission.inner.tx.seq_num
+            source.ext = _stamp(self.state.latest, self.state.close_times[-1])
             changes.put_account(source)
         changes.commit()
         return fee
+
+
+def _stamp(ledger: int, close_time: int) -> xdr.AccountEntryExt:
+    """An account notes when its sequence number was last set."""
+    when = xdr.AccountEntryExtensionV3(
+        xdr.ExtensionPoint(0), xdr.Uint32(ledger), xdr.TimePoint(xdr.Uint64(close_time))
+    )
+    sponsors = xdr.AccountEntryExtensionV2(
+        xdr.Uint32(0), xdr.Uint32(0), [], xdr.AccountEntryExtensionV2Ext(3, when)
+    )
+    liabilities = xdr.AccountEntryExtensionV1(
+        xdr.Liabilities(xdr.Int64(0), xdr.Int64(0)), xdr.AccountEntryExtensionV1Ext(2, sponsors)
+    )
+    return xdr.AccountEntryExt(1, liabilities)
 
 
 def _result(

@@ -11,23 +11,25 @@ from msgspec import Meta, Struct
 from stellar_sdk import scval, xdr
 
 from tollway.chains.stellar.transactions import BASE_RESERVE, MIN_BID
+from tollway.devnet.stellar import configuration
 from tollway.devnet.stellar.admission import Submission
 from tollway.devnet.stellar.host import Credentials, Host, HostError, event
-from tollway.devnet.stellar.ledger import Emitted, Ledger
+from tollway.devnet.stellar.ledger import Applied, Emitted, Ledger
 from tollway.devnet.stellar.operations import resource_fee
-from tollway.devnet.stellar.store import Changes, Stored
+from tollway.devnet.stellar.store import Changes
 
 PROTOCOL: Final = 27
 SCAN_LEDGERS: Final = 10_000
 DEFAULT_EVENTS: Final = 100
+DEFAULT_TRANSACTIONS: Final = 50
 INVALID_REQUEST: Final = -32600
 NO_SUCH_METHOD: Final = -32601
 INVALID_PARAMS: Final = -32602
 
-TIMING_KEY: Final = xdr.LedgerKey(
-    xdr.LedgerEntryType.CONFIG_SETTING,
-    config_setting=xdr.LedgerKeyConfigSetting(xdr.ConfigSettingID.CONFIG_SETTING_SCP_TIMING),
-).to_xdr()
+TIMING_KEY: Final = configuration.TIMING_KEY
+
+# The model's own method: another method's reply, from a node that lacks the newest ledgers.
+BEHIND: Final = "model_behind"
 
 Json = dict[str, Any]
 
@@ -83,6 +85,22 @@ class _Search(Params, frozen=True):
     pagination: _Pagination | None = None
 
 
+class _Place(Params, frozen=True):
+    cursor: Annotated[str, Meta(pattern=r"^\d{0,19}$")] | None = None
+    limit: Annotated[int, Meta(ge=0, le=200)] | None = None
+
+
+class _Listing(Params, frozen=True):
+    start_ledger: int | None = None
+    pagination: _Place | None = None
+
+
+class _Behind(Params, frozen=True):
+    ledgers: Annotated[int, Meta(ge=0)]
+    method: str
+    params: Any = None
+
+
 def _fits(pattern: Sequence[str], topics: Sequence[str]) -> bool:
     if pattern and pattern[-1] == "**":
         pattern, topics = pattern[:-1], topics[: len(pattern) - 1]
@@ -104,7 +122,8 @@ class Methods:
     def __init__(self, ledger: Ledger, block_seconds: float) -> None:
         self._ledger = ledger
         self._state = ledger.state
-        self._state.entries[TIMING_KEY] = _timing(block_seconds, self._state.latest)
+        self._block_seconds = block_seconds
+        self._state.entries |= configuration.settings(block_seconds)
         self._methods: dict[str, tuple[type[Params], Callable[[Any], Json]]] = {
             "getEvents": (_Search, self._events),
             "getFeeStats": (Params, self._fee_stats),
@@ -113,9 +132,11 @@ class Methods:
             "getLedgerEntries": (_Keys, self._entries),
             "getNetwork": (Params, self._network),
             "getTransaction": (_Hash, self._transaction),
+            "getTransactions": (_Listing, self._transactions),
             "getVersionInfo": (Params, self._version),
             "sendTransaction": (_Envelope, self._send),
             "simulateTransaction": (_Envelope, self._simulate),
+            BEHIND: (_Behind, self._behind),
         }
 
     def call(self, method: str, params: Any) -> Json:
@@ -127,6 +148,16 @@ class Methods:
         except msgspec.ValidationError as error:
             raise MethodError(INVALID_PARAMS, str(error)) from error
         return answer(checked)
+
+    def _behind(self, params: _Behind) -> Json:
+        earlier = Methods(self._ledger.behind(params.ledgers), self._block_seconds)
+        return earlier.call(params.method, params.params)
+
+    def _require_ledger(self, ledger: int) -> None:
+        oldest, latest = self._state.oldest, self._state.latest
+        if not oldest <= ledger <= latest:
+            problem = f"startLedger must be within the ledger range: {oldest} - {latest}"
+            raise MethodError(INVALID_REQUEST, problem)
 
     def _span(self) -> Json:
         return {
@@ -205,18 +236,40 @@ class Methods:
     def _transaction(self, params: _Hash) -> Json:
         reply = self._span() | {"txHash": params.hash}
         applied = self._state.transactions.get(params.hash.lower())
-        if applied is None or applied.ledger < self._state.oldest:
+        if applied is None or not self._state.oldest <= applied.ledger <= self._state.latest:
             return reply | {"status": "NOT_FOUND"}
-        return reply | {
-            "status": "SUCCESS" if applied.succeeded else "FAILED",
-            "applicationOrder": applied.order,
-            "feeBump": applied.fee_bump,
-            "envelopeXdr": applied.envelope,
-            "resultXdr": applied.result,
-            "resultMetaXdr": applied.meta,
-            "events": {"transactionEventsXdr": [], "contractEventsXdr": applied.events},
-            "ledger": applied.ledger,
-            "createdAt": str(applied.close_time),
+        return reply | _details(applied) | {"createdAt": str(applied.close_time)}
+
+    def _transactions(self, params: _Listing) -> Json:
+        state, page = self._state, params.pagination or _Place()
+        if bool(page.cursor) == bool(params.start_ledger):
+            raise MethodError(INVALID_REQUEST, "give either a ledger or a cursor")
+        place = int(page.cursor or 0)
+        after = (params.start_ledger or place >> 32, place >> 12 & 0xFFFFF)
+        if params.start_ledger or after[0] < state.oldest:
+            self._require_ledger(after[0])
+        # Backwards, so that a bumped transaction ends up under its outer hash.
+        later: dict[tuple[int, int], tuple[str, Applied]] = {}
+        for tx_hash, applied in reversed(state.transactions.items()):
+            if (applied.ledger, applied.order) <= after:
+                break
+            if applied.ledger <= state.latest:
+                later[applied.ledger, applied.order] = tx_hash, applied
+        limit = page.limit or DEFAULT_TRANSACTIONS
+        shown = sorted(later)[:limit]
+        ledger, order = shown[-1] if shown else (state.latest, 0)
+        if len(shown) < limit and ledger < state.latest:
+            ledger, order = state.latest, 0
+        return {
+            "transactions": [
+                _details(applied) | {"txHash": tx_hash, "createdAt": applied.close_time}
+                for tx_hash, applied in map(later.__getitem__, shown)
+            ],
+            "latestLedger": state.latest,
+            "latestLedgerCloseTimestamp": state.close_times[-1],
+            "oldestLedger": state.oldest,
+            "oldestLedgerCloseTimestamp": state.close_times[0],
+            "cursor": str(ledger << 32 | order << 12 | 1),
         }
 
     def _simulate(self, params: _Envelope) -> Json:
@@ -251,11 +304,7 @@ class Methods:
         if bool(page.cursor) == bool(params.start_ledger) or (page.cursor and params.end_ledger):
             raise MethodError(INVALID_PARAMS, "give either a ledger range or a cursor")
         start = _position_after(page.cursor) if page.cursor else (params.start_ledger or 0, 0, 0, 0)
-        if not state.oldest <= start[0] <= state.latest:
-            problem = (
-                f"startLedger must be within the ledger range: {state.oldest} - {state.latest}"
-            )
-            raise MethodError(INVALID_REQUEST, problem)
+        self._require_ledger(start[0])
         end = min(start[0] + SCAN_LEDGERS, state.latest + 1, params.end_ledger or 2**32)
         first, last = (
             bisect_left(state.events, bound, key=lambda emitted: emitted.position)
@@ -288,6 +337,19 @@ class Methods:
         }
 
 
+def _details(applied: Applied) -> Json:
+    return {
+        "status": "SUCCESS" if applied.succeeded else "FAILED",
+        "applicationOrder": applied.order,
+        "feeBump": applied.fee_bump,
+        "envelopeXdr": applied.envelope,
+        "resultXdr": applied.result,
+        "resultMetaXdr": applied.meta,
+        "events": {"transactionEventsXdr": [], "contractEventsXdr": applied.events},
+        "ledger": applied.ledger,
+    }
+
+
 def _resources(changes: Changes, fee: int) -> xdr.SorobanTransactionData:
     footprint = xdr.LedgerFootprint(
         [xdr.LedgerKey.from_xdr(key) for key in sorted(changes.read - changes.written.keys())],
@@ -295,18 +357,6 @@ def _resources(changes: Changes, fee: int) -> xdr.SorobanTransactionData:
     )
     resources = xdr.SorobanResources(footprint, *map(xdr.Uint32, (800_000, 400, 400)))
     return xdr.SorobanTransactionData(xdr.SorobanTransactionDataExt(0), resources, xdr.Int64(fee))
-
-
-def _timing(block_seconds: float, ledger: int) -> Stored:
-    """The network setting that tells clients the ledger time."""
-    timing = xdr.ConfigSettingSCPTiming(
-        *map(xdr.Uint32, (round(block_seconds * 1000), 1000, 1000, 1000, 1000))
-    )
-    setting = xdr.ConfigSettingEntry(
-        xdr.ConfigSettingID.CONFIG_SETTING_SCP_TIMING, contract_scp_timing=timing
-    )
-    data = xdr.LedgerEntryData(xdr.LedgerEntryType.CONFIG_SETTING, config_setting=setting)
-    return Stored(data.to_xdr(), ledger)
 
 
 def _header(sequence: int, close_time: int) -> xdr.LedgerHeader:
