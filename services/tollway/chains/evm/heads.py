@@ -7,7 +7,8 @@ from typing import Final
 
 from msgspec import Struct
 
-from tollway.chains.evm.node import Block, Node
+from tollway.chains.evm.ancestry import Ancestry
+from tollway.chains.evm.node import Block, Node, NodeBehind
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.evm.shared import Shared
 from tollway.chains.ports import Depth, Unavailable
@@ -21,7 +22,7 @@ LAGGING_AFTER_SECONDS: Final = 60
 
 
 class Tips(Struct, frozen=True):
-    """One view of the chain: `final` is `head` or an ancestor of it."""
+    """One view of the chain: `final` is at or below `head`."""
 
     head: Block
     final: Block
@@ -37,6 +38,7 @@ class Heads:
         self._network = network
         self._node = node
         self._clock = clock
+        self.ancestry = Ancestry(node)
         self._latest = Shared(self._fetch_latest)
         self._tips = Shared(self._fetch_tips)
         self._next = Shared(self._poll)
@@ -70,6 +72,7 @@ class Heads:
 
     async def _fetch_latest(self) -> Block:
         head = await self._node.block("latest")
+        self.ancestry.remember(head)
         is_current = self._clock().timestamp() - head.timestamp < LAGGING_AFTER_SECONDS
         patience = STALLED_AFTER * max(1, self._network.block_seconds)
         if head.number > self._highest and is_current:
@@ -82,13 +85,18 @@ class Heads:
     async def _fetch_tips(self) -> Tips:
         head = await self.latest()
         if self._last_tips is None or self._last_tips.head.hash != head.hash:
-            self._last_tips = Tips(head, await self._final_under(head))
+            self._last_tips = await self._tips_from(head)
         return self._last_tips
 
-    async def _final_under(self, head: Block) -> Block:
+    async def _tips_from(self, head: Block) -> Tips:
         depth = self._network.final_depth
         if depth == 1:
-            return head
-        at = max(0, head.number - depth + 1) if isinstance(depth, int) else depth
-        final = await self._node.block(at, under=head)
-        return final if final.number < head.number else head
+            return Tips(head, head)
+        if isinstance(depth, str):
+            final = await self._node.block(depth, under=head)
+            # A head that is not above the final block came from a backend that lags, or has forked.
+            return Tips(head if final.number < head.number else final, final)
+        final = await self._node.block(max(0, head.number - depth + 1), under=head)
+        if not await self.ancestry.is_under(head, final.number, final.hash):
+            raise NodeBehind(f"the node has another block {final.number} than its head has")
+        return Tips(head, final)

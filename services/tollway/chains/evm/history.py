@@ -82,17 +82,17 @@ class HistoryReader:
         )
 
     async def _mended(self, logs: list[Log], blocks: range, under: Block) -> list[Log]:
-        """For logs that do not add up: adds what the receipts of the blocks without any hold.
+        """For logs that do not add up: reads the blocks that may hold any from their receipts.
 
         If they still do not add up, the balance really is off, and that is for the audit to report.
         """
-        link, answered = self._link, {log.block_number for log in logs}
-        logs = list(logs)
-        for block in await link.node.blocks((n for n in blocks if n not in answered), under):
+        link, found = self._link, {(log.block_number, log.log_index): log for log in logs}
+        for block in await link.node.blocks(blocks, under):
             if int(block.logs_bloom.removeprefix("0x") or "0", 16) & self._bloom == self._bloom:
                 for receipt in await link.node.receipts_in(block.number, under):
-                    logs += (moved.log for moved in link.calls.usdc.moves(receipt.logs))
-        return sorted(logs, key=lambda log: (log.block_number, log.log_index))
+                    moves = link.calls.usdc.moves(receipt.logs)
+                    found |= {(m.log.block_number, m.log.log_index): m.log for m in moves}
+        return [found[place] for place in sorted(found)]
 
     async def _old_balance(self, number: int) -> int | None:
         with suppress(RpcError):  # The node has pruned that state.

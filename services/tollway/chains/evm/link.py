@@ -21,6 +21,7 @@ class Link:
         self.calls = Calls(self.accounts)
         self.node = Node(rpc)
         self.heads = Heads(network, self.node, clock)
+        self.ancestry = self.heads.ancestry
         self.gas = Gas(network, self.accounts, self.node, self.heads)
         self.finder = Finder(network, self.calls, self.node, self.heads)
         self.simulator = Simulator(network, self.calls, self.node, self.heads, self.gas, clock)

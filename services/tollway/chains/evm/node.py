@@ -22,6 +22,7 @@ _ERROR_STRING: Final = "0x08c379a0"
 _EXECUTION_FAILED: Final = re.compile(
     r"revert|out ?of ?gas|gas required exceeds|intrinsic gas|invalid opcode|evm error", re.I
 )
+_NO_SUCH_BLOCK: Final = re.compile(r"(header|block)[ \w]* not found|unknown block", re.I)
 
 
 class NodeBehind(Unavailable):
@@ -158,6 +159,11 @@ class Node:
     async def blocks(self, numbers: Iterable[int], under: Block) -> list[Block]:
         return _read(await self._ask([_block(number) for number in numbers], under), list[Block])
 
+    async def blocks_it_has(self, numbers: Iterable[int]) -> list[Block]:
+        """On whichever fork the node is."""
+        replies = await self._rpc.batch([_block(number) for number in numbers])
+        return _read([reply for reply in replies if isinstance(reply, dict)], list[Block])
+
     async def hashes(self, numbers: Iterable[int], under: Block) -> dict[int, str]:
         """The hashes of that block's ancestors at these heights."""
         known = {under.number: under.hash, under.number - 1: under.parent_hash}
@@ -173,8 +179,11 @@ class Node:
         return _FullBlock.read(reply).transactions
 
     async def receipts_in(self, number: int, under: Block) -> list[Receipt]:
+        """For a block that is known to have some."""
         [reply] = await self._ask([("eth_getBlockReceipts", [hex(number)])], under)
-        return _read(reply, list[Receipt])
+        if not (receipts := _read(reply, list[Receipt])):
+            raise NodeBehind(f"the node has no receipts for block {number}")
+        return receipts
 
     async def logs(
         self, filters: Sequence[Mapping[str, Any]], blocks: range, under: Block
@@ -237,7 +246,8 @@ class Node:
 
     async def view(self, question: Invocation, at: At = "latest") -> int:
         """The one word that a contract answers."""
-        answer = _read(await self._rpc.call("eth_call", [question.wire(), _at(at)]), Data)
+        [reply] = await self._ask([("eth_call", [question.wire(), _at(at)])])
+        answer = _read(reply, Data)
         if len(answer) != 32:
             raise Unavailable(f"the node knows no contract at {question.to}")
         return int.from_bytes(answer)
@@ -287,7 +297,10 @@ class Node:
             answers += replies
         for answer in answers:
             if isinstance(answer, RpcError):
-                raise answer
+                # Callers go on without state that is pruned, but must not when a node only lags.
+                raise (
+                    NodeBehind(answer.message) if _NO_SUCH_BLOCK.search(answer.message) else answer
+                )
         return answers
 
 
