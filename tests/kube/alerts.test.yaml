@@ -15,6 +15,28 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: tollway_treasury_checking{network="bad"}
+        values: 1x50
+      - series: tollway_treasury_checking{network="passing"}
+        values: 0x37 1x12
+    promql_expr_test:
+      - eval_time: 47m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayTreasuryChecking", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_attempts_in_doubt{network="bad"}
+        values: 1x20
+      - series: tollway_attempts_in_doubt{network="passing"}
+        values: 0x7 1x12
+    promql_expr_test:
+      - eval_time: 17m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayAttemptInDoubt", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - series: tollway_audit_differences{network="bad", pod="a"}
         values: 2x5
       - series: tollway_audit_differences{network="bad", pod="b"}

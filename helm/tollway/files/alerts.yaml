@@ -8,6 +8,21 @@ groups:
         annotations:
           summary: The treasury on {{ $labels.network }} signed what the journal does not know.
           runbook_url: docs/monitoring.md#tollwaytreasuryhalted
+      - alert: TollwayTreasuryChecking
+        # An EVM treasury's fence takes one wait for finality, or two after a restore.
+        expr: max by (namespace, network) (tollway_treasury_checking) > 0
+        for: 45m
+        labels: {severity: critical}
+        annotations:
+          summary: The treasury on {{ $labels.network }} has paid nothing since the database restarted.
+          runbook_url: docs/monitoring.md#tollwaytreasurychecking
+      - alert: TollwayAttemptInDoubt
+        expr: max by (namespace, network) (tollway_attempts_in_doubt) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No node of {{ $labels.network }} shows how a transaction ended, so its money waits.
+          runbook_url: docs/monitoring.md#tollwayattemptindoubt
       - alert: TollwayAuditDiffers
         expr: max by (namespace, network) (tollway_audit_differences) > 0
         labels: {severity: critical}

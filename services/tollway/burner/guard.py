@@ -1,4 +1,4 @@
-"""Halts a treasury that has signed something that the journal does not know.
+"""Halts a treasury that has signed something that the journal does not know, or calls void.
 
 That is how a restore from an older backup looks, and a stolen key too.
 """
@@ -7,6 +7,7 @@ import logging
 from collections.abc import Sequence
 from typing import Protocol
 
+from tollway.burner.fence import Fence
 from tollway.chains.ports import History, Treasury
 from tollway.store.treasuries import TreasuryRow
 
@@ -24,9 +25,10 @@ class TreasuryBook(Protocol):
 
 
 class Guard:
-    def __init__(self, treasury: Treasury, book: TreasuryBook) -> None:
+    def __init__(self, treasury: Treasury, book: TreasuryBook, fence: Fence | None = None) -> None:
         self._treasury = treasury
         self._book = book
+        self._fence = fence
         self._waited_out_epoch: str | None = None
 
     async def look(self) -> bool:
@@ -41,12 +43,13 @@ class Guard:
             await self._treasury.wait_out()
             self._waited_out_epoch = row.epoch
             return True
+        is_fenced = in_doubt and (self._fence is None or await self._fence.is_final(row.epoch))
 
         page = await self._treasury.signings(row.signings_cursor)
         if not (in_doubt or page.tx_hashes or page.cursor != row.signings_cursor):
             return False
-        clear = in_doubt and page.caught_up
+        clear = is_fenced and page.caught_up
         unknown = await self._book.compare(row, page.tx_hashes, page.cursor, clear=clear)
         for tx_hash in unknown or ():
-            log.error("halting the treasury on %s: the journal lacks %s", row.network, tx_hash)
+            log.error("halting the treasury on %s: %s is unaccounted for", row.network, tx_hash)
         return not page.caught_up or (in_doubt and unknown is None)

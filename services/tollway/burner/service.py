@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Final
 
 from tollway.burner.addressing import misaddressed
+from tollway.burner.fence import Fence
 from tollway.burner.guard import Guard
 from tollway.chains.network import Network
 from tollway.chains.ports import Chain, DeliveredBurn
@@ -37,7 +38,8 @@ async def start(process: Process) -> None:
                 f'networks."{network.id}".treasury: expected {row.address}, whose books are kept'
             )
         sender, chain = sender_for(process, network, treasury=True)
-        guard = Guard(process.treasury(network), SqlTreasuryBook(process.database, network))
+        book = SqlTreasuryBook(process.database, network)
+        guard = Guard(process.treasury(network), book, Fence(network, sender, book))
         handlers: dict[Step, Handler] = {
             Step.TRANSFER: sender.perform,
             Step.REFUND: sender.perform,

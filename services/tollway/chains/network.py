@@ -59,5 +59,10 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
         return None
 
     @property
+    def fence_size(self) -> int:
+        """How many nonces the treasury uses up after a restore. 0 where transactions expire."""
+        return 0
+
+    @property
     def units_per_millionth(self) -> int:
         return int(10 ** (self.decimals - 6))

@@ -63,6 +63,9 @@ _BY_NAMESPACE: Final = {
     "eip155": """\
 # How deep a pull must be before it is paid out: a number of blocks, "safe" or "finalized".
 finalDepth = "finalized"
+# How many payouts may wait for that depth at once: allow for your busiest 20 minutes. After each
+# restart or failover of the database, the treasury first sends this many empty transactions.
+treasuryWindow = 128
 """,
     "solana": """\
 # Mints need the table that `tollway solana lookup-table` makes.

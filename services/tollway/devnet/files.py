@@ -4,10 +4,13 @@ import os
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from tollway.chains.families import known_networks
 from tollway.devnet.chains import RunningChain, process_name
+
+# Local finality takes 3 s, so this allows about 30 payouts a second.
+TREASURY_WINDOW: Final = 128
 
 
 def write_private(path: Path, text: str) -> Path:
@@ -31,7 +34,9 @@ def admin_token(folder: Path) -> str:
 
 def network_table(folder: Path, chain: RunningChain) -> dict[str, Any]:
     name = process_name(chain.site.network)
+    window = {"treasuryWindow": TREASURY_WINDOW} if chain.network.fence_size else {}
     return chain.table | {
+        **window,
         "treasuryKey": secret(folder, f"{name}-treasury", chain.genesis.treasury_key),
         "gasKeys": secret(folder, f"{name}-gas", "\n".join(chain.genesis.gas_keys)),
     }

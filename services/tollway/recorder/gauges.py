@@ -33,6 +33,8 @@ FAILED: Final = Gauge("tollway_failed_sagas", "Sagas that show an error", ["code
 OWED: Final = Gauge("tollway_owed_usdc", "Pulled, and still in the treasury", ["network"])
 IN_FLIGHT: Final = Gauge("tollway_in_flight_usdc", "Burned, and not yet minted", ["network"])
 HALTED: Final = Gauge("tollway_treasury_halted", "1 while it may not sign", ["network"])
+CHECKING: Final = Gauge("tollway_treasury_checking", "1 until a restart is cleared", ["network"])
+IN_DOUBT: Final = Gauge("tollway_attempts_in_doubt", "No node shows how they ended", ["network"])
 PARKED: Final = Gauge("tollway_parked_messages", "Messages that wait for an operator")
 IRIS_BUDGET: Final = Gauge("tollway_iris_budget_requests_per_second", "For all pollers together")
 IRIS_PAUSED: Final = Gauge("tollway_iris_paused_seconds", "What is left of a penalty")
@@ -103,6 +105,8 @@ async def _read_database(process: Process) -> None:
     IRIS_PAUSED.set(standing.iris_paused_seconds)
     for id in networks:
         HALTED.labels(id).set(id in standing.halted)
+        CHECKING.labels(id).set(id in standing.checking)
+        IN_DOUBT.labels(id).set(standing.in_doubt.get(id, 0))
 
 
 async def _read_queues(process: Process) -> None:

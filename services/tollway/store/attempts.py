@@ -8,12 +8,13 @@ from typing import Final
 import asyncpg
 import msgspec
 
+from tollway.chains.fence import is_fence
 from tollway.chains.network import Network
 from tollway.chains.ports import Attempt, Lane
 from tollway.chains.sender.journal import Effect, End, Ending, Order, SlotTaken, bar_by_saga
 from tollway.messages.calls import Proof
-from tollway.saga.records import is_payout_id
-from tollway.store import treasuries
+from tollway.saga.records import Entry, is_payout_id
+from tollway.store import doubts, sagas, treasuries
 from tollway.store.database import Connection, Database, Queryable
 
 MAX_TEND_PAUSE: Final = timedelta(seconds=30)
@@ -82,7 +83,17 @@ class SqlJournal:
 
     async def append_replacement(self, attempt: Attempt) -> bool:
         try:
-            await self.insert(self._database, [attempt], replacement=True)
+            async with self._database.transaction() as connection:
+                # After a restore, what it replaces may be unknown here, or be in another slot.
+                if not await connection.fetch(
+                    """SELECT FROM attempts WHERE effect_key = $1 AND number = $2 - 1
+                                              AND slot IS NOT DISTINCT FROM $3""",
+                    attempt.effect_key,
+                    attempt.number,
+                    attempt.signed.slot,
+                ):
+                    return False
+                await self.insert(connection, [attempt], replacement=True)
         except asyncpg.UniqueViolationError:
             return False
         return True
@@ -92,6 +103,9 @@ class SqlJournal:
     ) -> set[str]:
         async with self._database.transaction() as connection:
             return await conclude(connection, self._network, endings, proofs, now)
+
+    async def note_doubts(self, reasons: Mapping[str, str]) -> None:
+        await doubts.note(self._database, self._network, reasons)
 
     async def neglected(self, now: datetime, limit: int) -> Sequence[Order]:
         """Pullers and minters share gas keys, so either fills a gap that the other left."""
@@ -131,7 +145,8 @@ class SqlJournal:
     async def _bars(
         self, connection: Connection, fresh: Sequence[tuple[Order, Attempt]]
     ) -> dict[str, str]:
-        if self._treasury and (bar := await treasuries.bar_to_signing(connection, self._network)):
+        is_guarded = self._treasury and not all(is_fence(order.call) for order, _ in fresh)
+        if is_guarded and (bar := await treasuries.bar_to_signing(connection, self._network)):
             return {order.key: bar for order, _ in fresh}
 
         # These locks make a refund, void or cancel wait until the bytes are committed, or make the
@@ -163,6 +178,54 @@ class SqlJournal:
         return bars
 
 
+async def load(source: Queryable, network: str, tx_hash: str) -> Attempt:
+    sql = "SELECT body FROM attempts WHERE tx_hash = $1 AND network = $2"
+    return decode_attempt(await source.fetchval(sql, tx_hash, network))
+
+
+async def declare_void(
+    database: Database, doubt: doubts.Doubt, reason: str, sender: str, now: datetime
+) -> bool:
+    """On an operator's word. False if the attempt is known to be in a block."""
+    ending = Ending(doubt.tx_hash, End.VOID, f"{sender} declared it void: {reason}")
+    async with database.transaction() as connection:
+        if not await _end(connection, doubt.network, [ending], now):
+            return False
+        is_upkeep = doubt.effect_key.startswith("upkeep:")
+        entry = Entry(
+            saga_id=doubt.network if is_upkeep else doubt.effect_key.partition(":")[0],
+            at=now,
+            event="declared_void",
+            detail=reason,
+            tx_hash=doubt.tx_hash,
+            sender=sender,
+        )
+        await sagas.write_journal(connection, [entry])
+    return True
+
+
+async def _end(
+    connection: Connection, network: str, endings: Sequence[Ending], now: datetime
+) -> int:
+    """Gives how many ended. What is known to be in a block is never made void."""
+    rows = [(e.tx_hash, e.end, e.detail.replace("\0", ""), e.cost) for e in endings]
+    ended = await connection.fetch(
+        """UPDATE attempts a SET ending = new.ending, detail = new.detail, cost = new.cost,
+                                 ended_at = $6
+           FROM unnest($1::text[], $2::text[], $3::text[], $4::numeric[])
+                new(tx_hash, ending, detail, cost)
+           WHERE a.network = $5 AND a.tx_hash = new.tx_hash AND a.tx_hash = ANY(array(
+               SELECT tx_hash FROM attempts WHERE tx_hash = ANY($1) AND network = $5
+                 AND ending IS DISTINCT FROM 'landed' ORDER BY tx_hash FOR NO KEY UPDATE))
+             AND (new.ending <> 'void' OR NOT a.seen_final OR slot_has_other(a))
+           RETURNING a.tx_hash""",
+        *zip(*rows, strict=True),
+        network,
+        now,
+    )
+    return len(ended)
+
+
 async def conclude(
     connection: Connection,
     network: str,
@@ -171,17 +234,7 @@ async def conclude(
     now: datetime,
 ) -> set[str]:
     if endings:
-        rows = [(e.tx_hash, e.end, e.detail.replace("\0", ""), e.cost) for e in endings]
-        await connection.execute(
-            """UPDATE attempts a SET ending = new.ending, detail = new.detail, cost = new.cost,
-                                     ended_at = $6
-               FROM unnest($1::text[], $2::text[], $3::text[], $4::numeric[])
-                    new(tx_hash, ending, detail, cost)
-               WHERE a.network = $5 AND a.tx_hash = new.tx_hash AND a.tx_hash = ANY(array(
-                   SELECT tx_hash FROM attempts WHERE tx_hash = ANY($1) AND network = $5
-                     AND ending IS DISTINCT FROM 'landed' ORDER BY tx_hash FOR NO KEY UPDATE))""",
-            *(*zip(*rows, strict=True), network, now),
-        )
+        await _end(connection, network, endings, now)
     if not proofs:
         return set()
     claims = [(k, p.event_id, p.tx_hash, p.amount, p.message) for k, p in sorted(proofs.items())]

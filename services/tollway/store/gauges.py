@@ -31,6 +31,9 @@ class Standing(Struct, frozen=True):
     halted: list[str]
     parked: int
     iris_paused_seconds: float
+    checking: list[str] = []
+    # By network.
+    in_doubt: dict[str, int] = {}
 
 
 async def tallies(source: Queryable) -> list[Tally]:
@@ -68,6 +71,11 @@ async def standing(source: Queryable) -> Standing:
         Standing,
         """SELECT json_build_object(
                'halted', array(SELECT DISTINCT network FROM halts WHERE accounted_at IS NULL),
+               'checking', array(SELECT network FROM treasuries
+                                 WHERE cleared_epoch <> database_epoch()),
+               'in_doubt', (SELECT coalesce(json_object_agg(network, count), '{}') FROM (
+                   SELECT network, count(*) FROM attempts
+                   WHERE ending IS NULL AND doubt IS NOT NULL GROUP BY network) doubts),
                'parked', (SELECT count(*) FROM parked WHERE replayed_at IS NULL),
                'iris_paused_seconds', greatest(extract(epoch FROM paused_until - now()), 0))
            FROM iris_budget""",

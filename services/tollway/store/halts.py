@@ -207,7 +207,13 @@ async def adopt(
     database: Database, connection: Connection, network: Network, new: Adoption, now: datetime
 ) -> bool:
     """The lane moves past its slot, and our own attempts there end. False if the event is taken."""
-    signed = new.signed
+    signed, proofs = new.signed, {new.key: new.proof} if new.proof else {}
+    landed = Ending(signed.tx_hash, End.LANDED, "an operator accounted for it")
+    sql = "SELECT effect_key FROM attempts WHERE tx_hash = $1 AND network = $2"
+    if signed_for := await connection.fetchval(sql, signed.tx_hash, network.id):
+        # The journal called it void. If it stands for something else, its own effect is still due.
+        endings = [landed] if signed_for == new.key else []
+        return not await attempts.conclude(connection, network.id, endings, proofs, now)
     number = await connection.fetchval(
         "SELECT coalesce(max(number), 0) + 1 FROM attempts WHERE effect_key = $1", new.key
     )
@@ -226,6 +232,4 @@ async def adopt(
     endings = [
         Ending(tx_hash, End.VOID, f"{signed.tx_hash} took its slot") for tx_hash in displaced
     ]
-    endings.append(Ending(signed.tx_hash, End.LANDED, "an operator accounted for it"))
-    proofs = {new.key: new.proof} if new.proof else {}
-    return not await attempts.conclude(connection, network.id, endings, proofs, now)
+    return not await attempts.conclude(connection, network.id, [*endings, landed], proofs, now)

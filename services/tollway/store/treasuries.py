@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from tollway.chains.network import Network
 from tollway.chains.ports import DeliveredBurn, History
-from tollway.store.database import Database, Queryable, records
+from tollway.store.database import Connection, Database, Queryable, records
 
 
 class TreasuryRow(Struct, frozen=True, kw_only=True):
@@ -22,7 +22,7 @@ class TreasuryRow(Struct, frozen=True, kw_only=True):
     surplus: int = 0
     cleared_epoch: str
     epoch: str
-    # Its transactions that the journal does not know, and that no one has accounted for.
+    # Its transactions that the journal lacks or calls void, and that no one has accounted for.
     unknown: list[str]
 
     @property
@@ -94,10 +94,14 @@ class SqlTreasuryBook:
             opening.next_slot,
         )
 
+    async def seen_final(self, keys: Sequence[str]) -> set[str]:
+        sql = "SELECT effect_key FROM attempts WHERE effect_key = ANY($1) AND seen_final"
+        return {row[0] for row in await self._database.fetch(sql, keys)}
+
     async def compare(
         self, seen: TreasuryRow, tx_hashes: Sequence[str], cursor: str, *, clear: bool
     ) -> list[str] | None:
-        """Halts on the hashes that the journal lacks, gives them, and moves the cursor.
+        """Halts on the hashes that the journal lacks or calls void, gives them, and moves on.
 
         None when the row is no longer as it was seen, and nothing was written.
         """
@@ -110,11 +114,30 @@ class SqlTreasuryBook:
                 *(self._network.id, cursor, seen.signings_cursor, seen.epoch, clear),
             ):
                 return None
-            rows = await connection.fetch(
-                """INSERT INTO halts (network, tx_hash)
-                   SELECT $1, hash FROM unnest($2::text[]) hash
-                   WHERE NOT EXISTS (SELECT FROM attempts WHERE tx_hash = hash AND network = $1)
-                   ON CONFLICT DO NOTHING RETURNING tx_hash""",
-                *(self._network.id, tx_hashes),
-            )
-        return [row["tx_hash"] for row in rows]
+            return await _note_final(connection, self._network.id, tx_hashes) if tx_hashes else []
+
+
+async def _note_final(connection: Connection, network: str, tx_hashes: Sequence[str]) -> list[str]:
+    # A trigger halts on those that are void.
+    await connection.execute(
+        """UPDATE attempts SET seen_final = true WHERE network = $1 AND tx_hash = ANY(array(
+               SELECT tx_hash FROM attempts WHERE tx_hash = ANY($2) AND network = $1
+               ORDER BY tx_hash FOR NO KEY UPDATE))""",
+        network,
+        tx_hashes,
+    )
+    await connection.execute(
+        """INSERT INTO halts (network, tx_hash)
+           SELECT $1, hash FROM unnest($2::text[]) hash
+           WHERE NOT EXISTS (SELECT FROM attempts WHERE tx_hash = hash AND network = $1)
+           ON CONFLICT DO NOTHING""",
+        network,
+        tx_hashes,
+    )
+    rows = await connection.fetch(
+        """SELECT tx_hash FROM halts
+           WHERE network = $1 AND tx_hash = ANY($2) AND accounted_at IS NULL ORDER BY place""",
+        network,
+        tx_hashes,
+    )
+    return [row["tx_hash"] for row in rows]

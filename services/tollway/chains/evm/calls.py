@@ -13,6 +13,7 @@ from tollway.chains.evm.cctp import Cctp
 from tollway.chains.evm.node import Invocation, Log, Receipt
 from tollway.chains.evm.payment import Authorization
 from tollway.chains.evm.usdc import APPROVAL, AUTHORIZATION_USED, Moved, Usdc
+from tollway.chains.fence import is_fence
 from tollway.chains.ports import Refusal
 from tollway.messages.calls import Burn, Call, Mint, Proof, Pull, Transfer, Upkeep
 
@@ -36,7 +37,7 @@ class Calls:
 
     def needs_treasury(self, call: Call) -> bool:
         if isinstance(call, Upkeep):
-            return call.name.startswith(APPROVE)
+            return call.name.startswith(APPROVE) or is_fence(call)
         return isinstance(call, Transfer | Burn)
 
     def invocation(self, call: Call) -> Invocation:
@@ -78,6 +79,8 @@ class Calls:
     def _chore(self, chore: Upkeep) -> Invocation:
         if chore.name.startswith(APPROVE):
             return self.usdc.approve(self.accounts.messenger)
+        if is_fence(chore):
+            return Invocation(self.accounts.treasury, chore.data)
         factory = addresses.from_bytes(chore.data[:20])
         if chore.name.startswith(DEPLOY_WALLET) and factory in self.accounts.factories:
             return Invocation(factory, chore.data[20:])
@@ -158,7 +161,7 @@ class Calls:
         topics = (APPROVAL, *map(addresses.padded, (accounts.treasury, accounts.messenger)))
         approved = any((log.address, log.topics) == (accounts.usdc, topics) for log in receipt.logs)
         # Factories share no event. The pull that follows is what tests a deployment.
-        if approved or chore.name.startswith(DEPLOY_WALLET):
+        if approved or chore.name.startswith(DEPLOY_WALLET) or is_fence(chore):
             return Proof(tx_hash=tx_hash, event_id=f"{tx_hash}:upkeep")
         return None
 

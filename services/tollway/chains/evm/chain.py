@@ -6,6 +6,7 @@ from typing import Final
 
 from tollway.chains.evm import errors
 from tollway.chains.evm.broadcast import broadcast
+from tollway.chains.evm.gas import PLAIN_SEND
 from tollway.chains.evm.link import Link
 from tollway.chains.evm.node import Invocation, Reverted
 from tollway.chains.evm.observer import Observer
@@ -13,6 +14,7 @@ from tollway.chains.evm.payment import Authorization
 from tollway.chains.evm.shared import Shared
 from tollway.chains.evm.signer import Draft, Signer
 from tollway.chains.evm.simulator import USUAL_GAS
+from tollway.chains.fence import is_fence
 from tollway.chains.ports import (
     Attempt,
     DeliveredBurn,
@@ -23,6 +25,7 @@ from tollway.chains.ports import (
     NeedsUpkeep,
     Refusal,
     Signed,
+    Unavailable,
     Void,
 )
 from tollway.messages.calls import Call, Payment, Pull, Upkeep
@@ -31,6 +34,8 @@ from tollway.messages.calls import Call, Payment, Pull, Upkeep
 CHECK_LASTS: Final = timedelta(seconds=2)
 # Burns count even an unlimited allowance down. Below this, it is renewed.
 LOW_ALLOWANCE: Final = 2**128
+# A plain send and its mark, with room for a chain that charges more for calldata.
+FENCE_GAS: Final = PLAIN_SEND + 4000
 
 
 class EvmChain:
@@ -56,10 +61,14 @@ class EvmChain:
         invocation = link.calls.invocation(call)
         if isinstance(call, Pull):
             gas = await self._gas_for_pull(call.payment)
+        elif is_fence(call):
+            gas = FENCE_GAS
         else:
             gas = await self._gas_for(invocation, payers[0], USUAL_GAS[type(call)])
         await link.gas.require(payers, await link.gas.limit(invocation, gas))
-        return Draft(call=invocation, execution_gas=gas, by_treasury=by_treasury)
+        return Draft(
+            call=invocation, execution_gas=gas, by_treasury=by_treasury, is_fence=is_fence(call)
+        )
 
     async def sign(
         self, drafts: Sequence[Draft], lanes: Mapping[str, Lane]
@@ -88,7 +97,14 @@ class EvmChain:
         is_fresh = payment.checked_at and abs(link.clock() - payment.checked_at) < CHECK_LASTS
         if authorization.plain and is_fresh:
             return USUAL_GAS[Pull]
-        return await link.simulator.pull(authorization)
+        try:
+            return await link.simulator.pull(authorization)
+        except Refusal as refusal:
+            is_spent = refusal.code == errors.NONCE_USED
+            # A stranger may have made this very pull, so it has not failed until a receipt says so.
+            if is_spent and (await link.finder.spending(Pull(payment))).receipt is None:
+                raise Unavailable("its authorization is spent, and no node shows how") from None
+            raise
 
     async def _gas_for(self, call: Invocation, sender: str, usual_gas: int) -> int:
         try:

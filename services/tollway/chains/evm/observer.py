@@ -7,16 +7,18 @@ from typing import Final
 
 from cachetools import LRUCache
 
-from tollway.chains.evm import addresses
 from tollway.chains.evm.heads import Tips
 from tollway.chains.evm.link import Link
 from tollway.chains.evm.node import Block, Receipt
 from tollway.chains.evm.payment import Authorization
 from tollway.chains.ports import Attempt, Depth, Fate, Mined, Unavailable, Unseen, Void
-from tollway.messages.calls import Call, Mint, Pull
+from tollway.messages.calls import Call, Mint, Pull, Upkeep
 
 # About 3 KB each. One that falls out is fetched again.
 MAX_RECEIPTS: Final = 10_000
+
+DISPLACED: Final = Void("another transaction used its nonce")
+NO_RECEIPT: Final = Unseen("its nonce is used, and no node shows by which transaction")
 
 
 class Observer:
@@ -36,11 +38,12 @@ class Observer:
             tips = await self._link.heads.tips()
             await self._follow(tips.head)
             missing = await self._fetch_receipts(attempts, tips.head)
+            await self._drop_abandoned(attempts, tips.final)
             fates = {attempt.signed.tx_hash: self._fate(attempt, tips) for attempt in attempts}
             for attempt in missing:
                 with suppress(Unavailable):
-                    if await self._is_displaced(attempt, tips):
-                        fates[attempt.signed.tx_hash] = Void("another transaction used its nonce")
+                    if await self._lost_its_nonce(attempt, tips):
+                        fates[attempt.signed.tx_hash] = await self._without_receipt(attempt)
             for tx_hash, fate in fates.items():
                 # The sender journals it now, and asks no more.
                 if isinstance(fate, Mined) and fate.depth is Depth.FINAL:
@@ -51,16 +54,35 @@ class Observer:
         if not isinstance(call, Pull | Mint):
             return None
         spending = await self._link.finder.spending(call)
+        ancestry, head, final = self._link.ancestry, spending.tips.head, spending.tips.final
         if spending.receipt:
             mined = self._mined(spending.receipt, call, spending.tips)
+            if mined.depth is Depth.FINAL and not await self._is_in(final, spending.receipt):
+                return None
             if mined.proof:
                 return mined
             if isinstance(call, Pull) and mined.depth is Depth.FINAL:
                 return Void("the authorization was cancelled, or spent on another transfer")
         if spending.is_spent or isinstance(call, Mint):
             return None
-        has_expired = spending.tips.final.timestamp >= Authorization.of(call.payment).valid_before
-        return Void("the authorization expired unused") if has_expired else None
+        has_expired = final.timestamp >= Authorization.of(call.payment).valid_before
+        # It is unspent at the head, which counts only if the head descends from the final block.
+        if has_expired and await ancestry.is_under(head, final.number, final.hash):
+            return Void("the authorization expired unused")
+        return None
+
+    async def _is_in(self, final: Block, receipt: Receipt) -> bool:
+        return await self._link.ancestry.is_under(final, receipt.block_number, receipt.block_hash)
+
+    async def _drop_abandoned(self, attempts: Sequence[Attempt], final: Block) -> None:
+        """A receipt counts as final only if the final block's own ancestors hold it."""
+        held = [self._receipts.get(attempt.signed.tx_hash) for attempt in attempts]
+        deep = [receipt for receipt in held if receipt and receipt.block_number <= final.number]
+        by_block = {receipt.block_hash: receipt for receipt in deep}
+        stands = {block: await self._is_in(final, receipt) for block, receipt in by_block.items()}
+        for receipt in deep:
+            if not stands[receipt.block_hash]:
+                self._receipts.pop(receipt.transaction_hash, None)
 
     async def _follow(self, head: Block) -> None:
         """Forgets the receipts that are not on the way to this head."""
@@ -111,13 +133,10 @@ class Observer:
             final_in_seconds=max(0, number - tips.final.number) * link.network.block_seconds,
         )
 
-    async def _is_displaced(self, attempt: Attempt, tips: Tips) -> bool:
-        """Whether a final transaction that is not this one has used its nonce.
-
-        Never said of the treasury: a receipt that the node mislaid would then be paid twice.
-        """
+    async def _lost_its_nonce(self, attempt: Attempt, tips: Tips) -> bool:
+        """Whether its nonce is used up for good, and the node still has no receipt for it."""
         link, signed = self._link, attempt.signed
-        if signed.slot is None or addresses.address(signed.signer) == link.accounts.treasury:
+        if signed.slot is None:
             return False
         block = self._displaced_by.get(signed.tx_hash)
         if block is None:
@@ -126,21 +145,23 @@ class Observer:
             block = self._displaced_by[signed.tx_hash] = tips.head
         if block.number > tips.final.number:
             return False
-        if not await link.node.is_under(tips.final, block.number, block.hash):
+        if not await link.ancestry.is_under(tips.final, block.number, block.hash):
             del self._displaced_by[signed.tx_hash]
             return False
-        if await link.node.receipts([signed.tx_hash], under=tips.final):
-            return False
-        return signed.filler or await self._is_not_the_spender(attempt)
+        return not await link.node.receipts([signed.tx_hash], under=tips.final)
 
-    async def _is_not_the_spender(self, attempt: Attempt) -> bool:
-        """A second opinion, from state, for a node that has a block but not yet its receipts."""
+    async def _without_receipt(self, attempt: Attempt) -> Void | Unseen:
+        """A node can mislay a receipt, so its absence ends only what moves no money."""
+        if attempt.signed.filler or isinstance(attempt.call, Upkeep):
+            return DISPLACED
         if not isinstance(attempt.call, Pull | Mint):
-            return True
+            # If another hash has the nonce, the guard halts on it, and accounting ends this one.
+            return NO_RECEIPT
         spending = await self._link.finder.spending(attempt.call)
         if spending.receipt is None:
-            return not spending.is_spent
-        return spending.receipt.transaction_hash != attempt.signed.tx_hash
+            return NO_RECEIPT if spending.is_spent else DISPLACED
+        is_ours = spending.receipt.transaction_hash == attempt.signed.tx_hash
+        return Unseen() if is_ours else DISPLACED
 
 
 def _slot(attempt: Attempt) -> tuple[str, int | str]:

@@ -1,6 +1,6 @@
 """What an EVM network adds to the common settings."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 from msgspec import Meta
 
@@ -8,6 +8,7 @@ from tollway.chains.network import Count, Network, Seconds, Units
 
 # A number of blocks, counting the one that holds the transaction, or one of the node's own tags.
 BlockDepth = Count | Literal["safe", "finalized"]
+USUAL_TREASURY_WINDOW: Final = 1000
 
 
 class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
@@ -23,6 +24,9 @@ class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
     log_span_blocks: Count = 2000
     # How many nonces of one key may be signed ahead of the chain.
     max_pending_per_key: Count = 1000
+    # How many of the treasury's transactions may wait for finality. After each restart of the
+    # database it sends as many empty ones.
+    treasury_window: Annotated[int, Meta(ge=1, le=100_000)] | None = None
     # How often the node is asked for a new block while a transaction is under way.
     poll_seconds: Seconds = 0.075
     # False where a sequencer refuses a nonce ahead of its turn, as Arbitrum's does.
@@ -39,6 +43,10 @@ class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
             raise ValueError("an EVM network is named eip155: and its chain id")
         if isinstance(self.final_depth, int) and self.final_depth < self.answer_depth:
             raise ValueError("finalDepth must be at least answerDepth")
+
+    @property
+    def fence_size(self) -> int:
+        return self.treasury_window or max(USUAL_TREASURY_WINDOW, self.max_pending_per_key)
 
     @property
     def chain_id(self) -> int:

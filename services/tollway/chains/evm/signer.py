@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Final
 
 from msgspec import Struct
@@ -15,6 +16,7 @@ from tollway.chains.evm.payment import Authorization
 from tollway.chains.evm.shared import Shared
 from tollway.chains.evm.transactions import Key, Unsigned, hash_of
 from tollway.chains.ports import Attempt, Keys, Lane, Misconfigured, Refusal, Signed
+from tollway.chains.rpc import RpcError
 from tollway.messages.calls import Pull
 
 # A transaction that is next in line and priced well gets a bump all the same after this long.
@@ -29,6 +31,7 @@ class Draft(Struct, frozen=True, kw_only=True):
     call: Invocation
     execution_gas: int
     by_treasury: bool
+    is_fence: bool = False
 
 
 class _Queue(Struct):
@@ -67,13 +70,19 @@ class Signer:
         link, network = self._link, self._link.network
         if not drafts:
             return []
-        queues = await self._queues(lanes, any(draft.by_treasury for draft in drafts))
+        queues = await self._queues(lanes)
+        window = network.fence_size - lanes.get(link.accounts.treasury, Lane()).open_slots
+        if any(draft.by_treasury for draft in drafts):
+            await self._place_treasury(queues[link.accounts.treasury], lanes, drafts, window)
         fees = (await link.gas.market()).bid(network)
         answers: list[Signed | None] = []
         for number, draft in enumerate(drafts, 1):
             gas = await link.gas.limit(draft.call, draft.execution_gas)
             lines = (queues[payer] for payer in self.payers(draft.by_treasury))
             free = [q for q in lines if q.has_room(gas * fees.cap, network.max_pending_per_key)]
+            # A fence is only as wide as the window, so nothing else may be signed beyond it.
+            if draft.by_treasury and not draft.is_fence:
+                free, window = free if window > 0 else [], window - 1
             # Ties go to the least used key, so that a trickle of work is spread too.
             if queue := min(free, key=lambda q: (q.waiting, q.next_slot), default=None):
                 transaction = Unsigned(
@@ -133,20 +142,36 @@ class Signer:
         since = float(signed.notes.get("since", attempt.signed_at.timestamp()))
         return is_blocking and (not can_pay or link.clock().timestamp() - since > GIVE_WAY_SECONDS)
 
-    async def _queues(self, lanes: Mapping[str, Lane], for_treasury: bool) -> dict[str, _Queue]:
-        link, treasury = self._link, self._link.accounts.treasury
-        counts, balances = await self._counts.get(), await link.gas.balances()
+    async def _queues(self, lanes: Mapping[str, Lane]) -> dict[str, _Queue]:
+        counts, balances = await self._counts.get(), await self._link.gas.balances()
         queues = {}
         for address, key in self._keys.items():
             journaled, mined = lanes.get(address, Lane()).next_slot, int(counts[address])
-            if address == treasury and for_treasury:
-                used = max(mined, await link.node.count(treasury, "pending"))
-                if used > journaled:
-                    detail = f"the treasury has used {used} nonces, the journal knows {journaled}"
-                    raise Refusal(errors.TREASURY_AHEAD, detail, can_heal=True)
             # Not the pending count: a stranger's transaction that is dropped would leave a gap.
             queues[address] = _Queue(key, mined, max(journaled, mined), balances[address])
         return queues
+
+    async def _place_treasury(
+        self, queue: _Queue, lanes: Mapping[str, Lane], drafts: Sequence[Draft], window: int
+    ) -> None:
+        """Sets its next nonce. Only a fence may pass nonces that the journal lacks."""
+        link, treasury = self._link, self._link.accounts.treasury
+        queue.next_slot = journaled = lanes.get(treasury, Lane()).next_slot
+        if all(draft.is_fence for draft in drafts):
+            # Not the newest count: a reorganisation could leave a gap that nothing fills.
+            with suppress(RpcError):  # The node has pruned that state.
+                final = (await link.heads.tips()).final
+                queue.next_slot = max(journaled, int(await link.node.count(treasury, final)))
+            return
+        used = max(queue.mined, await link.node.count(treasury, "pending"))
+        if used > journaled:
+            detail = f"the treasury has used {used} nonces, the journal knows {journaled}"
+            raise Refusal(errors.TREASURY_AHEAD, detail, can_heal=True)
+        if window <= 0:
+            detail = (
+                f"treasuryWindow allows {link.network.fence_size} transactions to await finality"
+            )
+            raise Refusal(errors.TREASURY_WINDOW, detail, can_heal=True)
 
     def _key(self, setting: str, secret: str, expected: Sequence[str]) -> Key:
         where = f"{self._link.network.id}: {setting}"

@@ -38,7 +38,7 @@ class EvmTreasury:
         return await self._signings.page(Cursor.parse(cursor))
 
     async def wait_out(self) -> None:
-        """An earlier transaction and a new one collide on their nonce, so only one can land."""
+        """Nothing expires here, so the guard fences the nonces instead."""
 
     async def outflow(self, tx_hash: str) -> Outflow | None:
         link, treasury = self._link, self._link.accounts.treasury

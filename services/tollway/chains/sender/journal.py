@@ -86,17 +86,24 @@ class Journal(Protocol):
         """Stores all the attempts or none, so that no slot is skipped.
 
         Gives the reasons, by key, when any is barred: its saga has left the step or has a signal
-        waiting to stop it, the effect has gained an attempt, or the treasury is halted.
+        waiting to stop it, the effect has gained an attempt, or the treasury is halted or being
+        checked, which bars all but its fence.
         Raises `SlotTaken`.
         """
 
     async def append_replacement(self, attempt: Attempt) -> bool:
-        """False when another worker added an attempt to the effect first."""
+        """False unless the effect's attempts are still those that it was made after."""
 
     async def conclude(
         self, endings: Sequence[Ending], proofs: Mapping[str, Proof], now: datetime
     ) -> set[str]:
-        """Gives the keys whose event already proves another effect."""
+        """Gives the keys whose event already proves another effect.
+
+        An attempt that the treasury's guard has seen in a final block is not made void.
+        """
+
+    async def note_doubts(self, reasons: Mapping[str, str]) -> None:
+        """By hash, for the operator: why these attempts cannot be judged."""
 
     async def neglected(self, now: datetime, limit: int) -> Sequence[Order]:
         """Effects with a live attempt that is due a look, and puts off their next one."""

@@ -27,6 +27,8 @@ class InFlight(Struct, frozen=True):
     newest: Attempt
     # Set when its slot was filled without the effect, which is not yet final.
     trouble: str | None = None
+    # Set when its time is up and no node shows how it ended.
+    doubt: str = ""
 
 
 class Died(Struct, frozen=True):
@@ -48,6 +50,8 @@ class Judgement(Struct, frozen=True):
     endings: list[Ending]
     # The attempt to keep sending. Its slot must be used up even if someone else made the call.
     unsent: Attempt | None
+    # By hash: why an attempt that is still live cannot be judged.
+    doubts: Mapping[str, str] = {}
 
 
 def standing_of(mined: Mined, proof: Proof) -> Landed | Confirming:
@@ -72,6 +76,7 @@ def judge(effect: Effect, fates: Mapping[str, Fate]) -> Judgement:
     ended = list(endings.values())
     troubles = [_trouble(a, fate) for a, fate in still_live if isinstance(fate, Mined)]
     proven = [standing_of(f, f.proof) for _, f in live if isinstance(f, Mined) and f.proof]
+    doubts = {a.signed.tx_hash: f.doubt for a, f in still_live if isinstance(f, Unseen) and f.doubt}
 
     standing: Standing
     if effect.proof is not None:
@@ -79,13 +84,15 @@ def judge(effect: Effect, fates: Mapping[str, Fate]) -> Judgement:
     elif proven:
         standing = proven[0]
     elif still_live:
-        standing = InFlight(still_live[-1][0], troubles[0] if troubles else None)
+        doubt = next((f"{tx_hash} is in doubt: {why}" for tx_hash, why in doubts.items()), "")
+        standing = InFlight(still_live[-1][0], troubles[0] if troubles else None, doubt)
     elif End.LANDED in ends.values():
         # It has moved money though it got no proof, so it is never signed again.
         standing = Died(EVENT_TAKEN)
     else:
         standing = Died(ended[0].detail) if ended else Vacant()
-    return Judgement(standing, ended, still_live[-1][0] if still_live and not troubles else None)
+    unsent = still_live[-1][0] if still_live and not troubles else None
+    return Judgement(standing, ended, unsent, doubts)
 
 
 def _ending(attempt: Attempt, fate: Fate) -> Ending | None:

@@ -102,6 +102,8 @@ class Rounds:
         if endings or proofs:
             for key in await self._journal.conclude(endings, proofs, self._clock()):
                 nexts[key] = Failed(EVENT_TAKEN, can_heal=False)
+        if doubts := {h: why for j in judged.values() for h, why in j.doubts.items()}:
+            await self._journal.note_doubts(doubts)
         await self._signer.send_again(
             [(j.unsent, len(effects[key].attempts) + 1) for key, j in judged.items() if j.unsent]
         )
@@ -167,8 +169,8 @@ class Rounds:
         progress: dict[str, Progress] = {}
         for key, upcoming in nexts.items():
             match upcoming:
-                case InFlight(newest):
-                    progress[key] = Pending(self._signer.news_of(newest))
+                case InFlight(newest, _, doubt):
+                    progress[key] = Pending(doubt or self._signer.news_of(newest))
                 case Drafted():
                     progress[key] = started[key]
                 case NeedsUpkeep():

@@ -1,7 +1,7 @@
 """Holds commands while their effects get under way, and tells the coordinator what happened."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Final
 
 from tollway.chains.network import Network
@@ -87,10 +87,10 @@ class Sender:
             timer.cancel()
             job.held = False
 
-    async def do_chores(self, chores: Sequence[Upkeep]) -> None:
+    async def do_chores(self, chores: Sequence[Upkeep]) -> Mapping[str, Progress]:
         """Gets them signed and sent. They are followed as neglected attempts."""
-        if chores:
-            await self._rounds.run([Order.for_chore(self._network.id, chore) for chore in chores])
+        orders = [Order.for_chore(self._network.id, chore) for chore in chores]
+        return await self._rounds.run(orders) if orders else {}
 
     async def _start_new(self) -> None:
         while await self._has_new.wait():

@@ -1,0 +1,66 @@
+"""`tollway attempts`: transactions of which no node can say how they ended."""
+
+from typing import Final
+
+from tollway.chains.families import adapter_of
+from tollway.chains.ports import Keys, Mined
+from tollway.cli.common import (
+    Arguments,
+    CommandError,
+    Commands,
+    add_command,
+    add_group,
+    operating,
+    operator,
+    print_json,
+    print_record,
+    print_table,
+)
+from tollway.clock import wall_clock
+from tollway.store import attempts, doubts
+
+MAX_LISTED: Final = 1000
+
+
+def register(commands: Commands) -> None:
+    actions = add_group(commands, "attempts", "transactions of which no node shows the end")
+    add_command(actions, "list", list_in_doubt, "list them, oldest first")
+    command = add_command(actions, "void", void, "declare that one never landed")
+    command.add_argument("hash", metavar="HASH", type=str.strip)
+    command.add_argument("--reason", required=True, type=str.strip, help="how you know")
+
+
+async def list_in_doubt(arguments: Arguments) -> int:
+    async with operating(arguments) as (_, database):
+        found = await doubts.open_ones(database, MAX_LISTED)
+    if arguments.json:
+        print_json({"items": found})
+    else:
+        print_table(
+            ("HASH", "NETWORK", "FOR", "SIGNED", "WHY IT WAITS"),
+            ((d.tx_hash, d.network, d.effect_key, f"{d.signed_at:%F %T}", d.reason) for d in found),
+        )
+    return 0
+
+
+async def void(arguments: Arguments) -> int:
+    from tollway.runtime.process import http_client, rpc_of
+
+    if not arguments.reason:
+        raise CommandError("--reason: expected how you know that it never landed")
+    async with operating(arguments) as (settings, database), http_client() as http:
+        if not (found := await doubts.open_ones(database, 1, arguments.hash)):
+            raise CommandError(f"{arguments.hash} is not in doubt: see `tollway attempts list`")
+        [doubt] = found
+        if (network := settings.networks.get(doubt.network)) is None:
+            raise CommandError(f"{doubt.network} is not configured")
+        chain = adapter_of(network).chain(network, rpc_of(http, network), wall_clock, Keys())
+        fates = await chain.observe([await attempts.load(database, network.id, doubt.tx_hash)])
+        if isinstance(fates[doubt.tx_hash], Mined) or not await attempts.declare_void(
+            database, doubt, arguments.reason, operator(), wall_clock()
+        ):
+            raise CommandError(
+                f"{doubt.tx_hash} is in a block: give {network.id} a node that has its receipt"
+            )
+    print_record(arguments, {"txHash": doubt.tx_hash, "network": network.id, "ending": "void"})
+    return 0

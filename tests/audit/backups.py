@@ -1,0 +1,50 @@
+"""Dumps and restores a stack's database with PostgreSQL's own tools."""
+
+import asyncio
+import os
+from contextlib import asynccontextmanager
+
+from tests.support.world import SOLANA, until
+from tollway.devnet import programs
+
+
+async def postgres_tool(world, name, *arguments):
+    found = programs.postgres()
+    process = await asyncio.create_subprocess_exec(
+        *(found.bin / name, f"--dbname={world.stack.database}", *arguments),
+        env=os.environ | found.env,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    _, errors = await process.communicate()
+    assert not process.returncode or b"deadlock" in errors, errors.decode()
+    return not process.returncode
+
+
+async def dump(world, file):
+    assert await postgres_tool(world, "pg_dump", "--format=custom", f"--file={file}")
+
+
+async def restore(world, file):
+    await until(lambda: postgres_tool(world, "pg_restore", "--clean", "--single-transaction", file))
+    # As in a dump that is hours old, every step is overdue.
+    await world.sql("UPDATE payouts SET due_at = now() WHERE due_at IS NOT NULL")
+
+
+@asynccontextmanager
+async def stopped(world, *services):
+    await asyncio.gather(*(world.stack.kill(f"{name}-0", hold=True) for name in services))
+    yield
+    await asyncio.gather(*(world.stack.start(f"{name}-0") for name in services))
+
+
+async def histories_read(world):
+    """Until every burner has waited out what may be in flight, and caught up."""
+
+    async def read():
+        sql = "SELECT network FROM treasuries WHERE cleared_epoch <> database_epoch()"
+        waiting = {row["network"] for row in await world.sql(sql)}
+        if SOLANA in waiting:
+            await world.chains[SOLANA].rpc.call("skipAhead", [10])
+        return not waiting
+
+    await until(read, "the burners to read their treasuries' history")

@@ -1,0 +1,165 @@
+"""What counts as proof on EVM, when each call may be answered by another backend."""
+
+from contextlib import suppress
+
+import pytest
+
+from tests.chains.evm.bench import FINAL_DEPTH, FUNDS, new_address
+from tests.support import evm_rules
+from tests.support.hostile.provider import Odds, hostile_provider
+from tests.support.rpc_proxy import answering, result
+from tollway.chains.evm import errors
+from tollway.chains.fence import fence_for
+from tollway.chains.ports import Depth, Mined, Refusal, Unavailable, Unseen, Void
+from tollway.chains.rpc import JsonRpc
+from tollway.messages.calls import Pull, Transfer
+
+WORST = Odds(lagging=0.3, split_batch=0.5, wrong_reply=0.15, seconds_between_outages=10**6)
+MOST_TRIES = 500
+
+
+def transfer(amount=1000):
+    return Transfer(recipient=new_address(), amount=amount)
+
+
+async def deposit(bench, amount):
+    call = bench.token("transfer(address,uint256)", bench.network.treasury, amount)
+    return await bench.as_key(bench.buyer_key, call)
+
+
+async def test_the_treasury_signs_nothing_beyond_its_window_until_some_is_final(bench):
+    bench.configure(treasury_window=2)
+    drafts = [await bench.chain.prepare(f"effect-{n}", transfer()) for n in range(3)]
+    answers = await bench.chain.sign(drafts, bench.lanes())
+    assert [signed and signed.slot for signed in answers] == [0, 1, None]
+
+    first, _ = await bench.send(transfer(), transfer())
+    await bench.mine()
+    with pytest.raises(Refusal, match=errors.TREASURY_WINDOW):
+        await bench.sign(transfer())
+
+    await bench.final(first)
+    [third] = await bench.sign(transfer())
+    assert third.signed.slot == 2
+
+
+async def test_a_fence_starts_at_the_first_nonce_that_is_not_final(bench):
+    await bench.as_key(bench.keys.treasury, {"to": new_address()})
+    await bench.mine(FINAL_DEPTH)
+    await bench.as_key(bench.keys.treasury, {"to": new_address()})
+
+    displaced, landed = await bench.send(*fence_for("epoch", 2))
+
+    assert (displaced.signed.slot, landed.signed.slot) == (1, 2)
+    assert isinstance(await bench.fate(displaced), Unseen)
+    assert (await bench.final(landed)).proof
+    assert isinstance(await bench.fate(displaced), Void)
+    assert await bench.balance(bench.network.treasury) == FUNDS
+
+
+async def test_the_fences_of_two_epochs_share_no_transaction(bench):
+    async def first_of(epoch):
+        [upkeep] = fence_for(epoch, 1)
+        [signed] = await bench.chain.sign([await bench.chain.prepare("", upkeep)], bench.lanes())
+        return signed.tx_hash
+
+    assert await first_of("one") == await first_of("one") != await first_of("another")
+
+
+async def test_a_revert_that_only_an_abandoned_fork_holds_is_never_final(bench):
+    """A backend that is stuck on that fork gives its receipt, and its block by number."""
+    [attempt] = await bench.send(transfer())
+    await bench.mine()
+    receipt = await bench.anvil.call("eth_getTransactionReceipt", [attempt.signed.tx_hash])
+    block = await bench.anvil.call("eth_getBlockByNumber", [receipt["blockNumber"], False])
+    await bench.reorganise(1)
+    await bench.chain.broadcast([attempt.signed])
+    await bench.mine(2 * FINAL_DEPTH)
+
+    async def forked(call, forward):
+        if call["method"] == "eth_getTransactionReceipt":
+            return result(receipt | {"status": "0x0", "logs": []})
+        is_its_block = call["params"][:1] == [block["number"]]
+        return result(block) if is_its_block else await forward(call)
+
+    with bench.proxy.using(forked):
+        assert await bench.fate(attempt) == Unseen()
+    assert (await bench.final(attempt)).proof.amount == 1000
+
+
+async def test_a_spent_authorization_fails_no_pull_until_a_receipt_says_how(bench):
+    terms = bench.terms(1000)
+    payload = await bench.payload(terms)
+    pull = Pull(bench.verifier.parse(payload, terms).payment)
+    await bench.as_stranger(bench.submission(payload))
+
+    with bench.proxy.using(answering("eth_getLogs", result([]))), pytest.raises(Unavailable):
+        await bench.sign(pull)
+
+    assert (await bench.until(lambda: bench.chain.find(pull))).proof.amount == 1000
+
+
+async def test_a_block_of_which_the_logs_show_only_a_part_is_read_from_its_receipts(bench):
+    opening = await bench.treasury.opening()
+    await bench.send(transfer(4))
+    await deposit(bench, 7)
+    await bench.mine(FINAL_DEPTH)
+
+    async def no_deposits(call, forward):
+        is_inward = call["method"] == "eth_getLogs" and call["params"][0]["topics"][1] is None
+        return result([]) if is_inward else await forward(call)
+
+    with bench.proxy.using(no_deposits):
+        history = await bench.history_since(opening.cursor)
+        assert sorted(movement.amount for movement in history.movements) == [-4, 7]
+        no_receipts = answering("eth_getBlockReceipts", result([]))
+        with bench.proxy.using(no_receipts), pytest.raises(Unavailable):
+            await bench.history_since(opening.cursor)
+
+
+async def test_a_backend_that_lags_is_not_taken_for_one_that_has_pruned(bench):
+    lagging = evm_rules.stuck_at(await bench.height() - FINAL_DEPTH)
+    await deposit(bench, 7)
+
+    async def only_the_head_is_known(call, forward):
+        by_number = call["method"] == "eth_call" and isinstance(call["params"][1], str)
+        is_behind = by_number or call["method"] == "eth_getLogs"
+        return await (lagging(call, forward) if is_behind else forward(call))
+
+    with bench.proxy.using(only_the_head_is_known), pytest.raises(Unavailable):
+        await bench.treasury.opening()
+
+
+@pytest.mark.parametrize("seed", range(2))
+async def test_behind_a_hostile_provider_every_conclusion_is_true(bench, seed):
+    opening, unused = await bench.treasury.opening(), await bench.pull(500)
+    landed = await bench.send(await bench.pull(1000), bench.mint(), transfer(300), transfer(40))
+    await bench.mine()
+    await deposit(bench, 7)
+    await bench.pass_time(301)
+    await bench.mine(FINAL_DEPTH + 8)
+
+    async def answered(ask):
+        for _ in range(MOST_TRIES):
+            with suppress(Unavailable):
+                if answer := await ask():
+                    return answer
+        raise AssertionError(f"no answer in {MOST_TRIES} tries")
+
+    async def all_final():
+        fates = (await bench.chain.observe(landed)).values()
+        assert not any(isinstance(fate, Void) for fate in fates)
+        assert not isinstance(await bench.chain.find(landed[0].call), Void)
+        return all(isinstance(f, Mined) and f.depth is Depth.FINAL and f.proof for f in fates)
+
+    async with hostile_provider("evm", bench.running.url, seed, WORST) as provider:
+        bench.rpc = JsonRpc(bench.http, bench.network.id, [provider.url], 30)
+        for _ in range(3):
+            bench.restart()
+            await answered(all_final)
+            assert isinstance(await answered(lambda: bench.chain.find(unused)), Void)
+            signings = await answered(lambda: bench.signings_since(opening.cursor))
+            assert signings.tx_hashes == [attempt.signed.tx_hash for attempt in landed[2:]]
+            history = await answered(lambda: bench.history_since(opening.cursor))
+            assert sorted(m.amount for m in history.movements) == [-300, -40, 7, 1000]
+    assert provider.struck["lagging backend"] > 0 < provider.struck["null receipt"]
