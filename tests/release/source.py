@@ -1,9 +1,14 @@
-"""The source of a release, taken from git."""
+"""The source of a release, taken from git, and a run of it."""
 
+import asyncio
 import io
+import os
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
+
+import msgspec
 
 from tollway.devnet.cache import cached
 
@@ -18,11 +23,12 @@ class NoHistory(Exception):
 
 
 def source_of(release, *, repository=ROOT, cache=None):
-    """The folder to put on PYTHONPATH, which hides the installed `tollway`."""
+    """A folder with the release's `services/` and `tests/`."""
 
     def extract(folder):
         # Without --git-dir, git would look for a repository in the folders above.
-        command = ["git", f"--git-dir={repository / '.git'}", "archive", release, "services"]
+        git = ["git", f"--git-dir={repository / '.git'}"]
+        command = [*git, "archive", release, "services", "tests"]
         try:
             archive = subprocess.run(command, capture_output=True, check=True).stdout
         except (FileNotFoundError, subprocess.CalledProcessError) as error:
@@ -36,4 +42,21 @@ def source_of(release, *, repository=ROOT, cache=None):
                 (folder / file.name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / file.name).write_bytes(files.extractfile(file).read())
 
-    return cached(f"release-{release}", extract, root=cache) / "services"
+    return cached(f"source-{release}", extract, root=cache)
+
+
+async def leave_in_flight(release, folder, webhook_url):
+    """Runs `in_flight.py` on the release's own code, and gives what it wrote."""
+    source = source_of(release)
+    script = Path(__file__).with_name("in_flight.py")
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(source / "services"), str(source)])}
+    command = [sys.executable, "-P", script, folder, webhook_url]
+    process = await asyncio.create_subprocess_exec(*command, env=env)
+    try:
+        assert await process.wait() == 0, f"{release} could not be brought to every stage"
+    finally:
+        if process.returncode is None:
+            process.terminate()
+    left = msgspec.msgpack.decode((folder / "left.msgpack").read_bytes())
+    assert Path(left["code"]).is_relative_to(source), "it was not the release that ran"
+    return left
