@@ -24,7 +24,9 @@ PRICE = {"amount": "0.1", "description": 'A "café" ☕', "externalId": "café-7
 
 async def charge(world, replica, seller, authorization="", price=PRICE):
     url = f"{replica.url}/merchants/{seller.id}/mpp/charge"
-    async with world.http.get(url, params=price, headers={"Authorization": authorization}) as reply:
+    # The buyer's own key, which must never get it a second success.
+    headers = {"Authorization": authorization, "Idempotency-Key": "the buyer's"}
+    async with world.http.get(url, params=price, headers=headers) as reply:
         return reply.status, reply.headers, await reply.json()
 
 
@@ -69,6 +71,74 @@ async def test_one_replicas_challenge_is_paid_once_at_another(edge, main, hasty)
     assert (receipt.reference, receipt.external_id) == (settled["pullTxHash"], "café-7")
     assert settled["protocol"] == "mpp"
     assert await seller.balance() == await payment.quote()
+
+
+async def decided(world, replica, seller, credential):
+    while (reply := await charge(world, replica, seller, credential))[0] == 503:
+        pass
+    return reply
+
+
+async def test_a_challenge_takes_one_payment_however_many_answer_it(edge, main, hasty):
+    seller, chain = await edge.seller(STELLAR), edge.chains[STELLAR]
+    echo = (await challenge_for(edge, main, seller)).to_echo()
+    *racing, late = payments = [await edge.sign(seller, STELLAR) for _ in range(4)]
+
+    async def held():
+        return sum([await chain.balance(payment.payer) for payment in payments])
+
+    before = await held()
+    replies = await asyncio.gather(
+        *(
+            decided(edge, replica, seller, answer(echo, payment))
+            for replica, payment in zip((main, hasty, main), racing, strict=True)
+        )
+    )
+    replies += [await decided(edge, hasty, seller, answer(echo, p)) for p in (late, *racing)]
+
+    assert before - await held() == late.amount
+    assert sorted(status for status, _, _ in replies) == [200] + [402] * 6
+    assert {body["type"].rpartition("/")[2] for status, _, body in replies if status == 402} == {
+        "invalid-challenge"
+    }
+    assert len(await rows(edge, seller)) == 1
+    await paid(seller, await late.quote())
+
+
+async def test_a_challenge_whose_payment_failed_takes_another(edge, main, hasty):
+    seller = await edge.seller(STELLAR)
+    echo = (await challenge_for(edge, main, seller)).to_echo()
+    failing, second = [await edge.sign(seller, STELLAR) for _ in range(2)]
+    underpaid = await edge.sign(seller, STELLAR, 1)
+    assert (await charge(edge, main, seller, answer(echo, underpaid)))[0] == 402
+    await edge.stack.stop("puller-0")
+    try:
+        waiting = asyncio.create_task(decided(edge, main, seller, answer(echo, failing)))
+        failing.id = (await until(lambda: rows(edge, seller)))[0]["id"]
+        await failing.signal("cancel")
+        status, _, problem = await waiting
+    finally:
+        await edge.stack.start("puller-0")
+
+    assert (status, problem["type"].rpartition("/")[2]) == (402, "settlement-failed")
+    assert (await decided(edge, hasty, seller, answer(echo, second)))[0] == 200
+    await paid(seller, await second.quote())
+
+
+async def test_an_evm_challenge_that_one_wallet_has_paid_takes_nothing_from_another(edge, main):
+    seller, chain = await edge.seller(BASE), edge.chains[BASE]
+    with pytest.MonkeyPatch.context() as patch:
+        # Stock buyers sign the challenge's hash as their nonce.
+        patch.setattr("tollway.devnet.evm.local.secrets.token_hex", lambda _: "c4" * 32)
+        first, second = [main.serving(await edge.sign(seller, BASE), "/mpp") for _ in range(2)]
+    before = await chain.balance(second.payer)
+    await first.succeeds()
+
+    verdict, reply = await second.verify(), await second.settle()
+
+    assert await chain.balance(second.payer) == before
+    assert (verdict["invalidReason"], reply["errorReason"]) == ("invalid_challenge",) * 2
+    await paid(seller, await first.quote())
 
 
 async def test_a_credential_for_anything_else_gets_a_problem_and_a_new_challenge(edge, main):

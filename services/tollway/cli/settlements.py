@@ -79,10 +79,15 @@ def _add_filters(command: argparse.ArgumentParser) -> None:
         command.add_argument(*flags, dest=name, metavar=metavar, help=help)
     help = "pulled, but no seller was told of success"
     command.add_argument("--unclaimed", action="store_true", default=None, help=help)
+    help = "claimed, but the success may never have reached the seller"
+    command.add_argument(
+        "--reply-in-doubt", dest="replyInDoubt", action="store_true", default=None, help=help
+    )
 
 
 def _filters(arguments: Arguments) -> dict[str, object]:
-    return {name: getattr(arguments, name, None) for name in (*FILTERS, "unclaimed", "cursor")}
+    names = (*FILTERS, "unclaimed", "replyInDoubt", "cursor")
+    return {name: getattr(arguments, name, None) for name in names}
 
 
 @asynccontextmanager

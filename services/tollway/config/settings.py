@@ -104,6 +104,8 @@ class Sagas(Section, frozen=True, kw_only=True):
     slow_retry_seconds: Seconds = 60
     # How long a pulled payment waits for a seller to claim its success.
     unclaimed_grace_seconds: Seconds = 600
+    # How long a claimed payment stays out of payouts while its reply is in doubt.
+    reply_hold_seconds: Seconds = 60
     # When a batch that is worth less than its fee is paid at the operator's cost.
     subsidy_after_seconds: Seconds = 30 * 86400
 

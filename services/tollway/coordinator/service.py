@@ -1,6 +1,7 @@
 """The coordinator's loops."""
 
 import asyncio
+from functools import partial
 from random import Random
 from typing import Final
 
@@ -8,6 +9,7 @@ from tollway.bus.streams import EVENTS_QUEUE
 from tollway.config.pricing import rules_of
 from tollway.config.settings import Settings
 from tollway.coordinator.desk import Desk
+from tollway.coordinator.holds import Holds
 from tollway.coordinator.pooler import Pooler
 from tollway.coordinator.progress import Progress
 from tollway.coordinator.signals import apply_due_signals
@@ -15,6 +17,7 @@ from tollway.loops import repeat
 from tollway.messages.envelopes import EVENTS
 from tollway.runtime.consumer import Consumer, Inbox, Park
 from tollway.runtime.process import Process
+from tollway.store import claims
 from tollway.store.coordination import SqlSagaStore
 
 TIMER_SECONDS: Final = 0.25
@@ -39,3 +42,6 @@ async def start(process: Process) -> None:
     settings, bus = process.settings, process.bus
     desk = Desk(SqlSagaStore(process.database), bus, process.clock, rules_of(settings), Random())
     process.spawn(coordinate(desk, settings, bus.inbox(EVENTS_QUEUE), process.park))
+    end_holds = partial(claims.end_holds, process.database)
+    holds = Holds(end_holds, process.clock, settings.sagas.reply_hold_seconds)
+    process.spawn(repeat(holds.end_overdue, SWEEP_SECONDS))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tollway.coordinator.desk import Desk, Sitting
 from tollway.loops import Outage, log_failure
-from tollway.saga.signals import Hold, Kind, Refuse, Signal, Target, rule
+from tollway.saga.signals import RETURNED_CLAIM, Hold, Kind, Refuse, Signal, Target, rule
 from tollway.saga.table import CUSTODY, State, Trigger
 
 MAX_BATCH: Final = 100
@@ -51,6 +51,8 @@ async def _void(sitting: Sitting, signal: Signal, target: Target) -> None:
     """The other members go back to their pool, and form a new payout."""
     refunded = target.settlement if signal.kind is Kind.REFUND else None
     why = f"{refunded.id} is refunded" if refunded else _WHY_VOID[signal.kind]
+    if signal.sender == RETURNED_CLAIM:
+        why = "a member's seller was never told of success"
     sitting.decide(target.active).fire(Trigger.VOID, why, sender=signal.sender)
     await sitting.transaction.release_members(target.active.id)
     if refunded:

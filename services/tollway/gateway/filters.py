@@ -41,6 +41,8 @@ class Criteria(Json, forbid_unknown_fields=True):
     # An RFC 3339 time, or an age such as 90s, 15m, 1h or 7d.
     since: str | None = None
     until: str | None = None
+    # Claimed, but not known to have been written out to the seller.
+    reply_in_doubt: bool | None = None
 
 
 class Query(Criteria):
@@ -67,6 +69,7 @@ def filter_of(asked: Criteria, networks: Mapping[str, Network], now: datetime) -
         payout_id=payout_id and payout_id.lower(),
         tx_hash=_word("txHash", asked.tx_hash),
         unclaimed=asked.unclaimed,
+        reply_in_doubt=asked.reply_in_doubt,
         since=since,
         until=until,
         before=position(asked.cursor, "stl_") if isinstance(asked, Query) else None,

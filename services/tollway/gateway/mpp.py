@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 from tollway.chains.ports import Refusal
 from tollway.gateway import bodies
 from tollway.gateway.http import Json
+from tollway.saga.table import ABANDONED_PULL
 
 METHOD: Final = "stellar"
 INTENT: Final = "charge"
@@ -22,6 +23,7 @@ _PROBLEM_OF: Final = {
     "payment_required": "payment-required",
     "malformed_credential": "malformed-credential",
     "invalid_challenge": "invalid-challenge",
+    "duplicate_settlement": "invalid-challenge",
     "challenge_expired": "payment-expired",
 }
 
@@ -107,6 +109,9 @@ def check_echo(echo: Challenge, asked: Challenge, key: bytes) -> datetime:
 
 def problem_of(refusal: Refusal, challenge: Challenge) -> PaymentProblem:
     name = _PROBLEM_OF.get(refusal.code, "verification-failed")
+    # A pull that failed keeps the chain's own reason, and begins its detail with its state.
+    if refusal.detail.partition(":")[0].lower() in ABANDONED_PULL:
+        name = "settlement-failed"
     return PaymentProblem(
         type=PROBLEMS + name,
         title=name.replace("-", " ").title(),

@@ -10,6 +10,7 @@ from typing import Any, Final, get_args, get_type_hints
 import msgspec
 from aiohttp import web
 
+from tollway.gateway import idempotency
 from tollway.gateway.http import Access, Problem, Route
 
 Schemas = Mapping[Any, dict[str, Any]]
@@ -34,6 +35,14 @@ _REFUSALS: Final[dict[int, tuple[str, tuple[str, ...]]]] = {
     413: ("The body is too large", ()),
     429: ("Over the request rate", ("Retry-After",)),
     503: ("Not now: repeat the same request", ("Retry-After",)),
+}
+# Headers that a success echoes from its request.
+_ECHOED: Final = {
+    idempotency.HEADER: {
+        "description": "The seller's own name for one request, never taken from the buyer. "
+        "The same merchant, payment and key get the same success again.",
+        "schema": {"type": "string", "maxLength": idempotency.MAX_KEY_LENGTH},
+    }
 }
 
 
@@ -99,10 +108,16 @@ def _parameters(route: Route, schemas: Schemas) -> list[dict[str, Any]]:
         {"name": name, "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
         for name in re.findall(r"\{(\w+)\}", route.path)
     ]
-    return in_path + [
+    in_headers = [
+        {"name": name, "in": "header", "required": False, **details}
+        for name, details in _ECHOED.items()
+        if name in route.headers
+    ]
+    in_query = [
         {"name": name, "in": "query", "required": required, "schema": schemas[kind]}
         for (name, required), kind in _query(route).items()
     ]
+    return [*in_path, *in_headers, *in_query]
 
 
 def _success(route: Route, schemas: Schemas) -> dict[str, Any]:
@@ -111,7 +126,7 @@ def _success(route: Route, schemas: Schemas) -> dict[str, Any]:
         content["application/json"] = {"schema": {"anyOf": bodies} if bodies[1:] else bodies[0]}
     headers = route.headers
     if any(map(_is_raw, _replies(route))) and not route.problem:
-        content[route.media] = {"schema": {"type": "string"}}
+        content.setdefault(route.media, {"schema": {"type": "string"}})
         headers += ("Content-Disposition",) * (route.media == "text/csv")
     return _response("Done", content, headers)
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from hashlib import sha256
 from typing import Final
 
@@ -24,13 +25,13 @@ from tollway.gateway.controls import Controls
 from tollway.gateway.limits import Limiter
 from tollway.gateway.overload import Backlog, Gate
 from tollway.gateway.successes import Pending, Successes
-from tollway.loops import Outage
+from tollway.loops import Batcher, Outage
 from tollway.messages.envelopes import Nudge, seal
 from tollway.runtime.telemetry import traceparent_of
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Route
 from tollway.saga.records import Settlement, settlement_id
-from tollway.store import pools, treasuries
+from tollway.store import challenges, pools, treasuries
 from tollway.store.database import Database
 
 HALT_FRESH_SECONDS: Final = 1
@@ -55,6 +56,8 @@ class Presented(Struct, frozen=True, kw_only=True):
     merchant: Merchant
     protocol: str
     ticket: Ticket | None = None
+    # From `claims.new_caller`, for a call that will say whether it wrote its success out.
+    caller: str = ""
 
     @property
     def id(self) -> str:
@@ -85,6 +88,7 @@ class Payments:
         }
         self._treasuries = Recent(treasuries.load, HALT_FRESH_SECONDS)
         self._rates = Recent(pools.bridge_rates, RATES_FRESH_SECONDS)
+        self._record_answer = Batcher(partial(challenges.record, database))
         self._nudges: set[asyncio.Task[None]] = set()
 
     def present(self, request: x402.PaymentRequest, merchant: Merchant, protocol: str) -> Presented:
@@ -101,6 +105,9 @@ class Payments:
         settlement, is_new = await self._examine(presented)
         if not is_new and (refusal := lost_cause(settlement)):
             raise refusal
+        answer = _answer(presented)
+        if is_new and answer and await challenges.has_rival(self._database, answer):
+            raise _challenge_used()
 
     async def settle(
         self, presented: Presented, is_connected: Callable[[], bool]
@@ -119,7 +126,11 @@ class Payments:
                     async with self._backlog.place(settlement.network):
                         first = await self._store(settlement, presented)
                 return await self.successes.claim(
-                    settlement.id, first=first, deadline=deadline, is_connected=is_connected
+                    settlement.id,
+                    first=first,
+                    deadline=deadline,
+                    is_connected=is_connected,
+                    caller=presented.caller,
                 )
         except TimeoutError:
             return Pending()
@@ -189,8 +200,13 @@ class Payments:
 
     async def _store(self, settlement: Settlement, presented: Presented) -> bool:
         """Whether this call made the row. An outage may hide a commit, so it tries again."""
+        answer = _answer(presented)
         while True:
             try:
+                if answer and not await self._record_answer(answer):
+                    if await self._known(presented):
+                        return False
+                    raise _challenge_used()
                 if await self.limiter.accept(settlement):
                     break
                 await self._known(presented)
@@ -206,6 +222,23 @@ class Payments:
         # The row is due, so the coordinator's timer finds it if this is lost.
         with suppress(Outage):
             await self._bus.publish(seal(Nudge(saga_id=settlement.id, cause="accepted")))
+
+
+def _answer(presented: Presented) -> challenges.Answer | None:
+    """The MPP challenge that it answers. On EVM a seller sends none, but the nonce is its hash."""
+    payment = presented.offer.payment
+    if presented.ticket:
+        challenge = presented.ticket.secret
+    elif presented.protocol == "mpp" and payment.network.startswith("eip155:"):
+        challenge = payment.identity.rpartition(":")[2]
+    else:
+        return None
+    digest = sha256(challenge.encode()).hexdigest()[:32]
+    return challenges.Answer(presented.merchant.id, digest, presented.id)
+
+
+def _challenge_used() -> Refusal:
+    return Refusal("invalid_challenge", "another payment has answered it")
 
 
 def _digest(offer: Offer) -> str:

@@ -65,6 +65,8 @@ class SettlementView(StatusView, kw_only=True):
     payer: str
     direct: bool
     claimed: bool
+    # Its success was claimed, but is not known to have been written out to the seller.
+    reply_in_doubt: bool | None = None
     created_at: datetime
     trace_id: str | None = None
     journal: list[JournalLine] | None = None
@@ -110,6 +112,7 @@ def settlement_view(found: Found) -> SettlementView:
         payer=settlement.payment.payer,
         direct=settlement.direct,
         claimed=settlement.claim is not None,
+        reply_in_doubt=found.reply_in_doubt,
         created_at=settlement.created_at,
         trace_id=trace_id(settlement),
     )

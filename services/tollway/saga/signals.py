@@ -1,6 +1,7 @@
 """What an operator's or seller's request may do to a saga, and when."""
 
 from enum import StrEnum, auto
+from typing import Final
 
 from msgspec import Struct
 
@@ -14,12 +15,15 @@ from tollway.saga.table import (
     State,
 )
 
+# The sender of a void that takes a payment out of its payout because its seller was never told.
+RETURNED_CLAIM: Final = "a returned claim"
+
 
 class Kind(StrEnum):
     RETRY = auto()
     REFUND = auto()
     CANCEL = auto()
-    # Sent to a payout when its merchant's wallet changes.
+    # Sent to a payout when its merchant's wallet changes, or a member's claim is given back.
     VOID = auto()
 
 

@@ -1,13 +1,35 @@
-"""What the gateway writes about a payment: that it was accepted, and who got its success."""
+"""What the gateway writes about a payment: that it was accepted, and who got its success.
 
-from collections.abc import Sequence
+A caller from `new_caller` leaves its reply in doubt when it claims, until `record_replies` or
+`give_back` says how the reply ended. Any other text is a caller that is taken to have been told.
+"""
+
+import secrets
+from collections.abc import Collection, Sequence
 from datetime import datetime
+from hashlib import sha256
+from typing import Final
+
+import msgspec
 
 from tollway.messages.steps import Step, effect_key
-from tollway.saga.records import Settlement
-from tollway.saga.table import CLAIMABLE, Trigger
-from tollway.store import sagas
-from tollway.store.database import Database, records
+from tollway.saga.records import Entry, Settlement
+from tollway.saga.signals import RETURNED_CLAIM, Kind, Target
+from tollway.saga.table import CLAIMABLE, VOIDABLE, State, Trigger
+from tollway.store import sagas, signals
+from tollway.store.database import Connection, Database, records
+
+MAX_HOLDS_ENDED: Final = 1000
+
+
+def new_caller(key: str | None = None) -> str:
+    """A name for one call: its claim, a slash, and what sets it apart from others with its key."""
+    claim = sha256(key.encode()).hexdigest()[:32] if key else secrets.token_hex(8)
+    return f"{claim}/{secrets.token_hex(8)}"
+
+
+def claim_of(caller: str) -> str:
+    return caller.partition("/")[0]
 
 
 async def find(database: Database, ids: Sequence[str]) -> list[Settlement | None]:
@@ -30,42 +52,173 @@ async def claim(
 ) -> list[Settlement | None]:
     """Takes pairs of settlement and caller, and gives the rows as they are afterwards.
 
-    One that is to be refunded is not claimed, or its buyer would have both goods and money.
+    A caller may be told of success if its row comes back with its claim. One whose key holds the
+    claim, but who may not be told now, gets None. One that is to be refunded is not claimed, or
+    its buyer would have both goods and money.
     """
     firsts = dict(reversed(claims))
     won = await records(
         database,
         Settlement,
-        """UPDATE settlements s
-           SET claim = new.claim, due_at = CASE state WHEN 'unclaimed' THEN $3 ELSE due_at END
-           FROM unnest($1::text[], $2::text[]) new(id, claim)
-           WHERE s.id = new.id AND s.id = ANY(array(
-               SELECT id FROM settlements WHERE id = ANY($1) AND claim IS NULL AND state = ANY($4)
-                 AND id NOT IN (SELECT saga_id FROM signals WHERE kind = 'refund')
-               ORDER BY id FOR NO KEY UPDATE))
-           RETURNING row_to_json(s)""",
-        *(list(firsts), list(firsts.values()), now, list(CLAIMABLE)),
+        """WITH won AS (
+               UPDATE settlements s
+               SET claim = split_part(new.caller, '/', 1),
+                   due_at = CASE state WHEN 'unclaimed' THEN $3 ELSE due_at END
+               FROM unnest($1::text[], $2::text[]) new(id, caller)
+               WHERE s.id = new.id AND s.id = ANY(array(
+                   SELECT id FROM settlements
+                   WHERE id = ANY($1) AND claim IS NULL AND state = ANY($4)
+                     AND id NOT IN (SELECT saga_id FROM signals WHERE kind = 'refund')
+                   ORDER BY id FOR NO KEY UPDATE))
+               RETURNING s.id, s.claim, new.caller, row_to_json(s) AS settlement
+           ), in_doubt AS (
+               INSERT INTO replies_in_doubt
+               SELECT id, ARRAY[caller], $3 FROM won WHERE caller <> claim
+               ON CONFLICT (settlement_id)
+               DO UPDATE SET callers = excluded.callers, held_since = excluded.held_since
+           )
+           SELECT settlement FROM won""",
+        list(firsts),
+        list(firsts.values()),
+        now,
+        list(CLAIMABLE),
     )
-    rows: dict[str, Settlement | None] = {settlement.id: settlement for settlement in won}
-    if rest := [id for id in firsts if id not in rows]:
-        rows |= zip(rest, await find(database, rest), strict=True)
-    return [rows[id] for id, _ in claims]
+    rows: dict[tuple[str, str], Settlement | None] = {(s.id, firsts[s.id]): s for s in won}
+    if rest := [pair for pair in claims if pair not in rows]:
+        rows |= await _claim_again(database, rest)
+    return [rows.get(pair) for pair in claims]
+
+
+async def _claim_again(
+    database: Database, claims: Sequence[tuple[str, str]]
+) -> dict[tuple[str, str], Settlement]:
+    """A repeat joins the callers in doubt before it is told, so none of them can give it back."""
+    found = await _with_callers(database, claims)
+    if joining := [pair for pair, (_, _, must_join) in found.items() if must_join]:
+        await database.execute(
+            """UPDATE replies_in_doubt d SET callers = callers || array(
+                   SELECT caller FROM unnest($1::text[], $2::text[]) new(id, caller)
+                   WHERE id = d.settlement_id AND caller <> ALL(callers)
+                     AND split_part(caller, '/', 1) = (SELECT claim FROM settlements
+                                                       WHERE id = d.settlement_id))
+               WHERE settlement_id = ANY(array(
+                   SELECT settlement_id FROM replies_in_doubt WHERE settlement_id = ANY($1)
+                   ORDER BY settlement_id FOR UPDATE))""",
+            *zip(*joining, strict=True),
+        )
+        found = await _with_callers(database, claims)
+    return {
+        (id, caller): row
+        for (id, caller), (row, stands, must_join) in found.items()
+        if row.claim != claim_of(caller) or (stands and not must_join)
+    }
+
+
+async def _with_callers(
+    database: Database, claims: Sequence[tuple[str, str]]
+) -> dict[tuple[str, str], tuple[Settlement, bool, bool]]:
+    """Each row, whether its success stands, and whether the caller has yet to join its claim.
+
+    One statement: a claim that is seen with no reply in doubt was told, and is never given back.
+    """
+    rows = await database.fetch(
+        """SELECT new.id, caller, row_to_json(s), stands, coalesce(
+                      stands AND claim = split_part(caller, '/', 1) AND (
+                          SELECT caller <> ALL(callers) FROM replies_in_doubt
+                          WHERE settlement_id = s.id), false)
+           FROM unnest($1::text[], $2::text[]) new(id, caller),
+                LATERAL (SELECT * FROM settlements WHERE id = new.id OFFSET 0) s,
+                LATERAL (SELECT state = ANY($3) AND NOT EXISTS (
+                    SELECT FROM signals WHERE saga_id = s.id AND kind = 'refund') AS stands) t""",
+        *zip(*claims, strict=True),
+        list(CLAIMABLE),
+    )
+    return {
+        (id, caller): (msgspec.json.decode(row, type=Settlement), stands, must_join)
+        for id, caller, row, stands, must_join in rows
+    }
+
+
+async def record_replies(database: Database, settlement_ids: Collection[str]) -> None:
+    """Their success was written out to a caller."""
+    await database.execute(
+        """DELETE FROM replies_in_doubt WHERE settlement_id = ANY(array(
+               SELECT settlement_id FROM replies_in_doubt WHERE settlement_id = ANY($1)
+               ORDER BY settlement_id FOR UPDATE))""",
+        list(settlement_ids),
+    )
+
+
+async def end_holds(database: Database, claimed_before: datetime) -> None:
+    """Lets payments be paid out whose gateway never said how the reply ended."""
+    await database.execute(
+        """UPDATE replies_in_doubt SET held_since = NULL WHERE settlement_id = ANY(array(
+               SELECT settlement_id FROM replies_in_doubt WHERE held_since < $1
+               LIMIT $2 FOR UPDATE SKIP LOCKED))""",
+        claimed_before,
+        MAX_HOLDS_ENDED,
+    )
 
 
 async def give_back(
     database: Database, settlement_id: str, caller: str, grace_ends_at: datetime
 ) -> None:
-    """Undoes a claim and what followed from it, unless a payout has already taken the money."""
-    await database.execute(
-        """WITH undone AS (
-               UPDATE settlements
-               SET claim = NULL, state = CASE state WHEN 'accruing' THEN 'unclaimed' ELSE state END,
-                   due_at = CASE WHEN state IN ('unclaimed', 'accruing') THEN $3 ELSE due_at END
-               WHERE id = $1 AND claim = $2 RETURNING id, state)
-           INSERT INTO journal (saga_id, at, event, state, attempt, detail)
-           SELECT id, now(), $4, state, 0, 'its caller left before it was told' FROM undone""",
-        *(settlement_id, caller, grace_ends_at, Trigger.CLAIM_RETURNED),
+    """The caller was not told. Undoes its claim, and takes the payment out of its payout.
+
+    The claim stays if another call with its key may have been told. It also stays, in doubt, if
+    the payout is already signed: a payment that is paid out never shows as given back.
+    """
+    async with database.transaction() as connection:
+        try:
+            target = await signals.lock_target(connection, settlement_id)
+        except signals.UnknownSaga:
+            return
+        settlement, payout = target.settlement, target.payout
+        if settlement is None or settlement.claim != claim_of(caller):
+            return
+        if caller != settlement.claim and not await _leaves_last(connection, settlement_id, caller):
+            return
+        now = await connection.fetchval("SELECT now()")
+        event, detail = str(Trigger.CLAIM_RETURNED), "its caller left before it was told"
+        if payout is None or settlement.pay_unclaimed:
+            state = await _undo(connection, settlement, grace_ends_at)
+        elif _can_be_stopped(target):
+            # The payout's lock is ours, and the burner stores no bytes for it while this waits.
+            if payout.state is not State.VOIDED:
+                await signals.put(connection, [payout.id], Kind.VOID, RETURNED_CLAIM, now)
+            state = await _undo(connection, settlement, grace_ends_at)
+        else:
+            event, state = "claim_kept", settlement.state
+            detail += ", but its payout was already signed"
+        entry = Entry(saga_id=settlement_id, at=now, event=event, state=state, detail=detail)
+        await sagas.write_journal(connection, [entry])
+
+
+def _can_be_stopped(target: Target) -> bool:
+    return target.active.state in VOIDABLE | {State.NEW, State.VOIDED} and not target.signed
+
+
+async def _leaves_last(connection: Connection, settlement_id: str, caller: str) -> bool:
+    sql = """UPDATE replies_in_doubt SET callers = array_remove(callers, $2)
+             WHERE settlement_id = $1 AND $2 = ANY(callers) RETURNING callers = '{}'"""
+    return bool(await connection.fetchval(sql, settlement_id, caller))
+
+
+async def _undo(connection: Connection, settlement: Settlement, grace_ends_at: datetime) -> State:
+    state, due_at, payout_id = settlement.state, settlement.due_at, settlement.payout_id
+    leaves_payout = state is State.IN_PAYOUT and not settlement.pay_unclaimed
+    if leaves_payout or state in (State.UNCLAIMED, State.ACCRUING):
+        state, due_at, payout_id = State.UNCLAIMED, grace_ends_at, None
+    await connection.execute(
+        """WITH known AS (DELETE FROM replies_in_doubt WHERE settlement_id = $1)
+           UPDATE settlements SET claim = NULL, state = $2, due_at = $3, payout_id = $4
+           WHERE id = $1""",
+        settlement.id,
+        state,
+        due_at,
+        payout_id,
     )
+    return state
 
 
 async def newest_pull_hash(database: Database, settlement_id: str) -> str | None:

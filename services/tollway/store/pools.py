@@ -49,6 +49,12 @@ async def tallies(source: Queryable, *, batching: bool) -> list[Tally]:
                    WHERE s.state IN ('confirming', 'unclaimed') AND s.payout_id IS NULL
                      AND (s.state = 'confirming' OR s.claim IS NOT NULL)
                      AND s.network = pool.network AND s.merchant_id = (m).id
+                     AND s.created_at <= (m).pay_now_at
+                   UNION ALL
+                   SELECT FROM replies_in_doubt, LATERAL (
+                       SELECT * FROM settlements WHERE id = settlement_id OFFSET 0) s
+                   WHERE held_since IS NOT NULL AND s.state = 'accruing'
+                     AND s.network = pool.network AND s.merchant_id = (m).id
                      AND s.created_at <= (m).pay_now_at) AS stragglers
            ) waiting, LATERAL (
                SELECT (SELECT pulled FROM payout_members WHERE settlement_id = s.id LIMIT 1)
@@ -82,6 +88,8 @@ async def lock(connection: Connection, keys: Collection[tuple[str, str]], limit:
                FROM settlements
                WHERE state = 'accruing' AND merchant_id = pool.merchant AND network = pool.network
                  AND version <= $4 AND id NOT IN (SELECT saga_id FROM signals WHERE kind = 'refund')
+                 AND id NOT IN (SELECT settlement_id FROM replies_in_doubt
+                                WHERE held_since IS NOT NULL)
                ORDER BY pulled_at LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED) s""",
         *(*columns, limit, SAGA_VERSION),
     )
@@ -143,7 +151,8 @@ async def add(connection: Connection, batches: Sequence[Batch]) -> None:
 async def release(connection: Connection, payout_id: str) -> None:
     """Sends the members of a voided payout back to their pool."""
     await connection.execute(
-        "UPDATE settlements SET state = 'accruing', payout_id = NULL WHERE payout_id = $1",
+        """UPDATE settlements SET state = 'accruing', payout_id = NULL WHERE id = ANY(array(
+               SELECT id FROM settlements WHERE payout_id = $1 ORDER BY id FOR NO KEY UPDATE))""",
         payout_id,
     )
 
@@ -151,19 +160,21 @@ async def release(connection: Connection, payout_id: str) -> None:
 async def start_release(connection: Connection, payout_id: str, first: Collection[str]) -> None:
     """As `release`, but quick whatever the size, since other sagas wait behind the payout's lock.
 
-    A large payout lets go here only of `first` and of those that are to be refunded.
+    A large payout lets go here only of `first` and of those that are to be refunded. None waits
+    for a member's lock: the caller holds one already, so that would be out of order.
     `release_more` sees to the rest.
     """
-    large = await connection.fetchval(
-        """INSERT INTO releases SELECT id, merchant_id, network FROM payouts
-           WHERE id = $1 AND members > $2 RETURNING true""",
-        *(payout_id, MEMBERS_PER_STATEMENT),
-    )
-    if large:
+    ids = await _member_ids(connection, payout_id, "")
+    sql = "SELECT members > $2 FROM payouts WHERE id = $1"
+    if await connection.fetchval(sql, payout_id, MEMBERS_PER_STATEMENT):
         refunds = await connection.fetch("SELECT saga_id FROM signals WHERE kind = 'refund'")
-        await _release_some(connection, payout_id, [*first, *(row[0] for row in refunds)])
-    else:
-        await release(connection, payout_id)
+        ids = [*first, *(row[0] for row in refunds)]
+    await _release_some(connection, payout_id, ids, skip_locked=True)
+    await connection.execute(
+        """INSERT INTO releases SELECT id, merchant_id, network FROM payouts
+           WHERE id = $1 AND EXISTS (SELECT FROM settlements WHERE payout_id = $1)""",
+        payout_id,
+    )
 
 
 async def release_more(database: Database) -> bool:
@@ -193,12 +204,16 @@ async def _member_ids(connection: Connection, payout_id: str, after: str) -> lis
     return [row[0] for row in rows]
 
 
-async def _release_some(connection: Connection, payout_id: str, ids: Sequence[str]) -> None:
+async def _release_some(
+    connection: Connection, payout_id: str, ids: Sequence[str], *, skip_locked: bool = False
+) -> None:
     await connection.execute(
         # Spelt so that the planner cannot go through all the payout's members to find these.
-        """UPDATE settlements SET state = 'accruing', payout_id = NULL
-           WHERE id = ANY($2) AND payout_id IS NOT DISTINCT FROM $1""",
-        *(payout_id, ids),
+        f"""UPDATE settlements SET state = 'accruing', payout_id = NULL WHERE id = ANY(array(
+                SELECT id FROM settlements WHERE id = ANY($2) AND payout_id IS NOT DISTINCT FROM $1
+                ORDER BY id FOR NO KEY UPDATE {"SKIP LOCKED" * skip_locked}))""",
+        payout_id,
+        ids,
     )
 
 

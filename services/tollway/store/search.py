@@ -21,7 +21,8 @@ CLOSED: Final = ABANDONED_PULL | {State.SETTLED, State.REFUNDED, State.VOIDED}
 _OWN_STATES: Final = ({*CUSTODY, *DIRECT} | CLOSED) - {State.IN_PAYOUT, State.VOIDED}
 _OPEN_PAYOUT_STATES: Final = {*SAME_CHAIN, *CROSS_CHAIN}
 _JOINED: Final = """json_build_object(
-    'settlement', s, 'payout', (SELECT p FROM payouts p WHERE id = s.payout_id))"""
+    'settlement', s, 'payout', (SELECT p FROM payouts p WHERE id = s.payout_id),
+    'reply_in_doubt', (SELECT true FROM replies_in_doubt WHERE settlement_id = s.id) IS TRUE)"""
 # The saga of $1, and every payout that it has been in.
 _WITH_PAYOUTS: Final = (
     "$1::text || array(SELECT payout_id FROM payout_members WHERE settlement_id = $1)"
@@ -31,6 +32,7 @@ _WITH_PAYOUTS: Final = (
 class Found(Struct, frozen=True):
     settlement: Settlement
     payout: Payout | None
+    reply_in_doubt: bool = False
 
     @property
     def active(self) -> Saga:
@@ -48,6 +50,7 @@ class Filter(Struct, frozen=True, kw_only=True):
     payout_id: str | None = None
     tx_hash: str | None = None
     unclaimed: bool | None = None
+    reply_in_doubt: bool | None = None
     since: datetime | None = None
     until: datetime | None = None
     # Where the page before this one ended.
@@ -186,6 +189,9 @@ async def _sources(connection: Connection, wanted: Filter) -> tuple[list[str], l
     }
     given = {test: value for test, value in tests.items() if value is not None}
     conditions = [test.format(f"${number}") for number, test in enumerate(given, 1)]
+    if wanted.reply_in_doubt is not None:
+        test = "= ANY" if wanted.reply_in_doubt else "<> ALL"
+        conditions.append(f"s.id {test}(SELECT settlement_id FROM replies_in_doubt)")
     if wanted.before:
         conditions.append(f"(s.created_at, s.id) < (${len(given) + 1}, ${len(given) + 2})")
     sources = _by_state(wanted.states, " AND ".join(conditions) or "true")

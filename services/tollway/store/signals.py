@@ -1,5 +1,6 @@
 """Signals that wait for the coordinator."""
 
+from contextlib import suppress
 from datetime import datetime
 
 from tollway.saga.records import Entry, Payout, Settlement, is_payout_id
@@ -12,22 +13,33 @@ class UnknownSaga(LookupError):
     pass
 
 
+class _Moved(Exception):
+    """The settlement joined or left a payout before the lock was ours."""
+
+
 async def lock_target(connection: Connection, saga_id: str) -> Target:
     """Raises `UnknownSaga`."""
     while True:
-        payout_id = saga_id
-        if not is_payout_id(saga_id):
-            sql = "SELECT payout_id FROM settlements WHERE id = $1"
-            payout_id = await connection.fetchval(sql, saga_id)
-        found = await sagas.load(connection, {saga_id, payout_id or saga_id}, lock=True)
-        if len(found) < len({saga_id, payout_id or saga_id}):
-            raise UnknownSaga(saga_id)
-        payout = next((saga for saga in found if isinstance(saga, Payout)), None)
-        settlement = next((saga for saga in found if isinstance(saga, Settlement)), None)
-        # It may have joined or left a payout before the lock was ours.
-        if settlement is None or settlement.payout_id == payout_id:
-            signed = await sagas.signed(connection, found[:1])
-            return Target(settlement=settlement, payout=payout, signed=bool(signed))
+        # The savepoint frees a failed try's locks, or the next would lock a payout out of order.
+        with suppress(_Moved):
+            async with connection.transaction():
+                return await _lock_as_found(connection, saga_id)
+
+
+async def _lock_as_found(connection: Connection, saga_id: str) -> Target:
+    payout_id = saga_id
+    if not is_payout_id(saga_id):
+        sql = "SELECT payout_id FROM settlements WHERE id = $1"
+        payout_id = await connection.fetchval(sql, saga_id)
+    ids = {saga_id, payout_id or saga_id}
+    if len(found := await sagas.load(connection, ids, lock=True)) < len(ids):
+        raise UnknownSaga(saga_id)
+    payout = next((saga for saga in found if isinstance(saga, Payout)), None)
+    settlement = next((saga for saga in found if isinstance(saga, Settlement)), None)
+    if settlement is not None and settlement.payout_id != payout_id:
+        raise _Moved
+    signed = await sagas.signed(connection, found[:1])
+    return Target(settlement=settlement, payout=payout, signed=bool(signed))
 
 
 async def send(

@@ -116,7 +116,9 @@ async def find(visit: Visit) -> web.Response:
 
 async def settlement(visit: Visit) -> web.Response:
     found = await visit.gateway.operations.locate(visit.request.match_info["id"])
-    return await _story(visit, "settlement", found.settlement, found.payout)
+    return await _story(
+        visit, "settlement", found.settlement, found.payout, reply_in_doubt=found.reply_in_doubt
+    )
 
 
 async def payout(visit: Visit) -> web.Response:
@@ -127,7 +129,12 @@ async def payout(visit: Visit) -> web.Response:
 
 
 async def _story(
-    visit: Visit, template: str, settlement: Settlement | None, payout: Payout | None
+    visit: Visit,
+    template: str,
+    settlement: Settlement | None,
+    payout: Payout | None,
+    *,
+    reply_in_doubt: bool = False,
 ) -> web.Response:
     database, target = (
         visit.gateway.database,
@@ -142,6 +149,7 @@ async def _story(
         template,
         settlement=settlement,
         payout=payout,
+        reply_in_doubt=reply_in_doubt,
         saga=saga,
         active=active,
         resumable=active.state in RESUMABLE,

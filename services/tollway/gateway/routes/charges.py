@@ -3,14 +3,17 @@
 from http import HTTPStatus
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from tollway.chains.ports import Refusal
 from tollway.gateway import mpp
 from tollway.gateway.charges import Price
 from tollway.gateway.http import Access, ApiError, Call, Json, Routes, busy, json_reply
+from tollway.gateway.replies import tell_success
 from tollway.gateway.routes.facilitator import ANSWERS, span_of
 from tollway.gateway.successes import Pending
 from tollway.loops import Outage, log_failure
+from tollway.store import claims
 
 routes = Routes("seller")
 
@@ -89,6 +92,8 @@ async def _charge(call: Call) -> Paid | web.Response:
     asked = await gateway.charges.open(merchant, price)
     try:
         presented = gateway.charges.present(asked, call.request.headers.get("Authorization", ""))
+        # The buyer writes this request, so its Idempotency-Key does not count.
+        presented = replace(presented, caller=claims.new_caller())
         outcome = await gateway.payments.settle(presented, call.is_connected)
     except Refusal as refusal:
         outcome = refusal
@@ -111,7 +116,8 @@ async def _charge(call: Call) -> Paid | web.Response:
         external_id=price.external_id,
     )
     call.reply_headers.update({"Payment-Receipt": mpp.encode(receipt), "Cache-Control": "no-store"})
-    return Paid(paid=True, merchant_id=merchant.id, settlement_id=outcome.id)
+    paid = Paid(paid=True, merchant_id=merchant.id, settlement_id=outcome.id)
+    return await tell_success(call, presented, paid)
 
 
 def _reply(problem: mpp.PaymentProblem, headers: dict[str, str]) -> web.Response:

@@ -5,13 +5,16 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import Final
 
+from aiohttp import web
+from msgspec.structs import replace
 from opentelemetry import trace
 from prometheus_client import Counter
 
 from tollway.chains.ports import Refusal
-from tollway.gateway import x402
+from tollway.gateway import idempotency, x402
 from tollway.gateway.http import Access, ApiError, Call, Handler, Routes, busy
 from tollway.gateway.payments import Presented
+from tollway.gateway.replies import tell_success
 from tollway.gateway.successes import Pending
 from tollway.gateway.x402 import Kind, PaymentRequest, SettleReply, Supported, VerifyReply
 from tollway.loops import Outage, log_failure
@@ -79,54 +82,78 @@ async def verify(call: Call) -> VerifyReply:
 
 
 @_under_every_prefix(
-    "POST", "/settle", body=PaymentRequest, refusals=(429,), headers=(EXTENSION_HEADER,)
+    "POST",
+    "/settle",
+    body=PaymentRequest,
+    refusals=(429,),
+    headers=(EXTENSION_HEADER, idempotency.HEADER),
+    media="application/json",
 )
-async def settle(call: Call) -> SettleReply:
+async def settle(call: Call) -> SettleReply | web.Response:
     """Verifies the payment, and waits for its pull. One payment gets one success."""
     body = await call.request.read()
+    key = idempotency.read_key(call.request.headers.getall(idempotency.HEADER, ()))
     reply = SettleReply(success=False, transaction="", network="unknown")
     with span_of(call, "settle") as span:
         try:
             request = x402.read_request(body)
             reply.network = request.payment_requirements.network or reply.network
-            refusal = await _settle(call, request, reply)
+            outcome = await _settle(call, request, key, reply)
         except Refusal as refused:
-            refusal = refused
+            outcome = refused
         except Exception as error:
-            refusal = _unexpected(call, "settle", error)
+            outcome = _unexpected(call, "settle", error)
         span.set_attribute("tollway.tx_hash", reply.transaction)
-    ANSWERS.labels("settle", refusal.code if refusal else "success").inc()
-    if refusal is None:
+    if isinstance(outcome, Presented):
+        ANSWERS.labels("settle", "success").inc()
         reply.success = True
-    elif refusal.code == "settlement_pending" and _protocol(call) == "mpp":
-        raise busy(refusal.code, refusal.detail)
-    else:
-        reply.error_reason, reply.error_message = refusal.code, refusal.detail
+        return await tell_success(call, outcome, reply)
+    ANSWERS.labels("settle", outcome.code).inc()
+    if outcome.code == "settlement_pending" and _protocol(call) == "mpp":
+        raise busy(outcome.code, outcome.detail)
+    reply.error_reason, reply.error_message = outcome.code, outcome.detail
     return reply
 
 
-async def _settle(call: Call, request: PaymentRequest, reply: SettleReply) -> Refusal | None:
-    """Fills in what becomes known of the payment."""
+async def _settle(
+    call: Call, request: PaymentRequest, key: str | None, reply: SettleReply
+) -> Presented | Refusal:
+    """The payment, if this call has its success. Fills in what becomes known of it."""
     presented, catalogue = _present(call, request), call.gateway.catalogue
-    reply.payer = presented.offer.payment.payer
+    reply.payer, extra = presented.offer.payment.payer, {"settlementId": presented.id}
+    if key and (why := _why_ignored(call, request, key)):
+        key, extra["ignored"] = None, why
+    elif key:
+        call.reply_headers[idempotency.HEADER] = key
+    presented = replace(presented, caller=claims.new_caller(key))
     # Asked first: once the success is claimed, nothing may wait before the reply.
     opted_in = await catalogue.opted_in(call.merchant.id, request)
     outcome = await call.gateway.payments.settle(presented, call.is_connected)
-    reply.extra = {"settlementId": presented.id}
+    reply.extra = extra
     if isinstance(outcome, Refusal):
         return outcome
     if not isinstance(outcome, Pending):
         reply.transaction = outcome.pull_tx or ""
-        if opted_in:
-            verdict = catalogue.offer(call.merchant.id, opted_in, request, outcome.network)
-            call.reply_headers[EXTENSION_HEADER] = verdict
-        return None
+        try:
+            if opted_in:
+                verdict = catalogue.offer(call.merchant.id, opted_in, request, outcome.network)
+                call.reply_headers[EXTENSION_HEADER] = verdict
+        except Exception as error:
+            # The success is claimed, and a listing must not cost it.
+            log_failure("offering a resource", error)
+        return presented
     with suppress(Outage, TimeoutError):
         async with asyncio.timeout(HASH_LOOKUP_SECONDS):
             reply.transaction = (
                 await claims.newest_pull_hash(call.gateway.database, presented.id) or ""
             )
     return Refusal("settlement_pending", "the pull may still land: repeat this call")
+
+
+def _why_ignored(call: Call, request: PaymentRequest, key: str) -> str | None:
+    # A wrong API key never gets this far.
+    has_api_key = call.request.headers.get("Authorization", "").strip()[:7].lower() == "bearer "
+    return idempotency.why_ignored(key, request.payment_payload, has_api_key=has_api_key)
 
 
 def _present(call: Call, request: PaymentRequest) -> Presented:

@@ -1,0 +1,38 @@
+"""The `Idempotency-Key` of /settle: the seller's own name for one request. Pure."""
+
+from collections.abc import Iterable, Iterator
+from typing import Final
+
+from tollway.gateway.http import bad_request
+from tollway.gateway.x402 import PaymentPayload
+
+HEADER: Final = "Idempotency-Key"
+MAX_KEY_LENGTH: Final = 255
+
+
+def read_key(values: Iterable[str]) -> str | None:
+    """With or without the quotes of a structured field. A blank is no key. Raises `ApiError`."""
+    keys = {value.strip().removeprefix('"').removesuffix('"').strip() for value in values} - {""}
+    if len(keys) > 1:
+        raise bad_request(f"{HEADER}: given more than once")
+    for key in keys:
+        if len(key) > MAX_KEY_LENGTH or not (key.isascii() and key.isprintable()):
+            raise bad_request(f"{HEADER}: expected up to {MAX_KEY_LENGTH} ASCII characters")
+    return next(iter(keys), None)
+
+
+def why_ignored(key: str, payment: PaymentPayload, *, has_api_key: bool) -> str | None:
+    """A buyer who could choose the key could buy twice with one payment."""
+    if not has_api_key:
+        return f"{HEADER}: it counts only beside the merchant's API key"
+    if key.lower() in _texts([payment.payload, payment.extensions]):
+        return f"{HEADER}: it is a value that the buyer sent"
+    return None
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value.strip().lower()
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
