@@ -22,7 +22,14 @@ ERRORS: Final = tuple(
 _UNITS: Final = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
-class Criteria(Json, forbid_unknown_fields=True):
+class _ByKeyword(Json, kw_only=True):
+    """Fields that take no position, so that those of `Criteria` and `Query` keep theirs."""
+
+    # Claimed, but not known to have been written out to the seller.
+    reply_in_doubt: bool | None = None
+
+
+class Criteria(_ByKeyword, forbid_unknown_fields=True):
     """A misspelt filter is refused, since ignoring it would match more than was meant."""
 
     status: str | None = None
@@ -41,8 +48,6 @@ class Criteria(Json, forbid_unknown_fields=True):
     # An RFC 3339 time, or an age such as 90s, 15m, 1h or 7d.
     since: str | None = None
     until: str | None = None
-    # Claimed, but not known to have been written out to the seller.
-    reply_in_doubt: bool | None = None
 
 
 class Query(Criteria):
