@@ -13,7 +13,6 @@ from tollway.chains.ports import (
     Misconfigured,
     Refusal,
     Signed,
-    Unavailable,
     Unseen,
     Void,
 )
@@ -81,7 +80,8 @@ async def test_an_attempt_is_void_only_once_its_last_block_is_final(cluster):
 
 async def test_an_attempt_that_landed_in_its_last_block_is_found_long_after(cluster):
     attempt = await cluster.signed("payout/1", transfer())
-    cluster.ledger.skip(attempt.signed.notes["lastValidBlockHeight"] - cluster.ledger.height, 0)
+    last = attempt.signed.notes["lastValidBlockHeight"]
+    cluster.ledger.skip(last + 1 - cluster.ledger.height, 0)
     await cluster.chain.broadcast([attempt.signed])
     cluster.ledger.skip(1000, 0)
 
@@ -102,7 +102,7 @@ async def test_a_node_that_cannot_know_proves_nothing(cluster, method, distort):
     cluster.ledger.skip(1000, 0)
 
     cluster.distortions[method] = distort
-    assert await cluster.fate(attempt) == Unseen()
+    assert isinstance(await cluster.fate(attempt), Unseen)
     cluster.distortions.clear()
     assert isinstance(await cluster.fate(attempt), Void)
 
@@ -124,8 +124,6 @@ async def test_one_nodes_silence_and_anothers_history_prove_nothing(cluster):
         forgetful.rules.append(forgets_it_and_dies)
         cluster.connect(JsonRpc(http, SOLANA, [forgetful.url, cluster.url], 30), cluster.network)
 
-        with pytest.raises(Unavailable):
-            await cluster.fate(attempt)
         assert (await cluster.fate(attempt)).proof.amount == 500
 
 

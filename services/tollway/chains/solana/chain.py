@@ -65,7 +65,11 @@ class SolanaChain:
     async def prepare(self, effect_key: str, call: Call) -> Draft:
         if isinstance(call, Pull):
             self._keyring.fee_payer(call.payment)
-            simulation = await self._node.simulate(call.payment.authorization, any_blockhash=False)
+            raw = call.payment.authorization
+            simulation = await self._node.simulate(raw, any_blockhash=False)
+            if simulation.err is not None:
+                # It passed at its anchor. A backend from before then must not fail it.
+                simulation = await self._node.simulate_since(raw, call.payment.anchor)
             if simulation.err is not None:
                 raise errors.pull_refusal(simulation)
             return call

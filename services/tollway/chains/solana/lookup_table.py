@@ -78,7 +78,7 @@ async def land(plan: Plan, node: Node, *, price: int, poll_seconds: float) -> No
         statuses, _ = await node.statuses([signed.tx_hash], search_history=expired)
         status = statuses[signed.tx_hash]
         if status is None and expired:
-            raise Unavailable("the transaction expired before it landed: try again")
+            raise Unavailable("the transaction was not seen before it expired: try again")
         if status is None:
             await node.send([signed.raw])
         elif status.final and status.err is not None:

@@ -1,7 +1,9 @@
 """The questions that we ask of a Solana node, with typed answers."""
 
+import asyncio
 from base64 import b64encode
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from time import monotonic
 from typing import Any, Final, Generic, Literal, TypeVar
@@ -31,6 +33,9 @@ STALLED_SECONDS: Final = 30
 # A block is looked for among this many slots, in at most this many jumps back.
 SEARCHED_SLOTS: Final = 2000
 MAX_JUMPS: Final = 12
+# One URL is many backends: what one of them lacks is asked for this often, this far apart.
+TRIES: Final = 4
+PAUSE_SECONDS: Final = 0.2
 
 _FINAL: Final = {"commitment": "finalized"}
 
@@ -62,6 +67,20 @@ class Listed(Reply, frozen=True):
     slot: int
     err: Any
     block_time: int | None = None
+
+
+class Block(Reply, frozen=True):
+    blockhash: str
+    previous_blockhash: str
+    parent_slot: int
+    block_height: int
+    signatures: list[str]
+    block_time: int | None = None
+
+
+class _FullBlock(Reply, frozen=True):
+    parent_slot: int
+    transactions: list[dict[str, Any]]
 
 
 class _Context(Reply, frozen=True):
@@ -113,12 +132,18 @@ def _tip(commitment: Commitment) -> Request:
     return "getEpochInfo", [{"commitment": commitment}]
 
 
-def _simulation(raw: bytes, *, any_blockhash: bool) -> Request:
+def _block(slot: int, details: str) -> Request:
+    options = {"transactionDetails": details, "rewards": False, "maxSupportedTransactionVersion": 1}
+    return "getBlock", [slot, {"encoding": "json", **options, **_FINAL}]
+
+
+def _simulation(raw: bytes, *, any_blockhash: bool, min_slot: int = 0) -> Request:
     options = {
         "encoding": "base64",
         "commitment": "processed",
         "sigVerify": False,
         "replaceRecentBlockhash": any_blockhash,
+        "minContextSlot": min_slot,
     }
     return "simulateTransaction", [b64encode(raw).decode(), options]
 
@@ -130,6 +155,14 @@ class Node:
 
     async def _ask(self, shape: type[T], method: str, *params: Any) -> T:
         return _typed(await self.rpc.call(method, params), shape)
+
+    async def _insist(self, shape: type[T], method: str, *params: Any) -> T:
+        """For a call with `minContextSlot`, which a backend that lags refuses."""
+        for _ in range(TRIES - 1):
+            with suppress(Unavailable):
+                return await self._ask(shape, method, *params)
+            await asyncio.sleep(PAUSE_SECONDS)
+        return await self._ask(shape, method, *params)
 
     async def genesis_hash(self) -> str:
         return await self._ask(str, "getGenesisHash")
@@ -173,7 +206,10 @@ class Node:
         """With the one slot at which they were all read."""
         options = {"encoding": "base64", "minContextSlot": min_slot, **_FINAL}
         names = list(map(str, addresses))
-        reply = await self._ask(_At[list[_Account | None]], "getMultipleAccounts", names, options)
+        shape = _At[list[_Account | None]]
+        reply = await self._insist(shape, "getMultipleAccounts", names, options)
+        if reply.context.slot < min_slot or len(reply.value) != len(names):
+            raise Unavailable("the node's accounts are not those that were asked for")
         return reply.context.slot, [each.parsed() if each else None for each in reply.value]
 
     async def recent_prices(self, written: Sequence[Pubkey]) -> list[int]:
@@ -186,12 +222,29 @@ class Node:
         reply = await self.rpc.call(*_simulation(raw, any_blockhash=any_blockhash))
         return _typed(reply, _At[Simulation]).value
 
+    async def simulate_since(self, raw: bytes, height: int) -> Simulation:
+        """Under its own blockhash, on a backend that has reached that height."""
+        tip = _typed(await self.rpc.call(*_tip("processed")), Tip)
+        if tip.block_height < height:
+            raise Unavailable(f"the node has not reached height {height}")
+        method, params = _simulation(raw, any_blockhash=False, min_slot=tip.absolute_slot)
+        return (await self._insist(_At[Simulation], method, *params)).value
+
     async def simulate_with_height(self, raw: bytes) -> tuple[Simulation, int]:
         """Under its own blockhash. Also gives a height no lower than that of the simulation."""
-        replies = await self.rpc.batch([_simulation(raw, any_blockhash=False), _tip("processed")])
-        simulation, tip = _typed(replies[0], _At[Simulation]), _typed(replies[1], Tip)
-        slots_behind = max(0, simulation.context.slot - tip.absolute_slot)
-        return simulation.value, tip.block_height + slots_behind
+        requests = [_simulation(raw, any_blockhash=False), _tip("processed")]
+        for tries_left in reversed(range(TRIES)):
+            replies = await self.rpc.batch(requests)
+            simulation, tip = _typed(replies[0], _At[Simulation]), _typed(replies[1], Tip)
+            lead = simulation.context.slot - tip.absolute_slot
+            # The buyer's node may have shown a blockhash or a deposit before ours did.
+            err = simulation.value.err
+            if not tries_left or not (err == "BlockhashNotFound" or (err and lead < 0)):
+                break
+            await asyncio.sleep(PAUSE_SECONDS)
+        if abs(lead) > BLOCKHASH_BLOCKS:
+            raise Unavailable(f"the node's backends are {abs(lead)} slots apart")
+        return simulation.value, tip.block_height + max(0, lead)
 
     async def send(self, transactions: Sequence[bytes]) -> list[str | None]:
         """The node's complaint about each. They were simulated already, so it need not again."""
@@ -217,7 +270,7 @@ class Node:
         return dict(zip(hashes, statuses, strict=True)), slot
 
     async def receipts(self, hashes: Sequence[str]) -> list[Receipt | None]:
-        """None for each that is not final."""
+        """None for each that is not final, and for any that the backend fails to find."""
         options = {"encoding": "json", "maxSupportedTransactionVersion": 1, **_FINAL}
         replies = await self.rpc.batch([("getTransaction", [each, options]) for each in hashes])
         return [None if reply is None else _typed(reply, Receipt) for reply in replies]
@@ -227,7 +280,8 @@ class Node:
         limit, before = FIRST_LISTED, None
         while True:
             options = {"limit": limit, "before": before, "minContextSlot": min_slot, **_FINAL}
-            page = await self._ask(list[Listed], "getSignaturesForAddress", str(address), options)
+            method = "getSignaturesForAddress"
+            page = await self._insist(list[Listed], method, str(address), options)
             for entry in page:
                 yield entry
             if len(page) < limit:
@@ -238,13 +292,32 @@ class Node:
         """Where the node's history starts."""
         return await self._ask(int, "getFirstAvailableBlock")
 
+    async def slots(self, first: int, last: int) -> list[int]:
+        """Those with a final block. A backend leaves out the blocks that it lacks."""
+        return await self._ask(list[int], "getBlocks", first, last, _FINAL)
+
+    async def blocks(self, slots: Sequence[int]) -> dict[int, Block]:
+        """By slot, those that the node shows."""
+        replies = await self.rpc.batch([_block(slot, "signatures") for slot in slots])
+        shown = {}
+        for slot, reply in zip(slots, replies, strict=True):
+            with suppress(Unavailable):
+                shown[slot] = _typed(reply, Block)
+        return shown
+
+    async def block_receipts(self, slot: int) -> tuple[int, list[Receipt]]:
+        """The parent's slot, and every transaction in order. It can be megabytes."""
+        block = _typed(await self.rpc.call(*_block(slot, "full")), _FullBlock)
+        receipts = [_typed(each | {"slot": slot}, Receipt) for each in block.transactions]
+        return block.parent_slot, receipts
+
     async def holds(self, heights: range, tip: Tip) -> bool:
-        """Whether it has each of these blocks. One that restarted from a snapshot has a hole."""
+        """Whether it lists each of these blocks. That says nothing of any other answer."""
         slot, height = tip.absolute_slot, tip.block_height
         for _ in range(MAX_JUMPS):
             # Slots are skipped and heights are not, so a jump can fall short.
             slot = max(0, slot - (height - heights.start) - BLOCKHASH_BLOCKS)
-            slots = await self._ask(list[int], "getBlocks", slot, slot + SEARCHED_SLOTS, _FINAL)
+            slots = await self.slots(slot, slot + SEARCHED_SLOTS)
             if not slots:
                 return False
             if (height := await self._height_at(slots[0])) <= heights.start:
@@ -253,10 +326,4 @@ class Node:
         return False
 
     async def _height_at(self, slot: int) -> int:
-        options = {
-            "transactionDetails": "none",
-            "rewards": False,
-            "maxSupportedTransactionVersion": 1,
-            **_FINAL,
-        }
-        return (await self._ask(_Block, "getBlock", slot, options)).block_height
+        return _typed(await self.rpc.call(*_block(slot, "none")), _Block).block_height

@@ -1,9 +1,11 @@
 """Reads from the chain what became of a transaction, a pull or a mint."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from time import monotonic
 from typing import Final
 
+from cachetools import LRUCache
 from solders.message import to_bytes_versioned
 from solders.signature import Signature
 from solders.transaction import VersionedTransaction
@@ -12,10 +14,11 @@ from tollway.chains.cctp import Message
 from tollway.chains.ports import Attempt, Depth, Fate, Mined, Unavailable, Unseen, Void
 from tollway.chains.solana import errors
 from tollway.chains.solana.addresses import Addresses, parse_address
+from tollway.chains.solana.blocks import Blocks, Sought, Unfinished
 from tollway.chains.solana.calls import Prover
 from tollway.chains.solana.cctp import Cctp
 from tollway.chains.solana.keyring import Keyring, fee_payer_of
-from tollway.chains.solana.node import BLOCKHASH_BLOCKS, Node, Status
+from tollway.chains.solana.node import Node, Status, Tip
 from tollway.chains.solana.receipts import Receipt
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.solana.transactions import LAST_HEIGHT, countersign, last_height_of
@@ -26,9 +29,12 @@ log = logging.getLogger(__name__)
 EXPIRED: Final = Void("its blockhash expired before it landed")
 # How far a block's time may be from our clock.
 CLOCK_SKEW_SECONDS: Final = 600
+# How long one look goes on reading blocks. Other payments wait for it, and the next look goes on.
+READING_SECONDS: Final = 1.5
+MAX_KEYLESS_SEARCHES: Final = 64
 
-# A call, and the last height at which its transaction can land, if that is known.
-Watched = tuple[Call, int | None]
+# A call, and where its transaction can land, if that is known.
+Watched = tuple[Call, Sought | None]
 
 
 class Observer:
@@ -39,57 +45,70 @@ class Observer:
         self._prover = Prover(network)
         self._node = node
         self._keyring = keyring
+        self._blocks = Blocks(node)
+        self._keyless: LRUCache[str, Blocks] = LRUCache(MAX_KEYLESS_SEARCHES)
 
     async def observe(self, attempts: Sequence[Attempt]) -> dict[str, Fate]:
-        watched: dict[str, Watched] = {}
-        for attempt in attempts:
-            last = attempt.signed.notes.get(LAST_HEIGHT)
-            watched[attempt.signed.tx_hash] = (attempt.call, None if last is None else int(last))
-        return await self._fates(watched)
+        return await self._fates({a.signed.tx_hash: (a.call, _sought(a)) for a in attempts})
 
     async def _fates(self, watched: Mapping[str, Watched]) -> dict[str, Fate]:
-        fates: dict[str, Fate] = dict.fromkeys(watched, Unseen())
         statuses, _ = await self._node.statuses(list(watched), search_history=False)
-        unseen = {each: watched[each][1] for each, status in statuses.items() if status is None}
-        if unseen:
-            older, expired = await self._search_history(unseen)
-            statuses |= older
-            fates |= dict.fromkeys(expired, EXPIRED)
-
-        # Until its block is final there is no receipt, and a fork may still drop it.
-        final = [each for each, status in statuses.items() if status and status.final]
-        for tx_hash, receipt in zip(final, await self._node.receipts(final), strict=True):
-            if receipt is not None:
-                fates[tx_hash] = self._mined(receipt, watched[tx_hash][0])
+        fates: dict[str, Fate] = dict.fromkeys(watched, Unseen())
+        fates |= await self._landed(statuses, watched)
+        if unseen := {each: watched[each] for each, status in statuses.items() if status is None}:
+            fates |= await self._fates_of_old(unseen)
         return fates
 
-    async def _search_history(
-        self, unseen: Mapping[str, int | None]
-    ) -> tuple[dict[str, Status | None], list[str]]:
-        """Looks for those too old for the node's recent statuses. Also gives those proven dead.
+    async def _landed(
+        self, statuses: Mapping[str, Status | None], watched: Mapping[str, Watched]
+    ) -> dict[str, Fate]:
+        # Until its block is final there is no receipt, and a fork may still drop it.
+        final = [each for each, status in statuses.items() if status and status.final]
+        receipts = zip(final, await self._node.receipts(final), strict=True)
+        return {each: self._mined(found, watched[each][0]) for each, found in receipts if found}
 
-        The order is the proof: first the last block that could hold it is final, and then one node
-        does not know it, and that same node has every block that could hold it.
-        """
+    async def _fates_of_old(self, unseen: Mapping[str, Watched]) -> dict[str, Fate]:
+        """The node's history may show that one has landed. Only the blocks show that it has not."""
         tip = await self._node.tip()
-        old = {each: h for each, h in unseen.items() if h is None or h < tip.block_height}
-        witness = Node(self._node.rpc.pinned())
+        old = [each for each, (_, sought) in unseen.items() if not sought or sought.is_overdue(tip)]
+        statuses, slot = await self._node.statuses(old, search_history=True)
+        fates = await self._landed(statuses, unseen)
+        if slot < tip.absolute_slot:
+            # A backend that is up to date may spare us the blocks.
+            return fates
+        overdue = {
+            each: sought for each in old if each not in fates and (sought := unseen[each][1])
+        }
+        deadline = monotonic() + READING_SECONDS
+        # Newest first: blocks that no node has any more must not use up the time.
+        for tx_hash, sought in sorted(overdue.items(), key=lambda each: -each[1].last_height):
+            call, is_it = unseen[tx_hash][0], tx_hash.__eq__
+            fates[tx_hash] = await self._search(self._blocks, sought, call, is_it, tip, deadline)
+        return fates
+
+    async def _search(
+        self,
+        blocks: Blocks,
+        sought: Sought,
+        call: Call,
+        is_it: Callable[[str], bool],
+        tip: Tip,
+        deadline: float,
+    ) -> Fate:
         try:
-            statuses, slot = await witness.statuses(list(old), search_history=True)
-            absent = {each: h for each, h in old.items() if h is not None and not statuses[each]}
-            if slot < tip.absolute_slot:
-                return statuses, []
-            searched = {h for h in set(absent.values()) if await witness.holds(_window(h), tip)}
-        except Unavailable:
+            if (slot := await blocks.search(sought, tip, deadline)) is None:
+                return EXPIRED
+            _, receipts = await self._node.block_receipts(slot)
+        except Unfinished as gap:
+            return Unseen(doubt=str(gap))
+        except Unavailable as gap:
             self._node.rpc.move_on()
-            raise
-        if open_ones := [each for each, last in absent.items() if last not in searched]:
-            self._node.rpc.move_on()
-            log.warning(
-                "a node of %s lacks the blocks that would tell whether %s landed",
-                *(self._network.id, open_ones[0]),
-            )
-        return statuses, [each for each, last in absent.items() if last in searched]
+            log.debug("on %s a search of the blocks stopped: %s", self._network.id, gap)
+            return Unseen(doubt=str(gap))
+        for receipt in receipts:
+            if is_it(receipt.tx_hash):
+                return self._mined(receipt, call)
+        return Unseen(doubt=f"it is in slot {slot}, but the node does not show its receipt")
 
     def _mined(self, receipt: Receipt, call: Call) -> Mined:
         meta = receipt.meta
@@ -103,13 +122,10 @@ class Observer:
     async def find_pull(self, call: Pull) -> Mined | Void | None:
         payment = call.payment
         if key := self._keyring.gas.get(fee_payer_of(payment)):
-            tx_hash = countersign(payment, key).tx_hash
+            fate = await self._fate_of_pull(call, countersign(payment, key).tx_hash)
         else:
-            found = await self._hash_without_key(payment)
-            if not isinstance(found, str):
-                return found
-            tx_hash = found
-        match (await self._fates({tx_hash: (call, last_height_of(payment))}))[tx_hash]:
+            fate = await self._fate_without_key(call)
+        match fate:
             case Mined(failure=str(failure)):
                 # The chain runs a message once, even if it fails.
                 return Void(f"it failed on chain: {failure}")
@@ -120,24 +136,29 @@ class Observer:
             case _:
                 return None
 
-    async def _hash_without_key(self, payment: Payment) -> str | Void | None:
-        """For a fee payer that was retired: its signature shows among the buyer's transactions."""
-        tip, witness = await self._node.tip(), Node(self._node.rpc.pinned())
+    async def _fate_of_pull(self, call: Pull, tx_hash: str) -> Fate:
+        return (await self._fates({tx_hash: (call, _sought_pull(call.payment, tx_hash))}))[tx_hash]
+
+    async def _fate_without_key(self, call: Pull) -> Fate:
+        """For a fee payer that was retired: its signature is the one that fits the message."""
+        payment, tip = call.payment, await self._node.tip()
         message = VersionedTransaction.from_bytes(payment.authorization).message
         signed, fee_payer = to_bytes_versioned(message), message.account_keys[0]
+
+        def is_it(tx_hash: str) -> bool:
+            return Signature.from_string(tx_hash).verify(fee_payer, signed)
+
         since = payment.checked_at.timestamp() - CLOCK_SKEW_SECONDS if payment.checked_at else 0
         source = self._ours.tokens_of(parse_address(payment.payer))
-        async for entry in witness.listing(source, tip.absolute_slot):
-            if Signature.from_string(entry.signature).verify(fee_payer, signed):
-                return entry.signature
+        async for entry in self._node.listing(source, tip.absolute_slot):
+            if is_it(entry.signature):
+                return await self._fate_of_pull(call, entry.signature)
             if entry.block_time is not None and entry.block_time < since:
                 break
-        if tip.block_height <= (last := last_height_of(payment)):
-            return None
-        if not await witness.holds(_window(last), tip):
-            self._node.rpc.move_on()
-            raise Unavailable("the node keeps too little history to find the pull")
-        return EXPIRED
+        if not (sought := _sought_pull(payment, None)).is_overdue(tip):
+            return Unseen()
+        blocks = self._keyless.setdefault(payment.identity, Blocks(self._node, only=is_it))
+        return await self._search(blocks, sought, call, is_it, tip, monotonic() + READING_SECONDS)
 
     async def find_mint(self, call: Mint) -> Mined | None:
         nonce = self._cctp.used_nonce(Message.decode(call.message))
@@ -152,6 +173,24 @@ class Observer:
         raise Unavailable("the message was delivered, but the node's history does not show how")
 
 
-def _window(last_height: int) -> range:
-    """Where a transaction can be. Twice its life, since a pull's last height is an upper bound."""
-    return range(max(0, last_height - 2 * BLOCKHASH_BLOCKS), last_height + 1)
+def _blockhash(raw: bytes) -> str:
+    return str(VersionedTransaction.from_bytes(raw).message.recent_blockhash)
+
+
+def _sought(attempt: Attempt) -> Sought | None:
+    """None for a transaction that an operator has adopted: the journal has its hash alone."""
+    signed = attempt.signed
+    if not signed.raw or (last := signed.notes.get(LAST_HEIGHT)) is None:
+        return None
+    if isinstance(attempt.call, Pull):
+        return _sought_pull(attempt.call.payment, signed.tx_hash)
+    return Sought(tx_hash=signed.tx_hash, blockhash=_blockhash(signed.raw), last_height=int(last))
+
+
+def _sought_pull(payment: Payment, tx_hash: str | None) -> Sought:
+    return Sought(
+        tx_hash=tx_hash,
+        blockhash=_blockhash(payment.authorization),
+        last_height=last_height_of(payment),
+        first_seen=payment.checked_at.timestamp() if payment.checked_at else None,
+    )

@@ -99,10 +99,19 @@ class Receipt(Reply, frozen=True):
     def lamports_after(self, address: Pubkey) -> int:
         return self.meta.post_balances[self._keys.index(str(address))]
 
+    def names(self, address: Pubkey) -> bool:
+        return str(address) in self._keys
+
+    def tokens_before(self, account: Pubkey) -> int | None:
+        return self._tokens(account, self.meta.pre_token_balances)
+
     def tokens_after(self, account: Pubkey) -> int | None:
         """None where the account is only named: a node then need not show its balance."""
+        return self._tokens(account, self.meta.post_token_balances)
+
+    def _tokens(self, account: Pubkey, balances: list[_TokenBalance]) -> int | None:
         index = self._keys.index(str(account))
-        shown = (each for each in self.meta.post_token_balances if each.account_index == index)
+        shown = (each for each in balances if each.account_index == index)
         return next((int(each.ui_token_amount.amount) for each in shown), None)
 
     @property

@@ -1,56 +1,33 @@
-"""Watches the treasury.
-
-A node's index of transactions can trail its accounts, and going on then would skip one for good.
-So a cursor holds a balance with its slot, and a page must add up to the balance that it ends at:
-in USDC for movements, and in lamports for signings, since the treasury pays its own fees.
-"""
+"""Watches the treasury."""
 
 import asyncio
-from collections.abc import Sequence
-from typing import Final, NamedTuple, Self
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Final, TypeVar
 
-from msgspec import Struct
-from solders.pubkey import Pubkey
+from cachetools import LRUCache
 from solders.signature import Signature
 
 from tollway.chains.ports import History, Misconfigured, Movement, Outflow, Signings, Unavailable
 from tollway.chains.solana import cctp, lookup_table, tokens
 from tollway.chains.solana.addresses import Addresses, parse_address
 from tollway.chains.solana.calls import Prover
-from tollway.chains.solana.node import BLOCKHASH_BLOCKS, Listed, Node, Tip
+from tollway.chains.solana.node import BLOCKHASH_BLOCKS, PAUSE_SECONDS, TRIES, Node, Tip
 from tollway.chains.solana.receipts import Receipt
 from tollway.chains.solana.settings import SolanaNetwork
+from tollway.chains.solana.statements import Place, Statements, place_now
 from tollway.chains.spares import check_each
 from tollway.clock import Clock
+from tollway.loops import log_failure
 from tollway.messages.calls import Call, Proof
+
+T = TypeVar("T")
 
 # Transactions in one page, plus whatever else its last slot holds.
 PAGE: Final = 500
 # A node whose newest final block is this old is left for the next.
 LAGGING_SECONDS: Final = 60
-
-
-class _Page(Struct, frozen=True):
-    """Oldest first."""
-
-    entries: Sequence[Listed]
-    last_slot: int
-    # Those that became final while the page was read.
-    later: Sequence[Listed]
-
-
-class _Place(NamedTuple):
-    slot: int
-    usdc: int = 0
-    lamports: int = 0
-
-    @classmethod
-    def at(cls, cursor: str) -> Self:
-        return cls(*map(int, cursor.split(":")))
-
-    @property
-    def cursor(self) -> str:
-        return ":".join(map(str, self))
+RETRY_BLOCKS: Final = 5
+REMEMBERED_RECEIPTS: Final = 256
 
 
 class SolanaTreasury:
@@ -60,7 +37,12 @@ class SolanaTreasury:
         self._ours = Addresses.of(network)
         self._prover = Prover(network)
         self._node = node
+        self._moved = Statements(self._ours, node, with_usdc=True)
+        self._signed = Statements(self._ours, node, with_usdc=False)
+        self._receipts: LRUCache[str, Receipt] = LRUCache(REMEMBERED_RECEIPTS)
         self._waited_until_slot = 0
+        # From the end of a wait until the signings have caught up with it.
+        self._in_doubt = False
 
     async def check(self) -> None:
         await check_each(self._check(Node(rpc)) for rpc in self._node.rpc.each())
@@ -80,86 +62,36 @@ class SolanaTreasury:
         if (domain := cctp.local_domain(transmitter)) != network.domain:
             raise Misconfigured(f"the domain of {network.id} is {domain}, not {network.domain}")
         if (table := ours.lookup_table) is not None:
-            [account] = await node.accounts([table])
-            if lookup_table.read(table, account) is None:
-                raise Misconfigured(f"{network.id} has no table {table}: {lookup_table.ADVICE}")
-
-    async def _now(self, min_slot: int = 0) -> _Place:
-        slot, [wallet, held] = await self._node.final_accounts(
-            self._ours.treasury, self._ours.treasury_tokens, min_slot=min_slot
-        )
-        holding = tokens.Holding.of(held)
-        return _Place(slot, holding.amount if holding else 0, wallet.lamports if wallet else 0)
+            # A backend that lags does not know a table that was just made.
+            for _ in range(TRIES):
+                if lookup_table.read(table, *await node.accounts([table])) is not None:
+                    return
+                await asyncio.sleep(PAUSE_SECONDS)
+            raise Misconfigured(f"{network.id} has no table {table}: {lookup_table.ADVICE}")
 
     async def opening(self) -> History:
-        now = await self._now()
+        now = await place_now(self._ours, self._node)
         return History(cursor=now.cursor, balance=now.usdc)
 
     async def history(self, cursor: str) -> History:
-        start = _Place.at(cursor)
-        now = await self._now(start.slot)
-        account = self._ours.treasury_tokens
-        page = await self._page(account, start.slot, now.slot)
-        receipts = await self._receipts(page.entries)
-        movements = self._movements(receipts)
-        end = _Place(page.last_slot, usdc=start.usdc + sum(each.amount for each in movements))
-        if end.slot < now.slot:
-            self._must_add_up(end.usdc, [(r.slot, r.tokens_after(account)) for r in receipts])
-            return History(movements=movements, cursor=end.cursor)
-        self._must_add_up(end.usdc, [(now.slot, now.usdc)])
-        later = self._movements(await self._receipts(page.later))
-        return History(movements=movements, cursor=end.cursor, balance=now.usdc, unconfirmed=later)
+        page = await self._moved.after(Place.at(cursor), PAGE)
+        return History(
+            movements=self._movements(page.receipts),
+            cursor=page.end.cursor,
+            balance=page.end.usdc if page.caught_up else None,
+            unconfirmed=self._movements(page.later),
+        )
 
     async def signings(self, cursor: str) -> Signings:
-        start, treasury = _Place.at(cursor), self._ours.treasury
         # A node that is behind the end of the wait could still lack what was waited for.
-        now = await self._now(max(start.slot, self._waited_until_slot))
-        page = await self._page(treasury, start.slot, now.slot)
-        receipts = await self._receipts(page.entries)
-        added = sum(receipt.lamports_added(treasury) for receipt in receipts)
-        end = _Place(page.last_slot, lamports=start.lamports + added)
-        if caught_up := end.slot == now.slot:
-            self._must_add_up(end.lamports, [(now.slot, now.lamports)])
-        else:
-            self._must_add_up(
-                end.lamports, [(r.slot, r.lamports_after(treasury)) for r in receipts]
-            )
-        signed = [receipt.tx_hash for receipt in receipts if str(treasury) in receipt.signers]
-        return Signings(tx_hashes=signed, cursor=end.cursor, caught_up=caught_up)
-
-    def _must_add_up(self, by_history: int, balances: Sequence[tuple[int, int | None]]) -> None:
-        """Takes pairs of slot and balance. Any of the last slot will do: its order is not known."""
-        last = max((slot for slot, balance in balances if balance is not None), default=None)
-        if last is not None and (last, by_history) not in balances:
-            self._node.rpc.move_on()
-            raise Unavailable(f"the node's history leads to {by_history}, which is not the balance")
-
-    async def _page(self, address: Pubkey, after: int, until: int) -> _Page:
-        """The oldest whole slots in that span. A node lists newest first, so this walks back."""
-        entries: list[Listed] = []
-        later: list[Listed] = []
-        last_slot = until
-        async for entry in self._node.listing(address, until):
-            if entry.slot <= after:
-                break
-            if entry.slot > until:
-                later.append(entry)
-            elif entry.slot <= last_slot:
-                entries.append(entry)
-                if len(entries) > PAGE and entries[0].slot > entries[-PAGE].slot:
-                    last_slot = entries[-PAGE].slot
-                    entries = [each for each in entries if each.slot <= last_slot]
-        else:
-            if await self._node.oldest_slot() > after + 1:
-                self._node.rpc.move_on()
-                raise Unavailable(f"the node's history does not reach back to slot {after}")
-        return _Page(entries[::-1], last_slot, later[::-1])
-
-    async def _receipts(self, entries: Sequence[Listed]) -> list[Receipt]:
-        receipts = await self._node.receipts([entry.signature for entry in entries])
-        if None in receipts:
-            raise Unavailable("the node lists a transaction that it cannot show")
-        return [receipt for receipt in receipts if receipt is not None]
+        page = await self._signed.after(
+            Place.at(cursor), PAGE, min_slot=self._waited_until_slot, strict=self._in_doubt
+        )
+        if page.caught_up:
+            self._in_doubt = False
+        treasury = str(self._ours.treasury)
+        signed = [receipt.tx_hash for receipt in page.receipts if treasury in receipt.signers]
+        return Signings(tx_hashes=signed, cursor=page.end.cursor, caught_up=page.caught_up)
 
     def _movements(self, receipts: Sequence[Receipt]) -> list[Movement]:
         return [movement for receipt in receipts if (movement := self._movement(receipt))]
@@ -182,27 +114,52 @@ class SolanaTreasury:
 
     async def wait_out(self) -> None:
         last = (await self._tip_of_now()).block_height + BLOCKHASH_BLOCKS
-        while (tip := await self._node.tip()).block_height <= last:  # noqa: ASYNC110
-            await asyncio.sleep(((last - tip.block_height) // 2 + 1) * self._network.block_seconds)
-        self._waited_until_slot = tip.absolute_slot
+        while (tip := await self._patiently(self._node.tip)).block_height <= last:
+            blocks_left = min(last - tip.block_height, BLOCKHASH_BLOCKS)
+            await asyncio.sleep((blocks_left // 2 + 1) * self._network.block_seconds)
+        self._waited_until_slot, self._in_doubt = tip.absolute_slot, True
 
     async def _tip_of_now(self) -> Tip:
         """Counted from the tip of a node that lags, the wait would end too soon."""
         now = self._clock().timestamp()
         while True:
-            tip = await self._node.tip()
-            if (lag := now - await self._node.block_time(tip.absolute_slot)) <= 0:
+            tip, time = await self._patiently(self._tip_with_time)
+            if (lag := now - time) <= 0:
                 return tip
             if lag > LAGGING_SECONDS:
                 self._node.rpc.move_on()
             await asyncio.sleep(self._network.block_seconds)
+
+    async def _tip_with_time(self) -> tuple[Tip, int]:
+        tip = await self._node.tip()
+        return tip, await self._node.block_time(tip.absolute_slot)
+
+    async def _patiently(self, ask: Callable[[], Awaitable[T]]) -> T:
+        """To raise would start the wait anew, which a flaky node could bring about for ever."""
+        while True:
+            try:
+                return await ask()
+            except Unavailable as error:
+                log_failure(f"waiting out the treasury of {self._network.id}", error)
+            await asyncio.sleep(RETRY_BLOCKS * self._network.block_seconds)
 
     async def _receipt(self, tx_hash: str) -> Receipt | None:
         try:
             signature = Signature.from_string(tx_hash.strip())
         except ValueError:
             return None
-        return (await self._node.receipts([str(signature)]))[0]
+        tx_hash = str(signature)
+        # Once a transaction has been shown, a null must not turn it into one that proves nothing.
+        if receipt := self._receipts.get(tx_hash):
+            return receipt
+        for _ in range(TRIES):
+            if receipt := (await self._node.receipts([tx_hash]))[0]:
+                self._receipts[tx_hash] = receipt
+                return receipt
+        statuses, _ = await self._node.statuses([tx_hash], search_history=True)
+        if (status := statuses[tx_hash]) and status.final:
+            raise Unavailable("the node knows a transaction that it cannot show")
+        return None
 
     async def outflow(self, tx_hash: str) -> Outflow | None:
         if (receipt := await self._receipt(tx_hash)) is None:

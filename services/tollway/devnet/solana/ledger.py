@@ -191,7 +191,9 @@ class Ledger:
 
     def is_recent(self, blockhash: Hash) -> bool:
         height = int.from_bytes(bytes(blockhash)[:8], "little")
-        return 0 <= self.height - height <= BLOCKHASH_BLOCKS and blockhash == self.blockhash(height)
+        # As on a cluster, its age counts from the last block that closed.
+        age = self.height - 1 - height
+        return -1 <= age <= BLOCKHASH_BLOCKS and blockhash == self.blockhash(height)
 
     def simulate(
         self,

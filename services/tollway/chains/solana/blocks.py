@@ -1,0 +1,134 @@
+"""Looks for a transaction in the final blocks themselves: the only proof that it is dead.
+
+A null status or a short listing may be a backend's failure, and balances that add up may hide two
+transactions that cancel out. A block comes whole or not at all, and names its parent's hash. So the
+unbroken run of blocks after a transaction's blockhash settles it, whichever backend gave each.
+"""
+
+import asyncio
+from array import array
+from bisect import bisect_left
+from collections.abc import Callable
+from time import monotonic
+from typing import Final
+
+from cachetools import FIFOCache
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tollway.chains.ports import Unavailable
+from tollway.chains.solana.node import BLOCKHASH_BLOCKS, SEARCHED_SLOTS, Block, Node, Tip
+
+# A blockhash is 0 blocks old in the block after its own, and is taken until it is 150 old. That is
+# one block past the `lastValidBlockHeight` that nodes give.
+LIFE_BLOCKS: Final = BLOCKHASH_BLOCKS + 1
+# A pull's last height is an estimate, so its blockhash is looked for this far down.
+MAX_DEPTH: Final = 5 * BLOCKHASH_BLOCKS
+# Providers take no more in one batch of such calls.
+BLOCKS_PER_REQUEST: Final = 10
+# Each takes 8 bytes a transaction.
+REMEMBERED_BLOCKS: Final = 2048
+
+
+class Sought(Struct, frozen=True, kw_only=True):
+    # None when only a `Blocks` with a filter can tell it.
+    tx_hash: str | None
+    blockhash: str
+    last_height: int
+    # For a pull, whose blockhash may be of a fork that was dropped: when we first saw it.
+    first_seen: float | None = None
+
+    def is_overdue(self, tip: Tip) -> bool:
+        return tip.block_height > self.last_height
+
+
+class Unfinished(Exception):
+    """The blocks at hand do not settle it. The message says what is missing."""
+
+
+class _Read(Struct, frozen=True):
+    slot: int
+    # Without its signatures.
+    header: Block
+    # Their hashes, sorted. Two that are equal could only make a dead transaction wait.
+    digests: "array[int]"
+
+    def holds(self, tx_hash: str | None) -> bool:
+        if tx_hash is None:
+            return bool(self.digests)
+        place = bisect_left(self.digests, digest := hash(tx_hash))
+        return place < len(self.digests) and self.digests[place] == digest
+
+
+class Blocks:
+    """Keeps what it has read, so a search goes on where it stopped, and searches share the cost."""
+
+    def __init__(self, node: Node, only: Callable[[str], bool] | None = None) -> None:
+        self._node = node
+        self._only = only
+        self._by_height: FIFOCache[int, _Read] = FIFOCache(REMEMBERED_BLOCKS)
+        self._searching = asyncio.Lock()
+
+    async def search(self, sought: Sought, tip: Tip, deadline: float) -> int | None:
+        """The slot that holds an overdue transaction, or None if none does and none ever can.
+
+        Raises `Unfinished` or `Unavailable`. Nothing more is read after `deadline`.
+        """
+        # One at a time, or each could push the others' blocks out before any had finished.
+        async with self._searching:
+            return await self._search(sought, tip, deadline)
+
+    async def _search(self, sought: Sought, tip: Tip, deadline: float) -> int | None:
+        top = sought.last_height + 1
+        while top <= tip.block_height:
+            child = None
+            for height in range(top, max(top - MAX_DEPTH, -1), -1):
+                block = await self._at(height, tip, deadline)
+                if child and child.previous_blockhash != block.header.blockhash:
+                    self._by_height.clear()
+                    raise Unavailable(
+                        f"the blocks at heights {height} and {height + 1} do not join"
+                    )
+                if block.holds(sought.tx_hash):
+                    return block.slot
+                if (child := block.header).blockhash == sought.blockhash:
+                    break
+            else:
+                # Only we can send a pull, so it is in no block from before we saw it.
+                time = block.header.block_time
+                if time is not None and sought.first_seen and time < sought.first_seen:
+                    return None
+                raise Unfinished(f"no block from height {height} to {top} has its blockhash")
+            if height + LIFE_BLOCKS <= top:
+                return None
+            top = height + LIFE_BLOCKS
+        raise Unfinished(f"it can land until height {top}, which is not final yet")
+
+    async def _at(self, height: int, tip: Tip, deadline: float) -> _Read:
+        while (block := self._by_height.get(height)) is None:
+            if monotonic() > deadline:
+                raise Unfinished(f"the block at height {height} has not been read yet")
+            await self._read_towards(height, tip)
+        return block
+
+    async def _read_towards(self, height: int, tip: Tip) -> None:
+        """Slots are skipped and heights are not, so counting down from a block can fall short."""
+        above = min((each for each in self._by_height if each > height), default=None)
+        if above is None or above > tip.block_height:
+            latest = tip.absolute_slot - (tip.block_height - height)
+        else:
+            latest = self._by_height[above].header.parent_slot - (above - 1 - height)
+        slots = await self._node.slots(max(0, latest - SEARCHED_SLOTS), latest)
+        known = {block.slot for block in self._by_height.values()}
+        slots = [slot for slot in slots[-BLOCKS_PER_REQUEST:] if slot not in known]
+        blocks = await self._node.blocks(slots)
+        if not blocks:
+            raise Unavailable(f"the node does not show the block at height {height}")
+        for slot, block in blocks.items():
+            signatures = block.signatures
+            if self._only:
+                signatures = await asyncio.to_thread(list, filter(self._only, signatures))
+            digests = array("q", sorted(map(hash, signatures)))
+            self._by_height[block.block_height] = _Read(
+                slot, replace(block, signatures=[]), digests
+            )

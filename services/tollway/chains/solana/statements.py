@@ -1,0 +1,229 @@
+"""Every final transaction of the treasury, page by page.
+
+A node's listing of an address can trail, end early or have a hole, and going on then would skip a
+transaction for good. So a cursor holds balances with its slot, and moves only as far as receipts
+account for them. The treasury pays its own fees, so its lamports show each transaction that it
+signs, even one whose USDC a deposit makes up for. Where listings do not add up, blocks are read.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from itertools import chain
+from typing import Final, NamedTuple, Self
+
+from msgspec import Struct
+from solders.pubkey import Pubkey
+
+from tollway.chains.ports import Unavailable
+from tollway.chains.solana import balances, tokens
+from tollway.chains.solana.addresses import Addresses
+from tollway.chains.solana.balances import Balance
+from tollway.chains.solana.node import TRIES, Listed, Node
+from tollway.chains.solana.receipts import Receipt
+
+# A node writes its listings after its accounts, so the newest slots are listed again next time.
+UNSETTLED_SLOTS: Final = 32
+RECEIPTS_PER_REQUEST: Final = 25
+# Whole blocks are dear, and most gaps are gone at the next look.
+GAPS_BEFORE_BLOCKS: Final = 2
+BLOCKS_PER_PAGE: Final = 100
+# More than a cluster skips in a row when it restarts.
+MAX_SKIPPED_SLOTS: Final = 20_000
+
+
+class Place(NamedTuple):
+    slot: int
+    usdc: int = 0
+    lamports: int = 0
+
+    @classmethod
+    def at(cls, cursor: str) -> Self:
+        return cls(*map(int, cursor.split(":")))
+
+    @property
+    def cursor(self) -> str:
+        return ":".join(map(str, self))
+
+
+class Page(Struct, frozen=True):
+    """Oldest first."""
+
+    receipts: Sequence[Receipt]
+    end: Place
+    caught_up: bool
+    # Those that became final while the page was read.
+    later: Sequence[Receipt] = ()
+
+
+class _Listing(Struct, frozen=True):
+    """The oldest whole slots after a cursor, and one more to confirm them."""
+
+    entries: Sequence[Listed]
+    # Where a page of them ends, and where the entries do.
+    page_slot: int
+    last_slot: int
+    later: Sequence[Listed]
+    reached_cursor: bool
+
+
+class _Gap(Unavailable):
+    """The node answered, and left something out."""
+
+
+async def place_now(ours: Addresses, node: Node, min_slot: int = 0) -> Place:
+    slot, [wallet, held, mint] = await node.final_accounts(
+        ours.treasury, ours.treasury_tokens, ours.usdc, min_slot=min_slot
+    )
+    # A missing account counts as empty only in a reply that shows one that must be there.
+    if mint is None:
+        raise Unavailable("the node does not show USDC's mint")
+    holding = tokens.Holding.of(held)
+    return Place(slot, holding.amount if holding else 0, wallet.lamports if wallet else 0)
+
+
+class Statements:
+    """Of the treasury's own address and, `with_usdc`, of its token account too."""
+
+    def __init__(self, ours: Addresses, node: Node, *, with_usdc: bool) -> None:
+        self._ours = ours
+        self._node = node
+        self._with_usdc = with_usdc
+        self._addresses = [ours.treasury_tokens, ours.treasury] if with_usdc else [ours.treasury]
+        self._gaps_in_a_row = 0
+        # The chain may grow faster than its blocks are read, so the goal stays where it was.
+        self._goal = Place(0)
+        # Those of the page at hand, so that a failure does not lose what was read.
+        self._receipts: dict[str, Receipt] = {}
+
+    async def after(
+        self, start: Place, size: int, *, min_slot: int = 0, strict: bool = False
+    ) -> Page:
+        """If `strict`, a listing counts only if it shows a transaction from before `start`."""
+        now = await place_now(self._ours, self._node, max(start.slot, min_slot))
+        if now.slot == start.slot:
+            return Page((), self._place(*now), caught_up=True)
+        try:
+            listings = [
+                await self._list(each, start.slot, now.slot, size) for each in self._addresses
+            ]
+            if not (strict and start.lamports) or all(each.reached_cursor for each in listings):
+                page = await self._from_listings(listings, start, now)
+                self._gaps_in_a_row, self._receipts = 0, {}
+                return page
+        except _Gap:
+            self._gaps_in_a_row += 1
+            if self._gaps_in_a_row <= GAPS_BEFORE_BLOCKS:
+                self._node.rpc.move_on()
+                raise
+        if self._goal.slot <= start.slot or self._goal.slot < min_slot:
+            self._goal = now
+        return await self._from_blocks(start, self._goal)
+
+    async def _list(self, address: Pubkey, after: int, until: int, size: int) -> _Listing:
+        """A node lists newest first, so this walks back."""
+        slots: deque[list[Listed]] = deque()
+        later: list[Listed] = []
+        count, last_slot, reached_cursor = 0, until, False
+        async for entry in self._node.listing(address, until):
+            if reached_cursor := entry.slot <= after:
+                break
+            if entry.slot > until:
+                later.append(entry)
+                continue
+            if not slots or slots[0][0].slot != entry.slot:
+                slots.appendleft([])
+            slots[0].append(entry)
+            count += 1
+            while len(slots) > 2 and count - len(slots[-1]) - len(slots[-2]) >= size:
+                count -= len(slots.pop())
+                last_slot = slots[-1][0].slot
+        if not reached_cursor and await self._node.oldest_slot() > after + 1:
+            raise _Gap(f"the node's history does not reach back to slot {after}")
+        is_full = len(slots) > 1 and count - len(slots[-1]) >= size
+        return _Listing(
+            entries=list(chain.from_iterable(map(reversed, slots))),
+            page_slot=slots[-2][0].slot if is_full else until,
+            last_slot=last_slot,
+            later=later[::-1],
+            reached_cursor=reached_cursor,
+        )
+
+    async def _from_listings(self, listings: Sequence[_Listing], start: Place, now: Place) -> Page:
+        later = listings[0].later if self._with_usdc else ()
+        shown = await self._read([*chain(*(each.entries for each in listings)), *later])
+        receipts = sorted((r for r in shown if r.slot <= now.slot), key=lambda r: r.slot)
+
+        steps = balances.lamport_steps(receipts, self._ours.treasury)
+        lamports = start.lamports
+        if self._with_usdc and not lamports:
+            # A stored cursor of the history may lack them.
+            lamports = balances.first_balance(steps) if steps else now.lamports
+        accounts = [(listings[-1], lamports, steps, now.lamports)]
+        if self._with_usdc:
+            steps = balances.token_steps(receipts, self._ours.treasury_tokens)
+            accounts.append((listings[0], start.usdc, steps, now.usdc))
+
+        slot = min(each.page_slot for each in listings)
+        for listing, opening, steps, closing in accounts:
+            listed = [step for step in steps if step.slot <= listing.last_slot]
+            end = Balance(now.slot, closing) if listing.last_slot == now.slot else None
+            slot = min(slot, balances.accounted_through(Balance(start.slot, opening), listed, end))
+        if slot == now.slot:
+            slot = max(start.slot, now.slot - UNSETTLED_SLOTS, *(r.slot for r in receipts))
+            newer = [receipt for receipt in shown if receipt.slot > now.slot]
+            return Page(receipts, self._place(slot, now.usdc, now.lamports), True, newer)
+        if slot == start.slot:
+            raise _Gap(f"the node's history after slot {slot} does not add up to the balance")
+        amounts = [balances.amount_at(slot, opening, steps) for _, opening, steps, _ in accounts]
+        receipts = [receipt for receipt in receipts if receipt.slot <= slot]
+        return Page(receipts, self._place(slot, amounts[-1], amounts[0]), caught_up=False)
+
+    def _place(self, slot: int, usdc: int, lamports: int) -> Place:
+        return Place(slot, usdc if self._with_usdc else 0, lamports)
+
+    async def _read(self, entries: Sequence[Listed]) -> list[Receipt]:
+        wanted = dict.fromkeys(entry.signature for entry in entries)
+        found = self._receipts = {h: r for h, r in self._receipts.items() if h in wanted}
+        for _ in range(TRIES):
+            missing = [each for each in wanted if each not in found]
+            for first in range(0, len(missing), RECEIPTS_PER_REQUEST):
+                receipts = await self._node.receipts(missing[first : first + RECEIPTS_PER_REQUEST])
+                found |= {receipt.tx_hash: receipt for receipt in receipts if receipt}
+        if wanted.keys() - found.keys():
+            raise _Gap("the node lists a transaction that it cannot show")
+        return [found[each] for each in wanted]
+
+    async def _from_blocks(self, start: Place, goal: Place) -> Page:
+        """Blocks leave nothing out, so lamports that no receipt explains came by no transaction."""
+        slot, receipts = await self._walk(start.slot, goal.slot)
+        usdc = start.usdc
+        if self._with_usdc:
+            steps = balances.token_steps(receipts, self._ours.treasury_tokens)
+            usdc = balances.amount_at(slot, start.usdc, steps)
+            if slot == goal.slot and usdc != goal.usdc:
+                raise Unavailable(f"the blocks lead to {usdc} of USDC, which is not the balance")
+        steps = balances.lamport_steps(receipts, self._ours.treasury)
+        lamports = (
+            goal.lamports if slot == goal.slot else steps[-1].after if steps else start.lamports
+        )
+        return Page(receipts, self._place(slot, usdc, lamports), caught_up=slot == goal.slot)
+
+    async def _walk(self, after: int, until: int) -> tuple[int, list[Receipt]]:
+        """The last slot of an unbroken run of blocks, and the treasury's transactions in them."""
+        last, receipts = after, []
+        try:
+            slots = await self._node.slots(after + 1, min(until, after + MAX_SKIPPED_SLOTS))
+            for slot in slots[:BLOCKS_PER_PAGE]:
+                parent, block = await self._node.block_receipts(slot)
+                if parent > last:
+                    break
+                receipts += [each for each in block if any(map(each.names, self._addresses))]
+                last = slot
+        except Unavailable:
+            if last == after:
+                self._node.rpc.move_on()
+                raise
+        if last == after:
+            self._node.rpc.move_on()
+            raise Unavailable(f"neither the node's history nor its blocks go on from slot {after}")
+        return last, receipts
