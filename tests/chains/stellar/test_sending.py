@@ -127,7 +127,7 @@ async def test_a_node_that_forgot_a_landed_transaction_does_not_void_it(model):
     await model.chain.broadcast([landed.signed])
     model.close(20)
 
-    assert await model.fate(landed) == Unseen()
+    assert "no node shows which transaction took" in (await model.fate(landed)).doubt
     assert isinstance(await model.fate(unsent), Void)
 
 

@@ -79,6 +79,14 @@ class Model:
         self.rpc, self.url, self.client = rpc, url, Client(self.network.id, rpc)
         self.configure()
 
+    @asynccontextmanager
+    async def reached_at(self, url):
+        """The adapters go through this URL. Balances are still read from the chain itself."""
+        async with aiohttp.ClientSession() as http:
+            self.rpc = JsonRpc(http, self.network.id, [url], 30)
+            self.configure()
+            yield
+
     def configure(self, gas=CHANNELS, **changes):
         self.network = replace(self.network, **changes)
         keys = Keys(gas=tuple(each.secret for each in gas), treasury=TREASURY.secret)

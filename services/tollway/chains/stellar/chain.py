@@ -112,6 +112,7 @@ class StellarChain:
         network = self._network
         match call:
             case Pull(payment):
+                self._node.has_closed(payment.anchor)
                 return calls.pull(payment), Authorization.behind(payment).expiration
             case Transfer(recipient=recipient, amount=amount):
                 return calls.transfer(network, recipient, amount), None
@@ -147,7 +148,7 @@ class StellarChain:
         if not (free and drafts):
             return self._keep_waiting(drafts, [None] * len(drafts))
         accounts, span, going_bid = await asyncio.gather(
-            self._node.accounts(free), self._node.span(), self._node.going_bid()
+            self._node.accounts(free), self._node.recent_span(), self._node.going_bid()
         )
         self._ledger = max(self._ledger, span.latest_ledger)
         bid = min(max(going_bid, MIN_BID), self._network.max_bid_stroops)

@@ -1,8 +1,13 @@
-"""The questions that Tollway asks a Stellar RPC node, with typed answers."""
+"""The questions that Tollway asks a Stellar RPC node, with typed answers.
+
+One URL is many backends, so two replies are never taken to come from one node.
+"""
 
 import asyncio
+import time
 from base64 import b64decode, b64encode
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any, Final, Literal, TypeVar
 
 import msgspec
@@ -21,6 +26,15 @@ MAX_KEYS: Final = 200
 EVENTS_PER_PAGE: Final = 200
 POLLS_PER_LEDGER: Final = 10
 MIN_POLL_SECONDS: Final = 0.05
+
+# How often a question is put before a lagging or empty reply is given up on.
+TRIES: Final = 4
+# How long the newest ledger seen rules out older replies, so that one wrong height passes.
+HEIGHT_SECONDS: Final = 60
+# A node reads its range of ledgers before their events, and may drop its oldest in between.
+TRIMMED_LEDGERS: Final = 64
+# Every network has this entry. A reply that lacks it says nothing about the other keys.
+WITNESS_KEY: Final = entries.setting(xdr.ConfigSettingID.CONFIG_SETTING_SCP_TIMING).to_xdr()
 
 T = TypeVar("T")
 
@@ -59,6 +73,8 @@ class Account(Struct, frozen=True, kw_only=True):
     sub_entries: int
     # The ledger at which this held.
     ledger: int
+    # The sequence number has not changed after this ledger.
+    unchanged_since: int | None = None
 
 
 class _Returned(Reply, frozen=True):
@@ -95,6 +111,33 @@ class _Lookup(Span, frozen=True, kw_only=True):
     events: _Events = _Events()
 
 
+class Listed(Reply, frozen=True, kw_only=True):
+    """One of a ledger's transactions, not yet decoded."""
+
+    status: Literal["SUCCESS", "FAILED"]
+    tx_hash: str
+    ledger: int
+    application_order: int
+    close_time: int = msgspec.field(name="createdAt")
+    envelope_xdr: str
+    result_xdr: str
+    events: _Events = _Events()
+
+    @property
+    def envelope(self) -> bytes:
+        return b64decode(self.envelope_xdr)
+
+    def has_event_naming(self, key: bytes) -> bool:
+        operations = self.events.contract_events_xdr or ()
+        return any(key in b64decode(event) for events in operations for event in events or ())
+
+
+class Listing(Reply, frozen=True, kw_only=True):
+    latest_ledger: int
+    cursor: str
+    transactions: list[Listed] | None = None
+
+
 class Transaction(Struct, frozen=True, kw_only=True):
     """One that is in a ledger, and so final."""
 
@@ -113,10 +156,12 @@ class Transaction(Struct, frozen=True, kw_only=True):
 class _Sighting(Reply, frozen=True):
     ledger: int
     tx_hash: str
+    topic: tuple[str, ...] = ()
 
 
 class _Sightings(Reply, frozen=True):
     cursor: str
+    oldest_ledger: int
     events: list[_Sighting] | None = None
 
 
@@ -125,6 +170,8 @@ class Page(Struct, frozen=True):
 
     transactions: Sequence[Transaction]
     last_ledger: int
+    # Those in which an event matched, whether or not its transaction was wanted.
+    ledgers: frozenset[int] = frozenset()
 
 
 class _Sent(Reply, frozen=True):
@@ -138,6 +185,9 @@ class _Percentiles(Reply, frozen=True):
 
 class _FeeStats(Reply, frozen=True):
     soroban_inclusion_fee: _Percentiles
+
+
+Dated = TypeVar("Dated", Span, _Entries, Simulation)
 
 
 def _read(result: Any, shape: type[T]) -> T:
@@ -158,6 +208,8 @@ class Node:
             StrKey.decode_contract(contract)
             for contract in (network.usdc, network.message_transmitter)
         }
+        self._height = 0
+        self._height_seen_at = 0.0
 
     def each(self) -> list["Node"]:
         return [Node(self._network, rpc) for rpc in self._rpc.each()]
@@ -165,13 +217,45 @@ class Node:
     def move_on(self) -> None:
         self._rpc.move_on()
 
+    def has_closed(self, ledger: int) -> None:
+        """State from before this ledger is stale, and is asked for again."""
+        if ledger >= self._newest_ledger():
+            self._height, self._height_seen_at = ledger, time.monotonic()
+
+    def _newest_ledger(self) -> int:
+        return self._height if time.monotonic() - self._height_seen_at < HEIGHT_SECONDS else 0
+
+    async def _recent(
+        self,
+        method: str,
+        params: Any,
+        shape: type[Dated],
+        may_be_stale: Callable[[Dated], bool] = lambda _: False,
+    ) -> Dated:
+        """A reply from a backend that has every ledger that another has shown."""
+        newest = self._newest_ledger()
+        for tried in range(TRIES):
+            reply = _read(await self._rpc.call(method, params), shape)
+            self.has_closed(reply.latest_ledger)
+            if reply.latest_ledger >= newest or may_be_stale(reply):
+                return reply
+            await asyncio.sleep(tried * MIN_POLL_SECONDS)
+        self.move_on()
+        raise Unavailable(f"the node is at ledger {reply.latest_ledger}, behind ledger {newest}")
+
     async def passphrase(self) -> str:
         return str(_read(await self._rpc.call("getNetwork", None), dict).get("passphrase"))
 
     async def span(self) -> Span:
+        return await self._span(may_be_stale=True)
+
+    async def recent_span(self) -> Span:
+        return await self._span(may_be_stale=False)
+
+    async def _span(self, *, may_be_stale: bool) -> Span:
         # Not `getLatestLedger`, whose reply carries the whole ledger.
         try:
-            return _read(await self._rpc.call("getHealth", None), Span)
+            return await self._recent("getHealth", None, Span, lambda _: may_be_stale)
         except RpcError:
             self.move_on()  # This is how a node says that it has fallen behind.
             raise
@@ -193,8 +277,18 @@ class Node:
 
     async def entry(self, key: xdr.LedgerKey) -> tuple[Entry | None, int]:
         """The entry, and the ledger at which that held."""
-        found = await self._entries([key.to_xdr()])
-        return (found.entries[0] if found.entries else None), found.latest_ledger
+        [entry], ledger = await self.snapshot([key])
+        return entry, ledger
+
+    async def snapshot(self, keys: Sequence[xdr.LedgerKey]) -> tuple[list[Entry | None], int]:
+        """The entries, all as of one ledger, and that ledger."""
+        names = [key.to_xdr() for key in keys]
+        request = {"keys": [*names, WITNESS_KEY]}
+        reply = await self._recent("getLedgerEntries", request, _Entries)
+        found = {entry.key: entry for entry in reply.entries or ()}
+        if WITNESS_KEY not in found:
+            raise Unavailable("the node's reply lacks an entry that every ledger has")
+        return [found.get(name) for name in names], reply.latest_ledger
 
     async def trustline(self, address: str) -> tuple[xdr.TrustLineEntry | None, int]:
         key = entries.trustline(address, entries.usdc_asset(self._network))
@@ -204,21 +298,19 @@ class Node:
     async def accounts(self, addresses: Sequence[str]) -> dict[str, Account]:
         """Those that exist."""
         accounts = {}
-        for start in range(0, len(addresses), MAX_KEYS):
-            by_key = {entries.account(a).to_xdr(): a for a in addresses[start : start + MAX_KEYS]}
-            found = await self._entries(list(by_key))
-            for entry in found.entries or ():
-                if account := entry.data.account:
-                    accounts[by_key[entry.key]] = Account(
+        for start in range(0, len(addresses), MAX_KEYS - 1):
+            some = addresses[start : start + MAX_KEYS - 1]
+            found, ledger = await self.snapshot([entries.account(address) for address in some])
+            for address, entry in zip(some, found, strict=True):
+                if entry and (account := entry.data.account):
+                    accounts[address] = Account(
                         sequence=account.seq_num.sequence_number.int64,
                         balance=account.balance.int64,
                         sub_entries=account.num_sub_entries.uint32,
-                        ledger=found.latest_ledger,
+                        ledger=ledger,
+                        unchanged_since=_sequence_ledger(account) or entry.last_modified_ledger_seq,
                     )
         return accounts
-
-    async def _entries(self, keys: list[str]) -> _Entries:
-        return _read(await self._rpc.call("getLedgerEntries", {"keys": keys}), _Entries)
 
     async def simulate(self, invocation: Invocation) -> Simulation:
         envelope = transactions.build(
@@ -226,7 +318,10 @@ class Node:
         )
         # Left to itself, a node makes up the authorizations of a call that brings none.
         request = {"transaction": envelope.to_xdr(), "authMode": "enforce"}
-        simulation = _read(await self._rpc.call("simulateTransaction", request), Simulation)
+        # A refusal must not rest on old state. What passes there is judged again in its ledger.
+        simulation = await self._recent(
+            "simulateTransaction", request, Simulation, lambda reply: not reply.error
+        )
         if not (simulation.error or simulation.transaction_data):
             raise Unavailable("the node's simulation has neither a result nor an error")
         return simulation
@@ -239,15 +334,44 @@ class Node:
         return [_complaint(result) for result in results]
 
     async def look_up(self, hashes: Sequence[str]) -> list[Transaction | Span]:
-        """For each: the transaction, or the ledgers in which it is not."""
+        """For each: the transaction, or else the ledgers that the node had a moment later.
+
+        The latter is no proof of absence: a ledger can be committed between the two reads.
+        """
         results = await self._rpc.batch([("getTransaction", {"hash": h}) for h in hashes])
         lookups = [_read(result, _Lookup) for result in results]
+        self.has_closed(max((lookup.latest_ledger for lookup in lookups), default=0))
         return [
             lookup if lookup.status == "NOT_FOUND" else self._transaction(asked, lookup)
             for asked, lookup in zip(hashes, lookups, strict=True)
         ]
 
-    def _transaction(self, asked: str, lookup: _Lookup) -> Transaction:
+    async def fetch(self, hashes: Sequence[str]) -> dict[str, Transaction]:
+        """For transactions that should be there: asks again for those that are not found."""
+        found: dict[str, Transaction] = {}
+        for tried in range(TRIES):
+            if not (missing := [tx_hash for tx_hash in hashes if tx_hash not in found]):
+                break
+            await asyncio.sleep(tried * MIN_POLL_SECONDS)
+            replies = zip(missing, await self.look_up(missing), strict=True)
+            found |= {tx_hash: each for tx_hash, each in replies if isinstance(each, Transaction)}
+        return found
+
+    async def listing(self, start: int | str, limit: int) -> Listing:
+        """Every transaction, from a ledger or from an earlier listing's cursor."""
+        request: dict[str, Any] = {"startLedger": start, "pagination": {"limit": limit}}
+        if isinstance(start, str):
+            request = {"pagination": {"cursor": start, "limit": limit}}
+        try:
+            return _read(await self._rpc.call("getTransactions", request), Listing)
+        except RpcError:
+            self.move_on()  # It may have forgotten ledgers that another still holds.
+            raise
+
+    def read(self, listed: Listed) -> Transaction:
+        return self._transaction(listed.tx_hash, listed)
+
+    def _transaction(self, asked: str, lookup: _Lookup | Listed) -> Transaction:
         result = xdr.TransactionResult.from_xdr(lookup.result_xdr)
         bumped = result.result.inner_result_pair
         inner_hash = bumped.transaction_hash.hash.hex() if bumped else asked
@@ -273,8 +397,36 @@ class Node:
             ],
         )
 
-    async def page(self, filters: Sequence[Mapping[str, Any]], first: int, last: int) -> Page:
-        """From ledger `first`, as far towards `last` as a page goes. The node must hold `first`."""
+    async def page(
+        self,
+        filters: Sequence[Mapping[str, Any]],
+        first: int,
+        last: int,
+        is_wanted: Callable[[Sequence[str]], bool] = lambda _: True,
+    ) -> Page:
+        """From ledger `first`, as far towards `last` as a page goes. The node must hold `first`.
+
+        `is_wanted` picks, by an event's topics, the transactions that are worth fetching.
+        """
+        sightings, reached, oldest = await self._sightings(filters, first, last)
+        if first < oldest + TRIMMED_LEDGERS or (reached < last and not sightings):
+            # Nothing else would show that events are missing from these.
+            again, reached, _ = await self._sightings(filters, first, reached)
+            sightings = [sighting for sighting in sightings if sighting.ledger <= reached]
+            if again != sightings:
+                raise Unavailable(f"two replies differ on the events from ledger {first} on")
+        wanted = Counter(sighting.tx_hash for sighting in sightings if is_wanted(sighting.topic))
+        found = await self.fetch(list(wanted))
+        if any(h not in found or len(found[h].events) < count for h, count in wanted.items()):
+            raise Unavailable("the node lacks a transaction whose events it has shown")
+        ledgers = frozenset(sighting.ledger for sighting in sightings)
+        return Page([found[tx_hash] for tx_hash in wanted], reached, ledgers)
+
+    async def _sightings(
+        self, filters: Sequence[Mapping[str, Any]], first: int, last: int
+    ) -> tuple[list[_Sighting], int, int]:
+        """The events of some whole ledgers, the last of those, and the node's oldest."""
+        oldest = 0
         sightings: list[_Sighting] = []
         request: dict[str, Any] = {"startLedger": first, "pagination": {"limit": EVENTS_PER_PAGE}}
         complete = first - 1
@@ -286,6 +438,7 @@ class Node:
                 raise
             found = _read(reply, _Sightings)
             sightings += found.events or ()
+            oldest = max(oldest, found.oldest_ledger)
             # A cursor starts with the ledger where the search ended, shifted by 32 bits.
             reached = int(found.cursor.partition("-")[0]) >> 32
             if len(found.events or ()) == EVENTS_PER_PAGE:
@@ -294,11 +447,7 @@ class Node:
                 raise Unavailable(f"the node has not reached ledger {first}")
             request = {"pagination": {"cursor": found.cursor, "limit": EVENTS_PER_PAGE}}
         complete = min(complete, last)
-        hashes = list(dict.fromkeys(s.tx_hash for s in sightings if s.ledger <= complete))
-        landed = [t for t in await self.look_up(hashes) if isinstance(t, Transaction)]
-        if len(landed) < len(hashes):
-            raise Unavailable("the node lacks a transaction whose events it has shown")
-        return Page(landed, complete)
+        return [sighting for sighting in sightings if sighting.ledger <= complete], complete, oldest
 
     async def search(
         self, filters: Sequence[Mapping[str, Any]], first: int, last: int
@@ -309,6 +458,13 @@ class Node:
             for transaction in page.transactions:
                 yield transaction
             first = page.last_ledger + 1
+
+
+def _sequence_ledger(account: xdr.AccountEntry) -> int:
+    """The ledger in which the sequence number was last set, or 0 if the account does not say."""
+    second = account.ext.v1 and account.ext.v1.ext.v2
+    third = second and second.ext.v3
+    return third.seq_ledger.uint32 if third else 0
 
 
 def _complaint(result: Any) -> str | None:

@@ -1,21 +1,36 @@
-"""What became of our attempts, and of pulls and mints that anyone may have made."""
+"""What became of our attempts, and of pulls and mints that anyone may have made.
 
+`NOT_FOUND` proves nothing. An attempt is dead only by what its source account or a ledger shows.
+"""
+
+import asyncio
 from collections.abc import Mapping, Sequence
-from typing import Any, Final
+from typing import Final
 
 import msgspec
-from stellar_sdk import scval
+from cachetools import TTLCache
+from stellar_sdk import StrKey, scval
 
-from tollway.chains.ports import Attempt, Depth, Fate, Mined, Refusal, Unseen, Void
-from tollway.chains.stellar import addresses, calls, cctp, entries
-from tollway.chains.stellar.events import ANY, event_filter, pattern
+from tollway.chains.ports import (
+    Attempt,
+    Depth,
+    Fate,
+    Mined,
+    Refusal,
+    Signed,
+    Unavailable,
+    Unseen,
+    Void,
+)
+from tollway.chains.stellar import calls, cctp, ledgers, transactions
 from tollway.chains.stellar.node import Account, Node, Span, Transaction
-from tollway.chains.stellar.payment import Authorization
+from tollway.chains.stellar.pulls import Pulls
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.messages.calls import Call, Mint, Payment, Pull
 
 # A node searches this many ledgers per request, so one request finds a recent mint.
 RECENT_LEDGERS: Final = 10_000
+MAX_UNREADABLE_ATTEMPTS: Final = 10_000
 
 
 class Notes(msgspec.Struct, frozen=True, kw_only=True):
@@ -28,54 +43,134 @@ class Notes(msgspec.Struct, frozen=True, kw_only=True):
     bid: int
 
     def are_within(self, searched: Span) -> bool:
-        """A node that has forgotten ledgers which may hold it proves nothing by not finding it."""
+        """Whether the node still holds the first ledger in which it could be."""
         return searched.oldest_ledger <= self.signed_after + 1
+
+    def have_expired(self, span: Span) -> bool:
+        return span.latest_ledger_close_time > self.max_time
 
 
 def judge_absence(notes: Notes, searched: Span, source: Account | None) -> Unseen | Void:
-    """The fate of a transaction that is in none of the searched ledgers."""
-    expired = searched.latest_ledger_close_time > notes.max_time
-    thorough = notes.are_within(searched)
-    if thorough and expired:
-        return Void("its time bounds have passed")
+    """What the source account proves. `searched` only tells when one ledger closed."""
     if source is None:
         return Unseen()
-    spent = source.sequence >= notes.sequence
-    if thorough and spent and source.ledger <= searched.latest_ledger:
-        return Void("another transaction took its sequence number")
-    if expired and not spent and source.ledger >= searched.latest_ledger:
-        return Void("its time bounds have passed, and its sequence number is unspent")
+    if source.sequence < notes.sequence:
+        if notes.have_expired(searched) and source.ledger >= searched.latest_ledger:
+            return Void("its time bounds have passed, and its sequence number is unspent")
+    elif source.unchanged_since and source.unchanged_since <= notes.signed_after:
+        return Void("its sequence number was spent before it was signed")
     return Unseen()
+
+
+def needs_ledgers(notes: Notes, searched: Span, source: Account | None) -> bool:
+    """Whether the account can no longer tell, and the node has had time to find it."""
+    if source is None:
+        return notes.have_expired(searched)
+    is_indexed = searched.latest_ledger >= (source.unchanged_since or source.ledger)
+    return source.sequence >= notes.sequence and (is_indexed or notes.have_expired(searched))
 
 
 class Observer:
     def __init__(self, network: StellarNetwork, node: Node) -> None:
         self._network = network
         self._node = node
+        self._pulls = Pulls(network, node)
+        self._unreadable: TTLCache[str, Unseen] = TTLCache(
+            MAX_UNREADABLE_ATTEMPTS, ledgers.UNREADABLE_SECONDS
+        )
 
     async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, Fate]:
-        # The sources first: a sequence counts only if the search reaches the ledger that shows it.
-        sources = await self._node.accounts(
-            list({a.signed.signer for a in attempts if a.signed.notes})
-        )
         hashes = [attempt.signed.tx_hash for attempt in attempts]
+        replies = await self._node.look_up(hashes)
+        # A transaction and its fee bumps are one: they share what the source signed, and its fate.
+        inner_hashes = [self._inner_hash(attempt.signed) for attempt in attempts]
+        known: dict[str, Transaction | Unseen | Void] = {
+            inner: reply
+            for inner, reply in zip(inner_hashes, replies, strict=True)
+            if isinstance(reply, Transaction)
+        }
+        known |= await self._explain(
+            {
+                inner: (attempt.signed, reply)
+                for inner, attempt, reply in zip(inner_hashes, attempts, replies, strict=True)
+                if inner not in known and attempt.signed.notes and isinstance(reply, Span)
+            }
+        )
         fates: dict[str, Fate] = {}
-        is_forgetful = False
-        for attempt, seen in zip(attempts, await self._node.look_up(hashes), strict=True):
-            signed = attempt.signed
-            if isinstance(seen, Transaction):
-                # Under its inner hash a node shows our own fee bump, which answers for itself.
-                bumped = seen.hash != signed.tx_hash and seen.hash in hashes
-                fates[signed.tx_hash] = Unseen() if bumped else self._mined(seen, attempt.call)
-            elif signed.notes:
-                notes = msgspec.convert(signed.notes, Notes)
-                fates[signed.tx_hash] = judge_absence(notes, seen, sources.get(signed.signer))
-                is_forgetful |= not notes.are_within(seen)
+        for tx_hash, inner, attempt in zip(hashes, inner_hashes, attempts, strict=True):
+            found = known.get(inner, Unseen())
+            if isinstance(found, Transaction):
+                # Only one of them answers for it: for choice, the one that the ledger lists.
+                answering = next(h for h in (found.hash, inner, tx_hash) if h in hashes)
+                is_this = answering == tx_hash
+                fates[tx_hash] = self._mined(found, attempt.call) if is_this else Unseen()
             else:
-                fates[signed.tx_hash] = Unseen()
-        if is_forgetful:
-            self._node.move_on()
+                fates[tx_hash] = found
         return fates
+
+    def _inner_hash(self, signed: Signed) -> str:
+        return transactions.signed_hash(signed.raw, self._network.passphrase) or signed.tx_hash
+
+    async def _explain(
+        self, missing: Mapping[str, tuple[Signed, Span]]
+    ) -> dict[str, Transaction | Unseen | Void]:
+        """The fates of transactions that were not found, by their inner hashes."""
+        try:
+            sources = await self._node.accounts(list({s.signer for s, _ in missing.values()}))
+        except Unavailable as error:
+            # The news of those that were found must not be lost with it.
+            return {
+                inner: Unseen(f"its source account cannot be read: {error}")
+                for inner, (signed, span) in missing.items()
+                if msgspec.convert(signed.notes, Notes).have_expired(span)
+            }
+        fates = await asyncio.gather(
+            *(
+                self._explain_one(inner, signed, span, sources.get(signed.signer))
+                for inner, (signed, span) in missing.items()
+            )
+        )
+        return dict(zip(missing, fates, strict=True))
+
+    async def _explain_one(
+        self, inner_hash: str, signed: Signed, span: Span, source: Account | None
+    ) -> Transaction | Unseen | Void:
+        notes = msgspec.convert(signed.notes, Notes)
+        fate = judge_absence(notes, span, source)
+        if isinstance(fate, Void) or not needs_ledgers(notes, span, source):
+            return fate
+        if unreadable := self._unreadable.get(inner_hash):
+            return unreadable
+        try:
+            found = await self._read_ledgers(signed.signer, notes, span, source)
+        except Unavailable as error:
+            fate = Unseen(_doubt(signed.signer, notes, str(error)))
+            if isinstance(error, ledgers.TooManyTransactions):
+                self._unreadable[inner_hash] = fate
+        else:
+            if isinstance(found, Transaction) and found.inner_hash != inner_hash:
+                return Void(f"{found.hash} took its sequence number")
+            if found:
+                return found
+            fate = Unseen(_doubt(signed.signer, notes, "it lists none after the time bounds"))
+        return fate if notes.have_expired(span) else Unseen()
+
+    async def _read_ledgers(
+        self, signer: str, notes: Notes, span: Span, source: Account | None
+    ) -> Transaction | Void | None:
+        """The transaction that holds the sequence number, or that none did in time."""
+        turn = StrKey.decode_ed25519_public_key(signer), notes.sequence
+        if source and source.sequence == notes.sequence and source.unchanged_since:
+            async for listed in ledgers.within(self._node, source.unchanged_since):
+                if transactions.turn_of(listed.envelope) == turn:
+                    return self._node.read(listed)
+        if notes.have_expired(span):
+            async for listed in ledgers.starting_at(self._node, notes.signed_after + 1):
+                if transactions.turn_of(listed.envelope) == turn:
+                    return self._node.read(listed)
+                if listed.close_time > notes.max_time:
+                    return Void("the ledgers within its time bounds hold only other transactions")
+        return None
 
     def _mined(self, transaction: Transaction, call: Call) -> Mined:
         return Mined(
@@ -98,33 +193,7 @@ class Observer:
         return found
 
     async def find_pull(self, payment: Payment) -> Transaction | Void | None:
-        authorization = Authorization.behind(payment)
-        expiration = authorization.expiration
-        used, ledger = await self._node.entry(
-            entries.used_nonce(payment.payer, authorization.nonce)
-        )
-        # The ledger remembers a used nonce until the authorization that used it has expired.
-        if used is None and ledger < expiration:
-            return None
-        oldest = (await self._node.span()).oldest_ledger
-        first = payment.anchor or oldest
-        if used and ledger <= expiration:
-            first = used.last_modified_ledger_seq
-        parties = map(scval.to_address, (payment.payer, addresses.base(payment.pay_to)))
-        transfers = event_filter(
-            self._network.usdc, pattern(scval.to_symbol("transfer"), *parties, ANY)
-        )
-        if found := await self._search(
-            transfers, max(first, oldest), min(ledger, expiration), Pull(payment)
-        ):
-            return found
-        if first < oldest:
-            return None  # It may be in a ledger that the node has forgotten.
-        if ledger >= expiration:
-            return Void("the authorization has expired")
-        if used and (used.live_until_ledger_seq or 0) >= expiration:
-            return Void("the payer spent the authorization's nonce on another call")
-        return None
+        return await self._pulls.find(payment)
 
     async def _find_mint(self, mint: Mint) -> Transaction | None:
         try:
@@ -134,16 +203,18 @@ class Observer:
         used = await self._node.simulate(calls.is_nonce_used(self._network, nonce))
         if not scval.from_bool(used.value):
             return None
-        span, receipts = await self._node.span(), cctp.receipt_filter(self._network, nonce)
+        self._node.has_closed(used.latest_ledger)
+        span, receipts = await self._node.recent_span(), cctp.receipt_filter(self._network, nonce)
         recent = max(span.oldest_ledger, span.latest_ledger - RECENT_LEDGERS + 1)
-        return await self._search(receipts, recent, span.latest_ledger, mint) or await self._search(
-            receipts, span.oldest_ledger, recent - 1, mint
-        )
+        for first, last in ((recent, span.latest_ledger), (span.oldest_ledger, recent - 1)):
+            async for transaction in self._node.search([receipts], first, last):
+                if calls.proof(self._network, transaction, mint):
+                    return transaction
+        raise Unavailable("the message has been delivered, and the node does not show by whom")
 
-    async def _search(
-        self, events: Mapping[str, Any], first: int, last: int, call: Call
-    ) -> Transaction | None:
-        async for transaction in self._node.search([events], first, last):
-            if calls.proof(self._network, transaction, call):
-                return transaction
-        return None
+
+def _doubt(signer: str, notes: Notes, cause: str) -> str:
+    return (
+        f"no node shows which transaction took sequence number {notes.sequence} of {signer} "
+        f"after ledger {notes.signed_after} ({cause})"
+    )

@@ -22,6 +22,10 @@ MIN_BID: Final = 100
 BUMP_FACTOR: Final = 10
 BASE_RESERVE: Final = 5_000_000
 
+_VERSION_0: Final = xdr.EnvelopeType.ENVELOPE_TYPE_TX_V0.to_xdr_bytes()
+_FEE_BUMP: Final = xdr.EnvelopeType.ENVELOPE_TYPE_TX_FEE_BUMP.to_xdr_bytes()
+_MUXED: Final = xdr.CryptoKeyType.KEY_TYPE_MUXED_ED25519.to_xdr_bytes()
+
 
 class Invocation(Struct, frozen=True, kw_only=True):
     """One contract call, with what authorizes it."""
@@ -77,6 +81,30 @@ def bump(raw: bytes, passphrase: str, payer: Keypair, bid: int) -> FeeBumpTransa
 
 def inner_of(envelope: xdr.TransactionEnvelope) -> xdr.TransactionV1Envelope | None:
     return envelope.fee_bump.tx.inner_tx.v1 if envelope.fee_bump else envelope.v1
+
+
+def signed_hash(raw: bytes, passphrase: str) -> str | None:
+    """The hash of the transaction inside a fee bump. None for any other envelope."""
+    if not raw.startswith(_FEE_BUMP):
+        return None
+    signed = inner_of(xdr.TransactionEnvelope.from_xdr_bytes(raw))
+    plain = xdr.TransactionEnvelope(xdr.EnvelopeType.ENVELOPE_TYPE_TX, v1=signed)
+    return hash_of(plain, passphrase).hex()
+
+
+def turn_of(raw: bytes) -> tuple[bytes, int]:
+    """The source's key and the sequence number, without decoding what a stranger wrote."""
+
+    def after_account(start: int) -> int:
+        return start + (44 if raw.startswith(_MUXED, start) else 36)
+
+    if raw.startswith(_FEE_BUMP):
+        # Past the payer, the fee and the inner envelope's type.
+        end = after_account(after_account(4) + 12)
+    else:
+        # In version 0 the envelope's type stands where a key's type would.
+        end = after_account(0 if raw.startswith(_VERSION_0) else 4)
+    return raw[end - 32 : end], int.from_bytes(raw[end + 4 : end + 12], signed=True)
 
 
 def hash_of(envelope: xdr.TransactionEnvelope, passphrase: str) -> bytes:

@@ -1,20 +1,23 @@
 """Reads what the treasury holds and what it did. A cursor is the last ledger that was read."""
 
-from collections.abc import Iterator
-from typing import Any
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from typing import Final
 
-from stellar_sdk import scval
+from stellar_sdk import StrKey, scval
 
 from tollway.chains.cctp import Message
 from tollway.chains.ports import History, Misconfigured, Movement, Outflow, Signings, Unavailable
 from tollway.chains.spares import check_each
-from tollway.chains.stellar import addresses, calls, cctp, entries
+from tollway.chains.stellar import addresses, calls, cctp, entries, ledgers
 from tollway.chains.stellar.events import ANY, Move, event_filter, pattern
-from tollway.chains.stellar.node import Node, Page, Transaction
+from tollway.chains.stellar.node import Entry, Node, Page, Span, Transaction
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.chains.stellar.transactions import Invocation
 from tollway.clock import Clock
 from tollway.messages.calls import Call, Proof
+
+PAUSE_AFTER_ERROR_SECONDS: Final = 0.25
 
 
 class StellarTreasury:
@@ -27,7 +30,7 @@ class StellarTreasury:
         # Transfers out and approvals; then mints, burns and clawbacks.
         named_first = pattern(ANY, treasury, ANY, ANY), pattern(ANY, treasury, ANY)
         paid_in = pattern(scval.to_symbol("transfer"), ANY, treasury, ANY)
-        self._acts = event_filter(network.usdc, *named_first)
+        self._topic = treasury.to_xdr()
         self._everything = event_filter(network.usdc, *named_first, paid_in)
 
     async def check(self) -> None:
@@ -52,39 +55,56 @@ class StellarTreasury:
             )
 
     async def opening(self) -> History:
-        balance, ledger = await self._balance()
-        return History(cursor=str(ledger), balance=balance)
+        line, ledger = await self._node.trustline(self._network.treasury)
+        if line is None:
+            raise Unavailable(f"the node shows no USDC trustline of {self._network.treasury}")
+        return History(cursor=str(ledger), balance=line.balance.int64)
 
     async def history(self, cursor: str) -> History:
-        balance, ledger = await self._balance()
-        page = await self._page(self._everything, cursor, ledger)
+        page, balance = await self._page(int(cursor), lambda _: True)
         return History(
             movements=[
                 m for transaction in page.transactions for m in self._movements(transaction)
             ],
             cursor=str(page.last_ledger),
-            balance=balance if page.last_ledger == ledger else None,
+            balance=balance,
         )
 
     async def signings(self, cursor: str) -> Signings:
-        ledger = (await self._node.span()).latest_ledger
-        if ledger < self._waited_until_ledger:
+        # Only this call is refused by a node that has stopped following the network.
+        if (await self._node.span()).latest_ledger < self._waited_until_ledger:
             raise Unavailable("the node is behind the end of the wait for transactions in flight")
-        page = await self._page(self._acts, cursor, ledger)
+        page, balance = await self._page(int(cursor), lambda topics: topics[1] == self._topic)
         return Signings(
             # The inner hash: a stranger's fee bump must not make our own transaction look foreign.
             tx_hashes=[t.inner_hash for t in page.transactions if self._needed_our_key(t)],
             cursor=str(page.last_ledger),
-            caught_up=page.last_ledger == ledger,
+            caught_up=balance is not None and page.last_ledger >= self._waited_until_ledger,
         )
 
     async def wait_out(self) -> None:
+        started, lifetime = self._clock().timestamp(), self._network.lifetime_seconds
         span = await self._node.span()
-        now = max(span.latest_ledger_close_time, int(self._clock().timestamp()))
-        lifetime = self._network.lifetime_seconds
-        while span.latest_ledger_close_time <= now + lifetime:
-            span = await self._node.span_after(span.latest_ledger, lifetime)
+        # How far our clock is behind the chain's. A first reply that is stale hides it.
+        slow_by = 0.0
+        while True:
+            slow_by = max(slow_by, span.latest_ledger_close_time - self._clock().timestamp())
+            if span.latest_ledger_close_time > int(started + slow_by) + lifetime:
+                break
+            span = await self._next_span(span)
         self._waited_until_ledger = span.latest_ledger
+
+    async def _next_span(self, span: Span) -> Span:
+        """Bears with errors for a while, since one that is raised starts the whole wait anew."""
+        lifetime, now = self._network.lifetime_seconds, asyncio.get_running_loop().time
+        deadline = now() + lifetime
+        while True:
+            try:
+                return await self._node.span_after(span.latest_ledger, lifetime)
+            except Unavailable:
+                if now() >= deadline:
+                    raise
+                await asyncio.sleep(PAUSE_AFTER_ERROR_SECONDS)
 
     async def outflow(self, tx_hash: str) -> Outflow | None:
         if (transaction := await self._transaction(tx_hash)) is None:
@@ -106,21 +126,42 @@ class StellarTreasury:
         account = (await self._node.accounts([address])).get(address)
         return account.balance if account else 0
 
-    async def _balance(self) -> tuple[int, int]:
-        line, ledger = await self._node.trustline(self._network.treasury)
-        return (line.balance.int64 if line else 0), ledger
-
-    async def _page(self, events: dict[str, Any], cursor: str, latest: int) -> Page:
-        read = int(cursor)
+    async def _page(
+        self, read: int, is_wanted: Callable[[Sequence[str]], bool]
+    ) -> tuple[Page, int | None]:
+        """What follows ledger `read`, and the balance at its end if nothing newer is known."""
+        network = self._network
+        (line, allowance), latest = await self._node.snapshot(
+            [
+                entries.trustline(network.treasury, entries.usdc_asset(network)),
+                entries.allowance(network.usdc, network.treasury, network.token_messenger),
+            ]
+        )
         if latest < read:
             raise Unavailable(f"the node is at ledger {latest}, behind ledger {read}")
-        return (
-            await self._node.page([events], read + 1, latest) if latest > read else Page([], read)
-        )
+        page = Page([], read)
+        if latest > read:
+            page = await self._node.page([self._everything], read + 1, latest, is_wanted)
+        # An entry names the ledger of its last change, which the events must reach. Unlike a
+        # sum, that also shows omissions that cancel out.
+        for changed in {entry.last_modified_ledger_seq for entry in (line, allowance) if entry}:
+            if read < changed <= page.last_ledger and changed not in page.ledgers:
+                await self._require_no_events(changed)
+        return page, _balance(line) if page.last_ledger == latest else None
+
+    async def _require_no_events(self, ledger: int) -> None:
+        """A trustline can change without one, as when its limit is set."""
+        key = StrKey.decode_ed25519_public_key(self._network.treasury)
+        async for listed in ledgers.within(self._node, ledger):
+            if listed.has_event_naming(key):
+                transaction = self._node.read(listed)
+                if self._needed_our_key(transaction) or list(self._movements(transaction)):
+                    self._node.move_on()
+                    raise Unavailable(f"the node's events leave out {transaction.hash}")
 
     async def _transaction(self, tx_hash: str) -> Transaction | None:
-        [found] = await self._node.look_up([tx_hash.strip().lower().removeprefix("0x")])
-        return found if isinstance(found, Transaction) else None
+        tx_hash = tx_hash.strip().lower().removeprefix("0x")
+        return (await self._node.fetch([tx_hash])).get(tx_hash)
 
     def _moves(self, transaction: Transaction) -> list[Move]:
         # Anyone can move nothing out of the treasury: `transfer_from` needs no allowance for that.
@@ -146,3 +187,8 @@ class StellarTreasury:
             event.is_a(self._network.usdc, "approve") and event.topics[1] == self._network.treasury
             for event in transaction.events
         )
+
+
+def _balance(line: Entry | None) -> int:
+    trusted = line.data.trust_line if line else None
+    return trusted.balance.int64 if trusted else 0

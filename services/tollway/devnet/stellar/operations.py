@@ -93,6 +93,7 @@ class Operations:
         if declared.resource_fee.int64 < resource_fee(call):
             code = Invoked.INVOKE_HOST_FUNCTION_INSUFFICIENT_REFUNDABLE_FEE
             return xdr.InvokeHostFunctionResult(code), None
+        host.changes.rewrite(writable)
         outcome = xdr.InvokeHostFunctionSuccessPreImage(value, host.events)
         digest = xdr.Hash(sha256(outcome.to_xdr_bytes()).digest())
         return xdr.InvokeHostFunctionResult(Invoked.INVOKE_HOST_FUNCTION_SUCCESS, digest), value

@@ -1,6 +1,7 @@
 """Ledger entries, and changes to them that can be thrown away."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 from stellar_sdk import Asset, Keypair, xdr
 
 from tollway.chains.stellar import entries
@@ -36,6 +37,11 @@ class Changes:
 
     def delete(self, key: xdr.LedgerKey) -> None:
         self.written[key.to_xdr()] = None
+
+    def rewrite(self, names: set[str]) -> None:
+        """Marks entries as changed in this ledger, with the values that they have."""
+        for name in (names - self.written.keys()) & self._stored.keys():
+            self.written[name] = replace(self._stored[name], modified=self.ledger)
 
     def commit(self) -> None:
         for name, entry in self.written.items():

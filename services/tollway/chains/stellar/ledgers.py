@@ -1,0 +1,49 @@
+"""Reads whole ledgers, to show what a ledger holds where an index has shown nothing.
+
+A public ledger holds hundreds of transactions, so this is for when cheaper evidence has failed.
+"""
+
+from collections.abc import AsyncIterator
+from typing import Final
+
+from tollway.chains.ports import Unavailable
+from tollway.chains.stellar.node import Listed, Node
+
+# The most that a node gives.
+TRANSACTIONS_PER_PAGE: Final = 200
+MAX_PAGES: Final = 100
+# How long ledgers that held more than that are left alone.
+UNREADABLE_SECONDS: Final = 3600
+
+
+class TooManyTransactions(Unavailable):
+    """Asking again will not help."""
+
+
+async def starting_at(node: Node, first: int) -> AsyncIterator[Listed]:
+    """Every transaction from that ledger on, to the end of the node's latest. Never none."""
+    start: int | str = first
+    ledger, order = first, 0
+    for _ in range(MAX_PAGES):
+        page = await node.listing(start, TRANSACTIONS_PER_PAGE)
+        for listed in page.transactions or ():
+            place = listed.ledger, listed.application_order
+            if place != (ledger, order + 1) and (place[0] <= ledger or place[1] != 1):
+                raise Unavailable(f"the node's list of ledger {listed.ledger} has a gap")
+            ledger, order = place
+            yield listed
+        if len(page.transactions or ()) < TRANSACTIONS_PER_PAGE:
+            # A backend that lags answers a cursor beyond its ledgers with an empty page.
+            if not order or page.latest_ledger < ledger:
+                raise Unavailable(f"the node lists no transactions from ledger {ledger} on")
+            return
+        start = page.cursor
+    most = MAX_PAGES * TRANSACTIONS_PER_PAGE
+    raise TooManyTransactions(f"over {most} transactions from ledger {first} on must be read")
+
+
+async def within(node: Node, ledger: int) -> AsyncIterator[Listed]:
+    async for listed in starting_at(node, ledger):
+        if listed.ledger > ledger:
+            return
+        yield listed
