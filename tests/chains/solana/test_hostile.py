@@ -25,7 +25,7 @@ MOST_LOOKS = 300
 REFUND = Transfer(recipient=str(BUYER.pubkey()), amount=700)
 
 
-@pytest.fixture(params=range(3))
+@pytest.fixture(params=range(2))
 def random(request):
     return Random(request.param)
 

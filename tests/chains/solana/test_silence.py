@@ -18,10 +18,11 @@ from solders.transaction import VersionedTransaction
 from tests.chains.solana.cluster import BUYER, GAS, KEYS, TREASURY, USDC, mint_for, put_tokens
 from tests.chains.solana.test_cctp import BURN
 from tests.support.hostile.solana import Backends
-from tests.support.rpc_proxy import rpc_proxy
+from tests.support.rpc_proxy import error, rpc_proxy
 from tollway.chains.ports import Keys, Unavailable, Unseen, Void
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.solana import adapter, blocks, observer, treasury
+from tollway.chains.solana.addresses import token_account
 from tollway.chains.solana.calls import OPEN_TOKEN_ACCOUNT
 from tollway.clock import wall_clock
 from tollway.devnet.chains import SOLANA
@@ -62,6 +63,20 @@ def counting(cluster, *methods):
     return calls
 
 
+@asynccontextmanager
+async def through(cluster, rule):
+    async with rpc_proxy(cluster.url) as proxy, aiohttp.ClientSession() as http:
+        proxy.rules.append(rule)
+        yield JsonRpc(http, SOLANA, [proxy.url], 30)
+
+
+def lagging(cluster, is_stale):
+    async def rule(call, forward):
+        return await (Backends().behind(5, call, forward) if is_stale(call) else forward(call))
+
+    return through(cluster, rule)
+
+
 # The fate of an attempt
 
 
@@ -92,8 +107,8 @@ async def test_a_transaction_lands_one_block_past_its_last_valid_height(cluster)
 
 
 @pytest.mark.parametrize("keys", [KEYS, Keys()], ids=["with the key", "after it was retired"])
-@pytest.mark.parametrize("error", [0, 400, -100], ids=["exact", "too high", "too low"])
-async def test_a_pull_is_found_in_the_blocks_whatever_its_anchor(cluster, keys, error):
+@pytest.mark.parametrize("offset", [0, 400, -100], ids=["exact", "too high", "too low"])
+async def test_a_pull_is_found_in_the_blocks_whatever_its_anchor(cluster, keys, offset):
     cluster.ledger.skip(200, 0)
     pull = await cluster.pull()
     cluster.ledger.skip(120, 0)
@@ -101,7 +116,7 @@ async def test_a_pull_is_found_in_the_blocks_whatever_its_anchor(cluster, keys, 
     cluster.ledger.skip(1000, 0)
     cluster.distortions |= NO_HISTORY
 
-    noted = Pull(msgspec.structs.replace(pull.payment, anchor=pull.payment.anchor + error))
+    noted = Pull(msgspec.structs.replace(pull.payment, anchor=pull.payment.anchor + offset))
     assert await adapter.chain(cluster.network, cluster.rpc, wall_clock, keys).find(noted) == mined
 
 
@@ -136,6 +151,33 @@ async def test_one_block_that_is_missing_leaves_a_doubt_that_names_it(cluster, c
     assert isinstance(await cluster.fate(attempt), Void)
 
 
+async def test_a_status_that_the_blocks_contradict_leaves_a_doubt(cluster):
+    attempt = await cluster.signed("refund", REFUND)
+    await cluster.send(attempt)
+    cluster.ledger.skip(1000, 0)
+    cluster.distortions["getTransaction"] = lambda receipt: None
+    cluster.distortions["getBlock"] = lambda block: block | {"signatures": []}
+
+    assert "has its status" in (await cluster.fate(attempt)).doubt
+
+
+async def test_a_node_without_history_gives_a_doubt_and_holds_up_nothing_else(cluster):
+    old = await cluster.signed("old", REFUND)
+    cluster.ledger.skip(1000, 0)
+    await cluster.send(new := await cluster.signed("new", REFUND))
+
+    async def keeps_none(call, forward):
+        if call["method"] == "getBlocks" or {"searchTransactionHistory": True} in call["params"]:
+            return error("Transaction history is not available from this node", -32011)
+        return await forward(call)
+
+    async with through(cluster, keeps_none) as rpc:
+        fates = await adapter.chain(cluster.network, rpc, wall_clock, KEYS).observe([old, new])
+
+    assert "history is not available" in fates[old.signed.tx_hash].doubt
+    assert fates[new.signed.tx_hash].proof
+
+
 async def test_deaths_share_their_blocks_and_go_on_from_look_to_look(cluster, monkeypatch):
     attempts = [await cluster.signed(f"lost/{n}", REFUND) for n in range(20)]
     for n in range(20):
@@ -151,16 +193,6 @@ async def test_deaths_share_their_blocks_and_go_on_from_look_to_look(cluster, mo
 
     assert looks == [{Unseen}] * 3 + [{Void}]
     assert calls.total() <= 160 + 16
-
-
-@asynccontextmanager
-async def lagging(cluster, is_stale):
-    async def rule(call, forward):
-        return await (Backends().behind(5, call, forward) if is_stale(call) else forward(call))
-
-    async with rpc_proxy(cluster.url) as proxy, aiohttp.ClientSession() as http:
-        proxy.rules.append(rule)
-        yield JsonRpc(http, SOLANA, [proxy.url], 30)
 
 
 async def test_a_backend_from_before_the_buyers_deposit_fails_no_pull(cluster):
@@ -272,6 +304,21 @@ async def test_a_page_does_not_end_in_a_slot_that_is_listed_in_part(cluster, kin
     hide(cluster, sent[1])
 
     assert (await read_through(cluster.treasury, kind, opening.cursor))[0] == sent
+
+
+async def test_dust_that_shows_no_balance_needs_no_blocks(cluster, monkeypatch):
+    monkeypatch.setattr(treasury, "PAGE", 2)
+    opening, account = await cluster.treasury.opening(), token_account(TREASURY.pubkey(), USDC)
+    for _ in range(9):
+        ends = {"from_pubkey": FAUCET.pubkey(), "to_pubkey": account}
+        await by_faucet(cluster.rpc, [transfer(ends | {"lamports": 1})])
+        # A cluster shows token balances only where the Token program is named.
+        cluster.ledger.records[-1].before.tokens.clear()
+        cluster.ledger.records[-1].after.tokens.clear()
+    sent, calls = [await made(cluster, REFUND)], counting(cluster, "getBlock")
+
+    assert (await read_through(cluster.treasury, "history", opening.cursor))[0] == sent
+    assert not calls
 
 
 async def test_a_stored_cursor_with_one_balance_goes_on_without_blocks(cluster):

@@ -275,6 +275,15 @@ class Node:
         replies = await self.rpc.batch([("getTransaction", [each, options]) for each in hashes])
         return [None if reply is None else _typed(reply, Receipt) for reply in replies]
 
+    async def receipt(self, tx_hash: str) -> Receipt | None:
+        """For one that should be final: a null or a failure is put to other backends too."""
+        for _ in range(TRIES - 1):
+            with suppress(Unavailable):
+                if found := (await self.receipts([tx_hash]))[0]:
+                    return found
+            await asyncio.sleep(PAUSE_SECONDS)
+        return (await self.receipts([tx_hash]))[0]
+
     async def listing(self, address: Pubkey, min_slot: int = 0) -> AsyncIterator[Listed]:
         """The final transactions that name the address, newest first, as of `min_slot` or later."""
         limit, before = FIRST_LISTED, None

@@ -12,6 +12,7 @@ from solders.transaction import VersionedTransaction
 
 from tollway.chains.cctp import Message
 from tollway.chains.ports import Attempt, Depth, Fate, Mined, Unavailable, Unseen, Void
+from tollway.chains.rpc import RpcError
 from tollway.chains.solana import errors
 from tollway.chains.solana.addresses import Addresses, parse_address
 from tollway.chains.solana.blocks import Blocks, Sought, Unfinished
@@ -71,7 +72,11 @@ class Observer:
         """The node's history may show that one has landed. Only the blocks show that it has not."""
         tip = await self._node.tip()
         old = [each for each, (_, sought) in unseen.items() if not sought or sought.is_overdue(tip)]
-        statuses, slot = await self._node.statuses(old, search_history=True)
+        try:
+            statuses, slot = await self._node.statuses(old, search_history=True)
+        except RpcError:
+            # A node without history must not hold up the transactions that need none.
+            statuses, slot = {}, tip.absolute_slot
         fates = await self._landed(statuses, unseen)
         if slot < tip.absolute_slot:
             # A backend that is up to date may spare us the blocks.
@@ -84,6 +89,8 @@ class Observer:
         for tx_hash, sought in sorted(overdue.items(), key=lambda each: -each[1].last_height):
             call, is_it = unseen[tx_hash][0], tx_hash.__eq__
             fates[tx_hash] = await self._search(self._blocks, sought, call, is_it, tip, deadline)
+            if isinstance(fates[tx_hash], Void) and statuses.get(tx_hash):
+                fates[tx_hash] = Unseen(doubt="the node has its status, but no block that holds it")
         return fates
 
     async def _search(

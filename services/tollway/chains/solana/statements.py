@@ -26,6 +26,7 @@ UNSETTLED_SLOTS: Final = 32
 RECEIPTS_PER_REQUEST: Final = 25
 # Whole blocks are dear, and most gaps are gone at the next look.
 GAPS_BEFORE_BLOCKS: Final = 2
+PAGE_GROWTH: Final = 4
 BLOCKS_PER_PAGE: Final = 100
 # More than a cluster skips in a row when it restarts.
 MAX_SKIPPED_SLOTS: Final = 20_000
@@ -102,6 +103,8 @@ class Statements:
         now = await place_now(self._ours, self._node, max(start.slot, min_slot))
         if now.slot == start.slot:
             return Page((), self._place(*now), caught_up=True)
+        # Dust that only names an account shows no balance, so what confirms it may lie further on.
+        size *= PAGE_GROWTH ** min(self._gaps_in_a_row, GAPS_BEFORE_BLOCKS)
         try:
             listings = [
                 await self._list(each, start.slot, now.slot, size) for each in self._addresses

@@ -152,10 +152,9 @@ class SolanaTreasury:
         # Once a transaction has been shown, a null must not turn it into one that proves nothing.
         if receipt := self._receipts.get(tx_hash):
             return receipt
-        for _ in range(TRIES):
-            if receipt := (await self._node.receipts([tx_hash]))[0]:
-                self._receipts[tx_hash] = receipt
-                return receipt
+        if receipt := await self._node.receipt(tx_hash):
+            self._receipts[tx_hash] = receipt
+            return receipt
         statuses, _ = await self._node.statuses([tx_hash], search_history=True)
         if (status := statuses[tx_hash]) and status.final:
             raise Unavailable("the node knows a transaction that it cannot show")
