@@ -29,6 +29,8 @@ MIN_POLL_SECONDS: Final = 0.05
 
 # How often a question is put before a lagging or empty reply is given up on.
 TRIES: Final = 4
+# The error for a ledger that a node lacks.
+OUT_OF_RANGE: Final = -32600
 # How long the newest ledger seen rules out older replies, so that one wrong height passes.
 HEIGHT_SECONDS: Final = 60
 # A node reads its range of ledgers before their events, and may drop its oldest in between.
@@ -156,7 +158,7 @@ class Transaction(Struct, frozen=True, kw_only=True):
 class _Sighting(Reply, frozen=True):
     ledger: int
     tx_hash: str
-    topic: tuple[str, ...] = ()
+    topic: tuple[str, ...]
 
 
 class _Sightings(Reply, frozen=True):
@@ -362,11 +364,19 @@ class Node:
         request: dict[str, Any] = {"startLedger": start, "pagination": {"limit": limit}}
         if isinstance(start, str):
             request = {"pagination": {"cursor": start, "limit": limit}}
-        try:
-            return _read(await self._rpc.call("getTransactions", request), Listing)
-        except RpcError:
-            self.move_on()  # It may have forgotten ledgers that another still holds.
-            raise
+        return _read(await self._ask_history("getTransactions", request), Listing)
+
+    async def _ask_history(self, method: str, request: Mapping[str, Any]) -> Any:
+        """A backend refuses a ledger that it lacks, and the next one may hold it."""
+        for tried in range(TRIES):
+            [reply] = await self._rpc.batch([(method, request)])
+            if not isinstance(reply, RpcError):
+                return reply
+            if reply.code != OUT_OF_RANGE:
+                break
+            await asyncio.sleep(tried * MIN_POLL_SECONDS)
+        self.move_on()  # It may have forgotten ledgers that another still holds.
+        raise reply
 
     def read(self, listed: Listed) -> Transaction:
         return self._transaction(listed.tx_hash, listed)
@@ -431,11 +441,7 @@ class Node:
         request: dict[str, Any] = {"startLedger": first, "pagination": {"limit": EVENTS_PER_PAGE}}
         complete = first - 1
         while complete < first:
-            try:
-                reply = await self._rpc.call("getEvents", {"filters": filters, **request})
-            except RpcError:
-                self.move_on()  # It may have forgotten ledgers that another still holds.
-                raise
+            reply = await self._ask_history("getEvents", {"filters": filters, **request})
             found = _read(reply, _Sightings)
             sightings += found.events or ()
             oldest = max(oldest, found.oldest_ledger)

@@ -148,7 +148,7 @@ class Observer:
             if isinstance(error, ledgers.TooManyTransactions):
                 self._unreadable[inner_hash] = fate
         else:
-            if isinstance(found, Transaction) and found.inner_hash != inner_hash:
+            if isinstance(found, Transaction) and inner_hash not in (found.inner_hash, found.hash):
                 return Void(f"{found.hash} took its sequence number")
             if found:
                 return found
