@@ -6,15 +6,16 @@ import os
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 from tests.simulation.chance import Violation
 from tests.simulation.run import run
 
 
-def _try(seed):
+def _try(seed, must_restore):
     started = time.process_time()
     try:
-        reached, problem = list(+run(seed).reached), None
+        reached, problem = list(+run(seed, must_restore=must_restore).reached), None
     except Violation as violation:
         reached, problem = [], str(violation)
     except Exception as error:
@@ -29,9 +30,11 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first of them (0)")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes (one per core)")
     parser.add_argument("--reached", action="store_true", help="list what the runs reached")
+    parser.add_argument("--restores", action="store_true", help="restore a backup in every run")
     options = parser.parse_args()
     if options.seed is not None:
-        print("passed, with the fingerprint", run(options.seed, print).fingerprint)
+        world = run(options.seed, print, must_restore=options.restores)
+        print("passed, with the fingerprint", world.fingerprint)
         return 0
     if min(options.seeds, options.jobs) < 1:
         parser.error("--seeds and --jobs must be at least 1")
@@ -40,7 +43,8 @@ def main():
     runs, failures, cpu_seconds = Counter(), 0, 0.0
     with ProcessPoolExecutor(options.jobs) as pool:
         seeds = range(options.first, options.first + options.seeds)
-        for reached, problem, seconds in pool.map(_try, seeds, chunksize=10):
+        try_one = partial(_try, must_restore=options.restores)
+        for reached, problem, seconds in pool.map(try_one, seeds, chunksize=10):
             runs.update(reached)
             cpu_seconds += seconds
             if problem:

@@ -14,9 +14,11 @@ from tests.simulation.ledger import (
     last_height_of,
     ticket_of,
 )
+from tollway.chains.fence import is_fence
 from tollway.chains.ports import (
     Depth,
     History,
+    Lane,
     Mined,
     NeedsUpkeep,
     Refusal,
@@ -31,6 +33,8 @@ from tollway.messages.calls import Mint, Pull, Upkeep
 
 LIFETIME_BLOCKS = 8
 MAX_PRICE = 4
+MOST_LAG_BLOCKS = 12
+IN_DOUBT = Unseen("no node shows how it ended")
 
 
 def solana_pull(payment):
@@ -44,12 +48,21 @@ class Node:
         self.ledger, self.process, self.sim = ledger, process, ledger.sim
         self.network, self.treasury = ledger.network, treasury
         self.signers = self.network.gas_addresses
+        # A final height that the treasury's history must reach before it is called complete.
+        self._waited_for = 0
 
     async def ask(self):
-        """Gives the height that the node has reached."""
+        """Gives the height of the backend that answers this call."""
         await self.process.hop()
         if self.ledger.suffers("chain: down") or self.sim.strikes("chain: call fails"):
             raise Unavailable("no node answered")
+        if self.sim.strikes("chain: throttled"):
+            raise Unavailable("HTTP 429")
+        return self._height()
+
+    def _height(self):
+        if self.sim.strikes("chain: backend far behind"):
+            return self.ledger.height - self.sim.random.randint(3, MOST_LAG_BLOCKS)
         return self.ledger.height - 2 * self.sim.strikes("chain: node lags")
 
     async def answer(self, value):
@@ -68,7 +81,8 @@ class Node:
             raise StaleAttestation(objection)
         if objection == UNAPPROVED:
             raise NeedsUpkeep(Upkeep(name="approve"))
-        if self.ledger.suffers("chain: no gas"):
+        is_empty = self.treasury and self.ledger.suffers("treasury: no gas")
+        if is_empty or self.ledger.suffers("chain: no gas"):
             raise Refusal("no_gas", "no key can pay for gas", can_heal=True)
         if objection:
             raise Refusal("refused", objection, can_heal=objection == "the token is paused")
@@ -118,21 +132,26 @@ class Node:
 
     def _fate(self, tx_hash, height):
         ledger, final = self.ledger, height - FINAL_AFTER[self.ledger.family]
-        if receipt := ledger.receipts.get(tx_hash):
-            return self._mined(receipt, height) or Unseen()
         transaction = ledger.signed[tx_hash]
-        if transaction.last_height is not None and final >= transaction.last_height:
-            return Void("it expired")
-        if self.may_call_displaced(transaction) and any(
+        has_expired = transaction.last_height is not None and final >= transaction.last_height
+        is_used = transaction.nonce is not None and any(
             (r.transaction.signer, r.transaction.nonce) == (transaction.signer, transaction.nonce)
             and r.height <= final
             for r in ledger.receipts.values()
-        ):
+        )
+        # The node shows neither the transaction nor a history without it, landed or not.
+        if self.sim.strikes("chain: null reply", tx_hash):
+            return IN_DOUBT if has_expired or is_used else Unseen()
+        if receipt := ledger.receipts.get(tx_hash):
+            return self._mined(receipt, height) or Unseen()
+        if has_expired:
+            return Void("it expired")
+        if is_used:
+            is_money = transaction.signer == self.network.treasury and transaction.call is not None
+            if is_money and not isinstance(transaction.call, Upkeep):
+                return IN_DOUBT
             return Void("another transaction used its nonce")
         return Unseen()
-
-    def may_call_displaced(self, transaction):
-        return transaction.nonce is not None and transaction.signer != self.network.treasury
 
     def _mined(self, receipt, height):
         to_go = max(receipt.height + FINAL_AFTER[self.ledger.family] - height, 0)
@@ -151,6 +170,8 @@ class Node:
         return await self.answer(self._find(call, await self.ask()))
 
     def _find(self, call, height):
+        if self.sim.strikes("chain: null reply"):
+            return None
         if receipt := self.ledger.spent.get(ticket_of(call)):
             mined = self._mined(receipt, height)
             if mined and not mined.proof:
@@ -171,10 +192,12 @@ class Node:
         ledger = self.ledger
         if ledger.suffers("chain: down"):
             raise Unavailable("no node answered")
+        if (final := self._height() - FINAL_AFTER[ledger.family]) < self._waited_for:
+            raise Unavailable("the node is behind")
         found = [
             receipt
             for receipt in ledger.receipts.values()
-            if receipt.transaction.by_treasury and int(cursor) < receipt.height <= ledger.final
+            if receipt.transaction.by_treasury and int(cursor) < receipt.height <= final
         ]
         hashes, cursor = [r.tx_hash for r in found], str(found[-1].height) if found else cursor
         return Signings(tx_hashes=hashes, cursor=cursor, caught_up=True)
@@ -182,10 +205,11 @@ class Node:
     async def wait_out(self):
         last = self.ledger.height + LIFETIME_BLOCKS
         await asyncio.sleep((last + 1 - self.ledger.final) * BLOCK_SECONDS)
+        self._waited_for = last
 
 
 class Evm(Node):
-    """Nonces in order, fee bumps, and fillers for pulls that expired in the queue."""
+    """Nonces in order, the treasury's window, fee bumps, and fillers for pulls that expired."""
 
     def __init__(self, ledger, process, *, treasury):
         super().__init__(ledger, process, treasury=treasury)
@@ -195,10 +219,18 @@ class Evm(Node):
     def sign_one(self, effect_key, call, lanes, height):
         ledger = self.ledger
         signer = min(self.signers, key=lambda signer: lanes[signer].next_slot)
-        if self.treasury and ledger.pending_nonce(signer) > lanes[signer].next_slot:
+        lane, used = lanes[signer], ledger.nonces[signer]
+        if is_fence(call):
+            final = height - FINAL_AFTER[ledger.family]
+            receipts = ledger.receipts.values()
+            used = sum(r.transaction.signer == signer and r.height <= final for r in receipts)
+        elif self.treasury and ledger.pending_nonce(signer) > lane.next_slot:
             raise Refusal("treasury_ahead", "the treasury is ahead of the journal", can_heal=True)
-        nonce = max(lanes[signer].next_slot, ledger.nonces[signer])
-        lanes[signer] = replace(lanes[signer], next_slot=nonce + 1)
+        elif self.treasury and lane.open_slots >= self.network.fence_size:
+            self.sim.reached["sender: the treasury's window is full"] += 1
+            return None
+        nonce = max(lane.next_slot, used)
+        lanes[signer] = Lane(nonce + 1, lane.open_slots + 1)
         return self.seal(Transaction(signer=signer, call=call, nonce=nonce), nonce)
 
     def improve(self, old):
@@ -207,7 +239,7 @@ class Evm(Node):
         return super().improve(old)
 
     async def wait_out(self):
-        """An earlier transaction and a new one collide on their nonce."""
+        """Nothing expires, so the guard fences the nonces."""
 
 
 class Solana(Node):

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tests.simulation.database import Client, poll, statement
+from tollway.chains.fence import is_fence
 from tollway.chains.ports import Attempt, Lane
 from tollway.chains.sender import journal
 from tollway.chains.sender.journal import Effect, End, Order, SlotTaken
@@ -21,6 +22,24 @@ class Row(Struct, frozen=True):
     replacement: bool
     tend_at: datetime
     end: End | None = None
+    seen_final: bool = False
+    doubt: str | None = None
+
+
+def _slot_has_other(tables, row):
+    signed = row.attempt.signed
+    others = [tables.attempts[h] for h in tables.effects[row.attempt.effect_key]]
+    return signed.slot is not None and any(
+        (other.attempt.signed.signer, other.attempt.signed.slot) == (signed.signer, signed.slot)
+        and other.end is not End.VOID
+        for other in others
+        if other.attempt.number != row.attempt.number
+    )
+
+
+def _landed_though_void(tables, row):
+    is_money = not row.attempt.effect_key.startswith("upkeep:")
+    return is_money and row.end is End.VOID and not _slot_has_other(tables, row)
 
 
 class Journal(Client):
@@ -71,7 +90,9 @@ class Journal(Client):
 
     @statement
     def append_replacement(self, attempt):
-        if fits := self._is_next(attempt) and attempt.signed.tx_hash not in self.tables.attempts:
+        earlier = self._effect(attempt.effect_key).attempts
+        follows = self._is_next(attempt) and earlier[-1].signed.slot == attempt.signed.slot
+        if fits := follows and attempt.signed.tx_hash not in self.tables.attempts:
             self._insert(attempt, replacement=True)
         return fits
 
@@ -80,12 +101,23 @@ class Journal(Client):
         attempts, proven = self.tables.attempts, self.tables.proofs
         for ending in endings:
             if (row := attempts.get(ending.tx_hash)) and row.end is not End.LANDED:
+                is_refuted = row.seen_final and not _slot_has_other(self.tables, row)
+                if ending.end is End.VOID and is_refuted:
+                    continue
                 self.sim.reach(f"attempt: {ending.end}", ending.tx_hash)
                 attempts[ending.tx_hash] = replace(row, end=ending.end)
         for key, proof in proofs.items():
             if self.is_unspent(proof):
                 proven.setdefault(key, proof)
         return [key for key in proofs if key not in proven]
+
+    @statement
+    def note_doubts(self, reasons):
+        attempts = self.tables.attempts
+        for tx_hash, reason in reasons.items():
+            if (row := attempts.get(tx_hash)) and row.end is None:
+                self.sim.reached["attempt: in doubt"] += 1
+                attempts[tx_hash] = replace(row, doubt=reason)
 
     def is_unspent(self, proof):
         return all(proof.event_id != other.event_id for other in self.tables.proofs.values())
@@ -103,7 +135,7 @@ class Journal(Client):
 
     def _bar(self, order, attempt):
         sagas = self.tables.sagas
-        if self._treasury:
+        if self._treasury and not is_fence(order.call):
             row = self.tables.treasuries.get(self._network)
             if row is None or row.unknown or row.cleared_epoch != str(self.database.epoch):
                 return "the treasury is halted or in doubt"
@@ -165,11 +197,22 @@ class TreasuryBook(Client):
         self.tables.treasuries.setdefault(row.network, row)
 
     @statement
+    def seen_final(self, keys):
+        tables = self.tables
+        return {k for k in keys for h in tables.effects.get(k, ()) if tables.attempts[h].seen_final}
+
+    @statement
     def compare(self, seen, tx_hashes, cursor, *, clear):
         row = self.tables.treasuries[self._network.id]
         if (row.signings_cursor, str(self.database.epoch)) != (seen.signings_cursor, seen.epoch):
             return None
-        unknown = [tx_hash for tx_hash in tx_hashes if tx_hash not in self.tables.attempts]
+        attempts = self.tables.attempts
+        unknown = [
+            tx_hash
+            for tx_hash in tx_hashes
+            if tx_hash not in attempts or _landed_though_void(self.tables, attempts[tx_hash])
+        ]
+        attempts |= {h: replace(attempts[h], seen_final=True) for h in tx_hashes if h in attempts}
         self.tables.treasuries[row.network] = replace(
             row,
             signings_cursor=cursor,

@@ -6,6 +6,7 @@ from hashlib import sha256
 from msgspec import Struct
 
 from tollway.chains.cctp import Message, finality_threshold
+from tollway.chains.fence import is_fence
 from tollway.messages.calls import Burn, Call, Mint, Proof, Pull, Transfer, Upkeep
 
 BLOCK_SECONDS = 4
@@ -47,7 +48,7 @@ def ticket_of(call):
             return payment.identity
         case Mint():
             return Message.decode(call.message).nonce
-        case Upkeep():
+        case Upkeep() if not is_fence(call):
             return "approval"
     return None
 
@@ -132,6 +133,15 @@ class Ledger:
     def undo_pull(self, payment):
         if (receipt := self.spent.get(payment.identity)) and not self.is_final(receipt):
             self._undo(receipt.height)
+
+    def open_a_gap(self, hashes):
+        """The node loses the first of these transactions, and keeps the rest queued behind it."""
+        first, *rest = sorted(hashes, key=lambda tx_hash: self.signed[tx_hash].nonce)
+        if heights := [self.receipts[h].height for h in hashes if h in self.receipts]:
+            self._undo(min(heights))
+        self.pool |= {tx_hash: self.signed[tx_hash] for tx_hash in rest}
+        for rival in self.rivals(self.signed[first]):
+            del self.pool[hash_of(rival)]
 
     def _next_block(self):
         sim = self.sim

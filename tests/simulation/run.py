@@ -16,6 +16,7 @@ from tests.simulation.database import Database
 from tests.simulation.iris import Notary
 from tests.simulation.ledger import BLOCK_SECONDS, Ledger
 from tests.simulation.people import People
+from tests.simulation.restores import back_up_and_restore
 from tests.simulation.services import start_services
 from tollway.chains.network import Network
 from tollway.config import settings as config
@@ -26,16 +27,20 @@ from tollway.runtime import consumer
 from tollway.saga.retries import RETRIES
 from tollway.saga.table import AWAITING_DEPTH, State
 
+# Small enough for a run to fill it.
+TREASURY_WINDOW = 3
 FAMILIES = {
-    family: type(family, (Network,), {}, tag=family) for family in ("evm", "solana", "stellar")
+    family: type(family, (Network,), {"fence_size": size}, tag=family)
+    for family, size in (("evm", TREASURY_WINDOW), ("solana", 0), ("stellar", 0))
 }
 TICK_SECONDS = 5
 PAYMENTS = (3, 8)
 BUYING_SECONDS = 30
 STORM_SECONDS = (100, 260)
 DRAIN_SECONDS = 1500
-# A restore can halt a treasury and lose payments, so those runs check safety alone, for this long.
-AFTER_RESTORE_SECONDS = 150
+# A restore can halt a treasury and lose payments, so once each treasury has been checked, those
+# runs check safety alone, for this long.
+AFTER_RESTORE_SECONDS = 100
 SHARE_OF_RESTORES = 0.1
 ACK_WAIT_SECONDS = 90
 OUTAGES = ("chain: congested", "chain: down", "chain: token paused", "chain: no gas")
@@ -89,11 +94,12 @@ def _settings(random):
 
 
 class World(Simulation):
-    def __init__(self, seed, trace=None):
+    def __init__(self, seed, trace=None, *, must_restore=False):
         super().__init__(seed, trace)
         self._outside = Context()
         self.settings = _settings(self.random)
-        self.restores, self.restored = self.random.random() < SHARE_OF_RESTORES, False
+        self.restores = self.random.random() < SHARE_OF_RESTORES or must_restore
+        self.restored = False
         self.opening_balance = 10**8
         ids = list(self.settings.networks)
         self.rates = {(a, b): 130 for a in ids for b in ids if a != b}
@@ -115,16 +121,17 @@ class World(Simulation):
         for _ in range(random.randint(*PAYMENTS)):
             self.outside(random.uniform(1, BUYING_SECONDS), self.people.buy)
         if self.restores:
-            self.outside(random.uniform(10, 45), self._back_up)
+            self.people.process.spawn(back_up_and_restore(self))
         end = random.uniform(*STORM_SECONDS)
         while self.loop.now < end and (self.loop.now < BUYING_SECONDS or self.checks.unfinished()):
             await asyncio.sleep(TICK_SECONDS)
             self._blow()
         self._heal()
         if self.restores:
+            await self._until_none(self._unchecked)
             await asyncio.sleep(AFTER_RESTORE_SECONDS)
-        else:
-            await self._drain()
+        elif await self._until_none(lambda: self.checks.unfinished() or self._unconfirmed()):
+            self.checks.at_rest()
         self.loop.stopped = True
 
     def _blow(self):
@@ -157,28 +164,26 @@ class World(Simulation):
         if saga.state is State.REPULLING and self.strikes("chain: hides a pull"):
             ledger.troubles["chain: down"] = self.loop.now + 30
 
-    def _back_up(self):
-        if len(self.database.tables.treasuries) == len(self.ledgers):
-            self.outside(self.random.uniform(1, 40), self._restore, self.database.backup())
-
-    def _restore(self, backup):
-        self.reach("store: restored from a backup")
-        self.restored = True
-        self.database.restart(backup)
-
     def _heal(self):
         self.note("the storm is over")
         self.stormy = False
         for ledger in self.ledgers.values():
             ledger.troubles.clear()
 
-    async def _drain(self):
+    async def _until_none(self, unfinished):
         deadline = self.loop.now + DRAIN_SECONDS
-        while unfinished := self.checks.unfinished() or self._unconfirmed():
+        while left := unfinished():
             if self.loop.now > deadline:
-                return self.fail(CONVERGES, unfinished)
+                self.fail(CONVERGES, left)
+                return False
             await asyncio.sleep(TICK_SECONDS)
-        return self.checks.at_rest()
+        return True
+
+    def _unchecked(self):
+        if not self.restored:
+            return ["the restore has not come"]
+        rows, epoch = self.database.tables.treasuries.values(), str(self.database.epoch)
+        return [f"{row.network} is checking" for row in rows if row.cleared_epoch != epoch]
 
     def _unconfirmed(self):
         return [tx_hash for ledger in self.ledgers.values() for tx_hash in ledger.pool]
@@ -232,6 +237,6 @@ def _isolated(world):
         gc.enable()
 
 
-def run(seed, trace=None):
+def run(seed, trace=None, *, must_restore=False):
     """Raises `Violation`."""
-    return World(seed, trace).play()
+    return World(seed, trace, must_restore=must_restore).play()

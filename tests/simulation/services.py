@@ -10,6 +10,7 @@ from tests.simulation.journal import Journal, TreasuryBook
 from tests.simulation.loop import Process
 from tests.simulation.sagas import SagaStore
 from tollway.attestation_poller.poller import Poller
+from tollway.burner.fence import Fence
 from tollway.burner.guard import Guard
 from tollway.chains.sender.sender import Sender
 from tollway.config.pricing import rules_of
@@ -61,7 +62,8 @@ def _sender(service, *, steps, treasury=False):
         for step in steps:
             service.serve(step, network.id, sender.perform)
         if treasury:
-            guard = Guard(node, TreasuryBook(sim.database, service, network))
+            book = TreasuryBook(sim.database, service, network)
+            guard = Guard(node, book, Fence(network, sender, book))
             service.spawn(repeat(guard.look, network.treasury_watch_seconds))
 
 

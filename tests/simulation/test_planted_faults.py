@@ -7,8 +7,9 @@ from tests.simulation import checks
 from tests.simulation.chance import Violation
 from tests.simulation.run import World
 from tollway.attestation_poller import judge as iris_judge
+from tollway.burner.fence import Fence
 from tollway.burner.guard import Guard
-from tollway.chains.ports import Depth
+from tollway.chains.ports import Depth, Unseen, Void
 from tollway.chains.sender import judge, rounds
 from tollway.chains.sender.signing import Signer
 from tollway.saga import signals
@@ -72,6 +73,23 @@ def trusts_a_restored_database(patch):
     patch(Guard, "look", look)
 
 
+def takes_a_null_for_proof_of_death(patch):
+    ending = judge._ending
+
+    def credulous(attempt, fate):
+        is_absent = isinstance(fate, Unseen) and fate.doubt
+        return ending(attempt, Void("the node does not have it") if is_absent else fate)
+
+    patch(judge, "_ending", credulous)
+
+
+def sends_no_fence_after_a_restore(patch):
+    async def is_final(self, epoch):
+        return True
+
+    patch(Fence, "is_final", is_final)
+
+
 # Each with the invariant that it must break, and the fault of the world that brings it out.
 PLANTED = [
     (signs_anew_on_timeout, checks.LEAVES_ONCE, "chain: congested"),
@@ -82,6 +100,8 @@ PLANTED = [
     (mints_whatever_iris_attests, checks.ON_CHAIN, "iris: wrong message"),
     (burns_the_seventh_decimal, checks.BOOKS_CLOSE, None),
     (trusts_a_restored_database, checks.LEAVES_ONCE, "restore"),
+    (takes_a_null_for_proof_of_death, checks.LEAVES_ONCE, "chain: null reply"),
+    (sends_no_fence_after_a_restore, checks.LEAVES_ONCE, "restore"),
 ]
 
 
@@ -89,8 +109,8 @@ PLANTED = [
 def test_the_simulation_catches_code_that(plant, invariant, needs, monkeypatch):
     plant(monkeypatch.setattr)
     for seed in range(1000):
-        world = World(seed)
-        if world.restores if needs == "restore" else world.odds.get(needs, True):
+        world = World(seed, must_restore=needs == "restore")
+        if world.odds.get(needs, True):
             try:
                 world.play()
             except Violation as violation:
