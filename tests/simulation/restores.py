@@ -13,8 +13,10 @@ PAYING = (Step.TRANSFER, Step.BURN, Step.REFUND)
 
 async def back_up_and_restore(sim):
     random, tables = sim.random, sim.database.tables
-    while len(tables.treasuries) < len(sim.ledgers):
+    while True:
         await asyncio.sleep(1)
+        if len(tables.treasuries) == len(sim.ledgers):
+            break
     with_nonces = [ledger for ledger in sim.ledgers.values() if ledger.network.fence_size]
     if with_nonces and random.random() < SHARE_AIMED:
         backup = await _leave_a_nonce_gap(sim, random.choice(with_nonces))
