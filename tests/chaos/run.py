@@ -1,4 +1,4 @@
-"""Pays through two replicas of everything while processes are killed, and no one intervenes."""
+"""Pays through two replicas of everything while processes die and nodes mislead."""
 
 import argparse
 import asyncio
@@ -84,19 +84,25 @@ async def chaos(folder, options, say=print):
     """Gives what is wrong at the end."""
     random, began = Random(options.seed), time.monotonic()
     async with (
-        open_world(folder, settings=SETTINGS, replicas=2) as world,
+        open_world(folder, settings=SETTINGS, replicas=2, hostile_seed=options.seed) as world,
         AsyncExitStack() as exits,
     ):
-        traffic, killer = Traffic(world, random), Killer(world.stack, Random(options.seed))
+        traffic = Traffic(world, random, options.keyless_share)
+        killer = Killer(world.stack, Random(options.seed))
         await traffic.open_shops(exits)
         before = await verdict.balances(world, traffic)
 
         await storm(world, traffic, killer, options)
         say(f"{len(traffic.paid)} payments after {time.monotonic() - began:.0f} s")
         say(f"  answers: {dict(traffic.answers)}")
+        say(f"  {len(traffic.paid) - len(traffic.unheard)} heard exactly one success")
         say(f"  {killer.kills.total()} kills, and the streams deleted once: {dict(killer.kills)}")
         await come_to_rest(world)
         say(f"at rest after {time.monotonic() - began:.0f} s")
+        for network, provider in world.proxies.items():
+            say(f"  {network} struck: {dict(+provider.struck)}")
+            # The last audit reads each chain once, and counts a refusal as a difference.
+            provider.hostile = False
 
         problems = await verdict.differences(world, traffic, before)
         say(f"{len(before)} wallets read from the chains: {len(problems)} differ")
@@ -116,7 +122,12 @@ def parse(arguments=None):
     parser.add_argument("--payments", type=int, default=1000)
     parser.add_argument("--kills", type=int, default=112)
     parser.add_argument("--seconds-per-kill", type=float, default=2)
-    parser.add_argument("--seed", type=int, default=1, help="of amounts, routes and victims")
+    parser.add_argument(
+        "--seed", type=int, default=1, help="of amounts, routes, victims and faults"
+    )
+    parser.add_argument(
+        "--keyless-share", type=float, default=0, help="of sellers that send no key"
+    )
     parser.add_argument("--dir", type=Path, help="keep the stack's state and logs here")
     return parser.parse_args(arguments)
 

@@ -1,6 +1,7 @@
 """Buyers and sellers who carry on through any outage, and remember what they were told."""
 
 import asyncio
+import secrets
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -11,8 +12,6 @@ from tests.support.receiver import open_receiver
 BATCHING = {"threshold": 2_000_000, "maxAgeSeconds": 8}
 # The seller cannot tell from these whether it was paid, so it asks again.
 UNDECIDED = {None, "settlement_pending", "unexpected_settle_error"}
-# The second means that the success went to a call of ours whose reply a kill cut off.
-PAID = {"success", "duplicate_settlement"}
 MAX_REFUSALS_IN_A_ROW = 10
 
 
@@ -20,12 +19,16 @@ MAX_REFUSALS_IN_A_ROW = 10
 class Traffic:
     world: object
     random: object
+    # Of the purchases, those whose seller sends no Idempotency-Key, as stock SDKs do not.
+    keyless_share: float = 0
     immediate: list = field(default_factory=list)
     batching: list = field(default_factory=list)
     direct: list = field(default_factory=list)
     # Every payment that was signed, and those for which the seller has served.
     signed: list = field(default_factory=list)
     paid: list = field(default_factory=list)
+    # Paid, though no call heard of success. Only a seller without a key can be left so.
+    unheard: list = field(default_factory=list)
     answers: Counter = field(default_factory=Counter)
 
     receivers: dict = field(default_factory=dict)
@@ -51,24 +54,32 @@ class Traffic:
         network = seller.network if direct else self.random.choice(list(self.world.chains))
         units = self.world.chains[network].network.units_per_millionth
         amount = self.random.randrange(10_000 * units, 500_000 * units)
+        is_keyless = self.random.random() < self.keyless_share
         for _ in range(MAX_REFUSALS_IN_A_ROW):
             pay_to = seller.wallet if direct else None
             payment = await self.world.sign(seller, network, amount, pay_to=pay_to)
             self.signed.append(payment)
             # A third of the payments are presented twice at once.
             callers = self.random.choice((1, 1, 2))
-            answers = await asyncio.gather(*(self._present(payment) for _ in range(callers)))
+            keys = [None if is_keyless else secrets.token_hex(16) for _ in range(callers)]
+            answers = await asyncio.gather(*(self._present(payment, key) for key in keys))
             self.answers.update(answers)
             assert answers.count("success") <= 1, f"{payment.id} got two successes"
-            if PAID.intersection(answers):
+            if "success" not in answers and "duplicate_settlement" in answers:
+                assert is_keyless, f"the success of {payment.id} was lost despite its key"
+                self.unheard.append(payment)
+            if {"success", "duplicate_settlement"}.intersection(answers):
                 self.paid.append(payment)
                 return
         raise AssertionError(f"a buyer was refused again and again: {answers}")
 
-    async def _present(self, payment):
+    async def _present(self, payment, key):
+        seller, headers = payment.seller, {"Idempotency-Key": key} if key else {}
         while True:
             try:
-                _, reply = await payment.seller.api("POST", "/settle", payment.body)
+                _, reply = await self.world.request(
+                    "POST", f"{seller.url}/settle", seller.key, payment.body, headers
+                )
             except (aiohttp.ClientError, TimeoutError):
                 reply = {}
             payment.id = reply.get("extra", {}).get("settlementId", payment.id)
