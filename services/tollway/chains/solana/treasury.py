@@ -29,6 +29,9 @@ LAGGING_SECONDS: Final = 60
 RETRY_BLOCKS: Final = 5
 REMEMBERED_RECEIPTS: Final = 256
 
+# The samples of stored cursors are read under this name.
+_Place = Place
+
 
 class SolanaTreasury:
     def __init__(self, network: SolanaNetwork, node: Node, clock: Clock) -> None:
