@@ -12,6 +12,7 @@ import msgspec
 
 from tollway.config.load import load_settings
 from tollway.config.settings import Settings
+from tollway.store.books import check_treasuries
 from tollway.store.database import Database, open_database
 from tollway.store.schema import missing_migrations
 
@@ -67,6 +68,7 @@ async def operating(arguments: Arguments) -> AsyncIterator[tuple[Settings, Datab
     async with open_database(settings.database, "cli") as database:
         if await missing_migrations(database):
             raise CommandError("the database's schema is behind: run `tollway migrate`")
+        await check_treasuries(database, settings.networks.values())
         try:
             yield settings, database
         except ApiError as error:

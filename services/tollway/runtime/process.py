@@ -22,7 +22,7 @@ from tollway.loops import Outage, log_failure
 from tollway.messages.envelopes import Letter
 from tollway.runtime.ops import Readiness, listening, ops_app
 from tollway.runtime.telemetry import telemetry
-from tollway.store import parked
+from tollway.store import books, parked
 from tollway.store.database import Database, open_database
 from tollway.store.schema import missing_migrations
 
@@ -93,6 +93,27 @@ class Process:
                 log_failure(f"checking {network.id}", error)
             await asyncio.sleep(RECHECK_SECONDS)
 
+    async def check_books(self) -> None:
+        """Raises `ConfigError` if a treasury's books are kept for another address.
+
+        Books that are not open yet are watched, since a burner with other settings may open them.
+        """
+
+        async def are_open() -> bool:
+            while True:
+                try:
+                    return await books.check_treasuries(self.database, self.networks)
+                except Outage as error:
+                    log_failure("reading the treasuries", error)
+                await asyncio.sleep(RECHECK_SECONDS)
+
+        async def watch() -> None:
+            while not await are_open():  # noqa: ASYNC110 (another process opens them)
+                await asyncio.sleep(RECHECK_SECONDS)
+
+        if not await are_open():
+            self.spawn(watch())
+
     async def park(self, letter: Letter, reason: str) -> None:
         log.error("parking a message on %s: %s", letter.subject, reason)
         await parked.park(self.database, self.service, letter, reason)
@@ -127,6 +148,7 @@ async def run_service(
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     serving: Process | None = None
+    start_ended = False
 
     async def readiness() -> str | None:
         if stop.is_set():
@@ -137,7 +159,7 @@ async def run_service(
         stop.set()
 
     async def serve() -> None:
-        nonlocal serving
+        nonlocal serving, start_ended
         async with (
             open_database(settings.database, service) as database,
             open_bus(settings.nats, service, on_closed=on_bus_closed) as bus,
@@ -147,7 +169,11 @@ async def run_service(
             await _await_schema(database)
             process = Process(service, settings, networks, (database, bus, http), tasks)
             async with process.draining:
-                await start(process)
+                try:
+                    await process.check_books()
+                    await start(process)
+                finally:
+                    start_ended = True
                 serving = process
                 gc.freeze()  # Modules and connections stay, so no collection need visit them.
                 log.info("serving")
@@ -160,7 +186,8 @@ async def run_service(
             life = asyncio.create_task(serve())
             life.add_done_callback(lambda _: stop.set())
             await stop.wait()
-            await asyncio.wait([life], timeout=settings.ops.drain_seconds if serving else 0)
+            # A start that failed closes the bus, which sets `stop`. Its error must still come out.
+            await asyncio.wait([life], timeout=settings.ops.drain_seconds if start_ended else 0)
             life.cancel()
             await asyncio.wait([life])
             try:

@@ -18,6 +18,7 @@ from tollway.config.secrets import ConfigError, reveal
 from tollway.config.settings import Settings
 from tollway.loops import Outage
 from tollway.store import treasuries
+from tollway.store.books import is_treasury
 from tollway.store.database import Database, open_database
 from tollway.store.schema import missing_migrations
 
@@ -63,7 +64,7 @@ async def _inspect_database(settings: Settings, database: Database) -> AsyncIter
         check = f"{id} books"
         if (network := settings.networks.get(id)) is None:
             continue
-        if books.address.lower() != network.treasury.lower():
+        if not is_treasury(network, books.address):
             mend = f'set networks."{id}".treasury back to it, or use a new database'
             yield failed(check, f"they are kept for {books.address}", mend)
         elif books.unknown:

@@ -1,0 +1,29 @@
+"""Whether the settings name the treasuries whose books this database keeps."""
+
+from collections.abc import Iterable
+
+from tollway.chains.evm.settings import EvmNetwork
+from tollway.chains.network import Network
+from tollway.config.secrets import ConfigError
+from tollway.store import treasuries
+from tollway.store.database import Queryable
+
+
+def is_treasury(network: Network, address: str) -> bool:
+    """Only EVM's addresses are the same in any letter case."""
+    if isinstance(network, EvmNetwork):
+        return address.lower() == network.treasury.lower()
+    return address == network.treasury
+
+
+async def check_treasuries(source: Queryable, networks: Iterable[Network]) -> bool:
+    """Whether all their books are open. Raises `ConfigError` if any are another address's."""
+    opened = await treasuries.load(source)
+    rows = [(network, opened.get(network.id)) for network in networks]
+    for network, row in rows:
+        if row is not None and not is_treasury(network, row.address):
+            raise ConfigError(
+                f'networks."{network.id}".treasury: expected {row.address}, whose books this '
+                f"database keeps, not {network.treasury}. Set it back, or use a new database"
+            )
+    return all(row is not None for _, row in rows)
