@@ -87,6 +87,15 @@ def test_every_queue_scales_the_one_deployment_that_reads_it(objects):
     assert list(objects["HorizontalPodAutoscaler"]) == ["tollway-gateway"]
 
 
+def test_a_burner_can_reach_every_destination_and_a_minter_only_its_own(objects):
+    def nodes_of(name):
+        volumes = objects["Deployment"][name]["spec"]["template"]["spec"]["volumes"]
+        return json.dumps(volumes).count('"tollway-rpc"')
+
+    assert nodes_of("tollway-burner-base-sepolia") == len(NETWORKS)
+    assert nodes_of("tollway-minter-base-sepolia") == 1
+
+
 def test_only_the_seller_api_is_open(objects):
     [rule] = objects["Ingress"]["tollway"]["spec"]["rules"]
     [path] = rule["http"]["paths"]

@@ -45,7 +45,8 @@
   {{- $_ := set $files "nats.key" (dict "name" . "key" "tls.key") -}}
 {{- end -}}
 {{- if not (has $service (list "coordinator" "attestation-poller" "migrate")) -}}
-  {{- range $network := $served -}}
+  {{- /* A burner asks a payout's destination whether the wallet can be paid. */ -}}
+  {{- range $network := ternary $values.networks $served (eq $service "burner") -}}
     {{- range $n, $secret := .rpcUrlSecrets -}}
       {{- $_ := set $files (printf "%s-rpc-%d" (include "tollway.alias" $network) $n) $secret -}}
     {{- end -}}

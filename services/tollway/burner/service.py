@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any, Final
 
 from tollway.burner.addressing import misaddressed
+from tollway.burner.destinations import Destinations
 from tollway.burner.fence import Fence
 from tollway.burner.guard import Guard
 from tollway.chains.network import Network
 from tollway.chains.ports import Chain, DeliveredBurn
 from tollway.chains.sender.sender import Sender
-from tollway.config.secrets import ConfigError
 from tollway.config.settings import Settings
 from tollway.loops import repeat
 from tollway.messages.calls import Burn
@@ -30,14 +30,10 @@ MAX_RECLAIMS_PER_ROUND: Final = 200
 
 async def start(process: Process) -> None:
     process.readiness_checks.append(partial(_unopened_treasury, process))
-    opened = await treasuries.load(process.database)
+    destinations = Destinations(process)
+    process.readiness_checks.append(destinations.unreachable)
     for network in process.networks:
-        row = opened.get(network.id)
-        if row is not None and row.address.lower() != network.treasury.lower():
-            raise ConfigError(
-                f'networks."{network.id}".treasury: expected {row.address}, whose books are kept'
-            )
-        sender, chain = sender_for(process, network, treasury=True)
+        sender, chain = sender_for(process, network, treasury=True, wrap=destinations.guarding)
         book = SqlTreasuryBook(process.database, network)
         guard = Guard(process.treasury(network), book, Fence(network, sender, book))
         handlers: dict[Step, Handler] = {

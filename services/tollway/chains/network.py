@@ -45,6 +45,8 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
     gas_addresses: Annotated[tuple[str, ...], Meta(min_length=1)]
     # One secret that holds all gas keys, apart by commas or white space.
     gas_keys: SecretRef | None = None
+    # Never wallets. The loader adds the treasuries and gas addresses of the family's networks.
+    own_addresses: tuple[str, ...] = ()
     # How long a transaction may linger before it is sent again or repriced.
     resend_seconds: Seconds = 5
     treasury_watch_seconds: Seconds = 5

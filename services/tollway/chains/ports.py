@@ -1,6 +1,7 @@
 """The one shape that every chain family has. Docstrings state the contract.
 
-`Verifier` serves the gateway, `Chain` the sender, and `Treasury` the burner's guard and the audit.
+`Verifier` serves the gateway and the burner's look at a destination, `Chain` the sender, and
+`Treasury` the burner's guard and the audit.
 Any coroutine here may raise `Unavailable`, which proves nothing about the chain.
 """
 
@@ -54,6 +55,8 @@ class NeedsUpkeep(Exception):
 
 # An older deposit may have been returned by the operator, and must not be spent as well.
 MAX_STRANGERS_PULL_SECONDS: Final = 600
+# State that is older than this cannot clear a burn, which no one can undo.
+MAX_STATE_AGE_SECONDS: Final = 60
 
 
 class Terms(Struct, frozen=True, kw_only=True):
@@ -72,6 +75,14 @@ class Offer(Struct, frozen=True):
     payment: Payment
     # False when only the chain can judge the signature, as for a smart wallet.
     signature_checked: bool
+
+
+class Funds(Struct, frozen=True):
+    """One view of a payer's money."""
+
+    balance: int
+    # The identities of the payments that can take no more of it: they have landed, or never will.
+    spent: frozenset[str] = frozenset()
 
 
 class Verifier(Protocol):
@@ -101,6 +112,12 @@ class Verifier(Protocol):
 
     async def room(self, wallet: str) -> int:
         """How much the wallet can receive. Raises `Refusal` if it can receive nothing."""
+
+    async def mint_room(self, wallet: str) -> int:
+        """As `room`, and refuses while CCTP is paused. A node that lags is `Unavailable`."""
+
+    async def funds(self, payer: str, payments: Sequence[Payment] = ()) -> Funds:
+        """Of these payments, each that the balance already lacks is among the spent."""
 
 
 # Sending

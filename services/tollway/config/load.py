@@ -11,6 +11,7 @@ import msgspec
 from msgspec import inspect
 
 from tollway.chains.families import BY_NAMESPACE, known_networks
+from tollway.chains.network import Network
 from tollway.config.secrets import ConfigError, is_reference
 from tollway.config.settings import Settings
 from tollway.messages.steps import Step
@@ -73,7 +74,19 @@ def _networks(layers: list[Any]) -> dict[str, Any]:
         networks[id] = _section(kind, [known.get(id, {}), *parts, {"id": id}], where)
     if not networks:
         raise ConfigError("networks: expected at least one")
-    return networks
+    return {id: _with_own_addresses(network, networks.values()) for id, network in networks.items()}
+
+
+def _with_own_addresses(network: Network, networks: Iterable[Network]) -> Network:
+    """Within a family, one key has the same address on every network."""
+    ours = [
+        address
+        for other in networks
+        if other.family == network.family and other is not network
+        for address in (other.treasury, *other.gas_addresses)
+    ]
+    own_addresses = tuple(dict.fromkeys([*network.own_addresses, *ours]))
+    return msgspec.structs.replace(network, own_addresses=own_addresses)
 
 
 def _section(kind: Any, layers: list[Any], where: str) -> Any:

@@ -1,7 +1,7 @@
 """The gateway's view of its networks."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Final
 
 from tollway.chains.families import adapter_of
@@ -34,14 +34,19 @@ class Chains:
         self._confirmed: set[str] = set()
         self._has_gas = Recent(self._ask_gas, FRESH_SECONDS)
         self._room = Recent(self.room, FRESH_SECONDS)
+        self._mint_room = Recent(self._ask_mint_room, FRESH_SECONDS)
 
     async def check_source(self, network: str) -> None:
         """Whether we could make a pull there now."""
         if not await self._has_gas(network):
             raise Refusal("facilitator_out_of_gas", f"no gas key on {network} has any gas")
 
-    async def check_destination(self, merchant: Merchant, amount: int) -> None:
-        room = await self._room((merchant.network, merchant.wallet))
+    async def check_destination(
+        self, merchant: Merchant, amount: int, *, bridged: bool = False
+    ) -> None:
+        room = await (self._mint_room if bridged else self._room)(
+            (merchant.network, merchant.wallet)
+        )
         if isinstance(room, Refusal):
             raise Refusal(room.code, room.detail)
         if room is not None and room < amount:
@@ -49,10 +54,22 @@ class Chains:
 
     async def room(self, account: tuple[str, str]) -> int | Refusal | None:
         """Takes a network and a wallet. None when the chain does not say."""
-        network, wallet = account
+        return await self._ask_wallet(*account, self.verifiers[account[0]].room)
+
+    async def _ask_mint_room(self, account: tuple[str, str]) -> int | Refusal | None:
+        return await self._ask_wallet(*account, self.verifiers[account[0]].mint_room)
+
+    async def _ask_wallet(
+        self, network: str, wallet: str, ask: Callable[[str], Awaitable[int]]
+    ) -> int | Refusal | None:
+        try:
+            # It may have become one of our own addresses since it was registered.
+            self.verifiers[network].wallet(wallet)
+        except ValueError as error:
+            return Refusal("recipient_cannot_receive", f"the merchant's wallet: {error}")
         try:
             async with asyncio.timeout(DESTINATION_SECONDS):
-                return await self.verifiers[network].room(wallet)
+                return await ask(wallet)
         except Refusal as refusal:
             return refusal
         except (Unavailable, TimeoutError):

@@ -15,11 +15,17 @@ from tollway.runtime.worker import Handler, serve_step
 from tollway.store.attempts import SqlJournal
 
 
-def sender_for(process: Process, network: Network, *, treasury: bool) -> tuple[Sender, Chain[Any]]:
+def sender_for(
+    process: Process,
+    network: Network,
+    *,
+    treasury: bool,
+    wrap: Callable[[Network, Chain[Any]], Chain[Any]] = lambda _, chain: chain,
+) -> tuple[Sender, Chain[Any]]:
     keys = keys_of(network, treasury=treasury)
     chain = adapter_of(network).chain(network, process.rpc(network), process.clock, keys)
     journal = SqlJournal(process.database, network, process.service, treasury=treasury)
-    return Sender(network, chain, journal, process.clock), chain
+    return Sender(network, wrap(network, chain), journal, process.clock), chain
 
 
 async def send_on(

@@ -60,6 +60,8 @@ class Accounts(Struct, frozen=True, kw_only=True):
     treasury: str
     gas: tuple[str, ...]
     factories: tuple[str, ...]
+    # In lower case: ours on other networks, which the other's own settings check.
+    elsewhere: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, network: EvmNetwork) -> Self:
@@ -76,6 +78,7 @@ class Accounts(Struct, frozen=True, kw_only=True):
             treasury=checked("treasury", network.treasury),
             gas=tuple(checked("gasAddresses", text) for text in network.gas_addresses),
             factories=tuple(checked("walletFactories", text) for text in network.wallet_factories),
+            elsewhere=frozenset(text.strip().lower() for text in network.own_addresses),
         )
         if accounts.treasury in accounts.gas:
             raise Misconfigured(f"{network.id}: gasAddresses: the treasury cannot be a gas key")
@@ -92,6 +95,6 @@ class Accounts(Struct, frozen=True, kw_only=True):
             raise ValueError("no one holds the key of this address")
         if wallet in (self.usdc, self.messenger, self.transmitter):
             raise ValueError("this is the address of USDC or CCTP, where a payout would be lost")
-        if self.is_ours(wallet):
+        if self.is_ours(wallet) or wallet.lower() in self.elsewhere:
             raise ValueError("this is one of Tollway's own accounts")
         return wallet

@@ -46,6 +46,15 @@ class Cctp(Struct, frozen=True):
     def is_delivered(self, nonce: bytes) -> Invocation:
         return Invocation(self.accounts.transmitter, abi.calldata("usedNonces(bytes32)", nonce))
 
+    def local_minter(self) -> Invocation:
+        return Invocation(self.accounts.messenger, abi.calldata("localMinter()"))
+
+    def pauses(self, minter: str) -> list[Invocation]:
+        """The two switches that stop a mint. The messenger has none."""
+        return [
+            Invocation(c, abi.calldata("paused()")) for c in (self.accounts.transmitter, minter)
+        ]
+
     def local_domain(self) -> Invocation:
         return Invocation(self.accounts.transmitter, abi.calldata("localDomain()"))
 

@@ -62,6 +62,9 @@ class Usdc(Struct, frozen=True):
     def is_blacklisted(self, account: str) -> Invocation:
         return self._call("isBlacklisted(address)", account)
 
+    def is_paused(self) -> Invocation:
+        return self._call("paused()")
+
     def is_spent(self, authorization: Authorization) -> Invocation:
         """True once the nonce is used or cancelled."""
         payer, nonce = authorization.payer, authorization.nonce

@@ -1,6 +1,7 @@
 """Decides for the gateway whether a payment can be pulled."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from time import monotonic
 from typing import Any, Final
 
@@ -9,10 +10,19 @@ from msgspec.structs import replace
 
 from tollway.chains.evm import abi, addresses, errors
 from tollway.chains.evm.link import Link
-from tollway.chains.evm.node import Invocation, Reverted
+from tollway.chains.evm.node import Block, Invocation, Reverted
 from tollway.chains.evm.payment import MAX_AMOUNT, Authorization, PayloadParser, domain_separator
 from tollway.chains.evm.simulator import USUAL_GAS
-from tollway.chains.ports import MAX_STRANGERS_PULL_SECONDS, NeedsUpkeep, Offer, Refusal, Terms
+from tollway.chains.ports import (
+    MAX_STATE_AGE_SECONDS,
+    MAX_STRANGERS_PULL_SECONDS,
+    Funds,
+    NeedsUpkeep,
+    Offer,
+    Refusal,
+    Terms,
+    Unavailable,
+)
 from tollway.messages.calls import MintTarget, Payment, Pull
 
 # As in x402's own facilitators: time for the pull to reach a block.
@@ -21,6 +31,7 @@ EXPIRY_MARGIN_SECONDS: Final = 6
 CHAIN_CLOCK_WAIT_SECONDS: Final = 2.5
 
 _ERC_1271: Final = abi.selector("isValidSignature(bytes32,bytes)")
+_WORD: Final = re.compile(r"0x[0-9a-fA-F]{64}")
 
 
 class EvmVerifier:
@@ -67,10 +78,52 @@ class EvmVerifier:
         )
 
     async def room(self, wallet: str) -> int:
-        link = self._link
-        if await link.node.view(link.calls.usdc.is_blacklisted(addresses.address(wallet))):
-            raise Refusal(errors.BLACKLISTED, f"USDC has blacklisted {wallet}", can_heal=True)
+        self._refuse_barred(wallet, *await self._views(self._bars(wallet)))
         return MAX_AMOUNT
+
+    async def mint_room(self, wallet: str) -> int:
+        link, cctp = self._link, self._link.calls.cctp
+        head = await link.heads.latest()
+        *bars, minter = await self._views([*self._bars(wallet), cctp.local_minter()], head)
+        self._refuse_barred(wallet, *bars)
+        if any(await self._views(cctp.pauses(addresses.from_bytes(minter.to_bytes(32))), head)):
+            raise Refusal(errors.PAUSED, f"CCTP is paused on {link.network.id}", can_heal=True)
+        if link.clock().timestamp() - head.timestamp > MAX_STATE_AGE_SECONDS:
+            raise Unavailable(f"the node of {link.network.id} has fallen behind")
+        return MAX_AMOUNT
+
+    async def funds(self, payer: str, payments: Sequence[Payment] = ()) -> Funds:
+        link, usdc = self._link, self._link.calls.usdc
+        if not payments:
+            return Funds(await link.node.view(usdc.balance_of(payer)))
+        head, signed = await link.heads.latest(), list(map(Authorization.of, payments))
+        questions = [usdc.balance_of(payer), *map(usdc.is_spent, signed)]
+        balance, *used = await self._views(questions, head)
+        spent = (
+            payment.identity
+            for payment, authorization, is_used in zip(payments, signed, used, strict=True)
+            if is_used or authorization.valid_before <= head.timestamp
+        )
+        return Funds(balance, frozenset(spent))
+
+    def _bars(self, wallet: str) -> list[Invocation]:
+        usdc = self._link.calls.usdc
+        return [usdc.is_blacklisted(addresses.address(wallet)), usdc.is_paused()]
+
+    def _refuse_barred(self, wallet: str, blacklisted: int, paused: int) -> None:
+        if blacklisted:
+            raise Refusal(errors.BLACKLISTED, f"USDC has blacklisted {wallet}", can_heal=True)
+        if paused:
+            detail = f"USDC is paused on {self._link.network.id}"
+            raise Refusal(errors.PAUSED, detail, can_heal=True)
+
+    async def _views(self, questions: Sequence[Invocation], at: Block | None = None) -> list[int]:
+        """The word that each is answered with, in one request."""
+        block = {"blockHash": at.hash} if at else "latest"
+        words = await self._link.rpc.batch([("eth_call", [q.wire(), block]) for q in questions])
+        if not all(isinstance(word, str) and _WORD.fullmatch(word) for word in words):
+            raise Unavailable(f"the node of {self._link.network.id} left a question unanswered")
+        return [int(word, 16) for word in words]
 
     async def _simulate(self, authorization: Authorization) -> int:
         deadline = monotonic() + CHAIN_CLOCK_WAIT_SECONDS

@@ -1,13 +1,17 @@
 """Accepts payments on Solana, and judges the wallets that are to be paid there."""
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
 import msgspec
+from solders.account import Account
+from solders.pubkey import Pubkey
 
-from tollway.chains.ports import Offer, Refusal, Terms
+from tollway.chains.ports import MAX_STATE_AGE_SECONDS, Funds, Offer, Refusal, Terms, Unavailable
 from tollway.chains.solana import errors, payment, tokens
-from tollway.chains.solana.addresses import NEVER_WALLETS, Addresses, parse_address
+from tollway.chains.solana.addresses import NEVER_WALLETS, Addresses, derived, parse_address
+from tollway.chains.solana.funds import read_funds
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.clock import Clock
@@ -15,6 +19,8 @@ from tollway.messages.calls import MintTarget, Payment
 
 # All the USDC there is fits in one token account, so this only has to be large.
 ROOM: Final = 2**63 - 1
+# Where CCTP's transmitter and token minter keep their pause: after a tag, and four or two roles.
+PAUSE_OFFSETS: Final = (136, 72)
 
 
 class SolanaVerifier:
@@ -32,7 +38,8 @@ class SolanaVerifier:
 
     def wallet(self, text: str) -> str:
         wallet, ours = parse_address(text), self._ours
-        if ours.is_ours(wallet) or wallet == ours.treasury_tokens:
+        is_listed = str(wallet) in self._network.own_addresses
+        if is_listed or ours.is_ours(wallet) or wallet == ours.treasury_tokens:
             raise ValueError("this address is the facilitator's own")
         if wallet in NEVER_WALLETS or wallet in (ours.usdc, ours.messenger, ours.transmitter):
             raise ValueError("this address is no wallet: USDC sent to it would be lost")
@@ -68,3 +75,35 @@ class SolanaVerifier:
         owner = parse_address(wallet)
         tokens.receiving(owner, *await self._node.accounts([owner, self._ours.tokens_of(owner)]))
         return ROOM
+
+    async def mint_room(self, wallet: str) -> int:
+        ours, owner = self._ours, parse_address(wallet)
+        addresses = [
+            owner,
+            ours.tokens_of(owner),
+            derived(ours.transmitter, b"message_transmitter"),
+            derived(ours.messenger, b"token_minter"),
+        ]
+        # The newest state shows a bar soonest, and only the final one comes with its age.
+        newest, (slot, final) = await asyncio.gather(
+            self._node.accounts(addresses), self._node.final_accounts(*addresses)
+        )
+        for accounts in (newest, final):
+            self._refuse_barred(owner, accounts)
+        if self._clock().timestamp() - await self._node.block_time(slot) > MAX_STATE_AGE_SECONDS:
+            raise Unavailable(f"the node of {self._network.id} has fallen behind")
+        return ROOM
+
+    def _refuse_barred(self, owner: Pubkey, accounts: Sequence[Account | None]) -> None:
+        # A wallet's accounts may be missing. CCTP's, in the same reply, show that it is a real one.
+        switches = [account for account in accounts[2:] if account is not None]
+        if len(switches) != len(PAUSE_OFFSETS):
+            raise Unavailable(f"the node of {self._network.id} does not show CCTP's accounts")
+        tokens.receiving(owner, accounts[0], accounts[1])
+        if any(state.data[at] for state, at in zip(switches, PAUSE_OFFSETS, strict=True)):
+            raise Refusal("paused", f"CCTP is paused on {self._network.id}", can_heal=True)
+
+    async def funds(self, payer: str, payments: Sequence[Payment] = ()) -> Funds:
+        return await read_funds(
+            self._node.rpc, self._ours.tokens_of(parse_address(payer)), payments
+        )

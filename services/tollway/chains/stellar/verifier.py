@@ -1,16 +1,25 @@
 """Judges payments and wallets for the gateway."""
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Mapping, Sequence
 from math import ceil
 from typing import Any, Final
 
 from msgspec.structs import replace
-from stellar_sdk import xdr
+from stellar_sdk import Keypair, scval, xdr
 
 from tollway.chains.cctp import forwarded_target
-from tollway.chains.ports import MAX_STRANGERS_PULL_SECONDS, Offer, Refusal, Terms
-from tollway.chains.stellar import addresses, calls, errors, events, transactions
-from tollway.chains.stellar.node import Node, Simulation, Span, Transaction
+from tollway.chains.ports import (
+    MAX_STATE_AGE_SECONDS,
+    MAX_STRANGERS_PULL_SECONDS,
+    Funds,
+    Offer,
+    Refusal,
+    Terms,
+    Unavailable,
+)
+from tollway.chains.stellar import addresses, calls, entries, errors, events, transactions
+from tollway.chains.stellar.node import MAX_KEYS, Node, Simulation, Span, Transaction
 from tollway.chains.stellar.observer import Observer
 from tollway.chains.stellar.payment import Authorization, parse, refuse
 from tollway.chains.stellar.settings import StellarNetwork
@@ -23,6 +32,10 @@ SKEW_LEDGERS: Final = 2
 MAX_LAG_LEDGERS: Final = 6
 # How long a payment that is one ledger early waits for that ledger.
 EARLY_WAIT_SECONDS: Final = 2
+
+# SEP-29: the data entry with which an account, such as an exchange's, asks for a memo.
+_MEMO_REQUIRED: Final = b"config.memo_required"
+_NO_SUCH_FUNCTION: Final = "WasmVm, MissingValue"
 
 
 class StellarVerifier:
@@ -41,7 +54,7 @@ class StellarVerifier:
     def wallet(self, text: str) -> str:
         network, wallet = self._network, addresses.canonical(text)
         holder = addresses.base(wallet)
-        if holder in addresses.ours(network):
+        if holder in addresses.ours(network) or holder in map(str.upper, network.own_addresses):
             raise ValueError("this is one of the facilitator's own accounts")
         if holder == network.usdc_issuer:
             raise ValueError("this is USDC's issuer, and paying it destroys the money")
@@ -110,22 +123,94 @@ class StellarVerifier:
         return None if source in addresses.ours(self._network) else found
 
     async def room(self, wallet: str) -> int:
+        room, _ = await self._room(wallet)
+        return room
+
+    async def mint_room(self, wallet: str) -> int:
+        network = self._network
+        cctp = (addresses.forwarder(network), network.message_transmitter, network.token_messenger)
+        room, room_ledger = await self._room(wallet)
+        ledgers = await asyncio.gather(*map(self._refuse_pause, cctp))
+        # Each answer may come from another backend, so the oldest decides.
+        span = await self._node.span()
+        behind = max(0, span.latest_ledger - min(*ledgers, room_ledger or span.latest_ledger))
+        age = self._clock().timestamp() - span.latest_ledger_close_time
+        if age + behind * network.block_seconds > MAX_STATE_AGE_SECONDS:
+            raise Unavailable(f"the node of {network.id} has fallen behind")
+        return room
+
+    async def _room(self, wallet: str) -> tuple[int, int | None]:
+        """With the ledger at which it held, if any was read."""
         holder = addresses.base(wallet)
         if addresses.is_contract(holder):
-            return calls.MAX_AMOUNT
-        line, _ = await self._node.trustline(holder)
-        if line is None:
-            raise Refusal("no_trustline", f"{holder} has no USDC trustline", can_heal=True)
-        if not line.flags.uint32 & xdr.TrustLineFlags.AUTHORIZED_FLAG:
-            detail = f"the issuer has frozen the USDC trustline of {holder}"
-            raise Refusal("trustline_not_authorized", detail, can_heal=True)
-        on_order = line.ext.v1.liabilities.buying.int64 if line.ext.v1 else 0
-        room = line.limit.int64 - line.balance.int64 - on_order
-        if room <= 0:
-            raise Refusal(
-                "trustline_full", f"the USDC trustline of {holder} is full", can_heal=True
-            )
-        return room
+            return calls.MAX_AMOUNT, None
+        keys = [entries.trustline(holder, entries.usdc_asset(self._network)), _memo_flag(holder)]
+        (line, flag), ledger = await self._node.snapshot(keys)
+        wish = flag.data.data if flag else None
+        # An M address carries its own id, which does a memo's job.
+        if wallet == holder and wish and wish.data_value.data_value == b"1":
+            detail = f"{holder} requires a memo, which no payout can carry: use its M address"
+            raise Refusal("memo_required", detail)
+        return _room_in(line.data.trust_line if line else None, holder), ledger
+
+    async def _refuse_pause(self, contract: str) -> int:
+        """Gives the ledger at which the contract was running."""
+        answer = await self._view(contract, "paused")
+        has_no_switch = answer.error and errors.host_error(answer.error) == _NO_SUCH_FUNCTION
+        if not has_no_switch and scval.from_bool(answer.value):
+            raise Refusal("paused", f"CCTP is paused on {self._network.id}", can_heal=True)
+        return answer.latest_ledger
+
+    async def funds(self, payer: str, payments: Sequence[Payment] = ()) -> Funds:
+        balance, ledger = await self._balance(payer)
+        signed = [(payment.identity, Authorization.behind(payment)) for payment in payments]
+        spent = {identity for identity, each in signed if each.expiration <= ledger}
+        for start in range(0, len(signed), MAX_KEYS - 1):
+            some = signed[start : start + MAX_KEYS - 1]
+            keys = [entries.used_nonce(payer, each.nonce) for _, each in some]
+            nonces, nonces_ledger = await self._node.snapshot(keys)
+            if nonces_ledger < ledger:
+                raise Unavailable(f"the node has not reached ledger {ledger}")
+            for (identity, _), used in zip(some, nonces, strict=True):
+                if used and used.last_modified_ledger_seq <= ledger:
+                    spent.add(identity)
+        return Funds(balance, frozenset(spent))
+
+    async def _balance(self, payer: str) -> tuple[int, int]:
+        """What the payer can spend, and the ledger at which that held."""
+        if addresses.is_contract(payer):
+            answer = await self._view(self._network.usdc, "balance", scval.to_address(payer))
+            return scval.from_int128(answer.value), answer.latest_ledger
+        key = entries.trustline(payer, entries.usdc_asset(self._network))
+        entry, ledger = await self._node.entry(key)
+        if entry is None or (line := entry.data.trust_line) is None:
+            raise Unavailable(f"the node does not show the USDC trustline of {payer}")
+        on_offer = line.ext.v1.liabilities.selling.int64 if line.ext.v1 else 0
+        # While a node commits a ledger, its entries can be ahead of the number that it gives.
+        return line.balance.int64 - on_offer, max(ledger, entry.last_modified_ledger_seq)
+
+    async def _view(self, contract: str, function: str, *arguments: xdr.SCVal) -> Simulation:
+        call = calls.contract_call(contract, function, *arguments)
+        return await self._node.simulate(transactions.Invocation(call=call))
+
+
+def _memo_flag(account: str) -> xdr.LedgerKey:
+    owner = Keypair.from_public_key(account).xdr_account_id()
+    data = xdr.LedgerKeyData(owner, xdr.String64(_MEMO_REQUIRED))
+    return xdr.LedgerKey(xdr.LedgerEntryType.DATA, data=data)
+
+
+def _room_in(line: xdr.TrustLineEntry | None, holder: str) -> int:
+    if line is None:
+        raise Refusal("no_trustline", f"{holder} has no USDC trustline", can_heal=True)
+    if not line.flags.uint32 & xdr.TrustLineFlags.AUTHORIZED_FLAG:
+        detail = f"the issuer has frozen the USDC trustline of {holder}"
+        raise Refusal("trustline_not_authorized", detail, can_heal=True)
+    on_order = line.ext.v1.liabilities.buying.int64 if line.ext.v1 else 0
+    room = line.limit.int64 - line.balance.int64 - on_order
+    if room <= 0:
+        raise Refusal("trustline_full", f"the USDC trustline of {holder} is full", can_heal=True)
+    return room
 
 
 def _check_simulation(network: StellarNetwork, simulation: Simulation, payment: Payment) -> None:
