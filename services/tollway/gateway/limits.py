@@ -18,9 +18,10 @@ from tollway.gateway.http import ApiError
 from tollway.gateway.x402 import named_network
 from tollway.loops import Batcher
 from tollway.saga.records import Settlement
-from tollway.store import claims, limits, sagas
+from tollway.store import limits, payers, sagas
 from tollway.store.database import Database, Queryable
 from tollway.store.limits import VOLUME_DECIMALS, Bucket
+from tollway.store.payers import Covered
 
 # For saying no early. The transaction that accepts a payment counts afresh.
 USAGE_FRESH_SECONDS: Final = 0.5
@@ -62,7 +63,7 @@ class Limiter:
         }
         self._gas_budgets = {network(g.network, "gas"): g.failed_pulls for g in given.gas}
         self._take = Batcher(self._take_all)
-        self._accept_freely = Batcher[Settlement, bool](lambda new: claims.accept(database, new))
+        self._accept_freely = Batcher[Covered, bool](lambda new: payers.accept(database, new))
         self._accept_capped = Batcher(self._accept_within_caps)
         self._used = Recent[Cap, int](lambda cap: _used(database, cap), USAGE_FRESH_SECONDS)
         self._gas_spent = Recent[str, dict[str, int]](
@@ -95,15 +96,19 @@ class Limiter:
             if await self._used(cap) + share > cap.most:
                 raise _refusal(cap)
 
-    async def accept(self, settlement: Settlement) -> bool:
-        """Whether this call made the row. Raises `Refusal` only if there is none."""
+    async def accept(self, settlement: Settlement, ceiling: int | None = None) -> bool:
+        """Whether this call made the row. Raises `Refusal` only if there is none.
+
+        It makes none that would take the total accepted from its payer past `ceiling`.
+        """
         if not self._shares(settlement):
-            return await self._accept_freely(settlement)
-        if isinstance(verdict := await self._accept_capped(settlement), Refusal):
+            return await self._accept_freely(Covered(settlement, ceiling))
+        if isinstance(verdict := await self._accept_capped(Covered(settlement, ceiling)), Refusal):
             raise verdict
         return verdict
 
-    async def _accept_within_caps(self, batch: Sequence[Settlement]) -> list[bool | Refusal]:
+    async def _accept_within_caps(self, covered: Sequence[Covered]) -> list[bool | Refusal]:
+        batch = [settlement for settlement, _ in covered]
         shares = [self._shares(settlement) for settlement in batch]
         verdicts: list[bool | Refusal] = []
         async with self._database.transaction() as connection:
@@ -119,13 +124,17 @@ class Limiter:
                     used |= {cap: used[cap] + share for cap, share in its_shares.items()}
                     known.add(settlement.id)
                     verdicts.append(True)
-            fitting = [s for s, verdict in zip(batch, verdicts, strict=True) if verdict is True]
-            # One may have been accepted meanwhile for another merchant, under no limit.
-            new = await sagas.insert(connection, Settlement, fitting)
+            fitting = [place for place, verdict in enumerate(verdicts) if verdict is True]
+            new = await payers.insert(connection, [covered[place] for place in fitting])
+            # Its payer may be short, or it was accepted meanwhile for a merchant under no limit.
+            for place in fitting:
+                if batch[place].id not in new:
+                    verdicts[place] = False
+                    used |= {cap: used[cap] - share for cap, share in shares[place].items()}
             for cap, total in used.items():
                 if isinstance(cap, DailyVolume):
                     await limits.set_volume(connection, cap.merchant_id, cap.day, total)
-        return [s.id in new if v is True else v for s, v in zip(batch, verdicts, strict=True)]
+        return verdicts
 
     def _shares(self, settlement: Settlement) -> dict[Cap, int]:
         """How much the payment takes of each cap that counts it."""

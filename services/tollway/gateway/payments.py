@@ -24,6 +24,7 @@ from tollway.gateway.chains import Chains
 from tollway.gateway.controls import Controls
 from tollway.gateway.limits import Limiter
 from tollway.gateway.overload import Backlog, Gate
+from tollway.gateway.solvency import Solvency
 from tollway.gateway.successes import Pending, Successes
 from tollway.loops import Batcher, Outage
 from tollway.messages.envelopes import Nudge, seal
@@ -83,6 +84,7 @@ class Payments:
         self._controls = controls
         self._clock = clock
         self._backlog = Backlog(database, settings.limits.max_backlog)
+        self._solvency = Solvency(database, chains.verifiers)
         self._gates = {
             id: Gate(MAX_CHECKS_AT_ONCE, f"payments on {id}") for id in settings.networks
         }
@@ -102,7 +104,12 @@ class Payments:
 
     async def verify(self, presented: Presented) -> None:
         """Reserves nothing. Raises `Refusal`, or `ApiError` when it is only busy."""
-        settlement, is_new = await self._examine(presented)
+        payment = presented.offer.payment
+        (settlement, is_new), accepted = await asyncio.gather(
+            self._examine(presented), self._solvency.accepted(payment)
+        )
+        if is_new:
+            await self._solvency.check(payment, accepted)
         if not is_new and (refusal := lost_cause(settlement)):
             raise refusal
         answer = _answer(presented)
@@ -190,10 +197,16 @@ class Payments:
                 why = "is halted" if row else "has not been opened by a burner yet"
                 raise Refusal("treasury_unavailable", f"the treasury on {network} {why}")
             delivered = route.tariff.quote(payment.amount).seller_receives
-            await self._chains.check_destination(merchant, delivered)
+            await self._chains.check_destination(
+                merchant, delivered, bridged=network != merchant.network
+            )
         await self._chains.check_source(network)
         async with self._gates[network]:
+            self._solvency.look_ahead(payment)
             checked = await self._chains.verifiers[network].check(presented.offer, presented.terms)
+        if settlement.direct:
+            # No dry run shows that a wallet wants a memo.
+            await self._chains.check_destination(merchant, payment.amount)
         # The chain may have taken seconds, and a pause holds from the moment that it is confirmed.
         await self._controls.check(payment, merchant)
         return replace(settlement, payment=checked, offer_digest=_seal(presented))
@@ -201,18 +214,21 @@ class Payments:
     async def _store(self, settlement: Settlement, presented: Presented) -> bool:
         """Whether this call made the row. An outage may hide a commit, so it tries again."""
         answer = _answer(presented)
+        ceiling = await self._solvency.ceiling(settlement.payment)
         while True:
             try:
                 if answer and not await self._record_answer(answer):
                     if await self._known(presented):
                         return False
                     raise _challenge_used()
-                if await self.limiter.accept(settlement):
+                if await self.limiter.accept(settlement, ceiling):
                     break
-                await self._known(presented)
-                return False
+                if await self._known(presented):
+                    return False
             except Outage:
                 await asyncio.sleep(RETRY_SECONDS)
+            else:
+                ceiling = await self._solvency.exact_ceiling(settlement.payment)
         nudge = asyncio.create_task(self._nudge(settlement))
         self._nudges.add(nudge)
         nudge.add_done_callback(self._nudges.discard)

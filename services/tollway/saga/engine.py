@@ -27,6 +27,9 @@ from tollway.saga.table import ABANDONED_PULL, RESUMABLE, State, Trigger
 
 MAX_REASON_LENGTH: Final = 500
 MAX_WAIT_SECONDS: Final = 3600
+# An authorization can last for ever, so the looks at an abandoned one must keep spreading out. A
+# deposit that may be its pull brings the next look forward.
+MAX_WATCH_SECONDS: Final = 365 * 86400
 
 
 class Rules(Struct, frozen=True, kw_only=True):
@@ -204,7 +207,8 @@ class Decision:
             self.journal("waiting", reason)
         if waiting.overdue and self.allows(Trigger.EXHAUSTED):
             self.fire(Trigger.EXHAUSTED, reason)
-        self._pause(Phase.WAITING, min(waiting.seconds, MAX_WAIT_SECONDS))
+        longest = MAX_WATCH_SECONDS if self.saga.state in ABANDONED_PULL else MAX_WAIT_SECONDS
+        self._pause(Phase.WAITING, min(waiting.seconds, longest))
         self._set(silences=0)
         if not waiting.stalled:
             self._set(attempt_started_at=self.saga.due_at)

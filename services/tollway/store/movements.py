@@ -10,7 +10,7 @@ from tollway.chains.network import Network
 from tollway.chains.ports import History, Movement
 from tollway.messages.steps import Step
 from tollway.saga.postings import StrayMovement, stray_postings
-from tollway.saga.table import TRAITS
+from tollway.saga.table import ABANDONED_PULL, TRAITS
 from tollway.store import ledger
 from tollway.store.database import Connection, Database, Queryable, as_json, records
 from tollway.store.treasuries import TreasuryRow
@@ -80,6 +80,23 @@ async def book_deposits(database: Database, network: Network, limit: int) -> int
         )
         await _post(connection, deposits, network)
     return len(deposits)
+
+
+async def hurry_watches(database: Database, network: Network) -> None:
+    """Has each abandoned pull looked at now that a deposit of the last hour may be."""
+    await database.execute(
+        f"""UPDATE settlements SET due_at = now() WHERE id = ANY(array(
+                SELECT id FROM settlements
+                WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($2)
+                  AND phase = 'waiting' AND due_at > now() AND network = $1 AND NOT direct
+                  AND (amount, lower(payment->>'payer')) IN (
+                      SELECT amount, lower(counterparty) FROM movements m
+                      WHERE {_UNPROVEN} AND amount > 0 AND seen_at > now() - interval '1 hour'
+                        AND NOT EXISTS ({_ITS_ATTEMPTS}))
+                FOR NO KEY UPDATE SKIP LOCKED))""",
+        network.id,
+        list(ABANDONED_PULL),
+    )
 
 
 async def attribute(connection: Connection, network: Network, event_ids: Collection[str]) -> None:

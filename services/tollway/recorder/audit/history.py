@@ -30,6 +30,7 @@ async def catch_up(
         if await movements.append(database, row, page) and page.balance is not None:
             break
         row = (await treasuries.load(database))[network.id]
+    await movements.hurry_watches(database, network)
     limit = MAX_DEPOSITS_PER_TRANSACTION
     while await movements.book_deposits(database, network, limit) == limit:
         pass

@@ -1,0 +1,110 @@
+"""Counts a payer's pulls under way against its balance, so that none is sent only to revert.
+
+PostgreSQL keeps a running total of what was accepted from each payer. A look at the journal and
+then at the chain gives a ceiling for that total, which holds however many of the pulls land
+meanwhile. So one look serves many payments, and acceptance only compares two numbers.
+"""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Final, NamedTuple
+from weakref import WeakValueDictionary
+
+from cachetools import TTLCache
+
+from tollway.chains.ports import Funds, Refusal, Verifier
+from tollway.loops import Batcher
+from tollway.messages.calls import Payment
+from tollway.store import payers
+from tollway.store.database import Database
+from tollway.store.payers import Payer, Tab
+
+# What the payer spends elsewhere shows in its ceiling after this long.
+CEILING_SECONDS: Final = 2
+MAX_PAYERS: Final = 10_000
+
+
+class Look(NamedTuple):
+    tab: Tab
+    funds: Funds
+
+    @property
+    def spare(self) -> int:
+        due = (p.amount for p in self.tab.under_way if p.identity not in self.funds.spent)
+        return self.funds.balance - sum(due)
+
+    @property
+    def ceiling(self) -> int:
+        return self.tab.accepted + self.spare
+
+    def counts(self, payment: Payment) -> bool:
+        """Whether the payment is in it already, as a repeat or a stranger's pull can be."""
+        known = (p.identity for p in self.tab.under_way)
+        return payment.identity in self.funds.spent or payment.identity in known
+
+
+class Solvency:
+    def __init__(self, database: Database, verifiers: Mapping[str, Verifier]) -> None:
+        self._verifiers = verifiers
+        self._total = Batcher[Payer, int](partial(payers.totals, database))
+        self._tab = Batcher[Payer, Tab](partial(payers.tabs, database))
+        self._ceilings: TTLCache[Payer, asyncio.Future[int | None]] = TTLCache(
+            MAX_PAYERS, CEILING_SECONDS
+        )
+        self._close_looks = WeakValueDictionary[Payer, Batcher[Payment, Look]]()
+
+    def look_ahead(self, payment: Payment) -> asyncio.Future[int | None]:
+        """Starts a quick look, unless there is a recent one, to run beside the chain's check."""
+        payer = _payer(payment)
+        if (ceiling := self._ceilings.get(payer)) is None:
+            ceiling = self._ceilings[payer] = asyncio.create_task(self._look_quickly(payer))
+        return ceiling
+
+    async def accepted(self, payment: Payment) -> int:
+        return await self._total(_payer(payment))
+
+    async def check(self, payment: Payment, accepted: int) -> None:
+        """Raises `Refusal`. `accepted` is its payer's total."""
+        ceiling = await self.ceiling(payment)
+        if ceiling is not None and accepted + payment.amount > ceiling:
+            await self.exact_ceiling(payment)
+
+    async def ceiling(self, payment: Payment) -> int | None:
+        """As `exact_ceiling`, but it may be too low."""
+        ceiling = await asyncio.shield(self.look_ahead(payment))
+        return await self.exact_ceiling(payment) if ceiling is None else ceiling
+
+    async def exact_ceiling(self, payment: Payment) -> int | None:
+        """None if the payment needs no more funds. Raises `Refusal` if the payer lacks them."""
+        payer = _payer(payment)
+        batcher = self._close_looks.setdefault(payer, Batcher(partial(self._look_closely, payer)))
+        look = await batcher(payment)
+        if look.counts(payment):
+            return None
+        if look.spare < payment.amount:
+            detail = "the payer's balance does not cover this and its payments that are under way"
+            raise Refusal("insufficient_funds", detail)
+        return look.ceiling
+
+    async def _look_quickly(self, payer: Payer) -> int | None:
+        """A pull that has landed and is not journaled yet counts twice here."""
+        try:
+            tab = await self._tab(payer)
+            return Look(tab, await self._verifiers[payer.network].funds(payer.address)).ceiling
+        except Exception:
+            # No one may be waiting. Whoever is looks closely, and meets the error there.
+            return None
+
+    async def _look_closely(self, payer: Payer, asking: Sequence[Payment]) -> list[Look]:
+        tab = await self._tab(payer)
+        payments = {payment.identity: payment for payment in (*asking, *tab.under_way)}
+        funds = await self._verifiers[payer.network].funds(payer.address, list(payments.values()))
+        look = Look(tab, funds)
+        self._ceilings[payer] = known = asyncio.get_running_loop().create_future()
+        known.set_result(look.ceiling)
+        return [look] * len(asking)
+
+
+def _payer(payment: Payment) -> Payer:
+    return Payer(payment.network, payment.payer)
