@@ -48,6 +48,8 @@ networks:
     gasKeysSecret: {name: tollway-stellar-testnet-gas, key: keys}
 
 settings:
+  gateway:
+    refuseUnknownFields: true
   fees:
     platformBps: 10
 

@@ -92,7 +92,8 @@ async def _serve(args: argparse.Namespace) -> int:
     from tollway.devnet.stack import Options, Stack
 
     networks = args.network or NETWORKS
-    options = Options(args.dir, args.replicas, args.block_time, networks, progress=say)
+    settings = {"gateway": {"refuseUnknownFields": True}}
+    options = Options(args.dir, args.replicas, args.block_time, networks, settings, progress=say)
     async with Stack(options) as stack:
         rows = {
             "gateway": stack.gateway,

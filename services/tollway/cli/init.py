@@ -35,6 +35,8 @@ listen = "127.0.0.1:8402"
 # The admin API and the console. Keep them off the internet.
 adminListen = "127.0.0.1:8403"
 adminToken = "env:ADMIN_TOKEN"
+# A request with a field that its route does not know gets a 400. x402 and MPP bodies are exempt.
+refuseUnknownFields = true
 
 [fees]
 # Your share of each payment, in hundredths of a percent.

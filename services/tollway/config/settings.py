@@ -61,6 +61,8 @@ class Gateway(Section, frozen=True, kw_only=True):
     # Lets several gateways on one host share both ports.
     reuse_port: bool = False
     settle_wait_seconds: Annotated[float, Meta(gt=0, le=25)] = 25
+    # Off, a field that its route does not know is named in the reply instead.
+    refuse_unknown_fields: bool = False
 
 
 class Ops(Section, frozen=True, kw_only=True):

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import TYPE_CHECKING, Any, Final, TypeVar
+from urllib.parse import quote
 
 import msgspec
 from aiohttp import web
@@ -13,7 +14,7 @@ from aiohttp.http import HttpProcessingError
 from prometheus_client import Counter
 
 from tollway.config.limits import Limits
-from tollway.gateway import bodies
+from tollway.gateway import bodies, fields
 from tollway.loops import Outage, log_failure
 from tollway.saga.merchants import Merchant
 
@@ -26,6 +27,9 @@ log = logging.getLogger(__name__)
 MAX_BODY_BYTES: Final = 256 * 1024
 # A request in hand takes one more place for each of these in its body, so memory is bounded too.
 BYTES_PER_PLACE: Final = 16 * 1024
+
+# For the replies that are no JSON of ours, and so cannot hold `ignoredFields`.
+IGNORED_HEADER: Final = "Ignored-Fields"
 
 TURNED_AWAY: Final = Counter("tollway_requests_turned_away", "Replies of 429 and 503", ["reason"])
 
@@ -131,6 +135,12 @@ class Route:
     media: str = "text/csv"
     problem: Any = None
 
+    @property
+    def is_ours(self) -> bool:
+        """False where x402 says what a request holds: later versions may add to that."""
+        is_x402s = self.path.endswith("/supported") or "/discovery/" in self.path
+        return not is_x402s and self.access is not Access.FACILITATOR
+
 
 @dataclass
 class Routes:
@@ -164,6 +174,8 @@ def application(
     routes: list[Route],
     admit: Callable[[Route, web.Request], Awaitable[Call]],
     limits: Limits = Limits(),  # noqa: B008 (frozen)
+    *,
+    refuse_unknown_fields: bool = False,
 ) -> web.Application:
     in_hand = 0
 
@@ -171,11 +183,24 @@ def application(
         if not all(text.isprintable() for text in (request.path, *request.query.values())):
             raise bad_request("the URL holds a control character")
         call = await admit(route, request)
-        if route.body:
+        # What a buyer posts to a hosted charge is the buyer's own.
+        checks_body = route.is_ours and not route.problem and request.body_exists
+        if route.body or checks_body:
             await _receive(request, limits.body_seconds)
+        ignored = []
+        if route.access is not Access.FACILITATOR:
+            body = await request.read() if checks_body else b""
+            strict = refuse_unknown_fields and route.is_ours
+            ignored = _ignored(route, request.query, body, strict=strict)
+        if ignored:
+            call.reply_headers[IGNORED_HEADER] = ", ".join(quote(name, safe="") for name in ignored)
         reply = await route.handler(call)
         if isinstance(reply, web.StreamResponse):
+            if ignored and not reply.prepared:
+                reply.headers[IGNORED_HEADER] = call.reply_headers[IGNORED_HEADER]
             return reply
+        if ignored:
+            reply = msgspec.to_builtins(reply) | {"ignoredFields": ignored}
         return json_reply(reply, route.status, call.reply_headers)
 
     def serve(route: Route) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
@@ -200,6 +225,18 @@ def application(
     for route in routes:
         app.router.add_route(route.method, route.path, serve(route))
     return app
+
+
+def _ignored(route: Route, query: Mapping[str, str], body: bytes, *, strict: bool) -> list[str]:
+    """The names of the fields that the route does not read. Raises unless it may go on."""
+    unread = [*fields.in_query(query, route.query), *fields.in_body(body, route.body)]
+    for each in unread if route.is_ours else ():
+        if why := fields.objection(each, f"{route.method} {route.path}", route.body, route.query):
+            raise ApiError(400, "unsupported_field", f"{each.name}: {why}")
+    names = list(dict.fromkeys(each.name for each in unread))[: fields.MAX_NAMED]
+    if strict and names:
+        raise ApiError(400, "unknown_field", f"this route does not know {', '.join(names)}")
+    return names
 
 
 def _body_bytes(request: web.Request) -> int:

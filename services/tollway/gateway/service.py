@@ -41,12 +41,19 @@ async def start(process: Process) -> None:
     for network in settings.networks.values():
         process.spawn(process.check_chain(network))
 
-    admin = application(routes_of("admin"), gateway.admit, settings.limits)
+    options = settings.gateway
+    admin, seller = (
+        application(
+            routes_of(listener),
+            gateway.admit,
+            settings.limits,
+            refuse_unknown_fields=options.refuse_unknown_fields,
+        )
+        for listener in ("admin", "seller")
+    )
     admin.router.add_get("/metrics", metrics)
     mount(admin, gateway)
-    seller = application(routes_of("seller"), gateway.admit, settings.limits)
     process.draining.push_async_callback(gateway.payments.successes.drain)
-    options = settings.gateway
     for app, address, setting in (
         (admin, options.admin_listen, "gateway.adminListen"),
         (seller, options.listen, "gateway.listen"),

@@ -51,7 +51,7 @@ async def statement(call: Call) -> Statement | web.StreamResponse:
     media, write = _FORMATS[format]
     heading = await statements.heading(database, call.merchant.id, period)
     disposition = 'attachment; filename="statement.csv"' if format == "csv" else "inline"
-    headers = {"Content-Type": media, "Content-Disposition": disposition}
+    headers = {"Content-Type": media, "Content-Disposition": disposition, **call.reply_headers}
     return await _stream(call.request, headers, write(database, heading))
 
 
