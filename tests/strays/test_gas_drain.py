@@ -1,0 +1,162 @@
+"""A payer's pulls under way count against its balance."""
+
+import asyncio
+from collections import Counter
+from datetime import timedelta
+
+import pytest
+
+from tests.faults.books import HELD, nothing_can_land
+from tests.faults.processes import frozen
+from tests.strays import acts
+from tests.support.rpc_proxy import HangUp
+from tests.support.world import BASE, SOLANA, STELLAR, until
+
+SENDS = ("eth_sendRawTransaction", "sendTransaction")
+FAMILIES = (BASE, SOLANA, STELLAR)
+
+
+def price(world, network):
+    return 1000 * world.chains[network].network.units_per_millionth
+
+
+async def payments_of(world, network, count, funded):
+    """So many payments from a new wallet, which can afford `funded` of them."""
+    amount = price(world, network)
+    seller, key = await asyncio.gather(
+        world.seller(network, **HELD), acts.new_buyer(world, network, funded * amount)
+    )
+    return [await world.sign(seller, network, amount, key=key) for _ in range(count)]
+
+
+async def answer(payment):
+    """As a seller that repeats whatever is not final."""
+    while True:
+        status, reply = await payment.seller.api("POST", "/settle", payment.body)
+        reason = reply.get("errorReason", "success")
+        if status == 200 and reason not in ("settlement_pending", "unexpected_settle_error"):
+            return reason
+
+
+def stored(world, seller):
+    return world.sql("SELECT id FROM settlements WHERE merchant_id = $1", seller.id)
+
+
+async def holds(world, payment, amount):
+    async def reached():
+        return await world.chains[payment.network].balance(payment.payer) == amount
+
+    await until(reached, f"the payer to hold {amount}")
+
+
+@pytest.mark.parametrize("network", FAMILIES)
+async def test_300_payments_from_a_wallet_that_covers_one_cost_one_pull(stack, second, network):
+    payments = await payments_of(stack, network, 300, funded=1)
+    spread = [second.serving(each) if n % 2 else each for n, each in enumerate(payments)]
+
+    answers = Counter(await asyncio.gather(*map(answer, spread)))
+
+    await nothing_can_land(stack)
+    pulls = await stack.sql(
+        """SELECT ending FROM attempts JOIN settlements s ON effect_key = s.id || ':pull'
+           WHERE merchant_id = $1 AND NOT replacement""",
+        payments[0].seller.id,
+    )
+    assert (answers["success"], len(pulls)) == (1, 1), answers
+    assert await stack.chains[network].balance(payments[0].payer) == 0
+
+
+@pytest.mark.parametrize("network", FAMILIES)
+async def test_verify_counts_what_another_replica_has_accepted(stack, second, network):
+    async def unsent(call, forward):
+        if call["method"] in SENDS:
+            raise HangUp
+        return await forward(call)
+
+    first, other = await payments_of(stack, network, 2, funded=1)
+    assert (await second.serving(other).verify())["isValid"]
+    with stack.proxies[network].using(unsent):
+        settling = asyncio.create_task(answer(first))
+        await until(lambda: stored(stack, first.seller), "the first payment")
+
+        assert (await second.serving(other).verify()).get("invalidReason") == "insufficient_funds"
+        assert (await second.serving(first).verify())["isValid"]
+    assert await settling == "success"
+    await holds(stack, first, 0)
+
+
+async def test_a_pull_that_has_landed_and_is_not_journaled_counts_once(stack, second):
+    async def lands_unjournaled(payments):
+        """Its command is out, and the coordinator is about to be frozen."""
+        calls.append(asyncio.create_task(answer(payments[0])))
+        query = """SELECT FROM attempts JOIN settlements s ON effect_key = s.id || ':pull'
+                   WHERE merchant_id = $1"""
+        await until(lambda: stack.sql(query, payments[0].seller.id), "a signed pull")
+
+    async def spends_the_rest(payments):
+        first, *rest = payments
+        await holds(stack, first, 6 * first.amount)
+        assert (await rest[0].verify())["isValid"]
+        spread = [second.serving(each) if n % 2 else each for n, each in enumerate(rest)]
+        calls.extend(settling := [asyncio.create_task(answer(each)) for each in spread])
+
+        async def decided():
+            return len(await stored(stack, first.seller)) + sum(c.done() for c in settling) >= 7
+
+        await until(decided, "all to be accepted or refused")
+
+    async def held_back(call, forward):
+        if call["method"] in SENDS and not released:
+            raise HangUp
+        return await forward(call)
+
+    calls, released = [], False
+    wallets = await asyncio.gather(*(payments_of(stack, n, 7, funded=7) for n in FAMILIES))
+    for network in FAMILIES:
+        stack.proxies[network].rules.append(held_back)
+    await asyncio.gather(*map(lands_unjournaled, wallets))
+    with frozen(stack, "coordinator"):
+        released = True
+        await asyncio.gather(*map(spends_the_rest, wallets))
+
+    assert set(await asyncio.gather(*calls)) == {"success"}
+    await asyncio.gather(*(holds(stack, payments[0], 0) for payments in wallets))
+
+
+async def test_an_old_failed_pull_is_seldom_looked_at_and_a_late_one_is_still_refunded(stack):
+    chain, amount = stack.chains[BASE], 100_000
+    seller, key = await stack.seller(BASE), await acts.new_buyer(stack, BASE, amount)
+    payment = await stack.sign(seller, BASE, amount, key=key, timeout=10**10)
+    with frozen(stack, "puller"):
+        settling = asyncio.create_task(answer(payment))
+        [(payment.id,)] = await until(lambda: stored(stack, seller), "the settlement")
+        await stack.sql(
+            """UPDATE settlements SET payment = payment
+                   || jsonb_build_object('checked_at', now() - interval '1 year') WHERE id = $1""",
+            payment.id,
+        )
+        assert (await payment.signal("cancel"))[0] == 202
+        await payment.reaches("PULL_CANCELLED")
+    assert await settling == "transaction_failed"
+
+    query = "SELECT due_at - now() FROM settlements WHERE id = $1 AND phase = 'waiting'"
+    [(pause,)] = await until(lambda: stack.sql(query, payment.id), "a pause in the watch")
+    assert pause > timedelta(days=14)
+
+    await submit(chain, payment)
+    assert await chain.balance(payment.payer) == 0
+    await payment.reaches("refunded")
+    assert await chain.balance(payment.payer) == amount
+
+
+async def submit(chain, payment):
+    """As anyone can who has seen the authorization."""
+    payload = payment.body["paymentPayload"]["payload"]
+    payer, to, *numbers, nonce = payload["authorization"].values()
+    await acts.as_owner(
+        chain,
+        chain.network.usdc,
+        "transferWithAuthorization(address,address,uint256,uint256,uint256,bytes32,bytes)",
+        *(payer, to, *map(int, numbers)),
+        *(bytes.fromhex(text[2:]) for text in (nonce, payload["signature"])),
+    )
