@@ -1,5 +1,6 @@
 """The streams and durable consumers, and making them again when they are lost."""
 
+import asyncio
 import logging
 from typing import Final
 
@@ -23,6 +24,10 @@ MAX_AGE_SECONDS: Final = 86_400
 DEDUPE_SECONDS: Final = 120
 # For all replicas of a consumer together.
 MAX_UNACKED: Final = 50_000
+# Time for a server that has just become leader to catch up, or to learn that it is leader no more.
+LOOK_AGAIN_SECONDS: Final = 2
+# A server that misses a deletion may not recover from it, so one that is away gets time to return.
+MAX_LOOKS: Final = 30
 
 
 class Queue(Struct, frozen=True):
@@ -70,8 +75,7 @@ async def ensure_queue(js: JetStreamContext, settings: Nats, queue: Queue) -> No
     except NotFoundError:
         await ensure_streams(js, settings)
     else:
-        last = (await js.stream_info(queue.stream)).state.last_seq
-        if info.delivered and info.delivered.stream_seq > last:
+        if await _stays_ahead(js, queue, info):
             # The stream lost its tail, and the consumer would wait for ever at its old place.
             log.warning("the consumer %s is ahead of its stream: making it again", queue.name)
             await js.delete_consumer(queue.stream, queue.name)
@@ -87,3 +91,31 @@ async def ensure_queue(js: JetStreamContext, settings: Nats, queue: Queue) -> No
             max_ack_pending=MAX_UNACKED,
         ),
     )
+
+
+async def _stays_ahead(js: JetStreamContext, queue: Queue, consumer: api.ConsumerInfo) -> bool:
+    """One look may be stale, and a needless deletion can cost a cluster's consumers a quorum."""
+    if not _is_ahead(consumer, await js.stream_info(queue.stream)):
+        return False
+    for _ in range(MAX_LOOKS):
+        await asyncio.sleep(LOOK_AGAIN_SECONDS)
+        # Another replica may have made it again. The stream is read last, since it only grows.
+        consumer = await js.consumer_info(queue.stream, queue.name)
+        stream = await js.stream_info(queue.stream)
+        if not _is_ahead(consumer, stream):
+            return False
+        if _has_every_copy(stream):
+            break
+    return True
+
+
+def _is_ahead(consumer: api.ConsumerInfo, stream: api.StreamInfo) -> bool:
+    # While there is no leader any server answers, from its own copy.
+    if any(info.cluster and not info.cluster.leader for info in (consumer, stream)):
+        return False
+    return consumer.delivered is not None and consumer.delivered.stream_seq > stream.state.last_seq
+
+
+def _has_every_copy(stream: api.StreamInfo) -> bool:
+    followers = stream.cluster.replicas if stream.cluster else None
+    return all(follower.current and not follower.offline for follower in followers or ())
