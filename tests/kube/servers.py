@@ -7,18 +7,22 @@ import secrets
 import shutil
 import time
 from base64 import urlsafe_b64encode
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
 from signal import SIGINT
 
+import nats
 import nkeys
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.kube.programs import nats_for_clusters
 from tests.support.world import until
+from tollway.bus.publisher import NATS_ERRORS
 from tollway.devnet import programs
 from tollway.devnet.servers import answers
 from tollway.devnet.supervisor import Program
@@ -63,30 +67,46 @@ def issue_certificates(folder):
     return made
 
 
-def _run_nats(supervisor, name, **config):
+def _run_nats(supervisor, program, name, **config):
     """Gives its address for clients, and the URL of its monitor."""
     address, monitor = (supervisor.listeners.address(f"{name}{end}") for end in ("", "-monitor"))
     store = {"store_dir": str(supervisor.folder / name)}
     file = supervisor.folder / f"{name}.conf"
     common = {"server_name": name, "listen": address, "http": monitor, "jetstream": store}
     file.write_text(json.dumps(common | config, indent=2))
-    command = [str(programs.nats_server()), "--config", str(file)]
+    command = [str(program), "--config", str(file)]
     supervisor.add(Program(name=name, command=command, stop_signal=SIGINT, is_server=True))
     return address, f"http://{monitor}"
 
 
 async def start_nats_cluster(supervisor, http):
     """Three servers, whose processes go by their server names. Gives their URLs."""
+    program = await asyncio.to_thread(nats_for_clusters)
     names = [f"nats-{number}" for number in range(3)]
     routes = {name: supervisor.listeners.address(f"{name}-route") for name in names}
     peers = [f"nats://{route}" for route in routes.values()]
     servers = {
-        name: _run_nats(supervisor, name, cluster={"name": "c", "listen": route, "routes": peers})
+        name: _run_nats(
+            supervisor, program, name, cluster={"name": "c", "listen": route, "routes": peers}
+        )
         for name, route in routes.items()
     }
     for name, (_, monitor) in servers.items():
         await supervisor.until(name, lambda url=f"{monitor}/healthz": answers(http, url))
-    return [f"nats://{address}" for address, _ in servers.values()]
+    urls = [f"nats://{address}" for address, _ in servers.values()]
+    await _until_three_copies_fit(urls)
+    return urls
+
+
+async def _until_three_copies_fit(urls):
+    """Servers are healthy before their leader has heard from all of them."""
+
+    async def placed():
+        with suppress(*NATS_ERRORS):
+            return await client.jetstream().add_stream(name="TRIAL", num_replicas=3)
+
+    async with await nats.connect(urls) as client:
+        await until(placed, "room for a stream on all three servers")
 
 
 async def start_secure_nats(supervisor, http, tls):
@@ -103,6 +123,7 @@ async def start_secure_nats(supervisor, http, tls):
     more = dict.fromkeys(("conn", "mem_storage", "disk_storage", "streams", "consumer"), -1)
     address, monitor = _run_nats(
         supervisor,
+        programs.nats_server(),
         "secure-nats",
         operator=_jwt(operator, operator, type="operator"),
         system_account=system.public_key.decode(),

@@ -2,19 +2,21 @@
 
 import asyncio
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from itertools import cycle
 
 import aiohttp
 import pytest
 from nats import connect
-from nats.errors import Error as NatsError
 
 from tests.kube.servers import start_nats_cluster
 from tests.support.world import ARBITRUM, BASE, QUICK, open_world, until
-from tollway.bus.streams import COMMANDS_STREAM, EVENTS_STREAM
+from tollway.bus.publisher import NATS_ERRORS
+from tollway.bus.streams import COMMANDS_STREAM, EVENTS_QUEUE, EVENTS_STREAM, command_queue
 from tollway.devnet import files
 from tollway.devnet.stack import SERVICES
 from tollway.devnet.supervisor import Supervisor
+from tollway.messages.steps import Step
 
 BUYERS_AT_ONCE = 3
 PENDING = "settlement_pending"
@@ -97,26 +99,40 @@ async def test_restarting_every_service_in_turn_loses_nothing_and_fails_no_reque
         await load.goes_on()
 
 
-async def test_payments_go_on_while_the_leader_of_both_streams_is_dead(world, nats):
+async def test_payments_go_on_while_two_servers_die_in_turn_and_rejoin(world, nats):
     servers, urls = nats
-    client = await connect(urls)
+    queues = [EVENTS_QUEUE, *(command_queue(step, n) for step in Step for n in world.chains)]
 
     async def leader_of(stream):
         """Once all three copies are current."""
-        with suppress(NatsError, TimeoutError):
-            cluster = (await client.jetstream().stream_info(stream)).cluster
+        with suppress(*NATS_ERRORS):
+            cluster = (await js.stream_info(stream)).cluster
             return sum(peer.current for peer in cluster.replicas or ()) == 2 and cluster.leader
 
-    async def leader_of_both():
-        first, second = [await leader_of(stream) for stream in (COMMANDS_STREAM, EVENTS_STREAM)]
-        if first and second and first != second:
-            with suppress(NatsError, TimeoutError):
-                await client.request(f"$JS.API.STREAM.LEADER.STEPDOWN.{EVENTS_STREAM}", timeout=5)
-        return first == second and first
+    async def another_leader_of(stream, killed):
+        if (leader := await leader_of(stream)) not in killed:
+            return leader
+        with suppress(*NATS_ERRORS):
+            await client.request(f"$JS.API.STREAM.LEADER.STEPDOWN.{stream}", timeout=5)
+        return None
 
-    leader = await until(leader_of_both, "one server to lead both streams")
-    await client.close()
-    async with traffic(world) as load:
+    async def every_consumer_is_led():
+        """Payments can go on without the idle ones, so they do not show this."""
+        with suppress(*NATS_ERRORS):
+            found = await asyncio.gather(*(js.consumer_info(q.stream, q.name) for q in queues))
+            return all(each.cluster and each.cluster.leader for each in found)
+
+    async with await connect(urls, max_reconnect_attempts=-1) as client, traffic(world) as load:
+        js, killed = client.jetstream(), []
         await load.goes_on()
-        await servers.kill(leader, hold=True)
-        await load.goes_on()
+        for stream in (COMMANDS_STREAM, EVENTS_STREAM):
+            leader = await until(partial(another_leader_of, stream, killed), f"copies of {stream}")
+            await servers.kill(leader, hold=True)
+            killed.append(leader)
+            await load.goes_on()
+            await until(every_consumer_is_led, "a quorum for every consumer")
+            servers.start(leader)
+            await servers.until_ready(leader)
+
+    logs = map(world.stack.supervisor.log, world.stack.ops)
+    assert not [log.name for log in logs if "ahead of its stream" in log.read_text()]
