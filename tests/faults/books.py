@@ -23,8 +23,8 @@ class Books:
         self.payments = []
         self._calls = {}
 
-    async def sign(self, source, destination, amount=None, *, held=False, **options):
-        seller = await self.world.seller(destination, **(HELD if held else {}))
+    async def sign(self, source, destination, amount=None, *, held=False, wallet=None, **options):
+        seller = await self.world.seller(destination, wallet, **(HELD if held else {}))
         self.payments.append(payment := await self.world.sign(seller, source, amount, **options))
         return payment
 
@@ -182,6 +182,31 @@ async def gives_reason(payment, words):
 
 async def all_reach(payments, *wanted):
     return [await payment.reaches(*wanted) for payment in payments]
+
+
+async def ask_for_refunds(payments):
+    for payment in payments:
+        assert (await payment.signal("refund"))[0] == 202
+
+
+async def assert_too_late(payments):
+    await all_reach(payments, "settled")
+    for payment in payments:
+        assert "already left" in (await journaled(payment, "refund_refused"))["detail"]
+        assert not await attempts(payment, "refund")
+
+
+async def reaches_code(payment, code):
+    status = await payment.reaches(code)
+    assert (status["status"], status["resumable"]) == ("failed", True)
+    assert status["failedStep"] == code.partition("_")[0].lower()
+
+
+async def put_off_the_slow_timer(payment):
+    table, id = ("payouts", id) if (id := await payout_id(payment)) else ("settlements", payment.id)
+    query = f"""UPDATE {table} SET due_at = now() + interval '1 hour'
+                WHERE id = $1 AND phase = 'backing_off' RETURNING id"""
+    await until(lambda: payment.world.sql(query, id), "a pause between attempts")
 
 
 async def holds(condition, what):

@@ -1,16 +1,16 @@
 """One chain goes silent, with a payment at each step that needs it."""
 
 import asyncio
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
+from tests.faults.processes import frozen
 from tests.support.rpc_proxy import HangUp
-from tests.support.world import ARBITRUM, BASE
 
 CODES = ("TRANSFER_PENDING", "BURN_PENDING", "MINT_PENDING", "REFUND_PENDING")
 
 
-@contextmanager
-def silent(anvil):
+@asynccontextmanager
+async def silent(proxy):
     """Requests hang, which ties up more than a refusal does."""
     over = asyncio.Event()
 
@@ -19,22 +19,30 @@ def silent(anvil):
         raise HangUp
 
     try:
-        with anvil.proxy.using(hang):
+        with proxy.using(hang):
             yield
     finally:
         over.set()
 
 
-async def waiting_for_arbitrum(books):
-    """Payments whose next step on Arbitrum is a transfer, a burn, a mint and a refund."""
-    routes = ((ARBITRUM, ARBITRUM), (ARBITRUM, BASE), (BASE, ARBITRUM), (ARBITRUM, BASE))
+async def waiting_for(books, network, other):
+    """Payments whose next step on the network is a transfer, a burn, a mint and a refund."""
+    routes = ((network, network), (network, other), (other, network), (network, other))
     return await asyncio.gather(*(books.accrued(*route) for route in routes))
 
 
-async def set_going(books, payments):
-    *paid, refunded = payments
-    await books.release(*paid)
-    assert (await refunded.signal("refund"))[0] == 202
+@asynccontextmanager
+async def stuck_behind(obstacle, books, payments):
+    """Sets them going. The mint's burn comes before the obstacle, which would stop it too."""
+    transfer, burn, mint, refund = payments
+    async with AsyncExitStack() as exits:
+        with frozen(books.world, "minter"):
+            await books.release(mint)
+            await mint.reaches("minting", "MINT_PENDING")
+            await exits.enter_async_context(obstacle)
+        await books.release(transfer, burn)
+        assert (await refund.signal("refund"))[0] == 202
+        yield
 
 
 async def finish(payments):

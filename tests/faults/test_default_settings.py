@@ -13,7 +13,7 @@ import pytest
 from tests.faults import outage
 from tests.faults.books import open_books, signed
 from tests.faults.mesh import open_mesh
-from tests.support.world import BASE
+from tests.support.world import ARBITRUM, BASE
 
 OUTAGE_SECONDS = float(os.environ.get("OUTAGE_SECONDS", 0))
 
@@ -49,11 +49,10 @@ async def test_one_chain_down_does_not_slow_the_other(mesh):
         return monotonic() - started
 
     async with open_books(mesh) as books:
-        stuck = await outage.waiting_for_arbitrum(books)
+        stuck = await outage.waiting_for(books, ARBITRUM, BASE)
         before, during = [await seconds_to_settle() for _ in range(10)], []
-        with outage.silent(mesh.arbitrum):
+        async with outage.stuck_behind(outage.silent(mesh.arbitrum.proxy), books, stuck):
             ends_at = monotonic() + OUTAGE_SECONDS
-            await outage.set_going(books, stuck)
             while monotonic() < ends_at:
                 during.append(await seconds_to_settle())
             shown = [(s := await each.status()).get("error", s["status"]) for each in stuck]

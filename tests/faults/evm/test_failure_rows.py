@@ -3,35 +3,17 @@
 import asyncio
 
 from tests.faults import outage
-from tests.faults.books import all_reach, entries, gives_reason, journaled, open_books, payout_id
+from tests.faults.books import (
+    all_reach,
+    entries,
+    gives_reason,
+    journaled,
+    open_books,
+    put_off_the_slow_timer,
+    reaches_code,
+)
 from tests.faults.processes import frozen
-from tests.support.world import ARBITRUM, BASE, until
-
-
-async def reaches_code(payment, code):
-    status = await payment.reaches(code)
-    assert (status["status"], status["resumable"]) == ("failed", True)
-    assert status["failedStep"] == code.partition("_")[0].lower()
-
-
-async def put_off_the_slow_timer(payment):
-    table, id = ("payouts", id) if (id := await payout_id(payment)) else ("settlements", payment.id)
-    query = f"""UPDATE {table} SET due_at = now() + interval '1 hour'
-                WHERE id = $1 AND phase = 'backing_off' RETURNING id"""
-    await until(lambda: payment.world.sql(query, id), "a pause between attempts")
-
-
-async def test_a_chain_that_is_down_holds_up_no_other_and_its_payments_finish_by_themselves(mesh):
-    async with open_books(mesh) as books:
-        stuck = await outage.waiting_for_arbitrum(books)
-        with outage.silent(mesh.arbitrum):
-            await outage.set_going(books, stuck)
-            others = await asyncio.gather(*(books.pay(BASE, BASE) for _ in range(5)))
-            await all_reach(others, "settled")
-            await asyncio.gather(*map(reaches_code, stuck, outage.CODES))
-        await outage.finish(stuck)
-
-    assert not any([await entries(payment, "retry") for payment in stuck])
+from tests.support.world import ARBITRUM, BASE
 
 
 async def test_an_operator_resumes_failed_steps_singly_and_in_bulk(mesh):
@@ -47,9 +29,8 @@ async def test_an_operator_resumes_failed_steps_singly_and_in_bulk(mesh):
 
     since = (await mesh.sql("SELECT now()"))[0][0].isoformat()
     async with open_books(mesh) as books:
-        transfer, burn, mint, refund = stuck = await outage.waiting_for_arbitrum(books)
-        async with mesh.arbitrum.paused():
-            await outage.set_going(books, stuck)
+        transfer, burn, mint, refund = stuck = await outage.waiting_for(books, ARBITRUM, BASE)
+        async with outage.stuck_behind(mesh.arbitrum.paused(), books, stuck):
             await asyncio.gather(*map(reaches_code, stuck, outage.CODES))
             await asyncio.gather(*(gives_reason(payment, "paused") for payment in stuck))
             await asyncio.gather(*map(put_off_the_slow_timer, stuck))

@@ -5,7 +5,6 @@ and a minter that reach the chains and NATS through proxies. The stack's own wor
 """
 
 import asyncio
-from base64 import b64decode
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
@@ -13,49 +12,23 @@ import pytest
 from tests.faults.books import (
     all_reach,
     effect_key,
-    fill_treasuries,
     holds,
     nothing_can_land,
     open_books,
 )
+from tests.faults.families.chains import NEXT, RECEIPTS, SENDS, KeptSends, is_last_question, raw_in
 from tests.faults.nats_proxy import nats_proxy
 from tests.faults.processes import freeze, frozen, thaw, variant
 from tests.support.rpc_proxy import HangUp, rpc_proxy
-from tests.support.world import BASE, QUICK, SOLANA, STELLAR, open_world, until
-from tollway.devnet import files
+from tests.support.world import until
 from tollway.store.attempts import decode_attempt
 
-NEXT = {BASE: SOLANA, SOLANA: STELLAR, STELLAR: BASE}
 SERVICES = ("puller", "burner", "minter")
 VICTIMS = [f"{service}-victim" for service in SERVICES]
 
-SENDS = {"eth_sendRawTransaction", "sendTransaction"}
-# What a worker asks after it has read the journal, and before it signs.
-LAST_QUESTIONS = {"eth_getTransactionCount", "simulateTransaction"}
-RECEIPTS = {"eth_getTransactionReceipt", "getSignatureStatuses", "getTransaction"}
-# A frozen worker must wake to its answer, and not to a timeout.
-PATIENT = {"rpcTimeoutSeconds": 400}
-
-
-@pytest.fixture(scope="module")
-async def world(tmp_path_factory):
-    settings = files.merged(QUICK, {"nats": {"ackWaitSeconds": 2}})
-    folder = tmp_path_factory.mktemp("boundaries")
-    async with open_world(folder, networks=list(NEXT), block_seconds=0.5, settings=settings) as w:
-        await fill_treasuries(w)
-        yield w
-
-
-def raw_in(call):
-    params = call["params"]
-    text = params["transaction"] if isinstance(params, dict) else params[0]
-    return bytes.fromhex(text[2:]) if call["method"].startswith("eth_") else b64decode(text)
-
-
-def checks_the_forwarder(call):
-    """A Stellar worker simulates this as it starts."""
-    params = call["params"]
-    return isinstance(params, dict) and b"get_token_messenger" in raw_in(call)
+at_each_boundary = pytest.mark.parametrize(
+    "boundary", ["before_signing", "after_storing", "after_broadcast", "before_its_result"]
+)
 
 
 class Victims:
@@ -63,8 +36,7 @@ class Victims:
 
     def __init__(self, world, nats, proxies):
         self.world, self.nats, self.proxies = world, nats, proxies
-        # The calls that the proxies kept from the chains, with the way to pass each on.
-        self.kept = []
+        self.kept = KeptSends()
         self.released = asyncio.Event()
 
     def let_work(self, *rules):
@@ -92,7 +64,7 @@ class Victims:
 
         async def withhold(call, forward):
             reply = await forward(call)
-            if call["method"] in LAST_QUESTIONS and not checks_the_forwarder(call):
+            if is_last_question(call):
                 waiting.append(call)
                 await self.released.wait()
             return reply
@@ -103,20 +75,16 @@ class Victims:
         assert not await self.stored(keys)
 
     async def after_storing(self, keys):
-        offered, unstored = set(), []
+        unstored = []
 
-        async def keep(call, forward):
-            if call["method"] not in SENDS:
-                return await forward(call)
+        async def check_the_journal(call, forward):
             query = "SELECT FROM attempts WHERE position($1 IN body) > 0"
-            if not await self.world.sql(query, raw_in(call)):
+            if call["method"] in SENDS and not await self.world.sql(query, raw_in(call)):
                 unstored.append(call)
-            offered.add(raw_in(call))
-            self.kept.append((call, forward))
-            return {"error": {"code": -32603, "message": "internal error"}}
+            return await forward(call)
 
-        self.let_work(keep)
-        await self.have_offered(keys, offered)
+        self.let_work(check_the_journal, self.kept)
+        await self.have_offered(keys, self.kept)
         assert not unstored
         assert not await self.proven(keys)
 
@@ -158,7 +126,7 @@ async def open_victims(world):
             proxy.down = True
         changes = {
             "nats": {"urls": [nats.url]},
-            "networks": {n: {"rpcUrls": [proxy.url], **PATIENT} for n, proxy in proxies.items()},
+            "networks": {n: {"rpcUrls": [proxy.url]} for n, proxy in proxies.items()},
         }
         for service, name in zip(SERVICES, VICTIMS, strict=True):
             world.stack.supervisor.add(variant(world, service, name, changes))
@@ -209,9 +177,7 @@ async def every_step_due(world, books):
     await all_reach(refunds, "refunded")
 
 
-@pytest.mark.parametrize(
-    "boundary", ["before_signing", "after_storing", "after_broadcast", "before_its_result"]
-)
+@at_each_boundary
 async def test_a_worker_killed_at_a_boundary_causes_one_effect(world, boundary):
     async with (
         open_books(world) as books,
@@ -222,7 +188,7 @@ async def test_a_worker_killed_at_a_boundary_causes_one_effect(world, boundary):
         await asyncio.gather(*(world.stack.kill(name, hold=True) for name in VICTIMS))
 
 
-@pytest.mark.parametrize("boundary", ["before_signing", "after_storing"])
+@at_each_boundary
 async def test_a_frozen_worker_that_wakes_after_a_takeover_adds_no_effect(world, boundary):
     async with open_books(world) as books, open_victims(world) as victims:
         async with every_step_due(world, books) as keys:
@@ -232,8 +198,8 @@ async def test_a_frozen_worker_that_wakes_after_a_takeover_adds_no_effect(world,
         with frozen(world, *SERVICES):
             victims.let_work()
             victims.released.set()
-            for call, forward in victims.kept:
-                await forward(call)
+            victims.nats.loses_results = False
+            await victims.kept.deliver()
             thaw(world, *VICTIMS)
             # A worker starts commands in turn, so these pass only after what it woke up with.
             later = await asyncio.gather(*(books.pay(n, NEXT[n]) for n in NEXT))
