@@ -19,6 +19,7 @@ async def world(tmp_path_factory, traces):
 
 # These mostly wait, so they start first and the others run beside them.
 SLOW_FIRST = (
+    "tests/faults/families",
     "tests/faults/evm",
     "tests/release/test_upgrade",
     "world",
