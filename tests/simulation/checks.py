@@ -9,6 +9,7 @@ from tollway.saga.records import Payout, Settlement, settlement_id
 from tollway.saga.table import ABANDONED_PULL, FLOWS, State, Trigger
 
 ONE_SUCCESS = "one success per payment"
+GIVEN_BACK = "a claim that is given back was never told, and is never paid out"
 LEAVES_ONCE = "pulled money leaves once"
 AFTER_DEPTH = "money leaves only after its pull is final"
 COMMITTED_FIRST = "every broadcast was committed first"
@@ -34,7 +35,8 @@ class Checks:
     def __init__(self, sim):
         self.sim, self.tables = sim, sim.database.tables
         self.payments, self.members, self.effect_of = {}, {}, {}
-        self.successes = set()
+        # The claim that each success was told to, and the payments whose claim went back.
+        self.successes, self.given_back = {}, set()
 
     def require(self, holds, invariant, detail):
         if not holds:
@@ -42,9 +44,12 @@ class Checks:
 
     def served(self, settlement):
         id = settlement.id
-        self.require(id not in self.successes or self.sim.restored, ONE_SUCCESS, id)
+        # Only calls with one key share a claim.
+        is_first = self.successes.get(id, settlement.claim) == settlement.claim
+        self.require(is_first or self.sim.restored, ONE_SUCCESS, id)
+        self.sim.reached["success: repeated to its key"] += id in self.successes
         self.require(settlement.pull_tx, ONE_SUCCESS, f"{id} was served before its pull")
-        self.successes.add(id)
+        self.successes[id] = settlement.claim
         self.sim.reach("success", id[:10])
 
     def parked(self, letter, reason):
@@ -87,6 +92,26 @@ class Checks:
             self.require(len(exits) == 1, LEAVES_ONCE, f"{id} left in {exits}")
             pull = ledger.spent.get(self.payments[id].identity)
             self.require(ledger.is_final(pull) and pull.proof, AFTER_DEPTH, id)
+            if self._pays_out(receipt, id):
+                self.require(id not in self.given_back or self.sim.restored, GIVEN_BACK, id)
+
+    def _pays_out(self, receipt, id):
+        is_carried = id in self._carried_by(receipt)
+        return is_carried and not self.effect_of[receipt.tx_hash].endswith(":refund")
+
+    def _claim_changed(self, settlement):
+        sim, id = self.sim, settlement.id
+        if settlement.claim is not None:
+            self.given_back.discard(id)
+            return
+        sim.reach("claim: given back", id[:10])
+        self.require(id not in self.successes or sim.restored, GIVEN_BACK, f"{id} was told")
+        # A merchant may choose to be paid for what no one claims.
+        if not settlement.pay_unclaimed:
+            self.given_back.add(id)
+            receipts = sim.ledgers[settlement.network].receipts.values()
+            is_paid = any(self._pays_out(receipt, id) for receipt in receipts)
+            self.require(not is_paid or sim.restored, GIVEN_BACK, f"{id} was paid out before")
 
     def journaled(self, decision):
         saga, state = decision.saga, decision.before.state
@@ -100,6 +125,8 @@ class Checks:
 
     def saga_written(self, old, new):
         self.require(new.due_at or new.state in UNTIMED, DUE, new)
+        if isinstance(old, Settlement) and old.claim != new.claim:
+            self._claim_changed(new)
         if old and old.state is new.state:
             return
         self.sim.reached[f"state: {new.state}"] += 1
@@ -144,7 +171,7 @@ class Checks:
             if s.due_at or s.state not in (*CLOSED, State.IN_PAYOUT)
         ]
         live = [f"{tx_hash} is live" for tx_hash, row in tables.attempts.items() if not row.end]
-        return [*sagas, *live, *tables.signals, *tables.unrecorded]
+        return [*sagas, *live, *tables.signals, *tables.unrecorded, *tables.releases]
 
     def at_rest(self):
         sim, tables = self.sim, self.tables

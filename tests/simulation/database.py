@@ -12,7 +12,8 @@ from tollway.store.database import IDLE_TRANSACTION_MS, DatabaseAway
 LOCK_POLL_SECONDS = 0.3
 TABLES = (
     *("sagas", "merchants", "members", "signals", "outbox", "unrecorded", "ledger"),
-    *("attempts", "effects", "proofs", "treasuries", "polls"),
+    *("attempts", "effects", "proofs", "treasuries", "opening_slots", "polls"),
+    *("replies", "releases"),
 )
 
 
@@ -139,3 +140,8 @@ class Transaction:
             return False
         self.database.locks[row] = self
         return True
+
+    def unlock(self, rows):
+        """As a rollback to a savepoint does."""
+        for row in rows:
+            self.database.locks.pop(row, None)

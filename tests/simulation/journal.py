@@ -66,10 +66,11 @@ class Journal(Client):
         for signer in signers:
             slots = [
                 (signed.slot, row.end)
-                for row in self.tables.attempts.values()
+                for row in self._rows()
                 if (signed := row.attempt.signed).signer == signer and signed.slot is not None
             ]
-            next_slot = max((slot + 1 for slot, _ in slots), default=0)
+            opening_slot = self.tables.opening_slots.get((self._network, signer), 0)
+            next_slot = max([opening_slot, *(slot + 1 for slot, _ in slots)])
             lanes[signer] = Lane(next_slot, len({slot for slot, end in slots if end is None}))
         return lanes
 
@@ -124,12 +125,13 @@ class Journal(Client):
 
     @poll
     def neglected(self, now, limit):
-        orders, mine = [], (self._network, self._treasury)
-        for tx_hash, row in self.tables.attempts.items():
-            if row.end is None and (row.network, row.by_burner) == mine and row.tend_at <= now:
+        live = [row for row in self._rows() if row.end is None and row.by_burner == self._treasury]
+        orders = []
+        for row in sorted(live, key=lambda row: row.tend_at)[:limit]:
+            if row.tend_at <= now:
                 attempt = row.attempt
                 pause = min(max((now - attempt.signed_at) / 4, self._patience), MAX_TEND_PAUSE)
-                self.tables.attempts[tx_hash] = replace(row, tend_at=now + pause)
+                self.tables.attempts[attempt.signed.tx_hash] = replace(row, tend_at=now + pause)
                 orders.append(Order(key=attempt.effect_key, call=attempt.call, may_sign=False))
         return orders
 
@@ -160,7 +162,10 @@ class Journal(Client):
         )
 
     def _firsts(self):
-        return [row for row in self.tables.attempts.values() if not row.replacement]
+        return [row for row in self._rows() if not row.replacement]
+
+    def _rows(self):
+        return [row for row in self.tables.attempts.values() if row.network == self._network]
 
     def _insert(self, attempt, *, replacement):
         tables, key, tx_hash = self.tables, attempt.effect_key, attempt.signed.tx_hash
@@ -195,6 +200,7 @@ class TreasuryBook(Client):
             unknown=[],
         )
         self.tables.treasuries.setdefault(row.network, row)
+        self.tables.opening_slots.setdefault((row.network, row.address), opening.next_slot)
 
     @statement
     def seen_final(self, keys):
@@ -217,6 +223,6 @@ class TreasuryBook(Client):
             row,
             signings_cursor=cursor,
             cleared_epoch=seen.epoch if clear else row.cleared_epoch,
-            unknown=row.unknown + unknown,
+            unknown=list(dict.fromkeys(row.unknown + unknown)),
         )
         return unknown

@@ -2,36 +2,50 @@
 
 import asyncio
 from contextlib import suppress
+from datetime import timedelta
 from itertools import count
 
 from tests.simulation.bus import Connection
 from tests.simulation.chains import solana_pull
+from tests.simulation.chance import SHARE_OF_FAULTS_PER_RUN
+from tests.simulation.claims import Claims
 from tests.simulation.ledger import Transaction
 from tests.simulation.loop import Process
-from tests.simulation.sagas import SagaStore
 from tollway.chains.ports import Refusal
 from tollway.config.pricing import route_of
 from tollway.gateway import admission
-from tollway.loops import Outage
+from tollway.loops import Outage, repeat
 from tollway.messages.calls import MintTarget, Payment, Pull
 from tollway.messages.envelopes import Nudge, seal
 from tollway.saga.merchants import Merchant, PayoutPolicy
 from tollway.saga.records import settlement_id
 from tollway.saga.signals import Kind
 from tollway.saga.table import ABANDONED_PULL, RESUMABLE, VOIDABLE, State
+from tollway.store.claims import claim_of
 
 CLAIM_POLL_SECONDS = 3
 # A seller that is told `settlement_pending` asks again.
 SELLER_PATIENCE_SECONDS = 75
+# Short, so that a claim that goes back late finds its payment in a payout.
+REPLY_HOLD_SECONDS = 4
+REPLY_FAULTS = {
+    "seller: sends a key": 0.7,
+    "seller: leaves before the reply": 0.5,
+    "gateway: dies after claiming": 0.3,
+}
 
 
 class People:
     def __init__(self, sim):
         self.sim, self.random = sim, sim.random
         self.process = Process(sim, "people", mortal=False)
-        self.store = SagaStore(sim.database, self.process)
+        self.store = Claims(sim.database, self.process)
         self.merchants = sim.database.tables.merchants
         self._numbers = count(1)
+        # By settlement: a caller that has left. It gives back as a payout takes it, if not before.
+        self._leaving = {}
+        for name, odds in REPLY_FAULTS.items():
+            sim.odds[name] = odds * (self.random.random() < SHARE_OF_FAULTS_PER_RUN)
         for id in ("mer_a", "mer_b"):
             self.merchants[id] = Merchant(
                 id=id,
@@ -40,6 +54,7 @@ class People:
                 created_at=self.process.clock(),
                 **self._destination(),
             )
+        sim.outside(0, self.act, repeat, self._end_holds, REPLY_HOLD_SECONDS)
 
     def _destination(self):
         wallet = f"seller-{next(self._numbers)}"
@@ -54,7 +69,7 @@ class People:
     def act(self, action, *arguments, **options):
         async def quietly():
             # A refusal or an outage is an answer. So is a saga that a restore took away.
-            with suppress(Outage, Refusal, *([KeyError] if self.sim.restores else [])):
+            with suppress(Outage, Refusal, *([LookupError] if self.sim.restores else [])):
                 await action(*arguments, **options)
 
         self.process.spawn(quietly())
@@ -79,11 +94,12 @@ class People:
         ledger.balances[payment.payer] = payment.amount
         sim.checks.payments[settlement_id(payment)] = payment
         waits = not sim.strikes("seller: never claims")
-        self.act(self._settle, payment, merchant.id, 0, waits)
+        key = f"key-{number}" if sim.strikes("seller: sends a key") else None
+        self.act(self._settle, payment, merchant.id, 0, waits, key)
         if sim.strikes("seller: repeats"):
             for delay in (0, random.uniform(0, 70)):
                 other = random.choice((merchant.id, *self.merchants))
-                self.act(self._settle, payment, other, delay, True)
+                self.act(self._settle, payment, other, delay, True, random.choice((key, key, None)))
         self._meddle(ledger, payment)
 
     def _meddle(self, ledger, payment):
@@ -96,10 +112,9 @@ class People:
         if sim.strikes("stranger: pulls"):
             self._pull_as_stranger(payment, soon(1 / 4))
 
-    async def _settle(self, payment, merchant_id, delay, waits):
+    async def _settle(self, payment, merchant_id, delay, waits, key):
         await asyncio.sleep(delay)
-        sim, id, caller = self.sim, settlement_id(payment), f"caller-{next(self._numbers)}"
-        merchant, deadline = self.merchants[merchant_id], sim.loop.now + SELLER_PATIENCE_SECONDS
+        sim, id, merchant = self.sim, settlement_id(payment), self.merchants[merchant_id]
         known = await self.store.find(id)
         if known is None and await self.store.accept(self._admit(payment, merchant)):
             nudge = seal(Nudge(saga_id=id, cause="accepted"))
@@ -107,15 +122,58 @@ class People:
                 self.act(Connection(sim.bus, self.process).publish, nudge)
         else:
             admission.check_repeat(sim.database.tables.sagas[id], payment, merchant)
-        while waits and sim.loop.now < deadline:
+        if not waits:
+            return
+        number = next(self._numbers)
+        told = await self._claim(id, f"{key or f'claim-{number}'}/call-{number}")
+        if told is False and self.random.random() < 0.5:
+            self.act(self._settle, payment, merchant_id, self.random.uniform(0, 20), True, key)
+
+    async def _claim(self, id, caller):
+        """As the gateway does. False if the seller heard nothing, and None if it was refused."""
+        sim, in_doubt = self.sim, False
+        deadline = sim.loop.now + SELLER_PATIENCE_SECONDS
+        while sim.loop.now < deadline:
             await asyncio.sleep(CLAIM_POLL_SECONDS)
             with suppress(Outage):
-                row = await self.store.claim(id, caller)
-                if row is not None and row.claim == caller:
-                    return sim.checks.served(row)
-                if row is None or admission.lost_cause(row):
-                    return None
+                in_doubt = True
+                if (row := await self.store.claim(id, caller)) is None:
+                    break
+                if row.claim == claim_of(caller):
+                    return await self._reply(row, caller)
+                in_doubt = False
+                if admission.lost_cause(row):
+                    break
+        if in_doubt:
+            await self._persist(self._give_back, id, caller)
         return None
+
+    async def _reply(self, row, caller):
+        sim = self.sim
+        if sim.strikes("seller: leaves before the reply"):
+            self._leaving[row.id] = caller
+            delay = self.random.choice((0, self.random.uniform(0, 30), 60))
+            sim.outside(delay, self.act, self._persist, self._give_back, row.id, caller)
+            return False
+        dies = sim.strikes("gateway: dies after claiming")
+        if told := not dies or self.random.random() < 0.5:
+            sim.checks.served(row)
+        if not dies:
+            await self._persist(self.store.record_replies, [row.id])
+        return told
+
+    def _give_back(self, id, caller):
+        grace = timedelta(seconds=self.sim.settings.sagas.unclaimed_grace_seconds)
+        return self.store.give_back(id, caller, self.process.clock() + grace)
+
+    async def _persist(self, write, *arguments):
+        while True:
+            with suppress(Outage):
+                return await write(*arguments)
+            await asyncio.sleep(CLAIM_POLL_SECONDS)
+
+    async def _end_holds(self):
+        await self.store.end_holds(self.process.clock() - timedelta(seconds=REPLY_HOLD_SECONDS))
 
     def _admit(self, payment, merchant):
         sim, ledger = self.sim, self.sim.ledgers[payment.network]
@@ -141,6 +199,9 @@ class People:
     def react(self, saga):
         """People act hard on a change of state, where the races are."""
         sim, state = self.sim, saga.state
+        if state is State.IN_PAYOUT and (caller := self._leaving.pop(saga.id, None)):
+            delay = self.random.choice((0, 0, 4))
+            sim.outside(delay, self.act, self._persist, self._give_back, saga.id, caller)
         if sim.strikes("operator: signals"):
             self._signal(saga, self.random.choice((Kind.RETRY, Kind.REFUND, Kind.CANCEL)))
         if state in RESUMABLE and sim.strikes("operator: retries"):

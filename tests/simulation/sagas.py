@@ -1,6 +1,7 @@
-"""The coordinator's and the gateway's SQL, statement for statement."""
+"""The SQL of sagas, signals and pools, statement for statement. `tests/store` holds it to that."""
 
 from functools import partial
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -9,9 +10,38 @@ from tollway.chains.sender.journal import End
 from tollway.messages.steps import effect_key
 from tollway.saga.pooling import Accrual, Pool, Tally, takes_dust
 from tollway.saga.postings import postings_of
-from tollway.saga.records import Payout, is_payout_id
+from tollway.saga.records import SAGA_VERSION, Payout, is_payout_id
 from tollway.saga.signals import Kind, Refuse, Signal, Target, rule
-from tollway.saga.table import CLAIMABLE, VOIDABLE, State
+from tollway.saga.table import VOIDABLE, State
+from tollway.store.signals import UnknownSaga
+
+RESTING = (State.ACCRUING, State.IN_PAYOUT)
+# The columns that the coordinator writes. Findings are never taken back.
+PROGRESS = (
+    *("state", "phase", "due_at", "attempt", "attempt_started_at"),
+    *("delivery", "silences", "reason", "reason_code"),
+)
+FINDINGS = ("departure", "departed_at", "attested", "arrival", "pull_tx", "pulled_at", "refund_tx")
+
+
+def readable(tables, id):
+    """None if it does not exist, or is of a later release."""
+    saga = tables.sagas.get(id)
+    return saga if saga and saga.version <= SAGA_VERSION else None
+
+
+def is_held(tables, settlement):
+    """Its claim may yet be given back, so it stays out of payouts."""
+    reply = tables.replies.get(settlement.id)
+    return reply is not None and reply.held_since is not None
+
+
+def members_left(tables, payout_id):
+    return [id for id in tables.members[payout_id] if tables.sagas[id].payout_id == payout_id]
+
+
+def release(database, id):
+    database.write_saga(replace(database.tables.sagas[id], state=State.ACCRUING, payout_id=None))
 
 
 def is_signed(tables, saga):
@@ -27,9 +57,12 @@ def payouts_of(tables, merchant_id):
 
 class SagaTransaction(Transaction):
     async def lock(self, ids):
-        await self.statement(ids := sorted(ids))
-        found = [self.tables.sagas[id] for id in ids if id in self.tables.sagas]
-        return [s for s in found if s.state not in (State.ACCRUING, State.IN_PAYOUT)]
+        def awake(ids):
+            found = [readable(self.tables, id) for id in ids]
+            return [saga for saga in found if saga and saga.state not in RESTING]
+
+        await self.statement(ids := [saga.id for saga in awake(sorted(ids))])
+        return awake(ids)
 
     async def signed(self, locked):
         return {saga.id for saga in locked if is_signed(self.tables, saga)}
@@ -38,16 +71,19 @@ class SagaTransaction(Transaction):
         sagas = self.tables.sagas
         while True:
             await self.statement()
+            if not readable(self.tables, saga_id):
+                raise UnknownSaga(saga_id)
             payout_id = saga_id if is_payout_id(saga_id) else sagas[saga_id].payout_id
-            await self.statement([saga_id, payout_id or saga_id])
+            await self.statement(ids := [saga_id, payout_id or saga_id])
             settlement = None if is_payout_id(saga_id) else sagas[saga_id]
             if settlement is None or settlement.payout_id == payout_id:
                 payout = sagas.get(payout_id)
                 signed = is_signed(self.tables, payout or settlement)
                 return Target(settlement=settlement, payout=payout, signed=signed)
+            self.unlock(ids)
 
-    def put_signal(self, saga_id, kind):
-        signal = Signal(id=next(self.database.ids), saga_id=saga_id, kind=kind, sender="operator")
+    def put_signal(self, saga_id, kind, sender="operator"):
+        signal = Signal(id=next(self.database.ids), saga_id=saga_id, kind=kind, sender=sender)
         row = (signal, self.client.process.clock())
         self.writes.append(lambda: self.tables.signals.setdefault((saga_id, kind), row))
 
@@ -60,27 +96,37 @@ class SagaTransaction(Transaction):
 
     async def lock_pools(self, keys, limit):
         await self.statement()
-        return [self._pool(*key) for key in keys if self.try_lock(key[0])]
+        tables = self.tables
+        releasing = [tables.sagas[id] for id in tables.releases]
+        held = [key for key in keys if key[0] in tables.merchants and self.try_lock(key[0])]
+        return [
+            self._pool(*key, limit)
+            for key in held
+            if key not in [(payout.merchant_id, payout.network) for payout in releasing]
+        ]
 
-    def _pool(self, merchant_id, network):
+    def _pool(self, merchant_id, network, limit):
         tables = self.tables
         merchant = tables.merchants[merchant_id]
-        accruals = [
+        free = (
             Accrual(
                 *(s.id, s.amount, s.fee, s.payout_fee, s.bridge_fee, s.created_at, s.pulled_at),
                 *(s.protocol, s.traceparent),
             )
             for s in _accruing(tables).get((merchant_id, network), ())
-            if (s.id, Kind.REFUND) not in tables.signals and self.try_lock(s.id)
-        ]
+            if (s.id, Kind.REFUND) not in tables.signals and not is_held(tables, s)
+            if readable(tables, s.id) and self.try_lock(s.id)
+        )
+        accruals = list(islice(free, limit))
         payouts = [p for p in payouts_of(tables, merchant_id) if p.network == network]
         standing = [p for p in payouts if p.state is not State.VOIDED]
         dust = sum(p.dust_out * (p.departure is not None) - p.dust_in for p in standing)
         return Pool(
             merchant=merchant,
             network=network,
-            next_sequence=len(payouts) + 1,
+            next_sequence=max((payout.sequence for payout in payouts), default=0) + 1,
             dust=dust if takes_dust(merchant, accruals) else 0,
+            full=len(accruals) == limit,
             accruals=accruals,
         )
 
@@ -92,21 +138,31 @@ class SagaTransaction(Transaction):
         self.client.sim.checks.payout_opened(batch)
         self.tables.members[payout.id] = ids
         self.database.write_saga(payout)
+        joined = {"payout_id": payout.id, "seller_network": payout.seller_network}
         for id in ids:
-            moved = replace(self.tables.sagas[id], state=State.IN_PAYOUT, payout_id=payout.id)
-            self.database.write_saga(moved)
+            self.database.write_saga(
+                replace(self.tables.sagas[id], state=State.IN_PAYOUT, **joined)
+            )
 
     async def release_members(self, payout_id):
-        await self.statement(ids := self.tables.members[payout_id])
-        for id in ids:
-            freed = replace(self.tables.sagas[id], state=State.ACCRUING, payout_id=None)
-            self.writes.append(partial(self.database.write_saga, freed))
+        """Payouts here are small, so only a member that is locked is left for later."""
+        await self.statement()
+        for id in members_left(self.tables, payout_id):
+            if self.try_lock(id):
+                self.writes.append(partial(release, self.database, id))
+            else:
+                self.writes.append(partial(self.tables.releases.setdefault, payout_id))
 
     async def update(self, decisions):
         self.writes += [partial(self._update, d) for d in decisions if d.changed]
 
     def _update(self, decision):
-        self.database.write_saga(decision.saga)
+        saga, before = decision.saga, decision.before
+        found = [
+            n for n in FINDINGS if getattr(saga, n, None) not in (None, getattr(before, n, None))
+        ]
+        news = {name: getattr(saga, name) for name in (*PROGRESS, *found)}
+        self.database.write_saga(replace(self.tables.sagas[saga.id], **news))
         if decision.needs_recording:
             self.tables.unrecorded[decision.saga.id] = None
 
@@ -124,8 +180,9 @@ def _accruing(tables):
     return pools
 
 
-def _take_due(table, now, again_at):
-    due = {key: item for key, (item, due_at) in table.items() if due_at <= now}
+def _take_due(table, now, again_at, limit):
+    oldest_first = sorted(table.items(), key=lambda row: row[1][1])
+    due = {key: item for key, (item, due_at) in oldest_first[:limit] if due_at <= now}
     table.update((key, (item, again_at)) for key, item in due.items())
     return due
 
@@ -140,14 +197,21 @@ class SagaStore(Client):
 
     @poll
     def due(self, now, limit):
-        return [s.id for s in self.tables.sagas.values() if s.due_at and s.due_at <= now]
+        sagas = self.tables.sagas.values()
+        due = [s for s in sagas if s.due_at and s.due_at <= now and s.version <= SAGA_VERSION]
+        ids = [saga.id for saga in sorted(due, key=lambda saga: saga.due_at)]
+        payouts = list(filter(is_payout_id, ids))
+        return payouts[:limit] + [id for id in ids if id not in payouts][:limit]
 
     @poll
     def take_signals(self, now, again_at, limit):
-        return list(_take_due(self.tables.signals, now, again_at).values())
+        taken = _take_due(self.tables.signals, now, again_at, limit).values()
+        return sorted(taken, key=lambda signal: signal.id)
 
     @poll
     def tallies(self, *, batching):
+        if batching:
+            self._release_more()
         pools = _accruing(self.tables)
         left_from_batches = [id for (id, _), p in pools.items() for s in p if s.payout_fee is None]
         return [
@@ -158,36 +222,49 @@ class SagaStore(Client):
         ]
 
     def _tally(self, merchant, network, pool):
-        asked_at, oldest = merchant.pay_now_at, pool[0]
+        oldest, accepted_at = pool[0], min(s.created_at for s in pool)
+        asked_at = merchant.pay_now_at
         was_member = any(oldest.id in ids for ids in self.tables.members.values())
         return Tally(
             merchant=merchant,
             network=network,
             decimals=oldest.decimals,
             owed=sum(s.amount - s.fee for s in pool),
-            first_accepted_at=min(s.created_at for s in pool),
+            first_accepted_at=accepted_at,
             first_pulled_at=oldest.pulled_at,
             stragglers=asked_at is not None
+            and accepted_at <= asked_at
             and any(
-                (s.state, s.merchant_id, s.network) == (State.CONFIRMING, merchant.id, network)
-                and s.created_at <= asked_at
+                self._is_nearly_ready(s) and s.created_at <= asked_at
                 for s in self.tables.sagas.values()
+                if (s.merchant_id, s.network) == (merchant.id, network)
             ),
             released_until=oldest.pulled_at if was_member else None,
         )
+
+    def _is_nearly_ready(self, saga):
+        return (
+            saga.state is State.CONFIRMING
+            or (saga.state is State.UNCLAIMED and saga.claim is not None)
+            or (saga.state is State.ACCRUING and is_held(self.tables, saga))
+        )
+
+    def _release_more(self):
+        for payout_id in list(self.tables.releases):
+            ids = members_left(self.tables, payout_id)
+            if not any(map(self.database.is_locked, ids)):
+                self.sim.reach("payout: released a locked member later")
+                del self.tables.releases[payout_id]
+                for id in ids:
+                    release(self.database, id)
 
     @poll
     def bridge_rates(self):
         return self.sim.rates
 
     @poll
-    def release_more(self):
-        """Payouts here are small enough to release their members at once."""
-        return False
-
-    @poll
     def take_letters(self, now, again_at, limit):
-        return _take_due(self.tables.outbox, now, again_at)
+        return _take_due(self.tables.outbox, now, again_at, limit)
 
     @poll
     def forget_letters(self, published):
@@ -196,33 +273,16 @@ class SagaStore(Client):
             if id in outbox and outbox[id][0].message_id == message_id:
                 del outbox[id]
 
-    # The gateway's
-
-    @statement
-    def find(self, id):
-        return self.tables.sagas.get(id)
-
-    @statement
-    def accept(self, settlement):
-        if is_new := settlement.id not in self.tables.sagas:
-            self.database.write_saga(settlement)
-        return is_new
-
-    async def claim(self, id, caller):
-        await self.wait_for_rows([id])
-        row = self.tables.sagas.get(id)
-        if row and row.claim is None and row.state in CLAIMABLE:
-            due_at = self.process.clock() if row.state is State.UNCLAIMED else row.due_at
-            self.database.write_saga(row := replace(row, claim=caller, due_at=due_at))
-            await self.reply()
-        return row
+    # The operator's
 
     async def send_signal(self, saga_id, kind):
         async with self.transaction() as transaction:
             ruling = rule(kind, await transaction.lock_target(saga_id))
             self.sim.reach(f"signal: {kind}, {type(ruling).__name__.lower()}", saga_id[:10])
-            if not isinstance(ruling, Refuse):
-                transaction.put_signal(saga_id, kind)
+            if isinstance(ruling, Refuse):
+                return ruling
+            transaction.put_signal(saga_id, kind)
+        return None
 
     async def change_merchant(self, id, **changes):
         async with self.transaction() as transaction:

@@ -1,0 +1,27 @@
+from contextlib import ExitStack
+
+import pytest
+
+from tests.store.stores import CopiedStore, SqlStore
+from tollway.config.settings import Database
+from tollway.devnet.cache import quiet
+from tollway.devnet.servers import start_postgres
+from tollway.devnet.supervisor import Supervisor
+from tollway.store.database import open_database
+from tollway.store.schema import migrate
+
+
+@pytest.fixture(scope="package")
+async def database(tmp_path_factory):
+    with ExitStack() as resources:
+        async with Supervisor(tmp_path_factory.mktemp("store")) as supervisor:
+            url = await start_postgres(supervisor, resources, quiet)
+            async with open_database(Database(url=url), "test") as database:
+                await migrate(database)
+                yield database
+
+
+@pytest.fixture(params=["sql", "copy"])
+async def store(request, database):
+    """An empty store: the real one on PostgreSQL, or the simulation's copy of it."""
+    return await SqlStore.emptied(database) if request.param == "sql" else CopiedStore()

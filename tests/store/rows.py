@@ -1,0 +1,134 @@
+"""Rows to fill a store with, and the steps that bring them into a payout."""
+
+from datetime import UTC, datetime, timedelta
+from random import Random
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
+
+from msgspec.structs import replace
+
+from tests.saga.sagas import RULES
+from tollway.chains.ports import Attempt, Signed
+from tollway.chains.sender.journal import Order
+from tollway.coordinator.desk import Desk
+from tollway.coordinator.signals import apply_due_signals
+from tollway.messages.calls import MintTarget, Payment, Transfer
+from tollway.messages.steps import Step
+from tollway.saga.merchants import Merchant, PayoutPolicy
+from tollway.saga.pooling import Batch
+from tollway.saga.records import Payout, Settlement
+from tollway.saga.table import State
+
+# Later than the database's own clock, which dates a few rows.
+NOW = datetime(2100, 1, 1, tzinfo=UTC)
+NETWORK = SimpleNamespace(id="eip155:1", treasury="treasury-1", resend_seconds=5)
+OTHER_NETWORK = SimpleNamespace(id="eip155:2", treasury="treasury-2", resend_seconds=5)
+POOL = ("mer_1", NETWORK.id)
+POLICY = PayoutPolicy(threshold=10**9, max_age_seconds=3600)
+TRANSFER = Transfer(recipient="seller", amount=900)
+
+
+def at(seconds):
+    return NOW + timedelta(seconds=seconds)
+
+
+def merchant(**changes):
+    target = MintTarget(recipient=bytes(32))
+    made = Merchant(id="mer_1", wallet="seller", network=NETWORK.id, target=target, created_at=NOW)
+    return replace(made, **changes)
+
+
+def settlement(number=1, state=State.ACCRUING, **changes):
+    """Those with a higher number are accepted and pulled later."""
+    payment = Payment(
+        network=NETWORK.id,
+        identity=str(number),
+        payer="buyer",
+        pay_to=NETWORK.treasury,
+        amount=1000,
+        authorization=b"signed",
+    )
+    made = Settlement(
+        id=f"stl_{number}",
+        network=NETWORK.id,
+        decimals=6,
+        created_at=at(number - 100),
+        pulled_at=at(number - 50),
+        state=state,
+        merchant_id="mer_1",
+        protocol="x402",
+        seller_network=NETWORK.id,
+        payment=payment,
+        amount=1000,
+        fee=100,
+        payout_fee=0,
+    )
+    return replace(made, **changes)
+
+
+def payout(number=1, state=State.TRANSFERRING, *, gross=1000, **changes):
+    fields = {
+        "id": f"pay_{number}",
+        "network": NETWORK.id,
+        "decimals": 6,
+        "created_at": NOW,
+        "state": state,
+        "merchant_id": "mer_1",
+        "sequence": number,
+        "wallet": "seller",
+        "seller_network": NETWORK.id,
+        "seller_decimals": 6,
+        "seller_domain": 0,
+        "gross": gross,
+        "amount": gross + changes.get("dust_in", 0) - changes.get("dust_out", 0),
+    }
+    return Payout(**fields | changes)
+
+
+def signing(saga_id="pay_1", step=Step.TRANSFER, *, number=1, slot=0, signer="key", tx_hash=None):
+    """What the sender appends to its journal."""
+    order = Order.for_step(saga_id, step, TRANSFER)
+    tx_hash = tx_hash or f"{saga_id}-{number}"
+    signed = Signed(tx_hash=tx_hash, raw=b"raw", signer=signer, slot=slot, notes={"gas": 1})
+    attempt = Attempt(
+        effect_key=order.key, number=number, call=order.call, signed=signed, signed_at=NOW
+    )
+    return order, attempt
+
+
+async def pool_of(store, limit=100):
+    async with store.sagas.transaction() as transaction:
+        return next(iter(await transaction.lock_pools([POOL], limit)), None)
+
+
+async def payable(store):
+    return [accrual.settlement_id for accrual in (await pool_of(store)).accruals]
+
+
+async def open_payout(store, **changes):
+    """Makes one payout of all that can be paid, if there is any."""
+    async with store.sagas.transaction() as transaction:
+        pools = await transaction.lock_pools([POOL], 100)
+        if not pools or not (members := pools[0].accruals):
+            return None
+        made = payout(pools[0].next_sequence, members=len(members), **changes)
+        await transaction.add_batches([Batch(made, members, [0] * len(members))])
+    return made
+
+
+def desk_of(store):
+    return Desk(store.sagas, AsyncMock(), lambda: store.now, RULES, Random(0))
+
+
+async def apply_signals(store):
+    """As the coordinator does."""
+    await apply_due_signals(desk_of(store))
+
+
+async def waiting_signals(store):
+    signals = await store.sagas.take_signals(store.now, store.now, 100)
+    return [(signal.saga_id, signal.kind) for signal in signals]
+
+
+async def states(store, *ids):
+    return [(await store.get(id)).state for id in ids]

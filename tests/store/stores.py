@@ -1,0 +1,137 @@
+"""The SQL store and the simulation's copy of it, behind one set of words.
+
+`sagas`, `journal()` and `book()` are the services' own ports. The rest is what the gateway does.
+"""
+
+from collections import Counter
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+from tests.simulation.claims import Claims
+from tests.simulation.database import Database
+from tests.simulation.journal import Journal, TreasuryBook
+from tests.store.rows import NETWORK, NOW
+from tollway.store import claims, merchants, sagas, signals
+from tollway.store.attempts import SqlJournal
+from tollway.store.coordination import SqlSagaStore
+from tollway.store.treasuries import SqlTreasuryBook
+
+
+class SqlStore:
+    def __init__(self, database):
+        self.database, self.now = database, NOW
+        self.sagas = SqlSagaStore(database)
+
+    @classmethod
+    async def emptied(cls, database):
+        async with database.transaction() as connection:
+            # Sets aside foreign keys, and the triggers that keep the ledger append-only.
+            await connection.execute("SET LOCAL session_replication_role = replica")
+            tables = await connection.fetch(
+                """SELECT tablename FROM pg_tables
+                   WHERE schemaname = 'public' AND tablename <> 'migrations'"""
+            )
+            await connection.execute("".join(f"DELETE FROM {table};" for [table] in tables))
+        return cls(database)
+
+    def journal(self, network=NETWORK, *, treasury=False):
+        service = "burner" if treasury else "puller"
+        return SqlJournal(self.database, network, service, treasury=treasury)
+
+    def book(self, network=NETWORK):
+        return SqlTreasuryBook(self.database, network)
+
+    async def save(self, merchant):
+        async with self.database.transaction() as connection:
+            await merchants.save(connection, merchant)
+
+    async def put(self, *rows):
+        for saga in rows:
+            await sagas.insert(self.database, type(saga), [saga])
+
+    async def get(self, id):
+        return next(iter(await sagas.load(self.database, [id])), None)
+
+    @asynccontextmanager
+    async def locked(self, id):
+        async with self.database.transaction() as connection:
+            yield await sagas.load(connection, [id], lock=True)
+
+    async def restart(self):
+        """A table that is written anew changes the epoch, as it does when a dump is loaded."""
+        await self.database.execute("VACUUM FULL attempts")
+
+    async def accept(self, settlement):
+        return (await claims.accept(self.database, [settlement]))[0]
+
+    async def find(self, id):
+        return (await claims.find(self.database, [id]))[0]
+
+    async def claim(self, id, caller):
+        return (await claims.claim(self.database, [(id, caller)], self.now))[0]
+
+    async def record_replies(self, ids):
+        await claims.record_replies(self.database, ids)
+
+    async def end_holds(self, claimed_before):
+        await claims.end_holds(self.database, claimed_before)
+
+    async def give_back(self, id, caller, grace_ends_at):
+        await claims.give_back(self.database, id, caller, grace_ends_at)
+
+    async def send_signal(self, id, kind):
+        return await signals.send(self.database, id, kind, "operator", self.now)
+
+
+class _CalmProcess:
+    """It never dies, and its calls take no time."""
+
+    name, dead = "test", False
+
+    def __init__(self, clock):
+        self.clock = clock
+
+    def check_pulse(self):
+        pass
+
+    async def hop(self):
+        pass
+
+
+class CopiedStore(Claims):
+    def __init__(self):
+        calm = SimpleNamespace(
+            loop=SimpleNamespace(now=0),
+            strikes=lambda *_: False,
+            reach=lambda *_: None,
+            reached=Counter(),
+            checks=Mock(),
+            rates={},
+        )
+        super().__init__(Database(calm), _CalmProcess(lambda: self.now))
+        self.sagas, self.now = self, NOW
+
+    def journal(self, network=NETWORK, *, treasury=False):
+        return Journal(self.database, self.process, network, treasury=treasury)
+
+    def book(self, network=NETWORK):
+        return TreasuryBook(self.database, self.process, network)
+
+    async def save(self, merchant):
+        self.tables.merchants[merchant.id] = merchant
+
+    async def put(self, *rows):
+        for saga in rows:
+            self.database.write_saga(saga)
+
+    async def get(self, id):
+        return self.tables.sagas.get(id)
+
+    @asynccontextmanager
+    async def locked(self, id):
+        async with self.transaction() as transaction:
+            yield await transaction.statement([id])
+
+    async def restart(self):
+        self.database.restart()

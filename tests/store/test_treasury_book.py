@@ -1,0 +1,107 @@
+"""When a treasury may sign: once its books are open, and while its journal can be trusted."""
+
+import pytest
+from msgspec.structs import replace
+
+from tests.store.rows import NETWORK, NOW, OTHER_NETWORK, payout, signing
+from tollway.chains.fence import fence_for
+from tollway.chains.ports import History
+from tollway.chains.sender.journal import End, Ending, Order
+
+OPENING = History(cursor="10", balance=500)
+
+
+@pytest.fixture
+async def book(store):
+    await store.put(payout(1), payout(2))
+    await (book := store.book()).open(OPENING)
+    return book
+
+
+async def may_sign(store):
+    return not await store.journal(treasury=True).append([signing("pay_2", slot=9)])
+
+
+async def finds(book, *tx_hashes, clear=False):
+    seen = await book.read()
+    return await book.compare(seen, tx_hashes, f"{seen.signings_cursor}0", clear=clear)
+
+
+async def test_nothing_is_signed_before_the_books_are_open(store):
+    await store.put(payout(2))
+    await store.book(OTHER_NETWORK).open(OPENING)
+    assert await store.book().read() is None
+    assert not await may_sign(store)
+
+
+async def test_the_books_are_opened_once(store, book):
+    await book.open(History(cursor="20", balance=1))
+    row = await book.read()
+    assert (row.address, row.opening_balance, row.state) == (NETWORK.treasury, 500, "open")
+    assert row.opening_cursor == row.signings_cursor == "10"
+    assert await may_sign(store)
+
+
+async def test_a_hash_that_the_journal_lacks_halts_the_treasury(store, book):
+    await store.journal(treasury=True).append([signing()])
+    assert await finds(book, "pay_1-1", "b", "a") == ["b", "a"]
+    row = await book.read()
+    assert (row.state, row.unknown, row.signings_cursor) == ("halted", ["b", "a"], "100")
+    assert not await may_sign(store)
+
+
+async def test_a_hash_that_is_found_twice_is_one_halt(book):
+    for _ in range(2):
+        await finds(book, "a")
+    assert (await book.read()).unknown == ["a"]
+
+
+async def test_after_a_restart_nothing_is_signed_until_the_history_is_cleared(store, book):
+    await store.restart()
+    await finds(book)
+    assert (await book.read()).state == "checking"
+    assert not await may_sign(store)
+    await finds(book, clear=True)
+    assert await may_sign(store)
+
+
+async def test_a_comparison_with_an_outdated_row_writes_nothing(store, book):
+    before_a_page = await book.read()
+    await finds(book)
+    before_a_restart = await book.read()
+    assert await book.compare(before_a_page, ["a"], "99", clear=True) is None
+    await store.restart()
+    assert await book.compare(before_a_restart, ["a"], "99", clear=True) is None
+    row = await book.read()
+    assert (row.state, row.signings_cursor) == ("checking", "100")
+
+
+async def test_the_fence_is_signed_while_the_history_is_checked(store, book):
+    await store.restart()
+    [upkeep] = fence_for("epoch", 1)
+    order = Order.for_chore(NETWORK.id, upkeep)
+    attempt = replace(signing()[1], effect_key=order.key, call=upkeep)
+    assert await store.journal(treasury=True).append([(order, attempt)]) == {}
+    assert await book.seen_final([order.key]) == set()
+    await finds(book, attempt.signed.tx_hash)
+    assert await book.seen_final([order.key, "other"]) == {order.key}
+
+
+@pytest.mark.parametrize(("has_replacement", "halts"), [(False, ["pay_1-1"]), (True, [])])
+async def test_a_void_attempt_that_landed_halts_the_treasury(store, book, has_replacement, halts):
+    journal = store.journal(treasury=True)
+    await journal.append([signing()])
+    if has_replacement:
+        # A Stellar fee bump also shows under the hash that it wraps.
+        await journal.append_replacement(signing(number=2)[1])
+    await journal.conclude([Ending("pay_1-1", End.VOID)], {}, NOW)
+    assert await finds(book, "pay_1-1") == halts
+    assert (await book.read()).unknown == halts
+
+
+async def test_an_attempt_that_was_seen_final_is_not_made_void(store, book):
+    journal = store.journal(treasury=True)
+    await journal.append([signing()])
+    await finds(book, "pay_1-1")
+    await journal.conclude([Ending("pay_1-1", End.VOID)], {}, NOW)
+    assert (await journal.effects(["pay_1:transfer"]))["pay_1:transfer"].ends == {}
