@@ -66,11 +66,14 @@ async def settles_once(world, *payments):
             await tollway(world, "treasury", "account", "--auto", "--json")
         return {(await payment.status())["status"] for payment in payments} == {"settled"}
 
+    async def balances():
+        return [await payment.seller.balance() for payment in payments]
+
     await until(settled, "the payouts")
+    assert await balances() == (due := [await payment.quote() for payment in payments])
     # One more payout uses the nonce under which a forgotten transaction could still wait.
-    await (await world.pay(await world.seller(BASE), BASE)).reaches("settled", "TRANSFER_PENDING")
-    for payment in payments:
-        assert await payment.seller.balance() == await payment.quote()
+    await (await world.pay(await world.seller(BASE), BASE)).reaches("settled")
+    assert await balances() == due
 
 
 @pytest.mark.parametrize("survivor", ["is replaced", "lands"])
