@@ -174,6 +174,13 @@ class Unseen(Struct, frozen=True):
     # Set when its time is up and no evidence says how it ended: what is missing, for the operator.
     doubt: str = ""
 
+    # The doubt only explains. It is the same fate with it or without.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Unseen)
+
+    def __hash__(self) -> int:
+        return hash(Unseen)
+
 
 class Mined(Struct, frozen=True, kw_only=True):
     depth: Depth

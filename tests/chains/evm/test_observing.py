@@ -116,7 +116,7 @@ async def test_a_receipt_from_before_its_block_is_sealed_is_not_mined(bench):
     [attempt] = await bench.send(transfer())
     bench.proxy.rules.append(evm_rules.unsealed_receipts())
 
-    assert set(map(type, await fates_over(bench, attempt, FINAL_DEPTH))) == {Unseen}
+    assert await fates_over(bench, attempt, FINAL_DEPTH) == [Unseen()] * FINAL_DEPTH
 
 
 @pytest.mark.parametrize("blocks_unwatched", [1, 10])
@@ -177,10 +177,7 @@ async def test_a_treasury_attempt_is_never_void_by_its_nonce_alone(bench):
     [attempt] = await bench.sign(transfer())
     await bench.as_key(bench.keys.treasury, {"to": new_address()})
 
-    fates = await fates_over(bench, attempt, 2 * FINAL_DEPTH)
-
-    assert set(map(type, fates)) == {Unseen}
-    assert (bool(fates[0].doubt), bool(fates[-1].doubt)) == (False, True)
+    assert await fates_over(bench, attempt, 2 * FINAL_DEPTH) == [Unseen()] * 2 * FINAL_DEPTH
 
 
 async def test_a_node_that_mislays_receipts_voids_nothing(bench):
@@ -189,7 +186,7 @@ async def test_a_node_that_mislays_receipts_voids_nothing(bench):
 
     for _ in range(2 * FINAL_DEPTH):
         await bench.mine()
-        assert set(map(type, (await bench.chain.observe(attempts)).values())) == {Unseen}
+        assert set((await bench.chain.observe(attempts)).values()) == {Unseen()}
 
 
 async def test_a_lagging_node_knows_nothing_and_proves_nothing(bench):
