@@ -30,6 +30,7 @@ class Guard:
         self._book = book
         self._fence = fence
         self._waited_out_epoch: str | None = None
+        self._caught_up_epoch: str | None = None
 
     async def look(self) -> bool:
         """True when there is more to read at once."""
@@ -43,13 +44,22 @@ class Guard:
             await self._treasury.wait_out()
             self._waited_out_epoch = row.epoch
             return True
-        is_fenced = in_doubt and (self._fence is None or await self._fence.is_final(row.epoch))
+        is_fenced = in_doubt and await self._is_fenced(row.epoch)
 
         page = await self._treasury.signings(row.signings_cursor)
+        is_first_catch_up = page.caught_up and self._caught_up_epoch != row.epoch
+        if is_first_catch_up:
+            self._caught_up_epoch = row.epoch
         if not (in_doubt or page.tx_hashes or page.cursor != row.signings_cursor):
             return False
         clear = is_fenced and page.caught_up
         unknown = await self._book.compare(row, page.tx_hashes, page.cursor, clear=clear)
         for tx_hash in unknown or ():
             log.error("halting the treasury on %s: %s is unaccounted for", row.network, tx_hash)
-        return not page.caught_up or (in_doubt and unknown is None)
+        return not page.caught_up or (in_doubt and (unknown is None or is_first_catch_up))
+
+    async def _is_fenced(self, epoch: str) -> bool:
+        if self._fence is None:
+            return True
+        # A backlog is far cheaper to read while the treasury's nonce stands still.
+        return self._caught_up_epoch == epoch and await self._fence.is_final(epoch)

@@ -8,7 +8,7 @@ from tests.chains.evm.bench import FINAL_DEPTH, FUNDS, new_address
 from tests.support import evm_rules
 from tests.support.hostile.provider import Odds, hostile_provider
 from tests.support.rpc_proxy import answering, result
-from tollway.chains.evm import errors
+from tollway.chains.evm import ancestry, errors
 from tollway.chains.fence import fence_for
 from tollway.chains.ports import Depth, Mined, Refusal, Unavailable, Unseen, Void
 from tollway.chains.rpc import JsonRpc
@@ -66,25 +66,64 @@ async def test_the_fences_of_two_epochs_share_no_transaction(bench):
     assert await first_of("one") == await first_of("one") != await first_of("another")
 
 
-async def test_a_revert_that_only_an_abandoned_fork_holds_is_never_final(bench):
-    """A backend that is stuck on that fork gives its receipt, and its block by number."""
+async def forked_transfer(bench):
+    """A transfer that landed, and a backend that is stuck on a fork where it reverted."""
     [attempt] = await bench.send(transfer())
     await bench.mine()
     receipt = await bench.anvil.call("eth_getTransactionReceipt", [attempt.signed.tx_hash])
     block = await bench.anvil.call("eth_getBlockByNumber", [receipt["blockNumber"], False])
     await bench.reorganise(1)
     await bench.chain.broadcast([attempt.signed])
-    await bench.mine(2 * FINAL_DEPTH)
+    await bench.mine(4 * FINAL_DEPTH)
 
     async def forked(call, forward):
         if call["method"] == "eth_getTransactionReceipt":
             return result(receipt | {"status": "0x0", "logs": []})
-        is_its_block = call["params"][:1] == [block["number"]]
-        return result(block) if is_its_block else await forward(call)
+        if call["params"][:1] == [block["number"]]:
+            return result(block)
+        return await forward(call)
+
+    return attempt, forked
+
+
+@pytest.mark.parametrize("longest_fork", [ancestry.LONGEST_FORK, 2])
+async def test_a_revert_that_only_an_abandoned_fork_holds_is_never_final(
+    bench, monkeypatch, longest_fork
+):
+    monkeypatch.setattr(ancestry, "LONGEST_FORK", longest_fork)
+    bench.restart()
+    attempt, forked = await forked_transfer(bench)
 
     with bench.proxy.using(forked):
         assert await bench.fate(attempt) == Unseen()
+        assert await bench.treasury.outflow(attempt.signed.tx_hash) is None
+
     assert (await bench.final(attempt)).proof.amount == 1000
+    assert (await bench.treasury.outflow(attempt.signed.tx_hash)).amount == 1000
+
+
+@pytest.mark.parametrize("is_pruned", [False, True])
+@pytest.mark.parametrize("from_the_fork", ["block", "logs"])
+async def test_a_fork_cannot_hide_what_the_treasury_sent(bench, from_the_fork, is_pruned):
+    opening = await bench.treasury.opening()
+    [paid] = await bench.send(transfer())
+    await bench.mine(2 * FINAL_DEPTH)
+    elsewhere = "0x" + "ab" * 32
+
+    async def forked(call, forward):
+        reply = await forward(call)
+        if call["method"] == "eth_getLogs":
+            logs = [log | {"blockHash": elsewhere} for log in reply["result"]]
+            return result(logs if from_the_fork == "logs" else [])
+        if call["method"] == "eth_getBlockByNumber" and call["params"][1]:
+            return result(reply["result"] | {"hash": elsewhere, "transactions": []})
+        return reply
+
+    bench.proxy.rules += [evm_rules.pruned(states_kept=1)] * is_pruned
+    with bench.proxy.using(forked), pytest.raises(Unavailable):
+        await bench.signings_since(opening.cursor)
+
+    assert (await bench.signings_since(opening.cursor)).tx_hashes == [paid.signed.tx_hash]
 
 
 async def test_a_spent_authorization_fails_no_pull_until_a_receipt_says_how(bench):

@@ -1,40 +1,55 @@
-"""Whether one block descends from another, by parent hashes alone.
+"""Which blocks another one descends from, by parent hashes alone.
 
-A backend that is stuck on an abandoned fork gives that fork's blocks by number. A header's link to
-its parent is true whichever backend gave it.
+A backend that is stuck on an abandoned fork gives that fork's blocks, logs and receipts by number.
+A header's link to its parent is true whichever backend gave it.
 """
 
+import asyncio
+from collections.abc import Iterable
 from typing import Final
 
-from cachetools import LRUCache
+from cachetools import FIFOCache
 
 from tollway.chains.evm.node import Block, Node, NodeBehind
 from tollway.chains.rpc import MAX_BATCH
 
-# Further back than this, the node's word on a block's number is taken.
-MAX_LINKS: Final = 8192
+# No abandoned fork is this long. So a block with so many linked on top of it is on the chain, and
+# the walk to an old block need not start at the top.
+LONGEST_FORK: Final = 4096
 
 
 class Ancestry:
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._parents: LRUCache[str, str] = LRUCache(2 * MAX_LINKS)
+        self._parents: FIFOCache[str, str] = FIFOCache(4 * LONGEST_FORK)
+        self._one_reader = asyncio.Lock()
 
     def remember(self, block: Block) -> None:
         self._parents[block.hash] = block.parent_hash
 
     async def is_under(self, top: Block, number: int, block_hash: str) -> bool:
         """Whether that block is `top` or an ancestor of it."""
-        if not 0 <= top.number - number <= MAX_LINKS:
-            return await self._node.is_under(top, number, block_hash)
+        return (await self.hashes(top, [number])).get(number) == block_hash
+
+    async def hashes(self, top: Block, numbers: Iterable[int]) -> dict[int, str]:
+        """Those of `top` and its ancestors at these heights."""
         self.remember(top)
-        reached = top.hash
-        for height in range(top.number, number, -1):
-            if reached not in self._parents:
-                unread = range(height, max(number, height - MAX_BATCH), -1)
-                for block in await self._node.blocks_it_has(unread):
+        found, height, reached = {}, int(top.number), top.hash
+        for number in sorted({n for n in numbers if n <= top.number}, reverse=True):
+            # A round number, so that neighbours share the headers that were read.
+            if (start := (number // LONGEST_FORK + 2) * LONGEST_FORK) < height:
+                height, reached = start, (await self._node.block(start)).hash
+            while height > number:
+                if reached not in self._parents:
+                    await self._read(reached, range(height, number, -1)[:MAX_BATCH])
+                height, reached = height - 1, self._parents[reached]
+            found[number] = reached
+        return found
+
+    async def _read(self, wanted: str, heights: range) -> None:
+        async with self._one_reader:
+            if wanted not in self._parents:
+                for block in await self._node.blocks_it_has(heights):
                     self.remember(block)
-            if reached not in self._parents:
-                raise NodeBehind(f"the node does not have block {height} as we saw it")
-            reached = self._parents[reached]
-        return reached == block_hash
+        if wanted not in self._parents:
+            raise NodeBehind(f"the node does not have block {heights[0]} as we saw it")

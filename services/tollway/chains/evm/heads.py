@@ -57,6 +57,10 @@ class Heads:
     async def tips(self) -> Tips:
         return await self._tips.get()
 
+    async def head_is_on_chain(self, tips: Tips) -> bool:
+        """Whether it descends from the final block. Only then does its state speak for that one."""
+        return await self.ancestry.is_under(tips.head, tips.final.number, tips.final.hash)
+
     async def next_block(self) -> None:
         await self._next.get()
 

@@ -11,7 +11,7 @@ from tollway.chains.evm.cursor import Cursor
 from tollway.chains.evm.heads import Tips
 from tollway.chains.evm.link import Link
 from tollway.chains.evm.logs import LogReader, log_filter
-from tollway.chains.evm.node import Block, Log
+from tollway.chains.evm.node import Block, Log, NodeBehind
 from tollway.chains.evm.usdc import TRANSFER
 from tollway.chains.ports import History, Movement
 from tollway.chains.rpc import RpcError
@@ -36,7 +36,7 @@ class HistoryReader:
         final_balance = await self._old_balance(tips.final.number)
         head_balance = await link.node.view(self._balance, tips.head)
         if final_balance is not None and final_balance + self._sum(logs) != head_balance:
-            logs = await self._mended(logs, _not_final(tips), tips.head)
+            logs = await self._from_receipts(_not_final(tips), tips.head)
         balance = head_balance - self._sum(logs)
         try:
             nonces_used = await link.node.count(link.accounts.treasury, tips.final)
@@ -60,7 +60,7 @@ class HistoryReader:
         if balance is None:
             balance = cursor.balance + self._sum(logs)
         elif balance != cursor.balance + self._sum(logs):
-            logs = await self._mended(logs, blocks, tips.final)
+            logs = await self._from_receipts(blocks, tips.final)
         after = replace(cursor, block=blocks[-1], balance=balance)
         return History(movements=self._movements(logs), cursor=str(after))
 
@@ -70,7 +70,7 @@ class HistoryReader:
         logs = logs + await self._logs.whole(self._filters, _not_final(tips), head)
         head_balance = await self._link.node.view(self._balance, head)
         if cursor.balance + self._sum(logs) != head_balance:
-            logs = await self._mended(logs, range(cursor.block + 1, head.number + 1), head)
+            logs = await self._from_receipts(range(cursor.block + 1, head.number + 1), head)
         final = [log for log in logs if log.block_number <= tips.final.number]
         recent = logs[len(final) :]
         balance = head_balance - self._sum(recent)
@@ -81,18 +81,21 @@ class HistoryReader:
             unconfirmed=self._movements(recent),
         )
 
-    async def _mended(self, logs: list[Log], blocks: range, under: Block) -> list[Log]:
-        """For logs that do not add up: reads the blocks that may hold any from their receipts.
+    async def _from_receipts(self, blocks: range, under: Block) -> list[Log]:
+        """For logs that do not add up: reads the receipts of each block that may hold any.
 
-        If they still do not add up, the balance really is off, and that is for the audit to report.
+        If these do not add up either, the balance really is off, and that is for the audit.
         """
-        link, found = self._link, {(log.block_number, log.log_index): log for log in logs}
+        link, logs = self._link, list[Log]()
+        hashes = await link.ancestry.hashes(under, blocks)
         for block in await link.node.blocks(blocks, under):
-            if int(block.logs_bloom.removeprefix("0x") or "0", 16) & self._bloom == self._bloom:
-                for receipt in await link.node.receipts_in(block.number, under):
-                    moves = link.calls.usdc.moves(receipt.logs)
-                    found |= {(m.log.block_number, m.log.log_index): m.log for m in moves}
-        return [found[place] for place in sorted(found)]
+            bits = int(block.logs_bloom.removeprefix("0x") or "0", 16)
+            may_hold_any = bits & self._bloom == self._bloom
+            receipts = await link.node.receipts_in(block.number, under) if may_hold_any else []
+            if {block.hash, *(each.block_hash for each in receipts)} != {hashes[block.number]}:
+                raise NodeBehind(f"the node gave block {block.number} of an abandoned fork")
+            logs += (moved.log for each in receipts for moved in link.calls.usdc.moves(each.logs))
+        return logs
 
     async def _old_balance(self, number: int) -> int | None:
         with suppress(RpcError):  # The node has pruned that state.

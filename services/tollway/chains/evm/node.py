@@ -70,6 +70,7 @@ class Log(Reply, frozen=True, kw_only=True):
     data: Data
     transaction_hash: str
     block_number: Quantity
+    block_hash: str = ""
     log_index: Quantity
     removed: bool = False
 
@@ -109,6 +110,7 @@ class Transaction(Reply, frozen=True, kw_only=True):
 
 
 class _FullBlock(Reply, frozen=True, kw_only=True):
+    hash: str
     transactions: list[Transaction]
 
 
@@ -133,8 +135,12 @@ class Invocation(Struct, frozen=True):
         return call | ({"from": sender} if sender else {}) | ({"gas": hex(gas)} if gas else {})
 
 
-# A tag such as "latest", a height, or one block whatever the node's view of the chain.
-At = str | int | Block
+class BlockHash(str):
+    """Names one block whatever the node's view of the chain."""
+
+
+# A tag such as "latest", a height, or one block.
+At = str | int | Block | BlockHash
 
 
 class Node:
@@ -177,6 +183,14 @@ class Node:
     async def transactions_in(self, number: int, under: Block) -> list[Transaction]:
         [reply] = await self._ask([("eth_getBlockByNumber", [hex(number), True])], under)
         return _FullBlock.read(reply).transactions
+
+    async def transactions_of(self, hashes: Mapping[int, str]) -> dict[int, list[Transaction]]:
+        """By height, for the blocks with these hashes."""
+        replies = await self._ask([("eth_getBlockByNumber", [hex(n), True]) for n in hashes])
+        blocks = dict(zip(hashes, _read(replies, list[_FullBlock]), strict=True))
+        if any(block.hash != hashes[number] for number, block in blocks.items()):
+            raise NodeBehind("the node gave a block of an abandoned fork")
+        return {number: block.transactions for number, block in blocks.items()}
 
     async def receipts_in(self, number: int, under: Block) -> list[Receipt]:
         """For a block that is known to have some."""
@@ -317,8 +331,8 @@ def _block(at: str | int) -> Request:
 
 
 def _at(at: At) -> object:
-    if isinstance(at, Block):
-        return {"blockHash": at.hash}
+    if isinstance(at, Block | BlockHash):
+        return {"blockHash": at.hash if isinstance(at, Block) else str(at)}
     return hex(at) if isinstance(at, int) else at
 
 

@@ -54,7 +54,7 @@ class Observer:
         if not isinstance(call, Pull | Mint):
             return None
         spending = await self._link.finder.spending(call)
-        ancestry, head, final = self._link.ancestry, spending.tips.head, spending.tips.final
+        final = spending.tips.final
         if spending.receipt:
             mined = self._mined(spending.receipt, call, spending.tips)
             if mined.depth is Depth.FINAL and not await self._is_in(final, spending.receipt):
@@ -66,8 +66,7 @@ class Observer:
         if spending.is_spent or isinstance(call, Mint):
             return None
         has_expired = final.timestamp >= Authorization.of(call.payment).valid_before
-        # It is unspent at the head, which counts only if the head descends from the final block.
-        if has_expired and await ancestry.is_under(head, final.number, final.hash):
+        if has_expired and await self._link.heads.head_is_on_chain(spending.tips):
             return Void("the authorization expired unused")
         return None
 
@@ -78,10 +77,9 @@ class Observer:
         """A receipt counts as final only if the final block's own ancestors hold it."""
         held = [self._receipts.get(attempt.signed.tx_hash) for attempt in attempts]
         deep = [receipt for receipt in held if receipt and receipt.block_number <= final.number]
-        by_block = {receipt.block_hash: receipt for receipt in deep}
-        stands = {block: await self._is_in(final, receipt) for block, receipt in by_block.items()}
+        hashes = await self._link.ancestry.hashes(final, (r.block_number for r in deep))
         for receipt in deep:
-            if not stands[receipt.block_hash]:
+            if hashes[receipt.block_number] != receipt.block_hash:
                 self._receipts.pop(receipt.transaction_hash, None)
 
     async def _follow(self, head: Block) -> None:
@@ -159,7 +157,9 @@ class Observer:
             return NO_RECEIPT
         spending = await self._link.finder.spending(attempt.call)
         if spending.receipt is None:
-            return NO_RECEIPT if spending.is_spent else DISPLACED
+            if spending.is_spent:
+                return NO_RECEIPT
+            return DISPLACED if await self._link.heads.head_is_on_chain(spending.tips) else Unseen()
         is_ours = spending.receipt.transaction_hash == attempt.signed.tx_hash
         return Unseen() if is_ours else DISPLACED
 

@@ -66,7 +66,13 @@ class EvmTreasury:
         link, tx_hash = self._link, tx_hash.strip().lower()
         if not _TX_HASH.fullmatch(tx_hash):
             return None
-        return await link.node.receipt_under((await link.heads.tips()).final, tx_hash)
+        final = (await link.heads.tips()).final
+        receipt = (await link.node.receipts([tx_hash], under=final)).get(tx_hash)
+        if receipt and await link.ancestry.is_under(
+            final, receipt.block_number, receipt.block_hash
+        ):
+            return receipt
+        return None
 
     async def _check(self, node: Node, url_name: str) -> None:
         network, calls = self._link.network, self._link.calls
