@@ -31,6 +31,8 @@ class SqlJournal:
         self._patience = timedelta(seconds=network.resend_seconds)
         self._service = service
         self._treasury = treasury
+        # Of the last reading of the lanes. A sender reads them and appends under one lock.
+        self._lanes_epoch: str | None = None
 
     async def effects(self, keys: Sequence[str]) -> Mapping[str, Effect]:
         # One statement, so that a landed attempt is never seen without its proof.
@@ -65,11 +67,13 @@ class SqlJournal:
                        (SELECT opening_slot FROM treasuries
                         WHERE network = $1 AND lower(address) = lower(key))),
                    (SELECT count(DISTINCT slot) FROM attempts
-                    WHERE network = $1 AND signer = key AND ending IS NULL)
+                    WHERE network = $1 AND signer = key AND ending IS NULL),
+                   database_epoch()
                FROM unnest($2::text[]) key""",
             *(self._network, signers),
         )
-        return {signer: Lane(next_slot, open_slots) for signer, next_slot, open_slots in rows}
+        self._lanes_epoch = rows[0][-1] if rows else None
+        return {signer: Lane(next_slot, open_slots) for signer, next_slot, open_slots, _ in rows}
 
     async def append(self, fresh: Sequence[tuple[Order, Attempt]]) -> Mapping[str, str]:
         try:
@@ -157,15 +161,19 @@ class SqlJournal:
             if wanted := [id for id in ids if is_payout_id(id) == is_payout]:
                 sql = f"SELECT id, state FROM {table} WHERE id = ANY($1) ORDER BY id FOR SHARE"
                 states |= {row["id"]: row["state"] for row in await connection.fetch(sql, wanted)}
-        stopped, numbers = await connection.fetchrow(  # type: ignore[misc]
+        stopped, numbers, epoch = await connection.fetchrow(  # type: ignore[misc]
             """SELECT array(
                    SELECT CASE kind WHEN 'refund'
                        THEN (SELECT payout_id FROM settlements WHERE id = saga_id) ELSE saga_id END
                    FROM signals WHERE kind <> 'retry'),
                    array(SELECT (SELECT coalesce(max(number), 0) FROM attempts WHERE effect_key = k)
-                         FROM unnest($1::text[]) WITH ORDINALITY keys(k, n) ORDER BY n)""",
+                         FROM unnest($1::text[]) WITH ORDINALITY keys(k, n) ORDER BY n),
+                   database_epoch()""",
             [order.key for order, _ in fresh],
         )
+        # A slot from a database that has since been restored would leave a gap that nothing fills.
+        if self._lanes_epoch not in (None, epoch):
+            raise SlotTaken
 
         bars = {}
         for (order, attempt), last_number in zip(fresh, numbers, strict=True):
@@ -233,8 +241,10 @@ async def conclude(
     proofs: Mapping[str, Proof],
     now: datetime,
 ) -> set[str]:
-    if endings:
-        await _end(connection, network, endings, now)
+    voids = [ending for ending in endings if ending.end is End.VOID]
+    if endings and await _end(connection, network, endings, now) < len(endings) and voids:
+        # One that was seen in a block can be void only once its fee bump has ended.
+        await _end(connection, network, voids, now)
     if not proofs:
         return set()
     claims = [(k, p.event_id, p.tx_hash, p.amount, p.message) for k, p in sorted(proofs.items())]

@@ -71,7 +71,9 @@ class Effect(Struct, frozen=True, kw_only=True):
 
 
 class SlotTaken(Exception):
-    """Another worker stored the same slot or attempt first. Nothing of ours was stored."""
+    """Another worker stored the same slot or attempt first, or the database may have been restored
+    since the lanes were read. Nothing of ours was stored.
+    """
 
 
 class Journal(Protocol):

@@ -4,12 +4,12 @@ ALTER TABLE attempts
     -- Set while its time is up and no node shows how it ended: what evidence is missing.
     ADD doubt text;
 
--- Whether another attempt of the slot is in a block, or may be. On Stellar that is the fee bump,
--- which the chain also shows under the hash that it wraps.
+-- Whether another attempt of the slot has ended in a block. Stellar also shows a fee bump under the
+-- hash that it wraps, so that one can be both seen and void.
 CREATE FUNCTION slot_has_other(a attempts) RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM attempts
                    WHERE effect_key = a.effect_key AND number <> a.number
-                     AND signer = a.signer AND slot = a.slot AND ending IS DISTINCT FROM 'void')
+                     AND signer = a.signer AND slot = a.slot AND ending IN ('landed', 'missed'))
 $$;
 
 -- A transaction that landed while the journal calls it void may have been signed again. A trigger,
