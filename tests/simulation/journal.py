@@ -31,7 +31,7 @@ def _slot_has_other(tables, row):
     others = [tables.attempts[h] for h in tables.effects[row.attempt.effect_key]]
     return signed.slot is not None and any(
         (other.attempt.signed.signer, other.attempt.signed.slot) == (signed.signer, signed.slot)
-        and other.end is not End.VOID
+        and other.end in (End.LANDED, End.MISSED)
         for other in others
         if other.attempt.number != row.attempt.number
     )
@@ -47,6 +47,7 @@ class Journal(Client):
         super().__init__(database, process)
         self._network, self._treasury = network.id, treasury
         self._patience = timedelta(seconds=network.resend_seconds)
+        self._lanes_epoch = None
 
     @statement
     def effects(self, keys):
@@ -62,7 +63,7 @@ class Journal(Client):
 
     @statement
     def lanes(self, signers):
-        lanes = {}
+        lanes, self._lanes_epoch = {}, self.database.epoch
         for signer in signers:
             slots = [
                 (signed.slot, row.end)
@@ -77,6 +78,8 @@ class Journal(Client):
     async def append(self, fresh):
         await self.request()
         await self.wait_for_rows([order.saga_id for order, _ in fresh])
+        if self._lanes_epoch not in (None, self.database.epoch):
+            raise SlotTaken
         barred = {order.key: bar for order, a in fresh if (bar := self._bar(order, a))}
         for bar in barred.values():
             self.sim.reach(f"barred: {bar}")
@@ -100,7 +103,7 @@ class Journal(Client):
     @statement
     def conclude(self, endings, proofs, now):
         attempts, proven = self.tables.attempts, self.tables.proofs
-        for ending in endings:
+        for ending in sorted(endings, key=lambda ending: ending.end is End.VOID):
             if (row := attempts.get(ending.tx_hash)) and row.end is not End.LANDED:
                 is_refuted = row.seen_final and not _slot_has_other(self.tables, row)
                 if ending.end is End.VOID and is_refuted:

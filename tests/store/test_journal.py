@@ -155,3 +155,14 @@ async def test_a_live_attempt_is_looked_at_ever_less_often_by_its_own_kind(store
 async def test_a_look_at_neglected_attempts_keeps_to_its_limit(journal):
     await journal.append([signing(), signing("pay_2", slot=1)])
     assert [len(await journal.neglected(at(5), 1)) for _ in range(3)] == [1, 1, 0]
+
+
+async def test_a_slot_that_was_chosen_before_a_restore_is_refused(store, journal):
+    """The restored database may lack the slots below it, and nothing would fill them."""
+    _, attempt = fresh = signing(slot=7)
+    await journal.lanes([attempt.signed.signer])
+    await store.restart()
+    with pytest.raises(SlotTaken):
+        await journal.append([fresh])
+    await journal.lanes([attempt.signed.signer])
+    assert await journal.append([signing()]) == {}

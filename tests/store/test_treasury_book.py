@@ -87,21 +87,39 @@ async def test_the_fence_is_signed_while_the_history_is_checked(store, book):
     assert await book.seen_final([order.key, "other"]) == {order.key}
 
 
-@pytest.mark.parametrize(("has_replacement", "halts"), [(False, ["pay_1-1"]), (True, [])])
-async def test_a_void_attempt_that_landed_halts_the_treasury(store, book, has_replacement, halts):
+@pytest.mark.parametrize(
+    ("replacement", "halts"),
+    [("none", ["pay_1-1"]), ("live", ["pay_1-1"]), ("landed", [])],
+)
+async def test_a_void_attempt_that_landed_halts_the_treasury(store, book, replacement, halts):
     journal = store.journal(treasury=True)
     await journal.append([signing()])
-    if has_replacement:
-        # A Stellar fee bump also shows under the hash that it wraps.
+    if replacement != "none":
         await journal.append_replacement(signing(number=2)[1])
+    if replacement == "landed":
+        # A Stellar fee bump also shows under the hash that it wraps.
+        await journal.conclude([Ending("pay_1-2", End.LANDED)], {}, NOW)
     await journal.conclude([Ending("pay_1-1", End.VOID)], {}, NOW)
     assert await finds(book, "pay_1-1") == halts
     assert (await book.read()).unknown == halts
 
 
-async def test_an_attempt_that_was_seen_final_is_not_made_void(store, book):
+@pytest.mark.parametrize(
+    ("bump", "ends"),
+    [
+        (None, {}),
+        (End.VOID, {"pay_1-2": End.VOID}),
+        (End.LANDED, {"pay_1-1": End.VOID, "pay_1-2": End.LANDED}),
+    ],
+)
+async def test_an_attempt_that_was_seen_final_is_void_only_if_its_bump_landed(
+    store, book, bump, ends
+):
     journal = store.journal(treasury=True)
     await journal.append([signing()])
+    await journal.append_replacement(signing(number=2)[1])
     await finds(book, "pay_1-1")
-    await journal.conclude([Ending("pay_1-1", End.VOID)], {}, NOW)
-    assert (await journal.effects(["pay_1:transfer"]))["pay_1:transfer"].ends == {}
+    endings = [Ending("pay_1-1", End.VOID), *([Ending("pay_1-2", bump)] if bump else [])]
+    await journal.conclude(endings, {}, NOW)
+    assert (await journal.effects(["pay_1:transfer"]))["pay_1:transfer"].ends == ends
+    assert (await book.read()).unknown == []
