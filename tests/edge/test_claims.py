@@ -13,9 +13,11 @@ import uvloop
 from aiohttp import web
 
 from tests.saga.sagas import START
+from tests.support.world import PATIENCE_SECONDS
 from tollway.clock import wall_clock
 from tollway.coordinator.holds import Holds
 from tollway.gateway import replies
+from tollway.gateway.http import Call
 from tollway.gateway.successes import Pending, Successes
 from tollway.saga.table import State
 from tollway.store import claims
@@ -81,9 +83,13 @@ def test_a_reply_counts_as_written_only_if_the_kernel_took_it(monkeypatch, run, 
             # The loop does not get a turn, so only the kernel knows.
             client.close()
             select.select([request.transport.get_extra_info("socket").fileno()], [], [])
-        response = web.Response(headers={"Content-Length": "4"})
-        fates.put_nowait(await replies.write_out(request, response, b"paid"))
-        return response
+        successes = SimpleNamespace(
+            told=lambda _: fates.put_nowait("recorded"),
+            not_told=lambda *_: fates.put_nowait("given back"),
+        )
+        gateway = SimpleNamespace(payments=SimpleNamespace(successes=successes))
+        presented = SimpleNamespace(id="stl_1", caller="claim/call")
+        return await replies.tell_success(Call(gateway, request), presented, "paid")
 
     async def serve():
         runner = web.ServerRunner(web.Server(handle))
@@ -91,15 +97,15 @@ def test_a_reply_counts_as_written_only_if_the_kernel_took_it(monkeypatch, run, 
         await web.TCPSite(runner, "127.0.0.1", 0).start()
         client.connect(runner.addresses[0])
         client.sendall(b"GET / HTTP/1.1\r\nHost: gateway\r\n\r\n")
-        fate = await fates.get()
+        fate = await asyncio.wait_for(fates.get(), PATIENCE_SECONDS)
         await runner.cleanup()
         return fate
 
     # In a thread, so that the loop which the other tests share stays as it is.
     with client, ThreadPoolExecutor() as thread:
         fate = thread.submit(run, serve()).result()
-        assert fate is (replies.Fate.WRITTEN if caller == "stays" else replies.Fate.NOT_WRITTEN)
-        assert caller != "stays" or client.recv(1000).endswith(b"\r\n\r\npaid")
+        assert fate == ("recorded" if caller == "stays" else "given back")
+        assert caller != "stays" or client.recv(1000).endswith(b'\r\n\r\n"paid"')
 
 
 async def test_a_hold_outlasts_an_outage_by_long_enough_for_a_gateway_to_return():

@@ -1,6 +1,7 @@
 """Writes a success out, and learns whether it left."""
 
 import asyncio
+import select
 import socket
 from enum import Enum, auto
 
@@ -54,7 +55,12 @@ async def write_out(request: web.Request, response: web.Response, content: bytes
 
 def _has_hung_up(transport: asyncio.Transport) -> bool:
     """Asks the kernel, which knows before the loop does, and would take a write all the same."""
-    borrowed = socket.socket(fileno=transport.get_extra_info("socket").fileno())
+    descriptor, news = transport.get_extra_info("socket").fileno(), select.poll()
+    news.register(descriptor, select.POLLIN)
+    if not news.poll(0):
+        return False
+    # What there is to read may be the caller's next request.
+    borrowed = socket.socket(fileno=descriptor)
     try:
         return not borrowed.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
     except OSError as error:

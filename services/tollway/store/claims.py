@@ -24,8 +24,9 @@ MAX_HOLDS_ENDED: Final = 1000
 
 def new_caller(key: str | None = None) -> str:
     """A name for one call: its claim, a slash, and what sets it apart from others with its key."""
-    claim = sha256(key.encode()).hexdigest()[:32] if key else secrets.token_hex(8)
-    return f"{claim}/{secrets.token_hex(8)}"
+    own = secrets.token_hex(8)
+    claim = sha256(key.encode()).hexdigest()[:32] if key else own
+    return f"{claim}/{own}"
 
 
 def claim_of(caller: str) -> str:
