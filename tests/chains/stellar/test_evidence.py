@@ -11,19 +11,13 @@ from tests.chains.stellar.test_sending import PAYOUT, allow
 from tests.chains.stellar.test_treasury import pay_classically
 from tests.devnet.stellar.model import BUYER, CHANNELS, OTHER, TREASURY
 from tests.support.hostile import stellar as faults
-from tests.support.rpc_proxy import error, rpc_proxy
+from tests.support.rpc_proxy import error
 from tollway.chains.ports import Mined, Unavailable, Unseen, Void
 from tollway.chains.stellar import adapter, calls, entries, ledgers, transactions
 from tollway.chains.stellar.payment import Authorization
 from tollway.devnet.stellar.host import MIN_TEMPORARY_TTL
 
 CHANNEL = CHANNELS[0]
-
-
-@pytest.fixture
-async def proxy(model):
-    async with rpc_proxy(model.url) as proxy, model.reached_at(proxy.url):
-        yield proxy
 
 
 def on(method, fault, times=None):

@@ -32,7 +32,7 @@ async def check_network(network: Network, http: aiohttp.ClientSession) -> AsyncI
     for number, outcome in enumerate(outcomes):
         check = f"{id} rpcUrls[{number}]"
         if outcome is None:
-            yield ok(check, f"{network.name}, with its USDC and CCTP contracts")
+            yield await _check_sound_node(check, network, rpc.each()[number])
         elif isinstance(outcome, Misconfigured):
             # Each node was asked alone, so it takes itself for the first.
             detail = str(outcome).replace("rpcUrls[0]", "it").replace("entry 1 of rpcUrls", "it")
@@ -51,6 +51,20 @@ async def check_network(network: Network, http: aiohttp.ClientSession) -> AsyncI
         yield await _check_gas(network, sound[0]) if sound else not_checked(f"{id} gas", "no node")
     except Unavailable as error:
         yield failed(f"{id} gas", error, "check the node, and try again")
+
+
+async def _check_sound_node(check: str, network: Network, node: JsonRpc) -> Finding:
+    """The services start without `getTransactions`, and need it only on a bad day."""
+    if isinstance(network, StellarNetwork):
+        try:
+            held = await node.call("getHealth", None)
+            # Between the ends, so that every backend has it.
+            start = (held["oldestLedger"] + held["latestLedger"]) // 2
+            await node.call("getTransactions", {"startLedger": start, "pagination": {"limit": 1}})
+        except Unavailable as error:
+            mend = "use a node that serves it, or money can wait for evidence"
+            return warning(check, f"getTransactions was not served: {error}", mend)
+    return ok(check, f"{network.name}, with its USDC and CCTP contracts")
 
 
 def _check_key(network: Network, rpc: JsonRpc, setting: str, reference: str | None) -> Finding:
