@@ -1,6 +1,6 @@
 """Contract events: how to ask for them, and what those of USDC say."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Final, Self
 
 from msgspec import Struct
@@ -25,12 +25,22 @@ class Event(Struct, frozen=True, kw_only=True):
         body = event.body.v0
         if body is None:
             raise ValueError("an event of an unknown version")
-        topics = [scval.to_native(topic) for topic in body.topics]
+        return cls._native(event_id, contract_of(event), body.topics, body.data)
+
+    @classmethod
+    def of(cls, contract: str, topics: Sequence[str], value: str) -> Self:
+        """From the parts that `getEvents` gives."""
+        decode = xdr.SCVal.from_xdr
+        return cls._native("", contract, map(decode, topics), decode(value))
+
+    @classmethod
+    def _native(cls, id: str, contract: str, topics: Iterable[xdr.SCVal], data: xdr.SCVal) -> Self:
+        values = map(scval.to_native, topics)
         return cls(
-            id=event_id,
-            contract=contract_of(event),
-            topics=tuple(t.address if isinstance(t, Address) else t for t in topics),
-            data=scval.to_native(body.data),
+            id=id,
+            contract=contract,
+            topics=tuple(t.address if isinstance(t, Address) else t for t in values),
+            data=scval.to_native(data),
         )
 
     def is_a(self, contract: str, name: str) -> bool:

@@ -26,16 +26,16 @@ async def starting_at(node: Node, first: int) -> AsyncIterator[Listed]:
     ledger, order = first, 0
     for _ in range(MAX_PAGES):
         page = await node.listing(start, TRANSACTIONS_PER_PAGE)
-        for listed in page.transactions or ():
+        # Even after a full page, an empty one does not show that the ledger has ended.
+        if not page.transactions:
+            raise Unavailable(f"the node lists no more transactions from ledger {ledger} on")
+        for listed in page.transactions:
             place = listed.ledger, listed.application_order
             if place != (ledger, order + 1) and (place[0] <= ledger or place[1] != 1):
                 raise Unavailable(f"the node's list of ledger {listed.ledger} has a gap")
             ledger, order = place
             yield listed
-        if len(page.transactions or ()) < TRANSACTIONS_PER_PAGE:
-            # A backend that lags answers a cursor beyond its ledgers with an empty page.
-            if not order or page.latest_ledger < ledger:
-                raise Unavailable(f"the node lists no transactions from ledger {ledger} on")
+        if len(page.transactions) < TRANSACTIONS_PER_PAGE:
             return
         start = page.cursor
     most = MAX_PAGES * TRANSACTIONS_PER_PAGE

@@ -110,6 +110,7 @@ class _Lookup(Span, frozen=True, kw_only=True):
     ledger: int = 0
     envelope_xdr: str = ""
     result_xdr: str = ""
+    result_meta_xdr: str = ""
     events: _Events = _Events()
 
 
@@ -123,15 +124,17 @@ class Listed(Reply, frozen=True, kw_only=True):
     close_time: int = msgspec.field(name="createdAt")
     envelope_xdr: str
     result_xdr: str
+    result_meta_xdr: str = ""
     events: _Events = _Events()
 
     @property
     def envelope(self) -> bytes:
         return b64decode(self.envelope_xdr)
 
-    def has_event_naming(self, key: bytes) -> bool:
-        operations = self.events.contract_events_xdr or ()
-        return any(key in b64decode(event) for events in operations for event in events or ())
+    def may_touch(self, key: bytes) -> bool:
+        """False when none of its events and changed entries can name that account."""
+        meta = b64decode(self.result_meta_xdr)
+        return self.status == "SUCCESS" and (not meta or key in meta)
 
 
 class Listing(Reply, frozen=True, kw_only=True):
@@ -153,18 +156,21 @@ class Transaction(Struct, frozen=True, kw_only=True):
     envelope: str
     # Those of USDC and of CCTP's transmitter, in order.
     events: Sequence[Event]
+    # The entries that it changed, not yet decoded.
+    meta: str = ""
 
 
-class _Sighting(Reply, frozen=True):
+class Sighting(Reply, frozen=True):
     ledger: int
     tx_hash: str
     topic: tuple[str, ...]
+    value: str
 
 
 class _Sightings(Reply, frozen=True):
     cursor: str
     oldest_ledger: int
-    events: list[_Sighting] | None = None
+    events: list[Sighting] | None = None
 
 
 class Page(Struct, frozen=True):
@@ -172,8 +178,6 @@ class Page(Struct, frozen=True):
 
     transactions: Sequence[Transaction]
     last_ledger: int
-    # Those in which an event matched, whether or not its transaction was wanted.
-    ledgers: frozenset[int] = frozenset()
 
 
 class _Sent(Reply, frozen=True):
@@ -379,6 +383,9 @@ class Node:
         raise reply
 
     def read(self, listed: Listed) -> Transaction:
+        # A success has a list for each operation, even if the list is empty.
+        if listed.status == "SUCCESS" and not listed.events.contract_events_xdr:
+            raise Unavailable(f"the node lists {listed.tx_hash} without its events")
         return self._transaction(listed.tx_hash, listed)
 
     def _transaction(self, asked: str, lookup: _Lookup | Listed) -> Transaction:
@@ -398,6 +405,7 @@ class Node:
             failure=None if succeeded else transactions.describe(result),
             fee=result.fee_charged.int64,
             envelope=lookup.envelope_xdr,
+            meta=lookup.result_meta_xdr,
             events=[
                 Event.decode(xdr.ContractEvent.from_xdr_bytes(raw), f"{inner_hash}:{op}:{number}")
                 for op, events in enumerate(operations)
@@ -407,17 +415,15 @@ class Node:
             ],
         )
 
-    async def page(
-        self,
-        filters: Sequence[Mapping[str, Any]],
-        first: int,
-        last: int,
-        is_wanted: Callable[[Sequence[str]], bool] = lambda _: True,
-    ) -> Page:
-        """From ledger `first`, as far towards `last` as a page goes. The node must hold `first`.
+    async def page(self, filters: Sequence[Mapping[str, Any]], first: int, last: int) -> Page:
+        """From ledger `first`, as far towards `last` as a page goes. The node must hold `first`."""
+        sightings, reached = await self.sight(filters, first, last)
+        return Page(list((await self.emitters(sightings)).values()), reached)
 
-        `is_wanted` picks, by an event's topics, the transactions that are worth fetching.
-        """
+    async def sight(
+        self, filters: Sequence[Mapping[str, Any]], first: int, last: int
+    ) -> tuple[list[Sighting], int]:
+        """A page's events without their transactions, and its last ledger."""
         sightings, reached, oldest = await self._sightings(filters, first, last)
         if first < oldest + TRIMMED_LEDGERS or (reached < last and not sightings):
             # Nothing else would show that events are missing from these.
@@ -425,19 +431,22 @@ class Node:
             sightings = [sighting for sighting in sightings if sighting.ledger <= reached]
             if again != sightings:
                 raise Unavailable(f"two replies differ on the events from ledger {first} on")
-        wanted = Counter(sighting.tx_hash for sighting in sightings if is_wanted(sighting.topic))
+        return sightings, reached
+
+    async def emitters(self, sightings: Sequence[Sighting]) -> dict[str, Transaction]:
+        """The transactions of these events, in their order."""
+        wanted = Counter(sighting.tx_hash for sighting in sightings)
         found = await self.fetch(list(wanted))
         if any(h not in found or len(found[h].events) < count for h, count in wanted.items()):
             raise Unavailable("the node lacks a transaction whose events it has shown")
-        ledgers = frozenset(sighting.ledger for sighting in sightings)
-        return Page([found[tx_hash] for tx_hash in wanted], reached, ledgers)
+        return {tx_hash: found[tx_hash] for tx_hash in wanted}
 
     async def _sightings(
         self, filters: Sequence[Mapping[str, Any]], first: int, last: int
-    ) -> tuple[list[_Sighting], int, int]:
+    ) -> tuple[list[Sighting], int, int]:
         """The events of some whole ledgers, the last of those, and the node's oldest."""
         oldest = 0
-        sightings: list[_Sighting] = []
+        sightings: list[Sighting] = []
         request: dict[str, Any] = {"startLedger": first, "pagination": {"limit": EVENTS_PER_PAGE}}
         complete = first - 1
         while complete < first:

@@ -4,6 +4,7 @@
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Final
 
@@ -96,10 +97,14 @@ class Observer:
                 if inner not in known and attempt.signed.notes and isinstance(reply, Span)
             }
         )
+        shared = _shared_slots(attempts, inner_hashes)
         fates: dict[str, Fate] = {}
         for tx_hash, inner, attempt in zip(hashes, inner_hashes, attempts, strict=True):
             found = known.get(inner, Unseen())
-            if isinstance(found, Transaction):
+            if isinstance(found, Transaction) and found.failure and _slot(attempt) in shared:
+                # As a failure in a ledger it would end the others of its slot, which may yet land.
+                fates[tx_hash] = Void(found.failure)
+            elif isinstance(found, Transaction):
                 # Only one of them answers for it: for choice, the one that the ledger lists.
                 answering = next(h for h in (found.hash, inner, tx_hash) if h in hashes)
                 is_this = answering == tx_hash
@@ -211,6 +216,18 @@ class Observer:
                 if calls.proof(self._network, transaction, mint):
                     return transaction
         raise Unavailable("the message has been delivered, and the node does not show by whom")
+
+
+def _slot(attempt: Attempt) -> tuple[str, int | None]:
+    return attempt.signed.signer, attempt.signed.slot
+
+
+def _shared_slots(
+    attempts: Sequence[Attempt], inner_hashes: Sequence[str]
+) -> set[tuple[str, int | None]]:
+    """A restored journal gives a slot out again, and may then be told of the old one's fee bump."""
+    signed = set(zip(map(_slot, attempts), inner_hashes, strict=True))
+    return {slot for slot, count in Counter(slot for slot, _ in signed).items() if count > 1}
 
 
 def _doubt(signer: str, notes: Notes, cause: str) -> str:

@@ -1,23 +1,26 @@
 """Reads what the treasury holds and what it did. A cursor is the last ledger that was read."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Final
 
-from stellar_sdk import StrKey, scval
+from stellar_sdk import scval
 
 from tollway.chains.cctp import Message
 from tollway.chains.ports import History, Misconfigured, Movement, Outflow, Signings, Unavailable
 from tollway.chains.spares import check_each
-from tollway.chains.stellar import addresses, calls, cctp, entries, ledgers
-from tollway.chains.stellar.events import ANY, Move, event_filter, pattern
-from tollway.chains.stellar.node import Entry, Node, Page, Span, Transaction
+from tollway.chains.stellar import addresses, calls, cctp, entries
+from tollway.chains.stellar.events import Move
+from tollway.chains.stellar.history import HistoryReader
+from tollway.chains.stellar.node import Node, Span, Transaction
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.chains.stellar.transactions import Invocation
 from tollway.clock import Clock
 from tollway.messages.calls import Call, Proof
 
 PAUSE_AFTER_ERROR_SECONDS: Final = 0.25
+# A node whose latest ledger is older than this refuses `getHealth`, unless it is set otherwise.
+HEALTHY_LAG_SECONDS: Final = 30
 
 
 class StellarTreasury:
@@ -26,12 +29,8 @@ class StellarTreasury:
         self._node = node
         self._waited_until_ledger = 0
         self._clock = clock
-        treasury = scval.to_address(network.treasury)
-        # Transfers out and approvals; then mints, burns and clawbacks.
-        named_first = pattern(ANY, treasury, ANY, ANY), pattern(ANY, treasury, ANY)
-        paid_in = pattern(scval.to_symbol("transfer"), ANY, treasury, ANY)
-        self._topic = treasury.to_xdr()
-        self._everything = event_filter(network.usdc, *named_first, paid_in)
+        self._reader = HistoryReader(network, node)
+        self._topic = scval.to_address(network.treasury).to_xdr()
 
     async def check(self) -> None:
         network = self._network
@@ -61,7 +60,7 @@ class StellarTreasury:
         return History(cursor=str(ledger), balance=line.balance.int64)
 
     async def history(self, cursor: str) -> History:
-        page, balance = await self._page(int(cursor), lambda _: True)
+        page, balance = await self._reader.page(int(cursor), lambda _: True)
         return History(
             movements=[
                 m for transaction in page.transactions for m in self._movements(transaction)
@@ -74,7 +73,7 @@ class StellarTreasury:
         # Only this call is refused by a node that has stopped following the network.
         if (await self._node.span()).latest_ledger < self._waited_until_ledger:
             raise Unavailable("the node is behind the end of the wait for transactions in flight")
-        page, balance = await self._page(int(cursor), lambda topics: topics[1] == self._topic)
+        page, balance = await self._reader.page(int(cursor), lambda s: s.topic[1] == self._topic)
         return Signings(
             # The inner hash: a stranger's fee bump must not make our own transaction look foreign.
             tx_hashes=[t.inner_hash for t in page.transactions if self._needed_our_key(t)],
@@ -85,8 +84,9 @@ class StellarTreasury:
     async def wait_out(self) -> None:
         started, lifetime = self._clock().timestamp(), self._network.lifetime_seconds
         span = await self._node.span()
-        # How far our clock is behind the chain's. A first reply that is stale hides it.
-        slow_by = 0.0
+        # How far our clock is behind the chain's. A node that lags hides it, so it is taken to lag.
+        lag = min(HEALTHY_LAG_SECONDS, lifetime)
+        slow_by = max(0.0, span.latest_ledger_close_time + lag - started)
         while True:
             slow_by = max(slow_by, span.latest_ledger_close_time - self._clock().timestamp())
             if span.latest_ledger_close_time > int(started + slow_by) + lifetime:
@@ -126,39 +126,6 @@ class StellarTreasury:
         account = (await self._node.accounts([address])).get(address)
         return account.balance if account else 0
 
-    async def _page(
-        self, read: int, is_wanted: Callable[[Sequence[str]], bool]
-    ) -> tuple[Page, int | None]:
-        """What follows ledger `read`, and the balance at its end if nothing newer is known."""
-        network = self._network
-        (line, allowance), latest = await self._node.snapshot(
-            [
-                entries.trustline(network.treasury, entries.usdc_asset(network)),
-                entries.allowance(network.usdc, network.treasury, network.token_messenger),
-            ]
-        )
-        if latest < read:
-            raise Unavailable(f"the node is at ledger {latest}, behind ledger {read}")
-        page = Page([], read)
-        if latest > read:
-            page = await self._node.page([self._everything], read + 1, latest, is_wanted)
-        # An entry names the ledger of its last change, which the events must reach. Unlike a
-        # sum, that also shows omissions that cancel out.
-        for changed in {entry.last_modified_ledger_seq for entry in (line, allowance) if entry}:
-            if read < changed <= page.last_ledger and changed not in page.ledgers:
-                await self._require_no_events(changed)
-        return page, _balance(line) if page.last_ledger == latest else None
-
-    async def _require_no_events(self, ledger: int) -> None:
-        """A trustline can change without one, as when its limit is set."""
-        key = StrKey.decode_ed25519_public_key(self._network.treasury)
-        async for listed in ledgers.within(self._node, ledger):
-            if listed.has_event_naming(key):
-                transaction = self._node.read(listed)
-                if self._needed_our_key(transaction) or list(self._movements(transaction)):
-                    self._node.move_on()
-                    raise Unavailable(f"the node's events leave out {transaction.hash}")
-
     async def _transaction(self, tx_hash: str) -> Transaction | None:
         tx_hash = tx_hash.strip().lower().removeprefix("0x")
         return (await self._node.fetch([tx_hash])).get(tx_hash)
@@ -187,8 +154,3 @@ class StellarTreasury:
             event.is_a(self._network.usdc, "approve") and event.topics[1] == self._network.treasury
             for event in transaction.events
         )
-
-
-def _balance(line: Entry | None) -> int:
-    trusted = line.data.trust_line if line else None
-    return trusted.balance.int64 if trusted else 0

@@ -160,6 +160,7 @@ class Ledger:
             succeeded &= done
             results.append(result)
             events.append(host.events)
+        changed = changes.of_trustlines()
         if succeeded:
             changes.commit()
         else:
@@ -172,7 +173,7 @@ class Ledger:
             fee_bump=bool(submission.bump),
             envelope=submission.text,
             result=_result(submission, fee, succeeded, results).to_xdr(),
-            meta=_meta(events, returned).to_xdr(),
+            meta=_meta(events, changed, returned).to_xdr(),
             events=[[event.to_xdr() for event in emitted] for emitted in events],
         )
         for name in (submission.hash, submission.inner_hash):
@@ -239,10 +240,17 @@ def _result(
     return xdr.TransactionResult(xdr.Int64(fee), outcome, xdr.TransactionResultExt(0))
 
 
-def _meta(events: list[list[xdr.ContractEvent]], returned: xdr.SCVal | None) -> xdr.TransactionMeta:
-    """With events and the returned value, but without the changes to entries."""
+def _meta(
+    events: list[list[xdr.ContractEvent]],
+    changed: list[xdr.LedgerEntryChange],
+    returned: xdr.SCVal | None,
+) -> xdr.TransactionMeta:
+    """Of the changes to entries it has those of trustlines, all under the first operation."""
     plain, unchanged = xdr.ExtensionPoint(0), xdr.LedgerEntryChanges([])
-    operations = [xdr.OperationMetaV2(plain, unchanged, emitted) for emitted in events]
+    operations = [
+        xdr.OperationMetaV2(plain, xdr.LedgerEntryChanges([] if number else changed), emitted)
+        for number, emitted in enumerate(events)
+    ]
     soroban = None
     if returned:
         soroban = xdr.SorobanTransactionMetaV2(xdr.SorobanTransactionMetaExt(0), returned)

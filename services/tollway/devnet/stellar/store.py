@@ -18,6 +18,11 @@ class Stored(Struct, frozen=True):
     live_until: int | None = None
 
 
+def _whole(entry: Stored) -> xdr.LedgerEntry:
+    data = xdr.LedgerEntryData.from_xdr(entry.xdr)
+    return xdr.LedgerEntry(xdr.Uint32(entry.modified), data, xdr.LedgerEntryExt(0))
+
+
 class Changes:
     """A view of the entries at one ledger. It notes the keys that it touches."""
 
@@ -42,6 +47,25 @@ class Changes:
         """Marks entries as changed in this ledger, with the values that they have."""
         for name in (names - self.written.keys()) & self._stored.keys():
             self.written[name] = replace(self._stored[name], modified=self.ledger)
+
+    def of_trustlines(self) -> list[xdr.LedgerEntryChange]:
+        """Each written trustline as it was and as it will be. Ask before the commit."""
+        kinds, changes = xdr.LedgerEntryChangeType, []
+        for name, entry in self.written.items():
+            key = xdr.LedgerKey.from_xdr(name)
+            if key.trust_line is None:
+                continue
+            if old := self._stored.get(name):
+                changes.append(xdr.LedgerEntryChange(kinds.LEDGER_ENTRY_STATE, state=_whole(old)))
+            if old and entry:
+                kind = kinds.LEDGER_ENTRY_UPDATED
+                changes.append(xdr.LedgerEntryChange(kind, updated=_whole(entry)))
+            elif entry:
+                kind = kinds.LEDGER_ENTRY_CREATED
+                changes.append(xdr.LedgerEntryChange(kind, created=_whole(entry)))
+            elif old:
+                changes.append(xdr.LedgerEntryChange(kinds.LEDGER_ENTRY_REMOVED, removed=key))
+        return changes
 
     def commit(self) -> None:
         for name, entry in self.written.items():
