@@ -88,6 +88,11 @@ async def test_without_the_setting_the_reply_names_what_was_ignored(stack):
         assert (reply.status, reply.headers["Ignored-Fields"]) == (200, "a%0D%0Ab")
 
 
+async def test_an_unknown_field_that_cannot_be_read_hides_no_other(stack):
+    body = f'{{"wallet": "{SOMEONE}", "network": "{BASE}", "memo": 1, "size": 1e999}}'
+    assert (await stack.admin("POST", "/merchants", body.encode()))[0] == 400
+
+
 async def test_with_the_setting_only_x402_keeps_its_unknown_keys(stack, strict):
     payment = strict.serving(await stack.sign(await stack.seller(BASE), BASE))
     for method, path, body in (

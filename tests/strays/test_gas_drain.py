@@ -6,11 +6,13 @@ from datetime import timedelta
 
 import pytest
 
+from tests.edge.support import replicas
 from tests.faults.books import HELD, nothing_can_land
 from tests.faults.processes import frozen
 from tests.strays import acts
 from tests.support.rpc_proxy import HangUp
 from tests.support.world import BASE, SOLANA, STELLAR, until
+from tollway.store.limits import VOLUME_DECIMALS
 
 SENDS = ("eth_sendRawTransaction", "sendTransaction")
 FAMILIES = (BASE, SOLANA, STELLAR)
@@ -38,6 +40,19 @@ async def answer(payment):
             return reason
 
 
+async def unsent(call, forward):
+    if call["method"] in SENDS:
+        raise HangUp
+    return await forward(call)
+
+
+async def decided(world, seller, calls, count):
+    async def all_decided():
+        return len(await stored(world, seller)) + sum(call.done() for call in calls) >= count
+
+    await until(all_decided, "each payment to be accepted or refused")
+
+
 def stored(world, seller):
     return world.sql("SELECT id FROM settlements WHERE merchant_id = $1", seller.id)
 
@@ -54,7 +69,12 @@ async def test_300_payments_from_a_wallet_that_covers_one_cost_one_pull(stack, s
     payments = await payments_of(stack, network, 300, funded=1)
     spread = [second.serving(each) if n % 2 else each for n, each in enumerate(payments)]
 
-    answers = Counter(await asyncio.gather(*map(answer, spread)))
+    # No pull lands meanwhile, so each payment passes its own dry run.
+    with stack.proxies[network].using(unsent):
+        calls = [asyncio.create_task(answer(each)) for each in spread]
+        await decided(stack, payments[0].seller, calls, len(payments))
+        assert len(await stored(stack, payments[0].seller)) == 1
+    answers = Counter(await asyncio.gather(*calls))
 
     await nothing_can_land(stack)
     pulls = await stack.sql(
@@ -68,11 +88,6 @@ async def test_300_payments_from_a_wallet_that_covers_one_cost_one_pull(stack, s
 
 @pytest.mark.parametrize("network", FAMILIES)
 async def test_verify_counts_what_another_replica_has_accepted(stack, second, network):
-    async def unsent(call, forward):
-        if call["method"] in SENDS:
-            raise HangUp
-        return await forward(call)
-
     first, other = await payments_of(stack, network, 2, funded=1)
     assert (await second.serving(other).verify())["isValid"]
     with stack.proxies[network].using(unsent):
@@ -99,16 +114,10 @@ async def test_a_pull_that_has_landed_and_is_not_journaled_counts_once(stack, se
         assert (await rest[0].verify())["isValid"]
         spread = [second.serving(each) if n % 2 else each for n, each in enumerate(rest)]
         calls.extend(settling := [asyncio.create_task(answer(each)) for each in spread])
-
-        async def decided():
-            return len(await stored(stack, first.seller)) + sum(c.done() for c in settling) >= 7
-
-        await until(decided, "all to be accepted or refused")
+        await decided(stack, first.seller, settling, len(payments))
 
     async def held_back(call, forward):
-        if call["method"] in SENDS and not released:
-            raise HangUp
-        return await forward(call)
+        return await (forward(call) if released else unsent(call, forward))
 
     calls, released = [], False
     wallets = await asyncio.gather(*(payments_of(stack, n, 7, funded=7) for n in FAMILIES))
@@ -121,6 +130,20 @@ async def test_a_pull_that_has_landed_and_is_not_journaled_counts_once(stack, se
 
     assert set(await asyncio.gather(*calls)) == {"success"}
     await asyncio.gather(*(holds(stack, payments[0], 0) for payments in wallets))
+
+
+async def test_a_payment_that_its_payer_cannot_cover_takes_nothing_from_a_limit(stack):
+    payments = await payments_of(stack, BASE, 20, funded=3)
+    seller, amount = payments[0].seller, payments[0].amount
+    async with replicas(stack, {"limits": {"dailyVolume": 10**9}}) as [limited]:
+        answers = await asyncio.gather(*(answer(limited.serving(each)) for each in payments))
+
+    assert (answers.count("success"), len(await stored(stack, seller))) == (3, 3)
+    [(volume,)] = await stack.sql(
+        "SELECT volume FROM daily_volumes WHERE merchant_id = $1", seller.id
+    )
+    assert volume == 3 * amount * 10 ** (VOLUME_DECIMALS - 6)
+    await holds(stack, payments[0], 0)
 
 
 async def test_an_old_failed_pull_is_seldom_looked_at_and_a_late_one_is_still_refunded(stack):

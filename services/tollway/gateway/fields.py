@@ -46,7 +46,8 @@ _UNSUPPORTED: Final = (
     ("POST /merchants", "suspended", "suspend the merchant once it is registered"),
     ("POST .*/keys", f"scope scopes readOnly {_ENDS}", "a key does all, until it is replaced"),
     (".*/pause|PUT /denied/.*", _ENDS, "it holds until it is lifted"),
-    (".*/(pause|resume)|(PUT|DELETE) /denied/.*", "network merchantId", "it cannot be narrowed"),
+    ("POST /merchants/.*/(pause|resume)|.* /denied/.*", "network", "it covers every network"),
+    ("POST /networks/.*|.* /denied/.*", "merchantId", "it covers every merchant"),
     ("(POST|PATCH) .*/webhooks.*", "secret headers", "deliveries are signed with our own secret"),
     ("(POST|PATCH) .*/webhooks.*", "events eventTypes", "name the events in `types`"),
     ("POST .*/secret", "overlapSeconds", "the overlap cannot be chosen"),
@@ -71,10 +72,12 @@ def in_query(query: Mapping[str, str], kind: Any) -> list[Unread]:
 
 
 def in_body(body: bytes, kind: Any) -> list[Unread]:
-    """`kind` is None for a route that takes no body. One that does refuses a malformed one."""
+    """`kind` is None for a route that takes no body. For another, raises `ValueError`."""
     try:
         given = bodies.decode(body.strip() or b"{}", object)
     except ValueError:
+        if kind is not None:
+            raise
         given = body
     if isinstance(given, dict):
         return list(_unread(given, kind))

@@ -229,7 +229,10 @@ def application(
 
 def _ignored(route: Route, query: Mapping[str, str], body: bytes, *, strict: bool) -> list[str]:
     """The names of the fields that the route does not read. Raises unless it may go on."""
-    unread = [*fields.in_query(query, route.query), *fields.in_body(body, route.body)]
+    try:
+        unread = [*fields.in_query(query, route.query), *fields.in_body(body, route.body)]
+    except ValueError as error:
+        raise bad_request(str(error)) from None
     for each in unread if route.is_ours else ():
         if why := fields.objection(each, f"{route.method} {route.path}", route.body, route.query):
             raise ApiError(400, "unsupported_field", f"{each.name}: {why}")
