@@ -126,16 +126,39 @@ async def test_a_fork_cannot_hide_what_the_treasury_sent(bench, from_the_fork, i
     assert (await bench.signings_since(opening.cursor)).tx_hashes == [paid.signed.tx_hash]
 
 
-async def test_a_spent_authorization_fails_no_pull_until_a_receipt_says_how(bench):
+@pytest.mark.parametrize("seconds_later", [0, 301])
+async def test_a_spent_authorization_fails_no_pull_until_a_receipt_says_how(bench, seconds_later):
     terms = bench.terms(1000)
     payload = await bench.payload(terms)
     pull = Pull(bench.verifier.parse(payload, terms).payment)
     await bench.as_stranger(bench.submission(payload))
+    await bench.pass_time(seconds_later)
 
     with bench.proxy.using(answering("eth_getLogs", result([]))), pytest.raises(Unavailable):
         await bench.sign(pull)
 
     assert (await bench.until(lambda: bench.chain.find(pull))).proof.amount == 1000
+
+
+async def test_a_null_does_not_deny_an_outflow_that_was_shown(bench):
+    proof = await bench.land(call := transfer())
+    assert await bench.treasury.outflow(proof.tx_hash)
+
+    with bench.proxy.using(answering("eth_getTransactionReceipt", result(None))):
+        assert await bench.treasury.prove(proof.tx_hash, call) == proof
+
+
+async def test_no_balance_is_taken_from_a_head_on_an_abandoned_fork(bench):
+    bench.configure(final_depth="finalized")
+    await bench.mine(70)
+
+    async def another_final_block(call, forward):
+        reply = await forward(call)
+        is_final = call["params"][:1] == ["finalized"]
+        return result(reply["result"] | {"hash": "0x" + "ab" * 32}) if is_final else reply
+
+    with bench.proxy.using(another_final_block), pytest.raises(Unavailable, match="fork"):
+        await bench.treasury.opening()
 
 
 async def test_a_block_of_which_the_logs_show_only_a_part_is_read_from_its_receipts(bench):

@@ -93,17 +93,19 @@ class EvmChain:
 
     async def _gas_for_pull(self, payment: Payment) -> int:
         link, authorization = self._link, Authorization.of(payment)
-        await link.simulator.check_window(authorization, link.network.block_seconds)
         is_fresh = payment.checked_at and abs(link.clock() - payment.checked_at) < CHECK_LASTS
-        if authorization.plain and is_fresh:
-            return USUAL_GAS[Pull]
         try:
+            await link.simulator.check_window(authorization, link.network.block_seconds)
+            if authorization.plain and is_fresh:
+                return USUAL_GAS[Pull]
             return await link.simulator.pull(authorization)
         except Refusal as refusal:
-            is_spent = refusal.code == errors.NONCE_USED
             # A stranger may have made this very pull, so it has not failed until a receipt says so.
-            if is_spent and (await link.finder.spending(Pull(payment))).receipt is None:
-                raise Unavailable("its authorization is spent, and no node shows how") from None
+            if refusal.code in (errors.NONCE_USED, errors.EXPIRED):
+                spending = await link.finder.spending(Pull(payment))
+                is_spent = spending.is_spent or refusal.code == errors.NONCE_USED
+                if is_spent and spending.receipt is None:
+                    raise Unavailable("its authorization is spent, and no node shows how") from None
             raise
 
     async def _gas_for(self, call: Invocation, sender: str, usual_gas: int) -> int:

@@ -31,7 +31,7 @@ class HistoryReader:
 
     async def opening(self) -> History:
         link = self._link
-        tips = await link.heads.tips()
+        tips = await self._tips()
         logs = await self._logs.whole(self._filters, _not_final(tips), tips.head)
         final_balance = await self._old_balance(tips.final.number)
         head_balance = await link.node.view(self._balance, tips.head)
@@ -51,7 +51,7 @@ class HistoryReader:
         )
 
     async def page(self, cursor: Cursor) -> History:
-        tips = await self._link.heads.tips()
+        tips = await self._tips()
         unread = cursor.final_blocks_after(tips)
         blocks, logs = await self._logs.page(self._filters, unread, tips.final)
         if len(blocks) == len(unread):
@@ -63,6 +63,13 @@ class HistoryReader:
             logs = await self._from_receipts(blocks, tips.final)
         after = replace(cursor, block=blocks[-1], balance=balance)
         return History(movements=self._movements(logs), cursor=str(after))
+
+    async def _tips(self) -> Tips:
+        """A fork's logs add up to that fork's balance, so the head must be on the chain."""
+        tips = await self._link.heads.tips()
+        if not await self._link.heads.head_is_on_chain(tips):
+            raise NodeBehind("the node's head is on an abandoned fork")
+        return tips
 
     async def _last_page(self, cursor: Cursor, logs: list[Log], tips: Tips) -> History:
         """Counts back from the balance at the head, which every node has."""

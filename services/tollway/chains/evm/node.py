@@ -22,7 +22,9 @@ _ERROR_STRING: Final = "0x08c379a0"
 _EXECUTION_FAILED: Final = re.compile(
     r"revert|out ?of ?gas|gas required exceeds|intrinsic gas|invalid opcode|evm error", re.I
 )
-_NO_SUCH_BLOCK: Final = re.compile(r"(header|block)[ \w]* not found|unknown block", re.I)
+_NO_SUCH_BLOCK: Final = re.compile(
+    r"(header|block)[ \w]* not found|unknown block|block ahead of", re.I
+)
 
 
 class NodeBehind(Unavailable):

@@ -3,6 +3,8 @@
 import re
 from typing import Final
 
+from cachetools import LRUCache
+
 from tollway.chains.evm import addresses
 from tollway.chains.evm.cursor import Cursor
 from tollway.chains.evm.history import HistoryReader
@@ -14,6 +16,8 @@ from tollway.chains.ports import History, Misconfigured, Outflow, Signings
 from tollway.chains.spares import check_each
 from tollway.messages.calls import Call, Proof
 
+MAX_RECEIPTS: Final = 1000
+
 _VIEW_GAS: Final = 200_000
 _TX_HASH: Final = re.compile(r"0x[0-9a-f]{64}")
 
@@ -23,6 +27,8 @@ class EvmTreasury:
         self._link = link
         self._history = HistoryReader(link)
         self._signings = SigningsReader(link)
+        # Final ones. Once `outflow` has shown one, no null can make `prove` deny it.
+        self._receipts: LRUCache[str, Receipt] = LRUCache(MAX_RECEIPTS)
 
     async def check(self) -> None:
         nodes = [Node(rpc) for rpc in self._link.rpc.each()]
@@ -66,11 +72,14 @@ class EvmTreasury:
         link, tx_hash = self._link, tx_hash.strip().lower()
         if not _TX_HASH.fullmatch(tx_hash):
             return None
+        if tx_hash in self._receipts:
+            return self._receipts[tx_hash]
         final = (await link.heads.tips()).final
         receipt = (await link.node.receipts([tx_hash], under=final)).get(tx_hash)
         if receipt and await link.ancestry.is_under(
             final, receipt.block_number, receipt.block_hash
         ):
+            self._receipts[tx_hash] = receipt
             return receipt
         return None
 
