@@ -1,5 +1,6 @@
 """The sender's and the treasury guard's SQL, with the unique keys that they rest on."""
 
+from contextvars import ContextVar
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -9,10 +10,12 @@ from tests.simulation.database import Client, poll, statement
 from tollway.chains.fence import is_fence
 from tollway.chains.ports import Attempt, Lane
 from tollway.chains.sender import journal
-from tollway.chains.sender.journal import Effect, End, Order, SlotTaken
+from tollway.chains.sender.journal import Effect, End, JournalChanged, Order, SlotTaken
 from tollway.saga.signals import Kind
 from tollway.store.attempts import MAX_TEND_PAUSE
 from tollway.store.treasuries import TreasuryRow
+
+READ_IN_EPOCH = ContextVar("read_in_epoch", default=None)
 
 
 class Row(Struct, frozen=True):
@@ -47,11 +50,16 @@ class Journal(Client):
         super().__init__(database, process)
         self._network, self._treasury = network.id, treasury
         self._patience = timedelta(seconds=network.resend_seconds)
-        self._lanes_epoch = None
 
     @statement
     def effects(self, keys):
+        READ_IN_EPOCH.set(self.database.epoch)
         return {key: self._effect(key) for key in keys}
+
+    def _refuse_another_epoch(self):
+        if READ_IN_EPOCH.get() not in (None, self.database.epoch):
+            self.sim.reach("sender: the database changed under a round")
+            raise JournalChanged
 
     def _effect(self, key):
         rows = {h: self.tables.attempts[h] for h in self.tables.effects.get(key, ())}
@@ -63,7 +71,7 @@ class Journal(Client):
 
     @statement
     def lanes(self, signers):
-        lanes, self._lanes_epoch = {}, self.database.epoch
+        lanes = {}
         for signer in signers:
             slots = [
                 (signed.slot, row.end)
@@ -78,8 +86,7 @@ class Journal(Client):
     async def append(self, fresh):
         await self.request()
         await self.wait_for_rows([order.saga_id for order, _ in fresh])
-        if self._lanes_epoch not in (None, self.database.epoch):
-            raise SlotTaken
+        self._refuse_another_epoch()
         barred = {order.key: bar for order, a in fresh if (bar := self._bar(order, a))}
         for bar in barred.values():
             self.sim.reach(f"barred: {bar}")
@@ -94,6 +101,7 @@ class Journal(Client):
 
     @statement
     def append_replacement(self, attempt):
+        self._refuse_another_epoch()
         earlier = self._effect(attempt.effect_key).attempts
         follows = self._is_next(attempt) and earlier[-1].signed.slot == attempt.signed.slot
         if fits := follows and attempt.signed.tx_hash not in self.tables.attempts:
@@ -102,6 +110,7 @@ class Journal(Client):
 
     @statement
     def conclude(self, endings, proofs, now):
+        self._refuse_another_epoch()
         attempts, proven = self.tables.attempts, self.tables.proofs
         for ending in sorted(endings, key=lambda ending: ending.end is End.VOID):
             if (row := attempts.get(ending.tx_hash)) and row.end is not End.LANDED:

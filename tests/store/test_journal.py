@@ -1,5 +1,7 @@
 """The sender's journal, and the keys that decide between workers."""
 
+import asyncio
+
 import pytest
 from msgspec.structs import replace
 
@@ -16,7 +18,7 @@ from tests.store.rows import (
     signing,
 )
 from tollway.chains.ports import History, Lane
-from tollway.chains.sender.journal import Effect, End, Ending, Order, SlotTaken
+from tollway.chains.sender.journal import Effect, End, Ending, JournalChanged, Order, SlotTaken
 from tollway.messages.steps import Step
 from tollway.saga.signals import Kind
 from tollway.saga.table import State
@@ -157,12 +159,25 @@ async def test_a_look_at_neglected_attempts_keeps_to_its_limit(journal):
     assert [len(await journal.neglected(at(5), 1)) for _ in range(3)] == [1, 1, 0]
 
 
-async def test_a_slot_that_was_chosen_before_a_restore_is_refused(store, journal):
-    """The restored database may lack the slots below it, and nothing would fill them."""
-    _, attempt = fresh = signing(slot=7)
-    await journal.lanes([attempt.signed.signer])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda journal: journal.append([signing(number=2, slot=7)]),
+        lambda journal: journal.append_replacement(signing(number=2)[1]),
+        lambda journal: journal.conclude([Ending("pay_1-1", End.LANDED)], {KEY: PROOF}, NOW),
+    ],
+    ids=["attempt", "replacement", "proof"],
+)
+async def test_what_was_decided_before_a_restore_is_not_stored_after_it(store, journal, write):
+    await journal.append([signing()])
+    before = await effect(journal)
     await store.restart()
-    with pytest.raises(SlotTaken):
-        await journal.append([fresh])
-    await journal.lanes([attempt.signed.signer])
-    assert await journal.append([signing()]) == {}
+    # Another round of the same sender has read the restored database since.
+    await asyncio.create_task(effect(journal))
+
+    with pytest.raises(JournalChanged):
+        await write(journal)
+
+    assert await effect(journal) == before
+    await write(journal)
+    assert await effect(journal) != before

@@ -1,7 +1,9 @@
 """The sender's journal, on PostgreSQL."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from datetime import datetime, timedelta
 from typing import Final
 
@@ -11,7 +13,15 @@ import msgspec
 from tollway.chains.fence import is_fence
 from tollway.chains.network import Network
 from tollway.chains.ports import Attempt, Lane
-from tollway.chains.sender.journal import Effect, End, Ending, Order, SlotTaken, bar_by_saga
+from tollway.chains.sender.journal import (
+    Effect,
+    End,
+    Ending,
+    JournalChanged,
+    Order,
+    SlotTaken,
+    bar_by_saga,
+)
 from tollway.messages.calls import Proof
 from tollway.saga.records import Entry, is_payout_id
 from tollway.store import doubts, sagas, treasuries
@@ -20,6 +30,8 @@ from tollway.store.database import Connection, Database, Queryable
 MAX_TEND_PAUSE: Final = timedelta(seconds=30)
 
 decode_attempt: Final = msgspec.msgpack.Decoder(Attempt).decode
+# In which epoch this task last read effects. Several rounds share a journal, each in its own task.
+_READ_IN_EPOCH: Final = ContextVar("read_in_epoch", default="")
 
 
 class SqlJournal:
@@ -31,13 +43,12 @@ class SqlJournal:
         self._patience = timedelta(seconds=network.resend_seconds)
         self._service = service
         self._treasury = treasury
-        # Of the last reading of the lanes. A sender reads them and appends under one lock.
-        self._lanes_epoch: str | None = None
 
     async def effects(self, keys: Sequence[str]) -> Mapping[str, Effect]:
         # One statement, so that a landed attempt is never seen without its proof.
         rows = await self._database.fetch(
-            """SELECT key, a.body, a.ending, p.tx_hash, p.event_id, p.amount, p.message
+            """SELECT key, a.body, a.ending, p.tx_hash, p.event_id, p.amount, p.message,
+                      (SELECT database_epoch())
                FROM unnest($1::text[]) key
                LEFT JOIN LATERAL (SELECT * FROM attempts WHERE effect_key = key OFFSET 0) a ON true
                LEFT JOIN LATERAL (SELECT * FROM proofs WHERE effect_key = key OFFSET 0) p ON true
@@ -47,7 +58,8 @@ class SqlJournal:
         attempts = defaultdict[str, list[Attempt]](list)
         ends = defaultdict[str, dict[str, End]](dict)
         proofs: dict[str, Proof] = {}
-        for key, body, ending, tx_hash, event_id, amount, message in rows:
+        for key, body, ending, tx_hash, event_id, amount, message, epoch in rows:
+            _READ_IN_EPOCH.set(epoch)
             if body is not None:
                 attempts[key].append(attempt := decode_attempt(body))
                 if ending is not None:
@@ -67,17 +79,15 @@ class SqlJournal:
                        (SELECT opening_slot FROM treasuries
                         WHERE network = $1 AND lower(address) = lower(key))),
                    (SELECT count(DISTINCT slot) FROM attempts
-                    WHERE network = $1 AND signer = key AND ending IS NULL),
-                   database_epoch()
+                    WHERE network = $1 AND signer = key AND ending IS NULL)
                FROM unnest($2::text[]) key""",
             *(self._network, signers),
         )
-        self._lanes_epoch = rows[0][-1] if rows else None
-        return {signer: Lane(next_slot, open_slots) for signer, next_slot, open_slots, _ in rows}
+        return {signer: Lane(next_slot, open_slots) for signer, next_slot, open_slots in rows}
 
     async def append(self, fresh: Sequence[tuple[Order, Attempt]]) -> Mapping[str, str]:
         try:
-            async with self._database.transaction() as connection:
+            async with self._writing() as connection:
                 if barred := await self._bars(connection, fresh):
                     return barred
                 await self.insert(connection, [attempt for _, attempt in fresh], replacement=False)
@@ -87,7 +97,7 @@ class SqlJournal:
 
     async def append_replacement(self, attempt: Attempt) -> bool:
         try:
-            async with self._database.transaction() as connection:
+            async with self._writing() as connection:
                 # After a restore, what it replaces may be unknown here, or be in another slot.
                 if not await connection.fetch(
                     """SELECT FROM attempts WHERE effect_key = $1 AND number = $2 - 1
@@ -105,7 +115,7 @@ class SqlJournal:
     async def conclude(
         self, endings: Sequence[Ending], proofs: Mapping[str, Proof], now: datetime
     ) -> set[str]:
-        async with self._database.transaction() as connection:
+        async with self._writing() as connection:
             return await conclude(connection, self._network, endings, proofs, now)
 
     async def note_doubts(self, reasons: Mapping[str, str]) -> None:
@@ -146,6 +156,15 @@ class SqlJournal:
             *(self._patience, self._network, self._service, replacement),
         )
 
+    @asynccontextmanager
+    async def _writing(self) -> AsyncIterator[Connection]:
+        async with self._database.transaction() as connection:
+            yield connection
+            # Asked last, when the transaction holds locks that keep a dump from being loaded.
+            read_in = _READ_IN_EPOCH.get()
+            if read_in and read_in != await connection.fetchval("SELECT database_epoch()"):
+                raise JournalChanged
+
     async def _bars(
         self, connection: Connection, fresh: Sequence[tuple[Order, Attempt]]
     ) -> dict[str, str]:
@@ -161,19 +180,15 @@ class SqlJournal:
             if wanted := [id for id in ids if is_payout_id(id) == is_payout]:
                 sql = f"SELECT id, state FROM {table} WHERE id = ANY($1) ORDER BY id FOR SHARE"
                 states |= {row["id"]: row["state"] for row in await connection.fetch(sql, wanted)}
-        stopped, numbers, epoch = await connection.fetchrow(  # type: ignore[misc]
+        stopped, numbers = await connection.fetchrow(  # type: ignore[misc]
             """SELECT array(
                    SELECT CASE kind WHEN 'refund'
                        THEN (SELECT payout_id FROM settlements WHERE id = saga_id) ELSE saga_id END
                    FROM signals WHERE kind <> 'retry'),
                    array(SELECT (SELECT coalesce(max(number), 0) FROM attempts WHERE effect_key = k)
-                         FROM unnest($1::text[]) WITH ORDINALITY keys(k, n) ORDER BY n),
-                   database_epoch()""",
+                         FROM unnest($1::text[]) WITH ORDINALITY keys(k, n) ORDER BY n)""",
             [order.key for order, _ in fresh],
         )
-        # A slot from a database that has since been restored would leave a gap that nothing fills.
-        if self._lanes_epoch not in (None, epoch):
-            raise SlotTaken
 
         bars = {}
         for (order, attempt), last_number in zip(fresh, numbers, strict=True):

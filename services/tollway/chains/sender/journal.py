@@ -8,6 +8,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from tollway.chains.ports import Attempt, Lane
+from tollway.loops import Outage
 from tollway.messages.calls import Call, Proof, Upkeep
 from tollway.messages.steps import Step, effect_key
 from tollway.saga.table import TRAITS, State, may_sign
@@ -71,13 +72,22 @@ class Effect(Struct, frozen=True, kw_only=True):
 
 
 class SlotTaken(Exception):
-    """Another worker stored the same slot or attempt first, or the database may have been restored
-    since the lanes were read. Nothing of ours was stored.
-    """
+    """Another worker stored the same slot or attempt first. Nothing of ours was stored."""
+
+
+class JournalChanged(Outage):
+    """What was decided from one database must not be written into an older copy of it."""
+
+    def __init__(self) -> None:
+        super().__init__("the database restarted, or was restored, since the journal was read")
 
 
 class Journal(Protocol):
-    """One service's view of one network. Each method is one transaction."""
+    """One service's view of one network. Each method is one transaction.
+
+    Attempts, endings and proofs are stored only in the database from which the calling task last
+    read `effects`. Otherwise nothing is stored, and `JournalChanged` is raised.
+    """
 
     async def effects(self, keys: Sequence[str]) -> Mapping[str, Effect]:
         """An entry for every key."""
