@@ -91,7 +91,9 @@ async def test_a_held_refund_goes_ahead_only_once_the_payout_has_expired(world, 
             await ask_for_refunds(payments)
             # By now the node has said many times that it knows neither transaction.
             await until(lambda: has_been_looked_for(payments[0]), "a look for the transfer")
-            await hasten_expiry(world, network)
+            # A refund that did not wait must meet a payout that can still land.
+            if (await payments[0].status())["status"] == "transferring":
+                await hasten_expiry(world, network)
             await all_reach(payments, "refunding", "REFUND_PENDING")
             await kept.deliver()
         await all_reach(payments, "refunded")
