@@ -62,7 +62,7 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
 
     @property
     def fence_size(self) -> int:
-        """How many nonces the treasury uses up after a restore. 0 where transactions expire."""
+        """How many empty transactions the treasury sends after a restore. 0 where it only waits."""
         return 0
 
     @property

@@ -173,6 +173,8 @@ class Unseen(Struct, frozen=True):
 
     # Set when its time is up and no evidence says how it ended: what is missing, for the operator.
     doubt: str = ""
+    # A node has shown that it is in a final block, and only its receipt is missing.
+    is_in_block: bool = False
 
     # The doubt only explains. It is the same fate with it or without.
     def __eq__(self, other: object) -> bool:

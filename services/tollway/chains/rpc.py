@@ -157,6 +157,7 @@ class JsonRpc:
 def _outcome(reply: _Reply) -> Any:
     if (error := reply.error) is None:
         return reply.result
-    if error.code in THROTTLED:
+    # Solana's nodes give -32007 for a block that they lack, which says nothing of the other calls.
+    if error.code in THROTTLED and "was skipped" not in error.message:
         raise RpcError(error.code, error.message)
     return RpcError(error.code, error.message, error.data)

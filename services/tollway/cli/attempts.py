@@ -3,7 +3,7 @@
 from typing import Final
 
 from tollway.chains.families import adapter_of
-from tollway.chains.ports import Keys, Mined
+from tollway.chains.ports import Keys, Mined, Unseen
 from tollway.cli.common import (
     Arguments,
     CommandError,
@@ -56,7 +56,9 @@ async def void(arguments: Arguments) -> int:
             raise CommandError(f"{doubt.network} is not configured")
         chain = adapter_of(network).chain(network, rpc_of(http, network), wall_clock, Keys())
         fates = await chain.observe([await attempts.load(database, network.id, doubt.tx_hash)])
-        if isinstance(fates[doubt.tx_hash], Mined) or not await attempts.declare_void(
+        fate = fates[doubt.tx_hash]
+        is_in_block = isinstance(fate, Mined) or (isinstance(fate, Unseen) and fate.is_in_block)
+        if is_in_block or not await attempts.declare_void(
             database, doubt, arguments.reason, operator(), wall_clock()
         ):
             raise CommandError(

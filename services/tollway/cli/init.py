@@ -72,6 +72,9 @@ treasuryWindow = 128
     "solana": """\
 # Mints need the table that `tollway solana lookup-table` makes.
 # lookupTable = ""
+# After each restart or failover of the database, the treasury first sends two empty transactions.
+# Without them, a slow clock and a node that lags can make it pay again after a restore.
+treasuryFence = true
 """,
     "stellar": """\
 # The treasury needs a USDC trustline. Each gas account carries one transaction per ledger.

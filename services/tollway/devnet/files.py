@@ -34,9 +34,9 @@ def admin_token(folder: Path) -> str:
 
 def network_table(folder: Path, chain: RunningChain) -> dict[str, Any]:
     name = process_name(chain.site.network)
-    window = {"treasuryWindow": TREASURY_WINDOW} if chain.network.fence_size else {}
+    fences = {"evm": {"treasuryWindow": TREASURY_WINDOW}, "solana": {"treasuryFence": True}}
     return chain.table | {
-        **window,
+        **fences.get(chain.network.family, {}),
         "treasuryKey": secret(folder, f"{name}-treasury", chain.genesis.treasury_key),
         "gasKeys": secret(folder, f"{name}-gas", "\n".join(chain.genesis.gas_keys)),
     }

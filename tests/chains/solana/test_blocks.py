@@ -46,3 +46,13 @@ async def test_every_block_of_a_window_is_searched_and_few_others(seed):
     for height in range(born + 1, born + 152):
         assert await search(f"in {height}") == node.slot_at[height]
     assert node.read < 300
+
+
+@pytest.mark.parametrize("blocks_after", [5, 100, 4000])
+async def test_a_window_before_a_restart_of_the_cluster_is_searched(blocks_after):
+    node = SkippingNode(Random(0), 0)
+    node.slot_at = [*range(1000), *range(6000, 6000 + blocks_after)]
+    tip = Tip(node.slot_at[-1], len(node.slot_at) - 1)
+    sought = Sought(tx_hash="in none", blockhash="hash 700", last_height=850)
+
+    assert await Blocks(node).search(sought, tip, inf) is None

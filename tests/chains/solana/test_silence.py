@@ -178,6 +178,57 @@ async def test_a_node_without_history_gives_a_doubt_and_holds_up_nothing_else(cl
     assert fates[new.signed.tx_hash].proof
 
 
+@pytest.mark.parametrize("shown_by", ["getSignatureStatuses", "getBlock"])
+async def test_what_is_known_to_be_in_a_block_is_not_for_an_operator_to_void(cluster, shown_by):
+    await cluster.send(attempt := await cluster.signed("refund", REFUND))
+    cluster.ledger.skip(1000, 0)
+    cluster.distortions |= NO_HISTORY | {"getBlock": lambda block: None}
+    assert not (await cluster.fate(attempt)).is_in_block
+
+    cluster.distortions[shown_by] = lambda reply: None if "transactions" in reply else reply
+    fate = await cluster.fate(attempt)
+    assert "has landed" in fate.doubt
+    assert fate.is_in_block
+
+
+@pytest.mark.parametrize("code", [-32004, -32007, -32009])
+async def test_a_backend_with_a_hole_does_not_lose_the_blocks_that_others_gave(cluster, code):
+    attempt, calls = await cluster.signed("refund", REFUND), count()
+    cluster.ledger.skip(1000, 0)
+
+    async def one_in_seven(call, forward):
+        if call["method"] == "getBlock" and next(calls) % 7 == 3:
+            return error("Slot 9 was skipped, or missing due to ledger jump", code)
+        return await forward(call)
+
+    async with through(cluster, one_in_seven) as rpc:
+        chain = adapter.chain(cluster.network, rpc, wall_clock, KEYS)
+        fates = [(await chain.observe([attempt]))[attempt.signed.tx_hash] for _ in range(30)]
+
+    assert isinstance(fates[-1], Void)
+
+
+@pytest.mark.parametrize(
+    ("method", "code"), [("getSignatureStatuses", -32005), ("getTransaction", -32015)]
+)
+async def test_a_failure_over_an_old_transaction_holds_up_no_other(cluster, method, code):
+    landed = await cluster.send(old := await cluster.signed("old", REFUND))
+    cluster.ledger.skip(1000, 0)
+    await cluster.send(new := await cluster.signed("new", REFUND))
+
+    async def fails_over_the_old(call, forward):
+        if call["method"] == method and call["params"][0] in (tx_hash, [tx_hash]):
+            return error("it cannot be looked up", code)
+        return await forward(call)
+
+    tx_hash = old.signed.tx_hash
+    async with through(cluster, fails_over_the_old) as rpc:
+        fates = await adapter.chain(cluster.network, rpc, wall_clock, KEYS).observe([old, new])
+
+    assert fates[tx_hash] == landed
+    assert fates[new.signed.tx_hash].proof
+
+
 async def test_deaths_share_their_blocks_and_go_on_from_look_to_look(cluster, monkeypatch):
     attempts = [await cluster.signed(f"lost/{n}", REFUND) for n in range(20)]
     for n in range(20):

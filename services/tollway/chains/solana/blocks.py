@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from tollway.chains.ports import Unavailable
 from tollway.chains.solana.node import BLOCKHASH_BLOCKS, SEARCHED_SLOTS, Block, Node, Tip
+from tollway.chains.solana.statements import MAX_SKIPPED_SLOTS
 
 # A blockhash is 0 blocks old in the block after its own, and is taken until it is 150 old. That is
 # one block past the `lastValidBlockHeight` that nodes give.
@@ -119,6 +120,8 @@ class Blocks:
         else:
             latest = self._by_height[above].header.parent_slot - (above - 1 - height)
         slots = await self._node.slots(max(0, latest - SEARCHED_SLOTS), latest)
+        if not slots:
+            slots = await self._node.slots(max(0, latest - MAX_SKIPPED_SLOTS), latest)
         known = {block.slot for block in self._by_height.values()}
         slots = [slot for slot in slots[-BLOCKS_PER_REQUEST:] if slot not in known]
         blocks = await self._node.blocks(slots)

@@ -7,8 +7,9 @@ from solders.instruction import Instruction
 from solders.pubkey import Pubkey
 
 from tollway.chains.cctp import Message
+from tollway.chains.fence import is_fence
 from tollway.chains.ports import DeliveredBurn, Refusal
-from tollway.chains.solana import cctp, lookup_table, tokens
+from tollway.chains.solana import cctp, fence, lookup_table, tokens
 from tollway.chains.solana.addresses import Addresses, parse_address
 from tollway.chains.solana.keyring import Keyring
 from tollway.chains.solana.node import Node
@@ -37,6 +38,9 @@ class Planner:
                 return await self._burn(effect_key, call)
             case Mint():
                 return await self._mint(effect_key, call)
+            case Upkeep() if is_fence(call):
+                treasury = self._keyring.treasury()
+                return await fence.plan(self._node, self._network.id, treasury, effect_key, call)
             case Upkeep():
                 chore = [self._chore(call), memo(effect_key)]
                 return Plan(signers=[self._keyring.treasury()], instructions=chore)

@@ -329,10 +329,10 @@ class Node:
             slots = await self.slots(slot, slot + SEARCHED_SLOTS)
             if not slots:
                 return False
-            if (height := await self._height_at(slots[0])) <= heights.start:
+            if (height := await self.height_at(slots[0])) <= heights.start:
                 place = heights[-1] - height
-                return place < len(slots) and await self._height_at(slots[place]) == heights[-1]
+                return place < len(slots) and await self.height_at(slots[place]) == heights[-1]
         return False
 
-    async def _height_at(self, slot: int) -> int:
+    async def height_at(self, slot: int) -> int:
         return _typed(await self.rpc.call(*_block(slot, "none")), _Block).block_height

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from time import monotonic
 from typing import Final
 
@@ -12,7 +13,6 @@ from solders.transaction import VersionedTransaction
 
 from tollway.chains.cctp import Message
 from tollway.chains.ports import Attempt, Depth, Fate, Mined, Unavailable, Unseen, Void
-from tollway.chains.rpc import RpcError
 from tollway.chains.solana import errors
 from tollway.chains.solana.addresses import Addresses, parse_address
 from tollway.chains.solana.blocks import Blocks, Sought, Unfinished
@@ -28,6 +28,9 @@ from tollway.messages.calls import Call, Mint, Payment, Pull
 log = logging.getLogger(__name__)
 
 EXPIRED: Final = Void("its blockhash expired before it landed")
+NO_RECEIPT: Final = Unseen(
+    "it has landed, but the node does not show its receipt", is_in_block=True
+)
 # How far a block's time may be from our clock.
 CLOCK_SKEW_SECONDS: Final = 600
 # How long one look goes on reading blocks. Other payments wait for it, and the next look goes on.
@@ -54,7 +57,10 @@ class Observer:
 
     async def _fates(self, watched: Mapping[str, Watched]) -> dict[str, Fate]:
         statuses, _ = await self._node.statuses(list(watched), search_history=False)
-        fates: dict[str, Fate] = dict.fromkeys(watched, Unseen())
+        fates: dict[str, Fate] = {
+            each: Unseen(is_in_block=bool(status and status.final))
+            for each, status in statuses.items()
+        }
         fates |= await self._landed(statuses, watched)
         if unseen := {each: watched[each] for each, status in statuses.items() if status is None}:
             fates |= await self._fates_of_old(unseen)
@@ -72,25 +78,30 @@ class Observer:
         """The node's history may show that one has landed. Only the blocks show that it has not."""
         tip = await self._node.tip()
         old = [each for each, (_, sought) in unseen.items() if not sought or sought.is_overdue(tip)]
-        try:
+        statuses: Mapping[str, Status | None] = {}
+        slot, landed = tip.absolute_slot, dict[str, Fate]()
+        # A node without history must not hold up the transactions that need none.
+        with suppress(Unavailable):
             statuses, slot = await self._node.statuses(old, search_history=True)
-        except RpcError:
-            # A node without history must not hold up the transactions that need none.
-            statuses, slot = {}, tip.absolute_slot
-        fates = await self._landed(statuses, unseen)
+            landed = await self._landed(statuses, unseen)
+        final = [each for each, status in statuses.items() if status and status.final]
+        fates = dict[str, Fate].fromkeys(final, NO_RECEIPT) | landed
         if slot < tip.absolute_slot:
             # A backend that is up to date may spare us the blocks.
             return fates
         overdue = {
-            each: sought for each in old if each not in fates and (sought := unseen[each][1])
+            each: sought for each in old if each not in landed and (sought := unseen[each][1])
         }
         deadline = monotonic() + READING_SECONDS
         # Newest first: blocks that no node has any more must not use up the time.
         for tx_hash, sought in sorted(overdue.items(), key=lambda each: -each[1].last_height):
             call, is_it = unseen[tx_hash][0], tx_hash.__eq__
-            fates[tx_hash] = await self._search(self._blocks, sought, call, is_it, tip, deadline)
-            if isinstance(fates[tx_hash], Void) and statuses.get(tx_hash):
-                fates[tx_hash] = Unseen(doubt="the node has its status, but no block that holds it")
+            fate = await self._search(self._blocks, sought, call, is_it, tip, deadline)
+            if isinstance(fate, Void) and statuses.get(tx_hash):
+                doubt = "the node has its status, but no block that holds it"
+                fates[tx_hash] = Unseen(doubt, is_in_block=tx_hash in final)
+            elif isinstance(fate, Mined) or tx_hash not in final:
+                fates[tx_hash] = fate
         return fates
 
     async def _search(
@@ -102,6 +113,7 @@ class Observer:
         tip: Tip,
         deadline: float,
     ) -> Fate:
+        slot = None
         try:
             if (slot := await blocks.search(sought, tip, deadline)) is None:
                 return EXPIRED
@@ -111,11 +123,11 @@ class Observer:
         except Unavailable as gap:
             self._node.rpc.move_on()
             log.debug("on %s a search of the blocks stopped: %s", self._network.id, gap)
-            return Unseen(doubt=str(gap))
+            return Unseen(doubt=str(gap)) if slot is None else NO_RECEIPT
         for receipt in receipts:
             if is_it(receipt.tx_hash):
                 return self._mined(receipt, call)
-        return Unseen(doubt=f"it is in slot {slot}, but the node does not show its receipt")
+        return NO_RECEIPT
 
     def _mined(self, receipt: Receipt, call: Call) -> Mined:
         meta = receipt.meta

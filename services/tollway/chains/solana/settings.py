@@ -20,10 +20,16 @@ class SolanaNetwork(Network, frozen=True, kw_only=True, tag="solana"):
     max_pull_priority_lamports: Fee = 100_000
     # A blockhash lasts about half a minute, and leaders drop transactions without a word.
     resend_seconds: Seconds = 2
+    # After a restore, the wait is counted between two transactions of the treasury, not by a clock.
+    treasury_fence: bool = False
 
     def __post_init__(self) -> None:
         if self.min_price_micro_lamports > self.max_price_micro_lamports:
             raise ValueError("maxPriceMicroLamports must be at least minPriceMicroLamports")
+
+    @property
+    def fence_size(self) -> int:
+        return 2 if self.treasury_fence else 0
 
     @property
     def bar_to_mints(self) -> str | None:

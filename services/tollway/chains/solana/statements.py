@@ -109,10 +109,11 @@ class Statements:
             listings = [
                 await self._list(each, start.slot, now.slot, size) for each in self._addresses
             ]
-            if not (strict and start.lamports) or all(each.reached_cursor for each in listings):
-                page = await self._from_listings(listings, start, now)
-                self._gaps_in_a_row, self._receipts = 0, {}
-                return page
+            if strict and start.lamports and not all(each.reached_cursor for each in listings):
+                raise _Gap(f"the node's listing does not reach back to slot {start.slot}")
+            page = await self._from_listings(listings, start, now)
+            self._gaps_in_a_row, self._receipts = 0, {}
+            return page
         except _Gap:
             self._gaps_in_a_row += 1
             if self._gaps_in_a_row <= GAPS_BEFORE_BLOCKS:

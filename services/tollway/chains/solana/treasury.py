@@ -28,6 +28,8 @@ PAGE: Final = 500
 LAGGING_SECONDS: Final = 60
 RETRY_BLOCKS: Final = 5
 REMEMBERED_RECEIPTS: Final = 256
+# How far past a restore the signings are read strictly. It allows for the fence, and for lag.
+STRICT_SLOTS: Final = 20_000
 
 # The samples of stored cursors are read under this name.
 _Place = Place
@@ -44,8 +46,7 @@ class SolanaTreasury:
         self._signed = Statements(self._ours, node, with_usdc=False)
         self._receipts: LRUCache[str, Receipt] = LRUCache(REMEMBERED_RECEIPTS)
         self._waited_until_slot = 0
-        # From the end of a wait until the signings have caught up with it.
-        self._in_doubt = False
+        self._strict_until_slot = 0
 
     async def check(self) -> None:
         await check_each(self._check(Node(rpc)) for rpc in self._node.rpc.each())
@@ -87,11 +88,13 @@ class SolanaTreasury:
 
     async def signings(self, cursor: str) -> Signings:
         # A node that is behind the end of the wait could still lack what was waited for.
+        start = Place.at(cursor)
         page = await self._signed.after(
-            Place.at(cursor), PAGE, min_slot=self._waited_until_slot, strict=self._in_doubt
+            start,
+            PAGE,
+            min_slot=self._waited_until_slot,
+            strict=start.slot < self._strict_until_slot,
         )
-        if page.caught_up:
-            self._in_doubt = False
         treasury = str(self._ours.treasury)
         signed = [receipt.tx_hash for receipt in page.receipts if treasury in receipt.signers]
         return Signings(tx_hashes=signed, cursor=page.end.cursor, caught_up=page.caught_up)
@@ -116,11 +119,18 @@ class SolanaTreasury:
         )
 
     async def wait_out(self) -> None:
+        """With a fence, the guard waits for that instead."""
+        fenced = self._network.treasury_fence
+        tip = await (self._patiently(self._node.tip) if fenced else self._tip_after_expiry())
+        self._waited_until_slot = tip.absolute_slot
+        self._strict_until_slot = tip.absolute_slot + STRICT_SLOTS
+
+    async def _tip_after_expiry(self) -> Tip:
         last = (await self._tip_of_now()).block_height + BLOCKHASH_BLOCKS
         while (tip := await self._patiently(self._node.tip)).block_height <= last:
             blocks_left = min(last - tip.block_height, BLOCKHASH_BLOCKS)
             await asyncio.sleep((blocks_left // 2 + 1) * self._network.block_seconds)
-        self._waited_until_slot, self._in_doubt = tip.absolute_slot, True
+        return tip
 
     async def _tip_of_now(self) -> Tip:
         """Counted from the tip of a node that lags, the wait would end too soon."""
