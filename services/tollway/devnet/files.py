@@ -34,7 +34,10 @@ def admin_token(folder: Path) -> str:
 
 def network_table(folder: Path, chain: RunningChain) -> dict[str, Any]:
     name = process_name(chain.site.network)
-    fences = {"evm": {"treasuryWindow": TREASURY_WINDOW}, "solana": {"treasuryFence": True}}
+    fences: dict[str, dict[str, Any]] = {
+        "evm": {"treasuryWindow": TREASURY_WINDOW},
+        "solana": {"treasuryFence": True},
+    }
     return chain.table | {
         **fences.get(chain.network.family, {}),
         "treasuryKey": secret(folder, f"{name}-treasury", chain.genesis.treasury_key),
