@@ -133,10 +133,13 @@ async def release_at_once(
 ) -> None:
     """The members of these payouts, and of any that the coordinator is still emptying."""
     await connection.execute(
-        """UPDATE settlements SET state = 'accruing', payout_id = NULL
-           WHERE payout_id = ANY($3::text[] || array(
-               SELECT payout_id::text FROM releases WHERE merchant_id = $1 AND network = $2))""",
-        *(merchant_id, network, voided),
+        """UPDATE settlements SET state = 'accruing', payout_id = NULL WHERE id = ANY(array(
+               SELECT id FROM settlements WHERE payout_id = ANY($3::text[] || array(
+                   SELECT payout_id::text FROM releases WHERE merchant_id = $1 AND network = $2))
+               ORDER BY id FOR NO KEY UPDATE))""",
+        merchant_id,
+        network,
+        voided,
     )
 
 
@@ -152,11 +155,15 @@ async def lock_accruals(
         else "state = 'accruing'"
     )
     rows = await connection.fetch(
-        f"""SELECT id, amount, fee, payout_fee, bridge_fee, created_at, pulled_at, protocol,
-                   traceparent
-            FROM settlements WHERE {which} AND merchant_id = $1 AND network = $2
-            ORDER BY pulled_at, id FOR NO KEY UPDATE""",
-        *(merchant_id, network),
+        # Locked by id, as everywhere else.
+        f"""SELECT * FROM (
+                SELECT id, amount, fee, payout_fee, bridge_fee, created_at, pulled_at, protocol,
+                       traceparent
+                FROM settlements WHERE {which} AND merchant_id = $1 AND network = $2
+                ORDER BY id FOR NO KEY UPDATE) locked
+            ORDER BY pulled_at, id""",
+        merchant_id,
+        network,
     )
     return [Accrual(*row) for row in rows]
 
