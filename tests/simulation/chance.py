@@ -57,6 +57,9 @@ FAULTS = {
     "operator: refunds a payout": 0.35,
     "stranger: pulls late": 0.8,
     "gateway: dies after accepting": 0.8,
+    "seller: sends a key": 0.7,
+    "seller: leaves before the reply": 0.5,
+    "gateway: dies after claiming": 0.3,
     "chain: fails a step": 0.5,
     "chain: hides a pull": 0.6,
 }

@@ -7,7 +7,6 @@ from itertools import count
 
 from tests.simulation.bus import Connection
 from tests.simulation.chains import solana_pull
-from tests.simulation.chance import SHARE_OF_FAULTS_PER_RUN
 from tests.simulation.claims import Claims
 from tests.simulation.ledger import Transaction
 from tests.simulation.loop import Process
@@ -28,11 +27,6 @@ CLAIM_POLL_SECONDS = 3
 SELLER_PATIENCE_SECONDS = 75
 # Short, so that a claim that goes back late finds its payment in a payout.
 REPLY_HOLD_SECONDS = 4
-REPLY_FAULTS = {
-    "seller: sends a key": 0.7,
-    "seller: leaves before the reply": 0.5,
-    "gateway: dies after claiming": 0.3,
-}
 
 
 class People:
@@ -44,8 +38,6 @@ class People:
         self._numbers = count(1)
         # By settlement: a caller that has left. It gives back as a payout takes it, if not before.
         self._leaving = {}
-        for name, odds in REPLY_FAULTS.items():
-            sim.odds[name] = odds * (self.random.random() < SHARE_OF_FAULTS_PER_RUN)
         for id in ("mer_a", "mer_b"):
             self.merchants[id] = Merchant(
                 id=id,

@@ -5,13 +5,11 @@ from msgspec.structs import replace
 
 from tests.simulation.chance import Violation
 from tests.simulation.checks import GIVEN_BACK
-from tests.simulation.people import REPLY_FAULTS
 from tests.simulation.run import World
 from tollway.chains.sender import journal
 from tollway.saga.engine import Decision
 
 WAYS = {
-    *REPLY_FAULTS,
     "success: repeated to its key",
     "claim: given back",
     "claim: taken out of its payout",

@@ -14,7 +14,7 @@ SEEDS = range(200)
 SPARE_SEEDS = range(200, 2000)
 # A success is claimed only after inclusion, and no row leads back to `pulling`.
 UNREACHABLE = {row_name(flow, State.PULLING, Trigger.DONE) for flow in (CUSTODY, DIRECT)}
-# The gateway takes this row in SQL, which does not run here.
+# The gateway takes this row outside any decision, so it is not counted here.
 UNREACHABLE.add(row_name(CUSTODY, State.ACCRUING, Trigger.CLAIM_RETURNED))
 SIMULATE = Path(__file__).parents[2] / "scripts" / "simulate"
 
