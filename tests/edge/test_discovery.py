@@ -131,7 +131,11 @@ async def test_the_stock_client_finds_what_merchants_that_opted_in_have_sold(edg
 
 
 async def test_a_seller_registers_itself_only_where_the_operator_allows_it(edge, main, hasty):
-    signup = {"wallet": await edge.chains[BASE].new_wallet(), "network": BASE, "keyless": True}
+    signup = {"wallet": await edge.chains[BASE].new_wallet(), "network": BASE}
+    status, reply = await edge.request(
+        "POST", f"{hasty.url}/register", body=signup | {"keyless": 1}
+    )
+    assert (status, reply["message"]) == (400, "keyless: ask the operator")
     assert (await edge.request("POST", f"{main.url}/register", body=signup))[0] == 403
     replies = [await edge.request("POST", f"{hasty.url}/register", body=signup) for _ in range(3)]
     assert [status for status, _ in replies] == [201, 201, 429]
