@@ -204,6 +204,21 @@ async def test_an_account_that_requires_a_memo_is_paid_only_at_an_m_address(stac
         await arrives(payment)
 
 
+async def test_a_payer_that_requires_a_memo_is_refunded_all_the_same(stack):
+    payment = await accrued(stack, STELLAR, source=STELLAR)
+    with stack.proxies[STELLAR].using(acts.memo_flags(payment.payer)):
+        assert (await payment.signal("refund"))[0] == 202
+        await until(lambda: refund_is_decided(payment), "the refund to be signed or refused")
+        assert await attempts(payment, "refund")
+        await payment.reaches("refunded")
+    assert await stack.chains[STELLAR].balance(payment.payer) == payment.amount
+
+
+async def refund_is_decided(payment):
+    events = [line["event"] for line in await payment.journal()]
+    return "attempt_failed" in events or await attempts(payment, "refund")
+
+
 async def test_a_burner_that_lacks_a_destinations_nodes_says_so(stack):
     address = stack.stack.supervisor.listeners.address("lacking-burner")
     env = {acts.setting(SOLANA, "RPC_URLS"): "env:NOT_SET", "TOLLWAY_OPS__LISTEN": address}

@@ -19,7 +19,7 @@ from tollway.config.secrets import ConfigError
 from tollway.loops import Batcher, log_failure
 from tollway.messages.calls import Burn, Call, Transfer
 from tollway.runtime.process import Process
-from tollway.saga.records import Payout
+from tollway.saga.records import Payout, is_payout_id
 from tollway.store import sagas
 
 log = logging.getLogger(__name__)
@@ -142,16 +142,20 @@ class Destinations:
         return next((each.problem for each in self._by_id.values() if each.problem), None)
 
     async def check(self, source: Network, effect_key: str, call: Call) -> None:
+        saga_id = effect_key.partition(":")[0]
         match call:
             case Burn():
                 # A burn names a token account or a forwarder, and only its payout the wallet.
-                payout = await self._payout(effect_key.partition(":")[0])
+                payout = await self._payout(saga_id)
                 if payout is None:
                     raise Unavailable("the journal does not know its payout")
                 destination = self._by_domain[call.destination_domain]
                 millionths = call.amount // source.units_per_millionth
                 amount = millionths * destination.network.units_per_millionth
                 await destination.check(effect_key, payout.wallet, amount, minted=True)
+            # A refund has no other address to go to, and its payer signed for this one itself.
+            case Transfer() if not is_payout_id(saga_id):
+                pass
             # A transfer's dry run shows every bar, but for Stellar's wish for a memo.
             case Transfer(recipient=wallet, amount=amount) if isinstance(source, StellarNetwork):
                 await self._by_id[source.id].check(effect_key, wallet, amount, minted=False)
