@@ -132,6 +132,32 @@ async def test_a_pull_that_has_landed_and_is_not_journaled_counts_once(stack, se
     await asyncio.gather(*(holds(stack, payments[0], 0) for payments in wallets))
 
 
+async def test_racing_repeats_spend_a_whole_wallet_and_each_success_goes_to_one_key(stack, second):
+    async def hears_success(payment, key):
+        seller, headers = payment.seller, {"Idempotency-Key": key}
+        while True:
+            url = f"{seller.url}/settle"
+            _, reply = await stack.request("POST", url, seller.key, payment.body, headers)
+            reason = reply.get("errorReason")
+            if reason not in ("settlement_pending", "unexpected_settle_error"):
+                assert reason in (None, "duplicate_settlement"), reply
+                return reply["success"]
+
+    async def race(number, payment):
+        carriers = (payment, second.serving(payment))
+        calls = [hears_success(each, key) for key in "ab" for each in carriers]
+        hasty = asyncio.wait_for(hears_success(payment, "a"), number / 10)
+        heard = (await asyncio.gather(*calls, hasty, return_exceptions=True))[:4]
+        assert heard in ([True, True, False, False], [False, False, True, True])
+
+    async def story(network):
+        payments = await payments_of(stack, network, 12, funded=12)
+        await asyncio.gather(*(race(*each) for each in enumerate(payments)))
+        await holds(stack, payments[0], 0)
+
+    await asyncio.gather(*map(story, FAMILIES))
+
+
 async def test_a_payment_that_its_payer_cannot_cover_takes_nothing_from_a_limit(stack):
     payments = await payments_of(stack, BASE, 20, funded=3)
     seller, amount = payments[0].seller, payments[0].amount
