@@ -126,22 +126,36 @@ async def test_one_key_gets_the_same_success_on_any_replica_and_no_other_key_doe
 
 
 async def test_a_key_that_is_malformed_or_could_be_the_buyers_gets_no_second_success(edge):
-    seller = await edge.seller(BASE, keyless=True)
-    by_url, identified = await edge.sign(seller, BASE), await edge.sign(seller, BASE)
+    seller = await edge.seller(BASE)
+    plain, identified = await edge.sign(seller, BASE), await edge.sign(seller, BASE)
     for key in ("k" * 256, "café"):
-        problem = await settle(by_url, key)
+        problem = await settle(plain, key)
         assert (problem.get("error"), problem["message"][:15]) == ("bad_request", "Idempotency-Key")
     assert not await rows(edge, seller)
     identified.body = deepcopy(identified.body)
-    extension = {"payment-identifier": {"info": {"id": "pay_0123456789abcdef"}}}
+    extension = {"payment-identifier": {"info": {"id": "1234567890123456"}}}
     identified.body["paymentPayload"]["extensions"] = extension
+    nonce = plain.body["paymentPayload"]["payload"]["authorization"]["nonce"]
 
     async def twice(*call):
         first, second = await settle(*call), await settle(*call)
         assert (first["success"], second["errorReason"]) == (True, "duplicate_settlement")
         assert "Idempotency-Key" in first["extra"]["ignored"]
 
-    await asyncio.gather(twice(by_url, "k", ""), twice(identified, "pay_0123456789abcdef"))
+    await asyncio.gather(twice(plain, nonce), twice(identified, "1234567890123456"))
+
+
+@pytest.mark.parametrize("case", ["with no API key", "a counter that equals the amount"])
+async def test_a_sellers_own_key_counts(edge, case):
+    seller = await edge.seller(BASE, keyless=True)
+    payment = await edge.sign(seller, BASE)
+    key, token = ("k", "") if case == "with no API key" else (str(payment.amount), None)
+
+    first, again = await settle(payment, key, token), await settle(payment, key, token)
+
+    assert (first["success"], again) == (True, first)
+    assert (await settle(payment, "other", token))["errorReason"] == "duplicate_settlement"
+    await paid(seller, await payment.quote())
 
 
 async def test_a_success_is_not_repeated_once_the_buyer_has_the_money_again(edge):

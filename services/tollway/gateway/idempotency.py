@@ -1,6 +1,6 @@
 """The `Idempotency-Key` of /settle: the seller's own name for one request. Pure."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Final
 
 from tollway.gateway.http import bad_request
@@ -8,6 +8,8 @@ from tollway.gateway.x402 import PaymentPayload
 
 HEADER: Final = "Idempotency-Key"
 MAX_KEY_LENGTH: Final = 255
+# These name no payment, and a seller that counts its requests meets them by chance.
+_QUANTITIES: Final = frozenset({"value", "validAfter", "validBefore"})
 
 
 def read_key(values: Iterable[str]) -> str | None:
@@ -21,18 +23,20 @@ def read_key(values: Iterable[str]) -> str | None:
     return next(iter(keys), None)
 
 
-def why_ignored(key: str, payment: PaymentPayload, *, has_api_key: bool) -> str | None:
+def why_ignored(key: str, payment: PaymentPayload) -> str | None:
     """A buyer who could choose the key could buy twice with one payment."""
-    if not has_api_key:
-        return f"{HEADER}: it counts only beside the merchant's API key"
-    if key.lower() in _texts([payment.payload, payment.extensions]):
+    if key.lower() in {*_texts(payment.payload, _QUANTITIES), *_texts(payment.extensions)}:
         return f"{HEADER}: it is a value that the buyer sent"
     return None
 
 
-def _texts(value: object) -> Iterator[str]:
+def _texts(value: object, skipped_fields: Container[str] = ()) -> Iterator[str]:
     if isinstance(value, str):
         yield value.strip().lower()
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item, skipped_fields)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            if name not in skipped_fields:
+                yield from _texts(item, skipped_fields)

@@ -121,7 +121,7 @@ async def _settle(
     """The payment, if this call has its success. Fills in what becomes known of it."""
     presented, catalogue = _present(call, request), call.gateway.catalogue
     reply.payer, extra = presented.offer.payment.payer, {"settlementId": presented.id}
-    if key and (why := _why_ignored(call, request, key)):
+    if key and (why := idempotency.why_ignored(key, request.payment_payload)):
         key, extra["ignored"] = None, why
     elif key:
         call.reply_headers[idempotency.HEADER] = key
@@ -148,12 +148,6 @@ async def _settle(
                 await claims.newest_pull_hash(call.gateway.database, presented.id) or ""
             )
     return Refusal("settlement_pending", "the pull may still land: repeat this call")
-
-
-def _why_ignored(call: Call, request: PaymentRequest, key: str) -> str | None:
-    # A wrong API key never gets this far.
-    has_api_key = call.request.headers.get("Authorization", "").strip()[:7].lower() == "bearer "
-    return idempotency.why_ignored(key, request.payment_payload, has_api_key=has_api_key)
 
 
 def _present(call: Call, request: PaymentRequest) -> Presented:
