@@ -173,8 +173,10 @@ async def test_a_process_loads_only_the_sdks_of_the_networks_that_it_serves(inst
         return set(re.findall(r"\| +(eth_abi|web3|solders|stellar_sdk)\b", imports))
 
     expected = {name: set() for name in ("coordinator", "attestation-poller")}
-    expected |= {name: {"eth_abi", "stellar_sdk"} for name in ("gateway", "recorder")}
-    for worker in ("puller", "burner", "minter"):
+    # Each burner has asked the other network whether a wallet there can be paid.
+    for name in ("gateway", "recorder", "burner-base", "burner-stellar"):
+        expected[name] = {"eth_abi", "stellar_sdk"}
+    for worker in ("puller", "minter"):
         expected |= {f"{worker}-base": {"eth_abi"}, f"{worker}-stellar": {"stellar_sdk"}}
     assert {name: sdks_of(pod) for name, pod in installed.pods.items()} == expected
 
