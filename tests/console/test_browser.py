@@ -137,11 +137,11 @@ async def test_text_from_outside_stays_text_and_a_parked_message_is_replayed(arc
                       VALUES ($2, now(), 'failed', 1, $1)),
                 c AS (INSERT INTO treasuries (network, address, opening_balance, opening_cursor,
                           opening_slot, signings_cursor, cleared_epoch)
-                      VALUES ($3, '', 0, '', 0, '', '')),
+                      VALUES ($3, $5, 0, '', 0, '', '')),
                 d AS (INSERT INTO halts (network, tx_hash) VALUES ($3, $1))
            INSERT INTO parked (service, reason, subject, message_id, body, traceparent)
            VALUES ('recorder', $1, $4, $1, convert_to($1, 'UTF8'), '')""",
-        *(MARKUP, pay, BASE, EVENTS_SUBJECT),
+        *(MARKUP, pay, BASE, EVENTS_SUBJECT, archive.chains[BASE].genesis.treasury),
     )
     await sign_in(page, archive)
     for path in (
