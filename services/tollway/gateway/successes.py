@@ -27,7 +27,7 @@ HEAD_START_SECONDS: Final = 0.25
 # How long to keep trying to say how a reply ended while the database is away.
 GIVE_BACK_SECONDS: Final = 3600
 # Between two records of replies, so that a busy gateway makes few. An idle one records at once.
-RECORD_PAUSE_SECONDS: Final = 0.01
+RECORD_PAUSE_SECONDS: Final = 0.05
 DRAIN_SECONDS: Final = 10
 
 
