@@ -1,6 +1,7 @@
 """What counts as proof on EVM, when each call may be answered by another backend."""
 
 from contextlib import suppress
+from itertools import count
 
 import pytest
 
@@ -8,7 +9,7 @@ from tests.chains.evm.bench import FINAL_DEPTH, FUNDS, new_address
 from tests.support import evm_rules
 from tests.support.hostile.provider import Odds, hostile_provider
 from tests.support.rpc_proxy import answering, result
-from tollway.chains.evm import ancestry, errors
+from tollway.chains.evm import ancestry, broadcast, errors
 from tollway.chains.fence import fence_for
 from tollway.chains.ports import Depth, Mined, Refusal, Unavailable, Unseen, Void
 from tollway.chains.rpc import JsonRpc
@@ -55,6 +56,45 @@ async def test_a_fence_starts_at_the_first_nonce_that_is_not_final(bench):
     assert (await bench.final(landed)).proof
     assert isinstance(await bench.fate(displaced), Void)
     assert await bench.balance(bench.network.treasury) == FUNDS
+
+
+async def test_no_fence_is_signed_behind_a_whole_one_that_is_not_mined(bench):
+    bench.configure(treasury_window=2)
+    await bench.sign(*fence_for("one", 2))
+
+    [upkeep] = fence_for("another", 1)
+
+    assert await bench.chain.sign([await bench.chain.prepare("", upkeep)], bench.lanes()) == [None]
+
+
+async def test_a_long_line_reaches_a_sequencer_whose_replies_get_lost(bench):
+    bench.configure(mempool=False)
+    fence = await bench.sign(*fence_for("epoch", 3 * broadcast.WINDOW))
+    bench.proxy.drop(evm_rules.SEND, times=2, when=lambda call: evm_rules.sent_in(call).nonce == 5)
+
+    await bench.chain.broadcast([attempt.signed for attempt in fence])
+    await bench.mine()
+
+    assert await bench.count(bench.network.treasury) == len(fence)
+
+
+async def test_receipts_in_many_blocks_are_judged_though_some_block_is_always_null(bench):
+    attempts = []
+    for _ in range(8):
+        attempts += await bench.send(transfer())
+        await bench.mine()
+    await bench.mine(FINAL_DEPTH)
+    old, asked = await bench.height() - FINAL_DEPTH, count(1)
+
+    async def every_fourth_is_null(call, forward):
+        at = call["params"][0] if call["method"] == "eth_getBlockByNumber" else "no block"
+        is_old = at.startswith("0x") and int(at, 16) < old
+        return result(None) if is_old and next(asked) % 4 == 0 else await forward(call)
+
+    with bench.proxy.using(every_fourth_is_null):
+        fates = await bench.chain.observe(attempts)
+
+    assert {fate.depth for fate in fates.values()} == {Depth.FINAL}
 
 
 async def test_the_fences_of_two_epochs_share_no_transaction(bench):

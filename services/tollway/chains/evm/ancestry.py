@@ -16,6 +16,7 @@ from tollway.chains.rpc import MAX_BATCH
 # No abandoned fork is this long. So a block with so many linked on top of it is on the chain, and
 # the walk to an old block need not start at the top.
 LONGEST_FORK: Final = 4096
+TRIES: Final = 2
 
 
 class Ancestry:
@@ -48,7 +49,10 @@ class Ancestry:
 
     async def _read(self, wanted: str, heights: range) -> None:
         async with self._one_reader:
-            if wanted not in self._parents:
+            # A long walk meets many backends, and one null must not end it.
+            for _ in range(TRIES):
+                if wanted in self._parents:
+                    return
                 for block in await self._node.blocks_it_has(heights):
                     self.remember(block)
         if wanted not in self._parents:

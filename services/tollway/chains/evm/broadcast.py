@@ -4,13 +4,16 @@ import asyncio
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Final
 
 from tollway.chains.evm.node import Node
-from tollway.chains.ports import Signed
+from tollway.chains.ports import Signed, Unavailable
 
 # How many of one key's transactions a sequencer is given at once.
 WINDOW: Final = 16
+# A send that gets no reply is repeated at once, since all the nonces after it wait for it.
+TRIES: Final = 3
 
 _HAS_IT: Final = re.compile(r"already (known|imported)|known transaction", re.I)
 _TOO_EARLY: Final = re.compile(r"nonce too high", re.I)
@@ -35,15 +38,22 @@ async def _to_sequencer(node: Node, lane: Sequence[Signed]) -> dict[str, str]:
     complaints: dict[str, str] = {}
     for start in range(0, len(lane), WINDOW):
         window = lane[start : start + WINDOW]
-        replies = await asyncio.gather(*(node.send([t.raw]) for t in window))
-        for position, (transaction, [reply]) in enumerate(zip(window, replies, strict=True)):
+        replies = await asyncio.gather(*(_send(node, transaction) for transaction in window))
+        for position, (transaction, reply) in enumerate(zip(window, replies, strict=True)):
             if reply and _TOO_EARLY.search(reply):
-                [reply] = await node.send([transaction.raw])
+                reply = await _send(node, transaction)
             if reply and _TOO_EARLY.search(reply):
                 # A nonce before these is missing, and all the rest would fail alike.
                 return complaints | {t.tx_hash: reply for t in lane[start + position :]}
             complaints |= _complaints([transaction], [reply])
     return complaints
+
+
+async def _send(node: Node, transaction: Signed) -> str | None:
+    for _ in range(TRIES - 1):
+        with suppress(Unavailable):
+            return (await node.send([transaction.raw]))[0]
+    return (await node.send([transaction.raw]))[0]
 
 
 def _complaints(transactions: Sequence[Signed], replies: Sequence[str | None]) -> dict[str, str]:

@@ -103,7 +103,7 @@ class Observer:
             a for a in unknown if a.signed.slot is None or a.signed.slot < counts[a.signed.signer]
         ]
         receipts = await self._link.node.receipts(a.signed.tx_hash for a in due)
-        hashes = await self._link.node.hashes({r.block_number for r in receipts.values()}, head)
+        hashes = await self._link.ancestry.hashes(head, (r.block_number for r in receipts.values()))
         self._receipts.update(
             (tx_hash, receipt)
             for tx_hash, receipt in receipts.items()

@@ -79,7 +79,11 @@ class Signer:
         for number, draft in enumerate(drafts, 1):
             gas = await link.gas.limit(draft.call, draft.execution_gas)
             lines = (queues[payer] for payer in self.payers(draft.by_treasury))
-            free = [q for q in lines if q.has_room(gas * fees.cap, network.max_pending_per_key)]
+            most_waiting = network.max_pending_per_key
+            if draft.is_fence:
+                # Or a database that restarts again and again would pile fence upon fence.
+                most_waiting = min(most_waiting, network.fence_size)
+            free = [queue for queue in lines if queue.has_room(gas * fees.cap, most_waiting)]
             # A fence is only as wide as the window, so nothing else may be signed beyond it.
             if draft.by_treasury and not draft.is_fence:
                 free, window = free if window > 0 else [], window - 1
