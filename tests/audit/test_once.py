@@ -72,7 +72,13 @@ async def settles_once(world, *payments):
     await until(settled, "the payouts")
     assert await balances() == (due := [await payment.quote() for payment in payments])
     # One more payout uses the nonce under which a forgotten transaction could still wait.
-    await (await world.pay(await world.seller(BASE), BASE)).reaches("settled")
+    extra = await world.sign(await world.seller(BASE), BASE)
+
+    async def is_welcome():
+        return (await extra.verify())["isValid"]
+
+    await until(is_welcome, "the gateway to see that the halt is lifted")
+    await (await extra.succeeds()).reaches("settled")
     assert await balances() == due
 
 
@@ -197,6 +203,7 @@ async def test_an_operator_can_void_an_attempt_in_doubt_and_it_is_paid_once(base
     status, why = await tollway(base, "attempts", "void", tx_hash[2:].upper(), "--reason", "looked")
     assert status == 0, why
     proxy.reset()
+    await until(lambda: unknown(base, BASE), "the guard to halt on the other transaction")
 
     await settles_once(base, payment)
     [entry] = [each for each in await payment.journal() if each["event"] == "declared_void"]
