@@ -9,7 +9,7 @@ from statistics import median
 import asyncpg
 import uvloop
 
-from tests.console.seeding import hex_of, seed
+from tests.ecosystem.console.seeding import hex_of, seed
 from tests.support.world import BASE, open_world
 
 LIMIT_MS = 100

@@ -1,5 +1,8 @@
+from contextlib import AsyncExitStack
+
 import pytest
 
+from tests.support.receiver import open_receiver
 from tests.support.world import open_world
 from tollway.devnet.traces import TraceReceiver
 
@@ -17,17 +20,23 @@ async def world(tmp_path_factory, traces):
         yield world
 
 
+@pytest.fixture
+async def receivers():
+    async with AsyncExitStack() as exits:
+        yield lambda: exits.enter_async_context(open_receiver())
+
+
 # These mostly wait, so they start first and the others run beside them.
 SLOW_FIRST = (
-    "tests/faults/families",
-    "tests/faults/evm",
+    "tests/stack/faults/families",
+    "tests/stack/faults/evm",
     "tests/release/test_upgrade",
     "world",
-    "tests/audit",
-    "tests/faults",
-    "tests/kube",
-    "tests/chaos",
-    "tests/books",
+    "tests/stack/audit",
+    "tests/stack/faults",
+    "tests/ecosystem/deployment",
+    "tests/stack/chaos",
+    "tests/stack/payouts",
 )
 
 

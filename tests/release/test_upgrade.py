@@ -7,8 +7,8 @@ from collections import Counter
 
 import pytest
 
-from tests.faults.books import Books, nothing_can_land
 from tests.release.source import RELEASES, NoHistory, leave_in_flight, source_of
+from tests.support.books import Books, nothing_can_land
 from tests.support.receiver import LOOPBACK_WEBHOOKS, open_receiver
 from tests.support.world import BASE, QUICK, SOLANA, STELLAR, Payment, Seller, open_world, until
 

@@ -1,13 +1,13 @@
 import os
 import subprocess
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 from tests.simulation.chance import FAULTS
 from tests.simulation.checks import row_name
 from tests.simulation.run import World, run
+from tests.support.paths import ROOT
 from tollway.saga.table import CUSTODY, DIRECT, FLOWS, State, Trigger
 
 SEEDS = range(200)
@@ -16,7 +16,7 @@ SPARE_SEEDS = range(200, 2000)
 UNREACHABLE = {row_name(flow, State.PULLING, Trigger.DONE) for flow in (CUSTODY, DIRECT)}
 # The gateway takes this row outside any decision, so it is not counted here.
 UNREACHABLE.add(row_name(CUSTODY, State.ACCRUING, Trigger.CLAIM_RETURNED))
-SIMULATE = Path(__file__).parents[2] / "scripts" / "simulate"
+SIMULATE = ROOT / "scripts" / "simulate"
 
 
 @pytest.fixture(scope="module")

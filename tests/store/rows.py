@@ -7,7 +7,7 @@ from unittest.mock import AsyncMock
 
 from msgspec.structs import replace
 
-from tests.saga.sagas import RULES
+from tests.support.sagas import RULES
 from tollway.chains.ports import Attempt, Signed
 from tollway.chains.sender.journal import Order
 from tollway.coordinator.desk import Desk

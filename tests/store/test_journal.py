@@ -5,7 +5,6 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from tests.saga.sagas import PROOF
 from tests.store.rows import (
     NETWORK,
     NOW,
@@ -17,6 +16,7 @@ from tests.store.rows import (
     settlement,
     signing,
 )
+from tests.support.sagas import PROOF
 from tollway.chains.ports import History, Lane
 from tollway.chains.sender.journal import Effect, End, Ending, JournalChanged, Order, SlotTaken
 from tollway.messages.steps import Step

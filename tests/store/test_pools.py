@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.saga.sagas import PROOF
 from tests.store.rows import (
     NETWORK,
     NOW,
@@ -19,6 +18,7 @@ from tests.store.rows import (
     settlement,
     states,
 )
+from tests.support.sagas import PROOF
 from tollway.saga.pooling import Accrual, Pool, Tally
 from tollway.saga.records import SAGA_VERSION
 from tollway.saga.signals import Kind

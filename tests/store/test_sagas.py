@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from tests.saga.sagas import PROOF, RULES
 from tests.store.rows import NOW, at, payout, settlement, signing, states
+from tests.support.sagas import PROOF, RULES
 from tollway.chains.sender.journal import End, Ending
 from tollway.messages.envelopes import Letter, Result
 from tollway.messages.outcomes import Landed

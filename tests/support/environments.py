@@ -7,10 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.paths import ROOT
 from tollway.devnet.cache import cached
 
 # Where scripts/install puts uv when it is not on PATH.
-TOOLS = Path(__file__).parents[2] / ".tools/bin"
+TOOLS = ROOT / ".tools/bin"
 
 
 def python_with(lock):

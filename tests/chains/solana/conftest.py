@@ -1,6 +1,6 @@
 import pytest
 
-from tests.chains.solana.cluster import running_cluster
+from tests.support.solana_cluster import running_cluster
 from tollway.chains.solana import node, observer
 
 

@@ -6,9 +6,9 @@ from functools import partial
 import aiohttp
 import pytest
 
-from tests.chains.solana.cluster import BUYER, USDC
 from tests.support.hostile.solana import Backends
 from tests.support.rpc_proxy import rpc_proxy
+from tests.support.solana_cluster import BUYER, USDC
 from tollway.chains.ports import Unavailable
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.solana.addresses import token_account

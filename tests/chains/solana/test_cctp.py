@@ -3,7 +3,7 @@ import pytest
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
-from tests.chains.solana.cluster import (
+from tests.support.solana_cluster import (
     CCTP,
     GAS,
     KEYS,

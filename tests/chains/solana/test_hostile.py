@@ -7,9 +7,9 @@ from random import Random
 import aiohttp
 import pytest
 
-from tests.chains.solana.cluster import BUYER, KEYS, TREASURY, USDC
 from tests.chains.solana.test_silence import lamports_to_treasury, read_through
 from tests.support.hostile.provider import Odds, hostile_provider
+from tests.support.solana_cluster import BUYER, KEYS, TREASURY, USDC
 from tollway.chains.ports import Mined, Unavailable, Unseen, Void
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.solana import adapter, treasury

@@ -13,7 +13,7 @@ from solders.null_signer import NullSigner
 from solders.pubkey import Pubkey
 from solders.transaction import VersionedTransaction
 
-from tests.chains.solana.cluster import (
+from tests.support.solana_cluster import (
     BUYER,
     GAS,
     NETWORK,

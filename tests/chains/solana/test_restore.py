@@ -6,7 +6,6 @@ from datetime import timedelta
 import msgspec
 import pytest
 
-from tests.chains.solana.cluster import BUYER, KEYS
 from tests.chains.solana.test_silence import (
     NO_HISTORY,
     REFUND,
@@ -15,6 +14,7 @@ from tests.chains.solana.test_silence import (
     through,
 )
 from tests.support.hostile.solana import Backends
+from tests.support.solana_cluster import BUYER, KEYS
 from tollway.burner.fence import Fence
 from tollway.burner.guard import Guard
 from tollway.chains.ports import Unavailable, Void

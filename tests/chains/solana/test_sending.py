@@ -5,8 +5,8 @@ import msgspec
 import pytest
 from solders.keypair import Keypair
 
-from tests.chains.solana.cluster import BUYER, GAS, KEYS, NETWORK, TREASURY, put_tokens
 from tests.support.rpc_proxy import HangUp, answering, result, rpc_proxy
+from tests.support.solana_cluster import BUYER, GAS, KEYS, NETWORK, TREASURY, put_tokens
 from tollway.chains.ports import (
     Depth,
     Keys,

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.devnet.stellar.model import running
 from tests.support.rpc_proxy import rpc_proxy
+from tests.support.stellar_model import running
 
 
 @pytest.fixture

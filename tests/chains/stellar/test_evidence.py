@@ -9,9 +9,9 @@ from stellar_sdk import Account, MuxedAccount, TransactionBuilder, xdr
 
 from tests.chains.stellar.test_sending import PAYOUT, allow
 from tests.chains.stellar.test_treasury import pay_classically
-from tests.devnet.stellar.model import BUYER, CHANNELS, OTHER, TREASURY
 from tests.support.hostile import stellar as faults
 from tests.support.rpc_proxy import error
+from tests.support.stellar_model import BUYER, CHANNELS, OTHER, TREASURY
 from tollway.chains.ports import Mined, Unavailable, Unseen, Void
 from tollway.chains.stellar import adapter, calls, entries, ledgers, transactions
 from tollway.chains.stellar.payment import Authorization

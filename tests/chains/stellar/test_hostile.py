@@ -6,8 +6,8 @@ from random import Random
 import pytest
 
 from tests.chains.stellar.test_treasury import pay_classically
-from tests.devnet.stellar.model import BUYER, CHANNELS, OTHER, TREASURY
 from tests.support.hostile.provider import Odds, hostile_provider
+from tests.support.stellar_model import BUYER, CHANNELS, OTHER, TREASURY
 from tollway.chains.ports import Mined, Unavailable, Unseen, Void
 from tollway.chains.stellar import calls, ledgers, node, transactions
 from tollway.messages.calls import Transfer

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from stellar_sdk import Keypair, MuxedAccount, xdr
 
-from tests.devnet.stellar import model as models
-from tests.devnet.stellar.model import BUYER, CCTP, CHANNELS, NOTRUST, OTHER, PAYLOADS, TREASURY
+from tests.support import stellar_model as models
+from tests.support.stellar_model import BUYER, CCTP, CHANNELS, NOTRUST, OTHER, PAYLOADS, TREASURY
 from tollway.chains.ports import MAX_STRANGERS_PULL_SECONDS, Refusal, Terms
 from tollway.chains.stellar import calls
 from tollway.chains.stellar.payment import Authorization, parse

@@ -12,8 +12,8 @@ from stellar_sdk import Account, TransactionBuilder
 from tests.chains.stellar.test_evidence import CHANNEL, NO_EVENTS, lagging, on
 from tests.chains.stellar.test_sending import PAYOUT
 from tests.chains.stellar.test_treasury import pay_classically, read_all
-from tests.devnet.stellar.model import BUYER, OTHER, TREASURY
 from tests.support.rpc_proxy import result
+from tests.support.stellar_model import BUYER, OTHER, TREASURY
 from tollway.burner.guard import Guard
 from tollway.chains.ports import Unavailable
 from tollway.chains.sender.journal import Effect

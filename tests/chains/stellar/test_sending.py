@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 from stellar_sdk import MuxedAccount
 
-from tests.devnet.stellar.model import BUYER, CCTP, CHANNELS, NOTRUST, OTHER, TREASURY
+from tests.support.stellar_model import BUYER, CCTP, CHANNELS, NOTRUST, OTHER, TREASURY
 from tollway.chains.cctp import Message
 from tollway.chains.ports import (
     Lane,

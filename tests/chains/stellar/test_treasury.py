@@ -5,8 +5,8 @@ import pytest
 from stellar_sdk import Account, TransactionBuilder, scval
 
 from tests.chains.stellar.test_sending import BURN, PAYOUT, allow
-from tests.devnet.stellar.model import BUYER, CHANNELS, NOTRUST, OTHER, TREASURY, settings
 from tests.support.rpc_proxy import answering, error
+from tests.support.stellar_model import BUYER, CHANNELS, NOTRUST, OTHER, TREASURY, settings
 from tollway.chains.ports import Misconfigured, Outflow, Unavailable
 from tollway.chains.stellar import adapter, node
 from tollway.cli.checks.networks import check_network

@@ -1,0 +1,49 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+from tests.ecosystem.deployment.programs import ROOT, run
+
+DEPLOY = ROOT / "deploy"
+
+
+def test_the_compose_file_is_valid_and_listens_on_loopback_alone():
+    run("docker-compose", "--file", DEPLOY / "compose.yaml", "config", "-q")
+    shown = run("docker-compose", "--file", DEPLOY / "compose.yaml", "config", "--format=json")
+    services = json.loads(shown.stdout)["services"].values()
+    assert {port["host_ip"] for service in services for port in service["ports"]} == {"127.0.0.1"}
+
+
+def test_the_dockerfiles_install_gives_every_service_at_the_locks_pins(tmp_path):
+    """Runs its COPY and its install here, with no container."""
+    dockerfile = (DEPLOY / "Dockerfile").read_text().replace("\\\n", "")
+    source, target = tmp_path / "source", tmp_path / "tollway"
+    source.mkdir()
+    for names in re.findall(r"^COPY (?!--from)(.*) \S+$", dockerfile, re.MULTILINE):
+        for name in names.split():
+            assert f"!{name}" in (DEPLOY / "Dockerfile.dockerignore").read_text().split()
+            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
+    [install] = re.findall(r"^RUN (uv .*)", dockerfile, re.MULTILINE)
+    install = install.replace("/opt/tollway", str(target)).replace("python3", sys.executable)
+    install = install.replace(" --compile-bytecode", "")  # It would take most of the time.
+    env = os.environ | {"PATH": f"{os.environ['PATH']}:{ROOT}/.tools/bin"}
+    subprocess.run(install, shell=True, cwd=source, env=env, check=True)
+
+    found = (path.stem.partition("-") for path in target.glob("lib/*/site-packages/*.dist-info"))
+    installed = {name.lower().replace("_", "-"): version for name, _, version in found}
+    pins = re.findall(r"^([\w-]+)==(\S+)", (ROOT / "requirements.lock").read_text(), re.MULTILINE)
+    del installed["tollway"]
+    assert set(installed.items()) <= set(pins)
+    assert not {"pytest", "mypy", "vyper", "x402"} & installed.keys()
+    subprocess.run([target / "bin/python", "-c", IMPORT_ALL], cwd=tmp_path, check=True)
+
+
+IMPORT_ALL = """
+import importlib, pkgutil, tollway
+for module in pkgutil.walk_packages(tollway.__path__, "tollway.", onerror=print):
+    if not module.name.startswith(("tollway.devnet", "tollway.__main__")):
+        importlib.import_module(module.name)
+"""

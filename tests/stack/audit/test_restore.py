@@ -1,0 +1,284 @@
+"""A database restored from an older dump never pays twice, and the operator can go on."""
+
+import asyncio
+
+import pytest
+
+from tests.stack.audit.backups import dump, histories_read, restore, stopped
+from tests.stack.audit.operating import account, closed_books, differences, tollway, unknown
+from tests.support.world import BASE, QUICK, SOLANA, STELLAR, open_world, until
+from tollway.devnet.stack import SERVICES
+
+# Each source network, and where its burns go.
+ROUTES = {BASE: STELLAR, SOLANA: BASE, STELLAR: SOLANA}
+SAVINGS = 2_000_000
+BATCHING = {"threshold": "250000", "maxAgeSeconds": 86400}
+
+
+@pytest.fixture(scope="module")
+async def world(tmp_path_factory):
+    settings = QUICK | {"networks": {network: {"treasuryWatchSeconds": 1} for network in ROUTES}}
+    folder = tmp_path_factory.mktemp("restore")
+    async with open_world(folder, networks=list(ROUTES), settings=settings) as world:
+        # Another merchant's money, out of which a second payment could be made.
+        saver = await world.seller(BASE, payout={"threshold": "99000000", "maxAgeSeconds": 86400})
+        await each_network(lambda network: sale(world, saver, network, "accruing", SAVINGS))
+        yield world
+
+
+async def burners_have_tried(world):
+    async def tried():
+        return not await world.sql(
+            "SELECT FROM payouts WHERE state = 'transferring' AND reason = ''"
+        )
+
+    await until(tried, "each open transfer to be made or held back")
+
+
+async def sale(world, seller, network, status, millionths=100_000):
+    amount = millionths * world.chains[network].network.units_per_millionth
+    payment = await world.pay(seller, network, amount)
+    await payment.reaches(status)
+    return payment
+
+
+async def each_network(story):
+    return dict(zip(ROUTES, await asyncio.gather(*map(story, ROUTES)), strict=True))
+
+
+async def hash_of(payment, leg):
+    return (await payment.status())[f"{leg}TxHash"]
+
+
+class Story:
+    """One network's sellers: each stands for one thing that a restore loses."""
+
+    def __init__(self, world, network):
+        self.world, self.network = world, network
+
+    async def before_the_dump(self):
+        world, here, there = self.world, self.network, ROUTES[self.network]
+        self.near, self.far = await world.seller(here), await world.seller(there)
+        self.pooled = await world.seller(there, payout=BATCHING)
+        self.returned = await world.seller(here, payout=BATCHING)
+        self.transfer, self.twin, self.burn, self.member, _, self.refund = await asyncio.gather(
+            sale(world, self.near, here, "transferring"),
+            sale(world, self.near, here, "transferring"),
+            sale(world, self.far, here, "burning"),
+            sale(world, self.pooled, here, "accruing"),
+            sale(world, self.pooled, here, "accruing"),
+            sale(world, self.returned, here, "accruing", 77_000),
+        )
+
+    async def after_the_dump(self):
+        world, here = self.world, self.network
+        self.forgotten = await world.seller(here)
+        assert (await self.refund.signal("refund"))[0] == 202
+        lost, *_ = await asyncio.gather(
+            sale(world, self.forgotten, here, "settled", 55_000),
+            sale(world, self.pooled, here, "settled"),
+            self.refund.reaches("refunded"),
+            *(payment.reaches("settled") for payment in (self.transfer, self.twin, self.burn)),
+        )
+        self.forgotten_tx = await hash_of(lost, "transfer")
+        self.batch_tx = await hash_of(self.member, "burn")
+        self.refund_tx = await hash_of(self.refund, "refund")
+
+    async def burn_that_is_never_minted(self):
+        unminted = await sale(self.world, self.far, self.network, "minting", 33_000)
+        self.unminted_tx, self.unminted = await hash_of(unminted, "burn"), await unminted.quote()
+
+    async def balances(self):
+        chain = self.world.chains[self.network]
+        sellers = (self.near, self.far, self.pooled, self.returned, self.forgotten)
+        return [
+            *[await seller.balance() for seller in sellers],
+            await chain.balance(self.refund.payer),
+            await chain.balance(chain.genesis.treasury),
+        ]
+
+    async def account_for_the_rest(self):
+        world = self.world
+        left = {each["txHash"]: each for each in await unknown(world, self.network)}
+        assert left.keys() == {self.batch_tx, self.refund_tx, self.forgotten_tx, self.unminted_tx}
+        assert left[self.batch_tx]["merchants"] == [self.pooled.id]
+        assert left[self.refund_tx]["atRisk"] == [self.refund.id]
+
+        for tx_hash in (self.batch_tx, self.refund_tx):
+            result, why = await account(world, tx_hash, "--operator")
+            assert (result, "paid twice" in why) == ("refused", True), why
+        result, why = await account(world, self.refund_tx, "--refund", self.refund.id)
+        assert (result, "settlements refund" in why) == ("refused", True), why
+        result, why = await account(world, self.batch_tx, "--merchant", self.far.id)
+        assert (result, "does not pay" in why) == ("refused", True), why
+
+        await self.refund.signal("refund")
+        await self.refund.reaches("refunding", "REFUND_PENDING")
+        await accounted(world, self.refund_tx, "--refund", self.refund.id)
+        assert "2 known" in await accounted(world, self.batch_tx, "--merchant", self.pooled.id)
+        result, why = await account(world, self.unminted_tx, "--operator")
+        assert (result, "nothing would mint it" in why) == ("refused", True), why
+        await accounted(world, self.unminted_tx, "--merchant", self.far.id)
+        await accounted(world, self.forgotten_tx, "--operator")
+
+
+async def accounted(world, *words):
+    result, detail = await account(world, *words)
+    assert result == "accounted", detail
+    return detail
+
+
+async def nothing_is_open(world):
+    async def closed():
+        return not await world.sql(
+            """SELECT id FROM payouts WHERE due_at IS NOT NULL UNION ALL
+               SELECT id FROM settlements WHERE due_at IS NOT NULL
+                   OR state = 'accruing' AND amount < $1""",
+            SAVINGS,
+        )
+
+    await until(closed, "every saga to close")
+
+
+async def test_a_restore_with_the_services_stopped(world, tmp_path):
+    stories = {network: Story(world, network) for network in ROUTES}
+    async with stopped(world, "burner"):
+        await each_network(lambda n: stories[n].before_the_dump())
+        await dump(world, tmp_path / "dump")
+    await each_network(lambda n: stories[n].after_the_dump())
+    await world.stack.kill("minter-0", hold=True)
+    await each_network(lambda n: stories[n].burn_that_is_never_minted())
+    paid = await each_network(lambda n: stories[n].balances())
+
+    async with stopped(world, *SERVICES):
+        await restore(world, tmp_path / "dump")
+    await asyncio.gather(histories_read(world), burners_have_tried(world))
+
+    assert await each_network(lambda n: stories[n].balances()) == paid
+    halted = {d["network"] for d in await differences(world) if d["kind"] == "treasury_halted"}
+    assert halted == set(ROUTES)
+    for network, story in stories.items():
+        reply = await (await world.sign(story.near, network)).settle()
+        assert (reply["success"], reply["errorReason"]) == (False, "treasury_unavailable")
+
+    _, plan = await tollway(world, "treasury", "account", "--auto", "--dry-run", "--json")
+    assert plan["unknownCount"] == len(plan["items"])
+    status, done = await tollway(world, "treasury", "account", "--auto", "--json")
+    assert (status, done["unknownCount"]) == (0, 4 * len(ROUTES)), done
+    assert [i["result"] == "planned" for i in plan["items"]] == [
+        i["result"] == "accounted" for i in done["items"]
+    ]
+    for story in stories.values():
+        await story.account_for_the_rest()
+    await nothing_is_open(world)
+
+    for network, story in stories.items():
+        paid[network][1] += story.unminted
+        assert await story.balances() == paid[network], network
+        [entry] = [e for e in await story.refund.journal() if e["event"] == "accounted"]
+        assert entry["sender"].startswith("cli:")
+    await closed_books(world)
+    await each_network(lambda n: sale(world, stories[n].near, n, "settled"))
+
+
+async def test_a_restore_under_running_services(world, tmp_path):
+    sellers = await each_network(world.seller)
+    served = await world.seller(BASE)
+    async with stopped(world, "burner"):
+        payments = await each_network(lambda n: sale(world, sellers[n], n, "transferring"))
+        # The dump has this one before its pull, and so without its claim.
+        unclaimed = await world.sign(served, BASE)
+        async with stopped(world, "puller"):
+            settling = asyncio.create_task(unclaimed.succeeds())
+            await until(
+                lambda: world.sql("SELECT FROM settlements WHERE merchant_id = $1", served.id)
+            )
+            await dump(world, tmp_path / "dump")
+    await settling
+    everything = [*payments.values(), unclaimed]
+    await asyncio.gather(*(payment.reaches("settled") for payment in everything))
+    served_tx = await hash_of(unclaimed, "transfer")
+
+    await restore(world, tmp_path / "dump")
+    await asyncio.gather(histories_read(world), burners_have_tried(world))
+    for network, payment in payments.items():
+        assert await payment.seller.balance() == await payment.quote(), network
+        assert await unknown(world, network), network
+
+    async def is_final():
+        return await world.sql("SELECT FROM halts WHERE tx_hash = $1", served_tx) and (
+            await world.sql("SELECT FROM settlements WHERE state = 'unclaimed'")
+        )
+
+    await until(is_final)
+    assert (await tollway(world, "treasury", "account", "--auto", "--json"))[1]["unknownCount"] == 1
+    assert (await account(world, served_tx, "--operator"))[0] == "refused"
+    result, why = await account(world, served_tx, "--merchant", served.id)
+    assert (result, "--with-unclaimed" in why) == ("refused", True), why
+    await accounted(world, served_tx, "--merchant", served.id, "--with-unclaimed")
+    await nothing_is_open(world)
+
+    for payment in everything:
+        assert (await payment.status())["status"] == "settled"
+        assert await payment.seller.balance() == await payment.quote()
+    await closed_books(world)
+
+
+async def test_a_result_that_outlives_the_restore_on_the_bus(world, tmp_path):
+    async with stopped(world, "burner"):
+        payment = await sale(world, await world.seller(BASE), BASE, "transferring")
+        await dump(world, tmp_path / "dump")
+        await world.stack.kill("coordinator-0", hold=True)
+    sql = """SELECT FROM proofs, settlements s
+             WHERE s.id = $1 AND effect_key = payout_id || ':transfer'"""
+    await until(lambda: world.sql(sql, payment.id))
+    await world.stack.stop("burner-0")
+    await restore(world, tmp_path / "dump")
+    await asyncio.gather(world.stack.start("coordinator-0"), world.stack.start("burner-0"))
+    await payment.reaches("settled")
+
+    [halt] = await until(lambda: unknown(world, BASE))
+    assert [match["certain"] for match in halt["matches"]] == [True]
+    assert (await account(world, halt["txHash"], "--operator", "--force"))[0] == "refused"
+    await accounted(world, "--auto")
+    await closed_books(world)
+    assert await payment.seller.balance() == await payment.quote()
+
+
+async def withdrawn_in_the_ledger(world):
+    _, ledger = await tollway(world, "ledger", "--json")
+    return int(ledger["networks"][BASE]["accounts"]["withdrawn"])
+
+
+async def test_a_restore_repeats_neither_a_withdrawal_nor_a_payout_as_a_refund(world, tmp_path):
+    chain, seller = world.chains[BASE], await world.seller(BASE, payout=BATCHING)
+    payment, wallet = await sale(world, seller, BASE, "accruing", 61_000), await chain.new_wallet()
+    await until(lambda: world.sql("SELECT FROM ledger WHERE reference = $1", payment.id))
+    withdraw = ("treasury", "withdraw", "--network", BASE, "--to", wallet, "--amount", "all")
+    booked_before = await withdrawn_in_the_ledger(world)
+    await dump(world, tmp_path / "dump")
+    assert (await tollway(world, *withdraw))[0] == 0
+    withdrawn = await until(lambda: chain.balance(wallet))
+    await world.admin("POST", f"/merchants/{seller.id}/payouts")
+    payout_tx = (await payment.reaches("settled"))["transferTxHash"]
+    held = await chain.balance(payment.payer), await seller.balance()
+
+    async with stopped(world, *SERVICES):
+        await restore(world, tmp_path / "dump")
+        assert await tollway(world, *withdraw) == (1, f"the treasury on {BASE} is checking")
+    await histories_read(world)
+    assert (await payment.signal("refund"))[0] == 202
+    await payment.reaches("refunding", "REFUND_PENDING")
+
+    result, why = await account(world, payout_tx, "--merchant", seller.id)
+    assert (result, "due a refund" in why) == ("refused", True), why
+    await accounted(world, payout_tx, "--merchant", seller.id, "--with-unclaimed")
+    [withdrawal] = await unknown(world, BASE)
+    await accounted(world, withdrawal["txHash"], "--withdrawal")
+    await payment.reaches("settled")
+    await nothing_is_open(world)
+
+    await closed_books(world)
+    booked = await withdrawn_in_the_ledger(world) - booked_before
+    assert booked == withdrawn == await chain.balance(wallet)
+    assert (await chain.balance(payment.payer), await seller.balance()) == held

@@ -1,0 +1,139 @@
+"""Pays through two replicas of everything while processes die and nodes mislead."""
+
+import argparse
+import asyncio
+import shutil
+import tempfile
+import time
+from collections import Counter
+from contextlib import AsyncExitStack
+from pathlib import Path
+from random import Random
+
+from tests.stack.chaos import verdict
+from tests.stack.chaos.traffic import Traffic
+from tests.support.receiver import LOOPBACK_WEBHOOKS
+from tests.support.world import open_world, until
+
+# The defaults, but for the minutes that a refund of an unclaimed payment and a webhook may wait.
+SETTINGS = {"sagas": {"unclaimedGraceSeconds": 45}, **LOOPBACK_WEBHOOKS}
+RECOVERY_SECONDS = 600
+
+
+class Killer:
+    def __init__(self, stack, random):
+        self.kills = Counter()
+        self._stack = stack
+        self._random = random
+        self._due = []
+
+    async def kill_one(self):
+        # Everything dies once before anything dies twice.
+        if not self._due:
+            self._due = ["nats", "postgres", *self._stack.ops]
+            self._random.shuffle(self._due)
+        name = self._due.pop()
+
+        async def running():
+            return self._stack.supervisor.pid(name)
+
+        await until(running, f"{name} to be restarted")
+        await self._stack.kill(name)
+        self.kills[name.rstrip("-0123456789")] += 1
+
+    async def delete_the_streams(self):
+        await self._stack.kill("nats", hold=True)
+        shutil.rmtree(self._stack.dir / "nats")
+        await self._stack.start("nats")
+
+
+async def storm(world, traffic, killer, options):
+    """Spreads the purchases evenly between the kills."""
+    async with asyncio.TaskGroup() as purchases:
+        for kill in range(options.kills):
+            first, last = (n * options.payments // options.kills for n in (kill, kill + 1))
+            for _ in range(first, last):
+                purchases.create_task(traffic.buy())
+                await asyncio.sleep(options.seconds_per_kill / (last - first))
+            await killer.kill_one()
+            if kill == options.kills // 2:
+                await killer.delete_the_streams()
+
+
+async def come_to_rest(world):
+    unfinished = []
+
+    async def at_rest():
+        # A failed pull is only watched, until its authorization expires.
+        unfinished[:] = await world.sql(
+            """SELECT id, state, reason FROM settlements
+               WHERE state NOT IN ('in_payout', 'settled', 'refunded', 'pull_failed')
+               UNION ALL SELECT id, state, reason FROM payouts WHERE state <> 'settled'
+               UNION ALL SELECT '', 'webhook', '' FROM webhook_changes
+               UNION ALL SELECT '', status, '' FROM webhook_deliveries WHERE status = 'pending'"""
+        )
+        await asyncio.sleep(0.5)
+        return not unfinished
+
+    for name in ("postgres", "nats", *world.stack.ops):
+        await world.stack.start(name)
+    await until(at_rest, lambda: f"{len(unfinished)} sagas: {unfinished[:9]}", RECOVERY_SECONDS)
+
+
+async def chaos(folder, options, say=print):
+    """Gives what is wrong at the end."""
+    random, began = Random(options.seed), time.monotonic()
+    async with (
+        open_world(folder, settings=SETTINGS, replicas=2, hostile_seed=options.seed) as world,
+        AsyncExitStack() as exits,
+    ):
+        traffic = Traffic(world, random, options.keyless_share)
+        killer = Killer(world.stack, Random(options.seed))
+        await traffic.open_shops(exits)
+        before = await verdict.balances(world, traffic)
+
+        await storm(world, traffic, killer, options)
+        say(f"{len(traffic.paid)} payments after {time.monotonic() - began:.0f} s")
+        say(f"  answers: {dict(traffic.answers)}")
+        say(f"  {len(traffic.paid) - len(traffic.unheard)} heard exactly one success")
+        say(f"  {killer.kills.total()} kills, and the streams deleted once: {dict(killer.kills)}")
+        await come_to_rest(world)
+        say(f"at rest after {time.monotonic() - began:.0f} s")
+        for network, provider in world.proxies.items():
+            say(f"  {network} struck: {dict(+provider.struck)}")
+            # The last audit reads each chain once, and counts a refusal as a difference.
+            provider.hostile = False
+
+        problems = await verdict.differences(world, traffic, before)
+        say(f"{len(before)} wallets read from the chains: {len(problems)} differ")
+        unheard = await verdict.unheard_events(world, traffic)
+        heard = sum(len(receiver.events()) for receiver in traffic.receivers.values())
+        say(f"{heard} webhook events heard: {len(unheard)} missing or doubled")
+        problems += unheard
+        status, audit = await world.cli("audit", "--json")
+        say(f"tollway audit exits {status}")
+        if status:
+            problems.append(f"the audit found: {audit}")
+        return problems + [f"parked: {row}" for row in await world.sql("SELECT reason FROM parked")]
+
+
+def parse(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--payments", type=int, default=1000)
+    parser.add_argument("--kills", type=int, default=112)
+    parser.add_argument("--seconds-per-kill", type=float, default=2)
+    parser.add_argument(
+        "--seed", type=int, default=1, help="of amounts, routes, victims and faults"
+    )
+    parser.add_argument(
+        "--keyless-share", type=float, default=0, help="of sellers that send no key"
+    )
+    parser.add_argument("--dir", type=Path, help="keep the stack's state and logs here")
+    return parser.parse_args(arguments)
+
+
+if __name__ == "__main__":
+    options = parse()
+    with tempfile.TemporaryDirectory() as scratch:
+        problems = asyncio.run(chaos(options.dir or Path(scratch), options))
+    raise SystemExit("\n".join(problems) or 0)
