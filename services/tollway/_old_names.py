@@ -1,0 +1,103 @@
+"""An import finder that serves the released names in `_moved.py`.
+
+There are no stub files, so a listing of a package shows only today's modules.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce, wraps
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from operator import attrgetter
+from pkgutil import resolve_name
+from types import ModuleType
+from typing import Any, Final, TypeVar
+
+from tollway._moved import MEMBERS, MODULES, NAMES, PARAMETERS
+
+_T = TypeVar("_T")
+
+
+def _by_module(table: Mapping[str, _T]) -> dict[str, dict[str, _T]]:
+    """Groups a table by the module that its old paths import today."""
+    grouped: dict[str, dict[str, _T]] = {}
+    for key, new in table.items():
+        module, _, name = key.partition(":")
+        grouped.setdefault(f"tollway.{MODULES.get(module) or module}", {})[name] = new
+    return grouped
+
+
+_NAMES: Final = _by_module(NAMES)
+_MEMBERS: Final = _by_module(MEMBERS)
+_PARAMETERS: Final = _by_module(PARAMETERS)
+
+
+class OldNameFinder(MetaPathFinder, Loader):
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name.startswith("tollway.") and name.removeprefix("tollway.") in MODULES:
+            return ModuleSpec(name, self, is_package=True)
+        if name not in _NAMES and name not in _MEMBERS and name not in _PARAMETERS:
+            return None
+        if (spec := PathFinder.find_spec(name, path)) and spec.origin:
+            spec.loader = _LoaderWithOldNames(name, spec.origin)
+        return spec
+
+    def exec_module(self, module: ModuleType) -> None:
+        if new := MODULES[module.__name__.removeprefix("tollway.")]:
+            sys.modules[module.__name__] = import_module(f"tollway.{new}")
+        else:
+            _add_old_names(module)
+
+
+class _LoaderWithOldNames(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        _add_old_names(module)
+
+
+def _add_old_names(module: ModuleType) -> None:
+    names = _NAMES.get(module.__name__, {})
+
+    # Looked up late, since the new place may be in a module that imports this one.
+    def old_name(name: str) -> Any:
+        if name == "__all__":
+            return [each for each in (*vars(module), *names) if not each.startswith("_")]
+        if (new := names.get(name)) is None:
+            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+        return resolve_name(f"tollway.{new}") if ":" in new else getattr(module, new)
+
+    vars(module)["__getattr__"] = old_name
+    for path, new in _MEMBERS.get(module.__name__, {}).items():
+        owner, old = _split(module, path)
+        setattr(owner, old, inspect.getattr_static(owner, new, property(attrgetter(new))))
+    for path, keywords in _PARAMETERS.get(module.__name__, {}).items():
+        owner, name = _split(module, path)
+        setattr(owner, name, _with_old_keywords(getattr(owner, name), keywords))
+
+
+def _split(module: ModuleType, path: str) -> tuple[Any, str]:
+    *owners, name = path.split(".")
+    return reduce(getattr, owners, module), name
+
+
+def _with_old_keywords(function: Callable[..., Any], new_by_old: Mapping[str, str]) -> Any:
+    """Returns a function that takes both keywords, and whose signature shows the released one."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **{new_by_old.get(key, key): kwargs[key] for key in kwargs})
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        return await call(*args, **kwargs)
+
+    old_by_new = {new: old for old, new in new_by_old.items()}
+    signature = inspect.signature(function)
+    released = [
+        p.replace(name=old_by_new.get(p.name, p.name)) for p in signature.parameters.values()
+    ]
+    wrapper = wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
+    vars(wrapper)["__signature__"] = signature.replace(parameters=released)
+    return wrapper
