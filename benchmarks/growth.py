@@ -20,8 +20,8 @@ from tollway.saga.commands import command_for
 from tollway.saga.records import Payout
 from tollway.saga.table import State
 from tollway.store import sagas
+from tollway.store.attestations import Poll, Polls
 from tollway.store.database import open_database
-from tollway.store.polls import Poll, Polls
 
 EVM = {"networks": (BASE, ARBITRUM), "block_seconds": 1}
 # Copied rows have no transactions behind them, so a scheduled audit would have much to say.

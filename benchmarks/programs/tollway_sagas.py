@@ -17,7 +17,7 @@ from tollway.cli.main import ALLOCATIONS_PER_COLLECTION
 from tollway.clock import wall_clock
 from tollway.config.load import load_settings
 from tollway.config.pricing import route_of
-from tollway.gateway.admission import admit
+from tollway.gateway.settle.admission import admit
 from tollway.loops import Batcher
 from tollway.messages.calls import MintTarget, Payment, Proof
 from tollway.messages.envelopes import COMMANDS, Nudge, seal
@@ -26,7 +26,7 @@ from tollway.messages.steps import Step
 from tollway.runtime.consumer import Consumer
 from tollway.runtime.worker import working
 from tollway.saga.merchants import Merchant
-from tollway.store import claims, merchants, parked
+from tollway.store import merchants, parked, settlements
 from tollway.store.database import open_database
 
 SETTINGS = load_settings(Path(sys.argv[1]), {})
@@ -97,7 +97,7 @@ async def main():
         workers = asyncio.gather(
             *(Consumer(inbox, COMMANDS, work, park, ack_wait).run() for inbox in inboxes)
         )
-        accept = Batcher(partial(claims.accept, database))
+        accept = Batcher(partial(settlements.accept, database))
         await serve(partial(run_saga, accept, bus), partial(until_committed, database))
         workers.cancel()
         await asyncio.wait([workers])

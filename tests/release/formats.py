@@ -11,9 +11,10 @@ from functools import partial
 
 import msgspec
 from stellar_sdk import xdr
+from tollway.chains.evm.cursor import Cursor
+from tollway.recorder.audit.report import Report
 
 from tollway.chains.evm import payment as evm
-from tollway.chains.evm.cursor import Cursor
 from tollway.chains.solana import keyring, transactions
 from tollway.chains.solana import treasury as solana_treasury
 from tollway.chains.stellar import observer as stellar_observer
@@ -23,7 +24,6 @@ from tollway.messages.calls import Payment
 from tollway.messages.envelopes import COMMANDS, EVENTS, Letter
 from tollway.messages.outcomes import Attested
 from tollway.messages.steps import Step, effect_key
-from tollway.recorder.audit.report import Report
 from tollway.recorder.webhooks import events
 from tollway.saga.changes import Change
 from tollway.saga.merchants import Merchant

@@ -14,16 +14,16 @@ from typing import get_args
 import msgspec
 from msgspec import inspect
 from msgspec.structs import replace
+from tollway.chains.evm.payment import Authorization
+from tollway.recorder.audit.report import Report
 
 from tests.release.formats import CHALLENGE_KEY, READERS, fields
 from tollway.bus.streams import COMMANDS_STREAM
-from tollway.chains.evm.payment import Authorization
 from tollway.chains.ports import Attempt
 from tollway.gateway import mpp, paging
 from tollway.messages.calls import Call, Payment
 from tollway.messages.envelopes import COMMANDS, Attest, Command, Nudge, Record, Result, seal
 from tollway.messages.outcomes import Attested, Outcome
-from tollway.recorder.audit.report import Report
 from tollway.saga.changes import Change
 from tollway.saga.merchants import Merchant
 from tollway.saga.records import Entry, Payout, Settlement

@@ -10,7 +10,7 @@ from tests.simulation.database import poll, statement
 from tests.simulation.sagas import SagaStore, readable, release
 from tollway.saga.signals import RETURNED_CLAIM, Kind
 from tollway.saga.table import CLAIMABLE, VOIDABLE, State
-from tollway.store.claims import claim_of
+from tollway.store.settlements import claim_of
 
 
 class Reply(Struct, frozen=True):

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from tests.simulation.database import Client, poll, statement
 from tests.simulation.ledger import Transaction
-from tollway.attestation_poller.iris import Answer, IrisAway, Throttled
 from tollway.chains.cctp import Message
+from tollway.chains.iris import Answer, IrisAway, Throttled
 from tollway.messages.calls import Mint
 from tollway.messages.outcomes import Attested
 from tollway.saga.table import State
-from tollway.store.polls import LEASE_SECONDS, Poll
+from tollway.store.attestations import LEASE_SECONDS, Poll
 
 
 class Notary:

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from tests.simulation.database import Client, poll, statement
 from tollway.chains.fence import is_fence
 from tollway.chains.ports import Attempt, Lane
-from tollway.chains.sender import journal
-from tollway.chains.sender.journal import Effect, End, JournalChanged, Order, SlotTaken
+from tollway.chains.sender import attempts as port
+from tollway.chains.sender.attempts import Effect, End, JournalChanged, Order, SlotTaken
 from tollway.saga.signals import Kind
 from tollway.store.attempts import MAX_TEND_PAUSE
 from tollway.store.treasuries import TreasuryRow
@@ -161,7 +161,7 @@ class Journal(Client):
             if kind is not Kind.RETRY
         ]
         saga = sagas.get(order.saga_id)
-        return journal.bar_by_saga(order, saga and saga.state, order.saga_id in stopped)
+        return port.bar_by_saga(order, saga and saga.state, order.saga_id in stopped)
 
     def _is_next(self, attempt):
         return attempt.number == len(self.tables.effects.get(attempt.effect_key, ())) + 1

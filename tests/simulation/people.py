@@ -12,7 +12,7 @@ from tests.simulation.ledger import Transaction
 from tests.simulation.loop import Process
 from tollway.chains.ports import Refusal
 from tollway.config.pricing import route_of
-from tollway.gateway import admission
+from tollway.gateway.settle import admission
 from tollway.loops import Outage, repeat
 from tollway.messages.calls import MintTarget, Payment, Pull
 from tollway.messages.envelopes import Nudge, seal
@@ -20,7 +20,7 @@ from tollway.saga.merchants import Merchant, PayoutPolicy
 from tollway.saga.records import settlement_id
 from tollway.saga.signals import Kind
 from tollway.saga.table import ABANDONED_PULL, RESUMABLE, VOIDABLE, State
-from tollway.store.claims import claim_of
+from tollway.store.settlements import claim_of
 
 CLAIM_POLL_SECONDS = 3
 # A seller that is told `settlement_pending` asks again.

@@ -6,7 +6,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from tests.simulation.database import Client, Transaction, poll, statement
-from tollway.chains.sender.journal import End
+from tollway.chains.sender.attempts import End
 from tollway.messages.steps import effect_key
 from tollway.saga.pooling import Accrual, Pool, Tally, takes_dust
 from tollway.saga.postings import postings_of

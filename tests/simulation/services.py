@@ -14,7 +14,7 @@ from tollway.burner.fence import Fence
 from tollway.burner.guard import Guard
 from tollway.chains.sender.sender import Sender
 from tollway.config.pricing import rules_of
-from tollway.coordinator.desk import Desk
+from tollway.coordinator.committer import Desk
 from tollway.coordinator.service import coordinate
 from tollway.loops import repeat
 from tollway.messages.envelopes import COMMANDS, EVENTS_SUBJECT, command_subject

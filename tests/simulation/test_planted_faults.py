@@ -11,7 +11,7 @@ from tollway.burner.fence import Fence
 from tollway.burner.guard import Guard
 from tollway.chains.ports import Depth, Unseen, Void
 from tollway.chains.sender import judge, rounds
-from tollway.chains.sender.signing import Signer
+from tollway.chains.sender.submitter import Signer
 from tollway.saga import signals
 from tollway.saga.engine import Decision
 from tollway.saga.fees import Tariff

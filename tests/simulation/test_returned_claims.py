@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.simulation.chance import Violation
 from tests.simulation.checks import GIVEN_BACK
 from tests.simulation.run import World
-from tollway.chains.sender import journal
+from tollway.chains.sender import attempts
 from tollway.saga.engine import Decision
 
 WAYS = {
@@ -32,8 +32,8 @@ def test_each_way_is_reached():
 
 
 def signs_a_payout_that_is_to_be_voided(patch):
-    bar = journal.bar_by_saga
-    patch(journal, "bar_by_saga", lambda order, state, signalled: bar(order, state, False))
+    bar = attempts.bar_by_saga
+    patch(attempts, "bar_by_saga", lambda order, state, signalled: bar(order, state, False))
 
 
 def pays_out_what_no_one_claims(patch):

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from tests.support.sagas import RULES
 from tollway.chains.ports import Attempt, Signed
-from tollway.chains.sender.journal import Order
-from tollway.coordinator.desk import Desk
+from tollway.chains.sender.attempts import Order
+from tollway.coordinator.committer import Desk
 from tollway.coordinator.signals import apply_due_signals
 from tollway.messages.calls import MintTarget, Payment, Transfer
 from tollway.messages.steps import Step

@@ -12,7 +12,7 @@ from tests.simulation.claims import Claims
 from tests.simulation.database import Database
 from tests.simulation.journal import Journal, TreasuryBook
 from tests.store.rows import NETWORK, NOW
-from tollway.store import claims, merchants, sagas, signals
+from tollway.store import merchants, sagas, settlements, signals
 from tollway.store.attempts import SqlJournal
 from tollway.store.coordination import SqlSagaStore
 from tollway.store.treasuries import SqlTreasuryBook
@@ -63,22 +63,22 @@ class SqlStore:
         await self.database.execute("VACUUM FULL attempts")
 
     async def accept(self, settlement):
-        return (await claims.accept(self.database, [settlement]))[0]
+        return (await settlements.accept(self.database, [settlement]))[0]
 
     async def find(self, id):
-        return (await claims.find(self.database, [id]))[0]
+        return (await settlements.find(self.database, [id]))[0]
 
     async def claim(self, id, caller):
-        return (await claims.claim(self.database, [(id, caller)], self.now))[0]
+        return (await settlements.claim(self.database, [(id, caller)], self.now))[0]
 
     async def record_replies(self, ids):
-        await claims.record_replies(self.database, ids)
+        await settlements.record_replies(self.database, ids)
 
     async def end_holds(self, claimed_before):
-        await claims.end_holds(self.database, claimed_before)
+        await settlements.end_holds(self.database, claimed_before)
 
     async def give_back(self, id, caller, grace_ends_at):
-        await claims.give_back(self.database, id, caller, grace_ends_at)
+        await settlements.give_back(self.database, id, caller, grace_ends_at)
 
     async def send_signal(self, id, kind):
         return await signals.send(self.database, id, kind, "operator", self.now)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.store import rows
 from tests.store.stores import CopiedStore, SqlStore
-from tollway.chains.sender.journal import End, Ending
+from tollway.chains.sender.attempts import End, Ending
 from tollway.saga.signals import Kind
 from tollway.saga.table import State
 from tollway.store.signals import UnknownSaga

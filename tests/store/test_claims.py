@@ -17,7 +17,7 @@ from tests.store.rows import (
     states,
     waiting_signals,
 )
-from tollway.chains.sender.journal import End, Ending
+from tollway.chains.sender.attempts import End, Ending
 from tollway.saga.signals import Kind
 from tollway.saga.table import CLAIMABLE, CUSTODY, DIRECT, State
 

@@ -18,7 +18,7 @@ from tests.store.rows import (
 )
 from tests.support.sagas import PROOF
 from tollway.chains.ports import History, Lane
-from tollway.chains.sender.journal import Effect, End, Ending, JournalChanged, Order, SlotTaken
+from tollway.chains.sender.attempts import Effect, End, Ending, JournalChanged, Order, SlotTaken
 from tollway.messages.steps import Step
 from tollway.saga.signals import Kind
 from tollway.saga.table import State

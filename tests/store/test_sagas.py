@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tests.store.rows import NOW, at, payout, settlement, signing, states
 from tests.support.sagas import PROOF, RULES
-from tollway.chains.sender.journal import End, Ending
+from tollway.chains.sender.attempts import End, Ending
 from tollway.messages.envelopes import Letter, Result
 from tollway.messages.outcomes import Landed
 from tollway.messages.steps import Step

@@ -14,7 +14,7 @@ from tests.store.rows import (
     states,
     waiting_signals,
 )
-from tollway.chains.sender.journal import End, Ending
+from tollway.chains.sender.attempts import End, Ending
 from tollway.saga.records import SAGA_VERSION
 from tollway.saga.signals import Kind, Refuse, Target
 from tollway.saga.table import State

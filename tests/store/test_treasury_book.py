@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.store.rows import NETWORK, NOW, OTHER_NETWORK, payout, signing
 from tollway.chains.fence import fence_for
 from tollway.chains.ports import History
-from tollway.chains.sender.journal import End, Ending, Order
+from tollway.chains.sender.attempts import End, Ending, Order
 
 OPENING = History(cursor="10", balance=500)
 

@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Final
 
-from tollway.attestation_poller.iris import Answer
 from tollway.chains.cctp import Message
+from tollway.chains.iris import Answer
 from tollway.messages.envelopes import Attest
 from tollway.messages.outcomes import Attested, Failed
 

@@ -9,9 +9,9 @@ from typing import Final
 from msgspec.structs import replace
 from opentelemetry import trace
 
-from tollway.attestation_poller.iris import Answer, Iris, IrisAway, Throttled
 from tollway.attestation_poller.judge import MAX_POLL_SECONDS, attestation_in, poll_pause_seconds
 from tollway.chains.cctp import Message
+from tollway.chains.iris import Answer, Iris, IrisAway, Throttled
 from tollway.chains.network import Network
 from tollway.clock import Clock
 from tollway.config.settings import Settings
@@ -21,7 +21,7 @@ from tollway.messages.outcomes import Attested, Failed, Outcome, Waiting
 from tollway.messages.steps import Step
 from tollway.runtime.telemetry import traceparent_of
 from tollway.runtime.worker import Publish, report, step_span
-from tollway.store.polls import HORIZON_SECONDS, LEASE_SECONDS, Poll, Polls
+from tollway.store.attestations import HORIZON_SECONDS, LEASE_SECONDS, Poll, Polls
 
 log = logging.getLogger(__name__)
 

@@ -3,13 +3,13 @@
 from functools import partial
 from typing import Final
 
-from tollway.attestation_poller.iris import Iris
 from tollway.attestation_poller.poller import Poller
+from tollway.chains.iris import Iris
 from tollway.loops import repeat
 from tollway.messages.steps import Step
 from tollway.runtime.process import Process
 from tollway.runtime.worker import serve_step
-from tollway.store.polls import Polls
+from tollway.store.attestations import Polls
 
 DUE_SECONDS: Final = 0.5
 HOUSEKEEPING_SECONDS: Final = 3

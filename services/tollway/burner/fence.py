@@ -6,7 +6,7 @@ from typing import Protocol
 
 from tollway.chains.fence import fence_for
 from tollway.chains.network import Network
-from tollway.chains.sender.journal import Order
+from tollway.chains.sender.attempts import Order
 from tollway.chains.sender.sender import Sender
 from tollway.messages.outcomes import Failed
 

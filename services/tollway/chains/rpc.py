@@ -1,6 +1,7 @@
 """A JSON-RPC client over several URLs, for every chain family."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Final
 
 import aiohttp
@@ -152,6 +153,17 @@ class JsonRpc:
         if replies.keys() != set(range(len(requests))):
             raise Unavailable("the reply does not match the request")
         return [_outcome(replies[number]) for number in range(len(requests))]
+
+
+async def check_each(checks: Iterable[Awaitable[None]]) -> None:
+    """One wrong node is an error. One that is down is not, as long as another answers."""
+    outcomes = await asyncio.gather(*checks, return_exceptions=True)
+    problems = [outcome for outcome in outcomes if outcome is not None]
+    for problem in problems:
+        if not isinstance(problem, Unavailable):
+            raise problem
+    if len(problems) == len(outcomes):
+        raise problems[0]
 
 
 def _outcome(reply: _Reply) -> Any:

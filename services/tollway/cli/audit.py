@@ -43,7 +43,7 @@ def network_of(settings: Settings, text: str) -> Network:
 
 
 async def run(arguments: Arguments) -> int:
-    from tollway.recorder.audit.run import Audit
+    from tollway.operations.audit.run import Audit
 
     async with operating(arguments) as (settings, database), treasuries_of(settings) as treasuries:
         report = await Audit(settings, database, treasuries, wall_clock).run(whole=True)

@@ -62,7 +62,7 @@ def settings_of(arguments: Arguments) -> Settings:
 @asynccontextmanager
 async def operating(arguments: Arguments) -> AsyncIterator[tuple[Settings, Database]]:
     """The operator's commands work on the database itself, so they work with no gateway up."""
-    from tollway.gateway.http import ApiError
+    from tollway.operations.errors import ApiError
 
     settings = settings_of(arguments)
     async with open_database(settings.database, "cli") as database:

@@ -18,10 +18,10 @@ from tollway.cli.common import (
     request_from,
 )
 from tollway.clock import wall_clock
-from tollway.store.bars import Kind
+from tollway.store.controls import Kind
 
 if TYPE_CHECKING:
-    from tollway.gateway.controls import Controls
+    from tollway.operations.controls import Controls
 
 
 def register(commands: Commands) -> None:
@@ -41,8 +41,8 @@ def register(commands: Commands) -> None:
 
 @asynccontextmanager
 async def _controls(arguments: Arguments) -> AsyncIterator["Controls"]:
-    from tollway.gateway.chains import Chains
-    from tollway.gateway.controls import Controls
+    from tollway.operations.controls import Controls
+    from tollway.operations.networks import Chains
     from tollway.runtime.process import http_client, rpc_of
 
     async with operating(arguments) as (settings, database), http_client() as http:
@@ -57,7 +57,7 @@ def _kind(arguments: Arguments) -> Kind:
 
 
 async def bar(arguments: Arguments) -> int:
-    from tollway.gateway.controls import Why
+    from tollway.operations.controls import Why
 
     reason = request_from(Why, reason=arguments.reason).reason
     async with _controls(arguments) as controls:

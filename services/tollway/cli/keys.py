@@ -16,7 +16,7 @@ from tollway.cli.common import (
 from tollway.clock import wall_clock
 
 if TYPE_CHECKING:
-    from tollway.gateway.keys import KeyList
+    from tollway.operations.api_keys import KeyList
 
 
 def register(commands: Commands) -> None:
@@ -31,14 +31,14 @@ def register(commands: Commands) -> None:
 
 
 async def list_all(arguments: Arguments) -> int:
-    from tollway.gateway.keys import Keyring
+    from tollway.operations.api_keys import Keyring
 
     async with operating(arguments) as (_, database):
         return _print(arguments, await Keyring(database, wall_clock).show(arguments.merchant))
 
 
 async def rotate(arguments: Arguments) -> int:
-    from tollway.gateway.keys import Keyring, Rotation
+    from tollway.operations.api_keys import Keyring, Rotation
 
     rotation = request_from(Rotation, overlapSeconds=arguments.overlap_seconds)
     async with operating(arguments) as (_, database):
@@ -47,7 +47,7 @@ async def rotate(arguments: Arguments) -> int:
 
 
 async def revoke(arguments: Arguments) -> int:
-    from tollway.gateway.keys import Keyring
+    from tollway.operations.api_keys import Keyring
 
     async with operating(arguments) as (_, database):
         keyring = Keyring(database, wall_clock)

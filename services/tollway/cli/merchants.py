@@ -22,7 +22,7 @@ from tollway.cli.common import (
 from tollway.clock import wall_clock
 
 if TYPE_CHECKING:
-    from tollway.gateway.merchants import Registry
+    from tollway.operations.merchants import Registry
 
 
 def register(commands: Commands) -> None:
@@ -74,8 +74,8 @@ def _details(arguments: Arguments) -> dict[str, object]:
 
 @asynccontextmanager
 async def _registry(arguments: Arguments) -> AsyncIterator["Registry"]:
-    from tollway.gateway.chains import Chains
-    from tollway.gateway.merchants import Registry
+    from tollway.operations.merchants import Registry
+    from tollway.operations.networks import Chains
     from tollway.runtime.process import http_client, rpc_of
 
     async with operating(arguments) as (settings, database), http_client() as http:
@@ -84,7 +84,7 @@ async def _registry(arguments: Arguments) -> AsyncIterator["Registry"]:
 
 
 async def add(arguments: Arguments) -> int:
-    from tollway.gateway.merchants import NewMerchant
+    from tollway.operations.merchants import NewMerchant
 
     new = request_from(NewMerchant, **_details(arguments))
     async with _registry(arguments) as registry:
@@ -93,7 +93,7 @@ async def add(arguments: Arguments) -> int:
 
 
 async def update(arguments: Arguments) -> int:
-    from tollway.gateway.merchants import MerchantChange
+    from tollway.operations.merchants import MerchantChange
 
     change = request_from(MerchantChange, suspended=arguments.suspended, **_details(arguments))
     if arguments.immediate:

@@ -24,7 +24,7 @@ def register(commands: Commands) -> None:
 
 
 async def list_waiting(arguments: Arguments) -> int:
-    from tollway.gateway import parked
+    from tollway.operations import parked
 
     async with operating(arguments) as (_, database):
         page = await parked.waiting(database)
@@ -39,7 +39,7 @@ async def list_waiting(arguments: Arguments) -> int:
 
 
 async def show(arguments: Arguments) -> int:
-    from tollway.gateway import parked
+    from tollway.operations import parked
 
     async with operating(arguments) as (_, database):
         print_record(arguments, await parked.inspect(database, arguments.id))
@@ -48,7 +48,7 @@ async def show(arguments: Arguments) -> int:
 
 async def replay(arguments: Arguments) -> int:
     from tollway.bus.connection import open_bus
-    from tollway.gateway import parked
+    from tollway.operations import parked
 
     async with (
         operating(arguments) as (settings, database),
@@ -60,7 +60,7 @@ async def replay(arguments: Arguments) -> int:
 
 
 async def discard(arguments: Arguments) -> int:
-    from tollway.gateway import parked
+    from tollway.operations import parked
 
     async with operating(arguments) as (_, database):
         discarded = await parked.discard(database, arguments.id, operator(), wall_clock())

@@ -27,7 +27,7 @@ from tollway.saga.signals import Kind
 from tollway.saga.table import Status
 
 if TYPE_CHECKING:
-    from tollway.gateway.operations import Operations
+    from tollway.operations.settlements import Operations
 
 # By the API's name: the flags, and what they take.
 FILTERS: Final = {
@@ -92,14 +92,14 @@ def _filters(arguments: Arguments) -> dict[str, object]:
 
 @asynccontextmanager
 async def _operations(arguments: Arguments) -> AsyncIterator["Operations"]:
-    from tollway.gateway.operations import Operations
+    from tollway.operations.settlements import Operations
 
     async with operating(arguments) as (settings, database):
         yield Operations(settings, database, wall_clock)
 
 
 async def list_matches(arguments: Arguments) -> int:
-    from tollway.gateway.filters import Query
+    from tollway.operations.filters import Query
 
     async with _operations(arguments) as operations:
         page = await operations.page(
@@ -124,7 +124,7 @@ async def list_matches(arguments: Arguments) -> int:
 
 
 async def count(arguments: Arguments) -> int:
-    from tollway.gateway.filters import Criteria
+    from tollway.operations.filters import Criteria
 
     async with _operations(arguments) as operations:
         counts = await operations.counts(request_from(Criteria, **_filters(arguments)))
@@ -174,7 +174,7 @@ async def signal(kind: Kind, arguments: Arguments) -> int:
 
 
 async def retry(arguments: Arguments) -> int:
-    from tollway.gateway.operations import BulkRetry
+    from tollway.operations.settlements import BulkRetry
 
     filters = _filters(arguments)
     if bool(arguments.id) == (any(filters.values()) or arguments.dry_run):

@@ -22,8 +22,8 @@ from tollway.clock import wall_clock
 from tollway.store import treasuries
 
 if TYPE_CHECKING:
-    from tollway.burner.accounting import Accountant
-    from tollway.burner.unknown import Inquiry, Unknown
+    from tollway.operations.treasury.accounting import Accountant
+    from tollway.operations.treasury.matching import Inquiry, Unknown
 
 MAX_DESCRIBED: Final = 1000
 
@@ -61,7 +61,7 @@ def _amount(text: str) -> int | str:
 
 
 async def status(arguments: Arguments) -> int:
-    from tollway.burner.unknown import Inquiry
+    from tollway.operations.treasury.matching import Inquiry
 
     report: dict[str, dict[str, Any]] = {}
     async with operating(arguments) as (settings, database), treasuries_of(settings) as chains:
@@ -100,9 +100,9 @@ def _print_unknown(unknown: "Unknown") -> None:
 
 
 async def account(arguments: Arguments) -> int:
-    from tollway.burner.accounting import Accountant, Objection
-    from tollway.burner.unknown import Inquiry
-    from tollway.recorder.audit.history import catch_up
+    from tollway.operations.audit.history import catch_up
+    from tollway.operations.treasury.accounting import Accountant, Objection
+    from tollway.operations.treasury.matching import Inquiry
     from tollway.runtime.process import http_client, rpc_of
 
     _check_options(arguments)
@@ -174,7 +174,7 @@ async def _account(
     tx_hash: str,
     taken: set[str],
 ) -> tuple[str, str]:
-    from tollway.burner.unknown import sole_match
+    from tollway.operations.treasury.matching import sole_match
 
     saga_id, force = (arguments.payout or arguments.refund or "").lower(), arguments.force
     if arguments.merchant:
@@ -198,8 +198,8 @@ async def _account(
 
 
 async def withdraw(arguments: Arguments) -> int:
-    from tollway.burner import withdrawal
-    from tollway.burner.accounting import Objection
+    from tollway.operations.treasury import withdrawal
+    from tollway.operations.treasury.accounting import Objection
     from tollway.runtime.process import http_client, rpc_of
 
     amount = None if arguments.amount == "all" else arguments.amount

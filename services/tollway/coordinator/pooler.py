@@ -13,7 +13,7 @@ from opentelemetry.context import Context
 
 from tollway.config.pricing import BridgeRates, route_of
 from tollway.config.settings import Settings
-from tollway.coordinator.desk import Desk
+from tollway.coordinator.committer import Desk
 from tollway.loops import Outage, log_failure
 from tollway.runtime.telemetry import context_of, traceparent_of, tracer
 from tollway.saga.pooling import Batch, Pool, Tally, is_due, plan, waits_for_more

@@ -8,16 +8,16 @@ from typing import Final
 from tollway.bus.streams import EVENTS_QUEUE
 from tollway.config.pricing import rules_of
 from tollway.config.settings import Settings
-from tollway.coordinator.desk import Desk
+from tollway.coordinator.committer import Desk
+from tollway.coordinator.events import Progress
 from tollway.coordinator.holds import Holds
 from tollway.coordinator.pooler import Pooler
-from tollway.coordinator.progress import Progress
 from tollway.coordinator.signals import apply_due_signals
 from tollway.loops import repeat
 from tollway.messages.envelopes import EVENTS
 from tollway.runtime.consumer import Consumer, Inbox, Park
 from tollway.runtime.process import Process
-from tollway.store import claims
+from tollway.store import settlements
 from tollway.store.coordination import SqlSagaStore
 
 TIMER_SECONDS: Final = 0.25
@@ -42,6 +42,6 @@ async def start(process: Process) -> None:
     settings, bus = process.settings, process.bus
     desk = Desk(SqlSagaStore(process.database), bus, process.clock, rules_of(settings), Random())
     process.spawn(coordinate(desk, settings, bus.inbox(EVENTS_QUEUE), process.park))
-    end_holds = partial(claims.end_holds, process.database)
+    end_holds = partial(settlements.end_holds, process.database)
     holds = Holds(end_holds, process.clock, settings.sagas.reply_hold_seconds)
     process.spawn(repeat(holds.end_overdue, SWEEP_SECONDS))

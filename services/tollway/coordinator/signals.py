@@ -5,7 +5,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from tollway.coordinator.desk import Desk, Sitting
+from tollway.coordinator.committer import Desk, Sitting
 from tollway.loops import Outage, log_failure
 from tollway.saga.signals import RETURNED_CLAIM, Hold, Kind, Refuse, Signal, Target, rule
 from tollway.saga.table import CUSTODY, State, Trigger

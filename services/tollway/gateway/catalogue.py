@@ -9,13 +9,13 @@ from typing import Any, Final, NoReturn
 import msgspec
 from cachetools import TTLCache
 
+from tollway.cache import MAX_ENTRIES, Recent
 from tollway.clock import Clock
 from tollway.config.discovery import Discovery
-from tollway.gateway import bazaar
-from tollway.gateway.bazaar import Declaration, Rejected
-from tollway.gateway.cache import MAX_ENTRIES, Recent
-from tollway.gateway.overload import Gate
-from tollway.gateway.x402 import PaymentRequest
+from tollway.gateway.protocols import bazaar
+from tollway.gateway.protocols.bazaar import Declaration, Rejected
+from tollway.gateway.protocols.x402 import PaymentRequest
+from tollway.gateway.web.overload import Gate
 from tollway.loops import Outage, log_failure
 from tollway.store import listings
 from tollway.store.database import Database

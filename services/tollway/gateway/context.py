@@ -7,15 +7,15 @@ from aiohttp import web
 from tollway.bus.connection import Bus
 from tollway.clock import Clock
 from tollway.config.settings import Settings
-from tollway.gateway.access import Doorkeeper
 from tollway.gateway.catalogue import Catalogue
-from tollway.gateway.chains import Chains
-from tollway.gateway.charges import Charges
-from tollway.gateway.controls import Controls
-from tollway.gateway.http import Access, Call, Route
-from tollway.gateway.merchants import Registry
-from tollway.gateway.operations import Operations
-from tollway.gateway.payments import Payments
+from tollway.gateway.settle.charges import Charges
+from tollway.gateway.settle.payments import Payments
+from tollway.gateway.web.access import Doorkeeper
+from tollway.gateway.web.http import Access, Call, Route
+from tollway.operations.controls import Controls
+from tollway.operations.merchants import Registry
+from tollway.operations.networks import Chains
+from tollway.operations.settlements import Operations
 from tollway.runtime.ops import Readiness
 from tollway.store.database import Database
 

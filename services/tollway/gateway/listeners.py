@@ -1,14 +1,23 @@
 """Which routes each listener serves."""
 
 from functools import cache
-from importlib import import_module
-from pkgutil import iter_modules
 from typing import Any, Final
 
-from tollway.gateway import openapi, routes
-from tollway.gateway.http import Access, Call, Json, Route, Routes, busy
+from tollway.gateway.admin_api import controls, merchants, parked, payouts, settlements
+from tollway.gateway.admin_api import webhooks as admin_webhooks
+from tollway.gateway.seller_api import account, bridge, charges, discovery, facilitator, signup
+from tollway.gateway.seller_api import webhooks as seller_webhooks
+from tollway.gateway.web import openapi
+from tollway.gateway.web.http import Access, Call, Route, Routes
+from tollway.operations.errors import busy
+from tollway.operations.json_body import Json
 
-LISTENERS: Final = ("seller", "admin")
+# A new module of routes is added here. The OpenAPI documents keep this order.
+_MODULES: Final = {
+    "seller": (bridge, charges, discovery, facilitator, account, signup, seller_webhooks),
+    "admin": (controls, admin_webhooks, merchants, parked, payouts, settlements),
+}
+LISTENERS: Final = tuple(_MODULES)
 
 
 class Health(Json):
@@ -36,9 +45,8 @@ def routes_of(listener: str) -> list[Route]:
         """This document."""
         return document_of(listener)
 
-    modules = iter_modules(routes.__path__, f"{routes.__name__}.")
-    tables: list[Routes] = [*(import_module(module.name).routes for module in modules), common]
-    return [route for table in tables if table.listener == listener for route in table.table]
+    tables: list[Routes] = [*(module.routes for module in _MODULES.get(listener, ())), common]
+    return [route for table in tables for route in table.table]
 
 
 @cache

@@ -1,18 +1,18 @@
 """Puts the gateway together and opens its two listeners."""
 
-from tollway.gateway.access import Doorkeeper
 from tollway.gateway.catalogue import Catalogue
-from tollway.gateway.chains import Chains
-from tollway.gateway.charges import Charges
 from tollway.gateway.console.mount import mount
 from tollway.gateway.context import Gateway
-from tollway.gateway.controls import Controls
-from tollway.gateway.http import application
 from tollway.gateway.listeners import routes_of
-from tollway.gateway.merchants import Registry
-from tollway.gateway.operations import Operations
-from tollway.gateway.payments import Payments
+from tollway.gateway.settle.charges import Charges
+from tollway.gateway.settle.payments import Payments
+from tollway.gateway.web.access import Doorkeeper
+from tollway.gateway.web.http import application
 from tollway.messages.envelopes import PULLS_DECIDED_SUBJECT
+from tollway.operations.controls import Controls
+from tollway.operations.merchants import Registry
+from tollway.operations.networks import Chains
+from tollway.operations.settlements import Operations
 from tollway.runtime.ops import listening, metrics
 from tollway.runtime.process import Process
 

@@ -14,8 +14,10 @@ from msgspec.structs import replace
 from yarl import URL
 
 from tollway.config.webhooks import Webhooks
-from tollway.gateway.http import Access, ApiError, Call, Json, Routes, bad_request, not_found
-from tollway.gateway.paging import Limit
+from tollway.gateway.web.http import Access, Call, Routes
+from tollway.operations.errors import ApiError, bad_request, not_found
+from tollway.operations.json_body import Json
+from tollway.operations.paging import Limit
 from tollway.saga.changes import EventType
 from tollway.saga.records import Entry
 from tollway.store import deliveries, endpoints, merchants, sagas

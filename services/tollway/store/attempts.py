@@ -13,7 +13,7 @@ import msgspec
 from tollway.chains.fence import is_fence
 from tollway.chains.network import Network
 from tollway.chains.ports import Attempt, Lane
-from tollway.chains.sender.journal import (
+from tollway.chains.sender.attempts import (
     Effect,
     End,
     Ending,

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tollway.chains.network import Network
 from tollway.chains.ports import Attempt, Outflow, Signed
-from tollway.chains.sender.journal import End, Ending
+from tollway.chains.sender.attempts import End, Ending
 from tollway.messages.calls import Call, Proof
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Accrual

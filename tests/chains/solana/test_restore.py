@@ -18,7 +18,7 @@ from tests.support.solana_cluster import BUYER, KEYS
 from tollway.burner.fence import Fence
 from tollway.burner.guard import Guard
 from tollway.chains.ports import Unavailable, Void
-from tollway.chains.sender.journal import Order
+from tollway.chains.sender.attempts import Order
 from tollway.chains.solana import adapter
 from tollway.chains.solana.calls import OPEN_TOKEN_ACCOUNT
 from tollway.clock import wall_clock

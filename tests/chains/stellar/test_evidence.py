@@ -14,7 +14,7 @@ from tests.support.rpc_proxy import error
 from tests.support.stellar_model import BUYER, CHANNELS, OTHER, TREASURY
 from tollway.chains.ports import Mined, Unavailable, Unseen, Void
 from tollway.chains.stellar import adapter, calls, entries, ledgers, transactions
-from tollway.chains.stellar.payment import Authorization
+from tollway.chains.stellar.schemes.exact import Authorization
 from tollway.devnet.stellar.host import MIN_TEMPORARY_TTL
 
 CHANNEL = CHANNELS[0]

@@ -12,7 +12,7 @@ from tests.support import stellar_model as models
 from tests.support.stellar_model import BUYER, CCTP, CHANNELS, NOTRUST, OTHER, PAYLOADS, TREASURY
 from tollway.chains.ports import MAX_STRANGERS_PULL_SECONDS, Refusal, Terms
 from tollway.chains.stellar import calls
-from tollway.chains.stellar.payment import Authorization, parse
+from tollway.chains.stellar.schemes.exact import Authorization, parse
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=400)
 NETWORK = models.settings()

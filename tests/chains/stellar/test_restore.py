@@ -16,7 +16,7 @@ from tests.support.rpc_proxy import result
 from tests.support.stellar_model import BUYER, OTHER, TREASURY
 from tollway.burner.guard import Guard
 from tollway.chains.ports import Unavailable
-from tollway.chains.sender.journal import Effect
+from tollway.chains.sender.attempts import Effect
 from tollway.chains.sender.judge import InFlight, judge
 from tollway.chains.stellar import adapter, history, ledgers
 from tollway.devnet.stellar import ledger as local_ledger

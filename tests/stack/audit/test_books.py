@@ -16,7 +16,7 @@ from tests.stack.audit.operating import account, closed_books, differences, toll
 from tests.support.world import ARBITRUM, BASE, QUICK, open_world, until
 from tollway.config.load import load_settings
 from tollway.devnet.evm.calls import call, transact
-from tollway.recorder.audit import run
+from tollway.operations.audit import run
 from tollway.store import audits, ledger
 from tollway.store.database import open_database
 

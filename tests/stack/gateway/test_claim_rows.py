@@ -15,7 +15,7 @@ from tollway.config.load import load_settings
 from tollway.saga.records import Payout, Settlement
 from tollway.saga.signals import Kind
 from tollway.saga.table import State
-from tollway.store import claims, pools, sagas, schema, signals
+from tollway.store import pools, sagas, schema, settlements, signals
 from tollway.store.database import open_database
 
 _numbers = count(100)
@@ -74,13 +74,13 @@ async def blocks_another(database, connection):
 
 
 async def may_be_told(database, id, *callers):
-    rows = await claims.claim(database, [(id, caller) for caller in callers], START)
+    rows = await settlements.claim(database, [(id, caller) for caller in callers], START)
     pairs = zip(rows, callers, strict=True)
-    return [row is not None and row.claim == claims.claim_of(caller) for row, caller in pairs]
+    return [row is not None and row.claim == settlements.claim_of(caller) for row, caller in pairs]
 
 
 async def row_of(database, id):
-    return (await claims.find(database, [id]))[0]
+    return (await settlements.find(database, [id]))[0]
 
 
 async def test_a_target_that_joins_a_payout_is_locked_in_order(database, begin):
@@ -120,35 +120,35 @@ async def test_a_void_never_waits_for_a_member_while_it_holds_another(database, 
 @pytest.mark.parametrize("together", [True, False])
 async def test_a_claim_goes_back_only_when_no_call_with_its_key_was_told(database, together):
     id = await new_settlement(database)
-    first, repeat, stranger = map(claims.new_caller, ("k", "k", "other"))
+    first, repeat, stranger = map(settlements.new_caller, ("k", "k", "other"))
     for callers in [(first, repeat)] if together else [(first,), (repeat,)]:
         assert all(await may_be_told(database, id, *callers))
 
     for _ in range(2):
-        await claims.give_back(database, id, first, START)
+        await settlements.give_back(database, id, first, START)
     assert await may_be_told(database, id, stranger) == [False]
-    await claims.give_back(database, id, repeat, START)
+    await settlements.give_back(database, id, repeat, START)
     assert await may_be_told(database, id, stranger) == [True]
 
 
 async def test_a_claim_that_was_told_never_goes_back(database):
-    id, callers = await new_settlement(database), [claims.new_caller("k") for _ in range(3)]
+    id, callers = await new_settlement(database), [settlements.new_caller("k") for _ in range(3)]
     await may_be_told(database, id, *callers[:2])
-    await claims.record_replies(database, [id])
+    await settlements.record_replies(database, [id])
     assert await may_be_told(database, id, callers[2]) == [True]
 
     for caller in callers[1:]:
-        await claims.give_back(database, id, caller, START)
+        await settlements.give_back(database, id, caller, START)
 
-    assert await may_be_told(database, id, claims.new_caller()) == [False]
+    assert await may_be_told(database, id, settlements.new_caller()) == [False]
 
 
 async def test_a_repeat_that_loses_the_race_with_a_give_back_is_not_told(database, begin):
-    id, first, repeat = await new_settlement(database), *map(claims.new_caller, "kk")
+    id, first, repeat = await new_settlement(database), *map(settlements.new_caller, "kk")
     await may_be_told(database, id, first)
     other = await begin()
     await other.execute("SELECT FROM replies_in_doubt WHERE settlement_id = $1 FOR UPDATE", id)
-    giving = asyncio.create_task(claims.give_back(database, id, first, START))
+    giving = asyncio.create_task(settlements.give_back(database, id, first, START))
     await blocks_another(database, other)
     repeating = asyncio.create_task(may_be_told(database, id, repeat))
     waits = """SELECT count(*) = 2 FROM pg_stat_activity
@@ -162,8 +162,8 @@ async def test_a_repeat_that_loses_the_race_with_a_give_back_is_not_told(databas
 
 async def test_a_key_is_not_told_again_while_the_money_may_go_back(database):
     for state in (State.REPULLING, State.PULL_REVERSED, State.REFUNDING, State.ACCRUING):
-        caller = claims.new_caller("k")
-        id = await new_settlement(database, state, claim=claims.claim_of(caller))
+        caller = settlements.new_caller("k")
+        id = await new_settlement(database, state, claim=settlements.claim_of(caller))
         if state is State.ACCRUING:
             assert await may_be_told(database, id, caller) == [True]
             await signals.send(database, id, Kind.REFUND, "operator", START)
@@ -174,7 +174,7 @@ async def test_a_give_back_waits_for_a_burner_that_is_storing_its_bytes(database
     payout_id, [id] = await new_payout(database, 1, claim="caller")
     burner = await begin()
     await burner.execute("SELECT FROM payouts WHERE id = $1 FOR SHARE", payout_id)
-    giving = asyncio.create_task(claims.give_back(database, id, "caller", START))
+    giving = asyncio.create_task(settlements.give_back(database, id, "caller", START))
     await until(lambda: is_done_or_waits(database, giving))
     await burner.execute(
         """INSERT INTO attempts (tx_hash, network, service, effect_key, number, signer, replacement,
@@ -197,7 +197,7 @@ async def is_done_or_waits(database, task):
 async def test_a_merchant_who_is_paid_for_unclaimed_payments_keeps_its_payout(database):
     payout_id, [id] = await new_payout(database, 1, claim="caller", pay_unclaimed=True)
 
-    await claims.give_back(database, id, "caller", START + timedelta(minutes=10))
+    await settlements.give_back(database, id, "caller", START + timedelta(minutes=10))
 
     row = await row_of(database, id)
     assert (row.claim, row.payout_id) == (None, payout_id)

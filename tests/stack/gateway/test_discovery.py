@@ -10,7 +10,7 @@ from x402.http import HTTPFacilitatorClientSync
 from tests.support.gateways import as_v1, paid
 from tests.support.paths import read_vectors
 from tests.support.world import BASE, STELLAR, Seller, until
-from tollway.gateway import bazaar, x402
+from tollway.gateway.protocols import bazaar, x402
 
 CASES = read_vectors("x402-wire")["cases"]
 WIRE = {case["name"]: case["body"] for case in CASES}

@@ -16,7 +16,7 @@ import pytest
 from tests.support.gateways import paid, rows
 from tests.support.paths import ROOT
 from tests.support.world import BASE, STELLAR, until
-from tollway.gateway.mpp import Challenge
+from tollway.gateway.protocols.mpp import Challenge
 
 EXAMPLE = ROOT / "examples/mpp_stellar"
 PRICE = {"amount": "0.1", "description": 'A "café" ☕', "externalId": "café-7"}

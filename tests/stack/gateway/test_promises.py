@@ -11,8 +11,8 @@ from tests.support.paths import read_vectors
 from tests.support.world import ARBITRUM, BASE, until
 from tollway.chains.ports import Refusal
 from tollway.config.load import settings_from
-from tollway.gateway import x402
-from tollway.gateway.chains import Chains
+from tollway.gateway.protocols import x402
+from tollway.operations.networks import Chains
 
 WIRE = read_vectors("x402-wire")["cases"]
 

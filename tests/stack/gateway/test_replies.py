@@ -16,7 +16,7 @@ from tests.support.world import BASE, until
 from tollway.clock import wall_clock
 from tollway.config.load import load_settings
 from tollway.devnet.servers import answers
-from tollway.store import claims
+from tollway.store import settlements
 from tollway.store.database import open_database
 
 BATCHING = {"threshold": "1000000000", "maxAgeSeconds": 3600}
@@ -100,7 +100,7 @@ async def database(edge):
 
 async def give_back(database, payment):
     caller = (await row_of(payment))["claim"]
-    await claims.give_back(database, payment.id, caller, wall_clock() + timedelta(hours=1))
+    await settlements.give_back(database, payment.id, caller, wall_clock() + timedelta(hours=1))
 
 
 async def test_one_key_gets_the_same_success_on_any_replica_and_no_other_key_does(edge, hasty):

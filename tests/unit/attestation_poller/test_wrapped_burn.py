@@ -8,15 +8,15 @@ import pytest
 
 from tests.support.paths import read_vectors
 from tests.support.sagas import START, payout
-from tollway.attestation_poller.iris import Answer
 from tollway.attestation_poller.poller import Poller
+from tollway.chains.iris import Answer
 from tollway.messages.calls import Proof
 from tollway.messages.envelopes import EVENTS
 from tollway.messages.outcomes import Attested
 from tollway.saga.commands import command_for
 from tollway.saga.retries import RETRIES
 from tollway.saga.table import State
-from tollway.store.polls import Poll, Polls
+from tollway.store.attestations import Poll, Polls
 
 VECTORS = read_vectors("cctp-evm")
 SENT, SEEN = (

@@ -20,7 +20,7 @@ from tollway.chains.families import adapter_of, known_networks
 from tollway.chains.ports import Refusal
 from tollway.clock import wall_clock
 from tollway.devnet.chains import ARBITRUM, BASE, SOLANA, STELLAR
-from tollway.gateway import bazaar, mpp, x402
+from tollway.gateway.protocols import bazaar, mpp, x402
 from tollway.messages.calls import Burn
 
 

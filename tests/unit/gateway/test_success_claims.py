@@ -16,11 +16,11 @@ from tests.support.sagas import START
 from tests.support.world import PATIENCE_SECONDS
 from tollway.clock import wall_clock
 from tollway.coordinator.holds import Holds
-from tollway.gateway import replies
-from tollway.gateway.http import Call
-from tollway.gateway.successes import Pending, Successes
+from tollway.gateway.seller_api import replies
+from tollway.gateway.settle.success_claims import Pending, Successes
+from tollway.gateway.web.http import Call
 from tollway.saga.table import State
-from tollway.store import claims
+from tollway.store import settlements
 from tollway.store.database import DatabaseAway
 
 
@@ -40,7 +40,7 @@ async def test_a_claim_whose_reply_is_lost_is_given_back(monkeypatch, first):
         returned.set()
 
     for replacement in (find, claim, give_back):
-        monkeypatch.setattr(claims, replacement.__name__, replacement)
+        monkeypatch.setattr(settlements, replacement.__name__, replacement)
     successes, returned = Successes(None, wall_clock, grace_seconds=600), asyncio.Event()
 
     outcome = await successes.claim("stl_1", first=first, deadline=0, is_connected=lambda: True)
@@ -58,7 +58,7 @@ async def test_replies_are_recorded_together_through_an_outage_and_before_a_stop
         if len(tries) == 1:
             raise DatabaseAway("it is restarting")
 
-    monkeypatch.setattr(claims, "record_replies", record_replies)
+    monkeypatch.setattr(settlements, "record_replies", record_replies)
     successes = Successes(None, wall_clock, grace_seconds=600)
 
     successes.told("stl_1")

@@ -5,9 +5,9 @@ from random import Random
 
 import pytest
 
-from tollway.burner import recovery
-from tollway.burner.unknown import Match, sole_match
 from tollway.messages.calls import MintTarget
+from tollway.operations.treasury import recovery
+from tollway.operations.treasury.matching import Match, sole_match
 from tollway.saga.fees import Tariff
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Accrual, Route

@@ -6,9 +6,9 @@ import pytest
 from yarl import URL
 
 from tollway.config.webhooks import Webhooks
-from tollway.gateway.http import ApiError
 from tollway.gateway.webhooks import checked_url
-from tollway.recorder.webhooks.courier import BARRED, Answer, open_courier
+from tollway.operations.errors import ApiError
+from tollway.recorder.webhooks.client import BARRED, Answer, open_courier
 from tollway.recorder.webhooks.dispatch import after_attempt
 from tollway.store.deliveries import Delivery, DeliveryStatus
 

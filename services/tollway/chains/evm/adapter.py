@@ -1,10 +1,10 @@
 """Makes the three ports of an EVM network."""
 
 from tollway.chains.evm.chain import EvmChain
-from tollway.chains.evm.link import Link
+from tollway.chains.evm.client import Link
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.evm.signer import Draft
-from tollway.chains.evm.treasury import EvmTreasury
+from tollway.chains.evm.treasury.treasury import EvmTreasury
 from tollway.chains.evm.verifier import EvmVerifier
 from tollway.chains.ports import Chain, Keys, Treasury, Verifier
 from tollway.chains.rpc import JsonRpc

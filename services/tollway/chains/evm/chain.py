@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Final
 
+from tollway.cache import Shared
 from tollway.chains.evm import errors
 from tollway.chains.evm.broadcast import broadcast
+from tollway.chains.evm.client import Link
 from tollway.chains.evm.gas import PLAIN_SEND
-from tollway.chains.evm.link import Link
 from tollway.chains.evm.node import Invocation, Reverted
 from tollway.chains.evm.observer import Observer
-from tollway.chains.evm.payment import Authorization
-from tollway.chains.evm.shared import Shared
+from tollway.chains.evm.schemes.exact import Authorization
 from tollway.chains.evm.signer import Draft, Signer
 from tollway.chains.evm.simulator import USUAL_GAS
 from tollway.chains.fence import is_fence

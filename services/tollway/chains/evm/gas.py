@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import Sequence
 from typing import Final
 
+from tollway.cache import Shared
 from tollway.chains.evm import errors
 from tollway.chains.evm.addresses import Accounts
 from tollway.chains.evm.heads import Heads
 from tollway.chains.evm.node import Invocation, Node, Reverted
 from tollway.chains.evm.settings import EvmNetwork
-from tollway.chains.evm.shared import Shared
 from tollway.chains.evm.transactions import Market
 from tollway.chains.ports import Refusal, Unavailable
 

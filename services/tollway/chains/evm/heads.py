@@ -7,10 +7,10 @@ from typing import Final
 
 from msgspec import Struct
 
+from tollway.cache import Shared
 from tollway.chains.evm.ancestry import Ancestry
 from tollway.chains.evm.node import Block, Node, NodeBehind
 from tollway.chains.evm.settings import EvmNetwork
-from tollway.chains.evm.shared import Shared
 from tollway.chains.ports import Depth, Unavailable
 from tollway.clock import Clock
 

@@ -7,10 +7,10 @@ from typing import Final
 
 from cachetools import LRUCache
 
+from tollway.chains.evm.client import Link
 from tollway.chains.evm.heads import Tips
-from tollway.chains.evm.link import Link
 from tollway.chains.evm.node import Block, Receipt
-from tollway.chains.evm.payment import Authorization
+from tollway.chains.evm.schemes.exact import Authorization
 from tollway.chains.ports import Attempt, Depth, Fate, Mined, Unavailable, Unseen, Void
 from tollway.messages.calls import Call, Mint, Pull, Upkeep
 

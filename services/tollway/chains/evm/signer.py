@@ -8,12 +8,12 @@ from typing import Final
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tollway.cache import Shared
 from tollway.chains.evm import errors
+from tollway.chains.evm.client import Link
 from tollway.chains.evm.gas import PLAIN_SEND
-from tollway.chains.evm.link import Link
 from tollway.chains.evm.node import Invocation
-from tollway.chains.evm.payment import Authorization
-from tollway.chains.evm.shared import Shared
+from tollway.chains.evm.schemes.exact import Authorization
 from tollway.chains.evm.transactions import Key, Unsigned, hash_of
 from tollway.chains.ports import Attempt, Keys, Lane, Misconfigured, Refusal, Signed
 from tollway.chains.rpc import RpcError

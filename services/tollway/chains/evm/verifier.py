@@ -9,9 +9,14 @@ from eth_abi.abi import encode
 from msgspec.structs import replace
 
 from tollway.chains.evm import abi, addresses, errors
-from tollway.chains.evm.link import Link
+from tollway.chains.evm.client import Link
 from tollway.chains.evm.node import Block, Invocation, Reverted
-from tollway.chains.evm.payment import MAX_AMOUNT, Authorization, PayloadParser, domain_separator
+from tollway.chains.evm.schemes.exact import (
+    MAX_AMOUNT,
+    Authorization,
+    PayloadParser,
+    domain_separator,
+)
 from tollway.chains.evm.simulator import USUAL_GAS
 from tollway.chains.ports import (
     MAX_STATE_AGE_SECONDS,

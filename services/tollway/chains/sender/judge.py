@@ -6,7 +6,7 @@ from typing import Final
 from msgspec import Struct
 
 from tollway.chains.ports import Attempt, Depth, Fate, Mined, Unseen, Void
-from tollway.chains.sender.journal import Effect, End, Ending
+from tollway.chains.sender.attempts import Effect, End, Ending
 from tollway.messages.calls import Proof
 from tollway.messages.outcomes import Landed
 

@@ -18,7 +18,7 @@ from tollway.chains.ports import (
     Unavailable,
     Void,
 )
-from tollway.chains.sender.journal import Effect, Journal, Order
+from tollway.chains.sender.attempts import Effect, Journal, Order
 from tollway.chains.sender.judge import (
     EVENT_TAKEN,
     Confirming,
@@ -29,7 +29,7 @@ from tollway.chains.sender.judge import (
     judge,
     standing_of,
 )
-from tollway.chains.sender.signing import Drafted, Signer
+from tollway.chains.sender.submitter import Drafted, Signer
 from tollway.clock import Clock
 from tollway.loops import log_failure
 from tollway.messages.calls import Call, Pull

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from tollway.chains.network import Network
 from tollway.chains.ports import Chain, Depth
-from tollway.chains.sender.journal import Journal, Order
+from tollway.chains.sender.attempts import Journal, Order
 from tollway.chains.sender.judge import Confirming
 from tollway.chains.sender.rounds import Pending, Progress, Rounds, Unknown, Unused
 from tollway.clock import Clock

@@ -11,7 +11,7 @@ from tollway.chains.fence import is_fence
 from tollway.chains.ports import DeliveredBurn, Refusal
 from tollway.chains.solana import cctp, fence, lookup_table, tokens
 from tollway.chains.solana.addresses import Addresses, parse_address
-from tollway.chains.solana.keyring import Keyring
+from tollway.chains.solana.keys import Keyring
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.receipts import Receipt
 from tollway.chains.solana.settings import SolanaNetwork

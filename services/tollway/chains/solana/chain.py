@@ -25,7 +25,7 @@ from tollway.chains.ports import (
 from tollway.chains.solana import errors
 from tollway.chains.solana.addresses import Addresses
 from tollway.chains.solana.calls import Planner
-from tollway.chains.solana.keyring import Keyring
+from tollway.chains.solana.keys import Keyring
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.observer import Observer
 from tollway.chains.solana.settings import SolanaNetwork

@@ -18,7 +18,7 @@ from tollway.chains.solana.addresses import Addresses, parse_address
 from tollway.chains.solana.blocks import Blocks, Sought, Unfinished
 from tollway.chains.solana.calls import Prover
 from tollway.chains.solana.cctp import Cctp
-from tollway.chains.solana.keyring import Keyring, fee_payer_of
+from tollway.chains.solana.keys import Keyring, fee_payer_of
 from tollway.chains.solana.node import Node, Status, Tip
 from tollway.chains.solana.receipts import Receipt
 from tollway.chains.solana.settings import SolanaNetwork

@@ -8,6 +8,7 @@ from cachetools import LRUCache
 from solders.signature import Signature
 
 from tollway.chains.ports import History, Misconfigured, Movement, Outflow, Signings, Unavailable
+from tollway.chains.rpc import check_each
 from tollway.chains.solana import cctp, lookup_table, tokens
 from tollway.chains.solana.addresses import Addresses, parse_address
 from tollway.chains.solana.calls import Prover
@@ -15,7 +16,6 @@ from tollway.chains.solana.node import BLOCKHASH_BLOCKS, PAUSE_SECONDS, TRIES, N
 from tollway.chains.solana.receipts import Receipt
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.solana.statements import Place, Statements, place_now
-from tollway.chains.spares import check_each
 from tollway.clock import Clock
 from tollway.loops import log_failure
 from tollway.messages.calls import Call, Proof

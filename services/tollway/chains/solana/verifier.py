@@ -9,10 +9,11 @@ from solders.account import Account
 from solders.pubkey import Pubkey
 
 from tollway.chains.ports import MAX_STATE_AGE_SECONDS, Funds, Offer, Refusal, Terms, Unavailable
-from tollway.chains.solana import errors, payment, tokens
+from tollway.chains.solana import errors, tokens
 from tollway.chains.solana.addresses import NEVER_WALLETS, Addresses, derived, parse_address
 from tollway.chains.solana.funds import read_funds
 from tollway.chains.solana.node import Node
+from tollway.chains.solana.schemes import exact
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.clock import Clock
 from tollway.messages.calls import MintTarget, Payment
@@ -49,7 +50,7 @@ class SolanaVerifier:
         return MintTarget(recipient=bytes(self._ours.tokens_of(parse_address(wallet))))
 
     def parse(self, payload: Mapping[str, Any], terms: Terms) -> Offer:
-        parsed = payment.parse(payload, terms, self._network, self._ours)
+        parsed = exact.parse(payload, terms, self._network, self._ours)
         return Offer(parsed, signature_checked=True)
 
     async def check(self, offer: Offer, terms: Terms) -> Payment:

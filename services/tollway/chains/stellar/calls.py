@@ -10,7 +10,7 @@ from tollway.chains.ports import Refusal
 from tollway.chains.stellar import addresses, cctp, events, transactions
 from tollway.chains.stellar.events import Event, Move
 from tollway.chains.stellar.node import Transaction
-from tollway.chains.stellar.payment import Authorization
+from tollway.chains.stellar.schemes.exact import Authorization
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.chains.stellar.transactions import Invocation
 from tollway.messages.calls import Burn, Call, Mint, Payment, Proof, Pull, Transfer, Upkeep

@@ -33,7 +33,7 @@ from tollway.chains.stellar import addresses, calls, cctp, errors, transactions
 from tollway.chains.stellar.allowance import CHORE, Allowance
 from tollway.chains.stellar.node import Account, Node, Span
 from tollway.chains.stellar.observer import Notes, Observer
-from tollway.chains.stellar.payment import Authorization
+from tollway.chains.stellar.schemes.exact import Authorization
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.chains.stellar.transactions import BUMP_FACTOR, MIN_BID, Invocation
 from tollway.messages.calls import Burn, Call, Mint, Pull, Transfer, Upkeep

@@ -8,7 +8,7 @@ from stellar_sdk import scval
 
 from tollway.chains.cctp import Message
 from tollway.chains.ports import History, Misconfigured, Movement, Outflow, Signings, Unavailable
-from tollway.chains.spares import check_each
+from tollway.chains.rpc import check_each
 from tollway.chains.stellar import addresses, calls, cctp, entries
 from tollway.chains.stellar.events import Move
 from tollway.chains.stellar.history import HistoryReader

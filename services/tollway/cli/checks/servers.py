@@ -9,9 +9,9 @@ import asyncpg
 import nats
 from nats.js.errors import NotFoundError
 
-from tollway.attestation_poller.iris import Iris, IrisAway
 from tollway.bus.connection import Bus, open_bus
 from tollway.bus.streams import COMMANDS_STREAM, EVENTS_STREAM, all_queues
+from tollway.chains.iris import Iris, IrisAway
 from tollway.cli.checks.findings import Finding, failed, is_here, not_checked, ok, warning
 from tollway.cli.common import NATS_SECONDS
 from tollway.config.secrets import ConfigError, reveal

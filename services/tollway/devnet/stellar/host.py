@@ -9,7 +9,7 @@ from stellar_sdk.exceptions import BadSignatureError
 
 from tollway.chains.stellar import addresses, entries
 from tollway.chains.stellar.calls import alone
-from tollway.chains.stellar.payment import Authorization
+from tollway.chains.stellar.schemes.exact import Authorization
 from tollway.devnet.stellar.store import Changes
 
 # The public network's bounds on an entry's life, in ledgers.

@@ -6,14 +6,14 @@ from typing import Final
 import msgspec
 from aiohttp import web
 
-from tollway.gateway import parked
 from tollway.gateway.console.rendering import url
-from tollway.gateway.console.visit import Visit, redirect
-from tollway.gateway.controls import Why
-from tollway.gateway.http import ApiError, bad_request, not_found
+from tollway.gateway.console.request import Visit, redirect
+from tollway.operations import parked
+from tollway.operations.controls import Why
+from tollway.operations.errors import ApiError, bad_request, not_found
 from tollway.saga import signals
 from tollway.saga.records import is_payout_id
-from tollway.store import bars
+from tollway.store import controls
 
 
 class Action(StrEnum):
@@ -41,7 +41,7 @@ async def confirm(visit: Visit) -> web.Response:
 async def perform(visit: Visit) -> web.Response:
     action, subject, sender = _request(visit)
     gateway = visit.gateway
-    kind = bars.Kind.MERCHANT if subject.startswith("mer_") else bars.Kind.NETWORK
+    kind = controls.Kind.MERCHANT if subject.startswith("mer_") else controls.Kind.NETWORK
     if action in SIGNALS:
         await gateway.operations.signal(subject, signals.Kind(action), sender)
     elif action is Action.REPLAY:

@@ -10,11 +10,11 @@ from aiohttp.typedefs import Handler
 
 from tollway.gateway.console import actions, pages
 from tollway.gateway.console.rendering import ROOT, environment, url
+from tollway.gateway.console.request import Page, Visit, redirect
 from tollway.gateway.console.sessions import COOKIE, Sessions, is_cross_site
-from tollway.gateway.console.visit import Page, Visit, redirect
 from tollway.gateway.context import Gateway
-from tollway.gateway.http import ApiError, bad_request, not_found
 from tollway.loops import Outage, log_failure
+from tollway.operations.errors import ApiError, bad_request, not_found
 
 HEADERS: Final = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self'; "

@@ -10,13 +10,13 @@ from typing import Final
 import msgspec
 from aiohttp import web
 
-from tollway.gateway import parked, views
 from tollway.gateway.console.actions import SIGNALS
 from tollway.gateway.console.rendering import label, url
-from tollway.gateway.console.visit import Page, Visit, redirect
-from tollway.gateway.filters import ERRORS, PROTOCOLS, Query
-from tollway.gateway.http import ApiError, not_found
+from tollway.gateway.console.request import Page, Visit, redirect
 from tollway.messages.steps import Step
+from tollway.operations import parked, views
+from tollway.operations.errors import ApiError, not_found
+from tollway.operations.filters import ERRORS, PROTOCOLS, Query
 from tollway.saga.records import Payout, Settlement, is_payout_id
 from tollway.saga.signals import Kind, Refuse, Target, rule
 from tollway.saga.table import ABANDONED_PULL, RESUMABLE, TRAITS, State, Status

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from tollway.clock import Clock
 from tollway.config.settings import Settings
-from tollway.gateway.views import trace_id
+from tollway.operations.views import trace_id
 from tollway.saga.table import TRAITS, State, Status
 
 ROOT: Final = "/console"

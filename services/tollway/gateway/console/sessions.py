@@ -11,7 +11,7 @@ from aiohttp import web
 from tollway.clock import Clock
 from tollway.config.secrets import reveal
 from tollway.config.settings import AdminToken, Settings
-from tollway.gateway.http import ApiError
+from tollway.operations.errors import ApiError
 from tollway.store import sessions
 from tollway.store.database import Database
 

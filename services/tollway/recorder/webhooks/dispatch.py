@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from tollway.clock import Clock
 from tollway.config.webhooks import Webhooks
 from tollway.loops import Batcher, log_failure, repeat
-from tollway.recorder.webhooks.courier import Answer, Courier, open_courier, signed_headers
+from tollway.recorder.webhooks.client import Answer, Courier, open_courier, signed_headers
 from tollway.recorder.webhooks.fanout import fan_out
 from tollway.runtime.process import Process
 from tollway.store import deliveries, endpoints

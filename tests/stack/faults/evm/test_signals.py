@@ -7,7 +7,7 @@ from tests.support.processes import frozen
 from tests.support.world import BASE
 from tollway.clock import wall_clock
 from tollway.config.load import load_settings
-from tollway.store import claims
+from tollway.store import settlements
 from tollway.store.database import open_database
 
 
@@ -85,7 +85,7 @@ async def test_a_claim_that_no_one_heard_is_returned_and_the_payer_is_refunded(m
     async with open_books(mesh) as books, open_database(settings.database, "test") as database:
         payment = await books.accrued(BASE, BASE)
         [[caller]] = await mesh.sql("SELECT claim FROM settlements WHERE id = $1", payment.id)
-        await claims.give_back(database, payment.id, caller, grace_ends_at=wall_clock())
+        await settlements.give_back(database, payment.id, caller, grace_ends_at=wall_clock())
         await payment.reaches("refunded")
 
     assert (await journaled(payment, "claim_returned"))["state"] == "unclaimed"

@@ -9,7 +9,7 @@ from tests.chains.stellar.test_payments import NETWORK, SEEDED, STOCK, TERMS, na
 from tests.support.stellar_model import CCTP, CHANNELS, PAYLOADS, settings, unhex
 from tollway.chains.ports import Keys, Misconfigured
 from tollway.chains.stellar import adapter, calls, cctp, transactions
-from tollway.chains.stellar.payment import parse
+from tollway.chains.stellar.schemes.exact import parse
 from tollway.devnet.stellar.cctp import hook_recipient
 from tollway.messages.calls import Burn, Mint, MintTarget
 

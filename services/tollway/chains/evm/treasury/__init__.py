@@ -1,0 +1,1 @@
+"""Reads what an EVM treasury has received and signed."""

@@ -1,0 +1,136 @@
+"""The USDC that entered and left the treasury, read from logs and checked against its balance."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from eth_hash.auto import keccak
+from msgspec.structs import replace
+
+from tollway.chains.evm import addresses
+from tollway.chains.evm.client import Link
+from tollway.chains.evm.heads import Tips
+from tollway.chains.evm.logs import LogReader, log_filter
+from tollway.chains.evm.node import Block, Log, NodeBehind
+from tollway.chains.evm.treasury.cursor import Cursor
+from tollway.chains.evm.usdc import TRANSFER
+from tollway.chains.ports import History, Movement
+from tollway.chains.rpc import RpcError
+
+
+class HistoryReader:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._logs = LogReader(link.node, link.network.log_span_blocks)
+        usdc, treasury = link.accounts.usdc, addresses.padded(link.accounts.treasury)
+        self._filters = [
+            log_filter(usdc, TRANSFER, treasury),
+            log_filter(usdc, TRANSFER, None, treasury),
+        ]
+        self._bloom = _bloom(addresses.to_bytes(usdc), TRANSFER, treasury)
+        self._balance = link.calls.usdc.balance_of(link.accounts.treasury)
+
+    async def opening(self) -> History:
+        link = self._link
+        tips = await self._tips()
+        logs = await self._logs.whole(self._filters, _not_final(tips), tips.head)
+        final_balance = await self._old_balance(tips.final.number)
+        head_balance = await link.node.view(self._balance, tips.head)
+        if final_balance is not None and final_balance + self._sum(logs) != head_balance:
+            logs = await self._from_receipts(_not_final(tips), tips.head)
+        balance = head_balance - self._sum(logs)
+        try:
+            nonces_used = await link.node.count(link.accounts.treasury, tips.final)
+        except RpcError:  # The node has pruned that state.
+            nonces_used = await link.node.count(link.accounts.treasury, tips.head)
+        cursor = Cursor(tips.final.number, balance, nonces_used)
+        return History(
+            cursor=str(cursor),
+            balance=balance,
+            unconfirmed=self._movements(logs),
+            next_slot=int(nonces_used),
+        )
+
+    async def page(self, cursor: Cursor) -> History:
+        tips = await self._tips()
+        unread = cursor.final_blocks_after(tips)
+        blocks, logs = await self._logs.page(self._filters, unread, tips.final)
+        if len(blocks) == len(unread):
+            return await self._last_page(cursor, logs, tips)
+        balance = await self._old_balance(blocks[-1])
+        if balance is None:
+            balance = cursor.balance + self._sum(logs)
+        elif balance != cursor.balance + self._sum(logs):
+            logs = await self._from_receipts(blocks, tips.final)
+        after = replace(cursor, block=blocks[-1], balance=balance)
+        return History(movements=self._movements(logs), cursor=str(after))
+
+    async def _tips(self) -> Tips:
+        """A fork's logs add up to that fork's balance, so the head must be on the chain."""
+        tips = await self._link.heads.tips()
+        if not await self._link.heads.head_is_on_chain(tips):
+            raise NodeBehind("the node's head is on an abandoned fork")
+        return tips
+
+    async def _last_page(self, cursor: Cursor, logs: list[Log], tips: Tips) -> History:
+        """Counts back from the balance at the head, which every node has."""
+        head = tips.head
+        logs = logs + await self._logs.whole(self._filters, _not_final(tips), head)
+        head_balance = await self._link.node.view(self._balance, head)
+        if cursor.balance + self._sum(logs) != head_balance:
+            logs = await self._from_receipts(range(cursor.block + 1, head.number + 1), head)
+        final = [log for log in logs if log.block_number <= tips.final.number]
+        recent = logs[len(final) :]
+        balance = head_balance - self._sum(recent)
+        return History(
+            movements=self._movements(final),
+            cursor=str(replace(cursor, block=tips.final.number, balance=balance)),
+            balance=balance,
+            unconfirmed=self._movements(recent),
+        )
+
+    async def _from_receipts(self, blocks: range, under: Block) -> list[Log]:
+        """For logs that do not add up: reads the receipts of each block that may hold any.
+
+        If these do not add up either, the balance really is off, and that is for the audit.
+        """
+        link, logs = self._link, list[Log]()
+        hashes = await link.ancestry.hashes(under, blocks)
+        for block in await link.node.blocks(blocks, under):
+            bits = int(block.logs_bloom.removeprefix("0x") or "0", 16)
+            may_hold_any = bits & self._bloom == self._bloom
+            receipts = await link.node.receipts_in(block.number, under) if may_hold_any else []
+            if {block.hash, *(each.block_hash for each in receipts)} != {hashes[block.number]}:
+                raise NodeBehind(f"the node gave block {block.number} of an abandoned fork")
+            logs += (moved.log for each in receipts for moved in link.calls.usdc.moves(each.logs))
+        return logs
+
+    async def _old_balance(self, number: int) -> int | None:
+        with suppress(RpcError):  # The node has pruned that state.
+            return await self._link.node.view(self._balance, number)
+        return None
+
+    def _movements(self, logs: Sequence[Log]) -> list[Movement]:
+        calls, treasury = self._link.calls, self._link.accounts.treasury
+        return [
+            Movement(
+                event_id=event_id,
+                tx_hash=moved.log.transaction_hash,
+                amount=moved.amount if moved.recipient == treasury else -moved.amount,
+                counterparty=moved.sender if moved.recipient == treasury else moved.recipient,
+            )
+            for event_id, moved in calls.named(calls.usdc.moves(logs))
+            if (moved.sender == treasury) != (moved.recipient == treasury)
+        ]
+
+    def _sum(self, logs: Sequence[Log]) -> int:
+        return sum(movement.amount for movement in self._movements(logs))
+
+
+def _not_final(tips: Tips) -> range:
+    return range(tips.final.number + 1, tips.head.number + 1)
+
+
+def _bloom(*items: bytes) -> int:
+    """The bits that a block's `logsBloom` has if its logs hold these addresses and topics."""
+    hashes = [keccak(item) for item in items]
+    return sum({1 << (int.from_bytes(h[i : i + 2]) & 2047) for h in hashes for i in (0, 2, 4)})

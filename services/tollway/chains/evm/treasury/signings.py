@@ -1,0 +1,121 @@
+"""Every final transaction that the treasury's key authorized.
+
+USDC's logs show those that moved or approved money, whoever sent them. The account's nonce shows
+whether there were others, such as one that reverted. Every log, count and block is tied to the
+final block by its hash.
+"""
+
+from collections.abc import Sequence
+from typing import Final
+
+from msgspec.structs import replace
+
+from tollway.chains.evm import addresses
+from tollway.chains.evm.client import Link
+from tollway.chains.evm.heads import Tips
+from tollway.chains.evm.logs import LogReader, log_filter
+from tollway.chains.evm.node import Block, BlockHash, NodeBehind, Transaction
+from tollway.chains.evm.transactions import signer_of
+from tollway.chains.evm.treasury.cursor import Cursor
+from tollway.chains.evm.usdc import APPROVAL, TRANSFER
+from tollway.chains.ports import Signings
+from tollway.chains.rpc import RpcError
+
+# The size of a page when the node has no old state, so that whole blocks must be read.
+BLOCKS_PER_SCAN: Final = 50
+# A busy chain's block is most of a megabyte.
+BLOCKS_PER_REQUEST: Final = 5
+
+# A block's number and a transaction's hash.
+_Place = tuple[int, str]
+
+
+class SigningsReader:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._treasury = link.accounts.treasury
+        self._logs = LogReader(link.node, link.network.log_span_blocks)
+        owner = addresses.padded(self._treasury)
+        self._filters = [log_filter(link.accounts.usdc, (TRANSFER, APPROVAL), owner)]
+
+    async def page(self, cursor: Cursor) -> Signings:
+        tips = await self._link.heads.tips()
+        unread = cursor.final_blocks_after(tips)
+        blocks, logs = await self._logs.page(self._filters, unread, tips.final)
+        hashes = await self._link.ancestry.hashes(tips.final, (log.block_number for log in logs))
+        if any(log.block_hash != hashes.get(log.block_number) for log in logs):
+            raise NodeBehind("the node gave logs of an abandoned fork")
+        logged: dict[str, int] = {
+            log.transaction_hash: log.block_number
+            for log in logs
+            if log.topics[0] == APPROVAL or any(log.data)
+        }
+        sent = await self._link.node.transactions(logged)
+        own = [logged[each.hash] for each in sent if each.sender == self._treasury]
+        try:
+            others, used = await self._unlogged(blocks, cursor.nonces_used, own, tips)
+        except RpcError:  # The node has pruned the state of these blocks.
+            others, used = [], cursor.nonces_used + len(own)
+            if not await self._is_all_so_far(used, tips):
+                blocks = blocks[:BLOCKS_PER_SCAN]
+                others, used = await self._scan(blocks, cursor.nonces_used, tips.final)
+        places = [(number, tx_hash) for tx_hash, number in logged.items() if number in blocks]
+        ordered = sorted(places + others, key=lambda place: place[0])
+        return Signings(
+            tx_hashes=list(dict.fromkeys(tx_hash for _, tx_hash in ordered)),
+            cursor=str(replace(cursor, block=cursor.block + len(blocks), nonces_used=used)),
+            caught_up=len(blocks) == len(unread),
+        )
+
+    async def _is_all_so_far(self, used: int, tips: Tips) -> bool:
+        link = self._link
+        is_all = await link.node.count(self._treasury, tips.head) == used
+        return is_all and await link.heads.head_is_on_chain(tips)
+
+    async def _unlogged(
+        self, blocks: range, before: int, own: Sequence[int], tips: Tips
+    ) -> tuple[list[_Place], int]:
+        # For a backlog this spares the headers between it and the final block.
+        is_old = bool(blocks) and blocks[-1] < tips.final.number
+        if not blocks or (is_old and await self._is_all_so_far(before + len(own), tips)):
+            return [], before + len(own)
+        after = await self._count_at(blocks[-1], tips.final)
+        return await self._bisect(blocks, before, after, own, tips.final), after
+
+    async def _count_at(self, number: int, final: Block) -> int:
+        hashes = await self._link.ancestry.hashes(final, [number])
+        return await self._link.node.count(self._treasury, BlockHash(hashes[number]))
+
+    async def _bisect(
+        self, blocks: range, before: int, after: int, own: Sequence[int], final: Block
+    ) -> list[_Place]:
+        """Reads the blocks in which the count rose by more than the logs explain."""
+        if after - before <= sum(number in blocks for number in own):
+            return []
+        if len(blocks) == 1:
+            return (await self._scan(blocks, before, final))[0]
+        early, late = blocks[: len(blocks) // 2], blocks[len(blocks) // 2 :]
+        between = await self._count_at(early[-1], final)
+        return [
+            *await self._bisect(early, before, between, own, final),
+            *await self._bisect(late, between, after, own, final),
+        ]
+
+    async def _scan(self, blocks: range, used: int, final: Block) -> tuple[list[_Place], int]:
+        places, hashes = [], await self._link.ancestry.hashes(final, blocks)
+        for start in range(0, len(blocks), BLOCKS_PER_REQUEST):
+            some = {number: hashes[number] for number in blocks[start:][:BLOCKS_PER_REQUEST]}
+            for number, transactions in (await self._link.node.transactions_of(some)).items():
+                for transaction in transactions:
+                    # A stranger can repeat a delegation that is used up, to no effect.
+                    if (nonce := self._highest_nonce(transaction)) >= used:
+                        places.append((number, transaction.hash))
+                        used = nonce + 1
+        return places, used
+
+    def _highest_nonce(self, transaction: Transaction) -> int:
+        """Of the treasury's that it names, or -1."""
+        nonces = [transaction.nonce] if transaction.sender == self._treasury else []
+        delegations = transaction.authorization_list or ()
+        nonces += [d.nonce for d in delegations if signer_of(d) == self._treasury]
+        return max(nonces, default=-1)

@@ -1,0 +1,146 @@
+"""Signs, commits and only then broadcasts. Nothing else in Tollway sends a transaction."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any, Final
+
+from cachetools import LRUCache
+from msgspec import Struct
+
+from tollway.chains.ports import Attempt, Chain, Refusal, Unavailable
+from tollway.chains.sender.attempts import Journal, Order, SlotTaken
+from tollway.clock import Clock
+from tollway.loops import log_failure
+
+# Replicas that share a key race for its next slot. A loser that is out of tries waits for a block.
+SLOT_RACES: Final = 6
+# The pause before a transaction that the node did not take is offered again.
+REOFFER: Final = timedelta(seconds=0.5)
+REMEMBERED_BROADCASTS: Final = 20_000
+MAX_CONCURRENT_REPRICINGS: Final = 32
+
+SENT: Final = "its transaction is not in a block yet"
+
+
+class Drafted(Struct, frozen=True):
+    order: Order
+    draft: Any
+    # Its place among the effect's attempts. The journal gives each place out once.
+    number: int
+
+
+class Signer:
+    def __init__(
+        self, chain: Chain[Any], journal: Journal, clock: Clock, resend_seconds: float
+    ) -> None:
+        self._chain = chain
+        self._journal = journal
+        self._clock = clock
+        self._patience = timedelta(seconds=resend_seconds)
+        self._in_order = asyncio.Lock()
+        # By hash: when to send it again, and what the node said last time.
+        self._broadcasts: LRUCache[str, tuple[datetime, str]] = LRUCache(REMEMBERED_BROADCASTS)
+
+    async def send_fresh(self, drafts: Sequence[Drafted]) -> dict[str, str]:
+        """Gives, by key, what each effect now waits for."""
+        waits = {drafted.order.key: "no key is free to sign it" for drafted in drafts}
+        async with self._in_order:
+            for _ in range(SLOT_RACES):
+                try:
+                    fresh = await self._sign(drafts)
+                    barred = await self._journal.append(fresh) if fresh else {}
+                except SlotTaken:
+                    continue
+                except Refusal as refusal:
+                    return waits | {drafted.order.key: refusal.detail for drafted in drafts}
+                if not barred:
+                    await self._broadcast([attempt for _, attempt in fresh])
+                    return waits | {order.key: self.news_of(attempt) for order, attempt in fresh}
+                waits |= barred
+                drafts = [drafted for drafted in drafts if drafted.order.key not in barred]
+        return waits
+
+    def lingers(self, attempt: Attempt) -> bool:
+        return self._clock() - attempt.signed_at >= self._patience
+
+    def news_of(self, attempt: Attempt) -> str:
+        _, complaint = self._last_broadcast(attempt)
+        return f"{SENT}: {complaint}" if complaint else SENT
+
+    async def send_again(self, unsent: Sequence[tuple[Attempt, int]]) -> None:
+        """Takes the newest attempt of each effect, and the number that a next one would have."""
+        now = self._clock()
+        due = [(a, number) for a, number in unsent if self._last_broadcast(a)[0] <= now]
+        best: list[Attempt] = []
+        for start in range(0, len(due), MAX_CONCURRENT_REPRICINGS):
+            some = due[start : start + MAX_CONCURRENT_REPRICINGS]
+            best += await asyncio.gather(*(self._best(*each) for each in some))
+        await self._broadcast(best)
+
+    async def _best(self, attempt: Attempt, number: int) -> Attempt:
+        if not self.lingers(attempt):
+            return attempt
+        try:
+            signed = await self._chain.replace(attempt)
+        except Exception as error:
+            # The old bytes may be all that is needed, and the slots after theirs wait for them.
+            log_failure(f"repricing {attempt.effect_key}", error)
+            return attempt
+        if signed is None:
+            return attempt
+        better = Attempt(
+            effect_key=attempt.effect_key,
+            number=number,
+            call=attempt.call,
+            signed=signed,
+            signed_at=self._clock(),
+        )
+        return better if await self._journal.append_replacement(better) else attempt
+
+    async def _sign(self, drafts: Sequence[Drafted]) -> list[tuple[Order, Attempt]]:
+        if not drafts:
+            return []
+        lanes = await self._journal.lanes(self._chain.signers)
+        try:
+            transactions = await self._chain.sign([drafted.draft for drafted in drafts], lanes)
+        except Refusal:
+            # What the chain showed beyond the lanes may be what another replica has just sent.
+            if await self._journal.lanes(self._chain.signers) != lanes:
+                raise SlotTaken from None
+            raise
+        now = self._clock()
+        return [
+            (
+                drafted.order,
+                Attempt(
+                    effect_key=drafted.order.key,
+                    number=drafted.number,
+                    call=drafted.order.call,
+                    signed=signed,
+                    signed_at=now,
+                ),
+            )
+            for drafted, signed in zip(drafts, transactions, strict=True)
+            if signed is not None
+        ]
+
+    async def _broadcast(self, attempts: Sequence[Attempt]) -> None:
+        transactions = sorted((a.signed for a in attempts), key=lambda signed: signed.slot or 0)
+        if not transactions:
+            return
+        try:
+            complaints = await self._chain.broadcast(transactions)
+        except Unavailable as error:
+            complaints = {signed.tx_hash: str(error) for signed in transactions}
+        now = self._clock()
+        for attempt in attempts:
+            complaint = complaints.get(attempt.signed.tx_hash, "")
+            # A young transaction is often refused only because it overtook another replica's.
+            hurry = complaint and not self.lingers(attempt)
+            again_at = now + (REOFFER if hurry else self._patience)
+            self._broadcasts[attempt.signed.tx_hash] = (again_at, complaint)
+
+    def _last_broadcast(self, attempt: Attempt) -> tuple[datetime, str]:
+        unknown = (attempt.signed_at + self._patience, "")
+        return self._broadcasts.get(attempt.signed.tx_hash, unknown)

@@ -1,0 +1,1 @@
+"""The ways in which a buyer can authorize a payment on Stellar."""

@@ -1,0 +1,34 @@
+"""The admin API for parked messages."""
+
+from tollway.gateway.web.http import Access, Call, Routes
+from tollway.operations import parked
+
+routes = Routes("admin")
+
+
+@routes("GET", "/parked", Access.ADMIN_READ)
+async def list_parked(call: Call) -> parked.ParkedPage:
+    """Messages that no service could handle, newest first."""
+    return await parked.waiting(call.gateway.database)
+
+
+@routes("GET", "/parked/{id}", Access.ADMIN_READ)
+async def show_parked(call: Call) -> parked.Inspected:
+    """One parked message, decoded where it can be."""
+    return await parked.inspect(call.gateway.database, call.path("id"))
+
+
+@routes("POST", "/parked/{id}/replay", Access.ADMIN_WRITE, status=202)
+async def replay_parked(call: Call) -> parked.Inspected:
+    """Publishes it again."""
+    gateway = call.gateway
+    return await parked.replay(
+        gateway.database, gateway.bus, call.path("id"), call.sender, gateway.clock()
+    )
+
+
+@routes("POST", "/parked/{id}/discard", Access.ADMIN_WRITE)
+async def discard_parked(call: Call) -> parked.Inspected:
+    """Deletes it, and shows it one last time."""
+    gateway = call.gateway
+    return await parked.discard(gateway.database, call.path("id"), call.sender, gateway.clock())

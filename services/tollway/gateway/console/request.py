@@ -1,0 +1,47 @@
+"""One request to the console, and the replies that it can get."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import jinja2
+from aiohttp import web
+
+from tollway.gateway.console.sessions import Session
+from tollway.gateway.context import Gateway
+from tollway.gateway.web.http import Call
+from tollway.operations.errors import bad_request
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Visit:
+    gateway: Gateway
+    templates: jinja2.Environment
+    request: web.Request
+    session: Session | None = None
+
+    def query(self, kind: type[_T]) -> _T:
+        return Call(self.gateway, self.request).query(kind)
+
+    async def field(self, name: str) -> str:
+        if self.request.content_type != "application/x-www-form-urlencoded":
+            return ""
+        try:
+            return str((await self.request.post()).get(name, ""))
+        except (ValueError, LookupError):
+            raise bad_request("the form could not be read") from None
+
+    def page(self, template: str, status: int = 200, **values: object) -> web.Response:
+        html = self.templates.get_template(f"{template}.html").render(
+            session=self.session, asked=self.request.query, here=self.request.path_qs, **values
+        )
+        return web.Response(text=html, status=status, content_type="text/html")
+
+
+Page = Callable[[Visit], Awaitable[web.Response]]
+
+
+def redirect(location: str) -> web.Response:
+    return web.Response(status=303, headers={"Location": location})

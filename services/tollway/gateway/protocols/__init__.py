@@ -1,0 +1,1 @@
+"""x402 and MPP on the wire. Pure."""

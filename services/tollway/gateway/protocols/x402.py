@@ -1,0 +1,134 @@
+"""x402 on the wire: requests of versions 1 and 2, and replies in the form that all SDKs accept."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Final
+
+import msgspec
+from msgspec import Meta, Struct
+
+from tollway.chains.network import Network
+from tollway.chains.ports import Refusal, Terms
+from tollway.gateway.web import bodies
+from tollway.operations.parsing import atomic_units, named_network
+
+SCHEME: Final = "exact"
+VERSIONS: Final = (1, 2)
+
+
+class _Wire(Struct, kw_only=True, rename="camel", omit_defaults=True):
+    """Defaults are left out, since one null makes some sellers fail after a success."""
+
+
+class Requirements(_Wire, kw_only=True):
+    scheme: str
+    network: str
+    asset: str
+    pay_to: str
+    amount: str | int | None = None
+    # The amount, in version 1.
+    max_amount_required: str | int | None = None
+    max_timeout_seconds: Annotated[int, Meta(ge=0, le=2**53)] = 60
+    extra: dict[str, Any] | None = None
+    resource: Any = None
+    description: Any = None
+    mime_type: Any = None
+    output_schema: Any = None
+
+
+class Accepted(_Wire, kw_only=True):
+    """The buyer's echo of the requirements. The signature binds the rest."""
+
+    scheme: str
+    network: str
+
+
+class PaymentPayload(_Wire, kw_only=True):
+    x402_version: int | None = msgspec.field(name="x402Version", default=None)
+    payload: dict[str, Any]
+    accepted: Accepted | None = None
+    # In the place of `accepted`, in version 1.
+    scheme: str | None = None
+    network: str | None = None
+    resource: Any = None
+    extensions: Any = None
+
+
+class PaymentRequest(_Wire, kw_only=True):
+    x402_version: int | None = msgspec.field(name="x402Version", default=None)
+    payment_payload: PaymentPayload
+    payment_requirements: Requirements
+
+
+class VerifyReply(_Wire, kw_only=True):
+    is_valid: bool
+    payer: str
+    invalid_reason: str | None = None
+    invalid_message: str | None = None
+
+
+class SettleReply(_Wire, kw_only=True):
+    success: bool
+    transaction: str
+    network: str
+    payer: str | None = None
+    error_reason: str | None = None
+    error_message: str | None = None
+    extra: dict[str, str] | None = None
+
+
+class Kind(_Wire, kw_only=True):
+    x402_version: int = msgspec.field(name="x402Version")
+    scheme: str
+    network: str
+    extra: dict[str, Any] | None = None
+
+
+class Supported(_Wire, kw_only=True):
+    kinds: list[Kind]
+    extensions: list[str]
+    signers: dict[str, list[str]]
+
+
+def read_request(body: bytes) -> PaymentRequest:
+    try:
+        return bodies.decode(body, PaymentRequest)
+    except ValueError as error:
+        about_terms = "paymentRequirements" in str(error)
+        reason = "invalid_payment_requirements" if about_terms else "invalid_payload"
+        raise Refusal(reason, str(error)) from None
+
+
+def network_of(request: PaymentRequest, networks: Mapping[str, Network]) -> Network:
+    """Checks the version, the scheme, and that buyer and seller mean the same network."""
+    payload, required = request.payment_payload, request.payment_requirements
+    version = request.x402_version if payload.x402_version is None else payload.x402_version
+    if version not in VERSIONS or request.x402_version not in (None, *VERSIONS):
+        raise Refusal("invalid_x402_version", "x402Version must be 1 or 2")
+    echo = payload.accepted if version == 2 else payload
+    if echo is None or echo.scheme is None or echo.network is None:
+        missing = "`accepted`" if version == 2 else "`scheme` and `network`"
+        raise Refusal("invalid_payload", f"a version {version} paymentPayload needs {missing}")
+    for scheme in (required.scheme, echo.scheme):
+        if scheme.strip().lower() != SCHEME:
+            raise Refusal("unsupported_scheme", f"the scheme {scheme[:40]!r} is not {SCHEME!r}")
+    network = named_network(required.network, networks)
+    if network is None:
+        raise Refusal("invalid_network", f"the network {required.network[:80]!r} is not served")
+    if named_network(echo.network, networks) is not network:
+        raise Refusal("network_mismatch", "the buyer signed for another network than was required")
+    return network
+
+
+def terms_of(required: Requirements) -> Terms:
+    given = required.max_amount_required if required.amount is None else required.amount
+    try:
+        amount = atomic_units(given)
+    except ValueError as error:
+        raise Refusal("invalid_payment_requirements", f"amount: {error}") from None
+    return Terms(
+        asset=required.asset,
+        pay_to=required.pay_to,
+        amount=amount,
+        max_timeout_seconds=required.max_timeout_seconds,
+        extra=required.extra or {},
+    )

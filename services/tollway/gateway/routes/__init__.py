@@ -1,1 +1,0 @@
-"""The routes of both listeners, a module to a subject."""

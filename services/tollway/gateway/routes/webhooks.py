@@ -1,9 +1,0 @@
-"""The seller API for webhooks."""
-
-from tollway.gateway.http import Access, Routes
-from tollway.gateway.webhooks import serve_webhooks
-
-routes = Routes("seller")
-
-for prefix in ("", "/m/{merchantId}"):
-    serve_webhooks(routes, prefix, Access.MERCHANT, Access.MERCHANT)

@@ -1,0 +1,1 @@
+"""The routes of the public listener. `gateway/listeners.py` lists these modules."""

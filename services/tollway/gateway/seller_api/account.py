@@ -1,0 +1,107 @@
+"""What a merchant can see and do with its own money. Another's is not found."""
+
+from collections.abc import AsyncIterator, Callable
+from typing import Final
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from tollway.gateway.admin_api.payouts import list_members, list_payouts, show_payout
+from tollway.gateway.web.http import Access, Call, Handler, Routes
+from tollway.loops import log_failure
+from tollway.operations import statements
+from tollway.operations.errors import bad_request, not_found
+from tollway.operations.filters import Query
+from tollway.operations.payouts import MemberQuery, PayoutQuery
+from tollway.operations.settlements import Journaled, SettlementPage
+from tollway.operations.statements import Balance, Period, Statement
+from tollway.operations.views import SettlementView, settlement_view
+from tollway.saga.signals import Kind
+from tollway.store.search import Found
+
+routes = Routes("seller")
+
+_FORMATS: Final = {
+    "json": ("application/json", statements.as_json),
+    "csv": ("text/csv; charset=utf-8", statements.as_csv),
+}
+
+
+def _own(method: str, path: str, **details: object) -> Callable[[Handler], Handler]:
+    def add(handler: Handler) -> Handler:
+        for prefix in ("", "/m/{merchantId}"):
+            routes(method, prefix + path, Access.MERCHANT, **details)(handler)
+        return handler
+
+    return add
+
+
+@_own("GET", "/balance")
+async def balance(call: Call) -> Balance:
+    """What is owed, in flight and paid, for each network that buyers paid on."""
+    return await statements.balance(call.gateway.database, call.merchant.id)
+
+
+@_own("GET", "/statement", query=Period)
+async def statement(call: Call) -> Statement | web.StreamResponse:
+    """For each network, the opening balance plus its lines is the closing balance."""
+    period, database = call.query(Period), call.gateway.database
+    accepted = "csv" if "text/csv" in call.request.headers.get("Accept", "").lower() else "json"
+    if (format := (period.format or accepted).lower()) not in _FORMATS:
+        raise bad_request(f"format: expected one of {', '.join(_FORMATS)}")
+    media, write = _FORMATS[format]
+    heading = await statements.heading(database, call.merchant.id, period)
+    disposition = 'attachment; filename="statement.csv"' if format == "csv" else "inline"
+    headers = {"Content-Type": media, "Content-Disposition": disposition, **call.reply_headers}
+    return await _stream(call.request, headers, write(database, heading))
+
+
+@_own("GET", "/settlements", query=Query)
+async def list_settlements(call: Call) -> SettlementPage:
+    """The merchant's settlements that match every filter, newest first."""
+    query = call.query(Query)
+    if query.merchant_id and query.merchant_id.lower() != call.merchant.id:
+        raise not_found("merchant")
+    return await call.gateway.operations.page(replace(query, merchant_id=call.merchant.id))
+
+
+@_own("GET", "/settlements/{id}")
+async def show_settlement(call: Call) -> SettlementView:
+    """One settlement, by its id or the hash of its pull."""
+    return settlement_view(await _settlement(call))
+
+
+@_own("POST", "/settlements/{id}/refund", status=202, refusals=(409,))
+async def refund(call: Call) -> Journaled:
+    """Returns the gross amount to the payer, unless a payout that is already signed lands."""
+    id = (await _settlement(call)).settlement.id
+    return await call.gateway.operations.signal(id, Kind.REFUND, call.sender)
+
+
+_own("GET", "/payouts", query=PayoutQuery)(list_payouts)
+_own("GET", "/payouts/{id}")(show_payout)
+_own("GET", "/payouts/{id}/members", query=MemberQuery)(list_members)
+
+
+async def _settlement(call: Call) -> Found:
+    found = await call.gateway.operations.find(call.path("id"))
+    if found.settlement.merchant_id != call.merchant.id:
+        raise not_found("settlement")
+    return found
+
+
+async def _stream(
+    request: web.Request, headers: dict[str, str], chunks: AsyncIterator[bytes]
+) -> web.StreamResponse:
+    reply = web.StreamResponse(headers=headers)
+    await reply.prepare(request)
+    try:
+        async for chunk in chunks:
+            await reply.write(chunk)
+    except Exception as error:
+        if not isinstance(error, ConnectionError):
+            log_failure(request.path, error)
+        # The status has gone out. A broken connection keeps a part from passing for the whole.
+        if request.transport:
+            request.transport.abort()
+    return reply

@@ -1,0 +1,175 @@
+"""/supported, /verify and /settle. A refused payment is HTTP 200, as every stock seller expects."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from typing import Final
+
+from aiohttp import web
+from msgspec.structs import replace
+from opentelemetry import trace
+from prometheus_client import Counter
+
+from tollway.chains.ports import Refusal
+from tollway.gateway.protocols import idempotency, x402
+from tollway.gateway.protocols.x402 import Kind, PaymentRequest, SettleReply, Supported, VerifyReply
+from tollway.gateway.seller_api.replies import tell_success
+from tollway.gateway.settle.payments import Presented
+from tollway.gateway.settle.success_claims import Pending
+from tollway.gateway.web.http import Access, Call, Handler, Routes
+from tollway.loops import Outage, log_failure
+from tollway.operations.errors import ApiError, busy
+from tollway.runtime.telemetry import context_of, tracer
+from tollway.store import settlements
+
+routes = Routes("seller")
+
+PREFIXES: Final = ("", "/m/{merchantId}", "/m/{merchantId}/mpp")
+HASH_LOOKUP_SECONDS: Final = 1
+EXTENSION_HEADER: Final = "EXTENSION-RESPONSES"
+
+ANSWERS: Final = Counter("tollway_payment_answers", "Answers to sellers", ["route", "reason"])
+
+
+def _under_every_prefix(method: str, path: str, **details: object) -> Callable[[Handler], Handler]:
+    def add(handler: Handler) -> Handler:
+        for prefix in PREFIXES:
+            # What a facilitator supports is no secret, and tools ask for it without a key.
+            access = Access.FACILITATOR if prefix or method == "POST" else Access.PUBLIC
+            routes(method, prefix + path, access, **details)(handler)
+        return handler
+
+    return add
+
+
+@_under_every_prefix("GET", "/supported")
+async def supported(call: Call) -> Supported:
+    """The networks that buyers can pay on, whether or not their chains are up."""
+    kinds: list[Kind] = []
+    signers: dict[str, list[str]] = {}
+    for id, network in call.gateway.settings.networks.items():
+        verifier = call.gateway.chains.verifiers[id]
+        extra = dict(verifier.supported_extra()) or None
+        for version, name in ((2, id), (1, network.x402_v1_name)):
+            if name:
+                kinds.append(
+                    Kind(x402_version=version, scheme=x402.SCHEME, network=name, extra=extra)
+                )
+        family = signers.setdefault(f"{id.partition(':')[0]}:*", [])
+        family += [a for a in map(verifier.address, network.gas_addresses) if a not in family]
+    return Supported(kinds=kinds, extensions=["bazaar"], signers=signers)
+
+
+@_under_every_prefix("POST", "/verify", body=PaymentRequest, refusals=(429,))
+async def verify(call: Call) -> VerifyReply:
+    """Says whether the payment could be pulled and delivered now. It reserves nothing."""
+    body, payer = await call.request.read(), ""
+    with span_of(call, "verify"):
+        try:
+            presented = _present(call, x402.read_request(body))
+            payer = presented.offer.payment.payer
+            await call.gateway.payments.verify(presented)
+        except Refusal as refused:
+            refusal = refused
+        except Exception as error:
+            refusal = _unexpected(call, "verify", error)
+        else:
+            ANSWERS.labels("verify", "valid").inc()
+            return VerifyReply(is_valid=True, payer=payer)
+    ANSWERS.labels("verify", refusal.code).inc()
+    return VerifyReply(
+        is_valid=False, payer=payer, invalid_reason=refusal.code, invalid_message=refusal.detail
+    )
+
+
+@_under_every_prefix(
+    "POST",
+    "/settle",
+    body=PaymentRequest,
+    refusals=(429,),
+    headers=(EXTENSION_HEADER, idempotency.HEADER),
+    media="application/json",
+)
+async def settle(call: Call) -> SettleReply | web.Response:
+    """Verifies the payment, and waits for its pull. One payment gets one success."""
+    body = await call.request.read()
+    key = idempotency.read_key(call.request.headers.getall(idempotency.HEADER, ()))
+    reply = SettleReply(success=False, transaction="", network="unknown")
+    with span_of(call, "settle") as span:
+        try:
+            request = x402.read_request(body)
+            reply.network = request.payment_requirements.network or reply.network
+            outcome = await _settle(call, request, key, reply)
+        except Refusal as refused:
+            outcome = refused
+        except Exception as error:
+            outcome = _unexpected(call, "settle", error)
+        span.set_attribute("tollway.tx_hash", reply.transaction)
+    if isinstance(outcome, Presented):
+        ANSWERS.labels("settle", "success").inc()
+        reply.success = True
+        return await tell_success(call, outcome, reply)
+    ANSWERS.labels("settle", outcome.code).inc()
+    if outcome.code == "settlement_pending" and _protocol(call) == "mpp":
+        raise busy(outcome.code, outcome.detail)
+    reply.error_reason, reply.error_message = outcome.code, outcome.detail
+    return reply
+
+
+async def _settle(
+    call: Call, request: PaymentRequest, key: str | None, reply: SettleReply
+) -> Presented | Refusal:
+    """The payment, if this call has its success. Fills in what becomes known of it."""
+    presented, catalogue = _present(call, request), call.gateway.catalogue
+    reply.payer, extra = presented.offer.payment.payer, {"settlementId": presented.id}
+    if key and (why := idempotency.why_ignored(key, request.payment_payload)):
+        key, extra["ignored"] = None, why
+    elif key:
+        call.reply_headers[idempotency.HEADER] = key
+    presented = replace(presented, caller=settlements.new_caller(key))
+    # Asked first: once the success is claimed, nothing may wait before the reply.
+    opted_in = await catalogue.opted_in(call.merchant.id, request)
+    outcome = await call.gateway.payments.settle(presented, call.is_connected)
+    reply.extra = extra
+    if isinstance(outcome, Refusal):
+        return outcome
+    if not isinstance(outcome, Pending):
+        reply.transaction = outcome.pull_tx or ""
+        try:
+            if opted_in:
+                verdict = catalogue.offer(call.merchant.id, opted_in, request, outcome.network)
+                call.reply_headers[EXTENSION_HEADER] = verdict
+        except Exception as error:
+            # The success is claimed, and a listing must not cost it.
+            log_failure("offering a resource", error)
+        return presented
+    with suppress(Outage, TimeoutError):
+        async with asyncio.timeout(HASH_LOOKUP_SECONDS):
+            reply.transaction = (
+                await settlements.newest_pull_hash(call.gateway.database, presented.id) or ""
+            )
+    return Refusal("settlement_pending", "the pull may still land: repeat this call")
+
+
+def _present(call: Call, request: PaymentRequest) -> Presented:
+    return call.gateway.payments.present(request, call.merchant, _protocol(call))
+
+
+def _protocol(call: Call) -> str:
+    return "mpp" if call.request.path.rpartition("/")[0].endswith("/mpp") else "x402"
+
+
+def _unexpected(call: Call, route: str, error: Exception) -> Refusal:
+    if isinstance(error, ApiError):
+        raise error
+    log_failure(route, error)
+    detail = "a chain or the database did not answer; try again"
+    if _protocol(call) == "mpp":
+        # Any well-formed refusal makes an MPP buyer pay again, and this may be a repeat.
+        raise busy(f"unexpected_{route}_error", detail)
+    return Refusal(f"unexpected_{route}_error", detail)
+
+
+def span_of(call: Call, name: str) -> AbstractContextManager[trace.Span]:
+    parent = context_of(call.request.headers.get("traceparent", ""))
+    return tracer.start_as_current_span(name, parent, trace.SpanKind.SERVER)

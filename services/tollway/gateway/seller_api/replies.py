@@ -1,0 +1,69 @@
+"""Writes a success out, and learns whether it left."""
+
+import asyncio
+import select
+import socket
+from enum import Enum, auto
+
+import msgspec
+from aiohttp import web
+
+from tollway.gateway.settle.payments import Presented
+from tollway.gateway.web.http import Call
+
+
+class Fate(Enum):
+    # The kernel took all of it, which does not prove that the caller read it.
+    WRITTEN = auto()
+    # No byte of it left, and none will.
+    NOT_WRITTEN = auto()
+    # It waits in the process for a caller that is slow to read.
+    UNKNOWN = auto()
+
+
+async def tell_success(call: Call, presented: Presented, body: object) -> web.Response:
+    """The reply is already sent. One whose fate is unknown stays in doubt."""
+    content = msgspec.json.encode(body)
+    headers = call.reply_headers | {"Content-Length": str(len(content))}
+    response = web.Response(headers=headers, content_type="application/json")
+    successes = call.gateway.payments.successes
+    match await write_out(call.request, response, content):
+        case Fate.WRITTEN:
+            successes.told(presented.id)
+        case Fate.NOT_WRITTEN:
+            successes.not_told(presented.id, presented.caller)
+    return response
+
+
+async def write_out(request: web.Request, response: web.Response, content: bytes) -> Fate:
+    """Nothing here yields to the loop, so a connection that closes now does so by this write."""
+    transport = request.transport
+    if transport is None or transport.is_closing():
+        return Fate.NOT_WRITTEN
+    if _has_hung_up(transport):
+        transport.abort()
+        return Fate.NOT_WRITTEN
+    await response.prepare(request)
+    # uvloop would keep a small write until the end of its turn, and then fail without a word.
+    transport.set_write_buffer_limits(high=0)
+    await response.write(content)
+    if transport.is_closing():
+        return Fate.NOT_WRITTEN
+    transport.set_write_buffer_limits()
+    return Fate.UNKNOWN if transport.get_write_buffer_size() else Fate.WRITTEN
+
+
+def _has_hung_up(transport: asyncio.Transport) -> bool:
+    """Asks the kernel, which knows before the loop does, and would take a write all the same."""
+    descriptor, news = transport.get_extra_info("socket").fileno(), select.poll()
+    news.register(descriptor, select.POLLIN)
+    if not news.poll(0):
+        return False
+    # What there is to read may be the caller's next request.
+    borrowed = socket.socket(fileno=descriptor)
+    try:
+        return not borrowed.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    finally:
+        borrowed.detach()

@@ -1,0 +1,1 @@
+"""Verifying a payment, accepting it once, and handing out its one success."""

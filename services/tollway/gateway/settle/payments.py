@@ -1,0 +1,267 @@
+"""Verifies payments, and accepts each one once."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from hashlib import sha256
+from typing import Final
+
+from msgspec import Struct
+from msgspec.structs import replace
+from opentelemetry import trace
+
+from tollway.bus.connection import Bus
+from tollway.cache import Recent
+from tollway.chains.ports import Offer, Refusal, Terms
+from tollway.clock import Clock
+from tollway.config.pricing import route_of
+from tollway.config.settings import Settings
+from tollway.gateway.protocols import x402
+from tollway.gateway.settle.admission import admit, check_repeat, lost_cause
+from tollway.gateway.settle.limits import Limiter
+from tollway.gateway.settle.solvency import Solvency
+from tollway.gateway.settle.success_claims import Pending, Successes
+from tollway.gateway.web.overload import Backlog, Gate
+from tollway.loops import Batcher, Outage
+from tollway.messages.envelopes import Nudge, seal
+from tollway.operations.controls import Controls
+from tollway.operations.networks import Chains
+from tollway.runtime.telemetry import traceparent_of
+from tollway.saga.merchants import Merchant
+from tollway.saga.pooling import Route
+from tollway.saga.records import Settlement, settlement_id
+from tollway.store import challenges, pools, treasuries
+from tollway.store.database import Database
+
+HALT_FRESH_SECONDS: Final = 1
+RATES_FRESH_SECONDS: Final = 5
+RETRY_SECONDS: Final = 0.25
+# For each network, so that a slow node holds up no other.
+MAX_CHECKS_AT_ONCE: Final = 256
+
+
+class Ticket(Struct, frozen=True):
+    """What a caller with no key shows. A signature is no proof of anything once it is on chain."""
+
+    secret: str
+    expires_at: datetime
+
+
+class Presented(Struct, frozen=True, kw_only=True):
+    """A payment that is in order on paper, and the merchant that it is for."""
+
+    offer: Offer
+    terms: Terms
+    merchant: Merchant
+    protocol: str
+    ticket: Ticket | None = None
+    # From `claims.new_caller`, for a call that will say whether it wrote its success out.
+    caller: str = ""
+
+    @property
+    def id(self) -> str:
+        return settlement_id(self.offer.payment)
+
+
+class Payments:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        bus: Bus,
+        chains: Chains,
+        controls: Controls,
+        clock: Clock,
+    ) -> None:
+        self.successes = Successes(database, clock, settings.sagas.unclaimed_grace_seconds)
+        self.limiter = Limiter(settings, database, clock)
+        self._settings = settings
+        self._database = database
+        self._bus = bus
+        self._chains = chains
+        self._controls = controls
+        self._clock = clock
+        self._backlog = Backlog(database, settings.limits.max_backlog)
+        self._solvency = Solvency(database, chains.verifiers)
+        self._gates = {
+            id: Gate(MAX_CHECKS_AT_ONCE, f"payments on {id}") for id in settings.networks
+        }
+        self._treasuries = Recent(treasuries.load, HALT_FRESH_SECONDS)
+        self._rates = Recent(pools.bridge_rates, RATES_FRESH_SECONDS)
+        self._record_answer = Batcher(partial(challenges.record, database))
+        self._nudges: set[asyncio.Task[None]] = set()
+
+    def present(self, request: x402.PaymentRequest, merchant: Merchant, protocol: str) -> Presented:
+        """Raises `Refusal`."""
+        network = x402.network_of(request, self._settings.networks)
+        terms = x402.terms_of(request.payment_requirements)
+        if str(terms.extra.get("merchantId") or merchant.id).strip().lower() != merchant.id:
+            raise Refusal("merchant_mismatch", "extra.merchantId names another merchant")
+        offer = self._chains.verifiers[network.id].parse(request.payment_payload.payload, terms)
+        return Presented(offer=offer, terms=terms, merchant=merchant, protocol=protocol)
+
+    async def verify(self, presented: Presented) -> None:
+        """Reserves nothing. Raises `Refusal`, or `ApiError` when it is only busy."""
+        payment = presented.offer.payment
+        (settlement, is_new), accepted = await asyncio.gather(
+            self._examine(presented), self._solvency.accepted(payment)
+        )
+        if is_new:
+            await self._solvency.check(payment, accepted)
+        if not is_new and (refusal := lost_cause(settlement)):
+            raise refusal
+        answer = _answer(presented)
+        if is_new and answer and await challenges.has_rival(self._database, answer):
+            raise _challenge_used()
+
+    async def settle(
+        self, presented: Presented, is_connected: Callable[[], bool]
+    ) -> Settlement | Refusal | Pending:
+        """Raises only while this call has stored nothing."""
+        deadline = asyncio.get_running_loop().time() + self._settings.gateway.settle_wait_seconds
+        async with asyncio.timeout_at(deadline):
+            settlement, first = await self._examine(presented)
+        span = trace.get_current_span()
+        span.set_attributes(settlement.labels)
+        try:
+            # The last try at the claim starts at the deadline.
+            async with asyncio.timeout_at(deadline + 1):
+                if first:
+                    settlement = replace(settlement, traceparent=traceparent_of(span))
+                    async with self._backlog.place(settlement.network):
+                        first = await self._store(settlement, presented)
+                return await self.successes.claim(
+                    settlement.id,
+                    first=first,
+                    deadline=deadline,
+                    is_connected=is_connected,
+                    caller=presented.caller,
+                )
+        except TimeoutError:
+            return Pending()
+
+    async def route(self, source: str, destination: str) -> Route:
+        if destination not in self._settings.networks:
+            raise Refusal("unsupported_route", f"the network {destination} is no longer served")
+        if source != destination and (bar := self._settings.networks[destination].bar_to_mints):
+            raise Refusal("unsupported_route", bar)
+        rates = (
+            await self._rates(self._database)
+            if self._settings.networks[source].fast_transfers
+            else {}
+        )
+        return route_of(self._settings, source, destination, rates)
+
+    async def _examine(self, presented: Presented) -> tuple[Settlement, bool]:
+        """The payment's settlement, and whether it is yet to be stored."""
+        if known := await self._known(presented):
+            return known, False
+        try:
+            return await self._check(presented), True
+        except Refusal:
+            # A concurrent call may have had it pulled meanwhile, which makes it look spent.
+            if known := await self._known(presented):
+                return known, False
+            raise
+
+    async def _known(self, presented: Presented) -> Settlement | None:
+        if (known := await self.successes.find(presented.id)) is None:
+            return None
+        offer = presented.offer
+        # Once it is spent, the chain can no longer judge a signature for us.
+        if not offer.signature_checked and not known.offer_digest.startswith(_digest(offer)):
+            raise Refusal("invalid_payload", "the signature is not the one that was accepted")
+        check_repeat(known, offer.payment, presented.merchant)
+        if presented.ticket and _seal(presented) != known.offer_digest:
+            detail = "it was first presented with another challenge, or through a seller"
+            raise lost_cause(known) or Refusal("payment_in_progress", detail)
+        return known
+
+    async def _check(self, presented: Presented) -> Settlement:
+        payment, merchant = presented.offer.payment, presented.merchant
+        network = payment.network
+        if presented.ticket and presented.ticket.expires_at <= self._clock():
+            raise Refusal("challenge_expired", "the challenge has expired")
+        await self._backlog.check(network)
+        await self.limiter.meter(merchant.id, by_stranger=presented.ticket is not None)
+        await self._controls.check(payment, merchant)
+        route = await self.route(network, merchant.network)
+        treasury = self._chains.treasury_addresses[network]
+        settlement = admit(payment, merchant, route, treasury, presented.protocol, self._clock())
+        await self.limiter.check(settlement)
+        if not settlement.direct:
+            row = (await self._treasuries(self._database)).get(network)
+            if row is None or row.unknown:
+                why = "is halted" if row else "has not been opened by a burner yet"
+                raise Refusal("treasury_unavailable", f"the treasury on {network} {why}")
+            delivered = route.tariff.quote(payment.amount).seller_receives
+            await self._chains.check_destination(
+                merchant, delivered, bridged=network != merchant.network
+            )
+        await self._chains.check_source(network)
+        async with self._gates[network]:
+            self._solvency.look_ahead(payment)
+            checked = await self._chains.verifiers[network].check(presented.offer, presented.terms)
+        if settlement.direct:
+            # No dry run shows that a wallet wants a memo.
+            await self._chains.check_destination(merchant, payment.amount)
+        # The chain may have taken seconds, and a pause holds from the moment that it is confirmed.
+        await self._controls.check(payment, merchant)
+        return replace(settlement, payment=checked, offer_digest=_seal(presented))
+
+    async def _store(self, settlement: Settlement, presented: Presented) -> bool:
+        """Whether this call made the row. An outage may hide a commit, so it tries again."""
+        answer = _answer(presented)
+        ceiling = await self._solvency.ceiling(settlement.payment)
+        while True:
+            try:
+                if answer and not await self._record_answer(answer):
+                    if await self._known(presented):
+                        return False
+                    raise _challenge_used()
+                if await self.limiter.accept(settlement, ceiling):
+                    break
+                if await self._known(presented):
+                    return False
+            except Outage:
+                await asyncio.sleep(RETRY_SECONDS)
+            else:
+                ceiling = await self._solvency.exact_ceiling(settlement.payment)
+        nudge = asyncio.create_task(self._nudge(settlement))
+        self._nudges.add(nudge)
+        nudge.add_done_callback(self._nudges.discard)
+        return True
+
+    async def _nudge(self, settlement: Settlement) -> None:
+        # The row is due, so the coordinator's timer finds it if this is lost.
+        with suppress(Outage):
+            await self._bus.publish(seal(Nudge(saga_id=settlement.id, cause="accepted")))
+
+
+def _answer(presented: Presented) -> challenges.Answer | None:
+    """The MPP challenge that it answers. On EVM a seller sends none, but the nonce is its hash."""
+    payment = presented.offer.payment
+    if presented.ticket:
+        challenge = presented.ticket.secret
+    elif presented.protocol == "mpp" and payment.network.startswith("eip155:"):
+        challenge = payment.identity.rpartition(":")[2]
+    else:
+        return None
+    digest = sha256(challenge.encode()).hexdigest()[:32]
+    return challenges.Answer(presented.merchant.id, digest, presented.id)
+
+
+def _challenge_used() -> Refusal:
+    return Refusal("invalid_challenge", "another payment has answered it")
+
+
+def _digest(offer: Offer) -> str:
+    return sha256(offer.payment.authorization).hexdigest()[:32]
+
+
+def _seal(presented: Presented) -> str:
+    """The offer's digest, and after it the ticket's."""
+    ticket = sha256(presented.ticket.secret.encode()).hexdigest()[:32] if presented.ticket else ""
+    return _digest(presented.offer) + ticket

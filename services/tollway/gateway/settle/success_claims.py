@@ -1,0 +1,170 @@
+"""Hands each payment's one success to one caller that is still there to hear it."""
+
+import asyncio
+import secrets
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+from typing import Any, Final
+
+from msgspec.structs import replace
+
+from tollway.chains.ports import Refusal
+from tollway.clock import Clock
+from tollway.gateway.settle.admission import lost_cause
+from tollway.loops import Batcher, Outage, log_failure, wait_for
+from tollway.saga.records import Settlement
+from tollway.saga.table import CLAIMABLE
+from tollway.store import settlements
+from tollway.store.database import Database
+
+# In case the coordinator's announcement is lost.
+POLL_SECONDS: Final = 1
+# How long a repeat leaves the success to the call that came first, which may be on another replica.
+HEAD_START_SECONDS: Final = 0.25
+# How long to keep trying to say how a reply ended while the database is away.
+GIVE_BACK_SECONDS: Final = 3600
+# Between two records of replies, so that a busy gateway makes few. An idle one records at once.
+RECORD_PAUSE_SECONDS: Final = 0.05
+DRAIN_SECONDS: Final = 10
+
+
+class Pending:
+    """The pull may still land."""
+
+
+class Successes:
+    def __init__(self, database: Database, clock: Clock, grace_seconds: float) -> None:
+        self.find = Batcher(partial(settlements.find, database))
+        self._claim = Batcher[tuple[str, str], Settlement | None](
+            lambda pairs: settlements.claim(database, pairs, clock())
+        )
+        self._waiters = defaultdict[str, set[asyncio.Event]](set)
+        self._database = database
+        self._grace_end: Clock = lambda: clock() + timedelta(seconds=grace_seconds)
+        self._writes: set[asyncio.Task[None]] = set()
+        self._unrecorded: set[str] = set()
+        self._recording: asyncio.Task[None] | None = None
+
+    def wake(self, announcement: bytes) -> None:
+        for id in announcement.decode(errors="replace").split():
+            for waiter in self._waiters.get(id, ()):
+                waiter.set()
+
+    async def claim(
+        self,
+        id: str,
+        *,
+        first: bool,
+        deadline: float,
+        is_connected: Callable[[], bool],
+        caller: str = "",
+    ) -> Settlement | Refusal | Pending:
+        """The settlement, if this caller got the success. `deadline` is on the loop's clock.
+
+        A `caller` from `claims.new_caller` follows a success with `told` or `not_told`.
+        """
+        loop, news = asyncio.get_running_loop(), asyncio.Event()
+        # Kept across tries, so that a claim whose reply was lost is still ours.
+        caller = caller or secrets.token_hex(8)
+        ours = settlements.claim_of(caller)
+        # The latest claim, for as long as it may have been won without the caller hearing of it.
+        in_doubt: asyncio.Task[Settlement | None] | None = None
+        self._waiters[id].add(news)
+        try:
+            if first:
+                await wait_for(news, min(POLL_SECONDS, deadline - loop.time()))
+            while is_connected():
+                news.clear()
+                row = None
+                with suppress(Outage):
+                    row = None if first else await self.find(id)
+                    if is_open := row is not None and row.claim is None and row.state in CLAIMABLE:
+                        await asyncio.sleep(HEAD_START_SECONDS)
+                    is_ours = row is not None and row.claim == ours
+                    if row is not None and is_ours and (refusal := _withdrawn(row)):
+                        return refusal
+                    if first or is_open or is_ours:
+                        if not is_connected():
+                            break
+                        # What was read before the claim says nothing of how the claim ended.
+                        row, in_doubt = None, asyncio.create_task(self._claim((id, caller)))
+                        row = await asyncio.shield(in_doubt)
+                        # Only a read can say why a claim that is ours may not be told.
+                        first = first and row is not None
+                if row is not None and row.claim == ours:
+                    if not is_connected():
+                        break
+                    in_doubt = None
+                    return row
+                if row is not None:
+                    in_doubt = None
+                    if refusal := lost_cause(row):
+                        return refusal
+                if loop.time() >= deadline:
+                    break
+                await wait_for(news, min(POLL_SECONDS, deadline - loop.time()))
+            return Pending()
+        finally:
+            self._waiters[id].discard(news)
+            if not self._waiters[id]:
+                del self._waiters[id]
+            if in_doubt:
+                self._write(self._give_back(id, caller, in_doubt))
+
+    def told(self, id: str) -> None:
+        """The success was written out. The caller does not wait for the record of that."""
+        self._unrecorded.add(id)
+        if self._recording is None or self._recording.done():
+            self._recording = self._write(self._record())
+
+    def not_told(self, id: str, caller: str) -> None:
+        """Only for a success of which no byte was written."""
+        self._write(self._give_back(id, caller))
+
+    async def drain(self) -> None:
+        if self._writes:
+            await asyncio.wait(self._writes, timeout=DRAIN_SECONDS)
+
+    def _write(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._writes.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._writes.discard)
+        return task
+
+    async def _record(self) -> None:
+        while self._unrecorded:
+            ids, self._unrecorded = self._unrecorded, set()
+            await _persist(
+                "recording replies", partial(settlements.record_replies, self._database, ids)
+            )
+            await asyncio.sleep(RECORD_PAUSE_SECONDS)
+
+    async def _give_back(
+        self, id: str, caller: str, claiming: asyncio.Task[Settlement | None] | None = None
+    ) -> None:
+        """No one was told of this success, so a repeat may have it, or the buyer a refund."""
+        if claiming:
+            with suppress(Outage):
+                await claiming
+        await _persist(
+            f"giving back the claim of {id}",
+            lambda: settlements.give_back(self._database, id, caller, self._grace_end()),
+        )
+
+
+def _withdrawn(settlement: Settlement) -> Refusal | None:
+    """Why a success is not repeated to its own key: the buyer has the money again."""
+    return lost_cause(replace(settlement, claim=None))
+
+
+async def _persist(what: str, write: Callable[[], Awaitable[None]]) -> None:
+    try:
+        async with asyncio.timeout(GIVE_BACK_SECONDS):
+            while True:
+                with suppress(Outage):
+                    return await write()
+                await asyncio.sleep(POLL_SECONDS)
+    except Exception as error:
+        log_failure(what, error)

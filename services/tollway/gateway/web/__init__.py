@@ -1,0 +1,1 @@
+"""HTTP plumbing: routes, access, bodies and bounds. It knows no payment."""

@@ -1,0 +1,69 @@
+"""Who is calling, and whether they may."""
+
+from functools import partial
+
+from aiohttp import web
+
+from tollway.cache import Recent
+from tollway.config.secrets import reveal
+from tollway.config.settings import AdminToken
+from tollway.config.settings import Gateway as GatewaySettings
+from tollway.loops import Batcher
+from tollway.operations.api_keys import MERCHANT_FRESH_SECONDS
+from tollway.operations.errors import ApiError, not_found
+from tollway.saga.merchants import Merchant
+from tollway.store import merchants
+from tollway.store.database import Database
+
+
+class Doorkeeper:
+    def __init__(self, settings: GatewaySettings, database: Database) -> None:
+        tokens = list(settings.admin_tokens)
+        if settings.admin_token:
+            tokens.append(AdminToken(name="admin", token=settings.admin_token))
+        # By hash, so that the time a look-up takes says nothing about a token.
+        self._admins = {merchants.key_hash(reveal(admin.token)): admin for admin in tokens}
+        # In batches, so that a flood of wrong keys takes one connection and not the pool.
+        with_key = Batcher[bytes, Merchant | None](partial(merchants.with_keys, database))
+        with_id = Batcher[str, Merchant | None](partial(merchants.with_ids, database))
+        self._with_key = Recent(with_key, MERCHANT_FRESH_SECONDS)
+        self._with_id = Recent(with_id, MERCHANT_FRESH_SECONDS)
+
+    def forget(self) -> None:
+        self._with_key.forget()
+        self._with_id.forget()
+
+    def admin(self, request: web.Request, *, writing: bool) -> AdminToken:
+        admin = self._admins.get(merchants.key_hash(_bearer(request)))
+        if admin is None:
+            raise _unauthorized("an admin token")
+        if writing and admin.read_only:
+            raise ApiError(403, "forbidden", "this token is read-only")
+        return admin
+
+    async def merchant(self, request: web.Request, *, keyless_allowed: bool) -> Merchant:
+        named = request.match_info.get("merchantId", "").strip().lower()
+        merchant = None
+        if key := _bearer(request):
+            merchant = await self._with_key(merchants.key_hash(key))
+        elif named and keyless_allowed:
+            merchant = await self._with_id(named)
+        if merchant is None or named not in ("", merchant.id) or not (key or merchant.keyless):
+            raise _unauthorized("this merchant's API key")
+        return merchant
+
+    async def named(self, id: str) -> Merchant:
+        """For public routes, whose caller is not the merchant."""
+        if (merchant := await self._with_id(id.strip().lower())) is None:
+            raise not_found("merchant")
+        return merchant
+
+
+def _bearer(request: web.Request) -> str:
+    scheme, _, token = request.headers.get("Authorization", "").strip().partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def _unauthorized(wanted: str) -> ApiError:
+    message = f"expected {wanted} as `Authorization: Bearer`"
+    return ApiError(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})

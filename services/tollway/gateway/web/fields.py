@@ -1,0 +1,138 @@
+"""The fields of a request that its route does not read. None is dropped without a word. Pure."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any, Final, NamedTuple
+
+from msgspec import inspect
+
+from tollway.gateway.web import bodies
+
+# A reply names no more than this, whatever it was sent.
+MAX_NAMED: Final = 20
+MAX_NAME_CHARACTERS: Final = 64
+# Stands for the fields of a body that is no JSON object.
+UNREADABLE: Final = "(body)"
+
+_AMOUNTS: Final = "amount value sum partial percent percentage"
+_ELSEWHERE: Final = "to recipient wallet address destination payTo network"
+_MEMOS: Final = "memo memoId memoText memoType memoHash destinationTag"
+_ASSETS: Final = "asset currency token"
+_ENDS: Final = "until expires expiresAt expiresIn expiresInSeconds duration seconds ttl"
+_POLICY: Final = "threshold maxAgeSeconds"
+_MERCHANT: Final = r"(POST /merchants|PATCH /merchants/\{id\}|POST /register)"
+
+# What callers may ask for and would not get: a route's pattern, the fields, and the answer.
+_UNSUPPORTED: Final = (
+    ("(POST|PUT|PATCH|DELETE) .*", "dryRun simulate preview", "this route has no dry run"),
+    (".*/refund", f"{_AMOUNTS} refundAmount {UNREADABLE}", "a refund is of the whole payment"),
+    (".*/refund", f"{_ELSEWHERE} {_MEMOS} {_ASSETS}", "a refund goes to the payer, as it was paid"),
+    (".*/(cancel|retry)", f"{_AMOUNTS} {_ELSEWHERE} {UNREADABLE}", "a payment's terms are fixed"),
+    (
+        "POST .*/payouts",
+        f"{_AMOUNTS} {_ELSEWHERE} {_MEMOS} {_ASSETS} settlementIds {UNREADABLE}",
+        "this pays all that has accrued, to the merchant's wallet",
+    ),
+    (_MERCHANT, _MEMOS, "no payout carries a memo; on Stellar, give the M address that holds it"),
+    (_MERCHANT, _ASSETS, "merchants are paid in USDC"),
+    (_MERCHANT, "splits wallets", "a merchant is paid at one wallet"),
+    (_MERCHANT, "fee fees feeBps platformBps", "fees are in the configuration, for all merchants"),
+    (_MERCHANT, "limits largestPayment dailyVolume", "limits are in the configuration"),
+    (_MERCHANT, "webhook webhookUrl callbackUrl", "add a webhook endpoint once it is registered"),
+    ("POST /register", f"payout {_POLICY} payUnclaimed keyless discoverable", "ask the operator"),
+    (_MERCHANT, _POLICY, "it belongs in `payout`"),
+    (_MERCHANT, "schedule interval", "payouts follow `threshold` and `maxAgeSeconds`"),
+    ("POST /merchants", "suspended", "suspend the merchant once it is registered"),
+    ("POST .*/keys", f"scope scopes readOnly {_ENDS}", "a key does all, until it is replaced"),
+    (".*/pause|PUT /denied/.*", _ENDS, "it holds until it is lifted"),
+    ("POST /merchants/.*/(pause|resume)|.* /denied/.*", "network", "it covers every network"),
+    ("POST /networks/.*|.* /denied/.*", "merchantId", "it covers every merchant"),
+    ("(POST|PATCH) .*/webhooks.*", "secret headers", "deliveries are signed with our own secret"),
+    ("(POST|PATCH) .*/webhooks.*", "events eventTypes", "name the events in `types`"),
+    ("POST .*/secret", "overlapSeconds", "the overlap cannot be chosen"),
+    (".*/replay", "since until url", "a replay cannot be narrowed or sent elsewhere"),
+    (".*/bridge/fees|.*/mpp/charge", _ASSETS, "amounts are in USDC"),
+    (".*/mpp/charge", f"{_ELSEWHERE} {_MEMOS}", "a charge is paid as `/mpp/config` says"),
+)
+
+
+class Unread(NamedTuple):
+    # With its parents, as in `payout.schedule`.
+    path: str
+    value: object
+
+    @property
+    def name(self) -> str:
+        return self.path[:MAX_NAME_CHARACTERS]
+
+
+def in_query(query: Mapping[str, str], kind: Any) -> list[Unread]:
+    return list(_unread(query, kind))
+
+
+def in_body(body: bytes, kind: Any) -> list[Unread]:
+    """`kind` is None for a route that takes no body. For another, raises `ValueError`."""
+    try:
+        given = bodies.decode(body.strip() or b"{}", object)
+    except ValueError:
+        if kind is not None:
+            raise
+        given = body
+    if isinstance(given, dict):
+        return list(_unread(given, kind))
+    return [Unread(UNREADABLE, given)] if given and kind is None else []
+
+
+def objection(field: Unread, route: str, *kinds: Any) -> str | None:
+    """Why ignoring it would do something other than was asked. `route` is a method and a path."""
+    value = field.value.strip().lower() if isinstance(field.value, str) else field.value
+    if value is None or value == "":
+        return None
+    name = _folded(field.path.rpartition(".")[2])
+    for kind, place in zip(kinds, ("body", "query"), strict=True):
+        for known in _fields(kind):
+            if _folded(known) == _folded(field.path):
+                return f"this route reads it only as `{known}`, in the {place}"
+    # These ask for what happens anyway.
+    if value is False or value in ("false", "usdc"):
+        return None
+    return _unsupported(route).get(name)
+
+
+def _unread(given: Mapping[str, object], kind: Any, parents: str = "") -> Iterator[Unread]:
+    known = _fields(kind)
+    for name, value in given.items():
+        if name not in known:
+            yield Unread(parents + name, value)
+        elif known[name] and isinstance(value, dict):
+            yield from _unread(value, known[name], f"{parents}{name}.")
+
+
+@cache
+def _fields(kind: Any) -> dict[str, Any]:
+    """Each field's name on the wire, with the struct that it holds, if any."""
+    shape = inspect.type_info(kind)
+    if not isinstance(shape, inspect.StructType):
+        return {}
+    return {field.encode_name: _struct_in(field.type) for field in shape.fields}
+
+
+def _struct_in(shape: inspect.Type) -> Any:
+    options = shape.types if isinstance(shape, inspect.UnionType) else (shape,)
+    return next((each.cls for each in options if isinstance(each, inspect.StructType)), None)
+
+
+@cache
+def _unsupported(route: str) -> dict[str, str]:
+    """The first answer that fits counts."""
+    return {
+        _folded(name): answer
+        for pattern, names, answer in reversed(_UNSUPPORTED)
+        if re.fullmatch(pattern, route)
+        for name in names.split()
+    }
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).lower()

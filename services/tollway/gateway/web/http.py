@@ -1,0 +1,269 @@
+"""Routes as data: one table serves requests, checks access and becomes the OpenAPI document."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from typing import TYPE_CHECKING, Any, Final, TypeVar
+from urllib.parse import quote
+
+import msgspec
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from prometheus_client import Counter
+
+from tollway.config.limits import Limits
+from tollway.gateway.web import bodies, fields
+from tollway.loops import Outage, log_failure
+from tollway.operations.errors import ApiError, bad_request, busy
+from tollway.saga.merchants import Merchant
+
+if TYPE_CHECKING:
+    from tollway.gateway.context import Gateway
+
+log = logging.getLogger(__name__)
+
+# The largest body from a stock SDK, with a Bazaar declaration, is a few kilobytes.
+MAX_BODY_BYTES: Final = 256 * 1024
+# A request in hand takes one more place for each of these in its body, so memory is bounded too.
+BYTES_PER_PLACE: Final = 16 * 1024
+
+# For the replies that are no JSON of ours, and so cannot hold `ignoredFields`.
+IGNORED_HEADER: Final = "Ignored-Fields"
+
+TURNED_AWAY: Final = Counter("tollway_requests_turned_away", "Replies of 429 and 503", ["reason"])
+
+_T = TypeVar("_T")
+
+
+class Access(StrEnum):
+    PUBLIC = auto()
+    # As MERCHANT, and open by its URL alone to a merchant that the operator lets go without a key.
+    FACILITATOR = auto()
+    MERCHANT = auto()
+    ADMIN_READ = auto()
+    ADMIN_WRITE = auto()
+
+
+@dataclass(frozen=True)
+class Call:
+    gateway: "Gateway"
+    request: web.Request
+    # Who is calling, as the journal will name them.
+    sender: str = ""
+    authenticated: Merchant | None = None
+    reply_headers: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def merchant(self) -> Merchant:
+        if self.authenticated is None:
+            raise LookupError("this route has no merchant")
+        return self.authenticated
+
+    def is_connected(self) -> bool:
+        transport = self.request.transport
+        return transport is not None and not transport.is_closing()
+
+    def path(self, name: str) -> str:
+        return self.request.match_info[name]
+
+    async def body(self, kind: type[_T]) -> _T:
+        try:
+            return bodies.decode(await self.request.read() or b"{}", kind)
+        except ValueError as error:
+            raise bad_request(str(error)) from None
+
+    def query(self, kind: type[_T]) -> _T:
+        given: dict[str, str] = {}
+        for name, value in self.request.query.items():
+            if (value := value.strip()) and given.setdefault(name, value) != value:
+                raise bad_request(f"{name}: given more than once")
+        try:
+            return msgspec.convert(given, kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise bad_request(str(error)) from None
+
+
+Handler = Callable[[Call], Awaitable[Any]]
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    access: Access
+    # Its docstring describes the route, and its return annotation is the reply.
+    handler: Handler
+    status: int = 200
+    body: Any = None
+    query: Any = None
+    # The rest is for OpenAPI: statuses beyond those that access, path and body imply,
+    refusals: tuple[int, ...] = ()
+    # the headers of a success, and the type of a `web.Response`: `media`, or this RFC 9457 body.
+    headers: tuple[str, ...] = ()
+    media: str = "text/csv"
+    problem: Any = None
+
+    @property
+    def is_ours(self) -> bool:
+        """False where x402 says what a request holds: later versions may add to that."""
+        is_x402s = self.path.endswith("/supported") or "/discovery/" in self.path
+        return not is_x402s and self.access is not Access.FACILITATOR
+
+
+@dataclass
+class Routes:
+    """Each module in `routes` has one, for the "seller" or the "admin" listener."""
+
+    listener: str
+    table: list[Route] = field(default_factory=list)
+
+    def __call__(
+        self, method: str, path: str, access: Access, **details: Any
+    ) -> Callable[[Handler], Handler]:
+        def add(handler: Handler) -> Handler:
+            self.table.append(Route(method, path, access, handler, **details))
+            return handler
+
+        return add
+
+
+def json_reply(
+    body: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> web.Response:
+    return web.Response(
+        body=msgspec.json.encode(body),
+        status=status,
+        headers=headers,
+        content_type="application/json",
+    )
+
+
+def application(
+    routes: list[Route],
+    admit: Callable[[Route, web.Request], Awaitable[Call]],
+    limits: Limits = Limits(),  # noqa: B008 (frozen)
+    *,
+    refuse_unknown_fields: bool = False,
+) -> web.Application:
+    in_hand = 0
+
+    async def answer(route: Route, request: web.Request) -> web.StreamResponse:
+        if not all(text.isprintable() for text in (request.path, *request.query.values())):
+            raise bad_request("the URL holds a control character")
+        call = await admit(route, request)
+        # What a buyer posts to a hosted charge is the buyer's own.
+        checks_body = route.is_ours and not route.problem and request.body_exists
+        if route.body or checks_body:
+            await _receive(request, limits.body_seconds)
+        ignored = []
+        if route.access is not Access.FACILITATOR:
+            body = await request.read() if checks_body else b""
+            strict = refuse_unknown_fields and route.is_ours
+            ignored = _ignored(route, request.query, body, strict=strict)
+        if ignored:
+            call.reply_headers[IGNORED_HEADER] = ", ".join(quote(name, safe="") for name in ignored)
+        reply = await route.handler(call)
+        if isinstance(reply, web.StreamResponse):
+            if ignored and not reply.prepared:
+                reply.headers[IGNORED_HEADER] = call.reply_headers[IGNORED_HEADER]
+            return reply
+        if ignored:
+            reply = msgspec.to_builtins(reply) | {"ignoredFields": ignored}
+        return json_reply(reply, route.status, call.reply_headers)
+
+    def serve(route: Route) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+        # A replica that is busy is not one to restart.
+        is_probe = route.path in ("/healthz", "/readyz")
+
+        async def handle(request: web.Request) -> web.StreamResponse:
+            nonlocal in_hand
+            places = 1 + _body_bytes(request) // BYTES_PER_PLACE
+            if in_hand + places > limits.max_requests and not is_probe:
+                raise busy("overloaded", "too many requests are in hand; try again")
+            in_hand += places
+            try:
+                return await answer(route, request)
+            finally:
+                in_hand -= places
+
+        return handle
+
+    logging.getLogger("aiohttp.server").addFilter(_without_request_bytes)
+    app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[_problems_as_json])
+    for route in routes:
+        app.router.add_route(route.method, route.path, serve(route))
+    return app
+
+
+def _ignored(route: Route, query: Mapping[str, str], body: bytes, *, strict: bool) -> list[str]:
+    """The names of the fields that the route does not read. Raises unless it may go on."""
+    try:
+        unread = [*fields.in_query(query, route.query), *fields.in_body(body, route.body)]
+    except ValueError as error:
+        raise bad_request(str(error)) from None
+    for each in unread if route.is_ours else ():
+        if why := fields.objection(each, f"{route.method} {route.path}", route.body, route.query):
+            raise ApiError(400, "unsupported_field", f"{each.name}: {why}")
+    names = list(dict.fromkeys(each.name for each in unread))[: fields.MAX_NAMED]
+    if strict and names:
+        raise ApiError(400, "unknown_field", f"this route does not know {', '.join(names)}")
+    return names
+
+
+def _body_bytes(request: web.Request) -> int:
+    """The most that the body can come to."""
+    if not request.body_exists:
+        return 0
+    if request.content_length is None or "Content-Encoding" in request.headers:
+        return MAX_BODY_BYTES
+    return min(request.content_length, MAX_BODY_BYTES)
+
+
+async def _receive(request: web.Request, seconds: float) -> None:
+    too_large = f"a body may have at most {MAX_BODY_BYTES} bytes"
+    if (request.content_length or 0) > MAX_BODY_BYTES:
+        raise ApiError(413, "body_too_large", too_large)
+    try:
+        async with asyncio.timeout(None if request.content.is_eof() else seconds):
+            await request.read()
+    except web.HTTPRequestEntityTooLarge:
+        raise ApiError(413, "body_too_large", too_large) from None
+    except TimeoutError:
+        raise ApiError(408, "body_too_slow", f"a body must arrive within {seconds} s") from None
+
+
+def _without_request_bytes(record: logging.LogRecord) -> bool:
+    """aiohttp quotes the line that it could not parse, and that line may hold a key."""
+    if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
+        record.msg, record.args = "refused malformed HTTP: %s", (type(error).__name__,)
+        record.exc_info = None
+        # A stranger must not be able to set off the alerts on errors.
+        record.levelno, record.levelname = logging.WARNING, "WARNING"
+    return True
+
+
+@web.middleware
+async def _problems_as_json(
+    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except ApiError as refused:
+        error = refused
+    except web.HTTPClientError as refused:
+        allow = {"Allow": refused.headers["Allow"]} if "Allow" in refused.headers else None
+        code = refused.reason.lower().replace(" ", "_")
+        error = ApiError(refused.status, code, refused.text or refused.reason, allow)
+    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+        error = bad_request("the body could not be read")
+    except (Outage, TimeoutError) as outage:
+        log_failure(request.path, outage)
+        error = busy("unavailable", "something that the gateway needs is away; try again")
+    except Exception as fault:
+        log_failure(request.path, fault)
+        error = ApiError(500, "internal_error", "the gateway's log has the cause")
+    if error.status in (429, 503):
+        TURNED_AWAY.labels(error.problem.error).inc()
+    return json_reply(error.problem, error.status, error.headers)

@@ -1,0 +1,1 @@
+"""What operators and merchants do, shared by the command line, the APIs and the console."""

@@ -1,0 +1,240 @@
+"""Whether the ledger, the journal and the chains agree. Pure."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Final
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from tollway.chains.network import Network
+from tollway.messages.calls import Proof
+from tollway.messages.steps import Step, effect_key
+from tollway.operations.audit.report import Books, Difference, Kind
+from tollway.saga.postings import (
+    IN_TREASURY,
+    Account,
+    Posting,
+    opening_postings,
+    postings_of,
+    stray_postings,
+)
+from tollway.saga.records import Saga, Settlement
+from tollway.store.audits import Evidence, Passed, Proven, Row, Standing, Suspect
+
+_CAME: Final = {
+    "opening": [Account.OPENING],
+    "pulled": [Account.BUYERS],
+    "unattributed": [Account.STRANGERS],
+}
+_WENT: Final = {
+    "delivered": [Account.DELIVERED],
+    "refunded": [Account.REFUNDED],
+    "fees": [Account.FEES, Account.BRIDGE_FEES],
+    "owed": [Account.OWED],
+    "inFlight": [Account.IN_FLIGHT],
+    "operator": [Account.OPERATOR, Account.UNATTRIBUTED, Account.WITHDRAWN],
+}
+
+
+class Claim(Struct, frozen=True):
+    """An effect that a saga takes for final."""
+
+    saga: Saga
+    step: Step
+    network: str
+    tx_hash: str
+    amount: int
+    # What it did to the treasury. At zero the treasury's history cannot show it.
+    moved: int
+
+    @property
+    def key(self) -> str:
+        return effect_key(self.saga.id, self.step)
+
+
+class Sight(Struct, frozen=True, kw_only=True):
+    """What this run knows of the chains."""
+
+    networks: Mapping[str, Network]
+    # For each chain that could be read: its node must show all that was proven before this.
+    reaches: Mapping[str, datetime]
+    # By effect key: what the chain answered when asked for the proof.
+    answers: Mapping[str, Proof | None]
+
+
+class Verdict(Struct, kw_only=True):
+    differences: list[Difference] = []
+    pending: bool = False
+    passed: list[Passed] = []
+    proofs: dict[str, Proven] = {}
+
+
+def claims_of(saga: Saga) -> Iterator[Claim]:
+    network, amount = saga.network, saga.amount
+    if isinstance(saga, Settlement):
+        if saga.pulled_at and saga.pull_tx:
+            moved = 0 if saga.direct else amount
+            yield Claim(saga, Step.PULL, network, saga.pull_tx, amount, moved)
+        if saga.refund_tx:
+            yield Claim(saga, Step.REFUND, network, saga.refund_tx, amount, -amount)
+        return
+    if saga.departure:
+        step = Step.BURN if saga.bridged else Step.TRANSFER
+        yield Claim(saga, step, network, saga.departure.tx_hash, amount, -amount)
+    if arrival := saga.arrival:
+        yield Claim(saga, Step.MINT, saga.seller_network, arrival.tx_hash, arrival.amount, 0)
+
+
+def judge(reference: str, evidence: Evidence, sight: Sight) -> Verdict:
+    if reference in evidence.unreadable:
+        return Verdict(pending=True)
+    rows = evidence.rows.get(reference, {})
+    if saga := evidence.sagas.get(reference):
+        return _judge_saga(saga, rows, evidence, sight)
+
+    expected: list[Posting] = []
+    stray, network = evidence.strays.get(reference), sight.networks.get(reference.split("/")[0])
+    if network and stray:
+        expected = stray_postings(stray, network.decimals)
+    elif network and (treasury := evidence.treasuries.get(network.id)):
+        opening = opening_postings(network.id, treasury.opening_balance, network.decimals)
+        expected = [posting for posting in opening if posting.reference == reference]
+    if differences := list(_compare(reference, expected, rows, may_lag=False)):
+        return Verdict(differences=differences)
+    event_id = stray.event_id if stray else None
+    return Verdict(passed=[Passed(rows[posting.kind], posting, event_id) for posting in expected])
+
+
+def _judge_saga(saga: Saga, rows: Mapping[str, Row], evidence: Evidence, sight: Sight) -> Verdict:
+    expected = postings_of(saga)
+    may_lag = saga.id in evidence.queued or saga.step is Step.RECORD
+    verdict = Verdict(
+        differences=list(_compare(saga.id, expected, rows, may_lag=may_lag)),
+        pending=any(posting.kind not in rows for posting in expected),
+    )
+    proofs: dict[str, Proven] = {}
+    events: dict[str | None, str] = {}
+    for claim in claims_of(saga):
+        proven = evidence.proofs.get(claim.key)
+        confirmed = _confirm(claim, proven, sight)
+        if isinstance(confirmed, str):
+            detail = f"its {claim.step} of {claim.amount} in {claim.tx_hash}: {confirmed}"
+            verdict.differences += [
+                Difference(Kind.EFFECT_UNPROVEN, claim.network, saga.id, detail)
+            ]
+        elif confirmed and proven:
+            proofs[claim.key] = proven
+            if claim.moved:
+                events[claim.tx_hash] = proven.proof.event_id
+        else:
+            verdict.pending = True
+
+    for step in Step:
+        key = effect_key(saga.id, step)
+        if key in evidence.proofs and all(claim.key != key for claim in claims_of(saga)):
+            # The coordinator has yet to hear of it, unless the saga has gone another way.
+            if step is not saga.step and saga.due_at is None:
+                detail = f"its {step} is proven in {evidence.proofs[key].proof.tx_hash}, "
+                detail += f"and it is {saga.state} without it"
+                verdict.differences += [
+                    Difference(Kind.EFFECT_UNPROVEN, saga.network, saga.id, detail)
+                ]
+            verdict.pending = True
+
+    if not (verdict.differences or verdict.pending):
+        verdict.proofs = proofs
+        verdict.passed = [Passed(rows[p.kind], p, events.get(p.tx_hash)) for p in expected]
+    return verdict
+
+
+def _confirm(claim: Claim, proven: Proven | None, sight: Sight) -> bool | str:
+    """True when the chain bears the claim out, False when it is too soon to say, or the fault."""
+    reach = sight.reaches.get(claim.network)
+    if proven is None:
+        # The audit stores a lost proof of a pull or mint itself, if the chain gives one.
+        asking = claim.moved >= 0 and sight.answers.get(claim.key, True)
+        return False if asking else "the journal has no proof of it"
+    if (proven.proof.tx_hash, proven.proof.amount) != (claim.tx_hash, claim.amount):
+        return f"the journal's proof is of {proven.proof.amount} in {proven.proof.tx_hash}"
+    if proven.audited:
+        return True
+    if claim.moved and proven.moved is not None:
+        return proven.moved == claim.moved or f"the treasury moved by {proven.moved}"
+    if answer := sight.answers.get(claim.key):
+        return answer == proven.proof or f"the chain shows {answer.amount} in {answer.event_id}"
+    unasked = not claim.moved and claim.key not in sight.answers
+    if reach is None or unasked or proven.proven_at >= reach:
+        return False
+    return "the chain does not show it"
+
+
+def _compare(
+    reference: str, expected: Sequence[Posting], rows: Mapping[str, Row], *, may_lag: bool
+) -> Iterator[Difference]:
+    for posting in expected:
+        if (row := rows.get(posting.kind)) is None:
+            if not may_lag:
+                detail = f"the ledger lacks its {posting.kind} of {posting.amount}"
+                yield Difference(Kind.POSTING_MISSING, posting.network, reference, detail, True)
+        elif wrong := [
+            f"{name} is {row.fields[name]}, not {value}"
+            for name, value in asdict(posting).items()
+            if row.fields[name] != value
+        ]:
+            detail = f"row {row.id}, its {posting.kind}: {'; '.join(wrong)}"
+            yield Difference(Kind.POSTING_ALTERED, posting.network, reference, detail, True)
+    for kind in sorted(rows.keys() - {posting.kind for posting in expected}):
+        fields = rows[kind].fields
+        detail = f"row {fields['id']}, a {kind} of {fields['amount']}, has no cause in the journal"
+        yield Difference(Kind.POSTING_UNEXPECTED, str(fields["network"]), reference, detail, True)
+
+
+def tampering(suspect: Suspect) -> Difference:
+    """For a row that an earlier audit passed."""
+    kind = Kind.POSTING_ALTERED if suspect.present else Kind.POSTING_MISSING
+    what = "has changed" if suspect.present else "was deleted"
+    detail = f"row {suspect.id}, its {suspect.kind}, {what} since an audit passed it"
+    return Difference(kind, suspect.network, suspect.reference, detail, True)
+
+
+def close_books(network: Network, standing: Standing) -> tuple[Books | None, list[Difference]]:
+    def difference(kind: Kind, detail: str) -> Difference:
+        return Difference(kind, network.id, network.treasury, detail)
+
+    def total(*accounts: Account) -> int:
+        return sum(standing.balances.get(account, 0) for account in accounts)
+
+    if (treasury := standing.treasury) is None:
+        return None, [difference(Kind.TREASURY_UNOPENED, "no burner has read its opening balance")]
+    came = {term: -total(*accounts) for term, accounts in _CAME.items()}
+    went = {term: total(*accounts) for term, accounts in _WENT.items()}
+    held, by_history = total(*IN_TREASURY), treasury.opening_balance + treasury.moved
+    balance = by_history + treasury.surplus
+
+    differences = []
+    if treasury.unknown:
+        detail = f"the journal lacks {len(treasury.unknown)} of its transactions, first "
+        detail += f"{treasury.unknown[0]}: run `tollway treasury status`"
+        differences.append(difference(Kind.TREASURY_HALTED, detail))
+    if treasury.surplus:
+        kind = Kind.TREASURY_OVER if treasury.surplus > 0 else Kind.TREASURY_SHORT
+        detail = f"it holds {balance}, its opening balance and movements make {by_history}: "
+        differences.append(difference(kind, f"{detail}{treasury.surplus:+}"))
+    if (own := total(Account.OPERATOR, Account.UNATTRIBUTED, Account.FEES)) < 0:
+        detail = f"{-own} of what merchants are owed was spent by the operator: pay it back in"
+        differences.append(difference(Kind.TREASURY_SHORT, detail))
+    unbooked = standing.unbooked + treasury.opening_balance - came["opening"]
+    if sum(came.values()) != sum(went.values()) or held + unbooked != by_history:
+        detail = f"{sum(came.values())} came and {sum(went.values())} went; the ledger holds {held}"
+        detail += f" and {unbooked} is unbooked, but the movements make {by_history}"
+        differences.append(difference(Kind.BOOKS_OPEN, detail))
+    books = Books(
+        decimals=network.decimals,
+        came={term: str(amount) for term, amount in came.items()},
+        went={term: str(amount) for term, amount in went.items()},
+        held=str(held),
+        unbooked=str(unbooked),
+        balance=str(balance),
+    )
+    return books, differences

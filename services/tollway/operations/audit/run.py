@@ -1,0 +1,196 @@
+"""One audit. Each write is safe to repeat, so any number of them can run at once."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from datetime import datetime, timedelta
+from typing import Final
+
+import msgspec
+
+from tollway.chains.network import Network
+from tollway.chains.ports import Misconfigured, Treasury, Unavailable
+from tollway.chains.rpc import RpcError
+from tollway.clock import Clock
+from tollway.config.settings import Settings
+from tollway.messages.calls import Mint, Proof, Pull
+from tollway.operations.audit.history import catch_up
+from tollway.operations.audit.judge import Claim, Sight, claims_of, close_books, judge, tampering
+from tollway.operations.audit.report import MAX_LISTED, Books, Difference, Findings, Kind, Report
+from tollway.saga.commands import task_for
+from tollway.store import attempts, audits, movements
+from tollway.store.database import Database
+
+REFERENCES_PER_BATCH: Final = 500
+ROWS_PER_SCAN: Final = 20_000
+# A run that reads only what is new starts this far back, for rows that committed out of order.
+OVERLAP_ROWS: Final = 20_000
+MAX_CONCURRENT_QUESTIONS: Final = 16
+
+_CHAIN_TROUBLE: Final = (Unavailable, Misconfigured, RpcError)
+
+
+class Audit:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        treasuries: Mapping[str, Treasury],
+        clock: Clock,
+    ) -> None:
+        self._networks: Mapping[str, Network] = settings.networks
+        self._node_lag = timedelta(seconds=settings.audit.node_lag_seconds)
+        self._database = database
+        self._treasuries = treasuries
+        self._clock = clock
+        self._findings = Findings()
+        self._reaches: dict[str, datetime] = {}
+        self._questions = asyncio.Semaphore(MAX_CONCURRENT_QUESTIONS)
+
+    async def run(self, *, whole: bool) -> Report:
+        """With `whole`, the rows that earlier runs passed are read again too."""
+        database, findings, began = self._database, self._findings, self._clock()
+        newest = await audits.newest_audited_id(database)
+        await asyncio.gather(*map(self._read_chain, self._networks.values()))
+        await self._check_proofs()
+        await self._check_ledger(audits.FIRST_ID if whole else newest - OVERLAP_ROWS)
+        if whole:
+            await self._check_strays()
+            await self._check_gas()
+        books: dict[str, Books] = {}
+        for id, network in self._networks.items():
+            closed, differences = close_books(network, await audits.standing(database, id))
+            findings.add(*differences)
+            if closed:
+                books[id] = closed
+        report = Report(
+            ok=not findings.differences,
+            finished_at=self._clock(),
+            differences=list(findings.differences),
+            counts=dict.fromkeys(self._networks, 0) | findings.counts,
+            pending=len(findings.pending),
+            networks=books,
+        )
+        await audits.store_report(
+            database, msgspec.json.encode(report).decode(), began, whole=whole
+        )
+        return report
+
+    async def _read_chain(self, network: Network) -> None:
+        treasury, began = self._treasuries[network.id], self._clock()
+        unconfirmed = None
+        try:
+            await treasury.check()
+            unconfirmed = await catch_up(self._database, network, treasury)
+            self._reaches[network.id] = began - self._node_lag
+        except _CHAIN_TROUBLE as error:
+            self._lose_sight(network.id, error)
+        if unconfirmed is not None:
+            await self._check([f"{network.id}/opening"])
+        for outflow in await movements.unexplained_outflows(
+            self._database, network.id, unconfirmed or (), MAX_LISTED
+        ):
+            detail = f"the treasury is short of {-outflow.amount}, which went to "
+            detail += f"{outflow.counterparty} by no attempt in the journal"
+            self._findings.add(
+                Difference(Kind.OUTFLOW_UNEXPLAINED, network.id, outflow.tx_hash, detail)
+            )
+
+    def _lose_sight(self, network: str, error: Exception) -> None:
+        self._reaches.pop(network, None)
+        detail = f"the chain cannot be read: {error}"
+        self._findings.add(Difference(Kind.CHAIN_UNREADABLE, network, network, detail))
+
+    async def _check_proofs(self) -> None:
+        """From the journal to the ledger: this finds the postings that are missing."""
+        after = ""
+        while keys := await audits.unaudited_effects(self._database, after, REFERENCES_PER_BATCH):
+            chores = {key for key in keys if key.startswith("upkeep:")}
+            await self._check({key.split(":")[0] for key in keys if key not in chores}, chores)
+            after = keys[-1]
+
+    async def _check_ledger(self, first: int) -> None:
+        """From the ledger to the journal: this finds the rows that are new, changed or gone."""
+        while first <= audits.LAST_ID:
+            suspects, last = await audits.suspects(self._database, first, ROWS_PER_SCAN)
+            self._findings.add(*(tampering(suspect) for suspect in suspects if suspect.audited))
+            references = sorted({suspect.reference for suspect in suspects})
+            for start in range(0, len(references), REFERENCES_PER_BATCH):
+                await self._check(references[start : start + REFERENCES_PER_BATCH])
+            first = last + 1
+
+    async def _check_strays(self) -> None:
+        """No proof leads to their postings, so only this finds one that went before any audit."""
+        for network in self._networks:
+            after = ""
+            while page := await movements.strays(
+                self._database, network, after, REFERENCES_PER_BATCH
+            ):
+                await self._check([stray.reference for stray in page])
+                after = page[-1].event_id
+
+    async def _check_gas(self) -> None:
+        after: str | None = ""
+        while after is not None:
+            wrong, after = await audits.gas_mismatches(self._database, after, ROWS_PER_SCAN)
+            for network, tx_hash in wrong:
+                detail = "the gas ledger and the journal disagree on what it cost"
+                self._findings.add(Difference(Kind.GAS_MISBOOKED, network, tx_hash, detail, True))
+
+    async def _check(self, references: Collection[str], chores: Collection[str] = ()) -> None:
+        evidence = await audits.evidence(self._database, references)
+        answers = await self._ask_chains(evidence)
+        sight = Sight(networks=self._networks, reaches=self._reaches, answers=answers)
+        passed: list[audits.Passed] = []
+        proofs: dict[str, audits.Proven] = {}
+        for reference in references:
+            verdict = judge(reference, evidence, sight)
+            self._findings.add(*verdict.differences)
+            if verdict.pending and not verdict.differences:
+                self._findings.pending.add(reference)
+            else:
+                self._findings.pending.discard(reference)
+            passed += [each for each in verdict.passed if not each.row.audited]
+            proofs |= {key: proven for key, proven in verdict.proofs.items() if not proven.audited}
+        if not (passed or proofs or chores):
+            return
+        async with movements.booking(self._database) as connection:
+            await audits.remember(connection, passed, [*proofs, *chores])
+            for id, network in self._networks.items():
+                if events := [p.proof.event_id for p in proofs.values() if p.network == id]:
+                    await movements.attribute(connection, network, events)
+
+    async def _ask_chains(self, evidence: audits.Evidence) -> dict[str, Proof | None]:
+        """For the effects that no treasury's history shows, and those whose proof is lost."""
+        answers: dict[str, Proof | None] = {}
+
+        async def ask(claim: Claim, *, lost: bool) -> None:
+            call = task_for(claim.saga, claim.step)
+            async with self._questions:
+                if claim.network not in self._reaches or not isinstance(call, Pull | Mint):
+                    return
+                try:
+                    proof = await self._treasuries[claim.network].prove(claim.tx_hash, call)
+                except _CHAIN_TROUBLE as error:
+                    self._lose_sight(claim.network, error)
+                    return
+                # A result that outlived a restore on the bus tells its saga, and not the journal.
+                if lost and proof and not await self._store(claim, proof):
+                    proof = None
+            answers[claim.key] = proof
+
+        await asyncio.gather(
+            *(
+                ask(claim, lost=proven is None)
+                for saga in evidence.sagas.values()
+                for claim in claims_of(saga)
+                if (proven := evidence.proofs.get(claim.key)) is None
+                or not (claim.moved or proven.audited)
+            )
+        )
+        return answers
+
+    async def _store(self, claim: Claim, proof: Proof) -> bool:
+        """False when its event already proves another effect."""
+        async with self._database.transaction() as connection:
+            proofs = {claim.key: proof}
+            return not await attempts.conclude(connection, claim.network, (), proofs, self._clock())

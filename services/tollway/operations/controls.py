@@ -1,0 +1,114 @@
+"""Pauses and the deny list. They stop new payments; what was accepted goes on."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated, Final
+
+from msgspec import Meta
+
+from tollway.cache import Recent
+from tollway.chains.ports import Refusal
+from tollway.clock import Clock
+from tollway.config.settings import Settings
+from tollway.messages.calls import Payment
+from tollway.operations.errors import bad_request, not_found
+from tollway.operations.json_body import Json
+from tollway.operations.networks import Chains
+from tollway.operations.parsing import named_network
+from tollway.saga.merchants import Merchant
+from tollway.saga.records import Entry
+from tollway.store import controls, merchants, sagas
+from tollway.store.controls import Bar, Kind
+from tollway.store.database import Database
+
+# How old a replica's copy may be. A change waits this long, so it holds everywhere on return.
+FRESH_SECONDS: Final = 0.25
+
+_EVENTS: Final = {
+    Kind.NETWORK: ("paused", "resumed"),
+    Kind.MERCHANT: ("paused", "resumed"),
+    Kind.ADDRESS: ("denied", "allowed"),
+}
+
+
+class Why(Json):
+    # For operators only: sellers and buyers never see it.
+    reason: Annotated[str, Meta(max_length=500, pattern=r"^[^\x00-\x1f\x7f]*$")] = ""
+
+
+class Standing(Json):
+    kind: Kind
+    subject: str
+    barred: bool
+
+
+class Controls:
+    """Setting or lifting a bar twice is the same as once. Both raise `ApiError`."""
+
+    def __init__(
+        self, settings: Settings, database: Database, chains: Chains, clock: Clock
+    ) -> None:
+        self._settings = settings
+        self._database = database
+        self._chains = chains
+        self._clock = clock
+        self._recent = Recent(self._read, FRESH_SECONDS)
+        self._copy: tuple[str, frozenset[tuple[Kind, str]]] = ("", frozenset())
+
+    async def bar(self, kind: Kind, name: str, sender: str, reason: str = "") -> Standing:
+        subject, now = await self._subject(kind, name), self._clock()
+        async with self._database.transaction() as connection:
+            bar = Bar(kind=kind, subject=subject, reason=reason, sender=sender, since=now)
+            if await controls.put(connection, bar):
+                event = _EVENTS[kind][0]
+                entry = Entry(saga_id=subject, at=now, event=event, sender=sender, detail=reason)
+                await sagas.write_journal(connection, [entry])
+        await asyncio.sleep(FRESH_SECONDS)
+        return Standing(kind=kind, subject=subject, barred=True)
+
+    async def lift(self, kind: Kind, name: str, sender: str) -> Standing:
+        subject, now = await self._subject(kind, name), self._clock()
+        async with self._database.transaction() as connection:
+            if await controls.lift(connection, kind, subject):
+                entry = Entry(saga_id=subject, at=now, event=_EVENTS[kind][1], sender=sender)
+                await sagas.write_journal(connection, [entry])
+        await asyncio.sleep(FRESH_SECONDS)
+        return Standing(kind=kind, subject=subject, barred=False)
+
+    async def standing(self) -> list[Bar]:
+        return await controls.load(self._database)
+
+    async def check(self, payment: Payment, merchant: Merchant) -> None:
+        """Raises `Refusal`."""
+        if not (barred := await self._recent(None)):
+            return
+        if (Kind.MERCHANT, merchant.id) in barred:
+            raise Refusal("merchant_paused", "the operator has paused this merchant")
+        for network in (payment.network, merchant.network):
+            if (Kind.NETWORK, network) in barred:
+                raise Refusal("network_paused", f"the operator has paused {network}")
+        for whose, address in (("payer", payment.payer), ("merchant", merchant.wallet)):
+            if (Kind.ADDRESS, address) in barred:
+                raise Refusal("address_denied", f"the operator does not serve the {whose}'s wallet")
+
+    async def _read(self, _: None) -> frozenset[tuple[Kind, str]]:
+        fingerprint, copy = await controls.fingerprint(self._database), self._copy
+        if fingerprint != copy[0]:
+            found = frozenset((bar.kind, bar.subject) for bar in await self.standing())
+            copy = self._copy = (fingerprint, found)
+        return copy[1]
+
+    async def _subject(self, kind: Kind, name: str) -> str:
+        """The one spelling of a name."""
+        if kind is Kind.NETWORK:
+            if network := named_network(name, self._settings.networks):
+                return network.id
+            raise not_found(f"network; expected one of {', '.join(self._settings.networks)}")
+        if kind is Kind.MERCHANT:
+            if merchant := await merchants.get(self._database, name.strip().lower()):
+                return merchant.id
+            raise not_found("merchant")
+        for verifier in self._chains.verifiers.values():
+            with suppress(ValueError):
+                return verifier.address(name.strip())
+        raise bad_request("expected an address on one of the networks that are served")

@@ -1,0 +1,141 @@
+"""A search as an operator writes it, and what it means."""
+
+import re
+from collections.abc import Collection, Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Final
+
+from tollway.chains.network import Network
+from tollway.messages.steps import Step
+from tollway.operations.errors import bad_request
+from tollway.operations.json_body import Json
+from tollway.operations.paging import Limit, position
+from tollway.operations.parsing import named_network
+from tollway.saga.table import TRAITS, State, Status
+from tollway.store.search import Filter
+
+PROTOCOLS: Final = ("x402", "mpp")
+ERRORS: Final = tuple(
+    state.upper()
+    for state, traits in TRAITS.items()
+    if traits.status is Status.FAILED and traits.step
+)
+_UNITS: Final = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+
+
+class _ByKeyword(Json, kw_only=True):
+    """Fields that take no position, so that those of `Criteria` and `Query` keep theirs."""
+
+    # Claimed, but not known to have been written out to the seller.
+    reply_in_doubt: bool | None = None
+
+
+class Criteria(_ByKeyword, forbid_unknown_fields=True):
+    """A misspelt filter is refused, since ignoring it would match more than was meant."""
+
+    status: str | None = None
+    # The step that it is at, whether still trying or failed.
+    step: str | None = None
+    failed_step: str | None = None
+    error: str | None = None
+    buyer_network: str | None = None
+    seller_network: str | None = None
+    protocol: str | None = None
+    merchant_id: str | None = None
+    payer: str | None = None
+    payout_id: str | None = None
+    tx_hash: str | None = None
+    unclaimed: bool | None = None
+    # An RFC 3339 time, or an age such as 90s, 15m, 1h or 7d.
+    since: str | None = None
+    until: str | None = None
+
+
+class Query(Criteria):
+    cursor: str | None = None
+    limit: Limit = 100
+
+
+def filter_of(asked: Criteria, networks: Mapping[str, Network], now: datetime) -> Filter:
+    """Raises an `ApiError` that names the field."""
+    since, until = moment("since", asked.since, now), moment("until", asked.until, now)
+    if since and until and since > until:
+        raise bad_request("since: expected a time before `until`")
+    merchant_id, payout_id = (
+        _word("merchantId", asked.merchant_id),
+        _word("payoutId", asked.payout_id),
+    )
+    return Filter(
+        states=_states(asked),
+        buyer_network=_network("buyerNetwork", asked.buyer_network, networks),
+        seller_network=_network("sellerNetwork", asked.seller_network, networks),
+        protocol=_choice("protocol", asked.protocol, PROTOCOLS),
+        merchant_id=merchant_id and merchant_id.lower(),
+        payer=_word("payer", asked.payer),
+        payout_id=payout_id and payout_id.lower(),
+        tx_hash=_word("txHash", asked.tx_hash),
+        unclaimed=asked.unclaimed,
+        reply_in_doubt=asked.reply_in_doubt,
+        since=since,
+        until=until,
+        before=position(asked.cursor, "stl_") if isinstance(asked, Query) else None,
+    )
+
+
+def moment(field: str, text: str | None, now: datetime) -> datetime | None:
+    """A time without a zone is UTC."""
+    if text is None:
+        return None
+    try:
+        if age := re.fullmatch(r"(\d{1,9}) ?([smhd])", text.strip().lower()):
+            return now - timedelta(**{_UNITS[age[2]]: int(age[1])})
+        # A plus in a URL arrives as a space.
+        time = datetime.fromisoformat(
+            re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", text.strip().upper())
+        )
+        return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise bad_request(f"{field}: expected an RFC 3339 time, or an age such as 1h") from None
+
+
+def _states(asked: Criteria) -> frozenset[State] | None:
+    status = _choice("status", asked.status, tuple(Status))
+    step = _choice("step", asked.step, tuple(Step))
+    failed_step = _choice("failedStep", asked.failed_step, tuple(Step))
+    error = _choice("error", asked.error, ERRORS)
+    if not (status or step or failed_step or error):
+        return None
+    return frozenset(
+        state
+        for state, traits in TRAITS.items()
+        if status in (None, traits.status)
+        and step in (None, traits.step)
+        and error in (None, state)
+        and (not failed_step or traits == (Status.FAILED, failed_step))
+    )
+
+
+def _choice(field: str, text: str | None, choices: Collection[str]) -> str | None:
+    if text is not None and text.strip().lower() not in map(str.lower, choices):
+        raise bad_request(f"{field}: expected one of {', '.join(choices)}")
+    return text and text.strip().lower()
+
+
+def _network(field: str, text: str | None, networks: Mapping[str, Network]) -> str | None:
+    """By id, by name, or by the first word of a name if only one network has it."""
+    if text is None:
+        return None
+    if network := named_network(text, networks):
+        return network.id
+    words = text.lower().split()
+    for length in (None, 1):
+        named = [n.id for n in networks.values() if n.name.lower().split()[:length] == words]
+        if len(named) == 1:
+            return named[0]
+    raise bad_request(f"{field}: expected one of {', '.join(networks)}")
+
+
+def _word(field: str, text: str | None) -> str | None:
+    if text is not None and not re.fullmatch(r"[0-9A-Za-z_]{1,128}", text.strip()):
+        raise bad_request(f"{field}: expected up to 128 letters and digits")
+    return text and text.strip()

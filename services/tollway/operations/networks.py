@@ -1,0 +1,86 @@
+"""The gateway's view of its networks."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Final
+
+from tollway.cache import Recent
+from tollway.chains.families import adapter_of
+from tollway.chains.network import Network
+from tollway.chains.ports import Refusal, Treasury, Unavailable, Verifier
+from tollway.chains.rpc import JsonRpc
+from tollway.clock import Clock
+from tollway.config.settings import Settings
+from tollway.saga.merchants import Merchant
+
+FRESH_SECONDS: Final = 5
+# A destination that is slower than this counts as down, and one that is down bars nothing.
+DESTINATION_SECONDS: Final = 2
+
+
+class Chains:
+    def __init__(self, settings: Settings, rpc: Callable[[Network], JsonRpc], clock: Clock) -> None:
+        self._settings = settings
+        self.verifiers: dict[str, Verifier] = {}
+        self._treasuries: dict[str, Treasury] = {}
+        for id, network in settings.networks.items():
+            adapter, node = adapter_of(network), rpc(network)
+            self.verifiers[id] = adapter.verifier(network, node, clock)
+            self._treasuries[id] = adapter.treasury(network, node, clock)
+        self.treasury_addresses = {
+            id: self.verifiers[id].address(network.treasury)
+            for id, network in settings.networks.items()
+        }
+        self._confirmed: set[str] = set()
+        self._has_gas = Recent(self._ask_gas, FRESH_SECONDS)
+        self._room = Recent(self.room, FRESH_SECONDS)
+        self._mint_room = Recent(self._ask_mint_room, FRESH_SECONDS)
+
+    async def check_source(self, network: str) -> None:
+        """Whether we could make a pull there now."""
+        if not await self._has_gas(network):
+            raise Refusal("facilitator_out_of_gas", f"no gas key on {network} has any gas")
+
+    async def check_destination(
+        self, merchant: Merchant, amount: int, *, bridged: bool = False
+    ) -> None:
+        room = await (self._mint_room if bridged else self._room)(
+            (merchant.network, merchant.wallet)
+        )
+        if isinstance(room, Refusal):
+            raise Refusal(room.code, room.detail)
+        if room is not None and room < amount:
+            raise Refusal("recipient_cannot_receive", "the merchant's wallet is at its limit")
+
+    async def room(self, account: tuple[str, str]) -> int | Refusal | None:
+        """Takes a network and a wallet. None when the chain does not say."""
+        return await self._ask_wallet(*account, self.verifiers[account[0]].room)
+
+    async def _ask_mint_room(self, account: tuple[str, str]) -> int | Refusal | None:
+        return await self._ask_wallet(*account, self.verifiers[account[0]].mint_room)
+
+    async def _ask_wallet(
+        self, network: str, wallet: str, ask: Callable[[str], Awaitable[int]]
+    ) -> int | Refusal | None:
+        try:
+            # It may have become one of our own addresses since it was registered.
+            self.verifiers[network].wallet(wallet)
+        except ValueError as error:
+            return Refusal("recipient_cannot_receive", f"the merchant's wallet: {error}")
+        try:
+            async with asyncio.timeout(DESTINATION_SECONDS):
+                return await ask(wallet)
+        except Refusal as refusal:
+            return refusal
+        except (Unavailable, TimeoutError):
+            return None
+
+    async def _ask_gas(self, network: str) -> bool:
+        treasury = self._treasuries[network]
+        if network not in self._confirmed:
+            await treasury.check()
+            self._confirmed.add(network)
+        for address in self._settings.networks[network].gas_addresses:
+            if await treasury.gas_balance(address):
+                return True
+        return False

@@ -1,0 +1,32 @@
+"""Page sizes, and cursors over sagas in order of age."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Final
+
+from msgspec import Meta
+
+from tollway.operations.errors import ApiError, bad_request
+from tollway.saga.records import Saga
+
+MAX_PAGE: Final = 1000
+_EPOCH: Final = datetime.fromtimestamp(0, UTC)
+_MICROSECOND: Final = timedelta(microseconds=1)
+
+Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE)]
+
+
+def cursor_after(last: Saga) -> str:
+    return f"{(last.created_at - _EPOCH) // _MICROSECOND}.{last.id}"
+
+
+def position(cursor: str | None, id_prefix: str) -> tuple[datetime, str] | None:
+    if not cursor:
+        return None
+    if not (match := re.fullmatch(rf"([0-9]{{1,17}})\.({id_prefix}[0-9a-f]+)", cursor.strip())):
+        raise bad_cursor()
+    return _EPOCH + int(match[1]) * _MICROSECOND, match[2]
+
+
+def bad_cursor() -> ApiError:
+    return bad_request("cursor: expected the nextCursor of an earlier page")

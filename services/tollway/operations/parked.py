@@ -1,0 +1,78 @@
+"""What an operator does with parked messages, for the admin API and the command line alike."""
+
+import secrets
+from datetime import datetime
+from typing import Any, Final
+
+import msgspec
+
+from tollway.bus.connection import Bus
+from tollway.messages.envelopes import Letter
+from tollway.operations.errors import not_found
+from tollway.operations.json_body import Json
+from tollway.saga.records import Entry
+from tollway.store import parked, sagas
+from tollway.store.database import Database
+from tollway.store.parked import Parked
+
+MAX_LISTED: Final = 1000
+
+
+class ParkedPage(Json):
+    items: list[Parked]
+
+
+class Inspected(Json):
+    message: Parked
+    # The body, if it is MessagePack that JSON can show.
+    content: Any = None
+
+
+async def waiting(database: Database) -> ParkedPage:
+    return ParkedPage(items=await parked.waiting(database, MAX_LISTED))
+
+
+async def inspect(database: Database, id: str) -> Inspected:
+    message = await parked.get(database, int(id)) if id.isdecimal() and len(id) < 19 else None
+    if message is None:
+        raise not_found("parked message")
+    try:
+        content = msgspec.json.decode(msgspec.json.encode(msgspec.msgpack.decode(message.body)))
+    except (ValueError, TypeError, RecursionError):
+        content = None
+    return Inspected(message=message, content=content)
+
+
+async def replay(database: Database, bus: Bus, id: str, sender: str, now: datetime) -> Inspected:
+    """Safe to repeat: no message has an effect twice."""
+    message = (await inspect(database, id)).message
+    await bus.publish(
+        Letter(
+            subject=message.subject,
+            message_id=f"replay:{message.id}:{secrets.token_hex(4)}",
+            body=message.body,
+            traceparent=message.traceparent,
+        )
+    )
+    async with database.transaction() as connection:
+        await parked.mark_replayed(connection, message.id)
+        entry = Entry(saga_id=f"parked:{message.id}", at=now, event="replayed", sender=sender)
+        await sagas.write_journal(connection, [entry])
+    return await inspect(database, id)
+
+
+async def discard(database: Database, id: str, sender: str, now: datetime) -> Inspected:
+    """Loses no work: the deadline of a step issues it again."""
+    inspected = await inspect(database, id)
+    message = inspected.message
+    entry = Entry(
+        saga_id=f"parked:{message.id}",
+        at=now,
+        event="discarded",
+        detail=message.reason,
+        sender=sender,
+    )
+    async with database.transaction() as connection:
+        await parked.delete(connection, message.id)
+        await sagas.write_journal(connection, [entry])
+    return inspected

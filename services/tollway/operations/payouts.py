@@ -1,0 +1,195 @@
+"""Payouts and their members, for the operator and for the merchant that they belong to."""
+
+import re
+from collections import defaultdict
+from datetime import datetime
+
+from msgspec.structs import asdict
+
+from tollway.clock import Clock
+from tollway.config.settings import Settings
+from tollway.operations.errors import bad_request, not_found
+from tollway.operations.filters import moment
+from tollway.operations.json_body import Json
+from tollway.operations.paging import Limit, bad_cursor, cursor_after, position
+from tollway.operations.parsing import named_network
+from tollway.operations.views import JournalLine
+from tollway.saga.records import Payout
+from tollway.saga.table import CROSS_CHAIN, RESUMABLE, SAME_CHAIN, TRAITS, State
+from tollway.store import members, payouts, search
+from tollway.store.database import Database
+from tollway.store.payouts import PayoutFilter
+
+
+class PayoutQuery(Json, forbid_unknown_fields=True):
+    status: str | None = None
+    merchant_id: str | None = None
+    # The one that the money leaves.
+    network: str | None = None
+    since: str | None = None
+    until: str | None = None
+    cursor: str | None = None
+    limit: Limit = 100
+
+
+class MemberQuery(Json, forbid_unknown_fields=True):
+    cursor: str | None = None
+    limit: Limit = 100
+
+
+class PayoutView(Json, kw_only=True):
+    """gross + dustIn = memberFees + payoutFee + amount + dustOut, in buyerNetwork's units."""
+
+    payout_id: str
+    # A settlement's, or "voided".
+    status: str
+    # Left out when the operator withdraws its fees.
+    merchant_id: str | None = None
+    buyer_network: str
+    seller_network: str
+    wallet: str
+    created_at: datetime
+    members: int
+    gross: str
+    member_fees: str
+    payout_fee: str
+    dust_in: str
+    dust_out: str
+    amount: str
+    # In the units of the seller's network.
+    seller_received: str | None = None
+    transfer_tx_hash: str | None = None
+    burn_tx_hash: str | None = None
+    mint_tx_hash: str | None = None
+    error: str | None = None
+    reason: str | None = None
+    journal: list[JournalLine] | None = None
+
+
+class PayoutPage(Json):
+    items: list[PayoutView]
+    next_cursor: str | None
+
+
+class MemberView(Json, kw_only=True):
+    settlement_id: str
+    payer: str
+    pull_tx_hash: str
+    amount: str
+    # Its part of the payout's `memberFees`, and of its `payoutFee`.
+    fee: str
+    payout_fee_share: str
+    net: str
+
+
+class MemberPage(Json):
+    items: list[MemberView]
+    next_cursor: str | None
+
+
+class Payouts:
+    """Given an owner, it knows that merchant's payouts alone. Raises `ApiError`."""
+
+    def __init__(
+        self, settings: Settings, database: Database, clock: Clock, owner: str | None = None
+    ) -> None:
+        self._settings = settings
+        self._database = database
+        self._clock = clock
+        self._owner = owner
+
+    async def page(self, query: PayoutQuery) -> PayoutPage:
+        found = await payouts.page(self._database, self._filter(query), query.limit + 1)
+        cursor = cursor_after(found[-2]) if len(found) > query.limit else None
+        return PayoutPage(items=list(map(payout_view, found[: query.limit])), next_cursor=cursor)
+
+    async def show(self, id: str) -> PayoutView:
+        view = payout_view(payout := await self._find(id))
+        if self._owner is None:
+            entries = await search.journal(self._database, payout.id)
+            view.journal = [JournalLine(**asdict(entry)) for entry in entries]
+        return view
+
+    async def members(self, id: str, query: MemberQuery) -> MemberPage:
+        if query.cursor and not re.fullmatch(r"stl_[0-9a-f]+", query.cursor):
+            raise bad_cursor()
+        start = ((await self._find(id)).id, query.cursor or "")
+        [found] = await members.pages(self._database, [start], query.limit + 1)
+        items = [
+            MemberView(
+                settlement_id=member.settlement_id,
+                payer=member.payer,
+                pull_tx_hash=member.pull_tx,
+                amount=str(member.amount),
+                fee=str(member.fee),
+                payout_fee_share=str(member.fee_share),
+                net=str(member.amount - member.fee - member.fee_share),
+            )
+            for member in found[: query.limit]
+        ]
+        cursor = items[-1].settlement_id if len(found) > query.limit else None
+        return MemberPage(items=items, next_cursor=cursor)
+
+    async def _find(self, id: str) -> Payout:
+        payout = await payouts.get(self._database, id.strip().lower())
+        if payout is None or self._owner not in (None, payout.merchant_id):
+            raise not_found("payout")
+        return payout
+
+    def _filter(self, query: PayoutQuery) -> PayoutFilter:
+        merchant_id = query.merchant_id.lower() if query.merchant_id else self._owner
+        if self._owner not in (None, merchant_id):
+            raise not_found("merchant")
+        network = named_network(query.network, self._settings.networks) if query.network else None
+        if query.network and network is None:
+            raise bad_request(f"network: expected one of {', '.join(self._settings.networks)}")
+        now = self._clock()
+        return PayoutFilter(
+            states=_states(query.status) if query.status else (),
+            merchant_id=merchant_id,
+            network=network.id if network else None,
+            since=moment("since", query.since, now),
+            until=moment("until", query.until, now),
+            before=position(query.cursor, "pay_"),
+        )
+
+
+def payout_view(payout: Payout) -> PayoutView:
+    view = PayoutView(
+        payout_id=payout.id,
+        status=_status(payout.state),
+        merchant_id=payout.merchant_id,
+        buyer_network=payout.network,
+        seller_network=payout.seller_network,
+        wallet=payout.wallet,
+        created_at=payout.created_at,
+        members=payout.members,
+        gross=str(payout.gross),
+        member_fees=str(payout.member_fees),
+        payout_fee=str(payout.payout_fee),
+        dust_in=str(payout.dust_in),
+        dust_out=str(payout.dust_out),
+        amount=str(payout.amount),
+        error=payout.state.upper() if payout.state in RESUMABLE else None,
+        reason=payout.reason or None,
+    )
+    if payout.departure and payout.bridged:
+        view.burn_tx_hash = payout.departure.tx_hash
+    elif payout.departure:
+        view.transfer_tx_hash, view.seller_received = payout.departure.tx_hash, view.amount
+    if payout.arrival:
+        view.mint_tx_hash, view.seller_received = payout.arrival.tx_hash, str(payout.arrival.amount)
+    return view
+
+
+def _status(state: State) -> str:
+    return state if state is State.VOIDED else TRAITS[state].status
+
+
+def _states(status: str) -> list[State]:
+    by_status = defaultdict[str, list[State]](list)
+    for state in sorted({*SAME_CHAIN, *CROSS_CHAIN, State.SETTLED, State.VOIDED} - {State.NEW}):
+        by_status[_status(state)].append(state)
+    if status.lower() not in by_status:
+        raise bad_request(f"status: expected one of {', '.join(by_status)}")
+    return by_status[status.lower()]

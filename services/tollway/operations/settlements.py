@@ -1,0 +1,137 @@
+"""What an operator does with settlements, for the admin API and the command line alike."""
+
+from collections import Counter
+from typing import Final
+
+from msgspec.structs import replace
+
+from tollway.clock import Clock
+from tollway.config.settings import Settings
+from tollway.operations.errors import ApiError, not_found
+from tollway.operations.filters import Criteria, Query, filter_of
+from tollway.operations.json_body import Json
+from tollway.operations.paging import cursor_after
+from tollway.operations.views import (
+    SettlementView,
+    journal_lines,
+    settlement_view,
+    transaction_lines,
+)
+from tollway.saga.records import is_payout_id
+from tollway.saga.signals import Kind
+from tollway.saga.table import RESUMABLE, TRAITS, Status
+from tollway.store import search, signals
+from tollway.store.database import Database
+from tollway.store.search import Filter, Found
+
+# A bulk retry reads at most this many settlements, and says where to go on.
+MAX_BULK: Final = 10_000
+
+
+class BulkRetry(Query):
+    dry_run: bool = False
+
+
+class SettlementPage(Json):
+    items: list[SettlementView]
+    next_cursor: str | None
+
+
+class Counts(Json):
+    total: int
+    by_status: dict[Status, int]
+    by_error: dict[str, int]
+
+
+class Journaled(Json):
+    id: str
+    signal: str
+
+
+class Retried(Json):
+    dry_run: bool
+    settlement_ids: list[str]
+    next_cursor: str | None
+
+
+class Operations:
+    """Raises `ApiError`."""
+
+    def __init__(self, settings: Settings, database: Database, clock: Clock) -> None:
+        self._settings = settings
+        self._database = database
+        self._clock = clock
+
+    async def find(self, reference: str) -> Found:
+        """By id or by a hash of its pull: all that the public, or a signal, may name it by."""
+        found = reference.strip().isprintable() and await search.by_reference(
+            self._database, reference
+        )
+        if not found:
+            raise not_found("settlement")
+        return found
+
+    async def locate(self, reference: str) -> Found:
+        """Also by the hash of any other transaction, unless settlements share it."""
+        if reference.strip().isalnum():
+            moved = await search.page(self._database, Filter(tx_hash=reference), 2)
+            if len(moved) > 1:
+                message = "that transaction serves several settlements: list them by txHash"
+                raise ApiError(409, "several_settlements", message)
+            if moved:
+                return moved[0]
+        return await self.find(reference)
+
+    async def show(self, reference: str) -> SettlementView:
+        found = await self.locate(reference)
+        view, id = settlement_view(found), found.settlement.id
+        view.journal = journal_lines(found.settlement, await search.journal(self._database, id))
+        view.transactions = transaction_lines(await search.transactions(self._database, id))
+        return view
+
+    async def page(self, query: Query) -> SettlementPage:
+        found, cursor = await self.search(query, query.limit)
+        return SettlementPage(items=[settlement_view(one) for one in found], next_cursor=cursor)
+
+    async def counts(self, criteria: Criteria) -> Counts:
+        statuses, errors = Counter(dict.fromkeys(Status, 0)), Counter[str]()
+        for group in await search.tally(self._database, self._filter(criteria)):
+            status = TRAITS[group.state].status
+            statuses[status] += group.count
+            if status is Status.FAILED:
+                errors[group.state.upper()] += group.count
+        return Counts(total=statuses.total(), by_status=dict(statuses), by_error=dict(errors))
+
+    async def signal(self, reference: str, kind: Kind, sender: str) -> Journaled:
+        id = search.canonical_reference(reference)
+        if not (is_payout_id(id) and id.isprintable()):
+            id = (await self.find(id)).settlement.id
+        try:
+            refusal = await signals.send(self._database, id, kind, sender, self._clock())
+        except signals.UnknownSaga:
+            raise not_found("settlement or payout") from None
+        if refusal:
+            raise ApiError(409, f"{kind}_refused", refusal.reason)
+        return Journaled(id=id, signal=kind)
+
+    async def retry_all(self, query: BulkRetry, sender: str) -> Retried:
+        """Every match that has failed and can be resumed. A shared payout is retried once."""
+        query = replace(query, status=query.status or Status.FAILED)
+        found, cursor = await self.search(query, MAX_BULK)
+        stuck = [one for one in found if one.active.state in RESUMABLE]
+        if not query.dry_run:
+            async with self._database.transaction() as connection:
+                ids = sorted({one.active.id for one in stuck})
+                await signals.put(connection, ids, Kind.RETRY, sender, self._clock())
+        matched = [one.settlement.id for one in stuck]
+        return Retried(dry_run=query.dry_run, settlement_ids=matched, next_cursor=cursor)
+
+    async def search(self, query: Query, limit: int) -> tuple[list[Found], str | None]:
+        """The matches, and the cursor of the next page."""
+        found = await search.page(self._database, self._filter(query), limit + 1)
+        if len(found) <= limit:
+            return found, None
+        return found[:limit], cursor_after(found[limit - 1].settlement)
+
+    def _filter(self, criteria: Criteria) -> Filter:
+        return filter_of(criteria, self._settings.networks, self._clock())

@@ -1,0 +1,177 @@
+"""A merchant's balances, and its statement for a period."""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import Final
+
+import msgspec
+
+from tollway.operations.errors import bad_request
+from tollway.operations.filters import moment
+from tollway.operations.json_body import Json
+from tollway.saga.postings import Account
+from tollway.spreadsheet import csv_lines
+from tollway.store import statements
+from tollway.store.database import Database
+from tollway.store.statements import Row, Totals
+
+# A statement's balance is all that the merchant has yet to receive.
+_HELD: Final = (Account.OWED, Account.IN_FLIGHT)
+_COLUMNS: Final = ("at", "network", "kind", "reference", "amount", "usdc", "txHash")
+
+
+class NetworkBalance(Json, kw_only=True):
+    """Of the payments that were made on one network, in its atomic units."""
+
+    network: str
+    decimals: int
+    # In the treasury, with dust, and before the fees of payouts that have not arrived.
+    owed: str
+    in_flight: str
+    paid: str
+    fees: str
+    refunded: str
+
+
+class Balance(Json):
+    at: datetime
+    networks: list[NetworkBalance]
+
+
+class Period(Json, forbid_unknown_fields=True):
+    # An RFC 3339 time, a date, or an age such as 7d. The period holds `since`, and not `until`.
+    since: str | None = None
+    until: str | None = None
+    # json or csv.
+    format: str | None = None
+
+
+class Span(Json, kw_only=True):
+    network: str
+    decimals: int
+    opening_balance: str
+    closing_balance: str
+
+
+class Line(Json, kw_only=True, gc=False):
+    at: datetime
+    network: str
+    kind: str
+    reference: str
+    # What it adds to the balance: negative for money that leaves.
+    amount: str
+    tx_hash: str | None = None
+
+
+class Statement(Json, kw_only=True):
+    merchant_id: str
+    since: datetime
+    until: datetime
+    networks: list[Span]
+    lines: list[Line]
+
+
+async def balance(database: Database, merchant_id: str) -> Balance:
+    at = await statements.horizon(database)
+    totals = await statements.totals(database, merchant_id, at)
+    networks = [
+        NetworkBalance(
+            network=network[0],
+            decimals=network[1],
+            owed=_sum(totals, network, Account.OWED),
+            in_flight=_sum(totals, network, Account.IN_FLIGHT),
+            paid=_sum(totals, network, Account.DELIVERED),
+            fees=_sum(totals, network, Account.FEES, Account.BRIDGE_FEES),
+            refunded=_sum(totals, network, Account.REFUNDED),
+        )
+        for network in _networks(totals)
+    ]
+    return Balance(at=at, networks=networks)
+
+
+async def heading(database: Database, merchant_id: str, period: Period) -> Statement:
+    """The statement without its lines. A period that is not over is cut short at the present."""
+    now = await statements.horizon(database)
+    since = moment("since", period.since, now) or statements.BEGINNING
+    until = min(moment("until", period.until, now) or now, now)
+    if since >= now:
+        raise bad_request("since: expected a time in the past")
+    if until <= since:
+        raise bad_request("until: expected a time after since")
+    opening = await statements.totals(database, merchant_id, since)
+    closing = await statements.totals(database, merchant_id, until)
+    spans = [
+        Span(
+            network=network[0],
+            decimals=network[1],
+            opening_balance=_sum(opening, network, *_HELD),
+            closing_balance=_sum(closing, network, *_HELD),
+        )
+        for network in _networks(closing)
+    ]
+    return Statement(merchant_id=merchant_id, since=since, until=until, networks=spans, lines=[])
+
+
+async def as_json(database: Database, statement: Statement) -> AsyncIterator[bytes]:
+    yield msgspec.json.encode(statement).removesuffix(b"]}")
+    comma = b""
+    async for lines in _pages(database, statement):
+        yield comma + msgspec.json.encode(lines)[1:-1]
+        comma = b","
+    yield b"]}"
+
+
+async def as_csv(database: Database, statement: Statement) -> AsyncIterator[bytes]:
+    """The balances are rows too, so each network's rows add up to its last."""
+    decimals = {span.network: span.decimals for span in statement.networks}
+
+    def row(
+        at: datetime, network: str, kind: str, reference: str, amount: str, tx_hash: str | None
+    ) -> Sequence[object]:
+        usdc = _Plain(Decimal(amount).scaleb(-decimals[network]))
+        return at.isoformat(), network, kind, reference, int(amount), usdc, tx_hash
+
+    since, until, spans = statement.since, statement.until, statement.networks
+    opening = [row(since, s.network, "opening_balance", "", s.opening_balance, "") for s in spans]
+    closing = [row(until, s.network, "closing_balance", "", s.closing_balance, "") for s in spans]
+    yield csv_lines([_COLUMNS, *opening]).encode()
+    async for lines in _pages(database, statement):
+        yield csv_lines(row(*msgspec.structs.astuple(line)) for line in lines).encode()
+    yield csv_lines(closing).encode()
+
+
+class _Plain(Decimal):
+    """A number that is never written as 1E-7."""
+
+    def __str__(self) -> str:
+        return f"{self:f}"
+
+
+async def _pages(database: Database, statement: Statement) -> AsyncIterator[list[Line]]:
+    period = (statement.since, statement.until)
+    async for rows in statements.pages(database, statement.merchant_id, *period):
+        if lines := list(_lines(rows)):
+            yield lines
+
+
+def _lines(rows: Sequence[Row]) -> Iterator[Line]:
+    """A burn and a direct payment leave the balance as it is, and make no line."""
+    for row in rows:
+        if sign := (row.destination in _HELD) - (row.source in _HELD):
+            yield Line(
+                at=row.at,
+                network=row.network,
+                kind=row.kind,
+                reference=row.reference,
+                amount=str(sign * row.amount),
+                tx_hash=row.tx_hash,
+            )
+
+
+def _networks(totals: Totals) -> list[tuple[str, int]]:
+    return sorted({(network, decimals) for network, decimals, _ in totals})
+
+
+def _sum(totals: Totals, network: tuple[str, int], *accounts: Account) -> str:
+    return str(sum(totals[*network, account] for account in accounts))

@@ -1,0 +1,1 @@
+"""Ending a treasury's halt, and withdrawing fees."""

@@ -1,0 +1,278 @@
+"""The operator's way out of a halt: each unknown transaction is taken into the journal.
+
+Whatever the transaction paid must leave the journal's debts in the same commit that lifts its halt.
+"""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from tollway.chains.ports import Movement, Outflow, Signed
+from tollway.clock import Clock
+from tollway.config.pricing import route_of, rules_of
+from tollway.messages.calls import Call, Proof, Transfer, Upkeep
+from tollway.messages.steps import effect_key
+from tollway.operations.treasury import recovery
+from tollway.operations.treasury.matching import MAX_NAMED, Inquiry, is_burn, left_in, outgoing
+from tollway.saga.engine import Decision, Moment
+from tollway.saga.merchants import Merchant
+from tollway.saga.pooling import Accrual, Route
+from tollway.saga.records import Entry, Payout, Saga, Settlement
+from tollway.saga.table import State, Trigger
+from tollway.store import halts, ledger, merchants, movements, pools, sagas, treasuries
+from tollway.store.database import Connection
+
+
+class Objection(Exception):
+    """Nothing was changed. The message says why, and what to do instead."""
+
+
+class Accountant:
+    """Each method gives what the transaction now stands for. The movements must be up to date."""
+
+    def __init__(self, inquiry: Inquiry, signer: str, sender: str, clock: Clock) -> None:
+        self._inquiry = inquiry
+        self._database = inquiry.database
+        self._network = inquiry.network
+        # The treasury's address, as the sender spells it.
+        self._signer = signer
+        self._sender = sender
+        self._clock = clock
+
+    async def as_saga(self, tx_hash: str, saga_id: str) -> str:
+        """A payout's transfer or burn, or a settlement's refund."""
+        found = await sagas.load(self._database, [saga_id])
+        if not found or found[0].network != self._network.id:
+            raise Objection(f"there is no {saga_id} on {self._network.id}")
+        step, call = outgoing(found[0])
+        if (proof := await self._inquiry.prove(tx_hash, call)) is None:
+            raise Objection(f"{tx_hash} is not the {step} of {call.amount} that {saga_id} needs")
+        meaning = f"the {step} of {saga_id}"
+        async with self._lifting(tx_hash, meaning) as (connection, outflow):
+            [saga] = await sagas.load(connection, [saga_id], lock=True)
+            unstarted = saga.state is State.NEW and not isinstance(saga, Settlement)
+            if not (saga.step is step or unstarted or left_in(saga) == proof.tx_hash):
+                advice = f": first run `tollway settlements refund {saga_id}`"
+                if left_in(saga) or not isinstance(saga, Settlement):
+                    advice = ""
+                raise Objection(f"{saga_id} is {saga.state}, and waits for no {step}{advice}")
+            await self._credit(connection, tx_hash, outflow, saga, proof)
+        return meaning
+
+    async def as_merchant(
+        self, tx_hash: str, merchant_id: str, *, with_unclaimed: bool, force: bool
+    ) -> str:
+        """A payout that the journal lacks. It is made anew, and goes on from its departure."""
+        inquiry, network = self._inquiry, self._network.id
+        merchant = await merchants.get(self._database, merchant_id)
+        if merchant is None:
+            raise Objection(f"there is no merchant {merchant_id}")
+        if (proof := await inquiry.paid(tx_hash, merchant)) is None:
+            raise Objection(f"{tx_hash} does not pay {merchant.wallet} on {merchant.network}")
+        await self._refuse_matches(tx_hash)
+        earlier = await self._earlier_to_same_recipient(tx_hash)
+        route = route_of(inquiry.settings, network, merchant.network, {})
+
+        meaning = f"a payout to {merchant_id}"
+        async with self._lifting(tx_hash, meaning) as (connection, outflow):
+            await merchants.get(connection, merchant_id, lock=True)
+            if pulling := await halts.being_pulled(connection, merchant_id, network):
+                raise Objection(f"{pulling} may be part of it: wait until its pull has ended")
+            await self._void_payouts(connection, merchant, tx_hash)
+            members = await self._members(
+                connection, merchant, route, outflow.amount, with_unclaimed, force
+            )
+            if members and earlier:
+                raise Objection(f"batches take the oldest payments: account for {earlier} first")
+            if lost := recovery.lost_part(members, outflow.amount):
+                [movement] = await self._movements(connection, tx_hash, outflow)
+                deposits = (await movements.spare(connection, network)).deposits
+                if lost > deposits and not force:
+                    raise Objection(_uncovered(lost, deposits))
+                stray = recovery.charged(network, movement, lost, deposits, merchant_id)
+                await movements.charge(connection, self._network, stray)
+            batch = recovery.rebuilt(
+                *(merchant, network, route, members),
+                amount=outflow.amount,
+                tx_hash=tx_hash,
+                sequence=await halts.next_sequence(connection, merchant_id, network),
+                now=self._clock(),
+            )
+            await halts.stop_timers(connection, [member.settlement_id for member in members])
+            await pools.add(connection, [batch])
+            await self._credit(connection, tx_hash, outflow, batch.payout, proof)
+        return f"{meaning}: {batch.payout.id}, with {len(members)} known payments and {lost} more"
+
+    async def as_withdrawal(self, tx_hash: str) -> str:
+        """Fees that the operator took, so that they cannot be taken again."""
+        outflow = await self._inquiry.outflow(tx_hash)
+        call = Transfer(recipient=outflow.recipient, amount=outflow.amount)
+        if is_burn(outflow) or not call.amount:
+            raise Objection(f"{tx_hash} is no transfer of USDC")
+        if (proof := await self._inquiry.prove(tx_hash, call)) is None:
+            raise Objection(f"{tx_hash} is not one transfer to one wallet")
+        await self._refuse_matches(tx_hash)
+        meaning = "a withdrawal of fees"
+        async with self._lifting(tx_hash, meaning) as (connection, outflow):
+            await self._refuse_alike(connection, outflow)
+            count, _ = await ledger.withdrawals(connection, self._network.id)
+            payout = recovery.withdrawal(self._network, call, count + 1, self._clock())
+            await sagas.insert(connection, Payout, [payout])
+            await self._credit(connection, tx_hash, outflow, payout, proof)
+        return f"{meaning}: {payout.id}"
+
+    async def as_operator(self, tx_hash: str, *, force: bool) -> str:
+        """Nothing that the journal owes."""
+        network, amount = self._network.id, (await self._inquiry.outflow(tx_hash)).amount
+        if amount:
+            await self._refuse_matches(tx_hash, only_certain=force)
+        meaning = "the operator's" if amount else "a transaction that moved no USDC"
+        async with self._lifting(tx_hash, meaning) as (connection, outflow):
+            deposits = (await movements.spare(connection, network)).deposits
+            if amount and not force:
+                await self._refuse_risks(connection, outflow, deposits)
+            for movement in await self._movements(connection, tx_hash, outflow):
+                stray = recovery.charged(network, movement, -movement.amount, deposits)
+                await movements.charge(connection, self._network, stray)
+                deposits -= stray.from_deposits
+            key = f"operator:{network}:{tx_hash}"
+            await self._adopt(connection, tx_hash, outflow, key, Upkeep(name="operator"))
+        return f"{meaning}. Tollway will not mint this burn" if is_burn(outflow) else meaning
+
+    @asynccontextmanager
+    async def _lifting(
+        self, tx_hash: str, meaning: str
+    ) -> AsyncIterator[tuple[Connection, Outflow]]:
+        outflow, network = await self._inquiry.outflow(tx_hash), self._network.id
+        async with movements.booking(self._database) as connection:
+            if not await halts.lift(connection, network, tx_hash, self._sender, meaning):
+                raise Objection(f"{tx_hash} is already accounted for")
+            yield connection, outflow
+            await self._journal(connection, network, tx_hash, meaning)
+
+    async def _credit(
+        self, connection: Connection, tx_hash: str, outflow: Outflow, saga: Saga, proof: Proof
+    ) -> None:
+        """The burner finds the proof at its next look, and signs nothing."""
+        step, call = outgoing(saga)
+        key = effect_key(saga.id, step)
+        if rival := await halts.rival(connection, key, outflow.slot):
+            raise Objection(f"the {step} of {saga.id} is {rival}, which has landed or still can")
+        await self._adopt(connection, tx_hash, outflow, key, call, proof)
+        await self._journal(connection, saga.id, tx_hash, f"its {step} was found on chain")
+
+    async def _adopt(
+        self,
+        connection: Connection,
+        tx_hash: str,
+        outflow: Outflow,
+        key: str,
+        call: Call,
+        proof: Proof | None = None,
+    ) -> None:
+        signed = Signed(tx_hash=tx_hash, raw=b"", signer=self._signer, slot=outflow.slot)
+        adoption = halts.Adoption(key=key, call=call, signed=signed, proof=proof)
+        if not await halts.adopt(
+            self._database, connection, self._network, adoption, self._clock()
+        ):
+            raise Objection(f"{tx_hash} already proves another effect")
+
+    async def _journal(self, connection: Connection, id: str, tx_hash: str, detail: str) -> None:
+        entry = Entry(
+            saga_id=id,
+            at=self._clock(),
+            event="accounted",
+            detail=detail,
+            tx_hash=tx_hash,
+            sender=self._sender,
+        )
+        await sagas.write_journal(connection, [entry])
+
+    async def _movements(
+        self, connection: Connection, tx_hash: str, outflow: Outflow
+    ) -> Sequence[Movement]:
+        found = await movements.outflows_in(connection, self._network.id, tx_hash)
+        if sum(movement.amount for movement in found) != -outflow.amount:
+            raise Objection(f"the node's history does not show {tx_hash} yet: try again")
+        return found
+
+    async def _refuse_matches(self, tx_hash: str, *, only_certain: bool = False) -> None:
+        for match in await self._inquiry.matches(tx_hash):
+            if match.certain or not only_certain:
+                raise Objection(
+                    f"{tx_hash} matches {match.id}, which would then be paid twice: "
+                    f"use --{match.kind} {match.id}"
+                )
+
+    async def _refuse_alike(self, connection: Connection, outflow: Outflow) -> bool:
+        """Gives whether the journal owes anything at all."""
+        debts = await halts.debts(connection, self._network.id, outflow, MAX_NAMED)
+        if alike := [f"{debt.id} ({debt.state}, {debt.amount})" for debt in debts if debt.alike]:
+            raise Objection(
+                f"it could be the same money as {', '.join(alike)}, which would then be paid "
+                "twice: use --merchant or --refund, or --operator --force if it is not"
+            )
+        return bool(debts)
+
+    async def _refuse_risks(self, connection: Connection, outflow: Outflow, deposits: int) -> None:
+        has_debts = await self._refuse_alike(connection, outflow)
+        if is_burn(outflow):
+            raise Objection(
+                "it is a burn, and nothing would mint it: use --merchant, or --force if it was "
+                "minted or you will mint it yourself"
+            )
+        if has_debts and outflow.amount > deposits:
+            raise Objection(_uncovered(outflow.amount, deposits))
+
+    async def _earlier_to_same_recipient(self, tx_hash: str) -> str | None:
+        recipient = (await self._inquiry.outflow(tx_hash)).recipient
+        for other in (await treasuries.load(self._database))[self._network.id].unknown:
+            if other == tx_hash:
+                break
+            if (await self._inquiry.outflow(other)).recipient == recipient:
+                return other
+        return None
+
+    async def _void_payouts(self, connection: Connection, merchant: Merchant, tx_hash: str) -> None:
+        """Frees their members. Those that the transaction did not pay form new payouts."""
+        payouts = await halts.lock_unsent_payouts(connection, merchant.id, self._network.id)
+        if signed := await sagas.signed(connection, payouts):
+            raise Objection(f"a transaction of {min(signed)} can still land: wait until it ends")
+        moment = Moment(now=self._clock(), rules=rules_of(self._inquiry.settings))
+        for payout in payouts:
+            decision = Decision(payout, moment)
+            decision.fire(Trigger.VOID, f"{tx_hash} may have paid its members", sender=self._sender)
+            await sagas.update(connection, [decision])
+            await sagas.write_journal(connection, decision.entries)
+        voided = [payout.id for payout in payouts]
+        await halts.release_at_once(connection, merchant.id, self._network.id, voided)
+
+    async def _members(
+        self,
+        connection: Connection,
+        merchant: Merchant,
+        route: Route,
+        amount: int,
+        with_unclaimed: bool,
+        force: bool,
+    ) -> list[Accrual]:
+        pool = (connection, merchant.id, self._network.id)
+        # In the order that a settlement goes through them, so that none slips between the two.
+        unclaimed = await halts.lock_accruals(*pool, unclaimed=True)
+        claimed = await halts.lock_accruals(*pool, unclaimed=False)
+        members = recovery.covered(claimed, amount, route)
+        with_them = recovery.covered([*claimed, *unclaimed], amount, route)
+        if with_unclaimed:
+            return with_them
+        if len(with_them) > len(members) and not force:
+            raise Objection(
+                f"{with_them[len(members)].settlement_id} is unclaimed or due a refund, but this "
+                "may have paid it out: use --with-unclaimed if it did, or --force"
+            )
+        return members
+
+
+def _uncovered(amount: int, deposits: int) -> str:
+    return (
+        f"{amount} of it is explained by no payment, and unattributed deposits are {deposits}, so "
+        "it may be money that the journal would send again: use --force if it was your own"
+    )

@@ -1,0 +1,48 @@
+"""The operator's withdrawal of earned fees. It is a payout like any other, to no merchant."""
+
+from datetime import datetime
+
+from tollway.chains.network import Network
+from tollway.messages.calls import Transfer
+from tollway.operations.treasury.accounting import Objection
+from tollway.operations.treasury.recovery import withdrawal
+from tollway.saga.postings import Account
+from tollway.saga.records import Entry, Payout
+from tollway.store import ledger, movements, sagas, treasuries
+from tollway.store.database import Database
+
+
+async def withdraw(
+    database: Database,
+    network: Network,
+    wallet: str,
+    amount: int | None,
+    sender: str,
+    now: datetime,
+) -> Payout:
+    """Without an amount, all that there is."""
+    # Earnings only grow, so a sum from before the lock is safe.
+    flows = (await ledger.flows(database)).get(network.id, {})
+    earned = sum(total for (_, destination), total in flows.items() if destination == Account.FEES)
+    async with movements.booking(database) as connection:
+        treasury = (await treasuries.load(connection)).get(network.id)
+        # While its history is being checked, a withdrawal that the journal lost may yet turn up.
+        if treasury is None or treasury.state != "open":
+            state = treasury.state if treasury else "not open yet"
+            raise Objection(f"the treasury on {network.id} is {state}")
+        count, withdrawn = await ledger.withdrawals(connection, network.id)
+        spare = await movements.spare(connection, network.id)
+        overdrawn = max(-(spare.deposits + spare.operator), 0)
+        available = max(earned - withdrawn - overdrawn, 0)
+        amount = available if amount is None else amount
+        if not 0 < amount <= available:
+            raise Objection(
+                f"{available} can be withdrawn on {network.id}: {earned} earned, less {withdrawn} "
+                f"withdrawn or on its way, less {overdrawn} that the operator owes the treasury"
+            )
+        payout = withdrawal(network, Transfer(recipient=wallet, amount=amount), count + 1, now)
+        await sagas.insert(connection, Payout, [payout])
+        detail = f"{amount} to {wallet}"
+        entry = Entry(saga_id=payout.id, at=now, event="withdrawal", detail=detail, sender=sender)
+        await sagas.write_journal(connection, [entry])
+    return payout

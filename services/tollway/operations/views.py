@@ -1,0 +1,145 @@
+"""A settlement as the APIs and the command line show it."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from msgspec.structs import asdict
+
+from tollway.messages.steps import Step
+from tollway.operations.json_body import Json
+from tollway.saga.records import Entry, Saga, Settlement
+from tollway.saga.table import RESUMABLE, TRAITS, State, Status
+from tollway.store.search import Found, Transaction
+
+
+class StatusView(Json, kw_only=True):
+    """What anyone may see who has the id or the pull's hash."""
+
+    settlement_id: str
+    status: Status
+    buyer_network: str
+    seller_network: str
+    protocol: str
+    amount: str
+    payout_id: str | None = None
+    pull_tx_hash: str | None = None
+    transfer_tx_hash: str | None = None
+    burn_tx_hash: str | None = None
+    attestation: str | None = None
+    mint_tx_hash: str | None = None
+    refund_tx_hash: str | None = None
+    error: str | None = None
+    failed_step: Step | None = None
+    resumable: bool | None = None
+    # Why the step last failed, or what it waits for.
+    reason: str | None = None
+
+
+class JournalLine(Json, kw_only=True):
+    at: datetime
+    saga_id: str
+    event: str
+    state: State | None = None
+    step: Step | None = None
+    attempt: int = 0
+    detail: str = ""
+    tx_hash: str | None = None
+    sender: str | None = None
+
+
+class TransactionLine(Json, kw_only=True):
+    at: datetime
+    step: Step
+    network: str
+    tx_hash: str
+    # Counts what Tollway signed for the step. A transaction that someone else sent has none.
+    number: int | None = None
+    # pending, landed, missed (in a block, without the effect) or void (never in one).
+    outcome: str
+    detail: str = ""
+
+
+class SettlementView(StatusView, kw_only=True):
+    step: Step | None = None
+    merchant_id: str
+    payer: str
+    direct: bool
+    claimed: bool
+    # Its success was claimed, but is not known to have been written out to the seller.
+    reply_in_doubt: bool | None = None
+    created_at: datetime
+    trace_id: str | None = None
+    journal: list[JournalLine] | None = None
+    transactions: list[TransactionLine] | None = None
+
+
+def status_view(found: Found) -> StatusView:
+    settlement, payout, saga = found.settlement, found.payout, found.active
+    view = StatusView(
+        settlement_id=settlement.id,
+        status=TRAITS[saga.state].status,
+        buyer_network=settlement.network,
+        seller_network=settlement.seller_network,
+        protocol=settlement.protocol,
+        amount=str(settlement.amount),
+        pull_tx_hash=settlement.pull_tx,
+        refund_tx_hash=settlement.refund_tx,
+        reason=saga.reason or None,
+    )
+    if payout is not None:
+        view.payout_id = payout.id
+        if payout.departure and payout.bridged:
+            view.burn_tx_hash = payout.departure.tx_hash
+        elif payout.departure:
+            view.transfer_tx_hash = payout.departure.tx_hash
+        if payout.attested:
+            view.attestation = f"0x{payout.attested.attestation.hex()}"
+        if payout.arrival:
+            view.mint_tx_hash = payout.arrival.tx_hash
+    if view.status is Status.FAILED:
+        view.error = saga.state.upper()
+        view.failed_step = saga.step
+        view.resumable = saga.state in RESUMABLE
+    return view
+
+
+def settlement_view(found: Found) -> SettlementView:
+    settlement = found.settlement
+    return SettlementView(
+        **asdict(status_view(found)),
+        step=found.active.step,
+        merchant_id=settlement.merchant_id,
+        payer=settlement.payment.payer,
+        direct=settlement.direct,
+        claimed=settlement.claim is not None,
+        reply_in_doubt=found.reply_in_doubt,
+        created_at=settlement.created_at,
+        trace_id=trace_id(settlement),
+    )
+
+
+def trace_id(saga: Saga) -> str | None:
+    return saga.traceparent[3:35] or None
+
+
+def journal_lines(saga: Saga, journal: Sequence[Entry]) -> list[JournalLine]:
+    lines = [JournalLine(**asdict(entry)) for entry in journal]
+    if isinstance(saga, Settlement):
+        # The row itself records its acceptance, which saves every payment a write.
+        lines.insert(0, JournalLine(at=saga.created_at, saga_id=saga.id, event="accepted"))
+    return lines
+
+
+def transaction_lines(transactions: Sequence[Transaction]) -> list[TransactionLine]:
+    return [
+        TransactionLine(
+            at=each.at,
+            step=Step(each.effect_key.partition(":")[2]),
+            network=each.network,
+            tx_hash=each.tx_hash,
+            number=each.number,
+            outcome=each.ending or "pending",
+            detail=each.detail,
+        )
+        for each in transactions
+    ]
