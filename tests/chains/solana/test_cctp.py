@@ -1,24 +1,21 @@
 import msgspec
 import pytest
 from solders.keypair import Keypair
-from solders.pubkey import Pubkey
 
 from tests.support.solana_cluster import (
-    CCTP,
-    GAS,
     KEYS,
     NETWORK,
     TREASURY,
     USDC,
     mint_for,
     put_tokens,
-    vector_key,
 )
+from tests.support.solana_payloads import BURN, PROGRAMS, part
 from tollway.chains.cctp import Message, forwarded_target
 from tollway.chains.families import known_networks
 from tollway.chains.ports import DeliveredBurn, Keys, Misconfigured, Refusal, StaleAttestation
-from tollway.chains.solana import adapter, cctp, lookup_table
-from tollway.chains.solana.addresses import Addresses, token_account
+from tollway.chains.solana import adapter, lookup_table
+from tollway.chains.solana.addresses import token_account
 from tollway.clock import wall_clock
 from tollway.devnet import attester
 from tollway.devnet.chains import SOLANA, STELLAR
@@ -26,47 +23,7 @@ from tollway.devnet.solana.ledger import FIRST_SLOT
 from tollway.devnet.solana.local import LOCAL
 from tollway.messages.calls import Burn, MintTarget
 
-PROGRAMS = cctp.Cctp(Addresses.of(NETWORK))
-EVENT = vector_key("event").pubkey()
 EVENT_RENT, NONCE_RENT, TOKEN_ACCOUNT_RENT = 3_869_760, 953_520, 2_039_280
-BURN = Burn(
-    amount=1_000_000,
-    destination_domain=6,
-    target=MintTarget(recipient=bytes.fromhex(CCTP["burn"]["args"]["mint_recipient"])),
-    max_fee=100,
-)
-
-
-def part(step, name):
-    return bytes.fromhex(CCTP[step][name])
-
-
-def ours(step):
-    if step == "burn":
-        return PROGRAMS.burn(BURN, GAS.pubkey(), EVENT)
-    if step == "mint":
-        fees_to = Pubkey.from_string(CCTP["accountsBefore"]["feeRecipient"])
-        return PROGRAMS.mint(
-            part(step, "message"), part(step, "attestation"), GAS.pubkey(), fees_to
-        )
-    arguments = cctp.sized(part(step, "attestation")) + cctp.sized(part(step, "destinationMessage"))
-    return PROGRAMS.reclaim(GAS.pubkey(), EVENT, arguments)
-
-
-@pytest.mark.parametrize("step", ["burn", "mint", "reclaim"])
-def test_our_instructions_equal_the_vectors(step):
-    instruction, expected = ours(step), CCTP[step]["instruction"]
-
-    assert str(instruction.program_id) == expected["program"]
-    assert instruction.data.hex() == expected["data"]
-    assert [(str(m.pubkey), m.is_signer, m.is_writable) for m in instruction.accounts] == [
-        (each["address"], each["signer"], each["writable"]) for each in expected["accounts"]
-    ]
-
-
-def test_a_mint_is_addressed_to_the_token_account():
-    target = adapter.verifier(NETWORK, None, wall_clock).mint_target(CCTP["mint"]["merchantWallet"])
-    assert target == MintTarget(recipient=bytes(Pubkey.from_string(CCTP["mint"]["mintRecipient"])))
 
 
 async def test_a_burn_is_proven_by_the_message_that_the_chain_holds(cluster):

@@ -10,7 +10,6 @@ from tests.support.solana_cluster import BUYER, GAS, KEYS, NETWORK, TREASURY, pu
 from tollway.chains.ports import (
     Depth,
     Keys,
-    Misconfigured,
     Refusal,
     Signed,
     Unseen,
@@ -18,7 +17,6 @@ from tollway.chains.ports import (
 )
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.solana import adapter, node
-from tollway.chains.solana.transactions import unit_price
 from tollway.clock import wall_clock
 from tollway.devnet.chains import SOLANA
 from tollway.devnet.solana.ledger import FIRST_SLOT
@@ -216,31 +214,10 @@ async def test_find_tells_a_pull_that_landed_from_one_that_never_can(cluster, ke
     assert await finder.find(landed) == mined
 
 
-def test_the_price_follows_the_market_between_floor_and_ceiling():
-    prices = [unit_price(recent, NETWORK) for recent in ([], [0], [0, 10, 5000, 9000], [10**12])]
-    assert prices == [1_000, 1_000, 9_000, 1_000_000]
-
-
 async def test_a_spike_in_prices_costs_no_more_than_the_ceiling(cluster):
     cluster.distortions["getRecentPrioritizationFees"] = lambda _: [{"prioritizationFee": 10**15}]
     await cluster.make("payout/1", transfer())
     assert cluster.ledger.records[-1].unit_price == NETWORK.max_price_micro_lamports
-
-
-@pytest.mark.parametrize(
-    ("keys", "complaint"),
-    [
-        (Keys(treasury=str(GAS)), "treasuryKey is the key of"),
-        (Keys(gas=(str(GAS), str(BUYER))), "not in gasAddresses"),
-        (Keys(gas=(str(GAS)[:-2],)), "64 bytes"),
-        (Keys(treasury="[1, 2"), "64 bytes"),
-        (Keys(treasury=json.dumps([7] * 64)), "64 bytes"),
-    ],
-)
-def test_a_wrong_key_is_named_but_not_shown(keys, complaint):
-    with pytest.raises(Misconfigured, match=complaint) as error:
-        adapter.chain(NETWORK, None, wall_clock, keys)
-    assert not any(key in str(error.value) for key in (*keys.gas, keys.treasury or "no key"))
 
 
 async def test_the_treasury_needs_no_gas_key_and_may_come_from_solana_keygen(cluster):

@@ -15,10 +15,10 @@ from solders.null_signer import NullSigner
 from solders.system_program import transfer
 from solders.transaction import VersionedTransaction
 
-from tests.chains.solana.test_cctp import BURN
 from tests.support.hostile.solana import Backends
 from tests.support.rpc_proxy import error, rpc_proxy
 from tests.support.solana_cluster import BUYER, GAS, KEYS, TREASURY, USDC, mint_for, put_tokens
+from tests.support.solana_payloads import BURN
 from tollway.chains.ports import Keys, Unavailable, Unseen, Void
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.solana import adapter, blocks, observer, treasury

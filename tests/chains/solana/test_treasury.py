@@ -4,8 +4,8 @@ import msgspec
 import pytest
 from solders.keypair import Keypair
 
-from tests.chains.solana.test_cctp import BURN
 from tests.support.solana_cluster import BUYER, TREASURY, USDC
+from tests.support.solana_payloads import BURN
 from tollway.chains.ports import Misconfigured, Outflow, Unavailable, Void
 from tollway.chains.solana import adapter, treasury
 from tollway.clock import wall_clock

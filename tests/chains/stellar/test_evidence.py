@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 from msgspec.structs import replace
-from stellar_sdk import Account, MuxedAccount, TransactionBuilder, xdr
+from stellar_sdk import Account, TransactionBuilder, xdr
 
 from tests.chains.stellar.test_sending import PAYOUT, allow
 from tests.chains.stellar.test_treasury import pay_classically
@@ -146,21 +146,6 @@ async def test_one_hash_answers_for_a_transaction_and_its_bumps(
     answering, other = (ours, attempt) if lands == "ours" else (attempt, ours)
     assert fates[answering.signed.tx_hash].proof == alone.proof is not None
     assert fates[other.signed.tx_hash] == Unseen()
-
-
-@pytest.mark.parametrize("form", ["version 0", "plain", "muxed", "bumped"])
-def test_the_turn_is_read_from_every_form_of_envelope(form):
-    muxed = form in ("muxed", "bumped")
-    source = MuxedAccount(CHANNEL.public_key, 7 if muxed else None)
-    builder = TransactionBuilder(Account(source, 2**40), "test", v1=form != "version 0")
-    envelope = builder.add_time_bounds(0, 0).append_bump_sequence_op(1).build()
-    if form == "bumped":
-        payer = MuxedAccount(OTHER.public_key, 9)
-        envelope = TransactionBuilder.build_fee_bump_transaction(payer, 200, envelope, "test")
-
-    turn = transactions.turn_of(envelope.to_xdr_object().to_xdr_bytes())
-
-    assert turn == (CHANNEL.raw_public_key(), 2**40 + 1)
 
 
 @pytest.mark.parametrize("idle", [0, 20, MIN_TEMPORARY_TTL + 20])

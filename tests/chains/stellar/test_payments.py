@@ -1,43 +1,15 @@
 import asyncio
-from base64 import b64decode, b64encode
 from copy import deepcopy
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from msgspec.structs import replace
 from stellar_sdk import Keypair, MuxedAccount, xdr
 
-from tests.support import stellar_model as models
 from tests.support.stellar_model import BUYER, CCTP, CHANNELS, NOTRUST, OTHER, PAYLOADS, TREASURY
-from tollway.chains.ports import MAX_STRANGERS_PULL_SECONDS, Refusal, Terms
+from tests.support.stellar_payloads import FIRST, INVALID, NETWORK, STOCK, TERMS, named, terms_of
+from tollway.chains.ports import MAX_STRANGERS_PULL_SECONDS, Refusal
 from tollway.chains.stellar import calls
-from tollway.chains.stellar.schemes.exact import Authorization, parse
-
-SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=400)
-NETWORK = models.settings()
-FIRST = PAYLOADS["valid"][0]
-STOCK = FIRST["paymentPayload"]["payload"]
-
-
-def terms_of(requirements):
-    return Terms(
-        asset=requirements["asset"],
-        pay_to=requirements["payTo"],
-        amount=int(requirements["amount"]),
-        max_timeout_seconds=requirements["maxTimeoutSeconds"],
-    )
-
-
-TERMS = terms_of(FIRST["paymentRequirements"])
-# Version, scheme and network are outside the payload, and the gateway's to judge.
-INVALID = [
-    case for case in PAYLOADS["invalid"] if not {"payloadOverride", "acceptedOverride"} & set(case)
-]
-
-
-def named(cases):
-    return pytest.mark.parametrize("case", cases, ids=lambda case: case["name"])
+from tollway.chains.stellar.schemes.exact import Authorization
 
 
 async def verify(model, payload, terms=TERMS):
@@ -78,52 +50,6 @@ async def test_a_sponsored_mpp_credential_passes(model):
     )
 
     assert payment.identity == f"{BUYER.public_key}:{case['expect']['authNonce']}"
-
-
-def test_another_envelope_around_the_same_entry_is_the_same_payment():
-    [rewrapped] = [case for case in PAYLOADS["alsoValid"] if case["name"] == "rewrapped-one-cent"]
-
-    assert parse(NETWORK, rewrapped, TERMS) == parse(NETWORK, STOCK, TERMS)
-
-
-def test_a_strangers_signature_does_not_count_as_checked():
-    [case] = [case for case in INVALID if case["name"] == "signed-by-another-key"]
-
-    assert not parse(NETWORK, case, TERMS).signature_checked
-
-
-def test_terms_in_another_asset_are_refused_though_the_payload_is_usdc():
-    with pytest.raises(Refusal, match="wrong_asset"):
-        parse(NETWORK, STOCK, replace(TERMS, asset=NETWORK.forwarder))
-
-
-def test_line_ends_and_letter_case_change_nothing():
-    text = STOCK["transaction"]
-    wrapped = {"transaction": f" {text[:76]}\r\n{text[76:]}\n", "unknown": 1}
-    sloppy = replace(TERMS, pay_to=f" {TERMS.pay_to.lower()}", asset=TERMS.asset.lower())
-
-    assert parse(NETWORK, wrapped, sloppy) == parse(NETWORK, STOCK, TERMS)
-
-
-@SEEDED
-@given(st.one_of(st.none(), st.integers(), st.text(), st.just("A" * 40_000), st.lists(st.none())))
-def test_anything_but_an_envelope_is_malformed(value):
-    with pytest.raises(Refusal, match="payload_malformed"):
-        parse(NETWORK, {"transaction": value}, TERMS)
-
-
-@SEEDED
-@given(st.lists(st.tuples(st.integers(0, 969), st.integers(1, 255)), min_size=1, max_size=3))
-def test_a_damaged_payload_is_refused_or_is_still_the_signed_payment(flips):
-    raw = bytearray(b64decode(STOCK["transaction"]))
-    for position, mask in flips:
-        raw[position] ^= mask
-
-    try:
-        offer = parse(NETWORK, {"transaction": b64encode(raw).decode()}, TERMS)
-    except Refusal:
-        return
-    assert offer == parse(NETWORK, STOCK, TERMS)
 
 
 async def test_a_buyer_three_ledgers_ahead_of_our_lagging_node_is_accepted(model):

@@ -15,8 +15,6 @@ from tollway.chains.ports import (
     Void,
 )
 from tollway.chains.stellar import calls, transactions
-from tollway.chains.stellar.node import Account, Span
-from tollway.chains.stellar.observer import Notes, judge_absence
 from tollway.messages.calls import Burn, MintTarget, Transfer
 
 PAYOUT = Transfer(recipient=OTHER.public_key, amount=1_234)
@@ -129,19 +127,6 @@ async def test_a_node_that_forgot_a_landed_transaction_does_not_void_it(model):
 
     assert "no node shows which transaction took" in (await model.fate(landed)).doubt
     assert isinstance(await model.fate(unsent), Void)
-
-
-@pytest.mark.parametrize(
-    ("oldest", "close_time", "sequence", "read_at"),
-    [(1, 500, 9, 105), (102, 600, 8, 100)],
-    ids=["spent after the search", "unspent before the expiry"],
-)
-def test_answers_from_different_ledgers_prove_nothing(oldest, close_time, sequence, read_at):
-    notes = Notes(sequence=9, max_time=500, signed_after=100, bid=100)
-    searched = Span(latest_ledger=104, latest_ledger_close_time=close_time, oldest_ledger=oldest)
-    source = Account(sequence=sequence, balance=0, sub_entries=0, ledger=read_at)
-
-    assert judge_absence(notes, searched, source) == Unseen()
 
 
 async def test_try_again_later_is_no_failure_and_the_same_bytes_land(model):

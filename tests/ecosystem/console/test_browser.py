@@ -3,14 +3,12 @@
 import json
 import os
 
-import pytest
 from playwright.async_api import expect
 
 from tests.ecosystem.console.conftest import TOKENS
 from tests.ecosystem.console.seeding import hex_of
 from tests.support.rpc_proxy import error
 from tests.support.world import ARBITRUM, BASE
-from tollway.gateway.console.rendering import usdc
 from tollway.messages.envelopes import EVENTS_SUBJECT
 
 RECEIVE_MESSAGE = "0x57ecfd28"
@@ -160,16 +158,3 @@ async def test_text_from_outside_stays_text_and_a_parked_message_is_replayed(arc
 
     status, text = await archive.cli("settlements", "show", stl)
     assert (status, text.count(AS_TEXT)) == (0, 2)
-
-
-@pytest.mark.parametrize(
-    ("amount", "decimals", "text"),
-    [
-        (0, 6, "0.00"),
-        (1, 7, "0.0000001"),
-        (12_500_000, 6, "12.50"),
-        (2**63, 6, "9,223,372,036,854.775808"),
-    ],
-)
-def test_amounts_are_exact(amount, decimals, text):
-    assert usdc(amount, decimals) == text

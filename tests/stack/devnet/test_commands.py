@@ -13,9 +13,7 @@ import aiohttp
 import psutil
 import pytest
 
-from tollway.devnet.demo.waterfall import waterfall
 from tollway.devnet.stack import SERVICES
-from tollway.devnet.traces import Span
 
 TOLLWAY = (sys.executable, "-m", "tollway")
 
@@ -122,14 +120,3 @@ def test_bad_arguments_are_named(arguments, complaint):
     assert done.returncode != 0
     assert complaint in done.stderr
     assert "Traceback" not in done.stderr
-
-
-def test_a_waterfall_places_each_span_in_time():
-    def span(name, start_ms, end_ms):
-        times = {"start_ns": start_ms * 10**6, "end_ns": end_ms * 10**6}
-        return Span(trace_id="t", span_id=name, service="tollway-puller", name=name, **times)
-
-    assert waterfall([span("last", 400, 400), span("pull", 0, 100)]) == [
-        f"puller  pull │{'█' * 10}{' ' * 30}│   100 ms",
-        f"puller  last │{' ' * 39}█│     0 ms",
-    ]

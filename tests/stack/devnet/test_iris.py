@@ -6,7 +6,6 @@ from tollway.chains.cctp import FAST, STANDARD, Message
 from tollway.devnet.chains import ARBITRUM, BASE
 from tollway.devnet.errors import DevnetError
 from tollway.devnet.evm.calls import OWNER, call, transact
-from tollway.devnet.iris.behaviour import Behaviour, RateLimit
 from tollway.devnet.stack import Options, Stack
 
 LONG = 3600
@@ -199,13 +198,3 @@ async def test_an_outage_and_a_penalty_refuse_every_request(stack):
 async def test_a_misspelt_control_is_named(stack):
     with pytest.raises(DevnetError, match="delaySecs"):
         await stack.steer_iris(delaySecs=1)
-
-
-def test_the_thirty_sixth_request_in_a_second_starts_the_penalty():
-    limit, behaviour = RateLimit(), Behaviour(penalty_seconds=300)
-
-    assert all(limit.admits(n / 34.9, behaviour) for n in range(100))
-    assert all(limit.admits(10 + n / 100, behaviour) for n in range(35))
-    assert not limit.admits(10.9, behaviour)
-    assert not limit.admits(310.8, behaviour)
-    assert limit.admits(311, behaviour)

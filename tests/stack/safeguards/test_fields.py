@@ -1,13 +1,11 @@
 """No field of a request to our own APIs is dropped without a word."""
 
 import re
-import tomllib
 
 import pytest
 
 from tests.stack.safeguards.test_barred_wallets import accrued, is_refunded
 from tests.support.world import BASE, STELLAR
-from tollway.cli.init import configuration
 
 SOMEONE = "0x" + "5a" * 20
 
@@ -113,7 +111,3 @@ async def test_with_the_setting_only_x402_keeps_its_unknown_keys(stack, strict):
     assert await payment.verify() == {"isValid": True, "payer": payment.payer}
     await (await payment.succeeds()).reaches("settled")
     assert await payment.seller.balance() == await payment.quote()
-
-
-def test_init_turns_the_setting_on():
-    assert tomllib.loads(configuration([BASE]))["gateway"]["refuseUnknownFields"] is True

@@ -6,7 +6,6 @@ from stellar_sdk import Account, Keypair, SorobanServer, TimeBounds, Transaction
 from stellar_sdk.auth import authorize_entry
 from stellar_sdk.soroban_rpc import EventFilter
 
-from tests.chains.stellar.test_payments import INVALID, named
 from tests.support.stellar_model import (
     BASE,
     BUYER,
@@ -18,7 +17,7 @@ from tests.support.stellar_model import (
     settings,
     unhex,
 )
-from tests.unit.chains.stellar.test_invocations import burn_of
+from tests.support.stellar_payloads import INVALID, burn_of, named
 from tollway.chains.rpc import RpcError
 from tollway.chains.stellar import addresses, calls, transactions
 from tollway.devnet.stellar.host import Credentials, Host

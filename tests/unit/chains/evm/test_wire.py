@@ -1,8 +1,6 @@
 """Our bytes against those seen on Circle's contracts and from the stock SDKs. No chain runs."""
 
 import json
-import subprocess
-import sys
 
 import msgspec
 import pytest
@@ -352,10 +350,3 @@ def test_a_bump_satisfies_geth_or_stops_at_the_ceiling(cap, tip, base_fee, marke
         assert new.cap * 10 >= old.cap * 11
         assert new.tip * 10 >= old.tip * 11
         assert new.tip > old.tip
-
-
-def test_the_adapter_loads_no_heavy_sdk():
-    code = "import sys, tollway.chains.evm.adapter; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
-
-    assert not {b"web3", b"eth_account", b"stellar_sdk", b"solders"} & set(loaded.split())

@@ -5,24 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stellar_sdk import Address, StrKey, TimeBounds, xdr
 
-from tests.chains.stellar.test_payments import NETWORK, SEEDED, STOCK, TERMS, named
 from tests.support.stellar_model import CCTP, CHANNELS, PAYLOADS, settings, unhex
+from tests.support.stellar_payloads import NETWORK, STOCK, TERMS, burn_of, named
+from tests.unit.chains.stellar.test_parsing import SEEDED
 from tollway.chains.ports import Keys, Misconfigured
 from tollway.chains.stellar import adapter, calls, cctp, transactions
 from tollway.chains.stellar.schemes.exact import parse
 from tollway.devnet.stellar.cctp import hook_recipient
-from tollway.messages.calls import Burn, Mint, MintTarget
+from tollway.messages.calls import Mint, MintTarget
 
 VERIFIER = adapter.verifier(NETWORK, None, None)
-
-
-def burn_of(arguments):
-    return Burn(
-        amount=int(arguments["amount"]),
-        destination_domain=arguments["destination_domain"],
-        target=MintTarget(recipient=unhex(arguments["mint_recipient"])),
-        max_fee=int(arguments["max_fee"]),
-    )
 
 
 @named(CCTP["burns"])
