@@ -20,7 +20,7 @@ from tollway.config.pricing import route_of
 from tollway.gateway.settle.admission import admit
 from tollway.loops import Batcher
 from tollway.messages.calls import MintTarget, Payment, Proof
-from tollway.messages.envelopes import COMMANDS, Nudge, seal
+from tollway.messages.envelopes import COMMANDS, Nudge, encode
 from tollway.messages.outcomes import Attested, Landed, Recorded
 from tollway.messages.steps import Step
 from tollway.runtime.consumer import Consumer
@@ -74,7 +74,7 @@ async def run_saga(accept, bus):
     settlement = admit(payment, MERCHANT, ROUTE, "treasury", "x402", wall_clock())
     recorded[settlement.id] = done = asyncio.Event()
     await accept(replace(settlement, claim="bench", traceparent=untraced()))
-    await bus.publish(seal(Nudge(saga_id=settlement.id, cause="accepted")))
+    await bus.publish(encode(Nudge(saga_id=settlement.id, cause="accepted")))
     await done.wait()
 
 

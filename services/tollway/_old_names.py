@@ -71,12 +71,12 @@ def _add_old_names(module: ModuleType) -> None:
         return resolve_name(f"tollway.{new}") if ":" in new else getattr(module, new)
 
     vars(module)["__getattr__"] = old_name
-    for path, new in _MEMBERS.get(module.__name__, {}).items():
-        owner, old = _split(module, path)
-        setattr(owner, old, inspect.getattr_static(owner, new, property(attrgetter(new))))
     for path, keywords in _PARAMETERS.get(module.__name__, {}).items():
         owner, name = _split(module, path)
         setattr(owner, name, _with_old_keywords(getattr(owner, name), keywords))
+    for path, new in _MEMBERS.get(module.__name__, {}).items():
+        owner, old = _split(module, path)
+        setattr(owner, old, inspect.getattr_static(owner, new, property(attrgetter(new))))
 
 
 def _split(module: ModuleType, path: str) -> tuple[Any, str]:

@@ -6,7 +6,7 @@ from itertools import count
 import msgspec
 
 from tollway.chains.families import adapter_of
-from tollway.chains.ports import Attempt, Depth, Lane, Mined, NeedsUpkeep, Terms
+from tollway.chains.ports import Attempt, Depth, Mined, NeedsUpkeep, SignerState, Terms
 from tollway.clock import wall_clock
 from tollway.messages.calls import Pull
 
@@ -79,7 +79,7 @@ class Rig:
     def lanes(self):
         signers = [attempt.signed.signer for attempt in self._open.values()]
         return {
-            signer: Lane(self.next_slots.get(signer, 0), signers.count(signer))
+            signer: SignerState(self.next_slots.get(signer, 0), signers.count(signer))
             for signer in self.chain.signers
         }
 

@@ -252,10 +252,10 @@ async def test_a_stale_attestation_is_told_apart(rig, inbound, flaw):
 
 
 async def test_once_the_chores_are_done_a_burn_needs_none(rig):
-    for chore in await rig.chain.chores([]):
+    for chore in await rig.chain.due_upkeep([]):
         await rig.land(chore)
 
-    assert not await rig.chain.chores([])
+    assert not await rig.chain.due_upkeep([])
     try:
         await rig.chain.prepare("burn", burn(rig, 100))
     except NeedsUpkeep as need:

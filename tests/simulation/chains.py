@@ -18,12 +18,12 @@ from tollway.chains.fence import is_fence
 from tollway.chains.ports import (
     Depth,
     History,
-    Lane,
     Mined,
     NeedsUpkeep,
     Refusal,
     Signed,
-    Signings,
+    SignedHashes,
+    SignerState,
     StaleAttestation,
     Unavailable,
     Unseen,
@@ -200,7 +200,7 @@ class Node:
             if receipt.transaction.by_treasury and int(cursor) < receipt.height <= final
         ]
         hashes, cursor = [r.tx_hash for r in found], str(found[-1].height) if found else cursor
-        return Signings(tx_hashes=hashes, cursor=cursor, caught_up=True)
+        return SignedHashes(tx_hashes=hashes, cursor=cursor, caught_up=True)
 
     async def wait_out(self):
         last = self.ledger.height + LIFETIME_BLOCKS
@@ -230,7 +230,7 @@ class Evm(Node):
             self.sim.reached["sender: the treasury's window is full"] += 1
             return None
         nonce = max(lane.next_slot, used)
-        lanes[signer] = Lane(nonce + 1, lane.open_slots + 1)
+        lanes[signer] = SignerState(nonce + 1, lane.open_slots + 1)
         return self.seal(Transaction(signer=signer, call=call, nonce=nonce), nonce)
 
     def improve(self, old):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tests.simulation.database import poll, statement
 from tests.simulation.sagas import SagaStore, readable, release
-from tollway.saga.signals import RETURNED_CLAIM, Kind
+from tollway.saga.signals import RETURNED_CLAIM, SignalKind
 from tollway.saga.table import CLAIMABLE, VOIDABLE, State
 from tollway.store.settlements import claim_of
 
@@ -51,7 +51,7 @@ class Claims(SagaStore):
         return row is not None and row.claim is None and row.state in CLAIMABLE
 
     def _awaits_refund(self, id):
-        return (id, Kind.REFUND) in self.tables.signals
+        return (id, SignalKind.REFUND) in self.tables.signals
 
     def _take(self, id, caller):
         row, now = self.tables.sagas[id], self.process.clock()
@@ -110,7 +110,7 @@ class Claims(SagaStore):
                     return
                 self.sim.reach("claim: taken out of its payout", id[:10])
                 if payout.state is not State.VOIDED:
-                    transaction.put_signal(payout.id, Kind.VOID, RETURNED_CLAIM)
+                    transaction.put_signal(payout.id, SignalKind.VOID, RETURNED_CLAIM)
                 # The SQL does this and the undoing at once. They are two rows of the table.
                 transaction.writes.append(partial(release, self.database, id))
             transaction.writes.append(partial(self._undo, id, grace_ends_at))

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from tests.simulation.database import Client, poll, statement
 from tollway.chains.fence import is_fence
-from tollway.chains.ports import Attempt, Lane
+from tollway.chains.ports import Attempt, SignerState
 from tollway.chains.sender import attempts as port
-from tollway.chains.sender.attempts import Effect, End, JournalChanged, Order, SlotTaken
-from tollway.saga.signals import Kind
+from tollway.chains.sender.attempts import Effect, EffectRequest, End, JournalChanged, SlotTaken
+from tollway.saga.signals import SignalKind
 from tollway.store.attempts import MAX_TEND_PAUSE
 from tollway.store.treasuries import TreasuryRow
 
@@ -80,7 +80,9 @@ class Journal(Client):
             ]
             opening_slot = self.tables.opening_slots.get((self._network, signer), 0)
             next_slot = max([opening_slot, *(slot + 1 for slot, _ in slots)])
-            lanes[signer] = Lane(next_slot, len({slot for slot, end in slots if end is None}))
+            lanes[signer] = SignerState(
+                next_slot, len({slot for slot, end in slots if end is None})
+            )
         return lanes
 
     async def append(self, fresh):
@@ -144,7 +146,9 @@ class Journal(Client):
                 attempt = row.attempt
                 pause = min(max((now - attempt.signed_at) / 4, self._patience), MAX_TEND_PAUSE)
                 self.tables.attempts[attempt.signed.tx_hash] = replace(row, tend_at=now + pause)
-                orders.append(Order(key=attempt.effect_key, call=attempt.call, may_sign=False))
+                orders.append(
+                    EffectRequest(key=attempt.effect_key, call=attempt.call, may_sign=False)
+                )
         return orders
 
     def _bar(self, order, attempt):
@@ -156,12 +160,12 @@ class Journal(Client):
         if not self._is_next(attempt):
             return "another worker has just signed it"
         stopped = [
-            sagas[id].payout_id if kind is Kind.REFUND else id
+            sagas[id].payout_id if kind is SignalKind.REFUND else id
             for id, kind in self.tables.signals
-            if kind is not Kind.RETRY
+            if kind is not SignalKind.RETRY
         ]
         saga = sagas.get(order.saga_id)
-        return port.bar_by_saga(order, saga and saga.state, order.saga_id in stopped)
+        return port.why_saga_blocks(order, saga and saga.state, order.saga_id in stopped)
 
     def _is_next(self, attempt):
         return attempt.number == len(self.tables.effects.get(attempt.effect_key, ())) + 1

@@ -15,10 +15,10 @@ from tollway.config.pricing import route_of
 from tollway.gateway.settle import admission
 from tollway.loops import Outage, repeat
 from tollway.messages.calls import MintTarget, Payment, Pull
-from tollway.messages.envelopes import Nudge, seal
+from tollway.messages.envelopes import Nudge, encode
 from tollway.saga.merchants import Merchant, PayoutPolicy
 from tollway.saga.records import settlement_id
-from tollway.saga.signals import Kind
+from tollway.saga.signals import SignalKind
 from tollway.saga.table import ABANDONED_PULL, RESUMABLE, VOIDABLE, State
 from tollway.store.settlements import claim_of
 
@@ -109,7 +109,7 @@ class People:
         sim, id, merchant = self.sim, settlement_id(payment), self.merchants[merchant_id]
         known = await self.store.find(id)
         if known is None and await self.store.accept(self._admit(payment, merchant)):
-            nudge = seal(Nudge(saga_id=id, cause="accepted"))
+            nudge = encode(Nudge(saga_id=id, cause="accepted"))
             if not sim.strikes("gateway: dies after accepting"):
                 self.act(Connection(sim.bus, self.process).publish, nudge)
         else:
@@ -134,7 +134,7 @@ class People:
                 if row.claim == claim_of(caller):
                     return await self._reply(row, caller)
                 in_doubt = False
-                if admission.lost_cause(row):
+                if admission.final_refusal(row):
                     break
         if in_doubt:
             await self._persist(self._give_back, id, caller)
@@ -195,13 +195,15 @@ class People:
             delay = self.random.choice((0, 0, 4))
             sim.outside(delay, self.act, self._persist, self._give_back, saga.id, caller)
         if sim.strikes("operator: signals"):
-            self._signal(saga, self.random.choice((Kind.RETRY, Kind.REFUND, Kind.CANCEL)))
+            self._signal(
+                saga, self.random.choice((SignalKind.RETRY, SignalKind.REFUND, SignalKind.CANCEL))
+            )
         if state in RESUMABLE and sim.strikes("operator: retries"):
-            self._signal(saga, Kind.RETRY)
+            self._signal(saga, SignalKind.RETRY)
         if state in VOIDABLE and sim.strikes("operator: refunds a payout"):
-            self._signal(saga, Kind.REFUND)
+            self._signal(saga, SignalKind.REFUND)
         if state is State.NEW and sim.strikes("operator: cancels"):
-            self._signal(saga, Kind.CANCEL)
+            self._signal(saga, SignalKind.CANCEL)
         if state in (*ABANDONED_PULL, State.REPULLING) and sim.strikes("stranger: pulls late"):
             self._pull_as_stranger(saga.payment, self.random.uniform(0, 4))
 

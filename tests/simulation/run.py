@@ -21,7 +21,7 @@ from tests.simulation.services import start_services
 from tollway.chains.network import Network
 from tollway.config import settings as config
 from tollway.coordinator import service as coordinator
-from tollway.messages.envelopes import EVENTS_SUBJECT, Letter
+from tollway.messages.envelopes import EVENTS_SUBJECT, OutgoingMessage
 from tollway.messages.steps import Step
 from tollway.runtime import consumer
 from tollway.saga.retries import RETRIES
@@ -150,7 +150,7 @@ class World(Simulation):
         if self.strikes("bus: garbage"):
             subject = random.choice((EVENTS_SUBJECT, *self.bus.takers))
             body = random.randbytes(random.randrange(20))
-            self.bus.accept(Letter(subject=subject, message_id=f"junk:{now}", body=body))
+            self.bus.accept(OutgoingMessage(subject=subject, message_id=f"junk:{now}", body=body))
 
     def react(self, saga):
         """Aims trouble at a step that has just begun, since chance alone would seldom hit it."""

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from tests.simulation.database import Client, Transaction, poll, statement
 from tollway.chains.sender.attempts import End
 from tollway.messages.steps import effect_key
-from tollway.saga.pooling import Accrual, Pool, Tally, takes_dust
+from tollway.saga.pooling import Accrual, Pool, PoolSummary, takes_dust
 from tollway.saga.postings import postings_of
 from tollway.saga.records import SAGA_VERSION, Payout, is_payout_id
-from tollway.saga.signals import Kind, Refuse, Signal, Target, rule
+from tollway.saga.signals import Refuse, Signal, SignalKind, Target, rule
 from tollway.saga.table import VOIDABLE, State
 from tollway.store.signals import UnknownSaga
 
@@ -114,7 +114,7 @@ class SagaTransaction(Transaction):
                 *(s.protocol, s.traceparent),
             )
             for s in _accruing(tables).get((merchant_id, network), ())
-            if (s.id, Kind.REFUND) not in tables.signals and not is_held(tables, s)
+            if (s.id, SignalKind.REFUND) not in tables.signals and not is_held(tables, s)
             if readable(tables, s.id) and self.try_lock(s.id)
         )
         accruals = list(islice(free, limit))
@@ -225,7 +225,7 @@ class SagaStore(Client):
         oldest, accepted_at = pool[0], min(s.created_at for s in pool)
         asked_at = merchant.pay_now_at
         was_member = any(oldest.id in ids for ids in self.tables.members.values())
-        return Tally(
+        return PoolSummary(
             merchant=merchant,
             network=network,
             decimals=oldest.decimals,
@@ -293,7 +293,7 @@ class SagaStore(Client):
                 await transaction.statement([p.id for p in payouts_of(self.tables, id)])
                 for payout in payouts_of(self.tables, id):
                     if payout.state in VOIDABLE:
-                        transaction.put_signal(payout.id, Kind.VOID)
+                        transaction.put_signal(payout.id, SignalKind.VOID)
 
     # The recorder's
 

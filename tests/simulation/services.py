@@ -14,7 +14,7 @@ from tollway.burner.fence import Fence
 from tollway.burner.guard import Guard
 from tollway.chains.sender.sender import Sender
 from tollway.config.pricing import rules_of
-from tollway.coordinator.committer import Desk
+from tollway.coordinator.committer import Committer
 from tollway.coordinator.service import coordinate
 from tollway.loops import repeat
 from tollway.messages.envelopes import COMMANDS, EVENTS_SUBJECT, command_subject
@@ -47,8 +47,8 @@ class Service(Process):
 
 def _coordinator(service):
     settings, random = service.sim.settings, Random(service.sim.random.random())
-    desk = Desk(service.store, service.bus, service.clock, rules_of(settings), random)
-    service.spawn(coordinate(desk, settings, service.bus.inbox(EVENTS_SUBJECT), service.park))
+    committer = Committer(service.store, service.bus, service.clock, rules_of(settings), random)
+    service.spawn(coordinate(committer, settings, service.bus.inbox(EVENTS_SUBJECT), service.park))
 
 
 def _sender(service, *, steps, treasury=False):

@@ -11,7 +11,7 @@ from tollway.burner.fence import Fence
 from tollway.burner.guard import Guard
 from tollway.chains.ports import Depth, Unseen, Void
 from tollway.chains.sender import judge, rounds
-from tollway.chains.sender.submitter import Signer
+from tollway.chains.sender.submitter import Submitter
 from tollway.saga import signals
 from tollway.saga.engine import Decision
 from tollway.saga.fees import Tariff
@@ -23,21 +23,21 @@ def signs_anew_on_timeout(patch):
 
     def impatient(self, order, effect, standing):
         if isinstance(standing, judge.InFlight) and self._signer.lingers(standing.newest):
-            standing = judge.Vacant()
+            standing = judge.NoLiveAttempt()
         return ask(self, order, effect, standing)
 
     patch(rounds.Rounds, "_ask", impatient)
 
 
 def broadcasts_before_the_commit(patch):
-    sign = Signer._sign
+    sign = Submitter._sign
 
     async def hasty(self, drafts):
         fresh = await sign(self, drafts)
         await self._broadcast([attempt for _, attempt in fresh])
         return fresh
 
-    patch(Signer, "_sign", hasty)
+    patch(Submitter, "_sign", hasty)
 
 
 def refund_ignores_a_live_attempt(patch):
@@ -46,13 +46,13 @@ def refund_ignores_a_live_attempt(patch):
 
 
 def takes_inclusion_for_final_depth(patch):
-    standing_of = judge.standing_of
+    standing_of = judge.status_of
     patch(judge, "standing_of", lambda m, proof: standing_of(replace(m, depth=Depth.FINAL), proof))
 
 
 def never_issues_an_overdue_command_again(patch):
-    wake = Decision.wake
-    patch(Decision, "wake", lambda self: self.saga.phase is Phase.ISSUED or wake(self))
+    wake = Decision.apply_timer
+    patch(Decision, "apply_timer", lambda self: self.saga.phase is Phase.ISSUED or wake(self))
 
 
 def mints_whatever_iris_attests(patch):

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from tests.support.sagas import RULES
 from tollway.chains.ports import Attempt, Signed
-from tollway.chains.sender.attempts import Order
-from tollway.coordinator.committer import Desk
+from tollway.chains.sender.attempts import EffectRequest
+from tollway.coordinator.committer import Committer
 from tollway.coordinator.signals import apply_due_signals
 from tollway.messages.calls import MintTarget, Payment, Transfer
 from tollway.messages.steps import Step
@@ -87,7 +87,7 @@ def payout(number=1, state=State.TRANSFERRING, *, gross=1000, **changes):
 
 def signing(saga_id="pay_1", step=Step.TRANSFER, *, number=1, slot=0, signer="key", tx_hash=None):
     """What the sender appends to its journal."""
-    order = Order.for_step(saga_id, step, TRANSFER)
+    order = EffectRequest.for_step(saga_id, step, TRANSFER)
     tx_hash = tx_hash or f"{saga_id}-{number}"
     signed = Signed(tx_hash=tx_hash, raw=b"raw", signer=signer, slot=slot, notes={"gas": 1})
     attempt = Attempt(
@@ -116,13 +116,13 @@ async def open_payout(store, **changes):
     return made
 
 
-def desk_of(store):
-    return Desk(store.sagas, AsyncMock(), lambda: store.now, RULES, Random(0))
+def committer_of(store):
+    return Committer(store.sagas, AsyncMock(), lambda: store.now, RULES, Random(0))
 
 
 async def apply_signals(store):
     """As the coordinator does."""
-    await apply_due_signals(desk_of(store))
+    await apply_due_signals(committer_of(store))
 
 
 async def waiting_signals(store):

@@ -13,7 +13,7 @@ from tests.simulation.database import Database
 from tests.simulation.journal import Journal, TreasuryBook
 from tests.store.rows import NETWORK, NOW
 from tollway.store import merchants, sagas, settlements, signals
-from tollway.store.attempts import SqlJournal
+from tollway.store.attempts import SqlAttemptStore
 from tollway.store.coordination import SqlSagaStore
 from tollway.store.treasuries import SqlTreasuryBook
 
@@ -37,7 +37,7 @@ class SqlStore:
 
     def journal(self, network=NETWORK, *, treasury=False):
         service = "burner" if treasury else "puller"
-        return SqlJournal(self.database, network, service, treasury=treasury)
+        return SqlAttemptStore(self.database, network, service, treasury=treasury)
 
     def book(self, network=NETWORK):
         return SqlTreasuryBook(self.database, network)

@@ -8,7 +8,7 @@ import pytest
 from tests.store import rows
 from tests.store.stores import CopiedStore, SqlStore
 from tollway.chains.sender.attempts import End, Ending
-from tollway.saga.signals import Kind
+from tollway.saga.signals import SignalKind
 from tollway.saga.table import State
 from tollway.store.signals import UnknownSaga
 
@@ -19,16 +19,16 @@ CALLERS = ["a/1", "a/2", "b/3", "plain"]
 
 
 async def wake(store):
-    async with rows.desk_of(store).sitting() as sitting:
-        for saga in await sitting.transaction.lock(await store.sagas.due(store.now, 10)):
-            sitting.decide(saga).wake()
-        await sitting.transaction.update(sitting.decisions)
+    async with rows.committer_of(store).unit_of_work() as work:
+        for saga in await work.transaction.lock(await store.sagas.due(store.now, 10)):
+            work.decide(saga).apply_timer()
+        await work.transaction.update(work.decisions)
 
 
 def any_step(random):
     id, caller, payout = map(random.choice, (SETTLEMENTS, CALLERS, PAYOUTS))
     refunds = random.random() < 0.3
-    target, kind = (id, Kind.REFUND) if refunds else (payout, random.choice(list(Kind)))
+    target, kind = (id, SignalKind.REFUND) if refunds else (payout, random.choice(list(SignalKind)))
     ending = Ending(f"{payout}-1", random.choice(list(End)))
     signing = rows.signing(payout, slot=PAYOUTS.index(payout))
     weights = {

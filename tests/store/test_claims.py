@@ -18,7 +18,7 @@ from tests.store.rows import (
     waiting_signals,
 )
 from tollway.chains.sender.attempts import End, Ending
-from tollway.saga.signals import Kind
+from tollway.saga.signals import SignalKind
 from tollway.saga.table import CLAIMABLE, CUSTODY, DIRECT, State
 
 GRACE_END = at(600)
@@ -66,7 +66,7 @@ async def test_a_claim_ends_the_grace_period_and_no_other_wait(store, state, due
 
 async def test_a_payment_that_waits_for_its_refund_is_not_claimed(store):
     await store.put(settlement(1, State.UNCLAIMED, due_at=at(9)))
-    await store.send_signal("stl_1", Kind.REFUND)
+    await store.send_signal("stl_1", SignalKind.REFUND)
     assert (await store.claim("stl_1", "caller")).claim is None
 
 
@@ -75,7 +75,7 @@ async def test_a_key_gets_its_success_again_until_a_refund_is_asked(store):
     await store.claim("stl_1", "key/1")
     assert (await store.claim("stl_1", "key/2")).claim == "key"
     assert (await store.claim("stl_1", "other/3")).claim == "key"
-    await store.send_signal("stl_1", Kind.REFUND)
+    await store.send_signal("stl_1", SignalKind.REFUND)
     assert await store.claim("stl_1", "key/4") is None
     await apply_signals(store)
     assert await store.claim("stl_1", "key/5") is None
@@ -158,7 +158,7 @@ async def test_a_claim_stays_if_its_payout_can_land(store, end, claim):
     await store.journal().conclude([Ending("pay_1-1", end)] if end else [], {}, NOW)
     await store.give_back("stl_1", "key/1", GRACE_END)
     assert (await store.get("stl_1")).claim == claim
-    assert await waiting_signals(store) == ([] if claim else [("pay_1", Kind.VOID)])
+    assert await waiting_signals(store) == ([] if claim else [("pay_1", SignalKind.VOID)])
 
 
 async def test_a_merchant_that_takes_unclaimed_payments_keeps_its_payout(store):

@@ -17,10 +17,17 @@ from tests.store.rows import (
     signing,
 )
 from tests.support.sagas import PROOF
-from tollway.chains.ports import History, Lane
-from tollway.chains.sender.attempts import Effect, End, Ending, JournalChanged, Order, SlotTaken
+from tollway.chains.ports import History, SignerState
+from tollway.chains.sender.attempts import (
+    Effect,
+    EffectRequest,
+    End,
+    Ending,
+    JournalChanged,
+    SlotTaken,
+)
 from tollway.messages.steps import Step
-from tollway.saga.signals import Kind
+from tollway.saga.signals import SignalKind
 from tollway.saga.table import State
 
 KEY = "pay_1:transfer"
@@ -93,7 +100,11 @@ async def test_nothing_is_signed_for_a_saga_that_is_not_at_the_step(store, journ
 
 @pytest.mark.parametrize(
     ("id", "kind", "stops"),
-    [("stl_1", Kind.REFUND, True), ("pay_1", Kind.VOID, True), ("pay_1", Kind.RETRY, False)],
+    [
+        ("stl_1", SignalKind.REFUND, True),
+        ("pay_1", SignalKind.VOID, True),
+        ("pay_1", SignalKind.RETRY, False),
+    ],
 )
 async def test_a_waiting_signal_stops_the_signing_of_a_payout(store, id, kind, stops):
     await store.save(merchant())
@@ -105,8 +116,8 @@ async def test_a_waiting_signal_stops_the_signing_of_a_payout(store, id, kind, s
 
 async def test_a_cancel_stops_a_pull_and_a_refund_does_not(store):
     await store.put(settlement(1, State.PULLING), settlement(2, State.PULLING))
-    await store.send_signal("stl_1", Kind.CANCEL)
-    await store.send_signal("stl_2", Kind.REFUND)
+    await store.send_signal("stl_1", SignalKind.CANCEL)
+    await store.send_signal("stl_2", SignalKind.REFUND)
     assert await store.journal().append([signing("stl_1", Step.PULL)])
     assert not await store.journal().append([signing("stl_2", Step.PULL)])
 
@@ -114,21 +125,24 @@ async def test_a_cancel_stops_a_pull_and_a_refund_does_not(store):
 async def test_a_lane_counts_slots_and_not_their_replacements(journal):
     await journal.append([signing(slot=3), signing("pay_2", slot=4)])
     assert await journal.append_replacement(signing(number=2, slot=3)[1])
-    assert await journal.lanes(["key", "idle"]) == {"key": Lane(5, 2), "idle": Lane(0, 0)}
+    assert await journal.lanes(["key", "idle"]) == {
+        "key": SignerState(5, 2),
+        "idle": SignerState(0, 0),
+    }
     await journal.conclude([Ending("pay_2-1", End.LANDED)], {}, NOW)
-    assert await journal.lanes(["key"]) == {"key": Lane(5, 1)}
+    assert await journal.lanes(["key"]) == {"key": SignerState(5, 1)}
 
 
 async def test_a_signer_has_a_lane_on_each_network(store, journal):
     await journal.append([signing()])
     elsewhere = store.journal(OTHER_NETWORK)
-    assert await elsewhere.lanes(["key"]) == {"key": Lane(0, 0)}
+    assert await elsewhere.lanes(["key"]) == {"key": SignerState(0, 0)}
     assert await elsewhere.append([signing("pay_2")]) == {}
 
 
 async def test_a_treasurys_lane_starts_where_its_books_were_opened(store, journal):
     await store.book().open(History(cursor="0", balance=0, next_slot=7))
-    assert await journal.lanes([NETWORK.treasury]) == {NETWORK.treasury: Lane(7, 0)}
+    assert await journal.lanes([NETWORK.treasury]) == {NETWORK.treasury: SignerState(7, 0)}
 
 
 async def test_a_replacement_follows_the_newest_attempt_in_its_slot(journal):
@@ -149,7 +163,7 @@ async def test_a_live_attempt_is_looked_at_ever_less_often_by_its_own_kind(store
     await journal.conclude([Ending("pay_2-1", End.VOID)], {}, NOW)
     for others in (store.journal(treasury=True), store.journal(OTHER_NETWORK)):
         assert not await others.neglected(at(5), 10)
-    order = Order(key=KEY, call=signing()[0].call, may_sign=False)
+    order = EffectRequest(key=KEY, call=signing()[0].call, may_sign=False)
     for seconds, is_due in ((4, 0), (5, 1), (9, 0), (40, 1), (49, 0), (400, 1), (429, 0), (430, 1)):
         assert await journal.neglected(at(seconds), 10) == [order] * is_due
 

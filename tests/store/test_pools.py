@@ -19,9 +19,9 @@ from tests.store.rows import (
     states,
 )
 from tests.support.sagas import PROOF
-from tollway.saga.pooling import Accrual, Pool, Tally
+from tollway.saga.pooling import Accrual, Pool, PoolSummary
 from tollway.saga.records import SAGA_VERSION
-from tollway.saga.signals import Kind
+from tollway.saga.signals import SignalKind
 from tollway.saga.table import State
 
 
@@ -30,7 +30,7 @@ async def test_a_tally_sums_what_accrues_on_one_network(store):
     elsewhere = settlement(4, network=OTHER_NETWORK.id)
     await store.put(settlement(2), settlement(1), settlement(3, State.UNCLAIMED), elsewhere)
     here, there = sorted(await store.sagas.tallies(batching=False), key=lambda t: t.network)
-    assert here == Tally(
+    assert here == PoolSummary(
         merchant=merchant(),
         network=NETWORK.id,
         decimals=6,
@@ -101,7 +101,7 @@ async def test_a_pool_gives_its_oldest_accruals_up_to_the_limit(store):
 async def test_a_pool_leaves_out_what_is_to_be_refunded_locked_or_too_new(store):
     await store.save(merchant())
     await store.put(*map(settlement, (1, 2, 3)), settlement(4, version=SAGA_VERSION + 1))
-    await store.send_signal("stl_1", Kind.REFUND)
+    await store.send_signal("stl_1", SignalKind.REFUND)
     async with store.sagas.transaction() as other:
         await other.lock_target("stl_2")
         assert await payable(store) == ["stl_3"]
@@ -144,7 +144,7 @@ async def test_members_of_a_voided_payout_are_due_again(store):
     await store.save(merchant(policy=POLICY))
     await store.put(settlement(1))
     await open_payout(store)
-    await store.send_signal("pay_1", Kind.VOID)
+    await store.send_signal("pay_1", SignalKind.VOID)
     await apply_signals(store)
     [tally] = await store.sagas.tallies(batching=True)
     assert tally.released_until == settlement(1).pulled_at
@@ -155,7 +155,7 @@ async def test_a_member_that_is_locked_is_released_later_and_its_pool_waits(stor
     await store.save(merchant())
     await store.put(settlement(1), settlement(2))
     await open_payout(store)
-    await store.send_signal("pay_1", Kind.VOID)
+    await store.send_signal("pay_1", SignalKind.VOID)
     async with store.locked("stl_2"):
         await apply_signals(store)
     assert await states(store, "stl_1", "stl_2") == [State.ACCRUING, State.IN_PAYOUT]

@@ -8,16 +8,16 @@ from msgspec.structs import replace
 from tests.store.rows import NOW, at, payout, settlement, signing, states
 from tests.support.sagas import PROOF, RULES
 from tollway.chains.sender.attempts import End, Ending
-from tollway.messages.envelopes import Letter, Result
+from tollway.messages.envelopes import OutgoingMessage, Result
 from tollway.messages.outcomes import Landed
 from tollway.messages.steps import Step
-from tollway.saga.engine import Decision, Moment
+from tollway.saga.engine import Decision, DecisionInputs
 from tollway.saga.records import SAGA_VERSION, Phase
 from tollway.saga.table import State, Trigger
 
 
 def decide(saga):
-    return Decision(saga, Moment(now=NOW, rules=RULES))
+    return Decision(saga, DecisionInputs(now=NOW, rules=RULES))
 
 
 def started(saga):
@@ -26,7 +26,9 @@ def started(saga):
 
 
 def letter(name):
-    return Letter(subject="subject", message_id=name, body=name.encode(), traceparent="trace")
+    return OutgoingMessage(
+        subject="subject", message_id=name, body=name.encode(), traceparent="trace"
+    )
 
 
 async def send(store, letters, sweep_at=NOW):
@@ -76,7 +78,9 @@ async def test_an_update_writes_progress_and_findings_but_not_the_claim(store):
     saga = settlement(1, State.PULLING, phase=Phase.ISSUED, pulled_at=None)
     await store.put(replace(saga, claim="the gateway's"))
     decision = decide(saga)
-    decision.hear(Result(saga_id=saga.id, step=Step.PULL, delivery=0, outcome=Landed(PROOF)))
+    decision.apply_result(
+        Result(saga_id=saga.id, step=Step.PULL, delivery=0, outcome=Landed(PROOF))
+    )
     async with store.sagas.transaction() as transaction:
         await transaction.update([decision])
     assert decision.saga.pull_tx == PROOF.tx_hash

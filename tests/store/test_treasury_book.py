@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.store.rows import NETWORK, NOW, OTHER_NETWORK, payout, signing
 from tollway.chains.fence import fence_for
 from tollway.chains.ports import History
-from tollway.chains.sender.attempts import End, Ending, Order
+from tollway.chains.sender.attempts import EffectRequest, End, Ending
 
 OPENING = History(cursor="10", balance=500)
 
@@ -79,7 +79,7 @@ async def test_a_comparison_with_an_outdated_row_writes_nothing(store, book):
 async def test_the_fence_is_signed_while_the_history_is_checked(store, book):
     await store.restart()
     [upkeep] = fence_for("epoch", 1)
-    order = Order.for_chore(NETWORK.id, upkeep)
+    order = EffectRequest.for_upkeep(NETWORK.id, upkeep)
     attempt = replace(signing()[1], effect_key=order.key, call=upkeep)
     assert await store.journal(treasury=True).append([(order, attempt)]) == {}
     assert await book.seen_final([order.key]) == set()

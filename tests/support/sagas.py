@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from tollway.messages.calls import MintTarget, Payment, Proof
 from tollway.messages.envelopes import Result
 from tollway.messages.outcomes import Attested
-from tollway.saga.engine import Decision, Moment, Rules
+from tollway.saga.engine import Decision, DecisionInputs, Rules
 from tollway.saga.records import Payout, Phase, Settlement
 from tollway.saga.retries import RETRIES
 
@@ -58,7 +58,7 @@ class Walk:
         self.saga, self.now, self._moment = saga, START, moment
 
     def do(self, act):
-        decision = Decision(self.saga, Moment(now=self.now, rules=RULES, **self._moment))
+        decision = Decision(self.saga, DecisionInputs(now=self.now, rules=RULES, **self._moment))
         act(decision)
         self.saga = decision.saga
         return decision
@@ -67,7 +67,7 @@ class Walk:
         saga = self.saga
         delivery, step = saga.delivery - behind, step or saga.step
         result = Result(saga_id=saga.id, step=step, delivery=delivery, outcome=outcome)
-        return self.do(lambda decision: decision.hear(result))
+        return self.do(lambda decision: decision.apply_result(result))
 
     @property
     def wait(self):
@@ -75,4 +75,4 @@ class Walk:
 
     def wake(self):
         self.now = self.saga.due_at
-        return self.do(Decision.wake)
+        return self.do(Decision.apply_timer)

@@ -14,7 +14,7 @@ from stellar_sdk import Address, Keypair, scval, xdr
 from tests.support.paths import VECTORS
 from tollway.chains.cctp import Message, forwarded_target
 from tollway.chains.families import known_networks
-from tollway.chains.ports import Attempt, Keys, Lane, Terms
+from tollway.chains.ports import Attempt, Keys, SignerState, Terms
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.stellar import adapter, entries, transactions
 from tollway.chains.stellar.calls import alone, contract_call
@@ -203,8 +203,8 @@ class Model:
         return self.attempt(call, signed)
 
     def only(self, channel, slot=0):
-        busy = {each.public_key: Lane(open_slots=1) for each in CHANNELS}
-        return busy | {channel.public_key: Lane(next_slot=slot)}
+        busy = {each.public_key: SignerState(open_slots=1) for each in CHANNELS}
+        return busy | {channel.public_key: SignerState(next_slot=slot)}
 
     async def fate(self, attempt):
         return (await self.chain.observe([attempt]))[attempt.signed.tx_hash]

@@ -100,7 +100,7 @@ class Destination:
         return answer
 
     async def _room(self, wallet: str, minted: bool) -> int:
-        if minted and (bar := self.network.bar_to_mints):
+        if minted and (bar := self.network.why_cannot_mint):
             raise Refusal("unsupported_route", bar)
         try:
             verifier = await self._connect()

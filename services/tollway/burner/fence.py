@@ -6,7 +6,7 @@ from typing import Protocol
 
 from tollway.chains.fence import fence_for
 from tollway.chains.network import Network
-from tollway.chains.sender.attempts import Order
+from tollway.chains.sender.attempts import EffectRequest
 from tollway.chains.sender.sender import Sender
 from tollway.messages.outcomes import Failed
 
@@ -31,12 +31,12 @@ class Fence:
         """
         network = self._network
         fence = {
-            Order.for_chore(network.id, upkeep).key: upkeep
+            EffectRequest.for_upkeep(network.id, upkeep).key: upkeep
             for upkeep in fence_for(epoch, network.fence_size)
         }
         seen = await self._book.seen_final(list(fence)) if fence else set()
         missing = [upkeep for key, upkeep in fence.items() if key not in seen]
-        progress = await self._sender.do_chores(missing)
+        progress = await self._sender.do_upkeep(missing)
         if failed := next((each for each in progress.values() if isinstance(each, Failed)), None):
             log.warning("the nonce fence on %s is held up: %s", network.id, failed.reason)
         return not missing

@@ -24,7 +24,7 @@ from tollway.runtime.worker import Handler
 from tollway.store import treasuries
 from tollway.store.treasuries import SqlTreasuryBook
 
-CHORE_SECONDS: Final = 60
+UPKEEP_SECONDS: Final = 60
 MAX_RECLAIMS_PER_ROUND: Final = 200
 
 
@@ -42,10 +42,10 @@ async def start(process: Process) -> None:
             Step.BURN: partial(_burn, process.settings, sender),
         }
         watch = partial(repeat, guard.look, network.treasury_watch_seconds)
-        chores = partial(
-            repeat, partial(_do_chores, process, network, sender, chain), CHORE_SECONDS
+        upkeeps = partial(
+            repeat, partial(_do_upkeep, process, network, sender, chain), UPKEEP_SECONDS
         )
-        process.spawn(send_on(process, network, handlers, sender.run, watch, chores))
+        process.spawn(send_on(process, network, handlers, sender.run, watch, upkeeps))
 
 
 async def _burn(settings: Settings, sender: Sender, command: Command) -> AsyncIterator[Outcome]:
@@ -57,14 +57,14 @@ async def _burn(settings: Settings, sender: Sender, command: Command) -> AsyncIt
         yield outcome
 
 
-async def _do_chores(process: Process, network: Network, sender: Sender, chain: Chain[Any]) -> None:
+async def _do_upkeep(process: Process, network: Network, sender: Sender, chain: Chain[Any]) -> None:
     burns: list[DeliveredBurn] = []
     if network.reclaim_after_seconds is not None:
         before = process.clock() - timedelta(seconds=network.reclaim_after_seconds)
         burns = await treasuries.unreclaimed(
             process.database, network.id, before, MAX_RECLAIMS_PER_ROUND
         )
-    await sender.do_chores(await chain.chores(burns))
+    await sender.do_upkeep(await chain.due_upkeep(burns))
 
 
 async def _unopened_treasury(process: Process) -> str | None:

@@ -15,7 +15,7 @@ from tollway.bus.publisher import NATS_ERRORS, REQUEST_TIMEOUT_SECONDS, BusAway,
 from tollway.bus.streams import Queue, all_queues, ensure_queue, ensure_streams
 from tollway.config.secrets import ConfigError, reveal
 from tollway.config.settings import Nats, Settings
-from tollway.messages.envelopes import Letter
+from tollway.messages.envelopes import OutgoingMessage
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class Delivery:
 
     def __init__(self, message: Msg) -> None:
         headers = message.headers or {}
-        self.letter = Letter(
+        self.letter = OutgoingMessage(
             subject=message.subject,
             message_id=headers.get("Nats-Msg-Id", ""),
             body=message.data,

@@ -11,7 +11,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from tollway.loops import Outage
-from tollway.messages.envelopes import Letter
+from tollway.messages.envelopes import OutgoingMessage
 
 REQUEST_TIMEOUT_SECONDS: Final = 3
 NATS_ERRORS: Final = (nats.errors.Error, TimeoutError, OSError)
@@ -37,10 +37,10 @@ class Publisher:
         self._loop = asyncio.get_running_loop()
         self._has_unsent = asyncio.Event()
         # Both by the subject that the receipt will come on.
-        self._unsent: dict[str, Letter] = {}
+        self._unsent: dict[str, OutgoingMessage] = {}
         self._unanswered: dict[str, asyncio.Future[None]] = {}
 
-    def publish(self, letter: Letter) -> asyncio.Future[None]:
+    def publish(self, letter: OutgoingMessage) -> asyncio.Future[None]:
         """Done once JetStream has stored it, or with `BusAway`."""
         reply_to = f"{self._inbox}.{next(self._numbers)}"
         self._unsent[reply_to] = letter
@@ -57,7 +57,7 @@ class Publisher:
             for reply_to, letter in burst.items():
                 await self._send(letter, reply_to)
 
-    async def _send(self, letter: Letter, reply_to: str) -> None:
+    async def _send(self, letter: OutgoingMessage, reply_to: str) -> None:
         if not self._client.is_connected:
             return self._fail([reply_to], "not connected")
         headers = {"Nats-Msg-Id": letter.message_id}

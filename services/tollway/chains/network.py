@@ -56,7 +56,7 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
         return str(self.__struct_config__.tag)
 
     @property
-    def bar_to_mints(self) -> str | None:
+    def why_cannot_mint(self) -> str | None:
         """Why these settings could not deliver a mint here."""
         return None
 

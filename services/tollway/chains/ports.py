@@ -131,7 +131,7 @@ class Keys(Struct, frozen=True, kw_only=True):
         return "Keys(…)"
 
 
-class Lane(Struct, frozen=True):
+class SignerState(Struct, frozen=True):
     """What the journal knows of one signer."""
 
     next_slot: int = 0
@@ -143,8 +143,8 @@ class Signed(Struct, frozen=True, kw_only=True):
     tx_hash: str
     raw: bytes
     signer: str
-    # The signer's turn, at least `Lane.next_slot`: the account nonce on EVM. The journal gives each
-    # slot to one effect, and at most one transaction of a slot can land. None without turns.
+    # The signer's turn, at least `SignerState.next_slot`: the account nonce on EVM. Each slot goes
+    # to one effect, and at most one transaction of a slot can land. None without turns.
     slot: int | None = None
     # What the adapter needs later to judge or reprice it, such as its expiry.
     notes: dict[str, int | str] = {}
@@ -204,7 +204,7 @@ class Void(Struct, frozen=True):
     reason: str
 
 
-Fate = Unseen | Mined | Void
+TransactionStatus = Unseen | Mined | Void
 
 
 class DeliveredBurn(Struct, frozen=True, kw_only=True):
@@ -228,7 +228,7 @@ class Chain(Protocol[Draft]):
         """
 
     async def sign(
-        self, drafts: Sequence[Draft], lanes: Mapping[str, Lane]
+        self, drafts: Sequence[Draft], lanes: Mapping[str, SignerState]
     ) -> Sequence[Signed | None]:
         """One answer per draft; None while no signer has a free turn for it.
 
@@ -242,7 +242,7 @@ class Chain(Protocol[Draft]):
     async def broadcast(self, transactions: Sequence[Signed]) -> Mapping[str, str]:
         """Safe to repeat. Gives the node's complaints by hash; none proves that it was not sent."""
 
-    async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, Fate]:
+    async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, TransactionStatus]:
         """The fate of each, by hash. An empty answer from a node is `Unseen`, never `Void`."""
 
     async def find(self, call: Call) -> Mined | Void | None:
@@ -251,7 +251,7 @@ class Chain(Protocol[Draft]):
         `Mined` comes with its proof. `Void` is for a pull that no one can make any more.
         """
 
-    async def chores(self, burns: Sequence[DeliveredBurn]) -> Sequence[Upkeep]:
+    async def due_upkeep(self, burns: Sequence[DeliveredBurn]) -> Sequence[Upkeep]:
         """What the treasury should do while idle, such as renewing an allowance.
 
         `burns` are older than the network's `reclaim_after_seconds`. The chore that takes back the
@@ -284,7 +284,7 @@ class History(Struct, frozen=True, kw_only=True):
     next_slot: int = 0
 
 
-class Signings(Struct, frozen=True, kw_only=True):
+class SignedHashes(Struct, frozen=True, kw_only=True):
     """One bounded page of final transactions that the treasury's key authorized."""
 
     tx_hashes: Sequence[str] = ()
@@ -311,7 +311,7 @@ class Treasury(Protocol):
 
     async def history(self, cursor: str) -> History: ...
 
-    async def signings(self, cursor: str) -> Signings:
+    async def signings(self, cursor: str) -> SignedHashes:
         """Failed ones and approvals too. A stranger who only names the treasury is left out."""
 
     async def wait_out(self) -> None:

@@ -43,10 +43,10 @@ def network_of(settings: Settings, text: str) -> Network:
 
 
 async def run(arguments: Arguments) -> int:
-    from tollway.operations.audit.run import Audit
+    from tollway.operations.audit.run import Auditor
 
     async with operating(arguments) as (settings, database), treasuries_of(settings) as treasuries:
-        report = await Audit(settings, database, treasuries, wall_clock).run(whole=True)
+        report = await Auditor(settings, database, treasuries, wall_clock).run(whole=True)
     if arguments.json:
         print_json(report)
         return 0 if report.ok else 1

@@ -31,26 +31,26 @@ def register(commands: Commands) -> None:
 
 
 async def list_all(arguments: Arguments) -> int:
-    from tollway.operations.api_keys import Keyring
+    from tollway.operations.api_keys import ApiKeys
 
     async with operating(arguments) as (_, database):
-        return _print(arguments, await Keyring(database, wall_clock).show(arguments.merchant))
+        return _print(arguments, await ApiKeys(database, wall_clock).show(arguments.merchant))
 
 
 async def rotate(arguments: Arguments) -> int:
-    from tollway.operations.api_keys import Keyring, Rotation
+    from tollway.operations.api_keys import ApiKeys, Rotation
 
     rotation = request_from(Rotation, overlapSeconds=arguments.overlap_seconds)
     async with operating(arguments) as (_, database):
-        keyring = Keyring(database, wall_clock)
+        keyring = ApiKeys(database, wall_clock)
         return _print(arguments, await keyring.rotate(arguments.merchant, rotation, operator()))
 
 
 async def revoke(arguments: Arguments) -> int:
-    from tollway.operations.api_keys import Keyring
+    from tollway.operations.api_keys import ApiKeys
 
     async with operating(arguments) as (_, database):
-        keyring = Keyring(database, wall_clock)
+        keyring = ApiKeys(database, wall_clock)
         left = await keyring.revoke(arguments.merchant, arguments.key_id, operator())
     return _print(arguments, left)
 

@@ -22,7 +22,7 @@ from tollway.cli.common import (
 from tollway.clock import wall_clock
 
 if TYPE_CHECKING:
-    from tollway.operations.merchants import Registry
+    from tollway.operations.merchants import Merchants
 
 
 def register(commands: Commands) -> None:
@@ -73,14 +73,14 @@ def _details(arguments: Arguments) -> dict[str, object]:
 
 
 @asynccontextmanager
-async def _registry(arguments: Arguments) -> AsyncIterator["Registry"]:
-    from tollway.operations.merchants import Registry
+async def _registry(arguments: Arguments) -> AsyncIterator["Merchants"]:
+    from tollway.operations.merchants import Merchants
     from tollway.operations.networks import Chains
     from tollway.runtime.process import http_client, rpc_of
 
     async with operating(arguments) as (settings, database), http_client() as http:
         chains = Chains(settings, partial(rpc_of, http), wall_clock)
-        yield Registry(settings, database, chains, wall_clock)
+        yield Merchants(settings, database, chains, wall_clock)
 
 
 async def add(arguments: Arguments) -> int:

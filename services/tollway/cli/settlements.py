@@ -23,11 +23,11 @@ from tollway.cli.common import (
 )
 from tollway.clock import wall_clock
 from tollway.messages.steps import Step
-from tollway.saga.signals import Kind
+from tollway.saga.signals import SignalKind
 from tollway.saga.table import Status
 
 if TYPE_CHECKING:
-    from tollway.operations.settlements import Operations
+    from tollway.operations.settlements import Settlements
 
 # By the API's name: the flags, and what they take.
 FILTERS: Final = {
@@ -67,8 +67,8 @@ def register(commands: Commands) -> None:
     retrying.add_argument("--cursor", help="where the run before ended")
     retrying.add_argument("--dry-run", action="store_true", help="only list what would be retried")
     for kind, help in (
-        (Kind.REFUND, "return a payment that is still in the treasury"),
-        (Kind.CANCEL, "stop a payment whose pull is not signed yet"),
+        (SignalKind.REFUND, "return a payment that is still in the treasury"),
+        (SignalKind.CANCEL, "stop a payment whose pull is not signed yet"),
     ):
         add_command(actions, kind, partial(signal, kind), help).add_argument("id", help=reference)
 
@@ -91,11 +91,11 @@ def _filters(arguments: Arguments) -> dict[str, object]:
 
 
 @asynccontextmanager
-async def _operations(arguments: Arguments) -> AsyncIterator["Operations"]:
-    from tollway.operations.settlements import Operations
+async def _operations(arguments: Arguments) -> AsyncIterator["Settlements"]:
+    from tollway.operations.settlements import Settlements
 
     async with operating(arguments) as (settings, database):
-        yield Operations(settings, database, wall_clock)
+        yield Settlements(settings, database, wall_clock)
 
 
 async def list_matches(arguments: Arguments) -> int:
@@ -167,7 +167,7 @@ async def show(arguments: Arguments) -> int:
     return 0
 
 
-async def signal(kind: Kind, arguments: Arguments) -> int:
+async def signal(kind: SignalKind, arguments: Arguments) -> int:
     async with _operations(arguments) as operations:
         print_record(arguments, await operations.signal(arguments.id, kind, operator()))
     return 0
@@ -180,7 +180,7 @@ async def retry(arguments: Arguments) -> int:
     if bool(arguments.id) == (any(filters.values()) or arguments.dry_run):
         raise CommandError("give either one id, or filters such as --status failed")
     if arguments.id:
-        return await signal(Kind.RETRY, arguments)
+        return await signal(SignalKind.RETRY, arguments)
     async with _operations(arguments) as operations:
         request = request_from(BulkRetry, dryRun=arguments.dry_run, **filters)
         retried = await operations.retry_all(request, operator())

@@ -23,7 +23,7 @@ from tollway.store import treasuries
 
 if TYPE_CHECKING:
     from tollway.operations.treasury.accounting import Accountant
-    from tollway.operations.treasury.matching import Inquiry, Unknown
+    from tollway.operations.treasury.matching import OutflowMatcher, UnknownOutflow
 
 MAX_DESCRIBED: Final = 1000
 
@@ -61,19 +61,19 @@ def _amount(text: str) -> int | str:
 
 
 async def status(arguments: Arguments) -> int:
-    from tollway.operations.treasury.matching import Inquiry
+    from tollway.operations.treasury.matching import OutflowMatcher
 
     report: dict[str, dict[str, Any]] = {}
     async with operating(arguments) as (settings, database), treasuries_of(settings) as chains:
         rows = await treasuries.load(database)
         for id, network in settings.networks.items():
-            inquiry, row = Inquiry(settings, database, network, chains[id]), rows.get(id)
+            matcher, row = OutflowMatcher(settings, database, network, chains[id]), rows.get(id)
             hashes = row.unknown if row else []
             report[id] = {
                 "address": network.treasury,
                 "state": row.state if row else "unopened",
                 "unknownCount": len(hashes),
-                "unknown": [await inquiry.describe(each) for each in hashes[:MAX_DESCRIBED]],
+                "unknown": [await matcher.describe(each) for each in hashes[:MAX_DESCRIBED]],
             }
     if arguments.json:
         print_json({"networks": report})
@@ -87,7 +87,7 @@ async def status(arguments: Arguments) -> int:
     return 0
 
 
-def _print_unknown(unknown: "Unknown") -> None:
+def _print_unknown(unknown: "UnknownOutflow") -> None:
     deed = f"{'burned' if unknown.burn else 'sent'} {unknown.amount} to {unknown.recipient}"
     print(plain(f"  {unknown.tx_hash}  {deed if unknown.recipient else 'moved no USDC'}"))
     for label, names in (
@@ -101,8 +101,8 @@ def _print_unknown(unknown: "Unknown") -> None:
 
 async def account(arguments: Arguments) -> int:
     from tollway.operations.audit.history import catch_up
-    from tollway.operations.treasury.accounting import Accountant, Objection
-    from tollway.operations.treasury.matching import Inquiry
+    from tollway.operations.treasury.accounting import Accountant, AccountingRefused
+    from tollway.operations.treasury.matching import OutflowMatcher
     from tollway.runtime.process import http_client, rpc_of
 
     _check_options(arguments)
@@ -117,13 +117,13 @@ async def account(arguments: Arguments) -> int:
             treasury, signer = adapter.treasury(*link), adapter.verifier(*link).address
             if not arguments.dry_run:
                 await catch_up(database, network, treasury)
-            inquiry = Inquiry(settings, database, network, treasury)
-            accountant = Accountant(inquiry, signer(network.treasury), operator(), wall_clock)
+            matcher = OutflowMatcher(settings, database, network, treasury)
+            accountant = Accountant(matcher, signer(network.treasury), operator(), wall_clock)
             taken: set[str] = set()
             for tx_hash in (each for each in chosen if halted[each] == id):
                 try:
-                    outcome = await _account(arguments, inquiry, accountant, tx_hash, taken)
-                except Objection as objection:
+                    outcome = await _account(arguments, matcher, accountant, tx_hash, taken)
+                except AccountingRefused as objection:
                     outcome = "refused", str(objection)
                 names = ("network", "txHash", "result", "detail")
                 outcomes.append(dict(zip(names, (id, tx_hash, *outcome), strict=True)))
@@ -169,7 +169,7 @@ def _chosen(given: list[str], halted: dict[str, str]) -> list[str]:
 
 async def _account(
     arguments: Arguments,
-    inquiry: "Inquiry",
+    matcher: "OutflowMatcher",
     accountant: "Accountant",
     tx_hash: str,
     taken: set[str],
@@ -183,8 +183,8 @@ async def _account(
         )
     if arguments.withdrawal:
         return "accounted", await accountant.as_withdrawal(tx_hash)
-    if arguments.auto and (await inquiry.outflow(tx_hash)).amount:
-        matches = [match for match in await inquiry.matches(tx_hash) if match.id not in taken]
+    if arguments.auto and (await matcher.outflow(tx_hash)).amount:
+        matches = [match for match in await matcher.matches(tx_hash) if match.id not in taken]
         if (match := sole_match(matches)) is None:
             return "left", "it has several matches" if matches else "it has no match"
         taken.add(saga_id := match.id)
@@ -199,7 +199,7 @@ async def _account(
 
 async def withdraw(arguments: Arguments) -> int:
     from tollway.operations.treasury import withdrawal
-    from tollway.operations.treasury.accounting import Objection
+    from tollway.operations.treasury.accounting import AccountingRefused
     from tollway.runtime.process import http_client, rpc_of
 
     amount = None if arguments.amount == "all" else arguments.amount
@@ -216,7 +216,7 @@ async def withdraw(arguments: Arguments) -> int:
             payout = await withdrawal.withdraw(
                 database, network, wallet, amount, operator(), wall_clock()
             )
-        except Objection as objection:
+        except AccountingRefused as objection:
             raise CommandError(str(objection)) from None
     made = {"payoutId": payout.id, "network": network.id, "to": wallet}
     print_record(arguments, made | {"amount": str(payout.amount)})

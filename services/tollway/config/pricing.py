@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from tollway.config.settings import Settings
 from tollway.saga.engine import Rules
 from tollway.saga.fees import MAX_AMOUNT, Tariff
-from tollway.saga.pooling import Route
+from tollway.saga.pooling import PoolRoute
 
 BridgeRates = Mapping[tuple[str, str], int]
 
 
-def route_of(settings: Settings, source_id: str, destination_id: str, rates: BridgeRates) -> Route:
+def route_of(
+    settings: Settings, source_id: str, destination_id: str, rates: BridgeRates
+) -> PoolRoute:
     source, destination = settings.networks[source_id], settings.networks[destination_id]
     fees, bridged, units = settings.fees, source_id != destination_id, source.units_per_millionth
     pull, payout = fees.pull, fees.bridge if bridged else fees.transfer
@@ -18,7 +20,7 @@ def route_of(settings: Settings, source_id: str, destination_id: str, rates: Bri
         if (route.source, route.destination) == (source_id, destination_id):
             pull = pull if route.pull is None else route.pull
             payout = payout if route.payout is None else route.payout
-    return Route(
+    return PoolRoute(
         tariff=Tariff(
             platform_bps=fees.platform_bps,
             pull_fee=pull * units,

@@ -9,10 +9,10 @@ from typing import Final
 
 from tollway.clock import Clock
 from tollway.coordinator.observing import observe
-from tollway.coordinator.ports import Publisher, SagaStore, Transaction
+from tollway.coordinator.ports import MessagePublisher, SagaStore, Transaction
 from tollway.loops import log_failure
-from tollway.messages.envelopes import PULLS_DECIDED_SUBJECT, Letter, seal
-from tollway.saga.engine import Decision, Moment, Rules
+from tollway.messages.envelopes import PULLS_DECIDED_SUBJECT, OutgoingMessage, encode
+from tollway.saga.engine import Decision, DecisionInputs, Rules
 from tollway.saga.records import Saga, Settlement
 from tollway.saga.table import AWAITING_INCLUSION, State
 
@@ -21,24 +21,26 @@ SWEEP_AFTER: Final = timedelta(seconds=3)
 MAX_SWEEP: Final = 1000
 
 
-class Sitting:
+class UnitOfWork:
     """One transaction, and the decisions made in it."""
 
-    def __init__(self, desk: "Desk", transaction: Transaction) -> None:
+    def __init__(self, committer: "Committer", transaction: Transaction) -> None:
         self.transaction = transaction
         self.decisions: list[Decision] = []
-        self._desk = desk
+        self._committer = committer
 
     def decide(self, saga: Saga, *, signed: bool = False) -> Decision:
-        desk = self._desk
-        moment = Moment(now=desk.clock(), rules=desk.rules, chance=desk.chance(), signed=signed)
+        committer = self._committer
+        moment = DecisionInputs(
+            now=committer.clock(), rules=committer.rules, chance=committer.chance(), signed=signed
+        )
         self.decisions.append(decision := Decision(saga, moment))
         return decision
 
 
-class Desk:
+class Committer:
     def __init__(
-        self, store: SagaStore, bus: Publisher, clock: Clock, rules: Rules, random: Random
+        self, store: SagaStore, bus: MessagePublisher, clock: Clock, rules: Rules, random: Random
     ) -> None:
         self.store = store
         self.clock = clock
@@ -50,13 +52,13 @@ class Desk:
         self._published: list[tuple[str, str]] = []
 
     @asynccontextmanager
-    async def sitting(self) -> AsyncIterator[Sitting]:
+    async def unit_of_work(self) -> AsyncIterator[UnitOfWork]:
         """Nothing is published unless the block's work has committed."""
         async with self.store.transaction() as transaction:
-            yield (sitting := Sitting(self, transaction))
-            decisions = sitting.decisions
+            yield (work := UnitOfWork(self, transaction))
+            decisions = work.decisions
             letters = {
-                d.saga.id: seal(d.command, d.saga.traceparent) for d in decisions if d.command
+                d.saga.id: encode(d.command, d.saga.traceparent) for d in decisions if d.command
             }
             await transaction.journal(decisions, letters, self.clock() + SWEEP_AFTER)
         await self._tell(decisions)
@@ -73,7 +75,7 @@ class Desk:
         letters = await self.store.take_letters(now, now + SWEEP_AFTER, MAX_SWEEP)
         return await self._publish(letters) == MAX_SWEEP
 
-    async def _publish(self, letters: Mapping[str, Letter]) -> int:
+    async def _publish(self, letters: Mapping[str, OutgoingMessage]) -> int:
         errors = await asyncio.gather(
             *map(self._bus.publish, letters.values()), return_exceptions=True
         )

@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from typing import Final
 
-from tollway.coordinator.committer import Desk
+from tollway.coordinator.committer import Committer
 from tollway.loops import Batcher, Outage, log_failure
 from tollway.messages.envelopes import Event, Nudge, Result
 from tollway.saga.table import State
@@ -16,18 +16,20 @@ class UnknownSaga(LookupError):
     """As after a restore from a backup. The message is parked."""
 
 
-class Progress:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+class EventHandler:
+    def __init__(self, committer: Committer) -> None:
+        self._committer = committer
         self._apply = Batcher(self._apply_all, MAX_BATCH)
 
     async def handle(self, event: Event, _traceparent: str = "") -> None:
         # One that exists and was not loaded is at rest, or is timed by a later release's replicas.
-        if not await self._apply(event) and not await self._desk.store.existing([event.saga_id]):
+        if not await self._apply(event) and not await self._committer.store.existing(
+            [event.saga_id]
+        ):
             raise UnknownSaga(f"the database has no saga {event.saga_id}")
 
     async def wake_due(self) -> bool:
-        ids = await self._desk.store.due(self._desk.clock(), MAX_BATCH)
+        ids = await self._committer.store.due(self._committer.clock(), MAX_BATCH)
         errors = await asyncio.gather(
             *(self._apply(Nudge(saga_id=id, cause="due")) for id in ids), return_exceptions=True
         )
@@ -43,17 +45,17 @@ class Progress:
         for event in events:
             results[event.saga_id] += [event] if isinstance(event, Result) else []
 
-        async with self._desk.sitting() as sitting:
-            transaction = sitting.transaction
+        async with self._committer.unit_of_work() as work:
+            transaction = work.transaction
             sagas = await transaction.lock(results)
             # Only a pull's failure depends on what was signed.
             pulling = [s for s in sagas if s.state is State.PULLING]
             signed = await transaction.signed(pulling)
             for saga in sagas:
-                decision = sitting.decide(saga, signed=saga.id in signed)
+                decision = work.decide(saga, signed=saga.id in signed)
                 for result in results[saga.id]:
-                    decision.hear(result)
-                decision.wake()
-            await transaction.update(sitting.decisions)
+                    decision.apply_result(result)
+                decision.apply_timer()
+            await transaction.update(work.decisions)
         found = {saga.id for saga in sagas}
         return [event.saga_id in found for event in events]

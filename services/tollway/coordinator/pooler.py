@@ -13,10 +13,10 @@ from opentelemetry.context import Context
 
 from tollway.config.pricing import BridgeRates, route_of
 from tollway.config.settings import Settings
-from tollway.coordinator.committer import Desk
+from tollway.coordinator.committer import Committer
 from tollway.loops import Outage, log_failure
 from tollway.runtime.telemetry import context_of, traceparent_of, tracer
-from tollway.saga.pooling import Batch, Pool, Tally, is_due, plan, waits_for_more
+from tollway.saga.pooling import Batch, Pool, PoolSummary, is_due, plan, waits_for_more
 from tollway.saga.table import Trigger
 
 log = logging.getLogger(__name__)
@@ -33,13 +33,13 @@ TALLY_DUTY: Final = 10
 
 
 class Pooler:
-    def __init__(self, desk: Desk, settings: Settings) -> None:
-        self._desk = desk
+    def __init__(self, committer: Committer, settings: Settings) -> None:
+        self._committer = committer
         self._settings = settings
         self._subsidy_after = timedelta(seconds=settings.sagas.subsidy_after_seconds)
 
     async def pay_immediate(self) -> bool:
-        due = self._due(await self._desk.store.tallies(batching=False))
+        due = self._due(await self._committer.store.tallies(batching=False))
         more = False
         for start in range(0, len(due), MAX_POOLS_PER_TRANSACTION):
             pools = due[start : start + MAX_POOLS_PER_TRANSACTION]
@@ -48,25 +48,25 @@ class Pooler:
 
     async def pay_batches(self) -> bool:
         """A loop of its own, so that a large batch delays no immediate payout."""
-        started = self._desk.clock()
-        tallies = await self._desk.store.tallies(batching=True)
-        spent = (self._desk.clock() - started).total_seconds()
+        started = self._committer.clock()
+        tallies = await self._committer.store.tallies(batching=True)
+        spent = (self._committer.clock() - started).total_seconds()
         more = False
         for tally in self._due(tallies):
             more |= await self._try([tally], batching=True)
         await asyncio.sleep(min(max(spent, 0) * TALLY_DUTY, TALLY_DUTY))
         return more
 
-    def _due(self, tallies: Sequence[Tally]) -> list[Tally]:
-        now = self._desk.clock()
+    def _due(self, tallies: Sequence[PoolSummary]) -> list[PoolSummary]:
+        now = self._committer.clock()
 
-        def worth_opening(tally: Tally) -> bool:
+        def worth_opening(tally: PoolSummary) -> bool:
             tariff = route_of(self._settings, tally.network, tally.merchant.network, {}).tariff
             return not waits_for_more(tally, tariff, now, self._subsidy_after)
 
         return [t for t in tallies if is_due(t, now) and self._served(t) and worth_opening(t)]
 
-    async def _try(self, due: Sequence[Tally], *, batching: bool) -> bool:
+    async def _try(self, due: Sequence[PoolSummary], *, batching: bool) -> bool:
         """One pool that cannot be paid must not keep the others waiting."""
         try:
             return await self._open(due, batching=batching)
@@ -78,38 +78,40 @@ class Pooler:
             log_failure(f"paying {due[0].merchant.id}", error)
             return False
 
-    async def _open(self, due: Sequence[Tally], *, batching: bool) -> bool:
+    async def _open(self, due: Sequence[PoolSummary], *, batching: bool) -> bool:
         """True when a pool may hold more."""
         fast = any(network.fast_transfers for network in self._settings.networks.values())
-        rates = await self._desk.store.bridge_rates() if fast else {}
+        rates = await self._committer.store.bridge_rates() if fast else {}
         tallies = {(tally.merchant.id, tally.network): tally for tally in due}
         limit = MAX_MEMBERS if batching else MAX_IMMEDIATE_PER_POOL
-        async with self._desk.sitting() as sitting:
-            pools = await sitting.transaction.lock_pools(list(tallies), limit)
+        async with self._committer.unit_of_work() as work:
+            pools = await work.transaction.lock_pools(list(tallies), limit)
             batches = []
             for pool in pools:
                 tally = tallies[pool.merchant.id, pool.network]
                 planning = partial(self._plan, pool, tally, rates, batching=batching)
                 large = len(pool.accruals) > MAX_PLANNED_IN_LOOP
                 for batch in await asyncio.to_thread(planning) if large else planning():
-                    decision = sitting.decide(_traced(batch).payout)
+                    decision = work.decide(_traced(batch).payout)
                     decision.fire(Trigger.START, f"members: {len(batch.members)}")
                     batches.append(replace(batch, payout=decision.saga))
             if batches:
-                await sitting.transaction.add_batches(batches)
+                await work.transaction.add_batches(batches)
         return bool(batches) and any(pool.full for pool in pools)
 
-    def _plan(self, pool: Pool, tally: Tally, rates: BridgeRates, *, batching: bool) -> list[Batch]:
+    def _plan(
+        self, pool: Pool, tally: PoolSummary, rates: BridgeRates, *, batching: bool
+    ) -> list[Batch]:
         # Its policy may have changed, or another coordinator paid it, before the lock was ours.
         if not pool.accruals or (pool.merchant.policy is not None and not batching):
             return []
-        tally, now = pool.tally(tally), self._desk.clock()
+        tally, now = pool.tally(tally), self._committer.clock()
         if not (is_due(tally, now) and self._served(tally)):
             return []
         route = route_of(self._settings, pool.network, pool.merchant.network, rates)
         return plan(pool, route, now, self._subsidy_after)
 
-    def _served(self, tally: Tally) -> bool:
+    def _served(self, tally: PoolSummary) -> bool:
         missing = {tally.network, tally.merchant.network} - self._settings.networks.keys()
         for network in missing:
             log.error("%s cannot be paid: %s is not configured", tally.merchant.id, network)

@@ -5,9 +5,9 @@ from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from typing import Protocol
 
-from tollway.messages.envelopes import Letter
+from tollway.messages.envelopes import OutgoingMessage
 from tollway.saga.engine import Decision
-from tollway.saga.pooling import Batch, Pool, Tally
+from tollway.saga.pooling import Batch, Pool, PoolSummary
 from tollway.saga.records import Saga
 from tollway.saga.signals import Signal, Target
 
@@ -34,7 +34,10 @@ class Transaction(Protocol):
     async def update(self, decisions: Sequence[Decision]) -> None: ...
 
     async def journal(
-        self, decisions: Sequence[Decision], letters: Mapping[str, Letter], sweep_at: datetime
+        self,
+        decisions: Sequence[Decision],
+        letters: Mapping[str, OutgoingMessage],
+        sweep_at: datetime,
     ) -> None:
         """Their entries, and their commands into the outbox."""
 
@@ -48,18 +51,18 @@ class SagaStore(Protocol):
 
     async def take_signals(self, now: datetime, again_at: datetime, limit: int) -> list[Signal]: ...
 
-    async def tallies(self, *, batching: bool) -> list[Tally]: ...
+    async def tallies(self, *, batching: bool) -> list[PoolSummary]: ...
 
     async def bridge_rates(self) -> Mapping[tuple[str, str], int]: ...
 
     async def take_letters(
         self, now: datetime, again_at: datetime, limit: int
-    ) -> dict[str, Letter]: ...
+    ) -> dict[str, OutgoingMessage]: ...
 
     async def forget_letters(self, published: Sequence[tuple[str, str]]) -> None: ...
 
 
-class Publisher(Protocol):
-    def publish(self, letter: Letter) -> Awaitable[None]: ...
+class MessagePublisher(Protocol):
+    def publish(self, letter: OutgoingMessage) -> Awaitable[None]: ...
 
     async def announce(self, subject: str, body: bytes) -> None: ...

@@ -8,8 +8,8 @@ from typing import Final
 from tollway.bus.streams import EVENTS_QUEUE
 from tollway.config.pricing import rules_of
 from tollway.config.settings import Settings
-from tollway.coordinator.committer import Desk
-from tollway.coordinator.events import Progress
+from tollway.coordinator.committer import Committer
+from tollway.coordinator.events import EventHandler
 from tollway.coordinator.holds import Holds
 from tollway.coordinator.pooler import Pooler
 from tollway.coordinator.signals import apply_due_signals
@@ -26,22 +26,24 @@ POLL_SECONDS: Final = 0.5
 SWEEP_SECONDS: Final = 1
 
 
-async def coordinate(desk: Desk, settings: Settings, events: Inbox, park: Park) -> None:
-    progress, pooler = Progress(desk), Pooler(desk, settings)
+async def coordinate(committer: Committer, settings: Settings, events: Inbox, park: Park) -> None:
+    progress, pooler = EventHandler(committer), Pooler(committer, settings)
     consumer = Consumer(events, EVENTS, progress.handle, park, settings.nats.ack_wait_seconds)
     async with asyncio.TaskGroup() as loops:
         loops.create_task(consumer.run())
         loops.create_task(repeat(progress.wake_due, TIMER_SECONDS))
-        loops.create_task(repeat(lambda: apply_due_signals(desk), POLL_SECONDS))
-        loops.create_task(repeat(pooler.pay_immediate, SWEEP_SECONDS, desk.accrued))
+        loops.create_task(repeat(lambda: apply_due_signals(committer), POLL_SECONDS))
+        loops.create_task(repeat(pooler.pay_immediate, SWEEP_SECONDS, committer.accrued))
         loops.create_task(repeat(pooler.pay_batches, POLL_SECONDS))
-        loops.create_task(repeat(desk.sweep, SWEEP_SECONDS))
+        loops.create_task(repeat(committer.sweep, SWEEP_SECONDS))
 
 
 async def start(process: Process) -> None:
     settings, bus = process.settings, process.bus
-    desk = Desk(SqlSagaStore(process.database), bus, process.clock, rules_of(settings), Random())
-    process.spawn(coordinate(desk, settings, bus.inbox(EVENTS_QUEUE), process.park))
+    committer = Committer(
+        SqlSagaStore(process.database), bus, process.clock, rules_of(settings), Random()
+    )
+    process.spawn(coordinate(committer, settings, bus.inbox(EVENTS_QUEUE), process.park))
     end_holds = partial(settlements.end_holds, process.database)
     holds = Holds(end_holds, process.clock, settings.sagas.reply_hold_seconds)
     process.spawn(repeat(holds.end_overdue, SWEEP_SECONDS))

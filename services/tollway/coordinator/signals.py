@@ -5,23 +5,26 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from tollway.coordinator.committer import Desk, Sitting
+from tollway.coordinator.committer import Committer, UnitOfWork
 from tollway.loops import Outage, log_failure
-from tollway.saga.signals import RETURNED_CLAIM, Hold, Kind, Refuse, Signal, Target, rule
+from tollway.saga.signals import RETURNED_CLAIM, Hold, Refuse, Signal, SignalKind, Target, rule
 from tollway.saga.table import CUSTODY, State, Trigger
 
 MAX_BATCH: Final = 100
 RECONSIDER_AFTER: Final = timedelta(seconds=1)
-_WHY_VOID: Final = {Kind.VOID: "the merchant's wallet changed", Kind.CANCEL: "it was cancelled"}
+_WHY_VOID: Final = {
+    SignalKind.VOID: "the merchant's wallet changed",
+    SignalKind.CANCEL: "it was cancelled",
+}
 
 
-async def apply_due_signals(desk: Desk) -> bool:
-    now = desk.clock()
-    signals = await desk.store.take_signals(now, now + RECONSIDER_AFTER, MAX_BATCH)
+async def apply_due_signals(committer: Committer) -> bool:
+    now = committer.clock()
+    signals = await committer.store.take_signals(now, now + RECONSIDER_AFTER, MAX_BATCH)
     for signal in signals:
         try:
-            async with desk.sitting() as sitting:
-                await _consider(sitting, signal)
+            async with committer.unit_of_work() as work:
+                await _consider(work, signal)
         except Outage:
             raise
         except Exception as error:
@@ -29,33 +32,33 @@ async def apply_due_signals(desk: Desk) -> bool:
     return len(signals) == MAX_BATCH
 
 
-async def _consider(sitting: Sitting, signal: Signal) -> None:
-    transaction = sitting.transaction
+async def _consider(work: UnitOfWork, signal: Signal) -> None:
+    transaction = work.transaction
     target = await transaction.lock_target(signal.saga_id)
     ruling = rule(signal.kind, target)
     if isinstance(ruling, Hold) or not await transaction.remove_signal(signal):
         return
     if isinstance(ruling, Refuse):
-        refused = sitting.decide(target.settlement or target.active)
+        refused = work.decide(target.settlement or target.active)
         refused.journal(f"{signal.kind}_refused", ruling.reason, sender=signal.sender)
-    elif signal.kind is Kind.RETRY:
-        sitting.decide(target.active, signed=target.signed).retry(signal.sender)
+    elif signal.kind is SignalKind.RETRY:
+        work.decide(target.active, signed=target.signed).retry(signal.sender)
     elif target.payout is not None:
-        await _void(sitting, signal, target)
+        await _void(work, signal, target)
     else:
-        sitting.decide(target.active).fire(Trigger(signal.kind), sender=signal.sender)
-    await transaction.update(sitting.decisions)
+        work.decide(target.active).fire(Trigger(signal.kind), sender=signal.sender)
+    await transaction.update(work.decisions)
 
 
-async def _void(sitting: Sitting, signal: Signal, target: Target) -> None:
+async def _void(work: UnitOfWork, signal: Signal, target: Target) -> None:
     """The other members go back to their pool, and form a new payout."""
-    refunded = target.settlement if signal.kind is Kind.REFUND else None
+    refunded = target.settlement if signal.kind is SignalKind.REFUND else None
     why = f"{refunded.id} is refunded" if refunded else _WHY_VOID[signal.kind]
     if signal.sender == RETURNED_CLAIM:
         why = "a member's seller was never told of success"
-    sitting.decide(target.active).fire(Trigger.VOID, why, sender=signal.sender)
-    await sitting.transaction.release_members(target.active.id)
+    work.decide(target.active).fire(Trigger.VOID, why, sender=signal.sender)
+    await work.transaction.release_members(target.active.id)
     if refunded:
         state = CUSTODY[State.IN_PAYOUT][Trigger.RELEASED]
         released = replace(refunded, state=state, payout_id=None)
-        sitting.decide(released).fire(Trigger.REFUND, sender=signal.sender)
+        work.decide(released).fire(Trigger.REFUND, sender=signal.sender)

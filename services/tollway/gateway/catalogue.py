@@ -83,13 +83,15 @@ class Catalogue:
 
     async def find(
         self, wanted: dict[str, Any], limit: int, offset: int
-    ) -> tuple[list[listings.Row], int]:
+    ) -> tuple[list[listings.ListingRow], int]:
         since = self._clock() - timedelta(seconds=self._settings.listing_seconds)
         async with self._searching:
             return await listings.find(self._database, wanted, since, limit, offset)
 
     async def _put(self, merchant_id: str, declared: Declaration) -> None:
-        row = listings.Row(declared.listing, {declared.network: declared.terms}, self._clock())
+        row = listings.ListingRow(
+            declared.listing, {declared.network: declared.terms}, self._clock()
+        )
         most = self._settings.resources_per_merchant
         async with self._database.transaction() as connection:
             await listings.put(connection, merchant_id, declared.key, row, declared.words, most)

@@ -10,18 +10,18 @@ from tollway.config.settings import Settings
 from tollway.gateway.catalogue import Catalogue
 from tollway.gateway.settle.charges import Charges
 from tollway.gateway.settle.payments import Payments
-from tollway.gateway.web.access import Doorkeeper
-from tollway.gateway.web.http import Access, Call, Route
+from tollway.gateway.web.access import Authenticator
+from tollway.gateway.web.http import Access, ApiRequest, ApiRoute
 from tollway.operations.controls import Controls
-from tollway.operations.merchants import Registry
+from tollway.operations.merchants import Merchants
 from tollway.operations.networks import Chains
-from tollway.operations.settlements import Operations
+from tollway.operations.settlements import Settlements
 from tollway.runtime.ops import Readiness
 from tollway.store.database import Database
 
 
 @dataclass(frozen=True)
-class Gateway:
+class GatewayContext:
     settings: Settings
     database: Database
     bus: Bus
@@ -31,20 +31,20 @@ class Gateway:
     payments: Payments
     charges: Charges
     catalogue: Catalogue
-    registry: Registry
-    operations: Operations
-    doorkeeper: Doorkeeper
+    merchants: Merchants
+    settlements: Settlements
+    authenticator: Authenticator
     readiness: Readiness
 
-    async def admit(self, route: Route, request: web.Request) -> Call:
+    async def admit(self, route: ApiRoute, request: web.Request) -> ApiRequest:
         if route.access is Access.PUBLIC:
-            return Call(self, request)
+            return ApiRequest(self, request)
         if route.access in (Access.ADMIN_READ, Access.ADMIN_WRITE):
-            admin = self.doorkeeper.admin(request, writing=route.access is Access.ADMIN_WRITE)
-            return Call(self, request, admin.name)
+            admin = self.authenticator.admin(request, writing=route.access is Access.ADMIN_WRITE)
+            return ApiRequest(self, request, admin.name)
         keyless_allowed = route.access is Access.FACILITATOR
-        merchant = await self.doorkeeper.merchant(request, keyless_allowed=keyless_allowed)
+        merchant = await self.authenticator.merchant(request, keyless_allowed=keyless_allowed)
         # A facilitator's routes meter new payments only: a repeat is never turned away.
         if route.access is Access.MERCHANT:
             await self.payments.limiter.meter(merchant.id)
-        return Call(self, request, merchant.id, merchant)
+        return ApiRequest(self, request, merchant.id, merchant)

@@ -8,7 +8,7 @@ from tollway.gateway.admin_api import webhooks as admin_webhooks
 from tollway.gateway.seller_api import account, bridge, charges, discovery, facilitator, signup
 from tollway.gateway.seller_api import webhooks as seller_webhooks
 from tollway.gateway.web import openapi
-from tollway.gateway.web.http import Access, Call, Route, Routes
+from tollway.gateway.web.http import Access, ApiRequest, ApiRoute, Routes
 from tollway.operations.errors import busy
 from tollway.operations.json_body import Json
 
@@ -25,23 +25,23 @@ class Health(Json):
 
 
 @cache
-def routes_of(listener: str) -> list[Route]:
+def routes_of(listener: str) -> list[ApiRoute]:
     common = Routes(listener)
 
     @common("GET", "/healthz", Access.PUBLIC)
-    async def healthz(_: Call) -> Health:
+    async def healthz(_: ApiRequest) -> Health:
         """The process is alive."""
         return Health(status="ok")
 
     @common("GET", "/readyz", Access.PUBLIC)
-    async def readyz(call: Call) -> Health:
+    async def readyz(call: ApiRequest) -> Health:
         """The gateway can reach PostgreSQL and NATS."""
         if problem := await call.gateway.readiness():
             raise busy("unready", problem)
         return Health(status="ready")
 
     @common("GET", "/openapi.json", Access.PUBLIC)
-    async def describe(_: Call) -> dict[str, Any]:
+    async def describe(_: ApiRequest) -> dict[str, Any]:
         """This document."""
         return document_of(listener)
 

@@ -2,17 +2,17 @@
 
 from tollway.gateway.catalogue import Catalogue
 from tollway.gateway.console.mount import mount
-from tollway.gateway.context import Gateway
+from tollway.gateway.context import GatewayContext
 from tollway.gateway.listeners import routes_of
 from tollway.gateway.settle.charges import Charges
 from tollway.gateway.settle.payments import Payments
-from tollway.gateway.web.access import Doorkeeper
+from tollway.gateway.web.access import Authenticator
 from tollway.gateway.web.http import application
 from tollway.messages.envelopes import PULLS_DECIDED_SUBJECT
 from tollway.operations.controls import Controls
-from tollway.operations.merchants import Registry
+from tollway.operations.merchants import Merchants
 from tollway.operations.networks import Chains
-from tollway.operations.settlements import Operations
+from tollway.operations.settlements import Settlements
 from tollway.runtime.ops import listening, metrics
 from tollway.runtime.process import Process
 
@@ -21,7 +21,7 @@ async def start(process: Process) -> None:
     settings, database, clock = process.settings, process.database, process.clock
     chains = Chains(settings, process.rpc, clock)
     controls = Controls(settings, database, chains, clock)
-    gateway = Gateway(
+    gateway = GatewayContext(
         settings=settings,
         database=database,
         bus=process.bus,
@@ -31,9 +31,9 @@ async def start(process: Process) -> None:
         payments=Payments(settings, database, process.bus, chains, controls, clock),
         charges=Charges(settings, database, chains, clock),
         catalogue=Catalogue(settings.discovery, database, clock),
-        registry=Registry(settings, database, chains, clock),
-        operations=Operations(settings, database, clock),
-        doorkeeper=Doorkeeper(settings.gateway, database),
+        merchants=Merchants(settings, database, chains, clock),
+        settlements=Settlements(settings, database, clock),
+        authenticator=Authenticator(settings.gateway, database),
         readiness=process.readiness,
     )
     await process.bus.listen(PULLS_DECIDED_SUBJECT, gateway.payments.successes.wake)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from yarl import URL
 
 from tollway.config.webhooks import Webhooks
-from tollway.gateway.web.http import Access, Call, Routes
+from tollway.gateway.web.http import Access, ApiRequest, Routes
 from tollway.operations.errors import ApiError, bad_request, not_found
 from tollway.operations.json_body import Json
 from tollway.operations.paging import Limit
@@ -22,7 +22,7 @@ from tollway.saga.changes import EventType
 from tollway.saga.records import Entry
 from tollway.store import deliveries, endpoints, merchants, sagas
 from tollway.store.database import Connection
-from tollway.store.deliveries import Delivery, DeliveryStatus
+from tollway.store.deliveries import DeliveryStatus, WebhookDelivery
 from tollway.store.endpoints import Endpoint
 
 MAX_ENDPOINTS: Final = 16
@@ -100,7 +100,7 @@ def serve_webhooks(routes: Routes, prefix: str, reading: Access, writing: Access
         routes("POST", f"{path}/replay", writing, status=202, refusals=(409,))(replay)
 
 
-async def add_endpoint(call: Call) -> EndpointView:
+async def add_endpoint(call: ApiRequest) -> EndpointView:
     """Registers a webhook endpoint. This reply is the only time that its secret is shown."""
     new = await call.body(NewEndpoint)
     endpoint = Endpoint(
@@ -120,18 +120,18 @@ async def add_endpoint(call: Call) -> EndpointView:
     return replace(_view(endpoint), secret=endpoint.secret)
 
 
-async def list_endpoints(call: Call) -> EndpointList:
+async def list_endpoints(call: ApiRequest) -> EndpointList:
     """The merchant's webhook endpoints."""
     found = await endpoints.of_merchants(call.gateway.database, [await _merchant_id(call)])
     return EndpointList(items=[_view(endpoint) for endpoint in found])
 
 
-async def show_endpoint(call: Call) -> EndpointView:
+async def show_endpoint(call: ApiRequest) -> EndpointView:
     """One webhook endpoint."""
     return _view(await _named(call))
 
 
-async def change_endpoint(call: Call) -> EndpointView:
+async def change_endpoint(call: ApiRequest) -> EndpointView:
     """Changes an endpoint's URL or event types, or turns it off or on."""
     change = await call.body(EndpointChange)
     checks: dict[str, Callable[[Any], object]] = {
@@ -148,14 +148,14 @@ async def change_endpoint(call: Call) -> EndpointView:
     return _view(endpoint)
 
 
-async def remove_endpoint(call: Call) -> EndpointView:
+async def remove_endpoint(call: ApiRequest) -> EndpointView:
     """Removes an endpoint. What was still pending for it is not sent."""
     async with _changing(call, "webhook_removed") as (connection, endpoint):
         await endpoints.remove(connection, endpoint.id)
     return _view(replace(endpoint, enabled=False))
 
 
-async def rotate_secret(call: Call) -> EndpointView:
+async def rotate_secret(call: ApiRequest) -> EndpointView:
     """Makes a new secret, and shows it once. The old one signs beside it for 24 hours."""
     async with _changing(call, "webhook_secret_rotated") as (connection, endpoint):
         until = call.gateway.clock() + OLD_SECRET_SIGNS_FOR
@@ -166,7 +166,7 @@ async def rotate_secret(call: Call) -> EndpointView:
     return replace(_view(endpoint), secret=endpoint.secret)
 
 
-async def list_deliveries(call: Call) -> DeliveryPage:
+async def list_deliveries(call: ApiRequest) -> DeliveryPage:
     """An endpoint's events, newest first, and how the sending of each went."""
     query, endpoint = call.query(DeliveryQuery), await _named(call)
     statuses = [s for s in DeliveryStatus if s == (query.status or s).lower()]
@@ -181,7 +181,7 @@ async def list_deliveries(call: Call) -> DeliveryPage:
     )
 
 
-async def replay_one(call: Call) -> Replayed:
+async def replay_one(call: ApiRequest) -> Replayed:
     """Sends an event again, under the same id and with fresh attempts."""
     endpoint, event_id = await _enabled(call), call.path("eventId").strip().lower()
     if not await deliveries.replay(
@@ -191,7 +191,7 @@ async def replay_one(call: Call) -> Replayed:
     return Replayed(replayed=1, more=False)
 
 
-async def replay_failed(call: Call) -> Replayed:
+async def replay_failed(call: ApiRequest) -> Replayed:
     """Sends again the events whose attempts ran out, up to 10,000 a call."""
     endpoint, gateway = await _enabled(call), call.gateway
     count = await deliveries.replay_failed(
@@ -221,25 +221,25 @@ def checked_url(text: str, settings: Webhooks) -> str:
     return str(url)
 
 
-async def _merchant_id(call: Call) -> str:
-    return (call.authenticated or await call.gateway.registry.get(call.path("merchantId"))).id
+async def _merchant_id(call: ApiRequest) -> str:
+    return (call.authenticated or await call.gateway.merchants.get(call.path("merchantId"))).id
 
 
-async def _named(call: Call) -> Endpoint:
+async def _named(call: ApiRequest) -> Endpoint:
     id = call.path("endpointId").strip().lower()
     if endpoint := await endpoints.get(call.gateway.database, await _merchant_id(call), id):
         return endpoint
     raise not_found("endpoint")
 
 
-async def _enabled(call: Call) -> Endpoint:
+async def _enabled(call: ApiRequest) -> Endpoint:
     if not (endpoint := await _named(call)).enabled:
         raise ApiError(409, "endpoint_disabled", "enable the endpoint first")
     return endpoint
 
 
 @asynccontextmanager
-async def _changing(call: Call, event: str) -> AsyncIterator[tuple[Connection, Endpoint]]:
+async def _changing(call: ApiRequest, event: str) -> AsyncIterator[tuple[Connection, Endpoint]]:
     seen = await _named(call)
     async with call.gateway.database.transaction() as connection:
         endpoint = await endpoints.get(connection, seen.merchant_id, seen.id, lock=True)
@@ -249,7 +249,9 @@ async def _changing(call: Call, event: str) -> AsyncIterator[tuple[Connection, E
         await _journal(call, connection, endpoint, event)
 
 
-async def _journal(call: Call, connection: Connection, endpoint: Endpoint, event: str) -> None:
+async def _journal(
+    call: ApiRequest, connection: Connection, endpoint: Endpoint, event: str
+) -> None:
     entry = Entry(
         saga_id=endpoint.merchant_id,
         at=call.gateway.clock(),
@@ -281,7 +283,7 @@ def _view(endpoint: Endpoint) -> EndpointView:
     )
 
 
-def _delivery_view(delivery: Delivery) -> DeliveryView:
+def _delivery_view(delivery: WebhookDelivery) -> DeliveryView:
     return DeliveryView(
         event_id=delivery.event_id,
         status=delivery.status,

@@ -96,7 +96,7 @@ class Nudge(Struct, frozen=True, kw_only=True, tag="nudge"):
 Event = Result | Nudge
 
 
-class Letter(Struct, frozen=True, kw_only=True):
+class OutgoingMessage(Struct, frozen=True, kw_only=True):
     """A message that is ready to publish."""
 
     subject: str
@@ -105,8 +105,8 @@ class Letter(Struct, frozen=True, kw_only=True):
     traceparent: str = ""
 
 
-def seal(message: Command | Event, traceparent: str = "") -> Letter:
-    return Letter(
+def encode(message: Command | Event, traceparent: str = "") -> OutgoingMessage:
+    return OutgoingMessage(
         subject=message.subject,
         message_id=message.message_id,
         body=msgspec.msgpack.encode(message),

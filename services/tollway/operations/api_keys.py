@@ -36,7 +36,7 @@ def new_key() -> str:
     return f"twk_{secrets.token_urlsafe(32)}"
 
 
-class Keyring:
+class ApiKeys:
     """A change holds on every replica when it returns. Raises `ApiError`."""
 
     def __init__(self, database: Database, clock: Clock) -> None:

@@ -19,7 +19,7 @@ from tollway.operations.paging import MAX_PAGE
 from tollway.operations.parsing import atomic_units, named_network
 from tollway.saga.merchants import Merchant, PayoutPolicy
 from tollway.saga.records import Entry
-from tollway.saga.signals import Kind
+from tollway.saga.signals import SignalKind
 from tollway.store import listings, merchants, pools, sagas, signals
 from tollway.store.database import Database
 
@@ -82,7 +82,7 @@ def public_url(settings: Settings) -> str:
     return (settings.gateway.public_url or f"http://{settings.gateway.listen}").rstrip("/")
 
 
-class Registry:
+class Merchants:
     """Raises `ApiError`."""
 
     def __init__(
@@ -130,7 +130,7 @@ class Registry:
             await merchants.save(connection, new := replace(old, **changes))
             if (new.network, new.wallet) != (old.network, old.wallet):
                 payouts = await merchants.lock_voidable_payouts(connection, new.id)
-                await signals.put(connection, payouts, Kind.VOID, sender, self._clock())
+                await signals.put(connection, payouts, SignalKind.VOID, sender, self._clock())
             if change.discoverable is not UNSET:
                 await listings.set_discoverable(connection, new.id, change.discoverable)
             detail = msgspec.json.encode(change).decode()

@@ -7,7 +7,7 @@ from typing import Any, Final
 import msgspec
 
 from tollway.bus.connection import Bus
-from tollway.messages.envelopes import Letter
+from tollway.messages.envelopes import OutgoingMessage
 from tollway.operations.errors import not_found
 from tollway.operations.json_body import Json
 from tollway.saga.records import Entry
@@ -47,7 +47,7 @@ async def replay(database: Database, bus: Bus, id: str, sender: str, now: dateti
     """Safe to repeat: no message has an effect twice."""
     message = (await inspect(database, id)).message
     await bus.publish(
-        Letter(
+        OutgoingMessage(
             subject=message.subject,
             message_id=f"replay:{message.id}:{secrets.token_hex(4)}",
             body=message.body,

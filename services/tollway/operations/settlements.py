@@ -18,7 +18,7 @@ from tollway.operations.views import (
     transaction_lines,
 )
 from tollway.saga.records import is_payout_id
-from tollway.saga.signals import Kind
+from tollway.saga.signals import SignalKind
 from tollway.saga.table import RESUMABLE, TRAITS, Status
 from tollway.store import search, signals
 from tollway.store.database import Database
@@ -54,7 +54,7 @@ class Retried(Json):
     next_cursor: str | None
 
 
-class Operations:
+class Settlements:
     """Raises `ApiError`."""
 
     def __init__(self, settings: Settings, database: Database, clock: Clock) -> None:
@@ -102,7 +102,7 @@ class Operations:
                 errors[group.state.upper()] += group.count
         return Counts(total=statuses.total(), by_status=dict(statuses), by_error=dict(errors))
 
-    async def signal(self, reference: str, kind: Kind, sender: str) -> Journaled:
+    async def signal(self, reference: str, kind: SignalKind, sender: str) -> Journaled:
         id = search.canonical_reference(reference)
         if not (is_payout_id(id) and id.isprintable()):
             id = (await self.find(id)).settlement.id
@@ -122,7 +122,7 @@ class Operations:
         if not query.dry_run:
             async with self._database.transaction() as connection:
                 ids = sorted({one.active.id for one in stuck})
-                await signals.put(connection, ids, Kind.RETRY, sender, self._clock())
+                await signals.put(connection, ids, SignalKind.RETRY, sender, self._clock())
         matched = [one.settlement.id for one in stuck]
         return Retried(dry_run=query.dry_run, settlement_ids=matched, next_cursor=cursor)
 

@@ -14,7 +14,7 @@ from tollway.saga.postings import Account
 from tollway.spreadsheet import csv_lines
 from tollway.store import statements
 from tollway.store.database import Database
-from tollway.store.statements import Row, Totals
+from tollway.store.statements import StatementRow, Totals
 
 # A statement's balance is all that the merchant has yet to receive.
 _HELD: Final = (Account.OWED, Account.IN_FLIGHT)
@@ -155,7 +155,7 @@ async def _pages(database: Database, statement: Statement) -> AsyncIterator[list
             yield lines
 
 
-def _lines(rows: Sequence[Row]) -> Iterator[Line]:
+def _lines(rows: Sequence[StatementRow]) -> Iterator[Line]:
     """A burn and a direct payment leave the balance as it is, and make no line."""
     for row in rows:
         if sign := (row.destination in _HELD) - (row.source in _HELD):

@@ -11,7 +11,7 @@ from prometheus_client import Gauge
 from tollway.chains.families import adapter_of
 from tollway.loops import repeat
 from tollway.operations.audit.report import Report
-from tollway.operations.audit.run import Audit
+from tollway.operations.audit.run import Auditor
 from tollway.runtime.process import Process
 from tollway.store import audits, treasuries
 
@@ -42,7 +42,7 @@ async def start(process: Process) -> None:
         for id, network in settings.networks.items():
             await asyncio.to_thread(adapter_of, network)  # Importing an SDK takes a second.
             chains[id] = process.treasury(network)
-        report = await Audit(settings, database, chains, process.clock).run(whole=whole)
+        report = await Auditor(settings, database, chains, process.clock).run(whole=whole)
         log.info("audited", extra={"fields": {"differences": sum(report.counts.values())}})
         for found in report.differences:
             log.error("audit: %s", found.kind, extra={"fields": msgspec.to_builtins(found)})

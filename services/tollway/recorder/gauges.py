@@ -18,7 +18,7 @@ from tollway.messages.steps import Step
 from tollway.runtime.process import Process
 from tollway.saga.table import ABANDONED_PULL, RESUMABLE, TRAITS, State, Status
 from tollway.store import gauges
-from tollway.store.gauges import Tally
+from tollway.store.gauges import StateCount
 
 STATE_SECONDS: Final = 15
 GAS_SECONDS: Final = 60
@@ -55,7 +55,7 @@ async def start(process: Process) -> None:
         process.spawn(_keep_reading(network.id, partial(_read_gas, process, network), GAS_SECONDS))
 
 
-def figures_of(tallies: Iterable[Tally], networks: Iterable[str]) -> Mapping[Gauge, Series]:
+def figures_of(tallies: Iterable[StateCount], networks: Iterable[str]) -> Mapping[Gauge, Series]:
     """Starts from zeros, so that a graph shows "none" and not "no data"."""
     figures: dict[Gauge, Series] = defaultdict(lambda: defaultdict(float))
     for id in networks:

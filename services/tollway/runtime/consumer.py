@@ -8,7 +8,7 @@ from typing import Final, Generic, Protocol, TypeVar
 import msgspec
 
 from tollway.loops import Outage, log_failure, repeat
-from tollway.messages.envelopes import Letter, NewerVersion, Reader
+from tollway.messages.envelopes import NewerVersion, OutgoingMessage, Reader
 
 log = logging.getLogger(__name__)
 
@@ -21,12 +21,12 @@ PAUSE_AFTER_OUTAGE_SECONDS: Final = 0.5
 MAX_PAUSES: Final = 60
 
 _M = TypeVar("_M")
-Park = Callable[[Letter, str], Awaitable[None]]
+Park = Callable[[OutgoingMessage, str], Awaitable[None]]
 
 
 class Delivery(Protocol):
     @property
-    def letter(self) -> Letter: ...
+    def letter(self) -> OutgoingMessage: ...
     @property
     def count(self) -> int: ...
     async def finish(self) -> None: ...

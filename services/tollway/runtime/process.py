@@ -19,7 +19,7 @@ from tollway.clock import Clock, wall_clock
 from tollway.config.secrets import ConfigError, reveal
 from tollway.config.settings import Settings
 from tollway.loops import Outage, log_failure
-from tollway.messages.envelopes import Letter
+from tollway.messages.envelopes import OutgoingMessage
 from tollway.runtime.ops import Readiness, listening, ops_app
 from tollway.runtime.telemetry import telemetry
 from tollway.store import books, parked
@@ -114,7 +114,7 @@ class Process:
         if not await are_open():
             self.spawn(watch())
 
-    async def park(self, letter: Letter, reason: str) -> None:
+    async def park(self, letter: OutgoingMessage, reason: str) -> None:
         log.error("parking a message on %s: %s", letter.subject, reason)
         await parked.park(self.database, self.service, letter, reason)
 

@@ -12,7 +12,7 @@ from tollway.config.secrets import keys_of
 from tollway.messages.steps import Step
 from tollway.runtime.process import Process
 from tollway.runtime.worker import Handler, serve_step
-from tollway.store.attempts import SqlJournal
+from tollway.store.attempts import SqlAttemptStore
 
 
 def sender_for(
@@ -24,7 +24,7 @@ def sender_for(
 ) -> tuple[Sender, Chain[Any]]:
     keys = keys_of(network, treasury=treasury)
     chain = adapter_of(network).chain(network, process.rpc(network), process.clock, keys)
-    journal = SqlJournal(process.database, network, process.service, treasury=treasury)
+    journal = SqlAttemptStore(process.database, network, process.service, treasury=treasury)
     return Sender(network, wrap(network, chain), journal, process.clock), chain
 
 

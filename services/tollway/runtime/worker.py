@@ -9,7 +9,7 @@ from opentelemetry import trace
 from prometheus_client import Counter, Histogram
 
 from tollway.bus.streams import command_queue
-from tollway.messages.envelopes import COMMANDS, Command, Letter, seal
+from tollway.messages.envelopes import COMMANDS, Command, OutgoingMessage, encode
 from tollway.messages.outcomes import Failed, Included, Landed, Outcome
 from tollway.messages.steps import Step
 from tollway.runtime.consumer import Consumer
@@ -18,7 +18,7 @@ from tollway.runtime.telemetry import context_of, is_unsampled, traceparent_of, 
 
 # A handler says what happened. The coordinator owns retries and timers.
 Handler = Callable[[Command], AsyncIterator[Outcome]]
-Publish = Callable[[Letter], Awaitable[None]]
+Publish = Callable[[OutgoingMessage], Awaitable[None]]
 
 OUTCOMES: Final = Counter(
     "tollway_step_outcomes", "What workers reported", ["step", "network", "outcome"]
@@ -57,7 +57,7 @@ async def report(publish: Publish, command: Command, outcome: Outcome, span: tra
             span.set_attribute("tollway.tx_hash", proof.tx_hash)
         case Failed(reason):
             span.set_status(trace.StatusCode.ERROR, reason)
-    await publish(seal(command.result(outcome), traceparent_of(span)))
+    await publish(encode(command.result(outcome), traceparent_of(span)))
 
 
 def working(handler: Handler, publish: Publish) -> Callable[[Command, str], Awaitable[None]]:

@@ -39,7 +39,7 @@ class Rules(Struct, frozen=True, kw_only=True):
     unclaimed_grace_seconds: float
 
 
-class Moment(Struct, frozen=True, kw_only=True):
+class DecisionInputs(Struct, frozen=True, kw_only=True):
     """All that a decision takes from outside the saga."""
 
     now: datetime
@@ -57,14 +57,14 @@ class Refused(Exception):
 class Decision:
     """A saga as events change it, with all that must commit together with the change."""
 
-    def __init__(self, saga: Saga, moment: Moment) -> None:
+    def __init__(self, saga: Saga, inputs: DecisionInputs) -> None:
         self.before = saga
         self.saga = saga
         self.entries: list[Entry] = []
         self.command: Command | None = None
         # Money moved, and no record step follows at once.
         self.needs_recording = False
-        self._moment = moment
+        self._inputs = inputs
 
     @property
     def changed(self) -> bool:
@@ -83,16 +83,16 @@ class Decision:
         state = self.saga.state
 
         if state is State.UNCLAIMED:
-            self._rest(self._moment.rules.unclaimed_grace_seconds)
+            self._rest(self._inputs.rules.unclaimed_grace_seconds)
         elif self.saga.step is None or trigger is Trigger.AUTHORIZATION_VOID:
             self._rest()
         elif state in RESUMABLE:
-            self._pause(Phase.BACKING_OFF, self._moment.rules.slow_retry_seconds)
+            self._pause(Phase.BACKING_OFF, self._inputs.rules.slow_retry_seconds)
         elif trigger not in (Trigger.INCLUDED, Trigger.REORGANISED):
-            self._set(attempt=1, attempt_started_at=self._moment.now, silences=0)
+            self._set(attempt=1, attempt_started_at=self._inputs.now, silences=0)
             self._issue()
 
-    def hear(self, result: Result) -> None:
+    def apply_result(self, result: Result) -> None:
         """Facts count whichever delivery found them. Opinions count only from the latest."""
         if result.step is not self.saga.step or self.saga.phase is Phase.IDLE:
             return
@@ -120,9 +120,9 @@ class Decision:
             case Failed() as failed if latest:
                 self._fail(failed)
 
-    def wake(self) -> None:
+    def apply_timer(self) -> None:
         """Does what the due time was set for, if it has come."""
-        saga, now = self.saga, self._moment.now
+        saga, now = self.saga, self._inputs.now
         if saga.state is State.NEW:
             self.fire(Trigger.START)
         elif saga.due_at is None or saga.due_at > now:
@@ -148,15 +148,15 @@ class Decision:
             self.fire(Trigger.RETRY, sender=sender)
         else:
             self.journal("hurried", sender=sender)
-            self._set(due_at=self._moment.now)
-            self.wake()
+            self._set(due_at=self._inputs.now)
+            self.apply_timer()
 
     def journal(self, event: str, detail: str = "", step: Step | None = None, **notes: Any) -> None:
         saga = self.saga
         self.entries.append(
             Entry(
                 saga_id=saga.id,
-                at=self._moment.now,
+                at=self._inputs.now,
                 event=event,
                 state=saga.state,
                 step=step or saga.step,
@@ -167,7 +167,7 @@ class Decision:
         )
 
     def _finish(self, outcome: Landed | Attested | Recorded) -> None:
-        saga, now = self.saga, self._moment.now
+        saga, now = self.saga, self._inputs.now
         trigger, tx_hash = Trigger.DONE, None
         match outcome:
             case Attested():
@@ -219,16 +219,16 @@ class Decision:
             # The slow timer can run for months, so only news is journaled.
             if saga.state in RESUMABLE and _storable(failed.reason) != saga.reason:
                 self._note_failure(failed)
-            self._pause(Phase.BACKING_OFF, self._moment.rules.slow_retry_seconds)
+            self._pause(Phase.BACKING_OFF, self._inputs.rules.slow_retry_seconds)
             return
         self._note_failure(failed)
         spent = saga.attempt >= policy.attempts or not failed.can_heal
         # PULL_FAILED promises that no funds moved.
-        may_still_land = saga.step is Step.PULL and self._moment.signed
+        may_still_land = saga.step is Step.PULL and self._inputs.signed
         if spent and self.allows(Trigger.EXHAUSTED) and not may_still_land:
             self.fire(Trigger.EXHAUSTED, failed.reason)
         else:
-            backoff = policy.backoff_seconds(saga.attempt, self._moment.chance)
+            backoff = policy.backoff_seconds(saga.attempt, self._inputs.chance)
             self._pause(Phase.BACKING_OFF, backoff)
 
     def _note_failure(self, failed: Failed) -> None:
@@ -237,7 +237,7 @@ class Decision:
 
     def _issue(self) -> None:
         timeout = self._policy().attempt_timeout_seconds
-        patience = min(self._moment.rules.silence_seconds, timeout)
+        patience = min(self._inputs.rules.silence_seconds, timeout)
         # Patience doubles, so that a worker that is down does not find its queue multiplied.
         deadline = self._after(min(patience * 2 ** min(self.saga.silences, 16), timeout))
         self._set(phase=Phase.ISSUED, delivery=self.saga.delivery + 1, due_at=deadline)
@@ -251,17 +251,17 @@ class Decision:
         self.command = None
 
     def _attempt_timed_out(self) -> bool:
-        started = self.saga.attempt_started_at or self._moment.now
-        elapsed = (self._moment.now - started).total_seconds()
+        started = self.saga.attempt_started_at or self._inputs.now
+        elapsed = (self._inputs.now - started).total_seconds()
         return elapsed >= self._policy().attempt_timeout_seconds
 
     def _policy(self) -> RetryPolicy:
         if self.saga.step is None:
             raise Refused(f"{self.saga.id} in {self.saga.state} has no step")
-        return self._moment.rules.retries[self.saga.step]
+        return self._inputs.rules.retries[self.saga.step]
 
     def _after(self, seconds: float) -> datetime:
-        return self._moment.now + timedelta(seconds=seconds)
+        return self._inputs.now + timedelta(seconds=seconds)
 
     def _set(self, **changes: Any) -> None:
         self.saga = replace(self.saga, **changes)

@@ -34,7 +34,7 @@ class Accrual(Struct, frozen=True, gc=False):
         return self.amount - self.fee
 
 
-class Tally(Struct, frozen=True, kw_only=True):
+class PoolSummary(Struct, frozen=True, kw_only=True):
     """Enough about a pool to tell whether it is due, without reading its members."""
 
     merchant: Merchant
@@ -57,7 +57,7 @@ class Pool(Struct, frozen=True, kw_only=True):
     full: bool = False
     accruals: Sequence[Accrual]
 
-    def tally(self, earlier: Tally) -> Tally:
+    def tally(self, earlier: PoolSummary) -> PoolSummary:
         """Counted again from the members in hand, of which there must be one."""
         return replace(
             earlier,
@@ -69,7 +69,7 @@ class Pool(Struct, frozen=True, kw_only=True):
         )
 
 
-class Route(Struct, frozen=True, kw_only=True):
+class PoolRoute(Struct, frozen=True, kw_only=True):
     tariff: Tariff
     seller_domain: int
     # The most that one payout may carry.
@@ -83,7 +83,7 @@ class Batch(Struct, frozen=True):
     fee_shares: Sequence[int]
 
 
-def is_due(tally: Tally, now: datetime) -> bool:
+def is_due(tally: PoolSummary, now: datetime) -> bool:
     policy, asked_at = tally.merchant.policy, tally.merchant.pay_now_at
     if policy is None or rescale(tally.owed, tally.decimals, 6) >= policy.threshold:
         return True
@@ -97,7 +97,9 @@ def is_due(tally: Tally, now: datetime) -> bool:
     return not tally.stragglers or tally.first_pulled_at <= asked_at + STRAGGLER_WAIT <= now
 
 
-def waits_for_more(tally: Tally, tariff: Tariff, now: datetime, subsidy_after: timedelta) -> bool:
+def waits_for_more(
+    tally: PoolSummary, tariff: Tariff, now: datetime, subsidy_after: timedelta
+) -> bool:
     """A batch below its fee can wait for weeks. This spares reading its members all that time."""
     below_fee = tally.merchant.policy is not None and tally.owed < tariff.payout_fee
     return below_fee and now - tally.first_pulled_at < subsidy_after
@@ -108,7 +110,7 @@ def takes_dust(merchant: Merchant, accruals: Sequence[Accrual]) -> bool:
     return merchant.policy is not None or any(a.payout_fee is None for a in accruals)
 
 
-def plan(pool: Pool, route: Route, now: datetime, subsidy_after: timedelta) -> list[Batch]:
+def plan(pool: Pool, route: PoolRoute, now: datetime, subsidy_after: timedelta) -> list[Batch]:
     """The payouts of a pool that is due. Accruals that are left out wait for more."""
     sequences = count(pool.next_sequence)
     batches: list[Batch] = []
@@ -149,7 +151,7 @@ def _split(accruals: Sequence[Accrual], limit: int) -> Iterator[list[Accrual]]:
 
 def _batch(
     pool: Pool,
-    route: Route,
+    route: PoolRoute,
     members: Sequence[Accrual],
     payout_fee: int,
     dust_in: int,

@@ -19,7 +19,7 @@ from tollway.saga.table import (
 RETURNED_CLAIM: Final = "a returned claim"
 
 
-class Kind(StrEnum):
+class SignalKind(StrEnum):
     RETRY = auto()
     REFUND = auto()
     CANCEL = auto()
@@ -30,7 +30,7 @@ class Kind(StrEnum):
 class Signal(Struct, frozen=True, kw_only=True):
     id: int
     saga_id: str
-    kind: Kind
+    kind: SignalKind
     sender: str
 
 
@@ -65,19 +65,23 @@ class Refuse(Struct, frozen=True):
 Ruling = Apply | Hold | Refuse
 
 
-def rule(kind: Kind, target: Target) -> Ruling:
+def rule(kind: SignalKind, target: Target) -> Ruling:
     match kind, target.settlement, target.payout:
-        case Kind.RETRY, _, _:
+        case SignalKind.RETRY, _, _:
             return _retry(target.active)
-        case Kind.CANCEL, Settlement() as settlement, _:
+        case SignalKind.CANCEL, Settlement() as settlement, _:
             return _cancel(settlement, target.signed)
-        case Kind.CANCEL, None, Payout(merchant_id=None) as withdrawal:
+        case SignalKind.CANCEL, None, Payout(merchant_id=None) as withdrawal:
             return _void(withdrawal, target.signed)
-        case Kind.REFUND, Settlement() as settlement, None:
+        case SignalKind.REFUND, Settlement() as settlement, None:
             return _refund(settlement)
-        case Kind.REFUND, Settlement(), Payout(state=State.VOIDED):
+        case SignalKind.REFUND, Settlement(), Payout(state=State.VOIDED):
             return Hold()  # It is on its way back to the pool.
-        case (Kind.REFUND, Settlement(), Payout() as payout) | (Kind.VOID, _, Payout() as payout):
+        case (SignalKind.REFUND, Settlement(), Payout() as payout) | (
+            SignalKind.VOID,
+            _,
+            Payout() as payout,
+        ):
             return _void(payout, target.signed)
     return Refuse(f"{kind} does not apply to {target.active.id}")
 

@@ -12,15 +12,15 @@ import msgspec
 
 from tollway.chains.fence import is_fence
 from tollway.chains.network import Network
-from tollway.chains.ports import Attempt, Lane
+from tollway.chains.ports import Attempt, SignerState
 from tollway.chains.sender.attempts import (
     Effect,
+    EffectRequest,
     End,
     Ending,
     JournalChanged,
-    Order,
     SlotTaken,
-    bar_by_saga,
+    why_saga_blocks,
 )
 from tollway.messages.calls import Proof
 from tollway.saga.records import Entry, is_payout_id
@@ -34,7 +34,7 @@ decode_attempt: Final = msgspec.msgpack.Decoder(Attempt).decode
 _READ_IN_EPOCH: Final = ContextVar("read_in_epoch", default="")
 
 
-class SqlJournal:
+class SqlAttemptStore:
     def __init__(
         self, database: Database, network: Network, service: str, *, treasury: bool
     ) -> None:
@@ -70,7 +70,7 @@ class SqlJournal:
                 )
         return {k: Effect(attempts=attempts[k], ends=ends[k], proof=proofs.get(k)) for k in keys}
 
-    async def lanes(self, signers: Sequence[str]) -> Mapping[str, Lane]:
+    async def lanes(self, signers: Sequence[str]) -> Mapping[str, SignerState]:
         rows = await self._database.fetch(
             """SELECT key,
                    greatest(0,
@@ -83,9 +83,11 @@ class SqlJournal:
                FROM unnest($2::text[]) key""",
             *(self._network, signers),
         )
-        return {signer: Lane(next_slot, open_slots) for signer, next_slot, open_slots in rows}
+        return {
+            signer: SignerState(next_slot, open_slots) for signer, next_slot, open_slots in rows
+        }
 
-    async def append(self, fresh: Sequence[tuple[Order, Attempt]]) -> Mapping[str, str]:
+    async def append(self, fresh: Sequence[tuple[EffectRequest, Attempt]]) -> Mapping[str, str]:
         try:
             async with self._writing() as connection:
                 if barred := await self._bars(connection, fresh):
@@ -121,7 +123,7 @@ class SqlJournal:
     async def note_doubts(self, reasons: Mapping[str, str]) -> None:
         await doubts.note(self._database, self._network, reasons)
 
-    async def neglected(self, now: datetime, limit: int) -> Sequence[Order]:
+    async def neglected(self, now: datetime, limit: int) -> Sequence[EffectRequest]:
         """Pullers and minters share gas keys, so either fills a gap that the other left."""
         rows = await self._database.fetch(
             """UPDATE attempts SET tend_at = $3::timestamptz
@@ -135,7 +137,7 @@ class SqlJournal:
             *(self._network, self._treasury, now, limit, self._patience, MAX_TEND_PAUSE),
         )
         attempts = [decode_attempt(row["body"]) for row in rows]
-        return [Order(key=a.effect_key, call=a.call, may_sign=False) for a in attempts]
+        return [EffectRequest(key=a.effect_key, call=a.call, may_sign=False) for a in attempts]
 
     async def insert(
         self, target: Queryable, attempts: Sequence[Attempt], *, replacement: bool
@@ -166,10 +168,10 @@ class SqlJournal:
                 raise JournalChanged
 
     async def _bars(
-        self, connection: Connection, fresh: Sequence[tuple[Order, Attempt]]
+        self, connection: Connection, fresh: Sequence[tuple[EffectRequest, Attempt]]
     ) -> dict[str, str]:
         is_guarded = self._treasury and not all(is_fence(order.call) for order, _ in fresh)
-        if is_guarded and (bar := await treasuries.bar_to_signing(connection, self._network)):
+        if is_guarded and (bar := await treasuries.why_cannot_sign(connection, self._network)):
             return {order.key: bar for order, _ in fresh}
 
         # These locks make a refund, void or cancel wait until the bytes are committed, or make the
@@ -194,7 +196,7 @@ class SqlJournal:
         for (order, attempt), last_number in zip(fresh, numbers, strict=True):
             if attempt.number != last_number + 1:
                 bars[order.key] = "another worker has just signed it"
-            elif bar := bar_by_saga(
+            elif bar := why_saga_blocks(
                 order, states.get(order.saga_id or ""), order.saga_id in stopped
             ):
                 bars[order.key] = bar

@@ -21,7 +21,7 @@ LAST_ID: Final = 2**63 - 1
 _CHAIN_STEPS: Final = (Step.PULL, Step.REFUND, Step.TRANSFER, Step.BURN, Step.MINT)
 
 
-class Row(Struct, frozen=True, kw_only=True):
+class LedgerRow(Struct, frozen=True, kw_only=True):
     """A row of the ledger, taken on no trust: its fields may hold anything."""
 
     id: int
@@ -63,17 +63,17 @@ class Evidence(Struct, frozen=True, kw_only=True):
     # By effect key.
     proofs: Mapping[str, Proven]
     # By reference and kind.
-    rows: Mapping[str, Mapping[str, Row]]
+    rows: Mapping[str, Mapping[str, LedgerRow]]
 
 
 class Passed(Struct, frozen=True):
-    row: Row
+    row: LedgerRow
     posting: Posting
     # The movement that it books, if any.
     event_id: str | None
 
 
-class Standing(Struct, frozen=True, kw_only=True):
+class AuditedBooks(Struct, frozen=True, kw_only=True):
     """One network's audited books, at one moment."""
 
     treasury: TreasuryRow | None
@@ -171,14 +171,14 @@ async def evidence(database: Database, references: Collection[str]) -> Evidence:
         )
         rows = await records(
             connection,
-            Row,
+            LedgerRow,
             """SELECT json_build_object('id', id, 'digest', posting_digest(l), 'fields', l,
                    'audited', EXISTS (SELECT FROM audited_postings a WHERE a.id = l.id))
                FROM ledger l WHERE reference = ANY($1)""",
             ids,
         )
         opened = await treasuries.load(connection)
-    by_reference = defaultdict[str, dict[str, Row]](dict)
+    by_reference = defaultdict[str, dict[str, LedgerRow]](dict)
     for row in rows:
         by_reference[str(row.fields["reference"])][str(row.fields["kind"])] = row
     return Evidence(
@@ -238,7 +238,7 @@ async def remember(connection: Connection, passed: Sequence[Passed], keys: Colle
     )
 
 
-async def standing(database: Database, network: str) -> Standing:
+async def standing(database: Database, network: str) -> AuditedBooks:
     async with _snapshot(database) as connection:
         balances = await connection.fetch(
             "SELECT account, balance FROM audited_balances WHERE network = $1", network
@@ -247,7 +247,7 @@ async def standing(database: Database, network: str) -> Standing:
             "SELECT sum(amount - booked) FROM movements WHERE network = $1 AND booked <> amount",
             network,
         )
-        return Standing(
+        return AuditedBooks(
             treasury=(await treasuries.load(connection)).get(network),
             balances={account: int(balance) for account, balance in balances},
             unbooked=int(unbooked or 0),

@@ -7,14 +7,14 @@ from tollway.saga.table import ABANDONED_PULL
 from tollway.store.database import Queryable
 
 
-class Answer(NamedTuple):
+class ChallengeAnswer(NamedTuple):
     merchant_id: str
     # Of the challenge.
     digest: str
     settlement_id: str
 
 
-async def record(source: Queryable, answers: Sequence[Answer]) -> list[bool]:
+async def record(source: Queryable, answers: Sequence[ChallengeAnswer]) -> list[bool]:
     """True for each that is its challenge's answer. A payment whose pull failed makes way."""
     firsts = {answer[:2]: answer for answer in reversed(answers)}
     rows = await source.fetch(
@@ -27,11 +27,11 @@ async def record(source: Queryable, answers: Sequence[Answer]) -> list[bool]:
         *zip(*firsts.values(), strict=True),
         list(ABANDONED_PULL),
     )
-    recorded = {Answer(*row) for row in rows}
+    recorded = {ChallengeAnswer(*row) for row in rows}
     return [answer in recorded for answer in answers]
 
 
-async def has_rival(source: Queryable, answer: Answer) -> bool:
+async def has_rival(source: Queryable, answer: ChallengeAnswer) -> bool:
     """Whether `record` would refuse it now."""
     sql = """SELECT true FROM challenge_answers a
              WHERE merchant_id = $1 AND digest = $2 AND settlement_id <> $3 AND NOT EXISTS (

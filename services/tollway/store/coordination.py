@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
 
-from tollway.messages.envelopes import Letter
+from tollway.messages.envelopes import OutgoingMessage
 from tollway.saga.changes import change_of
 from tollway.saga.engine import Decision
-from tollway.saga.pooling import Batch, Pool, Tally
+from tollway.saga.pooling import Batch, Pool, PoolSummary
 from tollway.saga.records import Saga
 from tollway.saga.signals import Signal, Target
 from tollway.store import changes, outbox, pools, sagas, signals
@@ -48,7 +48,10 @@ class SqlTransaction:
             await self._connection.execute(sql, moved)
 
     async def journal(
-        self, decisions: Sequence[Decision], letters: Mapping[str, Letter], sweep_at: datetime
+        self,
+        decisions: Sequence[Decision],
+        letters: Mapping[str, OutgoingMessage],
+        sweep_at: datetime,
     ) -> None:
         entries = [entry for decision in decisions for entry in decision.entries]
         await sagas.write_journal(self._connection, entries)
@@ -74,7 +77,7 @@ class SqlSagaStore:
     async def take_signals(self, now: datetime, again_at: datetime, limit: int) -> list[Signal]:
         return await signals.take_due(self._database, now, again_at, limit)
 
-    async def tallies(self, *, batching: bool) -> list[Tally]:
+    async def tallies(self, *, batching: bool) -> list[PoolSummary]:
         # What a large payout held when it was voided is owed again, so it goes back first.
         while batching and await pools.release_more(self._database):
             pass
@@ -85,7 +88,7 @@ class SqlSagaStore:
 
     async def take_letters(
         self, now: datetime, again_at: datetime, limit: int
-    ) -> dict[str, Letter]:
+    ) -> dict[str, OutgoingMessage]:
         return await outbox.take_overdue(self._database, now, again_at, limit)
 
     async def forget_letters(self, published: Sequence[tuple[str, str]]) -> None:

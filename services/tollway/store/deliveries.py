@@ -17,7 +17,7 @@ class DeliveryStatus(StrEnum):
     FAILED = auto()
 
 
-class Delivery(Struct, frozen=True, kw_only=True):
+class WebhookDelivery(Struct, frozen=True, kw_only=True):
     endpoint_id: str
     event_id: str
     number: int
@@ -32,7 +32,7 @@ class Delivery(Struct, frozen=True, kw_only=True):
 
 class Taken(Struct, frozen=True):
     endpoint: Endpoint
-    delivery: Delivery
+    delivery: WebhookDelivery
 
 
 async def add(connection: Connection, rows: Sequence[tuple[str, str, str]], now: datetime) -> None:
@@ -87,7 +87,7 @@ async def take_due(
     )
 
 
-async def conclude(source: Queryable, attempted: Sequence[Delivery]) -> None:
+async def conclude(source: Queryable, attempted: Sequence[WebhookDelivery]) -> None:
     """Left out is an attempt that another replica's, or a replay, has overtaken."""
     fields = ("number", "attempts", "attempted_at", "status", "due_at", "result")
     await source.execute(
@@ -103,11 +103,11 @@ async def conclude(source: Queryable, attempted: Sequence[Delivery]) -> None:
 
 async def page(
     source: Queryable, endpoint_id: str, statuses: Sequence[str], before: int, limit: int
-) -> list[Delivery]:
+) -> list[WebhookDelivery]:
     """Newest first."""
     return await records(
         source,
-        Delivery,
+        WebhookDelivery,
         """SELECT row_to_json(d) FROM unnest($2::text[]) wanted, LATERAL (
                SELECT * FROM webhook_deliveries
                WHERE endpoint_id = $1 AND status = wanted AND number < $3

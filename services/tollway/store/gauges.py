@@ -15,7 +15,7 @@ _AT_A_STEP: Final = [s for s, traits in TRAITS.items() if traits.step and s not 
 _OPEN: Final = [State.NEW, State.UNCLAIMED, *_AT_A_STEP]
 
 
-class Tally(Struct, frozen=True):
+class StateCount(Struct, frozen=True):
     """The sagas that share a state and a route."""
 
     is_payout: bool
@@ -27,7 +27,7 @@ class Tally(Struct, frozen=True):
     oldest_seconds: float
 
 
-class Standing(Struct, frozen=True):
+class Obstacles(Struct, frozen=True):
     halted: list[str]
     parked: int
     iris_paused_seconds: float
@@ -36,11 +36,11 @@ class Standing(Struct, frozen=True):
     in_doubt: dict[str, int] = {}
 
 
-async def tallies(source: Queryable) -> list[Tally]:
+async def tallies(source: Queryable) -> list[StateCount]:
     # Each condition repeats that of a partial index, which the planner could not prove otherwise.
     return await records(
         source,
-        Tally,
+        StateCount,
         """WITH sagas (is_payout, state, network, seller_network, amount, decimals, since) AS (
                SELECT false, state, network, seller_network, amount, decimals, created_at
                FROM settlements WHERE state = 'accruing'
@@ -65,10 +65,10 @@ async def tallies(source: Queryable) -> list[Tally]:
     )
 
 
-async def standing(source: Queryable) -> Standing:
+async def standing(source: Queryable) -> Obstacles:
     [row] = await records(
         source,
-        Standing,
+        Obstacles,
         """SELECT json_build_object(
                'halted', array(SELECT DISTINCT network FROM halts WHERE accounted_at IS NULL),
                'checking', array(SELECT network FROM treasuries

@@ -234,7 +234,7 @@ async def adopt(
     attempt = Attempt(
         effect_key=new.key, number=number, call=new.call, signed=signed, signed_at=now
     )
-    journal = attempts.SqlJournal(database, network, "burner", treasury=True)
+    journal = attempts.SqlAttemptStore(database, network, "burner", treasury=True)
     await journal.insert(connection, [attempt], replacement=held)
     endings = [
         Ending(tx_hash, End.VOID, f"{signed.tx_hash} took its slot") for tx_hash in displaced

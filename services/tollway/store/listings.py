@@ -9,7 +9,7 @@ import msgspec
 from tollway.store.database import Connection, Queryable
 
 
-class Row(NamedTuple):
+class ListingRow(NamedTuple):
     listing: dict[str, Any]
     accepts: dict[str, Any]
     updated_at: datetime
@@ -32,7 +32,7 @@ async def discoverable(source: Queryable, merchant_ids: Sequence[str]) -> dict[s
 
 
 async def put(
-    connection: Connection, merchant_id: str, key: str, row: Row, words: str, most: int
+    connection: Connection, merchant_id: str, key: str, row: ListingRow, words: str, most: int
 ) -> None:
     """Past `most`, the merchant's listing that was paid for longest ago makes room."""
     await connection.execute(
@@ -54,7 +54,7 @@ async def put(
 
 async def find(
     source: Queryable, wanted: Mapping[str, Any], since: datetime, limit: int, offset: int
-) -> tuple[list[Row], int]:
+) -> tuple[list[ListingRow], int]:
     """A page, and how many match in all. A filter that `wanted` lacks lets everything through."""
     filters = ("type", "extensions", "network", "scheme", "pay_to", "words")
     [found] = await source.fetch(
@@ -76,7 +76,7 @@ async def find(
         *map(wanted.get, filters),
         *(since, limit, offset),
     )
-    return [msgspec.json.decode(text, type=Row) for text in found[1]], found[0]
+    return [msgspec.json.decode(text, type=ListingRow) for text in found[1]], found[0]
 
 
 def _json(value: object) -> str:

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from tollway.messages.envelopes import Letter
+from tollway.messages.envelopes import OutgoingMessage
 from tollway.store.database import Connection, Queryable
 
 
-async def put(connection: Connection, letters: Mapping[str, Letter], due_at: datetime) -> None:
+async def put(
+    connection: Connection, letters: Mapping[str, OutgoingMessage], due_at: datetime
+) -> None:
     """`letters` is by saga. They are swept at `due_at` unless they are forgotten first."""
     if not letters:
         return
@@ -38,7 +40,7 @@ async def forget(source: Queryable, published: Sequence[tuple[str, str]]) -> Non
 
 async def take_overdue(
     source: Queryable, now: datetime, again_at: datetime, limit: int
-) -> dict[str, Letter]:
+) -> dict[str, OutgoingMessage]:
     rows = await source.fetch(
         """UPDATE outbox SET due_at = $2 WHERE saga_id = ANY(array(
                SELECT saga_id FROM outbox WHERE due_at <= $1 LIMIT $3 FOR UPDATE SKIP LOCKED))
@@ -46,6 +48,8 @@ async def take_overdue(
         *(now, again_at, limit),
     )
     return {
-        saga_id: Letter(subject=subject, message_id=message_id, body=body, traceparent=traceparent)
+        saga_id: OutgoingMessage(
+            subject=subject, message_id=message_id, body=body, traceparent=traceparent
+        )
         for saga_id, subject, message_id, body, traceparent in rows
     }

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from tollway.messages.envelopes import Letter
+from tollway.messages.envelopes import OutgoingMessage
 from tollway.store.database import Queryable
 
 
@@ -20,7 +20,7 @@ class Parked(Struct, frozen=True, kw_only=True, rename="camel"):
     replayed_at: datetime | None
 
 
-async def park(target: Queryable, service: str, letter: Letter, reason: str) -> None:
+async def park(target: Queryable, service: str, letter: OutgoingMessage, reason: str) -> None:
     texts = (reason, letter.subject, letter.message_id, letter.traceparent)
     await target.execute(
         """INSERT INTO parked (service, body, reason, subject, message_id, traceparent)

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Final
 
 from tollway.saga.merchants import Merchant
-from tollway.saga.pooling import Accrual, Batch, Pool, Tally, takes_dust
+from tollway.saga.pooling import Accrual, Batch, Pool, PoolSummary, takes_dust
 from tollway.saga.records import SAGA_VERSION, Payout
 from tollway.store import sagas
 from tollway.store.database import Connection, Database, Queryable, records
@@ -16,11 +16,11 @@ from tollway.store.database import Connection, Database, Queryable, records
 MEMBERS_PER_STATEMENT: Final = 1000
 
 
-async def tallies(source: Queryable, *, batching: bool) -> list[Tally]:
+async def tallies(source: Queryable, *, batching: bool) -> list[PoolSummary]:
     """Of the merchants with a batching policy or payments left from one, or of the others."""
     return await records(
         source,
-        Tally,
+        PoolSummary,
         # Hops from merchant to merchant in the index, so one kind never reads the other's rows.
         """WITH RECURSIVE owing(id) AS (
                SELECT min(merchant_id) FROM settlements WHERE state = 'accruing'

@@ -57,7 +57,7 @@ class Filter(Struct, frozen=True, kw_only=True):
     before: tuple[datetime, str] | None = None
 
 
-class Tally(Struct, frozen=True, kw_only=True):
+class StateTotal(Struct, frozen=True, kw_only=True):
     state: State
     network: str
     seller_network: str
@@ -115,7 +115,7 @@ async def page(database: Database, wanted: Filter, limit: int) -> list[Found]:
         return await records(connection, Found, sql, *arguments)
 
 
-async def tally(database: Database, wanted: Filter) -> list[Tally]:
+async def tally(database: Database, wanted: Filter) -> list[StateTotal]:
     """By state and route. It reads every match."""
     async with _planned_afresh(database) as connection:
         sources, arguments = await _sources(connection, wanted)
@@ -131,7 +131,7 @@ async def tally(database: Database, wanted: Filter) -> list[Tally]:
                           SELECT id, state FROM payouts WHERE state <> 'settled' OFFSET 0
                       ) p ON p.id = s.payout_id
                       GROUP BY 1, 2, 3, 4) t"""
-        return await records(connection, Tally, sql, *arguments)
+        return await records(connection, StateTotal, sql, *arguments)
 
 
 async def journal(source: Queryable, saga_id: str) -> list[Entry]:

@@ -14,7 +14,7 @@ import msgspec
 
 from tollway.messages.steps import Step, effect_key
 from tollway.saga.records import Entry, Settlement
-from tollway.saga.signals import RETURNED_CLAIM, Kind, Target
+from tollway.saga.signals import RETURNED_CLAIM, SignalKind, Target
 from tollway.saga.table import CLAIMABLE, VOIDABLE, State, Trigger
 from tollway.store import sagas, signals
 from tollway.store.database import Connection, Database, records
@@ -186,7 +186,7 @@ async def give_back(
         elif _can_be_stopped(target):
             # The payout's lock is ours, and the burner stores no bytes for it while this waits.
             if payout.state is not State.VOIDED:
-                await signals.put(connection, [payout.id], Kind.VOID, RETURNED_CLAIM, now)
+                await signals.put(connection, [payout.id], SignalKind.VOID, RETURNED_CLAIM, now)
             state = await _undo(connection, settlement, grace_ends_at)
         else:
             event, state = "claim_kept", settlement.state

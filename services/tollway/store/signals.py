@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from tollway.saga.records import Entry, Payout, Settlement, is_payout_id
-from tollway.saga.signals import Kind, Refuse, Signal, Target, rule
+from tollway.saga.signals import Refuse, Signal, SignalKind, Target, rule
 from tollway.store import sagas
 from tollway.store.database import Connection, Database, Queryable, records
 
@@ -43,7 +43,7 @@ async def _lock_as_found(connection: Connection, saga_id: str) -> Target:
 
 
 async def send(
-    database: Database, saga_id: str, kind: Kind, sender: str, now: datetime
+    database: Database, saga_id: str, kind: SignalKind, sender: str, now: datetime
 ) -> Refuse | None:
     """Journals a signal, or says why it can never apply. Raises `UnknownSaga`."""
     async with database.transaction() as connection:
@@ -55,7 +55,7 @@ async def send(
 
 
 async def put(
-    connection: Connection, saga_ids: list[str], kind: Kind, sender: str, now: datetime
+    connection: Connection, saga_ids: list[str], kind: SignalKind, sender: str, now: datetime
 ) -> None:
     await connection.execute(
         """INSERT INTO signals (saga_id, kind, sender, due_at)

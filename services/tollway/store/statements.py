@@ -25,7 +25,7 @@ _WRITERS: Final = """array(
 Totals = Counter[tuple[str, int, str]]
 
 
-class Row(Struct, frozen=True, gc=False):
+class StatementRow(Struct, frozen=True, gc=False):
     at: datetime
     id: int
     reference: str
@@ -97,13 +97,13 @@ async def totals(database: Database, merchant_id: str, before: datetime) -> Tota
 
 async def pages(
     database: Database, merchant_id: str, since: datetime, until: datetime
-) -> AsyncIterator[list[Row]]:
+) -> AsyncIterator[list[StatementRow]]:
     """Oldest first. No connection is held between pages: before the horizon nothing changes."""
     position = (since, 0)
     while found := await database.fetch(
-        f"""SELECT {", ".join(Row.__struct_fields__)} FROM ledger
+        f"""SELECT {", ".join(StatementRow.__struct_fields__)} FROM ledger
             WHERE merchant_id = $1 AND (at, id) > ($2, $3) AND at < $4 ORDER BY at, id LIMIT $5""",
         *(merchant_id, *position, until, ROWS_PER_PAGE),
     ):
-        yield (rows := [Row(*row) for row in found])
+        yield (rows := [StatementRow(*row) for row in found])
         position = rows[-1].at, rows[-1].id

@@ -45,7 +45,7 @@ async def load(source: Queryable) -> dict[str, TreasuryRow]:
     return {row.network: row for row in rows}
 
 
-async def bar_to_signing(source: Queryable, network: str) -> str | None:
+async def why_cannot_sign(source: Queryable, network: str) -> str | None:
     row = (await load(source)).get(network)
     if row is None:
         return "the treasury's opening balance is not recorded yet"

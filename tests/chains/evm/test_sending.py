@@ -138,7 +138,7 @@ async def test_what_holds_up_a_gas_key_gives_way_in_the_end_but_never_a_payout(b
 
 async def test_a_burn_that_the_base_fee_overtook_is_bumped_and_burns_once(bench):
     bench.proxy.rules.append(evm_rules.ten_percent_bump())
-    await bench.land((await bench.chain.chores([]))[0])
+    await bench.land((await bench.chain.due_upkeep([]))[0])
     [first] = await bench.send(bench.burn(1000))
     await bench.set_base_fee(50 * GWEI)
     assert await bench.fate(first) == Unseen()
@@ -239,14 +239,14 @@ async def test_the_approval_has_one_name_for_all_replicas_and_a_new_one_when_nee
     with pytest.raises(NeedsUpkeep) as need:
         await bench.sign(bench.burn())
     bench.restart()
-    assert await bench.chain.chores([]) == [need.value.upkeep]
+    assert await bench.chain.due_upkeep([]) == [need.value.upkeep]
     await bench.land(need.value.upkeep)
     await bench.land(bench.burn())
 
     revocation = bench.token("approve(address,uint256)", bench.network.token_messenger, 0)
     await bench.as_key(bench.keys.treasury, revocation)
 
-    [again] = await bench.chain.chores([])
+    [again] = await bench.chain.due_upkeep([])
     assert again.name != need.value.upkeep.name
 
 

@@ -66,7 +66,7 @@ async def test_rent_comes_back_after_five_days_and_the_burn_stays_provable(clust
     proof = (await cluster.make("burn/1", BURN)).proof
     message, attestation = attester.attest(proof.message, proof.tx_hash)
     delivered = [DeliveredBurn(effect_key="burn/1", message=message, attestation=attestation)]
-    [chore] = await cluster.chain.chores(delivered)
+    [chore] = await cluster.chain.due_upkeep(delivered)
     assert chore.name == "reclaim:burn/1"
     with pytest.raises(Refusal, match="EventAccountWindowNotExpired"):
         await cluster.chain.prepare(chore.name, chore)
@@ -75,18 +75,18 @@ async def test_rent_comes_back_after_five_days_and_the_burn_stays_provable(clust
     reclaimed = await cluster.make(chore.name, chore)
 
     assert -EVENT_RENT + 5000 < reclaimed.cost < -EVENT_RENT + 6000
-    assert await cluster.chain.chores(delivered) == []
+    assert await cluster.chain.due_upkeep(delivered) == []
     assert await cluster.treasury.prove(proof.tx_hash, BURN) == proof
 
 
 async def test_a_new_treasury_opens_its_token_account(cluster):
     cluster.bank.put(token_account(TREASURY.pubkey(), USDC), None)
 
-    [chore] = await cluster.chain.chores([])
+    [chore] = await cluster.chain.due_upkeep([])
     assert (await cluster.make(chore.name, chore)).proof
 
     assert cluster.usdc(TREASURY.pubkey()) == 0
-    assert await cluster.chain.chores([]) == []
+    assert await cluster.chain.due_upkeep([]) == []
 
 
 async def test_a_mint_opens_the_token_account_and_still_fits(cluster):

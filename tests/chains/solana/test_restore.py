@@ -18,7 +18,7 @@ from tests.support.solana_cluster import BUYER, KEYS
 from tollway.burner.fence import Fence
 from tollway.burner.guard import Guard
 from tollway.chains.ports import Unavailable, Void
-from tollway.chains.sender.attempts import Order
+from tollway.chains.sender.attempts import EffectRequest
 from tollway.chains.solana import adapter
 from tollway.chains.solana.calls import OPEN_TOKEN_ACCOUNT
 from tollway.clock import wall_clock
@@ -68,8 +68,8 @@ class Restored:
     async def seen_final(self, keys):
         return self._seen & set(keys)
 
-    async def do_chores(self, chores):
-        for order in (Order.for_chore(self._network.id, each) for each in chores):
+    async def do_upkeep(self, chores):
+        for order in (EffectRequest.for_upkeep(self._network.id, each) for each in chores):
             with suppress(Unavailable):
                 draft = await self._chain.prepare(order.key, order.call)
                 [signed] = await self._chain.sign([draft], {})

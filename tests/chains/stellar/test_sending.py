@@ -5,10 +5,10 @@ from stellar_sdk import MuxedAccount
 from tests.support.stellar_model import BUYER, CCTP, CHANNELS, NOTRUST, OTHER, TREASURY
 from tollway.chains.cctp import Message
 from tollway.chains.ports import (
-    Lane,
     Mined,
     NeedsUpkeep,
     Refusal,
+    SignerState,
     StaleAttestation,
     Unavailable,
     Unseen,
@@ -31,7 +31,10 @@ async def allow(model):
 
 async def test_each_free_channel_carries_one_transaction_per_ledger(model):
     drafts = [await model.chain.prepare(f"payout-{n}", PAYOUT) for n in range(4)]
-    lanes = {CHANNELS[0].public_key: Lane(3, open_slots=1), CHANNELS[1].public_key: Lane(7)}
+    lanes = {
+        CHANNELS[0].public_key: SignerState(3, open_slots=1),
+        CHANNELS[1].public_key: SignerState(7),
+    }
     before = await model.balance(OTHER)
 
     signed = await model.chain.sign(drafts, lanes)
@@ -47,7 +50,7 @@ async def test_each_free_channel_carries_one_transaction_per_ledger(model):
 
 
 async def test_a_draft_that_got_no_turn_is_simulated_again_only_when_old(model):
-    busy = {channel.public_key: Lane(open_slots=1) for channel in CHANNELS}
+    busy = {channel.public_key: SignerState(open_slots=1) for channel in CHANNELS}
     draft = await model.chain.prepare("payout", PAYOUT)
 
     await model.chain.sign([draft], busy)
@@ -224,12 +227,12 @@ async def test_a_burn_needs_the_allowance_once_and_carries_its_message(model):
 async def test_the_allowance_is_renewed_before_it_expires_and_after_it_is_revoked(model):
     model.configure(allowance_ledgers=40)
     first = await allow(model)
-    assert await model.chain.chores([]) == []
+    assert await model.chain.due_upkeep([]) == []
 
     model.close(21)
-    [renewal] = await model.chain.chores([])
+    [renewal] = await model.chain.due_upkeep([])
     await model.land(renewal)
-    assert await model.chain.chores([]) == []
+    assert await model.chain.due_upkeep([]) == []
     model.close(19)
     assert await model.land(BURN)
     model.run(calls.approve(model.network, 0, 0), TREASURY)

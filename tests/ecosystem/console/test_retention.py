@@ -10,7 +10,7 @@ from tollway.config.retention import Retention
 from tollway.config.settings import Database
 from tollway.messages.steps import Step, effect_key
 from tollway.recorder.retention import sweep
-from tollway.store.attempts import SqlJournal
+from tollway.store.attempts import SqlAttemptStore
 from tollway.store.database import open_database
 
 # What must read the same before and after.
@@ -53,7 +53,7 @@ async def test_old_detail_goes_and_the_promises_stay(live, database):
     await refunded.reaches("refunded")
 
     key = effect_key(status["payoutId"], Step.BURN)
-    sender = SqlJournal(database, live.chains[BASE].network, "burner", treasury=True)
+    sender = SqlAttemptStore(database, live.chains[BASE].network, "burner", treasury=True)
     before = (await sender.effects([key]))[key]
     signer = before.attempts[0].signed.signer
     lanes, kept = await sender.lanes([signer]), [await live.sql(query) for query in KEPT]

@@ -13,7 +13,7 @@ from tests.support.sagas import START, payout, settlement
 from tests.support.world import until
 from tollway.config.load import load_settings
 from tollway.saga.records import Payout, Settlement
-from tollway.saga.signals import Kind
+from tollway.saga.signals import SignalKind
 from tollway.saga.table import State
 from tollway.store import pools, sagas, schema, settlements, signals
 from tollway.store.database import open_database
@@ -166,7 +166,7 @@ async def test_a_key_is_not_told_again_while_the_money_may_go_back(database):
         id = await new_settlement(database, state, claim=settlements.claim_of(caller))
         if state is State.ACCRUING:
             assert await may_be_told(database, id, caller) == [True]
-            await signals.send(database, id, Kind.REFUND, "operator", START)
+            await signals.send(database, id, SignalKind.REFUND, "operator", START)
         assert await may_be_told(database, id, caller) == [False]
 
 

@@ -56,7 +56,7 @@ def reasons_in(file):
 
 
 def test_the_page_lists_every_reason_and_no_other():
-    folders = (SOURCE / "tollway" / name for name in ("gateway", "chains"))
+    folders = (SOURCE / "tollway" / name for name in ("gateway", "operations", "chains"))
     files = [f for d in folders for f in d.rglob("*.py") if "console" not in f.parts]
     passed_on = {"*", *(prefix + "*" for _, prefix in MAKERS.values())}
     reasons = {r for file in files for r in reasons_in(file)} - passed_on | IN_TABLES

@@ -17,8 +17,8 @@ from tests.support.world import PATIENCE_SECONDS
 from tollway.clock import wall_clock
 from tollway.coordinator.holds import Holds
 from tollway.gateway.seller_api import replies
-from tollway.gateway.settle.success_claims import Pending, Successes
-from tollway.gateway.web.http import Call
+from tollway.gateway.settle.success_claims import PullPending, SuccessClaims
+from tollway.gateway.web.http import ApiRequest
 from tollway.saga.table import State
 from tollway.store import settlements
 from tollway.store.database import DatabaseAway
@@ -41,12 +41,12 @@ async def test_a_claim_whose_reply_is_lost_is_given_back(monkeypatch, first):
 
     for replacement in (find, claim, give_back):
         monkeypatch.setattr(settlements, replacement.__name__, replacement)
-    successes, returned = Successes(None, wall_clock, grace_seconds=600), asyncio.Event()
+    successes, returned = SuccessClaims(None, wall_clock, grace_seconds=600), asyncio.Event()
 
     outcome = await successes.claim("stl_1", first=first, deadline=0, is_connected=lambda: True)
     await successes.drain()
 
-    assert isinstance(outcome, Pending)
+    assert isinstance(outcome, PullPending)
     assert (returned.is_set(), holders) == (True, [])
 
 
@@ -59,7 +59,7 @@ async def test_replies_are_recorded_together_through_an_outage_and_before_a_stop
             raise DatabaseAway("it is restarting")
 
     monkeypatch.setattr(settlements, "record_replies", record_replies)
-    successes = Successes(None, wall_clock, grace_seconds=600)
+    successes = SuccessClaims(None, wall_clock, grace_seconds=600)
 
     successes.told("stl_1")
     successes.told("stl_2")
@@ -89,7 +89,7 @@ def test_a_reply_counts_as_written_only_if_the_kernel_took_it(monkeypatch, run, 
         )
         gateway = SimpleNamespace(payments=SimpleNamespace(successes=successes))
         presented = SimpleNamespace(id="stl_1", caller="claim/call")
-        return await replies.tell_success(Call(gateway, request), presented, "paid")
+        return await replies.tell_success(ApiRequest(gateway, request), presented, "paid")
 
     async def serve():
         runner = web.ServerRunner(web.Server(handle))

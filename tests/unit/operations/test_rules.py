@@ -10,7 +10,7 @@ from tollway.operations.treasury import recovery
 from tollway.operations.treasury.matching import Match, sole_match
 from tollway.saga.fees import Tariff
 from tollway.saga.merchants import Merchant
-from tollway.saga.pooling import Accrual, Route
+from tollway.saga.pooling import Accrual, PoolRoute
 from tollway.spreadsheet import csv_lines
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -25,7 +25,7 @@ def test_a_formula_stays_text(cell):
 def test_a_rebuilt_batch_takes_every_known_member_and_no_later_payment():
     random = Random(8)
     tariff = Tariff(platform_bps=0, pull_fee=5000, payout_fee=20_000, decimals=7, bridged=True)
-    route = Route(tariff=tariff, seller_domain=6, limit=10**14)
+    route = PoolRoute(tariff=tariff, seller_domain=6, limit=10**14)
     target = MintTarget(recipient=b"")
     merchant = Merchant(id="m", wallet="w", network="there", target=target, created_at=NOW)
     for _ in range(300):

@@ -1,12 +1,12 @@
 from tests.support.world import BASE, SOLANA
 from tollway.recorder.gauges import FAILED, IN_FLIGHT, OLDEST, OPEN, OWED, figures_of
 from tollway.saga.table import State
-from tollway.store.gauges import Tally
+from tollway.store.gauges import StateCount
 
 
 def test_each_saga_counts_where_its_money_is_and_where_its_step_runs():
     def tally(is_payout, state, count, usdc, age):
-        return Tally(is_payout, state, BASE, SOLANA, count, usdc, age)
+        return StateCount(is_payout, state, BASE, SOLANA, count, usdc, age)
 
     tallies = [
         tally(False, State.NEW, 1, 1, 1),

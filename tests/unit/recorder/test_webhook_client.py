@@ -8,9 +8,9 @@ from yarl import URL
 from tollway.config.webhooks import Webhooks
 from tollway.gateway.webhooks import checked_url
 from tollway.operations.errors import ApiError
-from tollway.recorder.webhooks.client import BARRED, Answer, open_courier
+from tollway.recorder.webhooks.client import BARRED, EndpointReply, open_client
 from tollway.recorder.webhooks.dispatch import after_attempt
-from tollway.store.deliveries import Delivery, DeliveryStatus
+from tollway.store.deliveries import DeliveryStatus, WebhookDelivery
 
 LOOPBACK = Webhooks(allow=("127.0.0.1/32",))
 NOT_PUBLIC = """
@@ -51,42 +51,46 @@ async def test_the_guard_judges_the_address_that_is_connected_to(receivers, host
     receiver = await receivers()
     url = str(URL(receiver.url).with_host(host))
 
-    async with open_courier(Webhooks()) as courier:
-        assert await courier.post(url, b"{}", {}) == Answer(None, BARRED)
+    async with open_client(Webhooks()) as client:
+        assert await client.post(url, b"{}", {}) == EndpointReply(None, BARRED)
     assert not receiver.requests
 
     if ":" not in host:  # Not every machine has IPv6.
-        async with open_courier(LOOPBACK) as courier:
-            assert (await courier.post(url, b"{}", {})).status == 204
+        async with open_client(LOOPBACK) as client:
+            assert (await client.post(url, b"{}", {})).status == 204
 
 
 async def test_a_redirect_is_not_followed(receivers):
     first, second = await receivers(), await receivers()
     first.status, first.headers = 307, {"Location": second.url}
-    async with open_courier(LOOPBACK) as courier:
-        assert (await courier.post(first.url, b"{}", {})).status == 307
+    async with open_client(LOOPBACK) as client:
+        assert (await client.post(first.url, b"{}", {})).status == 307
     assert not second.requests
 
 
 async def test_a_silent_receiver_times_out(receivers):
     receiver = await receivers()
     receiver.open.clear()
-    async with open_courier(Webhooks(allow=LOOPBACK.allow, timeout_seconds=0.1)) as courier:
-        assert await courier.post(receiver.url, b"{}", {}) == Answer(None, "no answer in time")
+    async with open_client(Webhooks(allow=LOOPBACK.allow, timeout_seconds=0.1)) as client:
+        assert await client.post(receiver.url, b"{}", {}) == EndpointReply(
+            None, "no answer in time"
+        )
 
 
 def test_attempts_go_on_for_days_with_jitter():
     def last_attempt(chance):
         now = start = datetime(2030, 1, 1, tzinfo=UTC)
         for attempts in range(1, 100):
-            delivery = Delivery(
+            delivery = WebhookDelivery(
                 **dict.fromkeys(("endpoint_id", "event_id", "body", "result"), ""),
                 **dict.fromkeys(("created_at", "due_at", "attempted_at"), now),
                 number=1,
                 status=DeliveryStatus.PENDING,
                 attempts=attempts,
             )
-            after = after_attempt(delivery, Answer(302, ""), LOOPBACK.retry_seconds, now, chance)
+            after = after_attempt(
+                delivery, EndpointReply(302, ""), LOOPBACK.retry_seconds, now, chance
+            )
             if after.status is DeliveryStatus.FAILED:
                 break
             now = after.due_at

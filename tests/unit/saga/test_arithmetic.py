@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tollway.messages.calls import MintTarget
 from tollway.saga.fees import MAX_AMOUNT, Tariff, rescale, share
 from tollway.saga.merchants import Merchant, PayoutPolicy
-from tollway.saga.pooling import Accrual, Pool, Route, Tally, is_due, plan, waits_for_more
+from tollway.saga.pooling import Accrual, Pool, PoolRoute, PoolSummary, is_due, plan, waits_for_more
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 SUBSIDY_AFTER = timedelta(days=30)
@@ -55,7 +55,7 @@ def pool_of(tariff, paid, policy, *, age=timedelta(), dust=0):
 
 def tally(owner, owed=1, **details):
     fresh = {"decimals": 6, "first_accepted_at": NOW, "first_pulled_at": NOW, "stragglers": False}
-    return Tally(merchant=owner, network="here", owed=owed, **fresh | details)
+    return PoolSummary(merchant=owner, network="here", owed=owed, **fresh | details)
 
 
 @seeded
@@ -82,7 +82,7 @@ def test_a_quote_leaves_nothing_but_dust_unexplained(tariff, amount):
 @given(tariffs(), st.lists(amounts), st.integers(0, 50))
 def test_immediate_payouts_deliver_their_quotes(tariff, paid, dust):
     pool = pool_of(tariff, paid, None, dust=dust)
-    batches = plan(pool, Route(tariff=tariff, seller_domain=0, limit=10**8), NOW, SUBSIDY_AFTER)
+    batches = plan(pool, PoolRoute(tariff=tariff, seller_domain=0, limit=10**8), NOW, SUBSIDY_AFTER)
     decimals = (tariff.decimals, tariff.seller_decimals)
     assert [rescale(b.payout.amount - b.payout.bridge_fee, *decimals) for b in batches] == [
         tariff.quote(accrual.amount).seller_receives for accrual in pool.accruals
@@ -93,7 +93,7 @@ def test_immediate_payouts_deliver_their_quotes(tariff, paid, dust):
 @given(tariffs(), st.lists(amounts, min_size=1), st.integers(0, 50), st.booleans())
 def test_a_plan_loses_nothing_and_keeps_to_the_limit(tariff, paid, dust, old):
     pool = pool_of(tariff, paid, POLICY, age=SUBSIDY_AFTER * old, dust=dust)
-    route = Route(tariff=tariff, seller_domain=0, limit=max(paid) + dust)
+    route = PoolRoute(tariff=tariff, seller_domain=0, limit=max(paid) + dust)
     batches = plan(pool, route, NOW, SUBSIDY_AFTER)
     payouts = [batch.payout for batch in batches]
     taken = [member for batch in batches for member in batch.members]

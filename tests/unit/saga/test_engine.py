@@ -112,7 +112,7 @@ def test_silence_issues_the_command_again_until_the_attempt_times_out(saga):
 
 @each_step
 def test_nothing_happens_before_the_due_time(saga):
-    assert not Walk(saga).do(Decision.wake).changed
+    assert not Walk(saga).do(Decision.apply_timer).changed
 
 
 @each_step

@@ -1,7 +1,7 @@
 """Makes the three ports of an EVM network."""
 
 from tollway.chains.evm.chain import EvmChain
-from tollway.chains.evm.client import Link
+from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.evm.signer import Draft
 from tollway.chains.evm.treasury.treasury import EvmTreasury
@@ -12,12 +12,12 @@ from tollway.clock import Clock
 
 
 def verifier(network: EvmNetwork, rpc: JsonRpc, clock: Clock) -> Verifier:
-    return EvmVerifier(Link(network, rpc, clock))
+    return EvmVerifier(EvmClient(network, rpc, clock))
 
 
 def chain(network: EvmNetwork, rpc: JsonRpc, clock: Clock, keys: Keys) -> Chain[Draft]:
-    return EvmChain(Link(network, rpc, clock), keys)
+    return EvmChain(EvmClient(network, rpc, clock), keys)
 
 
 def treasury(network: EvmNetwork, rpc: JsonRpc, clock: Clock) -> Treasury:
-    return EvmTreasury(Link(network, rpc, clock))
+    return EvmTreasury(EvmClient(network, rpc, clock))

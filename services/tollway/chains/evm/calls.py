@@ -53,7 +53,7 @@ class Calls:
                 case Mint():
                     return self._mint(call)
                 case Upkeep():
-                    return self._chore(call)
+                    return self._upkeep(call)
                 case _:
                     assert_never(call)
         except ValueError as error:
@@ -76,15 +76,15 @@ class Calls:
             raise ValueError(f"the message pays {recipient}, not {mint.wallet}")
         return self.cctp.mint(mint)
 
-    def _chore(self, chore: Upkeep) -> Invocation:
-        if chore.name.startswith(APPROVE):
+    def _upkeep(self, upkeep: Upkeep) -> Invocation:
+        if upkeep.name.startswith(APPROVE):
             return self.usdc.approve(self.accounts.messenger)
-        if is_fence(chore):
-            return Invocation(self.accounts.treasury, chore.data)
-        factory = addresses.from_bytes(chore.data[:20])
-        if chore.name.startswith(DEPLOY_WALLET) and factory in self.accounts.factories:
-            return Invocation(factory, chore.data[20:])
-        raise ValueError(f"{chore.name} is no chore that this network's settings allow")
+        if is_fence(upkeep):
+            return Invocation(self.accounts.treasury, upkeep.data)
+        factory = addresses.from_bytes(upkeep.data[:20])
+        if upkeep.name.startswith(DEPLOY_WALLET) and factory in self.accounts.factories:
+            return Invocation(factory, upkeep.data[20:])
+        raise ValueError(f"{upkeep.name} is no chore that this network's settings allow")
 
     # Proofs
 
@@ -92,7 +92,7 @@ class Calls:
         if not receipt.status:
             return None
         if isinstance(call, Upkeep):
-            return self._chore_proof(receipt, call)
+            return self._upkeep_proof(receipt, call)
         moves, message = self.usdc.moves(receipt.logs), b""
         match call:
             case Pull(payment):
@@ -156,12 +156,12 @@ class Calls:
                 )
         return None
 
-    def _chore_proof(self, receipt: Receipt, chore: Upkeep) -> Proof | None:
+    def _upkeep_proof(self, receipt: Receipt, upkeep: Upkeep) -> Proof | None:
         accounts, tx_hash = self.accounts, receipt.transaction_hash
         topics = (APPROVAL, *map(addresses.padded, (accounts.treasury, accounts.messenger)))
         approved = any((log.address, log.topics) == (accounts.usdc, topics) for log in receipt.logs)
         # Factories share no event. The pull that follows is what tests a deployment.
-        if approved or chore.name.startswith(DEPLOY_WALLET) or is_fence(chore):
+        if approved or upkeep.name.startswith(DEPLOY_WALLET) or is_fence(upkeep):
             return Proof(tx_hash=tx_hash, event_id=f"{tx_hash}:upkeep")
         return None
 

@@ -7,7 +7,7 @@ from typing import Final
 from tollway.cache import Shared
 from tollway.chains.evm import errors
 from tollway.chains.evm.broadcast import broadcast
-from tollway.chains.evm.client import Link
+from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.gas import PLAIN_SEND
 from tollway.chains.evm.node import Invocation, Reverted
 from tollway.chains.evm.observer import Observer
@@ -18,13 +18,13 @@ from tollway.chains.fence import is_fence
 from tollway.chains.ports import (
     Attempt,
     DeliveredBurn,
-    Fate,
     Keys,
-    Lane,
     Mined,
     NeedsUpkeep,
     Refusal,
     Signed,
+    SignerState,
+    TransactionStatus,
     Unavailable,
     Void,
 )
@@ -39,10 +39,10 @@ FENCE_GAS: Final = PLAIN_SEND + 4000
 
 
 class EvmChain:
-    def __init__(self, link: Link, keys: Keys) -> None:
-        self._link = link
-        self._signer = Signer(link, keys)
-        self._observer = Observer(link)
+    def __init__(self, client: EvmClient, keys: Keys) -> None:
+        self._client = client
+        self._signer = Signer(client, keys)
+        self._observer = Observer(client)
         self._approval = Shared(self._approval_if_due)
 
     @property
@@ -50,28 +50,30 @@ class EvmChain:
         return self._signer.addresses
 
     async def next_block(self) -> None:
-        await self._link.heads.next_block()
+        await self._client.heads.next_block()
 
     async def prepare(self, effect_key: str, call: Call) -> Draft:
-        link = self._link
-        by_treasury = link.calls.needs_treasury(call)
+        client = self._client
+        by_treasury = client.calls.needs_treasury(call)
         if not (payers := self._signer.payers(by_treasury)):
             setting = "treasuryKey" if by_treasury else "gasKeys"
-            raise Refusal(errors.NO_KEY, f"{link.network.id} has no {setting} here", can_heal=True)
-        invocation = link.calls.invocation(call)
+            raise Refusal(
+                errors.NO_KEY, f"{client.network.id} has no {setting} here", can_heal=True
+            )
+        invocation = client.calls.invocation(call)
         if isinstance(call, Pull):
             gas = await self._gas_for_pull(call.payment)
         elif is_fence(call):
             gas = FENCE_GAS
         else:
             gas = await self._gas_for(invocation, payers[0], USUAL_GAS[type(call)])
-        await link.gas.require(payers, await link.gas.limit(invocation, gas))
+        await client.gas.require(payers, await client.gas.limit(invocation, gas))
         return Draft(
             call=invocation, execution_gas=gas, by_treasury=by_treasury, is_fence=is_fence(call)
         )
 
     async def sign(
-        self, drafts: Sequence[Draft], lanes: Mapping[str, Lane]
+        self, drafts: Sequence[Draft], lanes: Mapping[str, SignerState]
     ) -> Sequence[Signed | None]:
         return await self._signer.sign(drafts, lanes)
 
@@ -79,30 +81,30 @@ class EvmChain:
         return await self._signer.replace(attempt)
 
     async def broadcast(self, transactions: Sequence[Signed]) -> Mapping[str, str]:
-        return await broadcast(self._link.node, transactions, self._link.network.mempool)
+        return await broadcast(self._client.node, transactions, self._client.network.mempool)
 
-    async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, Fate]:
+    async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, TransactionStatus]:
         return await self._observer.observe(attempts)
 
     async def find(self, call: Call) -> Mined | Void | None:
         return await self._observer.find(call)
 
-    async def chores(self, burns: Sequence[DeliveredBurn]) -> Sequence[Upkeep]:
+    async def due_upkeep(self, burns: Sequence[DeliveredBurn]) -> Sequence[Upkeep]:
         approval = await self._approval.get()
         return [approval] if approval else []
 
     async def _gas_for_pull(self, payment: Payment) -> int:
-        link, authorization = self._link, Authorization.of(payment)
-        is_fresh = payment.checked_at and abs(link.clock() - payment.checked_at) < CHECK_LASTS
+        client, authorization = self._client, Authorization.of(payment)
+        is_fresh = payment.checked_at and abs(client.clock() - payment.checked_at) < CHECK_LASTS
         try:
-            await link.simulator.check_window(authorization, link.network.block_seconds)
+            await client.simulator.check_window(authorization, client.network.block_seconds)
             if authorization.plain and is_fresh:
                 return USUAL_GAS[Pull]
-            return await link.simulator.pull(authorization)
+            return await client.simulator.pull(authorization)
         except Refusal as refusal:
             # A stranger may have made this very pull, so it has not failed until a receipt says so.
             if refusal.code in (errors.NONCE_USED, errors.EXPIRED):
-                spending = await link.finder.spending(Pull(payment))
+                spending = await client.finder.spending(Pull(payment))
                 is_spent = spending.is_spent or refusal.code == errors.NONCE_USED
                 if is_spent and spending.receipt is None:
                     raise Unavailable("its authorization is spent, and no node shows how") from None
@@ -110,7 +112,7 @@ class EvmChain:
 
     async def _gas_for(self, call: Invocation, sender: str, usual_gas: int) -> int:
         try:
-            return await self._link.simulator.gas_for(call, sender, usual_gas)
+            return await self._client.simulator.gas_for(call, sender, usual_gas)
         except Reverted as error:
             refusal = errors.of_payout(error.reason)
         if refusal.code == errors.ALLOWANCE and (approval := await self._approval.get()):
@@ -118,9 +120,9 @@ class EvmChain:
         raise refusal
 
     async def _approval_if_due(self) -> Upkeep | None:
-        link, accounts = self._link, self._link.accounts
-        head = await link.heads.latest()
-        allowance = link.calls.usdc.allowance(accounts.treasury, accounts.messenger)
-        if await link.node.view(allowance, head) >= LOW_ALLOWANCE:
+        client, accounts = self._client, self._client.accounts
+        head = await client.heads.latest()
+        allowance = client.calls.usdc.allowance(accounts.treasury, accounts.messenger)
+        if await client.node.view(allowance, head) >= LOW_ALLOWANCE:
             return None
-        return link.calls.approval(await link.node.count(accounts.treasury, head))
+        return client.calls.approval(await client.node.count(accounts.treasury, head))

@@ -12,7 +12,7 @@ from tollway.chains.rpc import JsonRpc
 from tollway.clock import Clock
 
 
-class Link:
+class EvmClient:
     def __init__(self, network: EvmNetwork, rpc: JsonRpc, clock: Clock) -> None:
         self.network = network
         self.rpc = rpc

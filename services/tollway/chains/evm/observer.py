@@ -7,11 +7,11 @@ from typing import Final
 
 from cachetools import LRUCache
 
-from tollway.chains.evm.client import Link
+from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.heads import Tips
 from tollway.chains.evm.node import Block, Receipt
 from tollway.chains.evm.schemes.exact import Authorization
-from tollway.chains.ports import Attempt, Depth, Fate, Mined, Unavailable, Unseen, Void
+from tollway.chains.ports import Attempt, Depth, Mined, TransactionStatus, Unavailable, Unseen, Void
 from tollway.messages.calls import Call, Mint, Pull, Upkeep
 
 # About 3 KB each. One that falls out is fetched again.
@@ -22,8 +22,8 @@ NO_RECEIPT: Final = Unseen("its nonce is used, and no node shows by which transa
 
 
 class Observer:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, client: EvmClient) -> None:
+        self._client = client
         self._one_at_a_time = asyncio.Lock()
         # Every receipt here is in `_head` or in an ancestor of it.
         self._receipts: LRUCache[str, Receipt] = LRUCache(MAX_RECEIPTS)
@@ -31,11 +31,11 @@ class Observer:
         # For attempts without a receipt: a block by which their nonce was used up.
         self._displaced_by: LRUCache[str, Block] = LRUCache(MAX_RECEIPTS)
 
-    async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, Fate]:
+    async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, TransactionStatus]:
         if not attempts:
             return {}
         async with self._one_at_a_time:
-            tips = await self._link.heads.tips()
+            tips = await self._client.heads.tips()
             await self._follow(tips.head)
             missing = await self._fetch_receipts(attempts, tips.head)
             await self._drop_abandoned(attempts, tips.final)
@@ -53,7 +53,7 @@ class Observer:
     async def find(self, call: Call) -> Mined | Void | None:
         if not isinstance(call, Pull | Mint):
             return None
-        spending = await self._link.finder.spending(call)
+        spending = await self._client.finder.spending(call)
         final = spending.tips.final
         if spending.receipt:
             mined = self._mined(spending.receipt, call, spending.tips)
@@ -66,25 +66,25 @@ class Observer:
         if spending.is_spent or isinstance(call, Mint):
             return None
         has_expired = final.timestamp >= Authorization.of(call.payment).valid_before
-        if has_expired and await self._link.heads.head_is_on_chain(spending.tips):
+        if has_expired and await self._client.heads.head_is_on_chain(spending.tips):
             return Void("the authorization expired unused")
         return None
 
     async def _is_in(self, final: Block, receipt: Receipt) -> bool:
-        return await self._link.ancestry.is_under(final, receipt.block_number, receipt.block_hash)
+        return await self._client.ancestry.is_under(final, receipt.block_number, receipt.block_hash)
 
     async def _drop_abandoned(self, attempts: Sequence[Attempt], final: Block) -> None:
         """A receipt counts as final only if the final block's own ancestors hold it."""
         held = [self._receipts.get(attempt.signed.tx_hash) for attempt in attempts]
         deep = [receipt for receipt in held if receipt and receipt.block_number <= final.number]
-        hashes = await self._link.ancestry.hashes(final, (r.block_number for r in deep))
+        hashes = await self._client.ancestry.hashes(final, (r.block_number for r in deep))
         for receipt in deep:
             if hashes[receipt.block_number] != receipt.block_hash:
                 self._receipts.pop(receipt.transaction_hash, None)
 
     async def _follow(self, head: Block) -> None:
         """Forgets the receipts that are not on the way to this head."""
-        old, node = self._head, self._link.node
+        old, node = self._head, self._client.node
         if old and self._receipts and not await node.is_under(head, old.number, old.hash):
             # They lie on one chain, so below the first block that still stands, all do.
             blocks = {(r.block_number, r.block_hash) for r in self._receipts.values()}
@@ -98,12 +98,14 @@ class Observer:
     async def _fetch_receipts(self, attempts: Sequence[Attempt], head: Block) -> list[Attempt]:
         """Asks only about nonces that are used up. Returns those that still lack a receipt."""
         unknown = self._without_winner(attempts)
-        counts = await self._link.node.counts(list({a.signed.signer for a in unknown}))
+        counts = await self._client.node.counts(list({a.signed.signer for a in unknown}))
         due = [
             a for a in unknown if a.signed.slot is None or a.signed.slot < counts[a.signed.signer]
         ]
-        receipts = await self._link.node.receipts(a.signed.tx_hash for a in due)
-        hashes = await self._link.ancestry.hashes(head, (r.block_number for r in receipts.values()))
+        receipts = await self._client.node.receipts(a.signed.tx_hash for a in due)
+        hashes = await self._client.ancestry.hashes(
+            head, (r.block_number for r in receipts.values())
+        )
         self._receipts.update(
             (tx_hash, receipt)
             for tx_hash, receipt in receipts.items()
@@ -116,37 +118,37 @@ class Observer:
         won = {_slot(a) for a in attempts if a.signed.tx_hash in self._receipts}
         return [a for a in attempts if _slot(a) not in won]
 
-    def _fate(self, attempt: Attempt, tips: Tips) -> Fate:
+    def _fate(self, attempt: Attempt, tips: Tips) -> TransactionStatus:
         if (receipt := self._receipts.get(attempt.signed.tx_hash)) is None:
             return Unseen()
         return self._mined(receipt, None if attempt.signed.filler else attempt.call, tips)
 
     def _mined(self, receipt: Receipt, call: Call | None, tips: Tips) -> Mined:
-        link, number = self._link, receipt.block_number
+        client, number = self._client, receipt.block_number
         return Mined(
-            depth=tips.depth(number, link.network.answer_depth),
-            proof=link.calls.proof(receipt, call) if call else None,
+            depth=tips.depth(number, client.network.answer_depth),
+            proof=client.calls.proof(receipt, call) if call else None,
             failure=None if receipt.status else "the transaction reverted",
-            cost=receipt.cost if link.accounts.is_ours(receipt.sender) else 0,
-            final_in_seconds=max(0, number - tips.final.number) * link.network.block_seconds,
+            cost=receipt.cost if client.accounts.is_ours(receipt.sender) else 0,
+            final_in_seconds=max(0, number - tips.final.number) * client.network.block_seconds,
         )
 
     async def _lost_its_nonce(self, attempt: Attempt, tips: Tips) -> bool:
         """Whether its nonce is used up for good, and the node still has no receipt for it."""
-        link, signed = self._link, attempt.signed
+        client, signed = self._client, attempt.signed
         if signed.slot is None:
             return False
         block = self._displaced_by.get(signed.tx_hash)
         if block is None:
-            if await link.node.count(signed.signer, tips.head) <= signed.slot:
+            if await client.node.count(signed.signer, tips.head) <= signed.slot:
                 return False
             block = self._displaced_by[signed.tx_hash] = tips.head
         if block.number > tips.final.number:
             return False
-        if not await link.ancestry.is_under(tips.final, block.number, block.hash):
+        if not await client.ancestry.is_under(tips.final, block.number, block.hash):
             del self._displaced_by[signed.tx_hash]
             return False
-        return not await link.node.receipts([signed.tx_hash], under=tips.final)
+        return not await client.node.receipts([signed.tx_hash], under=tips.final)
 
     async def _without_receipt(self, attempt: Attempt) -> Void | Unseen:
         """A node can mislay a receipt, so its absence ends only what moves no money."""
@@ -155,11 +157,13 @@ class Observer:
         if not isinstance(attempt.call, Pull | Mint):
             # If another hash has the nonce, the guard halts on it, and accounting ends this one.
             return NO_RECEIPT
-        spending = await self._link.finder.spending(attempt.call)
+        spending = await self._client.finder.spending(attempt.call)
         if spending.receipt is None:
             if spending.is_spent:
                 return NO_RECEIPT
-            return DISPLACED if await self._link.heads.head_is_on_chain(spending.tips) else Unseen()
+            return (
+                DISPLACED if await self._client.heads.head_is_on_chain(spending.tips) else Unseen()
+            )
         is_ours = spending.receipt.transaction_hash == attempt.signed.tx_hash
         return Unseen() if is_ours else DISPLACED
 

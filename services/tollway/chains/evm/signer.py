@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from tollway.cache import Shared
 from tollway.chains.evm import errors
-from tollway.chains.evm.client import Link
+from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.gas import PLAIN_SEND
 from tollway.chains.evm.node import Invocation
 from tollway.chains.evm.schemes.exact import Authorization
 from tollway.chains.evm.transactions import Key, Unsigned, hash_of
-from tollway.chains.ports import Attempt, Keys, Lane, Misconfigured, Refusal, Signed
+from tollway.chains.ports import Attempt, Keys, Misconfigured, Refusal, Signed, SignerState
 from tollway.chains.rpc import RpcError
 from tollway.messages.calls import Pull
 
@@ -52,32 +52,34 @@ class _Queue(Struct):
 
 
 class Signer:
-    def __init__(self, link: Link, keys: Keys) -> None:
-        self._link = link
-        accounts = link.accounts
+    def __init__(self, client: EvmClient, keys: Keys) -> None:
+        self._client = client
+        accounts = client.accounts
         held = [self._key("gasKeys", secret, accounts.gas) for secret in keys.gas]
         if keys.treasury:
             held.append(self._key("treasuryKey", keys.treasury, [accounts.treasury]))
         self._keys = {key.address: key for key in held}
         self.addresses = tuple(self._keys)
-        self._counts = Shared(lambda: link.node.counts(self.addresses))
+        self._counts = Shared(lambda: client.node.counts(self.addresses))
 
     def payers(self, by_treasury: bool) -> list[str]:
-        treasury = self._link.accounts.treasury
+        treasury = self._client.accounts.treasury
         return [address for address in self._keys if (address == treasury) == by_treasury]
 
-    async def sign(self, drafts: Sequence[Draft], lanes: Mapping[str, Lane]) -> list[Signed | None]:
-        link, network = self._link, self._link.network
+    async def sign(
+        self, drafts: Sequence[Draft], lanes: Mapping[str, SignerState]
+    ) -> list[Signed | None]:
+        client, network = self._client, self._client.network
         if not drafts:
             return []
         queues = await self._queues(lanes)
-        window = network.fence_size - lanes.get(link.accounts.treasury, Lane()).open_slots
+        window = network.fence_size - lanes.get(client.accounts.treasury, SignerState()).open_slots
         if any(draft.by_treasury for draft in drafts):
-            await self._place_treasury(queues[link.accounts.treasury], lanes, drafts, window)
-        fees = (await link.gas.market()).bid(network)
+            await self._place_treasury(queues[client.accounts.treasury], lanes, drafts, window)
+        fees = (await client.gas.market()).bid(network)
         answers: list[Signed | None] = []
         for number, draft in enumerate(drafts, 1):
-            gas = await link.gas.limit(draft.call, draft.execution_gas)
+            gas = await client.gas.limit(draft.call, draft.execution_gas)
             lines = (queues[payer] for payer in self.payers(draft.by_treasury))
             most_waiting = network.max_pending_per_key
             if draft.is_fence:
@@ -105,28 +107,28 @@ class Signer:
         return answers
 
     async def replace(self, attempt: Attempt) -> Signed | None:
-        link, signed = self._link, attempt.signed
+        client, signed = self._client, attempt.signed
         if not signed.raw or (key := self._keys.get(signed.signer)) is None:
             return None
         old = Unsigned.within(signed.raw)
         ahead = old.nonce - (await self._counts.get())[key.address]
         if ahead < 0:
             return None
-        market, balance = await link.gas.market(), (await link.gas.balances())[key.address]
-        fees = market.bump(old.fees, link.network)
+        market, balance = await client.gas.market(), (await client.gas.balances())[key.address]
+        fees = market.bump(old.fees, client.network)
         notes = {"since": int(attempt.signed_at.timestamp()), **signed.notes}
 
         is_blocking = ahead == 0 and not market.outbids(old.fees)
         if await self._should_give_way(attempt, is_blocking, can_pay=old.most_cost <= balance):
             nothing = Invocation(key.address, b"")
-            gas = await link.gas.limit(nothing, PLAIN_SEND)
+            gas = await client.gas.limit(nothing, PLAIN_SEND)
             filler = replace(old, fees=fees, gas=gas, call=nothing)
             if filler.most_cost <= balance:
                 return _signed(key, filler, notes | {"gas": PLAIN_SEND}, filler=True)
 
-        gas = await link.gas.limit(old.call, int(notes.get("gas", old.gas)))
+        gas = await client.gas.limit(old.call, int(notes.get("gas", old.gas)))
         new = replace(old, fees=fees, gas=max(gas, old.gas))
-        age_seconds = (link.clock() - attempt.signed_at).total_seconds()
+        age_seconds = (client.clock() - attempt.signed_at).total_seconds()
         is_overdue = ahead == 0 and age_seconds > BUMP_ANYWAY_SECONDS
         # The old limit had as much again to spare for data, so a small rise changes nothing.
         lacks_gas = gas > old.gas * 3 // 2
@@ -136,49 +138,51 @@ class Signer:
         return None
 
     async def _should_give_way(self, attempt: Attempt, is_blocking: bool, can_pay: bool) -> bool:
-        link, signed = self._link, attempt.signed
-        if signed.filler or signed.signer == link.accounts.treasury:
+        client, signed = self._client, attempt.signed
+        if signed.filler or signed.signer == client.accounts.treasury:
             return False
         if isinstance(attempt.call, Pull):
             valid_before = Authorization.of(attempt.call.payment).valid_before
-            if valid_before <= (await link.heads.recent()).timestamp:
+            if valid_before <= (await client.heads.recent()).timestamp:
                 return True
         since = float(signed.notes.get("since", attempt.signed_at.timestamp()))
-        return is_blocking and (not can_pay or link.clock().timestamp() - since > GIVE_WAY_SECONDS)
+        return is_blocking and (
+            not can_pay or client.clock().timestamp() - since > GIVE_WAY_SECONDS
+        )
 
-    async def _queues(self, lanes: Mapping[str, Lane]) -> dict[str, _Queue]:
-        counts, balances = await self._counts.get(), await self._link.gas.balances()
+    async def _queues(self, lanes: Mapping[str, SignerState]) -> dict[str, _Queue]:
+        counts, balances = await self._counts.get(), await self._client.gas.balances()
         queues = {}
         for address, key in self._keys.items():
-            journaled, mined = lanes.get(address, Lane()).next_slot, int(counts[address])
+            journaled, mined = lanes.get(address, SignerState()).next_slot, int(counts[address])
             # Not the pending count: a stranger's transaction that is dropped would leave a gap.
             queues[address] = _Queue(key, mined, max(journaled, mined), balances[address])
         return queues
 
     async def _place_treasury(
-        self, queue: _Queue, lanes: Mapping[str, Lane], drafts: Sequence[Draft], window: int
+        self, queue: _Queue, lanes: Mapping[str, SignerState], drafts: Sequence[Draft], window: int
     ) -> None:
         """Sets its next nonce. Only a fence may pass nonces that the journal lacks."""
-        link, treasury = self._link, self._link.accounts.treasury
-        queue.next_slot = journaled = lanes.get(treasury, Lane()).next_slot
+        client, treasury = self._client, self._client.accounts.treasury
+        queue.next_slot = journaled = lanes.get(treasury, SignerState()).next_slot
         if all(draft.is_fence for draft in drafts):
             # Not the newest count: a reorganisation could leave a gap that nothing fills.
             with suppress(RpcError):  # The node has pruned that state.
-                final = (await link.heads.tips()).final
-                queue.next_slot = max(journaled, int(await link.node.count(treasury, final)))
+                final = (await client.heads.tips()).final
+                queue.next_slot = max(journaled, int(await client.node.count(treasury, final)))
             return
-        used = max(queue.mined, await link.node.count(treasury, "pending"))
+        used = max(queue.mined, await client.node.count(treasury, "pending"))
         if used > journaled:
             detail = f"the treasury has used {used} nonces, the journal knows {journaled}"
             raise Refusal(errors.TREASURY_AHEAD, detail, can_heal=True)
         if window <= 0:
             detail = (
-                f"treasuryWindow allows {link.network.fence_size} transactions to await finality"
+                f"treasuryWindow allows {client.network.fence_size} transactions to await finality"
             )
             raise Refusal(errors.TREASURY_WINDOW, detail, can_heal=True)
 
     def _key(self, setting: str, secret: str, expected: Sequence[str]) -> Key:
-        where = f"{self._link.network.id}: {setting}"
+        where = f"{self._client.network.id}: {setting}"
         try:
             key = Key(secret)
         except ValueError:

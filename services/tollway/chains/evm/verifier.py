@@ -9,7 +9,7 @@ from eth_abi.abi import encode
 from msgspec.structs import replace
 
 from tollway.chains.evm import abi, addresses, errors
-from tollway.chains.evm.client import Link
+from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.node import Block, Invocation, Reverted
 from tollway.chains.evm.schemes.exact import (
     MAX_AMOUNT,
@@ -40,9 +40,9 @@ _WORD: Final = re.compile(r"0x[0-9a-fA-F]{64}")
 
 
 class EvmVerifier:
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._parser = PayloadParser(link.network, link.accounts)
+    def __init__(self, client: EvmClient) -> None:
+        self._client = client
+        self._parser = PayloadParser(client.network, client.accounts)
 
     def supported_extra(self) -> Mapping[str, Any]:
         return {}
@@ -51,7 +51,7 @@ class EvmVerifier:
         return addresses.address(text)
 
     def wallet(self, text: str) -> str:
-        return self._link.accounts.wallet(text)
+        return self._client.accounts.wallet(text)
 
     def mint_target(self, wallet: str) -> MintTarget:
         return MintTarget(recipient=addresses.padded(addresses.address(wallet)))
@@ -60,10 +60,10 @@ class EvmVerifier:
         return self._parser.parse(payload, terms)
 
     async def check(self, offer: Offer, terms: Terms) -> Payment:
-        link, authorization = self._link, Authorization.of(offer.payment)
-        margin = max(EXPIRY_MARGIN_SECONDS, link.network.block_seconds)
-        await link.simulator.check_window(authorization, margin)
-        anchor = int((await link.heads.recent()).number)
+        client, authorization = self._client, Authorization.of(offer.payment)
+        margin = max(EXPIRY_MARGIN_SECONDS, client.network.block_seconds)
+        await client.simulator.check_window(authorization, margin)
+        anchor = int((await client.heads.recent()).number)
         try:
             gas = await self._simulate(authorization)
         except Refusal as refusal:
@@ -71,15 +71,15 @@ class EvmVerifier:
                 raise
             if (landed_in := await self._submitted_by_another(offer)) is None:
                 raise
-            return replace(offer.payment, anchor=landed_in, checked_at=link.clock())
-        limit = await link.gas.limit(link.calls.usdc.pull(authorization), gas)
-        await link.gas.require(link.accounts.gas, limit)
+            return replace(offer.payment, anchor=landed_in, checked_at=client.clock())
+        limit = await client.gas.limit(client.calls.usdc.pull(authorization), gas)
+        await client.gas.require(client.accounts.gas, limit)
         plain = offer.signature_checked and gas == USUAL_GAS[Pull]
         return replace(
             offer.payment,
             authorization=replace(authorization, plain=plain).encode(),
             anchor=anchor,
-            checked_at=link.clock(),
+            checked_at=client.clock(),
         )
 
     async def room(self, wallet: str) -> int:
@@ -87,21 +87,21 @@ class EvmVerifier:
         return MAX_AMOUNT
 
     async def mint_room(self, wallet: str) -> int:
-        link, cctp = self._link, self._link.calls.cctp
-        head = await link.heads.latest()
+        client, cctp = self._client, self._client.calls.cctp
+        head = await client.heads.latest()
         *bars, minter = await self._views([*self._bars(wallet), cctp.local_minter()], head)
         self._refuse_barred(wallet, *bars)
         if any(await self._views(cctp.pauses(addresses.from_bytes(minter.to_bytes(32))), head)):
-            raise Refusal(errors.PAUSED, f"CCTP is paused on {link.network.id}", can_heal=True)
-        if link.clock().timestamp() - head.timestamp > MAX_STATE_AGE_SECONDS:
-            raise Unavailable(f"the node of {link.network.id} has fallen behind")
+            raise Refusal(errors.PAUSED, f"CCTP is paused on {client.network.id}", can_heal=True)
+        if client.clock().timestamp() - head.timestamp > MAX_STATE_AGE_SECONDS:
+            raise Unavailable(f"the node of {client.network.id} has fallen behind")
         return MAX_AMOUNT
 
     async def funds(self, payer: str, payments: Sequence[Payment] = ()) -> Funds:
-        link, usdc = self._link, self._link.calls.usdc
+        client, usdc = self._client, self._client.calls.usdc
         if not payments:
-            return Funds(await link.node.view(usdc.balance_of(payer)))
-        head, signed = await link.heads.latest(), list(map(Authorization.of, payments))
+            return Funds(await client.node.view(usdc.balance_of(payer)))
+        head, signed = await client.heads.latest(), list(map(Authorization.of, payments))
         questions = [usdc.balance_of(payer), *map(usdc.is_spent, signed)]
         balance, *used = await self._views(questions, head)
         spent = (
@@ -112,58 +112,58 @@ class EvmVerifier:
         return Funds(balance, frozenset(spent))
 
     def _bars(self, wallet: str) -> list[Invocation]:
-        usdc = self._link.calls.usdc
+        usdc = self._client.calls.usdc
         return [usdc.is_blacklisted(addresses.address(wallet)), usdc.is_paused()]
 
     def _refuse_barred(self, wallet: str, blacklisted: int, paused: int) -> None:
         if blacklisted:
             raise Refusal(errors.BLACKLISTED, f"USDC has blacklisted {wallet}", can_heal=True)
         if paused:
-            detail = f"USDC is paused on {self._link.network.id}"
+            detail = f"USDC is paused on {self._client.network.id}"
             raise Refusal(errors.PAUSED, detail, can_heal=True)
 
     async def _views(self, questions: Sequence[Invocation], at: Block | None = None) -> list[int]:
         """The word that each is answered with, in one request."""
         block = {"blockHash": at.hash} if at else "latest"
-        words = await self._link.rpc.batch([("eth_call", [q.wire(), block]) for q in questions])
+        words = await self._client.rpc.batch([("eth_call", [q.wire(), block]) for q in questions])
         if not all(isinstance(word, str) and _WORD.fullmatch(word) for word in words):
-            raise Unavailable(f"the node of {self._link.network.id} left a question unanswered")
+            raise Unavailable(f"the node of {self._client.network.id} left a question unanswered")
         return [int(word, 16) for word in words]
 
     async def _simulate(self, authorization: Authorization) -> int:
         deadline = monotonic() + CHAIN_CLOCK_WAIT_SECONDS
         while True:
             try:
-                return await self._link.simulator.pull(authorization)
+                return await self._client.simulator.pull(authorization)
             except NeedsUpkeep:
-                return self._link.network.max_gas
+                return self._client.network.max_gas
             except Refusal as refusal:
                 if refusal.code != errors.EARLY or monotonic() > deadline:
                     raise
-            await self._link.heads.next_block()
+            await self._client.heads.next_block()
 
     async def _submitted_by_another(self, offer: Offer) -> int | None:
         """The block in which a stranger made this very pull into the treasury."""
-        link, pull = self._link, Pull(offer.payment)
-        if offer.payment.pay_to != link.accounts.treasury:
+        client, pull = self._client, Pull(offer.payment)
+        if offer.payment.pay_to != client.accounts.treasury:
             return None
         # The token stopped at the nonce. Without the signature, anyone could claim a deposit.
         if not (offer.signature_checked or await self._wallet_accepts(offer.payment)):
             return None
-        spending = await link.finder.spending(pull)
-        if (receipt := spending.receipt) is None or link.accounts.is_ours(receipt.sender):
+        spending = await client.finder.spending(pull)
+        if (receipt := spending.receipt) is None or client.accounts.is_ours(receipt.sender):
             return None
         age_blocks = spending.tips.head.number - receipt.block_number
-        if age_blocks * link.network.block_seconds > MAX_STRANGERS_PULL_SECONDS:
+        if age_blocks * client.network.block_seconds > MAX_STRANGERS_PULL_SECONDS:
             return None
-        return int(receipt.block_number) if link.calls.proof(receipt, pull) else None
+        return int(receipt.block_number) if client.calls.proof(receipt, pull) else None
 
     async def _wallet_accepts(self, payment: Payment) -> bool:
-        network, authorization = self._link.network, Authorization.of(payment)
+        network, authorization = self._client.network, Authorization.of(payment)
         digest = authorization.digest(domain_separator(network))
         data = _ERC_1271 + encode(["bytes32", "bytes"], [digest, authorization.signature])
         try:
-            answer = await self._link.node.run(
+            answer = await self._client.node.run(
                 Invocation(payment.payer, data), None, network.max_gas
             )
         except Reverted:

@@ -7,14 +7,14 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from tollway.chains.ports import Attempt, Lane
+from tollway.chains.ports import Attempt, SignerState
 from tollway.loops import Outage
 from tollway.messages.calls import Call, Proof, Upkeep
 from tollway.messages.steps import Step, effect_key
 from tollway.saga.table import TRAITS, State, may_sign
 
 
-class Order(Struct, frozen=True, kw_only=True):
+class EffectRequest(Struct, frozen=True, kw_only=True):
     """One effect that someone wants, or wants followed."""
 
     key: str
@@ -25,22 +25,24 @@ class Order(Struct, frozen=True, kw_only=True):
     may_sign: bool = True
 
     @classmethod
-    def for_step(cls, saga_id: str, step: Step, call: Call, *, may_sign: bool = True) -> "Order":
+    def for_step(
+        cls, saga_id: str, step: Step, call: Call, *, may_sign: bool = True
+    ) -> "EffectRequest":
         key = effect_key(saga_id, step)
         return cls(key=key, call=call, saga_id=saga_id, step=step, may_sign=may_sign)
 
     @classmethod
-    def for_chore(cls, network: str, upkeep: Upkeep) -> "Order":
+    def for_upkeep(cls, network: str, upkeep: Upkeep) -> "EffectRequest":
         return cls(key=f"upkeep:{network}:{upkeep.name}", call=upkeep)
 
 
-def bar_by_saga(order: Order, state: str | None, signalled: bool) -> str | None:
+def why_saga_blocks(request: EffectRequest, state: str | None, signalled: bool) -> str | None:
     """Why no fresh bytes may be stored for the order, given its saga's row under lock."""
-    if order.step is None:
+    if request.step is None:
         return None
-    if state is None or state not in TRAITS or not may_sign(State(state), order.step):
+    if state is None or state not in TRAITS or not may_sign(State(state), request.step):
         return "its saga is not at this step"
-    if signalled and order.step in (Step.PULL, Step.TRANSFER, Step.BURN):
+    if signalled and request.step in (Step.PULL, Step.TRANSFER, Step.BURN):
         return "a signal is waiting to stop it"
     return None
 
@@ -82,7 +84,7 @@ class JournalChanged(Outage):
         super().__init__("the database restarted, or was restored, since the journal was read")
 
 
-class Journal(Protocol):
+class AttemptStore(Protocol):
     """One service's view of one network. Each method is one transaction.
 
     Attempts, endings and proofs are stored only in the database from which the calling task last
@@ -92,9 +94,9 @@ class Journal(Protocol):
     async def effects(self, keys: Sequence[str]) -> Mapping[str, Effect]:
         """An entry for every key."""
 
-    async def lanes(self, signers: Sequence[str]) -> Mapping[str, Lane]: ...
+    async def lanes(self, signers: Sequence[str]) -> Mapping[str, SignerState]: ...
 
-    async def append(self, fresh: Sequence[tuple[Order, Attempt]]) -> Mapping[str, str]:
+    async def append(self, fresh: Sequence[tuple[EffectRequest, Attempt]]) -> Mapping[str, str]:
         """Stores all the attempts or none, so that no slot is skipped.
 
         Gives the reasons, by key, when any is barred: its saga has left the step or has a signal
@@ -117,5 +119,5 @@ class Journal(Protocol):
     async def note_doubts(self, reasons: Mapping[str, str]) -> None:
         """By hash, for the operator: why these attempts cannot be judged."""
 
-    async def neglected(self, now: datetime, limit: int) -> Sequence[Order]:
+    async def neglected(self, now: datetime, limit: int) -> Sequence[EffectRequest]:
         """Effects with a live attempt that is due a look, and puts off their next one."""

@@ -5,7 +5,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from tollway.chains.ports import Attempt, Depth, Fate, Mined, Unseen, Void
+from tollway.chains.ports import Attempt, Depth, Mined, TransactionStatus, Unseen, Void
 from tollway.chains.sender.attempts import Effect, End, Ending
 from tollway.messages.calls import Proof
 from tollway.messages.outcomes import Landed
@@ -31,21 +31,21 @@ class InFlight(Struct, frozen=True):
     doubt: str = ""
 
 
-class Died(Struct, frozen=True):
+class AttemptFailed(Struct, frozen=True):
     """The last live attempt has just been proven dead."""
 
     reason: str
 
 
-class Vacant(Struct, frozen=True):
+class NoLiveAttempt(Struct, frozen=True):
     """No attempt can land."""
 
 
-Standing = Landed | Confirming | InFlight | Died | Vacant
+EffectStatus = Landed | Confirming | InFlight | AttemptFailed | NoLiveAttempt
 
 
 class Judgement(Struct, frozen=True):
-    standing: Standing
+    standing: EffectStatus
     # The attempts that have now ended for good.
     endings: list[Ending]
     # The attempt to keep sending. Its slot must be used up even if someone else made the call.
@@ -54,15 +54,15 @@ class Judgement(Struct, frozen=True):
     doubts: Mapping[str, str] = {}
 
 
-def standing_of(mined: Mined, proof: Proof) -> Landed | Confirming:
+def status_of(mined: Mined, proof: Proof) -> Landed | Confirming:
     if mined.depth is Depth.FINAL:
         return Landed(proof)
     return Confirming(proof, mined.depth, mined.final_in_seconds)
 
 
-def judge(effect: Effect, fates: Mapping[str, Fate]) -> Judgement:
-    live = [(a, fates.get(a.signed.tx_hash, Unseen())) for a in effect.live]
-    endings = {e.tx_hash: e for attempt, fate in live if (e := _ending(attempt, fate))}
+def judge(effect: Effect, statuses: Mapping[str, TransactionStatus]) -> Judgement:
+    live = [(a, statuses.get(a.signed.tx_hash, Unseen())) for a in effect.live]
+    endings = {e.tx_hash: e for attempt, seen in live if (e := _ending(attempt, seen))}
 
     # Only one transaction of a slot can land, so a final one ends the others.
     ends = {**effect.ends, **{tx_hash: ending.end for tx_hash, ending in endings.items()}}
@@ -72,39 +72,39 @@ def judge(effect: Effect, fates: Mapping[str, Fate]) -> Judgement:
         if tx_hash not in endings and _slot(attempt) in used:
             endings[tx_hash] = Ending(tx_hash, End.VOID, "another transaction took its slot")
 
-    still_live = [(a, fate) for a, fate in live if a.signed.tx_hash not in endings]
+    still_live = [(a, seen) for a, seen in live if a.signed.tx_hash not in endings]
     ended = list(endings.values())
-    troubles = [_trouble(a, fate) for a, fate in still_live if isinstance(fate, Mined)]
-    proven = [standing_of(f, f.proof) for _, f in live if isinstance(f, Mined) and f.proof]
+    troubles = [_trouble(a, seen) for a, seen in still_live if isinstance(seen, Mined)]
+    proven = [status_of(f, f.proof) for _, f in live if isinstance(f, Mined) and f.proof]
     doubts = {a.signed.tx_hash: f.doubt for a, f in still_live if isinstance(f, Unseen) and f.doubt}
 
-    standing: Standing
+    status: EffectStatus
     if effect.proof is not None:
-        standing = Landed(effect.proof)
+        status = Landed(effect.proof)
     elif proven:
-        standing = proven[0]
+        status = proven[0]
     elif still_live:
         doubt = next((f"{tx_hash} is in doubt: {why}" for tx_hash, why in doubts.items()), "")
-        standing = InFlight(still_live[-1][0], troubles[0] if troubles else None, doubt)
+        status = InFlight(still_live[-1][0], troubles[0] if troubles else None, doubt)
     elif End.LANDED in ends.values():
         # It has moved money though it got no proof, so it is never signed again.
-        standing = Died(EVENT_TAKEN)
+        status = AttemptFailed(EVENT_TAKEN)
     else:
-        standing = Died(ended[0].detail) if ended else Vacant()
+        status = AttemptFailed(ended[0].detail) if ended else NoLiveAttempt()
     unsent = still_live[-1][0] if still_live and not troubles else None
-    return Judgement(standing, ended, unsent, doubts)
+    return Judgement(status, ended, unsent, doubts)
 
 
-def _ending(attempt: Attempt, fate: Fate) -> Ending | None:
+def _ending(attempt: Attempt, seen: TransactionStatus) -> Ending | None:
     tx_hash = attempt.signed.tx_hash
-    match fate:
+    match seen:
         case Void(reason):
             return Ending(tx_hash, End.VOID, reason)
-        case Mined(depth=Depth.FINAL) if fate.proof is not None:
-            return Ending(tx_hash, End.LANDED, cost=fate.cost)
+        case Mined(depth=Depth.FINAL) if seen.proof is not None:
+            return Ending(tx_hash, End.LANDED, cost=seen.cost)
         # A success that shows no event stays open: signing again could pay twice.
-        case Mined(depth=Depth.FINAL) if fate.failure is not None or attempt.signed.filler:
-            return Ending(tx_hash, End.MISSED, _trouble(attempt, fate), fate.cost)
+        case Mined(depth=Depth.FINAL) if seen.failure is not None or attempt.signed.filler:
+            return Ending(tx_hash, End.MISSED, _trouble(attempt, seen), seen.cost)
     return None
 
 

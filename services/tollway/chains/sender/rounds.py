@@ -18,18 +18,18 @@ from tollway.chains.ports import (
     Unavailable,
     Void,
 )
-from tollway.chains.sender.attempts import Effect, Journal, Order
+from tollway.chains.sender.attempts import AttemptStore, Effect, EffectRequest
 from tollway.chains.sender.judge import (
     EVENT_TAKEN,
+    AttemptFailed,
     Confirming,
-    Died,
+    EffectStatus,
     InFlight,
-    Standing,
-    Vacant,
+    NoLiveAttempt,
     judge,
-    standing_of,
+    status_of,
 )
-from tollway.chains.sender.submitter import Drafted, Signer
+from tollway.chains.sender.submitter import Drafted, Submitter
 from tollway.clock import Clock
 from tollway.loops import log_failure
 from tollway.messages.calls import Call, Pull
@@ -56,42 +56,47 @@ class Unused(Struct, frozen=True):
     age_seconds: float
 
 
-Progress = Landed | Confirming | Pending | Unknown | Unused | Failed | Voided | Outdated
-_Next = Progress | InFlight | Drafted | NeedsUpkeep
+RoundResult = Landed | Confirming | Pending | Unknown | Unused | Failed | Voided | Outdated
+_Next = RoundResult | InFlight | Drafted | NeedsUpkeep
 
 
 class Rounds:
     def __init__(
-        self, network: str, chain: Chain[Any], journal: Journal, clock: Clock, resend_seconds: float
+        self,
+        network: str,
+        chain: Chain[Any],
+        store: AttemptStore,
+        clock: Clock,
+        resend_seconds: float,
     ) -> None:
         self._network = network
         self._chain = chain
-        self._journal = journal
+        self._store = store
         self._clock = clock
-        self._signer = Signer(chain, journal, clock, resend_seconds)
+        self._submitter = Submitter(chain, store, clock, resend_seconds)
         self._questions = asyncio.Semaphore(MAX_CONCURRENT_QUESTIONS)
 
-    async def run(self, orders: Sequence[Order]) -> Mapping[str, Progress]:
+    async def run(self, requests: Sequence[EffectRequest]) -> Mapping[str, RoundResult]:
         """The progress of each, by key. It does not raise."""
         try:
-            return await self._run({order.key: order for order in orders})
+            return await self._run({request.key: request for request in requests})
         except Exception as error:
             log_failure(f"a round on {self._network}", error)
-            return {order.key: Unknown(str(error)) for order in orders}
+            return {request.key: Unknown(str(error)) for request in requests}
 
-    async def _run(self, orders: Mapping[str, Order]) -> Mapping[str, Progress]:
-        effects = await self._journal.effects(list(orders))
+    async def _run(self, requests: Mapping[str, EffectRequest]) -> Mapping[str, RoundResult]:
+        effects = await self._store.effects(list(requests))
         live = [attempt for effect in effects.values() for attempt in effect.live]
-        fates = await self._chain.observe(live) if live else {}
-        judged = {key: judge(effects[key], fates) for key in orders}
+        statuses = await self._chain.observe(live) if live else {}
+        judged = {key: judge(effects[key], statuses) for key in requests}
 
         decided = await asyncio.gather(
             *(
-                self._consider(order, effects[key], judged[key].standing)
-                for key, order in orders.items()
+                self._consider(request, effects[key], judged[key].standing)
+                for key, request in requests.items()
             )
         )
-        nexts: dict[str, _Next] = dict(zip(orders, decided, strict=True))
+        nexts: dict[str, _Next] = dict(zip(requests, decided, strict=True))
 
         endings = [ending for judgement in judged.values() for ending in judgement.endings]
         proofs = {
@@ -100,44 +105,51 @@ class Rounds:
             if isinstance(landed, Landed) and effects[key].proof is None
         }
         if endings or proofs:
-            for key in await self._journal.conclude(endings, proofs, self._clock()):
+            for key in await self._store.conclude(endings, proofs, self._clock()):
                 nexts[key] = Failed(EVENT_TAKEN, can_heal=False)
         if doubts := {h: why for j in judged.values() for h, why in j.doubts.items()}:
-            await self._journal.note_doubts(doubts)
-        await self._signer.send_again(
+            await self._store.note_doubts(doubts)
+        await self._submitter.send_again(
             [(j.unsent, len(effects[key].attempts) + 1) for key, j in judged.items() if j.unsent]
         )
         return await self._start(nexts)
 
-    async def _consider(self, order: Order, effect: Effect, standing: Standing) -> _Next:
-        if isinstance(standing, Landed | Confirming):
-            return standing
+    async def _consider(
+        self, request: EffectRequest, effect: Effect, status: EffectStatus
+    ) -> _Next:
+        if isinstance(status, Landed | Confirming):
+            return status
         try:
             async with self._questions:
-                return await self._ask(order, effect, standing)
+                return await self._ask(request, effect, status)
         except Exception as error:
             # One effect's trouble must not hold up the rest of the round.
             if not isinstance(error, Unavailable):
-                log_failure(order.key, error)
-            return standing if isinstance(standing, InFlight) else Unknown(str(error))
+                log_failure(request.key, error)
+            return status if isinstance(status, InFlight) else Unknown(str(error))
 
-    async def _ask(self, order: Order, effect: Effect, standing: InFlight | Died | Vacant) -> _Next:
+    async def _ask(
+        self,
+        request: EffectRequest,
+        effect: Effect,
+        status: InFlight | AttemptFailed | NoLiveAttempt,
+    ) -> _Next:
         otherwise: _Next
-        match standing:
+        match status:
             case InFlight(_, str(trouble)):
                 otherwise = Pending(trouble)
             case InFlight(newest):
-                if not self._signer.lingers(newest):
-                    return standing
-                otherwise = standing
-            case Died(reason):
+                if not self._submitter.lingers(newest):
+                    return status
+                otherwise = status
+            case AttemptFailed(reason):
                 otherwise = Failed(reason, code="transaction_failed")
-            case Vacant() if not order.may_sign:
-                otherwise = Unused(self._age_seconds(order.call))
-            case Vacant():
+            case NoLiveAttempt() if not request.may_sign:
+                otherwise = Unused(self._age_seconds(request.call))
+            case NoLiveAttempt():
                 try:
-                    draft = await self._chain.prepare(order.key, order.call)
-                    return Drafted(order, draft, len(effect.attempts) + 1)
+                    draft = await self._chain.prepare(request.key, request.call)
+                    return Drafted(request, draft, len(effect.attempts) + 1)
                 except NeedsUpkeep as need:
                     return need
                 except StaleAttestation as stale:
@@ -145,9 +157,9 @@ class Rounds:
                 except Refusal as refusal:
                     otherwise = Failed(refusal.detail, refusal.can_heal, refusal.code)
 
-        match await self._chain.find(order.call):
+        match await self._chain.find(request.call):
             case Mined() as mined if mined.proof is not None:
-                return standing_of(mined, mined.proof)
+                return status_of(mined, mined.proof)
             case Void(reason):
                 return Voided(reason)
         return otherwise
@@ -156,25 +168,25 @@ class Rounds:
         checked_at = call.payment.checked_at if isinstance(call, Pull) else None
         return (self._clock() - checked_at).total_seconds() if checked_at else 0
 
-    async def _start(self, nexts: Mapping[str, _Next]) -> dict[str, Progress]:
+    async def _start(self, nexts: Mapping[str, _Next]) -> dict[str, RoundResult]:
         drafts = [drafted for drafted in nexts.values() if isinstance(drafted, Drafted)]
         started = await self._send_fresh(drafts) if drafts else {}
-        chores = {
-            key: Order.for_chore(self._network, need.upkeep)
+        upkeeps = {
+            key: EffectRequest.for_upkeep(self._network, need.upkeep)
             for key, need in nexts.items()
             if isinstance(need, NeedsUpkeep)
         }
-        chore_progress = await self.run(list(chores.values())) if chores else {}
+        upkeep_results = await self.run(list(upkeeps.values())) if upkeeps else {}
 
-        progress: dict[str, Progress] = {}
+        progress: dict[str, RoundResult] = {}
         for key, upcoming in nexts.items():
             match upcoming:
                 case InFlight(newest, _, doubt):
-                    progress[key] = Pending(doubt or self._signer.news_of(newest))
+                    progress[key] = Pending(doubt or self._submitter.news_of(newest))
                 case Drafted():
                     progress[key] = started[key]
                 case NeedsUpkeep():
-                    progress[key] = _after_chore(upcoming, chore_progress[chores[key].key])
+                    progress[key] = _after_upkeep(upcoming, upkeep_results[upkeeps[key].key])
                 case _:
                     progress[key] = upcoming
         return progress
@@ -182,14 +194,14 @@ class Rounds:
     async def _send_fresh(self, drafts: Sequence[Drafted]) -> Mapping[str, Pending | Unknown]:
         """What cannot be signed must not hide the news of what has landed."""
         try:
-            waits = await self._signer.send_fresh(drafts)
+            waits = await self._submitter.send_fresh(drafts)
         except Exception as error:
             log_failure(f"signing on {self._network}", error)
             return {drafted.order.key: Unknown(str(error)) for drafted in drafts}
         return {key: Pending(reason) for key, reason in waits.items()}
 
 
-def _after_chore(need: NeedsUpkeep, chore: Progress) -> Progress:
+def _after_upkeep(need: NeedsUpkeep, chore: RoundResult) -> RoundResult:
     if isinstance(chore, Failed):
         return Failed(f"{need.upkeep.name}: {chore.reason}", chore.can_heal, chore.code)
     return Pending(f"it waits for {need.upkeep.name}")

@@ -6,9 +6,9 @@ from typing import Any, Final
 
 from tollway.chains.network import Network
 from tollway.chains.ports import Chain, Depth
-from tollway.chains.sender.attempts import Journal, Order
+from tollway.chains.sender.attempts import AttemptStore, EffectRequest
 from tollway.chains.sender.judge import Confirming
-from tollway.chains.sender.rounds import Pending, Progress, Rounds, Unknown, Unused
+from tollway.chains.sender.rounds import Pending, RoundResult, Rounds, Unknown, Unused
 from tollway.clock import Clock
 from tollway.loops import repeat
 from tollway.messages.calls import Upkeep
@@ -25,9 +25,9 @@ PAUSE_AFTER_OUTAGE_SECONDS: Final = 1
 
 
 class _Job:
-    def __init__(self, order: Order) -> None:
-        self.order = order
-        self.progress: Progress = Unknown("the chain has not answered yet")
+    def __init__(self, request: EffectRequest) -> None:
+        self.request = request
+        self.progress: RoundResult = Unknown("the chain has not answered yet")
         self.changed = asyncio.Event()
         self.held = True
         self.timed_out = False
@@ -38,12 +38,14 @@ class _Job:
 
 
 class Sender:
-    def __init__(self, network: Network, chain: Chain[Any], journal: Journal, clock: Clock) -> None:
+    def __init__(
+        self, network: Network, chain: Chain[Any], store: AttemptStore, clock: Clock
+    ) -> None:
         self._network = network
         self._chain = chain
-        self._journal = journal
+        self._store = store
         self._clock = clock
-        self._rounds = Rounds(network.id, chain, journal, clock, network.resend_seconds)
+        self._rounds = Rounds(network.id, chain, store, clock, network.resend_seconds)
         # New jobs have a loop of their own, so they never wait for a block.
         self._new: list[_Job] = []
         self._followed: list[_Job] = []
@@ -61,7 +63,7 @@ class Sender:
         if isinstance(command.task, Attest | Record):
             raise ValueError(f"{command.step} is not a step on a chain")
         job = _Job(
-            Order.for_step(
+            EffectRequest.for_step(
                 command.saga_id, command.step, command.task, may_sign=not command.watch_only
             )
         )
@@ -87,10 +89,10 @@ class Sender:
             timer.cancel()
             job.held = False
 
-    async def do_chores(self, chores: Sequence[Upkeep]) -> Mapping[str, Progress]:
+    async def do_upkeep(self, upkeeps: Sequence[Upkeep]) -> Mapping[str, RoundResult]:
         """Gets them signed and sent. They are followed as neglected attempts."""
-        orders = [Order.for_chore(self._network.id, chore) for chore in chores]
-        return await self._rounds.run(orders) if orders else {}
+        requests = [EffectRequest.for_upkeep(self._network.id, chore) for chore in upkeeps]
+        return await self._rounds.run(requests) if requests else {}
 
     async def _start_new(self) -> None:
         while await self._has_new.wait():
@@ -112,22 +114,22 @@ class Sender:
 
     async def _tend(self) -> bool:
         """Looks after attempts that no command follows: one left unsent blocks those after it."""
-        orders = await self._journal.neglected(self._clock(), MAX_NEGLECTED_PER_ROUND)
-        if orders:
-            await self._rounds.run(orders)
-        return len(orders) == MAX_NEGLECTED_PER_ROUND
+        requests = await self._store.neglected(self._clock(), MAX_NEGLECTED_PER_ROUND)
+        if requests:
+            await self._rounds.run(requests)
+        return len(requests) == MAX_NEGLECTED_PER_ROUND
 
     async def _advance(self, jobs: Sequence[_Job]) -> None:
         jobs = [job for job in jobs if job.held and _conclusion(job.progress, float("inf")) is None]
         if not jobs:
             return
-        progress = await self._rounds.run([job.order for job in jobs])
+        progress = await self._rounds.run([job.request for job in jobs])
         for job in jobs:
-            job.progress = progress[job.order.key]
+            job.progress = progress[job.request.key]
             job.changed.set()
 
 
-def _news(progress: Progress, included: bool) -> Included | Reorganised | None:
+def _news(progress: RoundResult, included: bool) -> Included | Reorganised | None:
     match progress:
         case Confirming(proof, depth) if depth >= Depth.ANSWER and not included:
             return Included(proof.tx_hash)
@@ -136,7 +138,7 @@ def _news(progress: Progress, included: bool) -> Included | Reorganised | None:
     return None
 
 
-def _conclusion(progress: Progress, seconds_left: float) -> Outcome | None:
+def _conclusion(progress: RoundResult, seconds_left: float) -> Outcome | None:
     """What ends the command now, if anything does."""
     match progress:
         case Confirming(_, depth, final_in):

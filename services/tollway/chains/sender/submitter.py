@@ -9,7 +9,7 @@ from cachetools import LRUCache
 from msgspec import Struct
 
 from tollway.chains.ports import Attempt, Chain, Refusal, Unavailable
-from tollway.chains.sender.attempts import Journal, Order, SlotTaken
+from tollway.chains.sender.attempts import AttemptStore, EffectRequest, SlotTaken
 from tollway.clock import Clock
 from tollway.loops import log_failure
 
@@ -24,18 +24,18 @@ SENT: Final = "its transaction is not in a block yet"
 
 
 class Drafted(Struct, frozen=True):
-    order: Order
+    order: EffectRequest
     draft: Any
     # Its place among the effect's attempts. The journal gives each place out once.
     number: int
 
 
-class Signer:
+class Submitter:
     def __init__(
-        self, chain: Chain[Any], journal: Journal, clock: Clock, resend_seconds: float
+        self, chain: Chain[Any], store: AttemptStore, clock: Clock, resend_seconds: float
     ) -> None:
         self._chain = chain
-        self._journal = journal
+        self._store = store
         self._clock = clock
         self._patience = timedelta(seconds=resend_seconds)
         self._in_order = asyncio.Lock()
@@ -49,14 +49,16 @@ class Signer:
             for _ in range(SLOT_RACES):
                 try:
                     fresh = await self._sign(drafts)
-                    barred = await self._journal.append(fresh) if fresh else {}
+                    barred = await self._store.append(fresh) if fresh else {}
                 except SlotTaken:
                     continue
                 except Refusal as refusal:
                     return waits | {drafted.order.key: refusal.detail for drafted in drafts}
                 if not barred:
                     await self._broadcast([attempt for _, attempt in fresh])
-                    return waits | {order.key: self.news_of(attempt) for order, attempt in fresh}
+                    return waits | {
+                        request.key: self.news_of(attempt) for request, attempt in fresh
+                    }
                 waits |= barred
                 drafts = [drafted for drafted in drafts if drafted.order.key not in barred]
         return waits
@@ -96,17 +98,17 @@ class Signer:
             signed=signed,
             signed_at=self._clock(),
         )
-        return better if await self._journal.append_replacement(better) else attempt
+        return better if await self._store.append_replacement(better) else attempt
 
-    async def _sign(self, drafts: Sequence[Drafted]) -> list[tuple[Order, Attempt]]:
+    async def _sign(self, drafts: Sequence[Drafted]) -> list[tuple[EffectRequest, Attempt]]:
         if not drafts:
             return []
-        lanes = await self._journal.lanes(self._chain.signers)
+        lanes = await self._store.lanes(self._chain.signers)
         try:
             transactions = await self._chain.sign([drafted.draft for drafted in drafts], lanes)
         except Refusal:
             # What the chain showed beyond the lanes may be what another replica has just sent.
-            if await self._journal.lanes(self._chain.signers) != lanes:
+            if await self._store.lanes(self._chain.signers) != lanes:
                 raise SlotTaken from None
             raise
         now = self._clock()

@@ -42,8 +42,8 @@ class Planner:
                 treasury = self._keyring.treasury()
                 return await fence.plan(self._node, self._network.id, treasury, effect_key, call)
             case Upkeep():
-                chore = [self._chore(call), memo(effect_key)]
-                return Plan(signers=[self._keyring.treasury()], instructions=chore)
+                upkeep = [self._upkeep(call), memo(effect_key)]
+                return Plan(signers=[self._keyring.treasury()], instructions=upkeep)
             case _:
                 assert_never(call)
 
@@ -97,25 +97,25 @@ class Planner:
             signers=[payer], instructions=[*instructions, memo(effect_key)], tables=[lookup]
         )
 
-    def _chore(self, chore: Upkeep) -> Instruction:
+    def _upkeep(self, upkeep: Upkeep) -> Instruction:
         treasury = self._ours.treasury
-        if chore.name == OPEN_TOKEN_ACCOUNT:
+        if upkeep.name == OPEN_TOKEN_ACCOUNT:
             return tokens.open_account(self._ours.usdc, treasury, treasury)
-        if chore.name.startswith(RECLAIM):
-            event = self._event_account(chore.name.removeprefix(RECLAIM))
-            return self._cctp.reclaim(treasury, event, chore.data)
-        raise Refusal("unknown_chore", f"Solana has no chore named {chore.name!r}")
+        if upkeep.name.startswith(RECLAIM):
+            event = self._event_account(upkeep.name.removeprefix(RECLAIM))
+            return self._cctp.reclaim(treasury, event, upkeep.data)
+        raise Refusal("unknown_chore", f"Solana has no chore named {upkeep.name!r}")
 
     def _event_account(self, effect_key: str) -> Pubkey:
         return cctp.event_key(self._keyring.treasury(), self._network.id, effect_key).pubkey()
 
-    async def chores(self, burns: Sequence[DeliveredBurn]) -> list[Upkeep]:
+    async def due_upkeep(self, burns: Sequence[DeliveredBurn]) -> list[Upkeep]:
         if not self._keyring.has_treasury:
             return []
         own, *events = await self._node.accounts(
             [self._ours.treasury_tokens, *(self._event_account(burn.effect_key) for burn in burns)]
         )
-        chores = [
+        upkeeps = [
             Upkeep(
                 name=RECLAIM + burn.effect_key,
                 data=cctp.sized(burn.attestation) + cctp.sized(burn.message),
@@ -124,7 +124,7 @@ class Planner:
             if self._cctp.made(event)
         ]
         # Buyers never make the account that they pay into.
-        return chores if tokens.Holding.of(own) else [Upkeep(name=OPEN_TOKEN_ACCOUNT), *chores]
+        return upkeeps if tokens.Holding.of(own) else [Upkeep(name=OPEN_TOKEN_ACCOUNT), *upkeeps]
 
 
 class Prover:

@@ -14,12 +14,12 @@ from cachetools import TTLCache
 from tollway.chains.ports import (
     Attempt,
     DeliveredBurn,
-    Fate,
     Keys,
-    Lane,
     Mined,
     Refusal,
     Signed,
+    SignerState,
+    TransactionStatus,
     Void,
 )
 from tollway.chains.solana import errors
@@ -82,7 +82,9 @@ class SolanaChain:
             raise errors.refusal(call, simulation)
         return msgspec.structs.replace(plan, units=unit_limit(simulation.units_consumed))
 
-    async def sign(self, drafts: Sequence[Draft], lanes: Mapping[str, Lane]) -> Sequence[Signed]:
+    async def sign(
+        self, drafts: Sequence[Draft], lanes: Mapping[str, SignerState]
+    ) -> Sequence[Signed]:
         signed, terms = [], None
         for draft in drafts:
             if isinstance(draft, Pull):
@@ -108,7 +110,7 @@ class SolanaChain:
         complaints = await self._node.send([each.raw for each in known])
         return {each.tx_hash: text for each, text in zip(known, complaints, strict=True) if text}
 
-    async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, Fate]:
+    async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, TransactionStatus]:
         return await self._observer.observe(attempts)
 
     async def find(self, call: Call) -> Mined | Void | None:
@@ -120,5 +122,5 @@ class SolanaChain:
             case _:
                 return None
 
-    async def chores(self, burns: Sequence[DeliveredBurn]) -> Sequence[Upkeep]:
-        return await self._planner.chores(burns)
+    async def due_upkeep(self, burns: Sequence[DeliveredBurn]) -> Sequence[Upkeep]:
+        return await self._planner.due_upkeep(burns)

@@ -12,7 +12,7 @@ from solders.signature import Signature
 from solders.transaction import VersionedTransaction
 
 from tollway.chains.cctp import Message
-from tollway.chains.ports import Attempt, Depth, Fate, Mined, Unavailable, Unseen, Void
+from tollway.chains.ports import Attempt, Depth, Mined, TransactionStatus, Unavailable, Unseen, Void
 from tollway.chains.solana import errors
 from tollway.chains.solana.addresses import Addresses, parse_address
 from tollway.chains.solana.blocks import Blocks, Sought, Unfinished
@@ -52,12 +52,12 @@ class Observer:
         self._blocks = Blocks(node)
         self._keyless: LRUCache[str, Blocks] = LRUCache(MAX_KEYLESS_SEARCHES)
 
-    async def observe(self, attempts: Sequence[Attempt]) -> dict[str, Fate]:
+    async def observe(self, attempts: Sequence[Attempt]) -> dict[str, TransactionStatus]:
         return await self._fates({a.signed.tx_hash: (a.call, _sought(a)) for a in attempts})
 
-    async def _fates(self, watched: Mapping[str, Watched]) -> dict[str, Fate]:
+    async def _fates(self, watched: Mapping[str, Watched]) -> dict[str, TransactionStatus]:
         statuses, _ = await self._node.statuses(list(watched), search_history=False)
-        fates: dict[str, Fate] = {
+        fates: dict[str, TransactionStatus] = {
             each: Unseen(is_in_block=bool(status and status.final))
             for each, status in statuses.items()
         }
@@ -68,24 +68,24 @@ class Observer:
 
     async def _landed(
         self, statuses: Mapping[str, Status | None], watched: Mapping[str, Watched]
-    ) -> dict[str, Fate]:
+    ) -> dict[str, TransactionStatus]:
         # Until its block is final there is no receipt, and a fork may still drop it.
         final = [each for each, status in statuses.items() if status and status.final]
         receipts = zip(final, await self._node.receipts(final), strict=True)
         return {each: self._mined(found, watched[each][0]) for each, found in receipts if found}
 
-    async def _fates_of_old(self, unseen: Mapping[str, Watched]) -> dict[str, Fate]:
+    async def _fates_of_old(self, unseen: Mapping[str, Watched]) -> dict[str, TransactionStatus]:
         """The node's history may show that one has landed. Only the blocks show that it has not."""
         tip = await self._node.tip()
         old = [each for each, (_, sought) in unseen.items() if not sought or sought.is_overdue(tip)]
         statuses: Mapping[str, Status | None] = {}
-        slot, landed = tip.absolute_slot, dict[str, Fate]()
+        slot, landed = tip.absolute_slot, dict[str, TransactionStatus]()
         # A node without history must not hold up the transactions that need none.
         with suppress(Unavailable):
             statuses, slot = await self._node.statuses(old, search_history=True)
             landed = await self._landed(statuses, unseen)
         final = [each for each, status in statuses.items() if status and status.final]
-        fates = dict[str, Fate].fromkeys(final, NO_RECEIPT) | landed
+        fates = dict[str, TransactionStatus].fromkeys(final, NO_RECEIPT) | landed
         if slot < tip.absolute_slot:
             # A backend that is up to date may spare us the blocks.
             return fates
@@ -112,7 +112,7 @@ class Observer:
         is_it: Callable[[str], bool],
         tip: Tip,
         deadline: float,
-    ) -> Fate:
+    ) -> TransactionStatus:
         slot = None
         try:
             if (slot := await blocks.search(sought, tip, deadline)) is None:
@@ -155,10 +155,10 @@ class Observer:
             case _:
                 return None
 
-    async def _fate_of_pull(self, call: Pull, tx_hash: str) -> Fate:
+    async def _fate_of_pull(self, call: Pull, tx_hash: str) -> TransactionStatus:
         return (await self._fates({tx_hash: (call, _sought_pull(call.payment, tx_hash))}))[tx_hash]
 
-    async def _fate_without_key(self, call: Pull) -> Fate:
+    async def _fate_without_key(self, call: Pull) -> TransactionStatus:
         """For a fee payer that was retired: its signature is the one that fits the message."""
         payment, tip = call.payment, await self._node.tip()
         message = VersionedTransaction.from_bytes(payment.authorization).message

@@ -32,5 +32,5 @@ class SolanaNetwork(Network, frozen=True, kw_only=True, tag="solana"):
         return 2 if self.treasury_fence else 0
 
     @property
-    def bar_to_mints(self) -> str | None:
+    def why_cannot_mint(self) -> str | None:
         return None if self.lookup_table else f"{self.id} has no lookupTable, which a mint needs"

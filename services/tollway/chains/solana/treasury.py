@@ -7,7 +7,14 @@ from typing import Final, TypeVar
 from cachetools import LRUCache
 from solders.signature import Signature
 
-from tollway.chains.ports import History, Misconfigured, Movement, Outflow, Signings, Unavailable
+from tollway.chains.ports import (
+    History,
+    Misconfigured,
+    Movement,
+    Outflow,
+    SignedHashes,
+    Unavailable,
+)
 from tollway.chains.rpc import check_each
 from tollway.chains.solana import cctp, lookup_table, tokens
 from tollway.chains.solana.addresses import Addresses, parse_address
@@ -86,7 +93,7 @@ class SolanaTreasury:
             unconfirmed=self._movements(page.later),
         )
 
-    async def signings(self, cursor: str) -> Signings:
+    async def signings(self, cursor: str) -> SignedHashes:
         # A node that is behind the end of the wait could still lack what was waited for.
         start = Place.at(cursor)
         page = await self._signed.after(
@@ -97,7 +104,7 @@ class SolanaTreasury:
         )
         treasury = str(self._ours.treasury)
         signed = [receipt.tx_hash for receipt in page.receipts if treasury in receipt.signers]
-        return Signings(tx_hashes=signed, cursor=page.end.cursor, caught_up=page.caught_up)
+        return SignedHashes(tx_hashes=signed, cursor=page.end.cursor, caught_up=page.caught_up)
 
     def _movements(self, receipts: Sequence[Receipt]) -> list[Movement]:
         return [movement for receipt in receipts if (movement := self._movement(receipt))]

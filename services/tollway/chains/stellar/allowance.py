@@ -13,7 +13,7 @@ from tollway.chains.stellar.node import Node
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.messages.calls import Upkeep
 
-CHORE: Final = "allowance:"
+UPKEEP_PREFIX: Final = "allowance:"
 
 
 class Allowance(Struct, frozen=True, kw_only=True):
@@ -45,4 +45,4 @@ class Allowance(Struct, frozen=True, kw_only=True):
     def renewal(self, network: StellarNetwork) -> Upkeep:
         """All who see the same need give it the same name, and a later need has another."""
         period = self.ledger // (network.allowance_ledgers // 2)
-        return Upkeep(name=f"{CHORE}{period}:{self.modified}")
+        return Upkeep(name=f"{UPKEEP_PREFIX}{period}:{self.modified}")

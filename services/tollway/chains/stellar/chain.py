@@ -17,20 +17,20 @@ from stellar_sdk import Keypair, TimeBounds, xdr
 from tollway.chains.ports import (
     Attempt,
     DeliveredBurn,
-    Fate,
     Keys,
-    Lane,
     Mined,
     Misconfigured,
     NeedsUpkeep,
     Refusal,
     Signed,
+    SignerState,
     StaleAttestation,
+    TransactionStatus,
     Unavailable,
     Void,
 )
 from tollway.chains.stellar import addresses, calls, cctp, errors, transactions
-from tollway.chains.stellar.allowance import CHORE, Allowance
+from tollway.chains.stellar.allowance import UPKEEP_PREFIX, Allowance
 from tollway.chains.stellar.node import Account, Node, Span
 from tollway.chains.stellar.observer import Notes, Observer
 from tollway.chains.stellar.schemes.exact import Authorization
@@ -124,7 +124,7 @@ class StellarChain:
                 expiration = cctp.message_of(network, call).expiration_block
                 return calls.mint(network, call), expiration - 1 if expiration else None
             case Upkeep(name=name):
-                if not name.startswith(CHORE):
+                if not name.startswith(UPKEEP_PREFIX):
                     raise Refusal("unknown_chore", f"Stellar has no chore named {name}")
                 until = (await self._node.span()).latest_ledger + network.allowance_ledgers
                 return calls.approve(network, calls.MAX_AMOUNT, until), None
@@ -140,11 +140,11 @@ class StellarChain:
         return NeedsUpkeep(allowance.renewal(self._network))
 
     async def sign(
-        self, drafts: Sequence[Draft], lanes: Mapping[str, Lane]
+        self, drafts: Sequence[Draft], lanes: Mapping[str, SignerState]
     ) -> Sequence[Signed | None]:
         if drafts and not self._channels:
             raise Misconfigured(f"{self._network.id}: set gasKeys, to send transactions")
-        free = [name for name in self._channels if not lanes.get(name, Lane()).open_slots]
+        free = [name for name in self._channels if not lanes.get(name, SignerState()).open_slots]
         if not (free and drafts):
             return self._keep_waiting(drafts, [None] * len(drafts))
         accounts, span, going_bid = await asyncio.gather(
@@ -166,7 +166,7 @@ class StellarChain:
         for draft in drafts:
             if funded and draft.outlives(span.latest_ledger):
                 name = funded.pop()
-                slot = lanes.get(name, Lane()).next_slot
+                slot = lanes.get(name, SignerState()).next_slot
                 answers.append(self._sign(draft, name, accounts[name], slot, span, bid))
             else:
                 answers.append(None)
@@ -245,12 +245,12 @@ class StellarChain:
             if complaint
         }
 
-    async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, Fate]:
+    async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, TransactionStatus]:
         return await self._observer.observe(attempts)
 
     async def find(self, call: Call) -> Mined | Void | None:
         return await self._observer.find(call)
 
-    async def chores(self, burns: Sequence[DeliveredBurn]) -> Sequence[Upkeep]:
+    async def due_upkeep(self, burns: Sequence[DeliveredBurn]) -> Sequence[Upkeep]:
         allowance = await Allowance.read(self._network, self._node)
         return [allowance.renewal(self._network)] if allowance.is_ageing(self._network) else []

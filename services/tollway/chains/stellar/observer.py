@@ -15,10 +15,10 @@ from stellar_sdk import StrKey, scval
 from tollway.chains.ports import (
     Attempt,
     Depth,
-    Fate,
     Mined,
     Refusal,
     Signed,
+    TransactionStatus,
     Unavailable,
     Unseen,
     Void,
@@ -80,7 +80,7 @@ class Observer:
             MAX_UNREADABLE_ATTEMPTS, ledgers.UNREADABLE_SECONDS
         )
 
-    async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, Fate]:
+    async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, TransactionStatus]:
         hashes = [attempt.signed.tx_hash for attempt in attempts]
         replies = await self._node.look_up(hashes)
         # A transaction and its fee bumps are one: they share what the source signed, and its fate.
@@ -98,7 +98,7 @@ class Observer:
             }
         )
         shared = _shared_slots(attempts, inner_hashes)
-        fates: dict[str, Fate] = {}
+        fates: dict[str, TransactionStatus] = {}
         for tx_hash, inner, attempt in zip(hashes, inner_hashes, attempts, strict=True):
             found = known.get(inner, Unseen())
             if isinstance(found, Transaction) and found.failure and _slot(attempt) in shared:

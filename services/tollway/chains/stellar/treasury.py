@@ -7,7 +7,14 @@ from typing import Final
 from stellar_sdk import scval
 
 from tollway.chains.cctp import Message
-from tollway.chains.ports import History, Misconfigured, Movement, Outflow, Signings, Unavailable
+from tollway.chains.ports import (
+    History,
+    Misconfigured,
+    Movement,
+    Outflow,
+    SignedHashes,
+    Unavailable,
+)
 from tollway.chains.rpc import check_each
 from tollway.chains.stellar import addresses, calls, cctp, entries
 from tollway.chains.stellar.events import Move
@@ -69,12 +76,12 @@ class StellarTreasury:
             balance=balance,
         )
 
-    async def signings(self, cursor: str) -> Signings:
+    async def signings(self, cursor: str) -> SignedHashes:
         # Only this call is refused by a node that has stopped following the network.
         if (await self._node.span()).latest_ledger < self._waited_until_ledger:
             raise Unavailable("the node is behind the end of the wait for transactions in flight")
         page, balance = await self._reader.page(int(cursor), lambda s: s.topic[1] == self._topic)
-        return Signings(
+        return SignedHashes(
             # The inner hash: a stranger's fee bump must not make our own transaction look foreign.
             tx_hashes=[t.inner_hash for t in page.transactions if self._needed_our_key(t)],
             cursor=str(page.last_ledger),

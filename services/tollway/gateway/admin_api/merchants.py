@@ -1,7 +1,7 @@
 """The admin API for merchants."""
 
-from tollway.gateway.web.http import Access, Call, Routes
-from tollway.operations.api_keys import KeyList, Keyring, Rotation
+from tollway.gateway.web.http import Access, ApiRequest, Routes
+from tollway.operations.api_keys import ApiKeys, KeyList, Rotation
 from tollway.operations.json_body import Json
 from tollway.operations.merchants import MerchantChange, MerchantPage, MerchantView, NewMerchant
 from tollway.operations.settlements import Journaled
@@ -14,56 +14,56 @@ class PageQuery(Json):
 
 
 @routes("POST", "/merchants", Access.ADMIN_WRITE, status=201, body=NewMerchant)
-async def add_merchant(call: Call) -> MerchantView:
+async def add_merchant(call: ApiRequest) -> MerchantView:
     """Registers a merchant. This reply is the only time that its API key is shown."""
-    return await call.gateway.registry.add(await call.body(NewMerchant), call.sender)
+    return await call.gateway.merchants.add(await call.body(NewMerchant), call.sender)
 
 
 @routes("GET", "/merchants", Access.ADMIN_READ, query=PageQuery)
-async def list_merchants(call: Call) -> MerchantPage:
+async def list_merchants(call: ApiRequest) -> MerchantPage:
     """All merchants, a page at a time."""
-    return await call.gateway.registry.page(call.query(PageQuery).cursor)
+    return await call.gateway.merchants.page(call.query(PageQuery).cursor)
 
 
 @routes("GET", "/merchants/{id}", Access.ADMIN_READ)
-async def show_merchant(call: Call) -> MerchantView:
+async def show_merchant(call: ApiRequest) -> MerchantView:
     """One merchant."""
-    return await call.gateway.registry.show(call.path("id"))
+    return await call.gateway.merchants.show(call.path("id"))
 
 
 @routes("PATCH", "/merchants/{id}", Access.ADMIN_WRITE, body=MerchantChange)
-async def change_merchant(call: Call) -> MerchantView:
+async def change_merchant(call: ApiRequest) -> MerchantView:
     """Changes a merchant. A new wallet voids its payouts that have not left the treasury."""
     change = await call.body(MerchantChange)
-    view = await call.gateway.registry.change(call.path("id"), change, call.sender)
-    call.gateway.doorkeeper.forget()
+    view = await call.gateway.merchants.change(call.path("id"), change, call.sender)
+    call.gateway.authenticator.forget()
     return view
 
 
 @routes("POST", "/merchants/{id}/payouts", Access.ADMIN_WRITE, status=202)
-async def pay_now(call: Call) -> Journaled:
+async def pay_now(call: ApiRequest) -> Journaled:
     """Pays what has accrued, whatever the merchant's policy."""
-    await call.gateway.registry.pay_now(call.path("id"), call.sender)
+    await call.gateway.merchants.pay_now(call.path("id"), call.sender)
     return Journaled(id=call.path("id"), signal="pay_now")
 
 
 @routes("GET", "/merchants/{id}/keys", Access.ADMIN_READ)
-async def list_keys(call: Call) -> KeyList:
+async def list_keys(call: ApiRequest) -> KeyList:
     """The ids and ages of a merchant's keys that still work."""
     return await _keyring(call).show(call.path("id"))
 
 
 @routes("POST", "/merchants/{id}/keys", Access.ADMIN_WRITE, status=201, body=Rotation)
-async def rotate_key(call: Call) -> KeyList:
+async def rotate_key(call: ApiRequest) -> KeyList:
     """Makes a new key, shown only here. The older ones work until the overlap ends."""
     return await _keyring(call).rotate(call.path("id"), await call.body(Rotation), call.sender)
 
 
 @routes("DELETE", "/merchants/{id}/keys/{keyId}", Access.ADMIN_WRITE)
-async def revoke_key(call: Call) -> KeyList:
+async def revoke_key(call: ApiRequest) -> KeyList:
     """Ends a key at once. Payments that it had accepted still settle."""
     return await _keyring(call).revoke(call.path("id"), call.path("keyId"), call.sender)
 
 
-def _keyring(call: Call) -> Keyring:
-    return Keyring(call.gateway.database, call.gateway.clock)
+def _keyring(call: ApiRequest) -> ApiKeys:
+    return ApiKeys(call.gateway.database, call.gateway.clock)

@@ -7,7 +7,7 @@ import msgspec
 from aiohttp import web
 
 from tollway.gateway.console.rendering import url
-from tollway.gateway.console.request import Visit, redirect
+from tollway.gateway.console.request import PageRequest, redirect
 from tollway.operations import parked
 from tollway.operations.controls import Why
 from tollway.operations.errors import ApiError, bad_request, not_found
@@ -29,21 +29,21 @@ PATH: Final = f"/{{action:{'|'.join(Action)}}}/{{subject}}"
 SIGNALS: Final = (Action.RETRY, Action.REFUND, Action.CANCEL)
 
 
-async def confirm(visit: Visit) -> web.Response:
+async def confirm(visit: PageRequest) -> web.Response:
     action, subject, _ = _request(visit)
     found = None
     if action in SIGNALS and not is_payout_id(subject):
-        found = await visit.gateway.operations.find(subject)
+        found = await visit.gateway.settlements.find(subject)
     back = url(_page_of(action, subject))
     return visit.page("confirm", action=action, subject=subject, found=found, back=back)
 
 
-async def perform(visit: Visit) -> web.Response:
+async def perform(visit: PageRequest) -> web.Response:
     action, subject, sender = _request(visit)
     gateway = visit.gateway
     kind = controls.Kind.MERCHANT if subject.startswith("mer_") else controls.Kind.NETWORK
     if action in SIGNALS:
-        await gateway.operations.signal(subject, signals.Kind(action), sender)
+        await gateway.settlements.signal(subject, signals.SignalKind(action), sender)
     elif action is Action.REPLAY:
         await parked.replay(gateway.database, gateway.bus, subject, sender, gateway.clock())
     elif action is Action.PAUSE:
@@ -53,7 +53,7 @@ async def perform(visit: Visit) -> web.Response:
     return redirect(url(_page_of(action, subject), done=action))
 
 
-def _request(visit: Visit) -> tuple[Action, str, str]:
+def _request(visit: PageRequest) -> tuple[Action, str, str]:
     """The action, its subject, and who the journal will name."""
     if visit.session is None or visit.session.admin.read_only:
         raise ApiError(403, "forbidden", "this token is read-only")
@@ -69,7 +69,7 @@ def _page_of(action: Action, subject: str) -> str:
     return "/parked" if action is Action.REPLAY else "/controls"
 
 
-async def _reason(visit: Visit) -> str:
+async def _reason(visit: PageRequest) -> str:
     try:
         return msgspec.convert({"reason": (await visit.field("reason")).strip()}, Why).reason
     except msgspec.ValidationError:

@@ -10,9 +10,9 @@ from aiohttp.typedefs import Handler
 
 from tollway.gateway.console import actions, pages
 from tollway.gateway.console.rendering import ROOT, environment, url
-from tollway.gateway.console.request import Page, Visit, redirect
+from tollway.gateway.console.request import Page, PageRequest, redirect
 from tollway.gateway.console.sessions import COOKIE, Sessions, is_cross_site
-from tollway.gateway.context import Gateway
+from tollway.gateway.context import GatewayContext
 from tollway.loops import Outage, log_failure
 from tollway.operations.errors import ApiError, bad_request, not_found
 
@@ -27,10 +27,10 @@ HEADERS: Final = {
 ASSETS: Final = {"console.css": "text/css", "icon.svg": "image/svg+xml"}
 
 
-def mount(admin: web.Application, gateway: Gateway) -> None:
+def mount(admin: web.Application, gateway: GatewayContext) -> None:
     if not gateway.settings.console.enabled:
         return
-    console = Console(gateway)
+    console = ConsoleSite(gateway)
     admin.add_routes(
         [
             *(web.get(path, _home) for path in ("/", ROOT)),
@@ -46,15 +46,15 @@ def mount(admin: web.Application, gateway: Gateway) -> None:
     )
 
 
-class Console:
-    def __init__(self, gateway: Gateway) -> None:
+class ConsoleSite:
+    def __init__(self, gateway: GatewayContext) -> None:
         self._gateway = gateway
         self._templates = environment(gateway.settings, gateway.clock)
         self._sessions = Sessions(gateway.settings, gateway.database, gateway.clock)
 
     def serve(self, page: Page, *, public: bool = False) -> Handler:
         async def handle(request: web.Request) -> web.Response:
-            visit = Visit(self._gateway, self._templates, request)
+            visit = PageRequest(self._gateway, self._templates, request)
             try:
                 if request.method == "POST" and is_cross_site(request):
                     raise ApiError(403, "forbidden", "this request came from another site")
@@ -72,10 +72,10 @@ class Console:
 
         return handle
 
-    async def ask_for_token(self, visit: Visit) -> web.Response:
+    async def ask_for_token(self, visit: PageRequest) -> web.Response:
         return visit.page("sign_in", wrong=False)
 
-    async def sign_in(self, visit: Visit) -> web.Response:
+    async def sign_in(self, visit: PageRequest) -> web.Response:
         if (cookie := await self._sessions.begin(await visit.field("token"))) is None:
             return visit.page("sign_in", 403, wrong=True)
         wanted = visit.request.query.get("next", "")
@@ -95,7 +95,7 @@ class Console:
         )
         return response
 
-    async def sign_out(self, visit: Visit) -> web.Response:
+    async def sign_out(self, visit: PageRequest) -> web.Response:
         if visit.session:
             await self._sessions.end(visit.session)
         response = redirect(url("/sign-in"))
@@ -103,7 +103,7 @@ class Console:
         return response
 
 
-async def _signed_in(page: Page, visit: Visit) -> web.Response:
+async def _signed_in(page: Page, visit: PageRequest) -> web.Response:
     request = visit.request
     if not all(text.strip().isprintable() for text in (request.path, *request.query.values())):
         raise bad_request("the URL holds a control character")
@@ -118,7 +118,7 @@ async def _home(_: web.Request) -> web.Response:
     return redirect(url("/"))
 
 
-async def _no_such_page(_: Visit) -> web.Response:
+async def _no_such_page(_: PageRequest) -> web.Response:
     raise not_found("page")
 
 

@@ -12,17 +12,17 @@ from aiohttp import web
 
 from tollway.gateway.console.actions import SIGNALS
 from tollway.gateway.console.rendering import label, url
-from tollway.gateway.console.request import Page, Visit, redirect
+from tollway.gateway.console.request import Page, PageRequest, redirect
 from tollway.messages.steps import Step
 from tollway.operations import parked, views
 from tollway.operations.errors import ApiError, not_found
 from tollway.operations.filters import ERRORS, PROTOCOLS, Query
 from tollway.saga.records import Payout, Settlement, is_payout_id
-from tollway.saga.signals import Kind, Refuse, Target, rule
+from tollway.saga.signals import Refuse, SignalKind, Target, rule
 from tollway.saga.table import ABANDONED_PULL, RESUMABLE, TRAITS, State, Status
 from tollway.store import audits, payouts, search, treasuries
 from tollway.store.payouts import PayoutFilter
-from tollway.store.search import CLOSED, Filter, Tally
+from tollway.store.search import CLOSED, Filter, StateTotal
 
 RECENT_HOURS: Final = 1
 MAX_PAYOUTS: Final = 100
@@ -39,7 +39,7 @@ class Sum:
     oldest: datetime | None
 
     @classmethod
-    def of(cls, groups: Iterable[Tally]) -> "Sum":
+    def of(cls, groups: Iterable[StateTotal]) -> "Sum":
         groups = list(groups)
         return cls(
             sum(group.count for group in groups),
@@ -48,7 +48,7 @@ class Sum:
         )
 
 
-async def overview(visit: Visit) -> web.Response:
+async def overview(visit: PageRequest) -> web.Response:
     database = visit.gateway.database
     since = visit.gateway.clock() - timedelta(hours=RECENT_HOURS)
     unfinished = await search.tally(database, Filter(states=_OPEN))
@@ -73,9 +73,9 @@ async def overview(visit: Visit) -> web.Response:
     )
 
 
-def _by_state_and_route(groups: list[Tally]) -> list[tuple[State, str, str, Sum]]:
+def _by_state_and_route(groups: list[StateTotal]) -> list[tuple[State, str, str, Sum]]:
     """States that the API shows alike are one row. What has failed comes first."""
-    rows = defaultdict[tuple[str, str, str], list[Tally]](list)
+    rows = defaultdict[tuple[str, str, str], list[StateTotal]](list)
     order = list(State)
     for group in sorted(
         groups,
@@ -90,18 +90,18 @@ def _by_state_and_route(groups: list[Tally]) -> list[tuple[State, str, str, Sum]
     return [(row[0].state, source, to, Sum.of(row)) for (_, source, to), row in rows.items()]
 
 
-async def settlements(visit: Visit) -> web.Response:
+async def settlements(visit: PageRequest) -> web.Response:
     choices = {"statuses": Status, "steps": Step, "errors": ERRORS, "protocols": PROTOCOLS}
     try:
         query = visit.query(Query)
-        found, cursor = await visit.gateway.operations.search(query, query.limit)
+        found, cursor = await visit.gateway.settlements.search(query, query.limit)
     except ApiError as error:
         problem = error.problem.message
         return visit.page("settlements", 400, found=[], cursor=None, problem=problem, **choices)
     return visit.page("settlements", 200, found=found, cursor=cursor, problem=None, **choices)
 
 
-async def find(visit: Visit) -> web.Response:
+async def find(visit: PageRequest) -> web.Response:
     """One box for any id, hash or payer."""
     text = search.canonical_reference(visit.request.query.get("q", ""))
     if match := re.fullmatch(r"(stl|pay)_\w+", text, re.ASCII):
@@ -114,14 +114,14 @@ async def find(visit: Visit) -> web.Response:
     return redirect(url("/settlements", {"txHash" if moved else "payer": text}))
 
 
-async def settlement(visit: Visit) -> web.Response:
-    found = await visit.gateway.operations.locate(visit.request.match_info["id"])
+async def settlement(visit: PageRequest) -> web.Response:
+    found = await visit.gateway.settlements.locate(visit.request.match_info["id"])
     return await _story(
         visit, "settlement", found.settlement, found.payout, reply_in_doubt=found.reply_in_doubt
     )
 
 
-async def payout(visit: Visit) -> web.Response:
+async def payout(visit: PageRequest) -> web.Response:
     id = search.canonical_reference(visit.request.match_info["id"])
     if not is_payout_id(id) or (found := await payouts.get(visit.gateway.database, id)) is None:
         raise not_found("payout")
@@ -129,7 +129,7 @@ async def payout(visit: Visit) -> web.Response:
 
 
 async def _story(
-    visit: Visit,
+    visit: PageRequest,
     template: str,
     settlement: Settlement | None,
     payout: Payout | None,
@@ -156,12 +156,12 @@ async def _story(
         journal=views.journal_lines(saga, journal),
         trimmed=active.state in CLOSED and all(entry.sender for entry in journal),
         transactions=views.transaction_lines(await search.transactions(database, saga.id)),
-        offered=[a for a in SIGNALS if not isinstance(rule(Kind(a), target), Refuse)],
+        offered=[a for a in SIGNALS if not isinstance(rule(SignalKind(a), target), Refuse)],
         refresh=REFRESH_SECONDS if moving or awaited else None,
     )
 
 
-async def payout_list(visit: Visit) -> web.Response:
+async def payout_list(visit: PageRequest) -> web.Response:
     database = visit.gateway.database
     unfinished = await payouts.page(database, PayoutFilter(states=_OPEN), MAX_PAYOUTS)
     newest = await payouts.page(database, PayoutFilter(), MAX_PAYOUTS)
@@ -169,18 +169,18 @@ async def payout_list(visit: Visit) -> web.Response:
     return visit.page("payouts", unfinished=unfinished, closed=closed, most=MAX_PAYOUTS)
 
 
-async def parked_list(visit: Visit) -> web.Response:
+async def parked_list(visit: PageRequest) -> web.Response:
     return visit.page("parked", messages=(await parked.waiting(visit.gateway.database)).items)
 
 
-async def parked_message(visit: Visit) -> web.Response:
+async def parked_message(visit: PageRequest) -> web.Response:
     seen = await parked.inspect(visit.gateway.database, visit.request.match_info["id"])
     content = msgspec.json.format(msgspec.json.encode(seen.content).decode())
     body = repr(seen.message.body) if seen.content is None else content
     return visit.page("message", message=seen.message, body=body)
 
 
-async def controls(visit: Visit) -> web.Response:
+async def controls(visit: PageRequest) -> web.Response:
     bars = await visit.gateway.controls.standing()
     return visit.page(
         "controls",

@@ -8,22 +8,22 @@ import jinja2
 from aiohttp import web
 
 from tollway.gateway.console.sessions import Session
-from tollway.gateway.context import Gateway
-from tollway.gateway.web.http import Call
+from tollway.gateway.context import GatewayContext
+from tollway.gateway.web.http import ApiRequest
 from tollway.operations.errors import bad_request
 
 _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
-class Visit:
-    gateway: Gateway
+class PageRequest:
+    gateway: GatewayContext
     templates: jinja2.Environment
     request: web.Request
     session: Session | None = None
 
     def query(self, kind: type[_T]) -> _T:
-        return Call(self.gateway, self.request).query(kind)
+        return ApiRequest(self.gateway, self.request).query(kind)
 
     async def field(self, name: str) -> str:
         if self.request.content_type != "application/x-www-form-urlencoded":
@@ -40,7 +40,7 @@ class Visit:
         return web.Response(text=html, status=status, content_type="text/html")
 
 
-Page = Callable[[Visit], Awaitable[web.Response]]
+Page = Callable[[PageRequest], Awaitable[web.Response]]
 
 
 def redirect(location: str) -> web.Response:

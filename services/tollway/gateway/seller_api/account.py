@@ -7,7 +7,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from tollway.gateway.admin_api.payouts import list_members, list_payouts, show_payout
-from tollway.gateway.web.http import Access, Call, Handler, Routes
+from tollway.gateway.web.http import Access, ApiRequest, Handler, Routes
 from tollway.loops import log_failure
 from tollway.operations import statements
 from tollway.operations.errors import bad_request, not_found
@@ -16,7 +16,7 @@ from tollway.operations.payouts import MemberQuery, PayoutQuery
 from tollway.operations.settlements import Journaled, SettlementPage
 from tollway.operations.statements import Balance, Period, Statement
 from tollway.operations.views import SettlementView, settlement_view
-from tollway.saga.signals import Kind
+from tollway.saga.signals import SignalKind
 from tollway.store.search import Found
 
 routes = Routes("seller")
@@ -37,13 +37,13 @@ def _own(method: str, path: str, **details: object) -> Callable[[Handler], Handl
 
 
 @_own("GET", "/balance")
-async def balance(call: Call) -> Balance:
+async def balance(call: ApiRequest) -> Balance:
     """What is owed, in flight and paid, for each network that buyers paid on."""
     return await statements.balance(call.gateway.database, call.merchant.id)
 
 
 @_own("GET", "/statement", query=Period)
-async def statement(call: Call) -> Statement | web.StreamResponse:
+async def statement(call: ApiRequest) -> Statement | web.StreamResponse:
     """For each network, the opening balance plus its lines is the closing balance."""
     period, database = call.query(Period), call.gateway.database
     accepted = "csv" if "text/csv" in call.request.headers.get("Accept", "").lower() else "json"
@@ -57,25 +57,25 @@ async def statement(call: Call) -> Statement | web.StreamResponse:
 
 
 @_own("GET", "/settlements", query=Query)
-async def list_settlements(call: Call) -> SettlementPage:
+async def list_settlements(call: ApiRequest) -> SettlementPage:
     """The merchant's settlements that match every filter, newest first."""
     query = call.query(Query)
     if query.merchant_id and query.merchant_id.lower() != call.merchant.id:
         raise not_found("merchant")
-    return await call.gateway.operations.page(replace(query, merchant_id=call.merchant.id))
+    return await call.gateway.settlements.page(replace(query, merchant_id=call.merchant.id))
 
 
 @_own("GET", "/settlements/{id}")
-async def show_settlement(call: Call) -> SettlementView:
+async def show_settlement(call: ApiRequest) -> SettlementView:
     """One settlement, by its id or the hash of its pull."""
     return settlement_view(await _settlement(call))
 
 
 @_own("POST", "/settlements/{id}/refund", status=202, refusals=(409,))
-async def refund(call: Call) -> Journaled:
+async def refund(call: ApiRequest) -> Journaled:
     """Returns the gross amount to the payer, unless a payout that is already signed lands."""
     id = (await _settlement(call)).settlement.id
-    return await call.gateway.operations.signal(id, Kind.REFUND, call.sender)
+    return await call.gateway.settlements.signal(id, SignalKind.REFUND, call.sender)
 
 
 _own("GET", "/payouts", query=PayoutQuery)(list_payouts)
@@ -83,8 +83,8 @@ _own("GET", "/payouts/{id}")(show_payout)
 _own("GET", "/payouts/{id}/members", query=MemberQuery)(list_members)
 
 
-async def _settlement(call: Call) -> Found:
-    found = await call.gateway.operations.find(call.path("id"))
+async def _settlement(call: ApiRequest) -> Found:
+    found = await call.gateway.settlements.find(call.path("id"))
     if found.settlement.merchant_id != call.merchant.id:
         raise not_found("settlement")
     return found

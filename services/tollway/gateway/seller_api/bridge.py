@@ -3,7 +3,7 @@
 from msgspec import field
 
 from tollway.chains.ports import Refusal
-from tollway.gateway.web.http import Access, Call, Routes
+from tollway.gateway.web.http import Access, ApiRequest, Routes
 from tollway.operations.errors import ApiError, bad_request
 from tollway.operations.json_body import Json
 from tollway.operations.parsing import atomic_units, named_network
@@ -33,13 +33,13 @@ class FeeQuote(Json):
 
 
 @routes("GET", "/bridge/status/{id}", Access.PUBLIC)
-async def status(call: Call) -> StatusView:
+async def status(call: ApiRequest) -> StatusView:
     """A settlement, by its id or any hash that its pull was sent under."""
-    return status_view(await call.gateway.operations.find(call.path("id")))
+    return status_view(await call.gateway.settlements.find(call.path("id")))
 
 
 @routes("GET", "/bridge/fees", Access.PUBLIC, query=FeeQuery)
-async def fees(call: Call) -> FeeQuote:
+async def fees(call: ApiRequest) -> FeeQuote:
     """What is deducted from a payment that gets a payout of its own."""
     query, networks = call.query(FeeQuery), call.gateway.settings.networks
     source = named_network(query.source, networks)

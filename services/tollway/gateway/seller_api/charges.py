@@ -10,8 +10,8 @@ from tollway.gateway.protocols import mpp
 from tollway.gateway.seller_api.facilitator import ANSWERS, span_of
 from tollway.gateway.seller_api.replies import tell_success
 from tollway.gateway.settle.charges import Price
-from tollway.gateway.settle.success_claims import Pending
-from tollway.gateway.web.http import Access, Call, Routes, json_reply
+from tollway.gateway.settle.success_claims import PullPending
+from tollway.gateway.web.http import Access, ApiRequest, Routes, json_reply
 from tollway.loops import Outage, log_failure
 from tollway.operations.errors import ApiError, busy
 from tollway.operations.json_body import Json
@@ -41,9 +41,9 @@ class Paid(Json):
 
 
 @routes("GET", "/merchants/{id}/mpp/config", Access.PUBLIC)
-async def config(call: Call) -> ChargeConfig:
+async def config(call: ApiRequest) -> ChargeConfig:
     """How a merchant's hosted charges are paid."""
-    merchant = await call.gateway.doorkeeper.named(call.path("id"))
+    merchant = await call.gateway.authenticator.named(call.path("id"))
     network = call.gateway.charges.network
     method = ChargeMethod(
         name=mpp.METHOD,
@@ -55,7 +55,7 @@ async def config(call: Call) -> ChargeConfig:
     return ChargeConfig(merchant_id=merchant.id, protocol="mpp", methods=[method])
 
 
-async def charge(call: Call) -> Paid | web.Response:
+async def charge(call: ApiRequest) -> Paid | web.Response:
     """Answers 402 with a challenge, and its credential with a receipt. One payment gets one."""
     try:
         with span_of(call, "charge"):
@@ -88,9 +88,9 @@ for method in ("GET", "POST"):
     )(charge)
 
 
-async def _charge(call: Call) -> Paid | web.Response:
+async def _charge(call: ApiRequest) -> Paid | web.Response:
     gateway, price = call.gateway, call.query(Price)
-    merchant = await gateway.doorkeeper.named(call.path("id"))
+    merchant = await gateway.authenticator.named(call.path("id"))
     asked = await gateway.charges.open(merchant, price)
     try:
         presented = gateway.charges.present(asked, call.request.headers.get("Authorization", ""))
@@ -99,7 +99,7 @@ async def _charge(call: Call) -> Paid | web.Response:
         outcome = await gateway.payments.settle(presented, call.is_connected)
     except Refusal as refusal:
         outcome = refusal
-    if isinstance(outcome, Pending):
+    if isinstance(outcome, PullPending):
         ANSWERS.labels("charge", "settlement_pending").inc()
         raise busy("settlement_pending", "the pull may still land: send the same credential again")
     if isinstance(outcome, Refusal):

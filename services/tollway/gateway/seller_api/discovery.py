@@ -6,7 +6,7 @@ from typing import Annotated, Any, Final
 from msgspec import Meta, convert, field
 from msgspec.structs import asdict
 
-from tollway.gateway.web.http import Access, Call, Routes
+from tollway.gateway.web.http import Access, ApiRequest, Routes
 from tollway.operations.json_body import Json
 from tollway.operations.parsing import named_network
 
@@ -76,7 +76,7 @@ class Matches(Json, kw_only=True):
 
 @routes("GET", "/m/{merchantId}/discovery/resources", Access.PUBLIC, query=ListQuery)
 @routes("GET", "/discovery/resources", Access.PUBLIC, query=ListQuery)
-async def resources(call: Call) -> Resources:
+async def resources(call: ApiRequest) -> Resources:
     """Resources that have been paid for, of the merchants that opted in."""
     query = call.query(ListQuery)
     items, page = await _find(call, query, query.offset, [])
@@ -85,7 +85,7 @@ async def resources(call: Call) -> Resources:
 
 @routes("GET", "/m/{merchantId}/discovery/search", Access.PUBLIC, query=SearchQuery)
 @routes("GET", "/discovery/search", Access.PUBLIC, query=SearchQuery)
-async def search(call: Call) -> Matches:
+async def search(call: ApiRequest) -> Matches:
     """Those whose address, description, name or tags hold every word of the query."""
     query = call.query(SearchQuery)
     items, page = await _find(call, query, query.cursor, query.query.casefold().split())
@@ -99,7 +99,7 @@ async def search(call: Call) -> Matches:
 
 
 async def _find(
-    call: Call, filters: Filters, offset: int, words: list[str]
+    call: ApiRequest, filters: Filters, offset: int, words: list[str]
 ) -> tuple[list[Resource], Pagination]:
     wanted, limit = asdict(filters) | {"words": words}, min(filters.limit, MAX_PAGE)
     if network := named_network(filters.network or "", call.gateway.settings.networks):

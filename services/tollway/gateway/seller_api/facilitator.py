@@ -14,9 +14,9 @@ from tollway.chains.ports import Refusal
 from tollway.gateway.protocols import idempotency, x402
 from tollway.gateway.protocols.x402 import Kind, PaymentRequest, SettleReply, Supported, VerifyReply
 from tollway.gateway.seller_api.replies import tell_success
-from tollway.gateway.settle.payments import Presented
-from tollway.gateway.settle.success_claims import Pending
-from tollway.gateway.web.http import Access, Call, Handler, Routes
+from tollway.gateway.settle.payments import ParsedPayment
+from tollway.gateway.settle.success_claims import PullPending
+from tollway.gateway.web.http import Access, ApiRequest, Handler, Routes
 from tollway.loops import Outage, log_failure
 from tollway.operations.errors import ApiError, busy
 from tollway.runtime.telemetry import context_of, tracer
@@ -43,7 +43,7 @@ def _under_every_prefix(method: str, path: str, **details: object) -> Callable[[
 
 
 @_under_every_prefix("GET", "/supported")
-async def supported(call: Call) -> Supported:
+async def supported(call: ApiRequest) -> Supported:
     """The networks that buyers can pay on, whether or not their chains are up."""
     kinds: list[Kind] = []
     signers: dict[str, list[str]] = {}
@@ -61,7 +61,7 @@ async def supported(call: Call) -> Supported:
 
 
 @_under_every_prefix("POST", "/verify", body=PaymentRequest, refusals=(429,))
-async def verify(call: Call) -> VerifyReply:
+async def verify(call: ApiRequest) -> VerifyReply:
     """Says whether the payment could be pulled and delivered now. It reserves nothing."""
     body, payer = await call.request.read(), ""
     with span_of(call, "verify"):
@@ -90,7 +90,7 @@ async def verify(call: Call) -> VerifyReply:
     headers=(EXTENSION_HEADER, idempotency.HEADER),
     media="application/json",
 )
-async def settle(call: Call) -> SettleReply | web.Response:
+async def settle(call: ApiRequest) -> SettleReply | web.Response:
     """Verifies the payment, and waits for its pull. One payment gets one success."""
     body = await call.request.read()
     key = idempotency.read_key(call.request.headers.getall(idempotency.HEADER, ()))
@@ -105,7 +105,7 @@ async def settle(call: Call) -> SettleReply | web.Response:
         except Exception as error:
             outcome = _unexpected(call, "settle", error)
         span.set_attribute("tollway.tx_hash", reply.transaction)
-    if isinstance(outcome, Presented):
+    if isinstance(outcome, ParsedPayment):
         ANSWERS.labels("settle", "success").inc()
         reply.success = True
         return await tell_success(call, outcome, reply)
@@ -117,8 +117,8 @@ async def settle(call: Call) -> SettleReply | web.Response:
 
 
 async def _settle(
-    call: Call, request: PaymentRequest, key: str | None, reply: SettleReply
-) -> Presented | Refusal:
+    call: ApiRequest, request: PaymentRequest, key: str | None, reply: SettleReply
+) -> ParsedPayment | Refusal:
     """The payment, if this call has its success. Fills in what becomes known of it."""
     presented, catalogue = _present(call, request), call.gateway.catalogue
     reply.payer, extra = presented.offer.payment.payer, {"settlementId": presented.id}
@@ -133,7 +133,7 @@ async def _settle(
     reply.extra = extra
     if isinstance(outcome, Refusal):
         return outcome
-    if not isinstance(outcome, Pending):
+    if not isinstance(outcome, PullPending):
         reply.transaction = outcome.pull_tx or ""
         try:
             if opted_in:
@@ -151,15 +151,15 @@ async def _settle(
     return Refusal("settlement_pending", "the pull may still land: repeat this call")
 
 
-def _present(call: Call, request: PaymentRequest) -> Presented:
+def _present(call: ApiRequest, request: PaymentRequest) -> ParsedPayment:
     return call.gateway.payments.present(request, call.merchant, _protocol(call))
 
 
-def _protocol(call: Call) -> str:
+def _protocol(call: ApiRequest) -> str:
     return "mpp" if call.request.path.rpartition("/")[0].endswith("/mpp") else "x402"
 
 
-def _unexpected(call: Call, route: str, error: Exception) -> Refusal:
+def _unexpected(call: ApiRequest, route: str, error: Exception) -> Refusal:
     if isinstance(error, ApiError):
         raise error
     log_failure(route, error)
@@ -170,6 +170,6 @@ def _unexpected(call: Call, route: str, error: Exception) -> Refusal:
     return Refusal(f"unexpected_{route}_error", detail)
 
 
-def span_of(call: Call, name: str) -> AbstractContextManager[trace.Span]:
+def span_of(call: ApiRequest, name: str) -> AbstractContextManager[trace.Span]:
     parent = context_of(call.request.headers.get("traceparent", ""))
     return tracer.start_as_current_span(name, parent, trace.SpanKind.SERVER)

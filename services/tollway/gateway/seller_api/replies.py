@@ -8,11 +8,11 @@ from enum import Enum, auto
 import msgspec
 from aiohttp import web
 
-from tollway.gateway.settle.payments import Presented
-from tollway.gateway.web.http import Call
+from tollway.gateway.settle.payments import ParsedPayment
+from tollway.gateway.web.http import ApiRequest
 
 
-class Fate(Enum):
+class ReplyOutcome(Enum):
     # The kernel took all of it, which does not prove that the caller read it.
     WRITTEN = auto()
     # No byte of it left, and none will.
@@ -21,36 +21,36 @@ class Fate(Enum):
     UNKNOWN = auto()
 
 
-async def tell_success(call: Call, presented: Presented, body: object) -> web.Response:
+async def tell_success(call: ApiRequest, presented: ParsedPayment, body: object) -> web.Response:
     """The reply is already sent. One whose fate is unknown stays in doubt."""
     content = msgspec.json.encode(body)
     headers = call.reply_headers | {"Content-Length": str(len(content))}
     response = web.Response(headers=headers, content_type="application/json")
     successes = call.gateway.payments.successes
     match await write_out(call.request, response, content):
-        case Fate.WRITTEN:
+        case ReplyOutcome.WRITTEN:
             successes.told(presented.id)
-        case Fate.NOT_WRITTEN:
+        case ReplyOutcome.NOT_WRITTEN:
             successes.not_told(presented.id, presented.caller)
     return response
 
 
-async def write_out(request: web.Request, response: web.Response, content: bytes) -> Fate:
+async def write_out(request: web.Request, response: web.Response, content: bytes) -> ReplyOutcome:
     """Nothing here yields to the loop, so a connection that closes now does so by this write."""
     transport = request.transport
     if transport is None or transport.is_closing():
-        return Fate.NOT_WRITTEN
+        return ReplyOutcome.NOT_WRITTEN
     if _has_hung_up(transport):
         transport.abort()
-        return Fate.NOT_WRITTEN
+        return ReplyOutcome.NOT_WRITTEN
     await response.prepare(request)
     # uvloop would keep a small write until the end of its turn, and then fail without a word.
     transport.set_write_buffer_limits(high=0)
     await response.write(content)
     if transport.is_closing():
-        return Fate.NOT_WRITTEN
+        return ReplyOutcome.NOT_WRITTEN
     transport.set_write_buffer_limits()
-    return Fate.UNKNOWN if transport.get_write_buffer_size() else Fate.WRITTEN
+    return ReplyOutcome.UNKNOWN if transport.get_write_buffer_size() else ReplyOutcome.WRITTEN
 
 
 def _has_hung_up(transport: asyncio.Transport) -> bool:

@@ -6,7 +6,7 @@ import msgspec
 
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.gateway.protocols.x402 import SCHEME
-from tollway.gateway.web.http import Access, Call, Routes
+from tollway.gateway.web.http import Access, ApiRequest, Routes
 from tollway.operations.errors import ApiError
 from tollway.operations.json_body import Json
 from tollway.operations.merchants import MerchantView, NewMerchant, public_url
@@ -81,7 +81,7 @@ class WellKnown(Json):
 
 
 @routes("POST", "/register", Access.PUBLIC, status=201, body=Signup, refusals=(403, 429))
-async def register(call: Call) -> Registered:
+async def register(call: ApiRequest) -> Registered:
     """Registers a merchant, if the operator lets anyone do so."""
     gateway, settings = call.gateway, call.gateway.settings.discovery
     if not settings.self_registration:
@@ -89,15 +89,15 @@ async def register(call: Call) -> Registered:
     signup, per_hour = await call.body(Signup), settings.registrations_per_hour
     await gateway.payments.limiter.take(Bucket("/register", per_hour / 3600, per_hour))
     new = NewMerchant(wallet=signup.wallet, network=signup.network)
-    view = await gateway.registry.add(new, "self-registration")
+    view = await gateway.merchants.add(new, "self-registration")
     return msgspec.convert(msgspec.to_builtins(view) | {"codeSnippet": _snippet(view)}, Registered)
 
 
 @routes("GET", "/discover", Access.PUBLIC, query=DiscoverQuery, refusals=(404,))
-async def discover(call: Call) -> Discovered:
+async def discover(call: ApiRequest) -> Discovered:
     """What a merchant's payment requirements hold on each network."""
     gateway = call.gateway
-    merchant = await gateway.doorkeeper.named(call.query(DiscoverQuery).merchant_id)
+    merchant = await gateway.authenticator.named(call.query(DiscoverQuery).merchant_id)
     accepted = []
     for id, network in gateway.settings.networks.items():
         extra = {"merchantId": merchant.id, **gateway.chains.verifiers[id].supported_extra()}
@@ -131,7 +131,7 @@ async def discover(call: Call) -> Discovered:
 
 
 @routes("GET", "/.well-known/x402.json", Access.PUBLIC)
-async def well_known(call: Call) -> WellKnown:
+async def well_known(call: ApiRequest) -> WellKnown:
     """This facilitator's name, address and networks."""
     settings = call.gateway.settings
     return WellKnown(

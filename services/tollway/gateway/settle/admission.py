@@ -5,13 +5,18 @@ from datetime import datetime
 from tollway.chains.ports import Refusal
 from tollway.messages.calls import Payment
 from tollway.saga.merchants import Merchant
-from tollway.saga.pooling import Route
+from tollway.saga.pooling import PoolRoute
 from tollway.saga.records import Settlement, settlement_id
 from tollway.saga.table import ABANDONED_PULL, AWAITING_INCLUSION, CLAIMABLE
 
 
 def admit(
-    payment: Payment, merchant: Merchant, route: Route, treasury: str, protocol: str, now: datetime
+    payment: Payment,
+    merchant: Merchant,
+    route: PoolRoute,
+    treasury: str,
+    protocol: str,
+    now: datetime,
 ) -> Settlement:
     """The settlement that the payment would become. Raises `Refusal`."""
     if merchant.suspended:
@@ -42,7 +47,7 @@ def admit(
     )
 
 
-def _fees(amount: int, merchant: Merchant, route: Route) -> tuple[int, int | None, int]:
+def _fees(amount: int, merchant: Merchant, route: PoolRoute) -> tuple[int, int | None, int]:
     if amount > route.limit:
         raise Refusal("amount_above_limit", f"this route carries at most {route.limit} at once")
     quote = route.tariff.quote(amount)
@@ -70,7 +75,7 @@ def check_repeat(known: Settlement, payment: Payment, merchant: Merchant) -> Non
         )
 
 
-def lost_cause(settlement: Settlement) -> Refusal | None:
+def final_refusal(settlement: Settlement) -> Refusal | None:
     """Why no caller can get this payment's success any more."""
     if settlement.claim is not None:
         return Refusal("duplicate_settlement", "its success was already handed out")

@@ -16,7 +16,7 @@ from tollway.chains.ports import Refusal, Terms
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.gateway.protocols import mpp
-from tollway.gateway.settle.payments import Presented, Ticket
+from tollway.gateway.settle.payments import ParsedPayment, Ticket
 from tollway.operations.errors import bad_request, not_found
 from tollway.operations.json_body import Json
 from tollway.operations.merchants import public_url
@@ -92,14 +92,14 @@ class Charges:
         ).signed(key, secrets.token_urlsafe(12))
         return Charge(merchant=merchant, network=network, terms=terms, challenge=challenge, key=key)
 
-    def present(self, charge: Charge, authorization: str) -> Presented:
+    def present(self, charge: Charge, authorization: str) -> ParsedPayment:
         """Raises `Refusal`."""
         credential, network = mpp.read_credential(authorization), charge.network.id
         expires_at = mpp.check_echo(credential.challenge, charge.challenge, charge.key)
         offer = self._chains.verifiers[network].parse(credential.payload, charge.terms)
         if credential.source not in (None, f"did:pkh:{network}:{offer.payment.payer}"):
             raise Refusal("malformed_credential", "source is not the payer")
-        return Presented(
+        return ParsedPayment(
             offer=offer,
             terms=charge.terms,
             merchant=charge.merchant,

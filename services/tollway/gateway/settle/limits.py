@@ -36,13 +36,13 @@ class DailyVolume(NamedTuple):
     most: int
 
 
-class InFlight(NamedTuple):
+class InFlightCap(NamedTuple):
     source: str
     destination: str
     most: int
 
 
-Cap = DailyVolume | InFlight
+Cap = DailyVolume | InFlightCap
 
 
 class Limiter:
@@ -146,7 +146,7 @@ class Limiter:
         route = (settlement.network, settlement.seller_network)
         most = self._routes.get(route, self._limits.in_flight)
         if most is not None and not settlement.direct:
-            shares[InFlight(*route, _scaled(most, settlement))] = settlement.amount
+            shares[InFlightCap(*route, _scaled(most, settlement))] = settlement.amount
         return shares
 
     def _allowance(self, merchant_id: str) -> Allowance:

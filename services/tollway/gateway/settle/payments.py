@@ -19,18 +19,18 @@ from tollway.clock import Clock
 from tollway.config.pricing import route_of
 from tollway.config.settings import Settings
 from tollway.gateway.protocols import x402
-from tollway.gateway.settle.admission import admit, check_repeat, lost_cause
+from tollway.gateway.settle.admission import admit, check_repeat, final_refusal
 from tollway.gateway.settle.limits import Limiter
 from tollway.gateway.settle.solvency import Solvency
-from tollway.gateway.settle.success_claims import Pending, Successes
+from tollway.gateway.settle.success_claims import PullPending, SuccessClaims
 from tollway.gateway.web.overload import Backlog, Gate
 from tollway.loops import Batcher, Outage
-from tollway.messages.envelopes import Nudge, seal
+from tollway.messages.envelopes import Nudge, encode
 from tollway.operations.controls import Controls
 from tollway.operations.networks import Chains
 from tollway.runtime.telemetry import traceparent_of
 from tollway.saga.merchants import Merchant
-from tollway.saga.pooling import Route
+from tollway.saga.pooling import PoolRoute
 from tollway.saga.records import Settlement, settlement_id
 from tollway.store import challenges, pools, treasuries
 from tollway.store.database import Database
@@ -49,7 +49,7 @@ class Ticket(Struct, frozen=True):
     expires_at: datetime
 
 
-class Presented(Struct, frozen=True, kw_only=True):
+class ParsedPayment(Struct, frozen=True, kw_only=True):
     """A payment that is in order on paper, and the merchant that it is for."""
 
     offer: Offer
@@ -75,7 +75,7 @@ class Payments:
         controls: Controls,
         clock: Clock,
     ) -> None:
-        self.successes = Successes(database, clock, settings.sagas.unclaimed_grace_seconds)
+        self.successes = SuccessClaims(database, clock, settings.sagas.unclaimed_grace_seconds)
         self.limiter = Limiter(settings, database, clock)
         self._settings = settings
         self._database = database
@@ -93,16 +93,18 @@ class Payments:
         self._record_answer = Batcher(partial(challenges.record, database))
         self._nudges: set[asyncio.Task[None]] = set()
 
-    def present(self, request: x402.PaymentRequest, merchant: Merchant, protocol: str) -> Presented:
+    def present(
+        self, request: x402.PaymentRequest, merchant: Merchant, protocol: str
+    ) -> ParsedPayment:
         """Raises `Refusal`."""
         network = x402.network_of(request, self._settings.networks)
         terms = x402.terms_of(request.payment_requirements)
         if str(terms.extra.get("merchantId") or merchant.id).strip().lower() != merchant.id:
             raise Refusal("merchant_mismatch", "extra.merchantId names another merchant")
         offer = self._chains.verifiers[network.id].parse(request.payment_payload.payload, terms)
-        return Presented(offer=offer, terms=terms, merchant=merchant, protocol=protocol)
+        return ParsedPayment(offer=offer, terms=terms, merchant=merchant, protocol=protocol)
 
-    async def verify(self, presented: Presented) -> None:
+    async def verify(self, presented: ParsedPayment) -> None:
         """Reserves nothing. Raises `Refusal`, or `ApiError` when it is only busy."""
         payment = presented.offer.payment
         (settlement, is_new), accepted = await asyncio.gather(
@@ -110,15 +112,15 @@ class Payments:
         )
         if is_new:
             await self._solvency.check(payment, accepted)
-        if not is_new and (refusal := lost_cause(settlement)):
+        if not is_new and (refusal := final_refusal(settlement)):
             raise refusal
         answer = _answer(presented)
         if is_new and answer and await challenges.has_rival(self._database, answer):
             raise _challenge_used()
 
     async def settle(
-        self, presented: Presented, is_connected: Callable[[], bool]
-    ) -> Settlement | Refusal | Pending:
+        self, presented: ParsedPayment, is_connected: Callable[[], bool]
+    ) -> Settlement | Refusal | PullPending:
         """Raises only while this call has stored nothing."""
         deadline = asyncio.get_running_loop().time() + self._settings.gateway.settle_wait_seconds
         async with asyncio.timeout_at(deadline):
@@ -140,12 +142,12 @@ class Payments:
                     caller=presented.caller,
                 )
         except TimeoutError:
-            return Pending()
+            return PullPending()
 
-    async def route(self, source: str, destination: str) -> Route:
+    async def route(self, source: str, destination: str) -> PoolRoute:
         if destination not in self._settings.networks:
             raise Refusal("unsupported_route", f"the network {destination} is no longer served")
-        if source != destination and (bar := self._settings.networks[destination].bar_to_mints):
+        if source != destination and (bar := self._settings.networks[destination].why_cannot_mint):
             raise Refusal("unsupported_route", bar)
         rates = (
             await self._rates(self._database)
@@ -154,7 +156,7 @@ class Payments:
         )
         return route_of(self._settings, source, destination, rates)
 
-    async def _examine(self, presented: Presented) -> tuple[Settlement, bool]:
+    async def _examine(self, presented: ParsedPayment) -> tuple[Settlement, bool]:
         """The payment's settlement, and whether it is yet to be stored."""
         if known := await self._known(presented):
             return known, False
@@ -166,7 +168,7 @@ class Payments:
                 return known, False
             raise
 
-    async def _known(self, presented: Presented) -> Settlement | None:
+    async def _known(self, presented: ParsedPayment) -> Settlement | None:
         if (known := await self.successes.find(presented.id)) is None:
             return None
         offer = presented.offer
@@ -176,10 +178,10 @@ class Payments:
         check_repeat(known, offer.payment, presented.merchant)
         if presented.ticket and _seal(presented) != known.offer_digest:
             detail = "it was first presented with another challenge, or through a seller"
-            raise lost_cause(known) or Refusal("payment_in_progress", detail)
+            raise final_refusal(known) or Refusal("payment_in_progress", detail)
         return known
 
-    async def _check(self, presented: Presented) -> Settlement:
+    async def _check(self, presented: ParsedPayment) -> Settlement:
         payment, merchant = presented.offer.payment, presented.merchant
         network = payment.network
         if presented.ticket and presented.ticket.expires_at <= self._clock():
@@ -211,7 +213,7 @@ class Payments:
         await self._controls.check(payment, merchant)
         return replace(settlement, payment=checked, offer_digest=_seal(presented))
 
-    async def _store(self, settlement: Settlement, presented: Presented) -> bool:
+    async def _store(self, settlement: Settlement, presented: ParsedPayment) -> bool:
         """Whether this call made the row. An outage may hide a commit, so it tries again."""
         answer = _answer(presented)
         ceiling = await self._solvency.ceiling(settlement.payment)
@@ -237,10 +239,10 @@ class Payments:
     async def _nudge(self, settlement: Settlement) -> None:
         # The row is due, so the coordinator's timer finds it if this is lost.
         with suppress(Outage):
-            await self._bus.publish(seal(Nudge(saga_id=settlement.id, cause="accepted")))
+            await self._bus.publish(encode(Nudge(saga_id=settlement.id, cause="accepted")))
 
 
-def _answer(presented: Presented) -> challenges.Answer | None:
+def _answer(presented: ParsedPayment) -> challenges.ChallengeAnswer | None:
     """The MPP challenge that it answers. On EVM a seller sends none, but the nonce is its hash."""
     payment = presented.offer.payment
     if presented.ticket:
@@ -250,7 +252,7 @@ def _answer(presented: Presented) -> challenges.Answer | None:
     else:
         return None
     digest = sha256(challenge.encode()).hexdigest()[:32]
-    return challenges.Answer(presented.merchant.id, digest, presented.id)
+    return challenges.ChallengeAnswer(presented.merchant.id, digest, presented.id)
 
 
 def _challenge_used() -> Refusal:
@@ -261,7 +263,7 @@ def _digest(offer: Offer) -> str:
     return sha256(offer.payment.authorization).hexdigest()[:32]
 
 
-def _seal(presented: Presented) -> str:
+def _seal(presented: ParsedPayment) -> str:
     """The offer's digest, and after it the ticket's."""
     ticket = sha256(presented.ticket.secret.encode()).hexdigest()[:32] if presented.ticket else ""
     return _digest(presented.offer) + ticket

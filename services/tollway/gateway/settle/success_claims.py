@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from tollway.chains.ports import Refusal
 from tollway.clock import Clock
-from tollway.gateway.settle.admission import lost_cause
+from tollway.gateway.settle.admission import final_refusal
 from tollway.loops import Batcher, Outage, log_failure, wait_for
 from tollway.saga.records import Settlement
 from tollway.saga.table import CLAIMABLE
@@ -31,11 +31,11 @@ RECORD_PAUSE_SECONDS: Final = 0.05
 DRAIN_SECONDS: Final = 10
 
 
-class Pending:
+class PullPending:
     """The pull may still land."""
 
 
-class Successes:
+class SuccessClaims:
     def __init__(self, database: Database, clock: Clock, grace_seconds: float) -> None:
         self.find = Batcher(partial(settlements.find, database))
         self._claim = Batcher[tuple[str, str], Settlement | None](
@@ -61,7 +61,7 @@ class Successes:
         deadline: float,
         is_connected: Callable[[], bool],
         caller: str = "",
-    ) -> Settlement | Refusal | Pending:
+    ) -> Settlement | Refusal | PullPending:
         """The settlement, if this caller got the success. `deadline` is on the loop's clock.
 
         A `caller` from `claims.new_caller` follows a success with `told` or `not_told`.
@@ -101,12 +101,12 @@ class Successes:
                     return row
                 if row is not None:
                     in_doubt = None
-                    if refusal := lost_cause(row):
+                    if refusal := final_refusal(row):
                         return refusal
                 if loop.time() >= deadline:
                     break
                 await wait_for(news, min(POLL_SECONDS, deadline - loop.time()))
-            return Pending()
+            return PullPending()
         finally:
             self._waiters[id].discard(news)
             if not self._waiters[id]:
@@ -156,7 +156,7 @@ class Successes:
 
 def _withdrawn(settlement: Settlement) -> Refusal | None:
     """Why a success is not repeated to its own key: the buyer has the money again."""
-    return lost_cause(replace(settlement, claim=None))
+    return final_refusal(replace(settlement, claim=None))
 
 
 async def _persist(what: str, write: Callable[[], Awaitable[None]]) -> None:

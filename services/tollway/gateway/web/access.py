@@ -16,7 +16,7 @@ from tollway.store import merchants
 from tollway.store.database import Database
 
 
-class Doorkeeper:
+class Authenticator:
     def __init__(self, settings: GatewaySettings, database: Database) -> None:
         tokens = list(settings.admin_tokens)
         if settings.admin_token:

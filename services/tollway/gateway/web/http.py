@@ -20,7 +20,7 @@ from tollway.operations.errors import ApiError, bad_request, busy
 from tollway.saga.merchants import Merchant
 
 if TYPE_CHECKING:
-    from tollway.gateway.context import Gateway
+    from tollway.gateway.context import GatewayContext
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +47,8 @@ class Access(StrEnum):
 
 
 @dataclass(frozen=True)
-class Call:
-    gateway: "Gateway"
+class ApiRequest:
+    gateway: "GatewayContext"
     request: web.Request
     # Who is calling, as the journal will name them.
     sender: str = ""
@@ -85,11 +85,11 @@ class Call:
             raise bad_request(str(error)) from None
 
 
-Handler = Callable[[Call], Awaitable[Any]]
+Handler = Callable[[ApiRequest], Awaitable[Any]]
 
 
 @dataclass(frozen=True)
-class Route:
+class ApiRoute:
     method: str
     path: str
     access: Access
@@ -117,13 +117,13 @@ class Routes:
     """Each module in `routes` has one, for the "seller" or the "admin" listener."""
 
     listener: str
-    table: list[Route] = field(default_factory=list)
+    table: list[ApiRoute] = field(default_factory=list)
 
     def __call__(
         self, method: str, path: str, access: Access, **details: Any
     ) -> Callable[[Handler], Handler]:
         def add(handler: Handler) -> Handler:
-            self.table.append(Route(method, path, access, handler, **details))
+            self.table.append(ApiRoute(method, path, access, handler, **details))
             return handler
 
         return add
@@ -141,15 +141,15 @@ def json_reply(
 
 
 def application(
-    routes: list[Route],
-    admit: Callable[[Route, web.Request], Awaitable[Call]],
+    routes: list[ApiRoute],
+    admit: Callable[[ApiRoute, web.Request], Awaitable[ApiRequest]],
     limits: Limits = Limits(),  # noqa: B008 (frozen)
     *,
     refuse_unknown_fields: bool = False,
 ) -> web.Application:
     in_hand = 0
 
-    async def answer(route: Route, request: web.Request) -> web.StreamResponse:
+    async def answer(route: ApiRoute, request: web.Request) -> web.StreamResponse:
         if not all(text.isprintable() for text in (request.path, *request.query.values())):
             raise bad_request("the URL holds a control character")
         call = await admit(route, request)
@@ -173,7 +173,7 @@ def application(
             reply = msgspec.to_builtins(reply) | {"ignoredFields": ignored}
         return json_reply(reply, route.status, call.reply_headers)
 
-    def serve(route: Route) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+    def serve(route: ApiRoute) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
         # A replica that is busy is not one to restart.
         is_probe = route.path in ("/healthz", "/readyz")
 
@@ -197,7 +197,7 @@ def application(
     return app
 
 
-def _ignored(route: Route, query: Mapping[str, str], body: bytes, *, strict: bool) -> list[str]:
+def _ignored(route: ApiRoute, query: Mapping[str, str], body: bytes, *, strict: bool) -> list[str]:
     """The names of the fields that the route does not read. Raises unless it may go on."""
     try:
         unread = [*fields.in_query(query, route.query), *fields.in_body(body, route.body)]

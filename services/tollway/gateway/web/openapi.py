@@ -11,7 +11,7 @@ import msgspec
 from aiohttp import web
 
 from tollway.gateway.protocols import idempotency
-from tollway.gateway.web.http import Access, Route
+from tollway.gateway.web.http import Access, ApiRoute
 from tollway.operations.errors import Problem
 
 Schemas = Mapping[Any, dict[str, Any]]
@@ -47,7 +47,7 @@ _ECHOED: Final = {
 }
 
 
-def document(title: str, routes: Sequence[Route]) -> dict[str, Any]:
+def document(title: str, routes: Sequence[ApiRoute]) -> dict[str, Any]:
     types = list(dict.fromkeys([Problem, *(kind for route in routes for kind in _types(route))]))
     references, components = msgspec.json.schema_components(types, ref_template=_REFERENCE)
     schemas = dict(zip(types, references, strict=True))
@@ -81,12 +81,12 @@ def document(title: str, routes: Sequence[Route]) -> dict[str, Any]:
     }
 
 
-def _types(route: Route) -> list[Any]:
+def _types(route: ApiRoute) -> list[Any]:
     replies = [kind for kind in _replies(route) if not _is_raw(kind)]
     return [*replies, *filter(None, (route.body, route.problem)), *_query(route).values()]
 
 
-def _replies(route: Route) -> tuple[Any, ...]:
+def _replies(route: ApiRoute) -> tuple[Any, ...]:
     reply = get_type_hints(route.handler)["return"]
     return get_args(reply) if isinstance(reply, UnionType) else (reply,)
 
@@ -95,7 +95,7 @@ def _is_raw(kind: Any) -> bool:
     return inspect.isclass(kind) and issubclass(kind, web.StreamResponse)
 
 
-def _query(route: Route) -> dict[tuple[str, bool], Any]:
+def _query(route: ApiRoute) -> dict[tuple[str, bool], Any]:
     """The type of each parameter, by its name and whether it is required. A query has no null."""
     fields = msgspec.structs.fields(route.query) if route.query else ()
     return {
@@ -104,7 +104,7 @@ def _query(route: Route) -> dict[tuple[str, bool], Any]:
     }
 
 
-def _parameters(route: Route, schemas: Schemas) -> list[dict[str, Any]]:
+def _parameters(route: ApiRoute, schemas: Schemas) -> list[dict[str, Any]]:
     in_path = [
         {"name": name, "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
         for name in re.findall(r"\{(\w+)\}", route.path)
@@ -121,7 +121,7 @@ def _parameters(route: Route, schemas: Schemas) -> list[dict[str, Any]]:
     return [*in_path, *in_headers, *in_query]
 
 
-def _success(route: Route, schemas: Schemas) -> dict[str, Any]:
+def _success(route: ApiRoute, schemas: Schemas) -> dict[str, Any]:
     content = {}
     if bodies := [schemas[kind] for kind in _replies(route) if not _is_raw(kind)]:
         content["application/json"] = {"schema": {"anyOf": bodies} if bodies[1:] else bodies[0]}
@@ -132,7 +132,7 @@ def _success(route: Route, schemas: Schemas) -> dict[str, Any]:
     return _response("Done", content, headers)
 
 
-def _refusals(route: Route, schemas: Schemas) -> dict[str, Any]:
+def _refusals(route: ApiRoute, schemas: Schemas) -> dict[str, Any]:
     statuses = {400, 503, *route.refusals}
     for applies, more in (
         (route.access is not Access.PUBLIC, {401}),

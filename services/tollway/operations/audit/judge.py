@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 from tollway.chains.network import Network
 from tollway.messages.calls import Proof
 from tollway.messages.steps import Step, effect_key
-from tollway.operations.audit.report import Books, Difference, Kind
+from tollway.operations.audit.report import Books, Difference, DifferenceKind
 from tollway.saga.postings import (
     IN_TREASURY,
     Account,
@@ -20,7 +20,7 @@ from tollway.saga.postings import (
     stray_postings,
 )
 from tollway.saga.records import Saga, Settlement
-from tollway.store.audits import Evidence, Passed, Proven, Row, Standing, Suspect
+from tollway.store.audits import AuditedBooks, Evidence, LedgerRow, Passed, Proven, Suspect
 
 _CAME: Final = {
     "opening": [Account.OPENING],
@@ -37,7 +37,7 @@ _WENT: Final = {
 }
 
 
-class Claim(Struct, frozen=True):
+class ExpectedEffect(Struct, frozen=True):
     """An effect that a saga takes for final."""
 
     saga: Saga
@@ -53,7 +53,7 @@ class Claim(Struct, frozen=True):
         return effect_key(self.saga.id, self.step)
 
 
-class Sight(Struct, frozen=True, kw_only=True):
+class ChainView(Struct, frozen=True, kw_only=True):
     """What this run knows of the chains."""
 
     networks: Mapping[str, Network]
@@ -70,23 +70,25 @@ class Verdict(Struct, kw_only=True):
     proofs: dict[str, Proven] = {}
 
 
-def claims_of(saga: Saga) -> Iterator[Claim]:
+def claims_of(saga: Saga) -> Iterator[ExpectedEffect]:
     network, amount = saga.network, saga.amount
     if isinstance(saga, Settlement):
         if saga.pulled_at and saga.pull_tx:
             moved = 0 if saga.direct else amount
-            yield Claim(saga, Step.PULL, network, saga.pull_tx, amount, moved)
+            yield ExpectedEffect(saga, Step.PULL, network, saga.pull_tx, amount, moved)
         if saga.refund_tx:
-            yield Claim(saga, Step.REFUND, network, saga.refund_tx, amount, -amount)
+            yield ExpectedEffect(saga, Step.REFUND, network, saga.refund_tx, amount, -amount)
         return
     if saga.departure:
         step = Step.BURN if saga.bridged else Step.TRANSFER
-        yield Claim(saga, step, network, saga.departure.tx_hash, amount, -amount)
+        yield ExpectedEffect(saga, step, network, saga.departure.tx_hash, amount, -amount)
     if arrival := saga.arrival:
-        yield Claim(saga, Step.MINT, saga.seller_network, arrival.tx_hash, arrival.amount, 0)
+        yield ExpectedEffect(
+            saga, Step.MINT, saga.seller_network, arrival.tx_hash, arrival.amount, 0
+        )
 
 
-def judge(reference: str, evidence: Evidence, sight: Sight) -> Verdict:
+def judge(reference: str, evidence: Evidence, sight: ChainView) -> Verdict:
     if reference in evidence.unreadable:
         return Verdict(pending=True)
     rows = evidence.rows.get(reference, {})
@@ -106,7 +108,9 @@ def judge(reference: str, evidence: Evidence, sight: Sight) -> Verdict:
     return Verdict(passed=[Passed(rows[posting.kind], posting, event_id) for posting in expected])
 
 
-def _judge_saga(saga: Saga, rows: Mapping[str, Row], evidence: Evidence, sight: Sight) -> Verdict:
+def _judge_saga(
+    saga: Saga, rows: Mapping[str, LedgerRow], evidence: Evidence, sight: ChainView
+) -> Verdict:
     expected = postings_of(saga)
     may_lag = saga.id in evidence.queued or saga.step is Step.RECORD
     verdict = Verdict(
@@ -121,7 +125,7 @@ def _judge_saga(saga: Saga, rows: Mapping[str, Row], evidence: Evidence, sight: 
         if isinstance(confirmed, str):
             detail = f"its {claim.step} of {claim.amount} in {claim.tx_hash}: {confirmed}"
             verdict.differences += [
-                Difference(Kind.EFFECT_UNPROVEN, claim.network, saga.id, detail)
+                Difference(DifferenceKind.EFFECT_UNPROVEN, claim.network, saga.id, detail)
             ]
         elif confirmed and proven:
             proofs[claim.key] = proven
@@ -138,7 +142,7 @@ def _judge_saga(saga: Saga, rows: Mapping[str, Row], evidence: Evidence, sight: 
                 detail = f"its {step} is proven in {evidence.proofs[key].proof.tx_hash}, "
                 detail += f"and it is {saga.state} without it"
                 verdict.differences += [
-                    Difference(Kind.EFFECT_UNPROVEN, saga.network, saga.id, detail)
+                    Difference(DifferenceKind.EFFECT_UNPROVEN, saga.network, saga.id, detail)
                 ]
             verdict.pending = True
 
@@ -148,7 +152,7 @@ def _judge_saga(saga: Saga, rows: Mapping[str, Row], evidence: Evidence, sight: 
     return verdict
 
 
-def _confirm(claim: Claim, proven: Proven | None, sight: Sight) -> bool | str:
+def _confirm(claim: ExpectedEffect, proven: Proven | None, sight: ChainView) -> bool | str:
     """True when the chain bears the claim out, False when it is too soon to say, or the fault."""
     reach = sight.reaches.get(claim.network)
     if proven is None:
@@ -170,43 +174,51 @@ def _confirm(claim: Claim, proven: Proven | None, sight: Sight) -> bool | str:
 
 
 def _compare(
-    reference: str, expected: Sequence[Posting], rows: Mapping[str, Row], *, may_lag: bool
+    reference: str, expected: Sequence[Posting], rows: Mapping[str, LedgerRow], *, may_lag: bool
 ) -> Iterator[Difference]:
     for posting in expected:
         if (row := rows.get(posting.kind)) is None:
             if not may_lag:
                 detail = f"the ledger lacks its {posting.kind} of {posting.amount}"
-                yield Difference(Kind.POSTING_MISSING, posting.network, reference, detail, True)
+                yield Difference(
+                    DifferenceKind.POSTING_MISSING, posting.network, reference, detail, True
+                )
         elif wrong := [
             f"{name} is {row.fields[name]}, not {value}"
             for name, value in asdict(posting).items()
             if row.fields[name] != value
         ]:
             detail = f"row {row.id}, its {posting.kind}: {'; '.join(wrong)}"
-            yield Difference(Kind.POSTING_ALTERED, posting.network, reference, detail, True)
+            yield Difference(
+                DifferenceKind.POSTING_ALTERED, posting.network, reference, detail, True
+            )
     for kind in sorted(rows.keys() - {posting.kind for posting in expected}):
         fields = rows[kind].fields
         detail = f"row {fields['id']}, a {kind} of {fields['amount']}, has no cause in the journal"
-        yield Difference(Kind.POSTING_UNEXPECTED, str(fields["network"]), reference, detail, True)
+        yield Difference(
+            DifferenceKind.POSTING_UNEXPECTED, str(fields["network"]), reference, detail, True
+        )
 
 
 def tampering(suspect: Suspect) -> Difference:
     """For a row that an earlier audit passed."""
-    kind = Kind.POSTING_ALTERED if suspect.present else Kind.POSTING_MISSING
+    kind = DifferenceKind.POSTING_ALTERED if suspect.present else DifferenceKind.POSTING_MISSING
     what = "has changed" if suspect.present else "was deleted"
     detail = f"row {suspect.id}, its {suspect.kind}, {what} since an audit passed it"
     return Difference(kind, suspect.network, suspect.reference, detail, True)
 
 
-def close_books(network: Network, standing: Standing) -> tuple[Books | None, list[Difference]]:
-    def difference(kind: Kind, detail: str) -> Difference:
+def close_books(network: Network, standing: AuditedBooks) -> tuple[Books | None, list[Difference]]:
+    def difference(kind: DifferenceKind, detail: str) -> Difference:
         return Difference(kind, network.id, network.treasury, detail)
 
     def total(*accounts: Account) -> int:
         return sum(standing.balances.get(account, 0) for account in accounts)
 
     if (treasury := standing.treasury) is None:
-        return None, [difference(Kind.TREASURY_UNOPENED, "no burner has read its opening balance")]
+        return None, [
+            difference(DifferenceKind.TREASURY_UNOPENED, "no burner has read its opening balance")
+        ]
     came = {term: -total(*accounts) for term, accounts in _CAME.items()}
     went = {term: total(*accounts) for term, accounts in _WENT.items()}
     held, by_history = total(*IN_TREASURY), treasury.opening_balance + treasury.moved
@@ -216,19 +228,21 @@ def close_books(network: Network, standing: Standing) -> tuple[Books | None, lis
     if treasury.unknown:
         detail = f"the journal lacks {len(treasury.unknown)} of its transactions, first "
         detail += f"{treasury.unknown[0]}: run `tollway treasury status`"
-        differences.append(difference(Kind.TREASURY_HALTED, detail))
+        differences.append(difference(DifferenceKind.TREASURY_HALTED, detail))
     if treasury.surplus:
-        kind = Kind.TREASURY_OVER if treasury.surplus > 0 else Kind.TREASURY_SHORT
+        kind = (
+            DifferenceKind.TREASURY_OVER if treasury.surplus > 0 else DifferenceKind.TREASURY_SHORT
+        )
         detail = f"it holds {balance}, its opening balance and movements make {by_history}: "
         differences.append(difference(kind, f"{detail}{treasury.surplus:+}"))
     if (own := total(Account.OPERATOR, Account.UNATTRIBUTED, Account.FEES)) < 0:
         detail = f"{-own} of what merchants are owed was spent by the operator: pay it back in"
-        differences.append(difference(Kind.TREASURY_SHORT, detail))
+        differences.append(difference(DifferenceKind.TREASURY_SHORT, detail))
     unbooked = standing.unbooked + treasury.opening_balance - came["opening"]
     if sum(came.values()) != sum(went.values()) or held + unbooked != by_history:
         detail = f"{sum(came.values())} came and {sum(went.values())} went; the ledger holds {held}"
         detail += f" and {unbooked} is unbooked, but the movements make {by_history}"
-        differences.append(difference(Kind.BOOKS_OPEN, detail))
+        differences.append(difference(DifferenceKind.BOOKS_OPEN, detail))
     books = Books(
         decimals=network.decimals,
         came={term: str(amount) for term, amount in came.items()},

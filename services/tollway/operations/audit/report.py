@@ -10,7 +10,7 @@ from msgspec import Struct
 MAX_LISTED: Final = 1000
 
 
-class Kind(StrEnum):
+class DifferenceKind(StrEnum):
     POSTING_ALTERED = auto()
     POSTING_MISSING = auto()
     POSTING_UNEXPECTED = auto()
@@ -26,7 +26,7 @@ class Kind(StrEnum):
 
 
 class Difference(Struct, frozen=True, rename="camel"):
-    kind: Kind
+    kind: DifferenceKind
     network: str
     # A saga, a posting's reference, a transaction or a treasury.
     subject: str

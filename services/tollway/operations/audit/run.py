@@ -14,8 +14,22 @@ from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.messages.calls import Mint, Proof, Pull
 from tollway.operations.audit.history import catch_up
-from tollway.operations.audit.judge import Claim, Sight, claims_of, close_books, judge, tampering
-from tollway.operations.audit.report import MAX_LISTED, Books, Difference, Findings, Kind, Report
+from tollway.operations.audit.judge import (
+    ChainView,
+    ExpectedEffect,
+    claims_of,
+    close_books,
+    judge,
+    tampering,
+)
+from tollway.operations.audit.report import (
+    MAX_LISTED,
+    Books,
+    Difference,
+    DifferenceKind,
+    Findings,
+    Report,
+)
 from tollway.saga.commands import task_for
 from tollway.store import attempts, audits, movements
 from tollway.store.database import Database
@@ -29,7 +43,7 @@ MAX_CONCURRENT_QUESTIONS: Final = 16
 _CHAIN_TROUBLE: Final = (Unavailable, Misconfigured, RpcError)
 
 
-class Audit:
+class Auditor:
     def __init__(
         self,
         settings: Settings,
@@ -92,13 +106,13 @@ class Audit:
             detail = f"the treasury is short of {-outflow.amount}, which went to "
             detail += f"{outflow.counterparty} by no attempt in the journal"
             self._findings.add(
-                Difference(Kind.OUTFLOW_UNEXPLAINED, network.id, outflow.tx_hash, detail)
+                Difference(DifferenceKind.OUTFLOW_UNEXPLAINED, network.id, outflow.tx_hash, detail)
             )
 
     def _lose_sight(self, network: str, error: Exception) -> None:
         self._reaches.pop(network, None)
         detail = f"the chain cannot be read: {error}"
-        self._findings.add(Difference(Kind.CHAIN_UNREADABLE, network, network, detail))
+        self._findings.add(Difference(DifferenceKind.CHAIN_UNREADABLE, network, network, detail))
 
     async def _check_proofs(self) -> None:
         """From the journal to the ledger: this finds the postings that are missing."""
@@ -134,12 +148,14 @@ class Audit:
             wrong, after = await audits.gas_mismatches(self._database, after, ROWS_PER_SCAN)
             for network, tx_hash in wrong:
                 detail = "the gas ledger and the journal disagree on what it cost"
-                self._findings.add(Difference(Kind.GAS_MISBOOKED, network, tx_hash, detail, True))
+                self._findings.add(
+                    Difference(DifferenceKind.GAS_MISBOOKED, network, tx_hash, detail, True)
+                )
 
     async def _check(self, references: Collection[str], chores: Collection[str] = ()) -> None:
         evidence = await audits.evidence(self._database, references)
         answers = await self._ask_chains(evidence)
-        sight = Sight(networks=self._networks, reaches=self._reaches, answers=answers)
+        sight = ChainView(networks=self._networks, reaches=self._reaches, answers=answers)
         passed: list[audits.Passed] = []
         proofs: dict[str, audits.Proven] = {}
         for reference in references:
@@ -163,7 +179,7 @@ class Audit:
         """For the effects that no treasury's history shows, and those whose proof is lost."""
         answers: dict[str, Proof | None] = {}
 
-        async def ask(claim: Claim, *, lost: bool) -> None:
+        async def ask(claim: ExpectedEffect, *, lost: bool) -> None:
             call = task_for(claim.saga, claim.step)
             async with self._questions:
                 if claim.network not in self._reaches or not isinstance(call, Pull | Mint):
@@ -189,7 +205,7 @@ class Audit:
         )
         return answers
 
-    async def _store(self, claim: Claim, proof: Proof) -> bool:
+    async def _store(self, claim: ExpectedEffect, proof: Proof) -> bool:
         """False when its event already proves another effect."""
         async with self._database.transaction() as connection:
             proofs = {claim.key: proof}

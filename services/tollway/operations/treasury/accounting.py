@@ -12,27 +12,33 @@ from tollway.config.pricing import route_of, rules_of
 from tollway.messages.calls import Call, Proof, Transfer, Upkeep
 from tollway.messages.steps import effect_key
 from tollway.operations.treasury import recovery
-from tollway.operations.treasury.matching import MAX_NAMED, Inquiry, is_burn, left_in, outgoing
-from tollway.saga.engine import Decision, Moment
+from tollway.operations.treasury.matching import (
+    MAX_NAMED,
+    OutflowMatcher,
+    is_burn,
+    left_in,
+    outgoing,
+)
+from tollway.saga.engine import Decision, DecisionInputs
 from tollway.saga.merchants import Merchant
-from tollway.saga.pooling import Accrual, Route
+from tollway.saga.pooling import Accrual, PoolRoute
 from tollway.saga.records import Entry, Payout, Saga, Settlement
 from tollway.saga.table import State, Trigger
 from tollway.store import halts, ledger, merchants, movements, pools, sagas, treasuries
 from tollway.store.database import Connection
 
 
-class Objection(Exception):
+class AccountingRefused(Exception):
     """Nothing was changed. The message says why, and what to do instead."""
 
 
 class Accountant:
     """Each method gives what the transaction now stands for. The movements must be up to date."""
 
-    def __init__(self, inquiry: Inquiry, signer: str, sender: str, clock: Clock) -> None:
-        self._inquiry = inquiry
-        self._database = inquiry.database
-        self._network = inquiry.network
+    def __init__(self, matcher: OutflowMatcher, signer: str, sender: str, clock: Clock) -> None:
+        self._matcher = matcher
+        self._database = matcher.database
+        self._network = matcher.network
         # The treasury's address, as the sender spells it.
         self._signer = signer
         self._sender = sender
@@ -42,10 +48,12 @@ class Accountant:
         """A payout's transfer or burn, or a settlement's refund."""
         found = await sagas.load(self._database, [saga_id])
         if not found or found[0].network != self._network.id:
-            raise Objection(f"there is no {saga_id} on {self._network.id}")
+            raise AccountingRefused(f"there is no {saga_id} on {self._network.id}")
         step, call = outgoing(found[0])
-        if (proof := await self._inquiry.prove(tx_hash, call)) is None:
-            raise Objection(f"{tx_hash} is not the {step} of {call.amount} that {saga_id} needs")
+        if (proof := await self._matcher.prove(tx_hash, call)) is None:
+            raise AccountingRefused(
+                f"{tx_hash} is not the {step} of {call.amount} that {saga_id} needs"
+            )
         meaning = f"the {step} of {saga_id}"
         async with self._lifting(tx_hash, meaning) as (connection, outflow):
             [saga] = await sagas.load(connection, [saga_id], lock=True)
@@ -54,7 +62,9 @@ class Accountant:
                 advice = f": first run `tollway settlements refund {saga_id}`"
                 if left_in(saga) or not isinstance(saga, Settlement):
                     advice = ""
-                raise Objection(f"{saga_id} is {saga.state}, and waits for no {step}{advice}")
+                raise AccountingRefused(
+                    f"{saga_id} is {saga.state}, and waits for no {step}{advice}"
+                )
             await self._credit(connection, tx_hash, outflow, saga, proof)
         return meaning
 
@@ -62,32 +72,38 @@ class Accountant:
         self, tx_hash: str, merchant_id: str, *, with_unclaimed: bool, force: bool
     ) -> str:
         """A payout that the journal lacks. It is made anew, and goes on from its departure."""
-        inquiry, network = self._inquiry, self._network.id
+        matcher, network = self._matcher, self._network.id
         merchant = await merchants.get(self._database, merchant_id)
         if merchant is None:
-            raise Objection(f"there is no merchant {merchant_id}")
-        if (proof := await inquiry.paid(tx_hash, merchant)) is None:
-            raise Objection(f"{tx_hash} does not pay {merchant.wallet} on {merchant.network}")
+            raise AccountingRefused(f"there is no merchant {merchant_id}")
+        if (proof := await matcher.paid(tx_hash, merchant)) is None:
+            raise AccountingRefused(
+                f"{tx_hash} does not pay {merchant.wallet} on {merchant.network}"
+            )
         await self._refuse_matches(tx_hash)
         earlier = await self._earlier_to_same_recipient(tx_hash)
-        route = route_of(inquiry.settings, network, merchant.network, {})
+        route = route_of(matcher.settings, network, merchant.network, {})
 
         meaning = f"a payout to {merchant_id}"
         async with self._lifting(tx_hash, meaning) as (connection, outflow):
             await merchants.get(connection, merchant_id, lock=True)
             if pulling := await halts.being_pulled(connection, merchant_id, network):
-                raise Objection(f"{pulling} may be part of it: wait until its pull has ended")
+                raise AccountingRefused(
+                    f"{pulling} may be part of it: wait until its pull has ended"
+                )
             await self._void_payouts(connection, merchant, tx_hash)
             members = await self._members(
                 connection, merchant, route, outflow.amount, with_unclaimed, force
             )
             if members and earlier:
-                raise Objection(f"batches take the oldest payments: account for {earlier} first")
+                raise AccountingRefused(
+                    f"batches take the oldest payments: account for {earlier} first"
+                )
             if lost := recovery.lost_part(members, outflow.amount):
                 [movement] = await self._movements(connection, tx_hash, outflow)
                 deposits = (await movements.spare(connection, network)).deposits
                 if lost > deposits and not force:
-                    raise Objection(_uncovered(lost, deposits))
+                    raise AccountingRefused(_uncovered(lost, deposits))
                 stray = recovery.charged(network, movement, lost, deposits, merchant_id)
                 await movements.charge(connection, self._network, stray)
             batch = recovery.rebuilt(
@@ -104,12 +120,12 @@ class Accountant:
 
     async def as_withdrawal(self, tx_hash: str) -> str:
         """Fees that the operator took, so that they cannot be taken again."""
-        outflow = await self._inquiry.outflow(tx_hash)
+        outflow = await self._matcher.outflow(tx_hash)
         call = Transfer(recipient=outflow.recipient, amount=outflow.amount)
         if is_burn(outflow) or not call.amount:
-            raise Objection(f"{tx_hash} is no transfer of USDC")
-        if (proof := await self._inquiry.prove(tx_hash, call)) is None:
-            raise Objection(f"{tx_hash} is not one transfer to one wallet")
+            raise AccountingRefused(f"{tx_hash} is no transfer of USDC")
+        if (proof := await self._matcher.prove(tx_hash, call)) is None:
+            raise AccountingRefused(f"{tx_hash} is not one transfer to one wallet")
         await self._refuse_matches(tx_hash)
         meaning = "a withdrawal of fees"
         async with self._lifting(tx_hash, meaning) as (connection, outflow):
@@ -122,7 +138,7 @@ class Accountant:
 
     async def as_operator(self, tx_hash: str, *, force: bool) -> str:
         """Nothing that the journal owes."""
-        network, amount = self._network.id, (await self._inquiry.outflow(tx_hash)).amount
+        network, amount = self._network.id, (await self._matcher.outflow(tx_hash)).amount
         if amount:
             await self._refuse_matches(tx_hash, only_certain=force)
         meaning = "the operator's" if amount else "a transaction that moved no USDC"
@@ -142,10 +158,10 @@ class Accountant:
     async def _lifting(
         self, tx_hash: str, meaning: str
     ) -> AsyncIterator[tuple[Connection, Outflow]]:
-        outflow, network = await self._inquiry.outflow(tx_hash), self._network.id
+        outflow, network = await self._matcher.outflow(tx_hash), self._network.id
         async with movements.booking(self._database) as connection:
             if not await halts.lift(connection, network, tx_hash, self._sender, meaning):
-                raise Objection(f"{tx_hash} is already accounted for")
+                raise AccountingRefused(f"{tx_hash} is already accounted for")
             yield connection, outflow
             await self._journal(connection, network, tx_hash, meaning)
 
@@ -156,7 +172,9 @@ class Accountant:
         step, call = outgoing(saga)
         key = effect_key(saga.id, step)
         if rival := await halts.rival(connection, key, outflow.slot):
-            raise Objection(f"the {step} of {saga.id} is {rival}, which has landed or still can")
+            raise AccountingRefused(
+                f"the {step} of {saga.id} is {rival}, which has landed or still can"
+            )
         await self._adopt(connection, tx_hash, outflow, key, call, proof)
         await self._journal(connection, saga.id, tx_hash, f"its {step} was found on chain")
 
@@ -174,7 +192,7 @@ class Accountant:
         if not await halts.adopt(
             self._database, connection, self._network, adoption, self._clock()
         ):
-            raise Objection(f"{tx_hash} already proves another effect")
+            raise AccountingRefused(f"{tx_hash} already proves another effect")
 
     async def _journal(self, connection: Connection, id: str, tx_hash: str, detail: str) -> None:
         entry = Entry(
@@ -192,13 +210,13 @@ class Accountant:
     ) -> Sequence[Movement]:
         found = await movements.outflows_in(connection, self._network.id, tx_hash)
         if sum(movement.amount for movement in found) != -outflow.amount:
-            raise Objection(f"the node's history does not show {tx_hash} yet: try again")
+            raise AccountingRefused(f"the node's history does not show {tx_hash} yet: try again")
         return found
 
     async def _refuse_matches(self, tx_hash: str, *, only_certain: bool = False) -> None:
-        for match in await self._inquiry.matches(tx_hash):
+        for match in await self._matcher.matches(tx_hash):
             if match.certain or not only_certain:
-                raise Objection(
+                raise AccountingRefused(
                     f"{tx_hash} matches {match.id}, which would then be paid twice: "
                     f"use --{match.kind} {match.id}"
                 )
@@ -207,7 +225,7 @@ class Accountant:
         """Gives whether the journal owes anything at all."""
         debts = await halts.debts(connection, self._network.id, outflow, MAX_NAMED)
         if alike := [f"{debt.id} ({debt.state}, {debt.amount})" for debt in debts if debt.alike]:
-            raise Objection(
+            raise AccountingRefused(
                 f"it could be the same money as {', '.join(alike)}, which would then be paid "
                 "twice: use --merchant or --refund, or --operator --force if it is not"
             )
@@ -216,19 +234,19 @@ class Accountant:
     async def _refuse_risks(self, connection: Connection, outflow: Outflow, deposits: int) -> None:
         has_debts = await self._refuse_alike(connection, outflow)
         if is_burn(outflow):
-            raise Objection(
+            raise AccountingRefused(
                 "it is a burn, and nothing would mint it: use --merchant, or --force if it was "
                 "minted or you will mint it yourself"
             )
         if has_debts and outflow.amount > deposits:
-            raise Objection(_uncovered(outflow.amount, deposits))
+            raise AccountingRefused(_uncovered(outflow.amount, deposits))
 
     async def _earlier_to_same_recipient(self, tx_hash: str) -> str | None:
-        recipient = (await self._inquiry.outflow(tx_hash)).recipient
+        recipient = (await self._matcher.outflow(tx_hash)).recipient
         for other in (await treasuries.load(self._database))[self._network.id].unknown:
             if other == tx_hash:
                 break
-            if (await self._inquiry.outflow(other)).recipient == recipient:
+            if (await self._matcher.outflow(other)).recipient == recipient:
                 return other
         return None
 
@@ -236,8 +254,10 @@ class Accountant:
         """Frees their members. Those that the transaction did not pay form new payouts."""
         payouts = await halts.lock_unsent_payouts(connection, merchant.id, self._network.id)
         if signed := await sagas.signed(connection, payouts):
-            raise Objection(f"a transaction of {min(signed)} can still land: wait until it ends")
-        moment = Moment(now=self._clock(), rules=rules_of(self._inquiry.settings))
+            raise AccountingRefused(
+                f"a transaction of {min(signed)} can still land: wait until it ends"
+            )
+        moment = DecisionInputs(now=self._clock(), rules=rules_of(self._matcher.settings))
         for payout in payouts:
             decision = Decision(payout, moment)
             decision.fire(Trigger.VOID, f"{tx_hash} may have paid its members", sender=self._sender)
@@ -250,7 +270,7 @@ class Accountant:
         self,
         connection: Connection,
         merchant: Merchant,
-        route: Route,
+        route: PoolRoute,
         amount: int,
         with_unclaimed: bool,
         force: bool,
@@ -264,7 +284,7 @@ class Accountant:
         if with_unclaimed:
             return with_them
         if len(with_them) > len(members) and not force:
-            raise Objection(
+            raise AccountingRefused(
                 f"{with_them[len(members)].settlement_id} is unclaimed or due a refund, but this "
                 "may have paid it out: use --with-unclaimed if it did, or --force"
             )

@@ -29,7 +29,7 @@ class Match(Struct, frozen=True, kw_only=True, rename="camel"):
     certain: bool
 
 
-class Unknown(Struct, frozen=True, kw_only=True, rename="camel"):
+class UnknownOutflow(Struct, frozen=True, kw_only=True, rename="camel"):
     tx_hash: str
     amount: str
     recipient: str
@@ -67,7 +67,7 @@ def left_in(saga: Saga) -> str | None:
     return saga.refund_tx
 
 
-class Inquiry:
+class OutflowMatcher:
     """About one network. It remembers the chain's answers, which are final."""
 
     def __init__(
@@ -120,14 +120,14 @@ class Inquiry:
             and left_in(saga) in (None, proof.tx_hash)
         ]
 
-    async def describe(self, tx_hash: str) -> Unknown:
+    async def describe(self, tx_hash: str) -> UnknownOutflow:
         outflow = await self.outflow(tx_hash)
         matches, payees, debts = [], [], []
         if outflow.amount:
             matches = await self.matches(tx_hash)
             payees = await halts.payees(self.database, MAX_CANDIDATES, outflow.recipient)
             debts = await halts.debts(self.database, self.network.id, outflow, MAX_NAMED)
-        return Unknown(
+        return UnknownOutflow(
             tx_hash=tx_hash,
             amount=str(outflow.amount),
             recipient=outflow.recipient,

@@ -8,12 +8,12 @@ from tollway.chains.ports import Movement
 from tollway.messages.calls import Transfer
 from tollway.saga.fees import share
 from tollway.saga.merchants import Merchant
-from tollway.saga.pooling import Accrual, Batch, Route
+from tollway.saga.pooling import Accrual, Batch, PoolRoute
 from tollway.saga.postings import BookedAs, StrayMovement
 from tollway.saga.records import Payout, payout_id
 
 
-def covered(accruals: Sequence[Accrual], amount: int, route: Route) -> list[Accrual]:
+def covered(accruals: Sequence[Accrual], amount: int, route: PoolRoute) -> list[Accrual]:
     """The oldest payments that a payout of this amount can have carried."""
     room = amount + route.tariff.payout_fee + route.tariff.grain - 1
     members = []
@@ -32,7 +32,7 @@ def lost_part(members: Sequence[Accrual], amount: int) -> int:
 def rebuilt(
     merchant: Merchant,
     network: str,
-    route: Route,
+    route: PoolRoute,
     members: Sequence[Accrual],
     *,
     amount: int,

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from tollway.chains.network import Network
 from tollway.messages.calls import Transfer
-from tollway.operations.treasury.accounting import Objection
+from tollway.operations.treasury.accounting import AccountingRefused
 from tollway.operations.treasury.recovery import withdrawal
 from tollway.saga.postings import Account
 from tollway.saga.records import Entry, Payout
@@ -29,14 +29,14 @@ async def withdraw(
         # While its history is being checked, a withdrawal that the journal lost may yet turn up.
         if treasury is None or treasury.state != "open":
             state = treasury.state if treasury else "not open yet"
-            raise Objection(f"the treasury on {network.id} is {state}")
+            raise AccountingRefused(f"the treasury on {network.id} is {state}")
         count, withdrawn = await ledger.withdrawals(connection, network.id)
         spare = await movements.spare(connection, network.id)
         overdrawn = max(-(spare.deposits + spare.operator), 0)
         available = max(earned - withdrawn - overdrawn, 0)
         amount = available if amount is None else amount
         if not 0 < amount <= available:
-            raise Objection(
+            raise AccountingRefused(
                 f"{available} can be withdrawn on {network.id}: {earned} earned, less {withdrawn} "
                 f"withdrawn or on its way, less {overdrawn} that the operator owes the treasury"
             )

@@ -20,7 +20,7 @@ MAX_LOOKUPS: Final = 64
 BARRED: Final = "the address is not public, and the operator has not allowed it"
 
 
-class Answer(Struct, frozen=True):
+class EndpointReply(Struct, frozen=True):
     status: int | None
     # For the merchant and the log. It never quotes the URL, an address or the reply.
     text: str
@@ -40,22 +40,22 @@ def signed_headers(
     }
 
 
-class Courier:
+class WebhookClient:
     def __init__(self, http: aiohttp.ClientSession) -> None:
         self._http = http
 
-    async def post(self, url: str, body: bytes, headers: dict[str, str]) -> Answer:
+    async def post(self, url: str, body: bytes, headers: dict[str, str]) -> EndpointReply:
         try:
             async with self._http.post(
                 url, data=body, headers=headers, allow_redirects=False
             ) as reply:
-                return Answer(reply.status, f"HTTP {reply.status}")
+                return EndpointReply(reply.status, f"HTTP {reply.status}")
         except (aiohttp.ClientError, TimeoutError, OSError, ValueError) as error:
-            return Answer(None, _explained(error))
+            return EndpointReply(None, _explained(error))
 
 
 @asynccontextmanager
-async def open_courier(settings: Webhooks) -> AsyncIterator[Courier]:
+async def open_client(settings: Webhooks) -> AsyncIterator[WebhookClient]:
     def guarded_socket(target: aiohttp.AddrInfoType) -> socket.socket:
         # Every connection passes here with the very address that it is about to use.
         family, kind, protocol, _, address = target
@@ -74,7 +74,7 @@ async def open_courier(settings: Webhooks) -> AsyncIterator[Courier]:
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
         ) as http:
-            yield Courier(http)
+            yield WebhookClient(http)
     finally:
         await resolver.close()
 

@@ -15,12 +15,17 @@ from msgspec.structs import replace
 from tollway.clock import Clock
 from tollway.config.webhooks import Webhooks
 from tollway.loops import Batcher, log_failure, repeat
-from tollway.recorder.webhooks.client import Answer, Courier, open_courier, signed_headers
+from tollway.recorder.webhooks.client import (
+    EndpointReply,
+    WebhookClient,
+    open_client,
+    signed_headers,
+)
 from tollway.recorder.webhooks.fanout import fan_out
 from tollway.runtime.process import Process
 from tollway.store import deliveries, endpoints
 from tollway.store.database import Database
-from tollway.store.deliveries import Delivery, DeliveryStatus, Taken
+from tollway.store.deliveries import DeliveryStatus, Taken, WebhookDelivery
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +47,12 @@ ATTEMPTS: Final = prometheus_client.Counter(
 
 
 def after_attempt(
-    delivery: Delivery, answer: Answer, pauses: Sequence[float], now: datetime, chance: float
-) -> Delivery:
+    delivery: WebhookDelivery,
+    answer: EndpointReply,
+    pauses: Sequence[float],
+    now: datetime,
+    chance: float,
+) -> WebhookDelivery:
     if answer.status is not None and 200 <= answer.status < 300:
         return replace(delivery, status=DeliveryStatus.DELIVERED, due_at=None, result=answer.text)
     if delivery.attempts > len(pauses):
@@ -54,11 +63,11 @@ def after_attempt(
 
 class Dispatcher:
     def __init__(
-        self, settings: Webhooks, database: Database, courier: Courier, clock: Clock
+        self, settings: Webhooks, database: Database, client: WebhookClient, clock: Clock
     ) -> None:
         self._settings = settings
         self._database = database
-        self._courier = courier
+        self._client = client
         self._clock = clock
         self._in_hand = Counter[str]()
         self._more = asyncio.Event()
@@ -95,7 +104,7 @@ class Dispatcher:
         try:
             body, now = delivery.body.encode(), self._clock()
             headers = signed_headers(delivery.event_id, body, endpoint.secrets(now), now)
-            answer = await self._courier.post(endpoint.url, body, headers)
+            answer = await self._client.post(endpoint.url, body, headers)
             if answer.status == HTTPStatus.GONE:
                 await endpoints.disable(self._database, endpoint)
             pauses = self._settings.retry_seconds
@@ -110,7 +119,7 @@ class Dispatcher:
             self._in_hand -= Counter([endpoint.id])
             self._more.set()
 
-    async def _conclude_all(self, attempted: list[Delivery]) -> list[Delivery]:
+    async def _conclude_all(self, attempted: list[WebhookDelivery]) -> list[WebhookDelivery]:
         await deliveries.conclude(self._database, attempted)
         return attempted
 
@@ -122,7 +131,7 @@ class Dispatcher:
 async def start(process: Process) -> None:
     async def run() -> None:
         settings = process.settings.webhooks
-        async with open_courier(settings) as courier:
-            await Dispatcher(settings, process.database, courier, process.clock).run()
+        async with open_client(settings) as client:
+            await Dispatcher(settings, process.database, client, process.clock).run()
 
     process.spawn(run())

@@ -7,7 +7,7 @@ from eth_hash.auto import keccak
 from msgspec.structs import replace
 
 from tollway.chains.evm import addresses
-from tollway.chains.evm.client import Link
+from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.heads import Tips
 from tollway.chains.evm.logs import LogReader, log_filter
 from tollway.chains.evm.node import Block, Log, NodeBehind
@@ -18,30 +18,30 @@ from tollway.chains.rpc import RpcError
 
 
 class HistoryReader:
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._logs = LogReader(link.node, link.network.log_span_blocks)
-        usdc, treasury = link.accounts.usdc, addresses.padded(link.accounts.treasury)
+    def __init__(self, client: EvmClient) -> None:
+        self._client = client
+        self._logs = LogReader(client.node, client.network.log_span_blocks)
+        usdc, treasury = client.accounts.usdc, addresses.padded(client.accounts.treasury)
         self._filters = [
             log_filter(usdc, TRANSFER, treasury),
             log_filter(usdc, TRANSFER, None, treasury),
         ]
         self._bloom = _bloom(addresses.to_bytes(usdc), TRANSFER, treasury)
-        self._balance = link.calls.usdc.balance_of(link.accounts.treasury)
+        self._balance = client.calls.usdc.balance_of(client.accounts.treasury)
 
     async def opening(self) -> History:
-        link = self._link
+        client = self._client
         tips = await self._tips()
         logs = await self._logs.whole(self._filters, _not_final(tips), tips.head)
         final_balance = await self._old_balance(tips.final.number)
-        head_balance = await link.node.view(self._balance, tips.head)
+        head_balance = await client.node.view(self._balance, tips.head)
         if final_balance is not None and final_balance + self._sum(logs) != head_balance:
             logs = await self._from_receipts(_not_final(tips), tips.head)
         balance = head_balance - self._sum(logs)
         try:
-            nonces_used = await link.node.count(link.accounts.treasury, tips.final)
+            nonces_used = await client.node.count(client.accounts.treasury, tips.final)
         except RpcError:  # The node has pruned that state.
-            nonces_used = await link.node.count(link.accounts.treasury, tips.head)
+            nonces_used = await client.node.count(client.accounts.treasury, tips.head)
         cursor = Cursor(tips.final.number, balance, nonces_used)
         return History(
             cursor=str(cursor),
@@ -66,8 +66,8 @@ class HistoryReader:
 
     async def _tips(self) -> Tips:
         """A fork's logs add up to that fork's balance, so the head must be on the chain."""
-        tips = await self._link.heads.tips()
-        if not await self._link.heads.head_is_on_chain(tips):
+        tips = await self._client.heads.tips()
+        if not await self._client.heads.head_is_on_chain(tips):
             raise NodeBehind("the node's head is on an abandoned fork")
         return tips
 
@@ -75,7 +75,7 @@ class HistoryReader:
         """Counts back from the balance at the head, which every node has."""
         head = tips.head
         logs = logs + await self._logs.whole(self._filters, _not_final(tips), head)
-        head_balance = await self._link.node.view(self._balance, head)
+        head_balance = await self._client.node.view(self._balance, head)
         if cursor.balance + self._sum(logs) != head_balance:
             logs = await self._from_receipts(range(cursor.block + 1, head.number + 1), head)
         final = [log for log in logs if log.block_number <= tips.final.number]
@@ -93,24 +93,24 @@ class HistoryReader:
 
         If these do not add up either, the balance really is off, and that is for the audit.
         """
-        link, logs = self._link, list[Log]()
-        hashes = await link.ancestry.hashes(under, blocks)
-        for block in await link.node.blocks(blocks, under):
+        client, logs = self._client, list[Log]()
+        hashes = await client.ancestry.hashes(under, blocks)
+        for block in await client.node.blocks(blocks, under):
             bits = int(block.logs_bloom.removeprefix("0x") or "0", 16)
             may_hold_any = bits & self._bloom == self._bloom
-            receipts = await link.node.receipts_in(block.number, under) if may_hold_any else []
+            receipts = await client.node.receipts_in(block.number, under) if may_hold_any else []
             if {block.hash, *(each.block_hash for each in receipts)} != {hashes[block.number]}:
                 raise NodeBehind(f"the node gave block {block.number} of an abandoned fork")
-            logs += (moved.log for each in receipts for moved in link.calls.usdc.moves(each.logs))
+            logs += (moved.log for each in receipts for moved in client.calls.usdc.moves(each.logs))
         return logs
 
     async def _old_balance(self, number: int) -> int | None:
         with suppress(RpcError):  # The node has pruned that state.
-            return await self._link.node.view(self._balance, number)
+            return await self._client.node.view(self._balance, number)
         return None
 
     def _movements(self, logs: Sequence[Log]) -> list[Movement]:
-        calls, treasury = self._link.calls, self._link.accounts.treasury
+        calls, treasury = self._client.calls, self._client.accounts.treasury
         return [
             Movement(
                 event_id=event_id,

@@ -11,14 +11,14 @@ from typing import Final
 from msgspec.structs import replace
 
 from tollway.chains.evm import addresses
-from tollway.chains.evm.client import Link
+from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.heads import Tips
 from tollway.chains.evm.logs import LogReader, log_filter
 from tollway.chains.evm.node import Block, BlockHash, NodeBehind, Transaction
 from tollway.chains.evm.transactions import signer_of
 from tollway.chains.evm.treasury.cursor import Cursor
 from tollway.chains.evm.usdc import APPROVAL, TRANSFER
-from tollway.chains.ports import Signings
+from tollway.chains.ports import SignedHashes
 from tollway.chains.rpc import RpcError
 
 # The size of a page when the node has no old state, so that whole blocks must be read.
@@ -31,18 +31,18 @@ _Place = tuple[int, str]
 
 
 class SigningsReader:
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._treasury = link.accounts.treasury
-        self._logs = LogReader(link.node, link.network.log_span_blocks)
+    def __init__(self, client: EvmClient) -> None:
+        self._client = client
+        self._treasury = client.accounts.treasury
+        self._logs = LogReader(client.node, client.network.log_span_blocks)
         owner = addresses.padded(self._treasury)
-        self._filters = [log_filter(link.accounts.usdc, (TRANSFER, APPROVAL), owner)]
+        self._filters = [log_filter(client.accounts.usdc, (TRANSFER, APPROVAL), owner)]
 
-    async def page(self, cursor: Cursor) -> Signings:
-        tips = await self._link.heads.tips()
+    async def page(self, cursor: Cursor) -> SignedHashes:
+        tips = await self._client.heads.tips()
         unread = cursor.final_blocks_after(tips)
         blocks, logs = await self._logs.page(self._filters, unread, tips.final)
-        hashes = await self._link.ancestry.hashes(tips.final, (log.block_number for log in logs))
+        hashes = await self._client.ancestry.hashes(tips.final, (log.block_number for log in logs))
         if any(log.block_hash != hashes.get(log.block_number) for log in logs):
             raise NodeBehind("the node gave logs of an abandoned fork")
         logged: dict[str, int] = {
@@ -50,7 +50,7 @@ class SigningsReader:
             for log in logs
             if log.topics[0] == APPROVAL or any(log.data)
         }
-        sent = await self._link.node.transactions(logged)
+        sent = await self._client.node.transactions(logged)
         own = [logged[each.hash] for each in sent if each.sender == self._treasury]
         try:
             others, used = await self._unlogged(blocks, cursor.nonces_used, own, tips)
@@ -61,16 +61,16 @@ class SigningsReader:
                 others, used = await self._scan(blocks, cursor.nonces_used, tips.final)
         places = [(number, tx_hash) for tx_hash, number in logged.items() if number in blocks]
         ordered = sorted(places + others, key=lambda place: place[0])
-        return Signings(
+        return SignedHashes(
             tx_hashes=list(dict.fromkeys(tx_hash for _, tx_hash in ordered)),
             cursor=str(replace(cursor, block=cursor.block + len(blocks), nonces_used=used)),
             caught_up=len(blocks) == len(unread),
         )
 
     async def _is_all_so_far(self, used: int, tips: Tips) -> bool:
-        link = self._link
-        is_all = await link.node.count(self._treasury, tips.head) == used
-        return is_all and await link.heads.head_is_on_chain(tips)
+        client = self._client
+        is_all = await client.node.count(self._treasury, tips.head) == used
+        return is_all and await client.heads.head_is_on_chain(tips)
 
     async def _unlogged(
         self, blocks: range, before: int, own: Sequence[int], tips: Tips
@@ -83,8 +83,8 @@ class SigningsReader:
         return await self._bisect(blocks, before, after, own, tips.final), after
 
     async def _count_at(self, number: int, final: Block) -> int:
-        hashes = await self._link.ancestry.hashes(final, [number])
-        return await self._link.node.count(self._treasury, BlockHash(hashes[number]))
+        hashes = await self._client.ancestry.hashes(final, [number])
+        return await self._client.node.count(self._treasury, BlockHash(hashes[number]))
 
     async def _bisect(
         self, blocks: range, before: int, after: int, own: Sequence[int], final: Block
@@ -102,10 +102,10 @@ class SigningsReader:
         ]
 
     async def _scan(self, blocks: range, used: int, final: Block) -> tuple[list[_Place], int]:
-        places, hashes = [], await self._link.ancestry.hashes(final, blocks)
+        places, hashes = [], await self._client.ancestry.hashes(final, blocks)
         for start in range(0, len(blocks), BLOCKS_PER_REQUEST):
             some = {number: hashes[number] for number in blocks[start:][:BLOCKS_PER_REQUEST]}
-            for number, transactions in (await self._link.node.transactions_of(some)).items():
+            for number, transactions in (await self._client.node.transactions_of(some)).items():
                 for transaction in transactions:
                     # A stranger can repeat a delegation that is used up, to no effect.
                     if (nonce := self._highest_nonce(transaction)) >= used:

@@ -6,13 +6,13 @@ from typing import Final
 from cachetools import LRUCache
 
 from tollway.chains.evm import addresses
-from tollway.chains.evm.client import Link
+from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.node import Invocation, Node, Receipt, Reverted
 from tollway.chains.evm.schemes.exact import domain_separator
 from tollway.chains.evm.treasury.cursor import Cursor
 from tollway.chains.evm.treasury.history import HistoryReader
 from tollway.chains.evm.treasury.signings import SigningsReader
-from tollway.chains.ports import History, Misconfigured, Outflow, Signings
+from tollway.chains.ports import History, Misconfigured, Outflow, SignedHashes
 from tollway.chains.rpc import check_each
 from tollway.messages.calls import Call, Proof
 
@@ -23,15 +23,15 @@ _TX_HASH: Final = re.compile(r"0x[0-9a-f]{64}")
 
 
 class EvmTreasury:
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._history = HistoryReader(link)
-        self._signings = SigningsReader(link)
+    def __init__(self, client: EvmClient) -> None:
+        self._client = client
+        self._history = HistoryReader(client)
+        self._signings = SigningsReader(client)
         # Final ones. Once `outflow` has shown one, no null can make `prove` deny it.
         self._receipts: LRUCache[str, Receipt] = LRUCache(MAX_RECEIPTS)
 
     async def check(self) -> None:
-        nodes = [Node(rpc) for rpc in self._link.rpc.each()]
+        nodes = [Node(rpc) for rpc in self._client.rpc.each()]
         await check_each(self._check(node, f"rpcUrls[{i}]") for i, node in enumerate(nodes))
 
     async def opening(self) -> History:
@@ -40,43 +40,43 @@ class EvmTreasury:
     async def history(self, cursor: str) -> History:
         return await self._history.page(Cursor.parse(cursor))
 
-    async def signings(self, cursor: str) -> Signings:
+    async def signings(self, cursor: str) -> SignedHashes:
         return await self._signings.page(Cursor.parse(cursor))
 
     async def wait_out(self) -> None:
         """Nothing expires here, so the guard fences the nonces instead."""
 
     async def outflow(self, tx_hash: str) -> Outflow | None:
-        link, treasury = self._link, self._link.accounts.treasury
+        client, treasury = self._client, self._client.accounts.treasury
         if (receipt := await self._final_receipt(tx_hash)) is None:
             return None
         slot = None
         if receipt.sender == treasury:
-            [transaction] = await link.node.transactions([receipt.transaction_hash])
+            [transaction] = await client.node.transactions([receipt.transaction_hash])
             slot = int(transaction.nonce)
-        moves = link.calls.usdc.moves(receipt.logs)
+        moves = client.calls.usdc.moves(receipt.logs)
         left = [moved for moved in moves if moved.sender == treasury != moved.recipient]
-        burns = [m.mint_recipient.hex() for m, _ in link.calls.cctp.treasury_burns(receipt.logs)]
+        burns = [m.mint_recipient.hex() for m, _ in client.calls.cctp.treasury_burns(receipt.logs)]
         recipient = next(iter(burns or [moved.recipient for moved in left]), "")
         return Outflow(amount=sum(moved.amount for moved in left), recipient=recipient, slot=slot)
 
     async def prove(self, tx_hash: str, call: Call) -> Proof | None:
         receipt = await self._final_receipt(tx_hash)
-        return self._link.calls.proof(receipt, call) if receipt else None
+        return self._client.calls.proof(receipt, call) if receipt else None
 
     async def gas_balance(self, address: str) -> int:
         address = addresses.address(address)
-        return int((await self._link.node.balances([address]))[address])
+        return int((await self._client.node.balances([address]))[address])
 
     async def _final_receipt(self, tx_hash: str) -> Receipt | None:
-        link, tx_hash = self._link, tx_hash.strip().lower()
+        client, tx_hash = self._client, tx_hash.strip().lower()
         if not _TX_HASH.fullmatch(tx_hash):
             return None
         if tx_hash in self._receipts:
             return self._receipts[tx_hash]
-        final = (await link.heads.tips()).final
-        receipt = (await link.node.receipts([tx_hash], under=final)).get(tx_hash)
-        if receipt and await link.ancestry.is_under(
+        final = (await client.heads.tips()).final
+        receipt = (await client.node.receipts([tx_hash], under=final)).get(tx_hash)
+        if receipt and await client.ancestry.is_under(
             final, receipt.block_number, receipt.block_hash
         ):
             self._receipts[tx_hash] = receipt
@@ -84,7 +84,7 @@ class EvmTreasury:
         return None
 
     async def _check(self, node: Node, url_name: str) -> None:
-        network, calls = self._link.network, self._link.calls
+        network, calls = self._client.network, self._client.calls
         where = f"{network.id}: {url_name}"
         if (chain_id := await node.chain_id()) != network.chain_id:
             raise Misconfigured(f"{where} serves chain {chain_id}, not {network.chain_id}")
