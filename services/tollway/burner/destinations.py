@@ -11,10 +11,9 @@ from typing import Any, Final, cast
 
 from cachetools import TTLCache
 
-from tollway.chains.families import adapter_of
+from tollway.chains.families import adapter_of, family_of
 from tollway.chains.network import Network
 from tollway.chains.ports import Chain, Misconfigured, Refusal, Unavailable, Verifier
-from tollway.chains.stellar.settings import StellarNetwork
 from tollway.config.secrets import ConfigError
 from tollway.loops import Batcher, log_failure
 from tollway.messages.calls import Burn, Call, Transfer
@@ -156,9 +155,9 @@ class Destinations:
             # A refund has no other address to go to, and its payer signed for this one itself.
             case Transfer() if not is_payout_id(saga_id):
                 pass
-            # A transfer's dry run shows every bar, but for Stellar's wish for a memo.
-            case Transfer(recipient=wallet, amount=amount) if isinstance(source, StellarNetwork):
-                await self._by_id[source.id].check(effect_key, wallet, amount, minted=False)
+            case Transfer() if not family_of(source.id).dry_run_clears_wallet:
+                destination = self._by_id[source.id]
+                await destination.check(effect_key, call.recipient, call.amount, minted=False)
 
     async def _payouts(self, ids: Sequence[str]) -> list[Payout | None]:
         found = await sagas.load(self._database, ids)

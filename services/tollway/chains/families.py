@@ -1,26 +1,31 @@
-"""Finds a network's adapter. A family's SDK is imported only when one of its networks is used."""
+"""The chain families, and the networks that Tollway knows.
+
+A family's SDK is imported only when one of its networks is used.
+"""
 
 import tomllib
-from functools import cache
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from importlib.resources import files
 from typing import Any, Final, Protocol, cast
 
-from tollway.chains.evm.settings import EvmNetwork
-from tollway.chains.network import Network
+from tollway.chains.evm import settings as evm
+from tollway.chains.findings import Finding
+from tollway.chains.network import Family, Network
 from tollway.chains.ports import Chain, Keys, Treasury, Verifier
 from tollway.chains.rpc import JsonRpc
-from tollway.chains.solana.settings import SolanaNetwork
-from tollway.chains.stellar.settings import StellarNetwork
+from tollway.chains.solana import settings as solana
+from tollway.chains.stellar import settings as stellar
 from tollway.clock import Clock
 
-AnyNetwork = EvmNetwork | SolanaNetwork | StellarNetwork
+# A new family is added to these two.
+FAMILIES: Final = {each.namespace: each for each in (evm.FAMILY, solana.FAMILY, stellar.FAMILY)}
+AnyNetwork = evm.EvmNetwork | solana.SolanaNetwork | stellar.StellarNetwork
 
-BY_NAMESPACE: Final[dict[str, type[AnyNetwork]]] = {
-    "eip155": EvmNetwork,
-    "solana": SolanaNetwork,
-    "stellar": StellarNetwork,
-}
+BY_NAMESPACE: Final = {name: cast(type[AnyNetwork], f.settings) for name, f in FAMILIES.items()}
+
+_TABLES: Final = tomllib.loads(files("tollway.chains").joinpath("networks.toml").read_text())
+EXPLORERS: Final[dict[str, str]] = {id: table.pop("explorer", "") for id, table in _TABLES.items()}
 
 
 class Adapter(Protocol):
@@ -32,12 +37,21 @@ class Adapter(Protocol):
 
     def treasury(self, network: Network, rpc: JsonRpc, clock: Clock) -> Treasury: ...
 
+    async def checks(self, network: Network, nodes: Mapping[str, JsonRpc]) -> Sequence[Finding]:
+        """The family's own findings for `tollway check`.
+
+        `nodes` have passed `Treasury.check`. A finding under a node's name replaces its "ok".
+        """
+
 
 def adapter_of(network: Network) -> Adapter:
     return cast(Adapter, import_module(f"tollway.chains.{network.family}.adapter"))
 
 
-@cache
+def family_of(network_id: str) -> Family:
+    return FAMILIES[network_id.partition(":")[0]]
+
+
 def known_networks() -> dict[str, dict[str, Any]]:
     """The shipped table, by CAIP-2 id, with keys as in the configuration file."""
-    return tomllib.loads(files("tollway.chains").joinpath("networks.toml").read_text())
+    return _TABLES

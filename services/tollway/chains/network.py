@@ -1,5 +1,6 @@
 """The settings that every network has. Each family adds its own in its `settings` module."""
 
+from collections.abc import Mapping
 from typing import Annotated, NewType
 
 from msgspec import Meta, Struct
@@ -61,6 +62,11 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
         return None
 
     @property
+    def token_extra(self) -> Mapping[str, str]:
+        """What a seller's requirements must say about the token in `extra`."""
+        return {}
+
+    @property
     def fence_size(self) -> int:
         """How many empty transactions the treasury sends after a restore. 0 where it only waits."""
         return 0
@@ -68,3 +74,24 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
     @property
     def units_per_millionth(self) -> int:
         return int(10 ** (self.decimals - 6))
+
+
+class Family(Struct, frozen=True, kw_only=True):
+    """What code outside `chains/` may know of a chain family. Each `settings` module has one."""
+
+    # The part of a CAIP-2 id before the colon.
+    namespace: str
+    settings: type[Network]
+    # The smallest unit of the chain's own coin, and how many decimals the coin has.
+    gas_unit: str
+    gas_decimals: int
+    # False where the gas accounts pay for the treasury's transactions too.
+    treasury_pays_gas: bool = True
+    addresses_ignore_case: bool = False
+    # False where a transfer can pass its dry run and still be lost, as for want of a memo.
+    dry_run_clears_wallet: bool = True
+    # The MPP payment method under which the gateway hosts charges on this family.
+    hosted_mpp_method: str | None = None
+    # What `tollway init` writes for a network: always, and for each key that networks.toml lacks.
+    init_text: str = ""
+    init_text_if_missing: Mapping[str, str] = {}

@@ -75,6 +75,8 @@ class Offer(Struct, frozen=True):
     payment: Payment
     # False when only the chain can judge the signature, as for a smart wallet.
     signature_checked: bool
+    # The hash of an MPP challenge, in schemes where the buyer signs it and the seller sends none.
+    challenge_hash: str = ""
 
 
 class Funds(Struct, frozen=True):

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 
+from tollway.chains.findings import Finding, Verdict, failed, ok
 from tollway.chains.network import Network
-from tollway.cli.checks.findings import Finding, Verdict, failed, ok
 from tollway.cli.common import Arguments, Commands, add_command, plain, print_json, settings_of
 from tollway.config.secrets import ConfigError
 from tollway.config.settings import Settings

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
-from tollway.chains.families import known_networks
+from tollway.chains.families import family_of, known_networks
 from tollway.cli.common import Arguments, CommandError, Commands, add_command
 from tollway.config.secrets import ConfigError
 from tollway.config.settings import Fees
@@ -61,26 +61,6 @@ gasAddresses = ["FILL_IN"]
 gasKeys = "env:{prefix}_GAS_KEYS"
 """
 
-_BY_NAMESPACE: Final = {
-    "eip155": """\
-# How deep a pull must be before it is paid out: a number of blocks, "safe" or "finalized".
-finalDepth = "finalized"
-# How many payouts may wait for that depth at once: allow for your busiest 20 minutes. After each
-# restart or failover of the database, the treasury first sends this many empty transactions.
-treasuryWindow = 128
-""",
-    "solana": """\
-# Mints need the table that `tollway solana lookup-table` makes.
-# lookupTable = ""
-# After each restart or failover of the database, the treasury first sends two empty transactions.
-# Without them, a slow clock and a node that lags can make it pay again after a restore.
-treasuryFence = true
-""",
-    "stellar": """\
-# The treasury needs a USDC trustline. Each gas account carries one transaction per ledger.
-""",
-}
-
 
 def register(commands: Commands) -> None:
     command = add_command(commands, "init", run, "write a commented configuration", json=False)
@@ -109,9 +89,9 @@ def configuration(names: Sequence[str]) -> str:
     text = _COMMON.format(fees=Fees())
     for id, table in chosen.items():
         text += _NETWORK.format(id=id, name=table["name"], prefix=_spelled(table["name"]))
-        text += _BY_NAMESPACE[id.partition(":")[0]]
-        if id.startswith("eip155:") and "eip712Name" not in table:
-            text += '# What the token\'s name() gives.\neip712Name = "FILL_IN"\n'
+        family = family_of(id)
+        text += family.init_text
+        text += "".join(ask for key, ask in family.init_text_if_missing.items() if key not in table)
     return text
 
 

@@ -6,10 +6,11 @@ import sys
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Any, Final
+from typing import Any
 
 import msgspec
 
+from tollway.chains.families import family_of
 from tollway.cli.audit import network_of
 from tollway.cli.common import (
     Arguments,
@@ -23,8 +24,6 @@ from tollway.cli.common import (
 from tollway.saga.postings import Account
 from tollway.spreadsheet import csv_lines
 from tollway.store import ledger
-
-_GAS_UNITS: Final = {"evm": "wei", "solana": "lamports", "stellar": "stroops"}
 
 
 def register(commands: Commands) -> None:
@@ -66,7 +65,7 @@ async def balances(arguments: Arguments) -> int:
             "decimals": network.decimals,
             "accounts": _as_text(accounts),
             "feesEarned": str(earned),
-            "gasUnit": _GAS_UNITS[network.family],
+            "gasUnit": family_of(network.id).gas_unit,
             "gasSpent": _as_text({**costs, "total": sum(costs.values())}),
         }
     if arguments.json:

@@ -16,6 +16,12 @@ def is_reference(value: str) -> bool:
     return value.startswith(("env:", "file:"))
 
 
+def is_here(reference: str) -> bool:
+    """Each pod is given only its own secrets, so one that is absent is no fault."""
+    kind, _, name = reference.partition(":")
+    return name in os.environ if kind == "env" else os.path.lexists(Path(name))
+
+
 def reveal(value: str) -> str:
     """The secret that "env:NAME" or "file:PATH" names. Any other value is itself."""
     if not is_reference(value):

@@ -11,7 +11,7 @@ from prometheus_client import Gauge
 
 from tollway.bus.publisher import BusAway
 from tollway.bus.streams import COMMANDS_STREAM, EVENTS_QUEUE, EVENTS_STREAM, command_queue
-from tollway.chains.families import adapter_of
+from tollway.chains.families import adapter_of, family_of
 from tollway.chains.network import Network
 from tollway.loops import repeat
 from tollway.messages.steps import Step
@@ -22,7 +22,6 @@ from tollway.store.gauges import StateCount
 
 STATE_SECONDS: Final = 15
 GAS_SECONDS: Final = 60
-COIN_DECIMALS: Final = {"evm": 18, "solana": 9, "stellar": 7}
 
 _BY_STEP: Final = ("step", "network")
 WAITING: Final = Gauge("tollway_queue_waiting", "Messages that no worker has taken", _BY_STEP)
@@ -130,6 +129,6 @@ async def _read_gas(process: Process, network: Network) -> None:
     await asyncio.to_thread(adapter_of, network)  # Importing an SDK takes a second.
     treasury = process.treasury(network)
     for address in (network.treasury, *network.gas_addresses):
-        coins = await treasury.gas_balance(address) / 10 ** COIN_DECIMALS[network.family]
+        coins = await treasury.gas_balance(address) / 10 ** family_of(network.id).gas_decimals
         role = "treasury" if address == network.treasury else "gas"
         GAS.labels(network.id, role, address).set(coins)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tollway.chains.evm.settings import EvmNetwork
+from tollway.chains.families import family_of
 from tollway.chains.network import Network
 from tollway.config.secrets import ConfigError
 from tollway.store import treasuries
@@ -10,8 +10,7 @@ from tollway.store.database import Queryable
 
 
 def is_treasury(network: Network, address: str) -> bool:
-    """Only EVM's addresses are the same in any letter case."""
-    if isinstance(network, EvmNetwork):
+    if family_of(network.id).addresses_ignore_case:
         return address.lower() == network.treasury.lower()
     return address == network.treasury
 

@@ -1,11 +1,14 @@
 """Makes the three ports of an EVM network."""
 
+from collections.abc import Mapping
+
 from tollway.chains.evm.chain import EvmChain
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.evm.signer import Draft
 from tollway.chains.evm.treasury.treasury import EvmTreasury
 from tollway.chains.evm.verifier import EvmVerifier
+from tollway.chains.findings import Finding
 from tollway.chains.ports import Chain, Keys, Treasury, Verifier
 from tollway.chains.rpc import JsonRpc
 from tollway.clock import Clock
@@ -21,3 +24,7 @@ def chain(network: EvmNetwork, rpc: JsonRpc, clock: Clock, keys: Keys) -> Chain[
 
 def treasury(network: EvmNetwork, rpc: JsonRpc, clock: Clock) -> Treasury:
     return EvmTreasury(EvmClient(network, rpc, clock))
+
+
+async def checks(network: EvmNetwork, nodes: Mapping[str, JsonRpc]) -> list[Finding]:
+    return []

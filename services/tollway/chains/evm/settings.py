@@ -1,10 +1,11 @@
 """What an EVM network adds to the common settings."""
 
+from collections.abc import Mapping
 from typing import Annotated, Final, Literal
 
 from msgspec import Meta
 
-from tollway.chains.network import Count, Network, Seconds, Units
+from tollway.chains.network import Count, Family, Network, Seconds, Units
 
 # A number of blocks, counting the one that holds the transaction, or one of the node's own tags.
 BlockDepth = Count | Literal["safe", "finalized"]
@@ -45,9 +46,32 @@ class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
             raise ValueError("finalDepth must be at least answerDepth")
 
     @property
+    def token_extra(self) -> Mapping[str, str]:
+        return {"name": self.eip712_name, "version": self.eip712_version}
+
+    @property
     def fence_size(self) -> int:
         return self.treasury_window or max(USUAL_TREASURY_WINDOW, self.max_pending_per_key)
 
     @property
     def chain_id(self) -> int:
         return int(self.id.removeprefix("eip155:"))
+
+
+FAMILY: Final = Family(
+    namespace="eip155",
+    settings=EvmNetwork,
+    gas_unit="wei",
+    gas_decimals=18,
+    addresses_ignore_case=True,
+    init_text="""\
+# How deep a pull must be before it is paid out: a number of blocks, "safe" or "finalized".
+finalDepth = "finalized"
+# How many payouts may wait for that depth at once: allow for your busiest 20 minutes. After each
+# restart or failover of the database, the treasury first sends this many empty transactions.
+treasuryWindow = 128
+""",
+    init_text_if_missing={
+        "eip712Name": '# What the token\'s name() gives.\neip712Name = "FILL_IN"\n'
+    },
+)

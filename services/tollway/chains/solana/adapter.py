@@ -1,5 +1,8 @@
 """Solana's three parts, as `families.Adapter` asks for them."""
 
+from collections.abc import Mapping
+
+from tollway.chains.findings import Finding, failed, not_checked, ok
 from tollway.chains.ports import Chain, Keys, Treasury, Verifier
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.solana.chain import Draft, SolanaChain
@@ -20,3 +23,12 @@ def chain(network: SolanaNetwork, rpc: JsonRpc, clock: Clock, keys: Keys) -> Cha
 
 def treasury(network: SolanaNetwork, rpc: JsonRpc, clock: Clock) -> Treasury:
     return SolanaTreasury(network, Node(rpc), clock)
+
+
+async def checks(network: SolanaNetwork, nodes: Mapping[str, JsonRpc]) -> list[Finding]:
+    """A node that passes its own check has shown that the lookup table is in service."""
+    check = f"{network.id} lookupTable"
+    if network.lookup_table is None:
+        mend = "set it to the address that `tollway solana lookup-table` prints"
+        return [failed(check, "without one, no mint fits in a transaction", mend)]
+    return [ok(check, network.lookup_table) if nodes else not_checked(check, "no node")]

@@ -1,10 +1,10 @@
 """What a Solana network adds to the common settings."""
 
-from typing import Annotated
+from typing import Annotated, Final
 
 from msgspec import Meta
 
-from tollway.chains.network import Network, Seconds
+from tollway.chains.network import Family, Network, Seconds
 
 Fee = Annotated[int, Meta(ge=0, le=10**12)]
 
@@ -34,3 +34,18 @@ class SolanaNetwork(Network, frozen=True, kw_only=True, tag="solana"):
     @property
     def why_cannot_mint(self) -> str | None:
         return None if self.lookup_table else f"{self.id} has no lookupTable, which a mint needs"
+
+
+FAMILY: Final = Family(
+    namespace="solana",
+    settings=SolanaNetwork,
+    gas_unit="lamports",
+    gas_decimals=9,
+    init_text="""\
+# Mints need the table that `tollway solana lookup-table` makes.
+# lookupTable = ""
+# After each restart or failover of the database, the treasury first sends two empty transactions.
+# Without them, a slow clock and a node that lags can make it pay again after a restore.
+treasuryFence = true
+""",
+)

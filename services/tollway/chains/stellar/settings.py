@@ -1,11 +1,11 @@
 """What a Stellar network adds to the common settings."""
 
 from math import ceil
-from typing import Annotated
+from typing import Annotated, Final
 
 from msgspec import Meta
 
-from tollway.chains.network import Network, Seconds
+from tollway.chains.network import Family, Network, Seconds
 
 # A transaction's fee is 32 bits wide, and holds a bid and a resource fee.
 Stroops = Annotated[int, Meta(ge=100, le=10**9)]
@@ -40,3 +40,17 @@ class StellarNetwork(Network, frozen=True, kw_only=True, tag="stellar"):
 def assumed_ledger_seconds(block_seconds: float) -> float:
     """Buyers assume five. With several ledgers a second, that would leave a payment no time."""
     return 5 if block_seconds >= 1 else block_seconds
+
+
+FAMILY: Final = Family(
+    namespace="stellar",
+    settings=StellarNetwork,
+    gas_unit="stroops",
+    gas_decimals=7,
+    treasury_pays_gas=False,
+    dry_run_clears_wallet=False,
+    hosted_mpp_method="stellar",
+    init_text="""\
+# The treasury needs a USDC trustline. Each gas account carries one transaction per ledger.
+""",
+)

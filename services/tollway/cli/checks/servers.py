@@ -11,10 +11,10 @@ from nats.js.errors import NotFoundError
 
 from tollway.bus.connection import Bus, open_bus
 from tollway.bus.streams import COMMANDS_STREAM, EVENTS_STREAM, all_queues
+from tollway.chains.findings import Finding, failed, not_checked, ok, warning
 from tollway.chains.iris import Iris, IrisAway
-from tollway.cli.checks.findings import Finding, failed, is_here, not_checked, ok, warning
 from tollway.cli.common import NATS_SECONDS
-from tollway.config.secrets import ConfigError, reveal
+from tollway.config.secrets import ConfigError, is_here, reveal
 from tollway.config.settings import Settings
 from tollway.loops import Outage
 from tollway.store import treasuries

@@ -4,7 +4,6 @@ from typing import Any, Final
 
 import msgspec
 
-from tollway.chains.evm.settings import EvmNetwork
 from tollway.gateway.protocols.x402 import SCHEME
 from tollway.gateway.web.http import Access, ApiRequest, Routes
 from tollway.operations.errors import ApiError
@@ -100,16 +99,14 @@ async def discover(call: ApiRequest) -> Discovered:
     merchant = await gateway.authenticator.named(call.query(DiscoverQuery).merchant_id)
     accepted = []
     for id, network in gateway.settings.networks.items():
-        extra = {"merchantId": merchant.id, **gateway.chains.verifiers[id].supported_extra()}
-        if isinstance(network, EvmNetwork):
-            extra |= {"name": network.eip712_name, "version": network.eip712_version}
+        supported = gateway.chains.verifiers[id].supported_extra()
         accepted.append(
             AcceptedNetwork(
                 network=id,
                 pay_to=gateway.chains.treasury_addresses[id],
                 asset=network.usdc,
                 max_timeout_seconds=TIMEOUT_SECONDS,
-                extra=extra,
+                extra={"merchantId": merchant.id, **supported, **network.token_extra},
                 bridge=id != merchant.network,
             )
         )

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct
 
 from tollway.cache import Recent
+from tollway.chains.families import family_of
 from tollway.chains.network import Network
 from tollway.chains.ports import Refusal, Terms
 from tollway.clock import Clock
@@ -62,7 +63,7 @@ class Charges:
     @property
     def network(self) -> Network:
         for id, network in self._networks.items():
-            if id.startswith(f"{mpp.METHOD}:"):
+            if family_of(id).hosted_mpp_method == mpp.METHOD:
                 return network
         raise not_found("network: hosted charges need Stellar, which is not served")
 

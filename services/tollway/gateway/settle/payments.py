@@ -243,12 +243,11 @@ class Payments:
 
 
 def _answer(presented: ParsedPayment) -> challenges.ChallengeAnswer | None:
-    """The MPP challenge that it answers. On EVM a seller sends none, but the nonce is its hash."""
-    payment = presented.offer.payment
+    """The MPP challenge that the payment answers, if any."""
     if presented.ticket:
         challenge = presented.ticket.secret
-    elif presented.protocol == "mpp" and payment.network.startswith("eip155:"):
-        challenge = payment.identity.rpartition(":")[2]
+    elif presented.protocol == "mpp" and presented.offer.challenge_hash:
+        challenge = presented.offer.challenge_hash
     else:
         return None
     digest = sha256(challenge.encode()).hexdigest()[:32]

@@ -100,7 +100,8 @@ class PayloadParser:
             amount=authorization.value,
             authorization=authorization.encode(),
         )
-        return Offer(payment, signature_checked=authorization.is_signed_by_payer(self._domain))
+        is_signed = authorization.is_signed_by_payer(self._domain)
+        return Offer(payment, is_signed, challenge_hash=f"0x{authorization.nonce.hex()}")
 
     def _check_token(self, terms: Terms) -> None:
         network, usdc = self._network, self._accounts.usdc

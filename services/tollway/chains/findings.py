@@ -1,8 +1,6 @@
-"""The result of one check."""
+"""The result of one of the checks that `tollway check` prints."""
 
-import os
 from enum import StrEnum
-from pathlib import Path
 
 from msgspec import Struct
 
@@ -35,9 +33,3 @@ def failed(check: str, detail: object, mend: str) -> Finding:
 
 def not_checked(check: str, why: str) -> Finding:
     return Finding(check, Verdict.NOT_CHECKED, why)
-
-
-def is_here(reference: str) -> bool:
-    """Each pod is given only its own secrets, so one that is absent is no fault."""
-    kind, _, name = reference.partition(":")
-    return name in os.environ if kind == "env" else os.path.lexists(Path(name))
