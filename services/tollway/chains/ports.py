@@ -62,6 +62,8 @@ MAX_STATE_AGE_SECONDS: Final = 60
 class Terms(Struct, frozen=True, kw_only=True):
     """What the seller asks for, whichever protocol carried it."""
 
+    # One of the verifier's `schemes`.
+    scheme: str = "exact"
     asset: str
     pay_to: str
     amount: int
@@ -88,6 +90,10 @@ class Funds(Struct, frozen=True):
 
 
 class Verifier(Protocol):
+    @property
+    def schemes(self) -> Sequence[str]:
+        """The x402 schemes that `parse` takes. `/supported` lists them, and others are refused."""
+
     def supported_extra(self) -> Mapping[str, Any]:
         """The `extra` of this network's kind in `/supported`."""
 

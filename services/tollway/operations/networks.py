@@ -31,6 +31,7 @@ class Chains:
             id: self.verifiers[id].address(network.treasury)
             for id, network in settings.networks.items()
         }
+        self.schemes = {id: verifier.schemes for id, verifier in self.verifiers.items()}
         self._confirmed: set[str] = set()
         self._has_gas = Recent(self._ask_gas, FRESH_SECONDS)
         self._room = Recent(self.room, FRESH_SECONDS)

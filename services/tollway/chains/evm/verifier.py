@@ -40,6 +40,8 @@ _WORD: Final = re.compile(r"0x[0-9a-fA-F]{64}")
 
 
 class EvmVerifier:
+    schemes = ("exact",)
+
     def __init__(self, client: EvmClient) -> None:
         self._client = client
         self._parser = PayloadParser(client.network, client.accounts)

@@ -25,6 +25,8 @@ PAUSE_OFFSETS: Final = (136, 72)
 
 
 class SolanaVerifier:
+    schemes = ("exact",)
+
     def __init__(self, network: SolanaNetwork, node: Node, clock: Clock) -> None:
         self._network = network
         self._ours = Addresses.of(network)

@@ -39,6 +39,8 @@ _NO_SUCH_FUNCTION: Final = "WasmVm, MissingValue"
 
 
 class StellarVerifier:
+    schemes = ("exact",)
+
     def __init__(self, network: StellarNetwork, node: Node, clock: Clock) -> None:
         self._network = network
         self._node = node

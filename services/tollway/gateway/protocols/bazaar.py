@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit, urlunsplit
 import msgspec
 from jsonschema import Draft202012Validator, validators
 
-from tollway.gateway.protocols.x402 import SCHEME, PaymentRequest, terms_of
+from tollway.gateway.protocols.x402 import PaymentRequest, terms_of
 
 MAX_DECLARATION_BYTES: Final = 32 * 1024
 MAX_URL_CHARACTERS: Final = 2048
@@ -52,7 +52,7 @@ def declaration_of(request: PaymentRequest, network: str) -> Declaration:
     """For a request that `is_declared`. Raises `Rejected`."""
     required = request.payment_requirements
     terms = {
-        "scheme": SCHEME,
+        "scheme": required.scheme.strip().lower(),
         "network": required.network.strip(),
         "asset": required.asset.strip(),
         "payTo": required.pay_to.strip(),

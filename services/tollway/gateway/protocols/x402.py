@@ -1,6 +1,6 @@
 """x402 on the wire: requests of versions 1 and 2, and replies in the form that all SDKs accept."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Final
 
 import msgspec
@@ -11,6 +11,7 @@ from tollway.chains.ports import Refusal, Terms
 from tollway.gateway.web import bodies
 from tollway.operations.parsing import atomic_units, named_network
 
+# The scheme in the examples that Tollway writes. `Verifier.schemes` says which are served.
 SCHEME: Final = "exact"
 VERSIONS: Final = (1, 2)
 
@@ -98,8 +99,15 @@ def read_request(body: bytes) -> PaymentRequest:
         raise Refusal(reason, str(error)) from None
 
 
-def network_of(request: PaymentRequest, networks: Mapping[str, Network]) -> Network:
-    """Checks the version, the scheme, and that buyer and seller mean the same network."""
+def network_of(
+    request: PaymentRequest,
+    networks: Mapping[str, Network],
+    schemes: Mapping[str, Sequence[str]] | None = None,
+) -> Network:
+    """Checks the version, and that buyer and seller mean one served network and scheme.
+
+    `schemes` are by network id.
+    """
     payload, required = request.payment_payload, request.payment_requirements
     version = request.x402_version if payload.x402_version is None else payload.x402_version
     if version not in VERSIONS or request.x402_version not in (None, *VERSIONS):
@@ -108,10 +116,13 @@ def network_of(request: PaymentRequest, networks: Mapping[str, Network]) -> Netw
     if echo is None or echo.scheme is None or echo.network is None:
         missing = "`accepted`" if version == 2 else "`scheme` and `network`"
         raise Refusal("invalid_payload", f"a version {version} paymentPayload needs {missing}")
-    for scheme in (required.scheme, echo.scheme):
-        if scheme.strip().lower() != SCHEME:
-            raise Refusal("unsupported_scheme", f"the scheme {scheme[:40]!r} is not {SCHEME!r}")
     network = named_network(required.network, networks)
+    expected = schemes[network.id] if schemes and network else [SCHEME]
+    for scheme in (required.scheme, echo.scheme):
+        if scheme.strip().lower() not in expected:
+            choices = " or ".join(map(repr, expected))
+            raise Refusal("unsupported_scheme", f"the scheme {scheme[:40]!r} is not {choices}")
+        expected = [scheme.strip().lower()]
     if network is None:
         raise Refusal("invalid_network", f"the network {required.network[:80]!r} is not served")
     if named_network(echo.network, networks) is not network:
@@ -126,6 +137,7 @@ def terms_of(required: Requirements) -> Terms:
     except ValueError as error:
         raise Refusal("invalid_payment_requirements", f"amount: {error}") from None
     return Terms(
+        scheme=required.scheme.strip().lower(),
         asset=required.asset,
         pay_to=required.pay_to,
         amount=amount,

@@ -50,11 +50,12 @@ async def supported(call: ApiRequest) -> Supported:
     for id, network in call.gateway.settings.networks.items():
         verifier = call.gateway.chains.verifiers[id]
         extra = dict(verifier.supported_extra()) or None
-        for version, name in ((2, id), (1, network.x402_v1_name)):
-            if name:
-                kinds.append(
-                    Kind(x402_version=version, scheme=x402.SCHEME, network=name, extra=extra)
-                )
+        kinds += [
+            Kind(x402_version=version, scheme=scheme, network=name, extra=extra)
+            for scheme in verifier.schemes
+            for version, name in ((2, id), (1, network.x402_v1_name))
+            if name
+        ]
         family = signers.setdefault(f"{id.partition(':')[0]}:*", [])
         family += [a for a in map(verifier.address, network.gas_addresses) if a not in family]
     return Supported(kinds=kinds, extensions=["bazaar"], signers=signers)

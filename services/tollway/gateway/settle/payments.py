@@ -97,7 +97,7 @@ class Payments:
         self, request: x402.PaymentRequest, merchant: Merchant, protocol: str
     ) -> ParsedPayment:
         """Raises `Refusal`."""
-        network = x402.network_of(request, self._settings.networks)
+        network = x402.network_of(request, self._settings.networks, self._chains.schemes)
         terms = x402.terms_of(request.payment_requirements)
         if str(terms.extra.get("merchantId") or merchant.id).strip().lower() != merchant.id:
             raise Refusal("merchant_mismatch", "extra.merchantId names another merchant")
