@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any, Final
+from time import monotonic
+from typing import Any, Final, TypeVar, cast
 
 import aiohttp
 import msgspec
@@ -21,6 +22,7 @@ CALLS = Counter("tollway_rpc_calls", "JSON-RPC calls made", ["network", "method"
 FAILURES = Counter("tollway_rpc_failures", "Requests that a node did not answer", ["network"])
 
 Request = tuple[str, Any]
+_Shape = TypeVar("_Shape")
 
 
 class RpcError(Unavailable):
@@ -153,6 +155,30 @@ class JsonRpc:
         if replies.keys() != set(range(len(requests))):
             raise Unavailable("the reply does not match the request")
         return [_outcome(replies[number]) for number in range(len(requests))]
+
+
+class StallWatch:
+    """Finds a node that answers, but shows no higher block."""
+
+    def __init__(self) -> None:
+        self._highest, self._progress_at = -1, monotonic()
+
+    def is_stalled(self, height: int, patience_seconds: float) -> bool:
+        """After a True, the next node gets the full patience."""
+        stalled = height <= self._highest and monotonic() - self._progress_at > patience_seconds
+        if stalled or height > self._highest:
+            self._highest, self._progress_at = max(height, self._highest), monotonic()
+        return stalled
+
+
+def read(result: object, shape: type[_Shape], **options: Any) -> _Shape:
+    """One result of a call or batch, as `msgspec.convert` with these options makes it."""
+    if isinstance(result, RpcError):
+        raise result
+    try:
+        return cast(_Shape, msgspec.convert(result, shape, **options))
+    except msgspec.ValidationError as error:
+        raise Unavailable(f"the node's answer is empty or malformed: {error}") from None
 
 
 async def check_each(checks: Iterable[Awaitable[None]]) -> None:

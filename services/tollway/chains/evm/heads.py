@@ -12,6 +12,7 @@ from tollway.chains.evm.ancestry import Ancestry
 from tollway.chains.evm.node import Block, Node, NodeBehind
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.ports import Depth, Unavailable
+from tollway.chains.rpc import StallWatch
 from tollway.clock import Clock
 
 LONGEST_WAIT_SECONDS: Final = 2
@@ -44,8 +45,7 @@ class Heads:
         self._next = Shared(self._poll)
         self._last_tips: Tips | None = None
         self._announced = -1
-        self._highest = -1
-        self._progress_at = monotonic()
+        self._stalls = StallWatch()
 
     async def latest(self, max_age_seconds: float = 0) -> Block:
         return await self._latest.get(max_age_seconds)
@@ -79,10 +79,7 @@ class Heads:
         self.ancestry.remember(head)
         is_current = self._clock().timestamp() - head.timestamp < LAGGING_AFTER_SECONDS
         patience = STALLED_AFTER * max(1, self._network.block_seconds)
-        if head.number > self._highest and is_current:
-            self._highest, self._progress_at = head.number, monotonic()
-        elif monotonic() - self._progress_at > patience:
-            self._progress_at = monotonic()
+        if self._stalls.is_stalled(head.number if is_current else -1, patience):
             self._node.move_on()
         return head
 

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from tollway.chains.evm import addresses
 from tollway.chains.ports import Unavailable
-from tollway.chains.rpc import MAX_BATCH, JsonRpc, Request, RpcError
+from tollway.chains.rpc import MAX_BATCH, JsonRpc, Request, RpcError, read
 
 T = TypeVar("T")
 
@@ -348,10 +348,7 @@ def _is_sealed(receipt: object) -> bool:
 
 
 def _read(reply: object, shape: type[T]) -> T:
-    try:
-        return msgspec.convert(reply, shape, dec_hook=_from_hex)
-    except msgspec.ValidationError as error:
-        raise Unavailable(f"the node's answer is empty or malformed: {error}") from None
+    return read(reply, shape, dec_hook=_from_hex)
 
 
 def _from_hex(shape: type, text: Any) -> object:

@@ -5,16 +5,14 @@ from base64 import b64encode
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from itertools import chain
-from time import monotonic
 from typing import Any, Final, Generic, Literal, TypeVar
 
-import msgspec
 from solders.account import Account
 from solders.hash import Hash
 from solders.pubkey import Pubkey
 
 from tollway.chains.ports import Unavailable
-from tollway.chains.rpc import JsonRpc, Request, RpcError
+from tollway.chains.rpc import JsonRpc, Request, RpcError, StallWatch, read
 from tollway.chains.solana.receipts import Receipt, Reply
 
 T = TypeVar("T")
@@ -115,15 +113,6 @@ class _Price(Reply, frozen=True):
     prioritization_fee: int
 
 
-def _typed(result: Any, shape: type[T]) -> T:
-    if isinstance(result, RpcError):
-        raise result
-    try:
-        return msgspec.convert(result, shape)
-    except msgspec.ValidationError as error:
-        raise Unavailable(f"the node's reply is malformed: {error}") from None
-
-
 def _pieces(items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
@@ -151,10 +140,10 @@ def _simulation(raw: bytes, *, any_blockhash: bool, min_slot: int = 0) -> Reques
 class Node:
     def __init__(self, rpc: JsonRpc) -> None:
         self.rpc = rpc
-        self._final_height, self._progress_at = -1, monotonic()
+        self._stalls = StallWatch()
 
     async def _ask(self, shape: type[T], method: str, *params: Any) -> T:
-        return _typed(await self.rpc.call(method, params), shape)
+        return read(await self.rpc.call(method, params), shape)
 
     async def _insist(self, shape: type[T], method: str, *params: Any) -> T:
         """For a call with `minContextSlot`, which a backend that lags refuses."""
@@ -169,11 +158,8 @@ class Node:
 
     async def tip(self) -> Tip:
         """The newest final block."""
-        tip = _typed(await self.rpc.call(*_tip("finalized")), Tip)
-        if tip.block_height > self._final_height:
-            self._final_height, self._progress_at = tip.block_height, monotonic()
-        elif monotonic() - self._progress_at > STALLED_SECONDS:
-            self._progress_at = monotonic()
+        tip = read(await self.rpc.call(*_tip("finalized")), Tip)
+        if self._stalls.is_stalled(tip.block_height, STALLED_SECONDS):
             self.rpc.move_on()
         return tip
 
@@ -197,7 +183,7 @@ class Node:
                 for piece in _pieces(addresses, MAX_ACCOUNTS)
             ]
         )
-        found = (_typed(reply, _At[list[_Account | None]]).value for reply in replies)
+        found = (read(reply, _At[list[_Account | None]]).value for reply in replies)
         return [account.parsed() if account else None for account in chain.from_iterable(found)]
 
     async def final_accounts(
@@ -220,11 +206,11 @@ class Node:
 
     async def simulate(self, raw: bytes, *, any_blockhash: bool) -> Simulation:
         reply = await self.rpc.call(*_simulation(raw, any_blockhash=any_blockhash))
-        return _typed(reply, _At[Simulation]).value
+        return read(reply, _At[Simulation]).value
 
     async def simulate_since(self, raw: bytes, height: int) -> Simulation:
         """Under its own blockhash, on a backend that has reached that height."""
-        tip = _typed(await self.rpc.call(*_tip("processed")), Tip)
+        tip = read(await self.rpc.call(*_tip("processed")), Tip)
         if tip.block_height < height:
             raise Unavailable(f"the node has not reached height {height}")
         method, params = _simulation(raw, any_blockhash=False, min_slot=tip.absolute_slot)
@@ -235,7 +221,7 @@ class Node:
         requests = [_simulation(raw, any_blockhash=False), _tip("processed")]
         for tries_left in reversed(range(TRIES)):
             replies = await self.rpc.batch(requests)
-            simulation, tip = _typed(replies[0], _At[Simulation]), _typed(replies[1], Tip)
+            simulation, tip = read(replies[0], _At[Simulation]), read(replies[1], Tip)
             lead = simulation.context.slot - tip.absolute_slot
             # The buyer's node may have shown a blockhash or a deposit before ours did.
             err = simulation.value.err
@@ -262,7 +248,7 @@ class Node:
         replies = await self.rpc.batch(
             [("getSignatureStatuses", [piece, options]) for piece in _pieces(hashes, MAX_STATUSES)]
         )
-        answers = [_typed(reply, _At[list[Status | None]]) for reply in replies]
+        answers = [read(reply, _At[list[Status | None]]) for reply in replies]
         statuses = [status for answer in answers for status in answer.value]
         if len(statuses) != len(hashes):
             raise Unavailable("the node left out some statuses")
@@ -273,7 +259,7 @@ class Node:
         """None for each that is not final, and for any that the backend fails to find."""
         options = {"encoding": "json", "maxSupportedTransactionVersion": 1, **_FINAL}
         replies = await self.rpc.batch([("getTransaction", [each, options]) for each in hashes])
-        return [None if reply is None else _typed(reply, Receipt) for reply in replies]
+        return [None if reply is None else read(reply, Receipt) for reply in replies]
 
     async def receipt(self, tx_hash: str) -> Receipt | None:
         """For one that should be final: a null or a failure is put to other backends too."""
@@ -311,13 +297,13 @@ class Node:
         shown = {}
         for slot, reply in zip(slots, replies, strict=True):
             with suppress(Unavailable):
-                shown[slot] = _typed(reply, Block)
+                shown[slot] = read(reply, Block)
         return shown
 
     async def block_receipts(self, slot: int) -> tuple[int, list[Receipt]]:
         """The parent's slot, and every transaction in order. It can be megabytes."""
-        block = _typed(await self.rpc.call(*_block(slot, "full")), _FullBlock)
-        receipts = [_typed(each | {"slot": slot}, Receipt) for each in block.transactions]
+        block = read(await self.rpc.call(*_block(slot, "full")), _FullBlock)
+        receipts = [read(each | {"slot": slot}, Receipt) for each in block.transactions]
         return block.parent_slot, receipts
 
     async def holds(self, heights: range, tip: Tip) -> bool:
@@ -335,4 +321,4 @@ class Node:
         return False
 
     async def height_at(self, slot: int) -> int:
-        return _typed(await self.rpc.call(*_block(slot, "none")), _Block).block_height
+        return read(await self.rpc.call(*_block(slot, "none")), _Block).block_height

@@ -15,7 +15,7 @@ from msgspec import Struct
 from stellar_sdk import StrKey, xdr
 
 from tollway.chains.ports import Unavailable
-from tollway.chains.rpc import JsonRpc, RpcError
+from tollway.chains.rpc import JsonRpc, RpcError, read
 from tollway.chains.stellar import entries, transactions
 from tollway.chains.stellar.events import Event
 from tollway.chains.stellar.settings import StellarNetwork
@@ -197,13 +197,8 @@ Dated = TypeVar("Dated", Span, _Entries, Simulation)
 
 
 def _read(result: Any, shape: type[T]) -> T:
-    if isinstance(result, RpcError):
-        raise result
-    try:
-        # Not strict: nodes send many of their numbers as strings.
-        return msgspec.convert(result, shape, strict=False)
-    except msgspec.ValidationError as error:
-        raise Unavailable(f"the node's answer cannot be read: {error}") from error
+    # Not strict: nodes send many of their numbers as strings.
+    return read(result, shape, strict=False)
 
 
 class Node:
