@@ -131,9 +131,27 @@ class Verifier(Protocol):
 # Sending
 
 
+class KeySigner(Protocol):
+    """One private key, wherever it is kept. Each family's `keys` module has the one in memory."""
+
+    @property
+    def address(self) -> str: ...
+
+    async def sign(self, messages: Sequence[bytes]) -> list[bytes]:
+        """A signature for each, in order. A batch, so that a remote signer's round trips overlap.
+
+        The family's `keys` module says what a message and a signature are.
+        """
+
+
 class Keys(Struct, frozen=True, kw_only=True):
-    gas: tuple[str, ...] = ()
-    treasury: str | None = None
+    """Each is a signer, or a secret in the family's usual text, which only its `keys` reads."""
+
+    gas: tuple[str | KeySigner, ...] = ()
+    treasury: str | KeySigner | None = None
+    # Solana derives each burn's event account from this. It defaults to the treasury's secret,
+    # which a remote signer does not give out. Burns in flight need it to stay the same.
+    event_seed: bytes | None = None
 
     def __repr__(self) -> str:
         return "Keys(…)"

@@ -38,7 +38,7 @@ async def make_lookup_table(arguments: Arguments) -> int:
     network = replace(network, lookup_table=None)
     async with aiohttp.ClientSession() as http:
         try:
-            table = await set_up(network, rpc_of(http, network), gas_keys[0])
+            table = await set_up(network, rpc_of(http, network), str(gas_keys[0]))
         except Unavailable as error:
             raise CommandError(str(error)) from None
     if arguments.json:

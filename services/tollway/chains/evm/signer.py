@@ -55,9 +55,9 @@ class Signer:
     def __init__(self, client: EvmClient, keys: Keys) -> None:
         self._client = client
         accounts = client.accounts
-        held = [self._key("gasKeys", secret, accounts.gas) for secret in keys.gas]
+        held = [self._key("gasKeys", str(secret), accounts.gas) for secret in keys.gas]
         if keys.treasury:
-            held.append(self._key("treasuryKey", keys.treasury, [accounts.treasury]))
+            held.append(self._key("treasuryKey", str(keys.treasury), [accounts.treasury]))
         self._keys = {key.address: key for key in held}
         self.addresses = tuple(self._keys)
         self._counts = Shared(lambda: client.node.counts(self.addresses))

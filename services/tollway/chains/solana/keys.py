@@ -21,8 +21,8 @@ def fee_payer_of(payment: Payment) -> Pubkey:
 
 class Keyring:
     def __init__(self, keys: Keys, ours: Addresses) -> None:
-        self.gas = {key.pubkey(): key for key in map(parse_key, keys.gas)}
-        self._treasury = parse_key(keys.treasury) if keys.treasury else None
+        self.gas = {key.pubkey(): key for key in map(parse_key, map(str, keys.gas))}
+        self._treasury = parse_key(str(keys.treasury)) if keys.treasury else None
         for address in self.gas.keys() - set(ours.gas):
             raise Misconfigured(f"gasKeys holds the key of {address}, which is not in gasAddresses")
         if self.gas:

@@ -64,8 +64,10 @@ class StellarChain:
         self._observer = Observer(network, node)
         self._treasury: Keypair | None = None
         if keys.treasury is not None:
-            self._treasury = addresses.keypair(keys.treasury, (network.treasury,), "treasury")
-        channels = [addresses.keypair(k, network.gas_addresses, "gasAddresses") for k in keys.gas]
+            self._treasury = addresses.keypair(str(keys.treasury), (network.treasury,), "treasury")
+        channels = [
+            addresses.keypair(str(k), network.gas_addresses, "gasAddresses") for k in keys.gas
+        ]
         if self._treasury and not channels:
             channels = [self._treasury]
         self._channels = {key.public_key: key for key in channels}
