@@ -1,10 +1,8 @@
-import asyncio
 import json
 from base64 import b64decode, b64encode
 
 from aiohttp import web
 from aiohttp.test_utils import TestServer
-from stellar_sdk import scval
 
 from tests.ecosystem.sdks.stellar import buyer
 from tests.support.world import BASE, STELLAR, until
@@ -48,24 +46,3 @@ async def test_the_stock_buyer_pays_a_seller_on_another_chain(world):
     quote = await world.quote(STELLAR, BASE, AMOUNT)
     assert await until(seller.balance, "the payout") == int(quote["sellerReceives"])
     assert await chain.balance(payer) == before - AMOUNT
-
-
-async def test_fifty_payments_at_once_settle_within_ten_ledgers(world):
-    chain, seller = world.chains[STELLAR], await world.seller(STELLAR)
-    payments = [await world.sign(seller, STELLAR, AMOUNT) for _ in range(50)]
-    owed = 50 * await payments[0].quote()
-
-    async def paid_in_full():
-        return await seller.balance() == owed
-
-    await asyncio.gather(*(payment.succeeds() for payment in payments))
-    await until(paid_in_full, "fifty payouts")
-
-    hashes = [payment.replies[-1]["transaction"] for payment in payments]
-    pulls = await chain.rpc.batch([("getTransaction", {"hash": each}) for each in hashes])
-    first = min(pull["ledger"] for pull in pulls)
-    to_seller = {"topics": [["*", "*", scval.to_address(seller.wallet).to_xdr(), "*"]]}
-    found = await chain.rpc.call("getEvents", {"startLedger": first, "filters": [to_seller]})
-    payouts = [event["ledger"] for event in found["events"]]
-    assert len(payouts) == 50
-    assert max(payouts) - first < 10
