@@ -1,8 +1,8 @@
-"""Freezes services, and runs more of them with settings of their own."""
+"""Freezes and stops services, and runs more of them with settings of their own."""
 
 import os
 import signal
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 
 import tomli_w
 
@@ -30,6 +30,15 @@ def frozen(world, *services):
         yield
     finally:
         thaw(world, *names)
+
+
+@asynccontextmanager
+async def stopped(world, name):
+    await world.stack.stop(name)
+    try:
+        yield
+    finally:
+        await world.stack.start(name)
 
 
 def variant(world, service, name, changes):

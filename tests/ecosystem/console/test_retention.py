@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.support.processes import stopped
 from tests.support.world import ARBITRUM, BASE, until
 from tollway.config.retention import Retention
 from tollway.config.settings import Database
@@ -21,6 +22,7 @@ KEPT = (
     "SELECT * FROM payout_members ORDER BY 1, 2",
     "SELECT * FROM ledger ORDER BY id",
 )
+IS_ACCRUING = "SELECT FROM settlements WHERE id = $1 AND state = 'accruing'"
 
 
 @pytest.fixture
@@ -29,15 +31,20 @@ async def database(live):
         yield database
 
 
-async def days_pass(database, days):
-    """Three replicas sweep at once, in batches of two."""
+async def days_pass(live, database, days):
+    """Three replicas sweep at once, in batches of two.
+
+    A replica leaves the work to whoever holds the cursor. So the stack's own recorder, for which
+    no day has passed, must not hold it.
+    """
     now = datetime.now(UTC) + timedelta(days=days)
 
     async def replica():
         while await sweep(database, Retention(), now, batch=2):
             pass
 
-    await asyncio.gather(*(replica() for _ in range(3)))
+    async with stopped(live, "recorder-0"):
+        await asyncio.gather(*(replica() for _ in range(3)))
 
 
 async def events(payment):
@@ -51,6 +58,8 @@ async def test_old_detail_goes_and_the_promises_stay(live, database):
     await refunded.signal("refund")
     status = await settled.reaches("settled")
     await refunded.reaches("refunded")
+    # Its status is the same while its pull is confirming, when its journal still grows.
+    await until(lambda: live.sql(IS_ACCRUING, waiting.id), "the last pull to be final")
 
     key = effect_key(status["payoutId"], Step.BURN)
     sender = SqlAttemptStore(database, live.chains[BASE].network, "burner", treasury=True)
@@ -59,9 +68,9 @@ async def test_old_detail_goes_and_the_promises_stay(live, database):
     lanes, kept = await sender.lanes([signer]), [await live.sql(query) for query in KEPT]
     stories = [await events(payment) for payment in (settled, refunded, waiting)]
 
-    await days_pass(database, 89)
+    await days_pass(live, database, 89)
     assert [await events(payment) for payment in (settled, refunded, waiting)] == stories
-    await days_pass(database, 91)
+    await days_pass(live, database, 91)
     assert await events(settled) == ["accepted"]
     assert "refund_requested" in await events(refunded)
     assert len(await events(refunded)) < len(stories[1])
@@ -86,7 +95,7 @@ async def test_old_detail_goes_and_the_promises_stay(live, database):
     # The cursor has passed it, and it is trimmed all the same once it has closed.
     await live.admin("POST", f"/merchants/{batching.id}/payouts")
     await waiting.reaches("settled")
-    await days_pass(database, 93)
+    await days_pass(live, database, 93)
     assert all(line.get("sender") for line in (await waiting.journal())[1:])
 
     code, report = await live.cli("audit", "--json")

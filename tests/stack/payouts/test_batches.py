@@ -13,9 +13,9 @@ from tests.stack.payouts.words import (
     pay_each,
     pay_now,
     settled,
-    stopped,
 )
 from tests.support.gas import gas_since, heights
+from tests.support.processes import stopped
 from tests.support.world import ARBITRUM, BASE, SOLANA, STELLAR, until
 
 BRIDGE, TRANSFER = 2000, 300

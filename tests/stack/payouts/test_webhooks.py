@@ -3,7 +3,8 @@ import asyncio
 import pytest
 from standardwebhooks import Webhook
 
-from tests.stack.payouts.words import HOLD, pay_now, stopped
+from tests.stack.payouts.words import HOLD, pay_now
+from tests.support.processes import stopped
 from tests.support.world import ARBITRUM, BASE, until
 
 

@@ -1,7 +1,6 @@
 """What these tests ask of a world, beyond what all tests do."""
 
 import asyncio
-from contextlib import asynccontextmanager
 
 from tests.support.world import until
 
@@ -48,12 +47,3 @@ async def balance_shows(seller, network, **wanted):
         return all(seen.get(name) == str(amount) for name, amount in wanted.items())
 
     await until(shown, lambda: f"a balance of {wanted}; it is {seen}")
-
-
-@asynccontextmanager
-async def stopped(world, name):
-    await world.stack.stop(name)
-    try:
-        yield
-    finally:
-        await world.stack.start(name)
