@@ -14,9 +14,9 @@ async def traces():
 
 
 @pytest.fixture(scope="session")
-async def world(tmp_path_factory, traces):
+async def shared(tmp_path_factory, traces):
     """All four networks and two replicas of everything, shared by tests that break nothing."""
-    async with open_world(tmp_path_factory.mktemp("world"), replicas=2, env=traces.env) as world:
+    async with open_world(tmp_path_factory.mktemp("shared"), replicas=2, env=traces.env) as world:
         yield world
 
 
@@ -31,7 +31,7 @@ SLOW_FIRST = (
     "tests/stack/faults/families",
     "tests/stack/faults/evm",
     "tests/release/test_upgrade",
-    "world",
+    "shared",
     "tests/stack/audit",
     "tests/stack/faults",
     "tests/ecosystem/deployment",
@@ -61,13 +61,13 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_teardown(item, nextitem):
     """An idle stack still takes CPU from the others, so the shared one stops after its tests."""
     yield
-    if nextitem and _group_of(item) == "world" != _group_of(nextitem):
-        item._fixtureinfo.name2fixturedefs["world"][-1].finish(item._request)
+    if nextitem and _group_of(item) == "shared" != _group_of(nextitem):
+        item._fixtureinfo.name2fixturedefs["shared"][-1].finish(item._request)
 
 
 def _group_of(item):
     fixtures = [definitions[-1] for definitions in item._fixtureinfo.name2fixturedefs.values()]
-    if any(fixture.argname == "world" and fixture.scope == "session" for fixture in fixtures):
-        return "world"
+    if any(fixture.argname == "shared" and fixture.scope == "session" for fixture in fixtures):
+        return "shared"
     shared = (fixture.baseid for fixture in fixtures if fixture.scope == "package")
     return next(shared, item.nodeid.partition("::")[0])

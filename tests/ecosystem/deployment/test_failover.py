@@ -30,7 +30,7 @@ async def nats(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-async def world(tmp_path_factory, nats):
+async def clustered(tmp_path_factory, nats):
     settings = files.merged(QUICK, {"nats": {"urls": nats[1], "replicas": 3}})
     options = {"networks": [BASE, ARBITRUM], "replicas": 2, "settings": settings}
     async with open_world(tmp_path_factory.mktemp("failover"), **options) as world:
@@ -89,19 +89,19 @@ async def traffic(world):
         assert await seller.balance() == len(theirs) * await theirs[0].quote()
 
 
-async def test_restarting_every_service_in_turn_loses_nothing_and_fails_no_request(world):
-    async with traffic(world) as load:
+async def test_restarting_every_service_in_turn_loses_nothing_and_fails_no_request(clustered):
+    async with traffic(clustered) as load:
         await load.goes_on()
         for service in SERVICES:
-            for name in world.stack.replicas(service):
-                await world.stack.stop(name)
-                await world.stack.start(name)
+            for name in clustered.stack.replicas(service):
+                await clustered.stack.stop(name)
+                await clustered.stack.start(name)
         await load.goes_on()
 
 
-async def test_payments_go_on_while_two_servers_die_in_turn_and_rejoin(world, nats):
+async def test_payments_go_on_while_two_servers_die_in_turn_and_rejoin(clustered, nats):
     servers, urls = nats
-    queues = [EVENTS_QUEUE, *(command_queue(step, n) for step in Step for n in world.chains)]
+    queues = [EVENTS_QUEUE, *(command_queue(step, n) for step in Step for n in clustered.chains)]
 
     async def leader_of(stream):
         """Once all three copies are current."""
@@ -122,7 +122,7 @@ async def test_payments_go_on_while_two_servers_die_in_turn_and_rejoin(world, na
             found = await asyncio.gather(*(js.consumer_info(q.stream, q.name) for q in queues))
             return all(each.cluster and each.cluster.leader for each in found)
 
-    async with await connect(urls, max_reconnect_attempts=-1) as client, traffic(world) as load:
+    async with await connect(urls, max_reconnect_attempts=-1) as client, traffic(clustered) as load:
         js, killed = client.jetstream(), []
         await load.goes_on()
         for stream in (COMMANDS_STREAM, EVENTS_STREAM):
@@ -134,5 +134,5 @@ async def test_payments_go_on_while_two_servers_die_in_turn_and_rejoin(world, na
             servers.start(leader)
             await servers.until_ready(leader)
 
-    logs = map(world.stack.supervisor.log, world.stack.ops)
+    logs = map(clustered.stack.supervisor.log, clustered.stack.ops)
     assert not [log.name for log in logs if "ahead of its stream" in log.read_text()]

@@ -57,8 +57,8 @@ async def buy(url, key):
     [(ARBITRUM, ARBITRUM, False), (BASE, ARBITRUM, False), (BASE, BASE, True)],
     ids=["same chain", "across chains", "direct"],
 )
-async def test_the_seller_receives_the_quote_to_the_unit(world, network, sellers_network, direct):
-    seller, [key] = await world.seller(sellers_network), await new_buyers(world, network)
+async def test_the_seller_receives_the_quote_to_the_unit(shared, network, sellers_network, direct):
+    seller, [key] = await shared.seller(sellers_network), await new_buyers(shared, network)
 
     async with selling(seller, network, seller.wallet if direct else seller.pay_to[network]) as url:
         (status, output), tries = await until_served(lambda: buy(url, key))
@@ -72,8 +72,8 @@ async def test_the_seller_receives_the_quote_to_the_unit(world, network, sellers
     assert {each["direct"] for each in settlements} == {direct}
 
 
-async def test_a_buyer_without_money_is_told_so(world):
-    seller = await world.seller(BASE)
+async def test_a_buyer_without_money_is_told_so(shared):
+    seller = await shared.seller(BASE)
 
     async with selling(seller, BASE, seller.pay_to[BASE]) as url:
         outcome, _ = await until_served(lambda: buy(url, new_key()))

@@ -38,17 +38,17 @@ async def assert_sold(seller, network, key, reply, tries, protocol):
 
 
 @pytest.fixture(scope="module")
-async def purchases(world, market):
+async def purchases(shared, market):
     """All pairs are under way together, so that their payouts share the wait."""
     turns = asyncio.Semaphore(AT_ONCE)
 
     async def purchase(sellers_sdk, buyers_sdk, key):
         async with turns:
-            seller = await world.seller(ARBITRUM)
+            seller = await shared.seller(ARBITRUM)
             url = await market.sell(sellers_sdk, seller)
             return seller, key, *await until_served(lambda: market.buy(buyers_sdk, key, url))
 
-    keys = await new_buyers(world, BASE, len(PAIRS))
+    keys = await new_buyers(shared, BASE, len(PAIRS))
     tasks = [asyncio.create_task(purchase(*p, key)) for p, key in zip(PAIRS, keys, strict=True)]
     yield dict(zip(PAIRS, tasks, strict=True))
     await asyncio.gather(*tasks, return_exceptions=True)
@@ -61,8 +61,8 @@ async def test_the_seller_is_paid_by_the_buyer(purchases, sellers_sdk, buyers_sd
     await assert_sold(seller, BASE, key, reply, tries, "mpp" if sellers_sdk in MPP else "x402")
 
 
-async def test_a_keyless_merchant_needs_only_its_url(world, market):
-    seller, [key] = await world.seller(BASE, keyless=True), await new_buyers(world, BASE)
+async def test_a_keyless_merchant_needs_only_its_url(shared, market):
+    seller, [key] = await shared.seller(BASE, keyless=True), await new_buyers(shared, BASE)
     url = await market.sell("mppx", seller, keyless=True)
 
     reply = await market.buy("mppx", key, url)
@@ -70,8 +70,8 @@ async def test_a_keyless_merchant_needs_only_its_url(world, market):
     await assert_sold(seller, BASE, key, reply, 1, "mpp")
 
 
-async def test_version_1_works_on_solana(world, market):
-    chain, seller, buyer = world.chains[SOLANA], await world.seller(BASE), Keypair()
+async def test_version_1_works_on_solana(shared, market):
+    chain, seller, buyer = shared.chains[SOLANA], await shared.seller(BASE), Keypair()
     await fund(SOLANA, chain.rpc, buyer.pubkey(), sol=0, usdc=FUNDS)
     url = await market.sell("ts1", seller, on=SOLANA, network="solana-devnet")
 

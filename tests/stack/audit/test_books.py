@@ -25,7 +25,7 @@ BALANCES_SLOT = 9
 
 
 @pytest.fixture(scope="module")
-async def world(tmp_path_factory):
+async def audited(tmp_path_factory):
     """Its scheduled audit runs beside every test."""
     settings = QUICK | {"audit": {"periodSeconds": 2}, "retries": {"transfer": {"attempts": 2}}}
     folder = tmp_path_factory.mktemp("books")
@@ -88,31 +88,31 @@ async def metrics(world):
         return dict(re.findall(r"^(tollway_audit\S+) (\S+)$", await response.text(), re.MULTILINE))
 
 
-async def test_traffic_and_a_lagging_recorder_make_no_difference(world):
-    chain = world.chains[BASE]
+async def test_traffic_and_a_lagging_recorder_make_no_difference(audited):
+    chain = audited.chains[BASE]
     wallet = await chain.new_wallet()
-    direct = await world.seller(BASE, wallet)
-    pooled = await world.seller(ARBITRUM, payout={"threshold": "9000000", "maxAgeSeconds": 9999})
+    direct = await audited.seller(BASE, wallet)
+    pooled = await audited.seller(ARBITRUM, payout={"threshold": "9000000", "maxAgeSeconds": 9999})
 
     async def refunded():
-        payment = await world.pay(pooled, BASE)
+        payment = await audited.pay(pooled, BASE)
         await payment.signal("refund")
         await payment.reaches("refunded")
 
     async def recorded(seller, **options):
-        await (await world.pay(seller, BASE, **options)).reaches("recording", "RECORD_PENDING")
+        await (await audited.pay(seller, BASE, **options)).reaches("recording", "RECORD_PENDING")
 
-    await world.stack.kill("recorder-0", hold=True)
-    sellers = [await world.seller(network) for network in (BASE, ARBITRUM) * 3]
+    await audited.stack.kill("recorder-0", hold=True)
+    sellers = [await audited.seller(network) for network in (BASE, ARBITRUM) * 3]
     traffic = asyncio.gather(refunded(), recorded(direct, pay_to=wallet), *map(recorded, sellers))
     while not traffic.done():
-        assert await differences(world) == []
+        assert await differences(audited) == []
     await traffic
-    _, report = await tollway(world, "audit", "--json")
+    _, report = await tollway(audited, "audit", "--json")
     assert (report["ok"], report["pending"] > 0) == (True, True)
-    await world.stack.start("recorder-0")
+    await audited.stack.start("recorder-0")
 
-    books = (await closed_books(world))[BASE]
+    books = (await closed_books(audited))[BASE]
     assert books["came"] == {"opening": "0", "pulled": "1000000", "unattributed": "0"}
     assert (books["went"]["refunded"], books["went"]["owed"]) == ("100000", "0")
     assert sum(map(int, books["went"].values())) == 1_000_000
@@ -138,26 +138,26 @@ FORGED = """INSERT INTO ledger OVERRIDING SYSTEM VALUE
         (FORGED.format(id=2**63 - 1, reference="reference", row=FEE), "posting_unexpected"),
     ],
 )
-async def test_a_row_that_an_audit_passed_cannot_be_changed_unseen(world, sql, kind):
-    await closed_books(world)
-    [(reference,)] = await world.sql(f"SELECT reference FROM ledger WHERE {FEE}")
-    async with tampered(world, sql):
-        assert (kind, reference) in {(d["kind"], d["subject"]) for d in await differences(world)}
-    assert await differences(world) == []
+async def test_a_row_that_an_audit_passed_cannot_be_changed_unseen(audited, sql, kind):
+    await closed_books(audited)
+    [(reference,)] = await audited.sql(f"SELECT reference FROM ledger WHERE {FEE}")
+    async with tampered(audited, sql):
+        assert (kind, reference) in {(d["kind"], d["subject"]) for d in await differences(audited)}
+    assert await differences(audited) == []
 
 
-async def test_a_row_without_a_saga_is_named_by_the_command_and_counted_by_the_metric(world):
+async def test_a_row_without_a_saga_is_named_by_the_command_and_counted_by_the_metric(audited):
     gauge = f'tollway_audit_differences{{network="{BASE}"}}'
 
     async def shows(count):
-        return (await metrics(world)).get(gauge) == count
+        return (await metrics(audited)).get(gauge) == count
 
-    async with tampered(world, FORGED.format(id=10**9, reference="'stl_none'", row=FEE)):
+    async with tampered(audited, FORGED.format(id=10**9, reference="'stl_none'", row=FEE)):
         await until(lambda: shows("1.0"), "the scheduled audit to find it")
-        status, text = await world.cli("audit")
+        status, text = await audited.cli("audit")
         assert (status, "posting_unexpected" in text, "stl_none" in text) == (1, True, True)
     await until(lambda: shows("0.0"))
-    assert float((await metrics(world))["tollway_audit_last_run_timestamp_seconds"]) > 0
+    assert float((await metrics(audited))["tollway_audit_last_run_timestamp_seconds"]) > 0
 
 
 @pytest.mark.parametrize(
@@ -167,37 +167,37 @@ async def test_a_row_without_a_saga_is_named_by_the_command_and_counted_by_the_m
         ("UPDATE ledger SET amount = 1 WHERE reference = '{}'", "posting_altered"),
     ],
 )
-async def test_a_row_cannot_be_changed_before_any_audit_sees_it(world, sql, kind):
-    await closed_books(world)
-    await world.sql("UPDATE audit_schedule SET claimed_at = 'infinity'")
-    payment = await sale(world, BASE)
-    async with tampered(world, sql.format(payment.id)):
-        assert (kind, payment.id) in {(d["kind"], d["subject"]) for d in await differences(world)}
-    await world.sql("UPDATE audit_schedule SET claimed_at = NULL")
-    await closed_books(world)
+async def test_a_row_cannot_be_changed_before_any_audit_sees_it(audited, sql, kind):
+    await closed_books(audited)
+    await audited.sql("UPDATE audit_schedule SET claimed_at = 'infinity'")
+    payment = await sale(audited, BASE)
+    async with tampered(audited, sql.format(payment.id)):
+        assert (kind, payment.id) in {(d["kind"], d["subject"]) for d in await differences(audited)}
+    await audited.sql("UPDATE audit_schedule SET claimed_at = NULL")
+    await closed_books(audited)
 
 
-async def test_one_of_many_recorders_takes_a_turn(world):
-    settings, hour = load_settings(world.stack.config_file, {}), timedelta(hours=1)
-    await world.stack.kill("recorder-0", hold=True)
-    await world.sql("UPDATE audit_schedule SET claimed_at = now() - interval '61 minutes'")
+async def test_one_of_many_recorders_takes_a_turn(audited):
+    settings, hour = load_settings(audited.stack.config_file, {}), timedelta(hours=1)
+    await audited.stack.kill("recorder-0", hold=True)
+    await audited.sql("UPDATE audit_schedule SET claimed_at = now() - interval '61 minutes'")
     async with open_database(settings.database, "test") as database:
         turns = await asyncio.gather(*(audits.claim_turn(database, hour, hour) for _ in range(6)))
-    await world.stack.start("recorder-0")
+    await audited.stack.start("recorder-0")
     assert turns.count(None) == 5
 
 
-async def test_a_mint_that_the_chain_does_not_bear_out_is_named(world):
-    await closed_books(world)
+async def test_a_mint_that_the_chain_does_not_bear_out_is_named(audited):
+    await closed_books(audited)
     sql = """UPDATE proofs SET audited = false, event_id = event_id || 'x'
              WHERE tx_hash = (SELECT min(tx_hash) FROM proofs WHERE effect_key LIKE '%:mint')"""
-    async with tampered(world, sql, "proofs"):
-        [found] = await differences(world)
+    async with tampered(audited, sql, "proofs"):
+        [found] = await differences(audited)
         assert (found["kind"], found["network"]) == ("effect_unproven", ARBITRUM)
 
 
-async def test_a_treasury_whose_storage_was_changed_is_short(world):
-    chain = world.chains[BASE]
+async def test_a_treasury_whose_storage_was_changed_is_short(audited):
+    chain = audited.chains[BASE]
     treasury = chain.genesis.treasury
     slot = "0x" + keccak(encode(["address", "uint256"], [treasury, BALANCES_SLOT])).hex()
     balance = await chain.balance(treasury)
@@ -207,23 +207,23 @@ async def test_a_treasury_whose_storage_was_changed_is_short(world):
         await chain.rpc.call("evm_mine")
 
     await set_balance(balance - 1)
-    status, report = await world.cli("audit", "--json")
+    status, report = await audited.cli("audit", "--json")
     await set_balance(balance)
 
     [found] = report["differences"]
     assert (status, found["kind"], found["network"]) == (1, "treasury_short", BASE)
     assert found["detail"].endswith("-1")
-    await closed_books(world)
+    await closed_books(audited)
 
 
-async def test_a_chain_that_cannot_be_read_fails_the_audit(world):
-    await world.stack.stop(ARBITRUM.replace(":", "-"))
-    found = await differences(world)
-    await world.stack.start(ARBITRUM.replace(":", "-"))
+async def test_a_chain_that_cannot_be_read_fails_the_audit(audited):
+    await audited.stack.stop(ARBITRUM.replace(":", "-"))
+    found = await differences(audited)
+    await audited.stack.start(ARBITRUM.replace(":", "-"))
     assert [(d["kind"], d["network"]) for d in found] == [("chain_unreadable", ARBITRUM)]
 
 
-async def test_the_database_refuses_to_change_or_unbalance_the_ledger(world):
+async def test_the_database_refuses_to_change_or_unbalance_the_ledger(audited):
     for table, column in (("ledger", "amount"), ("gas_ledger", "cost")):
         for sql in (
             f"UPDATE {table} SET {column} = 1",
@@ -231,88 +231,88 @@ async def test_the_database_refuses_to_change_or_unbalance_the_ledger(world):
             f"TRUNCATE {table}",
         ):
             with pytest.raises(asyncpg.RaiseError, match="append-only"):
-                await world.sql(sql)
+                await audited.sql(sql)
     insert = """INSERT INTO ledger (reference, kind, network, source, destination, amount, decimals)
                 VALUES ('r', 'k', 'n', $1, $2, $3, 6)"""
     for row in (("owed", None, 1), (None, "fees", 1), ("owed", "owed", 1), ("owed", "fees", -1)):
         with pytest.raises(asyncpg.IntegrityConstraintViolationError):
-            await world.sql(insert, *row)
+            await audited.sql(insert, *row)
 
 
-async def test_the_gas_in_the_ledger_is_what_the_chain_charged(world):
-    rpc = world.chains[ARBITRUM].rpc
+async def test_the_gas_in_the_ledger_is_what_the_chain_charged(audited):
+    rpc = audited.chains[ARBITRUM].rpc
     charged = 0
-    for (tx_hash,) in await world.sql("SELECT tx_hash FROM proofs WHERE network = $1", ARBITRUM):
+    for (tx_hash,) in await audited.sql("SELECT tx_hash FROM proofs WHERE network = $1", ARBITRUM):
         receipt = await rpc.call("eth_getTransactionReceipt", [tx_hash])
         charged += int(receipt["gasUsed"], 16) * int(receipt["effectiveGasPrice"], 16)
 
-    _, books = await tollway(world, "ledger", "--json")
+    _, books = await tollway(audited, "ledger", "--json")
     spent = books["networks"][ARBITRUM]["gasSpent"]
     assert int(spent["mint"]) + int(spent["upkeep"]) == int(spent["total"]) == charged
-    _, rows = await tollway(world, "ledger", "export", "--gas", "--network", ARBITRUM, "--json")
+    _, rows = await tollway(audited, "ledger", "export", "--gas", "--network", ARBITRUM, "--json")
     assert sum(int(row["cost"]) for row in rows) == charged > 0
-    async with tampered(world, "UPDATE gas_ledger SET cost = -10e30", "gas_ledger"):
-        assert {d["kind"] for d in await differences(world)} == {"gas_misbooked"}
+    async with tampered(audited, "UPDATE gas_ledger SET cost = -10e30", "gas_ledger"):
+        assert {d["kind"] for d in await differences(audited)} == {"gas_misbooked"}
 
 
-async def test_an_export_holds_each_posting_of_its_period_once(world):
-    stored = await world.sql("SELECT id, at FROM ledger ORDER BY at, id")
+async def test_an_export_holds_each_posting_of_its_period_once(audited):
+    stored = await audited.sql("SELECT id, at FROM ledger ORDER BY at, id")
     middle = stored[len(stored) // 2]["at"].isoformat()
-    _, early = await tollway(world, "ledger", "export", "--until", middle)
-    _, late = await tollway(world, "ledger", "export", "--since", middle, "--json")
+    _, early = await tollway(audited, "ledger", "export", "--until", middle)
+    _, late = await tollway(audited, "ledger", "export", "--since", middle, "--json")
 
     rows = [*csv.DictReader(io.StringIO(early)), *late]
     assert [int(row["id"]) for row in rows] == [row["id"] for row in stored]
-    assert await tollway(world, "ledger", "export", "--until", "2001-01-01", "--json") == (0, [])
-    status, why = await tollway(world, "ledger", "export", "--since", middle, "--until", middle)
+    assert await tollway(audited, "ledger", "export", "--until", "2001-01-01", "--json") == (0, [])
+    status, why = await tollway(audited, "ledger", "export", "--since", middle, "--until", middle)
     assert (status, "--since" in why) == (1, True)
-    async with tampered(world, "UPDATE ledger SET merchant_id = '=1+1'"):
-        _, text = await tollway(world, "ledger", "export")
+    async with tampered(audited, "UPDATE ledger SET merchant_id = '=1+1'"):
+        _, text = await tollway(audited, "ledger", "export")
     assert {row["merchantId"] for row in csv.DictReader(io.StringIO(text))} == {"'=1+1"}
 
 
-async def test_a_withdrawal_that_cannot_land_is_cancelled_and_frees_its_fees(world):
-    chain = world.chains[BASE]
+async def test_a_withdrawal_that_cannot_land_is_cancelled_and_frees_its_fees(audited):
+    chain = audited.chains[BASE]
     wallet = await chain.new_wallet()
     words = ("treasury", "withdraw", "--network", BASE, "--to", wallet, "--amount", "all")
-    await world.stack.stop("burner-0")
-    assert (await tollway(world, *words))[0] == 0
+    await audited.stack.stop("burner-0")
+    assert (await tollway(audited, *words))[0] == 0
     await transact(chain.rpc, call(chain.network.usdc, "blacklist(address)", wallet))
-    await world.stack.start("burner-0")
+    await audited.stack.start("burner-0")
     query = "SELECT id FROM payouts WHERE wallet = $1 AND state = $2"
-    [[id]] = await until(lambda: world.sql(query, wallet, "transfer_pending"))
+    [[id]] = await until(lambda: audited.sql(query, wallet, "transfer_pending"))
 
-    assert (await tollway(world, "settlements", "cancel", id))[0] == 0
+    assert (await tollway(audited, "settlements", "cancel", id))[0] == 0
 
-    await until(lambda: world.sql(query, wallet, "voided"))
+    await until(lambda: audited.sql(query, wallet, "voided"))
     await transact(chain.rpc, call(chain.network.usdc, "unBlacklist(address)", wallet))
-    assert "less 0 withdrawn" in (await tollway(world, *words[:-1], str(10**12)))[1]
+    assert "less 0 withdrawn" in (await tollway(audited, *words[:-1], str(10**12)))[1]
     assert await chain.balance(wallet) == 0
 
 
-async def test_fees_are_withdrawn_once_and_never_beyond_what_was_earned(world):
-    chain = world.chains[BASE]
-    earned, wallet = (await accounts(world))["fees"], await chain.new_wallet()
+async def test_fees_are_withdrawn_once_and_never_beyond_what_was_earned(audited):
+    chain = audited.chains[BASE]
+    earned, wallet = (await accounts(audited))["fees"], await chain.new_wallet()
     words = ("treasury", "withdraw", "--network", BASE, "--to", wallet, "--amount")
 
-    status, why = await tollway(world, *words, str(earned + 1))
+    status, why = await tollway(audited, *words, str(earned + 1))
     assert (status, f"{earned} can be withdrawn" in why) == (1, True)
-    racers = await asyncio.gather(*(world.cli(*words, str(earned - n)) for n in (1, 2)))
+    racers = await asyncio.gather(*(audited.cli(*words, str(earned - n)) for n in (1, 2)))
     assert sorted(status for status, _ in racers) == [0, 1], racers
-    assert (await tollway(world, *words, "all"))[0] == 0
+    assert (await tollway(audited, *words, "all"))[0] == 0
 
     async def arrived():
-        return (await accounts(world))["withdrawn"] == earned
+        return (await accounts(audited))["withdrawn"] == earned
 
     await until(arrived)
     assert await chain.balance(wallet) == earned
-    assert (await tollway(world, *words, "1"))[0] == 1
-    await closed_books(world)
+    assert (await tollway(audited, *words, "1"))[0] == 1
+    await closed_books(audited)
 
 
-async def test_a_deposit_is_unattributed_until_a_payment_is_credited_with_it(world):
-    chain, seller = world.chains[BASE], await world.seller(BASE)
-    payment = await world.sign(seller, BASE, 40_000)
+async def test_a_deposit_is_unattributed_until_a_payment_is_credited_with_it(audited):
+    chain, seller = audited.chains[BASE], await audited.seller(BASE)
+    payment = await audited.sign(seller, BASE, 40_000)
     payload = payment.body["paymentPayload"]["payload"]
     signed = payload["authorization"]
     pull = call(
@@ -325,28 +325,28 @@ async def test_a_deposit_is_unattributed_until_a_payment_is_credited_with_it(wor
     await transact(chain.rpc, pull)
 
     async def unattributed(amount):
-        return (await closed_books(world))[BASE]["came"]["unattributed"] == amount
+        return (await closed_books(audited))[BASE]["came"]["unattributed"] == amount
 
     await until(lambda: unattributed("40000"))
     await (await payment.succeeds()).reaches("settled")
     await until(lambda: unattributed("0"))
-    assert (await accounts(world))["unattributed"] == 0
+    assert (await accounts(audited))["unattributed"] == 0
 
 
-async def test_a_fee_bump_that_the_journal_lost_ends_the_attempt_in_its_slot(world):
-    chain = world.chains[BASE]
+async def test_a_fee_bump_that_the_journal_lost_ends_the_attempt_in_its_slot(audited):
+    chain = audited.chains[BASE]
     treasury = chain.genesis.treasury
-    seller = await world.seller(BASE, payout={"threshold": "9000000", "maxAgeSeconds": 9999})
-    payment = await world.pay(seller, BASE)
+    seller = await audited.seller(BASE, payout={"threshold": "9000000", "maxAgeSeconds": 9999})
+    payment = await audited.pay(seller, BASE)
     await until(
-        lambda: world.sql(
+        lambda: audited.sql(
             "SELECT FROM settlements WHERE id = $1 AND state = 'accruing'", payment.id
         )
     )
     await chain.rpc.call("evm_setIntervalMining", [0])
-    await world.admin("POST", f"/merchants/{seller.id}/payouts")
+    await audited.admin("POST", f"/merchants/{seller.id}/payouts")
     live = "SELECT slot FROM attempts WHERE service = 'burner' AND ending IS NULL"
-    (nonce,), *_ = await until(lambda: world.sql(live))
+    (nonce,), *_ = await until(lambda: audited.sql(live))
     amount = await payment.quote()
     bump = call(chain.network.usdc, "transfer(address,uint256)", seller.wallet, amount)
     bump |= {"from": treasury, "nonce": hex(nonce), "gas": hex(10**5), "gasPrice": hex(10**13)}
@@ -355,49 +355,49 @@ async def test_a_fee_bump_that_the_journal_lost_ends_the_attempt_in_its_slot(wor
     tx_hash = await chain.rpc.call("eth_sendTransaction", [bump])
     await chain.rpc.call("evm_setIntervalMining", [1])
 
-    [halt] = await until(lambda: unknown(world, BASE))
+    [halt] = await until(lambda: unknown(audited, BASE))
     [match] = halt["matches"]
-    assert (await account(world, tx_hash, "--operator"))[0] == "refused"
-    assert (await account(world, tx_hash, "--payout", match["id"]))[0] == "accounted"
+    assert (await account(audited, tx_hash, "--operator"))[0] == "refused"
+    assert (await account(audited, tx_hash, "--payout", match["id"]))[0] == "accounted"
 
     assert (await payment.reaches("settled"))["transferTxHash"] == tx_hash
-    assert (await seller.balance(), await world.sql(live)) == (amount, [])
-    await closed_books(world)
+    assert (await seller.balance(), await audited.sql(live)) == (amount, [])
+    await closed_books(audited)
 
 
-async def test_a_transfer_behind_the_journals_back_halts_until_it_is_made_good(world):
-    chain = world.chains[BASE]
+async def test_a_transfer_behind_the_journals_back_halts_until_it_is_made_good(audited):
+    chain = audited.chains[BASE]
     treasury, wallet = chain.genesis.treasury, await chain.new_wallet()
-    pooled = await world.seller(BASE, payout={"threshold": "9000000", "maxAgeSeconds": 9999})
-    owed = await world.pay(pooled, BASE)
+    pooled = await audited.seller(BASE, payout={"threshold": "9000000", "maxAgeSeconds": 9999})
+    owed = await audited.pay(pooled, BASE)
     await owed.reaches("accruing")
-    own = (await accounts(world))["fees"]
+    own = (await accounts(audited))["fees"]
 
     await chain.rpc.call("evm_setIntervalMining", [0])
-    tx_hash = await send_usdc(world, treasury, wallet, own + 500)
-    found = await differences(world)
+    tx_hash = await send_usdc(audited, treasury, wallet, own + 500)
+    found = await differences(audited)
     await chain.rpc.call("evm_setIntervalMining", [1])
     assert [(d["kind"], d["subject"]) for d in found] == [("outflow_unexplained", tx_hash)]
 
-    [halt] = await until(lambda: unknown(world, BASE))
+    [halt] = await until(lambda: unknown(audited, BASE))
     assert (halt["amount"], halt["recipient"], halt["matches"]) == (str(own + 500), wallet, [])
-    assert "treasury_halted" in {d["kind"] for d in await differences(world)}
-    assert (await account(world, tx_hash, "--operator"))[0] == "refused"
-    await world.stack.kill("recorder-0", hold=True)
-    assert (await account(world, tx_hash.upper(), "--operator", "--force"))[0] == "accounted"
-    async with tampered(world, f"DELETE FROM ledger WHERE tx_hash = '{tx_hash}'"):
-        assert [d["kind"] for d in await differences(world)] == ["posting_missing"]
-    await world.stack.start("recorder-0")
-    [found] = await differences(world)
+    assert "treasury_halted" in {d["kind"] for d in await differences(audited)}
+    assert (await account(audited, tx_hash, "--operator"))[0] == "refused"
+    await audited.stack.kill("recorder-0", hold=True)
+    assert (await account(audited, tx_hash.upper(), "--operator", "--force"))[0] == "accounted"
+    async with tampered(audited, f"DELETE FROM ledger WHERE tx_hash = '{tx_hash}'"):
+        assert [d["kind"] for d in await differences(audited)] == ["posting_missing"]
+    await audited.stack.start("recorder-0")
+    [found] = await differences(audited)
     assert (found["kind"], found["detail"].split()[0]) == ("treasury_short", "500")
 
-    await send_usdc(world, owed.payer, treasury, 500)
+    await send_usdc(audited, owed.payer, treasury, 500)
 
     async def made_good():
-        return not await differences(world)
+        return not await differences(audited)
 
     await until(made_good)
     words = ("treasury", "withdraw", "--network", BASE, "--to", wallet, "--amount", "all")
-    assert (await tollway(world, *words))[0] == 1
+    assert (await tollway(audited, *words))[0] == 1
     # The lane has moved past the stranger's nonce.
-    await sale(world, BASE)
+    await sale(audited, BASE)

@@ -16,7 +16,7 @@ BATCHING = {"threshold": "250000", "maxAgeSeconds": 86400}
 
 
 @pytest.fixture(scope="module")
-async def world(tmp_path_factory):
+async def dumped(tmp_path_factory):
     settings = QUICK | {"networks": {network: {"treasuryWatchSeconds": 1} for network in ROUTES}}
     folder = tmp_path_factory.mktemp("restore")
     async with open_world(folder, networks=list(ROUTES), settings=settings) as world:
@@ -140,108 +140,110 @@ async def nothing_is_open(world):
     await until(closed, "every saga to close")
 
 
-async def test_a_restore_with_the_services_stopped(world, tmp_path):
-    stories = {network: Story(world, network) for network in ROUTES}
-    async with stopped(world, "burner"):
+async def test_a_restore_with_the_services_stopped(dumped, tmp_path):
+    stories = {network: Story(dumped, network) for network in ROUTES}
+    async with stopped(dumped, "burner"):
         await each_network(lambda n: stories[n].before_the_dump())
-        await dump(world, tmp_path / "dump")
+        await dump(dumped, tmp_path / "dump")
     await each_network(lambda n: stories[n].after_the_dump())
-    await world.stack.kill("minter-0", hold=True)
+    await dumped.stack.kill("minter-0", hold=True)
     await each_network(lambda n: stories[n].burn_that_is_never_minted())
     paid = await each_network(lambda n: stories[n].balances())
 
-    async with stopped(world, *SERVICES):
-        await restore(world, tmp_path / "dump")
-    await asyncio.gather(histories_read(world), burners_have_tried(world))
+    async with stopped(dumped, *SERVICES):
+        await restore(dumped, tmp_path / "dump")
+    await asyncio.gather(histories_read(dumped), burners_have_tried(dumped))
 
     assert await each_network(lambda n: stories[n].balances()) == paid
-    halted = {d["network"] for d in await differences(world) if d["kind"] == "treasury_halted"}
+    halted = {d["network"] for d in await differences(dumped) if d["kind"] == "treasury_halted"}
     assert halted == set(ROUTES)
     for network, story in stories.items():
-        reply = await (await world.sign(story.near, network)).settle()
+        reply = await (await dumped.sign(story.near, network)).settle()
         assert (reply["success"], reply["errorReason"]) == (False, "treasury_unavailable")
 
-    _, plan = await tollway(world, "treasury", "account", "--auto", "--dry-run", "--json")
+    _, plan = await tollway(dumped, "treasury", "account", "--auto", "--dry-run", "--json")
     assert plan["unknownCount"] == len(plan["items"])
-    status, done = await tollway(world, "treasury", "account", "--auto", "--json")
+    status, done = await tollway(dumped, "treasury", "account", "--auto", "--json")
     assert (status, done["unknownCount"]) == (0, 4 * len(ROUTES)), done
     assert [i["result"] == "planned" for i in plan["items"]] == [
         i["result"] == "accounted" for i in done["items"]
     ]
     for story in stories.values():
         await story.account_for_the_rest()
-    await nothing_is_open(world)
+    await nothing_is_open(dumped)
 
     for network, story in stories.items():
         paid[network][1] += story.unminted
         assert await story.balances() == paid[network], network
         [entry] = [e for e in await story.refund.journal() if e["event"] == "accounted"]
         assert entry["sender"].startswith("cli:")
-    await closed_books(world)
-    await each_network(lambda n: sale(world, stories[n].near, n, "settled"))
+    await closed_books(dumped)
+    await each_network(lambda n: sale(dumped, stories[n].near, n, "settled"))
 
 
-async def test_a_restore_under_running_services(world, tmp_path):
-    sellers = await each_network(world.seller)
-    served = await world.seller(BASE)
-    async with stopped(world, "burner"):
-        payments = await each_network(lambda n: sale(world, sellers[n], n, "transferring"))
+async def test_a_restore_under_running_services(dumped, tmp_path):
+    sellers = await each_network(dumped.seller)
+    served = await dumped.seller(BASE)
+    async with stopped(dumped, "burner"):
+        payments = await each_network(lambda n: sale(dumped, sellers[n], n, "transferring"))
         # The dump has this one before its pull, and so without its claim.
-        unclaimed = await world.sign(served, BASE)
-        async with stopped(world, "puller"):
+        unclaimed = await dumped.sign(served, BASE)
+        async with stopped(dumped, "puller"):
             settling = asyncio.create_task(unclaimed.succeeds())
             await until(
-                lambda: world.sql("SELECT FROM settlements WHERE merchant_id = $1", served.id)
+                lambda: dumped.sql("SELECT FROM settlements WHERE merchant_id = $1", served.id)
             )
-            await dump(world, tmp_path / "dump")
+            await dump(dumped, tmp_path / "dump")
     await settling
     everything = [*payments.values(), unclaimed]
     await asyncio.gather(*(payment.reaches("settled") for payment in everything))
     served_tx = await hash_of(unclaimed, "transfer")
 
-    await restore(world, tmp_path / "dump")
-    await asyncio.gather(histories_read(world), burners_have_tried(world))
+    await restore(dumped, tmp_path / "dump")
+    await asyncio.gather(histories_read(dumped), burners_have_tried(dumped))
     for network, payment in payments.items():
         assert await payment.seller.balance() == await payment.quote(), network
-        assert await unknown(world, network), network
+        assert await unknown(dumped, network), network
 
     async def is_final():
-        return await world.sql("SELECT FROM halts WHERE tx_hash = $1", served_tx) and (
-            await world.sql("SELECT FROM settlements WHERE state = 'unclaimed'")
+        return await dumped.sql("SELECT FROM halts WHERE tx_hash = $1", served_tx) and (
+            await dumped.sql("SELECT FROM settlements WHERE state = 'unclaimed'")
         )
 
     await until(is_final)
-    assert (await tollway(world, "treasury", "account", "--auto", "--json"))[1]["unknownCount"] == 1
-    assert (await account(world, served_tx, "--operator"))[0] == "refused"
-    result, why = await account(world, served_tx, "--merchant", served.id)
+    assert (await tollway(dumped, "treasury", "account", "--auto", "--json"))[1][
+        "unknownCount"
+    ] == 1
+    assert (await account(dumped, served_tx, "--operator"))[0] == "refused"
+    result, why = await account(dumped, served_tx, "--merchant", served.id)
     assert (result, "--with-unclaimed" in why) == ("refused", True), why
-    await accounted(world, served_tx, "--merchant", served.id, "--with-unclaimed")
-    await nothing_is_open(world)
+    await accounted(dumped, served_tx, "--merchant", served.id, "--with-unclaimed")
+    await nothing_is_open(dumped)
 
     for payment in everything:
         assert (await payment.status())["status"] == "settled"
         assert await payment.seller.balance() == await payment.quote()
-    await closed_books(world)
+    await closed_books(dumped)
 
 
-async def test_a_result_that_outlives_the_restore_on_the_bus(world, tmp_path):
-    async with stopped(world, "burner"):
-        payment = await sale(world, await world.seller(BASE), BASE, "transferring")
-        await dump(world, tmp_path / "dump")
-        await world.stack.kill("coordinator-0", hold=True)
+async def test_a_result_that_outlives_the_restore_on_the_bus(dumped, tmp_path):
+    async with stopped(dumped, "burner"):
+        payment = await sale(dumped, await dumped.seller(BASE), BASE, "transferring")
+        await dump(dumped, tmp_path / "dump")
+        await dumped.stack.kill("coordinator-0", hold=True)
     sql = """SELECT FROM proofs, settlements s
              WHERE s.id = $1 AND effect_key = payout_id || ':transfer'"""
-    await until(lambda: world.sql(sql, payment.id))
-    await world.stack.stop("burner-0")
-    await restore(world, tmp_path / "dump")
-    await asyncio.gather(world.stack.start("coordinator-0"), world.stack.start("burner-0"))
+    await until(lambda: dumped.sql(sql, payment.id))
+    await dumped.stack.stop("burner-0")
+    await restore(dumped, tmp_path / "dump")
+    await asyncio.gather(dumped.stack.start("coordinator-0"), dumped.stack.start("burner-0"))
     await payment.reaches("settled")
 
-    [halt] = await until(lambda: unknown(world, BASE))
+    [halt] = await until(lambda: unknown(dumped, BASE))
     assert [match["certain"] for match in halt["matches"]] == [True]
-    assert (await account(world, halt["txHash"], "--operator", "--force"))[0] == "refused"
-    await accounted(world, "--auto")
-    await closed_books(world)
+    assert (await account(dumped, halt["txHash"], "--operator", "--force"))[0] == "refused"
+    await accounted(dumped, "--auto")
+    await closed_books(dumped)
     assert await payment.seller.balance() == await payment.quote()
 
 
@@ -250,35 +252,38 @@ async def withdrawn_in_the_ledger(world):
     return int(ledger["networks"][BASE]["accounts"]["withdrawn"])
 
 
-async def test_a_restore_repeats_neither_a_withdrawal_nor_a_payout_as_a_refund(world, tmp_path):
-    chain, seller = world.chains[BASE], await world.seller(BASE, payout=BATCHING)
-    payment, wallet = await sale(world, seller, BASE, "accruing", 61_000), await chain.new_wallet()
-    await until(lambda: world.sql("SELECT FROM ledger WHERE reference = $1", payment.id))
+async def test_a_restore_repeats_neither_a_withdrawal_nor_a_payout_as_a_refund(dumped, tmp_path):
+    chain, seller = dumped.chains[BASE], await dumped.seller(BASE, payout=BATCHING)
+    payment, wallet = (
+        await sale(dumped, seller, BASE, "accruing", 61_000),
+        await chain.new_wallet(),
+    )
+    await until(lambda: dumped.sql("SELECT FROM ledger WHERE reference = $1", payment.id))
     withdraw = ("treasury", "withdraw", "--network", BASE, "--to", wallet, "--amount", "all")
-    booked_before = await withdrawn_in_the_ledger(world)
-    await dump(world, tmp_path / "dump")
-    assert (await tollway(world, *withdraw))[0] == 0
+    booked_before = await withdrawn_in_the_ledger(dumped)
+    await dump(dumped, tmp_path / "dump")
+    assert (await tollway(dumped, *withdraw))[0] == 0
     withdrawn = await until(lambda: chain.balance(wallet))
-    await world.admin("POST", f"/merchants/{seller.id}/payouts")
+    await dumped.admin("POST", f"/merchants/{seller.id}/payouts")
     payout_tx = (await payment.reaches("settled"))["transferTxHash"]
     held = await chain.balance(payment.payer), await seller.balance()
 
-    async with stopped(world, *SERVICES):
-        await restore(world, tmp_path / "dump")
-        assert await tollway(world, *withdraw) == (1, f"the treasury on {BASE} is checking")
-    await histories_read(world)
+    async with stopped(dumped, *SERVICES):
+        await restore(dumped, tmp_path / "dump")
+        assert await tollway(dumped, *withdraw) == (1, f"the treasury on {BASE} is checking")
+    await histories_read(dumped)
     assert (await payment.signal("refund"))[0] == 202
     await payment.reaches("refunding", "REFUND_PENDING")
 
-    result, why = await account(world, payout_tx, "--merchant", seller.id)
+    result, why = await account(dumped, payout_tx, "--merchant", seller.id)
     assert (result, "due a refund" in why) == ("refused", True), why
-    await accounted(world, payout_tx, "--merchant", seller.id, "--with-unclaimed")
-    [withdrawal] = await unknown(world, BASE)
-    await accounted(world, withdrawal["txHash"], "--withdrawal")
+    await accounted(dumped, payout_tx, "--merchant", seller.id, "--with-unclaimed")
+    [withdrawal] = await unknown(dumped, BASE)
+    await accounted(dumped, withdrawal["txHash"], "--withdrawal")
     await payment.reaches("settled")
-    await nothing_is_open(world)
+    await nothing_is_open(dumped)
 
-    await closed_books(world)
-    booked = await withdrawn_in_the_ledger(world) - booked_before
+    await closed_books(dumped)
+    booked = await withdrawn_in_the_ledger(dumped) - booked_before
     assert booked == withdrawn == await chain.balance(wallet)
     assert (await chain.balance(payment.payer), await seller.balance()) == held

@@ -29,7 +29,7 @@ CONFIG = '[checks.not_a_server_error]\nexpected-statuses = ["2xx", "3xx", "4xx",
 
 
 @pytest.fixture(scope="module")
-async def world(tmp_path_factory):
+async def fuzzed(tmp_path_factory):
     """Only the recorder calls a webhook's URL, so with none no made-up URL is ever called."""
     async with open_world(
         tmp_path_factory.mktemp("fuzzed"),
@@ -70,8 +70,8 @@ async def real_values(world):
 
 
 @pytest.mark.parametrize("listener", ["seller", "admin"])
-async def test_no_request_gives_a_500_or_a_reply_outside_the_schema(world, tmp_path, listener):
-    stack, (seller, real) = world.stack, await real_values(world)
+async def test_no_request_gives_a_500_or_a_reply_outside_the_schema(fuzzed, tmp_path, listener):
+    stack, (seller, real) = fuzzed.stack, await real_values(fuzzed)
     url, token = {
         "seller": (stack.gateway, seller.key),
         "admin": (stack.admin, stack.admin_token),

@@ -12,7 +12,7 @@ SETTINGS = {
 
 
 @pytest.fixture(scope="package")
-async def world(tmp_path_factory):
+async def batching(tmp_path_factory):
     """Its own: these tests count all the gas on a chain, and stop services."""
     async with open_world(tmp_path_factory.mktemp("books"), settings=SETTINGS) as world:
         yield world

@@ -8,13 +8,13 @@ MEMBERS, AMOUNT = 2100, 1_000_000
 NET = AMOUNT - 3000 - 500
 
 
-async def test_a_large_payout_is_voided_made_again_and_told_member_by_member(world, receivers):
-    seller = await world.seller(BASE, payout=HOLD | {"threshold": 10**12})
+async def test_a_large_payout_is_voided_made_again_and_told_member_by_member(batching, receivers):
+    seller = await batching.seller(BASE, payout=HOLD | {"threshold": 10**12})
     receiver = await (await receivers()).subscribe(seller, types=["settlement.settled"])
-    payment = await world.pay(seller, BASE, AMOUNT)
+    payment = await batching.pay(seller, BASE, AMOUNT)
     await balance_shows(seller, BASE, owed=AMOUNT)
     # Until the treasury is funded, the payout cannot be signed.
-    await clone_accrual(world, payment, MEMBERS - 1)
+    await clone_accrual(batching, payment, MEMBERS - 1)
     await pay_now(seller)
     [first] = await until(lambda: every(seller, "/payouts"))
     members = await every(seller, f"/payouts/{first['payoutId']}/members", limit=1000)
@@ -25,8 +25,8 @@ async def test_a_large_payout_is_voided_made_again_and_told_member_by_member(wor
 
     assert (await seller.api("POST", f"/settlements/{returned}/refund"))[0] == 202
     [second] = await until(made_again)
-    await fund(world, BASE, (MEMBERS - 1) * AMOUNT)
-    await world.admin("POST", f"/settlements/{second['payoutId']}/retry")
+    await fund(batching, BASE, (MEMBERS - 1) * AMOUNT)
+    await batching.admin("POST", f"/settlements/{second['payoutId']}/retry")
 
     events = await receiver.hears("settlement.settled", MEMBERS - 1)
     assert sorted(event["data"]["settlementId"] for event in events) == kept

@@ -17,9 +17,9 @@ POST = """INSERT INTO ledger (reference, kind, network, merchant_id, source, des
 
 
 @pytest.fixture(scope="module")
-async def shop(world):
+async def shop(batching):
     """Paid for two batches, with one payment refunded and one still owed."""
-    seller = await world.seller(ARBITRUM, payout=HOLD)
+    seller = await batching.seller(ARBITRUM, payout=HOLD)
     paid, on_stellar = await asyncio.gather(
         pay_each(seller, BASE, [7001, 13_003, 997, 50_000, 31_337]),
         pay_each(seller, STELLAR, [123_457]),
@@ -57,8 +57,10 @@ async def csv_of(seller, query=""):
         return list(csv.DictReader(io.StringIO(await reply.text())))
 
 
-async def test_the_balance_accounts_for_every_unit_and_matches_the_wallet(world, shop):
-    status, reply = await world.request("GET", f"{world.stack.gateway}/balance", shop.seller.key)
+async def test_the_balance_accounts_for_every_unit_and_matches_the_wallet(batching, shop):
+    status, reply = await batching.request(
+        "GET", f"{batching.stack.gateway}/balance", shop.seller.key
+    )
     base, stellar = reply["networks"]
     parts = ("owed", "inFlight", "paid", "fees", "refunded")
 
@@ -69,7 +71,7 @@ async def test_the_balance_accounts_for_every_unit_and_matches_the_wallet(world,
     assert int(base["paid"]) + int(stellar["paid"]) // 10 == await shop.seller.balance()
 
 
-async def test_members_fees_add_up_to_their_payouts(world, shop):
+async def test_members_fees_add_up_to_their_payouts(batching, shop):
     payout = await get(shop.seller, f"/payouts/{shop.payout.upper()}")
     members = await every(shop.seller, f"/payouts/{shop.payout}/members", limit=2)
 
@@ -80,9 +82,9 @@ async def test_members_fees_add_up_to_their_payouts(world, shop):
     assert payout in await every(shop.seller, "/payouts?status=Settled", limit=1)
     assert len(await every(shop.seller, "/settlements", limit=3)) == 8
 
-    _, shown = await world.admin("GET", f"/payouts/{shop.payout}")
+    _, shown = await batching.admin("GET", f"/payouts/{shop.payout}")
     assert shown.pop("journal")[-1]["state"] == "settled"
-    _, listed = await world.admin("GET", f"/payouts?merchantId={shop.seller.id}&network={BASE}")
+    _, listed = await batching.admin("GET", f"/payouts?merchantId={shop.seller.id}&network={BASE}")
     assert listed["items"] == [shown] == [payout]
 
 
@@ -103,8 +105,8 @@ async def test_statements_close_and_follow_on(shop):
     ]
 
 
-async def test_another_merchant_finds_none_of_it(world, shop):
-    other = await world.seller(BASE)
+async def test_another_merchant_finds_none_of_it(batching, shop):
+    other = await batching.seller(BASE)
     pull = (await shop.owed.status())["pullTxHash"]
     for path in (
         *(f"/settlements/{shop.owed.id}", f"/settlements/{pull}"),
@@ -117,7 +119,7 @@ async def test_another_merchant_finds_none_of_it(world, shop):
     assert await every(other, "/settlements") == await every(other, "/payouts") == []
     assert (await get(other, "/balance"))["networks"] == []
     assert (await get(other, "/statement"))["lines"] == []
-    assert (await world.request("GET", f"{shop.seller.url}/balance", other.key))[0] == 401
+    assert (await batching.request("GET", f"{shop.seller.url}/balance", other.key))[0] == 401
 
 
 @pytest.mark.parametrize(
@@ -140,13 +142,13 @@ async def test_a_bad_query_is_refused_by_field(shop, path, field):
     assert field in problem["message"]
 
 
-async def test_a_row_that_commits_late_is_in_the_statement_of_its_time(world):
-    seller = await world.seller(BASE)
-    writer = await asyncpg.connect(world.stack.database)
+async def test_a_row_that_commits_late_is_in_the_statement_of_its_time(batching):
+    seller = await batching.seller(BASE)
+    writer = await asyncpg.connect(batching.stack.database)
 
     async def asking():
         sql = "SELECT FROM pg_stat_activity WHERE query LIKE '%virtual' || 'transaction%'"
-        return reading.done() or await world.sql(f"{sql} AND query_start > $1", written_at)
+        return reading.done() or await batching.sql(f"{sql} AND query_start > $1", written_at)
 
     async with writer.transaction():
         await writer.execute(POST, seller.id, f"late{seller.id}", 1)
@@ -159,9 +161,9 @@ async def test_a_row_that_commits_late_is_in_the_statement_of_its_time(world):
     assert balances(closes(await reading), "closing") == {"test:1": 1}
 
 
-async def test_a_long_statement_is_whole_and_its_text_stays_text(world):
-    seller, count = await world.seller(BASE), 45_000
-    await world.sql(POST, seller.id, f"={seller.id}", count)
+async def test_a_long_statement_is_whole_and_its_text_stays_text(batching):
+    seller, count = await batching.seller(BASE), 45_000
+    await batching.sql(POST, seller.id, f"={seller.id}", count)
 
     whole = closes(await get(seller, "/statement"))
     assert len(whole["lines"]) == count

@@ -22,12 +22,12 @@ async def all_become(seller, receiver, status, count):
     return await until(reached, f"{count} deliveries to be {status}")
 
 
-async def test_a_batch_tells_of_each_member_the_refund_and_the_payout(world, receivers):
-    seller, silent = await world.seller(ARBITRUM, payout=HOLD), await world.seller(BASE)
+async def test_a_batch_tells_of_each_member_the_refund_and_the_payout(batching, receivers):
+    seller, silent = await batching.seller(ARBITRUM, payout=HOLD), await batching.seller(BASE)
     everything = await (await receivers()).subscribe(seller)
     payouts_only = await (await receivers()).subscribe(seller, types=[" Payout.Paid"])
     unheard, returned, *kept = await asyncio.gather(
-        world.pay(silent, BASE), *(world.pay(seller, BASE) for _ in range(4))
+        batching.pay(silent, BASE), *(batching.pay(seller, BASE) for _ in range(4))
     )
     await returned.signal("refund")
     await pay_now(seller)
@@ -46,15 +46,15 @@ async def test_a_batch_tells_of_each_member_the_refund_and_the_payout(world, rec
     assert len(await all_become(seller, everything, "delivered", 5)) == len(everything.events())
 
 
-async def test_a_failure_is_told_with_its_code(world, receivers):
-    seller = await world.seller(BASE)
+async def test_a_failure_is_told_with_its_code(batching, receivers):
+    seller = await batching.seller(BASE)
     receiver = await (await receivers()).subscribe(seller)
-    payment = await world.sign(seller, BASE)
+    payment = await batching.sign(seller, BASE)
 
     async def accepted():
-        return (await world.admin("GET", f"/settlements?merchantId={seller.id}"))[1]["items"]
+        return (await batching.admin("GET", f"/settlements?merchantId={seller.id}"))[1]["items"]
 
-    async with stopped(world, "puller-0"):
+    async with stopped(batching, "puller-0"):
         settling = asyncio.create_task(payment.settle())
         payment.id = (await until(accepted))[0]["settlementId"]
         await payment.signal("cancel")
@@ -65,12 +65,12 @@ async def test_a_failure_is_told_with_its_code(world, receivers):
     assert (failed["data"]["error"], failed["data"]["resumable"]) == ("PULL_CANCELLED", False)
 
 
-async def test_retries_replays_rotation_and_gone(world, receivers):
-    seller = await world.seller(BASE)
+async def test_retries_replays_rotation_and_gone(batching, receivers):
+    seller = await batching.seller(BASE)
     receiver = await (await receivers()).subscribe(seller, types=["payout.paid"])
     path = f"/webhooks/{receiver.endpoint_id}"
     receiver.status = 500
-    await world.pay(seller, BASE)
+    await batching.pay(seller, BASE)
 
     [failed] = await all_become(seller, receiver, "failed", 1)
     assert (failed["attempts"], failed["lastResult"]) == (3, "HTTP 500")
@@ -103,20 +103,20 @@ async def test_retries_replays_rotation_and_gone(world, receivers):
     shown = [
         await seller.api("GET", "/webhooks"),
         await deliveries(seller, receiver),
-        await world.admin("GET", f"/merchants/{seller.id}{path}"),
-        await world.sql("SELECT detail FROM journal WHERE saga_id = $1", seller.id),
+        await batching.admin("GET", f"/merchants/{seller.id}{path}"),
+        await batching.sql("SELECT detail FROM journal WHERE saga_id = $1", seller.id),
     ]
-    logs = [log.read_text() for log in (world.stack.dir / "logs").iterdir()]
+    logs = [log.read_text() for log in (batching.stack.dir / "logs").iterdir()]
     assert any(failed["eventId"] in log for log in logs)
     assert "whsec_" not in str([shown, logs])
 
 
-async def test_a_receiver_that_hangs_on_a_backlog_delays_no_one(world, receivers):
-    stuck_seller, seller = await world.seller(BASE), await world.seller(BASE)
+async def test_a_receiver_that_hangs_on_a_backlog_delays_no_one(batching, receivers):
+    stuck_seller, seller = await batching.seller(BASE), await batching.seller(BASE)
     stuck = await (await receivers()).subscribe(stuck_seller)
     prompt = await (await receivers()).subscribe(seller)
     stuck.open.clear()
-    await world.sql(
+    await batching.sql(
         """INSERT INTO webhook_deliveries (endpoint_id, event_id, body, created_at, due_at)
            SELECT $1, 'evt_' || n, '{"type": "old"}', now(), now()
            FROM generate_series(1, 1000) n""",
@@ -124,7 +124,7 @@ async def test_a_receiver_that_hangs_on_a_backlog_delays_no_one(world, receivers
     )
     await stuck.hears("old", 16)
 
-    await world.pay(seller, BASE)
+    await batching.pay(seller, BASE)
     await prompt.hears("payout.paid")
 
     assert len(stuck.requests) == 16
@@ -132,10 +132,10 @@ async def test_a_receiver_that_hangs_on_a_backlog_delays_no_one(world, receivers
     await stuck.hears("old", 1000)
 
 
-async def test_endpoints_are_their_merchants_alone(world, receivers):
-    owner, other = await world.seller(BASE), await world.seller(BASE)
+async def test_endpoints_are_their_merchants_alone(batching, receivers):
+    owner, other = await batching.seller(BASE), await batching.seller(BASE)
     url = (await receivers()).url
-    status, made = await world.admin("POST", f"/merchants/{owner.id}/webhooks", {"url": url})
+    status, made = await batching.admin("POST", f"/merchants/{owner.id}/webhooks", {"url": url})
     assert status == 201
     path = f"/webhooks/{made['endpointId']}"
 
@@ -145,7 +145,7 @@ async def test_endpoints_are_their_merchants_alone(world, receivers):
     ]:
         assert (await other.api(method, path + tail, {"enabled": False}))[0] == 404
     assert await other.api("GET", "/webhooks") == (200, {"items": []})
-    assert (await world.request("GET", world.stack.gateway + path, owner.key))[1]["enabled"]
+    assert (await batching.request("GET", batching.stack.gateway + path, owner.key))[1]["enabled"]
     assert (await owner.api("DELETE", path))[0] == 200
     assert (await owner.api("GET", path))[0] == 404
 
@@ -163,7 +163,7 @@ async def test_endpoints_are_their_merchants_alone(world, receivers):
         ({"url": "http://127.0.0.1/", "types": []}, "types"),
     ],
 )
-async def test_a_bad_endpoint_is_refused_by_field(world, body, field):
-    status, problem = await (await world.seller(BASE)).api("POST", "/webhooks", body)
+async def test_a_bad_endpoint_is_refused_by_field(batching, body, field):
+    status, problem = await (await batching.seller(BASE)).api("POST", "/webhooks", body)
     assert status == 400
     assert field in problem["message"]

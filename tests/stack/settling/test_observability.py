@@ -5,12 +5,12 @@ from tests.support.world import ARBITRUM, BASE, until
 from tollway.devnet.stack import SERVICES
 
 
-async def test_one_settlement_is_one_trace_through_all_seven_services(world, traces):
-    seller = await world.seller(ARBITRUM)
-    payment = await world.sign(seller, BASE)
+async def test_one_settlement_is_one_trace_through_all_seven_services(shared, traces):
+    seller = await shared.seller(ARBITRUM)
+    payment = await shared.sign(seller, BASE)
     trace_id = secrets.token_hex(16)
     headers = {"traceparent": f"00-{trace_id}-{secrets.token_hex(8)}-01"}
-    await world.request("POST", f"{seller.url}/settle", seller.key, payment.body, headers)
+    await shared.request("POST", f"{seller.url}/settle", seller.key, payment.body, headers)
     await payment.settle()
     status = await payment.reaches("settled")
 
@@ -33,29 +33,29 @@ async def test_one_settlement_is_one_trace_through_all_seven_services(world, tra
 EXPECTED = ("settlement_id", "buyer_network", "seller_network", "protocol", "step", "tx_hash")
 
 
-async def test_every_process_answers_probes_and_scrapes(world):
-    assert len(world.stack.ops) == 2 * len(SERVICES)
-    for url in world.stack.ops.values():
-        assert await world.request("GET", f"{url}/healthz") == (200, {"status": "ok"})
-        assert await world.request("GET", f"{url}/readyz") == (200, {"status": "ready"})
-        async with world.http.get(f"{url}/metrics") as response:
+async def test_every_process_answers_probes_and_scrapes(shared):
+    assert len(shared.stack.ops) == 2 * len(SERVICES)
+    for url in shared.stack.ops.values():
+        assert await shared.request("GET", f"{url}/healthz") == (200, {"status": "ok"})
+        assert await shared.request("GET", f"{url}/readyz") == (200, {"status": "ready"})
+        async with shared.http.get(f"{url}/metrics") as response:
             assert "process_resident_memory_bytes" in await response.text()
-    assert (await world.request("GET", f"{world.stack.gateway}/metrics"))[0] == 404
+    assert (await shared.request("GET", f"{shared.stack.gateway}/metrics"))[0] == 404
 
 
-async def test_logs_are_json_lines_with_trace_ids_and_without_secrets(world):
-    seller = await world.seller(BASE)
-    payment = await world.pay(seller, BASE)
+async def test_logs_are_json_lines_with_trace_ids_and_without_secrets(shared):
+    seller = await shared.seller(BASE)
+    payment = await shared.pay(seller, BASE)
     await payment.reaches("settled")
-    trace_id = (await world.admin("GET", f"/settlements/{payment.id}"))[1]["traceId"]
+    trace_id = (await shared.admin("GET", f"/settlements/{payment.id}"))[1]["traceId"]
 
     async def logs():
-        text = "".join(world.stack.supervisor.log(name).read_text() for name in world.stack.ops)
+        text = "".join(shared.stack.supervisor.log(name).read_text() for name in shared.stack.ops)
         return trace_id in text and text
 
     text = await until(logs, "a log line of the settlement")
     assert all({"time", "level", "message"} <= json.loads(x).keys() for x in text.splitlines())
-    keys = world.chains[BASE].keys
+    keys = shared.chains[BASE].keys
     signature = payment.body["paymentPayload"]["payload"]["signature"]
-    for secret in (seller.key, world.stack.admin_token, signature, keys.treasury, *keys.gas):
+    for secret in (seller.key, shared.stack.admin_token, signature, keys.treasury, *keys.gas):
         assert secret.removeprefix("0x") not in text

@@ -7,10 +7,10 @@ from tests.support.world import ARBITRUM, BASE, SOLANA, STELLAR
 
 
 @pytest.mark.parametrize("network", [BASE, SOLANA, STELLAR])
-async def test_twenty_concurrent_calls_give_one_success_one_pull_and_one_payout(world, network):
-    seller = await world.seller(ARBITRUM)
-    payment = await world.sign(seller, network)
-    before = await world.chains[network].balance(payment.payer)
+async def test_twenty_concurrent_calls_give_one_success_one_pull_and_one_payout(shared, network):
+    seller = await shared.seller(ARBITRUM)
+    payment = await shared.sign(seller, network)
+    before = await shared.chains[network].balance(payment.payer)
 
     async def answer():
         while (reply := await payment.settle()).get("errorReason") == "settlement_pending":
@@ -23,13 +23,13 @@ async def test_twenty_concurrent_calls_give_one_success_one_pull_and_one_payout(
     answers = Counter(reply.get("errorReason", reply["success"]) for reply in replies)
     assert answers == {True: 1, "duplicate_settlement": 19}
     assert {reply["extra"]["settlementId"] for reply in replies} == {payment.id}
-    assert await world.chains[network].balance(payment.payer) == before - payment.amount
+    assert await shared.chains[network].balance(payment.payer) == before - payment.amount
     assert await seller.balance() == await payment.quote()
 
 
-async def test_a_repeat_long_after_the_close_finds_the_same_settlement(world):
-    seller = await world.seller(BASE)
-    payment = await world.pay(seller, BASE)
+async def test_a_repeat_long_after_the_close_finds_the_same_settlement(shared):
+    seller = await shared.seller(BASE)
+    payment = await shared.pay(seller, BASE)
     status, first_id = await payment.reaches("settled"), payment.id
 
     assert (await payment.verify())["invalidReason"] == "duplicate_settlement"
@@ -37,17 +37,17 @@ async def test_a_repeat_long_after_the_close_finds_the_same_settlement(world):
     assert payment.id == first_id
     assert await seller.balance() == await payment.quote()
 
-    by_hash = f"{world.stack.gateway}/bridge/status/{status['pullTxHash'].upper()}"
-    assert await world.request("GET", by_hash) == (200, status)
+    by_hash = f"{shared.stack.gateway}/bridge/status/{status['pullTxHash'].upper()}"
+    assert await shared.request("GET", by_hash) == (200, status)
 
 
-async def test_every_step_is_journaled_and_booked(world):
-    payment = await world.pay(await world.seller(ARBITRUM), BASE, 1_000_000)
+async def test_every_step_is_journaled_and_booked(shared):
+    payment = await shared.pay(await shared.seller(ARBITRUM), BASE, 1_000_000)
     status = await payment.reaches("settled")
 
     steps = [(e["step"], e["state"]) for e in await payment.journal() if "done" in e["event"]]
     assert [step for step, _ in steps] == ["pull", "burn", "attestation", "mint", "record"]
-    rows = await world.sql(
+    rows = await shared.sql(
         "SELECT source, destination, amount FROM ledger WHERE reference = ANY($1) ORDER BY id",
         [payment.id, status["payoutId"]],
     )

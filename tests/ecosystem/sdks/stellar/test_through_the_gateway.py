@@ -32,17 +32,17 @@ def shop(seller, terms):
     return TestServer(app)
 
 
-async def test_the_stock_buyer_pays_a_seller_on_another_chain(world):
-    chain, seller = world.chains[STELLAR], await world.seller(BASE)
+async def test_the_stock_buyer_pays_a_seller_on_another_chain(shared):
+    chain, seller = shared.chains[STELLAR], await shared.seller(BASE)
     key = chain.genesis.buyer_keys[0]
     payer = chain.local.address_of(key)
     before = await chain.balance(payer)
 
-    async with shop(seller, world.terms(seller, STELLAR, AMOUNT)) as server:
+    async with shop(seller, shared.terms(seller, STELLAR, AMOUNT)) as server:
         outcome = await buyer.buy(chain, key, str(server.make_url("/weather")))
 
     assert (outcome["status"], outcome["body"]) == (200, "sunny")
     assert outcome["receipt"]["success"]
-    quote = await world.quote(STELLAR, BASE, AMOUNT)
+    quote = await shared.quote(STELLAR, BASE, AMOUNT)
     assert await until(seller.balance, "the payout") == int(quote["sellerReceives"])
     assert await chain.balance(payer) == before - AMOUNT

@@ -20,7 +20,7 @@ SETTINGS = {
 
 
 @pytest.fixture(scope="package")
-async def running_world(tmp_path_factory):
+async def running_families(tmp_path_factory):
     async with open_world(
         tmp_path_factory.mktemp("families"),
         networks=list(NEXT),
@@ -34,8 +34,8 @@ async def running_world(tmp_path_factory):
 
 
 @pytest.fixture
-async def world(running_world):
-    yield running_world
-    for proxy in running_world.proxies.values():
+async def families(running_families):
+    yield running_families
+    for proxy in running_families.proxies.values():
         proxy.reset()
-    await running_world.stack.steer_iris(outageStatus=None)
+    await running_families.stack.steer_iris(outageStatus=None)

@@ -185,29 +185,29 @@ async def every_step_due(world, books):
 
 
 @at_each_boundary
-async def test_a_worker_killed_at_a_boundary_causes_one_effect(world, boundary):
+async def test_a_worker_killed_at_a_boundary_causes_one_effect(families, boundary):
     async with (
-        open_books(world) as books,
-        open_victims(world) as victims,
-        every_step_due(world, books) as keys,
+        open_books(families) as books,
+        open_victims(families) as victims,
+        every_step_due(families, books) as keys,
     ):
         await getattr(victims, boundary)(keys)
-        await asyncio.gather(*(world.stack.kill(name, hold=True) for name in VICTIMS))
+        await asyncio.gather(*(families.stack.kill(name, hold=True) for name in VICTIMS))
 
 
 @at_each_boundary
-async def test_a_frozen_worker_that_wakes_after_a_takeover_adds_no_effect(world, boundary):
-    async with open_books(world) as books, open_victims(world) as victims:
-        async with every_step_due(world, books) as keys:
+async def test_a_frozen_worker_that_wakes_after_a_takeover_adds_no_effect(families, boundary):
+    async with open_books(families) as books, open_victims(families) as victims:
+        async with every_step_due(families, books) as keys:
             await getattr(victims, boundary)(keys)
-            freeze(world, *VICTIMS)
+            freeze(families, *VICTIMS)
 
-        with frozen(world, *SERVICES):
+        with frozen(families, *SERVICES):
             victims.let_work()
             victims.released.set()
             victims.nats.loses_results = False
             await victims.kept.deliver()
-            thaw(world, *VICTIMS)
+            thaw(families, *VICTIMS)
             # A worker starts commands in turn, so these pass only after what it woke up with.
             later = await asyncio.gather(*(books.pay(n, NEXT[n]) for n in NEXT))
             await all_reach(later, "settled")

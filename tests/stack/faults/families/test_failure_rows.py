@@ -30,12 +30,12 @@ BARS = {BASE: "blacklisted", SOLANA: "frozen", STELLAR: "trustline"}
 
 @on_each_family
 async def test_a_chain_that_is_down_holds_up_no_other_and_its_payments_finish_by_themselves(
-    world, network
+    families, network
 ):
     other = NEXT[network]
-    async with open_books(world) as books:
+    async with open_books(families) as books:
         stuck = await outage.waiting_for(books, network, other)
-        async with outage.stuck_behind(outage.silent(world.proxies[network]), books, stuck):
+        async with outage.stuck_behind(outage.silent(families.proxies[network]), books, stuck):
             others = await asyncio.gather(*(books.pay(other, other) for _ in range(5)))
             await all_reach(others, "settled")
             await asyncio.gather(*map(reaches_code, stuck, outage.CODES))
@@ -45,12 +45,12 @@ async def test_a_chain_that_is_down_holds_up_no_other_and_its_payments_finish_by
 
 
 @on_each_family
-async def test_steps_to_barred_wallets_say_why_and_go_on_by_a_retry_or_a_refund(world, network):
-    chain = world.chains[network]
+async def test_steps_to_barred_wallets_say_why_and_go_on_by_a_retry_or_a_refund(families, network):
+    chain = families.chains[network]
     payer, other_payer, *_ = chain.genesis.buyer_keys
-    owners = await asyncio.gather(*(new_owner(world, network) for _ in range(3)))
+    owners = await asyncio.gather(*(new_owner(families, network) for _ in range(3)))
     wallets = [chain.local.address_of(key) for key in owners]
-    async with open_books(world) as books:
+    async with open_books(families) as books:
         transfer, given_up, mint, refund = await asyncio.gather(
             books.accrued(network, network, wallet=wallets[0]),
             books.accrued(network, network, wallet=wallets[1], key=other_payer),
@@ -59,11 +59,11 @@ async def test_steps_to_barred_wallets_say_why_and_go_on_by_a_retry_or_a_refund(
         )
         stuck = (transfer, mint, refund)
         async with AsyncExitStack() as bars:
-            with frozen(world, "minter"):
+            with frozen(families, "minter"):
                 await books.release(mint)
                 await mint.reaches("minting", "MINT_PENDING")
                 for key in (*owners, payer):
-                    await bars.enter_async_context(barred(world, network, key))
+                    await bars.enter_async_context(barred(families, network, key))
             await books.release(transfer, given_up)
             assert (await refund.signal("refund"))[0] == 202
             codes = ("TRANSFER_PENDING", "MINT_PENDING", "REFUND_PENDING")
@@ -80,28 +80,28 @@ async def test_steps_to_barred_wallets_say_why_and_go_on_by_a_retry_or_a_refund(
         await outage.finish(stuck)
 
 
-async def test_an_attestation_is_overdue_and_comes_for_a_burn_on_each_family(world):
-    async with open_books(world) as books:
-        await world.stack.steer_iris(outageStatus=503)
+async def test_an_attestation_is_overdue_and_comes_for_a_burn_on_each_family(families):
+    async with open_books(families) as books:
+        await families.stack.steer_iris(outageStatus=503)
         payments = await asyncio.gather(*(books.pay(*route) for route in NEXT.items()))
         for payment in payments:
             await reaches_code(payment, "ATTESTATION_TIMEOUT")
             assert "already left" in str((await payment.signal("refund"))[1])
-        await world.stack.steer_iris(outageStatus=None)
+        await families.stack.steer_iris(outageStatus=None)
         for payment in payments:
             await payment.signal("retry")
         await all_reach(payments, "settled")
 
 
 @where_transactions_expire
-async def test_a_pull_fails_only_once_its_signed_bytes_can_move_nothing(world, network):
-    async with open_books(world) as books:
-        with keeping_sends(world.proxies[network]) as kept:
+async def test_a_pull_fails_only_once_its_signed_bytes_can_move_nothing(families, network):
+    async with open_books(families) as books:
+        with keeping_sends(families.proxies[network]) as kept:
             payment = await books.accepted(await books.sign(network, network, timeout=10))
             await signed(payment, "pull")
             await books.hang_up(payment)
             await gives_reason(payment, "not in a block")
-            await hasten_expiry(world, network)
+            await hasten_expiry(families, network)
             assert (await payment.reaches("PULL_FAILED"))["resumable"] is False
             await kept.deliver()
         assert (await payment.signal("retry"))[0] == 409

@@ -44,7 +44,7 @@ async def has_been_looked_for(payment):
 
 
 @on_each_family
-async def test_a_refund_beats_a_payout_that_the_burner_is_about_to_sign(world, network):
+async def test_a_refund_beats_a_payout_that_the_burner_is_about_to_sign(families, network):
     signing, refunded = [], asyncio.Event()
 
     async def hold_the_signer(call, forward):
@@ -54,10 +54,10 @@ async def test_a_refund_beats_a_payout_that_the_burner_is_about_to_sign(world, n
             await refunded.wait()
         return reply
 
-    async with open_books(world) as books:
+    async with open_books(families) as books:
         payments = await transfer_and_burn(books, network)
         try:
-            with world.proxies[network].using(hold_the_signer):
+            with families.proxies[network].using(hold_the_signer):
                 await books.release(*payments)
                 await holds(lambda: signing, "a burner that is about to sign")
                 await ask_for_refunds(payments)
@@ -68,9 +68,9 @@ async def test_a_refund_beats_a_payout_that_the_burner_is_about_to_sign(world, n
 
 
 @on_each_family
-async def test_a_refund_is_refused_when_a_payout_lands_while_the_node_is_away(world, network):
-    proxy = world.proxies[network]
-    async with open_books(world) as books:
+async def test_a_refund_is_refused_when_a_payout_lands_while_the_node_is_away(families, network):
+    proxy = families.proxies[network]
+    async with open_books(families) as books:
         payments = await transfer_and_burn(books, network)
         with keeping_sends(proxy) as kept:
             await release_into(kept, books, payments)
@@ -83,29 +83,29 @@ async def test_a_refund_is_refused_when_a_payout_lands_while_the_node_is_away(wo
 
 
 @where_transactions_expire
-async def test_a_held_refund_goes_ahead_only_once_the_payout_has_expired(world, network):
-    async with open_books(world) as books:
+async def test_a_held_refund_goes_ahead_only_once_the_payout_has_expired(families, network):
+    async with open_books(families) as books:
         payments = await transfer_and_burn(books, network)
-        with keeping_sends(world.proxies[network]) as kept:
+        with keeping_sends(families.proxies[network]) as kept:
             await release_into(kept, books, payments)
             await ask_for_refunds(payments)
             # By now the node has said many times that it knows neither transaction.
             await until(lambda: has_been_looked_for(payments[0]), "a look for the transfer")
             # A refund that did not wait must meet a payout that can still land.
             if (await payments[0].status())["status"] == "transferring":
-                await hasten_expiry(world, network)
+                await hasten_expiry(families, network)
             await all_reach(payments, "refunding", "REFUND_PENDING")
             await kept.deliver()
         await all_reach(payments, "refunded")
 
 
 @on_each_family
-async def test_refunds_that_race_their_payouts_never_pay_both(world, network):
+async def test_refunds_that_race_their_payouts_never_pay_both(families, network):
     async def race(number, payment):
-        await world.admin("POST", f"/merchants/{payment.seller.id}/payouts")
+        await families.admin("POST", f"/merchants/{payment.seller.id}/payouts")
         await asyncio.sleep(number * 0.06)
         assert (await payment.signal("refund"))[0] in (202, 409)
 
-    async with open_books(world) as books:
+    async with open_books(families) as books:
         await asyncio.gather(*(transfer_and_burn(books, network) for _ in range(RACES // 2)))
         await asyncio.gather(*map(race, range(RACES), books.payments))
