@@ -9,6 +9,7 @@ from typing import Final
 MODULES: Final[dict[str, str]] = {
     "attestation_poller.iris": "chains.iris",
     "burner.accounting": "operations.treasury.accounting",
+    "burner.addressing": "chains.burn_target",
     "burner.recovery": "operations.treasury.recovery",
     "burner.unknown": "operations.treasury.matching",
     "burner.withdrawal": "operations.treasury.withdrawal",

@@ -5,10 +5,10 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Final
 
-from tollway.burner.addressing import misaddressed
 from tollway.burner.destinations import Destinations
 from tollway.burner.fence import Fence
 from tollway.burner.guard import Guard
+from tollway.chains.burn_target import misaddressed
 from tollway.chains.network import Network
 from tollway.chains.ports import Chain, DeliveredBurn
 from tollway.chains.sender.sender import Sender

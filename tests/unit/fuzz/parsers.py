@@ -13,7 +13,7 @@ import msgspec
 from tests.support import solana_cluster as cluster
 from tests.support import stellar_model as model
 from tests.support.paths import read_vectors
-from tollway.burner.addressing import misaddressed
+from tollway.chains.burn_target import misaddressed
 from tollway.chains.cctp import Message, forwarded_target
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.families import adapter_of, known_networks
