@@ -83,7 +83,7 @@ class Poller:
             try:
                 ppm = await self._iris.fast_fee_ppm(source.domain, destination.domain)
             except Throttled:
-                await self._serve_penalty()
+                await self._pause_for_penalty()
                 return
             await self._polls.set_rate(*route, ppm)
 
@@ -100,7 +100,7 @@ class Poller:
             try:
                 await self._ask(poll)
             except Throttled:
-                await self._serve_penalty()
+                await self._pause_for_penalty()
                 await self._polls.put_off(poll, 0)
             except IrisAway as error:
                 await self._fail(poll, Failed(str(error)))
@@ -149,7 +149,7 @@ class Poller:
         await self._polls.put_off(poll, MAX_POLL_SECONDS)
         await self._report(poll, failed)
 
-    async def _serve_penalty(self) -> None:
+    async def _pause_for_penalty(self) -> None:
         seconds = self._settings.iris.penalty_seconds
         log.warning("Iris answered 429: no replica will ask it for %s s", seconds)
         await self._polls.pause(seconds)

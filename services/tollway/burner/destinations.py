@@ -117,9 +117,9 @@ class Destination:
         async with self._connecting:
             if self._verifier is None:
                 adapter = await asyncio.to_thread(adapter_of, self.network)
-                link = (self.network, self._rpc, self._process.clock)
-                await adapter.treasury(*link).check()
-                self._verifier = adapter.verifier(*link)
+                arguments = (self.network, self._rpc, self._process.clock)
+                await adapter.treasury(*arguments).check()
+                self._verifier = adapter.verifier(*arguments)
         return self._verifier
 
     def _unanswered(self) -> Unavailable:

@@ -36,7 +36,7 @@ class Fence:
         }
         seen = await self._book.seen_final(list(fence)) if fence else set()
         missing = [upkeep for key, upkeep in fence.items() if key not in seen]
-        progress = await self._sender.do_upkeep(missing)
-        if failed := next((each for each in progress.values() if isinstance(each, Failed)), None):
+        results = await self._sender.do_upkeep(missing)
+        if failed := next((each for each in results.values() if isinstance(each, Failed)), None):
             log.warning("the nonce fence on %s is held up: %s", network.id, failed.reason)
         return not missing

@@ -64,21 +64,21 @@ def figures_of(tallies: Iterable[StateCount], networks: Iterable[str]) -> Mappin
         for state in RESUMABLE | ABANDONED_PULL:
             figures[FAILED][state.upper(), id] = 0
 
-    for tally in tallies:
-        status, step = TRAITS[tally.state]
-        if tally.state is State.NEW and not tally.is_payout:
+    for group in tallies:
+        status, step = TRAITS[group.state]
+        if group.state is State.NEW and not group.is_payout:
             step = Step.PULL
-        worked_on = tally.seller_network if step is Step.MINT else tally.network
+        worked_on = group.seller_network if step is Step.MINT else group.network
         if status is Status.FAILED:
-            figures[FAILED][tally.state.upper(), worked_on] += tally.count
-        if step and tally.state not in ABANDONED_PULL:
-            figures[OPEN][step, worked_on] += tally.count
+            figures[FAILED][group.state.upper(), worked_on] += group.count
+        if step and group.state not in ABANDONED_PULL:
+            figures[OPEN][step, worked_on] += group.count
             oldest = figures[OLDEST][step, worked_on]
-            figures[OLDEST][step, worked_on] = max(oldest, tally.oldest_seconds)
+            figures[OLDEST][step, worked_on] = max(oldest, group.oldest_seconds)
         if step is None or step in _IN_TREASURY:
-            figures[OWED][tally.network,] += tally.usdc
+            figures[OWED][group.network,] += group.usdc
         elif step in _BURNED:
-            figures[IN_FLIGHT][tally.network,] += tally.usdc
+            figures[IN_FLIGHT][group.network,] += group.usdc
     return figures
 
 
@@ -99,13 +99,13 @@ async def _read_database(process: Process) -> None:
         gauge.clear()
         for labels, value in series.items():
             gauge.labels(*labels).set(value)
-    standing = await gauges.standing(process.database)
-    PARKED.set(standing.parked)
-    IRIS_PAUSED.set(standing.iris_paused_seconds)
+    obstacles = await gauges.standing(process.database)
+    PARKED.set(obstacles.parked)
+    IRIS_PAUSED.set(obstacles.iris_paused_seconds)
     for id in networks:
-        HALTED.labels(id).set(id in standing.halted)
-        CHECKING.labels(id).set(id in standing.checking)
-        IN_DOUBT.labels(id).set(standing.in_doubt.get(id, 0))
+        HALTED.labels(id).set(id in obstacles.halted)
+        CHECKING.labels(id).set(id in obstacles.checking)
+        IN_DOUBT.labels(id).set(obstacles.in_doubt.get(id, 0))
 
 
 async def _read_queues(process: Process) -> None:

@@ -74,14 +74,14 @@ class Consumer(Generic[_M]):
             await self._has_room.wait()
         for delivery in await self._inbox.take(min(MAX_IN_HAND - len(self._in_hand), MAX_FETCH)):
             self._in_hand[delivery] = None
-            self._tasks.create_task(self._see_through(delivery))
+            self._tasks.create_task(self._handle_with_retries(delivery))
         return True
 
     async def _heartbeat(self) -> None:
         for delivery in list(self._in_hand):
             await delivery.heartbeat()
 
-    async def _see_through(self, delivery: Delivery) -> None:
+    async def _handle_with_retries(self, delivery: Delivery) -> None:
         for pauses in range(MAX_PAUSES):
             try:
                 await self._handle_or_park(delivery)

@@ -57,7 +57,7 @@ class Unused(Struct, frozen=True):
 
 
 RoundResult = Landed | Confirming | Pending | Unknown | Unused | Failed | Voided | Outdated
-_Next = RoundResult | InFlight | Drafted | NeedsUpkeep
+_Decision = RoundResult | InFlight | Drafted | NeedsUpkeep
 
 
 class Rounds:
@@ -92,49 +92,49 @@ class Rounds:
 
         decided = await asyncio.gather(
             *(
-                self._consider(request, effects[key], judged[key].standing)
+                self._decide(request, effects[key], judged[key].standing)
                 for key, request in requests.items()
             )
         )
-        nexts: dict[str, _Next] = dict(zip(requests, decided, strict=True))
+        decisions: dict[str, _Decision] = dict(zip(requests, decided, strict=True))
 
         endings = [ending for judgement in judged.values() for ending in judgement.endings]
         proofs = {
             key: landed.proof
-            for key, landed in nexts.items()
+            for key, landed in decisions.items()
             if isinstance(landed, Landed) and effects[key].proof is None
         }
         if endings or proofs:
             for key in await self._store.conclude(endings, proofs, self._clock()):
-                nexts[key] = Failed(EVENT_TAKEN, can_heal=False)
+                decisions[key] = Failed(EVENT_TAKEN, can_heal=False)
         if doubts := {h: why for j in judged.values() for h, why in j.doubts.items()}:
             await self._store.note_doubts(doubts)
         await self._submitter.send_again(
             [(j.unsent, len(effects[key].attempts) + 1) for key, j in judged.items() if j.unsent]
         )
-        return await self._start(nexts)
+        return await self._carry_out(decisions)
 
-    async def _consider(
+    async def _decide(
         self, request: EffectRequest, effect: Effect, status: EffectStatus
-    ) -> _Next:
+    ) -> _Decision:
         if isinstance(status, Landed | Confirming):
             return status
         try:
             async with self._questions:
-                return await self._ask(request, effect, status)
+                return await self._ask_chain(request, effect, status)
         except Exception as error:
             # One effect's trouble must not hold up the rest of the round.
             if not isinstance(error, Unavailable):
                 log_failure(request.key, error)
             return status if isinstance(status, InFlight) else Unknown(str(error))
 
-    async def _ask(
+    async def _ask_chain(
         self,
         request: EffectRequest,
         effect: Effect,
         status: InFlight | AttemptFailed | NoLiveAttempt,
-    ) -> _Next:
-        otherwise: _Next
+    ) -> _Decision:
+        otherwise: _Decision
         match status:
             case InFlight(_, str(trouble)):
                 otherwise = Pending(trouble)
@@ -168,28 +168,28 @@ class Rounds:
         checked_at = call.payment.checked_at if isinstance(call, Pull) else None
         return (self._clock() - checked_at).total_seconds() if checked_at else 0
 
-    async def _start(self, nexts: Mapping[str, _Next]) -> dict[str, RoundResult]:
-        drafts = [drafted for drafted in nexts.values() if isinstance(drafted, Drafted)]
+    async def _carry_out(self, decisions: Mapping[str, _Decision]) -> dict[str, RoundResult]:
+        drafts = [drafted for drafted in decisions.values() if isinstance(drafted, Drafted)]
         started = await self._send_fresh(drafts) if drafts else {}
         upkeeps = {
             key: EffectRequest.for_upkeep(self._network, need.upkeep)
-            for key, need in nexts.items()
+            for key, need in decisions.items()
             if isinstance(need, NeedsUpkeep)
         }
         upkeep_results = await self.run(list(upkeeps.values())) if upkeeps else {}
 
-        progress: dict[str, RoundResult] = {}
-        for key, upcoming in nexts.items():
-            match upcoming:
+        results: dict[str, RoundResult] = {}
+        for key, decision in decisions.items():
+            match decision:
                 case InFlight(newest, _, doubt):
-                    progress[key] = Pending(doubt or self._submitter.news_of(newest))
+                    results[key] = Pending(doubt or self._submitter.news_of(newest))
                 case Drafted():
-                    progress[key] = started[key]
+                    results[key] = started[key]
                 case NeedsUpkeep():
-                    progress[key] = _after_upkeep(upcoming, upkeep_results[upkeeps[key].key])
+                    results[key] = _after_upkeep(decision, upkeep_results[upkeeps[key].key])
                 case _:
-                    progress[key] = upcoming
-        return progress
+                    results[key] = decision
+        return results
 
     async def _send_fresh(self, drafts: Sequence[Drafted]) -> Mapping[str, Pending | Unknown]:
         """What cannot be signed must not hide the news of what has landed."""
@@ -201,7 +201,7 @@ class Rounds:
         return {key: Pending(reason) for key, reason in waits.items()}
 
 
-def _after_upkeep(need: NeedsUpkeep, chore: RoundResult) -> RoundResult:
-    if isinstance(chore, Failed):
-        return Failed(f"{need.upkeep.name}: {chore.reason}", chore.can_heal, chore.code)
+def _after_upkeep(need: NeedsUpkeep, upkeep: RoundResult) -> RoundResult:
+    if isinstance(upkeep, Failed):
+        return Failed(f"{need.upkeep.name}: {upkeep.reason}", upkeep.can_heal, upkeep.code)
     return Pending(f"it waits for {need.upkeep.name}")

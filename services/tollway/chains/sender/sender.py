@@ -27,7 +27,7 @@ PAUSE_AFTER_OUTAGE_SECONDS: Final = 1
 class _Job:
     def __init__(self, request: EffectRequest) -> None:
         self.request = request
-        self.progress: RoundResult = Unknown("the chain has not answered yet")
+        self.result: RoundResult = Unknown("the chain has not answered yet")
         self.changed = asyncio.Event()
         self.held = True
         self.timed_out = False
@@ -56,7 +56,7 @@ class Sender:
         async with asyncio.TaskGroup() as loops:
             loops.create_task(self._start_new())
             loops.create_task(repeat(self._follow, PAUSE_AFTER_OUTAGE_SECONDS))
-            loops.create_task(repeat(self._tend, self._network.resend_seconds / 2))
+            loops.create_task(repeat(self._follow_neglected, self._network.resend_seconds / 2))
 
     async def perform(self, command: Command) -> AsyncIterator[Outcome]:
         """The last outcome ends the command. For a pull, news of its inclusion comes before."""
@@ -77,12 +77,12 @@ class Sender:
             while True:
                 await job.changed.wait()
                 job.changed.clear()
-                progress = job.progress
-                if command.step is Step.PULL and (news := _news(progress, included)):
+                result = job.result
+                if command.step is Step.PULL and (news := _inclusion_news(result, included)):
                     included = not included
                     yield news
                 seconds_left = 0 if job.timed_out else max(deadline - loop.time(), 0)
-                if outcome := _conclusion(progress, seconds_left):
+                if outcome := _final_outcome(result, seconds_left):
                     yield outcome
                     return
         finally:
@@ -112,7 +112,7 @@ class Sender:
         await self._advance(self._followed)
         return True
 
-    async def _tend(self) -> bool:
+    async def _follow_neglected(self) -> bool:
         """Looks after attempts that no command follows: one left unsent blocks those after it."""
         requests = await self._store.neglected(self._clock(), MAX_NEGLECTED_PER_ROUND)
         if requests:
@@ -120,17 +120,19 @@ class Sender:
         return len(requests) == MAX_NEGLECTED_PER_ROUND
 
     async def _advance(self, jobs: Sequence[_Job]) -> None:
-        jobs = [job for job in jobs if job.held and _conclusion(job.progress, float("inf")) is None]
+        jobs = [
+            job for job in jobs if job.held and _final_outcome(job.result, float("inf")) is None
+        ]
         if not jobs:
             return
-        progress = await self._rounds.run([job.request for job in jobs])
+        results = await self._rounds.run([job.request for job in jobs])
         for job in jobs:
-            job.progress = progress[job.request.key]
+            job.result = results[job.request.key]
             job.changed.set()
 
 
-def _news(progress: RoundResult, included: bool) -> Included | Reorganised | None:
-    match progress:
+def _inclusion_news(result: RoundResult, included: bool) -> Included | Reorganised | None:
+    match result:
         case Confirming(proof, depth) if depth >= Depth.ANSWER and not included:
             return Included(proof.tx_hash)
         case Pending() | Failed() if included:
@@ -138,9 +140,9 @@ def _news(progress: RoundResult, included: bool) -> Included | Reorganised | Non
     return None
 
 
-def _conclusion(progress: RoundResult, seconds_left: float) -> Outcome | None:
+def _final_outcome(result: RoundResult, seconds_left: float) -> Outcome | None:
     """What ends the command now, if anything does."""
-    match progress:
+    match result:
         case Confirming(_, depth, final_in):
             out_of_reach = depth >= Depth.ANSWER and final_in > seconds_left
             if out_of_reach or not seconds_left:
@@ -153,4 +155,4 @@ def _conclusion(progress: RoundResult, seconds_left: float) -> Outcome | None:
         case Unused(age_seconds):
             # An authorization may be valid for years, so an old one is looked at less often.
             return Waiting(max(WATCH_SECONDS, age_seconds / 20))
-    return progress
+    return result

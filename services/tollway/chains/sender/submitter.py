@@ -37,15 +37,15 @@ class Submitter:
         self._chain = chain
         self._store = store
         self._clock = clock
-        self._patience = timedelta(seconds=resend_seconds)
-        self._in_order = asyncio.Lock()
+        self._resend_after = timedelta(seconds=resend_seconds)
+        self._signing_lock = asyncio.Lock()
         # By hash: when to send it again, and what the node said last time.
         self._broadcasts: LRUCache[str, tuple[datetime, str]] = LRUCache(REMEMBERED_BROADCASTS)
 
     async def send_fresh(self, drafts: Sequence[Drafted]) -> dict[str, str]:
         """Gives, by key, what each effect now waits for."""
         waits = {drafted.order.key: "no key is free to sign it" for drafted in drafts}
-        async with self._in_order:
+        async with self._signing_lock:
             for _ in range(SLOT_RACES):
                 try:
                     fresh = await self._sign(drafts)
@@ -64,7 +64,7 @@ class Submitter:
         return waits
 
     def lingers(self, attempt: Attempt) -> bool:
-        return self._clock() - attempt.signed_at >= self._patience
+        return self._clock() - attempt.signed_at >= self._resend_after
 
     def news_of(self, attempt: Attempt) -> str:
         _, complaint = self._last_broadcast(attempt)
@@ -77,10 +77,10 @@ class Submitter:
         best: list[Attempt] = []
         for start in range(0, len(due), MAX_CONCURRENT_REPRICINGS):
             some = due[start : start + MAX_CONCURRENT_REPRICINGS]
-            best += await asyncio.gather(*(self._best(*each) for each in some))
+            best += await asyncio.gather(*(self._repriced(*each) for each in some))
         await self._broadcast(best)
 
-    async def _best(self, attempt: Attempt, number: int) -> Attempt:
+    async def _repriced(self, attempt: Attempt, number: int) -> Attempt:
         if not self.lingers(attempt):
             return attempt
         try:
@@ -103,12 +103,12 @@ class Submitter:
     async def _sign(self, drafts: Sequence[Drafted]) -> list[tuple[EffectRequest, Attempt]]:
         if not drafts:
             return []
-        lanes = await self._store.lanes(self._chain.signers)
+        states = await self._store.lanes(self._chain.signers)
         try:
-            transactions = await self._chain.sign([drafted.draft for drafted in drafts], lanes)
+            transactions = await self._chain.sign([drafted.draft for drafted in drafts], states)
         except Refusal:
-            # What the chain showed beyond the lanes may be what another replica has just sent.
-            if await self._store.lanes(self._chain.signers) != lanes:
+            # What the chain showed beyond the states may be what another replica has just sent.
+            if await self._store.lanes(self._chain.signers) != states:
                 raise SlotTaken from None
             raise
         now = self._clock()
@@ -140,9 +140,9 @@ class Submitter:
             complaint = complaints.get(attempt.signed.tx_hash, "")
             # A young transaction is often refused only because it overtook another replica's.
             hurry = complaint and not self.lingers(attempt)
-            again_at = now + (REOFFER if hurry else self._patience)
+            again_at = now + (REOFFER if hurry else self._resend_after)
             self._broadcasts[attempt.signed.tx_hash] = (again_at, complaint)
 
     def _last_broadcast(self, attempt: Attempt) -> tuple[datetime, str]:
-        unknown = (attempt.signed_at + self._patience, "")
+        unknown = (attempt.signed_at + self._resend_after, "")
         return self._broadcasts.get(attempt.signed.tx_hash, unknown)

@@ -90,7 +90,10 @@ class Dispatcher:
         limit = (MAX_REQUESTS if crowded else CROWDED) - held
         lease = timedelta(seconds=self._settings.timeout_seconds + LEASE_MARGIN_SECONDS)
         due = await deliveries.take_due(
-            *(self._database, now, now + lease, self._in_hand),
+            self._database,
+            now,
+            now + lease,
+            self._in_hand,
             per_endpoint=1 if crowded else MAX_PER_ENDPOINT,
             limit=limit,
         )
