@@ -15,7 +15,7 @@ MAX_ENTRIES: Final = 10_000
 
 
 class Shared(Generic[_Value]):
-    """Fetches only on demand, and never twice at once. A failure is not kept."""
+    """One cached value. It is fetched on demand, never twice at once. A failure is not kept."""
 
     def __init__(self, fetch: Callable[[], Coroutine[Any, Any, _Value]]) -> None:
         self._fetch = fetch
@@ -37,7 +37,7 @@ class Shared(Generic[_Value]):
 
 
 class Recent(Generic[_Key, _Value]):
-    """Errors are not kept."""
+    """Values by key, each cached for some seconds. A failure is not kept."""
 
     def __init__(self, ask: Callable[[_Key], Awaitable[_Value]], seconds: float) -> None:
         self._ask = ask

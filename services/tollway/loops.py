@@ -13,7 +13,7 @@ _Out = TypeVar("_Out")
 
 
 async def wait_for(event: asyncio.Event, seconds: float) -> None:
-    """Until the event is set, or for so long."""
+    """Waits until the event is set, or the time is up."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
@@ -46,7 +46,7 @@ def log_failure(what: str, error: BaseException) -> None:
 
 
 class Batcher(Generic[_In, _Out]):
-    """Serves concurrent callers with one call. A lone caller never waits for company."""
+    """Serves concurrent callers with one call. A lone caller never waits for others."""
 
     def __init__(
         self, work: Callable[[list[_In]], Awaitable[Sequence[_Out]]], limit: int = 500

@@ -14,7 +14,7 @@ MAX_POLL_SECONDS: Final = 60
 
 
 def attestation_in(answer: Answer, task: Attest) -> Attested | Failed | None:
-    """None is "not yet". Nothing is minted that differs from what we burned."""
+    """The attestation of exactly our burn, or None while there is none yet."""
     sent = Message.decode(task.burn.message)
     ours = [attested for attested in answer.ready if _attests(attested, sent)]
     if answer.ready and not ours:
@@ -24,7 +24,7 @@ def attestation_in(answer: Answer, task: Attest) -> Attested | Failed | None:
 
 
 def poll_pause_seconds(task: Attest, now: datetime) -> float:
-    """The longer it has taken, the longer it is likely to take."""
+    """The pause before the next poll. A burn that has waited long is likely to wait longer."""
     age = (now - task.burned_at).total_seconds()
     return min(max(age / 8, MIN_POLL_SECONDS), MAX_POLL_SECONDS)
 

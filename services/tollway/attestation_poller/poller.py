@@ -88,7 +88,7 @@ class Poller:
             await self._polls.set_rate(*route, ppm)
 
     async def _await_turn(self) -> bool:
-        """False during a penalty."""
+        """Waits for a turn in the shared rate budget. False while Iris's penalty lasts."""
         wait = await self._polls.take_turns(1, self._settings.iris.requests_per_second)
         await asyncio.sleep(wait or 0)
         return wait is not None

@@ -1,7 +1,7 @@
 """Asks the chain of a wallet whether it can be paid, just before the treasury signs.
 
 A burn cannot be undone, so one that could not be minted must not go out. Until it is signed the
-money can be refunded, and the step's retries send it once the bar has lifted.
+money can be refunded, and the step's retries send it once the wallet can be paid.
 """
 
 import asyncio
@@ -55,7 +55,7 @@ class Destination:
             log.error("%s: %s", self.problem, error)
 
     async def check(self, effect_key: str, wallet: str, amount: int, *, minted: bool) -> None:
-        """Raises `Refusal` for a bar, and `Unavailable` while there is no answer."""
+        """Raises `Refusal` if the wallet cannot be paid, and `Unavailable` until that is known."""
         if self.problem:
             raise Refusal("unsupported_route", self.problem, can_heal=True)
         if (question := self._awaited.get(effect_key)) is None:
@@ -76,7 +76,7 @@ class Destination:
                 raise Refusal("recipient_cannot_receive", detail, can_heal=True)
 
     def _question(self, wallet: str, minted: bool) -> asyncio.Task[_Answer]:
-        """Effects share a question that is open, and never an answer from before they asked."""
+        """Asks about a wallet. Effects share an open request, never an earlier answer."""
         key = (wallet, minted)
         if key not in self._open:
             self._open[key] = asyncio.create_task(self._ask(wallet, minted))
@@ -113,7 +113,7 @@ class Destination:
         return await (verifier.mint_room if minted else verifier.room)(wallet)
 
     async def _connect(self) -> Verifier:
-        """At first use, so that a burner loads only the SDKs that its payouts need."""
+        """The verifier, made at first use so that a burner loads only the SDKs that it needs."""
         async with self._connecting:
             if self._verifier is None:
                 adapter = await asyncio.to_thread(adapter_of, self.network)
@@ -137,7 +137,7 @@ class Destinations:
         return cast(Chain[Any], _Guarded(self, source, chain))
 
     async def unreachable(self) -> str | None:
-        """For `/readyz`."""
+        """Why a destination can never be asked, for `/readyz`."""
         return next((each.problem for each in self._by_id.values() if each.problem), None)
 
     async def check(self, source: Network, effect_key: str, call: Call) -> None:
@@ -166,7 +166,7 @@ class Destinations:
 
 
 class _Guarded:
-    """A chain that asks first. Only fresh bytes are prepared, so what is signed is followed."""
+    """A `Chain` whose `prepare` checks the destination. What is already signed is not held up."""
 
     def __init__(self, destinations: Destinations, network: Network, chain: Chain[Any]) -> None:
         self._destinations = destinations

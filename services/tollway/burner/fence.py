@@ -25,9 +25,10 @@ class Fence:
         self._book = book
 
     async def is_final(self, epoch: str) -> bool:
-        """Sends what is missing. One that loses its nonce is signed again under a higher one.
+        """Sends the fence's missing transactions, and returns whether all are final.
 
-        Only the guard's own reading counts, which shows that it has read all the nonces below.
+        One that loses its nonce is signed again under a higher one. Only those count that the guard
+        has found, since it has then read all the nonces below them.
         """
         network = self._network
         fence = {

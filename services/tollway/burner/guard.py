@@ -33,7 +33,7 @@ class Guard:
         self._caught_up_epoch: str | None = None
 
     async def look(self) -> bool:
-        """True when there is more to read at once."""
+        """Compares one page of the treasury's history with the journal. True if more waits."""
         row = await self._book.read()
         if row is None:
             await self._book.open(await self._treasury.opening())

@@ -1,4 +1,4 @@
-"""The last look at where a burn goes. No chain checks it, and a mistake is lost for good."""
+"""The last check of where a burn goes. No chain checks it, and a mistake is lost for good."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Circle's attestation service, as it really answers."""
+"""A client for Iris, Circle's attestation service."""
 
 import math
 from decimal import Decimal

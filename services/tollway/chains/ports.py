@@ -44,7 +44,7 @@ class StaleAttestation(Refusal):
 
 
 class NeedsUpkeep(Exception):
-    """The call can be made once this chore has landed."""
+    """The call can be made once this upkeep has landed."""
 
     def __init__(self, upkeep: Upkeep) -> None:
         super().__init__(upkeep.name)
@@ -101,9 +101,10 @@ class Verifier(Protocol):
         """The one spelling of an address. Raises `ValueError` with the cause."""
 
     def wallet(self, text: str) -> str:
-        """As `address`, and refuses those where a payout would be lost or would be our own."""
+        """Like `address`, and also refuses our own and any where a payout would be lost."""
 
-    def mint_target(self, wallet: str) -> MintTarget: ...
+    def mint_target(self, wallet: str) -> MintTarget:
+        """How a burn on another chain must be addressed to reach the wallet."""
 
     def parse(self, payload: Mapping[str, Any], terms: Terms) -> Offer:
         """Every check that needs neither chain nor clock. Raises `Refusal`, and nothing else.
@@ -125,7 +126,7 @@ class Verifier(Protocol):
         """As `room`, and refuses while CCTP is paused. A node that lags is `Unavailable`."""
 
     async def funds(self, payer: str, payments: Sequence[Payment] = ()) -> Funds:
-        """Of these payments, each that the balance already lacks is among the spent."""
+        """The payer's balance. Each payment that has already left it is in `spent`."""
 
 
 # Sending
@@ -158,7 +159,7 @@ class Keys(Struct, frozen=True, kw_only=True):
 
 
 class SignerState(Struct, frozen=True):
-    """What the journal knows of one signer."""
+    """What the stored attempts say about one signer's slots."""
 
     next_slot: int = 0
     # How many of its slots hold an attempt that is neither landed nor dead.
@@ -195,14 +196,14 @@ class Depth(IntEnum):
 
 
 class Unseen(Struct, frozen=True):
-    """Not in a block as far as we can tell. It may still land, or may have landed."""
+    """No node shows the transaction in a block. It may still land, or may have landed."""
 
     # Set when its time is up and no evidence says how it ended: what is missing, for the operator.
     doubt: str = ""
     # A node has shown that it is in a final block, and only its receipt is missing.
     is_in_block: bool = False
 
-    # The doubt only explains. It is the same fate with it or without.
+    # The doubt only explains. The status is the same with it or without.
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Unseen)
 
@@ -211,6 +212,8 @@ class Unseen(Struct, frozen=True):
 
 
 class Mined(Struct, frozen=True, kw_only=True):
+    """The transaction is in a block, whether it succeeded or not."""
+
     depth: Depth
     # The expected event. A success without one is never taken for landed, nor for dead.
     proof: Proof | None = None
@@ -242,7 +245,7 @@ class DeliveredBurn(Struct, frozen=True, kw_only=True):
 class Chain(Protocol[Draft]):
     @property
     def signers(self) -> Sequence[str]:
-        """The accounts whose lanes `sign` needs."""
+        """The accounts whose `SignerState` `sign` needs."""
 
     async def next_block(self) -> None:
         """Returns once there may be something new to observe, and at worst in a few seconds."""
@@ -259,7 +262,7 @@ class Chain(Protocol[Draft]):
         """One answer per draft; None while no signer has a free turn for it.
 
         Sends nothing and remembers nothing: the caller commits all the bytes first, or none.
-        Raises `Refusal` if the chain shows that the treasury signed what the lanes do not know.
+        Raises `Refusal` if the chain shows that the treasury used a slot that is not stored.
         """
 
     async def replace(self, attempt: Attempt) -> Signed | None:
@@ -269,7 +272,7 @@ class Chain(Protocol[Draft]):
         """Safe to repeat. Gives the node's complaints by hash; none proves that it was not sent."""
 
     async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, TransactionStatus]:
-        """The fate of each, by hash. An empty answer from a node is `Unseen`, never `Void`."""
+        """The status of each, by hash. An empty answer from a node is `Unseen`, never `Void`."""
 
     async def find(self, call: Call) -> Mined | Void | None:
         """Whether anyone at all has made this pull or mint. None for other calls, and for not yet.
@@ -280,8 +283,8 @@ class Chain(Protocol[Draft]):
     async def due_upkeep(self, burns: Sequence[DeliveredBurn]) -> Sequence[Upkeep]:
         """What the treasury should do while idle, such as renewing an allowance.
 
-        `burns` are older than the network's `reclaim_after_seconds`. The chore that takes back the
-        rent of one is named `reclaim:` and its effect key.
+        `burns` are older than the network's `reclaim_after_seconds`. The upkeep that takes back
+        the rent of one is named `reclaim:` and its effect key.
         """
 
 
@@ -311,7 +314,7 @@ class History(Struct, frozen=True, kw_only=True):
 
 
 class SignedHashes(Struct, frozen=True, kw_only=True):
-    """One bounded page of final transactions that the treasury's key authorized."""
+    """One bounded page of final transactions that the treasury's key authorized, not just named."""
 
     tx_hashes: Sequence[str] = ()
     cursor: str
@@ -338,16 +341,16 @@ class Treasury(Protocol):
     async def history(self, cursor: str) -> History: ...
 
     async def signings(self, cursor: str) -> SignedHashes:
-        """Failed ones and approvals too. A stranger who only names the treasury is left out."""
+        """The next page of what the treasury signed, failed transactions and approvals too."""
 
     async def wait_out(self) -> None:
         """Returns once no earlier transaction of the treasury can land beside a new one."""
 
     async def outflow(self, tx_hash: str) -> Outflow | None:
-        """None unless the transaction is final."""
+        """What the transaction took from the treasury. None unless it is final."""
 
     async def prove(self, tx_hash: str, call: Call) -> Proof | None:
         """The final event in that transaction that does what the call asks, under any key."""
 
     async def gas_balance(self, address: str) -> int:
-        """In the smallest unit of the chain's own coin."""
+        """The account's balance, in the smallest unit of the chain's own coin."""

@@ -55,7 +55,7 @@ async def start(process: Process) -> None:
 
 
 def figures_of(tallies: Iterable[StateCount], networks: Iterable[str]) -> Mapping[Gauge, Series]:
-    """Starts from zeros, so that a graph shows "none" and not "no data"."""
+    """Each gauge's values by label. All start at zero, so that no graph shows "no data"."""
     figures: dict[Gauge, Series] = defaultdict(lambda: defaultdict(float))
     for id in networks:
         figures[OWED][id,] = figures[IN_FLIGHT][id,] = 0

@@ -1,4 +1,4 @@
-"""Bounds what grows with traffic and is only of use for a while."""
+"""Deletes old journal detail, signed bytes and parked messages."""
 
 import asyncio
 from datetime import datetime, timedelta
@@ -28,7 +28,7 @@ async def start(process: Process) -> None:
 
 
 async def sweep(database: Database, settings: Retention, now: datetime, batch: int = BATCH) -> bool:
-    """One batch of each kind. True while there may be more."""
+    """Deletes one batch of each kind. True while there may be more."""
     detail, parked = timedelta(days=settings.detail_days), timedelta(days=settings.parked_days)
     # A saga that is stuck for weeks need not be looked at in every sweep.
     again_at = now + detail / 100

@@ -14,10 +14,10 @@ log = logging.getLogger(__name__)
 
 MAX_IN_HAND: Final = 2000
 MAX_FETCH: Final = 500
-# A message that has been in this many hands is probably what kills them.
+# A message that was delivered this often is probably what crashes its workers.
 MAX_DELIVERIES: Final = 25
 PAUSE_AFTER_OUTAGE_SECONDS: Final = 0.5
-# An outage is sat out with the message in hand for this many pauses. Then it is left to come again.
+# During an outage a message is kept for this many pauses. Then it is left for redelivery.
 MAX_PAUSES: Final = 60
 
 _M = TypeVar("_M")

@@ -74,7 +74,7 @@ class Process:
         self._spawned: list[asyncio.Task[Any]] = []
 
     def spawn(self, loop: Coroutine[Any, Any, Any]) -> None:
-        """Runs until shutdown. If it raises, the process ends."""
+        """Runs the loop until shutdown. If it raises, the process ends."""
         self._spawned.append(self._tasks.create_task(loop))
 
     def rpc(self, network: Network) -> JsonRpc:
@@ -119,7 +119,7 @@ class Process:
         await parked.park(self.database, self.service, letter, reason)
 
     async def readiness(self) -> str | None:
-        """A chain that is down does not count: the process still serves the others."""
+        """Why the process is not ready, or None. A chain that is down does not count."""
         if not self.bus.is_connected:
             return "NATS is away"
         try:
@@ -143,7 +143,7 @@ async def run_service(
     settings: Settings,
     networks: Sequence[Network],
 ) -> None:
-    """Until SIGTERM or SIGINT. Raises `ConfigError` for what an operator must mend."""
+    """Serves until SIGTERM or SIGINT. Raises `ConfigError` for what an operator must mend."""
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

@@ -1,4 +1,4 @@
-"""What the sender needs from the database."""
+"""Effects and their attempts as they are stored, and the port through which the sender does so."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -15,11 +15,11 @@ from tollway.saga.table import TRAITS, State, may_sign
 
 
 class EffectRequest(Struct, frozen=True, kw_only=True):
-    """One effect that someone wants, or wants followed."""
+    """Asks for one effect to be made or, without `may_sign`, only to be followed."""
 
     key: str
     call: Call
-    # The saga that must still be at this step when fresh bytes are stored. A chore has none.
+    # The saga that must still be at this step when fresh bytes are stored. Upkeep has none.
     saga_id: str | None = None
     step: Step | None = None
     may_sign: bool = True
@@ -37,7 +37,7 @@ class EffectRequest(Struct, frozen=True, kw_only=True):
 
 
 def why_saga_blocks(request: EffectRequest, state: str | None, signalled: bool) -> str | None:
-    """Why no fresh bytes may be stored for the order, given its saga's row under lock."""
+    """Why no fresh bytes may be stored for the request, or None. Its saga's row is locked."""
     if request.step is None:
         return None
     if state is None or state not in TRAITS or not may_sign(State(state), request.step):
@@ -48,6 +48,8 @@ def why_saga_blocks(request: EffectRequest, state: str | None, signalled: bool) 
 
 
 class End(StrEnum):
+    """How an attempt ended for good."""
+
     LANDED = auto()
     # In a final block, without the effect.
     MISSED = auto()
@@ -63,6 +65,8 @@ class Ending(Struct, frozen=True):
 
 
 class Effect(Struct, frozen=True, kw_only=True):
+    """All that is stored under one effect key."""
+
     attempts: Sequence[Attempt] = ()
     # By hash. An attempt without an end may still land.
     ends: Mapping[str, End] = {}
@@ -94,30 +98,30 @@ class AttemptStore(Protocol):
     async def effects(self, keys: Sequence[str]) -> Mapping[str, Effect]:
         """An entry for every key."""
 
-    async def lanes(self, signers: Sequence[str]) -> Mapping[str, SignerState]: ...
+    async def lanes(self, signers: Sequence[str]) -> Mapping[str, SignerState]:
+        """The state of each signer, by address."""
 
     async def append(self, fresh: Sequence[tuple[EffectRequest, Attempt]]) -> Mapping[str, str]:
         """Stores all the attempts or none, so that no slot is skipped.
 
-        Gives the reasons, by key, when any is barred: its saga has left the step or has a signal
+        Returns the reasons, by key, when any is blocked: its saga has left the step or has a signal
         waiting to stop it, the effect has gained an attempt, or the treasury is halted or being
-        checked, which bars all but its fence.
-        Raises `SlotTaken`.
+        checked, which blocks all but its fence. Raises `SlotTaken`.
         """
 
     async def append_replacement(self, attempt: Attempt) -> bool:
-        """False unless the effect's attempts are still those that it was made after."""
+        """Stores a repriced attempt. False if the effect's attempts have changed meanwhile."""
 
     async def conclude(
         self, endings: Sequence[Ending], proofs: Mapping[str, Proof], now: datetime
     ) -> set[str]:
-        """Gives the keys whose event already proves another effect.
+        """Stores endings and proofs. Returns the keys whose event already proves another effect.
 
         An attempt that the treasury's guard has seen in a final block is not made void.
         """
 
     async def note_doubts(self, reasons: Mapping[str, str]) -> None:
-        """By hash, for the operator: why these attempts cannot be judged."""
+        """Stores, for the operator, why the attempts with these hashes cannot be judged."""
 
     async def neglected(self, now: datetime, limit: int) -> Sequence[EffectRequest]:
-        """Effects with a live attempt that is due a look, and puts off their next one."""
+        """Returns the effects whose live attempt is due for a check, and schedules the next."""

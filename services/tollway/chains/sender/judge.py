@@ -1,4 +1,4 @@
-"""Reads an effect's standing from the fates of its attempts. Pure."""
+"""Derives an effect's status from the statuses of its transactions. Pure."""
 
 from collections.abc import Mapping
 from typing import Final
@@ -14,7 +14,7 @@ EVENT_TAKEN: Final = "its event already proves another effect"
 
 
 class Confirming(Struct, frozen=True):
-    """In a block, and not final yet."""
+    """The effect is in a block that is not final yet."""
 
     proof: Proof
     depth: Depth

@@ -1,4 +1,4 @@
-"""One look at many effects: read the journal, ask the chain, and do what each needs next.
+"""A round reads many effects' attempts, asks the chain, and does what each effect needs next.
 
 A round keeps nothing in memory that matters, so any worker can run the next one.
 """
@@ -39,19 +39,19 @@ MAX_CONCURRENT_QUESTIONS: Final = 32
 
 
 class Pending(Struct, frozen=True):
-    """Not in a block."""
+    """The effect is not in a block yet."""
 
     reason: str
 
 
 class Unknown(Struct, frozen=True):
-    """The chain or the journal could not be asked."""
+    """The chain or the database could not be asked."""
 
     reason: str
 
 
 class Unused(Struct, frozen=True):
-    """For an order that only watches: no one has made the call so far."""
+    """The request may not sign, and no one else has made the call so far."""
 
     age_seconds: float
 
@@ -77,7 +77,7 @@ class Rounds:
         self._questions = asyncio.Semaphore(MAX_CONCURRENT_QUESTIONS)
 
     async def run(self, requests: Sequence[EffectRequest]) -> Mapping[str, RoundResult]:
-        """The progress of each, by key. It does not raise."""
+        """Runs one round, and returns each request's result by key. It does not raise."""
         try:
             return await self._run({request.key: request for request in requests})
         except Exception as error:
@@ -192,7 +192,7 @@ class Rounds:
         return results
 
     async def _send_fresh(self, drafts: Sequence[Drafted]) -> Mapping[str, Pending | Unknown]:
-        """What cannot be signed must not hide the news of what has landed."""
+        """Does not raise: a failure to sign must not hide that other effects have landed."""
         try:
             waits = await self._submitter.send_fresh(drafts)
         except Exception as error:

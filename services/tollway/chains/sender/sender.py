@@ -18,13 +18,15 @@ from tollway.messages.steps import Step
 
 MAX_NEW_PER_ROUND: Final = 250
 MAX_NEGLECTED_PER_ROUND: Final = 1000
-# A reorganised pull must be sent again while its authorization lasts, so depth is not slept out.
+# A reorganised pull must be sent again while its authorization lasts, so a wait for depth is short.
 MAX_DEPTH_WAIT_SECONDS: Final = 30
 WATCH_SECONDS: Final = 10
 PAUSE_AFTER_OUTAGE_SECONDS: Final = 1
 
 
 class _Job:
+    """One command that `perform` holds, with the result of its last round."""
+
     def __init__(self, request: EffectRequest) -> None:
         self.request = request
         self.result: RoundResult = Unknown("the chain has not answered yet")
@@ -59,7 +61,7 @@ class Sender:
             loops.create_task(repeat(self._follow_neglected, self._network.resend_seconds / 2))
 
     async def perform(self, command: Command) -> AsyncIterator[Outcome]:
-        """The last outcome ends the command. For a pull, news of its inclusion comes before."""
+        """Yields the command's outcome. A pull may first yield `Included` or `Reorganised`."""
         if isinstance(command.task, Attest | Record):
             raise ValueError(f"{command.step} is not a step on a chain")
         job = _Job(
@@ -90,7 +92,7 @@ class Sender:
             job.held = False
 
     async def do_upkeep(self, upkeeps: Sequence[Upkeep]) -> Mapping[str, RoundResult]:
-        """Gets them signed and sent. They are followed as neglected attempts."""
+        """Runs one round for the upkeep. `_follow_neglected` sees its attempts to their end."""
         requests = [EffectRequest.for_upkeep(self._network.id, chore) for chore in upkeeps]
         return await self._rounds.run(requests) if requests else {}
 
@@ -113,7 +115,7 @@ class Sender:
         return True
 
     async def _follow_neglected(self) -> bool:
-        """Looks after attempts that no command follows: one left unsent blocks those after it."""
+        """Runs a round for attempts that no command holds: one left unsent blocks later slots."""
         requests = await self._store.neglected(self._clock(), MAX_NEGLECTED_PER_ROUND)
         if requests:
             await self._rounds.run(requests)
@@ -141,7 +143,7 @@ def _inclusion_news(result: RoundResult, included: bool) -> Included | Reorganis
 
 
 def _final_outcome(result: RoundResult, seconds_left: float) -> Outcome | None:
-    """What ends the command now, if anything does."""
+    """The outcome that ends the command now, or None to keep holding it."""
     match result:
         case Confirming(_, depth, final_in):
             out_of_reach = depth >= Depth.ANSWER and final_in > seconds_left

@@ -24,9 +24,11 @@ SENT: Final = "its transaction is not in a block yet"
 
 
 class Drafted(Struct, frozen=True):
+    """A request that passed its dry run, with what `Chain.prepare` returned for it."""
+
     order: EffectRequest
     draft: Any
-    # Its place among the effect's attempts. The journal gives each place out once.
+    # Its place among the effect's attempts. The store gives each place out once.
     number: int
 
 
@@ -43,7 +45,7 @@ class Submitter:
         self._broadcasts: LRUCache[str, tuple[datetime, str]] = LRUCache(REMEMBERED_BROADCASTS)
 
     async def send_fresh(self, drafts: Sequence[Drafted]) -> dict[str, str]:
-        """Gives, by key, what each effect now waits for."""
+        """Signs, stores and broadcasts the drafts. Returns, by key, what each now waits for."""
         waits = {drafted.order.key: "no key is free to sign it" for drafted in drafts}
         async with self._signing_lock:
             for _ in range(SLOT_RACES):
@@ -71,7 +73,7 @@ class Submitter:
         return f"{SENT}: {complaint}" if complaint else SENT
 
     async def send_again(self, unsent: Sequence[tuple[Attempt, int]]) -> None:
-        """Takes the newest attempt of each effect, and the number that a next one would have."""
+        """Resends or reprices the attempts that are due. Each comes with its successor's number."""
         now = self._clock()
         due = [(a, number) for a, number in unsent if self._last_broadcast(a)[0] <= now]
         best: list[Attempt] = []
@@ -107,7 +109,7 @@ class Submitter:
         try:
             transactions = await self._chain.sign([drafted.draft for drafted in drafts], states)
         except Refusal:
-            # What the chain showed beyond the states may be what another replica has just sent.
+            # The slot that the chain showed as used may be one that another replica just stored.
             if await self._store.lanes(self._chain.signers) != states:
                 raise SlotTaken from None
             raise

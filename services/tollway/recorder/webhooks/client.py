@@ -80,7 +80,7 @@ async def open_client(settings: Webhooks) -> AsyncIterator[WebhookClient]:
 
 
 class _Resolver(AbstractResolver):
-    """Has threads of its own: a few slow names would fill those that the event loop shares."""
+    """Resolves names on its own threads: slow ones would fill the event loop's shared pool."""
 
     def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(MAX_LOOKUPS)

@@ -133,5 +133,5 @@ def _hashes(payout: Payout) -> dict[str, str]:
 
 
 def _id(change: Change, subject: str) -> str:
-    """The same whenever, and by whichever replica, the event is made."""
+    """An event's id, which is the same whenever and by whichever replica it is made."""
     return "evt_" + sha256(f"{change.saga_id} {change.state} {subject}".encode()).hexdigest()[:32]

@@ -20,7 +20,7 @@ MAX_MEMBERS: Final = 1000
 
 
 async def fan_out(database: Database, now: datetime) -> bool:
-    """True when there was anything to do."""
+    """Makes the deliveries for one batch of changes. True if there were any changes."""
     async with database.transaction() as connection:
         if not (taken := await changes.take(connection, MAX_CHANGES)):
             return False
@@ -55,7 +55,7 @@ async def fan_out(database: Database, now: datetime) -> bool:
 async def _next_members(
     connection: Connection, shared: Sequence[tuple[Change, Payout]]
 ) -> list[Event]:
-    """A payout with more members than its turn takes goes to the back of the queue."""
+    """Events for a page of each payout's members. One with more goes back into the queue."""
     turn = MAX_MEMBERS // max(sum(payout.members > 1 for _, payout in shared), 1)
     starts = [(change.saga_id, change.after) for change, _ in shared]
     pages = await members.pages(connection, starts, turn)
