@@ -107,6 +107,7 @@ NAMES: Final[dict[str, str]] = {
     "coordinator.desk:Sitting": "UnitOfWork",
     "coordinator.ports:Publisher": "MessagePublisher",
     "coordinator.progress:Progress": "EventHandler",
+    "devnet.stellar.server:HOST": "LOOPBACK",
     "gateway.access:Doorkeeper": "Authenticator",
     "gateway.access:MERCHANT_FRESH_SECONDS": "operations.api_keys:MERCHANT_FRESH_SECONDS",
     "gateway.admission:lost_cause": "final_refusal",

@@ -22,6 +22,7 @@ from solders.transaction import SanitizeError, VersionedTransaction
 from tollway.chains.solana import base58
 from tollway.chains.solana.addresses import MEMO, TOKEN
 from tollway.chains.solana.tokens import Holding, mint_decimals
+from tollway.devnet.rpc_server import MethodError
 from tollway.devnet.solana import views
 from tollway.devnet.solana.faucet import FAUCET
 from tollway.devnet.solana.ledger import (
@@ -40,12 +41,6 @@ MAX_V1_BYTES: Final = 4096
 STATUS_CACHE_BLOCKS: Final = 300
 
 Options = Json | None
-
-
-class MethodError(Exception):
-    def __init__(self, code: int, message: str, data: Any = None) -> None:
-        super().__init__(message)
-        self.reply = {"code": code, "message": message} | ({} if data is None else {"data": data})
 
 
 def _at_most(limit: int, items: Sequence[Any]) -> None:

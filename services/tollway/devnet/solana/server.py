@@ -1,9 +1,7 @@
 """The process that serves one local Solana on loopback, and saves it when it is stopped."""
 
 import argparse
-import asyncio
 import secrets
-import signal
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Final
@@ -14,11 +12,17 @@ from aiohttp import web
 from solders.pubkey import Pubkey
 
 from tollway.chains.families import known_networks
+from tollway.devnet.rpc_server import (
+    MethodError,
+    rpc_application,
+    save_before_exit,
+    serve_until_stopped,
+)
 from tollway.devnet.solana import cctp_state
 from tollway.devnet.solana.faucet import FAUCET, FAUCET_LAMPORTS
 from tollway.devnet.solana.ledger import Ledger, Saved
 from tollway.devnet.solana.loading import Dropped
-from tollway.devnet.solana.methods import NAMES, MethodError, Methods
+from tollway.devnet.solana.methods import NAMES, Methods
 
 MAX_BODY_BYTES: Final = 4 * 2**20
 STATE_FILE: Final = "ledger.msgpack"
@@ -33,7 +37,7 @@ def found(ledger: Ledger, network: str, peers: Sequence[str], attesters: Sequenc
 
 def answer(methods: Methods, request: Any) -> dict[str, Any]:
     if not isinstance(request, dict) or not isinstance(request.get("method"), str):
-        return _failure(None, MethodError(-32600, "Invalid request"))
+        return MethodError(-32600, "Invalid request").response()
     try:
         if (name := NAMES.get(request["method"])) is None:
             raise MethodError(-32601, "Method not found")
@@ -42,48 +46,29 @@ def answer(methods: Methods, request: Any) -> dict[str, Any]:
         except (TypeError, ValueError, KeyError, AttributeError, OverflowError, Dropped) as error:
             raise MethodError(-32602, f"Invalid params: {error}") from None
     except MethodError as error:
-        return _failure(request.get("id"), error)
+        return error.response(request.get("id"))
     return {"jsonrpc": "2.0", "result": result, "id": request.get("id")}
-
-
-def _failure(request_id: Any, error: MethodError) -> dict[str, Any]:
-    return {"jsonrpc": "2.0", "error": error.reply, "id": request_id}
 
 
 def application(ledger: Ledger, network: str) -> web.Application:
     methods = Methods(ledger, network)
 
-    async def rpc(request: web.Request) -> web.Response:
-        reply: Any
+    def respond(text: bytes) -> object:
         try:
-            body = msgspec.json.decode(await request.read())
+            body = msgspec.json.decode(text)
         except msgspec.DecodeError:
-            reply = _failure(None, MethodError(-32700, "Parse error"))
-        else:
-            ledger.catch_up()
-            if isinstance(body, list) and body:
-                reply = [answer(methods, each) for each in body]
-            else:
-                reply = answer(methods, body)
-        return web.Response(body=msgspec.json.encode(reply), content_type="application/json")
+            return MethodError(-32700, "Parse error").response()
+        ledger.catch_up()
+        if isinstance(body, list) and body:
+            return [answer(methods, each) for each in body]
+        return answer(methods, body)
 
     async def health(request: web.Request) -> web.Response:
         return web.Response(text="ok")
 
-    app = web.Application(client_max_size=MAX_BODY_BYTES)
-    app.add_routes([web.post("/", rpc), web.get("/health", health)])
+    app = rpc_application(respond, MAX_BODY_BYTES)
+    app.router.add_get("/health", health)
     return app
-
-
-async def _serve(app: web.Application, port: int) -> None:
-    stopped = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", port, backlog=1024).start()
-    await stopped.wait()
-    await runner.cleanup()
 
 
 def main() -> None:
@@ -105,14 +90,8 @@ def main() -> None:
         ledger = Ledger(Saved(seed=secrets.token_bytes(32)), options.block_seconds)
         found(ledger, options.network, options.peers, options.attesters)
 
-    uvloop.run(_serve(application(ledger, options.network), options.port))
-
-    # A second signal must not cut the save short.
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, signal.SIG_IGN)
-    draft = state.with_suffix(".new")
-    draft.write_bytes(msgspec.msgpack.encode(ledger.save()))
-    draft.replace(state)
+    uvloop.run(serve_until_stopped(application(ledger, options.network), {options.port: None}))
+    save_before_exit(state, ledger.save)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from tollway.chains.rpc import JsonRpc
 from tollway.chains.stellar import cctp
 from tollway.chains.stellar.node import Transaction
 from tollway.chains.stellar.settings import assumed_ledger_seconds
+from tollway.devnet.listeners import LOOPBACK
 from tollway.devnet.ports import BUYER_USDC, BUYERS, Genesis, LocalChain, Site
 from tollway.devnet.stellar import server
 from tollway.devnet.stellar.client import Client
@@ -55,7 +56,7 @@ class LocalStellar:
 
     def details(self, site: Site) -> Mapping[str, Any]:
         return {
-            "rpcTls": f"https://{server.HOST}:{site.spare_port}",
+            "rpcTls": f"https://{LOOPBACK}:{site.spare_port}",
             "caFile": str(server.ca_file(site).absolute()),
         }
 

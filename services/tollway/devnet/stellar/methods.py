@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from stellar_sdk import scval, xdr
 
 from tollway.chains.stellar.transactions import BASE_RESERVE, MIN_BID
+from tollway.devnet.rpc_server import MethodError
 from tollway.devnet.stellar import configuration
 from tollway.devnet.stellar.admission import Submission
 from tollway.devnet.stellar.host import Credentials, Host, HostError, event
@@ -32,12 +33,6 @@ TIMING_KEY: Final = configuration.TIMING_KEY
 BEHIND: Final = "model_behind"
 
 Json = dict[str, Any]
-
-
-class MethodError(Exception):
-    def __init__(self, code: int, message: str) -> None:
-        super().__init__(message)
-        self.code = code
 
 
 class Params(Struct, frozen=True, rename="camel"):

@@ -1,7 +1,6 @@
 """The process that serves the model, over HTTP and over TLS, until it is told to stop."""
 
 import asyncio
-import signal
 import sys
 import time
 from contextlib import suppress
@@ -12,12 +11,18 @@ import msgspec
 import uvloop
 from aiohttp import web
 
+from tollway.devnet.listeners import LOOPBACK
 from tollway.devnet.ports import Site
+from tollway.devnet.rpc_server import (
+    MethodError,
+    rpc_application,
+    save_before_exit,
+    serve_until_stopped,
+)
 from tollway.devnet.stellar.ledger import Ledger, State
-from tollway.devnet.stellar.methods import INVALID_REQUEST, MethodError, Methods
+from tollway.devnet.stellar.methods import INVALID_REQUEST, Methods
 from tollway.devnet.stellar.tls import server_context
 
-HOST: Final = "127.0.0.1"
 MAX_REQUEST_BYTES: Final = 512 * 1024
 PARSE_ERROR: Final = -32700
 
@@ -37,47 +42,32 @@ def application(methods: Methods) -> web.Application:
         try:
             result = methods.call(request.method, request.params)
         except MethodError as error:
-            return _error(request.id, error.code, str(error))
+            return error.response(request.id)
         return {"jsonrpc": "2.0", "id": request.id, "result": result}
 
-    async def handle(http: web.Request) -> web.Response:
-        reply: object
+    def respond(body: bytes) -> object:
         try:
-            asked = msgspec.json.decode(await http.read(), type=_Request | list[_Request])
+            asked = msgspec.json.decode(body, type=_Request | list[_Request])
         except msgspec.ValidationError as error:
-            reply = _error(None, INVALID_REQUEST, str(error))
+            return MethodError(INVALID_REQUEST, str(error)).response()
         except msgspec.DecodeError as error:
-            reply = _error(None, PARSE_ERROR, str(error))
-        else:
-            reply = list(map(answer, asked)) if isinstance(asked, list) else answer(asked)
-        return web.Response(body=msgspec.json.encode(reply), content_type="application/json")
+            return MethodError(PARSE_ERROR, str(error)).response()
+        return list(map(answer, asked)) if isinstance(asked, list) else answer(asked)
 
-    app = web.Application(client_max_size=MAX_REQUEST_BYTES)
-    app.router.add_post("/", handle)
-    return app
-
-
-def _error(request_id: int | str | None, code: int, message: str) -> dict[str, Any]:
-    return {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message}}
+    return rpc_application(respond, MAX_REQUEST_BYTES)
 
 
 async def serve(site: Site, ledger: Ledger) -> None:
-    stopping, loop = asyncio.Event(), asyncio.get_running_loop()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, stopping.set)
-    app = application(Methods(ledger, site.block_seconds))
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        tls = server_context(ca_file(site), HOST)
-        await web.TCPSite(runner, HOST, site.spare_port, ssl_context=tls).start()
-        await web.TCPSite(runner, HOST, site.port).start()
+    async def close_ledgers(stopping: asyncio.Event) -> None:
         while not stopping.is_set():
             ledger.close()
             with suppress(TimeoutError):
                 await asyncio.wait_for(stopping.wait(), site.block_seconds)
-    finally:
-        await runner.cleanup()
+
+    ports = {site.spare_port: server_context(ca_file(site), LOOPBACK), site.port: None}
+    await serve_until_stopped(
+        application(Methods(ledger, site.block_seconds)), ports, close_ledgers
+    )
 
 
 def main(encoded_site: str) -> None:
@@ -86,9 +76,7 @@ def main(encoded_site: str) -> None:
     state = msgspec.msgpack.decode(saved.read_bytes(), type=State) if saved.exists() else None
     ledger = Ledger(site.network, site.peers, site.attesters, time.time, state)
     uvloop.run(serve(site, ledger))
-    unfinished = saved.with_suffix(".new")
-    unfinished.write_bytes(msgspec.msgpack.encode(ledger.state))
-    unfinished.replace(saved)
+    save_before_exit(saved, lambda: ledger.state)
 
 
 if __name__ == "__main__":
