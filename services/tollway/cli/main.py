@@ -3,21 +3,58 @@
 import argparse
 import gc
 import sys
-from importlib import import_module
 from importlib.metadata import version
-from pkgutil import iter_modules
 from typing import Final, NoReturn
 
 import uvloop
 
-from tollway import cli
 from tollway.chains.ports import Misconfigured
+from tollway.cli import (
+    attempts,
+    audit,
+    check,
+    contracts,
+    controls,
+    demo,
+    dev,
+    init,
+    keys,
+    ledger,
+    merchants,
+    migrate,
+    parked,
+    run,
+    settlements,
+    solana,
+    treasury,
+)
 from tollway.cli.common import CommandError, plain
 from tollway.config.secrets import ConfigError
 from tollway.loops import Outage
 
 # Python's own threshold, 700, has it look for cycles many times in every batch of payments.
 ALLOCATIONS_PER_COLLECTION: Final = 50_000
+
+# A new module of commands is added here. `tollway --help` keeps this order.
+_COMMAND_MODULES: Final = (
+    attempts,
+    audit,
+    check,
+    contracts,
+    controls,
+    demo,
+    dev,
+    init,
+    keys,
+    ledger,
+    merchants,
+    migrate,
+    parked,
+    run,
+    settlements,
+    solana,
+    treasury,
+)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -27,9 +64,8 @@ def parser() -> argparse.ArgumentParser:
     root.add_argument("--version", action="version", version=version("tollway"))
     root.add_argument("--config", metavar="FILE", help="the settings (default: $TOLLWAY_CONFIG)")
     commands = root.add_subparsers(metavar="COMMAND", required=True)
-    for module in iter_modules(cli.__path__, "tollway.cli."):
-        if register := getattr(import_module(module.name), "register", None):
-            register(commands)
+    for module in _COMMAND_MODULES:
+        module.register(commands)
     return root
 
 
