@@ -1,7 +1,9 @@
-"""All that a route can reach."""
+"""What a route's handler is given: its request, and the parts of the gateway."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TypeVar
 
+import msgspec
 from aiohttp import web
 
 from tollway.bus.connection import Bus
@@ -10,14 +12,19 @@ from tollway.config.settings import Settings
 from tollway.gateway.catalogue import Catalogue
 from tollway.gateway.settle.charges import Charges
 from tollway.gateway.settle.payments import Payments
+from tollway.gateway.web import bodies
 from tollway.gateway.web.access import Authenticator
-from tollway.gateway.web.http import Access, ApiRequest, ApiRoute
+from tollway.gateway.web.http import Access, ApiRoute
 from tollway.operations.controls import Controls
+from tollway.operations.errors import bad_request
 from tollway.operations.merchants import Merchants
 from tollway.operations.networks import Chains
 from tollway.operations.settlements import Settlements
 from tollway.runtime.ops import Readiness
+from tollway.saga.merchants import Merchant
 from tollway.store.database import Database
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,7 @@ class GatewayContext:
     authenticator: Authenticator
     readiness: Readiness
 
-    async def admit(self, route: ApiRoute, request: web.Request) -> ApiRequest:
+    async def admit(self, route: ApiRoute, request: web.Request) -> "ApiRequest":
         if route.access is Access.PUBLIC:
             return ApiRequest(self, request)
         if route.access in (Access.ADMIN_READ, Access.ADMIN_WRITE):
@@ -48,3 +55,42 @@ class GatewayContext:
         if route.access is Access.MERCHANT:
             await self.payments.limiter.meter(merchant.id)
         return ApiRequest(self, request, merchant.id, merchant)
+
+
+@dataclass(frozen=True)
+class ApiRequest:
+    gateway: GatewayContext
+    request: web.Request
+    # Who is calling, as the journal will name them.
+    sender: str = ""
+    authenticated: Merchant | None = None
+    reply_headers: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def merchant(self) -> Merchant:
+        if self.authenticated is None:
+            raise LookupError("this route has no merchant")
+        return self.authenticated
+
+    def is_connected(self) -> bool:
+        transport = self.request.transport
+        return transport is not None and not transport.is_closing()
+
+    def path(self, name: str) -> str:
+        return self.request.match_info[name]
+
+    async def body(self, kind: type[_T]) -> _T:
+        try:
+            return bodies.decode(await self.request.read() or b"{}", kind)
+        except ValueError as error:
+            raise bad_request(str(error)) from None
+
+    def query(self, kind: type[_T]) -> _T:
+        given: dict[str, str] = {}
+        for name, value in self.request.query.items():
+            if (value := value.strip()) and given.setdefault(name, value) != value:
+                raise bad_request(f"{name}: given more than once")
+        try:
+            return msgspec.convert(given, kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise bad_request(str(error)) from None

@@ -3,12 +3,13 @@
 from functools import cache
 from typing import Any, Final
 
+from tollway.gateway import openapi
 from tollway.gateway.admin_api import controls, merchants, parked, payouts, settlements
 from tollway.gateway.admin_api import webhooks as admin_webhooks
+from tollway.gateway.context import ApiRequest
 from tollway.gateway.seller_api import account, bridge, charges, discovery, facilitator, signup
 from tollway.gateway.seller_api import webhooks as seller_webhooks
-from tollway.gateway.web import openapi
-from tollway.gateway.web.http import Access, ApiRequest, ApiRoute, Routes
+from tollway.gateway.web.http import Access, ApiRoute, Routes
 from tollway.operations.errors import busy
 from tollway.operations.json_body import Json
 

@@ -16,9 +16,9 @@ from tests.support.sagas import START
 from tests.support.world import PATIENCE_SECONDS
 from tollway.clock import wall_clock
 from tollway.coordinator.holds import Holds
+from tollway.gateway.context import ApiRequest
 from tollway.gateway.seller_api import replies
 from tollway.gateway.settle.success_claims import PullPending, SuccessClaims
-from tollway.gateway.web.http import ApiRequest
 from tollway.saga.table import State
 from tollway.store import settlements
 from tollway.store.database import DatabaseAway

@@ -6,7 +6,7 @@ import pytest
 from yarl import URL
 
 from tollway.config.webhooks import Webhooks
-from tollway.gateway.webhooks import checked_url
+from tollway.gateway.shared_api.webhooks import checked_url
 from tollway.operations.errors import ApiError
 from tollway.recorder.webhooks.client import BARRED, EndpointReply, open_client
 from tollway.recorder.webhooks.dispatch import after_attempt

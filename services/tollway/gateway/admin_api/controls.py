@@ -1,6 +1,7 @@
 """The admin API for pauses and the deny list."""
 
-from tollway.gateway.web.http import Access, ApiRequest, Routes
+from tollway.gateway.context import ApiRequest
+from tollway.gateway.web.http import Access, Routes
 from tollway.operations.controls import Standing, Why
 from tollway.operations.json_body import Json
 from tollway.store.controls import Bar, Kind

@@ -1,6 +1,7 @@
 """The admin API for merchants."""
 
-from tollway.gateway.web.http import Access, ApiRequest, Routes
+from tollway.gateway.context import ApiRequest
+from tollway.gateway.web.http import Access, Routes
 from tollway.operations.api_keys import ApiKeys, KeyList, Rotation
 from tollway.operations.json_body import Json
 from tollway.operations.merchants import MerchantChange, MerchantPage, MerchantView, NewMerchant

@@ -1,6 +1,7 @@
 """The admin API for parked messages."""
 
-from tollway.gateway.web.http import Access, ApiRequest, Routes
+from tollway.gateway.context import ApiRequest
+from tollway.gateway.web.http import Access, Routes
 from tollway.operations import parked
 
 routes = Routes("admin")

@@ -1,6 +1,7 @@
 """The admin API for settlements."""
 
-from tollway.gateway.web.http import Access, ApiRequest, Routes
+from tollway.gateway.context import ApiRequest
+from tollway.gateway.web.http import Access, Routes
 from tollway.operations.filters import Criteria, Query
 from tollway.operations.settlements import BulkRetry, Counts, Journaled, Retried, SettlementPage
 from tollway.operations.views import SettlementView

@@ -8,8 +8,7 @@ import jinja2
 from aiohttp import web
 
 from tollway.gateway.console.sessions import Session
-from tollway.gateway.context import GatewayContext
-from tollway.gateway.web.http import ApiRequest
+from tollway.gateway.context import ApiRequest, GatewayContext
 from tollway.operations.errors import bad_request
 
 _T = TypeVar("_T")

@@ -6,8 +6,9 @@ from typing import Final
 from aiohttp import web
 from msgspec.structs import replace
 
-from tollway.gateway.admin_api.payouts import list_members, list_payouts, show_payout
-from tollway.gateway.web.http import Access, ApiRequest, Handler, Routes
+from tollway.gateway.context import ApiRequest
+from tollway.gateway.shared_api.payouts import list_members, list_payouts, show_payout
+from tollway.gateway.web.http import Access, Handler, Routes
 from tollway.loops import log_failure
 from tollway.operations import statements
 from tollway.operations.errors import bad_request, not_found

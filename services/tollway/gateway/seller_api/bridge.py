@@ -3,7 +3,8 @@
 from msgspec import field
 
 from tollway.chains.ports import Refusal
-from tollway.gateway.web.http import Access, ApiRequest, Routes
+from tollway.gateway.context import ApiRequest
+from tollway.gateway.web.http import Access, Routes
 from tollway.operations.errors import ApiError, bad_request
 from tollway.operations.json_body import Json
 from tollway.operations.parsing import atomic_units, named_network

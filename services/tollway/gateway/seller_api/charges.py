@@ -6,12 +6,13 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from tollway.chains.ports import Refusal
+from tollway.gateway.context import ApiRequest
 from tollway.gateway.protocols import mpp
 from tollway.gateway.seller_api.facilitator import ANSWERS, span_of
 from tollway.gateway.seller_api.replies import tell_success
 from tollway.gateway.settle.charges import Price
 from tollway.gateway.settle.success_claims import PullPending
-from tollway.gateway.web.http import Access, ApiRequest, Routes, json_reply
+from tollway.gateway.web.http import Access, Routes, json_reply
 from tollway.loops import Outage, log_failure
 from tollway.operations.errors import ApiError, busy
 from tollway.operations.json_body import Json

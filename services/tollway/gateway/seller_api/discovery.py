@@ -6,7 +6,8 @@ from typing import Annotated, Any, Final
 from msgspec import Meta, convert, field
 from msgspec.structs import asdict
 
-from tollway.gateway.web.http import Access, ApiRequest, Routes
+from tollway.gateway.context import ApiRequest
+from tollway.gateway.web.http import Access, Routes
 from tollway.operations.json_body import Json
 from tollway.operations.parsing import named_network
 

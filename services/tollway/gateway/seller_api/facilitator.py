@@ -11,12 +11,13 @@ from opentelemetry import trace
 from prometheus_client import Counter
 
 from tollway.chains.ports import Refusal
+from tollway.gateway.context import ApiRequest
 from tollway.gateway.protocols import idempotency, x402
 from tollway.gateway.protocols.x402 import Kind, PaymentRequest, SettleReply, Supported, VerifyReply
 from tollway.gateway.seller_api.replies import tell_success
 from tollway.gateway.settle.payments import ParsedPayment
 from tollway.gateway.settle.success_claims import PullPending
-from tollway.gateway.web.http import Access, ApiRequest, Handler, Routes
+from tollway.gateway.web.http import Access, Handler, Routes
 from tollway.loops import Outage, log_failure
 from tollway.operations.errors import ApiError, busy
 from tollway.runtime.telemetry import context_of, tracer

@@ -8,8 +8,8 @@ from enum import Enum, auto
 import msgspec
 from aiohttp import web
 
+from tollway.gateway.context import ApiRequest
 from tollway.gateway.settle.payments import ParsedPayment
-from tollway.gateway.web.http import ApiRequest
 
 
 class ReplyOutcome(Enum):

@@ -4,8 +4,9 @@ from typing import Any, Final
 
 import msgspec
 
+from tollway.gateway.context import ApiRequest
 from tollway.gateway.protocols.x402 import SCHEME
-from tollway.gateway.web.http import Access, ApiRequest, Routes
+from tollway.gateway.web.http import Access, Routes
 from tollway.operations.errors import ApiError
 from tollway.operations.json_body import Json
 from tollway.operations.merchants import MerchantView, NewMerchant, public_url

@@ -1,7 +1,7 @@
 """The seller API for webhooks."""
 
+from tollway.gateway.shared_api.webhooks import serve_webhooks
 from tollway.gateway.web.http import Access, Routes
-from tollway.gateway.webhooks import serve_webhooks
 
 routes = Routes("seller")
 

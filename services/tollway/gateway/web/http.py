@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from typing import TYPE_CHECKING, Any, Final, TypeVar
+from typing import Any, Final, Protocol
 from urllib.parse import quote
 
 import msgspec
@@ -14,13 +14,9 @@ from aiohttp.http import HttpProcessingError
 from prometheus_client import Counter
 
 from tollway.config.limits import Limits
-from tollway.gateway.web import bodies, fields
+from tollway.gateway.web import fields
 from tollway.loops import Outage, log_failure
 from tollway.operations.errors import ApiError, bad_request, busy
-from tollway.saga.merchants import Merchant
-
-if TYPE_CHECKING:
-    from tollway.gateway.context import GatewayContext
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +30,6 @@ IGNORED_HEADER: Final = "Ignored-Fields"
 
 TURNED_AWAY: Final = Counter("tollway_requests_turned_away", "Replies of 429 and 503", ["reason"])
 
-_T = TypeVar("_T")
-
 
 class Access(StrEnum):
     PUBLIC = auto()
@@ -46,46 +40,14 @@ class Access(StrEnum):
     ADMIN_WRITE = auto()
 
 
-@dataclass(frozen=True)
-class ApiRequest:
-    gateway: "GatewayContext"
-    request: web.Request
-    # Who is calling, as the journal will name them.
-    sender: str = ""
-    authenticated: Merchant | None = None
-    reply_headers: dict[str, str] = field(default_factory=dict)
+class Admitted(Protocol):
+    """A request whose caller may use its route. The route's handler receives it."""
 
     @property
-    def merchant(self) -> Merchant:
-        if self.authenticated is None:
-            raise LookupError("this route has no merchant")
-        return self.authenticated
-
-    def is_connected(self) -> bool:
-        transport = self.request.transport
-        return transport is not None and not transport.is_closing()
-
-    def path(self, name: str) -> str:
-        return self.request.match_info[name]
-
-    async def body(self, kind: type[_T]) -> _T:
-        try:
-            return bodies.decode(await self.request.read() or b"{}", kind)
-        except ValueError as error:
-            raise bad_request(str(error)) from None
-
-    def query(self, kind: type[_T]) -> _T:
-        given: dict[str, str] = {}
-        for name, value in self.request.query.items():
-            if (value := value.strip()) and given.setdefault(name, value) != value:
-                raise bad_request(f"{name}: given more than once")
-        try:
-            return msgspec.convert(given, kind, strict=False)
-        except msgspec.ValidationError as error:
-            raise bad_request(str(error)) from None
+    def reply_headers(self) -> dict[str, str]: ...
 
 
-Handler = Callable[[ApiRequest], Awaitable[Any]]
+Handler = Callable[[Any], Awaitable[Any]]
 
 
 @dataclass(frozen=True)
@@ -142,7 +104,7 @@ def json_reply(
 
 def application(
     routes: list[ApiRoute],
-    admit: Callable[[ApiRoute, web.Request], Awaitable[ApiRequest]],
+    admit: Callable[[ApiRoute, web.Request], Awaitable[Admitted]],
     limits: Limits = Limits(),  # noqa: B008 (frozen)
     *,
     refuse_unknown_fields: bool = False,
@@ -152,26 +114,26 @@ def application(
     async def answer(route: ApiRoute, request: web.Request) -> web.StreamResponse:
         if not all(text.isprintable() for text in (request.path, *request.query.values())):
             raise bad_request("the URL holds a control character")
-        call = await admit(route, request)
+        admitted = await admit(route, request)
         # What a buyer posts to a hosted charge is the buyer's own.
         checks_body = route.is_ours and not route.problem and request.body_exists
         if route.body or checks_body:
             await _receive(request, limits.body_seconds)
-        ignored = []
+        headers, ignored = admitted.reply_headers, []
         if route.access is not Access.FACILITATOR:
             body = await request.read() if checks_body else b""
             strict = refuse_unknown_fields and route.is_ours
             ignored = _ignored(route, request.query, body, strict=strict)
         if ignored:
-            call.reply_headers[IGNORED_HEADER] = ", ".join(quote(name, safe="") for name in ignored)
-        reply = await route.handler(call)
+            headers[IGNORED_HEADER] = ", ".join(quote(name, safe="") for name in ignored)
+        reply = await route.handler(admitted)
         if isinstance(reply, web.StreamResponse):
             if ignored and not reply.prepared:
-                reply.headers[IGNORED_HEADER] = call.reply_headers[IGNORED_HEADER]
+                reply.headers[IGNORED_HEADER] = headers[IGNORED_HEADER]
             return reply
         if ignored:
             reply = msgspec.to_builtins(reply) | {"ignoredFields": ignored}
-        return json_reply(reply, route.status, call.reply_headers)
+        return json_reply(reply, route.status, headers)
 
     def serve(route: ApiRoute) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
         # A replica that is busy is not one to restart.

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from yarl import URL
 
 from tollway.config.webhooks import Webhooks
-from tollway.gateway.web.http import Access, ApiRequest, Routes
+from tollway.gateway.context import ApiRequest
+from tollway.gateway.web.http import Access, Routes
 from tollway.operations.errors import ApiError, bad_request, not_found
 from tollway.operations.json_body import Json
 from tollway.operations.paging import Limit

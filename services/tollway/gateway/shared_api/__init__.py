@@ -1,0 +1,1 @@
+"""Handlers that both the seller API and the admin API serve."""

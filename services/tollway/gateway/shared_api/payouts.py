@@ -1,0 +1,32 @@
+"""Payouts, as the operator or the merchant that they belong to sees them."""
+
+from tollway.gateway.context import ApiRequest
+from tollway.operations.payouts import (
+    MemberPage,
+    MemberQuery,
+    PayoutPage,
+    PayoutQuery,
+    Payouts,
+    PayoutView,
+)
+
+
+async def list_payouts(call: ApiRequest) -> PayoutPage:
+    """Payouts that match every filter, newest first."""
+    return await _payouts(call).page(call.query(PayoutQuery))
+
+
+async def show_payout(call: ApiRequest) -> PayoutView:
+    """One payout. The operator gets its journal too."""
+    return await _payouts(call).show(call.path("id"))
+
+
+async def list_members(call: ApiRequest) -> MemberPage:
+    """The settlements that a payout was made of, each with its fees."""
+    return await _payouts(call).members(call.path("id"), call.query(MemberQuery))
+
+
+def _payouts(call: ApiRequest) -> Payouts:
+    """Returns all payouts for an operator, and only its own for a merchant."""
+    gateway, owner = call.gateway, call.authenticated.id if call.authenticated else None
+    return Payouts(gateway.settings, gateway.database, gateway.clock, owner)
