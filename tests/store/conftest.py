@@ -12,13 +12,17 @@ from tollway.store.schema import migrate
 
 
 @pytest.fixture(scope="package")
-async def database(tmp_path_factory):
+async def postgres_url(tmp_path_factory):
     with ExitStack() as resources:
         async with Supervisor(tmp_path_factory.mktemp("store")) as supervisor:
-            url = await start_postgres(supervisor, resources, quiet)
-            async with open_database(Database(url=url), "test") as database:
-                await migrate(database)
-                yield database
+            yield await start_postgres(supervisor, resources, quiet)
+
+
+@pytest.fixture(scope="package")
+async def database(postgres_url):
+    async with open_database(Database(url=postgres_url), "test") as database:
+        await migrate(database)
+        yield database
 
 
 @pytest.fixture(params=["sql", "copy"])

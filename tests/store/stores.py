@@ -12,7 +12,7 @@ from tests.simulation.claims import Claims
 from tests.simulation.database import Database
 from tests.simulation.journal import Journal, TreasuryBook
 from tests.store.rows import NETWORK, NOW
-from tollway.store import merchants, sagas, settlements, signals
+from tollway.store import merchants, payers, sagas, settlements, signals
 from tollway.store.attempts import SqlAttemptStore
 from tollway.store.coordination import SqlSagaStore
 from tollway.store.treasuries import SqlTreasuryBook
@@ -63,7 +63,7 @@ class SqlStore:
         await self.database.execute("VACUUM FULL attempts")
 
     async def accept(self, settlement):
-        return (await settlements.accept(self.database, [settlement]))[0]
+        return (await payers.accept(self.database, [payers.Covered(settlement, ceiling=None)]))[0]
 
     async def find(self, id):
         return (await settlements.find(self.database, [id]))[0]

@@ -1,4 +1,4 @@
-"""Claims, challenges and row locks, on a database that no service works on."""
+"""Claims, challenges and row locks, which only the SQL store has, in a database of their own."""
 
 import asyncio
 from datetime import timedelta
@@ -6,12 +6,11 @@ from itertools import count
 
 import asyncpg
 import pytest
-from msgspec.structs import replace
 from yarl import URL
 
 from tests.support.sagas import START, payout, settlement
 from tests.support.world import until
-from tollway.config.load import load_settings
+from tollway.config.settings import Database
 from tollway.saga.records import Payout, Settlement
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import State
@@ -22,15 +21,15 @@ _numbers = count(100)
 
 
 @pytest.fixture(scope="module")
-async def url(edge):
-    await edge.sql("CREATE DATABASE claim_rows")
-    return str(URL(edge.stack.database).with_path("/claim_rows", keep_query=True))
+async def url(postgres_url):
+    async with open_database(Database(url=postgres_url), "test") as server:
+        await server.execute("CREATE DATABASE row_locks")
+    return str(URL(postgres_url).with_path("/row_locks", keep_query=True))
 
 
 @pytest.fixture(scope="module")
-async def database(edge, url):
-    settings = replace(load_settings(edge.stack.config_file, {}).database, url=url)
-    async with open_database(settings, "test") as opened:
+async def database(url):
+    async with open_database(Database(url=url), "test") as opened:
         await schema.migrate(opened)
         yield opened
 
@@ -152,8 +151,8 @@ async def test_a_repeat_that_loses_the_race_with_a_give_back_is_not_told(databas
     await blocks_another(database, other)
     repeating = asyncio.create_task(may_be_told(database, id, repeat))
     waits = """SELECT count(*) = 2 FROM pg_stat_activity
-               WHERE datname = $1 AND wait_event_type = 'Lock'"""
-    await until(lambda: database.fetchval(waits, "claim_rows"), "both to wait")
+               WHERE datname = current_database() AND wait_event_type = 'Lock'"""
+    await until(lambda: database.fetchval(waits), "both to wait")
     await other.execute("COMMIT")
 
     await giving
@@ -190,7 +189,8 @@ async def test_a_give_back_waits_for_a_burner_that_is_storing_its_bytes(database
 
 
 async def is_done_or_waits(database, task):
-    sql = "SELECT FROM pg_stat_activity WHERE datname = 'claim_rows' AND wait_event_type = 'Lock'"
+    sql = """SELECT FROM pg_stat_activity
+             WHERE datname = current_database() AND wait_event_type = 'Lock'"""
     return task.done() or await database.fetch(sql)
 
 
