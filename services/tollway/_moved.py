@@ -101,6 +101,11 @@ NAMES: Final[dict[str, str]] = {
     "chains.sender.judge:standing_of": "status_of",
     "chains.sender.rounds:Progress": "RoundResult",
     "chains.sender.signing:Signer": "Submitter",
+    "chains.solana.addresses:parse_key": "chains.solana.keys:parse_key",
+    "chains.solana.cctp:event_key": "_retired.solana:event_key",
+    "chains.solana.keyring:Keyring": "_retired.solana:Keyring",
+    "chains.solana.lookup_table:set_up": "_retired.solana:set_up",
+    "chains.solana.transactions:countersign": "_retired.solana:countersign",
     "chains.stellar.allowance:CHORE": "UPKEEP_PREFIX",
     "cli.checks.findings:is_here": "config.secrets:is_here",
     "coordinator.desk:Desk": "Committer",
@@ -158,6 +163,7 @@ NAMES: Final[dict[str, str]] = {
 }
 
 # By today's class and the member's old name. A subclass that overrides it has a line of its own.
+# A new name with a module in front is a function that takes `self`.
 MEMBERS: Final[dict[str, str]] = {
     "chains.evm.chain:EvmChain.chores": "due_upkeep",
     "chains.network:Network.bar_to_mints": "why_cannot_mint",
@@ -167,6 +173,7 @@ MEMBERS: Final[dict[str, str]] = {
     "chains.solana.calls:Planner.chores": "due_upkeep",
     "chains.solana.chain:SolanaChain.chores": "due_upkeep",
     "chains.solana.settings:SolanaNetwork.bar_to_mints": "why_cannot_mint",
+    "chains.solana.transactions:Plan.sign": "_retired.solana:sign_plan",
     "chains.stellar.chain:StellarChain.chores": "due_upkeep",
     "coordinator.committer:Committer.sitting": "unit_of_work",
     "gateway.context:GatewayContext.doorkeeper": "authenticator",
@@ -192,6 +199,8 @@ PARAMETERS: Final[dict[str, dict[str, str]]] = {
     "chains.sender.sender:Sender.__init__": {"journal": "store"},
     "chains.sender.sender:Sender.do_upkeep": {"chores": "upkeeps"},
     "chains.sender.submitter:Submitter.__init__": {"journal": "store"},
+    "chains.solana.calls:Planner.__init__": {"keyring": "signers"},
+    "chains.solana.observer:Observer.__init__": {"keyring": "signers"},
     "coordinator.committer:UnitOfWork.__init__": {"desk": "committer"},
     "coordinator.events:EventHandler.__init__": {"desk": "committer"},
     "coordinator.pooler:Pooler.__init__": {"desk": "committer"},

@@ -76,7 +76,18 @@ def _add_old_names(module: ModuleType) -> None:
         setattr(owner, name, _with_old_keywords(getattr(owner, name), keywords))
     for path, new in _MEMBERS.get(module.__name__, {}).items():
         owner, old = _split(module, path)
-        setattr(owner, old, inspect.getattr_static(owner, new, property(attrgetter(new))))
+        alias = _RetiredMethod(new) if ":" in new else property(attrgetter(new))
+        setattr(owner, old, inspect.getattr_static(owner, new, alias))
+
+
+class _RetiredMethod:
+    """A function in `_retired` that serves as a method. It is imported only when it is used."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return resolve_name(f"tollway.{self._path}").__get__(instance, owner)
 
 
 def _split(module: ModuleType, path: str) -> tuple[Any, str]:

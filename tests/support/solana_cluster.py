@@ -176,7 +176,7 @@ async def running_cluster():
         async with aiohttp.ClientSession() as http:
             cluster.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
             rpc = JsonRpc(http, SOLANA, [cluster.url], 30)
-            table = await lookup_table.set_up(NETWORK, rpc, str(GAS))
+            table = await lookup_table.create(NETWORK, rpc, KEYS)
             cluster.connect(rpc, msgspec.structs.replace(NETWORK, lookup_table=table))
             yield cluster
     finally:

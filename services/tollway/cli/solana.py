@@ -1,10 +1,8 @@
 """`tollway solana`: what a Solana network needs once, before its first payment."""
 
 import aiohttp
-from msgspec.structs import replace
 
 from tollway.chains.ports import Unavailable
-from tollway.chains.solana.settings import SolanaNetwork
 from tollway.cli.common import (
     Arguments,
     CommandError,
@@ -14,7 +12,7 @@ from tollway.cli.common import (
     print_json,
     settings_of,
 )
-from tollway.config.secrets import ConfigError, keys_of
+from tollway.config.secrets import keys_of
 
 
 def register(commands: Commands) -> None:
@@ -24,21 +22,14 @@ def register(commands: Commands) -> None:
 
 
 async def make_lookup_table(arguments: Arguments) -> int:
-    from tollway.chains.solana.lookup_table import set_up
+    from tollway.chains.solana import lookup_table
     from tollway.runtime.process import rpc_of
 
-    # There is at most one, since all Solana clusters have the same CCTP domain.
-    networks = settings_of(arguments).networks.values()
-    network = next((each for each in networks if isinstance(each, SolanaNetwork)), None)
-    if network is None:
-        raise ConfigError("networks: expected a Solana network")
-    if not (gas_keys := keys_of(network, treasury=False).gas):
-        raise ConfigError(f'networks."{network.id}".gasKeys: expected at least one key')
-    # A table that is set but missing would fail the check of every node.
-    network = replace(network, lookup_table=None)
+    network = lookup_table.network_among(settings_of(arguments).networks.values())
+    keys = keys_of(network, treasury=False)
     async with aiohttp.ClientSession() as http:
         try:
-            table = await set_up(network, rpc_of(http, network), str(gas_keys[0]))
+            table = await lookup_table.create(network, rpc_of(http, network), keys)
         except Unavailable as error:
             raise CommandError(str(error)) from None
     if arguments.json:

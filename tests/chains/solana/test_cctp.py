@@ -109,7 +109,7 @@ async def test_without_a_lookup_table_a_mint_waits_and_says_what_to_do(cluster):
 
 async def test_the_treasury_never_signs_for_a_lookup_table(cluster):
     with pytest.raises(Misconfigured, match="not in gasAddresses"):
-        await lookup_table.set_up(NETWORK, cluster.rpc, str(TREASURY))
+        await lookup_table.create(NETWORK, cluster.rpc, Keys(gas=(str(TREASURY),)))
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,12 @@
-"""Addresses and keys: the well-known ones, the configured ones, and those that people type."""
+"""Addresses: the well-known ones, the configured ones, and those that people type."""
 
 from functools import lru_cache
 from typing import Final, Self
 
 import msgspec
-from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
 from tollway.chains.ports import Misconfigured
-from tollway.chains.solana import base58
 from tollway.chains.solana.settings import SolanaNetwork
 
 SYSTEM: Final = Pubkey.default()
@@ -31,18 +29,6 @@ def parse_address(text: str) -> Pubkey:
         return Pubkey.from_string(text.strip())
     except ValueError:
         raise ValueError("a Solana address is 32 bytes in base58") from None
-
-
-def parse_key(text: str) -> Keypair:
-    """Takes base58, as wallets export a key, or the JSON array that `solana-keygen` writes."""
-    text = text.strip()
-    try:
-        if text.startswith("["):
-            return Keypair.from_bytes(bytes(msgspec.json.decode(text, type=list[int])))
-        return Keypair.from_bytes(base58.decode(text))
-    except (ValueError, msgspec.DecodeError):
-        # The cause is dropped because it may quote the key.
-        raise Misconfigured("a Solana key is 64 bytes, in base58 or as a JSON array") from None
 
 
 @lru_cache(maxsize=4096)

@@ -11,7 +11,7 @@ from tollway.chains.fence import is_fence
 from tollway.chains.ports import DeliveredBurn, Refusal
 from tollway.chains.solana import cctp, fence, lookup_table, tokens
 from tollway.chains.solana.addresses import Addresses, parse_address
-from tollway.chains.solana.keys import Keyring
+from tollway.chains.solana.keys import Signers, address_of
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.receipts import Receipt
 from tollway.chains.solana.settings import SolanaNetwork
@@ -23,12 +23,12 @@ RECLAIM: Final = "reclaim:"
 
 
 class Planner:
-    def __init__(self, network: SolanaNetwork, node: Node, keyring: Keyring) -> None:
+    def __init__(self, network: SolanaNetwork, node: Node, signers: Signers) -> None:
         self._network = network
         self._ours = Addresses.of(network)
         self._cctp = cctp.Cctp(self._ours)
         self._node = node
-        self._keyring = keyring
+        self._signers = signers
 
     async def plan(self, effect_key: str, call: Transfer | Burn | Mint | Upkeep) -> Plan:
         match call:
@@ -39,11 +39,12 @@ class Planner:
             case Mint():
                 return await self._mint(effect_key, call)
             case Upkeep() if is_fence(call):
-                treasury = self._keyring.treasury()
-                return await fence.plan(self._node, self._network.id, treasury, effect_key, call)
+                return await fence.plan(
+                    self._node, self._network.id, self._signers, effect_key, call
+                )
             case Upkeep():
                 upkeep = [self._upkeep(call), memo(effect_key)]
-                return Plan(signers=[self._keyring.treasury()], instructions=upkeep)
+                return Plan(signers=[self._signers.treasury()], instructions=upkeep)
             case _:
                 assert_never(call)
 
@@ -54,20 +55,21 @@ class Planner:
         if tokens.receiving(wallet, *accounts) is None:
             instructions.insert(0, tokens.open_account(ours.usdc, ours.treasury, wallet))
         return Plan(
-            signers=[self._keyring.treasury()], instructions=[*instructions, memo(effect_key)]
+            signers=[self._signers.treasury()], instructions=[*instructions, memo(effect_key)]
         )
 
     async def _burn(self, effect_key: str, call: Burn) -> Plan:
-        treasury = self._keyring.treasury()
-        event = cctp.event_key(treasury, self._network.id, effect_key)
-        if self._cctp.made(*await self._node.accounts([event.pubkey()])):
-            detail = f"this payout was burned before: its message is in {event.pubkey()}"
+        treasury = self._signers.treasury()
+        event = self._signers.event(self._network.id, effect_key)
+        account = address_of(event)
+        if self._cctp.made(*await self._node.accounts([account])):
+            detail = f"this payout was burned before: its message is in {account}"
             raise Refusal("already_burned", detail, can_heal=True)
-        burn = self._cctp.burn(call, treasury.pubkey(), event.pubkey())
+        burn = self._cctp.burn(call, self._ours.treasury, account)
         return Plan(signers=[treasury, event], instructions=[burn, memo(effect_key)])
 
     async def _mint(self, effect_key: str, call: Mint) -> Plan:
-        ours, payer = self._ours, self._keyring.any_gas(effect_key)
+        ours, signer = self._ours, self._signers.any_gas(effect_key)
         message, wallet = Message.decode(call.message), parse_address(call.wallet)
         if message.mint_recipient != bytes(ours.tokens_of(wallet)):
             detail = f"the message does not pay the USDC account of {wallet}"
@@ -89,12 +91,12 @@ class Planner:
             raise Refusal("cctp_missing", "the node knows no CCTP at tokenMessenger", can_heal=True)
         if (lookup := lookup_table.read(ours.lookup_table, table)) is None:
             raise Refusal("lookup_table_missing", lookup_table.ADVICE, can_heal=True)
-        fees_to = cctp.fee_recipient(messenger)
-        instructions = [self._cctp.mint(call.message, call.attestation, payer.pubkey(), fees_to)]
+        payer, fees_to = address_of(signer), cctp.fee_recipient(messenger)
+        instructions = [self._cctp.mint(call.message, call.attestation, payer, fees_to)]
         if tokens.receiving(wallet, *accounts) is None:
-            instructions.insert(0, tokens.open_account(ours.usdc, payer.pubkey(), wallet))
+            instructions.insert(0, tokens.open_account(ours.usdc, payer, wallet))
         return Plan(
-            signers=[payer], instructions=[*instructions, memo(effect_key)], tables=[lookup]
+            signers=[signer], instructions=[*instructions, memo(effect_key)], tables=[lookup]
         )
 
     def _upkeep(self, upkeep: Upkeep) -> Instruction:
@@ -107,10 +109,10 @@ class Planner:
         raise Refusal("unknown_chore", f"Solana has no chore named {upkeep.name!r}")
 
     def _event_account(self, effect_key: str) -> Pubkey:
-        return cctp.event_key(self._keyring.treasury(), self._network.id, effect_key).pubkey()
+        return address_of(self._signers.event(self._network.id, effect_key))
 
     async def due_upkeep(self, burns: Sequence[DeliveredBurn]) -> list[Upkeep]:
-        if not self._keyring.has_treasury:
+        if not self._signers.has_treasury:
             return []
         own, *events = await self._node.accounts(
             [self._ours.treasury_tokens, *(self._event_account(burn.effect_key) for burn in burns)]

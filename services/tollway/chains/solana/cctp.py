@@ -1,14 +1,12 @@
 """The instructions, accounts and events of Circle's CCTP V2 programs."""
 
 import hashlib
-import hmac
 import struct
 from collections.abc import Iterator
 from typing import Final
 
 from solders.account import Account
 from solders.instruction import Instruction
-from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
 from tollway.chains.cctp import Message, finality_threshold
@@ -36,16 +34,6 @@ _MINTED_FIELDS: Final = struct.Struct("<32sQ32s")
 
 def sized(data: bytes) -> bytes:
     return struct.pack("<I", len(data)) + data
-
-
-def event_key(treasury: Keypair, network: str, effect_key: str) -> Keypair:
-    """The key of a burn's event account.
-
-    It is the same for every attempt at one effect, and the account can be made only once, so the
-    chain itself refuses a second burn. Without the treasury's secret no one can take it first.
-    """
-    label = f"tollway event account {network} {effect_key}".encode()
-    return Keypair.from_seed(hmac.digest(treasury.secret(), label, "sha256"))
 
 
 def fee_recipient(token_messenger: Account) -> Pubkey:

@@ -25,16 +25,17 @@ from tollway.chains.ports import (
 from tollway.chains.solana import errors
 from tollway.chains.solana.addresses import Addresses
 from tollway.chains.solana.calls import Planner
-from tollway.chains.solana.keys import Keyring
+from tollway.chains.solana.keys import Signers
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.observer import Observer
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.solana.transactions import (
     MAX_BYTES,
     Plan,
-    countersign,
+    sign_all,
     unit_limit,
     unit_price,
+    unsigned_pull,
 )
 from tollway.messages.calls import Call, Mint, Pull, Upkeep
 
@@ -49,9 +50,9 @@ class SolanaChain:
         self._network = network
         self._ours = Addresses.of(network)
         self._node = node
-        self._keyring = Keyring(keys, self._ours)
-        self._planner = Planner(network, node, self._keyring)
-        self._observer = Observer(network, node, self._keyring)
+        self._signers = Signers(keys, self._ours)
+        self._planner = Planner(network, node, self._signers)
+        self._observer = Observer(network, node, self._signers)
         self._prices: TTLCache[str, int] = TTLCache(maxsize=1, ttl=PRICE_AGE_SECONDS)
 
     @property
@@ -64,7 +65,7 @@ class SolanaChain:
 
     async def prepare(self, effect_key: str, call: Call) -> Draft:
         if isinstance(call, Pull):
-            self._keyring.fee_payer(call.payment)
+            self._signers.fee_payer(call.payment)
             raw = call.payment.authorization
             simulation = await self._node.simulate(raw, any_blockhash=False)
             if simulation.err is not None:
@@ -85,14 +86,17 @@ class SolanaChain:
     async def sign(
         self, drafts: Sequence[Draft], lanes: Mapping[str, SignerState]
     ) -> Sequence[Signed]:
-        signed, terms = [], None
+        unsigned, terms = [], None
         for draft in drafts:
             if isinstance(draft, Pull):
-                signed.append(countersign(draft.payment, self._keyring.fee_payer(draft.payment)))
+                unsigned.append(
+                    unsigned_pull(draft.payment, self._signers.fee_payer(draft.payment))
+                )
             else:
-                terms = terms or (*await self._node.blockhash(), await self._price())
-                signed.append(draft.sign(*terms))
-        return signed
+                terms = terms or (await self._node.blockhash(), await self._price())
+                (blockhash, last_height), price = terms
+                unsigned.append(draft.compile(blockhash, last_height, price))
+        return await sign_all(unsigned)
 
     async def _price(self) -> int:
         if (price := self._prices.get("price")) is None:

@@ -6,25 +6,25 @@ first has expired. A guard that has read as far as the second has thus seen all 
 """
 
 from solders.instruction import AccountMeta, Instruction
-from solders.keypair import Keypair
 
 from tollway.chains.ports import Unavailable
 from tollway.chains.solana.blocks import LIFE_BLOCKS
-from tollway.chains.solana.cctp import event_key
+from tollway.chains.solana.keys import Signers, address_of
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.transactions import Plan, memo
 from tollway.messages.calls import Upkeep
 
 
-async def plan(node: Node, network: str, treasury: Keypair, effect_key: str, call: Upkeep) -> Plan:
+async def plan(node: Node, network: str, signers: Signers, effect_key: str, call: Upkeep) -> Plan:
+    treasury = signers.treasury()
     # Any replica finds the first by this address, which no stranger can know before it is sent.
-    witness, note = event_key(treasury, network, f"fence {call.data.hex()}"), memo(effect_key)
+    witness, note = signers.event(network, f"fence {call.data.hex()}"), memo(effect_key)
     if call.name.endswith(":0"):
-        signer = AccountMeta(witness.pubkey(), is_signer=True, is_writable=False)
+        signer = AccountMeta(address_of(witness), is_signer=True, is_writable=False)
         signed_note = Instruction(note.program_id, note.data, [signer])
         return Plan(signers=[treasury, witness], instructions=[signed_note])
 
-    slots = [entry.slot async for entry in node.listing(witness.pubkey())]
+    slots = [entry.slot async for entry in node.listing(address_of(witness))]
     if not slots:
         raise Unavailable("the node does not show the first transaction of the fence")
     last = await node.height_at(min(slots)) + LIFE_BLOCKS

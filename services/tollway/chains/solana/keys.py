@@ -1,14 +1,112 @@
-"""The keys that one process holds, checked against the configured addresses."""
+"""The only module that touches a private key on Solana. All others sign through `sign_messages`.
 
+For a `KeySigner`, the address is the public key in base58. A message is a transaction's whole
+message, not a hash, and a signature is its 64 bytes of Ed25519. A message must get the same
+signature each time, as in RFC 8032: a pull is found on chain by signing it again.
+"""
+
+import asyncio
+import hmac
 import zlib
+from collections.abc import Mapping, Sequence
+from typing import Final
 
+import msgspec
+from base58 import b58decode
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
+from solders.signature import Signature
 from solders.transaction import VersionedTransaction
 
-from tollway.chains.ports import Keys, Misconfigured, Refusal
-from tollway.chains.solana.addresses import Addresses, parse_key
+from tollway.chains.ports import Keys, KeySigner, Misconfigured, Refusal, Unavailable
+from tollway.chains.solana.addresses import Addresses
 from tollway.messages.calls import Payment
+
+# A blockhash lasts about half a minute, and the next batch waits for this one.
+SIGNING_SECONDS: Final = 10
+
+# The services use only signers. The devnet, which makes its own keys, also passes keypairs.
+Key = KeySigner | Keypair
+
+
+class MemorySigner:
+    """The `KeySigner` for a key that this process holds."""
+
+    def __init__(self, keypair: Keypair) -> None:
+        self.address = str(keypair.pubkey())
+        self._keypair = keypair
+
+    async def sign(self, messages: Sequence[bytes]) -> list[bytes]:
+        return [bytes(self._keypair.sign_message(message)) for message in messages]
+
+
+def parse_key(text: str) -> Keypair:
+    """Takes base58, as wallets export a key, or the JSON array that `solana-keygen` writes."""
+    text = text.strip()
+    try:
+        if text.startswith("["):
+            return Keypair.from_bytes(bytes(msgspec.json.decode(text, type=list[int])))
+        return Keypair.from_bytes(b58decode(text))
+    except (ValueError, msgspec.DecodeError):
+        # The cause is dropped because it may quote the key.
+        raise Misconfigured("a Solana key is 64 bytes, in base58 or as a JSON array") from None
+
+
+def _signer(key: str | Key) -> KeySigner:
+    key = parse_key(key) if isinstance(key, str) else key
+    return MemorySigner(key) if isinstance(key, Keypair) else key
+
+
+def address_of(key: Key) -> Pubkey:
+    try:
+        return Pubkey.from_string(_signer(key).address)
+    except ValueError:
+        raise Misconfigured("the address of a Solana signer is 32 bytes in base58") from None
+
+
+def first_gas_signer(keys: Keys, network: str) -> KeySigner:
+    if not keys.gas:
+        raise Misconfigured(f'networks."{network}".gasKeys: expected at least one key')
+    return _signer(keys.gas[0])
+
+
+def _event_keypair(seed: bytes, network: str, effect_key: str) -> Keypair:
+    label = f"tollway event account {network} {effect_key}".encode()
+    return Keypair.from_seed(hmac.digest(seed, label, "sha256"))
+
+
+async def sign_messages(
+    signers: Mapping[bytes, Sequence[Key]],
+) -> dict[bytes, dict[Pubkey, Signature]]:
+    """Has each message signed by its keys, and returns the signatures by message and address.
+
+    Each key gets one batch, and all keys sign at the same time.
+    """
+    batches: dict[Pubkey, tuple[KeySigner, list[bytes]]] = {}
+    for message, keys in signers.items():
+        for key in keys:
+            batches.setdefault(address_of(key), (_signer(key), []))[1].append(message)
+    answers = await asyncio.gather(*(_sign_batch(key, batch) for key, batch in batches.values()))
+    signatures: dict[bytes, dict[Pubkey, Signature]] = {message: {} for message in signers}
+    for address, answer in zip(batches, answers, strict=True):
+        for message, signature in answer.items():
+            signatures[message][address] = signature
+    return signatures
+
+
+async def _sign_batch(signer: KeySigner, messages: Sequence[bytes]) -> dict[bytes, Signature]:
+    try:
+        async with asyncio.timeout(SIGNING_SECONDS):
+            answer = await signer.sign(messages)
+    except TimeoutError:
+        raise Unavailable(f"the signer of {signer.address} did not answer in time") from None
+    signatures = dict(zip(messages, map(Signature.from_bytes, answer), strict=True))
+    # A signature is a transaction's hash, so a wrong one would make a landed pull look dead.
+    if not isinstance(signer, MemorySigner):
+        address = address_of(signer)
+        if not all(each.verify(address, message) for message, each in signatures.items()):
+            raise Unavailable(f"the signer of {address} gave a wrong signature")
+    return signatures
 
 
 def _missing(what: str) -> Refusal:
@@ -19,35 +117,55 @@ def fee_payer_of(payment: Payment) -> Pubkey:
     return VersionedTransaction.from_bytes(payment.authorization).message.account_keys[0]
 
 
-class Keyring:
+class Signers:
+    """The signers that one process has, checked against the configured addresses."""
+
     def __init__(self, keys: Keys, ours: Addresses) -> None:
-        self.gas = {key.pubkey(): key for key in map(parse_key, map(str, keys.gas))}
-        self._treasury = parse_key(str(keys.treasury)) if keys.treasury else None
+        self.gas = {address_of(signer): signer for signer in map(_signer, keys.gas)}
+        self._treasury = _signer(keys.treasury) if keys.treasury else None
         for address in self.gas.keys() - set(ours.gas):
             raise Misconfigured(f"gasKeys holds the key of {address}, which is not in gasAddresses")
         if self.gas:
             # A buyer may name any of them as its fee payer.
             for address in set(ours.gas) - self.gas.keys():
                 raise Misconfigured(f"gasKeys lacks the key of {address}, which is in gasAddresses")
-        if self._treasury and (address := self._treasury.pubkey()) != ours.treasury:
+        if self._treasury and (address := address_of(self._treasury)) != ours.treasury:
             raise Misconfigured(f"treasuryKey is the key of {address}, not of {ours.treasury}")
+        self._event_seed = keys.event_seed
+        if self._treasury and not self._event_seed:
+            if not isinstance(self._treasury, MemorySigner):
+                raise Misconfigured(
+                    f"the signer of the treasury {ours.treasury} keeps its secret, so it needs an "
+                    "event seed: a secret that never changes, from which burns get their accounts"
+                )
+            self._event_seed = self._treasury._keypair.secret()
 
     @property
     def has_treasury(self) -> bool:
         return self._treasury is not None
 
-    def treasury(self) -> Keypair:
+    def treasury(self) -> KeySigner:
         if self._treasury is None:
             raise _missing("the treasury's key")
         return self._treasury
 
-    def fee_payer(self, payment: Payment) -> Keypair:
+    def event(self, network: str, effect_key: str) -> KeySigner:
+        """The signer of a burn's event account.
+
+        It is the same for every attempt at one effect, and the account can be made only once, so
+        the chain itself refuses a second burn. Without the seed no one can take it first.
+        """
+        if not self._event_seed:
+            raise _missing("the treasury's key")
+        return MemorySigner(_event_keypair(self._event_seed, network, effect_key))
+
+    def fee_payer(self, payment: Payment) -> KeySigner:
         if (address := fee_payer_of(payment)) not in self.gas:
             raise _missing(f"the key of the fee payer {address}")
         return self.gas[address]
 
-    def any_gas(self, effect_key: str) -> Keypair:
-        """Spreads the effects over the keys."""
+    def any_gas(self, effect_key: str) -> KeySigner:
+        """The gas signer for an effect. Effects are spread evenly over the keys."""
         if not self.gas:
             raise _missing("a gas key")
         return list(self.gas.values())[zlib.crc32(effect_key.encode()) % len(self.gas)]

@@ -1,20 +1,24 @@
 """The address lookup table without which a mint is too large for a transaction."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import Final
 
+from msgspec.structs import replace
 from solders.account import Account
 from solders.address_lookup_table_account import AddressLookupTable, AddressLookupTableAccount
 from solders.pubkey import Pubkey
 from solders.system_program import create_lookup_table, extend_lookup_table, freeze_lookup_table
 
-from tollway.chains.ports import Misconfigured, Unavailable
+from tollway.chains.network import Network
+from tollway.chains.ports import Keys, Misconfigured, Unavailable
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.solana import cctp, errors
-from tollway.chains.solana.addresses import LOOKUP_TABLES, Addresses, parse_key
+from tollway.chains.solana.addresses import LOOKUP_TABLES, Addresses
+from tollway.chains.solana.keys import address_of, first_gas_signer
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.settings import SolanaNetwork
-from tollway.chains.solana.transactions import Plan, unit_price
+from tollway.chains.solana.transactions import Plan, sign_all, unit_price
 
 ADVICE: Final = "set lookupTable to the address that `tollway solana lookup-table` prints"
 # Ample: the three instructions take about a third of this.
@@ -33,20 +37,29 @@ def read(address: Pubkey, account: Account | None) -> AddressLookupTableAccount 
     return AddressLookupTableAccount(address, table.addresses)
 
 
-async def set_up(network: SolanaNetwork, rpc: JsonRpc, gas_key: str) -> str:
-    """Makes a table and gives its address once that is final.
+def network_among(networks: Iterable[Network]) -> SolanaNetwork:
+    """The settings with which to make a table. Solana's clusters share a domain, so one at most."""
+    for network in networks:
+        if isinstance(network, SolanaNetwork):
+            # A table that is set but missing would fail the check of every node.
+            return replace(network, lookup_table=None)
+    raise Misconfigured("networks: expected a Solana network")
+
+
+async def create(network: SolanaNetwork, rpc: JsonRpc, keys: Keys) -> str:
+    """Makes a table with the first gas key, and returns its address once that is final.
 
     It is frozen, so it outlives the key that made it, and a stolen gas key cannot close it.
     """
-    ours, node, key = Addresses.of(network), Node(rpc), parse_key(gas_key)
-    if (payer := key.pubkey()) not in ours.gas:
+    signer, ours, node = first_gas_signer(keys, network.id), Addresses.of(network), Node(rpc)
+    if (payer := address_of(signer)) not in ours.gas:
         raise Misconfigured(f"the table is made by a gas key, and {payer} is not in gasAddresses")
     programs = cctp.Cctp(ours)
     slot, [messenger] = await node.final_accounts(programs.messenger_state)
     if messenger is None:
         raise Misconfigured(f"the node of {network.id} knows no CCTP at tokenMessenger")
 
-    create, table = create_lookup_table(
+    make, table = create_lookup_table(
         {"authority_address": payer, "payer_address": payer, "recent_slot": slot}
     )
     extend = extend_lookup_table(
@@ -58,7 +71,7 @@ async def set_up(network: SolanaNetwork, rpc: JsonRpc, gas_key: str) -> str:
         }
     )
     freeze = freeze_lookup_table({"lookup_table_address": table, "authority_address": payer})
-    plan = Plan(signers=[key], instructions=[create, extend, freeze], units=SET_UP_UNITS)
+    plan = Plan(signers=[signer], instructions=[make, extend, freeze], units=SET_UP_UNITS)
     price = unit_price(await node.recent_prices([]), network)
     await land(plan, node, price=price, poll_seconds=network.block_seconds)
     return str(table)
@@ -66,13 +79,13 @@ async def set_up(network: SolanaNetwork, rpc: JsonRpc, gas_key: str) -> str:
 
 async def land(plan: Plan, node: Node, *, price: int, poll_seconds: float) -> None:
     """Sends one transaction outside the journal, and waits until it is final."""
-    payer = plan.signers[0].pubkey()
+    payer = address_of(plan.signers[0])
     simulation = await node.simulate(plan.unsigned(), any_blockhash=True)
     if simulation.err is not None:
         name = errors.cause(simulation.err, simulation.logs)
         raise Misconfigured(f"the transaction would fail with {name}: does {payer} hold SOL?")
     blockhash, last_height = await node.blockhash()
-    signed = plan.sign(blockhash, last_height, price)
+    [signed] = await sign_all([plan.compile(blockhash, last_height, price)])
     while True:
         expired = (await node.tip()).block_height > last_height
         statuses, _ = await node.statuses([signed.tx_hash], search_history=expired)

@@ -18,11 +18,11 @@ from tollway.chains.solana.addresses import Addresses, parse_address
 from tollway.chains.solana.blocks import Blocks, Sought, Unfinished
 from tollway.chains.solana.calls import Prover
 from tollway.chains.solana.cctp import Cctp
-from tollway.chains.solana.keys import Keyring, fee_payer_of
+from tollway.chains.solana.keys import Signers, fee_payer_of
 from tollway.chains.solana.node import Node, Status, Tip
 from tollway.chains.solana.receipts import Receipt
 from tollway.chains.solana.settings import SolanaNetwork
-from tollway.chains.solana.transactions import LAST_HEIGHT, countersign, last_height_of
+from tollway.chains.solana.transactions import LAST_HEIGHT, last_height_of, sign_all, unsigned_pull
 from tollway.messages.calls import Call, Mint, Payment, Pull
 
 log = logging.getLogger(__name__)
@@ -42,13 +42,13 @@ Watched = tuple[Call, Sought | None]
 
 
 class Observer:
-    def __init__(self, network: SolanaNetwork, node: Node, keyring: Keyring) -> None:
+    def __init__(self, network: SolanaNetwork, node: Node, signers: Signers) -> None:
         self._network = network
         self._ours = Addresses.of(network)
         self._cctp = Cctp(self._ours)
         self._prover = Prover(network)
         self._node = node
-        self._keyring = keyring
+        self._signers = signers
         self._blocks = Blocks(node)
         self._keyless: LRUCache[str, Blocks] = LRUCache(MAX_KEYLESS_SEARCHES)
 
@@ -140,8 +140,9 @@ class Observer:
 
     async def find_pull(self, call: Pull) -> Mined | Void | None:
         payment = call.payment
-        if key := self._keyring.gas.get(fee_payer_of(payment)):
-            fate = await self._fate_of_pull(call, countersign(payment, key).tx_hash)
+        if signer := self._signers.gas.get(fee_payer_of(payment)):
+            [signed] = await sign_all([unsigned_pull(payment, signer)])
+            fate = await self._fate_of_pull(call, signed.tx_hash)
         else:
             fate = await self._fate_without_key(call)
         match fate:

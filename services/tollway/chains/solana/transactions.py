@@ -1,7 +1,7 @@
 """Turns instructions into signed bytes, at a bounded price."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Final
 
 from msgspec import Struct
@@ -9,13 +9,14 @@ from solders.address_lookup_table_account import AddressLookupTableAccount
 from solders.compute_budget import set_compute_unit_limit, set_compute_unit_price
 from solders.hash import Hash
 from solders.instruction import Instruction
-from solders.keypair import Keypair
 from solders.message import MessageV0, to_bytes_versioned
+from solders.pubkey import Pubkey
 from solders.signature import Signature
 from solders.transaction import VersionedTransaction
 
 from tollway.chains.ports import Signed
 from tollway.chains.solana.addresses import MEMO
+from tollway.chains.solana.keys import Key, address_of, sign_messages
 from tollway.chains.solana.node import BLOCKHASH_BLOCKS
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.messages.calls import Payment
@@ -28,28 +29,55 @@ MAX_MEMO_BYTES: Final = 100
 LAST_HEIGHT: Final = "lastValidBlockHeight"
 
 
+class UnsignedTransaction(Struct, frozen=True):
+    """A transaction whose message is complete, with the keys of ours that must still sign it."""
+
+    transaction: VersionedTransaction
+    signers: Sequence[Key]
+    last_height: int
+
+    @property
+    def message(self) -> bytes:
+        return to_bytes_versioned(self.transaction.message)
+
+    def with_signatures(self, ours: Mapping[Pubkey, Signature]) -> Signed:
+        """Puts each of our signatures in its place. A buyer's stays where it is."""
+        message = self.transaction.message
+        places = zip(message.account_keys, self.transaction.signatures, strict=False)
+        signatures = [ours.get(address, given) for address, given in places]
+        return Signed(
+            tx_hash=str(signatures[0]),
+            raw=bytes(VersionedTransaction.populate(message, signatures)),
+            signer=str(message.account_keys[0]),
+            notes={LAST_HEIGHT: self.last_height},
+        )
+
+
 class Plan(Struct, frozen=True, kw_only=True):
-    """A transaction of our own, short of blockhash and price."""
+    """A transaction of our own that still lacks its blockhash and price."""
 
     # The fee payer first.
-    signers: Sequence[Keypair]
+    signers: Sequence[Key]
     instructions: Sequence[Instruction]
     tables: Sequence[AddressLookupTableAccount] = ()
     units: int = MAX_UNITS
 
-    def _message(self, blockhash: Hash, price: int) -> MessageV0:
+    def compile(self, blockhash: Hash, last_height: int, price: int) -> UnsignedTransaction:
         budget = [set_compute_unit_limit(self.units), set_compute_unit_price(price)]
-        payer = self.signers[0].pubkey()
-        return MessageV0.try_compile(payer, [*budget, *self.instructions], self.tables, blockhash)
+        payer, instructions = address_of(self.signers[0]), [*budget, *self.instructions]
+        message = MessageV0.try_compile(payer, instructions, self.tables, blockhash)
+        blank = VersionedTransaction.populate(message, [Signature.default()] * len(self.signers))
+        return UnsignedTransaction(blank, self.signers, last_height)
 
     def unsigned(self) -> bytes:
-        """For simulation. A node never sees a signature that the journal does not hold."""
-        blanks = [Signature.default()] * len(self.signers)
-        return bytes(VersionedTransaction.populate(self._message(Hash.default(), 0), blanks))
+        """The bytes to simulate. They are unsigned, so that a node cannot make them land."""
+        return bytes(self.compile(Hash.default(), 0, 0).transaction)
 
-    def sign(self, blockhash: Hash, last_height: int, price: int) -> Signed:
-        transaction = VersionedTransaction(self._message(blockhash, price), self.signers)
-        return _signed(transaction, last_height)
+
+async def sign_all(transactions: Sequence[UnsignedTransaction]) -> list[Signed]:
+    """The signed transactions, in order. Each key is asked once."""
+    signatures = await sign_messages({each.message: each.signers for each in transactions})
+    return [each.with_signatures(signatures[each.message]) for each in transactions]
 
 
 def memo(effect_key: str) -> Instruction:
@@ -76,20 +104,7 @@ def last_height_of(payment: Payment) -> int:
     return payment.anchor + BLOCKHASH_BLOCKS
 
 
-def countersign(payment: Payment, fee_payer: Keypair) -> Signed:
-    """Always gives the same bytes, so a pull has one hash however often it is signed."""
+def unsigned_pull(payment: Payment, fee_payer: Key) -> UnsignedTransaction:
+    """The buyer's transaction. It has one hash, however often the fee payer signs it."""
     transaction = VersionedTransaction.from_bytes(payment.authorization)
-    ours = fee_payer.sign_message(to_bytes_versioned(transaction.message))
-    complete = VersionedTransaction.populate(
-        transaction.message, [ours, *transaction.signatures[1:]]
-    )
-    return _signed(complete, last_height_of(payment))
-
-
-def _signed(transaction: VersionedTransaction, last_height: int) -> Signed:
-    return Signed(
-        tx_hash=str(transaction.signatures[0]),
-        raw=bytes(transaction),
-        signer=str(transaction.message.account_keys[0]),
-        notes={LAST_HEIGHT: last_height},
-    )
+    return UnsignedTransaction(transaction, [fee_payer], last_height_of(payment))

@@ -18,10 +18,11 @@ from solders.system_program import transfer
 from solders.transaction import VersionedTransaction
 
 from tollway.chains.families import known_networks
-from tollway.chains.ports import Unavailable
+from tollway.chains.ports import Keys, Unavailable
 from tollway.chains.rpc import JsonRpc, RpcError
 from tollway.chains.solana import lookup_table, tokens
-from tollway.chains.solana.addresses import MEMO, parse_address, parse_key, token_account
+from tollway.chains.solana.addresses import MEMO, parse_address, token_account
+from tollway.chains.solana.keys import parse_key
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.solana.transactions import Plan
@@ -98,7 +99,8 @@ class LocalSolana:
         table |= {"id": site.network, "rpcUrls": [f"http://127.0.0.1:{site.port}"]}
         table |= {"treasury": genesis.treasury, "gasAddresses": genesis.gas_addresses}
         network = msgspec.convert(table, SolanaNetwork)
-        genesis.settings["lookupTable"] = await lookup_table.set_up(network, rpc, str(gas[0]))
+        keys = Keys(gas=genesis.gas_keys)
+        genesis.settings["lookupTable"] = await lookup_table.create(network, rpc, keys)
         return genesis
 
     def details(self, site: Site) -> Mapping[str, Any]:
