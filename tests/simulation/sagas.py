@@ -18,8 +18,15 @@ from tollway.store.signals import UnknownSaga
 RESTING = (State.ACCRUING, State.IN_PAYOUT)
 # The columns that the coordinator writes. Findings are never taken back.
 PROGRESS = (
-    *("state", "phase", "due_at", "attempt", "attempt_started_at"),
-    *("delivery", "silences", "reason", "reason_code"),
+    "state",
+    "phase",
+    "due_at",
+    "attempt",
+    "attempt_started_at",
+    "delivery",
+    "silences",
+    "reason",
+    "reason_code",
 )
 FINDINGS = ("departure", "departed_at", "attested", "arrival", "pull_tx", "pulled_at", "refund_tx")
 
@@ -110,8 +117,15 @@ class SagaTransaction(Transaction):
         merchant = tables.merchants[merchant_id]
         free = (
             Accrual(
-                *(s.id, s.amount, s.fee, s.payout_fee, s.bridge_fee, s.created_at, s.pulled_at),
-                *(s.protocol, s.traceparent),
+                s.id,
+                s.amount,
+                s.fee,
+                s.payout_fee,
+                s.bridge_fee,
+                s.created_at,
+                s.pulled_at,
+                s.protocol,
+                s.traceparent,
             )
             for s in _accruing(tables).get((merchant_id, network), ())
             if (s.id, SignalKind.REFUND) not in tables.signals and not is_held(tables, s)

@@ -71,18 +71,16 @@ class SqlAttemptStore:
         return {k: Effect(attempts=attempts[k], ends=ends[k], proof=proofs.get(k)) for k in keys}
 
     async def lanes(self, signers: Sequence[str]) -> Mapping[str, SignerState]:
-        rows = await self._database.fetch(
-            """SELECT key,
-                   greatest(0,
-                       (SELECT max(slot) + 1 FROM attempts WHERE network = $1
-                          AND signer = key AND slot IS NOT NULL AND NOT replacement),
-                       (SELECT opening_slot FROM treasuries
-                        WHERE network = $1 AND lower(address) = lower(key))),
-                   (SELECT count(DISTINCT slot) FROM attempts
-                    WHERE network = $1 AND signer = key AND ending IS NULL)
-               FROM unnest($2::text[]) key""",
-            *(self._network, signers),
-        )
+        sql = """SELECT key,
+                     greatest(0,
+                         (SELECT max(slot) + 1 FROM attempts WHERE network = $1
+                            AND signer = key AND slot IS NOT NULL AND NOT replacement),
+                         (SELECT opening_slot FROM treasuries
+                          WHERE network = $1 AND lower(address) = lower(key))),
+                     (SELECT count(DISTINCT slot) FROM attempts
+                      WHERE network = $1 AND signer = key AND ending IS NULL)
+                 FROM unnest($2::text[]) key"""
+        rows = await self._database.fetch(sql, self._network, signers)
         return {
             signer: SignerState(next_slot, open_slots) for signer, next_slot, open_slots in rows
         }
@@ -125,16 +123,16 @@ class SqlAttemptStore:
 
     async def neglected(self, now: datetime, limit: int) -> Sequence[EffectRequest]:
         """Pullers and minters share gas keys, so either fills a gap that the other left."""
+        sql = """UPDATE attempts SET tend_at = $3::timestamptz
+                     + least(greatest(($3 - signed_at) / 4, $5::interval), $6::interval)
+                 WHERE network = $1 AND tx_hash = ANY(array(
+                     SELECT tx_hash FROM attempts
+                     WHERE network = $1 AND ending IS NULL AND tend_at <= $3
+                       AND (service = 'burner') = $2
+                     ORDER BY tend_at LIMIT $4 FOR NO KEY UPDATE SKIP LOCKED))
+                 RETURNING body"""
         rows = await self._database.fetch(
-            """UPDATE attempts SET tend_at = $3::timestamptz
-                   + least(greatest(($3 - signed_at) / 4, $5::interval), $6::interval)
-               WHERE network = $1 AND tx_hash = ANY(array(
-                   SELECT tx_hash FROM attempts
-                   WHERE network = $1 AND ending IS NULL AND tend_at <= $3
-                     AND (service = 'burner') = $2
-                   ORDER BY tend_at LIMIT $4 FOR NO KEY UPDATE SKIP LOCKED))
-               RETURNING body""",
-            *(self._network, self._treasury, now, limit, self._patience, MAX_TEND_PAUSE),
+            sql, self._network, self._treasury, now, limit, self._patience, MAX_TEND_PAUSE
         )
         attempts = [decode_attempt(row["body"]) for row in rows]
         return [EffectRequest(key=a.effect_key, call=a.call, may_sign=False) for a in attempts]
@@ -146,16 +144,20 @@ class SqlAttemptStore:
             (a.signed.tx_hash, a.effect_key, a.number, a.signed.signer, a.signed.slot, a.signed_at)
             for a in attempts
         ]
+        sql = """INSERT INTO attempts (tx_hash, effect_key, number, signer, slot, signed_at, body,
+                                       tend_at, network, service, replacement)
+                 SELECT new.*, signed_at + $8::interval, $9, $10, $11 FROM unnest(
+                     $1::text[], $2::text[], $3::int[], $4::text[], $5::bigint[], $6::timestamptz[],
+                     $7::bytea[]) new(tx_hash, effect_key, number, signer, slot, signed_at, body)
+                 ORDER BY signer, slot, effect_key"""
         await target.execute(
-            """INSERT INTO attempts (tx_hash, effect_key, number, signer, slot, signed_at, body,
-                                     tend_at, network, service, replacement)
-               SELECT new.*, signed_at + $8::interval, $9, $10, $11 FROM unnest(
-                   $1::text[], $2::text[], $3::int[], $4::text[], $5::bigint[], $6::timestamptz[],
-                   $7::bytea[]) new(tx_hash, effect_key, number, signer, slot, signed_at, body)
-               ORDER BY signer, slot, effect_key""",
+            sql,
             *zip(*rows, strict=True),
             [msgspec.msgpack.encode(attempt) for attempt in attempts],
-            *(self._patience, self._network, self._service, replacement),
+            self._patience,
+            self._network,
+            self._service,
+            replacement,
         )
 
     @asynccontextmanager
@@ -265,13 +267,11 @@ async def conclude(
     if not proofs:
         return set()
     claims = [(k, p.event_id, p.tx_hash, p.amount, p.message) for k, p in sorted(proofs.items())]
-    inserted = await connection.fetch(
-        """INSERT INTO proofs (effect_key, event_id, tx_hash, amount, message, network, proven_at)
-           SELECT *, $6, $7
-           FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[], $5::bytea[])
-           ON CONFLICT DO NOTHING RETURNING effect_key""",
-        *(*zip(*claims, strict=True), network, now),
-    )
+    sql = """INSERT INTO proofs (effect_key, event_id, tx_hash, amount, message, network, proven_at)
+             SELECT *, $6, $7
+             FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[], $5::bytea[])
+             ON CONFLICT DO NOTHING RETURNING effect_key"""
+    inserted = await connection.fetch(sql, *zip(*claims, strict=True), network, now)
     if rest := proofs.keys() - {row[0] for row in inserted}:
         sql = "SELECT effect_key FROM proofs WHERE effect_key = ANY($1)"
         rest -= {row[0] for row in await connection.fetch(sql, list(rest))}

@@ -59,25 +59,24 @@ class Polls:
 
     async def take_due(self, most: int) -> list[Poll]:
         """Half the newest burns, so a backlog does not slow them; half those waiting longest."""
-        rows = await self._database.fetch(
-            """WITH newest AS (
-                   SELECT payout_id FROM attestation_polls
-                   WHERE due_at <= now() AND attested IS NULL AND network = ANY($1)
-                   ORDER BY burned_at DESC LIMIT $2 / 2 FOR UPDATE SKIP LOCKED
-               ), longest AS (
-                   SELECT payout_id FROM attestation_polls
-                   WHERE due_at <= now() AND attested IS NULL AND network = ANY($1)
-                     AND payout_id NOT IN (TABLE newest)
-                   ORDER BY due_at LIMIT $2 - $2 / 2 FOR UPDATE SKIP LOCKED
-               )
-               UPDATE attestation_polls
-               SET due_at = now() + make_interval(secs => $3), polls = polls + 1
-               WHERE (SELECT paused_until <= now()
-                             AND next_turn_at <= now() + make_interval(secs => $4) FROM iris_budget)
-                 AND payout_id = ANY(array(TABLE newest UNION ALL TABLE longest))
-               RETURNING command, traceparent, reattesting""",
-            *(self._networks, most, LEASE_SECONDS, HORIZON_SECONDS),
-        )
+        sql = """WITH newest AS (
+                     SELECT payout_id FROM attestation_polls
+                     WHERE due_at <= now() AND attested IS NULL AND network = ANY($1)
+                     ORDER BY burned_at DESC LIMIT $2 / 2 FOR UPDATE SKIP LOCKED
+                 ), longest AS (
+                     SELECT payout_id FROM attestation_polls
+                     WHERE due_at <= now() AND attested IS NULL AND network = ANY($1)
+                       AND payout_id NOT IN (TABLE newest)
+                     ORDER BY due_at LIMIT $2 - $2 / 2 FOR UPDATE SKIP LOCKED
+                 )
+                 UPDATE attestation_polls
+                 SET due_at = now() + make_interval(secs => $3), polls = polls + 1
+                 WHERE (SELECT paused_until <= now()
+                               AND next_turn_at <= now() + make_interval(secs => $4)
+                        FROM iris_budget)
+                   AND payout_id = ANY(array(TABLE newest UNION ALL TABLE longest))
+                 RETURNING command, traceparent, reattesting"""
+        rows = await self._database.fetch(sql, self._networks, most, LEASE_SECONDS, HORIZON_SECONDS)
         return [Poll(command, *rest) for body, *rest in rows if (command := _readable(body))]
 
     async def take_turns(self, count: int, per_second: float) -> float | None:
@@ -97,32 +96,34 @@ class Polls:
         )
 
     async def put_off(self, poll: Poll, seconds: float, attested: Attested | None = None) -> None:
+        sql = """UPDATE attestation_polls
+                 SET due_at = now() + make_interval(secs => $3), reattesting = $4, attested = $5
+                 WHERE payout_id = $1 AND delivery = $2"""
         await self._database.execute(
-            """UPDATE attestation_polls
-               SET due_at = now() + make_interval(secs => $3), reattesting = $4, attested = $5
-               WHERE payout_id = $1 AND delivery = $2""",
-            *(poll.command.saga_id, poll.command.delivery, seconds, poll.reattesting),
+            sql,
+            poll.command.saga_id,
+            poll.command.delivery,
+            seconds,
+            poll.reattesting,
             attested and msgspec.msgpack.encode(attested),
         )
 
     async def unheard(self, most: int) -> list[tuple[Poll, Attested]]:
         """Forgets the attestations that the coordinator took, and gives those that it did not."""
-        rows = await self._database.fetch(
-            """WITH due AS (
-                   SELECT payout_id, coalesce((
-                       SELECT state IN ('attesting', 'attestation_timeout') FROM payouts
-                       WHERE id = payout_id), false) AS wanted
-                   FROM attestation_polls WHERE attested IS NOT NULL AND due_at <= now()
-                   LIMIT $1 FOR UPDATE SKIP LOCKED
-               ), forgotten AS (
-                   DELETE FROM attestation_polls
-                   WHERE payout_id = ANY(array(SELECT payout_id FROM due WHERE NOT wanted))
-               )
-               UPDATE attestation_polls SET due_at = now() + make_interval(secs => $2)
-               WHERE payout_id = ANY(array(SELECT payout_id FROM due WHERE wanted))
-               RETURNING command, traceparent, attested""",
-            *(most, LEASE_SECONDS),
-        )
+        sql = """WITH due AS (
+                     SELECT payout_id, coalesce((
+                         SELECT state IN ('attesting', 'attestation_timeout') FROM payouts
+                         WHERE id = payout_id), false) AS wanted
+                     FROM attestation_polls WHERE attested IS NOT NULL AND due_at <= now()
+                     LIMIT $1 FOR UPDATE SKIP LOCKED
+                 ), forgotten AS (
+                     DELETE FROM attestation_polls
+                     WHERE payout_id = ANY(array(SELECT payout_id FROM due WHERE NOT wanted))
+                 )
+                 UPDATE attestation_polls SET due_at = now() + make_interval(secs => $2)
+                 WHERE payout_id = ANY(array(SELECT payout_id FROM due WHERE wanted))
+                 RETURNING command, traceparent, attested"""
+        rows = await self._database.fetch(sql, most, LEASE_SECONDS)
         return [
             (Poll(command, traceparent), msgspec.msgpack.decode(kept, type=Attested))
             for body, traceparent, kept in rows
@@ -131,14 +132,10 @@ class Polls:
 
     async def claim_rate(self, source: str, destination: str, max_age_seconds: float) -> bool:
         """True for the one replica that should ask Iris for the route's price now."""
-        return bool(
-            await self._database.fetch(
-                """INSERT INTO bridge_rates AS old VALUES ($1, $2, 0, now())
-                   ON CONFLICT (source, destination) DO UPDATE SET asked_at = now()
-                   WHERE old.asked_at <= now() - make_interval(secs => $3) RETURNING source""",
-                *(source, destination, max_age_seconds),
-            )
-        )
+        sql = """INSERT INTO bridge_rates AS old VALUES ($1, $2, 0, now())
+                 ON CONFLICT (source, destination) DO UPDATE SET asked_at = now()
+                 WHERE old.asked_at <= now() - make_interval(secs => $3) RETURNING source"""
+        return bool(await self._database.fetch(sql, source, destination, max_age_seconds))
 
     async def set_rate(self, source: str, destination: str, ppm: int) -> None:
         sql = "UPDATE bridge_rates SET ppm = $3 WHERE source = $1 AND destination = $2"

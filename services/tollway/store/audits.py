@@ -102,25 +102,19 @@ async def newest_audited_id(source: Queryable) -> int:
 
 async def suspects(source: Queryable, first: int, span: int) -> tuple[list[Suspect], int]:
     """Looks at about `span` rows from the id `first` on. Gives the last id that it covered."""
-    last = await source.fetchval(
-        """SELECT least($3::bigint,
-               (SELECT id FROM ledger WHERE id >= $1 ORDER BY id OFFSET $2 LIMIT 1),
-               (SELECT id FROM audited_postings WHERE id >= $1 ORDER BY id OFFSET $2 LIMIT 1))""",
-        *(first, span, LAST_ID),
-    )
-    found = await records(
-        source,
-        Suspect,
-        """SELECT json_build_object(
-               'id', id, 'reference', coalesce(a.reference, l.reference),
-               'kind', coalesce(a.kind, l.kind), 'network', coalesce(a.network, l.network),
-               'audited', a.digest IS NOT NULL, 'present', l.digest IS NOT NULL)
-           FROM (SELECT id, reference, kind, network, posting_digest(ledger) AS digest
-                 FROM ledger WHERE id BETWEEN $1 AND $2) l
-           FULL JOIN (SELECT * FROM audited_postings WHERE id BETWEEN $1 AND $2) a USING (id)
-           WHERE l.digest IS DISTINCT FROM a.digest""",
-        *(first, last),
-    )
+    sql = """SELECT least($3::bigint,
+                 (SELECT id FROM ledger WHERE id >= $1 ORDER BY id OFFSET $2 LIMIT 1),
+                 (SELECT id FROM audited_postings WHERE id >= $1 ORDER BY id OFFSET $2 LIMIT 1))"""
+    last = await source.fetchval(sql, first, span, LAST_ID)
+    sql = """SELECT json_build_object(
+                 'id', id, 'reference', coalesce(a.reference, l.reference),
+                 'kind', coalesce(a.kind, l.kind), 'network', coalesce(a.network, l.network),
+                 'audited', a.digest IS NOT NULL, 'present', l.digest IS NOT NULL)
+             FROM (SELECT id, reference, kind, network, posting_digest(ledger) AS digest
+                   FROM ledger WHERE id BETWEEN $1 AND $2) l
+             FULL JOIN (SELECT * FROM audited_postings WHERE id BETWEEN $1 AND $2) a USING (id)
+             WHERE l.digest IS DISTINCT FROM a.digest"""
+    found = await records(source, Suspect, sql, first, last)
     return found, last
 
 
@@ -128,21 +122,18 @@ async def gas_mismatches(
     source: Queryable, after: str, span: int
 ) -> tuple[list[tuple[str, str]], str | None]:
     """Network and hash, where the gas ledger and the attempts disagree; and where to go on."""
-    last = await source.fetchval(
-        """SELECT least(
-               (SELECT tx_hash FROM attempts WHERE tx_hash > $1 ORDER BY 1 OFFSET $2 LIMIT 1),
-               (SELECT tx_hash FROM gas_ledger WHERE tx_hash > $1 ORDER BY 1 OFFSET $2 LIMIT 1))""",
-        *(after, span),
-    )
+    sql = """SELECT least(
+                 (SELECT tx_hash FROM attempts WHERE tx_hash > $1 ORDER BY 1 OFFSET $2 LIMIT 1),
+                 (SELECT tx_hash FROM gas_ledger WHERE tx_hash > $1 ORDER BY 1 OFFSET $2 LIMIT 1)
+             )"""
+    last = await source.fetchval(sql, after, span)
     within = "tx_hash > $1 AND tx_hash <= coalesce($2, chr(1114111))"
-    rows = await source.fetch(
-        f"""SELECT network, tx_hash FROM (SELECT * FROM gas_ledger WHERE {within}) g
-            FULL JOIN (SELECT tx_hash, network, effect_key, signer, cost FROM attempts
-                       WHERE {within} AND cost <> 0) a USING (tx_hash, network)
-            WHERE (g.cost, g.payer, g.step)
-                  IS DISTINCT FROM (a.cost, a.signer, step_of(a.effect_key))""",
-        *(after, last),
-    )
+    sql = f"""SELECT network, tx_hash FROM (SELECT * FROM gas_ledger WHERE {within}) g
+              FULL JOIN (SELECT tx_hash, network, effect_key, signer, cost FROM attempts
+                         WHERE {within} AND cost <> 0) a USING (tx_hash, network)
+              WHERE (g.cost, g.payer, g.step)
+                    IS DISTINCT FROM (a.cost, a.signer, step_of(a.effect_key))"""
+    rows = await source.fetch(sql, after, last)
     return [(network, tx_hash) for network, tx_hash in rows], last
 
 
@@ -259,24 +250,20 @@ async def claim_turn(source: Queryable, period: timedelta, sweep: timedelta) -> 
 
     It must after a difference too, or the next run would seem to have found it mended.
     """
-    whole: bool | None = await source.fetchval(
-        """UPDATE audit_schedule SET claimed_at = now()
-           WHERE claimed_at IS NULL OR claimed_at <= now() - $1::interval
-           RETURNING swept_at IS NULL OR swept_at <= now() - $2::interval
-                     OR report->'differences' @> '[{"inLedger": true}]'""",
-        *(period, sweep),
-    )
+    sql = """UPDATE audit_schedule SET claimed_at = now()
+             WHERE claimed_at IS NULL OR claimed_at <= now() - $1::interval
+             RETURNING swept_at IS NULL OR swept_at <= now() - $2::interval
+                       OR report->'differences' @> '[{"inLedger": true}]'"""
+    whole: bool | None = await source.fetchval(sql, period, sweep)
     return whole
 
 
 async def store_report(source: Queryable, report: str, began: datetime, *, whole: bool) -> None:
     """A run that began later has the last word."""
-    await source.fetch(
-        """UPDATE audit_schedule SET report = $1, reported_at = $2,
-                                     swept_at = CASE WHEN $3 THEN $2 ELSE swept_at END
-           WHERE reported_at IS NULL OR reported_at <= $2""",
-        *(report, began, whole),
-    )
+    sql = """UPDATE audit_schedule SET report = $1, reported_at = $2,
+                                       swept_at = CASE WHEN $3 THEN $2 ELSE swept_at END
+             WHERE reported_at IS NULL OR reported_at <= $2"""
+    await source.fetch(sql, report, began, whole)
 
 
 async def last_report(source: Queryable) -> str | None:

@@ -22,14 +22,10 @@ async def put(connection: Connection, changes: Sequence[Change]) -> None:
 
 async def take(connection: Connection, limit: int) -> list[Change]:
     """The oldest, but for those of a later release."""
-    return await records(
-        connection,
-        Change,
-        """DELETE FROM webhook_changes taken WHERE id = ANY(array(
-               SELECT id FROM webhook_changes c WHERE coalesce(
-                   (SELECT version FROM settlements WHERE id = c.saga_id),
-                   (SELECT version FROM payouts WHERE id = c.saga_id), 0) <= $2
-               ORDER BY id LIMIT $1 FOR UPDATE SKIP LOCKED))
-           RETURNING row_to_json(taken)""",
-        *(limit, SAGA_VERSION),
-    )
+    sql = """DELETE FROM webhook_changes taken WHERE id = ANY(array(
+                 SELECT id FROM webhook_changes c WHERE coalesce(
+                     (SELECT version FROM settlements WHERE id = c.saga_id),
+                     (SELECT version FROM payouts WHERE id = c.saga_id), 0) <= $2
+                 ORDER BY id LIMIT $1 FOR UPDATE SKIP LOCKED))
+             RETURNING row_to_json(taken)"""
+    return await records(connection, Change, sql, limit, SAGA_VERSION)

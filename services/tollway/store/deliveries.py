@@ -38,12 +38,10 @@ class Taken(Struct, frozen=True):
 async def add(connection: Connection, rows: Sequence[tuple[str, str, str]], now: datetime) -> None:
     """Takes endpoint, event id and body. An event that an endpoint already has is left alone."""
     if rows:
-        await connection.execute(
-            """INSERT INTO webhook_deliveries (endpoint_id, event_id, body, created_at, due_at)
-               SELECT *, $4, $4 FROM unnest($1::text[], $2::text[], $3::text[])
-               ON CONFLICT DO NOTHING""",
-            *(*zip(*rows, strict=True), now),
-        )
+        sql = """INSERT INTO webhook_deliveries (endpoint_id, event_id, body, created_at, due_at)
+                 SELECT *, $4, $4 FROM unnest($1::text[], $2::text[], $3::text[])
+                 ON CONFLICT DO NOTHING"""
+        await connection.execute(sql, *zip(*rows, strict=True), now)
 
 
 async def take_due(
@@ -56,34 +54,40 @@ async def take_due(
     limit: int,
 ) -> list[Taken]:
     """Endpoints with the fewest in hand go first. Taking one counts as an attempt."""
+    # Hops from endpoint to endpoint in the index, so that no one's backlog is read through.
+    sql = """WITH RECURSIVE waiting(id) AS (
+                 SELECT min(endpoint_id) FROM webhook_deliveries WHERE due_at IS NOT NULL
+                 UNION ALL
+                 SELECT (SELECT min(endpoint_id) FROM webhook_deliveries
+                         WHERE due_at IS NOT NULL AND endpoint_id > waiting.id)
+                 FROM waiting WHERE id IS NOT NULL
+             ), chosen AS MATERIALIZED (
+                 SELECT e, due.* FROM waiting
+                 LEFT JOIN unnest($3::text[], $4::int[]) hand(id, held) USING (id), LATERAL (
+                     SELECT e FROM webhook_endpoints e WHERE id = waiting.id AND enabled OFFSET 0
+                 ) open, LATERAL (
+                     SELECT endpoint_id, number, due_at FROM webhook_deliveries
+                     WHERE endpoint_id = (e).id AND due_at <= $1
+                     ORDER BY due_at LIMIT greatest($5 - coalesce(held, 0), 0)
+                     FOR NO KEY UPDATE SKIP LOCKED
+                 ) due
+                 ORDER BY coalesce(held, 0) + row_number() OVER (PARTITION BY endpoint_id), due_at
+                 LIMIT $6
+             )
+             UPDATE webhook_deliveries d SET due_at = $2, attempted_at = $1, attempts = attempts + 1
+             FROM chosen WHERE d.number = chosen.number
+               AND d.number = ANY(array(SELECT number FROM chosen))
+             RETURNING json_build_object('endpoint', e, 'delivery', d)"""
     return await records(
         source,
         Taken,
-        # Hops from endpoint to endpoint in the index, so that no one's backlog is read through.
-        """WITH RECURSIVE waiting(id) AS (
-               SELECT min(endpoint_id) FROM webhook_deliveries WHERE due_at IS NOT NULL
-               UNION ALL
-               SELECT (SELECT min(endpoint_id) FROM webhook_deliveries
-                       WHERE due_at IS NOT NULL AND endpoint_id > waiting.id)
-               FROM waiting WHERE id IS NOT NULL
-           ), chosen AS MATERIALIZED (
-               SELECT e, due.* FROM waiting
-               LEFT JOIN unnest($3::text[], $4::int[]) hand(id, held) USING (id), LATERAL (
-                   SELECT e FROM webhook_endpoints e WHERE id = waiting.id AND enabled OFFSET 0
-               ) open, LATERAL (
-                   SELECT endpoint_id, number, due_at FROM webhook_deliveries
-                   WHERE endpoint_id = (e).id AND due_at <= $1
-                   ORDER BY due_at LIMIT greatest($5 - coalesce(held, 0), 0)
-                   FOR NO KEY UPDATE SKIP LOCKED
-               ) due
-               ORDER BY coalesce(held, 0) + row_number() OVER (PARTITION BY endpoint_id), due_at
-               LIMIT $6
-           )
-           UPDATE webhook_deliveries d SET due_at = $2, attempted_at = $1, attempts = attempts + 1
-           FROM chosen WHERE d.number = chosen.number
-             AND d.number = ANY(array(SELECT number FROM chosen))
-           RETURNING json_build_object('endpoint', e, 'delivery', d)""",
-        *(now, again_at, list(in_hand), list(in_hand.values()), per_endpoint, limit),
+        sql,
+        now,
+        again_at,
+        list(in_hand),
+        list(in_hand.values()),
+        per_endpoint,
+        limit,
     )
 
 
@@ -105,47 +109,37 @@ async def page(
     source: Queryable, endpoint_id: str, statuses: Sequence[str], before: int, limit: int
 ) -> list[WebhookDelivery]:
     """Newest first."""
-    return await records(
-        source,
-        WebhookDelivery,
-        """SELECT row_to_json(d) FROM unnest($2::text[]) wanted, LATERAL (
-               SELECT * FROM webhook_deliveries
-               WHERE endpoint_id = $1 AND status = wanted AND number < $3
-               ORDER BY number DESC LIMIT $4) d
-           ORDER BY number DESC LIMIT $4""",
-        *(endpoint_id, statuses, before, limit),
-    )
+    sql = """SELECT row_to_json(d) FROM unnest($2::text[]) wanted, LATERAL (
+                 SELECT * FROM webhook_deliveries
+                 WHERE endpoint_id = $1 AND status = wanted AND number < $3
+                 ORDER BY number DESC LIMIT $4) d
+             ORDER BY number DESC LIMIT $4"""
+    return await records(source, WebhookDelivery, sql, endpoint_id, statuses, before, limit)
 
 
 async def replay(source: Queryable, endpoint_id: str, event_id: str, now: datetime) -> bool:
-    rows = await source.fetch(
-        """UPDATE webhook_deliveries SET status = 'pending', due_at = $3, attempts = 0
-           WHERE endpoint_id = $1 AND event_id = $2 RETURNING true""",
-        *(endpoint_id, event_id, now),
-    )
+    sql = """UPDATE webhook_deliveries SET status = 'pending', due_at = $3, attempts = 0
+             WHERE endpoint_id = $1 AND event_id = $2 RETURNING true"""
+    rows = await source.fetch(sql, endpoint_id, event_id, now)
     return bool(rows)
 
 
 async def replay_failed(source: Queryable, endpoint_id: str, now: datetime, limit: int) -> int:
-    rows = await source.fetch(
-        """UPDATE webhook_deliveries SET status = 'pending', due_at = $2, attempts = 0
-           WHERE number = ANY(array(
-               SELECT number FROM webhook_deliveries WHERE endpoint_id = $1 AND status = 'failed'
-               ORDER BY number LIMIT $3))
-           RETURNING true""",
-        *(endpoint_id, now, limit),
-    )
+    sql = """UPDATE webhook_deliveries SET status = 'pending', due_at = $2, attempts = 0
+             WHERE number = ANY(array(
+                 SELECT number FROM webhook_deliveries WHERE endpoint_id = $1 AND status = 'failed'
+                 ORDER BY number LIMIT $3))
+             RETURNING true"""
+    rows = await source.fetch(sql, endpoint_id, now, limit)
     return len(rows)
 
 
 async def prune(source: Queryable, before: datetime, limit: int) -> int:
     """Spares one that is still being tried."""
-    rows = await source.fetch(
-        """DELETE FROM webhook_deliveries WHERE number = ANY(array(
-               SELECT number FROM webhook_deliveries
-               WHERE created_at < $1 AND (due_at IS NULL OR due_at < $1)
-               LIMIT $2 FOR UPDATE SKIP LOCKED))
-           RETURNING true""",
-        *(before, limit),
-    )
+    sql = """DELETE FROM webhook_deliveries WHERE number = ANY(array(
+                 SELECT number FROM webhook_deliveries
+                 WHERE created_at < $1 AND (due_at IS NULL OR due_at < $1)
+                 LIMIT $2 FOR UPDATE SKIP LOCKED))
+             RETURNING true"""
+    rows = await source.fetch(sql, before, limit)
     return len(rows)

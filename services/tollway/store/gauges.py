@@ -38,31 +38,29 @@ class Obstacles(Struct, frozen=True):
 
 async def tallies(source: Queryable) -> list[StateCount]:
     # Each condition repeats that of a partial index, which the planner could not prove otherwise.
-    return await records(
-        source,
-        StateCount,
-        """WITH sagas (is_payout, state, network, seller_network, amount, decimals, since) AS (
-               SELECT false, state, network, seller_network, amount, decimals, created_at
-               FROM settlements WHERE state = 'accruing'
-               UNION ALL
-               SELECT false, state, network, seller_network, amount, decimals, created_at
-               FROM settlements WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($1)
-               UNION ALL
-               SELECT false, state, network, seller_network, amount, decimals, created_at
-               FROM settlements WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($2)
-                                  AND created_at > now() - $3::interval
-               UNION ALL
-               SELECT true, state, network, seller_network,
-                      CASE WHEN departure IS NULL THEN gross ELSE amount END, decimals, created_at
-               FROM payouts WHERE state <> 'settled' AND state = ANY($1)
-           )
-           SELECT row_to_json(t) FROM (
-               SELECT is_payout, state, network, seller_network, count(*),
-                      sum(amount) / 10 ^ decimals AS usdc,
-                      extract(epoch FROM now() - min(since)) AS oldest_seconds
-               FROM sagas GROUP BY is_payout, state, network, seller_network, decimals) t""",
-        *(_OPEN, list(ABANDONED_PULL), FAILED_PULL_WINDOW),
-    )
+    sql = """WITH sagas (is_payout, state, network, seller_network, amount, decimals, since) AS (
+                 SELECT false, state, network, seller_network, amount, decimals, created_at
+                 FROM settlements WHERE state = 'accruing'
+                 UNION ALL
+                 SELECT false, state, network, seller_network, amount, decimals, created_at
+                 FROM settlements
+                 WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($1)
+                 UNION ALL
+                 SELECT false, state, network, seller_network, amount, decimals, created_at
+                 FROM settlements
+                 WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($2)
+                   AND created_at > now() - $3::interval
+                 UNION ALL
+                 SELECT true, state, network, seller_network,
+                        CASE WHEN departure IS NULL THEN gross ELSE amount END, decimals, created_at
+                 FROM payouts WHERE state <> 'settled' AND state = ANY($1)
+             )
+             SELECT row_to_json(t) FROM (
+                 SELECT is_payout, state, network, seller_network, count(*),
+                        sum(amount) / 10 ^ decimals AS usdc,
+                        extract(epoch FROM now() - min(since)) AS oldest_seconds
+                 FROM sagas GROUP BY is_payout, state, network, seller_network, decimals) t"""
+    return await records(source, StateCount, sql, _OPEN, list(ABANDONED_PULL), FAILED_PULL_WINDOW)
 
 
 async def standing(source: Queryable) -> Obstacles:

@@ -43,28 +43,28 @@ async def unproven(source: Queryable, network: str, outflow: Outflow, limit: int
     A result that outlived a restore on the bus may have closed one, so recent postings count too.
     Oldest first, after one whose own attempt holds the outflow's slot.
     """
+    sql = f"""WITH recent AS MATERIALIZED (
+                  SELECT id FROM payouts WHERE state <> 'settled' AND amount = $3
+                  UNION SELECT id FROM settlements WHERE state = ANY($4) AND amount = $3
+                                                     AND payout_id IS NULL AND state <> 'accruing'
+                  UNION SELECT saga_id FROM unrecorded
+                  UNION SELECT reference FROM ledger WHERE amount = $3 AND at >= (
+                      SELECT min(found_at) - interval '1 day' FROM halts
+                      WHERE network = $1 AND accounted_at IS NULL)
+              ), candidate(id, created_at, key) AS (
+                  SELECT id, created_at,
+                         id || CASE seller_network WHEN network THEN ':transfer' ELSE ':burn' END
+                  FROM recent JOIN payouts USING (id)
+                  WHERE network = $1 AND amount = $3 AND state <> 'voided' AND {_TO_RECIPIENT}
+                  UNION ALL
+                  SELECT id, created_at, id || ':refund' FROM recent JOIN settlements USING (id)
+                  WHERE network = $1 AND amount = $3 AND lower(payment->>'payer') = lower($2)
+                    AND (state = ANY($4) OR refund_tx IS NOT NULL))
+              SELECT id FROM candidate WHERE NOT EXISTS (SELECT FROM proofs WHERE effect_key = key)
+              ORDER BY EXISTS (SELECT FROM attempts WHERE effect_key = key AND slot = $5) DESC,
+                       created_at, id LIMIT $6"""
     rows = await source.fetch(
-        f"""WITH recent AS MATERIALIZED (
-                SELECT id FROM payouts WHERE state <> 'settled' AND amount = $3
-                UNION SELECT id FROM settlements WHERE state = ANY($4) AND amount = $3
-                                                   AND payout_id IS NULL AND state <> 'accruing'
-                UNION SELECT saga_id FROM unrecorded
-                UNION SELECT reference FROM ledger WHERE amount = $3 AND at >= (
-                    SELECT min(found_at) - interval '1 day' FROM halts
-                    WHERE network = $1 AND accounted_at IS NULL)
-            ), candidate(id, created_at, key) AS (
-                SELECT id, created_at,
-                       id || CASE seller_network WHEN network THEN ':transfer' ELSE ':burn' END
-                FROM recent JOIN payouts USING (id)
-                WHERE network = $1 AND amount = $3 AND state <> 'voided' AND {_TO_RECIPIENT}
-                UNION ALL
-                SELECT id, created_at, id || ':refund' FROM recent JOIN settlements USING (id)
-                WHERE network = $1 AND amount = $3 AND lower(payment->>'payer') = lower($2)
-                  AND (state = ANY($4) OR refund_tx IS NOT NULL))
-            SELECT id FROM candidate WHERE NOT EXISTS (SELECT FROM proofs WHERE effect_key = key)
-            ORDER BY EXISTS (SELECT FROM attempts WHERE effect_key = key AND slot = $5) DESC,
-                     created_at, id LIMIT $6""",
-        *(network, outflow.recipient, outflow.amount, _REFUNDING, outflow.slot, limit),
+        sql, network, outflow.recipient, outflow.amount, _REFUNDING, outflow.slot, limit
     )
     found = {saga.id: saga for saga in await sagas.load(source, [row["id"] for row in rows])}
     return [found[row["id"]] for row in rows if row["id"] in found]
@@ -77,54 +77,49 @@ async def payees(source: Queryable, limit: int, recipient: str) -> list[Merchant
 
 async def debts(source: Queryable, network: str, outflow: Outflow, limit: int) -> list[Debt]:
     """Those that are alike come first."""
+    sql = f"""WITH unsent AS (
+                  SELECT * FROM payouts
+                  WHERE state <> 'settled' AND state = ANY($4) AND network = $1
+                    AND NOT EXISTS (SELECT FROM proofs
+                                    WHERE effect_key IN (id || ':transfer', id || ':burn'))
+              ), held AS (
+                  SELECT * FROM settlements WHERE state = 'accruing' AND network = $1
+                  UNION ALL
+                  SELECT * FROM settlements
+                  WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($5)
+                    AND network = $1 AND NOT direct
+                    AND NOT EXISTS (SELECT FROM proofs WHERE effect_key = id || ':refund')
+                  UNION ALL
+                  SELECT * FROM settlements WHERE payout_id IN (
+                      SELECT id FROM unsent UNION SELECT payout_id FROM releases WHERE network = $1)
+              )
+              SELECT row_to_json(debt) FROM (
+                  SELECT id, state, amount, amount = $3 OR {_TO_RECIPIENT} IS TRUE AS alike
+                  FROM unsent
+                  UNION ALL
+                  SELECT id, state, amount,
+                         (amount = $3 AND lower(payment->>'payer') = lower($2))
+                         OR merchant_id IN (SELECT id FROM merchants WHERE {_TO_RECIPIENT})
+                  FROM held
+              ) debt ORDER BY alike DESC, id LIMIT $6"""
     return await records(
-        source,
-        Debt,
-        f"""WITH unsent AS (
-                SELECT * FROM payouts WHERE state <> 'settled' AND state = ANY($4) AND network = $1
-                  AND NOT EXISTS (SELECT FROM proofs
-                                  WHERE effect_key IN (id || ':transfer', id || ':burn'))
-            ), held AS (
-                SELECT * FROM settlements WHERE state = 'accruing' AND network = $1
-                UNION ALL
-                SELECT * FROM settlements
-                WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($5)
-                  AND network = $1 AND NOT direct
-                  AND NOT EXISTS (SELECT FROM proofs WHERE effect_key = id || ':refund')
-                UNION ALL
-                SELECT * FROM settlements WHERE payout_id IN (
-                    SELECT id FROM unsent UNION SELECT payout_id FROM releases WHERE network = $1)
-            )
-            SELECT row_to_json(debt) FROM (
-                SELECT id, state, amount, amount = $3 OR {_TO_RECIPIENT} IS TRUE AS alike
-                FROM unsent
-                UNION ALL
-                SELECT id, state, amount,
-                       (amount = $3 AND lower(payment->>'payer') = lower($2))
-                       OR merchant_id IN (SELECT id FROM merchants WHERE {_TO_RECIPIENT})
-                FROM held
-            ) debt ORDER BY alike DESC, id LIMIT $6""",
-        *(network, outflow.recipient, outflow.amount, _UNSENT, _IN_CUSTODY, limit),
+        source, Debt, sql, network, outflow.recipient, outflow.amount, _UNSENT, _IN_CUSTODY, limit
     )
 
 
 async def being_pulled(source: Queryable, merchant_id: str, network: str) -> str | None:
-    id: str | None = await source.fetchval(
-        """SELECT id FROM settlements WHERE payout_id IS NULL AND state <> 'accruing'
-             AND state = ANY($3) AND merchant_id = $1 AND network = $2 AND NOT direct LIMIT 1""",
-        *(merchant_id, network, list(_BEING_PULLED)),
-    )
+    sql = """SELECT id FROM settlements WHERE payout_id IS NULL AND state <> 'accruing'
+               AND state = ANY($3) AND merchant_id = $1 AND network = $2 AND NOT direct LIMIT 1"""
+    id: str | None = await source.fetchval(sql, merchant_id, network, list(_BEING_PULLED))
     return id
 
 
 async def lock_unsent_payouts(connection: Connection, merchant_id: str, network: str) -> list[Saga]:
-    ids = await connection.fetchval(
-        """SELECT array(SELECT id FROM payouts
-               WHERE state <> 'settled' AND state = ANY($3) AND merchant_id = $1 AND network = $2
-                 AND NOT EXISTS (SELECT FROM proofs
-                                 WHERE effect_key IN (id || ':transfer', id || ':burn')))""",
-        *(merchant_id, network, list(VOIDABLE)),
-    )
+    sql = """SELECT array(SELECT id FROM payouts
+                 WHERE state <> 'settled' AND state = ANY($3) AND merchant_id = $1 AND network = $2
+                   AND NOT EXISTS (SELECT FROM proofs
+                                   WHERE effect_key IN (id || ':transfer', id || ':burn')))"""
+    ids = await connection.fetchval(sql, merchant_id, network, list(VOIDABLE))
     return [saga for saga in await sagas.load(connection, ids, lock=True) if saga.state in VOIDABLE]
 
 
@@ -180,12 +175,10 @@ async def next_sequence(source: Queryable, merchant_id: str, network: str) -> in
 
 async def rival(source: Queryable, key: str, slot: int | None) -> str | None:
     """A transaction that made this effect, or still can, other than one in that slot."""
-    tx_hash: str | None = await source.fetchval(
-        """SELECT tx_hash FROM proofs WHERE effect_key = $1
-           UNION ALL SELECT tx_hash FROM attempts
-           WHERE effect_key = $1 AND ending IS NULL AND (slot = $2) IS NOT TRUE LIMIT 1""",
-        *(key, slot),
-    )
+    sql = """SELECT tx_hash FROM proofs WHERE effect_key = $1
+             UNION ALL SELECT tx_hash FROM attempts
+             WHERE effect_key = $1 AND ending IS NULL AND (slot = $2) IS NOT TRUE LIMIT 1"""
+    tx_hash: str | None = await source.fetchval(sql, key, slot)
     return tx_hash
 
 
@@ -193,11 +186,9 @@ async def lift(
     connection: Connection, network: str, tx_hash: str, sender: str, accounted_as: str
 ) -> bool:
     """False when someone else has accounted for it."""
-    rows = await connection.fetch(
-        """UPDATE halts SET accounted_at = now(), accounted_by = $3, accounted_as = $4
-           WHERE network = $1 AND tx_hash = $2 AND accounted_at IS NULL RETURNING tx_hash""",
-        *(network, tx_hash, sender, accounted_as),
-    )
+    sql = """UPDATE halts SET accounted_at = now(), accounted_by = $3, accounted_as = $4
+             WHERE network = $1 AND tx_hash = $2 AND accounted_at IS NULL RETURNING tx_hash"""
+    rows = await connection.fetch(sql, network, tx_hash, sender, accounted_as)
     return bool(rows)
 
 
@@ -224,13 +215,11 @@ async def adopt(
     number = await connection.fetchval(
         "SELECT coalesce(max(number), 0) + 1 FROM attempts WHERE effect_key = $1", new.key
     )
-    held, displaced = await connection.fetchrow(  # type: ignore[misc]
-        """SELECT EXISTS (SELECT FROM attempts WHERE network = $1 AND signer = $2 AND slot = $3
-                                                 AND NOT replacement),
-                  array(SELECT tx_hash FROM attempts WHERE network = $1 AND signer = $2
-                                                       AND slot = $3 AND ending IS NULL)""",
-        *(network.id, signed.signer, signed.slot),
-    )
+    sql = """SELECT EXISTS (SELECT FROM attempts WHERE network = $1 AND signer = $2 AND slot = $3
+                                                   AND NOT replacement),
+                    array(SELECT tx_hash FROM attempts WHERE network = $1 AND signer = $2
+                                                         AND slot = $3 AND ending IS NULL)"""
+    held, displaced = await connection.fetchrow(sql, network.id, signed.signer, signed.slot)
     attempt = Attempt(
         effect_key=new.key, number=number, call=new.call, signed=signed, signed_at=now
     )

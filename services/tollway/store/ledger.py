@@ -38,15 +38,13 @@ async def record(database: Database, saga_ids: Collection[str], backlog: int) ->
     The queue goes first, so that a payout is not booked before the pulls that fund it.
     """
     async with database.transaction() as connection:
-        rows = await connection.fetch(
-            """DELETE FROM unrecorded WHERE id = ANY(array(
-                   SELECT id FROM unrecorded u WHERE coalesce(
-                       (SELECT version FROM settlements WHERE id = u.saga_id),
-                       (SELECT version FROM payouts WHERE id = u.saga_id)) <= $2
-                   ORDER BY id LIMIT $1 FOR UPDATE SKIP LOCKED))
-               RETURNING saga_id""",
-            *(backlog, SAGA_VERSION),
-        )
+        sql = """DELETE FROM unrecorded WHERE id = ANY(array(
+                     SELECT id FROM unrecorded u WHERE coalesce(
+                         (SELECT version FROM settlements WHERE id = u.saga_id),
+                         (SELECT version FROM payouts WHERE id = u.saga_id)) <= $2
+                     ORDER BY id LIMIT $1 FOR UPDATE SKIP LOCKED))
+                 RETURNING saga_id"""
+        rows = await connection.fetch(sql, backlog, SAGA_VERSION)
         found = await sagas.load(connection, {*saga_ids, *(row["saga_id"] for row in rows)})
         await post(connection, [posting for saga in found for posting in postings_of(saga)])
     return {saga.id for saga in found}
@@ -96,11 +94,9 @@ async def pages(
     table, columns = ("gas_ledger", GAS_COLUMNS) if gas else ("ledger", POSTING_COLUMNS)
     key = f"at, {columns[1]}"
     after: tuple[object, ...] = (since, "" if gas else 0)
-    while rows := await source.fetch(
-        f"""SELECT {", ".join(columns)} FROM {table}
-            WHERE ({key}) > ($1, $2) AND at < $3 AND network = coalesce($4, network)
-            ORDER BY {key} FETCH FIRST {ROWS_PER_PAGE} ROWS WITH TIES""",
-        *(*after, until, network),
-    ):
+    sql = f"""SELECT {", ".join(columns)} FROM {table}
+              WHERE ({key}) > ($1, $2) AND at < $3 AND network = coalesce($4, network)
+              ORDER BY {key} FETCH FIRST {ROWS_PER_PAGE} ROWS WITH TIES"""
+    while rows := await source.fetch(sql, *after, until, network):
         after = (rows[-1][0], rows[-1][1])
         yield [dict(row) for row in rows]

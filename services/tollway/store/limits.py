@@ -58,11 +58,9 @@ async def volume(source: Queryable, merchant_id: str, day: datetime) -> int:
 
 
 async def set_volume(connection: Connection, merchant_id: str, day: datetime, total: int) -> None:
-    await connection.execute(
-        """INSERT INTO daily_volumes VALUES ($1, $2, $3)
-           ON CONFLICT (merchant_id) DO UPDATE SET day = excluded.day, volume = excluded.volume""",
-        *(merchant_id, day, total),
-    )
+    sql = """INSERT INTO daily_volumes VALUES ($1, $2, $3)
+             ON CONFLICT (merchant_id) DO UPDATE SET day = excluded.day, volume = excluded.volume"""
+    await connection.execute(sql, merchant_id, day, total)
 
 
 async def in_flight(source: Queryable, network: str, seller_network: str) -> int:
@@ -81,13 +79,11 @@ async def in_flight(source: Queryable, network: str, seller_network: str) -> int
 
 async def failed_pull_gas(source: Queryable, network: str, since: datetime) -> dict[str, int]:
     """By merchant."""
-    rows = await source.fetch(
-        """SELECT merchant_id, sum(cost) AS cost
-           FROM attempts a JOIN settlements s ON s.id = split_part(effect_key, ':', 1)
-           WHERE ending = 'missed' AND service = 'puller' AND a.network = $1 AND ended_at > $2
-           GROUP BY merchant_id""",
-        *(network, since),
-    )
+    sql = """SELECT merchant_id, sum(cost) AS cost
+             FROM attempts a JOIN settlements s ON s.id = split_part(effect_key, ':', 1)
+             WHERE ending = 'missed' AND service = 'puller' AND a.network = $1 AND ended_at > $2
+             GROUP BY merchant_id"""
+    rows = await source.fetch(sql, network, since)
     return {row["merchant_id"]: int(row["cost"]) for row in rows}
 
 

@@ -35,21 +35,19 @@ async def put(
     connection: Connection, merchant_id: str, key: str, row: ListingRow, words: str, most: int
 ) -> None:
     """Past `most`, the merchant's listing that was paid for longest ago makes room."""
+    sql = """INSERT INTO listings AS old
+             SELECT merchant_id, $2, $3, $4, $5, $6 FROM discoverable_merchants
+             WHERE merchant_id = $1 FOR KEY SHARE
+             ON CONFLICT (merchant_id, key) DO UPDATE
+             SET listing = excluded.listing, accepts = old.accepts || excluded.accepts,
+                 words = excluded.words, updated_at = excluded.updated_at"""
     await connection.execute(
-        """INSERT INTO listings AS old
-           SELECT merchant_id, $2, $3, $4, $5, $6 FROM discoverable_merchants
-           WHERE merchant_id = $1 FOR KEY SHARE
-           ON CONFLICT (merchant_id, key) DO UPDATE
-           SET listing = excluded.listing, accepts = old.accepts || excluded.accepts,
-               words = excluded.words, updated_at = excluded.updated_at""",
-        *(merchant_id, key, _json(row.listing), _json(row.accepts), words, row.updated_at),
+        sql, merchant_id, key, _json(row.listing), _json(row.accepts), words, row.updated_at
     )
-    await connection.execute(
-        """DELETE FROM listings WHERE merchant_id = $1 AND key IN (
-               SELECT key FROM listings WHERE merchant_id = $1
-               ORDER BY updated_at DESC OFFSET $2)""",
-        *(merchant_id, most),
-    )
+    sql = """DELETE FROM listings WHERE merchant_id = $1 AND key IN (
+                 SELECT key FROM listings WHERE merchant_id = $1
+                 ORDER BY updated_at DESC OFFSET $2)"""
+    await connection.execute(sql, merchant_id, most)
 
 
 async def find(
@@ -57,25 +55,22 @@ async def find(
 ) -> tuple[list[ListingRow], int]:
     """A page, and how many match in all. A filter that `wanted` lacks lets everything through."""
     filters = ("type", "extensions", "network", "scheme", "pay_to", "words")
-    [found] = await source.fetch(
-        """WITH matching AS (
-               SELECT merchant_id, key FROM listings JOIN merchants m ON m.id = merchant_id
-               WHERE updated_at > $7 AND NOT m.suspended
-                 AND ($1::text IS NULL OR listing->>'type' = lower($1))
-                 AND ($2::text IS NULL OR listing->'extensions' ? lower($2))
-                 AND EXISTS (
-                     SELECT FROM jsonb_each(accepts) a(network, terms)
-                     WHERE ($3::text IS NULL OR a.network = $3)
-                       AND ($4::text IS NULL OR terms->>'scheme' = lower($4))
-                       AND ($5::text IS NULL OR lower(terms->>'payTo') = lower($5)))
-                 AND NOT EXISTS (SELECT FROM unnest($6::text[]) w WHERE strpos(words, w) = 0))
-           SELECT (SELECT count(*) FROM matching), array(
-               SELECT json_build_array(listing, accepts, updated_at)
-               FROM (SELECT * FROM matching ORDER BY merchant_id, key LIMIT $8 OFFSET $9) page
-               JOIN listings USING (merchant_id, key) ORDER BY merchant_id, key)""",
-        *map(wanted.get, filters),
-        *(since, limit, offset),
-    )
+    sql = """WITH matching AS (
+                 SELECT merchant_id, key FROM listings JOIN merchants m ON m.id = merchant_id
+                 WHERE updated_at > $7 AND NOT m.suspended
+                   AND ($1::text IS NULL OR listing->>'type' = lower($1))
+                   AND ($2::text IS NULL OR listing->'extensions' ? lower($2))
+                   AND EXISTS (
+                       SELECT FROM jsonb_each(accepts) a(network, terms)
+                       WHERE ($3::text IS NULL OR a.network = $3)
+                         AND ($4::text IS NULL OR terms->>'scheme' = lower($4))
+                         AND ($5::text IS NULL OR lower(terms->>'payTo') = lower($5)))
+                   AND NOT EXISTS (SELECT FROM unnest($6::text[]) w WHERE strpos(words, w) = 0))
+             SELECT (SELECT count(*) FROM matching), array(
+                 SELECT json_build_array(listing, accepts, updated_at)
+                 FROM (SELECT * FROM matching ORDER BY merchant_id, key LIMIT $8 OFFSET $9) page
+                 JOIN listings USING (merchant_id, key) ORDER BY merchant_id, key)"""
+    [found] = await source.fetch(sql, *map(wanted.get, filters), since, limit, offset)
     return [msgspec.json.decode(text, type=ListingRow) for text in found[1]], found[0]
 
 

@@ -24,16 +24,12 @@ async def pages(
     """For each pair of a payout and a settlement, up to `limit` members after that one."""
     if not starts:
         return []
-    return await records(
-        source,
-        list[Member],
-        """SELECT (SELECT coalesce(json_agg(member ORDER BY settlement_id), '[]') FROM (
-               SELECT settlement_id, fee_share, s.* FROM payout_members m, LATERAL (
-                   SELECT payment->>'payer' AS payer, protocol, amount, fee, pull_tx
-                   FROM settlements WHERE id = m.settlement_id OFFSET 0) s
-               WHERE m.payout_id = start.payout AND m.settlement_id > start.after
-               ORDER BY m.settlement_id LIMIT $3) member)
-           FROM unnest($1::text[], $2::text[]) WITH ORDINALITY start(payout, after, place)
-           ORDER BY place""",
-        *(*zip(*starts, strict=True), limit),
-    )
+    sql = """SELECT (SELECT coalesce(json_agg(member ORDER BY settlement_id), '[]') FROM (
+                 SELECT settlement_id, fee_share, s.* FROM payout_members m, LATERAL (
+                     SELECT payment->>'payer' AS payer, protocol, amount, fee, pull_tx
+                     FROM settlements WHERE id = m.settlement_id OFFSET 0) s
+                 WHERE m.payout_id = start.payout AND m.settlement_id > start.after
+                 ORDER BY m.settlement_id LIMIT $3) member)
+             FROM unnest($1::text[], $2::text[]) WITH ORDINALITY start(payout, after, place)
+             ORDER BY place"""
+    return await records(source, list[Member], sql, *zip(*starts, strict=True), limit)

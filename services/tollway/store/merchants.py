@@ -84,9 +84,7 @@ async def page(source: Queryable, after: str, limit: int) -> list[Merchant]:
 
 
 async def lock_voidable_payouts(connection: Connection, merchant_id: str) -> list[str]:
-    rows = await connection.fetch(
-        """SELECT id FROM payouts WHERE state <> 'settled' AND state = ANY($2) AND merchant_id = $1
-           ORDER BY id FOR NO KEY UPDATE""",
-        *(merchant_id, list(VOIDABLE)),
-    )
+    sql = """SELECT id FROM payouts WHERE state <> 'settled' AND state = ANY($2)
+               AND merchant_id = $1 ORDER BY id FOR NO KEY UPDATE"""
+    rows = await connection.fetch(sql, merchant_id, list(VOIDABLE))
     return [row["id"] for row in rows]

@@ -43,41 +43,40 @@ async def booking(database: Database) -> AsyncIterator[Connection]:
 async def append(database: Database, seen: TreasuryRow, page: History) -> bool:
     """False when another audit moved the cursor first, and nothing was written."""
     async with database.transaction() as connection:
+        sql = """UPDATE treasuries SET history_cursor = $3, moved = moved + $4,
+                     surplus = coalesce($5 - opening_balance - moved - $4, surplus)
+                 WHERE network = $1 AND history_cursor IS NOT DISTINCT FROM $2 RETURNING network"""
         if not await connection.fetch(
-            """UPDATE treasuries SET history_cursor = $3, moved = moved + $4,
-                   surplus = coalesce($5 - opening_balance - moved - $4, surplus)
-               WHERE network = $1 AND history_cursor IS NOT DISTINCT FROM $2 RETURNING network""",
-            *(seen.network, seen.history_cursor, page.cursor),
-            *(sum(movement.amount for movement in page.movements), page.balance),
+            sql,
+            seen.network,
+            seen.history_cursor,
+            page.cursor,
+            sum(movement.amount for movement in page.movements),
+            page.balance,
         ):
             return False
-        await connection.execute(
-            """INSERT INTO movements (network, event_id, tx_hash, amount, counterparty)
-               SELECT $1, event_id, tx_hash, amount, counterparty
-               FROM json_populate_recordset(NULL::movements, $2) WHERE amount <> 0""",
-            *(seen.network, as_json(page.movements)),
-        )
+        sql = """INSERT INTO movements (network, event_id, tx_hash, amount, counterparty)
+                 SELECT $1, event_id, tx_hash, amount, counterparty
+                 FROM json_populate_recordset(NULL::movements, $2) WHERE amount <> 0"""
+        await connection.execute(sql, seen.network, as_json(page.movements))
     return True
 
 
 async def book_deposits(database: Database, network: Network, limit: int) -> int:
     """Books what came in and is no pull, nor may turn out to be one that is being followed."""
     async with booking(database) as connection:
-        deposits = await records(
-            connection,
-            StrayMovement,
-            f"""UPDATE movements SET booked_as = 'deposit'
-                WHERE network = $1 AND event_id = ANY(array(
-                    SELECT event_id FROM movements m WHERE {_UNPROVEN} AND amount > 0
-                      AND NOT EXISTS ({_ITS_ATTEMPTS} AND a.ending IS NULL)
-                      AND (amount, lower(counterparty)) NOT IN (
-                          SELECT amount, lower(payment->>'payer') FROM settlements
-                          WHERE due_at IS NOT NULL AND payout_id IS NULL AND state <> 'accruing'
-                            AND (state = ANY($2) OR state = 'new') AND network = $1 AND NOT direct)
-                    LIMIT $3))
-                RETURNING row_to_json(movements)""",
-            *(network.id, _PULL_STATES, limit),
-        )
+        sql = f"""UPDATE movements SET booked_as = 'deposit'
+                  WHERE network = $1 AND event_id = ANY(array(
+                      SELECT event_id FROM movements m WHERE {_UNPROVEN} AND amount > 0
+                        AND NOT EXISTS ({_ITS_ATTEMPTS} AND a.ending IS NULL)
+                        AND (amount, lower(counterparty)) NOT IN (
+                            SELECT amount, lower(payment->>'payer') FROM settlements
+                            WHERE due_at IS NOT NULL AND payout_id IS NULL AND state <> 'accruing'
+                              AND (state = ANY($2) OR state = 'new') AND network = $1
+                              AND NOT direct)
+                      LIMIT $3))
+                  RETURNING row_to_json(movements)"""
+        deposits = await records(connection, StrayMovement, sql, network.id, _PULL_STATES, limit)
         await _post(connection, deposits, network)
     return len(deposits)
 
@@ -101,23 +100,24 @@ async def hurry_watches(database: Database, network: Network) -> None:
 
 async def attribute(connection: Connection, network: Network, event_ids: Collection[str]) -> None:
     """Takes back the deposits among these events, with which payments have been credited."""
-    credited = await records(
-        connection,
-        StrayMovement,
-        """UPDATE movements SET booked_as = 'attributed'
-           WHERE network = $1 AND event_id = ANY($2) AND booked_as = 'deposit'
-           RETURNING row_to_json(movements)""",
-        *(network.id, list(event_ids)),
-    )
+    sql = """UPDATE movements SET booked_as = 'attributed'
+             WHERE network = $1 AND event_id = ANY($2) AND booked_as = 'deposit'
+             RETURNING row_to_json(movements)"""
+    credited = await records(connection, StrayMovement, sql, network.id, list(event_ids))
     await _post(connection, credited, network)
 
 
 async def charge(connection: Connection, network: Network, outflow: StrayMovement) -> None:
+    sql = """UPDATE movements SET booked_as = $3, merchant_id = $4, from_deposits = $5,
+                                  from_operator = $6 WHERE network = $1 AND event_id = $2"""
     await connection.execute(
-        """UPDATE movements SET booked_as = $3, merchant_id = $4, from_deposits = $5,
-                                from_operator = $6 WHERE network = $1 AND event_id = $2""",
-        *(network.id, outflow.event_id, outflow.booked_as, outflow.merchant_id),
-        *(outflow.from_deposits, outflow.from_operator),
+        sql,
+        network.id,
+        outflow.event_id,
+        outflow.booked_as,
+        outflow.merchant_id,
+        outflow.from_deposits,
+        outflow.from_operator,
     )
     await _post(connection, [outflow], network)
 
@@ -134,43 +134,31 @@ async def spare(source: Queryable, network: str) -> Spare:
 
 
 async def strays(source: Queryable, network: str, after: str, limit: int) -> list[StrayMovement]:
-    return await records(
-        source,
-        StrayMovement,
-        """SELECT row_to_json(m) FROM movements m
-           WHERE network = $1 AND booked_as IS NOT NULL AND event_id > $2
-           ORDER BY event_id LIMIT $3""",
-        *(network, after, limit),
-    )
+    sql = """SELECT row_to_json(m) FROM movements m
+             WHERE network = $1 AND booked_as IS NOT NULL AND event_id > $2
+             ORDER BY event_id LIMIT $3"""
+    return await records(source, StrayMovement, sql, network, after, limit)
 
 
 async def outflows_in(source: Queryable, network: str, tx_hash: str) -> list[Movement]:
     """Those that nothing explains yet."""
-    return await records(
-        source,
-        Movement,
-        f"""SELECT row_to_json(m) FROM movements m WHERE {_UNPROVEN} AND amount < 0
-              AND $2 IN (tx_hash, split_part(event_id, ':', 1)) ORDER BY event_id""",
-        *(network, tx_hash),
-    )
+    sql = f"""SELECT row_to_json(m) FROM movements m WHERE {_UNPROVEN} AND amount < 0
+                AND $2 IN (tx_hash, split_part(event_id, ':', 1)) ORDER BY event_id"""
+    return await records(source, Movement, sql, network, tx_hash)
 
 
 async def unexplained_outflows(
     source: Queryable, network: str, unconfirmed: Sequence[Movement], limit: int
 ) -> list[Movement]:
     """Of the final ones, and of these that were not final yet."""
-    return await records(
-        source,
-        Movement,
-        f"""SELECT DISTINCT ON (event_id) row_to_json(outflow) FROM (
-                SELECT * FROM movements m WHERE {_UNPROVEN} AND amount < 0
-                  AND NOT EXISTS ({_ITS_ATTEMPTS} AND a.ending IS NULL)
-                UNION ALL
-                SELECT * FROM json_populate_recordset(NULL::movements, $2) m
-                WHERE amount < 0 AND NOT EXISTS ({_ITS_ATTEMPTS})
-            ) outflow LIMIT $3""",
-        *(network, as_json(unconfirmed), limit),
-    )
+    sql = f"""SELECT DISTINCT ON (event_id) row_to_json(outflow) FROM (
+                  SELECT * FROM movements m WHERE {_UNPROVEN} AND amount < 0
+                    AND NOT EXISTS ({_ITS_ATTEMPTS} AND a.ending IS NULL)
+                  UNION ALL
+                  SELECT * FROM json_populate_recordset(NULL::movements, $2) m
+                  WHERE amount < 0 AND NOT EXISTS ({_ITS_ATTEMPTS})
+              ) outflow LIMIT $3"""
+    return await records(source, Movement, sql, network, as_json(unconfirmed), limit)
 
 
 async def _post(connection: Connection, booked: Sequence[StrayMovement], network: Network) -> None:

@@ -41,12 +41,10 @@ async def forget(source: Queryable, published: Sequence[tuple[str, str]]) -> Non
 async def take_overdue(
     source: Queryable, now: datetime, again_at: datetime, limit: int
 ) -> dict[str, OutgoingMessage]:
-    rows = await source.fetch(
-        """UPDATE outbox SET due_at = $2 WHERE saga_id = ANY(array(
-               SELECT saga_id FROM outbox WHERE due_at <= $1 LIMIT $3 FOR UPDATE SKIP LOCKED))
-           RETURNING saga_id, subject, message_id, body, traceparent""",
-        *(now, again_at, limit),
-    )
+    sql = """UPDATE outbox SET due_at = $2 WHERE saga_id = ANY(array(
+                 SELECT saga_id FROM outbox WHERE due_at <= $1 LIMIT $3 FOR UPDATE SKIP LOCKED))
+             RETURNING saga_id, subject, message_id, body, traceparent"""
+    rows = await source.fetch(sql, now, again_at, limit)
     return {
         saga_id: OutgoingMessage(
             subject=subject, message_id=message_id, body=body, traceparent=traceparent

@@ -22,11 +22,9 @@ class Parked(Struct, frozen=True, kw_only=True, rename="camel"):
 
 async def park(target: Queryable, service: str, letter: OutgoingMessage, reason: str) -> None:
     texts = (reason, letter.subject, letter.message_id, letter.traceparent)
-    await target.execute(
-        """INSERT INTO parked (service, body, reason, subject, message_id, traceparent)
-           VALUES ($1, $2, $3, $4, $5, $6)""",
-        *(service, letter.body, *(text.replace("\0", "") for text in texts)),
-    )
+    sql = """INSERT INTO parked (service, body, reason, subject, message_id, traceparent)
+             VALUES ($1, $2, $3, $4, $5, $6)"""
+    await target.execute(sql, service, letter.body, *(text.replace("\0", "") for text in texts))
 
 
 async def waiting(source: Queryable, limit: int) -> list[Parked]:

@@ -81,18 +81,18 @@ async def lock(connection: Connection, keys: Collection[tuple[str, str]], limit:
     columns = list(zip(*held, strict=True))
 
     accruals = defaultdict[tuple[str, str], list[Accrual]](list)
-    found = await connection.cursor(
-        """SELECT pool.*, s.* FROM unnest($1::text[], $2::text[]) pool(merchant, network), LATERAL (
-               SELECT id, amount, fee, payout_fee, bridge_fee, created_at, pulled_at, protocol,
-                      traceparent
-               FROM settlements
-               WHERE state = 'accruing' AND merchant_id = pool.merchant AND network = pool.network
-                 AND version <= $4 AND id NOT IN (SELECT saga_id FROM signals WHERE kind = 'refund')
-                 AND id NOT IN (SELECT settlement_id FROM replies_in_doubt
-                                WHERE held_since IS NOT NULL)
-               ORDER BY pulled_at LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED) s""",
-        *(*columns, limit, SAGA_VERSION),
-    )
+    sql = """SELECT pool.*, s.*
+             FROM unnest($1::text[], $2::text[]) pool(merchant, network), LATERAL (
+                 SELECT id, amount, fee, payout_fee, bridge_fee, created_at, pulled_at, protocol,
+                        traceparent
+                 FROM settlements
+                 WHERE state = 'accruing' AND merchant_id = pool.merchant AND network = pool.network
+                   AND version <= $4
+                   AND id NOT IN (SELECT saga_id FROM signals WHERE kind = 'refund')
+                   AND id NOT IN (SELECT settlement_id FROM replies_in_doubt
+                                  WHERE held_since IS NOT NULL)
+                 ORDER BY pulled_at LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED) s"""
+    found = await connection.cursor(sql, *columns, limit, SAGA_VERSION)
     while True:
         chunk = await found.fetch(MEMBERS_PER_STATEMENT)
         for merchant_id, network, *fields in chunk:
@@ -196,11 +196,9 @@ async def release_more(database: Database) -> bool:
 
 
 async def _member_ids(connection: Connection, payout_id: str, after: str) -> list[str]:
-    rows = await connection.fetch(
-        """SELECT settlement_id FROM payout_members WHERE payout_id = $1 AND settlement_id > $2
-           ORDER BY settlement_id LIMIT $3""",
-        *(payout_id, after, MEMBERS_PER_STATEMENT),
-    )
+    sql = """SELECT settlement_id FROM payout_members WHERE payout_id = $1 AND settlement_id > $2
+             ORDER BY settlement_id LIMIT $3"""
+    rows = await connection.fetch(sql, payout_id, after, MEMBERS_PER_STATEMENT)
     return [row[0] for row in rows]
 
 

@@ -37,11 +37,9 @@ async def trim_sagas(
         ids = await _take_postponed(connection, now, limit)
         ids |= await _advance(connection, (cursor["created_at"], cursor["id"]), before, limit)
         closed = await _closed(connection, list(ids), before)
-        await connection.execute(
-            """INSERT INTO retention_postponed SELECT unnest($1::text[]), $2
-               ON CONFLICT DO NOTHING""",
-            *(list(ids - set(closed)), again_at),
-        )
+        sql = """INSERT INTO retention_postponed SELECT unnest($1::text[]), $2
+                 ON CONFLICT DO NOTHING"""
+        await connection.execute(sql, list(ids - set(closed)), again_at)
         # What people did stays: it is little, and it is who answers for a refund.
         await connection.execute(
             "DELETE FROM journal WHERE saga_id = ANY($1) AND sender IS NULL", closed
@@ -52,33 +50,28 @@ async def trim_sagas(
 
 
 async def forget_parked(target: Queryable, before: datetime, limit: int) -> int:
-    rows = await target.fetch(
-        """DELETE FROM parked WHERE id = ANY(array(
-               SELECT id FROM parked WHERE parked_at < $1 ORDER BY id LIMIT $2
-               FOR UPDATE SKIP LOCKED)) RETURNING id""",
-        *(before, limit),
-    )
+    sql = """DELETE FROM parked WHERE id = ANY(array(
+                 SELECT id FROM parked WHERE parked_at < $1 ORDER BY id LIMIT $2
+                 FOR UPDATE SKIP LOCKED)) RETURNING id"""
+    rows = await target.fetch(sql, before, limit)
     return len(rows)
 
 
 async def _take_postponed(connection: Connection, now: datetime, limit: int) -> set[str]:
-    rows = await connection.fetch(
-        """DELETE FROM retention_postponed WHERE saga_id = ANY(array(
-               SELECT saga_id FROM retention_postponed WHERE due_at <= $1 ORDER BY due_at LIMIT $2))
-           RETURNING saga_id""",
-        *(now, limit),
-    )
+    sql = """DELETE FROM retention_postponed WHERE saga_id = ANY(array(
+                 SELECT saga_id FROM retention_postponed WHERE due_at <= $1
+                 ORDER BY due_at LIMIT $2))
+             RETURNING saga_id"""
+    rows = await connection.fetch(sql, now, limit)
     return {row[0] for row in rows}
 
 
 async def _advance(
     connection: Connection, cursor: tuple[datetime, str], before: datetime, limit: int
 ) -> set[str]:
-    rows = await connection.fetch(
-        """SELECT created_at, id FROM settlements
-           WHERE (created_at, id) > ($1, $2) AND created_at < $3 ORDER BY 1, 2 LIMIT $4""",
-        *(*cursor, before, limit),
-    )
+    sql = """SELECT created_at, id FROM settlements
+             WHERE (created_at, id) > ($1, $2) AND created_at < $3 ORDER BY 1, 2 LIMIT $4"""
+    rows = await connection.fetch(sql, *cursor, before, limit)
     if rows:
         await connection.execute("UPDATE retention_cursor SET created_at = $1, id = $2", *rows[-1])
     return {row["id"] for row in rows}
@@ -86,15 +79,14 @@ async def _advance(
 
 async def _closed(connection: Connection, ids: list[str], before: datetime) -> list[str]:
     """The settlements that have ended, with every payout that they were in."""
-    rows = await connection.fetch(
-        """SELECT sagas FROM settlements s, LATERAL (SELECT s.id || array(
-               SELECT payout_id FROM payout_members WHERE settlement_id = s.id) AS sagas OFFSET 0) l
-           WHERE s.id = ANY($1) AND s.due_at IS NULL
-             AND coalesce((SELECT state FROM payouts WHERE id = s.payout_id), s.state) = ANY($2)
-             AND (SELECT coalesce(max(at), s.created_at) FROM journal
-                  WHERE saga_id = ANY(sagas)) < $3""",
-        *(ids, list(CLOSED), before),
-    )
+    sql = """SELECT sagas FROM settlements s, LATERAL (SELECT s.id || array(
+                 SELECT payout_id FROM payout_members WHERE settlement_id = s.id
+             ) AS sagas OFFSET 0) l
+             WHERE s.id = ANY($1) AND s.due_at IS NULL
+               AND coalesce((SELECT state FROM payouts WHERE id = s.payout_id), s.state) = ANY($2)
+               AND (SELECT coalesce(max(at), s.created_at) FROM journal
+                    WHERE saga_id = ANY(sagas)) < $3"""
+    rows = await connection.fetch(sql, ids, list(CLOSED), before)
     return sorted({id for row in rows for id in row["sagas"]})
 
 

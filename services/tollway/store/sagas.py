@@ -15,8 +15,15 @@ from tollway.store.database import Connection, Queryable, as_json, records
 _TABLES: Final[dict[type[Saga], str]] = {Payout: "payouts", Settlement: "settlements"}
 
 _PROGRESS: Final = (
-    *("state", "phase", "due_at", "attempt", "attempt_started_at"),
-    *("delivery", "silences", "reason", "reason_code"),
+    "state",
+    "phase",
+    "due_at",
+    "attempt",
+    "attempt_started_at",
+    "delivery",
+    "silences",
+    "reason",
+    "reason_code",
 )
 # What steps leave behind. It is never taken back, and some is large, so only news is sent.
 _FINDINGS: Final[dict[type[Saga], tuple[str, ...]]] = {
@@ -52,13 +59,11 @@ async def existing(source: Queryable, ids: Collection[str]) -> set[str]:
 
 
 async def due(source: Queryable, now: datetime, limit: int) -> list[str]:
-    rows = await source.fetch(
-        """(SELECT id FROM payouts WHERE due_at <= $1 AND version <= $3 ORDER BY due_at LIMIT $2)
-           UNION ALL
-           (SELECT id FROM settlements WHERE due_at <= $1 AND version <= $3
-            ORDER BY due_at LIMIT $2)""",
-        *(now, limit, SAGA_VERSION),
-    )
+    sql = """(SELECT id FROM payouts WHERE due_at <= $1 AND version <= $3 ORDER BY due_at LIMIT $2)
+             UNION ALL
+             (SELECT id FROM settlements WHERE due_at <= $1 AND version <= $3
+              ORDER BY due_at LIMIT $2)"""
+    rows = await source.fetch(sql, now, limit, SAGA_VERSION)
     return [row["id"] for row in rows]
 
 

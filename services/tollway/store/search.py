@@ -136,31 +136,29 @@ async def tally(database: Database, wanted: Filter) -> list[StateTotal]:
 
 async def journal(source: Queryable, saga_id: str) -> list[Entry]:
     """With the entries of every payout that it has been in, oldest first."""
-    entries = await records(
-        source,
-        Entry,
-        f"""SELECT row_to_json(j) FROM journal j WHERE saga_id = ANY({_WITH_PAYOUTS})
-            ORDER BY id DESC LIMIT $2""",
-        *(saga_id, MAX_JOURNAL_ENTRIES),
-    )
+    sql = f"""SELECT row_to_json(j) FROM journal j WHERE saga_id = ANY({_WITH_PAYOUTS})
+              ORDER BY id DESC LIMIT $2"""
+    entries = await records(source, Entry, sql, saga_id, MAX_JOURNAL_ENTRIES)
     return entries[::-1]
 
 
 async def transactions(source: Queryable, saga_id: str) -> list[Transaction]:
     """All that were signed for it and its payouts, or that did their work, oldest first."""
     ids = await source.fetchval(f"SELECT {_WITH_PAYOUTS}", saga_id)
+    sql = """SELECT row_to_json(t) FROM (
+                 SELECT effect_key, network, tx_hash, number, signed_at AS at, ending, detail
+                 FROM attempts WHERE effect_key = ANY($1)
+                 UNION ALL
+                 SELECT effect_key, network, tx_hash, NULL, proven_at, 'landed', '' FROM proofs p
+                 WHERE effect_key = ANY($1)
+                   AND NOT EXISTS (SELECT FROM attempts WHERE tx_hash = p.tx_hash OFFSET 0)
+             ) t ORDER BY at DESC LIMIT $2"""
     found = await records(
         source,
         Transaction,
-        """SELECT row_to_json(t) FROM (
-               SELECT effect_key, network, tx_hash, number, signed_at AS at, ending, detail
-               FROM attempts WHERE effect_key = ANY($1)
-               UNION ALL
-               SELECT effect_key, network, tx_hash, NULL, proven_at, 'landed', '' FROM proofs p
-               WHERE effect_key = ANY($1)
-                 AND NOT EXISTS (SELECT FROM attempts WHERE tx_hash = p.tx_hash OFFSET 0)
-           ) t ORDER BY at DESC LIMIT $2""",
-        *([effect_key(id, step) for id in ids for step in Step], MAX_TRANSACTIONS),
+        sql,
+        [effect_key(id, step) for id in ids for step in Step],
+        MAX_TRANSACTIONS,
     )
     return found[::-1]
 

@@ -57,11 +57,9 @@ async def send(
 async def put(
     connection: Connection, saga_ids: list[str], kind: SignalKind, sender: str, now: datetime
 ) -> None:
-    await connection.execute(
-        """INSERT INTO signals (saga_id, kind, sender, due_at)
-           SELECT unnest($1::text[]), $2, $3, $4 ON CONFLICT DO NOTHING""",
-        *(saga_ids, kind, sender, now),
-    )
+    sql = """INSERT INTO signals (saga_id, kind, sender, due_at)
+             SELECT unnest($1::text[]), $2, $3, $4 ON CONFLICT DO NOTHING"""
+    await connection.execute(sql, saga_ids, kind, sender, now)
     entries = [
         Entry(saga_id=id, at=now, event=f"{kind}_requested", sender=sender) for id in saga_ids
     ]
@@ -71,15 +69,11 @@ async def put(
 async def take_due(
     source: Queryable, now: datetime, again_at: datetime, limit: int
 ) -> list[Signal]:
-    signals = await records(
-        source,
-        Signal,
-        """UPDATE signals s SET due_at = $2 WHERE id = ANY(array(
-               SELECT id FROM signals WHERE due_at <= $1 ORDER BY due_at LIMIT $3
-               FOR UPDATE SKIP LOCKED))
-           RETURNING row_to_json(s)""",
-        *(now, again_at, limit),
-    )
+    sql = """UPDATE signals s SET due_at = $2 WHERE id = ANY(array(
+                 SELECT id FROM signals WHERE due_at <= $1 ORDER BY due_at LIMIT $3
+                 FOR UPDATE SKIP LOCKED))
+             RETURNING row_to_json(s)"""
+    signals = await records(source, Signal, sql, now, again_at, limit)
     return sorted(signals, key=lambda signal: signal.id)
 
 

@@ -63,26 +63,20 @@ async def horizon(database: Database) -> datetime:
 
 async def totals(database: Database, merchant_id: str, before: datetime) -> Totals:
     """Takes a time that is not past the horizon. Leaves marks, so that no row is summed often."""
-    marks = await records(
-        database,
-        _Mark,
-        """SELECT row_to_json(m) FROM ledger_marks m WHERE merchant_id = $1 AND at < $2
-           ORDER BY at DESC, id DESC LIMIT 1""",
-        *(merchant_id, before),
-    )
+    sql = """SELECT row_to_json(m) FROM ledger_marks m WHERE merchant_id = $1 AND at < $2
+             ORDER BY at DESC, id DESC LIMIT 1"""
+    marks = await records(database, _Mark, sql, merchant_id, before)
     mark = next(iter(marks), _Mark(BEGINNING, 0, []))
     sums, position = Totals(dict(mark.totals)), (mark.at, mark.id)
     while True:
-        groups = await database.fetch(
-            """WITH rows AS MATERIALIZED (
-                   SELECT * FROM ledger WHERE merchant_id = $1 AND (at, id) > ($2, $3) AND at < $4
-                   ORDER BY at, id LIMIT $5)
-               SELECT * FROM (
-                   SELECT network, decimals, source, destination, sum(amount), count(*)
-                   FROM rows GROUP BY network, decimals, source, destination
-               ) sums, (SELECT at, id FROM rows ORDER BY at DESC, id DESC LIMIT 1) last""",
-            *(merchant_id, *position, before, ROWS_PER_MARK),
-        )
+        sql = """WITH rows AS MATERIALIZED (
+                     SELECT * FROM ledger WHERE merchant_id = $1 AND (at, id) > ($2, $3) AND at < $4
+                     ORDER BY at, id LIMIT $5)
+                 SELECT * FROM (
+                     SELECT network, decimals, source, destination, sum(amount), count(*)
+                     FROM rows GROUP BY network, decimals, source, destination
+                 ) sums, (SELECT at, id FROM rows ORDER BY at DESC, id DESC LIMIT 1) last"""
+        groups = await database.fetch(sql, merchant_id, *position, before, ROWS_PER_MARK)
         for network, decimals, source, destination, amount, *_ in groups:
             sums[network, decimals, source] -= int(amount)
             sums[network, decimals, destination] += int(amount)
@@ -91,7 +85,9 @@ async def totals(database: Database, merchant_id: str, before: datetime) -> Tota
         position = groups[0]["at"], groups[0]["id"]
         await database.execute(
             "INSERT INTO ledger_marks VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
-            *(merchant_id, *position, as_json(sums.items())),
+            merchant_id,
+            *position,
+            as_json(sums.items()),
         )
 
 
@@ -100,10 +96,8 @@ async def pages(
 ) -> AsyncIterator[list[StatementRow]]:
     """Oldest first. No connection is held between pages: before the horizon nothing changes."""
     position = (since, 0)
-    while found := await database.fetch(
-        f"""SELECT {", ".join(StatementRow.__struct_fields__)} FROM ledger
-            WHERE merchant_id = $1 AND (at, id) > ($2, $3) AND at < $4 ORDER BY at, id LIMIT $5""",
-        *(merchant_id, *position, until, ROWS_PER_PAGE),
-    ):
+    sql = f"""SELECT {", ".join(StatementRow.__struct_fields__)} FROM ledger
+              WHERE merchant_id = $1 AND (at, id) > ($2, $3) AND at < $4 ORDER BY at, id LIMIT $5"""
+    while found := await database.fetch(sql, merchant_id, *position, until, ROWS_PER_PAGE):
         yield (rows := [StatementRow(*row) for row in found])
         position = rows[-1].at, rows[-1].id

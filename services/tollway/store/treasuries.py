@@ -60,17 +60,13 @@ async def unreclaimed(
     source: Queryable, network: str, before: datetime, limit: int
 ) -> list[DeliveredBurn]:
     """Delivered burns whose rent is still locked, of those that came of age in the last month."""
-    return await records(
-        source,
-        DeliveredBurn,
-        """SELECT attested || jsonb_build_object('effect_key', id || ':burn') FROM payouts
-           WHERE network = $1 AND arrival IS NOT NULL
-             AND departed_at BETWEEN $2::timestamptz - interval '30 days' AND $2
-             AND NOT EXISTS (SELECT FROM proofs
-                             WHERE effect_key = 'upkeep:' || $1 || ':reclaim:' || id || ':burn')
-           ORDER BY departed_at DESC LIMIT $3""",
-        *(network, before, limit),
-    )
+    sql = """SELECT attested || jsonb_build_object('effect_key', id || ':burn') FROM payouts
+             WHERE network = $1 AND arrival IS NOT NULL
+               AND departed_at BETWEEN $2::timestamptz - interval '30 days' AND $2
+               AND NOT EXISTS (SELECT FROM proofs
+                               WHERE effect_key = 'upkeep:' || $1 || ':reclaim:' || id || ':burn')
+             ORDER BY departed_at DESC LIMIT $3"""
+    return await records(source, DeliveredBurn, sql, network, before, limit)
 
 
 class SqlTreasuryBook:
@@ -85,12 +81,16 @@ class SqlTreasuryBook:
 
     async def open(self, opening: History) -> None:
         # Naming the key makes this fail while a dump is half loaded: keys come after the rows.
+        sql = """INSERT INTO treasuries (network, address, opening_balance, opening_cursor,
+                                         signings_cursor, opening_slot, cleared_epoch)
+                 VALUES ($1, $2, $3, $4, $4, $5, database_epoch())
+                 ON CONFLICT (network) DO NOTHING"""
         await self._database.execute(
-            """INSERT INTO treasuries (network, address, opening_balance, opening_cursor,
-                                       signings_cursor, opening_slot, cleared_epoch)
-               VALUES ($1, $2, $3, $4, $4, $5, database_epoch())
-               ON CONFLICT (network) DO NOTHING""",
-            *(self._network.id, self._network.treasury, opening.balance, opening.cursor),
+            sql,
+            self._network.id,
+            self._network.treasury,
+            opening.balance,
+            opening.cursor,
             opening.next_slot,
         )
 
@@ -106,12 +106,12 @@ class SqlTreasuryBook:
         None when the row is no longer as it was seen, and nothing was written.
         """
         async with self._database.transaction() as connection:
+            sql = """UPDATE treasuries SET signings_cursor = $2,
+                         cleared_epoch = CASE WHEN $5 THEN $4 ELSE cleared_epoch END
+                     WHERE network = $1 AND signings_cursor = $3 AND database_epoch() = $4
+                     RETURNING network"""
             if not await connection.fetch(
-                """UPDATE treasuries SET signings_cursor = $2,
-                       cleared_epoch = CASE WHEN $5 THEN $4 ELSE cleared_epoch END
-                   WHERE network = $1 AND signings_cursor = $3 AND database_epoch() = $4
-                   RETURNING network""",
-                *(self._network.id, cursor, seen.signings_cursor, seen.epoch, clear),
+                sql, self._network.id, cursor, seen.signings_cursor, seen.epoch, clear
             ):
                 return None
             return await _note_final(connection, self._network.id, tx_hashes) if tx_hashes else []
