@@ -184,7 +184,7 @@ class SqlAttemptStore:
             if wanted := [id for id in ids if is_payout_id(id) == is_payout]:
                 sql = f"SELECT id, state FROM {table} WHERE id = ANY($1) ORDER BY id FOR SHARE"
                 states |= {row["id"]: row["state"] for row in await connection.fetch(sql, wanted)}
-        stopped, numbers = await connection.fetchrow(  # type: ignore[misc]
+        [(stopped, numbers)] = await connection.fetch(
             """SELECT array(
                    SELECT CASE kind WHEN 'refund'
                        THEN (SELECT payout_id FROM settlements WHERE id = saga_id) ELSE saga_id END

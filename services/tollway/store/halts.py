@@ -219,7 +219,7 @@ async def adopt(
                                                    AND NOT replacement),
                     array(SELECT tx_hash FROM attempts WHERE network = $1 AND signer = $2
                                                          AND slot = $3 AND ending IS NULL)"""
-    held, displaced = await connection.fetchrow(sql, network.id, signed.signer, signed.slot)
+    [(held, displaced)] = await connection.fetch(sql, network.id, signed.signer, signed.slot)
     attempt = Attempt(
         effect_key=new.key, number=number, call=new.call, signed=signed, signed_at=now
     )
