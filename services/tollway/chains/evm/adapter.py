@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+from tollway.chains.evm.builder import Draft
 from tollway.chains.evm.chain import EvmChain
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.settings import EvmNetwork
-from tollway.chains.evm.signer import Draft
 from tollway.chains.evm.treasury.treasury import EvmTreasury
 from tollway.chains.evm.verifier import EvmVerifier
 from tollway.chains.findings import Finding

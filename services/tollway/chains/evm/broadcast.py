@@ -23,28 +23,28 @@ async def broadcast(node: Node, transactions: Sequence[Signed], mempool: bool) -
     ordered = sorted((t for t in transactions if t.raw), key=lambda t: t.slot or 0)
     if mempool:
         return _complaints(ordered, await node.send([t.raw for t in ordered]))
-    lanes = defaultdict(list)
+    by_key = defaultdict(list)
     for transaction in ordered:
-        lanes[transaction.signer].append(transaction)
-    results = await asyncio.gather(*(_to_sequencer(node, lane) for lane in lanes.values()))
+        by_key[transaction.signer].append(transaction)
+    results = await asyncio.gather(*(_to_sequencer(node, queue) for queue in by_key.values()))
     return {tx_hash: text for complaints in results for tx_hash, text in complaints.items()}
 
 
-async def _to_sequencer(node: Node, lane: Sequence[Signed]) -> dict[str, str]:
+async def _to_sequencer(node: Node, queue: Sequence[Signed]) -> dict[str, str]:
     """A sequencer answers once a transaction is in a block, so a batch takes a block for each.
 
     It holds a nonce that comes early for about a second, which lets a window travel side by side.
     """
     complaints: dict[str, str] = {}
-    for start in range(0, len(lane), WINDOW):
-        window = lane[start : start + WINDOW]
+    for start in range(0, len(queue), WINDOW):
+        window = queue[start : start + WINDOW]
         replies = await asyncio.gather(*(_send(node, transaction) for transaction in window))
         for position, (transaction, reply) in enumerate(zip(window, replies, strict=True)):
             if reply and _TOO_EARLY.search(reply):
                 reply = await _send(node, transaction)
             if reply and _TOO_EARLY.search(reply):
                 # A nonce before these is missing, and all the rest would fail alike.
-                return complaints | {t.tx_hash: reply for t in lane[start + position :]}
+                return complaints | {t.tx_hash: reply for t in queue[start + position :]}
             complaints |= _complaints([transaction], [reply])
     return complaints
 

@@ -7,12 +7,12 @@ from typing import Final
 from tollway.cache import Shared
 from tollway.chains.evm import errors
 from tollway.chains.evm.broadcast import broadcast
+from tollway.chains.evm.builder import Draft, TransactionBuilder
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.gas import PLAIN_SEND
 from tollway.chains.evm.node import Invocation, Reverted
 from tollway.chains.evm.observer import Observer
 from tollway.chains.evm.schemes.exact import Authorization
-from tollway.chains.evm.signer import Draft, Signer
 from tollway.chains.evm.simulator import USUAL_GAS
 from tollway.chains.fence import is_fence
 from tollway.chains.ports import (
@@ -41,13 +41,13 @@ FENCE_GAS: Final = PLAIN_SEND + 4000
 class EvmChain:
     def __init__(self, client: EvmClient, keys: Keys) -> None:
         self._client = client
-        self._signer = Signer(client, keys)
+        self._builder = TransactionBuilder(client, keys)
         self._observer = Observer(client)
         self._approval = Shared(self._approval_if_due)
 
     @property
     def signers(self) -> Sequence[str]:
-        return self._signer.addresses
+        return self._builder.addresses
 
     async def next_block(self) -> None:
         await self._client.heads.next_block()
@@ -55,7 +55,7 @@ class EvmChain:
     async def prepare(self, effect_key: str, call: Call) -> Draft:
         client = self._client
         by_treasury = client.calls.needs_treasury(call)
-        if not (payers := self._signer.payers(by_treasury)):
+        if not (payers := self._builder.payers(by_treasury)):
             setting = "treasuryKey" if by_treasury else "gasKeys"
             raise Refusal(
                 errors.NO_KEY, f"{client.network.id} has no {setting} here", can_heal=True
@@ -75,10 +75,10 @@ class EvmChain:
     async def sign(
         self, drafts: Sequence[Draft], lanes: Mapping[str, SignerState]
     ) -> Sequence[Signed | None]:
-        return await self._signer.sign(drafts, lanes)
+        return await self._builder.sign(drafts, lanes)
 
     async def replace(self, attempt: Attempt) -> Signed | None:
-        return await self._signer.replace(attempt)
+        return await self._builder.replace(attempt)
 
     async def broadcast(self, transactions: Sequence[Signed]) -> Mapping[str, str]:
         return await broadcast(self._client.node, transactions, self._client.network.mempool)

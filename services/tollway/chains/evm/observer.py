@@ -39,16 +39,16 @@ class Observer:
             await self._follow(tips.head)
             missing = await self._fetch_receipts(attempts, tips.head)
             await self._drop_abandoned(attempts, tips.final)
-            fates = {attempt.signed.tx_hash: self._fate(attempt, tips) for attempt in attempts}
+            statuses = {attempt.signed.tx_hash: self._status(attempt, tips) for attempt in attempts}
             for attempt in missing:
                 with suppress(Unavailable):
                     if await self._lost_its_nonce(attempt, tips):
-                        fates[attempt.signed.tx_hash] = await self._without_receipt(attempt)
-            for tx_hash, fate in fates.items():
+                        statuses[attempt.signed.tx_hash] = await self._without_receipt(attempt)
+            for tx_hash, status in statuses.items():
                 # The sender journals it now, and asks no more.
-                if isinstance(fate, Mined) and fate.depth is Depth.FINAL:
+                if isinstance(status, Mined) and status.depth is Depth.FINAL:
                     del self._receipts[tx_hash]
-            return fates
+            return statuses
 
     async def find(self, call: Call) -> Mined | Void | None:
         if not isinstance(call, Pull | Mint):
@@ -118,7 +118,7 @@ class Observer:
         won = {_slot(a) for a in attempts if a.signed.tx_hash in self._receipts}
         return [a for a in attempts if _slot(a) not in won]
 
-    def _fate(self, attempt: Attempt, tips: Tips) -> TransactionStatus:
+    def _status(self, attempt: Attempt, tips: Tips) -> TransactionStatus:
         if (receipt := self._receipts.get(attempt.signed.tx_hash)) is None:
             return Unseen()
         return self._mined(receipt, None if attempt.signed.filler else attempt.call, tips)

@@ -51,7 +51,7 @@ class _Queue(Struct):
         return self.waiting < most_waiting and (self.waiting + 1) * cost <= self.balance
 
 
-class Signer:
+class TransactionBuilder:
     def __init__(self, client: EvmClient, keys: Keys) -> None:
         self._client = client
         accounts = client.accounts
@@ -67,25 +67,25 @@ class Signer:
         return [address for address in self._keys if (address == treasury) == by_treasury]
 
     async def sign(
-        self, drafts: Sequence[Draft], lanes: Mapping[str, SignerState]
+        self, drafts: Sequence[Draft], states: Mapping[str, SignerState]
     ) -> list[Signed | None]:
         client, network = self._client, self._client.network
         if not drafts:
             return []
-        queues = await self._queues(lanes)
-        window = network.fence_size - lanes.get(client.accounts.treasury, SignerState()).open_slots
+        queues = await self._queues(states)
+        window = network.fence_size - states.get(client.accounts.treasury, SignerState()).open_slots
         if any(draft.by_treasury for draft in drafts):
-            await self._place_treasury(queues[client.accounts.treasury], lanes, drafts, window)
+            await self._place_treasury(queues[client.accounts.treasury], states, drafts, window)
         fees = (await client.gas.market()).bid(network)
         answers: list[Signed | None] = []
         for number, draft in enumerate(drafts, 1):
             gas = await client.gas.limit(draft.call, draft.execution_gas)
-            lines = (queues[payer] for payer in self.payers(draft.by_treasury))
+            candidates = (queues[payer] for payer in self.payers(draft.by_treasury))
             most_waiting = network.max_pending_per_key
             if draft.is_fence:
                 # Or a database that restarts again and again would pile fence upon fence.
                 most_waiting = min(most_waiting, network.fence_size)
-            free = [queue for queue in lines if queue.has_room(gas * fees.cap, most_waiting)]
+            free = [queue for queue in candidates if queue.has_room(gas * fees.cap, most_waiting)]
             # A fence is only as wide as the window, so nothing else may be signed beyond it.
             if draft.by_treasury and not draft.is_fence:
                 free, window = free if window > 0 else [], window - 1
@@ -150,21 +150,21 @@ class Signer:
             not can_pay or client.clock().timestamp() - since > GIVE_WAY_SECONDS
         )
 
-    async def _queues(self, lanes: Mapping[str, SignerState]) -> dict[str, _Queue]:
+    async def _queues(self, states: Mapping[str, SignerState]) -> dict[str, _Queue]:
         counts, balances = await self._counts.get(), await self._client.gas.balances()
         queues = {}
         for address, key in self._keys.items():
-            journaled, mined = lanes.get(address, SignerState()).next_slot, int(counts[address])
+            journaled, mined = states.get(address, SignerState()).next_slot, int(counts[address])
             # Not the pending count: a stranger's transaction that is dropped would leave a gap.
             queues[address] = _Queue(key, mined, max(journaled, mined), balances[address])
         return queues
 
     async def _place_treasury(
-        self, queue: _Queue, lanes: Mapping[str, SignerState], drafts: Sequence[Draft], window: int
+        self, queue: _Queue, states: Mapping[str, SignerState], drafts: Sequence[Draft], window: int
     ) -> None:
         """Sets its next nonce. Only a fence may pass nonces that the journal lacks."""
         client, treasury = self._client, self._client.accounts.treasury
-        queue.next_slot = journaled = lanes.get(treasury, SignerState()).next_slot
+        queue.next_slot = journaled = states.get(treasury, SignerState()).next_slot
         if all(draft.is_fence for draft in drafts):
             # Not the newest count: a reorganisation could leave a gap that nothing fills.
             with suppress(RpcError):  # The node has pruned that state.
