@@ -90,6 +90,7 @@ NAMES: Final[dict[str, str]] = {
     "chains.evm.link:Link": "EvmClient",
     "chains.evm.shared:T": "_Value",
     "chains.evm.signer:Signer": "TransactionBuilder",
+    "chains.evm.transactions:Key": "_retired.evm:Key",
     "chains.evm.treasury:EvmTreasury": "chains.evm.treasury.treasury:EvmTreasury",
     "chains.ports:Fate": "TransactionStatus",
     "chains.ports:Lane": "SignerState",

@@ -1,7 +1,8 @@
 """Gives drafts their keys, nonces and prices, and finds better candidates for those that linger."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import suppress
 from typing import Final
 
@@ -12,10 +13,11 @@ from tollway.cache import Shared
 from tollway.chains.evm import errors
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.gas import PLAIN_SEND
+from tollway.chains.evm.keys import signers_of
 from tollway.chains.evm.node import Invocation
 from tollway.chains.evm.schemes.exact import Authorization
-from tollway.chains.evm.transactions import Key, Unsigned, hash_of
-from tollway.chains.ports import Attempt, Keys, Misconfigured, Refusal, Signed, SignerState
+from tollway.chains.evm.transactions import SIGNATURES_PER_TURN, Unsigned, hash_of, map_yielding
+from tollway.chains.ports import Attempt, Keys, Refusal, Signed, SignerState
 from tollway.chains.rpc import RpcError
 from tollway.messages.calls import Pull
 
@@ -23,8 +25,6 @@ from tollway.messages.calls import Pull
 BUMP_ANYWAY_SECONDS: Final = 60
 # A gas key's transaction that holds up its lane for this long gives way to a filler.
 GIVE_WAY_SECONDS: Final = 600
-# Signing takes about 0.1 ms, so other tasks get a turn every few milliseconds.
-SIGNATURES_PER_TURN: Final = 25
 
 
 class Draft(Struct, frozen=True, kw_only=True):
@@ -34,10 +34,30 @@ class Draft(Struct, frozen=True, kw_only=True):
     is_fence: bool = False
 
 
+class _Plan(Struct, frozen=True):
+    """A transaction that lacks only its signature, and what will be stored with it."""
+
+    address: str
+    transaction: Unsigned
+    notes: dict[str, int | str]
+    filler: bool = False
+
+    def signed(self, signature: bytes) -> Signed:
+        raw = self.transaction.with_signature(signature)
+        return Signed(
+            tx_hash=hash_of(raw),
+            raw=raw,
+            signer=self.address,
+            slot=self.transaction.nonce,
+            notes=self.notes,
+            filler=self.filler,
+        )
+
+
 class _Queue(Struct):
     """One key's line of transactions, while a batch is being signed."""
 
-    key: Key
+    address: str
     mined: int
     next_slot: int
     balance: int
@@ -54,30 +74,51 @@ class _Queue(Struct):
 class TransactionBuilder:
     def __init__(self, client: EvmClient, keys: Keys) -> None:
         self._client = client
-        accounts = client.accounts
-        held = [self._key("gasKeys", str(secret), accounts.gas) for secret in keys.gas]
-        if keys.treasury:
-            held.append(self._key("treasuryKey", str(keys.treasury), [accounts.treasury]))
-        self._keys = {key.address: key for key in held}
-        self.addresses = tuple(self._keys)
+        self._signers = signers_of(keys, client.network.id, client.accounts)
+        self.addresses = tuple(self._signers)
         self._counts = Shared(lambda: client.node.counts(self.addresses))
 
     def payers(self, by_treasury: bool) -> list[str]:
         treasury = self._client.accounts.treasury
-        return [address for address in self._keys if (address == treasury) == by_treasury]
+        return [address for address in self.addresses if (address == treasury) == by_treasury]
 
     async def sign(
         self, drafts: Sequence[Draft], states: Mapping[str, SignerState]
     ) -> list[Signed | None]:
+        """One batch for each key, all keys at once. If one signer fails, the whole call does."""
+        plans = await self._plan(drafts, states) if drafts else []
+        batches = defaultdict(list)
+        for plan in filter(None, plans):
+            batches[plan.address].append(plan)
+        results = await _concurrently([self._sign_batch(batch) for batch in batches.values()])
+        signed = dict(zip(batches, map(iter, results), strict=True))
+        return [next(signed[plan.address]) if plan else None for plan in plans]
+
+    async def replace(self, attempt: Attempt) -> Signed | None:
+        plan = await self._plan_replacement(attempt)
+        return (await self._sign_batch([plan]))[0] if plan else None
+
+    async def _sign_batch(self, plans: Sequence[_Plan]) -> list[Signed]:
+        """Signs plans that all have the same address.
+
+        The chain may move on during the wait. That is safe, since nothing is sent before it is
+        stored, and the store refuses a nonce that was given out meanwhile.
+        """
+        digests = await map_yielding(lambda plan: plan.transaction.digest(), plans)
+        signatures = await self._signers[plans[0].address].sign(digests)
+        return await map_yielding(_Plan.signed, plans, signatures)
+
+    async def _plan(
+        self, drafts: Sequence[Draft], states: Mapping[str, SignerState]
+    ) -> list[_Plan | None]:
+        """An account, nonce and price for each draft, or None while no account has room for it."""
         client, network = self._client, self._client.network
-        if not drafts:
-            return []
         queues = await self._queues(states)
         window = network.fence_size - states.get(client.accounts.treasury, SignerState()).open_slots
         if any(draft.by_treasury for draft in drafts):
             await self._place_treasury(queues[client.accounts.treasury], states, drafts, window)
         fees = (await client.gas.market()).bid(network)
-        answers: list[Signed | None] = []
+        plans: list[_Plan | None] = []
         for number, draft in enumerate(drafts, 1):
             gas = await client.gas.limit(draft.call, draft.execution_gas)
             candidates = (queues[payer] for payer in self.payers(draft.by_treasury))
@@ -98,33 +139,34 @@ class TransactionBuilder:
                     gas=gas,
                     call=draft.call,
                 )
-                answers.append(_signed(queue.key, transaction, {"gas": draft.execution_gas}))
+                plans.append(_Plan(queue.address, transaction, {"gas": draft.execution_gas}))
                 queue.next_slot += 1
             else:
-                answers.append(None)
+                plans.append(None)
             if number % SIGNATURES_PER_TURN == 0:
                 await asyncio.sleep(0)
-        return answers
+        return plans
 
-    async def replace(self, attempt: Attempt) -> Signed | None:
-        client, signed = self._client, attempt.signed
-        if not signed.raw or (key := self._keys.get(signed.signer)) is None:
+    async def _plan_replacement(self, attempt: Attempt) -> _Plan | None:
+        """A filler or a dearer copy for the attempt's nonce, or None if the old bytes will do."""
+        client, signed, address = self._client, attempt.signed, attempt.signed.signer
+        if not signed.raw or address not in self._signers:
             return None
         old = Unsigned.within(signed.raw)
-        ahead = old.nonce - (await self._counts.get())[key.address]
+        ahead = old.nonce - (await self._counts.get())[address]
         if ahead < 0:
             return None
-        market, balance = await client.gas.market(), (await client.gas.balances())[key.address]
+        market, balance = await client.gas.market(), (await client.gas.balances())[address]
         fees = market.bump(old.fees, client.network)
         notes = {"since": int(attempt.signed_at.timestamp()), **signed.notes}
 
         is_blocking = ahead == 0 and not market.outbids(old.fees)
         if await self._should_give_way(attempt, is_blocking, can_pay=old.most_cost <= balance):
-            nothing = Invocation(key.address, b"")
+            nothing = Invocation(address, b"")
             gas = await client.gas.limit(nothing, PLAIN_SEND)
             filler = replace(old, fees=fees, gas=gas, call=nothing)
             if filler.most_cost <= balance:
-                return _signed(key, filler, notes | {"gas": PLAIN_SEND}, filler=True)
+                return _Plan(address, filler, notes | {"gas": PLAIN_SEND}, filler=True)
 
         gas = await client.gas.limit(old.call, int(notes.get("gas", old.gas)))
         new = replace(old, fees=fees, gas=max(gas, old.gas))
@@ -134,7 +176,7 @@ class TransactionBuilder:
         lacks_gas = gas > old.gas * 3 // 2
         is_needed = market.outbids(old.fees) or is_overdue or lacks_gas
         if is_needed and fees.replaces(old.fees) and new.most_cost <= balance:
-            return _signed(key, new, notes, filler=signed.filler)
+            return _Plan(address, new, notes, filler=signed.filler)
         return None
 
     async def _should_give_way(self, attempt: Attempt, is_blocking: bool, can_pay: bool) -> bool:
@@ -153,10 +195,10 @@ class TransactionBuilder:
     async def _queues(self, states: Mapping[str, SignerState]) -> dict[str, _Queue]:
         counts, balances = await self._counts.get(), await self._client.gas.balances()
         queues = {}
-        for address, key in self._keys.items():
+        for address in self.addresses:
             journaled, mined = states.get(address, SignerState()).next_slot, int(counts[address])
             # Not the pending count: a stranger's transaction that is dropped would leave a gap.
-            queues[address] = _Queue(key, mined, max(journaled, mined), balances[address])
+            queues[address] = _Queue(address, mined, max(journaled, mined), balances[address])
         return queues
 
     async def _place_treasury(
@@ -181,26 +223,14 @@ class TransactionBuilder:
             )
             raise Refusal(errors.TREASURY_WINDOW, detail, can_heal=True)
 
-    def _key(self, setting: str, secret: str, expected: Sequence[str]) -> Key:
-        where = f"{self._client.network.id}: {setting}"
-        try:
-            key = Key(secret)
-        except ValueError:
-            raise Misconfigured(f"{where}: expected a private key of 64 hex digits") from None
-        if key.address not in expected:
-            raise Misconfigured(f"{where}: a key is for {key.address}, not {' or '.join(expected)}")
-        return key
 
-
-def _signed(
-    key: Key, transaction: Unsigned, notes: dict[str, int | str], *, filler: bool = False
-) -> Signed:
-    raw = key.sign(transaction)
-    return Signed(
-        tx_hash=hash_of(raw),
-        raw=raw,
-        signer=key.address,
-        slot=transaction.nonce,
-        notes=notes,
-        filler=filler,
-    )
+async def _concurrently(calls: Sequence[Awaitable[list[Signed]]]) -> list[list[Signed]]:
+    """The result of each call. The first failure cancels the others, and is raised."""
+    if len(calls) == 1:  # A task would make a lone signature a third slower.
+        return [await calls[0]]
+    tasks = list(map(asyncio.ensure_future, calls))
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

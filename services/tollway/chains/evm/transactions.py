@@ -1,10 +1,10 @@
-"""EIP-1559 transactions: their prices, their bytes and the keys that sign them."""
+"""EIP-1559 transactions: their prices and their bytes."""
 
-import re
-from typing import Final, Self
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import Final, Self, TypeVar
 
 import rlp
-from coincurve import PrivateKey
 from eth_hash.auto import keccak
 from msgspec import Struct
 
@@ -14,10 +14,13 @@ from tollway.chains.evm.settings import EvmNetwork
 
 # Nodes take a replacement only if both its cap and its tip are this much higher.
 LEAST_BUMP_PERCENT: Final = 10
+# Signing takes about 0.1 ms, so other tasks get a turn every few milliseconds.
+SIGNATURES_PER_TURN: Final = 25
 
 _TYPE: Final = b"\x02"
 _DELEGATION_MAGIC: Final = b"\x05"
-_KEY: Final = re.compile(r"(?:0[xX])?([0-9a-fA-F]{64})")
+
+_Result = TypeVar("_Result")
 
 
 class Fees(Struct, frozen=True):
@@ -79,19 +82,26 @@ class Unsigned(Struct, frozen=True, kw_only=True):
         to, value, access_list = addresses.to_bytes(self.call.to), b"", ()
         return [*map(_shortest, numbers), to, value, self.call.data, access_list]
 
+    def digest(self) -> bytes:
+        """The message that a key signs for this transaction."""
+        return keccak(_TYPE + _rlp(self.fields()))
 
-class Key:
-    def __init__(self, secret: str) -> None:
-        if not (match := _KEY.fullmatch(secret.strip())):
-            raise ValueError("expected a private key of 64 hex digits")
-        self._key = PrivateKey(bytes.fromhex(match[1]))
-        self.address = addresses.of_public_key(self._key.public_key)
-
-    def sign(self, transaction: Unsigned) -> bytes:
-        fields = transaction.fields()
-        signature = self._key.sign_recoverable(keccak(_TYPE + _rlp(fields)), hasher=None)
+    def with_signature(self, signature: bytes) -> bytes:
+        """The bytes that a node is sent."""
         parity_r_s = (signature[64:], signature[:32], signature[32:64])
-        return _TYPE + _rlp(fields + [part.lstrip(b"\0") for part in parity_r_s])
+        return _TYPE + _rlp(self.fields() + [part.lstrip(b"\0") for part in parity_r_s])
+
+
+async def map_yielding(
+    function: Callable[..., _Result], *columns: Iterable[object]
+) -> list[_Result]:
+    """The results of `map`, with pauses so that a long batch does not block the event loop."""
+    results = []
+    for number, arguments in enumerate(zip(*columns, strict=True), 1):
+        results.append(function(*arguments))
+        if number % SIGNATURES_PER_TURN == 0:
+            await asyncio.sleep(0)
+    return results
 
 
 def hash_of(raw: bytes) -> str:

@@ -15,10 +15,11 @@ from tollway.chains.cctp import FAST, Message
 from tollway.chains.evm import addresses, errors
 from tollway.chains.evm.addresses import Accounts
 from tollway.chains.evm.calls import Calls
+from tollway.chains.evm.keys import MemoryKey
 from tollway.chains.evm.node import Invocation, Receipt, revert_text
 from tollway.chains.evm.schemes.exact import Authorization, PayloadParser, domain_separator
 from tollway.chains.evm.settings import EvmNetwork
-from tollway.chains.evm.transactions import Fees, Key, Market, Unsigned, hash_of
+from tollway.chains.evm.transactions import Fees, Market, Unsigned, hash_of
 from tollway.chains.families import known_networks
 from tollway.chains.ports import Misconfigured, Refusal, StaleAttestation, Terms
 from tollway.messages.calls import Burn, Mint, MintTarget, Pull, Transfer
@@ -330,7 +331,7 @@ def test_we_sign_the_same_bytes_as_eth_account(nonce, tip, data):
     fields |= {"maxFeePerGas": fees.cap, "maxPriorityFeePerGas": fees.tip}
     theirs = Account.sign_transaction(fields, PULLER["key"])
 
-    raw = Key(PULLER["key"]).sign(ours)
+    raw = ours.with_signature(MemoryKey(PULLER["key"]).sign_digest(ours.digest()))
 
     assert (raw, hash_of(raw)) == (theirs.raw_transaction, theirs.hash.to_0x_hex())
     assert Unsigned.within(raw) == ours
