@@ -1,5 +1,6 @@
 from typing import Any
 
+from base58 import BITCOIN_ALPHABET, b58decode, b58encode
 from solders.hash import Hash
 from solders.keypair import Keypair
 
@@ -11,6 +12,16 @@ from tollway.chains.solana.addresses import Addresses
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.solana.transactions import Plan, UnsignedTransaction, unsigned_pull
 from tollway.messages.calls import Payment
+
+ALPHABET = BITCOIN_ALPHABET.decode()
+
+
+def decode(text: str) -> bytes:
+    return b58decode(text)
+
+
+def encode(data: bytes) -> str:
+    return b58encode(data).decode()
 
 
 def _keypair(key: object) -> Any:

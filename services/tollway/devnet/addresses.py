@@ -3,7 +3,7 @@
 from base64 import b32decode
 from typing import Final
 
-from tollway.chains.solana import base58
+from base58 import b58decode
 
 STELLAR_ADDRESS_LENGTH: Final = 56
 
@@ -13,4 +13,4 @@ def as_32_bytes(address: str) -> bytes:
         return int(address, 16).to_bytes(32)
     if len(address) == STELLAR_ADDRESS_LENGTH:
         return b32decode(address)[1:33]
-    return base58.decode(address)
+    return b58decode(address)

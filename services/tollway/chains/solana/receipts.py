@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from base58 import b58decode
 from msgspec import Struct
 from solders.pubkey import Pubkey
-
-from tollway.chains.solana import base58
 
 
 class Reply(Struct, frozen=True, rename="camel"):
@@ -141,4 +140,4 @@ class Receipt(Reply, frozen=True):
         for index, outer in enumerate(self.transaction.message.instructions):
             for instruction in (outer, *inner.get(index, ())):
                 if (program := wanted.get(keys[instruction.program_id_index])) is not None:
-                    yield program, base58.decode(instruction.data)
+                    yield program, b58decode(instruction.data)

@@ -7,18 +7,14 @@ from msgspec import Struct
 from solders.account import Account
 from solders.instruction import AccountMeta, Instruction
 from solders.pubkey import Pubkey
+from spl.token.instructions import create_idempotent_associated_token_account, transfer_checked
+from spl.token.models import TransferCheckedParams
 
 from tollway.chains.ports import Refusal
-from tollway.chains.solana.addresses import (
-    ASSOCIATED_TOKEN,
-    SYSTEM,
-    TOKEN,
-    TOKEN_2022,
-    token_account,
-)
+from tollway.chains.solana.addresses import TOKEN, TOKEN_2022, token_account
 
 DECIMALS: Final = 6
-# Opcode, amount, decimals.
+# Opcode, amount, decimals. Each payment is read with this, which is faster than with `spl.token`.
 TRANSFER_CHECKED: Final = struct.Struct("<BQB")
 TRANSFER_CHECKED_OPCODE: Final = 12
 
@@ -75,21 +71,19 @@ def readonly(address: Pubkey, *, signer: bool = False) -> AccountMeta:
 
 
 def transfer(mint: Pubkey, owner: Pubkey, recipient: Pubkey, amount: int) -> Instruction:
-    accounts = [
-        writable(token_account(owner, mint)),
-        readonly(mint),
-        writable(token_account(recipient, mint)),
-        readonly(owner, signer=True),
-    ]
-    data = TRANSFER_CHECKED.pack(TRANSFER_CHECKED_OPCODE, amount, DECIMALS)
-    return Instruction(TOKEN, data, accounts)
+    """A transfer of USDC between the token accounts of two wallets."""
+    params = TransferCheckedParams(
+        program_id=TOKEN,
+        source=token_account(owner, mint),
+        mint=mint,
+        dest=token_account(recipient, mint),
+        owner=owner,
+        amount=amount,
+        decimals=DECIMALS,
+    )
+    return transfer_checked(params)
 
 
 def open_account(mint: Pubkey, payer: Pubkey, wallet: Pubkey) -> Instruction:
-    """Succeeds too if the account exists by then."""
-    accounts = [
-        writable(payer, signer=True),
-        writable(token_account(wallet, mint)),
-        *map(readonly, (wallet, mint, SYSTEM, TOKEN)),
-    ]
-    return Instruction(ASSOCIATED_TOKEN, b"\x01", accounts)
+    """Opens the wallet's token account. It succeeds too if the account exists by then."""
+    return create_idempotent_associated_token_account(payer, wallet, mint)

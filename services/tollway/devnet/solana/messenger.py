@@ -5,6 +5,8 @@ from typing import Final
 
 from solders.instruction import Instruction
 from solders.pubkey import Pubkey
+from spl.token.instructions import burn, transfer
+from spl.token.models import BurnParams, TransferParams
 
 from tollway.chains.solana.addresses import SYSTEM, TOKEN, token_account
 from tollway.chains.solana.cctp import sized, tag
@@ -50,8 +52,6 @@ ERRORS: Final = {
 
 # Version, token, recipient, amount, sender, most fee, fee taken, expiry. Numbers fill 32 bytes.
 _BODY: Final = struct.Struct(">I32s32s24xQ32s24xQ24xQ24xQ")
-_TOKEN_TRANSFER: Final = 3
-_TOKEN_BURN: Final = 8
 
 
 def program(frame: Frame) -> None:
@@ -107,8 +107,9 @@ def _burn(frame: Frame, *, with_hook: bool) -> None:
     _require_running(call)
     call.require(amount <= burn_limit, "BurnAmountExceeded")
 
-    accounts = [writable(call["burn_token_account"]), writable(mint), readonly(owner, signer=True)]
-    frame.invoke(Instruction(TOKEN, struct.pack("<BQ", _TOKEN_BURN, amount), accounts))
+    source = call["burn_token_account"]
+    params = BurnParams(program_id=TOKEN, account=source, mint=mint, owner=owner, amount=amount)
+    frame.invoke(burn(params))
     body = _BODY.pack(version, bytes(mint), recipient, amount, bytes(owner), max_fee, 0, 0) + hook
     _send(call, struct.pack("<I32s32sI", domain, remote, caller, finality) + sized(body))
     burned = struct.pack("<32sQ32s32s", bytes(mint), amount, bytes(owner), recipient)
@@ -200,11 +201,6 @@ def _check_mint_accounts(call: Context, version: int, domain: int, token: bytes)
 
 
 def _release(call: Context, account: str, amount: int) -> None:
-    minter = call["token_minter"]
-    accounts = [
-        writable(call["custody_token_account"]),
-        writable(call[account]),
-        readonly(minter, signer=True),
-    ]
-    instruction = Instruction(TOKEN, struct.pack("<BQ", _TOKEN_TRANSFER, amount), accounts)
-    call.frame.invoke(instruction, signed_by=minter)
+    minter, custody, to = call["token_minter"], call["custody_token_account"], call[account]
+    params = TransferParams(program_id=TOKEN, source=custody, dest=to, owner=minter, amount=amount)
+    call.frame.invoke(transfer(params), signed_by=minter)

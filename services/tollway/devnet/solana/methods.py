@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import dropwhile, islice, takewhile
 from typing import Any, Final
 
+from base58 import b58decode
 from solders.account import Account
 from solders.errors import BincodeError
 from solders.hash import Hash
@@ -19,7 +20,6 @@ from solders.system_program import transfer
 from solders.token.state import Mint
 from solders.transaction import SanitizeError, VersionedTransaction
 
-from tollway.chains.solana import base58
 from tollway.chains.solana.addresses import MEMO, TOKEN
 from tollway.chains.solana.tokens import Holding, mint_decimals
 from tollway.devnet.rpc_server import MethodError
@@ -49,7 +49,7 @@ def _at_most(limit: int, items: Sequence[Any]) -> None:
 
 
 def _decode(text: str, encoding: str | None) -> VersionedTransaction:
-    raw = b64decode(text, validate=True) if encoding == "base64" else base58.decode(text)
+    raw = b64decode(text, validate=True) if encoding == "base64" else b58decode(text)
     try:
         transaction = VersionedTransaction.from_bytes(raw)
         transaction.sanitize()
@@ -137,7 +137,7 @@ class Methods:
         return self._at(options, self._latest(self._height(options)))
 
     def is_blockhash_valid(self, blockhash: str, options: Options = None) -> Json:
-        return self._at(options, self._ledger.is_recent(Hash(base58.decode(blockhash))))
+        return self._at(options, self._ledger.is_recent(Hash(b58decode(blockhash))))
 
     def get_minimum_balance_for_rent_exemption(self, size: int, options: Options = None) -> int:
         return self._ledger.bank.rent(size)
@@ -206,7 +206,7 @@ class Methods:
             if "dataSize" in rule:
                 return len(data) == int(rule["dataSize"])
             wanted = rule["memcmp"]
-            decode = b64decode if wanted.get("encoding") == "base64" else base58.decode
+            decode = b64decode if wanted.get("encoding") == "base64" else b58decode
             return data.startswith(decode(wanted["bytes"]), wanted["offset"])
 
         given = _given(options)

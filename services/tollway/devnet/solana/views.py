@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
+from base58 import b58encode
 from solders.account import Account
 from solders.message import Message, MessageV0
 from solders.pubkey import Pubkey
 from solders.token.state import Mint
 from solders.transaction import VersionedTransaction
 
-from tollway.chains.solana import base58
 from tollway.chains.solana.addresses import MEMO, TOKEN
 from tollway.chains.solana.tokens import Holding, mint_decimals
 from tollway.devnet.solana.ledger import Balances, InnerCall, Record
@@ -32,9 +32,9 @@ def token_amount(amount: int, decimals: int) -> Json:
 
 def encoded(data: bytes, encoding: str | None) -> Any:
     if encoding in (None, "binary"):
-        return base58.encode(data)
+        return b58encode(data).decode()
     if encoding == "base58":
-        return [base58.encode(data), "base58"]
+        return [b58encode(data).decode(), "base58"]
     return [b64encode(data).decode(), "base64"]
 
 
@@ -189,14 +189,14 @@ def _instruction(call: InnerCall, keys: Sequence[str], *, parse: bool) -> Json:
     view: Json = {"stackHeight": call.stack_height}
     if not parse:
         view |= {"programIdIndex": call.program_index, "accounts": list(call.accounts)}
-        return view | {"data": base58.encode(call.data)}
+        return view | {"data": b58encode(call.data).decode()}
     program, accounts = keys[call.program_index], [keys[index] for index in call.accounts]
     view["programId"] = program
     if program == str(MEMO):
         return view | {"program": "spl-memo", "parsed": call.data.decode(errors="replace")}
     if program == str(TOKEN) and (parsed := _token_instruction(call.data, accounts)):
         return view | {"program": "spl-token", "parsed": parsed}
-    return view | {"accounts": accounts, "data": base58.encode(call.data)}
+    return view | {"accounts": accounts, "data": b58encode(call.data).decode()}
 
 
 def _token_instruction(data: bytes, accounts: Sequence[str]) -> Json | None:
