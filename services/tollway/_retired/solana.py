@@ -9,10 +9,12 @@ from tollway.chains.rpc import JsonRpc
 from tollway.chains.solana import keys as solana_keys
 from tollway.chains.solana import lookup_table
 from tollway.chains.solana.addresses import Addresses
+from tollway.chains.solana.node import BLOCKHASH_BLOCKS, SEARCHED_SLOTS, Node, Tip
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.solana.transactions import Plan, UnsignedTransaction, unsigned_pull
 from tollway.messages.calls import Payment
 
+MAX_JUMPS = 12
 ALPHABET = BITCOIN_ALPHABET.decode()
 
 
@@ -58,3 +60,18 @@ def countersign(payment: Payment, fee_payer: Keypair) -> Signed:
 
 async def set_up(network: SolanaNetwork, rpc: JsonRpc, gas_key: str) -> str:
     return await lookup_table.create(network, rpc, Keys(gas=(gas_key,)))
+
+
+async def holds(self: Node, heights: range, tip: Tip) -> bool:
+    """Whether the node lists each of these blocks."""
+    slot, height = tip.absolute_slot, tip.block_height
+    for _ in range(MAX_JUMPS):
+        # Slots are skipped and heights are not, so a jump can fall short.
+        slot = max(0, slot - (height - heights.start) - BLOCKHASH_BLOCKS)
+        slots = await self.slots(slot, slot + SEARCHED_SLOTS)
+        if not slots:
+            return False
+        if (height := await self.height_at(slots[0])) <= heights.start:
+            place = heights[-1] - height
+            return place < len(slots) and await self.height_at(slots[place]) == heights[-1]
+    return False

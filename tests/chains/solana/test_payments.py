@@ -79,3 +79,12 @@ async def test_room_takes_a_new_wallet_but_no_frozen_one_and_no_token_account(cl
         with pytest.raises(Refusal) as refusal:
             await cluster.verifier.room(str(wallet))
         assert (refusal.value.code, refusal.value.can_heal) == (code, can_heal)
+
+
+async def test_funds_name_the_payments_that_the_balance_already_lacks(cluster):
+    landed, waiting = await cluster.pull(10_000), await cluster.pull(20_000)
+    await cluster.make("pull", landed)
+
+    funds = await cluster.verifier.funds(landed.payment.payer, [landed.payment, waiting.payment])
+
+    assert (funds.balance, funds.spent) == (9_990_000, {landed.payment.identity})

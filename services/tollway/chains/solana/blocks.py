@@ -17,8 +17,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tollway.chains.ports import Unavailable
-from tollway.chains.solana.node import BLOCKHASH_BLOCKS, SEARCHED_SLOTS, Block, Node, Tip
-from tollway.chains.solana.statements import MAX_SKIPPED_SLOTS
+from tollway.chains.solana.node import (
+    BLOCKHASH_BLOCKS,
+    MAX_SKIPPED_SLOTS,
+    SEARCHED_SLOTS,
+    Block,
+    Node,
+    Tip,
+)
 
 # A blockhash is 0 blocks old in the block after its own, and is taken until it is 150 old. That is
 # one block past the `lastValidBlockHeight` that nodes give.

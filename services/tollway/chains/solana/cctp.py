@@ -57,7 +57,7 @@ class Cctp:
         )
         self._transmitter_events = derived(transmitter, b"__event_authority")
         self._messenger_events = derived(messenger, b"__event_authority")
-        self._minter = derived(messenger, b"token_minter")
+        self.minter_state = derived(messenger, b"token_minter")
         self._local_token = derived(messenger, b"local_token", bytes(self._usdc))
         self._custody = derived(messenger, b"custody", bytes(self._usdc))
 
@@ -94,7 +94,7 @@ class Cctp:
             writable(self.transmitter_state),
             readonly(self.messenger_state),
             readonly(self._remote_messenger(burn.destination_domain)),
-            readonly(self._minter),
+            readonly(self.minter_state),
             writable(self._local_token),
             writable(self._usdc),
             writable(event, signer=True),
@@ -115,7 +115,7 @@ class Cctp:
             *map(readonly, (self._messenger, SYSTEM, self._transmitter_events, self._transmitter)),
             readonly(self.messenger_state),
             readonly(self._remote_messenger(domain)),
-            readonly(self._minter),
+            readonly(self.minter_state),
             writable(self._local_token),
             readonly(derived(self._messenger, b"token_pair", b"%d" % domain, message.burn_token)),
             writable(self._ours.tokens_of(fees_to)),
@@ -128,10 +128,19 @@ class Cctp:
     def common_to_mints(self, fees_to: Pubkey) -> list[Pubkey]:
         """The accounts that every mint names, whichever chain it comes from."""
         return [
-            *(self._receiver_authority, self.transmitter_state, self._transmitter_events),
-            *(self._messenger, self.messenger_state, self._messenger_events, self._minter),
-            *(self._local_token, self._custody, self._ours.tokens_of(fees_to)),
-            *(self._usdc, SYSTEM, TOKEN),
+            self._receiver_authority,
+            self.transmitter_state,
+            self._transmitter_events,
+            self._messenger,
+            self.messenger_state,
+            self._messenger_events,
+            self.minter_state,
+            self._local_token,
+            self._custody,
+            self._ours.tokens_of(fees_to),
+            self._usdc,
+            SYSTEM,
+            TOKEN,
         ]
 
     def reclaim(self, payee: Pubkey, event: Pubkey, arguments: bytes) -> Instruction:

@@ -2,8 +2,8 @@
 
 import asyncio
 from base64 import b64encode
-from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import nullcontext, suppress
 from itertools import chain
 from typing import Any, Final, Generic, Literal, TypeVar
 
@@ -13,7 +13,7 @@ from solders.pubkey import Pubkey
 
 from tollway.chains.ports import Unavailable
 from tollway.chains.rpc import JsonRpc, Request, RpcError, StallWatch, read
-from tollway.chains.solana.receipts import Receipt, Reply
+from tollway.chains.solana.receipts import Receipt, Reply, TokenAmount
 
 T = TypeVar("T")
 Commitment = Literal["processed", "finalized"]
@@ -28,9 +28,10 @@ MAX_LISTED: Final = 1000
 FIRST_LISTED: Final = 20
 # A node is left when it has made no block final for this long.
 STALLED_SECONDS: Final = 30
-# A block is looked for among this many slots, in at most this many jumps back.
+# A block is looked for among this many slots.
 SEARCHED_SLOTS: Final = 2000
-MAX_JUMPS: Final = 12
+# More than a cluster skips in a row when it restarts.
+MAX_SKIPPED_SLOTS: Final = 20_000
 # One URL is many backends: what one of them lacks is asked for this often, this far apart.
 TRIES: Final = 4
 PAUSE_SECONDS: Final = 0.2
@@ -137,6 +138,21 @@ def _simulation(raw: bytes, *, any_blockhash: bool, min_slot: int = 0) -> Reques
     return "simulateTransaction", [b64encode(raw).decode(), options]
 
 
+async def ask_again(
+    ask: Callable[[], Awaitable[T]],
+    *,
+    until: Callable[[T], object] = lambda answer: True,
+    also_on_failure: bool = False,
+) -> T:
+    """The first answer that `until` accepts, or else the last. A try may reach another backend."""
+    for _ in range(TRIES - 1):
+        with suppress(Unavailable) if also_on_failure else nullcontext():
+            if until(answer := await ask()):
+                return answer
+        await asyncio.sleep(PAUSE_SECONDS)
+    return await ask()
+
+
 class Node:
     def __init__(self, rpc: JsonRpc) -> None:
         self.rpc = rpc
@@ -147,11 +163,7 @@ class Node:
 
     async def _insist(self, shape: type[T], method: str, *params: Any) -> T:
         """For a call with `minContextSlot`, which a backend that lags refuses."""
-        for _ in range(TRIES - 1):
-            with suppress(Unavailable):
-                return await self._ask(shape, method, *params)
-            await asyncio.sleep(PAUSE_SECONDS)
-        return await self._ask(shape, method, *params)
+        return await ask_again(lambda: self._ask(shape, method, *params), also_on_failure=True)
 
     async def genesis_hash(self) -> str:
         return await self._ask(str, "getGenesisHash")
@@ -173,6 +185,12 @@ class Node:
 
     async def lamports(self, address: Pubkey) -> int:
         return (await self._ask(_At[int], "getBalance", str(address), _FINAL)).value
+
+    async def token_balance(self, account: Pubkey) -> tuple[int, int]:
+        """The newest balance of a token account, final or not, and the slot at which it held."""
+        method, options = "getTokenAccountBalance", {"commitment": "processed"}
+        reply = await self._ask(_At[TokenAmount], method, str(account), options)
+        return int(reply.value.amount), reply.context.slot
 
     async def accounts(self, addresses: Sequence[Pubkey]) -> list[Account | None]:
         """As they are now, final or not."""
@@ -207,6 +225,11 @@ class Node:
     async def simulate(self, raw: bytes, *, any_blockhash: bool) -> Simulation:
         reply = await self.rpc.call(*_simulation(raw, any_blockhash=any_blockhash))
         return read(reply, _At[Simulation]).value
+
+    async def simulate_each(self, raws: Sequence[bytes], min_slot: int) -> list[Simulation]:
+        """Simulates each under its own blockhash, on a backend that has reached that slot."""
+        requests = [_simulation(raw, any_blockhash=False, min_slot=min_slot) for raw in raws]
+        return [read(reply, _At[Simulation]).value for reply in await self.rpc.batch(requests)]
 
     async def simulate_since(self, raw: bytes, height: int) -> Simulation:
         """Under its own blockhash, on a backend that has reached that height."""
@@ -263,12 +286,8 @@ class Node:
 
     async def receipt(self, tx_hash: str) -> Receipt | None:
         """For one that should be final: a null or a failure is put to other backends too."""
-        for _ in range(TRIES - 1):
-            with suppress(Unavailable):
-                if found := (await self.receipts([tx_hash]))[0]:
-                    return found
-            await asyncio.sleep(PAUSE_SECONDS)
-        return (await self.receipts([tx_hash]))[0]
+        [found] = await ask_again(lambda: self.receipts([tx_hash]), until=all, also_on_failure=True)
+        return found
 
     async def listing(self, address: Pubkey, min_slot: int = 0) -> AsyncIterator[Listed]:
         """The final transactions that name the address, newest first, as of `min_slot` or later."""
@@ -305,20 +324,6 @@ class Node:
         block = read(await self.rpc.call(*_block(slot, "full")), _FullBlock)
         receipts = [read(each | {"slot": slot}, Receipt) for each in block.transactions]
         return block.parent_slot, receipts
-
-    async def holds(self, heights: range, tip: Tip) -> bool:
-        """Whether it lists each of these blocks. That says nothing of any other answer."""
-        slot, height = tip.absolute_slot, tip.block_height
-        for _ in range(MAX_JUMPS):
-            # Slots are skipped and heights are not, so a jump can fall short.
-            slot = max(0, slot - (height - heights.start) - BLOCKHASH_BLOCKS)
-            slots = await self.slots(slot, slot + SEARCHED_SLOTS)
-            if not slots:
-                return False
-            if (height := await self.height_at(slots[0])) <= heights.start:
-                place = heights[-1] - height
-                return place < len(slots) and await self.height_at(slots[place]) == heights[-1]
-        return False
 
     async def height_at(self, slot: int) -> int:
         return read(await self.rpc.call(*_block(slot, "none")), _Block).block_height

@@ -37,14 +37,14 @@ class _Transaction(Reply, frozen=True):
     message: _Message
 
 
-class _Amount(Reply, frozen=True):
+class TokenAmount(Reply, frozen=True):
     amount: str
 
 
 class _TokenBalance(Reply, frozen=True):
     account_index: int
     mint: str
-    ui_token_amount: _Amount
+    ui_token_amount: TokenAmount
     owner: str = ""
 
 

@@ -18,7 +18,7 @@ from tollway.chains.ports import Unavailable
 from tollway.chains.solana import balances, tokens
 from tollway.chains.solana.addresses import Addresses
 from tollway.chains.solana.balances import Balance
-from tollway.chains.solana.node import TRIES, Listed, Node
+from tollway.chains.solana.node import MAX_SKIPPED_SLOTS, TRIES, Listed, Node
 from tollway.chains.solana.receipts import Receipt
 
 # A node writes its listings after its accounts, so the newest slots are listed again next time.
@@ -28,8 +28,6 @@ RECEIPTS_PER_REQUEST: Final = 25
 GAPS_BEFORE_BLOCKS: Final = 2
 PAGE_GROWTH: Final = 4
 BLOCKS_PER_PAGE: Final = 100
-# More than a cluster skips in a row when it restarts.
-MAX_SKIPPED_SLOTS: Final = 20_000
 
 
 class Place(NamedTuple):

@@ -19,7 +19,7 @@ from tollway.chains.rpc import check_each
 from tollway.chains.solana import cctp, lookup_table, tokens
 from tollway.chains.solana.addresses import Addresses, parse_address
 from tollway.chains.solana.calls import Prover
-from tollway.chains.solana.node import BLOCKHASH_BLOCKS, PAUSE_SECONDS, TRIES, Node, Tip
+from tollway.chains.solana.node import BLOCKHASH_BLOCKS, Node, Tip, ask_again
 from tollway.chains.solana.receipts import Receipt
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.solana.statements import Place, Statements, place_now
@@ -74,11 +74,11 @@ class SolanaTreasury:
             raise Misconfigured(f"the domain of {network.id} is {domain}, not {network.domain}")
         if (table := ours.lookup_table) is not None:
             # A backend that lags does not know a table that was just made.
-            for _ in range(TRIES):
-                if lookup_table.read(table, *await node.accounts([table])) is not None:
-                    return
-                await asyncio.sleep(PAUSE_SECONDS)
-            raise Misconfigured(f"{network.id} has no table {table}: {lookup_table.ADVICE}")
+            [account] = await ask_again(
+                lambda: node.accounts([table]), until=lambda found: lookup_table.read(table, *found)
+            )
+            if lookup_table.read(table, account) is None:
+                raise Misconfigured(f"{network.id} has no table {table}: {lookup_table.ADVICE}")
 
     async def opening(self) -> History:
         now = await place_now(self._ours, self._node)

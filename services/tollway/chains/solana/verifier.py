@@ -10,8 +10,8 @@ from solders.pubkey import Pubkey
 
 from tollway.chains.ports import MAX_STATE_AGE_SECONDS, Funds, Offer, Refusal, Terms, Unavailable
 from tollway.chains.solana import errors, tokens
-from tollway.chains.solana.addresses import NEVER_WALLETS, Addresses, derived, parse_address
-from tollway.chains.solana.funds import read_funds
+from tollway.chains.solana.addresses import NEVER_WALLETS, Addresses, parse_address
+from tollway.chains.solana.cctp import Cctp
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.schemes import exact
 from tollway.chains.solana.settings import SolanaNetwork
@@ -22,6 +22,8 @@ from tollway.messages.calls import MintTarget, Payment
 ROOM: Final = 2**63 - 1
 # Where CCTP's transmitter and token minter keep their pause: after a tag, and four or two roles.
 PAUSE_OFFSETS: Final = (136, 72)
+# No call reads a balance and its payments at one slot, so both are read again while it moves.
+MAX_FUNDS_READS: Final = 3
 
 
 class SolanaVerifier:
@@ -30,6 +32,7 @@ class SolanaVerifier:
     def __init__(self, network: SolanaNetwork, node: Node, clock: Clock) -> None:
         self._network = network
         self._ours = Addresses.of(network)
+        self._cctp = Cctp(self._ours)
         self._node = node
         self._clock = clock
 
@@ -80,13 +83,8 @@ class SolanaVerifier:
         return ROOM
 
     async def mint_room(self, wallet: str) -> int:
-        ours, owner = self._ours, parse_address(wallet)
-        addresses = [
-            owner,
-            ours.tokens_of(owner),
-            derived(ours.transmitter, b"message_transmitter"),
-            derived(ours.messenger, b"token_minter"),
-        ]
+        owner, cctp = parse_address(wallet), self._cctp
+        addresses = [owner, self._ours.tokens_of(owner), cctp.transmitter_state, cctp.minter_state]
         # The newest state shows a bar soonest, and only the final one comes with its age.
         newest, (slot, final) = await asyncio.gather(
             self._node.accounts(addresses), self._node.final_accounts(*addresses)
@@ -107,6 +105,23 @@ class SolanaVerifier:
             raise Refusal("paused", f"CCTP is paused on {self._network.id}", can_heal=True)
 
     async def funds(self, payer: str, payments: Sequence[Payment] = ()) -> Funds:
-        return await read_funds(
-            self._node.rpc, self._ours.tokens_of(parse_address(payer)), payments
+        """If the balance never rests, the doubt goes to the payer: the puller simulates again."""
+        account = self._ours.tokens_of(parse_address(payer))
+        balance, slot = await self._node.token_balance(account)
+        funds = Funds(balance)
+        for _ in range(MAX_FUNDS_READS if payments else 0):
+            funds = Funds(balance, await self._spent(payments, slot))
+            balance, slot = await self._node.token_balance(account)
+            if balance == funds.balance:
+                break
+        return funds
+
+    async def _spent(self, payments: Sequence[Payment], min_slot: int) -> frozenset[str]:
+        """The identities of the payments that have landed or expired."""
+        # A payment's hash needs the fee payer's key, but a simulation knows its message.
+        simulations = await self._node.simulate_each([p.authorization for p in payments], min_slot)
+        return frozenset(
+            payment.identity
+            for payment, simulation in zip(payments, simulations, strict=True)
+            if simulation.err in ("AlreadyProcessed", "BlockhashNotFound")
         )

@@ -64,10 +64,17 @@ async def fund(network: str, rpc: JsonRpc, wallet: Pubkey, *, sol: int, usdc: in
 class LocalSolana:
     def command(self, site: Site, progress: Callable[[str], None]) -> Sequence[str]:
         return [
-            *(sys.executable, "-m", "tollway.devnet.solana.server"),
-            *("--network", site.network, "--folder", str(site.folder), "--port", str(site.port)),
-            *("--block-seconds", str(site.block_seconds)),
-            *("--peers", *site.peers, "--attesters", *site.attesters),
+            sys.executable,
+            "-m",
+            "tollway.devnet.solana.server",
+            f"--network={site.network}",
+            f"--folder={site.folder}",
+            f"--port={site.port}",
+            f"--block-seconds={site.block_seconds}",
+            "--peers",
+            *site.peers,
+            "--attesters",
+            *site.attesters,
         ]
 
     async def is_up(self, rpc: JsonRpc) -> bool:
