@@ -148,6 +148,11 @@ class Model:
             envelope.sign(signer)
         return envelope
 
+    def bump(self, raw, payer=OTHER, bid=100):
+        bumped = transactions.build_fee_bump(raw, self.network.passphrase, payer.public_key, bid)
+        bumped.sign(payer)
+        return bumped
+
     def submit(self, envelope):
         status = self.ledger.submit(Submission.decode(envelope.to_xdr(), self.network.passphrase))
         return getattr(status, "name", status)

@@ -13,7 +13,7 @@ from tests.support.hostile import stellar as faults
 from tests.support.rpc_proxy import error
 from tests.support.stellar_model import BUYER, CHANNELS, OTHER, TREASURY
 from tollway.chains.ports import Mined, Unavailable, Unseen, Void
-from tollway.chains.stellar import adapter, calls, entries, ledgers, transactions
+from tollway.chains.stellar import adapter, calls, entries, ledgers
 from tollway.chains.stellar.schemes.exact import Authorization
 from tollway.devnet.stellar.host import MIN_TEMPORARY_TTL
 
@@ -134,7 +134,7 @@ async def test_one_hash_answers_for_a_transaction_and_its_bumps(
 ):
     ours = model.attempt(PAYOUT, await model.chain.replace(attempt))
     if lands == "a stranger's":
-        model.submit(transactions.bump(attempt.signed.raw, model.network.passphrase, OTHER, 100))
+        model.submit(model.bump(attempt.signed.raw))
     else:
         await model.chain.broadcast([(ours if lands == "ours" else attempt).signed])
     model.close(10)

@@ -9,7 +9,7 @@ from tests.chains.stellar.test_treasury import pay_classically
 from tests.support.hostile.provider import Odds, hostile_provider
 from tests.support.stellar_model import BUYER, CHANNELS, OTHER, TREASURY
 from tollway.chains.ports import Mined, Unavailable, Unseen, Void
-from tollway.chains.stellar import calls, ledgers, node, transactions
+from tollway.chains.stellar import calls, ledgers, node
 from tollway.messages.calls import Transfer
 
 ODDS = Odds(lagging=0.3, wrong_reply=0.3, throttled=0.05, seconds_between_outages=10**6)
@@ -68,7 +68,7 @@ async def test_what_landed_is_never_void_and_what_did_not_is_void_in_the_end(mod
             await answer_to(model.chain.broadcast, [attempt.signed])
         elif story == "wrapped":
             raw = attempt.signed.raw
-            model.submit(transactions.bump(raw, model.network.passphrase, OTHER, 100))
+            model.submit(model.bump(raw))
         if story != "overtaken":
             model.close(7 if story == "reused" else random.choice((1, 1, 7)))
         for _ in range(0 if story == "lost" else random.randrange(3)):

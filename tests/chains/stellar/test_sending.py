@@ -172,7 +172,7 @@ async def test_an_outbid_transaction_is_bumped_up_to_the_cap_and_lands_once(mode
 
 async def test_a_strangers_fee_bump_is_still_our_transaction(model):
     start, attempt = (await model.treasury.opening()).cursor, await model.sign(PAYOUT)
-    bumped = transactions.bump(attempt.signed.raw, model.network.passphrase, OTHER, 100)
+    bumped = model.bump(attempt.signed.raw)
     model.submit(bumped)
     model.close()
 

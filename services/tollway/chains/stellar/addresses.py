@@ -1,6 +1,6 @@
 """Stellar's three kinds of address: accounts (G), muxed accounts (M) and contracts (C)."""
 
-from stellar_sdk import Address, Keypair, MuxedAccount, StrKey, xdr
+from stellar_sdk import Address, MuxedAccount, StrKey, xdr
 
 from tollway.chains.ports import Misconfigured
 from tollway.chains.stellar.settings import StellarNetwork
@@ -43,6 +43,11 @@ def base(address: str) -> str:
     return split(address)[0]
 
 
+def to_account_id(address: str) -> xdr.AccountID:
+    key = xdr.Uint256(StrKey.decode_ed25519_public_key(address))
+    return xdr.AccountID(xdr.PublicKey(xdr.PublicKeyType.PUBLIC_KEY_TYPE_ED25519, key))
+
+
 def of_source(source: xdr.MuxedAccount) -> str:
     return MuxedAccount.from_xdr_object(source).account_id
 
@@ -76,14 +81,3 @@ def check_settings(network: StellarNetwork) -> None:
     ]:
         if not is_contract(address):
             raise Misconfigured(f"{network.id}: {name} takes a C address, in capitals")
-
-
-def keypair(secret: str, allowed: tuple[str, ...], setting: str) -> Keypair:
-    """The key, if its address is among those of the setting."""
-    secret = secret.strip()
-    if not StrKey.is_valid_ed25519_secret_seed(secret):
-        raise Misconfigured(f"a key for {setting} is not a Stellar secret key (S…)")
-    key = Keypair.from_secret(secret)
-    if key.public_key not in allowed:
-        raise Misconfigured(f"a key belongs to {key.public_key}, which is not in {setting}")
-    return key

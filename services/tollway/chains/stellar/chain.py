@@ -12,7 +12,7 @@ from typing import Final, assert_never
 
 import msgspec
 from cachetools import TTLCache
-from stellar_sdk import Keypair, TimeBounds, xdr
+from stellar_sdk import TimeBounds, TransactionEnvelope, xdr
 
 from tollway.chains.ports import (
     Attempt,
@@ -29,8 +29,9 @@ from tollway.chains.ports import (
     Unavailable,
     Void,
 )
-from tollway.chains.stellar import addresses, calls, cctp, errors, transactions
+from tollway.chains.stellar import calls, cctp, errors, transactions
 from tollway.chains.stellar.allowance import UPKEEP_PREFIX, Allowance
+from tollway.chains.stellar.keys import Signers
 from tollway.chains.stellar.node import Account, Node, Span
 from tollway.chains.stellar.observer import Notes, Observer
 from tollway.chains.stellar.schemes.exact import Authorization
@@ -57,20 +58,30 @@ class Draft(msgspec.Struct, frozen=True, kw_only=True):
         return self.last_ledger is None or self.last_ledger > ledger
 
 
+class _Built(msgspec.Struct, frozen=True):
+    """A draft's envelope, and what is stored beside it once it has its signatures."""
+
+    envelope: TransactionEnvelope
+    channel: str
+    slot: int
+    notes: Notes
+
+    def signed(self) -> Signed:
+        return Signed(
+            tx_hash=self.envelope.hash_hex(),
+            raw=b64decode(self.envelope.to_xdr()),
+            signer=self.channel,
+            slot=self.slot,
+            notes=msgspec.structs.asdict(self.notes),
+        )
+
+
 class StellarChain:
     def __init__(self, network: StellarNetwork, node: Node, keys: Keys) -> None:
         self._network = network
         self._node = node
         self._observer = Observer(network, node)
-        self._treasury: Keypair | None = None
-        if keys.treasury is not None:
-            self._treasury = addresses.keypair(str(keys.treasury), (network.treasury,), "treasury")
-        channels = [
-            addresses.keypair(str(k), network.gas_addresses, "gasAddresses") for k in keys.gas
-        ]
-        if self._treasury and not channels:
-            channels = [self._treasury]
-        self._channels = {key.public_key: key for key in channels}
+        self._signers = Signers(network, keys)
         self._ledger = 0
         self._waiting: TTLCache[str, Draft] = TTLCache(
             MAX_WAITING_DRAFTS, DRAFT_LEDGERS * network.block_seconds
@@ -78,7 +89,7 @@ class StellarChain:
 
     @property
     def signers(self) -> Sequence[str]:
-        return list(self._channels)
+        return self._signers.channels
 
     async def next_block(self) -> None:
         self._ledger = (await self._node.span_after(self._ledger, MAX_WAIT_SECONDS)).latest_ledger
@@ -144,9 +155,9 @@ class StellarChain:
     async def sign(
         self, drafts: Sequence[Draft], lanes: Mapping[str, SignerState]
     ) -> Sequence[Signed | None]:
-        if drafts and not self._channels:
+        if drafts and not self.signers:
             raise Misconfigured(f"{self._network.id}: set gasKeys, to send transactions")
-        free = [name for name in self._channels if not lanes.get(name, SignerState()).open_slots]
+        free = [name for name in self.signers if not lanes.get(name, SignerState()).open_slots]
         if not (free and drafts):
             return self._keep_waiting(drafts, [None] * len(drafts))
         accounts, span, going_bid = await asyncio.gather(
@@ -160,18 +171,19 @@ class StellarChain:
             for name, account in accounts.items()
             if account.balance - transactions.reserve(account.sub_entries) >= fee
         ]
-        if not funded and len(free) == len(self._channels):
+        if not funded and len(free) == len(self.signers):
             raise Unavailable(f"no gas account of {self._network.id} has the XLM for a fee")
         # Pullers, minters and burners share the channels. Each starts from a different one.
         funded.sort(key=lambda name: sha256(f"{drafts[0].effect_key}{name}".encode()).digest())
-        answers: list[Signed | None] = []
-        for draft in drafts:
+        built: dict[int, _Built] = {}
+        for number, draft in enumerate(drafts):
             if funded and draft.outlives(span.latest_ledger):
                 name = funded.pop()
                 slot = lanes.get(name, SignerState()).next_slot
-                answers.append(self._sign(draft, name, accounts[name], slot, span, bid))
-            else:
-                answers.append(None)
+                built[number] = self._build(draft, name, accounts[name], slot, span, bid)
+        # The time bounds are already fixed, so a slow key cannot make a transaction last longer.
+        await self._signers.sign([each.envelope for each in built.values()])
+        answers = [built[n].signed() if n in built else None for n in range(len(drafts))]
         return self._keep_waiting(drafts, answers)
 
     def _keep_waiting(
@@ -184,9 +196,9 @@ class StellarChain:
                 self._waiting[draft.effect_key] = draft
         return answers
 
-    def _sign(
+    def _build(
         self, draft: Draft, channel: str, account: Account, slot: int, span: Span, bid: int
-    ) -> Signed:
+    ) -> _Built:
         notes = Notes(
             sequence=account.sequence + 1,
             # By the chain's clock, so that no machine's own can stretch what `wait_out` waits for.
@@ -205,32 +217,23 @@ class StellarChain:
             # gives both one sequence number. A contract call can have no memo.
             bounds=TimeBounds(slot, notes.max_time),
         )
-        envelope.sign(self._channels[channel])
-        if draft.invocation.source not in (None, channel):
-            if self._treasury is None:
-                raise Misconfigured(f"{self._network.id}: set treasuryKey, to spend the treasury")
-            envelope.sign(self._treasury)
-        return Signed(
-            tx_hash=envelope.hash_hex(),
-            raw=b64decode(envelope.to_xdr()),
-            signer=channel,
-            slot=slot,
-            notes=msgspec.structs.asdict(notes),
-        )
+        return _Built(envelope, channel, slot, notes)
 
     async def replace(self, attempt: Attempt) -> Signed | None:
         signed = attempt.signed
         # A bumped burn has two hashes, and Circle does not say which one Iris knows. So a burn
         # that bid too little runs out, and the next one bids afresh.
-        if isinstance(attempt.call, Burn) or not signed.raw or signed.signer not in self._channels:
+        if isinstance(attempt.call, Burn) or not signed.raw or signed.signer not in self.signers:
             return None
         notes = msgspec.convert(signed.notes, Notes)
         wanted = max(notes.bid * BUMP_FACTOR, await self._node.going_bid())
         bid = min(wanted, self._network.max_bid_stroops)
         if bid <= notes.bid:
             return None
-        payer = self._channels[signed.signer]
-        bumped = transactions.bump(signed.raw, self._network.passphrase, payer, bid)
+        bumped = transactions.build_fee_bump(
+            signed.raw, self._network.passphrase, signed.signer, bid
+        )
+        await self._signers.sign([bumped])
         return msgspec.structs.replace(
             signed,
             tx_hash=bumped.hash_hex(),

@@ -1,7 +1,8 @@
 """The keys of the ledger entries that Tollway reads."""
 
-from stellar_sdk import Address, Asset, Keypair, scval, xdr
+from stellar_sdk import Address, Asset, scval, xdr
 
+from tollway.chains.stellar.addresses import to_account_id
 from tollway.chains.stellar.settings import StellarNetwork
 
 
@@ -15,13 +16,12 @@ def setting(name: xdr.ConfigSettingID) -> xdr.LedgerKey:
 
 
 def account(address: str) -> xdr.LedgerKey:
-    owner = Keypair.from_public_key(address).xdr_account_id()
-    return xdr.LedgerKey(xdr.LedgerEntryType.ACCOUNT, account=xdr.LedgerKeyAccount(owner))
+    owner = xdr.LedgerKeyAccount(to_account_id(address))
+    return xdr.LedgerKey(xdr.LedgerEntryType.ACCOUNT, account=owner)
 
 
 def trustline(address: str, asset: Asset) -> xdr.LedgerKey:
-    owner = Keypair.from_public_key(address).xdr_account_id()
-    line = xdr.LedgerKeyTrustLine(owner, asset.to_trust_line_asset_xdr_object())
+    line = xdr.LedgerKeyTrustLine(to_account_id(address), asset.to_trust_line_asset_xdr_object())
     return xdr.LedgerKey(xdr.LedgerEntryType.TRUSTLINE, trust_line=line)
 
 

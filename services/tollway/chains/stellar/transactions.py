@@ -1,18 +1,17 @@
-"""Envelopes: building, signing, pricing and hashing them."""
+"""Envelopes: building, pricing and hashing them."""
 
 from hashlib import sha256
 from typing import Final
 
 from msgspec import Struct
 from stellar_sdk import (
-    FeeBumpTransaction,
     FeeBumpTransactionEnvelope,
     InvokeHostFunction,
-    Keypair,
     Network,
     Preconditions,
     TimeBounds,
     Transaction,
+    TransactionBuilder,
     TransactionEnvelope,
     xdr,
 )
@@ -63,20 +62,15 @@ def build(
     return TransactionEnvelope(transaction, passphrase)
 
 
-def bump(raw: bytes, passphrase: str, payer: Keypair, bid: int) -> FeeBumpTransactionEnvelope:
-    """Wraps a signed transaction, or the one inside an earlier bump, in a higher bid."""
-    signed = inner_of(xdr.TransactionEnvelope.from_xdr_bytes(raw))
-    inner = TransactionEnvelope.from_xdr_object(
-        xdr.TransactionEnvelope(xdr.EnvelopeType.ENVELOPE_TYPE_TX, v1=signed), passphrase
-    )
-    resources = inner.transaction.soroban_data
-    # The wrapper counts as one more operation.
-    fee = 2 * bid + (resources.resource_fee.int64 if resources else 0)
-    bumped = FeeBumpTransactionEnvelope(
-        FeeBumpTransaction(payer.public_key, fee, inner), passphrase
-    )
-    bumped.sign(payer)
-    return bumped
+def build_fee_bump(raw: bytes, passphrase: str, payer: str, bid: int) -> FeeBumpTransactionEnvelope:
+    """An unsigned fee bump of a signed transaction, or of the one inside an earlier bump."""
+    signed = without_fee_bump(xdr.TransactionEnvelope.from_xdr_bytes(raw))
+    inner = TransactionEnvelope.from_xdr_object(signed, passphrase)
+    return TransactionBuilder.build_fee_bump_transaction(payer, bid, inner, passphrase)
+
+
+def without_fee_bump(envelope: xdr.TransactionEnvelope) -> xdr.TransactionEnvelope:
+    return xdr.TransactionEnvelope(xdr.EnvelopeType.ENVELOPE_TYPE_TX, v1=inner_of(envelope))
 
 
 def inner_of(envelope: xdr.TransactionEnvelope) -> xdr.TransactionV1Envelope | None:
@@ -87,9 +81,7 @@ def signed_hash(raw: bytes, passphrase: str) -> str | None:
     """The hash of the transaction inside a fee bump. None for any other envelope."""
     if not raw.startswith(_FEE_BUMP):
         return None
-    signed = inner_of(xdr.TransactionEnvelope.from_xdr_bytes(raw))
-    plain = xdr.TransactionEnvelope(xdr.EnvelopeType.ENVELOPE_TYPE_TX, v1=signed)
-    return hash_of(plain, passphrase).hex()
+    return hash_of(without_fee_bump(xdr.TransactionEnvelope.from_xdr_bytes(raw)), passphrase).hex()
 
 
 def turn_of(raw: bytes) -> tuple[bytes, int]:

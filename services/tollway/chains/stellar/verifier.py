@@ -6,7 +6,7 @@ from math import ceil
 from typing import Any, Final
 
 from msgspec.structs import replace
-from stellar_sdk import Keypair, scval, xdr
+from stellar_sdk import scval, xdr
 
 from tollway.chains.cctp import forwarded_target
 from tollway.chains.ports import (
@@ -197,8 +197,7 @@ class StellarVerifier:
 
 
 def _memo_flag(account: str) -> xdr.LedgerKey:
-    owner = Keypair.from_public_key(account).xdr_account_id()
-    data = xdr.LedgerKeyData(owner, xdr.String64(_MEMO_REQUIRED))
+    data = xdr.LedgerKeyData(addresses.to_account_id(account), xdr.String64(_MEMO_REQUIRED))
     return xdr.LedgerKey(xdr.LedgerEntryType.DATA, data=data)
 
 

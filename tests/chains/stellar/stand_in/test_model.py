@@ -19,7 +19,7 @@ from tests.support.stellar_model import (
 )
 from tests.support.stellar_payloads import INVALID, burn_of, named
 from tollway.chains.rpc import RpcError
-from tollway.chains.stellar import addresses, calls, transactions
+from tollway.chains.stellar import addresses, calls
 from tollway.devnet.stellar.host import Credentials, Host
 from tollway.messages.calls import Mint, MintTarget
 
@@ -70,7 +70,7 @@ async def test_an_operations_own_source_must_sign(model):
 async def test_a_source_has_one_pending_transaction_which_only_a_tenfold_bid_replaces(model):
     first, second = (model.envelope(model.transfer(OTHER, BUYER.public_key, n)) for n in (1, 2))
     raw = first.to_xdr_object().to_xdr_bytes()
-    low, high = (transactions.bump(raw, model.network.passphrase, BUYER, b) for b in (999, 1000))
+    low, high = (model.bump(raw, BUYER, b) for b in (999, 1000))
 
     statuses = [model.submit(each) for each in (first, first, second, low, high)]
 

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from stellar_sdk import scval, xdr
 
 from tests.support.stellar_model import PAYLOADS
 from tests.support.stellar_payloads import INVALID, NETWORK, STOCK, TERMS
@@ -25,6 +26,19 @@ def test_a_strangers_signature_does_not_count_as_checked():
     [case] = [case for case in INVALID if case["name"] == "signed-by-another-key"]
 
     assert not parse(NETWORK, case, TERMS).signature_checked
+
+
+@pytest.mark.parametrize("field", ["public_key", "signature", None])
+@pytest.mark.parametrize("value", [scval.to_uint32(1), scval.to_string("a"), scval.to_bytes(b"")])
+def test_a_signature_in_another_form_is_refused_as_a_wrong_one(field, value):
+    envelope = xdr.TransactionEnvelope.from_xdr(STOCK["transaction"])
+    [entry] = envelope.v1.tx.operations[0].body.invoke_host_function_op.auth
+    signatures = entry.credentials.address.signature.vec.sc_vec
+    fields = scval.from_struct(signatures[0])
+    signatures[0] = scval.to_struct(fields | {field: value}) if field else value
+
+    with pytest.raises(Refusal, match="simulation_failed: the signature is not of this auth entry"):
+        parse(NETWORK, {"transaction": envelope.to_xdr()}, TERMS)
 
 
 def test_terms_in_another_asset_are_refused_though_the_payload_is_usdc():

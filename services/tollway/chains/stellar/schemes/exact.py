@@ -8,12 +8,12 @@ from hashlib import sha256
 from typing import Any, Final, Self
 
 from msgspec import Struct
-from stellar_sdk import Address, Keypair, scval, xdr
+from stellar_sdk import Address, StrKey, scval, xdr
 from stellar_sdk.auth import build_authorization_preimage
-from stellar_sdk.exceptions import BadSignatureError
 
 from tollway.chains.ports import Offer, Refusal, Terms
 from tollway.chains.stellar import addresses
+from tollway.chains.stellar.keys import is_valid_signature
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.messages.calls import Payment
 
@@ -160,12 +160,11 @@ def _signers(authorization: Authorization, passphrase: str) -> set[str]:
     if not isinstance(signatures, list) or len(signatures) > MAX_SIGNATURES:
         raise refuse("simulation_failed", "the signature is not in an account's form")
     digest, signers = authorization.signed_hash(passphrase), set()
-    for signature in signatures:
-        try:
-            key = Keypair.from_raw_ed25519_public_key(signature["public_key"])
-            key.verify(digest, signature["signature"])
-        except (BadSignatureError, KeyError, TypeError, ValueError) as error:
+    for each in signatures:
+        fields = each if isinstance(each, dict) else {}
+        key, signature = fields.get("public_key", b""), fields.get("signature", b"")
+        if not is_valid_signature(key, digest, signature):
             detail = "the signature is not of this auth entry on this network"
-            raise refuse("simulation_failed", detail) from error
-        signers.add(key.public_key)
+            raise refuse("simulation_failed", detail)
+        signers.add(StrKey.encode_ed25519_public_key(key))
     return signers
