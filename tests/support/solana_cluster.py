@@ -21,7 +21,7 @@ from tollway.chains.rpc import JsonRpc
 from tollway.chains.solana import adapter, lookup_table
 from tollway.chains.solana.addresses import TOKEN, token_account
 from tollway.chains.solana.settings import SolanaNetwork
-from tollway.chains.solana.tokens import Holding
+from tollway.chains.solana.tokens import TokenAccountInfo
 from tollway.clock import wall_clock
 from tollway.devnet import attester
 from tollway.devnet.addresses import as_32_bytes
@@ -29,9 +29,9 @@ from tollway.devnet.chains import BASE, SOLANA, STELLAR
 from tollway.devnet.solana import server
 from tollway.devnet.solana.cctp_state import MESSENGER
 from tollway.devnet.solana.faucet import SOL
-from tollway.devnet.solana.ledger import Ledger, Saved
+from tollway.devnet.solana.ledger import Ledger, SavedLedger
 from tollway.devnet.solana.local import LOCAL
-from tollway.devnet.solana.methods import Methods
+from tollway.devnet.solana.methods import RpcMethods
 from tollway.messages.calls import Mint, Pull
 
 PAYLOADS = json.loads((VECTORS / "x402-solana-payloads.json").read_text())
@@ -92,8 +92,8 @@ def mint_for(wallet, *, generation=0, **changes):
 
 
 def new_ledger(now=lambda: 0, attesters=None):
-    ledger = Ledger(Saved(seed=b"test"), 1, now)
-    server.found(ledger, SOLANA, (BASE, STELLAR), attesters or attester.attesters())
+    ledger = Ledger(SavedLedger(seed=b"test"), 1, now)
+    server.install_genesis(ledger, SOLANA, (BASE, STELLAR), attesters or attester.attesters())
     for key in (GAS, TREASURY):
         ledger.bank.credit(key.pubkey(), 10 * SOL)
     put_tokens(ledger.bank, TREASURY.pubkey(), 100_000_000)
@@ -110,7 +110,7 @@ class Cluster:
         self.distortions = {}
         self.ledger = new_ledger()
         self.bank = self.ledger.bank
-        self._methods = Methods(self.ledger, SOLANA)
+        self._methods = RpcMethods(self.ledger, SOLANA)
 
     async def serve(self, request):
         if not self.holding and self.ledger.block(self.ledger.height):
@@ -132,7 +132,7 @@ class Cluster:
         self.treasury = adapter.treasury(network, rpc, wall_clock)
 
     def usdc(self, wallet):
-        holding = Holding.of(self.bank.get(token_account(wallet, USDC)))
+        holding = TokenAccountInfo.of(self.bank.get(token_account(wallet, USDC)))
         return holding.amount if holding else None
 
     def lamports(self, key):
@@ -154,12 +154,12 @@ class Cluster:
         [signed] = await self.chain.sign([await self.chain.prepare(key, call)], {})
         return Attempt(effect_key=key, number=1, call=call, signed=signed, signed_at=wall_clock())
 
-    async def fate(self, attempt):
+    async def status_of(self, attempt):
         return (await self.chain.observe([attempt]))[attempt.signed.tx_hash]
 
     async def send(self, attempt):
         assert await self.chain.broadcast([attempt.signed]) == {}
-        return await self.fate(attempt)
+        return await self.status_of(attempt)
 
     async def make(self, key, call):
         return await self.send(await self.signed(key, call))

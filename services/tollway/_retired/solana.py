@@ -11,7 +11,7 @@ from tollway.chains.solana import lookup_table
 from tollway.chains.solana.addresses import Addresses
 from tollway.chains.solana.node import BLOCKHASH_BLOCKS, SEARCHED_SLOTS, Node, Tip
 from tollway.chains.solana.settings import SolanaNetwork
-from tollway.chains.solana.transactions import Plan, UnsignedTransaction, unsigned_pull
+from tollway.chains.solana.transactions import TransactionPlan, UnsignedTransaction, unsigned_pull
 from tollway.messages.calls import Payment
 
 MAX_JUMPS = 12
@@ -50,7 +50,7 @@ def _sign(unsigned: UnsignedTransaction) -> Signed:
     )
 
 
-def sign_plan(self: Plan, blockhash: Hash, last_height: int, price: int) -> Signed:
+def sign_plan(self: TransactionPlan, blockhash: Hash, last_height: int, price: int) -> Signed:
     return _sign(self.compile(blockhash, last_height, price))
 
 

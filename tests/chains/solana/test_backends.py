@@ -13,7 +13,7 @@ from tollway.chains.ports import Unavailable
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.solana.addresses import token_account
 from tollway.chains.solana.node import Node
-from tollway.chains.solana.tokens import Holding
+from tollway.chains.solana.tokens import TokenAccountInfo
 from tollway.devnet.chains import SOLANA
 from tollway.messages.calls import Transfer
 
@@ -35,7 +35,7 @@ async def test_a_backend_that_lags_knows_nothing_of_newer_blocks(cluster):
 
     async with node_behind(cluster, 5) as node:
         slot, [held] = await node.final_accounts(account)
-        assert (slot, Holding.of(held).amount) == (tip.absolute_slot - 5, 10_000_000)
+        assert (slot, TokenAccountInfo.of(held).amount) == (tip.absolute_slot - 5, 10_000_000)
         assert await node.statuses([tx_hash], search_history=True) == ({tx_hash: None}, slot + 1)
         assert await node.receipts([tx_hash]) == [None]
         assert [entry async for entry in node.listing(account)] == []

@@ -66,13 +66,13 @@ async def test_rent_comes_back_after_five_days_and_the_burn_stays_provable(clust
     proof = (await cluster.make("burn/1", BURN)).proof
     message, attestation = attester.attest(proof.message, proof.tx_hash)
     delivered = [DeliveredBurn(effect_key="burn/1", message=message, attestation=attestation)]
-    [chore] = await cluster.chain.due_upkeep(delivered)
-    assert chore.name == "reclaim:burn/1"
+    [upkeep] = await cluster.chain.due_upkeep(delivered)
+    assert upkeep.name == "reclaim:burn/1"
     with pytest.raises(Refusal, match="EventAccountWindowNotExpired"):
-        await cluster.chain.prepare(chore.name, chore)
+        await cluster.chain.prepare(upkeep.name, upkeep)
 
     cluster.ledger.skip(1, 5 * 86400 + 1)
-    reclaimed = await cluster.make(chore.name, chore)
+    reclaimed = await cluster.make(upkeep.name, upkeep)
 
     assert -EVENT_RENT + 5000 < reclaimed.cost < -EVENT_RENT + 6000
     assert await cluster.chain.due_upkeep(delivered) == []
@@ -82,8 +82,8 @@ async def test_rent_comes_back_after_five_days_and_the_burn_stays_provable(clust
 async def test_a_new_treasury_opens_its_token_account(cluster):
     cluster.bank.put(token_account(TREASURY.pubkey(), USDC), None)
 
-    [chore] = await cluster.chain.due_upkeep([])
-    assert (await cluster.make(chore.name, chore)).proof
+    [upkeep] = await cluster.chain.due_upkeep([])
+    assert (await cluster.make(upkeep.name, upkeep)).proof
 
     assert cluster.usdc(TREASURY.pubkey()) == 0
     assert await cluster.chain.due_upkeep([]) == []

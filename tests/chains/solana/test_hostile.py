@@ -61,10 +61,12 @@ async def test_what_landed_is_never_void_and_what_expired_is_in_the_end(cluster,
     verdicts = {}
     for look in range(MOST_LOOKS):
         with suppress(Unavailable):
-            fates = await chain.observe(attempts)
+            statuses = await chain.observe(attempts)
             if isinstance((pull := random.choice(attempts)).call, Pull):
-                fates[pull.signed.tx_hash] = await chain.find(pull.call) or Unseen()
-            verdicts |= {h: type(fate) for h, fate in fates.items() if type(fate) is not Unseen}
+                statuses[pull.signed.tx_hash] = await chain.find(pull.call) or Unseen()
+            verdicts |= {
+                h: type(status) for h, status in statuses.items() if type(status) is not Unseen
+            }
         assert verdicts.items() <= expected.items()
         if look > 15 and verdicts == expected:
             break

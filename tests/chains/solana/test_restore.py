@@ -68,8 +68,8 @@ class Restored:
     async def seen_final(self, keys):
         return self._seen & set(keys)
 
-    async def do_upkeep(self, chores):
-        for order in (EffectRequest.for_upkeep(self._network.id, each) for each in chores):
+    async def do_upkeep(self, upkeeps):
+        for order in (EffectRequest.for_upkeep(self._network.id, each) for each in upkeeps):
             with suppress(Unavailable):
                 draft = await self._chain.prepare(order.key, order.call)
                 [signed] = await self._chain.sign([draft], {})

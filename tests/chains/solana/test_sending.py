@@ -37,7 +37,7 @@ async def test_two_equal_transfers_in_one_slot_both_arrive(cluster):
     assert len(cluster.ledger.block(cluster.ledger.height)) == 2
     cluster.holding = False
 
-    first, second = [await cluster.fate(each) for each in attempts]
+    first, second = [await cluster.status_of(each) for each in attempts]
     assert cluster.usdc(wallet) == 1000
     assert first.proof.event_id != second.proof.event_id
 
@@ -70,7 +70,7 @@ async def test_an_attempt_is_void_only_once_its_last_block_is_final(cluster):
     last = attempt.signed.notes["lastValidBlockHeight"]
 
     cluster.ledger.skip(last + 1 - cluster.ledger.height, 0)
-    assert await cluster.fate(attempt) == Unseen()
+    assert await cluster.status_of(attempt) == Unseen()
     cluster.ledger.skip(1, 0)
     assert isinstance(await cluster.send(attempt), Void)
     assert cluster.usdc(BUYER.pubkey()) == 10_000_000
@@ -83,7 +83,7 @@ async def test_an_attempt_that_landed_in_its_last_block_is_found_long_after(clus
     await cluster.chain.broadcast([attempt.signed])
     cluster.ledger.skip(1000, 0)
 
-    assert (await cluster.fate(attempt)).proof.amount == 500
+    assert (await cluster.status_of(attempt)).proof.amount == 500
 
 
 @pytest.mark.parametrize(
@@ -100,9 +100,9 @@ async def test_a_node_that_cannot_know_proves_nothing(cluster, method, distort):
     cluster.ledger.skip(1000, 0)
 
     cluster.distortions[method] = distort
-    assert isinstance(await cluster.fate(attempt), Unseen)
+    assert isinstance(await cluster.status_of(attempt), Unseen)
     cluster.distortions.clear()
-    assert isinstance(await cluster.fate(attempt), Void)
+    assert isinstance(await cluster.status_of(attempt), Void)
 
 
 async def test_one_nodes_silence_and_anothers_history_prove_nothing(cluster):
@@ -122,7 +122,7 @@ async def test_one_nodes_silence_and_anothers_history_prove_nothing(cluster):
         forgetful.rules.append(forgets_it_and_dies)
         cluster.connect(JsonRpc(http, SOLANA, [forgetful.url, cluster.url], 30), cluster.network)
 
-        assert (await cluster.fate(attempt)).proof.amount == 500
+        assert (await cluster.status_of(attempt)).proof.amount == 500
 
 
 async def test_a_node_that_stands_still_is_left_for_the_next(cluster, monkeypatch):
@@ -134,9 +134,9 @@ async def test_a_node_that_stands_still_is_left_for_the_next(cluster, monkeypatc
     async with rpc_proxy(cluster.url) as frozen, aiohttp.ClientSession() as http:
         frozen.rules.append(answering("getEpochInfo", stuck_at))
         cluster.connect(JsonRpc(http, SOLANA, [frozen.url, cluster.url], 30), cluster.network)
-        fates = [type(await cluster.fate(attempt)) for _ in range(3)]
+        statuses = [type(await cluster.status_of(attempt)) for _ in range(3)]
 
-    assert fates == [Unseen, Unseen, Void]
+    assert statuses == [Unseen, Unseen, Void]
 
 
 async def test_an_adopted_attempt_is_proven_by_its_hash_and_is_never_void(cluster):
@@ -149,9 +149,11 @@ async def test_an_adopted_attempt_is_proven_by_its_hash_and_is_never_void(cluste
         return msgspec.structs.replace(attempt, effect_key="other", signed=signed, **changes)
 
     assert (await cluster.send(adopted(landed))).proof.amount == 500
-    assert (await cluster.fate(adopted(landed, call=transfer(amount=501)))).proof is None
-    assert (await cluster.fate(adopted(landed, call=transfer(Keypair().pubkey())))).proof is None
-    assert await cluster.fate(adopted(lost)) == Unseen()
+    assert (await cluster.status_of(adopted(landed, call=transfer(amount=501)))).proof is None
+    assert (
+        await cluster.status_of(adopted(landed, call=transfer(Keypair().pubkey())))
+    ).proof is None
+    assert await cluster.status_of(adopted(lost)) == Unseen()
 
 
 async def test_a_transfer_that_fails_on_chain_is_final_without_proof_and_can_be_signed_anew(

@@ -77,7 +77,7 @@ def lagging(cluster, is_stale):
     return through(cluster, rule)
 
 
-# The fate of an attempt
+# The status of an attempt
 
 
 async def test_what_landed_is_found_without_any_history_and_the_rest_is_dead(cluster):
@@ -93,8 +93,8 @@ async def test_what_landed_is_found_without_any_history_and_the_rest_is_dead(clu
     cluster.distortions |= NO_HISTORY
 
     assert await cluster.chain.observe(landed) == truth
-    assert all(fate.proof for fate in truth.values())
-    assert {type(fate) for fate in (await cluster.chain.observe(lost)).values()} == {Void}
+    assert all(status.proof for status in truth.values())
+    assert {type(status) for status in (await cluster.chain.observe(lost)).values()} == {Void}
 
 
 async def test_a_transaction_lands_one_block_past_its_last_valid_height(cluster):
@@ -146,9 +146,9 @@ async def test_one_block_that_is_missing_leaves_a_doubt_that_names_it(cluster, c
     cluster.ledger.skip(1000, 0)
 
     cluster.distortions["getBlock"] = lambda b: change(b) if b["blockHeight"] == 50 else b
-    assert doubt in (await cluster.fate(attempt)).doubt
+    assert doubt in (await cluster.status_of(attempt)).doubt
     cluster.distortions.clear()
-    assert isinstance(await cluster.fate(attempt), Void)
+    assert isinstance(await cluster.status_of(attempt), Void)
 
 
 async def test_a_status_that_the_blocks_contradict_leaves_a_doubt(cluster):
@@ -158,7 +158,7 @@ async def test_a_status_that_the_blocks_contradict_leaves_a_doubt(cluster):
     cluster.distortions["getTransaction"] = lambda receipt: None
     cluster.distortions["getBlock"] = lambda block: block | {"signatures": []}
 
-    assert "has its status" in (await cluster.fate(attempt)).doubt
+    assert "has its status" in (await cluster.status_of(attempt)).doubt
 
 
 async def test_a_node_without_history_gives_a_doubt_and_holds_up_nothing_else(cluster):
@@ -172,10 +172,10 @@ async def test_a_node_without_history_gives_a_doubt_and_holds_up_nothing_else(cl
         return await forward(call)
 
     async with through(cluster, keeps_none) as rpc:
-        fates = await adapter.chain(cluster.network, rpc, wall_clock, KEYS).observe([old, new])
+        statuses = await adapter.chain(cluster.network, rpc, wall_clock, KEYS).observe([old, new])
 
-    assert "history is not available" in fates[old.signed.tx_hash].doubt
-    assert fates[new.signed.tx_hash].proof
+    assert "history is not available" in statuses[old.signed.tx_hash].doubt
+    assert statuses[new.signed.tx_hash].proof
 
 
 @pytest.mark.parametrize("shown_by", ["getSignatureStatuses", "getBlock"])
@@ -183,12 +183,12 @@ async def test_what_is_known_to_be_in_a_block_is_not_for_an_operator_to_void(clu
     await cluster.send(attempt := await cluster.signed("refund", REFUND))
     cluster.ledger.skip(1000, 0)
     cluster.distortions |= NO_HISTORY | {"getBlock": lambda block: None}
-    assert not (await cluster.fate(attempt)).is_in_block
+    assert not (await cluster.status_of(attempt)).is_in_block
 
     cluster.distortions[shown_by] = lambda reply: None if "transactions" in reply else reply
-    fate = await cluster.fate(attempt)
-    assert "has landed" in fate.doubt
-    assert fate.is_in_block
+    status = await cluster.status_of(attempt)
+    assert "has landed" in status.doubt
+    assert status.is_in_block
 
 
 @pytest.mark.parametrize("code", [-32004, -32007, -32009])
@@ -203,9 +203,9 @@ async def test_a_backend_with_a_hole_does_not_lose_the_blocks_that_others_gave(c
 
     async with through(cluster, one_in_seven) as rpc:
         chain = adapter.chain(cluster.network, rpc, wall_clock, KEYS)
-        fates = [(await chain.observe([attempt]))[attempt.signed.tx_hash] for _ in range(30)]
+        statuses = [(await chain.observe([attempt]))[attempt.signed.tx_hash] for _ in range(30)]
 
-    assert isinstance(fates[-1], Void)
+    assert isinstance(statuses[-1], Void)
 
 
 @pytest.mark.parametrize(
@@ -223,10 +223,10 @@ async def test_a_failure_over_an_old_transaction_holds_up_no_other(cluster, meth
 
     tx_hash = old.signed.tx_hash
     async with through(cluster, fails_over_the_old) as rpc:
-        fates = await adapter.chain(cluster.network, rpc, wall_clock, KEYS).observe([old, new])
+        statuses = await adapter.chain(cluster.network, rpc, wall_clock, KEYS).observe([old, new])
 
-    assert fates[tx_hash] == landed
-    assert fates[new.signed.tx_hash].proof
+    assert statuses[tx_hash] == landed
+    assert statuses[new.signed.tx_hash].proof
 
 
 async def test_deaths_share_their_blocks_and_go_on_from_look_to_look(cluster, monkeypatch):

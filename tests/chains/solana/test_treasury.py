@@ -98,12 +98,12 @@ async def test_signings_hold_failures_but_no_stranger_who_names_the_treasury(clu
     opening = await cluster.treasury.opening()
     everything = Transfer(recipient=str(BUYER.pubkey()), amount=100_000_000)
     attempts = [await cluster.signed(key, everything) for key in ("lands", "fails")]
-    fates = [await cluster.send(each) for each in attempts]
+    statuses = [await cluster.send(each) for each in attempts]
     await fund(SOLANA, cluster.rpc, TREASURY.pubkey(), sol=1, usdc=1)
 
     signings = await cluster.treasury.signings(opening.cursor)
 
-    assert [each.failure for each in fates] == [None, "InsufficientFunds"]
+    assert [each.failure for each in statuses] == [None, "InsufficientFunds"]
     assert signings.tx_hashes == [each.signed.tx_hash for each in attempts]
 
 

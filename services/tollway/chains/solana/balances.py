@@ -13,22 +13,22 @@ from solders.pubkey import Pubkey
 from tollway.chains.solana.receipts import Receipt
 
 
-class Step(NamedTuple):
+class BalanceChange(NamedTuple):
     slot: int
     before: int
     after: int
 
 
-class Balance(NamedTuple):
+class BalanceAtSlot(NamedTuple):
     """At the end of the slot."""
 
     slot: int
     amount: int
 
 
-def lamport_steps(receipts: Iterable[Receipt], address: Pubkey) -> list[Step]:
+def lamport_changes(receipts: Iterable[Receipt], address: Pubkey) -> list[BalanceChange]:
     return [
-        Step(
+        BalanceChange(
             r.slot, r.lamports_after(address) - r.lamports_added(address), r.lamports_after(address)
         )
         for r in receipts
@@ -36,7 +36,7 @@ def lamport_steps(receipts: Iterable[Receipt], address: Pubkey) -> list[Step]:
     ]
 
 
-def token_steps(receipts: Iterable[Receipt], account: Pubkey) -> list[Step]:
+def token_changes(receipts: Iterable[Receipt], account: Pubkey) -> list[BalanceChange]:
     """An account that is opened or closed shows a balance on one side only."""
     sides = (
         (r.slot, r.tokens_before(account), r.tokens_after(account))
@@ -44,23 +44,27 @@ def token_steps(receipts: Iterable[Receipt], account: Pubkey) -> list[Step]:
         if r.names(account)
     )
     return [
-        Step(slot, before or 0, after or 0)
+        BalanceChange(slot, before or 0, after or 0)
         for slot, before, after in sides
         if (before, after) != (None, None)
     ]
 
 
-def first_balance(steps: Sequence[Step]) -> int:
-    """What the first slot of these steps began with."""
-    first = [step for step in steps if step.slot == steps[0].slot]
-    unmatched = Counter(step.before for step in first) - Counter(step.after for step in first)
+def first_balance(changes: Sequence[BalanceChange]) -> int:
+    """What the first slot of these changes began with."""
+    first = [change for change in changes if change.slot == changes[0].slot]
+    unmatched = Counter(change.before for change in first) - Counter(
+        change.after for change in first
+    )
     return next(iter(unmatched), first[0].before)
 
 
-def accounted_through(start: Balance, steps: Sequence[Step], end: Balance | None) -> int:
-    """The last slot that something later confirms. Steps are in order of slot, but not within."""
+def accounted_through(
+    start: BalanceAtSlot, changes: Sequence[BalanceChange], end: BalanceAtSlot | None
+) -> int:
+    """The last slot that something later confirms. Changes are in order of slot, but not within."""
     through, amount = start
-    for slot, group in groupby(steps, key=lambda step: step.slot):
+    for slot, group in groupby(changes, key=lambda change: change.slot):
         _, befores, afters = zip(*group, strict=True)
         closing = amount + sum(afters) - sum(befores)
         if amount not in befores or Counter([*befores, closing]) != Counter([amount, *afters]):
@@ -69,5 +73,5 @@ def accounted_through(start: Balance, steps: Sequence[Step], end: Balance | None
     return end.slot if end and end.amount == amount else through
 
 
-def amount_at(slot: int, opening: int, steps: Iterable[Step]) -> int:
-    return opening + sum(step.after - step.before for step in steps if step.slot <= slot)
+def amount_at(slot: int, opening: int, changes: Iterable[BalanceChange]) -> int:
+    return opening + sum(change.after - change.before for change in changes if change.slot <= slot)

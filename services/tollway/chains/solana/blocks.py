@@ -37,8 +37,8 @@ BLOCKS_PER_REQUEST: Final = 10
 REMEMBERED_BLOCKS: Final = 2048
 
 
-class Sought(Struct, frozen=True, kw_only=True):
-    # None when only a `Blocks` with a filter can tell it.
+class SearchTarget(Struct, frozen=True, kw_only=True):
+    # None when only a `BlockSearch` with a filter can tell it.
     tx_hash: str | None
     blockhash: str
     last_height: int
@@ -49,11 +49,11 @@ class Sought(Struct, frozen=True, kw_only=True):
         return tip.block_height > self.last_height
 
 
-class Unfinished(Exception):
+class SearchUnfinished(Exception):
     """The blocks at hand do not settle it. The message says what is missing."""
 
 
-class _Read(Struct, frozen=True):
+class _CachedBlock(Struct, frozen=True):
     slot: int
     # Without its signatures.
     header: Block
@@ -67,26 +67,26 @@ class _Read(Struct, frozen=True):
         return place < len(self.digests) and self.digests[place] == digest
 
 
-class Blocks:
+class BlockSearch:
     """Keeps what it has read, so a search goes on where it stopped, and searches share the cost."""
 
     def __init__(self, node: Node, only: Callable[[str], bool] | None = None) -> None:
         self._node = node
         self._only = only
-        self._by_height: FIFOCache[int, _Read] = FIFOCache(REMEMBERED_BLOCKS)
+        self._by_height: FIFOCache[int, _CachedBlock] = FIFOCache(REMEMBERED_BLOCKS)
         self._searching = asyncio.Lock()
 
-    async def search(self, sought: Sought, tip: Tip, deadline: float) -> int | None:
+    async def search(self, target: SearchTarget, tip: Tip, deadline: float) -> int | None:
         """The slot that holds an overdue transaction, or None if none does and none ever can.
 
-        Raises `Unfinished` or `Unavailable`. Nothing more is read after `deadline`.
+        Raises `SearchUnfinished` or `Unavailable`. Nothing more is read after `deadline`.
         """
         # One at a time, or each could push the others' blocks out before any had finished.
         async with self._searching:
-            return await self._search(sought, tip, deadline)
+            return await self._search(target, tip, deadline)
 
-    async def _search(self, sought: Sought, tip: Tip, deadline: float) -> int | None:
-        top = sought.last_height + 1
+    async def _search(self, target: SearchTarget, tip: Tip, deadline: float) -> int | None:
+        top = target.last_height + 1
         while top <= tip.block_height:
             child = None
             for height in range(top, max(top - MAX_DEPTH, -1), -1):
@@ -96,25 +96,25 @@ class Blocks:
                     raise Unavailable(
                         f"the blocks at heights {height} and {height + 1} do not join"
                     )
-                if block.holds(sought.tx_hash):
+                if block.holds(target.tx_hash):
                     return block.slot
-                if (child := block.header).blockhash == sought.blockhash:
+                if (child := block.header).blockhash == target.blockhash:
                     break
             else:
                 # Only we can send a pull, so it is in no block from before we saw it.
                 time = block.header.block_time
-                if time is not None and sought.first_seen and time < sought.first_seen:
+                if time is not None and target.first_seen and time < target.first_seen:
                     return None
-                raise Unfinished(f"no block from height {height} to {top} has its blockhash")
+                raise SearchUnfinished(f"no block from height {height} to {top} has its blockhash")
             if height + LIFE_BLOCKS <= top:
                 return None
             top = height + LIFE_BLOCKS
-        raise Unfinished(f"it can land until height {top}, which is not final yet")
+        raise SearchUnfinished(f"it can land until height {top}, which is not final yet")
 
-    async def _at(self, height: int, tip: Tip, deadline: float) -> _Read:
+    async def _at(self, height: int, tip: Tip, deadline: float) -> _CachedBlock:
         while (block := self._by_height.get(height)) is None:
             if monotonic() > deadline:
-                raise Unfinished(f"the block at height {height} has not been read yet")
+                raise SearchUnfinished(f"the block at height {height} has not been read yet")
             await self._read_towards(height, tip)
         return block
 
@@ -138,6 +138,6 @@ class Blocks:
             if self._only:
                 signatures = await asyncio.to_thread(list, filter(self._only, signatures))
             digests = array("q", sorted(map(hash, signatures)))
-            self._by_height[block.block_height] = _Read(
+            self._by_height[block.block_height] = _CachedBlock(
                 slot, replace(block, signatures=[]), digests
             )

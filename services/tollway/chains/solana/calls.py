@@ -15,7 +15,7 @@ from tollway.chains.solana.keys import Signers, address_of
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.receipts import Receipt
 from tollway.chains.solana.settings import SolanaNetwork
-from tollway.chains.solana.transactions import Plan, memo
+from tollway.chains.solana.transactions import TransactionPlan, memo
 from tollway.messages.calls import Burn, Call, Mint, Proof, Pull, Transfer, Upkeep
 
 OPEN_TOKEN_ACCOUNT: Final = "open-token-account"
@@ -30,7 +30,7 @@ class Planner:
         self._node = node
         self._signers = signers
 
-    async def plan(self, effect_key: str, call: Transfer | Burn | Mint | Upkeep) -> Plan:
+    async def plan(self, effect_key: str, call: Transfer | Burn | Mint | Upkeep) -> TransactionPlan:
         match call:
             case Transfer():
                 return await self._transfer(effect_key, call)
@@ -44,21 +44,21 @@ class Planner:
                 )
             case Upkeep():
                 upkeep = [self._upkeep(call), memo(effect_key)]
-                return Plan(signers=[self._signers.treasury()], instructions=upkeep)
+                return TransactionPlan(signers=[self._signers.treasury()], instructions=upkeep)
             case _:
                 assert_never(call)
 
-    async def _transfer(self, effect_key: str, call: Transfer) -> Plan:
+    async def _transfer(self, effect_key: str, call: Transfer) -> TransactionPlan:
         ours, wallet = self._ours, parse_address(call.recipient)
         accounts = await self._node.accounts([wallet, ours.tokens_of(wallet)])
         instructions = [tokens.transfer(ours.usdc, ours.treasury, wallet, call.amount)]
         if tokens.receiving(wallet, *accounts) is None:
             instructions.insert(0, tokens.open_account(ours.usdc, ours.treasury, wallet))
-        return Plan(
+        return TransactionPlan(
             signers=[self._signers.treasury()], instructions=[*instructions, memo(effect_key)]
         )
 
-    async def _burn(self, effect_key: str, call: Burn) -> Plan:
+    async def _burn(self, effect_key: str, call: Burn) -> TransactionPlan:
         treasury = self._signers.treasury()
         event = self._signers.event(self._network.id, effect_key)
         account = address_of(event)
@@ -66,9 +66,9 @@ class Planner:
             detail = f"this payout was burned before: its message is in {account}"
             raise Refusal("already_burned", detail, can_heal=True)
         burn = self._cctp.burn(call, self._ours.treasury, account)
-        return Plan(signers=[treasury, event], instructions=[burn, memo(effect_key)])
+        return TransactionPlan(signers=[treasury, event], instructions=[burn, memo(effect_key)])
 
-    async def _mint(self, effect_key: str, call: Mint) -> Plan:
+    async def _mint(self, effect_key: str, call: Mint) -> TransactionPlan:
         ours, signer = self._ours, self._signers.any_gas(effect_key)
         message, wallet = Message.decode(call.message), parse_address(call.wallet)
         if message.mint_recipient != bytes(ours.tokens_of(wallet)):
@@ -95,7 +95,7 @@ class Planner:
         instructions = [self._cctp.mint(call.message, call.attestation, payer, fees_to)]
         if tokens.receiving(wallet, *accounts) is None:
             instructions.insert(0, tokens.open_account(ours.usdc, payer, wallet))
-        return Plan(
+        return TransactionPlan(
             signers=[signer], instructions=[*instructions, memo(effect_key)], tables=[lookup]
         )
 
@@ -126,7 +126,11 @@ class Planner:
             if self._cctp.made(event)
         ]
         # Buyers never make the account that they pay into.
-        return upkeeps if tokens.Holding.of(own) else [Upkeep(name=OPEN_TOKEN_ACCOUNT), *upkeeps]
+        return (
+            upkeeps
+            if tokens.TokenAccountInfo.of(own)
+            else [Upkeep(name=OPEN_TOKEN_ACCOUNT), *upkeeps]
+        )
 
 
 class Prover:

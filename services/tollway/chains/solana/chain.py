@@ -31,7 +31,7 @@ from tollway.chains.solana.observer import Observer
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.solana.transactions import (
     MAX_BYTES,
-    Plan,
+    TransactionPlan,
     sign_all,
     unit_limit,
     unit_price,
@@ -42,7 +42,7 @@ from tollway.messages.calls import Call, Mint, Pull, Upkeep
 PRICE_AGE_SECONDS: Final = 5
 
 # The buyer has fixed every byte of a pull.
-Draft = Plan | Pull
+Draft = TransactionPlan | Pull
 
 
 class SolanaChain:

@@ -18,7 +18,7 @@ from tollway.chains.solana.addresses import LOOKUP_TABLES, Addresses
 from tollway.chains.solana.keys import address_of, first_gas_signer
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.settings import SolanaNetwork
-from tollway.chains.solana.transactions import Plan, sign_all, unit_price
+from tollway.chains.solana.transactions import TransactionPlan, sign_all, unit_price
 
 ADVICE: Final = "set lookupTable to the address that `tollway solana lookup-table` prints"
 # Ample: the three instructions take about a third of this.
@@ -71,13 +71,15 @@ async def create(network: SolanaNetwork, rpc: JsonRpc, keys: Keys) -> str:
         }
     )
     freeze = freeze_lookup_table({"lookup_table_address": table, "authority_address": payer})
-    plan = Plan(signers=[signer], instructions=[make, extend, freeze], units=SET_UP_UNITS)
+    plan = TransactionPlan(
+        signers=[signer], instructions=[make, extend, freeze], units=SET_UP_UNITS
+    )
     price = unit_price(await node.recent_prices([]), network)
     await land(plan, node, price=price, poll_seconds=network.block_seconds)
     return str(table)
 
 
-async def land(plan: Plan, node: Node, *, price: int, poll_seconds: float) -> None:
+async def land(plan: TransactionPlan, node: Node, *, price: int, poll_seconds: float) -> None:
     """Sends one transaction outside the journal, and waits until it is final."""
     payer = address_of(plan.signers[0])
     simulation = await node.simulate(plan.unsigned(), any_blockhash=True)

@@ -46,7 +46,7 @@ class Tip(Reply, frozen=True):
     block_height: int
 
 
-class Status(Reply, frozen=True):
+class SignatureStatus(Reply, frozen=True):
     err: Any
     confirmation_status: str | None = None
 
@@ -61,7 +61,7 @@ class Simulation(Reply, frozen=True):
     units_consumed: int = 0
 
 
-class Listed(Reply, frozen=True):
+class ListedTransaction(Reply, frozen=True):
     signature: str
     slot: int
     err: Any
@@ -86,7 +86,7 @@ class _Context(Reply, frozen=True):
     slot: int
 
 
-class _At(Reply, Generic[T], frozen=True):
+class _AtSlot(Reply, Generic[T], frozen=True):
     context: _Context
     value: T
 
@@ -106,7 +106,7 @@ class _Blockhash(Reply, frozen=True):
     last_valid_block_height: int
 
 
-class _Block(Reply, frozen=True):
+class _BlockHeight(Reply, frozen=True):
     block_height: int
 
 
@@ -180,16 +180,16 @@ class Node:
 
     async def blockhash(self) -> tuple[Hash, int]:
         """A final one, which no fork can take back, and the last height at which it is valid."""
-        latest = (await self._ask(_At[_Blockhash], "getLatestBlockhash", _FINAL)).value
+        latest = (await self._ask(_AtSlot[_Blockhash], "getLatestBlockhash", _FINAL)).value
         return Hash.from_string(latest.blockhash), latest.last_valid_block_height
 
     async def lamports(self, address: Pubkey) -> int:
-        return (await self._ask(_At[int], "getBalance", str(address), _FINAL)).value
+        return (await self._ask(_AtSlot[int], "getBalance", str(address), _FINAL)).value
 
     async def token_balance(self, account: Pubkey) -> tuple[int, int]:
         """The newest balance of a token account, final or not, and the slot at which it held."""
         method, options = "getTokenAccountBalance", {"commitment": "processed"}
-        reply = await self._ask(_At[TokenAmount], method, str(account), options)
+        reply = await self._ask(_AtSlot[TokenAmount], method, str(account), options)
         return int(reply.value.amount), reply.context.slot
 
     async def accounts(self, addresses: Sequence[Pubkey]) -> list[Account | None]:
@@ -201,7 +201,7 @@ class Node:
                 for piece in _pieces(addresses, MAX_ACCOUNTS)
             ]
         )
-        found = (read(reply, _At[list[_Account | None]]).value for reply in replies)
+        found = (read(reply, _AtSlot[list[_Account | None]]).value for reply in replies)
         return [account.parsed() if account else None for account in chain.from_iterable(found)]
 
     async def final_accounts(
@@ -210,7 +210,7 @@ class Node:
         """With the one slot at which they were all read."""
         options = {"encoding": "base64", "minContextSlot": min_slot, **_FINAL}
         names = list(map(str, addresses))
-        shape = _At[list[_Account | None]]
+        shape = _AtSlot[list[_Account | None]]
         reply = await self._insist(shape, "getMultipleAccounts", names, options)
         if reply.context.slot < min_slot or len(reply.value) != len(names):
             raise Unavailable("the node's accounts are not those that were asked for")
@@ -224,12 +224,12 @@ class Node:
 
     async def simulate(self, raw: bytes, *, any_blockhash: bool) -> Simulation:
         reply = await self.rpc.call(*_simulation(raw, any_blockhash=any_blockhash))
-        return read(reply, _At[Simulation]).value
+        return read(reply, _AtSlot[Simulation]).value
 
     async def simulate_each(self, raws: Sequence[bytes], min_slot: int) -> list[Simulation]:
         """Simulates each under its own blockhash, on a backend that has reached that slot."""
         requests = [_simulation(raw, any_blockhash=False, min_slot=min_slot) for raw in raws]
-        return [read(reply, _At[Simulation]).value for reply in await self.rpc.batch(requests)]
+        return [read(reply, _AtSlot[Simulation]).value for reply in await self.rpc.batch(requests)]
 
     async def simulate_since(self, raw: bytes, height: int) -> Simulation:
         """Under its own blockhash, on a backend that has reached that height."""
@@ -237,14 +237,14 @@ class Node:
         if tip.block_height < height:
             raise Unavailable(f"the node has not reached height {height}")
         method, params = _simulation(raw, any_blockhash=False, min_slot=tip.absolute_slot)
-        return (await self._insist(_At[Simulation], method, *params)).value
+        return (await self._insist(_AtSlot[Simulation], method, *params)).value
 
     async def simulate_with_height(self, raw: bytes) -> tuple[Simulation, int]:
         """Under its own blockhash. Also gives a height no lower than that of the simulation."""
         requests = [_simulation(raw, any_blockhash=False), _tip("processed")]
         for tries_left in reversed(range(TRIES)):
             replies = await self.rpc.batch(requests)
-            simulation, tip = read(replies[0], _At[Simulation]), read(replies[1], Tip)
+            simulation, tip = read(replies[0], _AtSlot[Simulation]), read(replies[1], Tip)
             lead = simulation.context.slot - tip.absolute_slot
             # The buyer's node may have shown a blockhash or a deposit before ours did.
             err = simulation.value.err
@@ -265,13 +265,13 @@ class Node:
 
     async def statuses(
         self, hashes: Sequence[str], *, search_history: bool
-    ) -> tuple[dict[str, Status | None], int]:
+    ) -> tuple[dict[str, SignatureStatus | None], int]:
         """By hash, with a slot that the node had reached when it answered."""
         options = {"searchTransactionHistory": search_history}
         replies = await self.rpc.batch(
             [("getSignatureStatuses", [piece, options]) for piece in _pieces(hashes, MAX_STATUSES)]
         )
-        answers = [read(reply, _At[list[Status | None]]) for reply in replies]
+        answers = [read(reply, _AtSlot[list[SignatureStatus | None]]) for reply in replies]
         statuses = [status for answer in answers for status in answer.value]
         if len(statuses) != len(hashes):
             raise Unavailable("the node left out some statuses")
@@ -289,13 +289,13 @@ class Node:
         [found] = await ask_again(lambda: self.receipts([tx_hash]), until=all, also_on_failure=True)
         return found
 
-    async def listing(self, address: Pubkey, min_slot: int = 0) -> AsyncIterator[Listed]:
+    async def listing(self, address: Pubkey, min_slot: int = 0) -> AsyncIterator[ListedTransaction]:
         """The final transactions that name the address, newest first, as of `min_slot` or later."""
         limit, before = FIRST_LISTED, None
         while True:
             options = {"limit": limit, "before": before, "minContextSlot": min_slot, **_FINAL}
             method = "getSignaturesForAddress"
-            page = await self._insist(list[Listed], method, str(address), options)
+            page = await self._insist(list[ListedTransaction], method, str(address), options)
             for entry in page:
                 yield entry
             if len(page) < limit:
@@ -326,4 +326,4 @@ class Node:
         return block.parent_slot, receipts
 
     async def height_at(self, slot: int) -> int:
-        return read(await self.rpc.call(*_block(slot, "none")), _Block).block_height
+        return read(await self.rpc.call(*_block(slot, "none")), _BlockHeight).block_height

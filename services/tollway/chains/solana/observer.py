@@ -15,11 +15,11 @@ from tollway.chains.cctp import Message
 from tollway.chains.ports import Attempt, Depth, Mined, TransactionStatus, Unavailable, Unseen, Void
 from tollway.chains.solana import errors
 from tollway.chains.solana.addresses import Addresses, parse_address
-from tollway.chains.solana.blocks import Blocks, Sought, Unfinished
+from tollway.chains.solana.blocks import BlockSearch, SearchTarget, SearchUnfinished
 from tollway.chains.solana.calls import Prover
 from tollway.chains.solana.cctp import Cctp
 from tollway.chains.solana.keys import Signers, fee_payer_of
-from tollway.chains.solana.node import Node, Status, Tip
+from tollway.chains.solana.node import Node, SignatureStatus, Tip
 from tollway.chains.solana.receipts import Receipt
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.solana.transactions import LAST_HEIGHT, last_height_of, sign_all, unsigned_pull
@@ -38,7 +38,7 @@ READING_SECONDS: Final = 1.5
 MAX_KEYLESS_SEARCHES: Final = 64
 
 # A call, and where its transaction can land, if that is known.
-Watched = tuple[Call, Sought | None]
+WatchedCall = tuple[Call, SearchTarget | None]
 
 
 class Observer:
@@ -49,83 +49,85 @@ class Observer:
         self._prover = Prover(network)
         self._node = node
         self._signers = signers
-        self._blocks = Blocks(node)
-        self._keyless: LRUCache[str, Blocks] = LRUCache(MAX_KEYLESS_SEARCHES)
+        self._blocks = BlockSearch(node)
+        self._keyless: LRUCache[str, BlockSearch] = LRUCache(MAX_KEYLESS_SEARCHES)
 
     async def observe(self, attempts: Sequence[Attempt]) -> dict[str, TransactionStatus]:
-        return await self._fates({a.signed.tx_hash: (a.call, _sought(a)) for a in attempts})
+        return await self._statuses({a.signed.tx_hash: (a.call, _target_of(a)) for a in attempts})
 
-    async def _fates(self, watched: Mapping[str, Watched]) -> dict[str, TransactionStatus]:
+    async def _statuses(self, watched: Mapping[str, WatchedCall]) -> dict[str, TransactionStatus]:
         statuses, _ = await self._node.statuses(list(watched), search_history=False)
-        fates: dict[str, TransactionStatus] = {
+        results: dict[str, TransactionStatus] = {
             each: Unseen(is_in_block=bool(status and status.final))
             for each, status in statuses.items()
         }
-        fates |= await self._landed(statuses, watched)
+        results |= await self._landed(statuses, watched)
         if unseen := {each: watched[each] for each, status in statuses.items() if status is None}:
-            fates |= await self._fates_of_old(unseen)
-        return fates
+            results |= await self._statuses_of_unseen(unseen)
+        return results
 
     async def _landed(
-        self, statuses: Mapping[str, Status | None], watched: Mapping[str, Watched]
+        self, statuses: Mapping[str, SignatureStatus | None], watched: Mapping[str, WatchedCall]
     ) -> dict[str, TransactionStatus]:
         # Until its block is final there is no receipt, and a fork may still drop it.
         final = [each for each, status in statuses.items() if status and status.final]
         receipts = zip(final, await self._node.receipts(final), strict=True)
         return {each: self._mined(found, watched[each][0]) for each, found in receipts if found}
 
-    async def _fates_of_old(self, unseen: Mapping[str, Watched]) -> dict[str, TransactionStatus]:
+    async def _statuses_of_unseen(
+        self, unseen: Mapping[str, WatchedCall]
+    ) -> dict[str, TransactionStatus]:
         """The node's history may show that one has landed. Only the blocks show that it has not."""
         tip = await self._node.tip()
-        old = [each for each, (_, sought) in unseen.items() if not sought or sought.is_overdue(tip)]
-        statuses: Mapping[str, Status | None] = {}
+        old = [each for each, (_, target) in unseen.items() if not target or target.is_overdue(tip)]
+        statuses: Mapping[str, SignatureStatus | None] = {}
         slot, landed = tip.absolute_slot, dict[str, TransactionStatus]()
         # A node without history must not hold up the transactions that need none.
         with suppress(Unavailable):
             statuses, slot = await self._node.statuses(old, search_history=True)
             landed = await self._landed(statuses, unseen)
         final = [each for each, status in statuses.items() if status and status.final]
-        fates = dict[str, TransactionStatus].fromkeys(final, NO_RECEIPT) | landed
+        results = dict[str, TransactionStatus].fromkeys(final, NO_RECEIPT) | landed
         if slot < tip.absolute_slot:
             # A backend that is up to date may spare us the blocks.
-            return fates
+            return results
         overdue = {
-            each: sought for each in old if each not in landed and (sought := unseen[each][1])
+            each: target for each in old if each not in landed and (target := unseen[each][1])
         }
         deadline = monotonic() + READING_SECONDS
         # Newest first: blocks that no node has any more must not use up the time.
-        for tx_hash, sought in sorted(overdue.items(), key=lambda each: -each[1].last_height):
-            call, is_it = unseen[tx_hash][0], tx_hash.__eq__
-            fate = await self._search(self._blocks, sought, call, is_it, tip, deadline)
-            if isinstance(fate, Void) and statuses.get(tx_hash):
+        for tx_hash, target in sorted(overdue.items(), key=lambda each: -each[1].last_height):
+            call, is_target = unseen[tx_hash][0], tx_hash.__eq__
+            result = await self._search(self._blocks, target, call, is_target, tip, deadline)
+            if isinstance(result, Void) and statuses.get(tx_hash):
                 doubt = "the node has its status, but no block that holds it"
-                fates[tx_hash] = Unseen(doubt, is_in_block=tx_hash in final)
-            elif isinstance(fate, Mined) or tx_hash not in final:
-                fates[tx_hash] = fate
-        return fates
+                results[tx_hash] = Unseen(doubt, is_in_block=tx_hash in final)
+            elif isinstance(result, Mined) or tx_hash not in final:
+                results[tx_hash] = result
+        return results
 
     async def _search(
         self,
-        blocks: Blocks,
-        sought: Sought,
+        blocks: BlockSearch,
+        target: SearchTarget,
         call: Call,
-        is_it: Callable[[str], bool],
+        is_target: Callable[[str], bool],
         tip: Tip,
         deadline: float,
     ) -> TransactionStatus:
         slot = None
         try:
-            if (slot := await blocks.search(sought, tip, deadline)) is None:
+            if (slot := await blocks.search(target, tip, deadline)) is None:
                 return EXPIRED
             _, receipts = await self._node.block_receipts(slot)
-        except Unfinished as gap:
+        except SearchUnfinished as gap:
             return Unseen(doubt=str(gap))
         except Unavailable as gap:
             self._node.rpc.move_on()
             log.debug("on %s a search of the blocks stopped: %s", self._network.id, gap)
             return Unseen(doubt=str(gap)) if slot is None else NO_RECEIPT
         for receipt in receipts:
-            if is_it(receipt.tx_hash):
+            if is_target(receipt.tx_hash):
                 return self._mined(receipt, call)
         return NO_RECEIPT
 
@@ -142,10 +144,10 @@ class Observer:
         payment = call.payment
         if signer := self._signers.gas.get(fee_payer_of(payment)):
             [signed] = await sign_all([unsigned_pull(payment, signer)])
-            fate = await self._fate_of_pull(call, signed.tx_hash)
+            result = await self._status_of_pull(call, signed.tx_hash)
         else:
-            fate = await self._fate_without_key(call)
-        match fate:
+            result = await self._status_without_key(call)
+        match result:
             case Mined(failure=str(failure)):
                 # The chain runs a message once, even if it fails.
                 return Void(f"it failed on chain: {failure}")
@@ -156,29 +158,33 @@ class Observer:
             case _:
                 return None
 
-    async def _fate_of_pull(self, call: Pull, tx_hash: str) -> TransactionStatus:
-        return (await self._fates({tx_hash: (call, _sought_pull(call.payment, tx_hash))}))[tx_hash]
+    async def _status_of_pull(self, call: Pull, tx_hash: str) -> TransactionStatus:
+        return (await self._statuses({tx_hash: (call, _target_of_pull(call.payment, tx_hash))}))[
+            tx_hash
+        ]
 
-    async def _fate_without_key(self, call: Pull) -> TransactionStatus:
+    async def _status_without_key(self, call: Pull) -> TransactionStatus:
         """For a fee payer that was retired: its signature is the one that fits the message."""
         payment, tip = call.payment, await self._node.tip()
         message = VersionedTransaction.from_bytes(payment.authorization).message
         signed, fee_payer = to_bytes_versioned(message), message.account_keys[0]
 
-        def is_it(tx_hash: str) -> bool:
+        def is_target(tx_hash: str) -> bool:
             return Signature.from_string(tx_hash).verify(fee_payer, signed)
 
         since = payment.checked_at.timestamp() - CLOCK_SKEW_SECONDS if payment.checked_at else 0
         source = self._ours.tokens_of(parse_address(payment.payer))
         async for entry in self._node.listing(source, tip.absolute_slot):
-            if is_it(entry.signature):
-                return await self._fate_of_pull(call, entry.signature)
+            if is_target(entry.signature):
+                return await self._status_of_pull(call, entry.signature)
             if entry.block_time is not None and entry.block_time < since:
                 break
-        if not (sought := _sought_pull(payment, None)).is_overdue(tip):
+        if not (target := _target_of_pull(payment, None)).is_overdue(tip):
             return Unseen()
-        blocks = self._keyless.setdefault(payment.identity, Blocks(self._node, only=is_it))
-        return await self._search(blocks, sought, call, is_it, tip, monotonic() + READING_SECONDS)
+        blocks = self._keyless.setdefault(payment.identity, BlockSearch(self._node, only=is_target))
+        return await self._search(
+            blocks, target, call, is_target, tip, monotonic() + READING_SECONDS
+        )
 
     async def find_mint(self, call: Mint) -> Mined | None:
         nonce = self._cctp.used_nonce(Message.decode(call.message))
@@ -197,18 +203,20 @@ def _blockhash(raw: bytes) -> str:
     return str(VersionedTransaction.from_bytes(raw).message.recent_blockhash)
 
 
-def _sought(attempt: Attempt) -> Sought | None:
+def _target_of(attempt: Attempt) -> SearchTarget | None:
     """None for a transaction that an operator has adopted: the journal has its hash alone."""
     signed = attempt.signed
     if not signed.raw or (last := signed.notes.get(LAST_HEIGHT)) is None:
         return None
     if isinstance(attempt.call, Pull):
-        return _sought_pull(attempt.call.payment, signed.tx_hash)
-    return Sought(tx_hash=signed.tx_hash, blockhash=_blockhash(signed.raw), last_height=int(last))
+        return _target_of_pull(attempt.call.payment, signed.tx_hash)
+    return SearchTarget(
+        tx_hash=signed.tx_hash, blockhash=_blockhash(signed.raw), last_height=int(last)
+    )
 
 
-def _sought_pull(payment: Payment, tx_hash: str | None) -> Sought:
-    return Sought(
+def _target_of_pull(payment: Payment, tx_hash: str | None) -> SearchTarget:
+    return SearchTarget(
         tx_hash=tx_hash,
         blockhash=_blockhash(payment.authorization),
         last_height=last_height_of(payment),

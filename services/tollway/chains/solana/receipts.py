@@ -64,7 +64,7 @@ class _Meta(Reply, frozen=True):
     loaded_addresses: _Loaded = _Loaded()
 
 
-class Change(Struct, frozen=True):
+class TokenChange(Struct, frozen=True):
     """What a transaction added to one token account, all its instructions taken together."""
 
     owner: str
@@ -118,17 +118,17 @@ class Receipt(Reply, frozen=True):
         loaded = self.meta.loaded_addresses
         return self.transaction.message.account_keys + loaded.writable + loaded.readonly
 
-    def changes(self, mint: Pubkey) -> dict[str, Change]:
+    def changes(self, mint: Pubkey) -> dict[str, TokenChange]:
         """By token account, for those whose balance of `mint` changed."""
         keys, wanted = self._keys, str(mint)
-        changes: dict[str, Change] = {}
+        changes: dict[str, TokenChange] = {}
         for sign, side in ((-1, self.meta.pre_token_balances), (1, self.meta.post_token_balances)):
             for balance in side:
                 if balance.mint == wanted:
                     key = keys[balance.account_index]
                     so_far = changes[key].amount if key in changes else 0
                     amount = so_far + sign * int(balance.ui_token_amount.amount)
-                    changes[key] = Change(balance.owner or key, amount)
+                    changes[key] = TokenChange(balance.owner or key, amount)
         return {key: change for key, change in changes.items() if change.amount}
 
     def calls(self, *programs: Pubkey) -> Iterator[tuple[Pubkey, bytes]]:

@@ -17,8 +17,8 @@ from solders.pubkey import Pubkey
 from tollway.chains.ports import Unavailable
 from tollway.chains.solana import balances, tokens
 from tollway.chains.solana.addresses import Addresses
-from tollway.chains.solana.balances import Balance
-from tollway.chains.solana.node import MAX_SKIPPED_SLOTS, TRIES, Listed, Node
+from tollway.chains.solana.balances import BalanceAtSlot
+from tollway.chains.solana.node import MAX_SKIPPED_SLOTS, TRIES, ListedTransaction, Node
 from tollway.chains.solana.receipts import Receipt
 
 # A node writes its listings after its accounts, so the newest slots are listed again next time.
@@ -30,7 +30,7 @@ PAGE_GROWTH: Final = 4
 BLOCKS_PER_PAGE: Final = 100
 
 
-class Place(NamedTuple):
+class Checkpoint(NamedTuple):
     slot: int
     usdc: int = 0
     lamports: int = 0
@@ -44,11 +44,11 @@ class Place(NamedTuple):
         return ":".join(map(str, self))
 
 
-class Page(Struct, frozen=True):
+class StatementPage(Struct, frozen=True):
     """Oldest first."""
 
     receipts: Sequence[Receipt]
-    end: Place
+    end: Checkpoint
     caught_up: bool
     # Those that became final while the page was read.
     later: Sequence[Receipt] = ()
@@ -57,11 +57,11 @@ class Page(Struct, frozen=True):
 class _Listing(Struct, frozen=True):
     """The oldest whole slots after a cursor, and one more to confirm them."""
 
-    entries: Sequence[Listed]
+    entries: Sequence[ListedTransaction]
     # Where a page of them ends, and where the entries do.
     page_slot: int
     last_slot: int
-    later: Sequence[Listed]
+    later: Sequence[ListedTransaction]
     reached_cursor: bool
 
 
@@ -69,18 +69,18 @@ class _Gap(Unavailable):
     """The node answered, and left something out."""
 
 
-async def place_now(ours: Addresses, node: Node, min_slot: int = 0) -> Place:
+async def checkpoint_now(ours: Addresses, node: Node, min_slot: int = 0) -> Checkpoint:
     slot, [wallet, held, mint] = await node.final_accounts(
         ours.treasury, ours.treasury_tokens, ours.usdc, min_slot=min_slot
     )
     # A missing account counts as empty only in a reply that shows one that must be there.
     if mint is None:
         raise Unavailable("the node does not show USDC's mint")
-    holding = tokens.Holding.of(held)
-    return Place(slot, holding.amount if holding else 0, wallet.lamports if wallet else 0)
+    info = tokens.TokenAccountInfo.of(held)
+    return Checkpoint(slot, info.amount if info else 0, wallet.lamports if wallet else 0)
 
 
-class Statements:
+class StatementReader:
     """Of the treasury's own address and, `with_usdc`, of its token account too."""
 
     def __init__(self, ours: Addresses, node: Node, *, with_usdc: bool) -> None:
@@ -90,17 +90,17 @@ class Statements:
         self._addresses = [ours.treasury_tokens, ours.treasury] if with_usdc else [ours.treasury]
         self._gaps_in_a_row = 0
         # The chain may grow faster than its blocks are read, so the goal stays where it was.
-        self._goal = Place(0)
+        self._goal = Checkpoint(0)
         # Those of the page at hand, so that a failure does not lose what was read.
         self._receipts: dict[str, Receipt] = {}
 
     async def after(
-        self, start: Place, size: int, *, min_slot: int = 0, strict: bool = False
-    ) -> Page:
+        self, start: Checkpoint, size: int, *, min_slot: int = 0, strict: bool = False
+    ) -> StatementPage:
         """If `strict`, a listing counts only if it shows a transaction from before `start`."""
-        now = await place_now(self._ours, self._node, max(start.slot, min_slot))
+        now = await checkpoint_now(self._ours, self._node, max(start.slot, min_slot))
         if now.slot == start.slot:
-            return Page((), self._place(*now), caught_up=True)
+            return StatementPage((), self._checkpoint(*now), caught_up=True)
         # Dust that only names an account shows no balance, so what confirms it may lie further on.
         size *= PAGE_GROWTH ** min(self._gaps_in_a_row, GAPS_BEFORE_BLOCKS)
         try:
@@ -123,8 +123,8 @@ class Statements:
 
     async def _list(self, address: Pubkey, after: int, until: int, size: int) -> _Listing:
         """A node lists newest first, so this walks back."""
-        slots: deque[list[Listed]] = deque()
-        later: list[Listed] = []
+        slots: deque[list[ListedTransaction]] = deque()
+        later: list[ListedTransaction] = []
         count, last_slot, reached_cursor = 0, until, False
         async for entry in self._node.listing(address, until):
             if reached_cursor := entry.slot <= after:
@@ -150,40 +150,50 @@ class Statements:
             reached_cursor=reached_cursor,
         )
 
-    async def _from_listings(self, listings: Sequence[_Listing], start: Place, now: Place) -> Page:
+    async def _from_listings(
+        self, listings: Sequence[_Listing], start: Checkpoint, now: Checkpoint
+    ) -> StatementPage:
         later = listings[0].later if self._with_usdc else ()
         shown = await self._read([*chain(*(each.entries for each in listings)), *later])
         receipts = sorted((r for r in shown if r.slot <= now.slot), key=lambda r: r.slot)
 
-        steps = balances.lamport_steps(receipts, self._ours.treasury)
+        changes = balances.lamport_changes(receipts, self._ours.treasury)
         lamports = start.lamports
         if self._with_usdc and not lamports:
             # A stored cursor of the history may lack them.
-            lamports = balances.first_balance(steps) if steps else now.lamports
-        accounts = [(listings[-1], lamports, steps, now.lamports)]
+            lamports = balances.first_balance(changes) if changes else now.lamports
+        accounts = [(listings[-1], lamports, changes, now.lamports)]
         if self._with_usdc:
-            steps = balances.token_steps(receipts, self._ours.treasury_tokens)
-            accounts.append((listings[0], start.usdc, steps, now.usdc))
+            changes = balances.token_changes(receipts, self._ours.treasury_tokens)
+            accounts.append((listings[0], start.usdc, changes, now.usdc))
 
         slot = min(each.page_slot for each in listings)
-        for listing, opening, steps, closing in accounts:
-            listed = [step for step in steps if step.slot <= listing.last_slot]
-            end = Balance(now.slot, closing) if listing.last_slot == now.slot else None
-            slot = min(slot, balances.accounted_through(Balance(start.slot, opening), listed, end))
+        for listing, opening, changes, closing in accounts:
+            listed = [change for change in changes if change.slot <= listing.last_slot]
+            end = BalanceAtSlot(now.slot, closing) if listing.last_slot == now.slot else None
+            slot = min(
+                slot, balances.accounted_through(BalanceAtSlot(start.slot, opening), listed, end)
+            )
         if slot == now.slot:
             slot = max(start.slot, now.slot - UNSETTLED_SLOTS, *(r.slot for r in receipts))
             newer = [receipt for receipt in shown if receipt.slot > now.slot]
-            return Page(receipts, self._place(slot, now.usdc, now.lamports), True, newer)
+            return StatementPage(
+                receipts, self._checkpoint(slot, now.usdc, now.lamports), True, newer
+            )
         if slot == start.slot:
             raise _Gap(f"the node's history after slot {slot} does not add up to the balance")
-        amounts = [balances.amount_at(slot, opening, steps) for _, opening, steps, _ in accounts]
+        amounts = [
+            balances.amount_at(slot, opening, changes) for _, opening, changes, _ in accounts
+        ]
         receipts = [receipt for receipt in receipts if receipt.slot <= slot]
-        return Page(receipts, self._place(slot, amounts[-1], amounts[0]), caught_up=False)
+        return StatementPage(
+            receipts, self._checkpoint(slot, amounts[-1], amounts[0]), caught_up=False
+        )
 
-    def _place(self, slot: int, usdc: int, lamports: int) -> Place:
-        return Place(slot, usdc if self._with_usdc else 0, lamports)
+    def _checkpoint(self, slot: int, usdc: int, lamports: int) -> Checkpoint:
+        return Checkpoint(slot, usdc if self._with_usdc else 0, lamports)
 
-    async def _read(self, entries: Sequence[Listed]) -> list[Receipt]:
+    async def _read(self, entries: Sequence[ListedTransaction]) -> list[Receipt]:
         wanted = dict.fromkeys(entry.signature for entry in entries)
         found = self._receipts = {h: r for h, r in self._receipts.items() if h in wanted}
         for _ in range(TRIES):
@@ -195,20 +205,22 @@ class Statements:
             raise _Gap("the node lists a transaction that it cannot show")
         return [found[each] for each in wanted]
 
-    async def _from_blocks(self, start: Place, goal: Place) -> Page:
+    async def _from_blocks(self, start: Checkpoint, goal: Checkpoint) -> StatementPage:
         """Blocks leave nothing out, so lamports that no receipt explains came by no transaction."""
         slot, receipts = await self._walk(start.slot, goal.slot)
         usdc = start.usdc
         if self._with_usdc:
-            steps = balances.token_steps(receipts, self._ours.treasury_tokens)
-            usdc = balances.amount_at(slot, start.usdc, steps)
+            changes = balances.token_changes(receipts, self._ours.treasury_tokens)
+            usdc = balances.amount_at(slot, start.usdc, changes)
             if slot == goal.slot and usdc != goal.usdc:
                 raise Unavailable(f"the blocks lead to {usdc} of USDC, which is not the balance")
-        steps = balances.lamport_steps(receipts, self._ours.treasury)
+        changes = balances.lamport_changes(receipts, self._ours.treasury)
         lamports = (
-            goal.lamports if slot == goal.slot else steps[-1].after if steps else start.lamports
+            goal.lamports if slot == goal.slot else changes[-1].after if changes else start.lamports
         )
-        return Page(receipts, self._place(slot, usdc, lamports), caught_up=slot == goal.slot)
+        return StatementPage(
+            receipts, self._checkpoint(slot, usdc, lamports), caught_up=slot == goal.slot
+        )
 
     async def _walk(self, after: int, until: int) -> tuple[int, list[Receipt]]:
         """The last slot of an unbroken run of blocks, and the treasury's transactions in them."""

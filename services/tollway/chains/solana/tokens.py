@@ -24,7 +24,7 @@ _FROZEN: Final = 2
 _MINT: Final = struct.Struct("<44xB37x")
 
 
-class Holding(Struct, frozen=True):
+class TokenAccountInfo(Struct, frozen=True):
     """The state of a token account."""
 
     mint: Pubkey
@@ -47,19 +47,21 @@ def mint_decimals(account: Account | None) -> int | None:
     return int(_MINT.unpack(account.data)[0])
 
 
-def receiving(wallet: Pubkey, account: Account | None, tokens: Account | None) -> Holding | None:
+def receiving(
+    wallet: Pubkey, account: Account | None, tokens: Account | None
+) -> TokenAccountInfo | None:
     """The wallet's USDC, or None if its token account must be made. Refuses what cannot be paid."""
     # The chain would give these a token account too, from which no one could ever spend.
     if account is not None and (account.executable or account.owner in (TOKEN, TOKEN_2022)):
         kind = "a program" if account.executable else "a token account or a mint"
         raise Refusal("recipient_not_a_wallet", f"{wallet} is {kind}, not a wallet")
-    holding = Holding.of(tokens)
-    if holding is not None and holding.frozen:
+    info = TokenAccountInfo.of(tokens)
+    if info is not None and info.frozen:
         raise Refusal("recipient_frozen", f"the USDC account of {wallet} is frozen", can_heal=True)
-    if holding is not None and holding.owner != wallet:
-        detail = f"the USDC account of {wallet} was handed over to {holding.owner}"
+    if info is not None and info.owner != wallet:
+        detail = f"the USDC account of {wallet} was handed over to {info.owner}"
         raise Refusal("recipient_account_reassigned", detail, can_heal=True)
-    return holding
+    return info
 
 
 def writable(address: Pubkey, *, signer: bool = False) -> AccountMeta:

@@ -53,7 +53,7 @@ class UnsignedTransaction(Struct, frozen=True):
         )
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class TransactionPlan(Struct, frozen=True, kw_only=True):
     """A transaction of our own that still lacks its blockhash and price."""
 
     # The fee payer first.

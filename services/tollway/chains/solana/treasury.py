@@ -22,7 +22,7 @@ from tollway.chains.solana.calls import Prover
 from tollway.chains.solana.node import BLOCKHASH_BLOCKS, Node, Tip, ask_again
 from tollway.chains.solana.receipts import Receipt
 from tollway.chains.solana.settings import SolanaNetwork
-from tollway.chains.solana.statements import Place, Statements, place_now
+from tollway.chains.solana.statements import Checkpoint, StatementReader, checkpoint_now
 from tollway.clock import Clock
 from tollway.loops import log_failure
 from tollway.messages.calls import Call, Proof
@@ -39,7 +39,7 @@ REMEMBERED_RECEIPTS: Final = 256
 STRICT_SLOTS: Final = 20_000
 
 # The samples of stored cursors are read under this name.
-_Place = Place
+_Place = Checkpoint
 
 
 class SolanaTreasury:
@@ -49,8 +49,8 @@ class SolanaTreasury:
         self._ours = Addresses.of(network)
         self._prover = Prover(network)
         self._node = node
-        self._moved = Statements(self._ours, node, with_usdc=True)
-        self._signed = Statements(self._ours, node, with_usdc=False)
+        self._moved = StatementReader(self._ours, node, with_usdc=True)
+        self._signed = StatementReader(self._ours, node, with_usdc=False)
         self._receipts: LRUCache[str, Receipt] = LRUCache(REMEMBERED_RECEIPTS)
         self._waited_until_slot = 0
         self._strict_until_slot = 0
@@ -81,11 +81,11 @@ class SolanaTreasury:
                 raise Misconfigured(f"{network.id} has no table {table}: {lookup_table.ADVICE}")
 
     async def opening(self) -> History:
-        now = await place_now(self._ours, self._node)
+        now = await checkpoint_now(self._ours, self._node)
         return History(cursor=now.cursor, balance=now.usdc)
 
     async def history(self, cursor: str) -> History:
-        page = await self._moved.after(Place.at(cursor), PAGE)
+        page = await self._moved.after(Checkpoint.at(cursor), PAGE)
         return History(
             movements=self._movements(page.receipts),
             cursor=page.end.cursor,
@@ -95,7 +95,7 @@ class SolanaTreasury:
 
     async def signings(self, cursor: str) -> SignedHashes:
         # A node that is behind the end of the wait could still lack what was waited for.
-        start = Place.at(cursor)
+        start = Checkpoint.at(cursor)
         page = await self._signed.after(
             start,
             PAGE,

@@ -73,7 +73,7 @@ class SolanaVerifier:
             [self._ours.tokens_of(parse_address(wallet)) for wallet in wallets.values()]
         )
         for (role, wallet), account in zip(wallets.items(), accounts, strict=True):
-            if tokens.Holding.of(account) is None:
+            if tokens.TokenAccountInfo.of(account) is None:
                 detail = f"{role} ({wallet}) has no USDC token account"
                 raise Refusal(errors.SIMULATION_FAILED, detail)
 

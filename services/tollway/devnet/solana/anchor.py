@@ -11,7 +11,7 @@ from solders.system_program import allocate, assign, create_account, transfer
 
 from tollway.chains.solana.addresses import TOKEN, derived
 from tollway.chains.solana.cctp import EVENT, tag
-from tollway.chains.solana.tokens import Holding
+from tollway.chains.solana.tokens import TokenAccountInfo
 from tollway.devnet.solana.bank import Frame, ProgramError
 
 ERRORS: Final = {
@@ -32,7 +32,7 @@ ERRORS: Final = {
 }
 
 
-class Context:
+class AnchorContext:
     """One instruction: its accounts by name, and its arguments, read in order."""
 
     def __init__(self, frame: Frame, errors: Mapping[str, int], name: str, accounts: str) -> None:
@@ -89,8 +89,8 @@ class Context:
         self.require(data[:8] == tag(f"account:{kind}"), "AccountDiscriminatorMismatch", account)
         return data[8:]
 
-    def holding(self, account: str) -> Holding:
-        if (holding := Holding.of(self.owned(account, TOKEN))) is None:
+    def holding(self, account: str) -> TokenAccountInfo:
+        if (holding := TokenAccountInfo.of(self.owned(account, TOKEN))) is None:
             self.fail("AccountDidNotDeserialize", account)
         return holding
 

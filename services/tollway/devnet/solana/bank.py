@@ -23,7 +23,7 @@ from solders.transaction_metadata import FailedTransactionMetadata, TransactionM
 from solders.transaction_status import TransactionStatus
 
 from tollway.chains.solana.addresses import COMPUTE_BUDGET, SYSTEM
-from tollway.devnet.solana.loading import MAX_UNITS, Dropped, Loaded
+from tollway.devnet.solana.loading import MAX_UNITS, LoadedTransaction, TransactionDropped
 
 # Pays for the calls that a model makes, so that they cost the transaction nothing.
 _SCRATCH_PAYER: Final = Pubkey(b"pays for calls made by models...")
@@ -32,7 +32,7 @@ _BUDGET_INSTRUCTION_UNITS: Final = 150
 
 
 @dataclass(frozen=True)
-class Inner:
+class InnerInstruction:
     program: Pubkey
     accounts: Sequence[Pubkey]
     data: bytes
@@ -40,13 +40,13 @@ class Inner:
 
 
 @dataclass
-class Outcome:
+class ExecutionResult:
     fee: int
     err: Any = None
     units: int = 0
     logs: list[str] = field(default_factory=list)
     # One list for each instruction that started.
-    inner: list[list[Inner]] = field(default_factory=list)
+    inner: list[list[InnerInstruction]] = field(default_factory=list)
 
 
 class ProgramError(Exception):
@@ -55,11 +55,11 @@ class ProgramError(Exception):
         self.err = err
 
 
-Model = Callable[["Frame"], None]
+ProgramModel = Callable[["Frame"], None]
 
 
 class Bank:
-    def __init__(self, models: Mapping[Pubkey, Model]) -> None:
+    def __init__(self, models: Mapping[Pubkey, ProgramModel]) -> None:
         # The ledger checks signatures, blockhashes and repeats, by the real rules.
         self._svm = (
             LiteSVM().with_sigverify(False).with_blockhash_check(False).with_transaction_history(0)
@@ -103,17 +103,17 @@ class Bank:
             if self.get(address) != account:
                 self.put(address, account)
 
-    def execute(self, loaded: Loaded) -> Outcome:
-        """A failure costs its fee and changes nothing else. Raises `Dropped` if it costs none."""
+    def execute(self, loaded: LoadedTransaction) -> ExecutionResult:
+        """A failure costs its fee and changes nothing else, unless the transaction is dropped."""
         payer = self.get(loaded.keys[0])
         if payer is None:
-            raise Dropped("AccountNotFound")
+            raise TransactionDropped("AccountNotFound")
         if payer.owner != SYSTEM:
-            raise Dropped("InvalidAccountForFee")
+            raise TransactionDropped("InvalidAccountForFee")
         if payer.lamports < loaded.fee:
-            raise Dropped("InsufficientFundsForFee")
+            raise TransactionDropped("InsufficientFundsForFee")
         if 0 < payer.lamports - loaded.fee < self.rent(0):
-            raise Dropped({"InsufficientFundsForRent": {"account_index": 0}})
+            raise TransactionDropped({"InsufficientFundsForRent": {"account_index": 0}})
 
         before = self.snapshot(loaded.writable)
         self.touched.update(loaded.writable)
@@ -125,13 +125,13 @@ class Bank:
         else:
             outcome = self._whole(loaded.transaction, loaded.keys)
             if outcome.err is not None and self.get(loaded.keys[0]) == payer:
-                raise Dropped(outcome.err)
+                raise TransactionDropped(outcome.err)
         if outcome.err is not None:
             self.restore(before)
             self.credit(loaded.keys[0], -outcome.fee)
         return outcome
 
-    def _whole(self, transaction: VersionedTransaction, keys: Sequence[Pubkey]) -> Outcome:
+    def _whole(self, transaction: VersionedTransaction, keys: Sequence[Pubkey]) -> ExecutionResult:
         result = self._svm.send_transaction(transaction)
         meta: TransactionMetadata
         if isinstance(result, FailedTransactionMetadata):
@@ -142,7 +142,7 @@ class Bank:
             meta, err = result, None
         inner = [
             [
-                Inner(
+                InnerInstruction(
                     keys[(call := each.instruction()).program_id_index],
                     [keys[index] for index in call.accounts],
                     call.data,
@@ -152,10 +152,10 @@ class Bank:
             ]
             for group in meta.inner_instructions()
         ]
-        return Outcome(meta.fee(), err, meta.compute_units_consumed(), meta.logs(), inner)
+        return ExecutionResult(meta.fee(), err, meta.compute_units_consumed(), meta.logs(), inner)
 
-    def _step_by_step(self, loaded: Loaded) -> Outcome:
-        outcome = Outcome(loaded.fee)
+    def _step_by_step(self, loaded: LoadedTransaction) -> ExecutionResult:
+        outcome = ExecutionResult(loaded.fee)
         for index, instruction in enumerate(loaded.instructions):
             outcome.inner.append([])
             try:
@@ -168,7 +168,7 @@ class Bank:
                 break
         return outcome
 
-    def run(self, instruction: Instruction, outcome: Outcome, height: int) -> None:
+    def run(self, instruction: Instruction, outcome: ExecutionResult, height: int) -> None:
         program = instruction.program_id
         if program == COMPUTE_BUDGET:
             outcome.units += _BUDGET_INSTRUCTION_UNITS
@@ -177,7 +177,7 @@ class Bank:
         else:
             self._run_real(instruction, outcome, height)
 
-    def _run_real(self, instruction: Instruction, outcome: Outcome, height: int) -> None:
+    def _run_real(self, instruction: Instruction, outcome: ExecutionResult, height: int) -> None:
         message = Message([set_compute_unit_limit(MAX_UNITS), instruction], _SCRATCH_PAYER)
         blanks = [Signature.default()] * message.header.num_required_signatures
         result = self._whole(VersionedTransaction.populate(message, blanks), message.account_keys)
@@ -186,7 +186,7 @@ class Bank:
             line.replace("invoke [1]", f"invoke [{height}]") for line in result.logs[2:]
         ]
         outcome.inner[-1] += [
-            Inner(each.program, each.accounts, each.data, each.stack_height + height - 1)
+            InnerInstruction(each.program, each.accounts, each.data, each.stack_height + height - 1)
             for group in result.inner
             for each in group
         ]
@@ -205,10 +205,10 @@ class Frame:
 
     bank: Bank
     instruction: Instruction
-    outcome: Outcome
+    outcome: ExecutionResult
     height: int
 
-    def run(self, model: Model) -> None:
+    def run(self, model: ProgramModel) -> None:
         program, logs = self.instruction.program_id, self.outcome.logs
         logs.append(f"Program {program} invoke [{self.height}]")
         try:
@@ -227,7 +227,11 @@ class Frame:
         self.outcome.units += units
 
     def invoke(
-        self, instruction: Instruction, *, signed_by: Pubkey | None = None, to: Model | None = None
+        self,
+        instruction: Instruction,
+        *,
+        signed_by: Pubkey | None = None,
+        to: ProgramModel | None = None,
     ) -> None:
         """Calls another program, or that part of a model. It gets no right that this call lacks."""
         held: dict[Pubkey, AccountMeta] = {meta.pubkey: meta for meta in self.instruction.accounts}
@@ -240,7 +244,7 @@ class Frame:
         accounts = [meta.pubkey for meta in instruction.accounts]
         height = self.height + 1
         self.outcome.inner[-1].append(
-            Inner(instruction.program_id, accounts, instruction.data, height)
+            InnerInstruction(instruction.program_id, accounts, instruction.data, height)
         )
         if to is None:
             self.bank.run(instruction, self.outcome, height)

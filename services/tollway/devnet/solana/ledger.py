@@ -20,9 +20,9 @@ from solders.message import to_bytes_versioned
 from solders.pubkey import Pubkey
 from solders.transaction import VersionedTransaction
 
-from tollway.chains.solana.tokens import Holding, mint_decimals
-from tollway.devnet.solana.bank import Bank, Outcome
-from tollway.devnet.solana.loading import Dropped, Loaded, load
+from tollway.chains.solana.tokens import TokenAccountInfo, mint_decimals
+from tollway.devnet.solana.bank import Bank, ExecutionResult
+from tollway.devnet.solana.loading import LoadedTransaction, TransactionDropped, load
 from tollway.devnet.solana.programs import MODELS
 
 # The slot of the block at height 0. As on a real cluster, one number will not do for the other.
@@ -54,7 +54,7 @@ class InnerCall(Struct, frozen=True, array_like=True):
     stack_height: int
 
 
-class Record(Struct, frozen=True, kw_only=True):
+class TransactionRecord(Struct, frozen=True, kw_only=True):
     """A transaction that ran."""
 
     signature: str
@@ -78,18 +78,18 @@ class Record(Struct, frozen=True, kw_only=True):
         return FIRST_SLOT + self.height
 
 
-class Saved(Struct, frozen=True, kw_only=True):
+class SavedLedger(Struct, frozen=True, kw_only=True):
     seed: bytes
     height: int = 1
     seconds_ahead: int = 0
     # Address, lamports, owner, data.
     accounts: list[tuple[bytes, int, bytes, bytes]] = []
-    records: list[Record] = []
+    records: list[TransactionRecord] = []
 
 
 class Ledger:
     def __init__(
-        self, saved: Saved, block_seconds: float, now: Callable[[], float] = time.monotonic
+        self, saved: SavedLedger, block_seconds: float, now: Callable[[], float] = time.monotonic
     ) -> None:
         self.bank = Bank(MODELS)
         self._seed = saved.seed
@@ -103,22 +103,22 @@ class Ledger:
         # By height, what each recent block has overwritten, for reading an earlier state.
         self._overwritten: dict[int, dict[Pubkey, Account | None]] = {}
 
-        self.records: list[Record] = []
-        self.by_signature: dict[str, Record] = {}
-        self.by_address: defaultdict[str, list[Record]] = defaultdict(list)
+        self.records: list[TransactionRecord] = []
+        self.by_signature: dict[str, TransactionRecord] = {}
+        self.by_address: defaultdict[str, list[TransactionRecord]] = defaultdict(list)
         self._height_by_message: dict[bytes, int] = {}
         for address, lamports, owner, data in saved.accounts:
             self.bank.put(Pubkey(address), Account(lamports, data, Pubkey(owner)))
         for record in saved.records:
             self._remember(record)
 
-    def save(self) -> Saved:
+    def save(self) -> SavedLedger:
         accounts = [
             (bytes(address), account.lamports, bytes(account.owner), account.data)
             for address, account in self.bank.snapshot(self.bank.touched).items()
             if account is not None and not account.executable
         ]
-        return Saved(
+        return SavedLedger(
             seed=self._seed,
             height=self.height + 1,
             seconds_ahead=self._seconds_ahead,
@@ -172,7 +172,7 @@ class Ledger:
             return overwritten[address]
         return self.bank.get(address)
 
-    def block(self, height: int) -> Sequence[Record]:
+    def block(self, height: int) -> Sequence[TransactionRecord]:
         def through(last: int) -> int:
             return bisect_right(self.records, last, key=lambda record: record.height)
 
@@ -201,8 +201,8 @@ class Ledger:
         *,
         any_blockhash: bool = False,
         watch: Sequence[Pubkey] = (),
-    ) -> tuple[Record, list[Account | None]]:
-        """What would happen, and what the watched accounts would be. Raises `Dropped`."""
+    ) -> tuple[TransactionRecord, list[Account | None]]:
+        """The record and the watched accounts that a run would give, unless it is dropped."""
         loaded = self._admit(transaction, any_blockhash=any_blockhash)
         before = self.bank.snapshot(loaded.writable)
         try:
@@ -210,10 +210,10 @@ class Ledger:
         finally:
             self.bank.restore(before)
 
-    def process(self, transaction: VersionedTransaction) -> Record:
-        """Raises `Dropped` if it does not enter the block."""
+    def process(self, transaction: VersionedTransaction) -> TransactionRecord:
+        """Raises `TransactionDropped` if it does not enter the block."""
         if not all(transaction.verify_with_results()):
-            raise Dropped("SignatureFailure")
+            raise TransactionDropped("SignatureFailure")
         loaded = self._admit(transaction, any_blockhash=False)
         before = self.bank.snapshot(loaded.writable)
         record = self._run(loaded)
@@ -221,13 +221,15 @@ class Ledger:
         self._remember(record)
         return record
 
-    def _admit(self, transaction: VersionedTransaction, *, any_blockhash: bool) -> Loaded:
+    def _admit(
+        self, transaction: VersionedTransaction, *, any_blockhash: bool
+    ) -> LoadedTransaction:
         if not any_blockhash:
             if not self.is_recent(transaction.message.recent_blockhash):
-                raise Dropped("BlockhashNotFound")
+                raise TransactionDropped("BlockhashNotFound")
             landed_at = self._height_by_message.get(_message_hash(transaction))
             if landed_at is not None and landed_at <= self.height:
-                raise Dropped("AlreadyProcessed")
+                raise TransactionDropped("AlreadyProcessed")
         slot = FIRST_SLOT + self.height
         if self._entered != slot:
             epoch, now = slot // SLOTS_PER_EPOCH, self.block_time(self.height)
@@ -237,10 +239,10 @@ class Ledger:
             self._entered = slot
         return load(transaction, self.bank.get, slot)
 
-    def _run(self, loaded: Loaded) -> Record:
+    def _run(self, loaded: LoadedTransaction) -> TransactionRecord:
         before = self._balances(loaded.keys)
         outcome = self.bank.execute(loaded)
-        return Record(
+        return TransactionRecord(
             signature=str(loaded.transaction.signatures[0]),
             message_hash=_message_hash(loaded.transaction),
             raw=bytes(loaded.transaction),
@@ -265,14 +267,14 @@ class Ledger:
                 index, str(held.mint), str(held.owner), held.amount, self.decimals(held.mint)
             )
             for index, account in enumerate(accounts)
-            if (held := Holding.of(account))
+            if (held := TokenAccountInfo.of(account))
         ]
         return Balances([account.lamports if account else 0 for account in accounts], tokens)
 
     def decimals(self, mint: Pubkey) -> int:
         return mint_decimals(self.bank.get(mint)) or 0
 
-    def _remember(self, record: Record) -> None:
+    def _remember(self, record: TransactionRecord) -> None:
         self.records.append(record)
         self.by_signature[record.signature] = record
         self._height_by_message[record.message_hash] = record.height
@@ -284,7 +286,7 @@ def _message_hash(transaction: VersionedTransaction) -> bytes:
     return hashlib.sha256(to_bytes_versioned(transaction.message)).digest()
 
 
-def _compiled(outcome: Outcome, keys: Sequence[Pubkey]) -> list[list[InnerCall]]:
+def _compiled(outcome: ExecutionResult, keys: Sequence[Pubkey]) -> list[list[InnerCall]]:
     place = {key: index for index, key in enumerate(keys)}
     return [
         [

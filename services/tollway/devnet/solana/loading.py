@@ -19,7 +19,7 @@ MAX_UNITS: Final = 1_400_000
 MAX_ACCOUNTS: Final = 64
 
 
-class Dropped(Exception):
+class TransactionDropped(Exception):
     """The transaction cannot enter a block. `err` is as a node writes it."""
 
     def __init__(self, err: Any) -> None:
@@ -28,7 +28,7 @@ class Dropped(Exception):
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedTransaction:
     transaction: VersionedTransaction
     # The message's own, then those from tables: the writable ones first.
     keys: list[Pubkey]
@@ -41,15 +41,15 @@ class Loaded:
 
 def load(
     transaction: VersionedTransaction, account: Callable[[Pubkey], Account | None], slot: int
-) -> Loaded:
+) -> LoadedTransaction:
     message, header = transaction.message, transaction.message.header
     own, signers = message.account_keys, header.num_required_signatures
     more_writable, more_readonly = _look_up(message, account, slot)
     keys = own + more_writable + more_readonly
     if len(set(keys)) < len(keys):
-        raise Dropped("AccountLoadedTwice")
+        raise TransactionDropped("AccountLoadedTwice")
     if len(keys) > MAX_ACCOUNTS:
-        raise Dropped("TooManyAccountLocks")
+        raise TransactionDropped("TooManyAccountLocks")
     programs = {own[each.program_id_index] for each in message.instructions}
     writable = [
         key
@@ -67,7 +67,7 @@ def load(
     ]
     limit, price, priority = _budget(message)
     fee = signers * SIGNATURE_LAMPORTS + priority
-    return Loaded(transaction, keys, writable, instructions, limit, price, fee)
+    return LoadedTransaction(transaction, keys, writable, instructions, limit, price, fee)
 
 
 def fee_of(message: Message | MessageV0 | MessageV1) -> int:
@@ -81,9 +81,9 @@ def _look_up(
     readonly: list[Pubkey] = []
     for lookup in message.address_table_lookups if isinstance(message, MessageV0) else ():
         if (stored := account(lookup.account_key)) is None:
-            raise Dropped("AddressLookupTableNotFound")
+            raise TransactionDropped("AddressLookupTableNotFound")
         if stored.owner != LOOKUP_TABLES:
-            raise Dropped("InvalidAddressLookupTableOwner")
+            raise TransactionDropped("InvalidAddressLookupTableOwner")
         table = AddressLookupTable.deserialize(stored.data)
         addresses = table.addresses
         if table.meta.last_extended_slot == slot:  # New entries serve from the next slot on.
@@ -92,7 +92,7 @@ def _look_up(
             writable += [addresses[index] for index in lookup.writable_indexes]
             readonly += [addresses[index] for index in lookup.readonly_indexes]
         except IndexError:
-            raise Dropped("InvalidAddressLookupTableIndex") from None
+            raise TransactionDropped("InvalidAddressLookupTableIndex") from None
     return writable, readonly
 
 
@@ -105,7 +105,7 @@ def _budget(message: Message | MessageV0 | MessageV1) -> tuple[int, int, int]:
     for index, each in enumerate(message.instructions):
         if message.account_keys[each.program_id_index] == COMPUTE_BUDGET:
             if each.data[:1] in settings:
-                raise Dropped({"DuplicateInstruction": index})
+                raise TransactionDropped({"DuplicateInstruction": index})
             settings[each.data[:1]] = int.from_bytes(each.data[1:9], "little")
     default = DEFAULT_UNITS * (len(message.instructions) - len(settings))
     limit, price = min(settings.get(b"\x02", default), MAX_UNITS), settings.get(b"\x03", 0)

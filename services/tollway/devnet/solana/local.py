@@ -25,7 +25,7 @@ from tollway.chains.solana.addresses import MEMO, parse_address, token_account
 from tollway.chains.solana.keys import parse_key
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.settings import SolanaNetwork
-from tollway.chains.solana.transactions import Plan
+from tollway.chains.solana.transactions import TransactionPlan
 from tollway.devnet.ports import BUYER_USDC, BUYERS, Genesis, LocalChain, Site
 from tollway.devnet.solana.cctp_state import TRANSMITTER
 from tollway.devnet.solana.faucet import FAUCET, SOL, mint_to
@@ -48,7 +48,7 @@ async def by_faucet(rpc: JsonRpc, instructions: Sequence[Instruction]) -> None:
     """Returns once it is final."""
     node = Node(rpc)
     unique = Instruction(MEMO, secrets.token_hex(8).encode(), [])
-    plan = Plan(signers=[FAUCET], instructions=[*instructions, unique])
+    plan = TransactionPlan(signers=[FAUCET], instructions=[*instructions, unique])
     await lookup_table.land(plan, node, price=0, poll_seconds=POLL_SECONDS)
 
 
@@ -130,7 +130,7 @@ class LocalSolana:
 
     async def balance(self, network: str, rpc: JsonRpc, wallet: str) -> int:
         address = token_account(parse_address(wallet), _usdc(network))
-        holding = tokens.Holding.of(*await Node(rpc).accounts([address]))
+        holding = tokens.TokenAccountInfo.of(*await Node(rpc).accounts([address]))
         return holding.amount if holding else 0
 
     async def new_wallet(self, network: str, rpc: JsonRpc) -> str:

@@ -12,7 +12,7 @@ from tollway.chains.solana.addresses import SYSTEM, TOKEN, token_account
 from tollway.chains.solana.cctp import sized, tag
 from tollway.chains.solana.tokens import readonly, writable
 from tollway.devnet.solana import transmitter
-from tollway.devnet.solana.anchor import Context
+from tollway.devnet.solana.anchor import AnchorContext
 from tollway.devnet.solana.bank import Frame
 from tollway.devnet.solana.cctp_state import (
     LOCAL_TOKEN_STATE,
@@ -61,10 +61,10 @@ def program(frame: Frame) -> None:
     elif selector == tag("global:deposit_for_burn_with_hook"):
         _burn(frame, with_hook=True)
     else:
-        Context(frame, ERRORS, "Unknown", "").fail("InstructionFallbackNotFound")
+        AnchorContext(frame, ERRORS, "Unknown", "").fail("InstructionFallbackNotFound")
 
 
-def _remote_messenger(call: Context, domain: int) -> bytes:
+def _remote_messenger(call: AnchorContext, domain: int) -> bytes:
     known, address = REMOTE_STATE.unpack(
         call.state("remote_token_messenger", "RemoteTokenMessenger")
     )
@@ -72,13 +72,13 @@ def _remote_messenger(call: Context, domain: int) -> bytes:
     return bytes(address)
 
 
-def _require_running(call: Context) -> None:
+def _require_running(call: AnchorContext) -> None:
     paused, _ = MINTER_STATE.unpack(call.state("token_minter", "TokenMinter"))
     call.require(not paused, "ProgramPaused")
 
 
 def _burn(frame: Frame, *, with_hook: bool) -> None:
-    call = Context(
+    call = AnchorContext(
         frame,
         ERRORS,
         "DepositForBurnWithHook" if with_hook else "DepositForBurn",
@@ -117,7 +117,7 @@ def _burn(frame: Frame, *, with_hook: bool) -> None:
     call.emit("DepositForBurn", burned + route + sized(hook))
 
 
-def _check_burn_accounts(call: Context) -> None:
+def _check_burn_accounts(call: AnchorContext) -> None:
     owner, mint = call["owner"], call["burn_token_mint"]
     source = call.holding("burn_token_account")
     call.state("message_transmitter", "MessageTransmitter", TRANSMITTER)
@@ -132,7 +132,7 @@ def _check_burn_accounts(call: Context) -> None:
     call.seeds("local_token", b"local_token", bytes(mint))
 
 
-def _send(call: Context, arguments: bytes) -> None:
+def _send(call: AnchorContext, arguments: bytes) -> None:
     authority = call["sender_authority_pda"]
     accounts = [
         writable(call["event_rent_payer"], signer=True),
@@ -149,7 +149,7 @@ def _send(call: Context, arguments: bytes) -> None:
 def receive(frame: Frame) -> None:
     """Only the message transmitter reaches this, with a message that it has checked."""
     final = frame.instruction.data[:8] == tag("global:handle_receive_finalized_message")
-    call = Context(
+    call = AnchorContext(
         frame,
         ERRORS,
         "HandleReceiveFinalizedMessage" if final else "HandleReceiveUnfinalizedMessage",
@@ -178,7 +178,7 @@ def receive(frame: Frame) -> None:
     call.emit("MintAndWithdraw", struct.pack("<32sQ32sQ", recipient, amount - fee, mint, fee))
 
 
-def _check_mint_accounts(call: Context, version: int, domain: int, token: bytes) -> bytes:
+def _check_mint_accounts(call: AnchorContext, version: int, domain: int, token: bytes) -> bytes:
     """Gives the local mint."""
     expected, _, fees_to, _ = MESSENGER_STATE.unpack(
         call.state("token_messenger", "TokenMessenger")
@@ -200,7 +200,7 @@ def _check_mint_accounts(call: Context, version: int, domain: int, token: bytes)
     return bytes(mint)
 
 
-def _release(call: Context, account: str, amount: int) -> None:
+def _release(call: AnchorContext, account: str, amount: int) -> None:
     minter, custody, to = call["token_minter"], call["custody_token_account"], call[account]
     params = TransferParams(program_id=TOKEN, source=custody, dest=to, owner=minter, amount=amount)
     call.frame.invoke(transfer(params), signed_by=minter)

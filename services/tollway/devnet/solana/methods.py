@@ -21,7 +21,7 @@ from solders.token.state import Mint
 from solders.transaction import SanitizeError, VersionedTransaction
 
 from tollway.chains.solana.addresses import MEMO, TOKEN
-from tollway.chains.solana.tokens import Holding, mint_decimals
+from tollway.chains.solana.tokens import TokenAccountInfo, mint_decimals
 from tollway.devnet.rpc_server import MethodError
 from tollway.devnet.solana import views
 from tollway.devnet.solana.faucet import FAUCET
@@ -30,9 +30,9 @@ from tollway.devnet.solana.ledger import (
     FIRST_SLOT,
     SLOTS_PER_EPOCH,
     Ledger,
-    Record,
+    TransactionRecord,
 )
-from tollway.devnet.solana.loading import Dropped, fee_of
+from tollway.devnet.solana.loading import TransactionDropped, fee_of
 from tollway.devnet.solana.views import Json
 
 MAX_BYTES: Final = 1232
@@ -71,7 +71,7 @@ def _given(options: Options) -> Json:
     return {name: value for name, value in (options or {}).items() if value is not None}
 
 
-class Methods:
+class RpcMethods:
     def __init__(self, ledger: Ledger, network: str) -> None:
         self._ledger = ledger
         self._network = network
@@ -170,7 +170,7 @@ class Methods:
     def get_token_account_balance(self, address: str, options: Options = None) -> Json:
         if (account := self._account(address, options)) is None:
             raise MethodError(-32602, "Invalid param: could not find account")
-        if (holding := Holding.of(account)) is None:
+        if (holding := TokenAccountInfo.of(account)) is None:
             raise MethodError(-32602, "Invalid param: not a Token account")
         decimals = self._ledger.decimals(holding.mint)
         return self._at(options, views.token_amount(holding.amount, decimals))
@@ -195,7 +195,7 @@ class Methods:
         found = [
             {"pubkey": address, "account": self._view(account, options)}
             for address, account in accounts.items()
-            if (held := Holding.of(account))
+            if (held := TokenAccountInfo.of(account))
             and str(held.owner) == owner
             and which.get("mint") in (None, str(held.mint))
         ]
@@ -237,7 +237,7 @@ class Methods:
             record, accounts = self._ledger.simulate(
                 transaction, any_blockhash=replace, watch=watch
             )
-        except Dropped as dropped:
+        except TransactionDropped as dropped:
             return result | {"err": dropped.err, "logs": [], "unitsConsumed": 0}
         if wanted and record.err is None:
             result["accounts"] = [self._view(each, wanted, "base64") for each in accounts]
@@ -253,7 +253,7 @@ class Methods:
             if (trial := self._simulate(transaction, {}))["err"] is not None:
                 raise MethodError(-32002, f"Transaction simulation failed: {trial['err']}", trial)
         # A node answers with the signature whether or not a leader ever takes the transaction.
-        with suppress(Dropped):
+        with suppress(TransactionDropped):
             self._ledger.process(transaction)
         return str(transaction.signatures[0])
 
@@ -274,7 +274,7 @@ class Methods:
         open_height = self._ledger.height
         search = _given(options).get("searchTransactionHistory")
 
-        def status(record: Record | None) -> Json | None:
+        def status(record: TransactionRecord | None) -> Json | None:
             if record is None or not (search or open_height - record.height <= STATUS_CACHE_BLOCKS):
                 return None
             final = record.height < open_height
@@ -286,7 +286,7 @@ class Methods:
 
         return self._at({"commitment": "processed"}, [status(self._record(s)) for s in signatures])
 
-    def _record(self, signature: str) -> Record | None:
+    def _record(self, signature: str) -> TransactionRecord | None:
         record = self._ledger.by_signature.get(str(Signature.from_string(signature)))
         return record if record and record.height <= self._ledger.height else None
 
@@ -313,7 +313,7 @@ class Methods:
             )
         ]
 
-    def _transaction(self, record: Record, given: Json) -> Json:
+    def _transaction(self, record: TransactionRecord, given: Json) -> Json:
         version, newest = views.version(record), given.get("maxSupportedTransactionVersion")
         if isinstance(version, int) and (newest is None or version > newest):
             raise MethodError(
@@ -382,6 +382,6 @@ class Methods:
 
 NAMES: Final = {
     re.sub(r"_(.)", lambda letter: letter[1].upper(), name): name
-    for name in vars(Methods)
+    for name in vars(RpcMethods)
     if not name.startswith("_")
 }

@@ -7,7 +7,7 @@ from solders.pubkey import Pubkey
 
 from tollway.chains.solana.addresses import LIGHTHOUSE
 from tollway.devnet.solana import messenger, transmitter
-from tollway.devnet.solana.bank import Frame, Model, ProgramError
+from tollway.devnet.solana.bank import Frame, ProgramError, ProgramModel
 from tollway.devnet.solana.cctp_state import MESSENGER, TRANSMITTER
 
 
@@ -17,7 +17,7 @@ def lighthouse(frame: Frame) -> None:
         raise ProgramError("InvalidInstructionData")
 
 
-MODELS: Final[dict[Pubkey, Model]] = {
+MODELS: Final[dict[Pubkey, ProgramModel]] = {
     TRANSMITTER: partial(transmitter.program, receiver=messenger.receive),
     MESSENGER: messenger.program,
     LIGHTHOUSE: lighthouse,

@@ -20,22 +20,24 @@ from tollway.devnet.rpc_server import (
 )
 from tollway.devnet.solana import cctp_state
 from tollway.devnet.solana.faucet import FAUCET, FAUCET_LAMPORTS
-from tollway.devnet.solana.ledger import Ledger, Saved
-from tollway.devnet.solana.loading import Dropped
-from tollway.devnet.solana.methods import NAMES, Methods
+from tollway.devnet.solana.ledger import Ledger, SavedLedger
+from tollway.devnet.solana.loading import TransactionDropped
+from tollway.devnet.solana.methods import NAMES, RpcMethods
 
 MAX_BODY_BYTES: Final = 4 * 2**20
 STATE_FILE: Final = "ledger.msgpack"
 
 
-def found(ledger: Ledger, network: str, peers: Sequence[str], attesters: Sequence[str]) -> None:
+def install_genesis(
+    ledger: Ledger, network: str, peers: Sequence[str], attesters: Sequence[str]
+) -> None:
     """Gives a new ledger its faucet, USDC and CCTP."""
     usdc = Pubkey.from_string(known_networks()[network]["usdc"])
     ledger.bank.credit(FAUCET.pubkey(), FAUCET_LAMPORTS)
     cctp_state.install(ledger.bank, usdc, FAUCET.pubkey(), peers, attesters)
 
 
-def answer(methods: Methods, request: Any) -> dict[str, Any]:
+def answer(methods: RpcMethods, request: Any) -> dict[str, Any]:
     if not isinstance(request, dict) or not isinstance(request.get("method"), str):
         return MethodError(-32600, "Invalid request").response()
     try:
@@ -43,7 +45,14 @@ def answer(methods: Methods, request: Any) -> dict[str, Any]:
             raise MethodError(-32601, "Method not found")
         try:
             result = getattr(methods, name)(*(request.get("params") or ()))
-        except (TypeError, ValueError, KeyError, AttributeError, OverflowError, Dropped) as error:
+        except (
+            TypeError,
+            ValueError,
+            KeyError,
+            AttributeError,
+            OverflowError,
+            TransactionDropped,
+        ) as error:
             raise MethodError(-32602, f"Invalid params: {error}") from None
     except MethodError as error:
         return error.response(request.get("id"))
@@ -51,7 +60,7 @@ def answer(methods: Methods, request: Any) -> dict[str, Any]:
 
 
 def application(ledger: Ledger, network: str) -> web.Application:
-    methods = Methods(ledger, network)
+    methods = RpcMethods(ledger, network)
 
     def respond(text: bytes) -> object:
         try:
@@ -84,11 +93,11 @@ def main() -> None:
     options.folder.mkdir(parents=True, exist_ok=True)
     state = options.folder / STATE_FILE
     if state.exists():
-        saved = msgspec.msgpack.decode(state.read_bytes(), type=Saved)
+        saved = msgspec.msgpack.decode(state.read_bytes(), type=SavedLedger)
         ledger = Ledger(saved, options.block_seconds)
     else:
-        ledger = Ledger(Saved(seed=secrets.token_bytes(32)), options.block_seconds)
-        found(ledger, options.network, options.peers, options.attesters)
+        ledger = Ledger(SavedLedger(seed=secrets.token_bytes(32)), options.block_seconds)
+        install_genesis(ledger, options.network, options.peers, options.attesters)
 
     uvloop.run(serve_until_stopped(application(ledger, options.network), {options.port: None}))
     save_before_exit(state, ledger.save)

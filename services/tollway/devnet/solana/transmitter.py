@@ -12,8 +12,8 @@ from solders.pubkey import Pubkey
 from tollway.chains.solana.addresses import SYSTEM
 from tollway.chains.solana.cctp import sized, tag
 from tollway.chains.solana.tokens import readonly
-from tollway.devnet.solana.anchor import Context
-from tollway.devnet.solana.bank import Frame, Model
+from tollway.devnet.solana.anchor import AnchorContext
+from tollway.devnet.solana.bank import Frame, ProgramModel
 from tollway.devnet.solana.cctp_state import MESSENGER, TransmitterState
 
 RECLAIM_AFTER_SECONDS: Final = 5 * 86400
@@ -46,17 +46,17 @@ ERRORS: Final = {
 _HEADER: Final = struct.Struct(">III32s32s32s32sII")
 
 
-def program(frame: Frame, *, receiver: Model) -> None:
+def program(frame: Frame, *, receiver: ProgramModel) -> None:
     selector = frame.instruction.data[:8]
     if selector == tag("global:receive_message"):
         _receive(frame, receiver)
     elif selector == tag("global:reclaim_event_account"):
         _reclaim(frame)
     else:
-        Context(frame, ERRORS, "Unknown", "").fail("InstructionFallbackNotFound")
+        AnchorContext(frame, ERRORS, "Unknown", "").fail("InstructionFallbackNotFound")
 
 
-def _state(call: Context) -> TransmitterState:
+def _state(call: AnchorContext) -> TransmitterState:
     state = TransmitterState.decode(call.state("message_transmitter", "MessageTransmitter"))
     call.require(not state.paused, "ProgramPaused")
     return state
@@ -64,7 +64,7 @@ def _state(call: Context) -> TransmitterState:
 
 def send(frame: Frame) -> None:
     """Only the token messenger reaches this."""
-    call = Context(
+    call = AnchorContext(
         frame,
         ERRORS,
         "SendMessage",
@@ -86,8 +86,8 @@ def send(frame: Frame) -> None:
     call.store("message_sent_event_data", "MessageSent", created + sized(header + body))
 
 
-def _receive(frame: Frame, receiver: Model) -> None:
-    call = Context(
+def _receive(frame: Frame, receiver: ProgramModel) -> None:
+    call = AnchorContext(
         frame,
         ERRORS,
         "ReceiveMessage",
@@ -128,7 +128,7 @@ def _receive(frame: Frame, receiver: Model) -> None:
 
 
 def _reclaim(frame: Frame) -> None:
-    call = Context(
+    call = AnchorContext(
         frame,
         ERRORS,
         "ReclaimEventAccount",
@@ -153,7 +153,7 @@ def _reclaim(frame: Frame) -> None:
 
 
 def _check_attestation(
-    call: Context, state: TransmitterState, message: bytes, attestation: bytes
+    call: AnchorContext, state: TransmitterState, message: bytes, attestation: bytes
 ) -> None:
     call.require(int.from_bytes(message[:4]) == state.version, "InvalidMessageVersion")
     call.require(len(attestation) == 65 * state.threshold, "InvalidAttestationLength")

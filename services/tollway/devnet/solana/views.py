@@ -14,8 +14,8 @@ from solders.token.state import Mint
 from solders.transaction import VersionedTransaction
 
 from tollway.chains.solana.addresses import MEMO, TOKEN
-from tollway.chains.solana.tokens import Holding, mint_decimals
-from tollway.devnet.solana.ledger import Balances, InnerCall, Record
+from tollway.chains.solana.tokens import TokenAccountInfo, mint_decimals
+from tollway.devnet.solana.ledger import Balances, InnerCall, TransactionRecord
 
 Json = dict[str, Any]
 
@@ -57,7 +57,7 @@ def account(stored: Account | None, options: Json, decimals: Callable[[Pubkey], 
 
 def _parsed_account(stored: Account, decimals: Callable[[Pubkey], int]) -> Json | None:
     info: Json
-    if holding := Holding.of(stored):
+    if holding := TokenAccountInfo.of(stored):
         kind = "account"
         info = {
             "isNative": False,
@@ -81,16 +81,16 @@ def _parsed_account(stored: Account, decimals: Callable[[Pubkey], int]) -> Json 
     return {"program": "spl-token", "parsed": parsed, "space": len(stored.data)}
 
 
-def status(record: Record) -> Json:
+def status(record: TransactionRecord) -> Json:
     return {"err": record.err, "status": {"Err": record.err} if record.err else {"Ok": None}}
 
 
-def version(record: Record) -> int | str:
+def version(record: TransactionRecord) -> int | str:
     message = VersionedTransaction.from_bytes(record.raw).message
     return "legacy" if isinstance(message, Message) else 0 if isinstance(message, MessageV0) else 1
 
 
-def memo(record: Record) -> str | None:
+def memo(record: TransactionRecord) -> str | None:
     memos = [
         f"[{len(each.data)}] {each.data.decode(errors='replace')}"
         for each in VersionedTransaction.from_bytes(record.raw).message.instructions
@@ -99,7 +99,7 @@ def memo(record: Record) -> str | None:
     return "; ".join(memos) or None
 
 
-def transaction(record: Record, encoding: str) -> Json:
+def transaction(record: TransactionRecord, encoding: str) -> Json:
     decoded = VersionedTransaction.from_bytes(record.raw)
     looked_up = record.keys[len(decoded.message.account_keys) :]
     parse = encoding == "jsonParsed"
@@ -127,7 +127,7 @@ def transaction(record: Record, encoding: str) -> Json:
     return {"transaction": {"signatures": signatures, "message": message}, "meta": meta}
 
 
-def inner_instructions(record: Record, *, parse: bool) -> list[Json]:
+def inner_instructions(record: TransactionRecord, *, parse: bool) -> list[Json]:
     return [
         {"index": index, "instructions": [_instruction(c, record.keys, parse=parse) for c in group]}
         for index, group in enumerate(record.inner)
@@ -148,7 +148,7 @@ def _token_balances(balances: Balances) -> list[Json]:
     ]
 
 
-def _message(record: Record, decoded: VersionedTransaction, *, parse: bool) -> Json:
+def _message(record: TransactionRecord, decoded: VersionedTransaction, *, parse: bool) -> Json:
     message, header = decoded.message, decoded.message.header
     own = len(message.account_keys)
     calls = [InnerCall(i.program_id_index, i.accounts, i.data, 1) for i in message.instructions]

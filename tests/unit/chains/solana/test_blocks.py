@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from tollway.chains.solana.blocks import Blocks, Sought
+from tollway.chains.solana.blocks import BlockSearch, SearchTarget
 from tollway.chains.solana.node import Block, Tip
 
 
@@ -35,11 +35,11 @@ class SkippingNode:
 async def test_every_block_of_a_window_is_searched_and_few_others(seed):
     random = Random(seed)
     node = SkippingNode(random, 50_000)
-    blocks, tip = Blocks(node), Tip(node.slot_at[-1], 50_000)
+    blocks, tip = BlockSearch(node), Tip(node.slot_at[-1], 50_000)
     born = random.randrange(100, 49_000)
 
     async def search(tx_hash):
-        sought = Sought(tx_hash=tx_hash, blockhash=f"hash {born}", last_height=born + 150)
+        sought = SearchTarget(tx_hash=tx_hash, blockhash=f"hash {born}", last_height=born + 150)
         return await blocks.search(sought, tip, inf)
 
     assert await search("in none") is None
@@ -53,6 +53,6 @@ async def test_a_window_before_a_restart_of_the_cluster_is_searched(blocks_after
     node = SkippingNode(Random(0), 0)
     node.slot_at = [*range(1000), *range(6000, 6000 + blocks_after)]
     tip = Tip(node.slot_at[-1], len(node.slot_at) - 1)
-    sought = Sought(tx_hash="in none", blockhash="hash 700", last_height=850)
+    sought = SearchTarget(tx_hash="in none", blockhash="hash 700", last_height=850)
 
-    assert await Blocks(node).search(sought, tip, inf) is None
+    assert await BlockSearch(node).search(sought, tip, inf) is None

@@ -14,7 +14,7 @@ from tollway.chains.ports import Keys, Misconfigured
 from tollway.chains.solana import adapter, lookup_table
 from tollway.chains.solana.addresses import MEMO, Addresses
 from tollway.chains.solana.keys import Signers, first_gas_signer
-from tollway.chains.solana.transactions import Plan, sign_all, unit_price
+from tollway.chains.solana.transactions import TransactionPlan, sign_all, unit_price
 from tollway.clock import wall_clock
 
 
@@ -71,7 +71,7 @@ def test_a_remote_signer_is_checked_against_the_settings():
 async def test_signatures_stand_where_solders_puts_them():
     keypairs = [TREASURY, BUYER, GAS]
     accounts = [AccountMeta(key.pubkey(), True, key is GAS) for key in keypairs]
-    plan = Plan(signers=keypairs, instructions=[Instruction(MEMO, b"", accounts)])
+    plan = TransactionPlan(signers=keypairs, instructions=[Instruction(MEMO, b"", accounts)])
     unsigned = plan.compile(Hash.default(), 150, 1)
 
     [signed] = await sign_all([unsigned])
@@ -90,7 +90,7 @@ async def test_the_released_functions_still_take_and_give_keypairs():
     assert str(event_key(TREASURY, NETWORK.id, "burn:1").pubkey()) == EVENT_ACCOUNT
     payment = adapter.verifier(NETWORK, None, wall_clock).parse(*read(case)).payment
     assert countersign(payment, keyring.fee_payer(payment)).tx_hash == case["transactionId"]
-    plan = Plan(signers=[keyring.treasury()], instructions=[])
+    plan = TransactionPlan(signers=[keyring.treasury()], instructions=[])
     terms = (Hash.default(), 150, 1)
     assert [plan.sign(*terms)] == await sign_all([plan.compile(*terms)])
 

@@ -44,7 +44,7 @@ _LIMIT: Final = struct.Struct("<BI")
 _PRICE: Final = struct.Struct("<BQ")
 
 
-class _Step(Struct, frozen=True):
+class _Instruction(Struct, frozen=True):
     program: Pubkey
     accounts: list[Pubkey]
     data: bytes
@@ -73,19 +73,21 @@ def parse(
         raise Refusal("invalid_exact_svm_fee_payer_mismatch", detail)
     _check_signatures(transaction)
 
-    steps = [
-        _Step(keys[each.program_id_index], [keys[index] for index in each.accounts], each.data)
+    instructions = [
+        _Instruction(
+            keys[each.program_id_index], [keys[index] for index in each.accounts], each.data
+        )
         for each in message.instructions
     ]
-    if not 3 <= len(steps) <= MAX_INSTRUCTIONS:
-        detail = f"expected 3 to {MAX_INSTRUCTIONS} instructions, got {len(steps)}"
+    if not 3 <= len(instructions) <= MAX_INSTRUCTIONS:
+        detail = f"expected 3 to {MAX_INSTRUCTIONS} instructions, got {len(instructions)}"
         raise _invalid("transaction_instructions_length", detail)
-    _check_fee(steps[0], steps[1], network.max_pull_priority_lamports)
-    transfer = _the_transfer(steps, fee_payer)
+    _check_fee(instructions[0], instructions[1], network.max_pull_priority_lamports)
+    transfer = _the_transfer(instructions, fee_payer)
     payer, pay_to = _check_transfer(transfer, terms, ours)
     if payer not in keys[1 : len(transaction.signatures)]:
         raise _invalid("signature_invalid", f"{payer} has not signed")
-    _check_memo(steps, terms.extra.get("memo"))
+    _check_memo(instructions, terms.extra.get("memo"))
 
     # Whatever the buyer left in our signature's place is no part of the payment.
     unsigned = VersionedTransaction.populate(
@@ -156,7 +158,7 @@ def _check_signatures(transaction: VersionedTransaction) -> None:
         raise _invalid("signature_invalid", "the buyer's signature does not match the message")
 
 
-def _check_fee(first: _Step, second: _Step, max_priority_lamports: int) -> None:
+def _check_fee(first: _Instruction, second: _Instruction, max_priority_lamports: int) -> None:
     about_limit = "transaction_instructions_compute_limit_instruction"
     about_price = "transaction_instructions_compute_price_instruction"
     if not first.is_call(COMPUTE_BUDGET, 2, _LIMIT):
@@ -172,10 +174,12 @@ def _check_fee(first: _Step, second: _Step, max_priority_lamports: int) -> None:
         raise _invalid(f"{about_limit}_too_high", detail)
 
 
-def _the_transfer(steps: Sequence[_Step], fee_payer: Pubkey) -> _Step:
+def _the_transfer(instructions: Sequence[_Instruction], fee_payer: Pubkey) -> _Instruction:
     """The one transfer, if nothing stands around it but guards and, after it, memos."""
-    place = next((index for index in range(2, len(steps)) if not steps[index].is_guard), 2)
-    transfer = steps[place]
+    place = next(
+        (index for index in range(2, len(instructions)) if not instructions[index].is_guard), 2
+    )
+    transfer = instructions[place]
     if (
         not transfer.is_call(TOKEN, TRANSFER_CHECKED_OPCODE, TRANSFER_CHECKED)
         or len(transfer.accounts) < 4
@@ -188,21 +192,21 @@ def _the_transfer(steps: Sequence[_Step], fee_payer: Pubkey) -> _Step:
         detail = f"instruction {index + 1} is neither a memo nor a Lighthouse assertion"
         return _invalid(f"unknown_{ordinal}_instruction", detail)
 
-    for index, step in enumerate(steps):
-        if index > place and step.program not in (MEMO, LIGHTHOUSE):
+    for index, each in enumerate(instructions):
+        if index > place and each.program not in (MEMO, LIGHTHOUSE):
             raise unknown(index)
-        if fee_payer in step.accounts and not step.is_guard:
+        if fee_payer in each.accounts and not each.is_guard:
             detail = f"instruction {index + 1} names the fee payer"
             raise _invalid("transaction_fee_payer_transferring_funds", detail)
-        if step.program == LIGHTHOUSE and not step.is_guard:
+        if each.program == LIGHTHOUSE and not each.is_guard:
             raise unknown(index)
-    if sum(step.is_guard for step in steps) > MAX_GUARDS:
+    if sum(each.is_guard for each in instructions) > MAX_GUARDS:
         detail = f"expected at most {MAX_GUARDS} Lighthouse assertions"
         raise _invalid("transaction_instructions_length", detail)
     return transfer
 
 
-def _check_transfer(transfer: _Step, terms: Terms, ours: Addresses) -> tuple[Pubkey, Pubkey]:
+def _check_transfer(transfer: _Instruction, terms: Terms, ours: Addresses) -> tuple[Pubkey, Pubkey]:
     """Gives who pays and who is paid."""
     source, mint, destination, payer = transfer.accounts[:4]
     if ours.is_ours(payer):
@@ -223,10 +227,10 @@ def _check_transfer(transfer: _Step, terms: Terms, ours: Addresses) -> tuple[Pub
     return payer, pay_to
 
 
-def _check_memo(steps: Sequence[_Step], wanted: object) -> None:
+def _check_memo(instructions: Sequence[_Instruction], wanted: object) -> None:
     if wanted is None or wanted == "":
         return
-    memos = [step.data for step in steps if step.program == MEMO]
+    memos = [each.data for each in instructions if each.program == MEMO]
     if len(memos) != 1:
         raise _invalid("memo_count", f"extra.memo calls for one memo, not {len(memos)}")
     if not isinstance(wanted, str) or memos[0] != wanted.encode(errors="surrogatepass"):
