@@ -1,4 +1,4 @@
-"""Solana's three parts, as `families.Adapter` asks for them."""
+"""Builds Solana's verifier, chain and treasury, as `families.Adapter` asks."""
 
 from collections.abc import Mapping
 
@@ -26,7 +26,7 @@ def treasury(network: SolanaNetwork, rpc: JsonRpc, clock: Clock) -> Treasury:
 
 
 async def checks(network: SolanaNetwork, nodes: Mapping[str, JsonRpc]) -> list[Finding]:
-    """A node that passes its own check has shown that the lookup table is in service."""
+    """The finding on `lookupTable`. A node passes its own check only if the table is in service."""
     check = f"{network.id} lookupTable"
     if network.lookup_table is None:
         mend = "set it to the address that `tollway solana lookup-table` prints"

@@ -1,4 +1,4 @@
-"""How far receipts account for a balance. Pure.
+"""Pure functions that find how far a list of receipts explains an account's balance.
 
 Each receipt has the balance before and after it, so one that is left out breaks the chain.
 """
@@ -20,7 +20,7 @@ class BalanceChange(NamedTuple):
 
 
 class BalanceAtSlot(NamedTuple):
-    """At the end of the slot."""
+    """An account's balance at the end of a slot."""
 
     slot: int
     amount: int
@@ -37,7 +37,7 @@ def lamport_changes(receipts: Iterable[Receipt], address: Pubkey) -> list[Balanc
 
 
 def token_changes(receipts: Iterable[Receipt], account: Pubkey) -> list[BalanceChange]:
-    """An account that is opened or closed shows a balance on one side only."""
+    """Each receipt's change to a token account. One that is opened or closed counts as 0 there."""
     sides = (
         (r.slot, r.tokens_before(account), r.tokens_after(account))
         for r in receipts
@@ -51,7 +51,7 @@ def token_changes(receipts: Iterable[Receipt], account: Pubkey) -> list[BalanceC
 
 
 def first_balance(changes: Sequence[BalanceChange]) -> int:
-    """What the first slot of these changes began with."""
+    """The balance before the first slot of these changes."""
     first = [change for change in changes if change.slot == changes[0].slot]
     unmatched = Counter(change.before for change in first) - Counter(
         change.after for change in first
@@ -62,7 +62,7 @@ def first_balance(changes: Sequence[BalanceChange]) -> int:
 def accounted_through(
     start: BalanceAtSlot, changes: Sequence[BalanceChange], end: BalanceAtSlot | None
 ) -> int:
-    """The last slot that something later confirms. Changes are in order of slot, but not within."""
+    """The last slot up to which no change is missing. They are sorted by slot, not within one."""
     through, amount = start
     for slot, group in groupby(changes, key=lambda change: change.slot):
         _, befores, afters = zip(*group, strict=True)

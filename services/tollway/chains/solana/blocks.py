@@ -38,7 +38,7 @@ REMEMBERED_BLOCKS: Final = 2048
 
 
 class SearchTarget(Struct, frozen=True, kw_only=True):
-    # None when only a `BlockSearch` with a filter can tell it.
+    # None if it is unknown: the search's `only` filter then recognizes the transaction.
     tx_hash: str | None
     blockhash: str
     last_height: int
@@ -50,14 +50,14 @@ class SearchTarget(Struct, frozen=True, kw_only=True):
 
 
 class SearchUnfinished(Exception):
-    """The blocks at hand do not settle it. The message says what is missing."""
+    """The blocks read so far neither show the transaction nor rule it out. The text says why."""
 
 
 class _CachedBlock(Struct, frozen=True):
     slot: int
     # Without its signatures.
     header: Block
-    # Their hashes, sorted. Two that are equal could only make a dead transaction wait.
+    # The signatures' hashes, sorted. Two that are equal could only make a dead transaction wait.
     digests: "array[int]"
 
     def holds(self, tx_hash: str | None) -> bool:
@@ -68,7 +68,7 @@ class _CachedBlock(Struct, frozen=True):
 
 
 class BlockSearch:
-    """Keeps what it has read, so a search goes on where it stopped, and searches share the cost."""
+    """Searches final blocks. They are cached, so searches resume and share the cost."""
 
     def __init__(self, node: Node, only: Callable[[str], bool] | None = None) -> None:
         self._node = node
@@ -119,7 +119,7 @@ class BlockSearch:
         return block
 
     async def _read_towards(self, height: int, tip: Tip) -> None:
-        """Slots are skipped and heights are not, so counting down from a block can fall short."""
+        """Caches some blocks at or below the height. Skipped slots can make it miss that one."""
         above = min((each for each in self._by_height if each > height), default=None)
         if above is None or above > tip.block_height:
             latest = tip.absolute_slot - (tip.block_height - height)

@@ -1,4 +1,4 @@
-"""The instructions that make each call of ours, and the proof that a receipt holds of it."""
+"""Plans the transaction for each of our calls, and finds a call's proof in a receipt."""
 
 from collections.abc import Sequence
 from typing import Final, assert_never
@@ -134,7 +134,7 @@ class Planner:
 
 
 class Prover:
-    """A transaction moves the treasury's USDC at most once, on balance: its hash is the event."""
+    """Proves calls by receipts. Only net changes count, so a transaction's hash is its event id."""
 
     def __init__(self, network: SolanaNetwork) -> None:
         self._domain = network.domain

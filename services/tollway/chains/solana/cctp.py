@@ -17,7 +17,7 @@ from tollway.messages.calls import Burn
 
 
 def tag(name: str) -> bytes:
-    """What Anchor puts before an instruction, account or event."""
+    """The 8 bytes that Anchor puts before the instruction, account or event of this name."""
     return hashlib.sha256(name.encode()).digest()[:8]
 
 
@@ -144,13 +144,13 @@ class Cctp:
         ]
 
     def reclaim(self, payee: Pubkey, event: Pubkey, arguments: bytes) -> Instruction:
-        """`arguments` are the attestation and the attested message, each `sized`."""
+        """Closes an event account. `arguments` are the attestation and message, each `sized`."""
         accounts = [writable(payee, signer=True), writable(self.transmitter_state), writable(event)]
         data = tag("global:reclaim_event_account") + arguments
         return Instruction(self._transmitter, data, accounts)
 
     def sent(self, receipt: Receipt, domain: int) -> Iterator[Message]:
-        """The treasury's burns. Rebuilt from events, which outlive the account with the message."""
+        """The messages of the treasury's burns, rebuilt from events, which outlive the accounts."""
         for _, data in receipt.calls(self._messenger):
             if not data.startswith(_BURNED):
                 continue
@@ -174,7 +174,7 @@ class Cctp:
                 )
 
     def minted(self, receipt: Receipt, message: Message) -> int | None:
-        """What the recipient got for this message. One transaction may deliver several."""
+        """The amount minted for this message, or None. One transaction may deliver several."""
         nonce_at = len(_RECEIVE) + 4 + 12
         receiving = None
         for program, data in receipt.calls(self._transmitter, self._messenger):

@@ -89,7 +89,7 @@ def pull_refusal(simulation: Simulation) -> Refusal:
 
 
 def refusal(call: Call, simulation: Simulation) -> Refusal:
-    """For a transaction of our own making."""
+    """The refusal for a failed simulation of a transaction that we built."""
     name = cause(simulation.err, simulation.logs)
     if name in _STALE and isinstance(call, Mint):
         return StaleAttestation(f"the chain refuses the attestation: {name}")

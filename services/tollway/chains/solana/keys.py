@@ -41,7 +41,7 @@ class MemorySigner:
 
 
 def parse_key(text: str) -> Keypair:
-    """Takes base58, as wallets export a key, or the JSON array that `solana-keygen` writes."""
+    """The keypair in a secret: base58 from a wallet, or the JSON array of `solana-keygen`."""
     text = text.strip()
     try:
         if text.startswith("["):

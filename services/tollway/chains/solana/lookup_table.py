@@ -28,7 +28,7 @@ _NEVER_DEACTIVATED: Final = 2**64 - 1
 
 
 def read(address: Pubkey, account: Account | None) -> AddressLookupTableAccount | None:
-    """None unless it is a table in service."""
+    """The lookup table in the account, or None if it holds none that is active."""
     if account is None or account.owner != LOOKUP_TABLES:
         return None
     table = AddressLookupTable.deserialize(account.data)
@@ -38,7 +38,7 @@ def read(address: Pubkey, account: Account | None) -> AddressLookupTableAccount 
 
 
 def network_among(networks: Iterable[Network]) -> SolanaNetwork:
-    """The settings with which to make a table. Solana's clusters share a domain, so one at most."""
+    """The Solana network, ready for `create`. Clusters share a domain, so there is one at most."""
     for network in networks:
         if isinstance(network, SolanaNetwork):
             # A table that is set but missing would fail the check of every node.
@@ -80,7 +80,7 @@ async def create(network: SolanaNetwork, rpc: JsonRpc, keys: Keys) -> str:
 
 
 async def land(plan: TransactionPlan, node: Node, *, price: int, poll_seconds: float) -> None:
-    """Sends one transaction outside the journal, and waits until it is final."""
+    """Sends one transaction without storing it as an attempt, and waits until it is final."""
     payer = address_of(plan.signers[0])
     simulation = await node.simulate(plan.unsigned(), any_blockhash=True)
     if simulation.err is not None:

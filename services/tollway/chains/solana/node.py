@@ -40,7 +40,7 @@ _FINAL: Final = {"commitment": "finalized"}
 
 
 class Tip(Reply, frozen=True):
-    """Slots pass with time. Heights count blocks, so they fall behind when a slot is skipped."""
+    """A node's newest block. Its height falls behind its slot whenever a slot is skipped."""
 
     absolute_slot: int
     block_height: int
@@ -162,7 +162,7 @@ class Node:
         return read(await self.rpc.call(method, params), shape)
 
     async def _insist(self, shape: type[T], method: str, *params: Any) -> T:
-        """For a call with `minContextSlot`, which a backend that lags refuses."""
+        """Like `_ask`, with retries: a backend that lags refuses a call with `minContextSlot`."""
         return await ask_again(lambda: self._ask(shape, method, *params), also_on_failure=True)
 
     async def genesis_hash(self) -> str:
@@ -179,7 +179,7 @@ class Node:
         return await self._ask(int, "getBlockTime", slot)
 
     async def blockhash(self) -> tuple[Hash, int]:
-        """A final one, which no fork can take back, and the last height at which it is valid."""
+        """A final blockhash, which no fork can undo, and the last height at which it is valid."""
         latest = (await self._ask(_AtSlot[_Blockhash], "getLatestBlockhash", _FINAL)).value
         return Hash.from_string(latest.blockhash), latest.last_valid_block_height
 
@@ -193,7 +193,7 @@ class Node:
         return int(reply.value.amount), reply.context.slot
 
     async def accounts(self, addresses: Sequence[Pubkey]) -> list[Account | None]:
-        """As they are now, final or not."""
+        """The newest state of each account, final or not. None for one that does not exist."""
         options = {"encoding": "base64", "commitment": "processed"}
         replies = await self.rpc.batch(
             [
@@ -207,7 +207,7 @@ class Node:
     async def final_accounts(
         self, *addresses: Pubkey, min_slot: int = 0
     ) -> tuple[int, list[Account | None]]:
-        """With the one slot at which they were all read."""
+        """A final slot, and the state of each account at that slot."""
         options = {"encoding": "base64", "minContextSlot": min_slot, **_FINAL}
         names = list(map(str, addresses))
         shape = _AtSlot[list[_Account | None]]
@@ -232,7 +232,7 @@ class Node:
         return [read(reply, _AtSlot[Simulation]).value for reply in await self.rpc.batch(requests)]
 
     async def simulate_since(self, raw: bytes, height: int) -> Simulation:
-        """Under its own blockhash, on a backend that has reached that height."""
+        """Simulates under the transaction's blockhash, on a backend that has reached the height."""
         tip = read(await self.rpc.call(*_tip("processed")), Tip)
         if tip.block_height < height:
             raise Unavailable(f"the node has not reached height {height}")
@@ -240,7 +240,7 @@ class Node:
         return (await self._insist(_AtSlot[Simulation], method, *params)).value
 
     async def simulate_with_height(self, raw: bytes) -> tuple[Simulation, int]:
-        """Under its own blockhash. Also gives a height no lower than that of the simulation."""
+        """A simulation under the transaction's blockhash, and a height no lower than its own."""
         requests = [_simulation(raw, any_blockhash=False), _tip("processed")]
         for tries_left in reversed(range(TRIES)):
             replies = await self.rpc.batch(requests)
@@ -256,7 +256,7 @@ class Node:
         return simulation.value, tip.block_height + max(0, lead)
 
     async def send(self, transactions: Sequence[bytes]) -> list[str | None]:
-        """The node's complaint about each. They were simulated already, so it need not again."""
+        """Sends without a second simulation. Returns the node's complaint about each, or None."""
         options = {"encoding": "base64", "skipPreflight": True}
         replies = await self.rpc.batch(
             [("sendTransaction", [b64encode(raw).decode(), options]) for raw in transactions]
@@ -266,7 +266,7 @@ class Node:
     async def statuses(
         self, hashes: Sequence[str], *, search_history: bool
     ) -> tuple[dict[str, SignatureStatus | None], int]:
-        """By hash, with a slot that the node had reached when it answered."""
+        """The statuses by hash, and a slot that the node had reached when it answered."""
         options = {"searchTransactionHistory": search_history}
         replies = await self.rpc.batch(
             [("getSignatureStatuses", [piece, options]) for piece in _pieces(hashes, MAX_STATUSES)]
@@ -279,13 +279,13 @@ class Node:
         return dict(zip(hashes, statuses, strict=True)), slot
 
     async def receipts(self, hashes: Sequence[str]) -> list[Receipt | None]:
-        """None for each that is not final, and for any that the backend fails to find."""
+        """The receipt of each hash. None if it is not final, or the backend fails to find it."""
         options = {"encoding": "json", "maxSupportedTransactionVersion": 1, **_FINAL}
         replies = await self.rpc.batch([("getTransaction", [each, options]) for each in hashes])
         return [None if reply is None else read(reply, Receipt) for reply in replies]
 
     async def receipt(self, tx_hash: str) -> Receipt | None:
-        """For one that should be final: a null or a failure is put to other backends too."""
+        """The receipt of a transaction that should be final. A null or a failure is retried."""
         [found] = await ask_again(lambda: self.receipts([tx_hash]), until=all, also_on_failure=True)
         return found
 
@@ -303,15 +303,15 @@ class Node:
             limit, before = min(limit * 10, MAX_LISTED), page[-1].signature
 
     async def oldest_slot(self) -> int:
-        """Where the node's history starts."""
+        """The first slot of the node's history."""
         return await self._ask(int, "getFirstAvailableBlock")
 
     async def slots(self, first: int, last: int) -> list[int]:
-        """Those with a final block. A backend leaves out the blocks that it lacks."""
+        """The slots in the range that have a final block. A backend omits blocks that it lacks."""
         return await self._ask(list[int], "getBlocks", first, last, _FINAL)
 
     async def blocks(self, slots: Sequence[int]) -> dict[int, Block]:
-        """By slot, those that the node shows."""
+        """The blocks that the node shows, by slot, with signatures in the place of transactions."""
         replies = await self.rpc.batch([_block(slot, "signatures") for slot in slots])
         shown = {}
         for slot, reply in zip(slots, replies, strict=True):
@@ -320,7 +320,7 @@ class Node:
         return shown
 
     async def block_receipts(self, slot: int) -> tuple[int, list[Receipt]]:
-        """The parent's slot, and every transaction in order. It can be megabytes."""
+        """The slot of a block's parent, and the block's receipts in order. It can be megabytes."""
         block = read(await self.rpc.call(*_block(slot, "full")), _FullBlock)
         receipts = [read(each | {"slot": slot}, Receipt) for each in block.transactions]
         return block.parent_slot, receipts

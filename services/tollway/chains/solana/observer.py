@@ -77,7 +77,7 @@ class Observer:
     async def _statuses_of_unseen(
         self, unseen: Mapping[str, WatchedCall]
     ) -> dict[str, TransactionStatus]:
-        """The node's history may show that one has landed. Only the blocks show that it has not."""
+        """The statuses of overdue transactions. Only blocks can show that one has not landed."""
         tip = await self._node.tip()
         old = [each for each, (_, target) in unseen.items() if not target or target.is_overdue(tip)]
         statuses: Mapping[str, SignatureStatus | None] = {}
@@ -164,7 +164,7 @@ class Observer:
         ]
 
     async def _status_without_key(self, call: Pull) -> TransactionStatus:
-        """For a fee payer that was retired: its signature is the one that fits the message."""
+        """The status of a pull whose fee payer was retired, found by verifying signatures."""
         payment, tip = call.payment, await self._node.tip()
         message = VersionedTransaction.from_bytes(payment.authorization).message
         signed, fee_payer = to_bytes_versioned(message), message.account_keys[0]
@@ -204,7 +204,7 @@ def _blockhash(raw: bytes) -> str:
 
 
 def _target_of(attempt: Attempt) -> SearchTarget | None:
-    """None for a transaction that an operator has adopted: the journal has its hash alone."""
+    """What to search the blocks for. None for an adopted transaction: only its hash is stored."""
     signed = attempt.signed
     if not signed.raw or (last := signed.notes.get(LAST_HEIGHT)) is None:
         return None

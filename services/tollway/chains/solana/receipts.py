@@ -82,13 +82,13 @@ class Receipt(Reply, frozen=True):
 
     @property
     def signers(self) -> list[str]:
-        """The fee payer first."""
+        """The addresses that signed, the fee payer first."""
         message = self.transaction.message
         return message.account_keys[: message.header.num_required_signatures]
 
     @property
     def cost(self) -> int:
-        """Fee and rent, since in our transactions one account pays both."""
+        """The lamports that the fee payer lost: in our transactions, both fee and rent."""
         return self.meta.pre_balances[0] - self.meta.post_balances[0]
 
     def lamports_added(self, address: Pubkey) -> int:
@@ -105,7 +105,7 @@ class Receipt(Reply, frozen=True):
         return self._tokens(account, self.meta.pre_token_balances)
 
     def tokens_after(self, account: Pubkey) -> int | None:
-        """None where the account is only named: a node then need not show its balance."""
+        """The token account's balance afterwards. A node may omit it for one that is only named."""
         return self._tokens(account, self.meta.post_token_balances)
 
     def _tokens(self, account: Pubkey, balances: list[_TokenBalance]) -> int | None:
@@ -119,7 +119,7 @@ class Receipt(Reply, frozen=True):
         return self.transaction.message.account_keys + loaded.writable + loaded.readonly
 
     def changes(self, mint: Pubkey) -> dict[str, TokenChange]:
-        """By token account, for those whose balance of `mint` changed."""
+        """The changes in balances of `mint`, by token account. Unchanged ones are left out."""
         keys, wanted = self._keys, str(mint)
         changes: dict[str, TokenChange] = {}
         for sign, side in ((-1, self.meta.pre_token_balances), (1, self.meta.post_token_balances)):

@@ -31,6 +31,8 @@ BLOCKS_PER_PAGE: Final = 100
 
 
 class Checkpoint(NamedTuple):
+    """A slot and the treasury's balances at its end. A cursor is one of these as text."""
+
     slot: int
     usdc: int = 0
     lamports: int = 0
@@ -45,17 +47,17 @@ class Checkpoint(NamedTuple):
 
 
 class StatementPage(Struct, frozen=True):
-    """Oldest first."""
+    """The treasury's receipts up to `end`, oldest first."""
 
     receipts: Sequence[Receipt]
     end: Checkpoint
     caught_up: bool
-    # Those that became final while the page was read.
+    # The receipts that became final while the page was read.
     later: Sequence[Receipt] = ()
 
 
 class _Listing(Struct, frozen=True):
-    """The oldest whole slots after a cursor, and one more to confirm them."""
+    """An address's transactions in the first slots after a cursor, and one slot to confirm them."""
 
     entries: Sequence[ListedTransaction]
     # Where a page of them ends, and where the entries do.
@@ -66,7 +68,7 @@ class _Listing(Struct, frozen=True):
 
 
 class _Gap(Unavailable):
-    """The node answered, and left something out."""
+    """The node's answer left out a transaction."""
 
 
 async def checkpoint_now(ours: Addresses, node: Node, min_slot: int = 0) -> Checkpoint:
@@ -81,7 +83,7 @@ async def checkpoint_now(ours: Addresses, node: Node, min_slot: int = 0) -> Chec
 
 
 class StatementReader:
-    """Of the treasury's own address and, `with_usdc`, of its token account too."""
+    """Reads the transactions of the treasury's address and, `with_usdc`, of its token account."""
 
     def __init__(self, ours: Addresses, node: Node, *, with_usdc: bool) -> None:
         self._ours = ours
@@ -91,13 +93,13 @@ class StatementReader:
         self._gaps_in_a_row = 0
         # The chain may grow faster than its blocks are read, so the goal stays where it was.
         self._goal = Checkpoint(0)
-        # Those of the page at hand, so that a failure does not lose what was read.
+        # The receipts of the page at hand, so that a failure does not lose what was read.
         self._receipts: dict[str, Receipt] = {}
 
     async def after(
         self, start: Checkpoint, size: int, *, min_slot: int = 0, strict: bool = False
     ) -> StatementPage:
-        """If `strict`, a listing counts only if it shows a transaction from before `start`."""
+        """The next page. If `strict`, the node's listings must reach back to before `start`."""
         now = await checkpoint_now(self._ours, self._node, max(start.slot, min_slot))
         if now.slot == start.slot:
             return StatementPage((), self._checkpoint(*now), caught_up=True)
@@ -122,7 +124,7 @@ class StatementReader:
         return await self._from_blocks(start, self._goal)
 
     async def _list(self, address: Pubkey, after: int, until: int, size: int) -> _Listing:
-        """A node lists newest first, so this walks back."""
+        """The oldest transactions in the range of slots. A node lists the newest first."""
         slots: deque[list[ListedTransaction]] = deque()
         later: list[ListedTransaction] = []
         count, last_slot, reached_cursor = 0, until, False
@@ -206,7 +208,7 @@ class StatementReader:
         return [found[each] for each in wanted]
 
     async def _from_blocks(self, start: Checkpoint, goal: Checkpoint) -> StatementPage:
-        """Blocks leave nothing out, so lamports that no receipt explains came by no transaction."""
+        """A page from whole blocks. They omit nothing, so unexplained lamports are accepted."""
         slot, receipts = await self._walk(start.slot, goal.slot)
         usdc = start.usdc
         if self._with_usdc:

@@ -34,7 +34,7 @@ class TokenAccountInfo(Struct, frozen=True):
 
     @classmethod
     def of(cls, account: Account | None) -> Self | None:
-        """None for anything else, such as an address that only holds lamports."""
+        """The token account's state, or None if the account is of any other kind."""
         if account is None or account.owner != TOKEN or len(account.data) != _ACCOUNT.size:
             return None
         mint, owner, amount, state = _ACCOUNT.unpack(account.data)
@@ -50,7 +50,7 @@ def mint_decimals(account: Account | None) -> int | None:
 def receiving(
     wallet: Pubkey, account: Account | None, tokens: Account | None
 ) -> TokenAccountInfo | None:
-    """The wallet's USDC, or None if its token account must be made. Refuses what cannot be paid."""
+    """The wallet's USDC account, or None if it must be opened. Refuses one that cannot be paid."""
     # The chain would give these a token account too, from which no one could ever spend.
     if account is not None and (account.executable or account.owner in (TOKEN, TOKEN_2022)):
         kind = "a program" if account.executable else "a token account or a mint"

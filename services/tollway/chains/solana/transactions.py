@@ -81,7 +81,7 @@ async def sign_all(transactions: Sequence[UnsignedTransaction]) -> list[Signed]:
 
 
 def memo(effect_key: str) -> Instruction:
-    """Keeps equal transfers apart: under one blockhash they would be one transaction."""
+    """A memo with the effect's key. Without it, equal transfers could be one transaction."""
     text = effect_key.encode()
     if len(text) > MAX_MEMO_BYTES:
         text = hashlib.sha256(text).hexdigest().encode()
@@ -89,18 +89,18 @@ def memo(effect_key: str) -> Instruction:
 
 
 def unit_limit(simulated: int) -> int:
-    """The fee is charged on the limit, so it stays near what the simulation used."""
+    """The compute limit to ask for: near the simulated use, since the fee is charged on it."""
     return min(MAX_UNITS, simulated * 6 // 5 + 3_000) if simulated else MAX_UNITS
 
 
 def unit_price(recent: Sequence[int], network: SolanaNetwork) -> int:
-    """Enough for three recent blocks in four, since a bid cannot be raised later."""
+    """A price that three in four recent blocks took, within the bounds. It cannot be raised."""
     going = sorted(recent)[len(recent) * 3 // 4] if recent else 0
     return min(max(going, network.min_price_micro_lamports), network.max_price_micro_lamports)
 
 
 def last_height_of(payment: Payment) -> int:
-    """Its blockhash was known at the height of its check, so it lasts no longer than this."""
+    """The latest that a pull can expire, as its blockhash already existed when it was checked."""
     return payment.anchor + BLOCKHASH_BLOCKS
 
 

@@ -1,4 +1,4 @@
-"""Watches the treasury."""
+"""Reads the treasury's final movements and signed transactions, and checks the nodes."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -126,7 +126,7 @@ class SolanaTreasury:
         )
 
     async def wait_out(self) -> None:
-        """With a fence, the guard waits for that instead."""
+        """Waits until earlier blockhashes have expired. With a fence, the guard waits instead."""
         fenced = self._network.treasury_fence
         tip = await (self._patiently(self._node.tip) if fenced else self._tip_after_expiry())
         self._waited_until_slot = tip.absolute_slot
@@ -140,7 +140,7 @@ class SolanaTreasury:
         return tip
 
     async def _tip_of_now(self) -> Tip:
-        """Counted from the tip of a node that lags, the wait would end too soon."""
+        """A tip as new as our clock. From the tip of a node that lags, the wait is too short."""
         now = self._clock().timestamp()
         while True:
             tip, time = await self._patiently(self._tip_with_time)
@@ -155,7 +155,7 @@ class SolanaTreasury:
         return tip, await self._node.block_time(tip.absolute_slot)
 
     async def _patiently(self, ask: Callable[[], Awaitable[T]]) -> T:
-        """To raise would start the wait anew, which a flaky node could bring about for ever."""
+        """Asks until a node answers. An error would restart the wait, perhaps for ever."""
         while True:
             try:
                 return await ask()

@@ -67,7 +67,7 @@ class SolanaVerifier:
         return msgspec.structs.replace(offer.payment, anchor=height, checked_at=self._clock())
 
     async def _refuse_missing_accounts(self, paid: Payment) -> None:
-        """The Token program's own error does not say which account it missed."""
+        """Says who lacks a token account, which the Token program's own error does not."""
         wallets = {"payTo": paid.pay_to, "the buyer": paid.payer}
         accounts = await self._node.accounts(
             [self._ours.tokens_of(parse_address(wallet)) for wallet in wallets.values()]
@@ -105,7 +105,7 @@ class SolanaVerifier:
             raise Refusal("paused", f"CCTP is paused on {self._network.id}", can_heal=True)
 
     async def funds(self, payer: str, payments: Sequence[Payment] = ()) -> Funds:
-        """If the balance never rests, the doubt goes to the payer: the puller simulates again."""
+        """The payer's funds. If the balance keeps moving, the puller's simulation decides."""
         account = self._ours.tokens_of(parse_address(payer))
         balance, slot = await self._node.token_balance(account)
         funds = Funds(balance)

@@ -104,7 +104,7 @@ class Bank:
                 self.put(address, account)
 
     def execute(self, loaded: LoadedTransaction) -> ExecutionResult:
-        """A failure costs its fee and changes nothing else, unless the transaction is dropped."""
+        """Runs a transaction. A failure costs only its fee, and a dropped one costs nothing."""
         payer = self.get(loaded.keys[0])
         if payer is None:
             raise TransactionDropped("AccountNotFound")
@@ -233,7 +233,7 @@ class Frame:
         signed_by: Pubkey | None = None,
         to: ProgramModel | None = None,
     ) -> None:
-        """Calls another program, or that part of a model. It gets no right that this call lacks."""
+        """Runs an inner instruction, in `to` if given. It gets no right that this call lacks."""
         held: dict[Pubkey, AccountMeta] = {meta.pubkey: meta for meta in self.instruction.accounts}
         for meta in instruction.accounts:
             if (own := held.get(meta.pubkey)) is None:

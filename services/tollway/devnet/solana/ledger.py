@@ -97,7 +97,7 @@ class Ledger:
         self._now = now
         self._started = (now(), saved.height)
         self._seconds_ahead = saved.seconds_ahead
-        # That of the open block.
+        # The height of the open block.
         self.height = saved.height
         self._entered: int | None = None
         # By height, what each recent block has overwritten, for reading an earlier state.
@@ -185,7 +185,7 @@ class Ledger:
         return int(time.time() + self._seconds_ahead - age)
 
     def blockhash(self, height: int) -> Hash:
-        """It starts with its height, so none has to be stored."""
+        """The blockhash at a height. It starts with the height, so none has to be stored."""
         prefix = height.to_bytes(8, "little")
         return Hash(prefix + hashlib.sha256(self._seed + prefix).digest()[:24])
 
@@ -211,7 +211,7 @@ class Ledger:
             self.bank.restore(before)
 
     def process(self, transaction: VersionedTransaction) -> TransactionRecord:
-        """Raises `TransactionDropped` if it does not enter the block."""
+        """Runs a transaction in the open block and returns its record, unless it is dropped."""
         if not all(transaction.verify_with_results()):
             raise TransactionDropped("SignatureFailure")
         loaded = self._admit(transaction, any_blockhash=False)

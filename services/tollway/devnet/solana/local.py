@@ -45,7 +45,7 @@ def _usdc(network: str) -> Pubkey:
 
 
 async def by_faucet(rpc: JsonRpc, instructions: Sequence[Instruction]) -> None:
-    """Returns once it is final."""
+    """Sends the instructions under the faucet's key, and waits until they are final."""
     node = Node(rpc)
     unique = Instruction(MEMO, secrets.token_hex(8).encode(), [])
     plan = TransactionPlan(signers=[FAUCET], instructions=[*instructions, unique])
@@ -53,7 +53,7 @@ async def by_faucet(rpc: JsonRpc, instructions: Sequence[Instruction]) -> None:
 
 
 async def fund(network: str, rpc: JsonRpc, wallet: Pubkey, *, sol: int, usdc: int | None) -> None:
-    """`usdc` is in atomic units; with None the wallet gets no token account."""
+    """Gives a wallet SOL and atomic units of USDC. With None it gets no token account."""
     faucet, mint = FAUCET.pubkey(), _usdc(network)
     instructions = [transfer({"from_pubkey": faucet, "to_pubkey": wallet, "lamports": sol * SOL})]
     if usdc is not None:

@@ -147,7 +147,7 @@ def _send(call: AnchorContext, arguments: bytes) -> None:
 
 
 def receive(frame: Frame) -> None:
-    """Only the message transmitter reaches this, with a message that it has checked."""
+    """Pays out a message. Only the message transmitter calls this, after it has checked it."""
     final = frame.instruction.data[:8] == tag("global:handle_receive_finalized_message")
     call = AnchorContext(
         frame,
@@ -179,7 +179,7 @@ def receive(frame: Frame) -> None:
 
 
 def _check_mint_accounts(call: AnchorContext, version: int, domain: int, token: bytes) -> bytes:
-    """Gives the local mint."""
+    """Checks the accounts of a delivery, and returns the address of the local USDC mint."""
     expected, _, fees_to, _ = MESSENGER_STATE.unpack(
         call.state("token_messenger", "TokenMessenger")
     )

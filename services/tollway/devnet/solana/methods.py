@@ -67,7 +67,7 @@ def _check_signatures(transaction: VersionedTransaction) -> None:
 
 
 def _given(options: Options) -> Json:
-    """Some clients send null for an option that is not set."""
+    """The options that are set. Some clients send null for the others."""
     return {name: value for name, value in (options or {}).items() if value is not None}
 
 
@@ -148,7 +148,7 @@ class RpcMethods:
         return self._at(options, fee_of(message) if recent else None)
 
     def get_recent_prioritization_fees(self, addresses: list[str] | None = None) -> list[Json]:
-        """No block here is ever full, so any price gets in."""
+        """A fee of zero for each recent block, since no local block is ever full."""
         height = self._height(None)
         recent = range(max(0, height - BLOCKHASH_BLOCKS + 1), height + 1)
         return [{"slot": FIRST_SLOT + each, "prioritizationFee": 0} for each in recent]

@@ -63,7 +63,7 @@ def _state(call: AnchorContext) -> TransmitterState:
 
 
 def send(frame: Frame) -> None:
-    """Only the token messenger reaches this."""
+    """Writes a burn's message to its event account. Only the token messenger calls this."""
     call = AnchorContext(
         frame,
         ERRORS,

@@ -200,7 +200,7 @@ def _instruction(call: InnerCall, keys: Sequence[str], *, parse: bool) -> Json:
 
 
 def _token_instruction(data: bytes, accounts: Sequence[str]) -> Json | None:
-    """Those that move tokens. A node parses more."""
+    """The parsed form of an instruction that moves tokens, or None. A node parses more kinds."""
     kind, names = {
         (b"\x03", 9): ("transfer", ("source", "destination", "authority")),
         (b"\x07", 9): ("mintTo", ("mint", "account", "mintAuthority")),

@@ -207,7 +207,7 @@ def _the_transfer(instructions: Sequence[_Instruction], fee_payer: Pubkey) -> _I
 
 
 def _check_transfer(transfer: _Instruction, terms: Terms, ours: Addresses) -> tuple[Pubkey, Pubkey]:
-    """Gives who pays and who is paid."""
+    """Checks the transfer against the terms, and returns the payer and the payee."""
     source, mint, destination, payer = transfer.accounts[:4]
     if ours.is_ours(payer):
         detail = "the transfer spends the facilitator's own funds"
