@@ -7,11 +7,12 @@ from typing import Annotated, Final
 from msgspec import Meta
 
 from tollway.clock import Clock
+from tollway.operations import journal
 from tollway.operations.errors import not_found
 from tollway.operations.json_body import Json
-from tollway.saga.records import Entry
-from tollway.store import merchants, sagas
-from tollway.store.database import Connection, Database
+from tollway.operations.lookups import find_merchant
+from tollway.store import merchants
+from tollway.store.database import Database
 from tollway.store.merchants import Key
 
 # A change to a merchant or its keys reaches every replica within this time.
@@ -45,38 +46,28 @@ class ApiKeys:
 
     async def show(self, id: str) -> KeyList:
         async with self._database.transaction() as connection:
-            return KeyList(items=await merchants.keys(connection, await _lock(connection, id)))
+            id = (await find_merchant(connection, id, lock=True)).id
+            return KeyList(items=await merchants.keys(connection, id))
 
     async def rotate(self, id: str, rotation: Rotation, sender: str) -> KeyList:
         api_key = new_key()
         async with self._database.transaction() as connection:
-            id = await _lock(connection, id)
+            id = (await find_merchant(connection, id, lock=True)).id
             await merchants.expire_keys(connection, id, rotation.overlap_seconds)
             key_id = await merchants.add_key(connection, id, api_key)
             detail = f"{key_id}; older keys end within {rotation.overlap_seconds} s"
-            items = await self._journal(connection, id, "key_rotated", sender, detail)
+            await journal.record(connection, id, "key_rotated", sender, self._clock(), detail)
+            items = await merchants.keys(connection, id)
         await asyncio.sleep(MERCHANT_FRESH_SECONDS)
         return KeyList(items=items, api_key=api_key)
 
     async def revoke(self, id: str, key_id: str, sender: str) -> KeyList:
         key_id = key_id.strip().lower()
         async with self._database.transaction() as connection:
-            id = await _lock(connection, id)
+            id = (await find_merchant(connection, id, lock=True)).id
             if not await merchants.remove_key(connection, id, key_id):
                 raise not_found("key; expected a `keyId` from the merchant's list of keys")
-            items = await self._journal(connection, id, "key_revoked", sender, key_id)
+            await journal.record(connection, id, "key_revoked", sender, self._clock(), key_id)
+            items = await merchants.keys(connection, id)
         await asyncio.sleep(MERCHANT_FRESH_SECONDS)
         return KeyList(items=items)
-
-    async def _journal(
-        self, connection: Connection, id: str, event: str, sender: str, detail: str
-    ) -> list[Key]:
-        entry = Entry(saga_id=id, at=self._clock(), event=event, sender=sender, detail=detail)
-        await sagas.write_journal(connection, [entry])
-        return await merchants.keys(connection, id)
-
-
-async def _lock(connection: Connection, id: str) -> str:
-    if (merchant := await merchants.get(connection, id.strip().lower(), lock=True)) is None:
-        raise not_found("merchant")
-    return merchant.id

@@ -11,13 +11,14 @@ from tollway.chains.ports import Refusal
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.messages.calls import Payment
+from tollway.operations import journal
 from tollway.operations.errors import bad_request, not_found
 from tollway.operations.json_body import Json
+from tollway.operations.lookups import find_merchant
 from tollway.operations.networks import Chains
 from tollway.operations.parsing import named_network
 from tollway.saga.merchants import Merchant
-from tollway.saga.records import Entry
-from tollway.store import controls, merchants, sagas
+from tollway.store import controls
 from tollway.store.controls import Bar, Kind
 from tollway.store.database import Database
 
@@ -42,6 +43,11 @@ class Standing(Json):
     barred: bool
 
 
+def pause_kind(subject: str) -> Kind:
+    """Returns whether the subject of a pause is a merchant or a network."""
+    return Kind.MERCHANT if subject.startswith("mer_") else Kind.NETWORK
+
+
 class Controls:
     """Setting or lifting a bar twice is the same as once. Both raise `ApiError`."""
 
@@ -60,9 +66,7 @@ class Controls:
         async with self._database.transaction() as connection:
             bar = Bar(kind=kind, subject=subject, reason=reason, sender=sender, since=now)
             if await controls.put(connection, bar):
-                event = _EVENTS[kind][0]
-                entry = Entry(saga_id=subject, at=now, event=event, sender=sender, detail=reason)
-                await sagas.write_journal(connection, [entry])
+                await journal.record(connection, subject, _EVENTS[kind][0], sender, now, reason)
         await asyncio.sleep(FRESH_SECONDS)
         return Standing(kind=kind, subject=subject, barred=True)
 
@@ -70,13 +74,18 @@ class Controls:
         subject, now = await self._subject(kind, name), self._clock()
         async with self._database.transaction() as connection:
             if await controls.lift(connection, kind, subject):
-                entry = Entry(saga_id=subject, at=now, event=_EVENTS[kind][1], sender=sender)
-                await sagas.write_journal(connection, [entry])
+                await journal.record(connection, subject, _EVENTS[kind][1], sender, now)
         await asyncio.sleep(FRESH_SECONDS)
         return Standing(kind=kind, subject=subject, barred=False)
 
     async def standing(self) -> list[Bar]:
         return await controls.load(self._database)
+
+    async def pauses(self) -> list[Bar]:
+        return [bar for bar in await self.standing() if bar.kind is not Kind.ADDRESS]
+
+    async def denied(self) -> list[Bar]:
+        return [bar for bar in await self.standing() if bar.kind is Kind.ADDRESS]
 
     async def check(self, payment: Payment, merchant: Merchant) -> None:
         """Raises `Refusal`."""
@@ -105,9 +114,7 @@ class Controls:
                 return network.id
             raise not_found(f"network; expected one of {', '.join(self._settings.networks)}")
         if kind is Kind.MERCHANT:
-            if merchant := await merchants.get(self._database, name.strip().lower()):
-                return merchant.id
-            raise not_found("merchant")
+            return (await find_merchant(self._database, name)).id
         for verifier in self._chains.verifiers.values():
             with suppress(ValueError):
                 return verifier.address(name.strip())

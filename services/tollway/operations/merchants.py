@@ -11,16 +11,18 @@ from msgspec.structs import replace
 from tollway.chains.ports import Refusal
 from tollway.clock import Clock
 from tollway.config.settings import Settings
+from tollway.operations import journal
 from tollway.operations.api_keys import new_key
-from tollway.operations.errors import bad_request, not_found
+from tollway.operations.errors import bad_request
 from tollway.operations.json_body import Json
+from tollway.operations.lookups import find_merchant, find_network
 from tollway.operations.networks import Chains
 from tollway.operations.paging import MAX_PAGE
-from tollway.operations.parsing import atomic_units, named_network
+from tollway.operations.parsing import atomic_units, changed_fields
+from tollway.operations.settlements import Journaled
 from tollway.saga.merchants import Merchant, PayoutPolicy
-from tollway.saga.records import Entry
 from tollway.saga.signals import SignalKind
-from tollway.store import listings, merchants, pools, sagas, signals
+from tollway.store import listings, merchants, pools, signals
 from tollway.store.database import Database
 
 Name = Annotated[str, Meta(max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
@@ -108,14 +110,11 @@ class Merchants:
             await merchants.save(connection, merchant)
             await merchants.add_key(connection, merchant.id, api_key)
             await listings.set_discoverable(connection, merchant.id, new.discoverable)
-            await sagas.write_journal(connection, [self._entry(merchant.id, "registered", sender)])
+            await journal.record(connection, merchant.id, "registered", sender, self._clock())
         return replace(self.view(merchant, new.discoverable), api_key=api_key)
 
     async def change(self, id: str, change: MerchantChange, sender: str) -> MerchantView:
-        changes = {k: v for k, v in msgspec.structs.asdict(change).items() if v is not UNSET}
-        if not changes:
-            fields = ", ".join(MerchantChange.__struct_encode_fields__)
-            raise bad_request(f"expected at least one of {fields}")
+        changes = changed_fields(change)
         current = await self.get(id)
         changes.pop("discoverable", None)
         if "payout" in changes:
@@ -134,20 +133,18 @@ class Merchants:
             if change.discoverable is not UNSET:
                 await listings.set_discoverable(connection, new.id, change.discoverable)
             detail = msgspec.json.encode(change).decode()
-            await sagas.write_journal(connection, [self._entry(new.id, "changed", sender, detail)])
+            await journal.record(connection, new.id, "changed", sender, self._clock(), detail)
         return await self.show(new.id)
 
-    async def pay_now(self, id: str, sender: str) -> None:
-        merchant = await self.get(id)
+    async def pay_now(self, id: str, sender: str) -> Journaled:
+        merchant, now = await self.get(id), self._clock()
         async with self._database.transaction() as connection:
-            await pools.pay_now(connection, merchant.id, self._clock())
-            entry = self._entry(merchant.id, "pay_now_requested", sender)
-            await sagas.write_journal(connection, [entry])
+            await pools.pay_now(connection, merchant.id, now)
+            await journal.record(connection, merchant.id, "pay_now_requested", sender, now)
+        return Journaled(id=id, signal="pay_now")
 
     async def get(self, id: str) -> Merchant:
-        if (merchant := await merchants.get(self._database, id.strip().lower())) is None:
-            raise not_found("merchant")
-        return merchant
+        return await find_merchant(self._database, id)
 
     async def show(self, id: str) -> MerchantView:
         return (await self._views([await self.get(id)]))[0]
@@ -181,9 +178,7 @@ class Merchants:
         )
 
     async def _destination(self, network_name: str, text: str) -> dict[str, Any]:
-        network = named_network(network_name, self._settings.networks)
-        if network is None:
-            raise bad_request(f"network: expected one of {', '.join(self._settings.networks)}")
+        network = find_network("network", network_name, self._settings.networks)
         verifier = self._chains.verifiers[network.id]
         try:
             wallet = verifier.wallet(text.strip())
@@ -194,11 +189,6 @@ class Merchants:
         if isinstance(room, Refusal) and not room.can_heal:
             raise bad_request(f"wallet: {room.detail}")
         return {"network": network.id, "wallet": wallet, "target": verifier.mint_target(wallet)}
-
-    def _entry(self, merchant_id: str, event: str, sender: str, detail: str = "") -> Entry:
-        return Entry(
-            saga_id=merchant_id, at=self._clock(), event=event, sender=sender, detail=detail
-        )
 
 
 def _policy(policy: Policy | None) -> PayoutPolicy | None:

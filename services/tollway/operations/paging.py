@@ -1,8 +1,9 @@
 """Page sizes, and cursors over sagas in order of age."""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Final
+from typing import Annotated, Final, TypeVar
 
 from msgspec import Meta
 
@@ -13,7 +14,15 @@ MAX_PAGE: Final = 1000
 _EPOCH: Final = datetime.fromtimestamp(0, UTC)
 _MICROSECOND: Final = timedelta(microseconds=1)
 
+_T = TypeVar("_T")
 Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE)]
+
+
+def split_page(
+    found: list[_T], limit: int, cursor_of: Callable[[_T], str]
+) -> tuple[list[_T], str | None]:
+    """Takes up to `limit + 1` rows. Returns the page, and a cursor if another page follows."""
+    return found[:limit], cursor_of(found[limit - 1]) if len(found) > limit else None
 
 
 def cursor_after(last: Saga) -> str:

@@ -8,10 +8,10 @@ import msgspec
 
 from tollway.bus.connection import Bus
 from tollway.messages.envelopes import OutgoingMessage
+from tollway.operations import journal
 from tollway.operations.errors import not_found
 from tollway.operations.json_body import Json
-from tollway.saga.records import Entry
-from tollway.store import parked, sagas
+from tollway.store import parked
 from tollway.store.database import Database
 from tollway.store.parked import Parked
 
@@ -56,23 +56,15 @@ async def replay(database: Database, bus: Bus, id: str, sender: str, now: dateti
     )
     async with database.transaction() as connection:
         await parked.mark_replayed(connection, message.id)
-        entry = Entry(saga_id=f"parked:{message.id}", at=now, event="replayed", sender=sender)
-        await sagas.write_journal(connection, [entry])
+        await journal.record(connection, f"parked:{message.id}", "replayed", sender, now)
     return await inspect(database, id)
 
 
 async def discard(database: Database, id: str, sender: str, now: datetime) -> Inspected:
     """Loses no work: the deadline of a step issues it again."""
     inspected = await inspect(database, id)
-    message = inspected.message
-    entry = Entry(
-        saga_id=f"parked:{message.id}",
-        at=now,
-        event="discarded",
-        detail=message.reason,
-        sender=sender,
-    )
+    message, subject = inspected.message, f"parked:{inspected.message.id}"
     async with database.transaction() as connection:
         await parked.delete(connection, message.id)
-        await sagas.write_journal(connection, [entry])
+        await journal.record(connection, subject, "discarded", sender, now, message.reason)
     return inspected

@@ -4,16 +4,14 @@ import re
 from collections import defaultdict
 from datetime import datetime
 
-from msgspec.structs import asdict
-
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.operations.errors import bad_request, not_found
 from tollway.operations.filters import moment
 from tollway.operations.json_body import Json
-from tollway.operations.paging import Limit, bad_cursor, cursor_after, position
-from tollway.operations.parsing import named_network
-from tollway.operations.views import JournalLine
+from tollway.operations.lookups import find_network
+from tollway.operations.paging import Limit, bad_cursor, cursor_after, position, split_page
+from tollway.operations.views import JournalLine, journal_lines
 from tollway.saga.records import Payout
 from tollway.saga.table import CROSS_CHAIN, RESUMABLE, SAME_CHAIN, TRAITS, State
 from tollway.store import members, payouts, search
@@ -100,14 +98,13 @@ class Payouts:
 
     async def page(self, query: PayoutQuery) -> PayoutPage:
         found = await payouts.page(self._database, self._filter(query), query.limit + 1)
-        cursor = cursor_after(found[-2]) if len(found) > query.limit else None
-        return PayoutPage(items=list(map(payout_view, found[: query.limit])), next_cursor=cursor)
+        page, cursor = split_page(found, query.limit, cursor_after)
+        return PayoutPage(items=list(map(payout_view, page)), next_cursor=cursor)
 
     async def show(self, id: str) -> PayoutView:
         view = payout_view(payout := await self._find(id))
         if self._owner is None:
-            entries = await search.journal(self._database, payout.id)
-            view.journal = [JournalLine(**asdict(entry)) for entry in entries]
+            view.journal = journal_lines(payout, await search.journal(self._database, payout.id))
         return view
 
     async def members(self, id: str, query: MemberQuery) -> MemberPage:
@@ -115,6 +112,7 @@ class Payouts:
             raise bad_cursor()
         start = ((await self._find(id)).id, query.cursor or "")
         [found] = await members.pages(self._database, [start], query.limit + 1)
+        page, cursor = split_page(found, query.limit, lambda last: last.settlement_id)
         items = [
             MemberView(
                 settlement_id=member.settlement_id,
@@ -125,9 +123,8 @@ class Payouts:
                 payout_fee_share=str(member.fee_share),
                 net=str(member.amount - member.fee - member.fee_share),
             )
-            for member in found[: query.limit]
+            for member in page
         ]
-        cursor = items[-1].settlement_id if len(found) > query.limit else None
         return MemberPage(items=items, next_cursor=cursor)
 
     async def _find(self, id: str) -> Payout:
@@ -140,14 +137,12 @@ class Payouts:
         merchant_id = query.merchant_id.lower() if query.merchant_id else self._owner
         if self._owner not in (None, merchant_id):
             raise not_found("merchant")
-        network = named_network(query.network, self._settings.networks) if query.network else None
-        if query.network and network is None:
-            raise bad_request(f"network: expected one of {', '.join(self._settings.networks)}")
-        now = self._clock()
+        networks, now = self._settings.networks, self._clock()
+        network = find_network("network", query.network, networks).id if query.network else None
         return PayoutFilter(
             states=_states(query.status) if query.status else (),
             merchant_id=merchant_id,
-            network=network.id if network else None,
+            network=network,
             since=moment("since", query.since, now),
             until=moment("until", query.until, now),
             before=position(query.cursor, "pay_"),

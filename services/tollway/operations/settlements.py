@@ -10,7 +10,7 @@ from tollway.config.settings import Settings
 from tollway.operations.errors import ApiError, not_found
 from tollway.operations.filters import Criteria, Query, filter_of
 from tollway.operations.json_body import Json
-from tollway.operations.paging import cursor_after
+from tollway.operations.paging import cursor_after, split_page
 from tollway.operations.views import (
     SettlementView,
     journal_lines,
@@ -129,9 +129,7 @@ class Settlements:
     async def search(self, query: Query, limit: int) -> tuple[list[Found], str | None]:
         """The matches, and the cursor of the next page."""
         found = await search.page(self._database, self._filter(query), limit + 1)
-        if len(found) <= limit:
-            return found, None
-        return found[:limit], cursor_after(found[limit - 1].settlement)
+        return split_page(found, limit, lambda last: cursor_after(last.settlement))
 
     def _filter(self, criteria: Criteria) -> Filter:
         return filter_of(criteria, self._settings.networks, self._clock())

@@ -6,8 +6,8 @@ import pytest
 from yarl import URL
 
 from tollway.config.webhooks import Webhooks
-from tollway.gateway.shared_api.webhooks import checked_url
 from tollway.operations.errors import ApiError
+from tollway.operations.webhooks import checked_url
 from tollway.recorder.webhooks.client import BARRED, EndpointReply, open_client
 from tollway.recorder.webhooks.dispatch import after_attempt
 from tollway.store.deliveries import DeliveryStatus, WebhookDelivery

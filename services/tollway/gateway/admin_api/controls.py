@@ -16,8 +16,7 @@ class Bars(Json):
 @routes("GET", "/pauses", Access.ADMIN_READ)
 async def list_pauses(call: ApiRequest) -> Bars:
     """The networks and merchants that are paused."""
-    standing = await call.gateway.controls.standing()
-    return Bars(items=[bar for bar in standing if bar.kind is not Kind.ADDRESS])
+    return Bars(items=await call.gateway.controls.pauses())
 
 
 @routes("POST", "/networks/{id}/pause", Access.ADMIN_WRITE, body=Why)
@@ -47,8 +46,7 @@ async def resume_merchant(call: ApiRequest) -> Standing:
 @routes("GET", "/denied", Access.ADMIN_READ)
 async def list_denied(call: ApiRequest) -> Bars:
     """The deny list."""
-    standing = await call.gateway.controls.standing()
-    return Bars(items=[bar for bar in standing if bar.kind is Kind.ADDRESS])
+    return Bars(items=await call.gateway.controls.denied())
 
 
 @routes("PUT", "/denied/{address}", Access.ADMIN_WRITE, body=Why)

@@ -44,8 +44,7 @@ async def change_merchant(call: ApiRequest) -> MerchantView:
 @routes("POST", "/merchants/{id}/payouts", Access.ADMIN_WRITE, status=202)
 async def pay_now(call: ApiRequest) -> Journaled:
     """Pays what has accrued, whatever the merchant's policy."""
-    await call.gateway.merchants.pay_now(call.path("id"), call.sender)
-    return Journaled(id=call.path("id"), signal="pay_now")
+    return await call.gateway.merchants.pay_now(call.path("id"), call.sender)
 
 
 @routes("GET", "/merchants/{id}/keys", Access.ADMIN_READ)

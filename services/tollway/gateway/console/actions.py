@@ -9,11 +9,10 @@ from aiohttp import web
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import PageRequest, redirect
 from tollway.operations import parked
-from tollway.operations.controls import Why
+from tollway.operations.controls import Why, pause_kind
 from tollway.operations.errors import ApiError, bad_request, not_found
 from tollway.saga import signals
 from tollway.saga.records import is_payout_id
-from tollway.store import controls
 
 
 class Action(StrEnum):
@@ -40,8 +39,7 @@ async def confirm(visit: PageRequest) -> web.Response:
 
 async def perform(visit: PageRequest) -> web.Response:
     action, subject, sender = _request(visit)
-    gateway = visit.gateway
-    kind = controls.Kind.MERCHANT if subject.startswith("mer_") else controls.Kind.NETWORK
+    gateway, kind = visit.gateway, pause_kind(subject)
     if action in SIGNALS:
         await gateway.settlements.signal(subject, signals.SignalKind(action), sender)
     elif action is Action.REPLAY:

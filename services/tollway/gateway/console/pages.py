@@ -67,7 +67,7 @@ async def overview(visit: PageRequest) -> web.Response:
         window=f"{RECENT_HOURS}h",
         decimals=DECIMALS,
         halted=[row for row in (await treasuries.load(database)).values() if row.unknown],
-        paused=[bar for bar in await visit.gateway.controls.standing() if bar.kind != "address"],
+        paused=await visit.gateway.controls.pauses(),
         parked=await database.fetchval("SELECT count(*) FROM parked WHERE replayed_at IS NULL"),
         audit_failed=report and not msgspec.json.decode(report)["ok"],
     )
@@ -181,7 +181,7 @@ async def parked_message(visit: PageRequest) -> web.Response:
 
 
 async def controls(visit: PageRequest) -> web.Response:
-    bars = await visit.gateway.controls.standing()
+    bars = await visit.gateway.controls.pauses()
     return visit.page(
         "controls",
         treasuries=await treasuries.load(visit.gateway.database),

@@ -9,8 +9,8 @@ from typing import Final
 from aiohttp import web
 
 from tollway.clock import Clock
-from tollway.config.secrets import reveal
 from tollway.config.settings import AdminToken, Settings
+from tollway.gateway.web.access import admins_of
 from tollway.operations.errors import ApiError
 from tollway.store import sessions
 from tollway.store.database import Database
@@ -34,10 +34,7 @@ class Sessions:
     """The cookie is random, so the token itself is never kept in a browser."""
 
     def __init__(self, settings: Settings, database: Database, clock: Clock) -> None:
-        admins = list(settings.gateway.admin_tokens)
-        if settings.gateway.admin_token:
-            admins.append(AdminToken(name="admin", token=settings.gateway.admin_token))
-        self._admins = {reveal(admin.token): admin for admin in admins}
+        self._admins = admins_of(settings.gateway)
         self._lifetime = timedelta(seconds=settings.console.session_seconds)
         self._database = database
         self._clock = clock

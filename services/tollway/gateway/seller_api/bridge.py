@@ -7,7 +7,8 @@ from tollway.gateway.context import ApiRequest
 from tollway.gateway.web.http import Access, Routes
 from tollway.operations.errors import ApiError, bad_request
 from tollway.operations.json_body import Json
-from tollway.operations.parsing import atomic_units, named_network
+from tollway.operations.lookups import find_network
+from tollway.operations.parsing import atomic_units
 from tollway.operations.views import StatusView, status_view
 
 routes = Routes("seller")
@@ -43,10 +44,8 @@ async def status(call: ApiRequest) -> StatusView:
 async def fees(call: ApiRequest) -> FeeQuote:
     """What is deducted from a payment that gets a payout of its own."""
     query, networks = call.query(FeeQuery), call.gateway.settings.networks
-    source = named_network(query.source, networks)
-    destination = named_network(query.destination, networks)
-    if source is None or destination is None:
-        raise bad_request(f"{'to' if source else 'from'}: expected one of {', '.join(networks)}")
+    source = find_network("from", query.source, networks)
+    destination = find_network("to", query.destination, networks)
     try:
         amount = atomic_units(query.amount)
     except ValueError as error:

@@ -18,11 +18,8 @@ from tollway.store.database import Database
 
 class Authenticator:
     def __init__(self, settings: GatewaySettings, database: Database) -> None:
-        tokens = list(settings.admin_tokens)
-        if settings.admin_token:
-            tokens.append(AdminToken(name="admin", token=settings.admin_token))
         # By hash, so that the time a look-up takes says nothing about a token.
-        self._admins = {merchants.key_hash(reveal(admin.token)): admin for admin in tokens}
+        self._admins = {merchants.key_hash(t): admin for t, admin in admins_of(settings).items()}
         # In batches, so that a flood of wrong keys takes one connection and not the pool.
         with_key = Batcher[bytes, Merchant | None](partial(merchants.with_keys, database))
         with_id = Batcher[str, Merchant | None](partial(merchants.with_ids, database))
@@ -57,6 +54,14 @@ class Authenticator:
         if (merchant := await self._with_id(id.strip().lower())) is None:
             raise not_found("merchant")
         return merchant
+
+
+def admins_of(settings: GatewaySettings) -> dict[str, AdminToken]:
+    """Returns the configured admins, by their secret tokens."""
+    admins = list(settings.admin_tokens)
+    if settings.admin_token:
+        admins.append(AdminToken(name="admin", token=settings.admin_token))
+    return {reveal(admin.token): admin for admin in admins}
 
 
 def _bearer(request: web.Request) -> str:

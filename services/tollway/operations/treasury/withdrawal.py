@@ -4,10 +4,11 @@ from datetime import datetime
 
 from tollway.chains.network import Network
 from tollway.messages.calls import Transfer
+from tollway.operations import journal
 from tollway.operations.treasury.accounting import AccountingRefused
 from tollway.operations.treasury.recovery import withdrawal
 from tollway.saga.postings import Account
-from tollway.saga.records import Entry, Payout
+from tollway.saga.records import Payout
 from tollway.store import ledger, movements, sagas, treasuries
 from tollway.store.database import Database
 
@@ -43,6 +44,5 @@ async def withdraw(
         payout = withdrawal(network, Transfer(recipient=wallet, amount=amount), count + 1, now)
         await sagas.insert(connection, Payout, [payout])
         detail = f"{amount} to {wallet}"
-        entry = Entry(saga_id=payout.id, at=now, event="withdrawal", detail=detail, sender=sender)
-        await sagas.write_journal(connection, [entry])
+        await journal.record(connection, payout.id, "withdrawal", sender, now, detail)
     return payout
