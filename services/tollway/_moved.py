@@ -123,6 +123,8 @@ NAMES: Final[dict[str, str]] = {
     "chains.stellar.addresses:keypair": "chains.stellar.keys:keypair",
     "chains.stellar.allowance:CHORE": "UPKEEP_PREFIX",
     "chains.stellar.transactions:bump": "_retired.stellar:bump",
+    "cli.audit:network_of": "cli.common:network_of",
+    "cli.audit:treasuries_of": "cli.common:treasuries_of",
     "cli.checks.findings:is_here": "config.secrets:is_here",
     "coordinator.desk:Desk": "Committer",
     "coordinator.desk:Sitting": "UnitOfWork",

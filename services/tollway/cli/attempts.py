@@ -10,11 +10,11 @@ from tollway.cli.common import (
     Commands,
     add_command,
     add_group,
+    open_rpc,
     operating,
     operator,
-    print_json,
+    print_listing,
     print_record,
-    print_table,
 )
 from tollway.clock import wall_clock
 from tollway.store import attempts, doubts
@@ -33,28 +33,22 @@ def register(commands: Commands) -> None:
 async def list_in_doubt(arguments: Arguments) -> int:
     async with operating(arguments) as (_, database):
         found = await doubts.open_ones(database, MAX_LISTED)
-    if arguments.json:
-        print_json({"items": found})
-    else:
-        print_table(
-            ("HASH", "NETWORK", "FOR", "SIGNED", "WHY IT WAITS"),
-            ((d.tx_hash, d.network, d.effect_key, f"{d.signed_at:%F %T}", d.reason) for d in found),
-        )
+    header = ("HASH", "NETWORK", "FOR", "SIGNED", "WHY IT WAITS")
+    rows = ((d.tx_hash, d.network, d.effect_key, f"{d.signed_at:%F %T}", d.reason) for d in found)
+    print_listing(arguments, {"items": found}, header, rows)
     return 0
 
 
 async def void(arguments: Arguments) -> int:
-    from tollway.runtime.process import http_client, rpc_of
-
     if not arguments.reason:
         raise CommandError("--reason: expected how you know that it never landed")
-    async with operating(arguments) as (settings, database), http_client() as http:
+    async with operating(arguments) as (settings, database), open_rpc() as rpc:
         if not (found := await doubts.open_ones(database, 1, arguments.hash)):
             raise CommandError(f"{arguments.hash} is not in doubt: see `tollway attempts list`")
         [doubt] = found
         if (network := settings.networks.get(doubt.network)) is None:
             raise CommandError(f"{doubt.network} is not configured")
-        chain = adapter_of(network).chain(network, rpc_of(http, network), wall_clock, Keys())
+        chain = adapter_of(network).chain(network, rpc(network), wall_clock, Keys())
         fates = await chain.observe([await attempts.load(database, network.id, doubt.tx_hash)])
         fate = fates[doubt.tx_hash]
         is_in_block = isinstance(fate, Mined) or (isinstance(fate, Unseen) and fate.is_in_block)

@@ -1,50 +1,25 @@
 """`tollway audit`."""
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Mapping
 
-from tollway.chains.families import adapter_of
-from tollway.chains.network import Network
-from tollway.chains.ports import Treasury
 from tollway.cli.common import (
     Arguments,
-    CommandError,
     Commands,
     add_command,
     operating,
     plain,
     print_json,
+    treasuries_of,
 )
 from tollway.clock import wall_clock
-from tollway.config.settings import Settings
+from tollway.operations.audit.run import Auditor
 
 
 def register(commands: Commands) -> None:
     add_command(commands, "audit", run, "compare the ledger, the journal and the chains")
 
 
-@asynccontextmanager
-async def treasuries_of(settings: Settings) -> AsyncIterator[dict[str, Treasury]]:
-    from tollway.runtime.process import http_client, rpc_of
-
-    async with http_client() as http:
-        yield {
-            id: adapter_of(network).treasury(network, rpc_of(http, network), wall_clock)
-            for id, network in settings.networks.items()
-        }
-
-
-def network_of(settings: Settings, text: str) -> Network:
-    """By its id or its name, in any letter case."""
-    for network in settings.networks.values():
-        if text.strip().casefold() in (network.id.casefold(), network.name.casefold()):
-            return network
-    raise CommandError(f"--network: expected one of {', '.join(settings.networks)}, got {text!r}")
-
-
 async def run(arguments: Arguments) -> int:
-    from tollway.operations.audit.run import Auditor
-
     async with operating(arguments) as (settings, database), treasuries_of(settings) as treasuries:
         report = await Auditor(settings, database, treasuries, wall_clock).run(whole=True)
     if arguments.json:

@@ -5,26 +5,29 @@ from collections.abc import AsyncIterator, Sequence
 
 from tollway.chains.findings import Finding, Verdict, failed, ok
 from tollway.chains.network import Network
-from tollway.cli.common import Arguments, Commands, add_command, plain, print_json, settings_of
+from tollway.cli.common import (
+    Arguments,
+    Commands,
+    add_command,
+    add_networks,
+    networks_of,
+    plain,
+    print_json,
+    settings_of,
+)
 from tollway.config.secrets import ConfigError
 from tollway.config.settings import Settings
 
 
 def register(commands: Commands) -> None:
     summary = "test the configuration, the servers, the chains, the keys and the gas"
-    command = add_command(commands, "check", run, summary)
-    command.add_argument(
-        "--network",
-        action="append",
-        metavar="ID",
-        help="a network to check; may be repeated (default: all)",
-    )
+    add_networks(add_command(commands, "check", run, summary), "a network to check")
 
 
 async def run(arguments: Arguments) -> int:
     try:
         settings = settings_of(arguments)
-        networks = _chosen(settings, arguments.network)
+        networks = networks_of(settings, arguments.network)
     except ConfigError as error:
         mend = "correct it; `tollway init` writes a file to start from"
         _report([failed("configuration", error, mend)], as_json=arguments.json)
@@ -32,14 +35,6 @@ async def run(arguments: Arguments) -> int:
     findings = [ok("configuration", ", ".join(network.name for network in networks))]
     findings += await _examine(settings, networks)
     return 0 if _report(findings, as_json=arguments.json) else 1
-
-
-def _chosen(settings: Settings, names: Sequence[str] | None) -> list[Network]:
-    by_name = {id.lower(): network for id, network in settings.networks.items()}
-    wanted = dict.fromkeys(name.strip().lower() for name in names or by_name)
-    for name in wanted.keys() - by_name.keys():
-        raise ConfigError(f"--network: expected one of {', '.join(settings.networks)}, got {name}")
-    return [by_name[name] for name in wanted]
 
 
 async def _examine(settings: Settings, networks: Sequence[Network]) -> list[Finding]:

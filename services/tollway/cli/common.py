@@ -5,13 +5,22 @@ import getpass
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 import msgspec
 
+from tollway.chains.families import adapter_of
+from tollway.chains.network import Network
+from tollway.chains.ports import Treasury
+from tollway.chains.rpc import JsonRpc
+from tollway.clock import Clock, wall_clock
 from tollway.config.load import load_settings
+from tollway.config.secrets import ConfigError
 from tollway.config.settings import Settings
+from tollway.operations.errors import ApiError
+from tollway.operations.networks import Chains
 from tollway.store.books import check_treasuries
 from tollway.store.database import Database, open_database
 from tollway.store.schema import missing_migrations
@@ -49,6 +58,11 @@ def add_command(
     return command
 
 
+def add_networks(command: argparse.ArgumentParser, help: str, default: str = "all") -> None:
+    help = f"{help}; may be repeated (default: {default})"
+    command.add_argument("--network", action="append", metavar="ID", help=help)
+
+
 def _add_config(parser: argparse.ArgumentParser) -> None:
     help = "the settings (default: $TOLLWAY_CONFIG)"
     parser.add_argument("--config", metavar="FILE", default=argparse.SUPPRESS, help=help)
@@ -59,11 +73,26 @@ def settings_of(arguments: Arguments) -> Settings:
     return load_settings(Path(path) if path else None, os.environ)
 
 
+def network_of(settings: Settings, text: str) -> Network:
+    """By its id or its name, in any letter case."""
+    for network in settings.networks.values():
+        if text.strip().casefold() in (network.id.casefold(), network.name.casefold()):
+            return network
+    raise CommandError(f"--network: expected one of {', '.join(settings.networks)}, got {text!r}")
+
+
+def networks_of(settings: Settings, ids: Sequence[str] | None) -> list[Network]:
+    """Returns the networks that a repeated `--network` names, or all if it names none."""
+    by_id = {id.lower(): network for id, network in settings.networks.items()}
+    wanted = dict.fromkeys(id.strip().lower() for id in ids or by_id)
+    for id in wanted.keys() - by_id.keys():
+        raise ConfigError(f"--network: expected one of {', '.join(settings.networks)}, got {id}")
+    return [by_id[id] for id in wanted]
+
+
 @asynccontextmanager
 async def operating(arguments: Arguments) -> AsyncIterator[tuple[Settings, Database]]:
     """The operator's commands work on the database itself, so they work with no gateway up."""
-    from tollway.operations.errors import ApiError
-
     settings = settings_of(arguments)
     async with open_database(settings.database, "cli") as database:
         if await missing_migrations(database):
@@ -75,6 +104,34 @@ async def operating(arguments: Arguments) -> AsyncIterator[tuple[Settings, Datab
             if getattr(arguments, "json", False):
                 print_json(error.problem)
             raise CommandError(str(error)) from None
+
+
+@asynccontextmanager
+async def open_rpc() -> AsyncIterator[Callable[[Network], JsonRpc]]:
+    """Yields a function that returns the client for a network's nodes."""
+    # It brings in OpenTelemetry, which would slow the start of every command.
+    from tollway.runtime.process import http_client, rpc_of
+
+    async with http_client() as http:
+        yield partial(rpc_of, http)
+
+
+@asynccontextmanager
+async def treasuries_of(settings: Settings) -> AsyncIterator[dict[str, Treasury]]:
+    async with open_rpc() as rpc:
+        yield {
+            id: adapter_of(network).treasury(network, rpc(network), wall_clock)
+            for id, network in settings.networks.items()
+        }
+
+
+@asynccontextmanager
+async def with_chains(
+    kind: Callable[[Settings, Database, Chains, Clock], _T], arguments: Arguments
+) -> AsyncIterator[_T]:
+    """Yields operations that need the chains too, such as `Merchants`."""
+    async with operating(arguments) as (settings, database), open_rpc() as rpc:
+        yield kind(settings, database, Chains(settings, rpc, wall_clock), wall_clock)
 
 
 def operator() -> str:
@@ -108,6 +165,16 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     widths = [max(map(len, column)) for column in zip(*filter(None, cells), strict=True)]
     for row in filter(None, cells):
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def print_listing(
+    arguments: Arguments, listing: object, header: Sequence[str], rows: Iterable[Sequence[object]]
+) -> None:
+    """Prints the listing as JSON if that was asked for, and otherwise its rows."""
+    if arguments.json:
+        print_json(listing)
+    else:
+        print_table(header, rows)
 
 
 def print_record(arguments: Arguments, record: object) -> None:

@@ -1,15 +1,15 @@
 """`tollway demo`: one payment through a throwaway local stack."""
 
-import argparse
 import shutil
 import tempfile
 from pathlib import Path
 
+from tollway.cli.common import Arguments, Commands
 from tollway.cli.dev import run_locally, say
 from tollway.devnet.errors import DevnetError
 
 
-def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def register(commands: Commands) -> None:
     summary = "settle one payment across local chains, and show each step"
     parser = commands.add_parser("demo", help=summary, description=summary)
     for flag, name, who, default in (
@@ -26,11 +26,11 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     parser.set_defaults(run=run)
 
 
-async def run(args: argparse.Namespace) -> int:
+async def run(args: Arguments) -> int:
     return await run_locally(lambda: _demonstrate(args), when_stopped=130)
 
 
-async def _demonstrate(args: argparse.Namespace) -> int:
+async def _demonstrate(args: Arguments) -> int:
     from tollway.devnet.chains import network_named
     from tollway.devnet.demo.payment import show
 

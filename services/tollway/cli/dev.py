@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Final
 
+from tollway.cli.common import Arguments, Commands
 from tollway.devnet.cache import bytecode_folder
 from tollway.devnet.errors import DevnetError
 
@@ -19,7 +20,7 @@ MIN_BLOCK_SECONDS: Final = 0.01
 EXTRA_MODULES: Final = ("tomli_w", "vyper", "cryptography", "x402", "fastapi", "uvicorn", "httpx")
 
 
-def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def register(commands: Commands) -> None:
     summary = "run Tollway and local chains on this machine"
     parser = commands.add_parser("dev", help=summary, description=summary)
     parser.add_argument(
@@ -54,7 +55,7 @@ def seconds(text: str) -> float:
     return value
 
 
-async def run(args: argparse.Namespace) -> int:
+async def run(args: Arguments) -> int:
     return await run_locally(lambda: _serve(args), when_stopped=0)
 
 
@@ -87,7 +88,7 @@ def say(line: str = "") -> None:
         print(line, flush=True)
 
 
-async def _serve(args: argparse.Namespace) -> int:
+async def _serve(args: Arguments) -> int:
     from tollway.devnet.chains import NETWORKS
     from tollway.devnet.stack import Options, Stack
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Final
 
 from tollway.chains.families import family_of, known_networks
-from tollway.cli.common import Arguments, CommandError, Commands, add_command
+from tollway.cli.common import Arguments, CommandError, Commands, add_command, add_networks
 from tollway.config.secrets import ConfigError
 from tollway.config.settings import Fees
 
@@ -64,12 +64,7 @@ gasKeys = "env:{prefix}_GAS_KEYS"
 
 def register(commands: Commands) -> None:
     command = add_command(commands, "init", run, "write a commented configuration", json=False)
-    command.add_argument(
-        "--network",
-        action="append",
-        metavar="ID",
-        help="a network's id or name; may be repeated (default: four testnets)",
-    )
+    add_networks(command, "a network's id or name", default="four testnets")
     command.add_argument("file", nargs="?", help="where to write (default: tollway.toml)")
 
 

@@ -1,7 +1,5 @@
 """`tollway keys`."""
 
-from typing import TYPE_CHECKING
-
 from tollway.cli.common import (
     Arguments,
     Commands,
@@ -9,14 +7,11 @@ from tollway.cli.common import (
     add_group,
     operating,
     operator,
-    print_json,
-    print_table,
+    print_listing,
     request_from,
 )
 from tollway.clock import wall_clock
-
-if TYPE_CHECKING:
-    from tollway.operations.api_keys import KeyList
+from tollway.operations.api_keys import ApiKeys, KeyList, Rotation
 
 
 def register(commands: Commands) -> None:
@@ -31,39 +26,30 @@ def register(commands: Commands) -> None:
 
 
 async def list_all(arguments: Arguments) -> int:
-    from tollway.operations.api_keys import ApiKeys
-
     async with operating(arguments) as (_, database):
         return _print(arguments, await ApiKeys(database, wall_clock).show(arguments.merchant))
 
 
 async def rotate(arguments: Arguments) -> int:
-    from tollway.operations.api_keys import ApiKeys, Rotation
-
     rotation = request_from(Rotation, overlapSeconds=arguments.overlap_seconds)
     async with operating(arguments) as (_, database):
-        keyring = ApiKeys(database, wall_clock)
-        return _print(arguments, await keyring.rotate(arguments.merchant, rotation, operator()))
+        keys = ApiKeys(database, wall_clock)
+        return _print(arguments, await keys.rotate(arguments.merchant, rotation, operator()))
 
 
 async def revoke(arguments: Arguments) -> int:
-    from tollway.operations.api_keys import ApiKeys
-
     async with operating(arguments) as (_, database):
-        keyring = ApiKeys(database, wall_clock)
-        left = await keyring.revoke(arguments.merchant, arguments.key_id, operator())
+        keys = ApiKeys(database, wall_clock)
+        left = await keys.revoke(arguments.merchant, arguments.key_id, operator())
     return _print(arguments, left)
 
 
-def _print(arguments: Arguments, keys: "KeyList") -> int:
-    if arguments.json:
-        print_json(keys)
-        return 0
+def _print(arguments: Arguments, keys: KeyList) -> int:
     rows = [
         (key.key_id, f"{key.created_at:%F %T}", key.expires_at and f"{key.expires_at:%F %T}")
         for key in keys.items
     ]
-    print_table(("KEY", "MADE", "ENDS"), rows)
-    if keys.api_key:
+    print_listing(arguments, keys, ("KEY", "MADE", "ENDS"), rows)
+    if keys.api_key and not arguments.json:
         print(f"\nThe new key, shown only now: {keys.api_key}")
     return 0

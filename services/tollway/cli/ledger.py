@@ -11,15 +11,14 @@ from typing import Any
 import msgspec
 
 from tollway.chains.families import family_of
-from tollway.cli.audit import network_of
 from tollway.cli.common import (
     Arguments,
     CommandError,
     Commands,
     add_command,
+    network_of,
     operating,
-    print_json,
-    print_table,
+    print_listing,
 )
 from tollway.saga.postings import Account
 from tollway.spreadsheet import csv_lines
@@ -68,16 +67,13 @@ async def balances(arguments: Arguments) -> int:
             "gasUnit": family_of(network.id).gas_unit,
             "gasSpent": _as_text({**costs, "total": sum(costs.values())}),
         }
-    if arguments.json:
-        print_json({"networks": books})
-        return 0
 
     rows = []
     for id, book in books.items():
         for name, units in (*book["accounts"].items(), ("fees ever earned", book["feesEarned"])):
             rows.append((id, name, f"{Decimal(units).scaleb(-book['decimals']):f}", "USDC"))
         rows += [(id, f"gas: {step}", n, book["gasUnit"]) for step, n in book["gasSpent"].items()]
-    print_table(("NETWORK", "ACCOUNT", "BALANCE", "UNIT"), rows)
+    print_listing(arguments, {"networks": books}, ("NETWORK", "ACCOUNT", "BALANCE", "UNIT"), rows)
     return 0
 
 

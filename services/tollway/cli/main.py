@@ -1,4 +1,4 @@
-"""The entry point. Each command's module adds its own parser and imports what it needs late."""
+"""The entry point. Each command's module adds its own parser."""
 
 import argparse
 import gc

@@ -1,10 +1,6 @@
 """`tollway merchants`."""
 
 import argparse
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from functools import partial
-from typing import TYPE_CHECKING
 
 from tollway.cli.common import (
     Arguments,
@@ -12,17 +8,13 @@ from tollway.cli.common import (
     Commands,
     add_command,
     add_group,
-    operating,
     operator,
-    print_json,
+    print_listing,
     print_record,
-    print_table,
     request_from,
+    with_chains,
 )
-from tollway.clock import wall_clock
-
-if TYPE_CHECKING:
-    from tollway.operations.merchants import Merchants
+from tollway.operations.merchants import MerchantChange, Merchants, MerchantView, NewMerchant
 
 
 def register(commands: Commands) -> None:
@@ -43,19 +35,12 @@ def _add_details(command: argparse.ArgumentParser, *, new: bool) -> None:
     command.add_argument("--name")
     command.add_argument("--threshold", help="batch payouts up to this many millionths of a USDC")
     command.add_argument("--max-age-seconds", type=int, help="and for at most this long")
-    command.add_argument(
-        "--pay-unclaimed",
-        action=argparse.BooleanOptionalAction,
-        help="pay out, rather than refund, a payment whose success no one claimed",
-    )
-    command.add_argument(
-        "--keyless", action=argparse.BooleanOptionalAction, help="let its URL work without a key"
-    )
-    command.add_argument(
-        "--discoverable",
-        action=argparse.BooleanOptionalAction,
-        help="list its resources in the public catalogue",
-    )
+    for flag, help in (
+        ("--pay-unclaimed", "pay out, rather than refund, a payment whose success no one claimed"),
+        ("--keyless", "let its URL work without a key"),
+        ("--discoverable", "list its resources in the public catalogue"),
+    ):
+        command.add_argument(flag, action=argparse.BooleanOptionalAction, help=help)
 
 
 def _details(arguments: Arguments) -> dict[str, object]:
@@ -72,67 +57,43 @@ def _details(arguments: Arguments) -> dict[str, object]:
     }
 
 
-@asynccontextmanager
-async def _registry(arguments: Arguments) -> AsyncIterator["Merchants"]:
-    from tollway.operations.merchants import Merchants
-    from tollway.operations.networks import Chains
-    from tollway.runtime.process import http_client, rpc_of
-
-    async with operating(arguments) as (settings, database), http_client() as http:
-        chains = Chains(settings, partial(rpc_of, http), wall_clock)
-        yield Merchants(settings, database, chains, wall_clock)
-
-
 async def add(arguments: Arguments) -> int:
-    from tollway.operations.merchants import NewMerchant
-
     new = request_from(NewMerchant, **_details(arguments))
-    async with _registry(arguments) as registry:
-        print_record(arguments, await registry.add(new, operator()))
+    async with with_chains(Merchants, arguments) as merchants:
+        print_record(arguments, await merchants.add(new, operator()))
     return 0
 
 
 async def update(arguments: Arguments) -> int:
-    from tollway.operations.merchants import MerchantChange
-
     change = request_from(MerchantChange, suspended=arguments.suspended, **_details(arguments))
     if arguments.immediate:
         if change.payout:
             raise CommandError("--immediate contradicts --threshold")
         change.payout = None
-    async with _registry(arguments) as registry:
-        print_record(arguments, await registry.change(arguments.id, change, operator()))
+    async with with_chains(Merchants, arguments) as merchants:
+        print_record(arguments, await merchants.change(arguments.id, change, operator()))
     return 0
 
 
 async def list_all(arguments: Arguments) -> int:
-    async with _registry(arguments) as registry:
-        page = await registry.page()
+    async with with_chains(Merchants, arguments) as merchants:
+        page = await merchants.page()
         while page.next_cursor:
-            following = await registry.page(page.next_cursor)
+            following = await merchants.page(page.next_cursor)
             page.items += following.items
             page.next_cursor = following.next_cursor
-    if arguments.json:
-        print_json(page)
-        return 0
-    print_table(
-        ("MERCHANT", "NAME", "NETWORK", "WALLET", "PAYOUTS", ""),
-        (
-            (
-                *(m.merchant_id, m.name, m.network, m.wallet),
-                f"at {m.payout.threshold} or {m.payout.max_age_seconds} s"
-                if m.payout
-                else "immediate",
-                "suspended" if m.suspended else "",
-            )
-            for m in page.items
-        ),
-    )
+    header = ("MERCHANT", "NAME", "NETWORK", "WALLET", "PAYOUTS", "")
+    print_listing(arguments, page, header, map(_row, page.items))
     return 0
 
 
+def _row(view: MerchantView) -> tuple[str, ...]:
+    policy, state = view.payout, "suspended" if view.suspended else ""
+    payouts = f"at {policy.threshold} or {policy.max_age_seconds} s" if policy else "immediate"
+    return view.merchant_id, view.name, view.network, view.wallet, payouts, state
+
+
 async def pay_now(arguments: Arguments) -> int:
-    async with _registry(arguments) as registry:
-        await registry.pay_now(arguments.id, operator())
-    print_record(arguments, {"id": arguments.id, "signal": "pay_now"})
+    async with with_chains(Merchants, arguments) as merchants:
+        print_record(arguments, await merchants.pay_now(arguments.id, operator()))
     return 0

@@ -1,5 +1,6 @@
 """`tollway migrate`."""
 
+from tollway.bus.connection import open_bus
 from tollway.cli.common import NATS_SECONDS, Arguments, Commands, add_command, settings_of
 from tollway.store.database import open_database
 from tollway.store.schema import migrate
@@ -10,8 +11,6 @@ def register(commands: Commands) -> None:
 
 
 async def run(arguments: Arguments) -> int:
-    from tollway.bus.connection import open_bus
-
     settings = settings_of(arguments)
     async with open_database(settings.database, "migrate") as database:
         for name in await migrate(database):

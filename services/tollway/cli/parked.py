@@ -1,5 +1,6 @@
 """`tollway parked`."""
 
+from tollway.bus.connection import open_bus
 from tollway.cli.common import (
     NATS_SECONDS,
     Arguments,
@@ -8,11 +9,11 @@ from tollway.cli.common import (
     add_group,
     operating,
     operator,
-    print_json,
+    print_listing,
     print_record,
-    print_table,
 )
 from tollway.clock import wall_clock
+from tollway.operations import parked
 
 
 def register(commands: Commands) -> None:
@@ -24,32 +25,20 @@ def register(commands: Commands) -> None:
 
 
 async def list_waiting(arguments: Arguments) -> int:
-    from tollway.operations import parked
-
     async with operating(arguments) as (_, database):
         page = await parked.waiting(database)
-    if arguments.json:
-        print_json(page)
-    else:
-        print_table(
-            ("ID", "PARKED", "BY", "SUBJECT", "REASON"),
-            ((m.id, f"{m.parked_at:%F %T}", m.service, m.subject, m.reason) for m in page.items),
-        )
+    rows = ((m.id, f"{m.parked_at:%F %T}", m.service, m.subject, m.reason) for m in page.items)
+    print_listing(arguments, page, ("ID", "PARKED", "BY", "SUBJECT", "REASON"), rows)
     return 0
 
 
 async def show(arguments: Arguments) -> int:
-    from tollway.operations import parked
-
     async with operating(arguments) as (_, database):
         print_record(arguments, await parked.inspect(database, arguments.id))
     return 0
 
 
 async def replay(arguments: Arguments) -> int:
-    from tollway.bus.connection import open_bus
-    from tollway.operations import parked
-
     async with (
         operating(arguments) as (settings, database),
         open_bus(settings.nats, "cli", within_seconds=NATS_SECONDS) as bus,
@@ -60,8 +49,6 @@ async def replay(arguments: Arguments) -> int:
 
 
 async def discard(arguments: Arguments) -> int:
-    from tollway.operations import parked
-
     async with operating(arguments) as (_, database):
         discarded = await parked.discard(database, arguments.id, operator(), wall_clock())
     print_record(arguments, discarded)

@@ -3,8 +3,9 @@
 import argparse
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from msgspec.structs import replace
 
@@ -17,17 +18,18 @@ from tollway.cli.common import (
     operating,
     operator,
     print_json,
+    print_listing,
     print_record,
     print_table,
     request_from,
 )
 from tollway.clock import wall_clock
 from tollway.messages.steps import Step
+from tollway.operations.filters import Criteria, Query
+from tollway.operations.settlements import BulkRetry, Settlements
+from tollway.operations.views import JournalLine, SettlementView
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import Status
-
-if TYPE_CHECKING:
-    from tollway.operations.settlements import Settlements
 
 # By the API's name: the flags, and what they take.
 FILTERS: Final = {
@@ -91,73 +93,50 @@ def _filters(arguments: Arguments) -> dict[str, object]:
 
 
 @asynccontextmanager
-async def _operations(arguments: Arguments) -> AsyncIterator["Settlements"]:
-    from tollway.operations.settlements import Settlements
+async def _settlements(arguments: Arguments) -> AsyncIterator[Settlements]:
 
     async with operating(arguments) as (settings, database):
         yield Settlements(settings, database, wall_clock)
 
 
 async def list_matches(arguments: Arguments) -> int:
-    from tollway.operations.filters import Query
-
-    async with _operations(arguments) as operations:
-        page = await operations.page(
-            request_from(Query, limit=arguments.limit, **_filters(arguments))
-        )
-    if arguments.json:
-        print_json(page)
-        return 0
-    print_table(
-        ("SETTLEMENT", "ACCEPTED", "STATUS", "FROM", "TO", "AMOUNT", "REASON"),
-        (
-            (
-                *(s.settlement_id, f"{s.created_at:%F %T}", s.error or s.status),
-                *(s.buyer_network, s.seller_network, s.amount, s.reason),
-            )
-            for s in page.items
-        ),
-    )
-    if page.next_cursor:
+    async with _settlements(arguments) as settlements:
+        query = request_from(Query, limit=arguments.limit, **_filters(arguments))
+        page = await settlements.page(query)
+    header = ("SETTLEMENT", "ACCEPTED", "STATUS", "FROM", "TO", "AMOUNT", "REASON")
+    print_listing(arguments, page, header, map(_settlement_row, page.items))
+    if page.next_cursor and not arguments.json:
         print(f"There are more: add --cursor {page.next_cursor}")
     return 0
 
 
-async def count(arguments: Arguments) -> int:
-    from tollway.operations.filters import Criteria
+def _settlement_row(view: SettlementView) -> tuple[object, ...]:
+    id, accepted, status = view.settlement_id, f"{view.created_at:%F %T}", view.error or view.status
+    return id, accepted, status, view.buyer_network, view.seller_network, view.amount, view.reason
 
-    async with _operations(arguments) as operations:
-        counts = await operations.counts(request_from(Criteria, **_filters(arguments)))
-    if arguments.json:
-        print_json(counts)
-        return 0
+
+async def count(arguments: Arguments) -> int:
+    async with _settlements(arguments) as settlements:
+        counts = await settlements.counts(request_from(Criteria, **_filters(arguments)))
     rows: list[tuple[str, int]] = []
     for status, number in counts.by_status.items():
         rows.append((status, number))
         if status is Status.FAILED:
             rows += sorted((f"  {error}", part) for error, part in counts.by_error.items())
-    print_table(("STATUS", "COUNT"), [*rows, ("total", counts.total)])
+    print_listing(arguments, counts, ("STATUS", "COUNT"), [*rows, ("total", counts.total)])
     return 0
 
 
 async def show(arguments: Arguments) -> int:
-    async with _operations(arguments) as operations:
-        view = await operations.show(arguments.id)
+    async with _settlements(arguments) as settlements:
+        view = await settlements.show(arguments.id)
     if arguments.json:
         print_json(view)
         return 0
     print_record(arguments, replace(view, journal=None, transactions=None, attestation=None))
     print()
-    print_table(
-        ("TIME (UTC)", "AFTER", "STEP", "ATTEMPT", "EVENT", "STATE", "BY", "DETAIL"),
-        (
-            (
-                *(f"{e.at:%F %T}", f"{(e.at - view.created_at).total_seconds():.2f}s"),
-                *(e.step, e.attempt or None, e.event, e.state, e.sender, e.detail or e.tx_hash),
-            )
-            for e in view.journal or ()
-        ),
-    )
+    header = ("TIME (UTC)", "AFTER", "STEP", "ATTEMPT", "EVENT", "STATE", "BY", "DETAIL")
+    print_table(header, (_journal_row(line, view.created_at) for line in view.journal or ()))
     if view.transactions:
         print()
         print_table(
@@ -167,23 +146,27 @@ async def show(arguments: Arguments) -> int:
     return 0
 
 
+def _journal_row(line: JournalLine, accepted_at: datetime) -> tuple[object, ...]:
+    time, after = f"{line.at:%F %T}", f"{(line.at - accepted_at).total_seconds():.2f}s"
+    detail = line.detail or line.tx_hash
+    return time, after, line.step, line.attempt or None, line.event, line.state, line.sender, detail
+
+
 async def signal(kind: SignalKind, arguments: Arguments) -> int:
-    async with _operations(arguments) as operations:
-        print_record(arguments, await operations.signal(arguments.id, kind, operator()))
+    async with _settlements(arguments) as settlements:
+        print_record(arguments, await settlements.signal(arguments.id, kind, operator()))
     return 0
 
 
 async def retry(arguments: Arguments) -> int:
-    from tollway.operations.settlements import BulkRetry
-
     filters = _filters(arguments)
     if bool(arguments.id) == (any(filters.values()) or arguments.dry_run):
         raise CommandError("give either one id, or filters such as --status failed")
     if arguments.id:
         return await signal(SignalKind.RETRY, arguments)
-    async with _operations(arguments) as operations:
+    async with _settlements(arguments) as settlements:
         request = request_from(BulkRetry, dryRun=arguments.dry_run, **filters)
-        retried = await operations.retry_all(request, operator())
+        retried = await settlements.retry_all(request, operator())
     if arguments.json:
         print_json(retried)
         return 0

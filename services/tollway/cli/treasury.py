@@ -1,29 +1,31 @@
 """`tollway treasury`: the way out of a halt, and withdrawing fees."""
 
 import argparse
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
 from tollway.chains.families import adapter_of
 from tollway.chains.ports import Refusal
-from tollway.cli.audit import network_of, treasuries_of
 from tollway.cli.common import (
     Arguments,
     CommandError,
     Commands,
     add_command,
     add_group,
+    network_of,
+    open_rpc,
     operating,
     operator,
     plain,
     print_json,
     print_record,
+    treasuries_of,
 )
 from tollway.clock import wall_clock
+from tollway.operations.audit.history import catch_up
+from tollway.operations.treasury import withdrawal
+from tollway.operations.treasury.accounting import Accountant, AccountingRefused
+from tollway.operations.treasury.matching import OutflowMatcher, UnknownOutflow, sole_match
 from tollway.store import treasuries
-
-if TYPE_CHECKING:
-    from tollway.operations.treasury.accounting import Accountant
-    from tollway.operations.treasury.matching import OutflowMatcher, UnknownOutflow
 
 MAX_DESCRIBED: Final = 1000
 
@@ -61,8 +63,6 @@ def _amount(text: str) -> int | str:
 
 
 async def status(arguments: Arguments) -> int:
-    from tollway.operations.treasury.matching import OutflowMatcher
-
     report: dict[str, dict[str, Any]] = {}
     async with operating(arguments) as (settings, database), treasuries_of(settings) as chains:
         rows = await treasuries.load(database)
@@ -87,7 +87,7 @@ async def status(arguments: Arguments) -> int:
     return 0
 
 
-def _print_unknown(unknown: "UnknownOutflow") -> None:
+def _print_unknown(unknown: UnknownOutflow) -> None:
     deed = f"{'burned' if unknown.burn else 'sent'} {unknown.amount} to {unknown.recipient}"
     print(plain(f"  {unknown.tx_hash}  {deed if unknown.recipient else 'moved no USDC'}"))
     for label, names in (
@@ -100,41 +100,36 @@ def _print_unknown(unknown: "UnknownOutflow") -> None:
 
 
 async def account(arguments: Arguments) -> int:
-    from tollway.operations.audit.history import catch_up
-    from tollway.operations.treasury.accounting import Accountant, AccountingRefused
-    from tollway.operations.treasury.matching import OutflowMatcher
-    from tollway.runtime.process import http_client, rpc_of
-
     _check_options(arguments)
-    outcomes: list[dict[str, str]] = []
-    async with operating(arguments) as (settings, database), http_client() as http:
+    items: list[dict[str, str]] = []
+    async with operating(arguments) as (settings, database), open_rpc() as rpc:
         rows = await treasuries.load(database)
         halted = {h: id for id in settings.networks if id in rows for h in rows[id].unknown}
         chosen = _chosen(arguments.hashes, halted)
         for id in dict.fromkeys(halted[tx_hash] for tx_hash in chosen):
             network = settings.networks[id]
-            adapter, link = adapter_of(network), (network, rpc_of(http, network), wall_clock)
-            treasury, signer = adapter.treasury(*link), adapter.verifier(*link).address
+            adapter, node = adapter_of(network), rpc(network)
+            treasury = adapter.treasury(network, node, wall_clock)
+            signer = adapter.verifier(network, node, wall_clock).address(network.treasury)
             if not arguments.dry_run:
                 await catch_up(database, network, treasury)
             matcher = OutflowMatcher(settings, database, network, treasury)
-            accountant = Accountant(matcher, signer(network.treasury), operator(), wall_clock)
+            accountant = Accountant(matcher, signer, operator(), wall_clock)
             taken: set[str] = set()
             for tx_hash in (each for each in chosen if halted[each] == id):
                 try:
-                    outcome = await _account(arguments, matcher, accountant, tx_hash, taken)
-                except AccountingRefused as objection:
-                    outcome = "refused", str(objection)
-                names = ("network", "txHash", "result", "detail")
-                outcomes.append(dict(zip(names, (id, tx_hash, *outcome), strict=True)))
+                    result, detail = await _account(arguments, matcher, accountant, tx_hash, taken)
+                except AccountingRefused as refusal:
+                    result, detail = "refused", str(refusal)
+                items.append({"network": id, "txHash": tx_hash, "result": result, "detail": detail})
                 if not arguments.json:
-                    print(plain(f"{tx_hash}  {': '.join(outcome)}"))
+                    print(plain(f"{tx_hash}  {result}: {detail}"))
         left = sum(len(row.unknown) for row in (await treasuries.load(database)).values())
     if arguments.json:
-        print_json({"items": outcomes, "unknownCount": left})
+        print_json({"items": items, "unknownCount": left})
     else:
         print(f"Unknown transactions left: {left}")
-    return int(any(each["result"] == "refused" for each in outcomes))
+    return int(any(each["result"] == "refused" for each in items))
 
 
 def _check_options(arguments: Arguments) -> None:
@@ -169,13 +164,11 @@ def _chosen(given: list[str], halted: dict[str, str]) -> list[str]:
 
 async def _account(
     arguments: Arguments,
-    matcher: "OutflowMatcher",
-    accountant: "Accountant",
+    matcher: OutflowMatcher,
+    accountant: Accountant,
     tx_hash: str,
     taken: set[str],
 ) -> tuple[str, str]:
-    from tollway.operations.treasury.matching import sole_match
-
     saga_id, force = (arguments.payout or arguments.refund or "").lower(), arguments.force
     if arguments.merchant:
         return "accounted", await accountant.as_merchant(
@@ -198,14 +191,10 @@ async def _account(
 
 
 async def withdraw(arguments: Arguments) -> int:
-    from tollway.operations.treasury import withdrawal
-    from tollway.operations.treasury.accounting import AccountingRefused
-    from tollway.runtime.process import http_client, rpc_of
-
     amount = None if arguments.amount == "all" else arguments.amount
-    async with operating(arguments) as (settings, database), http_client() as http:
+    async with operating(arguments) as (settings, database), open_rpc() as rpc:
         network = network_of(settings, arguments.network)
-        verifier = adapter_of(network).verifier(network, rpc_of(http, network), wall_clock)
+        verifier = adapter_of(network).verifier(network, rpc(network), wall_clock)
         try:
             wallet = verifier.wallet(arguments.to.strip())
             if await verifier.room(wallet) < (amount or 1):
@@ -216,8 +205,8 @@ async def withdraw(arguments: Arguments) -> int:
             payout = await withdrawal.withdraw(
                 database, network, wallet, amount, operator(), wall_clock()
             )
-        except AccountingRefused as objection:
-            raise CommandError(str(objection)) from None
+        except AccountingRefused as refusal:
+            raise CommandError(str(refusal)) from None
     made = {"payoutId": payout.id, "network": network.id, "to": wallet}
     print_record(arguments, made | {"amount": str(payout.amount)})
     return 0
