@@ -222,6 +222,7 @@ MEMBERS: Final[dict[str, str]] = {
     "gateway.context:GatewayContext.doorkeeper": "authenticator",
     "gateway.context:GatewayContext.operations": "settlements",
     "gateway.context:GatewayContext.registry": "merchants",
+    "gateway.settle.limits:Limiter.accept": "_retired.limits:accept",
     "saga.engine:Decision.hear": "apply_result",
     "saga.engine:Decision.wake": "apply_timer",
 }

@@ -23,6 +23,7 @@ from tollway.gateway.settle.admission import admit, check_repeat, final_refusal
 from tollway.gateway.settle.limits import Limiter
 from tollway.gateway.settle.solvency import Solvency
 from tollway.gateway.settle.success_claims import PullPending, SuccessClaims
+from tollway.gateway.settle.writer import SettlementWriter
 from tollway.gateway.web.overload import Backlog, Gate
 from tollway.loops import Batcher, Outage
 from tollway.messages.envelopes import Nudge, encode
@@ -83,6 +84,7 @@ class Payments:
         self._chains = chains
         self._controls = controls
         self._clock = clock
+        self._writer = SettlementWriter(database, self.limiter)
         self._backlog = Backlog(database, settings.limits.max_backlog)
         self._solvency = Solvency(database, chains.verifiers)
         self._gates = {
@@ -223,7 +225,7 @@ class Payments:
                     if await self._known(presented):
                         return False
                     raise _challenge_used()
-                if await self.limiter.accept(settlement, ceiling):
+                if await self._writer.insert(settlement, ceiling):
                     break
                 if await self._known(presented):
                     return False

@@ -1,0 +1,60 @@
+"""Stores the settlements that `Payments` accepts. It is the gateway's only way to make one."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from tollway.chains.ports import Refusal
+from tollway.gateway.settle.limits import Cap, DailyVolume, Limiter
+from tollway.loops import Batcher
+from tollway.saga.records import Settlement
+from tollway.store import limits, payers, sagas
+from tollway.store.database import Database
+from tollway.store.payers import Covered
+
+
+class SettlementWriter:
+    def __init__(self, database: Database, limiter: Limiter) -> None:
+        self._database = database
+        self._limiter = limiter
+        # A payment under no cap takes one statement, and does not wait for the caps' lock.
+        self._uncapped = Batcher[Covered, bool](partial(payers.accept, database))
+        self._capped = Batcher(self._insert_within_caps)
+
+    async def insert(self, settlement: Settlement, ceiling: int | None) -> bool:
+        """Returns whether this call made the row. Raises `Refusal` if a cap has no room for it.
+
+        No row is made that would take the total accepted from its payer past `ceiling`.
+        """
+        batcher = self._capped if self._limiter.shares(settlement) else self._uncapped
+        if isinstance(verdict := await batcher(Covered(settlement, ceiling)), Refusal):
+            raise verdict
+        return verdict
+
+    async def _insert_within_caps(self, covered: Sequence[Covered]) -> list[bool | Refusal]:
+        batch = [settlement for settlement, _ in covered]
+        shares = [self._limiter.shares(settlement) for settlement in batch]
+        verdicts: list[bool | Refusal] = []
+        async with self._database.transaction() as connection:
+            await limits.lock(connection)
+            known = await sagas.existing(connection, [settlement.id for settlement in batch])
+            used = {cap: await cap.used(connection) for cap in set[Cap]().union(*shares)}
+            for settlement, its_shares in zip(batch, shares, strict=True):
+                if settlement.id in known:
+                    verdicts.append(False)
+                elif full := [c for c, share in its_shares.items() if used[c] + share > c.most]:
+                    verdicts.append(full[0].refusal())
+                else:
+                    used |= {cap: used[cap] + share for cap, share in its_shares.items()}
+                    known.add(settlement.id)
+                    verdicts.append(True)
+            fitting = [place for place, verdict in enumerate(verdicts) if verdict is True]
+            new = await payers.insert(connection, [covered[place] for place in fitting])
+            # Its payer may be short, or it was accepted meanwhile for a merchant under no limit.
+            for place in fitting:
+                if batch[place].id not in new:
+                    verdicts[place] = False
+                    used |= {cap: used[cap] - share for cap, share in shares[place].items()}
+            for cap, total in used.items():
+                if isinstance(cap, DailyVolume):
+                    await limits.set_volume(connection, cap.merchant_id, cap.day, total)
+        return verdicts
