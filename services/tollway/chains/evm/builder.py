@@ -15,7 +15,7 @@ from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.gas import PLAIN_SEND
 from tollway.chains.evm.keys import signers_of
 from tollway.chains.evm.node import Invocation
-from tollway.chains.evm.schemes.exact import Authorization
+from tollway.chains.evm.schemes.exact.authorization import Authorization
 from tollway.chains.evm.transactions import SIGNATURES_PER_TURN, Unsigned, hash_of, map_yielding
 from tollway.chains.ports import Attempt, Keys, Refusal, Signed, SignerState
 from tollway.chains.rpc import RpcError

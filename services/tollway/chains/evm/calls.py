@@ -11,7 +11,7 @@ from tollway.chains.evm import addresses, errors
 from tollway.chains.evm.addresses import Accounts
 from tollway.chains.evm.cctp import Cctp
 from tollway.chains.evm.node import Invocation, Log, Receipt
-from tollway.chains.evm.schemes.exact import Authorization
+from tollway.chains.evm.schemes.exact.authorization import Authorization
 from tollway.chains.evm.usdc import APPROVAL, AUTHORIZATION_USED, Moved, Usdc
 from tollway.chains.fence import is_fence
 from tollway.chains.ports import Refusal

@@ -12,7 +12,7 @@ from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.gas import PLAIN_SEND
 from tollway.chains.evm.node import Invocation, Reverted
 from tollway.chains.evm.observer import Observer
-from tollway.chains.evm.schemes.exact import Authorization
+from tollway.chains.evm.schemes.exact.authorization import Authorization
 from tollway.chains.evm.simulator import USUAL_GAS
 from tollway.chains.fence import is_fence
 from tollway.chains.ports import (

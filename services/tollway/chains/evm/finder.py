@@ -17,7 +17,7 @@ from tollway.chains.evm.cctp import MESSAGE_RECEIVED
 from tollway.chains.evm.heads import Heads, Tips
 from tollway.chains.evm.logs import LogReader, log_filter
 from tollway.chains.evm.node import Block, Invocation, Log, Node, Receipt
-from tollway.chains.evm.schemes.exact import Authorization
+from tollway.chains.evm.schemes.exact.authorization import Authorization
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.evm.usdc import AUTHORIZATION_CANCELED, AUTHORIZATION_USED
 from tollway.messages.calls import Mint, Pull

@@ -10,7 +10,7 @@ from cachetools import LRUCache
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.heads import Tips
 from tollway.chains.evm.node import Block, Receipt
-from tollway.chains.evm.schemes.exact import Authorization
+from tollway.chains.evm.schemes.exact.authorization import Authorization
 from tollway.chains.ports import Attempt, Depth, Mined, TransactionStatus, Unavailable, Unseen, Void
 from tollway.messages.calls import Call, Mint, Pull, Upkeep
 

@@ -7,7 +7,7 @@ from tollway.chains.evm.calls import Calls
 from tollway.chains.evm.gas import Gas
 from tollway.chains.evm.heads import Heads
 from tollway.chains.evm.node import Invocation, Node, Reverted
-from tollway.chains.evm.schemes.exact import Authorization
+from tollway.chains.evm.schemes.exact.authorization import Authorization
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.ports import NeedsUpkeep, Refusal
 from tollway.clock import Clock

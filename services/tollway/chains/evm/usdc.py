@@ -9,7 +9,7 @@ from msgspec import Struct
 from tollway.chains.evm import abi
 from tollway.chains.evm.addresses import from_bytes
 from tollway.chains.evm.node import Invocation, Log
-from tollway.chains.evm.schemes.exact import Authorization
+from tollway.chains.evm.schemes.exact.authorization import Authorization
 
 TRANSFER: Final = abi.topic("Transfer(address,address,uint256)")
 APPROVAL: Final = abi.topic("Approval(address,address,uint256)")

@@ -11,12 +11,8 @@ from msgspec.structs import replace
 from tollway.chains.evm import abi, addresses, errors
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.node import Block, Invocation, Reverted
-from tollway.chains.evm.schemes.exact import (
-    MAX_AMOUNT,
-    Authorization,
-    PayloadParser,
-    domain_separator,
-)
+from tollway.chains.evm.schemes.exact.authorization import Authorization, domain_separator
+from tollway.chains.evm.schemes.exact.payload import MAX_AMOUNT, PayloadParser
 from tollway.chains.evm.simulator import USUAL_GAS
 from tollway.chains.ports import (
     MAX_STATE_AGE_SECONDS,

@@ -17,7 +17,8 @@ from tollway.chains.evm.addresses import Accounts
 from tollway.chains.evm.calls import Calls
 from tollway.chains.evm.keys import MemoryKey
 from tollway.chains.evm.node import Invocation, Receipt, revert_text
-from tollway.chains.evm.schemes.exact import Authorization, PayloadParser, domain_separator
+from tollway.chains.evm.schemes.exact.authorization import Authorization, domain_separator
+from tollway.chains.evm.schemes.exact.payload import PayloadParser
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.evm.transactions import Fees, Market, Unsigned, hash_of
 from tollway.chains.families import known_networks
