@@ -3,6 +3,8 @@
 Paths are relative to `tollway`. Tollway itself uses none of the old names.
 """
 
+# ruff: noqa: E501
+
 from typing import Final
 
 # By released path, which imports the very same module. "" is one of which only `NAMES` are left.
@@ -88,14 +90,21 @@ NAMES: Final[dict[str, str]] = {
     "burner.service:CHORE_SECONDS": "UPKEEP_SECONDS",
     "burner.unknown:Inquiry": "OutflowMatcher",
     "burner.unknown:Unknown": "UnknownOutflow",
+    "chains.evm.errors:EARLY": "chains.evm.schemes.exact.reasons:EARLY",
+    "chains.evm.errors:EXPIRED": "chains.evm.schemes.exact.reasons:EXPIRED",
+    "chains.evm.errors:NONCE_USED": "chains.evm.schemes.exact.reasons:NONCE_USED",
+    "chains.evm.errors:of_pull": "chains.evm.schemes.exact.reasons:of_pull",
     "chains.evm.link:Link": "EvmClient",
-    "chains.evm.payment:MAX_AMOUNT": "chains.evm.schemes.exact.payload:MAX_AMOUNT",
+    "chains.evm.payment:MAX_AMOUNT": "chains.evm.schemes.ports:MAX_AMOUNT",
     "chains.evm.payment:MAX_SIGNATURE_BYTES": "chains.evm.schemes.exact.payload:MAX_SIGNATURE_BYTES",
     "chains.evm.payment:PayloadParser": "chains.evm.schemes.exact.payload:PayloadParser",
+    "chains.evm.payment:domain_separator": "chains.evm.usdc:domain_separator",
     "chains.evm.shared:T": "_Value",
     "chains.evm.signer:Signer": "TransactionBuilder",
     "chains.evm.transactions:Key": "_retired.evm:Key",
     "chains.evm.treasury:EvmTreasury": "chains.evm.treasury.treasury:EvmTreasury",
+    "chains.evm.usdc:AUTHORIZATION_CANCELED": "chains.evm.schemes.exact.authorization:AUTHORIZATION_CANCELED",
+    "chains.evm.usdc:AUTHORIZATION_USED": "chains.evm.schemes.exact.authorization:AUTHORIZATION_USED",
     "chains.ports:Fate": "TransactionStatus",
     "chains.ports:Lane": "SignerState",
     "chains.ports:Signings": "SignedHashes",
@@ -211,6 +220,10 @@ NAMES: Final[dict[str, str]] = {
 # A new name with a module in front is a function that takes `self`.
 MEMBERS: Final[dict[str, str]] = {
     "chains.evm.chain:EvmChain.chores": "due_upkeep",
+    "chains.evm.schemes.exact.authorization:Authorization.of": "chains.evm.schemes.exact.authorization:decode",
+    "chains.evm.usdc:Usdc.is_spent": "_retired.evm:is_spent",
+    "chains.evm.usdc:Usdc.pull": "_retired.evm:pull",
+    "chains.evm.usdc:Usdc.pull_by_bytes": "_retired.evm:pull_by_bytes",
     "chains.network:Network.bar_to_mints": "why_cannot_mint",
     "chains.ports:Chain.chores": "due_upkeep",
     "chains.sender.attempts:EffectRequest.for_chore": "for_upkeep",
@@ -236,6 +249,8 @@ PARAMETERS: Final[dict[str, dict[str, str]]] = {
     "chains.evm.observer:Observer.__init__": {"link": "client"},
     "chains.evm.builder:TransactionBuilder.__init__": {"link": "client"},
     "chains.evm.builder:TransactionBuilder.sign": {"lanes": "states"},
+    "chains.evm.simulator:Simulator.check_window": {"authorization": "scheme"},
+    "chains.evm.simulator:Simulator.pull": {"authorization": "scheme"},
     "chains.evm.treasury.history:HistoryReader.__init__": {"link": "client"},
     "chains.evm.treasury.signings:SigningsReader.__init__": {"link": "client"},
     "chains.evm.treasury.treasury:EvmTreasury.__init__": {"link": "client"},

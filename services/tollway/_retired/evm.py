@@ -1,5 +1,8 @@
 from tollway.chains.evm.keys import MemoryKey
+from tollway.chains.evm.node import Invocation
+from tollway.chains.evm.schemes.exact.authorization import Authorization
 from tollway.chains.evm.transactions import Unsigned
+from tollway.chains.evm.usdc import Usdc
 
 
 class Key:
@@ -9,3 +12,15 @@ class Key:
 
     def sign(self, transaction: Unsigned) -> bytes:
         return transaction.with_signature(self._key.sign_digest(transaction.digest()))
+
+
+def pull(self: Usdc, authorization: Authorization) -> Invocation:
+    return authorization.invocation(self)
+
+
+def pull_by_bytes(self: Usdc, authorization: Authorization) -> Invocation:
+    return authorization.invocation_by_bytes(self)
+
+
+def is_spent(self: Usdc, authorization: Authorization) -> Invocation:
+    return authorization.spent_query(self).state

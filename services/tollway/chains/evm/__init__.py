@@ -1,1 +1,1 @@
-"""EVM chains: EIP-3009 pulls and CCTP V2."""
+"""EVM chains: pulls of USDC, and CCTP V2."""

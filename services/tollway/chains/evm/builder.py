@@ -15,7 +15,7 @@ from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.gas import PLAIN_SEND
 from tollway.chains.evm.keys import signers_of
 from tollway.chains.evm.node import Invocation
-from tollway.chains.evm.schemes.exact.authorization import Authorization
+from tollway.chains.evm.schemes.registry import scheme_of
 from tollway.chains.evm.transactions import SIGNATURES_PER_TURN, Unsigned, hash_of, map_yielding
 from tollway.chains.ports import Attempt, Keys, Refusal, Signed, SignerState
 from tollway.chains.rpc import RpcError
@@ -184,8 +184,8 @@ class TransactionBuilder:
         if signed.filler or signed.signer == client.accounts.treasury:
             return False
         if isinstance(attempt.call, Pull):
-            valid_before = Authorization.of(attempt.call.payment).valid_before
-            if valid_before <= (await client.heads.recent()).timestamp:
+            expires_at = scheme_of(attempt.call.payment).validity.stop
+            if expires_at <= (await client.heads.recent()).timestamp:
                 return True
         since = float(signed.notes.get("since", attempt.signed_at.timestamp()))
         return is_blocking and (
@@ -226,7 +226,7 @@ class TransactionBuilder:
 
 async def _concurrently(calls: Sequence[Awaitable[list[Signed]]]) -> list[list[Signed]]:
     """The result of each call. The first failure cancels the others, and is raised."""
-    if len(calls) == 1:  # A task would make a lone signature a third slower.
+    if len(calls) == 1:  # Most batches are small, and a task would slow them down.
         return [await calls[0]]
     tasks = list(map(asyncio.ensure_future, calls))
     try:

@@ -11,8 +11,8 @@ from tollway.chains.evm import addresses, errors
 from tollway.chains.evm.addresses import Accounts
 from tollway.chains.evm.cctp import Cctp
 from tollway.chains.evm.node import Invocation, Log, Receipt
-from tollway.chains.evm.schemes.exact.authorization import Authorization
-from tollway.chains.evm.usdc import APPROVAL, AUTHORIZATION_USED, Moved, Usdc
+from tollway.chains.evm.schemes.registry import scheme_of
+from tollway.chains.evm.usdc import APPROVAL, Moved, Usdc
 from tollway.chains.fence import is_fence
 from tollway.chains.ports import Refusal
 from tollway.messages.calls import Burn, Call, Mint, Proof, Pull, Transfer, Upkeep
@@ -45,7 +45,7 @@ class Calls:
         try:
             match call:
                 case Pull(payment):
-                    return self.usdc.pull(Authorization.of(payment))
+                    return scheme_of(payment).invocation(self.usdc)
                 case Transfer():
                     return self._transfer(call)
                 case Burn():
@@ -96,11 +96,12 @@ class Calls:
         moves, message = self.usdc.moves(receipt.logs), b""
         match call:
             case Pull(payment):
-                moved = self._pulled(receipt, moves, Authorization.of(payment))
+                moved = scheme_of(payment).transfer_in(self.usdc, receipt.logs)
             case Transfer():
-                recipient = addresses.address(call.recipient)
-                wanted = (self.accounts.treasury, recipient, call.amount)
-                moved = next((m for m in moves if _parties_and_amount(m) == wanted), None)
+                treasury, recipient = self.accounts.treasury, addresses.address(call.recipient)
+                moved = next(
+                    (m for m in moves if m.matches(treasury, recipient, call.amount)), None
+                )
             case Burn():
                 moved, message = self._burned(receipt, moves, call)
             case Mint():
@@ -109,7 +110,7 @@ class Calls:
                 assert_never(call)
         if moved is None:
             return None
-        event_id = next(name for name, each in self.named(moves) if each is moved)
+        event_id = next(name for name, each in self.named(moves) if each == moved)
         tx_hash = receipt.transaction_hash
         return Proof(tx_hash=tx_hash, event_id=event_id, amount=moved.amount, message=message)
 
@@ -126,16 +127,6 @@ class Calls:
             yield f"{series}{seen[series]}", moved
             seen[series] += 1
 
-    def _pulled(self, receipt: Receipt, moves: list[Moved], pull: Authorization) -> Moved | None:
-        used = (AUTHORIZATION_USED, addresses.padded(pull.payer), pull.nonce)
-        for log in receipt.logs:
-            if log.address == self.usdc.address and log.topics == used:
-                # One nonce can be signed for two payees: only the very next log tells which won.
-                moved = next((m for m in moves if m.log.log_index == log.log_index + 1), None)
-                if moved and _parties_and_amount(moved) == (pull.payer, pull.pay_to, pull.value):
-                    return moved
-        return None
-
     def _burned(
         self, receipt: Receipt, moves: list[Moved], burn: Burn
     ) -> tuple[Moved | None, bytes]:
@@ -150,10 +141,11 @@ class Calls:
         nonce, wallet = Message.decode(mint.message).nonce, addresses.address(mint.wallet)
         for previous, log in zip(receipt.logs, receipt.logs[1:], strict=False):
             if self.cctp.is_delivery(log, nonce):
-                wanted = (addresses.ZERO, wallet, self.cctp.minted(previous, wallet))
-                return next(
-                    (m for m in _before(log, moves) if _parties_and_amount(m) == wanted), None
+                amount = self.cctp.minted(previous, wallet)
+                mints = (
+                    m for m in _before(log, moves) if m.matches(addresses.ZERO, wallet, amount)
                 )
+                return next(mints, None)
         return None
 
     def _upkeep_proof(self, receipt: Receipt, upkeep: Upkeep) -> Proof | None:
@@ -164,10 +156,6 @@ class Calls:
         if approved or upkeep.name.startswith(DEPLOY_WALLET) or is_fence(upkeep):
             return Proof(tx_hash=tx_hash, event_id=f"{tx_hash}:upkeep")
         return None
-
-
-def _parties_and_amount(moved: Moved) -> tuple[str, str, int]:
-    return moved.sender, moved.recipient, moved.amount
 
 
 def _before(log: Log, moves: list[Moved]) -> Iterator[Moved]:

@@ -12,7 +12,7 @@ from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.gas import PLAIN_SEND
 from tollway.chains.evm.node import Invocation, Reverted
 from tollway.chains.evm.observer import Observer
-from tollway.chains.evm.schemes.exact.authorization import Authorization
+from tollway.chains.evm.schemes.registry import scheme_of
 from tollway.chains.evm.simulator import USUAL_GAS
 from tollway.chains.fence import is_fence
 from tollway.chains.ports import (
@@ -94,18 +94,18 @@ class EvmChain:
         return [approval] if approval else []
 
     async def _gas_for_pull(self, payment: Payment) -> int:
-        client, authorization = self._client, Authorization.of(payment)
+        client, scheme = self._client, scheme_of(payment)
         is_fresh = payment.checked_at and abs(client.clock() - payment.checked_at) < CHECK_LASTS
         try:
-            await client.simulator.check_window(authorization, client.network.block_seconds)
-            if authorization.plain and is_fresh:
+            await client.simulator.check_window(scheme, client.network.block_seconds)
+            if scheme.plain and is_fresh:
                 return USUAL_GAS[Pull]
-            return await client.simulator.pull(authorization)
+            return await client.simulator.pull(scheme)
         except Refusal as refusal:
             # A stranger may have made this very pull, so it has not failed until a receipt says so.
-            if refusal.code in (errors.NONCE_USED, errors.EXPIRED):
+            if refusal.code in (scheme.codes.spent, scheme.codes.expired):
                 spending = await client.finder.spending(Pull(payment))
-                is_spent = spending.is_spent or refusal.code == errors.NONCE_USED
+                is_spent = spending.is_spent or refusal.code == scheme.codes.spent
                 if is_spent and spending.receipt is None:
                     raise Unavailable("its authorization is spent, and no node shows how") from None
             raise

@@ -14,10 +14,7 @@ TOKEN_VERSION: Final = "invalid_exact_evm_token_version_mismatch"
 SIGNATURE: Final = "invalid_exact_evm_payload_signature"
 RECIPIENT: Final = "invalid_exact_evm_payload_recipient_mismatch"
 VALUE: Final = "invalid_exact_evm_payload_authorization_value_mismatch"
-EXPIRED: Final = "invalid_exact_evm_payload_authorization_valid_before"
-EARLY: Final = "invalid_exact_evm_payload_authorization_valid_after"
 BALANCE: Final = "invalid_exact_evm_insufficient_balance"
-NONCE_USED: Final = "invalid_exact_evm_nonce_already_used"
 SIMULATION: Final = "invalid_exact_evm_transaction_simulation_failed"
 FACTORY: Final = "eip6492_factory_not_allowed"
 DEPLOYMENT: Final = "smart_wallet_deployment_failed"
@@ -43,17 +40,6 @@ MAX_REASON_CHARACTERS: Final = 200
 
 # A part of the text, the code, and whether waiting can help. The first match decides.
 Rules = tuple[tuple[str, str, bool], ...]
-
-_PULL: Final[Rules] = (
-    ("Pausable: paused", PAUSED, True),
-    ("account is blacklisted", BLACKLISTED, True),
-    ("authorization is not yet valid", EARLY, True),
-    ("authorization is expired", EXPIRED, False),
-    ("authorization is used or canceled", NONCE_USED, False),
-    ("invalid signature", SIGNATURE, False),
-    ("transfer amount exceeds balance", BALANCE, False),
-    ("", SIMULATION, False),
-)
 
 _PAYOUT: Final[Rules] = (
     ("Pausable: paused", PAUSED, True),
@@ -83,17 +69,14 @@ _PAYOUT: Final[Rules] = (
 _STALE: Final = ("Message expired", "not attester", "Invalid attestation length")
 
 
-def of_pull(reason: str) -> Refusal:
-    return _refusal(_PULL, reason)
-
-
 def of_payout(reason: str) -> Refusal:
     """For a transfer, burn, mint or chore."""
     if any(text in reason for text in _STALE):
         return StaleAttestation(reason)
-    return _refusal(_PAYOUT, reason)
+    return by_rules(_PAYOUT, reason)
 
 
-def _refusal(rules: Rules, reason: str) -> Refusal:
+def by_rules(rules: Rules, reason: str) -> Refusal:
+    """The refusal that the first matching rule gives for a revert text."""
     code, can_heal = next((code, heals) for text, code, heals in rules if text in reason)
     return Refusal(code, reason[:MAX_REASON_CHARACTERS], can_heal=can_heal)

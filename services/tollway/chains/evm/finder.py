@@ -4,22 +4,20 @@ State says whether it happened, and logs only say where. So logs that come back 
 and the search goes on.
 """
 
-from collections.abc import Callable
-from typing import Any, Final
+from typing import Final
 
 from cachetools import LRUCache
 from msgspec import Struct
 
 from tollway.chains.cctp import Message
-from tollway.chains.evm import addresses
 from tollway.chains.evm.calls import Calls
 from tollway.chains.evm.cctp import MESSAGE_RECEIVED
 from tollway.chains.evm.heads import Heads, Tips
 from tollway.chains.evm.logs import LogReader, log_filter
-from tollway.chains.evm.node import Block, Invocation, Log, Node, Receipt
-from tollway.chains.evm.schemes.exact.authorization import Authorization
+from tollway.chains.evm.node import Block, Invocation, Node, Receipt
+from tollway.chains.evm.schemes.ports import SpentQuery
+from tollway.chains.evm.schemes.registry import scheme_of
 from tollway.chains.evm.settings import EvmNetwork
-from tollway.chains.evm.usdc import AUTHORIZATION_CANCELED, AUTHORIZATION_USED
 from tollway.messages.calls import Mint, Pull
 
 PAGES_PER_CALL: Final = 8
@@ -37,13 +35,6 @@ class Spending(Struct, frozen=True):
     receipt: Receipt | None = None
 
 
-class _Trail(Struct, frozen=True):
-    state: Invocation
-    filter: dict[str, Any]
-    is_event: Callable[[Log], bool]
-    anchor: int
-
-
 class _Search(Struct):
     """Goes back from the head. A sweep that finds nothing is followed by one twice as deep."""
 
@@ -59,32 +50,32 @@ class Finder:
         self._node = node
         self._heads = heads
         self._logs = LogReader(node, network.log_span_blocks)
-        self._searches: LRUCache[bytes, _Search] = LRUCache(MAX_SEARCHES)
+        self._searches: LRUCache[tuple[Invocation, int], _Search] = LRUCache(MAX_SEARCHES)
 
     async def spending(self, call: Pull | Mint) -> Spending:
-        trail = self._pull_trail(call) if isinstance(call, Pull) else self._mint_trail(call)
+        query, anchor = self._query(call), call.payment.anchor if isinstance(call, Pull) else 0
         tips = await self._heads.tips()
         head = tips.head
         # Unspent at the head means unspent at the final block, whose state a node may have pruned.
-        if not await self._node.view(trail.state, head):
+        if not await self._node.view(query.state, head) & query.mask:
             return Spending(tips, is_spent=False)
-        since_anchor = max(0, head.number - trail.anchor) + ANCHOR_MARGIN_BLOCKS
-        first = _Search(since_anchor if trail.anchor else self._span)
-        search = self._searches.setdefault(trail.state.data, first)
-        return Spending(tips, is_spent=True, receipt=await self._locate(trail, search, head))
+        since_anchor = max(0, head.number - anchor) + ANCHOR_MARGIN_BLOCKS
+        first = _Search(since_anchor if anchor else self._span)
+        search = self._searches.setdefault((query.state, query.mask), first)
+        return Spending(tips, is_spent=True, receipt=await self._locate(query, search, head))
 
-    async def _locate(self, trail: _Trail, search: _Search, head: Block) -> Receipt | None:
-        if search.tx_hash and (receipt := await self._confirm(trail, search.tx_hash, head)):
+    async def _locate(self, query: SpentQuery, search: _Search, head: Block) -> Receipt | None:
+        if search.tx_hash and (receipt := await self._confirm(query, search.tx_hash, head)):
             return receipt
-        search.tx_hash = await self._sweep(trail, search, head)
-        return await self._confirm(trail, search.tx_hash, head) if search.tx_hash else None
+        search.tx_hash = await self._sweep(query, search, head)
+        return await self._confirm(query, search.tx_hash, head) if search.tx_hash else None
 
-    async def _sweep(self, trail: _Trail, search: _Search, head: Block) -> str | None:
+    async def _sweep(self, query: SpentQuery, search: _Search, head: Block) -> str | None:
         for _ in range(PAGES_PER_CALL):
             unread = search.unread
             if not unread or unread[-1] > head.number:
                 unread = range(max(0, head.number - search.depth), head.number + 1)
-            read, logs = await self._logs.page([trail.filter], unread, head, from_end=True)
+            read, logs = await self._logs.page([query.filter], unread, head, from_end=True)
             if logs:
                 search.unread = range(0)
                 return logs[0].transaction_hash
@@ -95,27 +86,16 @@ class Finder:
                     break
         return None
 
-    async def _confirm(self, trail: _Trail, tx_hash: str, head: Block) -> Receipt | None:
+    async def _confirm(self, query: SpentQuery, tx_hash: str, head: Block) -> Receipt | None:
         receipt = await self._node.receipt_under(head, tx_hash)
-        return receipt if receipt and any(map(trail.is_event, receipt.logs)) else None
+        return receipt if receipt and any(map(query.is_event, receipt.logs)) else None
 
-    def _pull_trail(self, pull: Pull) -> _Trail:
-        usdc, authorization = self._calls.usdc, Authorization.of(pull.payment)
-        events = (AUTHORIZATION_USED, AUTHORIZATION_CANCELED)
-        whose = (addresses.padded(authorization.payer), authorization.nonce)
-        wanted = {(usdc.address, (event, *whose)) for event in events}
-        return _Trail(
-            usdc.is_spent(authorization),
-            log_filter(usdc.address, events, *whose),
-            lambda log: (log.address, log.topics) in wanted,
-            pull.payment.anchor,
-        )
-
-    def _mint_trail(self, mint: Mint) -> _Trail:
-        cctp, nonce = self._calls.cctp, Message.decode(mint.message).nonce
-        return _Trail(
-            cctp.is_delivered(nonce),
-            log_filter(cctp.accounts.transmitter, MESSAGE_RECEIVED, None, nonce),
-            lambda log: cctp.is_delivery(log, nonce),
-            anchor=0,
+    def _query(self, call: Pull | Mint) -> SpentQuery:
+        if isinstance(call, Pull):
+            return scheme_of(call.payment).spent_query(self._calls.usdc)
+        cctp, nonce = self._calls.cctp, Message.decode(call.message).nonce
+        return SpentQuery(
+            state=cctp.is_delivered(nonce),
+            filter=log_filter(cctp.accounts.transmitter, MESSAGE_RECEIVED, None, nonce),
+            is_event=lambda log: cctp.is_delivery(log, nonce),
         )

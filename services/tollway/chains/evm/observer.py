@@ -10,7 +10,7 @@ from cachetools import LRUCache
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.heads import Tips
 from tollway.chains.evm.node import Block, Receipt
-from tollway.chains.evm.schemes.exact.authorization import Authorization
+from tollway.chains.evm.schemes.registry import scheme_of
 from tollway.chains.ports import Attempt, Depth, Mined, TransactionStatus, Unavailable, Unseen, Void
 from tollway.messages.calls import Call, Mint, Pull, Upkeep
 
@@ -65,7 +65,7 @@ class Observer:
                 return Void("the authorization was cancelled, or spent on another transfer")
         if spending.is_spent or isinstance(call, Mint):
             return None
-        has_expired = final.timestamp >= Authorization.of(call.payment).valid_before
+        has_expired = final.timestamp >= scheme_of(call.payment).validity.stop
         if has_expired and await self._client.heads.head_is_on_chain(spending.tips):
             return Void("the authorization expired unused")
         return None

@@ -7,7 +7,7 @@ from tollway.chains.evm.calls import Calls
 from tollway.chains.evm.gas import Gas
 from tollway.chains.evm.heads import Heads
 from tollway.chains.evm.node import Invocation, Node, Reverted
-from tollway.chains.evm.schemes.exact.authorization import Authorization
+from tollway.chains.evm.schemes.ports import EvmScheme
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.ports import NeedsUpkeep, Refusal
 from tollway.clock import Clock
@@ -42,28 +42,28 @@ class Simulator:
             return min(most, estimate + headroom)
         return usual_gas
 
-    async def check_window(self, authorization: Authorization, margin_seconds: float) -> None:
+    async def check_window(self, scheme: EvmScheme, margin_seconds: float) -> None:
         now = max(self._clock().timestamp(), (await self._heads.recent()).timestamp)
-        if authorization.valid_before < now + margin_seconds:
-            raise Refusal(errors.EXPIRED, "the authorization has expired, or is about to")
-        if authorization.valid_after > now:
-            raise Refusal(errors.EARLY, "the authorization is not valid yet", can_heal=True)
+        if scheme.validity.stop < now + margin_seconds:
+            raise Refusal(scheme.codes.expired, "the authorization has expired, or is about to")
+        if scheme.validity.start > now:
+            raise Refusal(scheme.codes.early, "the authorization is not valid yet", can_heal=True)
 
-    async def pull(self, authorization: Authorization) -> int:
+    async def pull(self, scheme: EvmScheme) -> int:
         """The gas that it needs. Raises `Refusal`, or `NeedsUpkeep` for a wallet yet to be made."""
         usdc, sender = self._calls.usdc, self._calls.accounts.gas[0]
         try:
-            if authorization.deployment and not await self._node.has_code(authorization.payer):
-                await self._pull_after(authorization.deployment, authorization)
-            return await self.gas_for(usdc.pull(authorization), sender, USUAL_GAS[Pull])
+            if scheme.deployment and not await self._node.has_code(scheme.payer):
+                await self._pull_after(scheme.deployment, scheme)
+            return await self.gas_for(scheme.invocation(usdc), sender, USUAL_GAS[Pull])
         except Reverted as error:
-            refusal = errors.of_pull(error.reason)
-        payer = authorization.payer
+            refusal = scheme.refusal(error.reason)
+        payer = scheme.payer
         if refusal.code == errors.BLACKLISTED and await self._node.view(usdc.is_blacklisted(payer)):
             raise Refusal(errors.BLACKLISTED, "USDC has blacklisted the payer")
         raise refusal
 
-    async def _pull_after(self, deployment: Invocation, authorization: Authorization) -> None:
+    async def _pull_after(self, deployment: Invocation, scheme: EvmScheme) -> None:
         calls, most = self._calls, self._network.max_gas
         if deployment.to not in calls.accounts.factories:
             detail = f"the payer's wallet is not deployed, and {deployment.to} is no listed factory"
@@ -73,5 +73,5 @@ class Simulator:
             await self._node.run(deployment, sender, most)
         except Reverted as error:
             raise Refusal(errors.DEPLOYMENT, error.reason[: errors.MAX_REASON_CHARACTERS]) from None
-        await self._node.run_in_turn([deployment, calls.usdc.pull(authorization)], sender, most)
-        raise NeedsUpkeep(calls.wallet_deployment(authorization.payer, deployment))
+        await self._node.run_in_turn([deployment, scheme.invocation(calls.usdc)], sender, most)
+        raise NeedsUpkeep(calls.wallet_deployment(scheme.payer, deployment))

@@ -3,22 +3,22 @@
 from collections.abc import Iterable
 from typing import Final
 
-from eth_abi.abi import encode
+from eth_hash.auto import keccak
 from msgspec import Struct
 
 from tollway.chains.evm import abi
-from tollway.chains.evm.addresses import from_bytes
+from tollway.chains.evm.addresses import address, from_bytes
 from tollway.chains.evm.node import Invocation, Log
-from tollway.chains.evm.schemes.exact.authorization import Authorization
+from tollway.chains.evm.settings import EvmNetwork
 
 TRANSFER: Final = abi.topic("Transfer(address,address,uint256)")
 APPROVAL: Final = abi.topic("Approval(address,address,uint256)")
-AUTHORIZATION_USED: Final = abi.topic("AuthorizationUsed(address,bytes32)")
-AUTHORIZATION_CANCELED: Final = abi.topic("AuthorizationCanceled(address,bytes32)")
 
 UNLIMITED: Final = 2**256 - 1
 
-_PULL: Final = "transferWithAuthorization(address,address,uint256,uint256,uint256,bytes32,{})"
+DOMAIN_TYPE: Final = (
+    b"EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)"
+)
 
 
 class Moved(Struct, frozen=True):
@@ -29,49 +29,33 @@ class Moved(Struct, frozen=True):
     amount: int
     log: Log
 
+    def matches(self, sender: str, recipient: str, amount: int | None) -> bool:
+        return (self.sender, self.recipient, self.amount) == (sender, recipient, amount)
+
 
 class Usdc(Struct, frozen=True):
     address: str
 
-    def pull(self, authorization: Authorization) -> Invocation:
-        """By the cheaper overload where the signature fits it."""
-        signature = authorization.signature
-        if len(signature) != 65:
-            return self.pull_by_bytes(authorization)
-        v, r, s = signature[64], signature[:32], signature[32:64]
-        signed = authorization.signed_words()
-        return self._call(_PULL.format("uint8,bytes32,bytes32"), signed, v, r, s)
-
-    def pull_by_bytes(self, authorization: Authorization) -> Invocation:
-        length_and_bytes = encode(["bytes"], [authorization.signature])[32:]
-        signed = authorization.signed_words()
-        return self._call(_PULL.format("bytes"), signed, len(signed) + 32, length_and_bytes)
-
     def transfer(self, recipient: str, amount: int) -> Invocation:
-        return self._call("transfer(address,uint256)", recipient, amount)
+        return self.call("transfer(address,uint256)", recipient, amount)
 
     def approve(self, spender: str) -> Invocation:
-        return self._call("approve(address,uint256)", spender, UNLIMITED)
+        return self.call("approve(address,uint256)", spender, UNLIMITED)
 
     def allowance(self, owner: str, spender: str) -> Invocation:
-        return self._call("allowance(address,address)", owner, spender)
+        return self.call("allowance(address,address)", owner, spender)
 
     def balance_of(self, account: str) -> Invocation:
-        return self._call("balanceOf(address)", account)
+        return self.call("balanceOf(address)", account)
 
     def is_blacklisted(self, account: str) -> Invocation:
-        return self._call("isBlacklisted(address)", account)
+        return self.call("isBlacklisted(address)", account)
 
     def is_paused(self) -> Invocation:
-        return self._call("paused()")
-
-    def is_spent(self, authorization: Authorization) -> Invocation:
-        """True once the nonce is used or cancelled."""
-        payer, nonce = authorization.payer, authorization.nonce
-        return self._call("authorizationState(address,bytes32)", payer, nonce)
+        return self.call("paused()")
 
     def domain_separator(self) -> Invocation:
-        return self._call("DOMAIN_SEPARATOR()")
+        return self.call("DOMAIN_SEPARATOR()")
 
     def moves(self, logs: Iterable[Log]) -> list[Moved]:
         """Without transfers of nothing, which anyone can make in anyone's name."""
@@ -83,5 +67,12 @@ class Usdc(Struct, frozen=True):
             and (amount := int.from_bytes(log.data))
         ]
 
-    def _call(self, signature: str, *arguments: abi.Word) -> Invocation:
+    def call(self, signature: str, *arguments: abi.Word) -> Invocation:
         return Invocation(self.address, abi.calldata(signature, *arguments))
+
+
+def domain_separator(network: EvmNetwork) -> bytes:
+    """The hash of the token's EIP-712 domain, as the settings describe it."""
+    name, version = keccak(network.eip712_name.encode()), keccak(network.eip712_version.encode())
+    usdc = address(network.usdc)
+    return keccak(abi.words(keccak(DOMAIN_TYPE), name, version, network.chain_id, usdc))

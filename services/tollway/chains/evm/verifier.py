@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from tollway.chains.evm import abi, addresses, errors
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.node import Block, Invocation, Reverted
-from tollway.chains.evm.schemes.exact.authorization import Authorization, domain_separator
-from tollway.chains.evm.schemes.exact.payload import MAX_AMOUNT, PayloadParser
+from tollway.chains.evm.schemes.ports import MAX_AMOUNT, EvmScheme
+from tollway.chains.evm.schemes.registry import PARSERS, scheme_of
 from tollway.chains.evm.simulator import USUAL_GAS
 from tollway.chains.ports import (
     MAX_STATE_AGE_SECONDS,
@@ -28,7 +28,7 @@ from tollway.messages.calls import MintTarget, Payment, Pull
 
 # As in x402's own facilitators: time for the pull to reach a block.
 EXPIRY_MARGIN_SECONDS: Final = 6
-# How long to wait for a chain whose clock has not reached `validAfter`, when ours has.
+# How long to wait for a chain whose clock has not reached a payment's start, when ours has.
 CHAIN_CLOCK_WAIT_SECONDS: Final = 2.5
 
 _ERC_1271: Final = abi.selector("isValidSignature(bytes32,bytes)")
@@ -36,11 +36,10 @@ _WORD: Final = re.compile(r"0x[0-9a-fA-F]{64}")
 
 
 class EvmVerifier:
-    schemes = ("exact",)
-
     def __init__(self, client: EvmClient) -> None:
         self._client = client
-        self._parser = PayloadParser(client.network, client.accounts)
+        self._parsers = {n: new(client.network, client.accounts) for n, new in PARSERS.items()}
+        self.schemes = tuple(self._parsers)
 
     def supported_extra(self) -> Mapping[str, Any]:
         return {}
@@ -55,27 +54,27 @@ class EvmVerifier:
         return MintTarget(recipient=addresses.padded(addresses.address(wallet)))
 
     def parse(self, payload: Mapping[str, Any], terms: Terms) -> Offer:
-        return self._parser.parse(payload, terms)
+        return self._parsers[terms.scheme].parse(payload, terms)
 
     async def check(self, offer: Offer, terms: Terms) -> Payment:
-        client, authorization = self._client, Authorization.of(offer.payment)
+        client, scheme = self._client, scheme_of(offer.payment)
         margin = max(EXPIRY_MARGIN_SECONDS, client.network.block_seconds)
-        await client.simulator.check_window(authorization, margin)
+        await client.simulator.check_window(scheme, margin)
         anchor = int((await client.heads.recent()).number)
         try:
-            gas = await self._simulate(authorization)
+            gas = await self._simulate(scheme)
         except Refusal as refusal:
-            if refusal.code != errors.NONCE_USED:
+            if refusal.code != scheme.codes.spent:
                 raise
             if (landed_in := await self._submitted_by_another(offer)) is None:
                 raise
             return replace(offer.payment, anchor=landed_in, checked_at=client.clock())
-        limit = await client.gas.limit(client.calls.usdc.pull(authorization), gas)
+        limit = await client.gas.limit(scheme.invocation(client.calls.usdc), gas)
         await client.gas.require(client.accounts.gas, limit)
         plain = offer.signature_checked and gas == USUAL_GAS[Pull]
         return replace(
             offer.payment,
-            authorization=replace(authorization, plain=plain).encode(),
+            authorization=scheme.encode_checked(plain),
             anchor=anchor,
             checked_at=client.clock(),
         )
@@ -99,13 +98,16 @@ class EvmVerifier:
         client, usdc = self._client, self._client.calls.usdc
         if not payments:
             return Funds(await client.node.view(usdc.balance_of(payer)))
-        head, signed = await client.heads.latest(), list(map(Authorization.of, payments))
-        questions = [usdc.balance_of(payer), *map(usdc.is_spent, signed)]
-        balance, *used = await self._views(questions, head)
+        head, schemes = await client.heads.latest(), list(map(scheme_of, payments))
+        queries = [scheme.spent_query(usdc) for scheme in schemes]
+        questions = [usdc.balance_of(payer), *(query.state for query in queries)]
+        balance, *states = await self._views(questions, head)
         spent = (
             payment.identity
-            for payment, authorization, is_used in zip(payments, signed, used, strict=True)
-            if is_used or authorization.valid_before <= head.timestamp
+            for payment, scheme, query, state in zip(
+                payments, schemes, queries, states, strict=True
+            )
+            if state & query.mask or scheme.validity.stop <= head.timestamp
         )
         return Funds(balance, frozenset(spent))
 
@@ -128,15 +130,15 @@ class EvmVerifier:
             raise Unavailable(f"the node of {self._client.network.id} left a question unanswered")
         return [int(word, 16) for word in words]
 
-    async def _simulate(self, authorization: Authorization) -> int:
+    async def _simulate(self, scheme: EvmScheme) -> int:
         deadline = monotonic() + CHAIN_CLOCK_WAIT_SECONDS
         while True:
             try:
-                return await self._client.simulator.pull(authorization)
+                return await self._client.simulator.pull(scheme)
             except NeedsUpkeep:
                 return self._client.network.max_gas
             except Refusal as refusal:
-                if refusal.code != errors.EARLY or monotonic() > deadline:
+                if refusal.code != scheme.codes.early or monotonic() > deadline:
                     raise
             await self._client.heads.next_block()
 
@@ -145,7 +147,7 @@ class EvmVerifier:
         client, pull = self._client, Pull(offer.payment)
         if offer.payment.pay_to != client.accounts.treasury:
             return None
-        # The token stopped at the nonce. Without the signature, anyone could claim a deposit.
+        # The dry run never got to the signature. Without that, anyone could claim a deposit.
         if not (offer.signature_checked or await self._wallet_accepts(offer.payment)):
             return None
         spending = await client.finder.spending(pull)
@@ -157,9 +159,9 @@ class EvmVerifier:
         return int(receipt.block_number) if client.calls.proof(receipt, pull) else None
 
     async def _wallet_accepts(self, payment: Payment) -> bool:
-        network, authorization = self._client.network, Authorization.of(payment)
-        digest = authorization.digest(domain_separator(network))
-        data = _ERC_1271 + encode(["bytes32", "bytes"], [digest, authorization.signature])
+        network = self._client.network
+        signed = scheme_of(payment).digest_and_signature(network)
+        data = _ERC_1271 + encode(["bytes32", "bytes"], signed)
         try:
             answer = await self._client.node.run(
                 Invocation(payment.payer, data), None, network.max_gas

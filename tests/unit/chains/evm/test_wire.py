@@ -17,10 +17,12 @@ from tollway.chains.evm.addresses import Accounts
 from tollway.chains.evm.calls import Calls
 from tollway.chains.evm.keys import MemoryKey
 from tollway.chains.evm.node import Invocation, Receipt, revert_text
-from tollway.chains.evm.schemes.exact.authorization import Authorization, domain_separator
+from tollway.chains.evm.schemes.exact import reasons
 from tollway.chains.evm.schemes.exact.payload import PayloadParser
+from tollway.chains.evm.schemes.registry import scheme_of
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.evm.transactions import Fees, Market, Unsigned, hash_of
+from tollway.chains.evm.usdc import domain_separator
 from tollway.chains.families import known_networks
 from tollway.chains.ports import Misconfigured, Refusal, StaleAttestation, Terms
 from tollway.messages.calls import Burn, Mint, MintTarget, Pull, Transfer
@@ -126,8 +128,25 @@ def test_pulls_transfers_and_approvals_equal_those_on_the_real_token():
         assert AT_SOURCE.invocation(call) == invocation_in(vector)
         proven = [other for _, other in pairs if AT_SOURCE.proof(receipt_of(other), call)]
         assert proven == [vector]
-    other = Authorization.of(parse(*payment_in(by_bytes)).payment)
-    assert AT_SOURCE.usdc.pull_by_bytes(other) == invocation_in(by_bytes)
+    other = scheme_of(parse(*payment_in(by_bytes)).payment)
+    assert other.invocation_by_bytes(AT_SOURCE.usdc) == invocation_in(by_bytes)
+
+
+def test_the_released_names_give_the_same_bytes():
+    from tollway.chains.evm.payment import Authorization
+
+    from tollway.chains.evm.transactions import Key
+
+    by_vrs, by_bytes = CCTP["eip3009"]["pullVrs"], CCTP["eip3009"]["pullBytes"]
+    first, second = (Authorization.of(parse(*payment_in(v)).payment) for v in (by_vrs, by_bytes))
+    usdc, key = AT_SOURCE.usdc, MemoryKey(PULLER["key"])
+    unsigned = Unsigned(chain_id=1, nonce=2, fees=Fees(4, 3), gas=5, call=usdc.pull(first))
+
+    assert unsigned.call == invocation_in(by_vrs)
+    assert usdc.pull_by_bytes(second) == invocation_in(by_bytes)
+    assert usdc.is_spent(first).data.hex().startswith("e94a0102")
+    raw = Key(PULLER["key"]).sign(unsigned)
+    assert (Unsigned.within(raw), Account.recover_transaction(raw)) == (unsigned, key.address)
 
 
 def test_effects_that_share_a_transaction_have_their_own_lasting_event_ids():
@@ -174,7 +193,7 @@ def test_only_the_reverts_that_time_can_mend_are_retried():
         return {text for text in texts if judge(text).can_heal}
 
     barred = {"Pausable: paused", "Blacklistable: account is blacklisted"}
-    assert healing("pull", errors.of_pull) == barred | {
+    assert healing("pull", reasons.of_pull) == barred | {
         "FiatTokenV2: authorization is not yet valid"
     }
     assert healing("burn", errors.of_payout) == barred | {
@@ -207,7 +226,7 @@ def test_what_the_stock_sdks_send_is_accepted(case):
 
     assert offer.signature_checked
     assert offer.payment.payer == case["payer"]
-    digest = Authorization.of(offer.payment).digest(domain_separator(network))
+    digest = scheme_of(offer.payment).digest(domain_separator(network))
     assert digest == unhex(case["eip712Digest"])
 
 

@@ -8,10 +8,10 @@ from cachetools import LRUCache
 from tollway.chains.evm import addresses
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.node import Invocation, Node, Receipt, Reverted
-from tollway.chains.evm.schemes.exact.authorization import domain_separator
 from tollway.chains.evm.treasury.cursor import Cursor
 from tollway.chains.evm.treasury.history import HistoryReader
 from tollway.chains.evm.treasury.signings import SigningsReader
+from tollway.chains.evm.usdc import domain_separator
 from tollway.chains.ports import History, Misconfigured, Outflow, SignedHashes
 from tollway.chains.rpc import check_each
 from tollway.messages.calls import Call, Proof

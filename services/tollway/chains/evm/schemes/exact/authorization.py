@@ -1,27 +1,39 @@
-"""An x402 `exact` payload: an EIP-3009 authorization, and every check on it that is offline."""
+"""An EIP-3009 authorization: what the payer signed, the call that uses it, and its events."""
 
-from typing import Final, Self
+from typing import ClassVar, Final
 
 import msgspec
+from eth_abi.abi import encode
 from eth_hash.auto import keccak
 
 from tollway.chains.evm import abi, addresses
-from tollway.chains.evm.node import Invocation
+from tollway.chains.evm.logs import log_filter
+from tollway.chains.evm.node import Invocation, Log
+from tollway.chains.evm.schemes.exact import reasons
+from tollway.chains.evm.schemes.ports import RefusalCodes, SpentQuery
 from tollway.chains.evm.settings import EvmNetwork
+from tollway.chains.evm.usdc import Moved, Usdc, domain_separator
+from tollway.chains.ports import Refusal
 from tollway.messages.calls import Payment
 
-_TYPE: Final = (
-    "TransferWithAuthorization(address from,address to,uint256 value,"
-    "uint256 validAfter,uint256 validBefore,bytes32 nonce)"
+AUTHORIZATION_USED: Final = abi.topic("AuthorizationUsed(address,bytes32)")
+AUTHORIZATION_CANCELED: Final = abi.topic("AuthorizationCanceled(address,bytes32)")
+AUTHORIZATION_TYPE: Final = (
+    b"TransferWithAuthorization(address from,address to,uint256 value,"
+    b"uint256 validAfter,uint256 validBefore,bytes32 nonce)"
 )
-_DOMAIN_TYPE: Final = (
-    "EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)"
-)
+
+_TYPE_HASH: Final = keccak(AUTHORIZATION_TYPE)
+_PULL: Final = "transferWithAuthorization(address,address,uint256,uint256,uint256,bytes32,{})"
 _CURVE_ORDER: Final = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 
 
 class Authorization(msgspec.Struct, frozen=True, kw_only=True):
-    """What `Payment.authorization` holds on EVM."""
+    """The `EvmScheme` of `exact`. Its JSON is what `Payment.authorization` holds."""
+
+    codes: ClassVar = RefusalCodes(
+        early=reasons.EARLY, expired=reasons.EXPIRED, spent=reasons.NONCE_USED
+    )
 
     payer: str
     pay_to: str
@@ -32,15 +44,17 @@ class Authorization(msgspec.Struct, frozen=True, kw_only=True):
     signature: bytes
     # From an ERC-6492 wrapper: the factory call that makes the payer's wallet.
     deployment: Invocation | None = None
-    # The payer's own key signed it, and its check passed within the usual gas.
     plain: bool = False
-
-    @classmethod
-    def of(cls, payment: Payment) -> Self:
-        return msgspec.json.decode(payment.authorization, type=cls)
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)
+
+    def encode_checked(self, plain: bool) -> bytes:
+        return msgspec.structs.replace(self, plain=plain).encode()
+
+    @property
+    def validity(self) -> range:
+        return range(self.valid_after, self.valid_before)
 
     def signed_words(self) -> bytes:
         return abi.words(
@@ -48,7 +62,10 @@ class Authorization(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     def digest(self, domain: bytes) -> bytes:
-        return keccak(b"\x19\x01" + domain + keccak(abi.topic(_TYPE) + self.signed_words()))
+        return keccak(b"\x19\x01" + domain + keccak(_TYPE_HASH + self.signed_words()))
+
+    def digest_and_signature(self, network: EvmNetwork) -> tuple[bytes, bytes]:
+        return self.digest(domain_separator(network)), self.signature
 
     def is_signed_by_payer(self, domain: bytes) -> bool:
         """As strict as the token, which refuses a high s and a v of 0 or 1."""
@@ -60,8 +77,36 @@ class Authorization(msgspec.Struct, frozen=True, kw_only=True):
         parity = bytes([signature[64] - 27])
         return addresses.recover(self.digest(domain), signature[:64] + parity) == self.payer
 
+    def invocation(self, usdc: Usdc) -> Invocation:
+        """The pull, through the token's cheaper overload where the signature fits it."""
+        if len(self.signature) != 65:
+            return self.invocation_by_bytes(usdc)
+        v, r, s = self.signature[64], self.signature[:32], self.signature[32:64]
+        return usdc.call(_PULL.format("uint8,bytes32,bytes32"), self.signed_words(), v, r, s)
 
-def domain_separator(network: EvmNetwork) -> bytes:
-    name, version = keccak(network.eip712_name.encode()), keccak(network.eip712_version.encode())
-    usdc = addresses.address(network.usdc)
-    return keccak(abi.words(abi.topic(_DOMAIN_TYPE), name, version, network.chain_id, usdc))
+    def invocation_by_bytes(self, usdc: Usdc) -> Invocation:
+        signed, length_and_bytes = self.signed_words(), encode(["bytes"], [self.signature])[32:]
+        return usdc.call(_PULL.format("bytes"), signed, len(signed) + 32, length_and_bytes)
+
+    def refusal(self, revert_text: str) -> Refusal:
+        return reasons.of_pull(revert_text)
+
+    def spent_query(self, usdc: Usdc) -> SpentQuery:
+        events, payer = (AUTHORIZATION_USED, AUTHORIZATION_CANCELED), addresses.padded(self.payer)
+        wanted = {(usdc.address, (event, payer, self.nonce)) for event in events}
+        return SpentQuery(
+            state=usdc.call("authorizationState(address,bytes32)", payer, self.nonce),
+            filter=log_filter(usdc.address, events, payer, self.nonce),
+            is_event=lambda log: (log.address, log.topics) in wanted,
+        )
+
+    def transfer_in(self, usdc: Usdc, logs: tuple[Log, ...]) -> Moved | None:
+        used = (usdc.address, (AUTHORIZATION_USED, addresses.padded(self.payer), self.nonce))
+        # One nonce can be signed for two payees: only the very next log tells which won.
+        places = {log.log_index + 1 for log in logs if (log.address, log.topics) == used}
+        moves = usdc.moves(log for log in logs if log.log_index in places)
+        return next((m for m in moves if m.matches(self.payer, self.pay_to, self.value)), None)
+
+
+def decode(payment: Payment) -> Authorization:
+    return msgspec.json.decode(payment.authorization, type=Authorization)

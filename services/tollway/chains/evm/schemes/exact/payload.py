@@ -10,15 +10,15 @@ from eth_abi.exceptions import DecodingError
 from tollway.chains.evm import addresses, errors
 from tollway.chains.evm.addresses import Accounts
 from tollway.chains.evm.node import Invocation
-from tollway.chains.evm.schemes.exact.authorization import Authorization, domain_separator
+from tollway.chains.evm.schemes.exact.authorization import Authorization
+from tollway.chains.evm.schemes.ports import MAX_AMOUNT
 from tollway.chains.evm.settings import EvmNetwork
+from tollway.chains.evm.usdc import domain_separator
 from tollway.chains.ports import Offer, Refusal, Terms
 from tollway.messages.calls import Payment
 
 # A passkey wallet's signature with its deployment takes about 2 KB.
 MAX_SIGNATURE_BYTES: Final = 8192
-# The journal keeps amounts in 64 bits.
-MAX_AMOUNT: Final = 2**63 - 1
 
 _ERC_6492_SUFFIX: Final = bytes.fromhex("6492" * 16)
 _DECIMAL: Final = re.compile(r"[0-9]{1,78}")
