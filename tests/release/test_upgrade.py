@@ -89,8 +89,7 @@ async def finish(world, story):
     stage, url = story["stage"], f"{world.stack.gateway}/m/{story['seller']['id']}"
     seller = Seller(world, url=url, pay_to={}, **story["seller"])
     payment = Payment(world, seller, body=story["body"], **story["payment"])
-    while (reply := await payment.settle()).get("errorReason") == "settlement_pending":
-        pass
+    reply = await payment.answer()
     if (stage, payment.network) == ("pull unsent", SOLANA) and not reply["success"]:
         # Its blockhash lasts half a minute, which a slow start outlasts.
         await payment.reaches("PULL_FAILED")

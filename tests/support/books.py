@@ -34,17 +34,12 @@ class Books:
     async def accrued(self, source, destination, **options):
         """A payment that is final and waits in the treasury for `release`."""
         payment = await self.pay(source, destination, held=True, **options)
-        query = "SELECT FROM settlements WHERE id = $1 AND state = 'accruing'"
-        await until(lambda: self.world.sql(query, payment.id), "a final pull")
-        return payment
+        return await payment.accrues()
 
     async def release(self, *payments):
         """Returns once each is in a payout."""
         for payment in payments:
-            status, reply = await self.world.admin(
-                "POST", f"/merchants/{payment.seller.id}/payouts"
-            )
-            assert status < 300, reply
+            await payment.seller.pay_now()
         for payment in payments:
             await until(lambda payment=payment: payout_id(payment), "a payout")
 
@@ -207,12 +202,3 @@ async def put_off_the_slow_timer(payment):
     query = f"""UPDATE {table} SET due_at = now() + interval '1 hour'
                 WHERE id = $1 AND phase = 'backing_off' RETURNING id"""
     await until(lambda: payment.world.sql(query, id), "a pause between attempts")
-
-
-async def holds(condition, what):
-    """`until` for a plain function."""
-
-    async def probe():
-        return condition()
-
-    return await until(probe, what)

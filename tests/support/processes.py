@@ -1,5 +1,6 @@
 """Freezes and stops services, and runs more of them with settings of their own."""
 
+import asyncio
 import os
 import signal
 from contextlib import asynccontextmanager, contextmanager
@@ -39,6 +40,14 @@ async def stopped(world, name):
         yield
     finally:
         await world.stack.start(name)
+
+
+@asynccontextmanager
+async def killed(world, *services):
+    """The first replica of each, with no time to drain."""
+    await asyncio.gather(*(world.stack.kill(f"{name}-0", hold=True) for name in services))
+    yield
+    await asyncio.gather(*(world.stack.start(f"{name}-0") for name in services))
 
 
 def variant(world, service, name, changes):

@@ -155,6 +155,22 @@ def answering(method, reply):
     return rule
 
 
+@asynccontextmanager
+async def silent(proxy):
+    """Requests hang, which ties up more than a refusal does."""
+    over = asyncio.Event()
+
+    async def hang(call, forward):
+        await over.wait()
+        raise HangUp
+
+    try:
+        with proxy.using(hang):
+            yield
+    finally:
+        over.set()
+
+
 def rpc_proxy(upstream, port=0):
     return serving(partial(RpcProxy, upstream=upstream), port)
 

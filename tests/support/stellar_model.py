@@ -11,7 +11,7 @@ from aiohttp.test_utils import TestServer
 from msgspec.structs import replace
 from stellar_sdk import Address, Keypair, scval, xdr
 
-from tests.support.paths import VECTORS
+from tests.support.paths import VECTORS, unhex
 from tollway.chains.cctp import Message, forwarded_target
 from tollway.chains.families import known_networks
 from tollway.chains.ports import Attempt, Keys, SignerState, Terms
@@ -35,10 +35,6 @@ LUMEN = 10**7
 
 def key(name):
     return Keypair.from_raw_ed25519_seed(sha256(f"tollway-vector-{name}".encode()).digest())
-
-
-def unhex(text):
-    return bytes.fromhex(text.removeprefix("0x"))
 
 
 BUYER, TREASURY, OTHER, NOTRUST = map(key, ("buyer", "treasury", "other", "notrust"))

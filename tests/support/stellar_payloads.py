@@ -3,7 +3,8 @@
 import pytest
 
 from tests.support import stellar_model as models
-from tests.support.stellar_model import PAYLOADS, unhex
+from tests.support.paths import unhex
+from tests.support.stellar_model import PAYLOADS
 from tollway.chains.ports import Terms
 from tollway.messages.calls import Burn, MintTarget
 

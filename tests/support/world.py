@@ -39,6 +39,15 @@ async def until(probe, what="the condition", seconds=PATIENCE_SECONDS):
     return result
 
 
+async def holds(condition, what):
+    """`until` for a plain function."""
+
+    async def probe():
+        return condition()
+
+    return await until(probe, what)
+
+
 @dataclass
 class Seller:
     world: "World"
@@ -54,6 +63,10 @@ class Seller:
 
     async def api(self, method, path, body=None):
         return await self.world.request(method, self.url + path, self.key, body)
+
+    async def pay_now(self):
+        status, reply = await self.world.admin("POST", f"/merchants/{self.id}/payouts")
+        assert status == 202, reply
 
 
 @dataclass
@@ -80,10 +93,14 @@ class Payment:
         self.id = reply.get("extra", {}).get("settlementId", self.id)
         return reply
 
-    async def succeeds(self):
-        """Repeats /settle while it is pending, as stock sellers do."""
+    async def answer(self):
+        """Repeats /settle while it is pending, as stock sellers do. Gives the last reply."""
         while (reply := await self.settle()).get("errorReason") == "settlement_pending":
             pass
+        return reply
+
+    async def succeeds(self):
+        reply = await self.answer()
         assert reply["success"], reply
         return self
 
@@ -102,6 +119,12 @@ class Payment:
 
         await until(arrived, lambda: f"{wanted}; it is {seen}")
         return seen
+
+    async def accrues(self):
+        """Waits for its pull to be final. The status is "accruing" from the inclusion on."""
+        query = "SELECT FROM settlements WHERE id = $1 AND state = 'accruing'"
+        await until(lambda: self.world.sql(query, self.id), "a final pull")
+        return self
 
     async def journal(self):
         return (await self.world.admin("GET", f"/settlements/{self.id}"))[1]["journal"]

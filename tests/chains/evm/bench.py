@@ -145,6 +145,10 @@ class Bench(Rig):
         await self.mine()
         return tx_hash
 
+    async def deposit(self, amount):
+        transfer = self.token("transfer(address,uint256)", self.network.treasury, amount)
+        return await self.as_key(self.buyer_key, transfer)
+
     async def as_stranger(self, transaction):
         [receipt] = await transact(self.anvil, transaction)
         return receipt["transactionHash"]

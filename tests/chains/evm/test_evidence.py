@@ -23,11 +23,6 @@ def transfer(amount=1000):
     return Transfer(recipient=new_address(), amount=amount)
 
 
-async def deposit(bench, amount):
-    call = bench.token("transfer(address,uint256)", bench.network.treasury, amount)
-    return await bench.as_key(bench.buyer_key, call)
-
-
 async def test_the_treasury_signs_nothing_beyond_its_window_until_some_is_final(bench):
     bench.configure(treasury_window=2)
     drafts = [await bench.chain.prepare(f"effect-{n}", transfer()) for n in range(3)]
@@ -204,7 +199,7 @@ async def test_no_balance_is_taken_from_a_head_on_an_abandoned_fork(bench):
 async def test_a_block_of_which_the_logs_show_only_a_part_is_read_from_its_receipts(bench):
     opening = await bench.treasury.opening()
     await bench.send(transfer(4))
-    await deposit(bench, 7)
+    await bench.deposit(7)
     await bench.mine(FINAL_DEPTH)
 
     async def no_deposits(call, forward):
@@ -221,7 +216,7 @@ async def test_a_block_of_which_the_logs_show_only_a_part_is_read_from_its_recei
 
 async def test_a_backend_that_lags_is_not_taken_for_one_that_has_pruned(bench):
     lagging = evm_rules.stuck_at(await bench.height() - FINAL_DEPTH)
-    await deposit(bench, 7)
+    await bench.deposit(7)
 
     async def only_the_head_is_known(call, forward):
         by_number = call["method"] == "eth_call" and isinstance(call["params"][1], str)
@@ -237,7 +232,7 @@ async def test_behind_a_hostile_provider_every_conclusion_is_true(bench, seed):
     opening, unused = await bench.treasury.opening(), await bench.pull(500)
     landed = await bench.send(await bench.pull(1000), bench.mint(), transfer(300), transfer(40))
     await bench.mine()
-    await deposit(bench, 7)
+    await bench.deposit(7)
     await bench.pass_time(301)
     await bench.mine(FINAL_DEPTH + 8)
 

@@ -25,11 +25,6 @@ def any_node(request, bench):
     bench.proxy.rules += NODES[request.param]()
 
 
-async def deposit(bench, amount):
-    transfer = bench.token("transfer(address,uint256)", bench.network.treasury, amount)
-    return await bench.as_key(bench.buyer_key, transfer)
-
-
 async def by_treasury(bench, signature, *arguments):
     return await bench.as_key(bench.keys.treasury, bench.token(signature, *arguments))
 
@@ -70,16 +65,16 @@ async def test_every_url_is_checked_and_one_that_is_down_is_excused(bench):
 
 @pytest.mark.usefixtures("any_node")
 async def test_history_misses_nothing_and_keeps_the_unconfirmed_apart(bench):
-    await deposit(bench, 1)
+    await bench.deposit(1)
     opening = await bench.treasury.opening()
     assert (opening.balance, [m.amount for m in opening.unconfirmed]) == (FUNDS, [1])
     for amount in (2, 0, 3):
-        await deposit(bench, amount)
+        await bench.deposit(amount)
         await bench.mine(6)
     await by_treasury(bench, "transfer(address,uint256)", bench.network.treasury, 50)
     await by_treasury(bench, "transfer(address,uint256)", bench.buyer, 4)
     await bench.mine(FINAL_DEPTH)
-    await deposit(bench, 5)
+    await bench.deposit(5)
 
     history = await bench.history_since(opening.cursor)
 
@@ -92,9 +87,9 @@ async def test_history_misses_nothing_and_keeps_the_unconfirmed_apart(bench):
 async def test_logs_that_a_node_left_out_are_read_from_receipts(bench, span):
     bench.configure(log_span_blocks=span)
     opening = await bench.treasury.opening()
-    await deposit(bench, 7)
+    await bench.deposit(7)
     await bench.mine(FINAL_DEPTH + 2)
-    await deposit(bench, 8)
+    await bench.deposit(8)
     truth = await bench.history_since(opening.cursor)
 
     bench.proxy.rules.append(answering("eth_getLogs", result([])))
@@ -151,7 +146,7 @@ async def test_all_that_the_treasurys_key_authorized_is_found_and_nothing_else(b
         await bench.as_key(bench.buyer_key, {"to": OWNER}, authorizationList=delegations),
     ]
     await bench.as_key(bench.buyer_key, bench.token(pull, treasury, new_address(), 0))
-    await deposit(bench, 1)
+    await bench.deposit(1)
     await bench.mine(FINAL_DEPTH)
     not_final = await bench.as_key(bench.keys.treasury, {"to": OWNER})
 

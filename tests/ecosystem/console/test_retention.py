@@ -22,7 +22,6 @@ KEPT = (
     "SELECT * FROM payout_members ORDER BY 1, 2",
     "SELECT * FROM ledger ORDER BY id",
 )
-IS_ACCRUING = "SELECT FROM settlements WHERE id = $1 AND state = 'accruing'"
 
 
 @pytest.fixture
@@ -58,8 +57,7 @@ async def test_old_detail_goes_and_the_promises_stay(live, database):
     await refunded.signal("refund")
     status = await settled.reaches("settled")
     await refunded.reaches("refunded")
-    # Its status is the same while its pull is confirming, when its journal still grows.
-    await until(lambda: live.sql(IS_ACCRUING, waiting.id), "the last pull to be final")
+    await waiting.accrues()
 
     key = effect_key(status["payoutId"], Step.BURN)
     sender = SqlAttemptStore(database, live.chains[BASE].network, "burner", treasury=True)

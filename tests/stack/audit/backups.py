@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from contextlib import asynccontextmanager
 
 from tests.support.world import SOLANA, until
 from tollway.devnet import programs
@@ -28,13 +27,6 @@ async def restore(world, file):
     await until(lambda: postgres_tool(world, "pg_restore", "--clean", "--single-transaction", file))
     # As in a dump that is hours old, every step is overdue.
     await world.sql("UPDATE payouts SET due_at = now() WHERE due_at IS NOT NULL")
-
-
-@asynccontextmanager
-async def stopped(world, *services):
-    await asyncio.gather(*(world.stack.kill(f"{name}-0", hold=True) for name in services))
-    yield
-    await asyncio.gather(*(world.stack.start(f"{name}-0") for name in services))
 
 
 async def histories_read(world):

@@ -338,11 +338,7 @@ async def test_a_fee_bump_that_the_journal_lost_ends_the_attempt_in_its_slot(aud
     treasury = chain.genesis.treasury
     seller = await audited.seller(BASE, payout={"threshold": "9000000", "maxAgeSeconds": 9999})
     payment = await audited.pay(seller, BASE)
-    await until(
-        lambda: audited.sql(
-            "SELECT FROM settlements WHERE id = $1 AND state = 'accruing'", payment.id
-        )
-    )
+    await payment.accrues()
     await chain.rpc.call("evm_setIntervalMining", [0])
     await audited.admin("POST", f"/merchants/{seller.id}/payouts")
     live = "SELECT slot FROM attempts WHERE service = 'burner' AND ending IS NULL"

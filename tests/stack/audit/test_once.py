@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.stack.audit.backups import dump, histories_read, restore, stopped
+from tests.stack.audit.backups import dump, histories_read, restore
 from tests.stack.audit.operating import account, closed_books, tollway, unknown
 from tests.support import evm_rules
+from tests.support.processes import killed
 from tests.support.rpc_proxy import answering, error, result
 from tests.support.world import BASE, QUICK, open_world, until
 
@@ -33,14 +34,7 @@ def honest_again(base):
 async def owed(world, amount=THOUSAND):
     """A payment that is final, and waits in the treasury for "pay now"."""
     payment = await world.pay(await world.seller(BASE, payout=BATCHING), BASE, amount)
-    sql = "SELECT FROM settlements WHERE id = $1 AND state = 'accruing'"
-    await until(lambda: world.sql(sql, payment.id))
-    return payment
-
-
-async def pay_now(payment):
-    status, reply = await payment.world.admin("POST", f"/merchants/{payment.seller.id}/payouts")
-    assert status == 202, reply
+    return await payment.accrues()
 
 
 async def transfer_of(payment):
@@ -106,22 +100,22 @@ async def test_a_forgotten_payout_behind_a_nonce_gap_is_paid_once(base, tmp_path
         return await forward(call)
 
     proxy.rules.append(drops_the_first)
-    await pay_now(first)
+    await first.seller.pay_now()
     await transfer_of(first)
-    await pay_now(second)
+    await second.seller.pay_now()
     await until(is_queued)
     lost = (await transfer_of(second))["tx_hash"]
-    async with stopped(base, "burner", "coordinator"):
+    async with killed(base, "burner", "coordinator"):
         await restore(base, tmp_path / "dump")
         proxy.rules = [keeps_the_second] if survivor == "lands" else []
         if survivor == "is replaced":
             # The fence bids more than the forgotten transaction did.
             proxy.rules.append(answering("eth_maxPriorityFeePerGas", result(hex(50 * 10**9))))
-    await pay_now(second)
+    await second.seller.pay_now()
 
     await settles_once(base, second)
     assert ((await second.status())["transferTxHash"] == lost) == (survivor == "lands")
-    await pay_now(first)
+    await first.seller.pay_now()
     await settles_once(base, first)
     await closed_books(base)
 
@@ -141,7 +135,7 @@ async def test_a_restart_costs_one_window_of_empty_transactions(base):
     assert await nonces() == before + window
 
     await until(lambda: base.sql("SELECT FROM merchants"))
-    await pay_now(payment)
+    await payment.seller.pay_now()
     await payment.reaches("settled")
     assert await payment.seller.balance() == await payment.quote()
     await closed_books(base)
@@ -150,9 +144,9 @@ async def test_a_restart_costs_one_window_of_empty_transactions(base):
 async def test_a_landed_transaction_that_the_journal_calls_void_halts_the_treasury(base):
     proxy, payment = base.proxies[BASE], await owed(base)
     sending = proxy.withhold(evm_rules.SEND, reply=True, when=lambda c: sends_to(c, payment))
-    await pay_now(payment)
+    await payment.seller.pay_now()
     await sending.reached()
-    async with stopped(base, "burner"):
+    async with killed(base, "burner"):
         tx_hash = (await transfer_of(payment))["tx_hash"]
         await base.sql("UPDATE attempts SET ending = 'void' WHERE tx_hash = $1", tx_hash)
         # Nothing may be signed in its place before the guard has read the block.
@@ -168,7 +162,7 @@ async def test_a_landed_transaction_that_the_journal_calls_void_halts_the_treasu
 async def test_without_a_receipt_money_waits_and_no_operator_can_void_what_landed(base):
     payment = await owed(base)
     with base.proxies[BASE].using(NO_RECEIPTS):
-        await pay_now(payment)
+        await payment.seller.pay_now()
 
         async def doubted():
             _, listed = await tollway(base, "attempts", "list", "--json")
@@ -191,7 +185,7 @@ async def test_an_operator_can_void_an_attempt_in_doubt_and_it_is_paid_once(base
     proxy, chain, payment = base.proxies[BASE], base.chains[BASE], await owed(base)
     proxy.drop(evm_rules.SEND, times=10**6, when=lambda call: sends_to(call, payment))
     proxy.rules.append(answering("eth_getLogs", error("the node is busy")))
-    await pay_now(payment)
+    await payment.seller.pay_now()
     tx_hash = (await transfer_of(payment))["tx_hash"]
     status, why = await tollway(base, "attempts", "void", tx_hash, "--reason", "it is slow")
     assert (status, "is not in doubt" in why) == (1, True), why

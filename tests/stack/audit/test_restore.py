@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from tests.stack.audit.backups import dump, histories_read, restore, stopped
+from tests.stack.audit.backups import dump, histories_read, restore
 from tests.stack.audit.operating import account, closed_books, differences, tollway, unknown
+from tests.support.processes import killed
 from tests.support.world import BASE, QUICK, SOLANA, STELLAR, open_world, until
 from tollway.devnet.stack import SERVICES
 
@@ -142,7 +143,7 @@ async def nothing_is_open(world):
 
 async def test_a_restore_with_the_services_stopped(dumped, tmp_path):
     stories = {network: Story(dumped, network) for network in ROUTES}
-    async with stopped(dumped, "burner"):
+    async with killed(dumped, "burner"):
         await each_network(lambda n: stories[n].before_the_dump())
         await dump(dumped, tmp_path / "dump")
     await each_network(lambda n: stories[n].after_the_dump())
@@ -150,7 +151,7 @@ async def test_a_restore_with_the_services_stopped(dumped, tmp_path):
     await each_network(lambda n: stories[n].burn_that_is_never_minted())
     paid = await each_network(lambda n: stories[n].balances())
 
-    async with stopped(dumped, *SERVICES):
+    async with killed(dumped, *SERVICES):
         await restore(dumped, tmp_path / "dump")
     await asyncio.gather(histories_read(dumped), burners_have_tried(dumped))
 
@@ -184,11 +185,11 @@ async def test_a_restore_with_the_services_stopped(dumped, tmp_path):
 async def test_a_restore_under_running_services(dumped, tmp_path):
     sellers = await each_network(dumped.seller)
     served = await dumped.seller(BASE)
-    async with stopped(dumped, "burner"):
+    async with killed(dumped, "burner"):
         payments = await each_network(lambda n: sale(dumped, sellers[n], n, "transferring"))
         # The dump has this one before its pull, and so without its claim.
         unclaimed = await dumped.sign(served, BASE)
-        async with stopped(dumped, "puller"):
+        async with killed(dumped, "puller"):
             settling = asyncio.create_task(unclaimed.succeeds())
             await until(
                 lambda: dumped.sql("SELECT FROM settlements WHERE merchant_id = $1", served.id)
@@ -227,7 +228,7 @@ async def test_a_restore_under_running_services(dumped, tmp_path):
 
 
 async def test_a_result_that_outlives_the_restore_on_the_bus(dumped, tmp_path):
-    async with stopped(dumped, "burner"):
+    async with killed(dumped, "burner"):
         payment = await sale(dumped, await dumped.seller(BASE), BASE, "transferring")
         await dump(dumped, tmp_path / "dump")
         await dumped.stack.kill("coordinator-0", hold=True)
@@ -268,7 +269,7 @@ async def test_a_restore_repeats_neither_a_withdrawal_nor_a_payout_as_a_refund(d
     payout_tx = (await payment.reaches("settled"))["transferTxHash"]
     held = await chain.balance(payment.payer), await seller.balance()
 
-    async with stopped(dumped, *SERVICES):
+    async with killed(dumped, *SERVICES):
         await restore(dumped, tmp_path / "dump")
         assert await tollway(dumped, *withdraw) == (1, f"the treasury on {BASE} is checking")
     await histories_read(dumped)

@@ -13,6 +13,7 @@ import nats
 import psutil
 import pytest
 
+from tests.support.world import holds
 from tollway.devnet.chains import BASE
 from tollway.devnet.errors import DevnetError
 from tollway.devnet.evm.calls import call, transact
@@ -35,12 +36,6 @@ asyncio.run(main())
 
 def bare(folder, **options):
     return Stack(Options(folder, **{"networks": [BASE], "services": ()} | options))
-
-
-async def until(condition):
-    async with asyncio.timeout(90):
-        while not condition():  # noqa: ASYNC110
-            await asyncio.sleep(0.05)
 
 
 def is_gone(process):
@@ -76,7 +71,7 @@ async def test_servers_come_back_from_kill_9_and_all_state_survives_a_stop(tmp_p
         for name in ("postgres", "nats"):
             killed = pid_of(stack, name)
             os.kill(killed, SIGKILL)
-            await until(lambda: pid_of(stack, name) != killed)  # noqa: B023
+            await holds(lambda: pid_of(stack, name) != killed, "a restart")  # noqa: B023
             await stack.supervisor.until_ready(name)
 
         assert await sql(stack, "SHOW fsync") == "on"
@@ -84,7 +79,7 @@ async def test_servers_come_back_from_kill_9_and_all_state_survives_a_stop(tmp_p
         started = set(psutil.Process().children(recursive=True)) - ours
 
     assert len(started) >= 4
-    await until(lambda: all(map(is_gone, started)))
+    await holds(lambda: all(map(is_gone, started)), "every process to end")
     assert not (tmp_path / "devnet.json").exists()
     assert not any((tmp_path / "pids").iterdir())
 
@@ -111,7 +106,7 @@ async def test_a_killed_supervisor_leaves_no_process_and_loses_no_block(tmp_path
         await host.wait()
 
     async with bare(tmp_path) as stack:
-        await until(lambda: all(map(is_gone, started)))
+        await holds(lambda: all(map(is_gone, started)), "every process to end")
         chain = stack.chains[BASE]
         assert await chain.balance(chain.local.address_of(chain.genesis.buyer_keys[9])) == 10**10
 
@@ -146,7 +141,7 @@ async def test_a_held_process_stays_down_while_another_is_restarted(tmp_path):
 
         await supervisor.kill("held", hold=True)
         await supervisor.kill("free")
-        await until(lambda: supervisor.pid("free"))
+        await holds(lambda: supervisor.pid("free"), "a restart")
         assert supervisor.pid("held") is None
 
         supervisor.start("held")

@@ -4,25 +4,8 @@ import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from tests.support.processes import frozen
-from tests.support.rpc_proxy import HangUp
 
 CODES = ("TRANSFER_PENDING", "BURN_PENDING", "MINT_PENDING", "REFUND_PENDING")
-
-
-@asynccontextmanager
-async def silent(proxy):
-    """Requests hang, which ties up more than a refusal does."""
-    over = asyncio.Event()
-
-    async def hang(call, forward):
-        await over.wait()
-        raise HangUp
-
-    try:
-        with proxy.using(hang):
-            yield
-    finally:
-        over.set()
 
 
 async def waiting_for(books, network, other):

@@ -13,6 +13,7 @@ import pytest
 from tests.stack.faults import outage
 from tests.stack.faults.mesh import open_mesh
 from tests.support.books import open_books, signed
+from tests.support.rpc_proxy import silent
 from tests.support.world import ARBITRUM, BASE
 
 OUTAGE_SECONDS = float(os.environ.get("OUTAGE_SECONDS", 0))
@@ -51,7 +52,7 @@ async def test_one_chain_down_does_not_slow_the_other(mesh):
     async with open_books(mesh) as books:
         stuck = await outage.waiting_for(books, ARBITRUM, BASE)
         before, during = [await seconds_to_settle() for _ in range(10)], []
-        async with outage.stuck_behind(outage.silent(mesh.arbitrum.proxy), books, stuck):
+        async with outage.stuck_behind(silent(mesh.arbitrum.proxy), books, stuck):
             ends_at = monotonic() + OUTAGE_SECONDS
             while monotonic() < ends_at:
                 during.append(await seconds_to_settle())

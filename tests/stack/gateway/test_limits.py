@@ -37,9 +37,7 @@ async def spread(world, limited, seller, number):
 
 
 async def outcome(payment):
-    while (reason := (await payment.settle()).get("errorReason")) == "settlement_pending":
-        pass
-    return reason or "success"
+    return (await payment.answer()).get("errorReason", "success")
 
 
 async def test_replicas_share_one_request_rate_that_spares_repeats(edge, limited):

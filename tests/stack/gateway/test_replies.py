@@ -211,7 +211,7 @@ async def test_a_payout_that_has_taken_a_returned_claim_pays_only_the_others(edg
     seller = await edge.seller(BASE, payout=BATCHING)
     unserved, *served = await asyncio.gather(*(edge.pay(seller, BASE) for _ in range(3)))
     for payment in (unserved, *served):
-        await comes_to(payment, state="accruing")
+        await payment.accrues()
     await edge.stack.stop("burner-0")
     try:
         await edge.admin("POST", f"/merchants/{seller.id}/payouts")
@@ -231,7 +231,7 @@ async def test_a_payout_that_has_taken_a_returned_claim_pays_only_the_others(edg
 async def test_a_claim_is_not_given_back_once_its_payout_is_signed(edge, database):
     seller = await edge.seller(BASE, payout=BATCHING)
     payment = await edge.pay(seller, BASE)
-    await comes_to(payment, state="accruing")
+    await payment.accrues()
     signed = """SELECT FROM attempts, settlements s
                 WHERE effect_key = s.payout_id || ':transfer' AND s.id = $1"""
     with slow_chain(edge):

@@ -11,7 +11,6 @@ from tests.stack.payouts.words import (
     every,
     get,
     pay_each,
-    pay_now,
     settled,
 )
 from tests.support.gas import gas_since, heights
@@ -55,7 +54,7 @@ async def test_batches_on_solana_and_stellar_carry_their_dust(batching):
         due = 0
         for amounts in ([100_004, 100_003], [100_009]):
             payments = await pay_each(seller, source, amounts)
-            await pay_now(seller)
+            await seller.pay_now()
             assert len(await settled(payments)) == 1
 
             due += net(*amounts, scale=scale) - fee
@@ -95,7 +94,7 @@ async def test_the_command_pays_now_and_only_once(batching):
     later = await pay_each(seller, BASE, [7000])
     await balance_shows(seller, BASE, owed=7000)
     later += await pay_each(seller, BASE, [6000])
-    await pay_now(seller)
+    await seller.pay_now()
     assert len(await settled(later)) == 1
     assert await seller.balance() == net(9000, 8000, 7000, 6000) - 2 * TRANSFER
 
@@ -116,7 +115,7 @@ async def test_payments_below_the_routes_fee_are_accepted_for_a_batch_alone(batc
         reply = await (await batching.sign(who, BASE, amount)).settle()
         assert reply["errorReason"] == "amount_below_fees"
     payments = await pay_each(seller, BASE, [1000] * 5)
-    await pay_now(seller)
+    await seller.pay_now()
     await settled(payments)
     assert await seller.balance() == 5 * net(1000) - BRIDGE
 
@@ -124,7 +123,7 @@ async def test_payments_below_the_routes_fee_are_accepted_for_a_batch_alone(batc
 async def test_a_batch_above_the_burn_limit_is_split(batching):
     seller = await batching.seller(BASE, payout=HOLD)
     payments = await pay_each(seller, ARBITRUM, [400_000] * 5)
-    await pay_now(seller)
+    await seller.pay_now()
     assert len(await settled(payments)) == 3
     assert max(int(payout["amount"]) for payout in await every(seller, "/payouts")) <= 1_000_000
     assert await seller.balance() == 5 * net(400_000) - 3 * BRIDGE

@@ -1,6 +1,6 @@
 """A payout with more members than one statement, or one turn of the recorder, takes."""
 
-from tests.stack.payouts.words import HOLD, balance_shows, every, pay_now
+from tests.stack.payouts.words import HOLD, balance_shows, every
 from tests.support.accruals import clone_accrual, fund
 from tests.support.world import BASE, until
 
@@ -15,7 +15,7 @@ async def test_a_large_payout_is_voided_made_again_and_told_member_by_member(bat
     await balance_shows(seller, BASE, owed=AMOUNT)
     # Until the treasury is funded, the payout cannot be signed.
     await clone_accrual(batching, payment, MEMBERS - 1)
-    await pay_now(seller)
+    await seller.pay_now()
     [first] = await until(lambda: every(seller, "/payouts"))
     members = await every(seller, f"/payouts/{first['payoutId']}/members", limit=1000)
     *kept, returned = (member["settlementId"] for member in members)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import asyncpg
 import pytest
 
-from tests.stack.payouts.words import HOLD, balance_shows, every, get, pay_each, pay_now, settled
+from tests.stack.payouts.words import HOLD, balance_shows, every, get, pay_each, settled
 from tests.support.world import ARBITRUM, BASE, STELLAR, until
 
 POST = """INSERT INTO ledger (reference, kind, network, merchant_id, source, destination, amount,
@@ -24,7 +24,7 @@ async def shop(batching):
         pay_each(seller, BASE, [7001, 13_003, 997, 50_000, 31_337]),
         pay_each(seller, STELLAR, [123_457]),
     )
-    await pay_now(seller)
+    await seller.pay_now()
     [payout] = await settled(paid)
     await settled(on_stellar)
     midway = (await get(seller, "/balance"))["at"]

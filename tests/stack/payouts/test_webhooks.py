@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from standardwebhooks import Webhook
 
-from tests.stack.payouts.words import HOLD, pay_now
+from tests.stack.payouts.words import HOLD
 from tests.support.processes import stopped
 from tests.support.world import ARBITRUM, BASE, until
 
@@ -30,7 +30,7 @@ async def test_a_batch_tells_of_each_member_the_refund_and_the_payout(batching, 
         batching.pay(silent, BASE), *(batching.pay(seller, BASE) for _ in range(4))
     )
     await returned.signal("refund")
-    await pay_now(seller)
+    await seller.pay_now()
 
     [refunded] = await everything.hears("settlement.refunded")
     settled = await everything.hears("settlement.settled", 3)

@@ -29,10 +29,6 @@ async def pay_each(seller, network, amounts):
     return await asyncio.gather(*(seller.world.pay(seller, network, n) for n in amounts))
 
 
-async def pay_now(seller):
-    assert (await seller.world.admin("POST", f"/merchants/{seller.id}/payouts"))[0] == 202
-
-
 async def settled(payments):
     """Gives the ids of their payouts."""
     return {(await payment.reaches("settled"))["payoutId"] for payment in payments}

@@ -6,24 +6,18 @@ The local Solana and Stellar have no pause and no data entries, so their proxies
 import asyncio
 import os
 from base64 import b64decode, b64encode
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager
 from decimal import Decimal
 
-from solders.instruction import Instruction
 from solders.keypair import Keypair as SolanaKey
 from stellar_sdk import ChangeTrust, Keypair, Payment, scval, xdr
 
-from tests.support.rpc_proxy import HangUp
 from tests.support.world import SOLANA, STELLAR
-from tollway.chains.solana.addresses import TOKEN, derived, parse_address, token_account
-from tollway.chains.solana.tokens import readonly, writable
+from tollway.chains.solana.addresses import derived, parse_address
 from tollway.devnet.evm.calls import call, transact
 from tollway.devnet.evm.genesis import address_of, new_key
-from tollway.devnet.solana.faucet import FAUCET
-from tollway.devnet.solana.local import by_faucet, fund
+from tollway.devnet.solana.local import fund
 from tollway.devnet.stellar.client import Client
-
-FREEZE, THAW = b"\x0a", b"\x0b"
 
 _owners_turn = asyncio.Lock()
 
@@ -75,38 +69,12 @@ async def evm_paused(chain, contract):
 
 
 @asynccontextmanager
-async def frozen(world, wallet):
-    chain = world.chains[SOLANA]
-    mint = parse_address(chain.network.usdc)
-    tokens = token_account(parse_address(wallet), mint)
-    accounts = [writable(tokens), readonly(mint), readonly(FAUCET.pubkey(), signer=True)]
-    await by_faucet(chain.rpc, [Instruction(TOKEN, FREEZE, accounts)])
-    yield
-    await by_faucet(chain.rpc, [Instruction(TOKEN, THAW, accounts)])
-
-
-@asynccontextmanager
 async def trust_limited(world, key, limit):
     """A limit of zero removes the trustline."""
     client = Client(STELLAR, world.chains[STELLAR].rpc)
     await client.send([ChangeTrust(client.usdc, limit)], key)
     yield
     await client.send([ChangeTrust(client.usdc)], key)
-
-
-@contextmanager
-def silent(proxy):
-    over = asyncio.Event()
-
-    async def hang(call, forward):
-        await over.wait()
-        raise HangUp
-
-    try:
-        with proxy.using(hang):
-            yield
-    finally:
-        over.set()
 
 
 def solana_pause(program, seed, offset):

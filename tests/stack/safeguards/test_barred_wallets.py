@@ -9,7 +9,8 @@ from stellar_sdk import MuxedAccount
 
 from tests.stack.safeguards import acts
 from tests.support.books import HELD, Books, attempts, gives_reason, signed
-from tests.support.rpc_proxy import answering, result
+from tests.support.rpc_proxy import answering, result, silent
+from tests.support.solana_issuer import frozen_account
 from tests.support.world import ARBITRUM, BASE, SOLANA, STELLAR, until
 from tollway.chains.families import adapter_of
 from tollway.chains.ports import Refusal, Unavailable
@@ -25,9 +26,7 @@ async def accrued(world, destination, wallet=None, source=BASE):
         world.seller(destination, wallet, **HELD), acts.new_buyer(world, source, amount)
     )
     payment = await world.pay(seller, source, amount, key=key)
-    query = "SELECT FROM settlements WHERE id = $1 AND state = 'accruing'"
-    await until(lambda: world.sql(query, payment.id), "a final pull")
-    return payment
+    return await payment.accrues()
 
 
 async def waits(payment, words, step="burn"):
@@ -84,7 +83,13 @@ async def test_a_burn_waits_for_a_barred_wallet_and_can_be_refunded_meanwhile(st
             "blacklisted",
             "account_blacklisted",
         ),
-        story(SOLANA, solana, acts.frozen(stack, solana), "frozen", "recipient_frozen"),
+        story(
+            SOLANA,
+            solana,
+            frozen_account(stack.chains[SOLANA], solana),
+            "frozen",
+            "recipient_frozen",
+        ),
         story(
             STELLAR,
             gone.public_key,
@@ -175,7 +180,7 @@ async def test_a_silent_destination_stops_its_own_fresh_burns_and_nothing_else(s
         broadcast = stack.proxies[BASE].withhold("eth_sendRawTransaction")
         await Books(stack).release(sent)
         await signed(sent, "burn")
-        exits.enter_context(acts.silent(stack.proxies[ARBITRUM]))
+        await exits.enter_async_context(silent(stack.proxies[ARBITRUM]))
         broadcast.release()
 
         await Books(stack).release(other)

@@ -12,12 +12,7 @@ async def test_twenty_concurrent_calls_give_one_success_one_pull_and_one_payout(
     payment = await shared.sign(seller, network)
     before = await shared.chains[network].balance(payment.payer)
 
-    async def answer():
-        while (reply := await payment.settle()).get("errorReason") == "settlement_pending":
-            pass
-        return reply
-
-    replies = await asyncio.gather(*(answer() for _ in range(20)))
+    replies = await asyncio.gather(*(payment.answer() for _ in range(20)))
     await payment.reaches("settled")
 
     answers = Counter(reply.get("errorReason", reply["success"]) for reply in replies)

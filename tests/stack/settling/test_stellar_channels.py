@@ -7,8 +7,7 @@ from itertools import count
 import msgspec
 from aiohttp.test_utils import TestServer
 
-from tests.support.books import holds
-from tests.support.world import STELLAR, open_world
+from tests.support.world import STELLAR, holds, open_world
 from tollway.devnet.chains import process_name
 from tollway.devnet.stellar.ledger import Ledger, State
 from tollway.devnet.stellar.local import CHANNELS

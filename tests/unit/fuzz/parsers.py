@@ -12,7 +12,7 @@ import msgspec
 
 from tests.support import solana_cluster as cluster
 from tests.support import stellar_model as model
-from tests.support.paths import read_vectors
+from tests.support.paths import read_vectors, unhex
 from tollway.chains.burn_target import misaddressed
 from tollway.chains.cctp import Message, forwarded_target
 from tollway.chains.evm.settings import EvmNetwork
@@ -134,10 +134,6 @@ def address(data):
             assert verifier.address(spelled) == spelled
         with suppress(ValueError):
             verifier.wallet(text)
-
-
-def unhex(text):
-    return bytes.fromhex(text.removeprefix("0x"))
 
 
 def transactions_in(payloads):

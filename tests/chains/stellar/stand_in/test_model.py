@@ -6,6 +6,7 @@ from stellar_sdk import Account, Keypair, SorobanServer, TimeBounds, Transaction
 from stellar_sdk.auth import authorize_entry
 from stellar_sdk.soroban_rpc import EventFilter
 
+from tests.support.paths import unhex
 from tests.support.stellar_model import (
     BASE,
     BUYER,
@@ -15,7 +16,6 @@ from tests.support.stellar_model import (
     TREASURY,
     running,
     settings,
-    unhex,
 )
 from tests.support.stellar_payloads import INVALID, burn_of, named
 from tollway.chains.rpc import RpcError

@@ -10,13 +10,12 @@ from tests.support.books import (
     circles_fee,
     entries,
     gives_reason,
-    holds,
     journaled,
     open_books,
     payout_id,
 )
 from tests.support.processes import frozen
-from tests.support.world import ARBITRUM, BASE, until
+from tests.support.world import ARBITRUM, BASE, holds, until
 from tollway.chains.cctp import Message
 from tollway.devnet import attester
 

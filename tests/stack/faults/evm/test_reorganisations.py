@@ -4,9 +4,9 @@ import asyncio
 
 from eth_account import Account
 
-from tests.support.books import all_reach, entries, holds, journaled, open_books, payout_id
+from tests.support.books import all_reach, entries, journaled, open_books, payout_id
 from tests.support.processes import frozen
-from tests.support.world import ARBITRUM, BASE
+from tests.support.world import ARBITRUM, BASE, holds
 
 
 async def cancel_authorization(anvil, key, payment):

@@ -6,11 +6,11 @@ from itertools import cycle
 import pytest
 
 from tests.support import evm_rules
-from tests.support.books import all_reach, attempts, holds, open_books, signed
+from tests.support.books import all_reach, attempts, open_books, signed
 from tests.support.evm_rules import SEND
 from tests.support.processes import variant
 from tests.support.rpc_proxy import answering, error
-from tests.support.world import ARBITRUM, BASE
+from tests.support.world import ARBITRUM, BASE, holds
 from tollway.devnet.errors import DevnetError
 
 GWEI = 10**9

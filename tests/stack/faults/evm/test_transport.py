@@ -8,9 +8,9 @@ import msgspec
 import nats
 from nats.js.errors import NotFoundError
 
-from tests.support.books import all_reach, attempts, holds, open_books, payout_id, signed
+from tests.support.books import all_reach, attempts, open_books, payout_id, signed
 from tests.support.processes import frozen
-from tests.support.world import ARBITRUM, BASE, until
+from tests.support.world import ARBITRUM, BASE, holds, until
 from tollway.bus.streams import COMMANDS_STREAM, command_queue
 from tollway.messages.envelopes import EVENTS_SUBJECT, MESSAGE_VERSION, command_subject
 from tollway.messages.steps import Step

@@ -5,20 +5,16 @@ from contextlib import asynccontextmanager, contextmanager
 from decimal import Decimal
 
 import pytest
-from solders.instruction import Instruction
 from solders.keypair import Keypair as SolanaKey
-from solders.pubkey import Pubkey
 from stellar_sdk import ChangeTrust, Keypair
 
+from tests.support.solana_issuer import frozen_account
 from tests.support.world import BASE, SOLANA, STELLAR
-from tollway.chains.solana.addresses import TOKEN, token_account
 from tollway.chains.solana.node import BLOCKHASH_BLOCKS
-from tollway.chains.solana.tokens import readonly, writable
 from tollway.devnet.chains import family_of
 from tollway.devnet.evm import calls
 from tollway.devnet.evm.genesis import new_key
-from tollway.devnet.solana.faucet import FAUCET
-from tollway.devnet.solana.local import by_faucet, fund
+from tollway.devnet.solana.local import fund
 from tollway.devnet.stellar.client import Client
 
 # Where each chain's burns go.
@@ -29,8 +25,6 @@ where_transactions_expire = pytest.mark.parametrize("network", [SOLANA, STELLAR]
 
 SENDS = {"eth_sendRawTransaction", "sendTransaction"}
 RECEIPTS = {"eth_getTransactionReceipt", "getSignatureStatuses", "getTransaction"}
-
-FREEZE_ACCOUNT, THAW_ACCOUNT = b"\x0a", b"\x0b"
 
 
 def raw_in(call):
@@ -91,7 +85,9 @@ async def hasten_expiry(world, network):
 def barred(world, network, key):
     """Inside, the key's wallet can receive no USDC."""
     chain = world.chains[network]
-    return {BASE: _blacklisted, SOLANA: _frozen, STELLAR: _full}[network](chain, key)
+    if network == SOLANA:
+        return frozen_account(chain, chain.local.address_of(key))
+    return {BASE: _blacklisted, STELLAR: _full}[network](chain, key)
 
 
 @asynccontextmanager
@@ -102,18 +98,6 @@ async def _blacklisted(chain, key):
         yield
     finally:
         await calls.transact(chain.rpc, calls.call(usdc, "unBlacklist(address)", wallet))
-
-
-@asynccontextmanager
-async def _frozen(chain, key):
-    mint, wallet = map(Pubkey.from_string, (chain.network.usdc, chain.local.address_of(key)))
-    authority = readonly(FAUCET.pubkey(), signer=True)
-    accounts = [writable(token_account(wallet, mint)), readonly(mint), authority]
-    await by_faucet(chain.rpc, [Instruction(TOKEN, FREEZE_ACCOUNT, accounts)])
-    try:
-        yield
-    finally:
-        await by_faucet(chain.rpc, [Instruction(TOKEN, THAW_ACCOUNT, accounts)])
 
 
 @asynccontextmanager

@@ -18,16 +18,10 @@ from tests.stack.faults.families.chains import (
     raw_in,
 )
 from tests.stack.faults.nats_proxy import nats_proxy
-from tests.support.books import (
-    all_reach,
-    effect_key,
-    holds,
-    nothing_can_land,
-    open_books,
-)
+from tests.support.books import all_reach, effect_key, nothing_can_land, open_books
 from tests.support.processes import freeze, frozen, thaw, variant
 from tests.support.rpc_proxy import HangUp, rpc_proxy
-from tests.support.world import until
+from tests.support.world import holds, until
 from tollway.store.attempts import decode_attempt
 
 SERVICES = ("puller", "burner", "minter")

@@ -23,6 +23,7 @@ from tests.support.books import (
     signed,
 )
 from tests.support.processes import frozen
+from tests.support.rpc_proxy import silent
 from tests.support.world import BASE, SOLANA, STELLAR
 
 BARS = {BASE: "blacklisted", SOLANA: "frozen", STELLAR: "trustline"}
@@ -35,7 +36,7 @@ async def test_a_chain_that_is_down_holds_up_no_other_and_its_payments_finish_by
     other = NEXT[network]
     async with open_books(families) as books:
         stuck = await outage.waiting_for(books, network, other)
-        async with outage.stuck_behind(outage.silent(families.proxies[network]), books, stuck):
+        async with outage.stuck_behind(silent(families.proxies[network]), books, stuck):
             others = await asyncio.gather(*(books.pay(other, other) for _ in range(5)))
             await all_reach(others, "settled")
             await asyncio.gather(*map(reaches_code, stuck, outage.CODES))

@@ -11,15 +11,8 @@ from tests.stack.faults.families.chains import (
     on_each_family,
     where_transactions_expire,
 )
-from tests.support.books import (
-    all_reach,
-    ask_for_refunds,
-    assert_too_late,
-    holds,
-    open_books,
-    signed,
-)
-from tests.support.world import until
+from tests.support.books import all_reach, ask_for_refunds, assert_too_late, open_books, signed
+from tests.support.world import holds, until
 from tollway.store.attempts import decode_attempt
 
 STEPS = ("transfer", "burn")

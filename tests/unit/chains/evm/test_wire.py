@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tests.support.paths import VECTORS
+from tests.support.paths import VECTORS, unhex
 from tollway.chains.cctp import FAST, Message
 from tollway.chains.evm import addresses, errors
 from tollway.chains.evm.addresses import Accounts
@@ -44,10 +44,6 @@ def network_of(network_id):
 
 SOURCE, DESTINATION = (network_of(CCTP["setup"][e]["network"]) for e in ("source", "destination"))
 AT_SOURCE, AT_DESTINATION = Calls(Accounts.of(SOURCE)), Calls(Accounts.of(DESTINATION))
-
-
-def unhex(text):
-    return bytes.fromhex(text[2:])
 
 
 def invocation_in(vector):

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stellar_sdk import Address, StrKey, TimeBounds, xdr
 
-from tests.support.stellar_model import CCTP, CHANNELS, PAYLOADS, settings, unhex
+from tests.support.paths import unhex
+from tests.support.stellar_model import CCTP, CHANNELS, PAYLOADS, settings
 from tests.support.stellar_payloads import NETWORK, STOCK, TERMS, burn_of, named
 from tests.unit.chains.stellar.test_parsing import SEEDED
 from tollway.chains.ports import Keys, Misconfigured
