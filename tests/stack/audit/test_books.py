@@ -366,7 +366,7 @@ async def test_a_transfer_behind_the_journals_back_halts_until_it_is_made_good(a
     treasury, wallet = chain.genesis.treasury, await chain.new_wallet()
     pooled = await audited.seller(BASE, payout={"threshold": "9000000", "maxAgeSeconds": 9999})
     owed = await audited.pay(pooled, BASE)
-    await owed.reaches("accruing")
+    await owed.accrues()
     own = (await accounts(audited))["fees"]
 
     await chain.rpc.call("evm_setIntervalMining", [0])

@@ -39,7 +39,7 @@ async def burners_have_tried(world):
 async def sale(world, seller, network, status, millionths=100_000):
     amount = millionths * world.chains[network].network.units_per_millionth
     payment = await world.pay(seller, network, amount)
-    await payment.reaches(status)
+    await (payment.accrues() if status == "accruing" else payment.reaches(status))
     return payment
 
 

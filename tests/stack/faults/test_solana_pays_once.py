@@ -21,7 +21,7 @@ async def test_a_transfer_that_landed_is_not_made_again_after_an_outage_and_a_nu
         chain, proxy, nulls = world.chains[SOLANA], world.proxies[SOLANA], []
         # Another merchant's money, out of which a second payment could be made.
         saver = await world.seller(SOLANA, payout=BATCHING)
-        await (await world.pay(saver, SOLANA, 1_000_000)).reaches("accruing")
+        await (await world.pay(saver, SOLANA, 1_000_000)).accrues()
         seller = await world.seller(SOLANA)
 
         async def goes_away_after_the_transfer(call, forward):

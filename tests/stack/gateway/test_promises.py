@@ -48,7 +48,7 @@ async def test_one_authorization_is_one_settlement_whatever_carries_it(edge, mai
     payment = await edge.sign(seller, BASE)
     carriers = [payment, as_v1(payment), main.serving(payment, "/mpp"), hasty.serving(payment)]
 
-    replies = await asyncio.gather(*(carrier.settle() for carrier in carriers))
+    replies = await asyncio.gather(*(carrier.answer() for carrier in carriers))
 
     assert [reply["success"] for reply in replies].count(True) == 1
     assert len({reply["extra"]["settlementId"] for reply in replies}) == 1
@@ -74,7 +74,7 @@ async def test_a_pending_payment_is_claimed_only_by_a_matching_repeat(edge, hast
         await left_pending(hasty.serving(payment))
         tx_hash = await signed(edge, seller)
         pending, (status, on_mpp) = await asyncio.gather(
-            hasty.serving(payment).settle(),
+            left_pending(hasty.serving(payment)),
             hasty.serving(payment, "/mpp").seller.api("POST", "/settle", payment.body),
         )
     assert (pending["errorReason"], pending["transaction"]) == ("settlement_pending", tx_hash)
@@ -87,7 +87,7 @@ async def test_a_pending_payment_is_claimed_only_by_a_matching_repeat(edge, hast
         assert (await other.settle())["errorReason"] == "payment_conflict"
     assert (await forged.settle())["errorReason"] == "invalid_payload"
     assert (await payment.verify())["isValid"]
-    assert (await payment.settle())["success"]
+    await payment.succeeds()
     await paid(seller, await payment.quote())
 
 

@@ -10,7 +10,7 @@ from tests.stack.safeguards import acts
 from tests.stack.safeguards.test_barred_wallets import accrued, refuses
 from tests.support.books import Books, attempts, gives_reason
 from tests.support.gateways import replicas
-from tests.support.world import ARBITRUM, BASE, SOLANA, STELLAR
+from tests.support.world import ARBITRUM, BASE, PATIENCE_SECONDS, SOLANA, STELLAR
 from tollway.devnet.evm.genesis import address_of, new_key
 
 
@@ -26,7 +26,7 @@ def in_another_case(address):
 async def outcome(world, *arguments, **env):
     process = await acts.run(world, *arguments, **env)
     try:
-        async with asyncio.timeout(60):
+        async with asyncio.timeout(PATIENCE_SECONDS):
             output, _ = await process.communicate()
     except TimeoutError:
         process.terminate()

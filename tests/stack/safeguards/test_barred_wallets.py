@@ -54,7 +54,7 @@ async def refuses(world, seller, reason, source=BASE, **terms):
     async def refused():
         return (await payment.verify()).get("invalidReason") == reason
 
-    await until(refused, f"/verify to say {reason}", seconds=30)
+    await until(refused, f"/verify to say {reason}")
 
 
 @asynccontextmanager

@@ -11,15 +11,16 @@ async def test_one_settlement_is_one_trace_through_all_seven_services(shared, tr
     trace_id = secrets.token_hex(16)
     headers = {"traceparent": f"00-{trace_id}-{secrets.token_hex(8)}-01"}
     await shared.request("POST", f"{seller.url}/settle", seller.key, payment.body, headers)
-    await payment.settle()
+    await payment.answer()
     status = await payment.reaches("settled")
 
     async def whole_trace():
         spans = [span for span in traces.spans if span.trace_id == trace_id]
-        return {span.service for span in spans} == {f"tollway-{s}" for s in SERVICES} and spans
+        # Each process exports on a timer of its own, so the last step's span may come first.
+        burns = [s for s in spans if s.name == "burn" and "tollway.tx_hash" in s.attributes]
+        return {span.service for span in spans} == {f"tollway-{s}" for s in SERVICES} and burns
 
-    spans = await until(whole_trace, "spans from every service")
-    [burn, *_] = [s for s in spans if s.name == "burn" and "tollway.tx_hash" in s.attributes]
+    [burn, *_] = await until(whole_trace, "the burn's span, and spans from every service")
     assert {key: str(burn.attributes[f"tollway.{key}"]) for key in EXPECTED} == {
         "settlement_id": payment.id,
         "buyer_network": BASE,
