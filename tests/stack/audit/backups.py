@@ -40,3 +40,19 @@ async def histories_read(world):
         return not waiting
 
     await until(read, "the burners to read their treasuries' history")
+
+
+async def approvals_landed(world):
+    """Until each EVM treasury has sent its one approval, so that it lands inside no test.
+
+    A burner tries at its start, which may be before the treasury is open, and then every minute.
+    """
+
+    async def landed():
+        query = "SELECT FROM attempts WHERE effect_key LIKE '%:approve:%' AND ending = 'landed'"
+        return len(await world.sql(query)) == len(world.chains)
+
+    await histories_read(world)
+    await world.stack.kill("burner-0")
+    await world.stack.start("burner-0")
+    await until(landed, "each treasury's approval")

@@ -12,6 +12,7 @@ import pytest
 from eth_abi import encode
 from eth_hash.auto import keccak
 
+from tests.stack.audit.backups import approvals_landed
 from tests.stack.audit.operating import account, closed_books, differences, tollway, unknown
 from tests.support.world import ARBITRUM, BASE, QUICK, open_world, until
 from tollway.config.load import load_settings
@@ -30,6 +31,7 @@ async def audited(tmp_path_factory):
     settings = QUICK | {"audit": {"periodSeconds": 2}, "retries": {"transfer": {"attempts": 2}}}
     folder = tmp_path_factory.mktemp("books")
     async with open_world(folder, networks=[BASE, ARBITRUM], settings=settings) as world:
+        await approvals_landed(world)
         await asyncio.gather(sale(world, BASE), sale(world, ARBITRUM))
         yield world
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.stack.audit.backups import dump, histories_read, restore
+from tests.stack.audit.backups import approvals_landed, dump, histories_read, restore
 from tests.stack.audit.operating import account, closed_books, tollway, unknown
 from tests.support import evm_rules
 from tests.support.processes import killed
@@ -20,6 +20,7 @@ async def base(tmp_path_factory):
     settings = QUICK | {"networks": {BASE: {"treasuryWatchSeconds": 1, "resendSeconds": 2}}}
     folder = tmp_path_factory.mktemp("once")
     async with open_world(folder, networks=[BASE], settings=settings, proxied=True) as world:
+        await approvals_landed(world)
         # Another merchant's money, out of which a second payment could be made.
         await owed(world, 3 * THOUSAND)
         yield world
