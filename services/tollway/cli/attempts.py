@@ -49,9 +49,11 @@ async def void(arguments: Arguments) -> int:
         if (network := settings.networks.get(doubt.network)) is None:
             raise CommandError(f"{doubt.network} is not configured")
         chain = adapter_of(network).chain(network, rpc(network), wall_clock, Keys())
-        fates = await chain.observe([await attempts.load(database, network.id, doubt.tx_hash)])
-        fate = fates[doubt.tx_hash]
-        is_in_block = isinstance(fate, Mined) or (isinstance(fate, Unseen) and fate.is_in_block)
+        statuses = await chain.observe([await attempts.load(database, network.id, doubt.tx_hash)])
+        status = statuses[doubt.tx_hash]
+        is_in_block = isinstance(status, Mined) or (
+            isinstance(status, Unseen) and status.is_in_block
+        )
         if is_in_block or not await attempts.declare_void(
             database, doubt, arguments.reason, operator(), wall_clock()
         ):

@@ -15,7 +15,7 @@ from tollway.config.discovery import Discovery
 from tollway.gateway.protocols import bazaar
 from tollway.gateway.protocols.bazaar import Declaration, Rejected
 from tollway.gateway.protocols.x402 import PaymentRequest
-from tollway.gateway.web.overload import Gate
+from tollway.gateway.web.overload import ConcurrencyLimit
 from tollway.loops import Outage, log_failure
 from tollway.store import listings
 from tollway.store.database import Database
@@ -40,7 +40,7 @@ class Catalogue:
         self._verdicts: TTLCache[bytes, dict[str, str]] = TTLCache(MAX_ENTRIES, REFRESH_SECONDS)
         self._waiting = asyncio.Queue[tuple[bytes, str, Declaration]](MAX_WAITING)
         # Anyone may search, and payments need the other connections.
-        self._searching = Gate(1, "searches")
+        self._searching = ConcurrencyLimit(1, "searches")
 
     async def opted_in(self, merchant_id: str, request: PaymentRequest) -> datetime | None:
         """Since when, if the request has something to list."""
@@ -67,7 +67,7 @@ class Catalogue:
             verdict = _rejection("the catalogue is busy; a later payment will list it")
         return b64encode(msgspec.json.encode({"bazaar": verdict})).decode()
 
-    async def keep(self) -> NoReturn:
+    async def run(self) -> NoReturn:
         while True:
             digest, merchant_id, declaration = await self._waiting.get()
             try:

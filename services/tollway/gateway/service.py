@@ -36,8 +36,8 @@ async def start(process: Process) -> None:
         authenticator=Authenticator(settings.gateway, database),
         readiness=process.readiness,
     )
-    await process.bus.listen(PULLS_DECIDED_SUBJECT, gateway.payments.successes.wake)
-    process.spawn(gateway.catalogue.keep())
+    await process.bus.listen(PULLS_DECIDED_SUBJECT, gateway.payments.claims.wake)
+    process.spawn(gateway.catalogue.run())
     for network in settings.networks.values():
         process.spawn(process.check_chain(network))
 
@@ -53,7 +53,7 @@ async def start(process: Process) -> None:
     )
     admin.router.add_get("/metrics", metrics)
     mount(admin, gateway)
-    process.draining.push_async_callback(gateway.payments.successes.drain)
+    process.draining.push_async_callback(gateway.payments.claims.drain)
     for app, address, setting in (
         (admin, options.admin_listen, "gateway.adminListen"),
         (seller, options.listen, "gateway.listen"),

@@ -78,14 +78,14 @@ class Controls:
         await asyncio.sleep(FRESH_SECONDS)
         return Standing(kind=kind, subject=subject, barred=False)
 
-    async def standing(self) -> list[Bar]:
+    async def bars(self) -> list[Bar]:
         return await controls.load(self._database)
 
     async def pauses(self) -> list[Bar]:
-        return [bar for bar in await self.standing() if bar.kind is not Kind.ADDRESS]
+        return [bar for bar in await self.bars() if bar.kind is not Kind.ADDRESS]
 
     async def denied(self) -> list[Bar]:
-        return [bar for bar in await self.standing() if bar.kind is Kind.ADDRESS]
+        return [bar for bar in await self.bars() if bar.kind is Kind.ADDRESS]
 
     async def check(self, payment: Payment, merchant: Merchant) -> None:
         """Raises `Refusal`."""
@@ -103,7 +103,7 @@ class Controls:
     async def _read(self, _: None) -> frozenset[tuple[Kind, str]]:
         fingerprint, copy = await controls.fingerprint(self._database), self._copy
         if fingerprint != copy[0]:
-            found = frozenset((bar.kind, bar.subject) for bar in await self.standing())
+            found = frozenset((bar.kind, bar.subject) for bar in await self.bars())
             copy = self._copy = (fingerprint, found)
         return copy[1]
 

@@ -9,7 +9,7 @@ from tollway.chains.network import Network
 from tollway.messages.steps import Step
 from tollway.operations.errors import bad_request
 from tollway.operations.json_body import Json
-from tollway.operations.paging import Limit, position
+from tollway.operations.paging import Limit, parse_cursor
 from tollway.operations.parsing import named_network
 from tollway.saga.table import TRAITS, State, Status
 from tollway.store.search import Filter
@@ -58,7 +58,7 @@ class Query(Criteria):
 
 def filter_of(asked: Criteria, networks: Mapping[str, Network], now: datetime) -> Filter:
     """Raises an `ApiError` that names the field."""
-    since, until = moment("since", asked.since, now), moment("until", asked.until, now)
+    since, until = parse_time("since", asked.since, now), parse_time("until", asked.until, now)
     if since and until and since > until:
         raise bad_request("since: expected a time before `until`")
     merchant_id, payout_id = (
@@ -78,11 +78,11 @@ def filter_of(asked: Criteria, networks: Mapping[str, Network], now: datetime) -
         reply_in_doubt=asked.reply_in_doubt,
         since=since,
         until=until,
-        before=position(asked.cursor, "stl_") if isinstance(asked, Query) else None,
+        before=parse_cursor(asked.cursor, "stl_") if isinstance(asked, Query) else None,
     )
 
 
-def moment(field: str, text: str | None, now: datetime) -> datetime | None:
+def parse_time(field: str, text: str | None, now: datetime) -> datetime | None:
     """A time without a zone is UTC."""
     if text is None:
         return None

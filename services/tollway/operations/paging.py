@@ -29,7 +29,7 @@ def cursor_after(last: Saga) -> str:
     return f"{(last.created_at - _EPOCH) // _MICROSECOND}.{last.id}"
 
 
-def position(cursor: str | None, id_prefix: str) -> tuple[datetime, str] | None:
+def parse_cursor(cursor: str | None, id_prefix: str) -> tuple[datetime, str] | None:
     if not cursor:
         return None
     if not (match := re.fullmatch(rf"([0-9]{{1,17}})\.({id_prefix}[0-9a-f]+)", cursor.strip())):

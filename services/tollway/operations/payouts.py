@@ -7,10 +7,10 @@ from datetime import datetime
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.operations.errors import bad_request, not_found
-from tollway.operations.filters import moment
+from tollway.operations.filters import parse_time
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_network
-from tollway.operations.paging import Limit, bad_cursor, cursor_after, position, split_page
+from tollway.operations.paging import Limit, bad_cursor, cursor_after, parse_cursor, split_page
 from tollway.operations.views import JournalLine, journal_lines
 from tollway.saga.records import Payout
 from tollway.saga.table import CROSS_CHAIN, RESUMABLE, SAME_CHAIN, TRAITS, State
@@ -143,9 +143,9 @@ class Payouts:
             states=_states(query.status) if query.status else (),
             merchant_id=merchant_id,
             network=network,
-            since=moment("since", query.since, now),
-            until=moment("until", query.until, now),
-            before=position(query.cursor, "pay_"),
+            since=parse_time("since", query.since, now),
+            until=parse_time("until", query.until, now),
+            before=parse_cursor(query.cursor, "pay_"),
         )
 
 

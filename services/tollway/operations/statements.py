@@ -8,7 +8,7 @@ from typing import Final
 import msgspec
 
 from tollway.operations.errors import bad_request
-from tollway.operations.filters import moment
+from tollway.operations.filters import parse_time
 from tollway.operations.json_body import Json
 from tollway.saga.postings import Account
 from tollway.spreadsheet import csv_lines
@@ -93,8 +93,8 @@ async def balance(database: Database, merchant_id: str) -> Balance:
 async def heading(database: Database, merchant_id: str, period: Period) -> Statement:
     """The statement without its lines. A period that is not over is cut short at the present."""
     now = await statements.horizon(database)
-    since = moment("since", period.since, now) or statements.BEGINNING
-    until = min(moment("until", period.until, now) or now, now)
+    since = parse_time("since", period.since, now) or statements.BEGINNING
+    until = min(parse_time("until", period.until, now) or now, now)
     if since >= now:
         raise bad_request("since: expected a time in the past")
     if until <= since:
@@ -149,8 +149,8 @@ class _Plain(Decimal):
 
 
 async def _pages(database: Database, statement: Statement) -> AsyncIterator[list[Line]]:
-    period = (statement.since, statement.until)
-    async for rows in statements.pages(database, statement.merchant_id, *period):
+    since, until = statement.since, statement.until
+    async for rows in statements.pages(database, statement.merchant_id, since, until):
         if lines := list(_lines(rows)):
             yield lines
 

@@ -41,10 +41,10 @@ async def test_a_claim_whose_reply_is_lost_is_given_back(monkeypatch, first):
 
     for replacement in (find, claim, give_back):
         monkeypatch.setattr(settlements, replacement.__name__, replacement)
-    successes, returned = SuccessClaims(None, wall_clock, grace_seconds=600), asyncio.Event()
+    claims, returned = SuccessClaims(None, wall_clock, grace_seconds=600), asyncio.Event()
 
-    outcome = await successes.claim("stl_1", first=first, deadline=0, is_connected=lambda: True)
-    await successes.drain()
+    outcome = await claims.claim("stl_1", first=first, deadline=0, is_connected=lambda: True)
+    await claims.drain()
 
     assert isinstance(outcome, PullPending)
     assert (returned.is_set(), holders) == (True, [])
@@ -59,13 +59,13 @@ async def test_replies_are_recorded_together_through_an_outage_and_before_a_stop
             raise DatabaseAway("it is restarting")
 
     monkeypatch.setattr(settlements, "record_replies", record_replies)
-    successes = SuccessClaims(None, wall_clock, grace_seconds=600)
+    claims = SuccessClaims(None, wall_clock, grace_seconds=600)
 
-    successes.told("stl_1")
-    successes.told("stl_2")
+    claims.reply_written("stl_1")
+    claims.reply_written("stl_2")
     await asyncio.sleep(0)
-    successes.told("stl_3")
-    await successes.drain()
+    claims.reply_written("stl_3")
+    await claims.drain()
 
     assert tries == [{"stl_1", "stl_2"}, {"stl_1", "stl_2"}, {"stl_3"}]
 
@@ -83,13 +83,13 @@ def test_a_reply_counts_as_written_only_if_the_kernel_took_it(monkeypatch, run, 
             # The loop does not get a turn, so only the kernel knows.
             client.close()
             select.select([request.transport.get_extra_info("socket").fileno()], [], [])
-        successes = SimpleNamespace(
-            told=lambda _: fates.put_nowait("recorded"),
-            not_told=lambda *_: fates.put_nowait("given back"),
+        claims = SimpleNamespace(
+            reply_written=lambda _: fates.put_nowait("recorded"),
+            reply_not_written=lambda *_: fates.put_nowait("given back"),
         )
-        gateway = SimpleNamespace(payments=SimpleNamespace(successes=successes))
-        presented = SimpleNamespace(id="stl_1", caller="claim/call")
-        return await replies.tell_success(ApiRequest(gateway, request), presented, "paid")
+        gateway = SimpleNamespace(payments=SimpleNamespace(claims=claims))
+        parsed = SimpleNamespace(id="stl_1", caller="claim/call")
+        return await replies.send_success(ApiRequest(gateway, request), parsed, "paid")
 
     async def serve():
         runner = web.ServerRunner(web.Server(handle))

@@ -37,8 +37,8 @@ def test_a_rebuilt_batch_takes_every_known_member_and_no_later_payment():
         left = sum(accrual.net for accrual in accruals[:batched]) - tariff.payout_fee
         amount = left - tariff.dust(left)
 
-        members = recovery.covered(accruals[:known], amount, route)
-        batch = recovery.rebuilt(
+        members = recovery.covered_accruals(accruals[:known], amount, route)
+        batch = recovery.rebuild_payout(
             merchant, "here", route, members, amount=amount, tx_hash="h", sequence=1, now=NOW
         )
 

@@ -50,20 +50,20 @@ async def pay_now(call: ApiRequest) -> Journaled:
 @routes("GET", "/merchants/{id}/keys", Access.ADMIN_READ)
 async def list_keys(call: ApiRequest) -> KeyList:
     """The ids and ages of a merchant's keys that still work."""
-    return await _keyring(call).show(call.path("id"))
+    return await _api_keys(call).show(call.path("id"))
 
 
 @routes("POST", "/merchants/{id}/keys", Access.ADMIN_WRITE, status=201, body=Rotation)
 async def rotate_key(call: ApiRequest) -> KeyList:
     """Makes a new key, shown only here. The older ones work until the overlap ends."""
-    return await _keyring(call).rotate(call.path("id"), await call.body(Rotation), call.sender)
+    return await _api_keys(call).rotate(call.path("id"), await call.body(Rotation), call.sender)
 
 
 @routes("DELETE", "/merchants/{id}/keys/{keyId}", Access.ADMIN_WRITE)
 async def revoke_key(call: ApiRequest) -> KeyList:
     """Ends a key at once. Payments that it had accepted still settle."""
-    return await _keyring(call).revoke(call.path("id"), call.path("keyId"), call.sender)
+    return await _api_keys(call).revoke(call.path("id"), call.path("keyId"), call.sender)
 
 
-def _keyring(call: ApiRequest) -> ApiKeys:
+def _api_keys(call: ApiRequest) -> ApiKeys:
     return ApiKeys(call.gateway.database, call.gateway.clock)

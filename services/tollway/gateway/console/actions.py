@@ -28,37 +28,37 @@ PATH: Final = f"/{{action:{'|'.join(Action)}}}/{{subject}}"
 SIGNALS: Final = (Action.RETRY, Action.REFUND, Action.CANCEL)
 
 
-async def confirm(visit: PageRequest) -> web.Response:
-    action, subject, _ = _request(visit)
+async def confirm(request: PageRequest) -> web.Response:
+    action, subject, _ = _authorized(request)
     found = None
     if action in SIGNALS and not is_payout_id(subject):
-        found = await visit.gateway.settlements.find(subject)
+        found = await request.gateway.settlements.find(subject)
     back = url(_page_of(action, subject))
-    return visit.page("confirm", action=action, subject=subject, found=found, back=back)
+    return request.render("confirm", action=action, subject=subject, found=found, back=back)
 
 
-async def perform(visit: PageRequest) -> web.Response:
-    action, subject, sender = _request(visit)
-    gateway, kind = visit.gateway, pause_kind(subject)
+async def perform(request: PageRequest) -> web.Response:
+    action, subject, sender = _authorized(request)
+    gateway, kind = request.gateway, pause_kind(subject)
     if action in SIGNALS:
         await gateway.settlements.signal(subject, signals.SignalKind(action), sender)
     elif action is Action.REPLAY:
         await parked.replay(gateway.database, gateway.bus, subject, sender, gateway.clock())
     elif action is Action.PAUSE:
-        await gateway.controls.bar(kind, subject, sender, await _reason(visit))
+        await gateway.controls.bar(kind, subject, sender, await _reason(request))
     else:
         await gateway.controls.lift(kind, subject, sender)
     return redirect(url(_page_of(action, subject), done=action))
 
 
-def _request(visit: PageRequest) -> tuple[Action, str, str]:
+def _authorized(request: PageRequest) -> tuple[Action, str, str]:
     """The action, its subject, and who the journal will name."""
-    if visit.session is None or visit.session.admin.read_only:
+    if request.session is None or request.session.admin.read_only:
         raise ApiError(403, "forbidden", "this token is read-only")
-    path = visit.request.match_info
+    path = request.http.match_info
     if not path["subject"].replace("_", "").replace(":", "").replace("-", "").isalnum():
         raise not_found("page")
-    return Action(path["action"]), path["subject"], visit.session.admin.name
+    return Action(path["action"]), path["subject"], request.session.admin.name
 
 
 def _page_of(action: Action, subject: str) -> str:
@@ -67,8 +67,8 @@ def _page_of(action: Action, subject: str) -> str:
     return "/parked" if action is Action.REPLAY else "/controls"
 
 
-async def _reason(visit: PageRequest) -> str:
+async def _reason(request: PageRequest) -> str:
     try:
-        return msgspec.convert({"reason": (await visit.field("reason")).strip()}, Why).reason
+        return msgspec.convert({"reason": (await request.field("reason")).strip()}, Why).reason
     except msgspec.ValidationError:
         raise bad_request("reason: expected one line of at most 500 characters") from None

@@ -53,32 +53,32 @@ class ConsoleSite:
         self._sessions = Sessions(gateway.settings, gateway.database, gateway.clock)
 
     def serve(self, page: Page, *, public: bool = False) -> Handler:
-        async def handle(request: web.Request) -> web.Response:
-            visit = PageRequest(self._gateway, self._templates, request)
+        async def handle(http: web.Request) -> web.Response:
+            request = PageRequest(self._gateway, self._templates, http)
             try:
-                if request.method == "POST" and is_cross_site(request):
+                if http.method == "POST" and is_cross_site(http):
                     raise ApiError(403, "forbidden", "this request came from another site")
                 if not public:
-                    visit = replace(visit, session=await self._sessions.of(request))
-                response = await (page(visit) if public else _signed_in(page, visit))
+                    request = replace(request, session=await self._sessions.of(http))
+                response = await (page(request) if public else _signed_in(page, request))
             except ApiError as error:
-                response = visit.page("problem", error.status, message=error.problem.message)
+                response = request.render("problem", error.status, message=error.problem.message)
             except (Outage, TimeoutError) as outage:
-                log_failure(request.path, outage)
+                log_failure(http.path, outage)
                 message = "something that the gateway needs is away; try again"
-                response = visit.page("problem", 503, message=message)
+                response = request.render("problem", 503, message=message)
             response.headers.update(HEADERS)
             return response
 
         return handle
 
-    async def ask_for_token(self, visit: PageRequest) -> web.Response:
-        return visit.page("sign_in", wrong=False)
+    async def ask_for_token(self, request: PageRequest) -> web.Response:
+        return request.render("sign_in", wrong=False)
 
-    async def sign_in(self, visit: PageRequest) -> web.Response:
-        if (cookie := await self._sessions.begin(await visit.field("token"))) is None:
-            return visit.page("sign_in", 403, wrong=True)
-        wanted = visit.request.query.get("next", "")
+    async def sign_in(self, request: PageRequest) -> web.Response:
+        if (cookie := await self._sessions.begin(await request.field("token"))) is None:
+            return request.render("sign_in", 403, wrong=True)
+        wanted = request.http.query.get("next", "")
         response = redirect(
             wanted if re.fullmatch(rf"{ROOT}/(?!.*\.\.)[!-~]*", wanted) else url("/")
         )
@@ -91,27 +91,27 @@ class ConsoleSite:
             # Not Strict, or a link in an alert would always lead to the sign-in page.
             samesite="Lax",
             # TLS ends at a proxy, so only the browser can say that there is any.
-            secure=visit.request.headers.get("Origin", "").startswith("https:"),
+            secure=request.http.headers.get("Origin", "").startswith("https:"),
         )
         return response
 
-    async def sign_out(self, visit: PageRequest) -> web.Response:
-        if visit.session:
-            await self._sessions.end(visit.session)
+    async def sign_out(self, request: PageRequest) -> web.Response:
+        if request.session:
+            await self._sessions.end(request.session)
         response = redirect(url("/sign-in"))
         response.del_cookie(COOKIE, path=ROOT)
         return response
 
 
-async def _signed_in(page: Page, visit: PageRequest) -> web.Response:
-    request = visit.request
-    if not all(text.strip().isprintable() for text in (request.path, *request.query.values())):
+async def _signed_in(page: Page, request: PageRequest) -> web.Response:
+    http = request.http
+    if not all(text.strip().isprintable() for text in (http.path, *http.query.values())):
         raise bad_request("the URL holds a control character")
-    if visit.session is None:
-        return redirect(url("/sign-in", next=request.method == "GET" and request.raw_path))
-    if request.method == "POST":
-        visit.session.check_form(await visit.field("formKey"))
-    return await page(visit)
+    if request.session is None:
+        return redirect(url("/sign-in", next=http.method == "GET" and http.raw_path))
+    if http.method == "POST":
+        request.session.check_form(await request.field("formKey"))
+    return await page(request)
 
 
 async def _home(_: web.Request) -> web.Response:

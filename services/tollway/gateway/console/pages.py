@@ -33,13 +33,13 @@ _OPEN: Final = frozenset(State) - CLOSED
 
 
 @dataclass
-class Sum:
+class Total:
     count: int
     amount: int
     oldest: datetime | None
 
     @classmethod
-    def of(cls, groups: Iterable[StateTotal]) -> "Sum":
+    def of(cls, groups: Iterable[StateTotal]) -> "Total":
         groups = list(groups)
         return cls(
             sum(group.count for group in groups),
@@ -48,32 +48,32 @@ class Sum:
         )
 
 
-async def overview(visit: PageRequest) -> web.Response:
-    database = visit.gateway.database
-    since = visit.gateway.clock() - timedelta(hours=RECENT_HOURS)
+async def overview(request: PageRequest) -> web.Response:
+    database = request.gateway.database
+    since = request.gateway.clock() - timedelta(hours=RECENT_HOURS)
     unfinished = await search.tally(database, Filter(states=_OPEN))
     closed = [g for g in await search.tally(database, Filter(since=since)) if g.state in CLOSED]
     waiting = [g for g in unfinished if TRAITS[g.state].status is Status.ACCRUING]
     stuck = [g for g in unfinished if g.state in RESUMABLE]
     report = await audits.last_report(database)
-    return visit.page(
+    return request.render(
         "overview",
-        stuck=Sum.of(stuck),
-        moving=Sum.of(g for g in unfinished if g not in stuck and g not in waiting),
-        waiting=Sum.of(waiting),
-        settled=Sum.of(g for g in closed if g.state is State.SETTLED),
+        stuck=Total.of(stuck),
+        moving=Total.of(g for g in unfinished if g not in stuck and g not in waiting),
+        waiting=Total.of(waiting),
+        settled=Total.of(g for g in closed if g.state is State.SETTLED),
         unfinished=_by_state_and_route(unfinished),
         closed=_by_state_and_route(closed),
         window=f"{RECENT_HOURS}h",
         decimals=DECIMALS,
         halted=[row for row in (await treasuries.load(database)).values() if row.unknown],
-        paused=await visit.gateway.controls.pauses(),
+        paused=await request.gateway.controls.pauses(),
         parked=await database.fetchval("SELECT count(*) FROM parked WHERE replayed_at IS NULL"),
         audit_failed=report and not msgspec.json.decode(report)["ok"],
     )
 
 
-def _by_state_and_route(groups: list[StateTotal]) -> list[tuple[State, str, str, Sum]]:
+def _by_state_and_route(groups: list[StateTotal]) -> list[tuple[State, str, str, Total]]:
     """States that the API shows alike are one row. What has failed comes first."""
     rows = defaultdict[tuple[str, str, str], list[StateTotal]](list)
     order = list(State)
@@ -87,49 +87,49 @@ def _by_state_and_route(groups: list[StateTotal]) -> list[tuple[State, str, str,
         ),
     ):
         rows[label(group.state), group.network, group.seller_network].append(group)
-    return [(row[0].state, source, to, Sum.of(row)) for (_, source, to), row in rows.items()]
+    return [(row[0].state, source, to, Total.of(row)) for (_, source, to), row in rows.items()]
 
 
-async def settlements(visit: PageRequest) -> web.Response:
+async def settlements(request: PageRequest) -> web.Response:
     choices = {"statuses": Status, "steps": Step, "errors": ERRORS, "protocols": PROTOCOLS}
     try:
-        query = visit.query(Query)
-        found, cursor = await visit.gateway.settlements.search(query, query.limit)
+        query = request.query(Query)
+        found, cursor = await request.gateway.settlements.search(query, query.limit)
     except ApiError as error:
         problem = error.problem.message
-        return visit.page("settlements", 400, found=[], cursor=None, problem=problem, **choices)
-    return visit.page("settlements", 200, found=found, cursor=cursor, problem=None, **choices)
+        return request.render("settlements", 400, found=[], cursor=None, problem=problem, **choices)
+    return request.render("settlements", 200, found=found, cursor=cursor, problem=None, **choices)
 
 
-async def find(visit: PageRequest) -> web.Response:
+async def find(request: PageRequest) -> web.Response:
     """One box for any id, hash or payer."""
-    text = search.canonical_reference(visit.request.query.get("q", ""))
+    text = search.canonical_reference(request.http.query.get("q", ""))
     if match := re.fullmatch(r"(stl|pay)_\w+", text, re.ASCII):
         return redirect(url(f"/{'payouts' if match[1] == 'pay' else 'settlements'}/{text}"))
     if text.startswith("mer_"):
         return redirect(url("/settlements", merchantId=text))
-    moved = await search.page(visit.gateway.database, Filter(tx_hash=text), 2) if text else []
+    moved = await search.page(request.gateway.database, Filter(tx_hash=text), 2) if text else []
     if len(moved) == 1:
         return redirect(url(f"/settlements/{moved[0].settlement.id}"))
     return redirect(url("/settlements", {"txHash" if moved else "payer": text}))
 
 
-async def settlement(visit: PageRequest) -> web.Response:
-    found = await visit.gateway.settlements.locate(visit.request.match_info["id"])
-    return await _story(
-        visit, "settlement", found.settlement, found.payout, reply_in_doubt=found.reply_in_doubt
+async def settlement(request: PageRequest) -> web.Response:
+    found = await request.gateway.settlements.locate(request.http.match_info["id"])
+    return await _saga_page(
+        request, "settlement", found.settlement, found.payout, reply_in_doubt=found.reply_in_doubt
     )
 
 
-async def payout(visit: PageRequest) -> web.Response:
-    id = search.canonical_reference(visit.request.match_info["id"])
-    if not is_payout_id(id) or (found := await payouts.get(visit.gateway.database, id)) is None:
+async def payout(request: PageRequest) -> web.Response:
+    id = search.canonical_reference(request.http.match_info["id"])
+    if not is_payout_id(id) or (found := await payouts.get(request.gateway.database, id)) is None:
         raise not_found("payout")
-    return await _story(visit, "payout", None, found)
+    return await _saga_page(request, "payout", None, found)
 
 
-async def _story(
-    visit: PageRequest,
+async def _saga_page(
+    request: PageRequest,
     template: str,
     settlement: Settlement | None,
     payout: Payout | None,
@@ -137,15 +137,15 @@ async def _story(
     reply_in_doubt: bool = False,
 ) -> web.Response:
     database, target = (
-        visit.gateway.database,
+        request.gateway.database,
         Target(settlement=settlement, payout=payout, signed=False),
     )
     saga, active = settlement or target.active, target.active
     journal = await search.journal(database, saga.id)
     # A failed one holds still to be read, unless the operator has just acted on it.
     moving = active.state not in CLOSED | RESUMABLE | {State.ACCRUING, State.UNCLAIMED}
-    awaited = "done" in visit.request.query and active.state not in CLOSED
-    return visit.page(
+    awaited = "done" in request.http.query and active.state not in CLOSED
+    return request.render(
         template,
         settlement=settlement,
         payout=payout,
@@ -161,30 +161,30 @@ async def _story(
     )
 
 
-async def payout_list(visit: PageRequest) -> web.Response:
-    database = visit.gateway.database
+async def payout_list(request: PageRequest) -> web.Response:
+    database = request.gateway.database
     unfinished = await payouts.page(database, PayoutFilter(states=_OPEN), MAX_PAYOUTS)
     newest = await payouts.page(database, PayoutFilter(), MAX_PAYOUTS)
     closed = [payout for payout in newest if payout.state in CLOSED]
-    return visit.page("payouts", unfinished=unfinished, closed=closed, most=MAX_PAYOUTS)
+    return request.render("payouts", unfinished=unfinished, closed=closed, most=MAX_PAYOUTS)
 
 
-async def parked_list(visit: PageRequest) -> web.Response:
-    return visit.page("parked", messages=(await parked.waiting(visit.gateway.database)).items)
+async def parked_list(request: PageRequest) -> web.Response:
+    return request.render("parked", messages=(await parked.waiting(request.gateway.database)).items)
 
 
-async def parked_message(visit: PageRequest) -> web.Response:
-    seen = await parked.inspect(visit.gateway.database, visit.request.match_info["id"])
+async def parked_message(request: PageRequest) -> web.Response:
+    seen = await parked.inspect(request.gateway.database, request.http.match_info["id"])
     content = msgspec.json.format(msgspec.json.encode(seen.content).decode())
     body = repr(seen.message.body) if seen.content is None else content
-    return visit.page("message", message=seen.message, body=body)
+    return request.render("message", message=seen.message, body=body)
 
 
-async def controls(visit: PageRequest) -> web.Response:
-    bars = await visit.gateway.controls.pauses()
-    return visit.page(
+async def controls(request: PageRequest) -> web.Response:
+    bars = await request.gateway.controls.pauses()
+    return request.render(
         "controls",
-        treasuries=await treasuries.load(visit.gateway.database),
+        treasuries=await treasuries.load(request.gateway.database),
         paused={bar.subject: bar for bar in bars if bar.kind == "network"},
         merchants=[bar for bar in bars if bar.kind == "merchant"],
     )

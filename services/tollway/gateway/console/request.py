@@ -18,23 +18,23 @@ _T = TypeVar("_T")
 class PageRequest:
     gateway: GatewayContext
     templates: jinja2.Environment
-    request: web.Request
+    http: web.Request
     session: Session | None = None
 
     def query(self, kind: type[_T]) -> _T:
-        return ApiRequest(self.gateway, self.request).query(kind)
+        return ApiRequest(self.gateway, self.http).query(kind)
 
     async def field(self, name: str) -> str:
-        if self.request.content_type != "application/x-www-form-urlencoded":
+        if self.http.content_type != "application/x-www-form-urlencoded":
             return ""
         try:
-            return str((await self.request.post()).get(name, ""))
+            return str((await self.http.post()).get(name, ""))
         except (ValueError, LookupError):
             raise bad_request("the form could not be read") from None
 
-    def page(self, template: str, status: int = 200, **values: object) -> web.Response:
+    def render(self, template: str, status: int = 200, **values: object) -> web.Response:
         html = self.templates.get_template(f"{template}.html").render(
-            session=self.session, asked=self.request.query, here=self.request.path_qs, **values
+            session=self.session, asked=self.http.query, here=self.http.path_qs, **values
         )
         return web.Response(text=html, status=status, content_type="text/html")
 

@@ -28,7 +28,7 @@ _FORMATS: Final = {
 }
 
 
-def _own(method: str, path: str, **details: object) -> Callable[[Handler], Handler]:
+def _merchant_route(method: str, path: str, **details: object) -> Callable[[Handler], Handler]:
     def add(handler: Handler) -> Handler:
         for prefix in ("", "/m/{merchantId}"):
             routes(method, prefix + path, Access.MERCHANT, **details)(handler)
@@ -37,13 +37,13 @@ def _own(method: str, path: str, **details: object) -> Callable[[Handler], Handl
     return add
 
 
-@_own("GET", "/balance")
+@_merchant_route("GET", "/balance")
 async def balance(call: ApiRequest) -> Balance:
     """What is owed, in flight and paid, for each network that buyers paid on."""
     return await statements.balance(call.gateway.database, call.merchant.id)
 
 
-@_own("GET", "/statement", query=Period)
+@_merchant_route("GET", "/statement", query=Period)
 async def statement(call: ApiRequest) -> Statement | web.StreamResponse:
     """For each network, the opening balance plus its lines is the closing balance."""
     period, database = call.query(Period), call.gateway.database
@@ -57,7 +57,7 @@ async def statement(call: ApiRequest) -> Statement | web.StreamResponse:
     return await _stream(call.request, headers, write(database, heading))
 
 
-@_own("GET", "/settlements", query=Query)
+@_merchant_route("GET", "/settlements", query=Query)
 async def list_settlements(call: ApiRequest) -> SettlementPage:
     """The merchant's settlements that match every filter, newest first."""
     query = call.query(Query)
@@ -66,22 +66,22 @@ async def list_settlements(call: ApiRequest) -> SettlementPage:
     return await call.gateway.settlements.page(replace(query, merchant_id=call.merchant.id))
 
 
-@_own("GET", "/settlements/{id}")
+@_merchant_route("GET", "/settlements/{id}")
 async def show_settlement(call: ApiRequest) -> SettlementView:
     """One settlement, by its id or the hash of its pull."""
     return settlement_view(await _settlement(call))
 
 
-@_own("POST", "/settlements/{id}/refund", status=202, refusals=(409,))
+@_merchant_route("POST", "/settlements/{id}/refund", status=202, refusals=(409,))
 async def refund(call: ApiRequest) -> Journaled:
     """Returns the gross amount to the payer, unless a payout that is already signed lands."""
     id = (await _settlement(call)).settlement.id
     return await call.gateway.settlements.signal(id, SignalKind.REFUND, call.sender)
 
 
-_own("GET", "/payouts", query=PayoutQuery)(list_payouts)
-_own("GET", "/payouts/{id}")(show_payout)
-_own("GET", "/payouts/{id}/members", query=MemberQuery)(list_members)
+_merchant_route("GET", "/payouts", query=PayoutQuery)(list_payouts)
+_merchant_route("GET", "/payouts/{id}")(show_payout)
+_merchant_route("GET", "/payouts/{id}/members", query=MemberQuery)(list_members)
 
 
 async def _settlement(call: ApiRequest) -> Found:

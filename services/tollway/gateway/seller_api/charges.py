@@ -9,7 +9,7 @@ from tollway.chains.ports import Refusal
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.protocols import mpp
 from tollway.gateway.seller_api.facilitator import ANSWERS, span_of
-from tollway.gateway.seller_api.replies import tell_success
+from tollway.gateway.seller_api.replies import send_success
 from tollway.gateway.settle.charges import Price
 from tollway.gateway.settle.success_claims import PullPending
 from tollway.gateway.web.http import Access, Routes, json_reply
@@ -44,7 +44,7 @@ class Paid(Json):
 @routes("GET", "/merchants/{id}/mpp/config", Access.PUBLIC)
 async def config(call: ApiRequest) -> ChargeConfig:
     """How a merchant's hosted charges are paid."""
-    merchant = await call.gateway.authenticator.named(call.path("id"))
+    merchant = await call.gateway.authenticator.merchant_by_id(call.path("id"))
     network = call.gateway.charges.network
     method = ChargeMethod(
         name=mpp.METHOD,
@@ -91,13 +91,13 @@ for method in ("GET", "POST"):
 
 async def _charge(call: ApiRequest) -> Paid | web.Response:
     gateway, price = call.gateway, call.query(Price)
-    merchant = await gateway.authenticator.named(call.path("id"))
+    merchant = await gateway.authenticator.merchant_by_id(call.path("id"))
     asked = await gateway.charges.open(merchant, price)
     try:
-        presented = gateway.charges.present(asked, call.request.headers.get("Authorization", ""))
+        parsed = gateway.charges.parse(asked, call.request.headers.get("Authorization", ""))
         # The buyer writes this request, so its Idempotency-Key does not count.
-        presented = replace(presented, caller=settlements.new_caller())
-        outcome = await gateway.payments.settle(presented, call.is_connected)
+        parsed = replace(parsed, caller=settlements.new_caller())
+        outcome = await gateway.payments.settle(parsed, call.is_connected)
     except Refusal as refusal:
         outcome = refusal
     if isinstance(outcome, PullPending):
@@ -120,7 +120,7 @@ async def _charge(call: ApiRequest) -> Paid | web.Response:
     )
     call.reply_headers.update({"Payment-Receipt": mpp.encode(receipt), "Cache-Control": "no-store"})
     paid = Paid(paid=True, merchant_id=merchant.id, settlement_id=outcome.id)
-    return await tell_success(call, presented, paid)
+    return await send_success(call, parsed, paid)
 
 
 def _reply(problem: mpp.PaymentProblem, headers: dict[str, str]) -> web.Response:

@@ -14,7 +14,7 @@ from tollway.chains.ports import Refusal
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.protocols import idempotency, x402
 from tollway.gateway.protocols.x402 import Kind, PaymentRequest, SettleReply, Supported, VerifyReply
-from tollway.gateway.seller_api.replies import tell_success
+from tollway.gateway.seller_api.replies import send_success
 from tollway.gateway.settle.payments import ParsedPayment
 from tollway.gateway.settle.success_claims import PullPending
 from tollway.gateway.web.http import Access, Handler, Routes
@@ -68,9 +68,9 @@ async def verify(call: ApiRequest) -> VerifyReply:
     body, payer = await call.request.read(), ""
     with span_of(call, "verify"):
         try:
-            presented = _present(call, x402.read_request(body))
-            payer = presented.offer.payment.payer
-            await call.gateway.payments.verify(presented)
+            parsed = _parse(call, x402.read_request(body))
+            payer = parsed.offer.payment.payer
+            await call.gateway.payments.verify(parsed)
         except Refusal as refused:
             refusal = refused
         except Exception as error:
@@ -110,7 +110,7 @@ async def settle(call: ApiRequest) -> SettleReply | web.Response:
     if isinstance(outcome, ParsedPayment):
         ANSWERS.labels("settle", "success").inc()
         reply.success = True
-        return await tell_success(call, outcome, reply)
+        return await send_success(call, outcome, reply)
     ANSWERS.labels("settle", outcome.code).inc()
     if outcome.code == "settlement_pending" and _protocol(call) == "mpp":
         raise busy(outcome.code, outcome.detail)
@@ -122,16 +122,16 @@ async def _settle(
     call: ApiRequest, request: PaymentRequest, key: str | None, reply: SettleReply
 ) -> ParsedPayment | Refusal:
     """The payment, if this call has its success. Fills in what becomes known of it."""
-    presented, catalogue = _present(call, request), call.gateway.catalogue
-    reply.payer, extra = presented.offer.payment.payer, {"settlementId": presented.id}
+    parsed, catalogue = _parse(call, request), call.gateway.catalogue
+    reply.payer, extra = parsed.offer.payment.payer, {"settlementId": parsed.id}
     if key and (why := idempotency.why_ignored(key, request.payment_payload)):
         key, extra["ignored"] = None, why
     elif key:
         call.reply_headers[idempotency.HEADER] = key
-    presented = replace(presented, caller=settlements.new_caller(key))
+    parsed = replace(parsed, caller=settlements.new_caller(key))
     # Asked first: once the success is claimed, nothing may wait before the reply.
     opted_in = await catalogue.opted_in(call.merchant.id, request)
-    outcome = await call.gateway.payments.settle(presented, call.is_connected)
+    outcome = await call.gateway.payments.settle(parsed, call.is_connected)
     reply.extra = extra
     if isinstance(outcome, Refusal):
         return outcome
@@ -144,17 +144,17 @@ async def _settle(
         except Exception as error:
             # The success is claimed, and a listing must not cost it.
             log_failure("offering a resource", error)
-        return presented
+        return parsed
     with suppress(Outage, TimeoutError):
         async with asyncio.timeout(HASH_LOOKUP_SECONDS):
             reply.transaction = (
-                await settlements.newest_pull_hash(call.gateway.database, presented.id) or ""
+                await settlements.newest_pull_hash(call.gateway.database, parsed.id) or ""
             )
     return Refusal("settlement_pending", "the pull may still land: repeat this call")
 
 
-def _present(call: ApiRequest, request: PaymentRequest) -> ParsedPayment:
-    return call.gateway.payments.present(request, call.merchant, _protocol(call))
+def _parse(call: ApiRequest, request: PaymentRequest) -> ParsedPayment:
+    return call.gateway.payments.parse(request, call.merchant, _protocol(call))
 
 
 def _protocol(call: ApiRequest) -> str:

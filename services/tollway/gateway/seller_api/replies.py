@@ -21,17 +21,17 @@ class ReplyOutcome(Enum):
     UNKNOWN = auto()
 
 
-async def tell_success(call: ApiRequest, presented: ParsedPayment, body: object) -> web.Response:
+async def send_success(call: ApiRequest, parsed: ParsedPayment, body: object) -> web.Response:
     """The reply is already sent. One whose fate is unknown stays in doubt."""
     content = msgspec.json.encode(body)
     headers = call.reply_headers | {"Content-Length": str(len(content))}
     response = web.Response(headers=headers, content_type="application/json")
-    successes = call.gateway.payments.successes
+    claims = call.gateway.payments.claims
     match await write_out(call.request, response, content):
         case ReplyOutcome.WRITTEN:
-            successes.told(presented.id)
+            claims.reply_written(parsed.id)
         case ReplyOutcome.NOT_WRITTEN:
-            successes.not_told(presented.id, presented.caller)
+            claims.reply_not_written(parsed.id, parsed.caller)
     return response
 
 
@@ -55,9 +55,9 @@ async def write_out(request: web.Request, response: web.Response, content: bytes
 
 def _has_hung_up(transport: asyncio.Transport) -> bool:
     """Asks the kernel, which knows before the loop does, and would take a write all the same."""
-    descriptor, news = transport.get_extra_info("socket").fileno(), select.poll()
-    news.register(descriptor, select.POLLIN)
-    if not news.poll(0):
+    descriptor, poller = transport.get_extra_info("socket").fileno(), select.poll()
+    poller.register(descriptor, select.POLLIN)
+    if not poller.poll(0):
         return False
     # What there is to read may be the caller's next request.
     borrowed = socket.socket(fileno=descriptor)

@@ -97,7 +97,7 @@ async def register(call: ApiRequest) -> Registered:
 async def discover(call: ApiRequest) -> Discovered:
     """What a merchant's payment requirements hold on each network."""
     gateway = call.gateway
-    merchant = await gateway.authenticator.named(call.query(DiscoverQuery).merchant_id)
+    merchant = await gateway.authenticator.merchant_by_id(call.query(DiscoverQuery).merchant_id)
     accepted = []
     for id, network in gateway.settings.networks.items():
         supported = gateway.chains.verifiers[id].supported_extra()

@@ -17,7 +17,7 @@ from tollway.chains.ports import Refusal, Terms
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.gateway.protocols import mpp
-from tollway.gateway.settle.payments import ParsedPayment, Ticket
+from tollway.gateway.settle.payments import ChallengeTicket, ParsedPayment
 from tollway.operations.errors import bad_request, not_found
 from tollway.operations.json_body import Json
 from tollway.operations.merchants import public_url
@@ -93,7 +93,7 @@ class Charges:
         ).signed(key, secrets.token_urlsafe(12))
         return Charge(merchant=merchant, network=network, terms=terms, challenge=challenge, key=key)
 
-    def present(self, charge: Charge, authorization: str) -> ParsedPayment:
+    def parse(self, charge: Charge, authorization: str) -> ParsedPayment:
         """Raises `Refusal`."""
         credential, network = mpp.read_credential(authorization), charge.network.id
         expires_at = mpp.check_echo(credential.challenge, charge.challenge, charge.key)
@@ -105,7 +105,7 @@ class Charges:
             terms=charge.terms,
             merchant=charge.merchant,
             protocol="mpp",
-            ticket=Ticket(credential.challenge.id, expires_at),
+            ticket=ChallengeTicket(credential.challenge.id, expires_at),
         )
 
 

@@ -24,7 +24,7 @@ from tollway.gateway.settle.limits import Limiter
 from tollway.gateway.settle.solvency import Solvency
 from tollway.gateway.settle.success_claims import PullPending, SuccessClaims
 from tollway.gateway.settle.writer import SettlementWriter
-from tollway.gateway.web.overload import Backlog, Gate
+from tollway.gateway.web.overload import Backlog, ConcurrencyLimit
 from tollway.loops import Batcher, Outage
 from tollway.messages.envelopes import Nudge, encode
 from tollway.operations.controls import Controls
@@ -43,7 +43,7 @@ RETRY_SECONDS: Final = 0.25
 MAX_CHECKS_AT_ONCE: Final = 256
 
 
-class Ticket(Struct, frozen=True):
+class ChallengeTicket(Struct, frozen=True):
     """What a caller with no key shows. A signature is no proof of anything once it is on chain."""
 
     secret: str
@@ -57,7 +57,7 @@ class ParsedPayment(Struct, frozen=True, kw_only=True):
     terms: Terms
     merchant: Merchant
     protocol: str
-    ticket: Ticket | None = None
+    ticket: ChallengeTicket | None = None
     # From `claims.new_caller`, for a call that will say whether it wrote its success out.
     caller: str = ""
 
@@ -76,7 +76,7 @@ class Payments:
         controls: Controls,
         clock: Clock,
     ) -> None:
-        self.successes = SuccessClaims(database, clock, settings.sagas.unclaimed_grace_seconds)
+        self.claims = SuccessClaims(database, clock, settings.sagas.unclaimed_grace_seconds)
         self.limiter = Limiter(settings, database, clock)
         self._settings = settings
         self._database = database
@@ -87,15 +87,16 @@ class Payments:
         self._writer = SettlementWriter(database, self.limiter)
         self._backlog = Backlog(database, settings.limits.max_backlog)
         self._solvency = Solvency(database, chains.verifiers)
-        self._gates = {
-            id: Gate(MAX_CHECKS_AT_ONCE, f"payments on {id}") for id in settings.networks
+        self._checks_at_once = {
+            id: ConcurrencyLimit(MAX_CHECKS_AT_ONCE, f"payments on {id}")
+            for id in settings.networks
         }
         self._treasuries = Recent(treasuries.load, HALT_FRESH_SECONDS)
         self._rates = Recent(pools.bridge_rates, RATES_FRESH_SECONDS)
         self._record_answer = Batcher(partial(challenges.record, database))
         self._nudges: set[asyncio.Task[None]] = set()
 
-    def present(
+    def parse(
         self, request: x402.PaymentRequest, merchant: Merchant, protocol: str
     ) -> ParsedPayment:
         """Raises `Refusal`."""
@@ -110,13 +111,13 @@ class Payments:
         """Reserves nothing. Raises `Refusal`, or `ApiError` when it is only busy."""
         payment = presented.offer.payment
         (settlement, is_new), accepted = await asyncio.gather(
-            self._examine(presented), self._solvency.accepted(payment)
+            self._find_or_check(presented), self._solvency.accepted(payment)
         )
         if is_new:
             await self._solvency.check(payment, accepted)
         if not is_new and (refusal := final_refusal(settlement)):
             raise refusal
-        answer = _answer(presented)
+        answer = _challenge_answer(presented)
         if is_new and answer and await challenges.has_rival(self._database, answer):
             raise _challenge_used()
 
@@ -126,7 +127,7 @@ class Payments:
         """Raises only while this call has stored nothing."""
         deadline = asyncio.get_running_loop().time() + self._settings.gateway.settle_wait_seconds
         async with asyncio.timeout_at(deadline):
-            settlement, first = await self._examine(presented)
+            settlement, first = await self._find_or_check(presented)
         span = trace.get_current_span()
         span.set_attributes(settlement.labels)
         try:
@@ -136,7 +137,7 @@ class Payments:
                     settlement = replace(settlement, traceparent=traceparent_of(span))
                     async with self._backlog.place(settlement.network):
                         first = await self._store(settlement, presented)
-                return await self.successes.claim(
+                return await self.claims.claim(
                     settlement.id,
                     first=first,
                     deadline=deadline,
@@ -158,42 +159,44 @@ class Payments:
         )
         return route_of(self._settings, source, destination, rates)
 
-    async def _examine(self, presented: ParsedPayment) -> tuple[Settlement, bool]:
+    async def _find_or_check(self, parsed: ParsedPayment) -> tuple[Settlement, bool]:
         """The payment's settlement, and whether it is yet to be stored."""
-        if known := await self._known(presented):
+        if known := await self._find_stored(parsed):
             return known, False
         try:
-            return await self._check(presented), True
+            return await self._check_new(parsed), True
         except Refusal:
             # A concurrent call may have had it pulled meanwhile, which makes it look spent.
-            if known := await self._known(presented):
+            if known := await self._find_stored(parsed):
                 return known, False
             raise
 
-    async def _known(self, presented: ParsedPayment) -> Settlement | None:
-        if (known := await self.successes.find(presented.id)) is None:
+    async def _find_stored(self, parsed: ParsedPayment) -> Settlement | None:
+        if (known := await self.claims.find(parsed.id)) is None:
             return None
-        offer = presented.offer
+        offer = parsed.offer
         # Once it is spent, the chain can no longer judge a signature for us.
-        if not offer.signature_checked and not known.offer_digest.startswith(_digest(offer)):
+        if not offer.signature_checked and not known.offer_digest.startswith(
+            _authorization_digest(offer)
+        ):
             raise Refusal("invalid_payload", "the signature is not the one that was accepted")
-        check_repeat(known, offer.payment, presented.merchant)
-        if presented.ticket and _seal(presented) != known.offer_digest:
+        check_repeat(known, offer.payment, parsed.merchant)
+        if parsed.ticket and _offer_digest(parsed) != known.offer_digest:
             detail = "it was first presented with another challenge, or through a seller"
             raise final_refusal(known) or Refusal("payment_in_progress", detail)
         return known
 
-    async def _check(self, presented: ParsedPayment) -> Settlement:
-        payment, merchant = presented.offer.payment, presented.merchant
+    async def _check_new(self, parsed: ParsedPayment) -> Settlement:
+        payment, merchant = parsed.offer.payment, parsed.merchant
         network = payment.network
-        if presented.ticket and presented.ticket.expires_at <= self._clock():
+        if parsed.ticket and parsed.ticket.expires_at <= self._clock():
             raise Refusal("challenge_expired", "the challenge has expired")
         await self._backlog.check(network)
-        await self.limiter.meter(merchant.id, by_stranger=presented.ticket is not None)
+        await self.limiter.meter(merchant.id, by_stranger=parsed.ticket is not None)
         await self._controls.check(payment, merchant)
         route = await self.route(network, merchant.network)
         treasury = self._chains.treasury_addresses[network]
-        settlement = admit(payment, merchant, route, treasury, presented.protocol, self._clock())
+        settlement = admit(payment, merchant, route, treasury, parsed.protocol, self._clock())
         await self.limiter.check(settlement)
         if not settlement.direct:
             row = (await self._treasuries(self._database)).get(network)
@@ -205,29 +208,29 @@ class Payments:
                 merchant, delivered, bridged=network != merchant.network
             )
         await self._chains.check_source(network)
-        async with self._gates[network]:
-            self._solvency.look_ahead(payment)
-            checked = await self._chains.verifiers[network].check(presented.offer, presented.terms)
+        async with self._checks_at_once[network]:
+            self._solvency.prefetch(payment)
+            checked = await self._chains.verifiers[network].check(parsed.offer, parsed.terms)
         if settlement.direct:
             # No dry run shows that a wallet wants a memo.
             await self._chains.check_destination(merchant, payment.amount)
         # The chain may have taken seconds, and a pause holds from the moment that it is confirmed.
         await self._controls.check(payment, merchant)
-        return replace(settlement, payment=checked, offer_digest=_seal(presented))
+        return replace(settlement, payment=checked, offer_digest=_offer_digest(parsed))
 
-    async def _store(self, settlement: Settlement, presented: ParsedPayment) -> bool:
+    async def _store(self, settlement: Settlement, parsed: ParsedPayment) -> bool:
         """Whether this call made the row. An outage may hide a commit, so it tries again."""
-        answer = _answer(presented)
+        answer = _challenge_answer(parsed)
         ceiling = await self._solvency.ceiling(settlement.payment)
         while True:
             try:
                 if answer and not await self._record_answer(answer):
-                    if await self._known(presented):
+                    if await self._find_stored(parsed):
                         return False
                     raise _challenge_used()
                 if await self._writer.insert(settlement, ceiling):
                     break
-                if await self._known(presented):
+                if await self._find_stored(parsed):
                     return False
             except Outage:
                 await asyncio.sleep(RETRY_SECONDS)
@@ -244,27 +247,27 @@ class Payments:
             await self._bus.publish(encode(Nudge(saga_id=settlement.id, cause="accepted")))
 
 
-def _answer(presented: ParsedPayment) -> challenges.ChallengeAnswer | None:
+def _challenge_answer(parsed: ParsedPayment) -> challenges.ChallengeAnswer | None:
     """The MPP challenge that the payment answers, if any."""
-    if presented.ticket:
-        challenge = presented.ticket.secret
-    elif presented.protocol == "mpp" and presented.offer.challenge_hash:
-        challenge = presented.offer.challenge_hash
+    if parsed.ticket:
+        challenge = parsed.ticket.secret
+    elif parsed.protocol == "mpp" and parsed.offer.challenge_hash:
+        challenge = parsed.offer.challenge_hash
     else:
         return None
     digest = sha256(challenge.encode()).hexdigest()[:32]
-    return challenges.ChallengeAnswer(presented.merchant.id, digest, presented.id)
+    return challenges.ChallengeAnswer(parsed.merchant.id, digest, parsed.id)
 
 
 def _challenge_used() -> Refusal:
     return Refusal("invalid_challenge", "another payment has answered it")
 
 
-def _digest(offer: Offer) -> str:
+def _authorization_digest(offer: Offer) -> str:
     return sha256(offer.payment.authorization).hexdigest()[:32]
 
 
-def _seal(presented: ParsedPayment) -> str:
+def _offer_digest(parsed: ParsedPayment) -> str:
     """The offer's digest, and after it the ticket's."""
-    ticket = sha256(presented.ticket.secret.encode()).hexdigest()[:32] if presented.ticket else ""
-    return _digest(presented.offer) + ticket
+    ticket = sha256(parsed.ticket.secret.encode()).hexdigest()[:32] if parsed.ticket else ""
+    return _authorization_digest(parsed.offer) + ticket

@@ -25,7 +25,7 @@ CEILING_SECONDS: Final = 2
 MAX_PAYERS: Final = 10_000
 
 
-class Look(NamedTuple):
+class FundsSnapshot(NamedTuple):
     tab: Tab
     funds: Funds
 
@@ -38,7 +38,7 @@ class Look(NamedTuple):
     def ceiling(self) -> int:
         return self.tab.accepted + self.spare
 
-    def counts(self, payment: Payment) -> bool:
+    def includes(self, payment: Payment) -> bool:
         """Whether the payment is in it already, as a repeat or a stranger's pull can be."""
         known = (p.identity for p in self.tab.under_way)
         return payment.identity in self.funds.spent or payment.identity in known
@@ -52,13 +52,13 @@ class Solvency:
         self._ceilings: TTLCache[Payer, asyncio.Future[int | None]] = TTLCache(
             MAX_PAYERS, CEILING_SECONDS
         )
-        self._close_looks = WeakValueDictionary[Payer, Batcher[Payment, Look]]()
+        self._snapshots = WeakValueDictionary[Payer, Batcher[Payment, FundsSnapshot]]()
 
-    def look_ahead(self, payment: Payment) -> asyncio.Future[int | None]:
+    def prefetch(self, payment: Payment) -> asyncio.Future[int | None]:
         """Starts a quick look, unless there is a recent one, to run beside the chain's check."""
         payer = _payer(payment)
         if (ceiling := self._ceilings.get(payer)) is None:
-            ceiling = self._ceilings[payer] = asyncio.create_task(self._look_quickly(payer))
+            ceiling = self._ceilings[payer] = asyncio.create_task(self._estimate_ceiling(payer))
         return ceiling
 
     async def accepted(self, payment: Payment) -> int:
@@ -72,38 +72,40 @@ class Solvency:
 
     async def ceiling(self, payment: Payment) -> int | None:
         """As `exact_ceiling`, but it may be too low."""
-        ceiling = await asyncio.shield(self.look_ahead(payment))
+        ceiling = await asyncio.shield(self.prefetch(payment))
         return await self.exact_ceiling(payment) if ceiling is None else ceiling
 
     async def exact_ceiling(self, payment: Payment) -> int | None:
         """None if the payment needs no more funds. Raises `Refusal` if the payer lacks them."""
         payer = _payer(payment)
-        batcher = self._close_looks.setdefault(payer, Batcher(partial(self._look_closely, payer)))
-        look = await batcher(payment)
-        if look.counts(payment):
+        batcher = self._snapshots.setdefault(payer, Batcher(partial(self._take_snapshots, payer)))
+        snapshot = await batcher(payment)
+        if snapshot.includes(payment):
             return None
-        if look.spare < payment.amount:
+        if snapshot.spare < payment.amount:
             detail = "the payer's balance does not cover this and its payments that are under way"
             raise Refusal("insufficient_funds", detail)
-        return look.ceiling
+        return snapshot.ceiling
 
-    async def _look_quickly(self, payer: Payer) -> int | None:
+    async def _estimate_ceiling(self, payer: Payer) -> int | None:
         """A pull that has landed and is not journaled yet counts twice here."""
         try:
             tab = await self._tab(payer)
-            return Look(tab, await self._verifiers[payer.network].funds(payer.address)).ceiling
+            return FundsSnapshot(
+                tab, await self._verifiers[payer.network].funds(payer.address)
+            ).ceiling
         except Exception:
             # No one may be waiting. Whoever is looks closely, and meets the error there.
             return None
 
-    async def _look_closely(self, payer: Payer, asking: Sequence[Payment]) -> list[Look]:
+    async def _take_snapshots(self, payer: Payer, asking: Sequence[Payment]) -> list[FundsSnapshot]:
         tab = await self._tab(payer)
         payments = {payment.identity: payment for payment in (*asking, *tab.under_way)}
         funds = await self._verifiers[payer.network].funds(payer.address, list(payments.values()))
-        look = Look(tab, funds)
+        snapshot = FundsSnapshot(tab, funds)
         self._ceilings[payer] = known = asyncio.get_running_loop().create_future()
-        known.set_result(look.ceiling)
-        return [look] * len(asking)
+        known.set_result(snapshot.ceiling)
+        return [snapshot] * len(asking)
 
 
 def _payer(payment: Payment) -> Payer:

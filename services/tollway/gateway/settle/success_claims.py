@@ -62,22 +62,23 @@ class SuccessClaims:
         is_connected: Callable[[], bool],
         caller: str = "",
     ) -> Settlement | Refusal | PullPending:
-        """The settlement, if this caller got the success. `deadline` is on the loop's clock.
+        """Waits for the pull. Returns the settlement if this caller got its one success.
 
-        A `caller` from `claims.new_caller` follows a success with `told` or `not_told`.
+        `deadline` is on the loop's clock. Whoever passes a `caller` from `settlements.new_caller`
+        must follow a success with `reply_written` or `reply_not_written`.
         """
-        loop, news = asyncio.get_running_loop(), asyncio.Event()
+        loop, announced = asyncio.get_running_loop(), asyncio.Event()
         # Kept across tries, so that a claim whose reply was lost is still ours.
         caller = caller or secrets.token_hex(8)
         ours = settlements.claim_of(caller)
         # The latest claim, for as long as it may have been won without the caller hearing of it.
         in_doubt: asyncio.Task[Settlement | None] | None = None
-        self._waiters[id].add(news)
+        self._waiters[id].add(announced)
         try:
             if first:
-                await wait_for(news, min(POLL_SECONDS, deadline - loop.time()))
+                await wait_for(announced, min(POLL_SECONDS, deadline - loop.time()))
             while is_connected():
-                news.clear()
+                announced.clear()
                 row = None
                 with suppress(Outage):
                     row = None if first else await self.find(id)
@@ -105,30 +106,30 @@ class SuccessClaims:
                         return refusal
                 if loop.time() >= deadline:
                     break
-                await wait_for(news, min(POLL_SECONDS, deadline - loop.time()))
+                await wait_for(announced, min(POLL_SECONDS, deadline - loop.time()))
             return PullPending()
         finally:
-            self._waiters[id].discard(news)
+            self._waiters[id].discard(announced)
             if not self._waiters[id]:
                 del self._waiters[id]
             if in_doubt:
-                self._write(self._give_back(id, caller, in_doubt))
+                self._in_background(self._give_back(id, caller, in_doubt))
 
-    def told(self, id: str) -> None:
+    def reply_written(self, id: str) -> None:
         """The success was written out. The caller does not wait for the record of that."""
         self._unrecorded.add(id)
         if self._recording is None or self._recording.done():
-            self._recording = self._write(self._record())
+            self._recording = self._in_background(self._record())
 
-    def not_told(self, id: str, caller: str) -> None:
+    def reply_not_written(self, id: str, caller: str) -> None:
         """Only for a success of which no byte was written."""
-        self._write(self._give_back(id, caller))
+        self._in_background(self._give_back(id, caller))
 
     async def drain(self) -> None:
         if self._writes:
             await asyncio.wait(self._writes, timeout=DRAIN_SECONDS)
 
-    def _write(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._writes.add(task := asyncio.create_task(work))
         task.add_done_callback(self._writes.discard)
         return task

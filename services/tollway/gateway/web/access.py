@@ -49,7 +49,7 @@ class Authenticator:
             raise _unauthorized("this merchant's API key")
         return merchant
 
-    async def named(self, id: str) -> Merchant:
+    async def merchant_by_id(self, id: str) -> Merchant:
         """For public routes, whose caller is not the merchant."""
         if (merchant := await self._with_id(id.strip().lower())) is None:
             raise not_found("merchant")

@@ -57,7 +57,7 @@ _UNSUPPORTED: Final = (
 )
 
 
-class Unread(NamedTuple):
+class UnreadField(NamedTuple):
     # With its parents, as in `payout.schedule`.
     path: str
     value: object
@@ -67,11 +67,11 @@ class Unread(NamedTuple):
         return self.path[:MAX_NAME_CHARACTERS]
 
 
-def in_query(query: Mapping[str, str], kind: Any) -> list[Unread]:
+def in_query(query: Mapping[str, str], kind: Any) -> list[UnreadField]:
     return list(_unread(query, kind))
 
 
-def in_body(body: bytes, kind: Any) -> list[Unread]:
+def in_body(body: bytes, kind: Any) -> list[UnreadField]:
     """`kind` is None for a route that takes no body. For another, raises `ValueError`."""
     try:
         given = bodies.decode(body.strip() or b"{}", object)
@@ -81,10 +81,10 @@ def in_body(body: bytes, kind: Any) -> list[Unread]:
         given = body
     if isinstance(given, dict):
         return list(_unread(given, kind))
-    return [Unread(UNREADABLE, given)] if given and kind is None else []
+    return [UnreadField(UNREADABLE, given)] if given and kind is None else []
 
 
-def objection(field: Unread, route: str, *kinds: Any) -> str | None:
+def why_refused(field: UnreadField, route: str, *kinds: Any) -> str | None:
     """Why ignoring it would do something other than was asked. `route` is a method and a path."""
     value = field.value.strip().lower() if isinstance(field.value, str) else field.value
     if value is None or value == "":
@@ -100,11 +100,11 @@ def objection(field: Unread, route: str, *kinds: Any) -> str | None:
     return _unsupported(route).get(name)
 
 
-def _unread(given: Mapping[str, object], kind: Any, parents: str = "") -> Iterator[Unread]:
+def _unread(given: Mapping[str, object], kind: Any, parents: str = "") -> Iterator[UnreadField]:
     known = _fields(kind)
     for name, value in given.items():
         if name not in known:
-            yield Unread(parents + name, value)
+            yield UnreadField(parents + name, value)
         elif known[name] and isinstance(value, dict):
             yield from _unread(value, known[name], f"{parents}{name}.")
 

@@ -166,7 +166,7 @@ def _ignored(route: ApiRoute, query: Mapping[str, str], body: bytes, *, strict: 
     except ValueError as error:
         raise bad_request(str(error)) from None
     for each in unread if route.is_ours else ():
-        if why := fields.objection(each, f"{route.method} {route.path}", route.body, route.query):
+        if why := fields.why_refused(each, f"{route.method} {route.path}", route.body, route.query):
             raise ApiError(400, "unsupported_field", f"{each.name}: {why}")
     names = list(dict.fromkeys(each.name for each in unread))[: fields.MAX_NAMED]
     if strict and names:

@@ -11,11 +11,11 @@ from tollway.operations.errors import busy
 from tollway.store import limits
 from tollway.store.database import Database
 
-GATE_WAIT_SECONDS: Final = 2
+QUEUE_WAIT_SECONDS: Final = 2
 BACKLOG_FRESH_SECONDS: Final = 0.25
 
 
-class Gate:
+class ConcurrencyLimit:
     """Lets so many in at once. A burst may queue briefly; a flood may not."""
 
     def __init__(self, width: int, what: str) -> None:
@@ -24,7 +24,7 @@ class Gate:
 
     async def __aenter__(self) -> None:
         try:
-            async with asyncio.timeout(GATE_WAIT_SECONDS if self._places.locked() else None):
+            async with asyncio.timeout(QUEUE_WAIT_SECONDS if self._places.locked() else None):
                 await self._places.acquire()
         except TimeoutError:
             raise busy("overloaded", f"too many {self._what} at once; try again") from None

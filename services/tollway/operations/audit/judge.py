@@ -70,7 +70,7 @@ class Verdict(Struct, kw_only=True):
     proofs: dict[str, Proven] = {}
 
 
-def claims_of(saga: Saga) -> Iterator[ExpectedEffect]:
+def expected_effects(saga: Saga) -> Iterator[ExpectedEffect]:
     network, amount = saga.network, saga.amount
     if isinstance(saga, Settlement):
         if saga.pulled_at and saga.pull_tx:
@@ -88,15 +88,15 @@ def claims_of(saga: Saga) -> Iterator[ExpectedEffect]:
         )
 
 
-def judge(reference: str, evidence: Evidence, sight: ChainView) -> Verdict:
+def judge(reference: str, evidence: Evidence, view: ChainView) -> Verdict:
     if reference in evidence.unreadable:
         return Verdict(pending=True)
     rows = evidence.rows.get(reference, {})
     if saga := evidence.sagas.get(reference):
-        return _judge_saga(saga, rows, evidence, sight)
+        return _judge_saga(saga, rows, evidence, view)
 
     expected: list[Posting] = []
-    stray, network = evidence.strays.get(reference), sight.networks.get(reference.split("/")[0])
+    stray, network = evidence.strays.get(reference), view.networks.get(reference.split("/")[0])
     if network and stray:
         expected = stray_postings(stray, network.decimals)
     elif network and (treasury := evidence.treasuries.get(network.id)):
@@ -109,7 +109,7 @@ def judge(reference: str, evidence: Evidence, sight: ChainView) -> Verdict:
 
 
 def _judge_saga(
-    saga: Saga, rows: Mapping[str, LedgerRow], evidence: Evidence, sight: ChainView
+    saga: Saga, rows: Mapping[str, LedgerRow], evidence: Evidence, view: ChainView
 ) -> Verdict:
     expected = postings_of(saga)
     may_lag = saga.id in evidence.queued or saga.step is Step.RECORD
@@ -119,24 +119,24 @@ def _judge_saga(
     )
     proofs: dict[str, Proven] = {}
     events: dict[str | None, str] = {}
-    for claim in claims_of(saga):
-        proven = evidence.proofs.get(claim.key)
-        confirmed = _confirm(claim, proven, sight)
+    for effect in expected_effects(saga):
+        proven = evidence.proofs.get(effect.key)
+        confirmed = _confirm(effect, proven, view)
         if isinstance(confirmed, str):
-            detail = f"its {claim.step} of {claim.amount} in {claim.tx_hash}: {confirmed}"
+            detail = f"its {effect.step} of {effect.amount} in {effect.tx_hash}: {confirmed}"
             verdict.differences += [
-                Difference(DifferenceKind.EFFECT_UNPROVEN, claim.network, saga.id, detail)
+                Difference(DifferenceKind.EFFECT_UNPROVEN, effect.network, saga.id, detail)
             ]
         elif confirmed and proven:
-            proofs[claim.key] = proven
-            if claim.moved:
-                events[claim.tx_hash] = proven.proof.event_id
+            proofs[effect.key] = proven
+            if effect.moved:
+                events[effect.tx_hash] = proven.proof.event_id
         else:
             verdict.pending = True
 
     for step in Step:
         key = effect_key(saga.id, step)
-        if key in evidence.proofs and all(claim.key != key for claim in claims_of(saga)):
+        if key in evidence.proofs and all(effect.key != key for effect in expected_effects(saga)):
             # The coordinator has yet to hear of it, unless the saga has gone another way.
             if step is not saga.step and saga.due_at is None:
                 detail = f"its {step} is proven in {evidence.proofs[key].proof.tx_hash}, "
@@ -152,22 +152,22 @@ def _judge_saga(
     return verdict
 
 
-def _confirm(claim: ExpectedEffect, proven: Proven | None, sight: ChainView) -> bool | str:
+def _confirm(effect: ExpectedEffect, proven: Proven | None, view: ChainView) -> bool | str:
     """True when the chain bears the claim out, False when it is too soon to say, or the fault."""
-    reach = sight.reaches.get(claim.network)
+    reach = view.reaches.get(effect.network)
     if proven is None:
         # The audit stores a lost proof of a pull or mint itself, if the chain gives one.
-        asking = claim.moved >= 0 and sight.answers.get(claim.key, True)
+        asking = effect.moved >= 0 and view.answers.get(effect.key, True)
         return False if asking else "the journal has no proof of it"
-    if (proven.proof.tx_hash, proven.proof.amount) != (claim.tx_hash, claim.amount):
+    if (proven.proof.tx_hash, proven.proof.amount) != (effect.tx_hash, effect.amount):
         return f"the journal's proof is of {proven.proof.amount} in {proven.proof.tx_hash}"
     if proven.audited:
         return True
-    if claim.moved and proven.moved is not None:
-        return proven.moved == claim.moved or f"the treasury moved by {proven.moved}"
-    if answer := sight.answers.get(claim.key):
+    if effect.moved and proven.moved is not None:
+        return proven.moved == effect.moved or f"the treasury moved by {proven.moved}"
+    if answer := view.answers.get(effect.key):
         return answer == proven.proof or f"the chain shows {answer.amount} in {answer.event_id}"
-    unasked = not claim.moved and claim.key not in sight.answers
+    unasked = not effect.moved and effect.key not in view.answers
     if reach is None or unasked or proven.proven_at >= reach:
         return False
     return "the chain does not show it"
@@ -208,14 +208,14 @@ def tampering(suspect: Suspect) -> Difference:
     return Difference(kind, suspect.network, suspect.reference, detail, True)
 
 
-def close_books(network: Network, standing: AuditedBooks) -> tuple[Books | None, list[Difference]]:
+def close_books(network: Network, audited: AuditedBooks) -> tuple[Books | None, list[Difference]]:
     def difference(kind: DifferenceKind, detail: str) -> Difference:
         return Difference(kind, network.id, network.treasury, detail)
 
     def total(*accounts: Account) -> int:
-        return sum(standing.balances.get(account, 0) for account in accounts)
+        return sum(audited.balances.get(account, 0) for account in accounts)
 
-    if (treasury := standing.treasury) is None:
+    if (treasury := audited.treasury) is None:
         return None, [
             difference(DifferenceKind.TREASURY_UNOPENED, "no burner has read its opening balance")
         ]
@@ -238,7 +238,7 @@ def close_books(network: Network, standing: AuditedBooks) -> tuple[Books | None,
     if (own := total(Account.OPERATOR, Account.UNATTRIBUTED, Account.FEES)) < 0:
         detail = f"{-own} of what merchants are owed was spent by the operator: pay it back in"
         differences.append(difference(DifferenceKind.TREASURY_SHORT, detail))
-    unbooked = standing.unbooked + treasury.opening_balance - came["opening"]
+    unbooked = audited.unbooked + treasury.opening_balance - came["opening"]
     if sum(came.values()) != sum(went.values()) or held + unbooked != by_history:
         detail = f"{sum(came.values())} came and {sum(went.values())} went; the ledger holds {held}"
         detail += f" and {unbooked} is unbooked, but the movements make {by_history}"

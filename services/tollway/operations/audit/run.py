@@ -17,8 +17,8 @@ from tollway.operations.audit.history import catch_up
 from tollway.operations.audit.judge import (
     ChainView,
     ExpectedEffect,
-    claims_of,
     close_books,
+    expected_effects,
     judge,
     tampering,
 )
@@ -97,7 +97,7 @@ class Auditor:
             unconfirmed = await catch_up(self._database, network, treasury)
             self._reaches[network.id] = began - self._node_lag
         except _CHAIN_TROUBLE as error:
-            self._lose_sight(network.id, error)
+            self._mark_unreadable(network.id, error)
         if unconfirmed is not None:
             await self._check([f"{network.id}/opening"])
         for outflow in await movements.unexplained_outflows(
@@ -109,7 +109,7 @@ class Auditor:
                 Difference(DifferenceKind.OUTFLOW_UNEXPLAINED, network.id, outflow.tx_hash, detail)
             )
 
-    def _lose_sight(self, network: str, error: Exception) -> None:
+    def _mark_unreadable(self, network: str, error: Exception) -> None:
         self._reaches.pop(network, None)
         detail = f"the chain cannot be read: {error}"
         self._findings.add(Difference(DifferenceKind.CHAIN_UNREADABLE, network, network, detail))
@@ -118,8 +118,8 @@ class Auditor:
         """From the journal to the ledger: this finds the postings that are missing."""
         after = ""
         while keys := await audits.unaudited_effects(self._database, after, REFERENCES_PER_BATCH):
-            chores = {key for key in keys if key.startswith("upkeep:")}
-            await self._check({key.split(":")[0] for key in keys if key not in chores}, chores)
+            upkeeps = {key for key in keys if key.startswith("upkeep:")}
+            await self._check({key.split(":")[0] for key in keys if key not in upkeeps}, upkeeps)
             after = keys[-1]
 
     async def _check_ledger(self, first: int) -> None:
@@ -152,14 +152,14 @@ class Auditor:
                     Difference(DifferenceKind.GAS_MISBOOKED, network, tx_hash, detail, True)
                 )
 
-    async def _check(self, references: Collection[str], chores: Collection[str] = ()) -> None:
+    async def _check(self, references: Collection[str], upkeeps: Collection[str] = ()) -> None:
         evidence = await audits.evidence(self._database, references)
         answers = await self._ask_chains(evidence)
-        sight = ChainView(networks=self._networks, reaches=self._reaches, answers=answers)
+        view = ChainView(networks=self._networks, reaches=self._reaches, answers=answers)
         passed: list[audits.Passed] = []
         proofs: dict[str, audits.Proven] = {}
         for reference in references:
-            verdict = judge(reference, evidence, sight)
+            verdict = judge(reference, evidence, view)
             self._findings.add(*verdict.differences)
             if verdict.pending and not verdict.differences:
                 self._findings.pending.add(reference)
@@ -167,10 +167,10 @@ class Auditor:
                 self._findings.pending.discard(reference)
             passed += [each for each in verdict.passed if not each.row.audited]
             proofs |= {key: proven for key, proven in verdict.proofs.items() if not proven.audited}
-        if not (passed or proofs or chores):
+        if not (passed or proofs or upkeeps):
             return
         async with movements.booking(self._database) as connection:
-            await audits.remember(connection, passed, [*proofs, *chores])
+            await audits.remember(connection, passed, [*proofs, *upkeeps])
             for id, network in self._networks.items():
                 if events := [p.proof.event_id for p in proofs.values() if p.network == id]:
                     await movements.attribute(connection, network, events)
@@ -179,34 +179,36 @@ class Auditor:
         """For the effects that no treasury's history shows, and those whose proof is lost."""
         answers: dict[str, Proof | None] = {}
 
-        async def ask(claim: ExpectedEffect, *, lost: bool) -> None:
-            call = task_for(claim.saga, claim.step)
+        async def ask(effect: ExpectedEffect, *, lost: bool) -> None:
+            call = task_for(effect.saga, effect.step)
             async with self._questions:
-                if claim.network not in self._reaches or not isinstance(call, Pull | Mint):
+                if effect.network not in self._reaches or not isinstance(call, Pull | Mint):
                     return
                 try:
-                    proof = await self._treasuries[claim.network].prove(claim.tx_hash, call)
+                    proof = await self._treasuries[effect.network].prove(effect.tx_hash, call)
                 except _CHAIN_TROUBLE as error:
-                    self._lose_sight(claim.network, error)
+                    self._mark_unreadable(effect.network, error)
                     return
                 # A result that outlived a restore on the bus tells its saga, and not the journal.
-                if lost and proof and not await self._store(claim, proof):
+                if lost and proof and not await self._store(effect, proof):
                     proof = None
-            answers[claim.key] = proof
+            answers[effect.key] = proof
 
         await asyncio.gather(
             *(
-                ask(claim, lost=proven is None)
+                ask(effect, lost=proven is None)
                 for saga in evidence.sagas.values()
-                for claim in claims_of(saga)
-                if (proven := evidence.proofs.get(claim.key)) is None
-                or not (claim.moved or proven.audited)
+                for effect in expected_effects(saga)
+                if (proven := evidence.proofs.get(effect.key)) is None
+                or not (effect.moved or proven.audited)
             )
         )
         return answers
 
-    async def _store(self, claim: ExpectedEffect, proof: Proof) -> bool:
+    async def _store(self, effect: ExpectedEffect, proof: Proof) -> bool:
         """False when its event already proves another effect."""
         async with self._database.transaction() as connection:
-            proofs = {claim.key: proof}
-            return not await attempts.conclude(connection, claim.network, (), proofs, self._clock())
+            proofs = {effect.key: proof}
+            return not await attempts.conclude(
+                connection, effect.network, (), proofs, self._clock()
+            )

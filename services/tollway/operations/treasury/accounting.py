@@ -16,8 +16,8 @@ from tollway.operations.treasury.matching import (
     MAX_NAMED,
     OutflowMatcher,
     is_burn,
-    left_in,
     outgoing,
+    outgoing_hash,
 )
 from tollway.saga.engine import Decision, DecisionInputs
 from tollway.saga.merchants import Merchant
@@ -58,9 +58,9 @@ class Accountant:
         async with self._lifting(tx_hash, meaning) as (connection, outflow):
             [saga] = await sagas.load(connection, [saga_id], lock=True)
             unstarted = saga.state is State.NEW and not isinstance(saga, Settlement)
-            if not (saga.step is step or unstarted or left_in(saga) == proof.tx_hash):
+            if not (saga.step is step or unstarted or outgoing_hash(saga) == proof.tx_hash):
                 advice = f": first run `tollway settlements refund {saga_id}`"
-                if left_in(saga) or not isinstance(saga, Settlement):
+                if outgoing_hash(saga) or not isinstance(saga, Settlement):
                     advice = ""
                 raise AccountingRefused(
                     f"{saga_id} is {saga.state}, and waits for no {step}{advice}"
@@ -104,10 +104,13 @@ class Accountant:
                 deposits = (await movements.spare(connection, network)).deposits
                 if lost > deposits and not force:
                     raise AccountingRefused(_uncovered(lost, deposits))
-                stray = recovery.charged(network, movement, lost, deposits, merchant_id)
+                stray = recovery.charge_outflow(network, movement, lost, deposits, merchant_id)
                 await movements.charge(connection, self._network, stray)
-            batch = recovery.rebuilt(
-                *(merchant, network, route, members),
+            batch = recovery.rebuild_payout(
+                merchant,
+                network,
+                route,
+                members,
                 amount=outflow.amount,
                 tx_hash=tx_hash,
                 sequence=await halts.next_sequence(connection, merchant_id, network),
@@ -147,7 +150,7 @@ class Accountant:
             if amount and not force:
                 await self._refuse_risks(connection, outflow, deposits)
             for movement in await self._movements(connection, tx_hash, outflow):
-                stray = recovery.charged(network, movement, -movement.amount, deposits)
+                stray = recovery.charge_outflow(network, movement, -movement.amount, deposits)
                 await movements.charge(connection, self._network, stray)
                 deposits -= stray.from_deposits
             key = f"operator:{network}:{tx_hash}"
@@ -257,9 +260,9 @@ class Accountant:
             raise AccountingRefused(
                 f"a transaction of {min(signed)} can still land: wait until it ends"
             )
-        moment = DecisionInputs(now=self._clock(), rules=rules_of(self._matcher.settings))
+        inputs = DecisionInputs(now=self._clock(), rules=rules_of(self._matcher.settings))
         for payout in payouts:
-            decision = Decision(payout, moment)
+            decision = Decision(payout, inputs)
             decision.fire(Trigger.VOID, f"{tx_hash} may have paid its members", sender=self._sender)
             await sagas.update(connection, [decision])
             await sagas.write_journal(connection, decision.entries)
@@ -275,12 +278,12 @@ class Accountant:
         with_unclaimed: bool,
         force: bool,
     ) -> list[Accrual]:
-        pool = (connection, merchant.id, self._network.id)
+        network = self._network.id
         # In the order that a settlement goes through them, so that none slips between the two.
-        unclaimed = await halts.lock_accruals(*pool, unclaimed=True)
-        claimed = await halts.lock_accruals(*pool, unclaimed=False)
-        members = recovery.covered(claimed, amount, route)
-        with_them = recovery.covered([*claimed, *unclaimed], amount, route)
+        unclaimed = await halts.lock_accruals(connection, merchant.id, network, unclaimed=True)
+        claimed = await halts.lock_accruals(connection, merchant.id, network, unclaimed=False)
+        members = recovery.covered_accruals(claimed, amount, route)
+        with_them = recovery.covered_accruals([*claimed, *unclaimed], amount, route)
         if with_unclaimed:
             return with_them
         if len(with_them) > len(members) and not force:

@@ -61,7 +61,7 @@ def outgoing(saga: Saga) -> tuple[Step, Transfer | Burn]:
     return step, call
 
 
-def left_in(saga: Saga) -> str | None:
+def outgoing_hash(saga: Saga) -> str | None:
     if isinstance(saga, Payout):
         return saga.departure.tx_hash if saga.departure else None
     return saga.refund_tx
@@ -111,13 +111,13 @@ class OutflowMatcher:
                 kind="payout" if isinstance(saga, Payout) else "refund",
                 id=saga.id,
                 merchant_id=saga.merchant_id,
-                certain=left_in(saga) is not None,
+                certain=outgoing_hash(saga) is not None,
             )
             for saga in await halts.unproven(
                 self.database, self.network.id, outflow, MAX_CANDIDATES
             )
             if (proof := await self.prove(tx_hash, outgoing(saga)[1]))
-            and left_in(saga) in (None, proof.tx_hash)
+            and outgoing_hash(saga) in (None, proof.tx_hash)
         ]
 
     async def describe(self, tx_hash: str) -> UnknownOutflow:

@@ -13,7 +13,7 @@ from tollway.saga.postings import BookedAs, StrayMovement
 from tollway.saga.records import Payout, payout_id
 
 
-def covered(accruals: Sequence[Accrual], amount: int, route: PoolRoute) -> list[Accrual]:
+def covered_accruals(accruals: Sequence[Accrual], amount: int, route: PoolRoute) -> list[Accrual]:
     """The oldest payments that a payout of this amount can have carried."""
     room = amount + route.tariff.payout_fee + route.tariff.grain - 1
     members = []
@@ -29,7 +29,7 @@ def lost_part(members: Sequence[Accrual], amount: int) -> int:
     return max(amount - sum(member.net for member in members), 0)
 
 
-def rebuilt(
+def rebuild_payout(
     merchant: Merchant,
     network: str,
     route: PoolRoute,
@@ -84,7 +84,7 @@ def withdrawal(network: Network, transfer: Transfer, sequence: int, now: datetim
     )
 
 
-def charged(
+def charge_outflow(
     network: str, outflow: Movement, amount: int, deposits: int, merchant_id: str | None = None
 ) -> StrayMovement:
     """Unattributed deposits go first, and then the operator's own funds."""
