@@ -4,18 +4,9 @@ from typing import Final
 
 from tollway.chains.families import adapter_of
 from tollway.chains.ports import Keys, Mined, Unseen
-from tollway.cli.common import (
-    Arguments,
-    CommandError,
-    Commands,
-    add_command,
-    add_group,
-    open_rpc,
-    operating,
-    operator,
-    print_listing,
-    print_record,
-)
+from tollway.cli.common import Arguments, CommandError, Commands, add_command, add_group
+from tollway.cli.connections import open_rpc, operating, operator
+from tollway.cli.output import print_listing, print_record
 from tollway.clock import wall_clock
 from tollway.store import attempts, doubts
 

@@ -2,15 +2,9 @@
 
 from collections.abc import Mapping
 
-from tollway.cli.common import (
-    Arguments,
-    Commands,
-    add_command,
-    operating,
-    plain,
-    print_json,
-    treasuries_of,
-)
+from tollway.cli.common import Arguments, Commands, add_command
+from tollway.cli.connections import operating, treasuries_of
+from tollway.cli.output import plain, print_json
 from tollway.clock import wall_clock
 from tollway.operations.audit.run import Auditor
 

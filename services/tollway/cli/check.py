@@ -11,10 +11,9 @@ from tollway.cli.common import (
     add_command,
     add_networks,
     networks_of,
-    plain,
-    print_json,
     settings_of,
 )
+from tollway.cli.output import plain, print_json
 from tollway.config.secrets import ConfigError
 from tollway.config.settings import Settings
 

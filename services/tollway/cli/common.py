@@ -1,35 +1,21 @@
-"""What the commands share: their options, their connections and their output."""
+"""How commands declare their options, and read what was given."""
 
 import argparse
-import getpass
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
-from functools import partial
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 import msgspec
 
-from tollway.chains.families import adapter_of
 from tollway.chains.network import Network
-from tollway.chains.ports import Treasury
-from tollway.chains.rpc import JsonRpc
-from tollway.clock import Clock, wall_clock
 from tollway.config.load import load_settings
 from tollway.config.secrets import ConfigError
 from tollway.config.settings import Settings
-from tollway.operations.errors import ApiError
-from tollway.operations.networks import Chains
-from tollway.store.books import check_treasuries
-from tollway.store.database import Database, open_database
-from tollway.store.schema import missing_migrations
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 Arguments: TypeAlias = argparse.Namespace
 _T = TypeVar("_T")
-
-NATS_SECONDS = 15
 
 
 class CommandError(Exception):
@@ -90,58 +76,6 @@ def networks_of(settings: Settings, ids: Sequence[str] | None) -> list[Network]:
     return [by_id[id] for id in wanted]
 
 
-@asynccontextmanager
-async def operating(arguments: Arguments) -> AsyncIterator[tuple[Settings, Database]]:
-    """The operator's commands work on the database itself, so they work with no gateway up."""
-    settings = settings_of(arguments)
-    async with open_database(settings.database, "cli") as database:
-        if await missing_migrations(database):
-            raise CommandError("the database's schema is behind: run `tollway migrate`")
-        await check_treasuries(database, settings.networks.values())
-        try:
-            yield settings, database
-        except ApiError as error:
-            if getattr(arguments, "json", False):
-                print_json(error.problem)
-            raise CommandError(str(error)) from None
-
-
-@asynccontextmanager
-async def open_rpc() -> AsyncIterator[Callable[[Network], JsonRpc]]:
-    """Yields a function that returns the client for a network's nodes."""
-    # It brings in OpenTelemetry, which would slow the start of every command.
-    from tollway.runtime.process import http_client, rpc_of
-
-    async with http_client() as http:
-        yield partial(rpc_of, http)
-
-
-@asynccontextmanager
-async def treasuries_of(settings: Settings) -> AsyncIterator[dict[str, Treasury]]:
-    async with open_rpc() as rpc:
-        yield {
-            id: adapter_of(network).treasury(network, rpc(network), wall_clock)
-            for id, network in settings.networks.items()
-        }
-
-
-@asynccontextmanager
-async def with_chains(
-    kind: Callable[[Settings, Database, Chains, Clock], _T], arguments: Arguments
-) -> AsyncIterator[_T]:
-    """Yields operations that need the chains too, such as `Merchants`."""
-    async with operating(arguments) as (settings, database), open_rpc() as rpc:
-        yield kind(settings, database, Chains(settings, rpc, wall_clock), wall_clock)
-
-
-def operator() -> str:
-    """Who the journal names as the sender."""
-    try:
-        return f"cli:{getpass.getuser()}"
-    except (KeyError, OSError):  # A container's user often has no name.
-        return f"cli:{os.getuid()}"
-
-
 def request_from(kind: type[_T], **options: object) -> _T:
     """An API body from the options that were given, so both ways in are checked alike."""
     try:
@@ -149,40 +83,3 @@ def request_from(kind: type[_T], **options: object) -> _T:
         return msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
         raise CommandError(str(error)) from None
-
-
-def plain(text: str) -> str:
-    """Text from buyers, sellers and nodes must not steer the terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
-def print_json(value: object) -> None:
-    print(msgspec.json.format(msgspec.json.encode(value).decode()))
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    cells = [[plain("" if cell is None else str(cell)) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*filter(None, cells), strict=True)]
-    for row in filter(None, cells):
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
-
-
-def print_listing(
-    arguments: Arguments, listing: object, header: Sequence[str], rows: Iterable[Sequence[object]]
-) -> None:
-    """Prints the listing as JSON if that was asked for, and otherwise its rows."""
-    if arguments.json:
-        print_json(listing)
-    else:
-        print_table(header, rows)
-
-
-def print_record(arguments: Arguments, record: object) -> None:
-    if arguments.json:
-        print_json(record)
-        return
-    rows = []
-    for name, value in msgspec.to_builtins(record).items():
-        parts = value.items() if isinstance(value, dict) else [("", value)]
-        rows += [(f"{name} {key}".strip(), part) for key, part in parts]
-    print_table((), rows)

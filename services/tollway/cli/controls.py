@@ -1,16 +1,8 @@
 """`tollway pauses` and `tollway denied`."""
 
-from tollway.cli.common import (
-    Arguments,
-    Commands,
-    add_command,
-    add_group,
-    operator,
-    print_listing,
-    print_record,
-    request_from,
-    with_chains,
-)
+from tollway.cli.common import Arguments, Commands, add_command, add_group, request_from
+from tollway.cli.connections import operator, with_chains
+from tollway.cli.output import print_listing, print_record
 from tollway.operations.controls import Controls, Why, pause_kind
 from tollway.store.controls import Kind
 

@@ -1,15 +1,8 @@
 """`tollway keys`."""
 
-from tollway.cli.common import (
-    Arguments,
-    Commands,
-    add_command,
-    add_group,
-    operating,
-    operator,
-    print_listing,
-    request_from,
-)
+from tollway.cli.common import Arguments, Commands, add_command, add_group, request_from
+from tollway.cli.connections import operating, operator
+from tollway.cli.output import print_listing
 from tollway.clock import wall_clock
 from tollway.operations.api_keys import ApiKeys, KeyList, Rotation
 

@@ -11,15 +11,9 @@ from typing import Any
 import msgspec
 
 from tollway.chains.families import family_of
-from tollway.cli.common import (
-    Arguments,
-    CommandError,
-    Commands,
-    add_command,
-    network_of,
-    operating,
-    print_listing,
-)
+from tollway.cli.common import Arguments, CommandError, Commands, add_command, network_of
+from tollway.cli.connections import operating
+from tollway.cli.output import print_listing
 from tollway.saga.postings import Account
 from tollway.spreadsheet import csv_lines
 from tollway.store import ledger

@@ -28,7 +28,8 @@ from tollway.cli import (
     solana,
     treasury,
 )
-from tollway.cli.common import CommandError, plain
+from tollway.cli.common import CommandError
+from tollway.cli.output import plain
 from tollway.config.secrets import ConfigError
 from tollway.loops import Outage
 

@@ -8,12 +8,10 @@ from tollway.cli.common import (
     Commands,
     add_command,
     add_group,
-    operator,
-    print_listing,
-    print_record,
     request_from,
-    with_chains,
 )
+from tollway.cli.connections import operator, with_chains
+from tollway.cli.output import print_listing, print_record
 from tollway.operations.merchants import MerchantChange, Merchants, MerchantView, NewMerchant
 
 

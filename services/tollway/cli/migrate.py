@@ -1,7 +1,8 @@
 """`tollway migrate`."""
 
 from tollway.bus.connection import open_bus
-from tollway.cli.common import NATS_SECONDS, Arguments, Commands, add_command, settings_of
+from tollway.cli.common import Arguments, Commands, add_command, settings_of
+from tollway.cli.connections import NATS_SECONDS
 from tollway.store.database import open_database
 from tollway.store.schema import migrate
 

@@ -1,17 +1,9 @@
 """`tollway parked`."""
 
 from tollway.bus.connection import open_bus
-from tollway.cli.common import (
-    NATS_SECONDS,
-    Arguments,
-    Commands,
-    add_command,
-    add_group,
-    operating,
-    operator,
-    print_listing,
-    print_record,
-)
+from tollway.cli.common import Arguments, Commands, add_command, add_group
+from tollway.cli.connections import NATS_SECONDS, operating, operator
+from tollway.cli.output import print_listing, print_record
 from tollway.clock import wall_clock
 from tollway.operations import parked
 

@@ -15,14 +15,10 @@ from tollway.cli.common import (
     Commands,
     add_command,
     add_group,
-    operating,
-    operator,
-    print_json,
-    print_listing,
-    print_record,
-    print_table,
     request_from,
 )
+from tollway.cli.connections import operating, operator
+from tollway.cli.output import print_json, print_listing, print_record, print_table
 from tollway.clock import wall_clock
 from tollway.messages.steps import Step
 from tollway.operations.filters import Criteria, Query

@@ -9,9 +9,9 @@ from tollway.cli.common import (
     Commands,
     add_command,
     add_group,
-    print_json,
     settings_of,
 )
+from tollway.cli.output import print_json
 from tollway.config.secrets import keys_of
 
 

@@ -5,21 +5,9 @@ from typing import Any, Final
 
 from tollway.chains.families import adapter_of
 from tollway.chains.ports import Refusal
-from tollway.cli.common import (
-    Arguments,
-    CommandError,
-    Commands,
-    add_command,
-    add_group,
-    network_of,
-    open_rpc,
-    operating,
-    operator,
-    plain,
-    print_json,
-    print_record,
-    treasuries_of,
-)
+from tollway.cli.common import Arguments, CommandError, Commands, add_command, add_group, network_of
+from tollway.cli.connections import open_rpc, operating, operator, treasuries_of
+from tollway.cli.output import plain, print_json, print_record
 from tollway.clock import wall_clock
 from tollway.operations.audit.history import catch_up
 from tollway.operations.treasury import withdrawal

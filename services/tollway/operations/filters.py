@@ -61,10 +61,8 @@ def filter_of(asked: Criteria, networks: Mapping[str, Network], now: datetime) -
     since, until = parse_time("since", asked.since, now), parse_time("until", asked.until, now)
     if since and until and since > until:
         raise bad_request("since: expected a time before `until`")
-    merchant_id, payout_id = (
-        _word("merchantId", asked.merchant_id),
-        _word("payoutId", asked.payout_id),
-    )
+    merchant_id = _word("merchantId", asked.merchant_id)
+    payout_id = _word("payoutId", asked.payout_id)
     return Filter(
         states=_states(asked),
         buyer_network=_network("buyerNetwork", asked.buyer_network, networks),

@@ -55,10 +55,12 @@ class Chains:
 
     async def room(self, account: tuple[str, str]) -> int | Refusal | None:
         """Takes a network and a wallet. None when the chain does not say."""
-        return await self._ask_wallet(*account, self.verifiers[account[0]].room)
+        network, wallet = account
+        return await self._ask_wallet(network, wallet, self.verifiers[network].room)
 
     async def _ask_mint_room(self, account: tuple[str, str]) -> int | Refusal | None:
-        return await self._ask_wallet(*account, self.verifiers[account[0]].mint_room)
+        network, wallet = account
+        return await self._ask_wallet(network, wallet, self.verifiers[network].mint_room)
 
     async def _ask_wallet(
         self, network: str, wallet: str, ask: Callable[[str], Awaitable[int]]

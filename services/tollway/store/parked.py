@@ -32,6 +32,10 @@ async def waiting(source: Queryable, limit: int) -> list[Parked]:
     return [Parked(**row) for row in map(dict, await source.fetch(sql, limit))]
 
 
+async def count_waiting(source: Queryable) -> int:
+    return int(await source.fetchval("SELECT count(*) FROM parked WHERE replayed_at IS NULL"))
+
+
 async def get(source: Queryable, id: int) -> Parked | None:
     rows = await source.fetch("SELECT * FROM parked WHERE id = $1", id)
     return Parked(**dict(rows[0])) if rows else None

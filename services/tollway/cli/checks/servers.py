@@ -13,7 +13,7 @@ from tollway.bus.connection import Bus, open_bus
 from tollway.bus.streams import COMMANDS_STREAM, EVENTS_STREAM, all_queues
 from tollway.chains.findings import Finding, failed, not_checked, ok, warning
 from tollway.chains.iris import Iris, IrisAway
-from tollway.cli.common import NATS_SECONDS
+from tollway.cli.connections import NATS_SECONDS
 from tollway.config.secrets import ConfigError, is_here, reveal
 from tollway.config.settings import Settings
 from tollway.loops import Outage

@@ -21,6 +21,7 @@ from tollway.saga.records import Payout, Settlement, is_payout_id
 from tollway.saga.signals import Refuse, SignalKind, Target, rule
 from tollway.saga.table import ABANDONED_PULL, RESUMABLE, TRAITS, State, Status
 from tollway.store import audits, payouts, search, treasuries
+from tollway.store.parked import count_waiting
 from tollway.store.payouts import PayoutFilter
 from tollway.store.search import CLOSED, Filter, StateTotal
 
@@ -68,7 +69,7 @@ async def overview(request: PageRequest) -> web.Response:
         decimals=DECIMALS,
         halted=[row for row in (await treasuries.load(database)).values() if row.unknown],
         paused=await request.gateway.controls.pauses(),
-        parked=await database.fetchval("SELECT count(*) FROM parked WHERE replayed_at IS NULL"),
+        parked=await count_waiting(database),
         audit_failed=report and not msgspec.json.decode(report)["ok"],
     )
 
@@ -136,10 +137,8 @@ async def _saga_page(
     *,
     reply_in_doubt: bool = False,
 ) -> web.Response:
-    database, target = (
-        request.gateway.database,
-        Target(settlement=settlement, payout=payout, signed=False),
-    )
+    database = request.gateway.database
+    target = Target(settlement=settlement, payout=payout, signed=False)
     saga, active = settlement or target.active, target.active
     journal = await search.journal(database, saga.id)
     # A failed one holds still to be read, unless the operator has just acted on it.

@@ -64,12 +64,8 @@ def _fees(amount: int, merchant: Merchant, route: PoolRoute) -> tuple[int, int |
 
 def check_repeat(known: Settlement, payment: Payment, merchant: Merchant) -> None:
     """One that differs from the first claims nothing."""
-    first = known.payment
-    if (known.merchant_id, first.pay_to, first.amount) != (
-        merchant.id,
-        payment.pay_to,
-        payment.amount,
-    ):
+    first = (known.merchant_id, known.payment.pay_to, known.payment.amount)
+    if first != (merchant.id, payment.pay_to, payment.amount):
         raise Refusal(
             "payment_conflict", "it was already presented with another merchant, payTo or amount"
         )

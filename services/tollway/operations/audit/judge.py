@@ -111,6 +111,9 @@ def judge(reference: str, evidence: Evidence, view: ChainView) -> Verdict:
 def _judge_saga(
     saga: Saga, rows: Mapping[str, LedgerRow], evidence: Evidence, view: ChainView
 ) -> Verdict:
+    def unproven(network: str, detail: str) -> Difference:
+        return Difference(DifferenceKind.EFFECT_UNPROVEN, network, saga.id, detail)
+
     expected = postings_of(saga)
     may_lag = saga.id in evidence.queued or saga.step is Step.RECORD
     verdict = Verdict(
@@ -124,9 +127,7 @@ def _judge_saga(
         confirmed = _confirm(effect, proven, view)
         if isinstance(confirmed, str):
             detail = f"its {effect.step} of {effect.amount} in {effect.tx_hash}: {confirmed}"
-            verdict.differences += [
-                Difference(DifferenceKind.EFFECT_UNPROVEN, effect.network, saga.id, detail)
-            ]
+            verdict.differences.append(unproven(effect.network, detail))
         elif confirmed and proven:
             proofs[effect.key] = proven
             if effect.moved:
@@ -141,9 +142,7 @@ def _judge_saga(
             if step is not saga.step and saga.due_at is None:
                 detail = f"its {step} is proven in {evidence.proofs[key].proof.tx_hash}, "
                 detail += f"and it is {saga.state} without it"
-                verdict.differences += [
-                    Difference(DifferenceKind.EFFECT_UNPROVEN, saga.network, saga.id, detail)
-                ]
+                verdict.differences.append(unproven(saga.network, detail))
             verdict.pending = True
 
     if not (verdict.differences or verdict.pending):
@@ -176,28 +175,25 @@ def _confirm(effect: ExpectedEffect, proven: Proven | None, view: ChainView) -> 
 def _compare(
     reference: str, expected: Sequence[Posting], rows: Mapping[str, LedgerRow], *, may_lag: bool
 ) -> Iterator[Difference]:
+    def difference(kind: DifferenceKind, network: str, detail: str) -> Difference:
+        return Difference(kind, network, reference, detail, in_ledger=True)
+
     for posting in expected:
         if (row := rows.get(posting.kind)) is None:
             if not may_lag:
                 detail = f"the ledger lacks its {posting.kind} of {posting.amount}"
-                yield Difference(
-                    DifferenceKind.POSTING_MISSING, posting.network, reference, detail, True
-                )
+                yield difference(DifferenceKind.POSTING_MISSING, posting.network, detail)
         elif wrong := [
             f"{name} is {row.fields[name]}, not {value}"
             for name, value in asdict(posting).items()
             if row.fields[name] != value
         ]:
             detail = f"row {row.id}, its {posting.kind}: {'; '.join(wrong)}"
-            yield Difference(
-                DifferenceKind.POSTING_ALTERED, posting.network, reference, detail, True
-            )
+            yield difference(DifferenceKind.POSTING_ALTERED, posting.network, detail)
     for kind in sorted(rows.keys() - {posting.kind for posting in expected}):
         fields = rows[kind].fields
         detail = f"row {fields['id']}, a {kind} of {fields['amount']}, has no cause in the journal"
-        yield Difference(
-            DifferenceKind.POSTING_UNEXPECTED, str(fields["network"]), reference, detail, True
-        )
+        yield difference(DifferenceKind.POSTING_UNEXPECTED, str(fields["network"]), detail)
 
 
 def tampering(suspect: Suspect) -> Difference:

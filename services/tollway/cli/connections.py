@@ -1,0 +1,78 @@
+"""What commands connect to, and who they act as."""
+
+import getpass
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import TypeVar
+
+from tollway.chains.families import adapter_of
+from tollway.chains.network import Network
+from tollway.chains.ports import Treasury
+from tollway.chains.rpc import JsonRpc
+from tollway.cli.common import Arguments, CommandError, settings_of
+from tollway.cli.output import print_json
+from tollway.clock import Clock, wall_clock
+from tollway.config.settings import Settings
+from tollway.operations.errors import ApiError
+from tollway.operations.networks import Chains
+from tollway.store.books import check_treasuries
+from tollway.store.database import Database, open_database
+from tollway.store.schema import missing_migrations
+
+NATS_SECONDS = 15
+
+_T = TypeVar("_T")
+
+
+@asynccontextmanager
+async def operating(arguments: Arguments) -> AsyncIterator[tuple[Settings, Database]]:
+    """The operator's commands work on the database itself, so they work with no gateway up."""
+    settings = settings_of(arguments)
+    async with open_database(settings.database, "cli") as database:
+        if await missing_migrations(database):
+            raise CommandError("the database's schema is behind: run `tollway migrate`")
+        await check_treasuries(database, settings.networks.values())
+        try:
+            yield settings, database
+        except ApiError as error:
+            if getattr(arguments, "json", False):
+                print_json(error.problem)
+            raise CommandError(str(error)) from None
+
+
+@asynccontextmanager
+async def open_rpc() -> AsyncIterator[Callable[[Network], JsonRpc]]:
+    """Yields a function that returns the client for a network's nodes."""
+    # It brings in OpenTelemetry, which would slow the start of every command.
+    from tollway.runtime.process import http_client, rpc_of
+
+    async with http_client() as http:
+        yield partial(rpc_of, http)
+
+
+@asynccontextmanager
+async def treasuries_of(settings: Settings) -> AsyncIterator[dict[str, Treasury]]:
+    async with open_rpc() as rpc:
+        yield {
+            id: adapter_of(network).treasury(network, rpc(network), wall_clock)
+            for id, network in settings.networks.items()
+        }
+
+
+@asynccontextmanager
+async def with_chains(
+    kind: Callable[[Settings, Database, Chains, Clock], _T], arguments: Arguments
+) -> AsyncIterator[_T]:
+    """Yields operations that need the chains too, such as `Merchants`."""
+    async with operating(arguments) as (settings, database), open_rpc() as rpc:
+        yield kind(settings, database, Chains(settings, rpc, wall_clock), wall_clock)
+
+
+def operator() -> str:
+    """Who the journal names as the sender."""
+    try:
+        return f"cli:{getpass.getuser()}"
+    except (KeyError, OSError):  # A container's user often has no name.
+        return f"cli:{os.getuid()}"
