@@ -56,7 +56,7 @@ async def _examine(settings: Settings, networks: Sequence[Network]) -> list[Find
 
 
 def _report(findings: Sequence[Finding], *, as_json: bool) -> bool:
-    """True if nothing failed."""
+    """Prints the findings. Returns True if no check failed."""
     failures = sum(finding.status is Verdict.FAILED for finding in findings)
     if as_json:
         print_json({"ok": not failures, "checks": findings})

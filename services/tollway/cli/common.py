@@ -60,7 +60,7 @@ def settings_of(arguments: Arguments) -> Settings:
 
 
 def network_of(settings: Settings, text: str) -> Network:
-    """By its id or its name, in any letter case."""
+    """Returns the network that `--network` gives by id or by name, in any letter case."""
     for network in settings.networks.values():
         if text.strip().casefold() in (network.id.casefold(), network.name.casefold()):
             return network
@@ -77,7 +77,7 @@ def networks_of(settings: Settings, ids: Sequence[str] | None) -> list[Network]:
 
 
 def request_from(kind: type[_T], **options: object) -> _T:
-    """An API body from the options that were given, so both ways in are checked alike."""
+    """Returns the API body that the given options make, checked as the API checks it."""
     try:
         given = {name: value for name, value in options.items() if value is not None}
         return msgspec.convert(given, kind, strict=False)

@@ -28,7 +28,7 @@ _T = TypeVar("_T")
 
 @asynccontextmanager
 async def operating(arguments: Arguments) -> AsyncIterator[tuple[Settings, Database]]:
-    """The operator's commands work on the database itself, so they work with no gateway up."""
+    """Yields the settings and the database, on which commands work with no gateway up."""
     settings = settings_of(arguments)
     async with open_database(settings.database, "cli") as database:
         if await missing_migrations(database):
@@ -71,7 +71,7 @@ async def with_chains(
 
 
 def operator() -> str:
-    """Who the journal names as the sender."""
+    """Returns the name under which the journal records this user's commands."""
     try:
         return f"cli:{getpass.getuser()}"
     except (KeyError, OSError):  # A container's user often has no name.

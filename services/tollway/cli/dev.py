@@ -60,7 +60,7 @@ async def run(args: Arguments) -> int:
 
 
 async def run_locally(work: Callable[[], Awaitable[int]], *, when_stopped: int) -> int:
-    """Runs work that needs the devnet, winding it down on a signal. Gives the exit status."""
+    """Runs work that needs the devnet, winding it down on a signal. Returns the exit status."""
     if missing := [name for name in EXTRA_MODULES if not find_spec(name)]:
         cure = "install Tollway with its devnet extra, as in `pip install '.[devnet]'`"
         print(f"tollway: {', '.join(missing)} not found: {cure}", file=sys.stderr)

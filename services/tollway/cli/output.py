@@ -8,7 +8,7 @@ from tollway.cli.common import Arguments
 
 
 def plain(text: str) -> str:
-    """Text from buyers, sellers and nodes must not steer the terminal."""
+    """Escapes control characters, so that text from outside cannot steer the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

@@ -138,7 +138,7 @@ def _check_options(arguments: Arguments) -> None:
 
 
 def _chosen(given: list[str], halted: dict[str, str]) -> list[str]:
-    """In the chain's order. All of them when none is given."""
+    """Returns the given halting hashes in the chain's order, or all of them if none is given."""
 
     def bare(tx_hash: str) -> str:
         return tx_hash.lower().removeprefix("0x")

@@ -23,9 +23,9 @@ from tollway.store.database import Database
 OPT_IN_FRESH_SECONDS: Final = 0.25
 # A declaration that has not changed is checked and written again this often.
 REFRESH_SECONDS: Final = 60
-# Past this, a resource waits for its next payment.
+# Resources in the queue. One that finds it full is listed at its next payment.
 MAX_WAITING: Final = 256
-# After each one, so that hostile schemas get a small share of one core.
+# The pause after each resource, so that hostile schemas get a small share of one core.
 REST_SECONDS: Final = 0.05
 
 
@@ -39,11 +39,11 @@ class Catalogue:
         )
         self._verdicts: TTLCache[bytes, dict[str, str]] = TTLCache(MAX_ENTRIES, REFRESH_SECONDS)
         self._waiting = asyncio.Queue[tuple[bytes, str, Declaration]](MAX_WAITING)
-        # Anyone may search, and payments need the other connections.
+        # One at a time: anyone may search, and payments need the other database connections.
         self._searching = ConcurrencyLimit(1, "searches")
 
     async def opted_in(self, merchant_id: str, request: PaymentRequest) -> datetime | None:
-        """Since when, if the request has something to list."""
+        """Returns when the merchant opted in, if it has and the request declares a resource."""
         try:
             if bazaar.is_declared(request):
                 return (await self._opted_in(merchant_id)).get(merchant_id)
@@ -54,7 +54,7 @@ class Catalogue:
     def offer(
         self, merchant_id: str, since: datetime, request: PaymentRequest, network: str
     ) -> str:
-        """Gives the value of the `EXTENSION-RESPONSES` header."""
+        """Queues the resource for listing. Returns the `EXTENSION-RESPONSES` header's value."""
         try:
             declaration = bazaar.declaration_of(request, network)
             digest = sha256(msgspec.json.encode([merchant_id, since, declaration])).digest()

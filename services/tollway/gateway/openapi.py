@@ -96,7 +96,7 @@ def _is_raw(kind: Any) -> bool:
 
 
 def _query(route: ApiRoute) -> dict[tuple[str, bool], Any]:
-    """The type of each parameter, by its name and whether it is required. A query has no null."""
+    """Returns each query parameter's type, without None, by its name and whether it is required."""
     fields = msgspec.structs.fields(route.query) if route.query else ()
     return {
         (f.encode_name, f.required): get_args(f.type)[0] if NoneType in get_args(f.type) else f.type

@@ -38,7 +38,7 @@ def new_key() -> str:
 
 
 class ApiKeys:
-    """A change holds on every replica when it returns. Raises `ApiError`."""
+    """Merchants' API keys. A change holds on every replica when it returns. Raises `ApiError`."""
 
     def __init__(self, database: Database, clock: Clock) -> None:
         self._database = database

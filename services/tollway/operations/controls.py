@@ -49,7 +49,7 @@ def pause_kind(subject: str) -> Kind:
 
 
 class Controls:
-    """Setting or lifting a bar twice is the same as once. Both raise `ApiError`."""
+    """Sets and lifts bars: pauses and denied addresses. Repeats are safe. Raises `ApiError`."""
 
     def __init__(
         self, settings: Settings, database: Database, chains: Chains, clock: Clock
@@ -88,7 +88,7 @@ class Controls:
         return [bar for bar in await self.bars() if bar.kind is Kind.ADDRESS]
 
     async def check(self, payment: Payment, merchant: Merchant) -> None:
-        """Raises `Refusal`."""
+        """Raises `Refusal` if the merchant, a network or an address of the payment is barred."""
         if not (barred := await self._recent(None)):
             return
         if (Kind.MERCHANT, merchant.id) in barred:
@@ -108,7 +108,7 @@ class Controls:
         return copy[1]
 
     async def _subject(self, kind: Kind, name: str) -> str:
-        """The one spelling of a name."""
+        """Returns the stored spelling of a network's, a merchant's or an address's name."""
         if kind is Kind.NETWORK:
             if network := named_network(name, self._settings.networks):
                 return network.id

@@ -1,4 +1,4 @@
-"""A search as an operator writes it, and what it means."""
+"""Turns a search for settlements, as an operator writes it, into the store's filter."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -57,7 +57,7 @@ class Query(Criteria):
 
 
 def filter_of(asked: Criteria, networks: Mapping[str, Network], now: datetime) -> Filter:
-    """Raises an `ApiError` that names the field."""
+    """Returns the store's filter for a search. Raises an `ApiError` that names the bad field."""
     since, until = parse_time("since", asked.since, now), parse_time("until", asked.until, now)
     if since and until and since > until:
         raise bad_request("since: expected a time before `until`")
@@ -81,7 +81,7 @@ def filter_of(asked: Criteria, networks: Mapping[str, Network], now: datetime) -
 
 
 def parse_time(field: str, text: str | None, now: datetime) -> datetime | None:
-    """A time without a zone is UTC."""
+    """Returns the time that an RFC 3339 text or an age means. A time without a zone is UTC."""
     if text is None:
         return None
     try:
@@ -120,7 +120,7 @@ def _choice(field: str, text: str | None, choices: Collection[str]) -> str | Non
 
 
 def _network(field: str, text: str | None, networks: Mapping[str, Network]) -> str | None:
-    """By id, by name, or by the first word of a name if only one network has it."""
+    """Returns a network's id from its id, its name, or a first word that only its name has."""
     if text is None:
         return None
     if network := named_network(text, networks):

@@ -85,7 +85,7 @@ def public_url(settings: Settings) -> str:
 
 
 class Merchants:
-    """Raises `ApiError`."""
+    """Registers, changes and shows merchants. Raises `ApiError`."""
 
     def __init__(
         self, settings: Settings, database: Database, chains: Chains, clock: Clock

@@ -1,4 +1,4 @@
-"""The gateway's view of its networks."""
+"""Asks the configured chains whether a payment can be pulled, and a merchant paid."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -38,7 +38,7 @@ class Chains:
         self._mint_room = Recent(self._ask_mint_room, FRESH_SECONDS)
 
     async def check_source(self, network: str) -> None:
-        """Whether we could make a pull there now."""
+        """Raises `Refusal` if no gas key could pay for a pull on the network."""
         if not await self._has_gas(network):
             raise Refusal("facilitator_out_of_gas", f"no gas key on {network} has any gas")
 
@@ -54,7 +54,7 @@ class Chains:
             raise Refusal("recipient_cannot_receive", "the merchant's wallet is at its limit")
 
     async def room(self, account: tuple[str, str]) -> int | Refusal | None:
-        """Takes a network and a wallet. None when the chain does not say."""
+        """Returns how much a (network, wallet) can receive, or None if its chain is away."""
         network, wallet = account
         return await self._ask_wallet(network, wallet, self.verifiers[network].room)
 

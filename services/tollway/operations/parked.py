@@ -44,7 +44,7 @@ async def inspect(database: Database, id: str) -> Inspected:
 
 
 async def replay(database: Database, bus: Bus, id: str, sender: str, now: datetime) -> Inspected:
-    """Safe to repeat: no message has an effect twice."""
+    """Publishes a parked message again. That is safe, since no message has an effect twice."""
     message = (await inspect(database, id)).message
     await bus.publish(
         OutgoingMessage(
@@ -61,7 +61,7 @@ async def replay(database: Database, bus: Bus, id: str, sender: str, now: dateti
 
 
 async def discard(database: Database, id: str, sender: str, now: datetime) -> Inspected:
-    """Loses no work: the deadline of a step issues it again."""
+    """Deletes a parked message. No work is lost, since a step's deadline issues it again."""
     inspected = await inspect(database, id)
     message, subject = inspected.message, f"parked:{inspected.message.id}"
     async with database.transaction() as connection:

@@ -13,7 +13,7 @@ from tollway.saga.fees import MAX_AMOUNT
 
 
 def named_network(name: str, networks: Mapping[str, Network]) -> Network | None:
-    """By CAIP-2 id or version 1 name, in any case."""
+    """Returns the network with this CAIP-2 id or x402 version 1 name, in any letter case."""
     name = name.strip().lower()
     return next((n for n in networks.values() if name in (n.id.lower(), n.x402_v1_name)), None)
 

@@ -86,7 +86,7 @@ class MemberPage(Json):
 
 
 class Payouts:
-    """Given an owner, it knows that merchant's payouts alone. Raises `ApiError`."""
+    """Reads payouts: all of them, or only those of the merchant `owner`. Raises `ApiError`."""
 
     def __init__(
         self, settings: Settings, database: Database, clock: Clock, owner: str | None = None

@@ -55,7 +55,7 @@ class Retried(Json):
 
 
 class Settlements:
-    """Raises `ApiError`."""
+    """Finds settlements, and retries, refunds or cancels them. Raises `ApiError`."""
 
     def __init__(self, settings: Settings, database: Database, clock: Clock) -> None:
         self._settings = settings
@@ -63,7 +63,7 @@ class Settlements:
         self._clock = clock
 
     async def find(self, reference: str) -> Found:
-        """By id or by a hash of its pull: all that the public, or a signal, may name it by."""
+        """Returns the settlement with this id or pull hash, as the public or a signal names it."""
         found = reference.strip().isprintable() and await search.by_reference(
             self._database, reference
         )
@@ -72,7 +72,7 @@ class Settlements:
         return found
 
     async def locate(self, reference: str) -> Found:
-        """Also by the hash of any other transaction, unless settlements share it."""
+        """Returns a settlement as `find` does, or by any hash that no other one shares."""
         if reference.strip().isalnum():
             moved = await search.page(self._database, Filter(tx_hash=reference), 2)
             if len(moved) > 1:
@@ -115,7 +115,7 @@ class Settlements:
         return Journaled(id=id, signal=kind)
 
     async def retry_all(self, query: BulkRetry, sender: str) -> Retried:
-        """Every match that has failed and can be resumed. A shared payout is retried once."""
+        """Retries every match that has failed and can resume. A shared payout is retried once."""
         query = replace(query, status=query.status or Status.FAILED)
         found, cursor = await self.search(query, MAX_BULK)
         stuck = [one for one in found if one.active.state in RESUMABLE]
@@ -127,7 +127,7 @@ class Settlements:
         return Retried(dry_run=query.dry_run, settlement_ids=matched, next_cursor=cursor)
 
     async def search(self, query: Query, limit: int) -> tuple[list[Found], str | None]:
-        """The matches, and the cursor of the next page."""
+        """Returns the matching settlements, and the cursor of the next page."""
         found = await search.page(self._database, self._filter(query), limit + 1)
         return split_page(found, limit, lambda last: cursor_after(last.settlement))
 

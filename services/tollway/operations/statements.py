@@ -91,7 +91,7 @@ async def balance(database: Database, merchant_id: str) -> Balance:
 
 
 async def heading(database: Database, merchant_id: str, period: Period) -> Statement:
-    """The statement without its lines. A period that is not over is cut short at the present."""
+    """Returns the statement without its lines. A period that is not over ends at the present."""
     now = await statements.horizon(database)
     since = parse_time("since", period.since, now) or statements.BEGINNING
     until = min(parse_time("until", period.until, now) or now, now)
@@ -123,7 +123,7 @@ async def as_json(database: Database, statement: Statement) -> AsyncIterator[byt
 
 
 async def as_csv(database: Database, statement: Statement) -> AsyncIterator[bytes]:
-    """The balances are rows too, so each network's rows add up to its last."""
+    """Yields the statement as CSV. Balances are rows, so a network's rows add up to its last."""
     decimals = {span.network: span.decimals for span in statement.networks}
 
     def row(
@@ -156,7 +156,7 @@ async def _pages(database: Database, statement: Statement) -> AsyncIterator[list
 
 
 def _lines(rows: Sequence[StatementRow]) -> Iterator[Line]:
-    """A burn and a direct payment leave the balance as it is, and make no line."""
+    """Yields a line for each row that changes the balance. Burns and direct payments do not."""
     for row in rows:
         if sign := (row.destination in _HELD) - (row.source in _HELD):
             yield Line(

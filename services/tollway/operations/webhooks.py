@@ -214,7 +214,7 @@ class Endpoints:
 
 
 def checked_url(text: str, settings: Webhooks) -> str:
-    """Spares the merchant a URL that can never work. Names are judged when they are used."""
+    """Returns the URL, or raises `ApiError` if it can never work. Host names are checked later."""
     text = text.strip()
     try:
         url = URL(text)

@@ -52,7 +52,7 @@ async def perform(request: PageRequest) -> web.Response:
 
 
 def _authorized(request: PageRequest) -> tuple[Action, str, str]:
-    """The action, its subject, and who the journal will name."""
+    """Returns the action, its subject and the admin's name. A read-only admin gets a 403."""
     if request.session is None or request.session.admin.read_only:
         raise ApiError(403, "forbidden", "this token is read-only")
     path = request.http.match_info

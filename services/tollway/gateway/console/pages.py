@@ -75,7 +75,7 @@ async def overview(request: PageRequest) -> web.Response:
 
 
 def _by_state_and_route(groups: list[StateTotal]) -> list[tuple[State, str, str, Total]]:
-    """States that the API shows alike are one row. What has failed comes first."""
+    """Returns a row for each route and state, as the API names states, with failures first."""
     rows = defaultdict[tuple[str, str, str], list[StateTotal]](list)
     order = list(State)
     for group in sorted(
@@ -103,7 +103,7 @@ async def settlements(request: PageRequest) -> web.Response:
 
 
 async def find(request: PageRequest) -> web.Response:
-    """One box for any id, hash or payer."""
+    """Redirects a search for any id, hash or payer to the page that shows it."""
     text = search.canonical_reference(request.http.query.get("q", ""))
     if match := re.fullmatch(r"(stl|pay)_\w+", text, re.ASCII):
         return redirect(url(f"/{'payouts' if match[1] == 'pay' else 'settlements'}/{text}"))
@@ -141,7 +141,7 @@ async def _saga_page(
     target = Target(settlement=settlement, payout=payout, signed=False)
     saga, active = settlement or target.active, target.active
     journal = await search.journal(database, saga.id)
-    # A failed one holds still to be read, unless the operator has just acted on it.
+    # The page of a failed saga does not reload, unless the operator has just acted on it.
     moving = active.state not in CLOSED | RESUMABLE | {State.ACCRUING, State.UNCLAIMED}
     awaited = "done" in request.http.query and active.state not in CLOSED
     return request.render(

@@ -48,7 +48,7 @@ def url(path: str, query: Mapping[str, object] = {}, **more: object) -> str:
 
 
 def usdc(amount: int, decimals: int) -> str:
-    """Exact, with at least two decimals."""
+    """Returns atomic units as exact USDC, with at least two decimals."""
     whole, part = divmod(amount, 10**decimals)
     return f"{whole:,}.{f'{part:0{decimals}}'.rstrip('0'):0<2}"
 
@@ -58,7 +58,7 @@ def short(text: str) -> str:
 
 
 def label(state: State) -> str:
-    """What the API calls it: the error code if it has failed, else the status."""
+    """Returns the API's name for a state: its error code if it has failed, else its status."""
     status = TRAITS[state].status
     return state.upper() if status is Status.FAILED else status
 
@@ -72,7 +72,7 @@ def age(at: datetime, now: datetime) -> str:
 
 
 def _visible(value: object) -> object:
-    """Escaping stops markup. This stops characters that hide or reorder the text around them."""
+    """Spells out the characters that hide or reorder text, which HTML escaping lets through."""
     if value is None:
         return ""
     if not isinstance(value, str) or isinstance(value, Markup) or value.isprintable():

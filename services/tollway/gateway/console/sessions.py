@@ -31,7 +31,7 @@ class Session:
 
 
 class Sessions:
-    """The cookie is random, so the token itself is never kept in a browser."""
+    """The console's sessions. A cookie is random, so no browser ever keeps an admin token."""
 
     def __init__(self, settings: Settings, database: Database, clock: Clock) -> None:
         self._admins = admins_of(settings.gateway)
@@ -40,7 +40,7 @@ class Sessions:
         self._clock = clock
 
     async def begin(self, token: str) -> str | None:
-        """The cookie, or None for a wrong token."""
+        """Starts a session and returns its cookie, or None for a wrong token."""
         token = token.strip()
         if not any(hmac.compare_digest(_bytes(token), _bytes(known)) for known in self._admins):
             return None
@@ -61,7 +61,8 @@ class Sessions:
 
 
 def is_cross_site(request: web.Request) -> bool:
-    """Browsers send Sec-Fetch-Site only over TLS or to loopback, and Origin with every POST."""
+    """Whether a browser says that another site made the request."""
+    # Browsers send Sec-Fetch-Site only over TLS or to loopback, and Origin with every POST.
     if site := request.headers.get("Sec-Fetch-Site"):
         return site != "same-origin"
     origin = request.headers.get("Origin")

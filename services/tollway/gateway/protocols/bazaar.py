@@ -26,7 +26,7 @@ _ROUTE_TEMPLATE: Final = re.compile(r"/[\w/:.~%-]{1,512}", re.ASCII)
 
 
 class Rejected(Exception):
-    """Why a resource is not listed. The payment is none the worse for it."""
+    """Why a resource is not listed. It does not affect the payment."""
 
 
 class Declaration(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,7 +39,7 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def words(self) -> str:
-        """What a search looks through."""
+        """The resource's address, description, name and tags, as one text to search."""
         texts = (self.listing.get(name) for name in ("resource", "description", "serviceName"))
         return " ".join([*filter(None, texts), *self.listing.get("tags", ())]).casefold()
 
@@ -49,7 +49,7 @@ def is_declared(request: PaymentRequest) -> bool:
 
 
 def declaration_of(request: PaymentRequest, network: str) -> Declaration:
-    """For a request that `is_declared`. Raises `Rejected`."""
+    """Returns the resource that a request declares, if `is_declared`. Raises `Rejected`."""
     required = request.payment_requirements
     terms = {
         "scheme": required.scheme.strip().lower(),
@@ -89,7 +89,7 @@ def declaration_of(request: PaymentRequest, network: str) -> Declaration:
 
 
 def check_schema(declaration: Declaration) -> None:
-    """Whether `info` meets `schema`. It computes, so it belongs in a thread. Raises `Rejected`."""
+    """Raises `Rejected` unless `info` meets `schema`. It can be slow, so run it in a thread."""
     if (bazaar := declaration.listing.get("extensions", {}).get("bazaar")) is None:
         return
     if not isinstance(bazaar["schema"], dict):
@@ -118,7 +118,7 @@ def check_schema(declaration: Declaration) -> None:
 
 
 def _contained(node: Any) -> Any:
-    """A schema that cannot lead to another document, nor to a dialect without our clock."""
+    """Returns the schema with no way to another document, or to a dialect with no time limit."""
     if isinstance(node, list):
         return [_contained(item) for item in node]
     if not isinstance(node, dict):
@@ -132,7 +132,7 @@ def _contained(node: Any) -> Any:
 
 
 def _address(url: object, template: object) -> str:
-    """Without the query and the password, which belong to one buyer."""
+    """Returns the resource's URL without its query and password, which belong to one buyer."""
     if isinstance(url, str) and len(url) <= MAX_URL_CHARACTERS and url.strip().isprintable():
         with suppress(ValueError):
             parts = urlsplit(url.strip())

@@ -13,7 +13,7 @@ _QUANTITIES: Final = frozenset({"value", "validAfter", "validBefore"})
 
 
 def read_key(values: Iterable[str]) -> str | None:
-    """With or without the quotes of a structured field. A blank is no key. Raises `ApiError`."""
+    """Returns the header's key without any quotes, or None if it is blank. Raises `ApiError`."""
     keys = {value.strip().removeprefix('"').removesuffix('"').strip() for value in values} - {""}
     if len(keys) > 1:
         raise bad_request(f"{HEADER}: given more than once")
@@ -24,7 +24,7 @@ def read_key(values: Iterable[str]) -> str | None:
 
 
 def why_ignored(key: str, payment: PaymentPayload) -> str | None:
-    """A buyer who could choose the key could buy twice with one payment."""
+    """Returns why the key is ignored, or None. A buyer who chose it could buy twice."""
     if key.lower() in {*_texts(payment.payload, _QUANTITIES), *_texts(payment.extensions)}:
         return f"{HEADER}: it is a value that the buyer sent"
     return None

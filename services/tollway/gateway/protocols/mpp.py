@@ -29,7 +29,7 @@ _PROBLEM_OF: Final = {
 
 
 class Challenge(Struct, frozen=True, kw_only=True):
-    """Each field as it stands on the wire, since those are the bytes that `id` vouches for."""
+    """An MPP challenge. Its fields stay as on the wire, since `id` signs those bytes."""
 
     id: str = ""
     realm: str
@@ -45,7 +45,7 @@ class Challenge(Struct, frozen=True, kw_only=True):
 
     @property
     def header(self) -> str:
-        """No field holds a quote: all but the realm, a host name, are of our own making."""
+        """The `WWW-Authenticate` value. We make every field, so none has a quote to escape."""
         return "Payment " + ", ".join(f'{name}="{value}"' for name, value in asdict(self).items())
 
 
@@ -75,7 +75,7 @@ class PaymentProblem(Json, kw_only=True):
 
 
 def encode(value: object) -> str:
-    """Canonical JSON, which leaves text outside ASCII as it is, in base64url."""
+    """Returns canonical JSON, which leaves text outside ASCII as it is, in base64url."""
     return _base64(msgspec.json.encode(value, order="sorted"))
 
 
@@ -84,7 +84,7 @@ def timestamp(moment: datetime) -> str:
 
 
 def read_credential(authorization: str) -> Credential:
-    """Raises `Refusal`."""
+    """Returns the credential in an `Authorization: Payment` header. Raises `Refusal`."""
     scheme, _, token = authorization.strip().partition(" ")
     if scheme.lower() != "payment":
         raise Refusal("payment_required", "answer the challenge with `Authorization: Payment`")
@@ -98,7 +98,7 @@ def read_credential(authorization: str) -> Credential:
 
 
 def check_echo(echo: Challenge, asked: Challenge, key: bytes) -> datetime:
-    """When it expires, if we made it and it asks for the same. Raises `Refusal`."""
+    """Returns the echoed challenge's expiry. Raises `Refusal` unless it is ours, for `asked`."""
     genuine = echo.signed(key, echo.id.partition(".")[0])
     if not hmac.compare_digest(genuine.id.encode(), echo.id.encode()):
         raise Refusal("invalid_challenge", "it was changed, or was not made for this merchant")

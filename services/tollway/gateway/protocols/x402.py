@@ -17,7 +17,7 @@ VERSIONS: Final = (1, 2)
 
 
 class _Wire(Struct, kw_only=True, rename="camel", omit_defaults=True):
-    """Defaults are left out, since one null makes some sellers fail after a success."""
+    """An x402 body. It omits defaults, since a null makes some sellers fail after a success."""
 
 
 class Requirements(_Wire, kw_only=True):

@@ -1,4 +1,4 @@
-"""What a merchant can see and do with its own money. Another's is not found."""
+"""What a merchant can see and do with its own money. Another merchant's gives a 404."""
 
 from collections.abc import AsyncIterator, Callable
 from typing import Final

@@ -121,7 +121,7 @@ async def settle(call: ApiRequest) -> SettleReply | web.Response:
 async def _settle(
     call: ApiRequest, request: PaymentRequest, key: str | None, reply: SettleReply
 ) -> ParsedPayment | Refusal:
-    """The payment, if this call has its success. Fills in what becomes known of it."""
+    """Returns the payment if this call got its success, or else why not. Fills in `reply`."""
     parsed, catalogue = _parse(call, request), call.gateway.catalogue
     reply.payer, extra = parsed.offer.payment.payer, {"settlementId": parsed.id}
     if key and (why := idempotency.why_ignored(key, request.payment_payload)):

@@ -1,4 +1,4 @@
-"""Writes a success out, and learns whether it left."""
+"""Sends a payment's success, and records whether the kernel took the reply."""
 
 import asyncio
 import select
@@ -22,7 +22,7 @@ class ReplyOutcome(Enum):
 
 
 async def send_success(call: ApiRequest, parsed: ParsedPayment, body: object) -> web.Response:
-    """The reply is already sent. One whose fate is unknown stays in doubt."""
+    """Returns the response, already sent. If it may not have left, its claim stays in doubt."""
     content = msgspec.json.encode(body)
     headers = call.reply_headers | {"Content-Length": str(len(content))}
     response = web.Response(headers=headers, content_type="application/json")
@@ -36,7 +36,7 @@ async def send_success(call: ApiRequest, parsed: ParsedPayment, body: object) ->
 
 
 async def write_out(request: web.Request, response: web.Response, content: bytes) -> ReplyOutcome:
-    """Nothing here yields to the loop, so a connection that closes now does so by this write."""
+    """Returns how far the reply got. It never yields, so only this write can close the socket."""
     transport = request.transport
     if transport is None or transport.is_closing():
         return ReplyOutcome.NOT_WRITTEN
@@ -54,7 +54,7 @@ async def write_out(request: web.Request, response: web.Response, content: bytes
 
 
 def _has_hung_up(transport: asyncio.Transport) -> bool:
-    """Asks the kernel, which knows before the loop does, and would take a write all the same."""
+    """Whether the peer has closed. The kernel knows before the loop, yet would take a write."""
     descriptor, poller = transport.get_extra_info("socket").fileno(), select.poll()
     poller.register(descriptor, select.POLLIN)
     if not poller.poll(0):

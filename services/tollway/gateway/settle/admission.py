@@ -18,7 +18,7 @@ def admit(
     protocol: str,
     now: datetime,
 ) -> Settlement:
-    """The settlement that the payment would become. Raises `Refusal`."""
+    """Returns the settlement that the payment would become. Raises `Refusal`."""
     if merchant.suspended:
         raise Refusal("merchant_suspended", "the operator has suspended this merchant")
     direct = (payment.network, payment.pay_to) == (merchant.network, merchant.wallet)
@@ -63,7 +63,7 @@ def _fees(amount: int, merchant: Merchant, route: PoolRoute) -> tuple[int, int |
 
 
 def check_repeat(known: Settlement, payment: Payment, merchant: Merchant) -> None:
-    """One that differs from the first claims nothing."""
+    """Raises `Refusal` if a repeat names another merchant, recipient or amount than the first."""
     first = (known.merchant_id, known.payment.pay_to, known.payment.amount)
     if first != (merchant.id, payment.pay_to, payment.amount):
         raise Refusal(
@@ -72,7 +72,7 @@ def check_repeat(known: Settlement, payment: Payment, merchant: Merchant) -> Non
 
 
 def final_refusal(settlement: Settlement) -> Refusal | None:
-    """Why no caller can get this payment's success any more."""
+    """Returns why no caller can get this payment's success any more, or None if one still can."""
     if settlement.claim is not None:
         return Refusal("duplicate_settlement", "its success was already handed out")
     if settlement.state in AWAITING_INCLUSION or settlement.state in CLAIMABLE:

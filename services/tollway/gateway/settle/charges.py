@@ -94,7 +94,7 @@ class Charges:
         return Charge(merchant=merchant, network=network, terms=terms, challenge=challenge, key=key)
 
     def parse(self, charge: Charge, authorization: str) -> ParsedPayment:
-        """Raises `Refusal`."""
+        """Returns the payment in the buyer's `Authorization` header. Raises `Refusal`."""
         credential, network = mpp.read_credential(authorization), charge.network.id
         expires_at = mpp.check_echo(credential.challenge, charge.challenge, charge.key)
         offer = self._chains.verifiers[network].parse(credential.payload, charge.terms)

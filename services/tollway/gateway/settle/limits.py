@@ -21,7 +21,7 @@ from tollway.store import limits
 from tollway.store.database import Database, Queryable
 from tollway.store.limits import VOLUME_DECIMALS, Bucket
 
-# For saying no early. The transaction that accepts a payment counts afresh.
+# How old the usage may be in an early refusal. The transaction that stores a payment counts afresh.
 USAGE_FRESH_SECONDS: Final = 0.5
 GAS_WINDOW: Final = timedelta(hours=24)
 # One payment takes a /verify and a /settle.
@@ -80,7 +80,7 @@ class Limiter:
         )
 
     async def meter(self, merchant_id: str, *, by_stranger: bool = False) -> None:
-        """Counts one request. Strangers have their own bucket, and cannot empty this one."""
+        """Counts a request against the merchant's rate. Keyless buyers have their own bucket."""
         allowance = self._allowance(merchant_id)
         if rate := allowance.requests_per_second:
             burst = allowance.request_burst or max(LEAST_BURST, ceil(rate))
@@ -92,7 +92,7 @@ class Limiter:
             raise ApiError(429, "rate_limited", "too many requests; try again later", wait)
 
     async def check(self, settlement: Settlement) -> None:
-        """Raises `Refusal`."""
+        """Raises `Refusal` if the payment would pass a limit. It reserves nothing."""
         largest = self._allowance(settlement.merchant_id).largest_payment
         if largest is not None and settlement.amount > (most := _scaled(largest, settlement)):
             raise Refusal("amount_above_limit", f"this merchant takes at most {most} at once")
@@ -105,7 +105,7 @@ class Limiter:
                 raise cap.refusal()
 
     def shares(self, settlement: Settlement) -> dict[Cap, int]:
-        """How much the payment takes of each cap that counts it."""
+        """Returns how much the payment takes of each cap that applies to it."""
         shares: dict[Cap, int] = {}
         if (volume := self._allowance(settlement.merchant_id).daily_volume) is not None:
             day = settlement.created_at.replace(hour=0, minute=0, second=0, microsecond=0)

@@ -44,21 +44,21 @@ MAX_CHECKS_AT_ONCE: Final = 256
 
 
 class ChallengeTicket(Struct, frozen=True):
-    """What a caller with no key shows. A signature is no proof of anything once it is on chain."""
+    """The challenge that identifies a keyless buyer. Its signature cannot: the chain shows it."""
 
     secret: str
     expires_at: datetime
 
 
 class ParsedPayment(Struct, frozen=True, kw_only=True):
-    """A payment that is in order on paper, and the merchant that it is for."""
+    """A well-formed payment, not yet checked on its chain, and the merchant that it is for."""
 
     offer: Offer
     terms: Terms
     merchant: Merchant
     protocol: str
     ticket: ChallengeTicket | None = None
-    # From `claims.new_caller`, for a call that will say whether it wrote its success out.
+    # From `settlements.new_caller`, for a call that will say whether it wrote its success out.
     caller: str = ""
 
     @property
@@ -99,7 +99,7 @@ class Payments:
     def parse(
         self, request: x402.PaymentRequest, merchant: Merchant, protocol: str
     ) -> ParsedPayment:
-        """Raises `Refusal`."""
+        """Returns the request's payment, with no call to a chain. Raises `Refusal`."""
         network = x402.network_of(request, self._settings.networks, self._chains.schemes)
         terms = x402.terms_of(request.payment_requirements)
         if str(terms.extra.get("merchantId") or merchant.id).strip().lower() != merchant.id:
@@ -108,7 +108,7 @@ class Payments:
         return ParsedPayment(offer=offer, terms=terms, merchant=merchant, protocol=protocol)
 
     async def verify(self, presented: ParsedPayment) -> None:
-        """Reserves nothing. Raises `Refusal`, or `ApiError` when it is only busy."""
+        """Raises `Refusal` if the payment cannot settle, or `ApiError` if we are only busy."""
         payment = presented.offer.payment
         (settlement, is_new), accepted = await asyncio.gather(
             self._find_or_check(presented), self._solvency.accepted(payment)
@@ -124,7 +124,7 @@ class Payments:
     async def settle(
         self, presented: ParsedPayment, is_connected: Callable[[], bool]
     ) -> Settlement | Refusal | PullPending:
-        """Raises only while this call has stored nothing."""
+        """Returns the settlement if this call got its success. Raises only if it stored nothing."""
         deadline = asyncio.get_running_loop().time() + self._settings.gateway.settle_wait_seconds
         async with asyncio.timeout_at(deadline):
             settlement, first = await self._find_or_check(presented)
@@ -160,7 +160,7 @@ class Payments:
         return route_of(self._settings, source, destination, rates)
 
     async def _find_or_check(self, parsed: ParsedPayment) -> tuple[Settlement, bool]:
-        """The payment's settlement, and whether it is yet to be stored."""
+        """Returns the payment's settlement, and whether it is yet to be stored."""
         if known := await self._find_stored(parsed):
             return known, False
         try:
@@ -219,7 +219,7 @@ class Payments:
         return replace(settlement, payment=checked, offer_digest=_offer_digest(parsed))
 
     async def _store(self, settlement: Settlement, parsed: ParsedPayment) -> bool:
-        """Whether this call made the row. An outage may hide a commit, so it tries again."""
+        """Returns whether this call made the row. An outage may hide a commit, so it retries."""
         answer = _challenge_answer(parsed)
         ceiling = await self._solvency.ceiling(settlement.payment)
         while True:
@@ -248,7 +248,7 @@ class Payments:
 
 
 def _challenge_answer(parsed: ParsedPayment) -> challenges.ChallengeAnswer | None:
-    """The MPP challenge that the payment answers, if any."""
+    """Returns the MPP challenge that the payment answers, if any."""
     if parsed.ticket:
         challenge = parsed.ticket.secret
     elif parsed.protocol == "mpp" and parsed.offer.challenge_hash:
@@ -268,6 +268,6 @@ def _authorization_digest(offer: Offer) -> str:
 
 
 def _offer_digest(parsed: ParsedPayment) -> str:
-    """The offer's digest, and after it the ticket's."""
+    """Returns the digest of the payment's authorization, followed by that of its ticket."""
     ticket = sha256(parsed.ticket.secret.encode()).hexdigest()[:32] if parsed.ticket else ""
     return _authorization_digest(parsed.offer) + ticket

@@ -1,8 +1,8 @@
 """Counts a payer's pulls under way against its balance, so that none is sent only to revert.
 
-PostgreSQL keeps a running total of what was accepted from each payer. A look at the journal and
-then at the chain gives a ceiling for that total, which holds however many of the pulls land
-meanwhile. So one look serves many payments, and acceptance only compares two numbers.
+PostgreSQL keeps a running total of what was accepted from each payer. A snapshot of the journal
+and then of the chain gives a ceiling for that total, which holds however many of the pulls land
+meanwhile. So one snapshot serves many payments, and acceptance only compares two numbers.
 """
 
 import asyncio
@@ -26,6 +26,8 @@ MAX_PAYERS: Final = 10_000
 
 
 class FundsSnapshot(NamedTuple):
+    """A payer's payments under way, and its balance as the chain showed it just after."""
+
     tab: Tab
     funds: Funds
 
@@ -39,7 +41,7 @@ class FundsSnapshot(NamedTuple):
         return self.tab.accepted + self.spare
 
     def includes(self, payment: Payment) -> bool:
-        """Whether the payment is in it already, as a repeat or a stranger's pull can be."""
+        """Whether the payment is already under way or spent, as a repeat can be."""
         known = (p.identity for p in self.tab.under_way)
         return payment.identity in self.funds.spent or payment.identity in known
 
@@ -55,7 +57,7 @@ class Solvency:
         self._snapshots = WeakValueDictionary[Payer, Batcher[Payment, FundsSnapshot]]()
 
     def prefetch(self, payment: Payment) -> asyncio.Future[int | None]:
-        """Starts a quick look, unless there is a recent one, to run beside the chain's check."""
+        """Returns the payer's recent ceiling, or starts to estimate it in the background."""
         payer = _payer(payment)
         if (ceiling := self._ceilings.get(payer)) is None:
             ceiling = self._ceilings[payer] = asyncio.create_task(self._estimate_ceiling(payer))
@@ -65,18 +67,18 @@ class Solvency:
         return await self._total(_payer(payment))
 
     async def check(self, payment: Payment, accepted: int) -> None:
-        """Raises `Refusal`. `accepted` is its payer's total."""
+        """Raises `Refusal` if the payer cannot cover the payment. `accepted` is its total."""
         ceiling = await self.ceiling(payment)
         if ceiling is not None and accepted + payment.amount > ceiling:
             await self.exact_ceiling(payment)
 
     async def ceiling(self, payment: Payment) -> int | None:
-        """As `exact_ceiling`, but it may be too low."""
+        """Returns the payer's ceiling as `exact_ceiling` does, but cached and perhaps too low."""
         ceiling = await asyncio.shield(self.prefetch(payment))
         return await self.exact_ceiling(payment) if ceiling is None else ceiling
 
     async def exact_ceiling(self, payment: Payment) -> int | None:
-        """None if the payment needs no more funds. Raises `Refusal` if the payer lacks them."""
+        """Returns the ceiling, or None if no more funds are needed. Raises `Refusal` if short."""
         payer = _payer(payment)
         batcher = self._snapshots.setdefault(payer, Batcher(partial(self._take_snapshots, payer)))
         snapshot = await batcher(payment)
@@ -88,14 +90,14 @@ class Solvency:
         return snapshot.ceiling
 
     async def _estimate_ceiling(self, payer: Payer) -> int | None:
-        """A pull that has landed and is not journaled yet counts twice here."""
+        """Returns a ceiling that counts twice any pull that has landed but is not journaled."""
         try:
             tab = await self._tab(payer)
             return FundsSnapshot(
                 tab, await self._verifiers[payer.network].funds(payer.address)
             ).ceiling
         except Exception:
-            # No one may be waiting. Whoever is looks closely, and meets the error there.
+            # This may run unawaited. A caller that gets None asks again, and meets the error then.
             return None
 
     async def _take_snapshots(self, payer: Payer, asking: Sequence[Payment]) -> list[FundsSnapshot]:

@@ -1,4 +1,4 @@
-"""Hands each payment's one success to one caller that is still there to hear it."""
+"""Hands each payment's one success to one caller that is still connected."""
 
 import asyncio
 import secrets
@@ -20,7 +20,7 @@ from tollway.saga.table import CLAIMABLE
 from tollway.store import settlements
 from tollway.store.database import Database
 
-# In case the coordinator's announcement is lost.
+# How often a waiting call reads the row, in case the coordinator's announcement is lost.
 POLL_SECONDS: Final = 1
 # How long a repeat leaves the success to the call that came first, which may be on another replica.
 HEAD_START_SECONDS: Final = 0.25
@@ -32,7 +32,7 @@ DRAIN_SECONDS: Final = 10
 
 
 class PullPending:
-    """The pull may still land."""
+    """The outcome of a call that stopped waiting while the pull may still land."""
 
 
 class SuccessClaims:
@@ -116,13 +116,13 @@ class SuccessClaims:
                 self._in_background(self._give_back(id, caller, in_doubt))
 
     def reply_written(self, id: str) -> None:
-        """The success was written out. The caller does not wait for the record of that."""
+        """Records, in the background, that the success was written to the seller's socket."""
         self._unrecorded.add(id)
         if self._recording is None or self._recording.done():
             self._recording = self._in_background(self._record())
 
     def reply_not_written(self, id: str, caller: str) -> None:
-        """Only for a success of which no byte was written."""
+        """Gives the claim back. Call it only for a success of which no byte was written."""
         self._in_background(self._give_back(id, caller))
 
     async def drain(self) -> None:
@@ -145,7 +145,7 @@ class SuccessClaims:
     async def _give_back(
         self, id: str, caller: str, claiming: asyncio.Task[Settlement | None] | None = None
     ) -> None:
-        """No one was told of this success, so a repeat may have it, or the buyer a refund."""
+        """Frees a claim that reached no seller, so a repeat may have it, or the buyer a refund."""
         if claiming:
             with suppress(Outage):
                 await claiming
@@ -156,7 +156,7 @@ class SuccessClaims:
 
 
 def _withdrawn(settlement: Settlement) -> Refusal | None:
-    """Why a success is not repeated to its own key: the buyer has the money again."""
+    """Returns why a success is not repeated even to its own key, as after a refund, or None."""
     return final_refusal(replace(settlement, claim=None))
 
 

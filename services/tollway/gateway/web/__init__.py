@@ -1,1 +1,1 @@
-"""HTTP plumbing: routes, access, bodies and bounds. It knows no payment."""
+"""HTTP plumbing: routes, authentication, request bodies and limits on load."""

@@ -1,4 +1,4 @@
-"""Who is calling, and whether they may."""
+"""Authenticates callers by their admin token or their merchant's API key."""
 
 from functools import partial
 
@@ -50,7 +50,7 @@ class Authenticator:
         return merchant
 
     async def merchant_by_id(self, id: str) -> Merchant:
-        """For public routes, whose caller is not the merchant."""
+        """Returns the merchant that a public route names. It checks no key."""
         if (merchant := await self._with_id(id.strip().lower())) is None:
             raise not_found("merchant")
         return merchant

@@ -1,4 +1,4 @@
-"""Reads JSON from strangers."""
+"""Decodes untrusted JSON, with a limit on its depth."""
 
 import re
 from codecs import BOM_UTF8
@@ -17,7 +17,7 @@ _ALL_BUT_BRACKETS: Final = bytes(set(range(256)) - set(b"[]{}"))
 
 
 def decode(body: bytes, kind: type[_T]) -> _T:
-    """Raises `ValueError` with the cause."""
+    """Returns the body as a `kind`. Raises `ValueError` with the cause."""
     if body.count(b"[") + body.count(b"{") > MAX_DEPTH:
         brackets = _STRING.sub(b"", body).translate(None, _ALL_BUT_BRACKETS)
         if max(accumulate(1 if b in b"[{" else -1 for b in brackets), default=0) > MAX_DEPTH:

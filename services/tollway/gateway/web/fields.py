@@ -1,4 +1,4 @@
-"""The fields of a request that its route does not read. None is dropped without a word. Pure."""
+"""Finds the fields of a request that its route does not read, so none is dropped silently. Pure."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,7 +9,7 @@ from msgspec import inspect
 
 from tollway.gateway.web import bodies
 
-# A reply names no more than this, whatever it was sent.
+# The most unread fields that a reply names, and the longest name that it gives.
 MAX_NAMED: Final = 20
 MAX_NAME_CHARACTERS: Final = 64
 # Stands for the fields of a body that is no JSON object.
@@ -72,7 +72,7 @@ def in_query(query: Mapping[str, str], kind: Any) -> list[UnreadField]:
 
 
 def in_body(body: bytes, kind: Any) -> list[UnreadField]:
-    """`kind` is None for a route that takes no body. For another, raises `ValueError`."""
+    """Returns the body's unread fields. Bad JSON raises `ValueError`, unless `kind` is None."""
     try:
         given = bodies.decode(body.strip() or b"{}", object)
     except ValueError:
@@ -85,7 +85,7 @@ def in_body(body: bytes, kind: Any) -> list[UnreadField]:
 
 
 def why_refused(field: UnreadField, route: str, *kinds: Any) -> str | None:
-    """Why ignoring it would do something other than was asked. `route` is a method and a path."""
+    """Returns why the field cannot be ignored, or None. `route` is a method and a path."""
     value = field.value.strip().lower() if isinstance(field.value, str) else field.value
     if value is None or value == "":
         return None
@@ -111,7 +111,7 @@ def _unread(given: Mapping[str, object], kind: Any, parents: str = "") -> Iterat
 
 @cache
 def _fields(kind: Any) -> dict[str, Any]:
-    """Each field's name on the wire, with the struct that it holds, if any."""
+    """Returns each field's name on the wire, with the struct that it holds, if any."""
     shape = inspect.type_info(kind)
     if not isinstance(shape, inspect.StructType):
         return {}
@@ -125,7 +125,7 @@ def _struct_in(shape: inspect.Type) -> Any:
 
 @cache
 def _unsupported(route: str) -> dict[str, str]:
-    """The first answer that fits counts."""
+    """Returns, by field name, why the route refuses it. The first row that fits counts."""
     return {
         _folded(name): answer
         for pattern, names, answer in reversed(_UNSUPPORTED)

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 # The largest body from a stock SDK, with a Bazaar declaration, is a few kilobytes.
 MAX_BODY_BYTES: Final = 256 * 1024
-# A request in hand takes one more place for each of these in its body, so memory is bounded too.
+# Each such part of a body counts as one more request against `maxRequests`, to bound memory.
 BYTES_PER_PLACE: Final = 16 * 1024
 
 # For the replies that are no JSON of ours, and so cannot hold `ignoredFields`.
@@ -69,14 +69,14 @@ class ApiRoute:
 
     @property
     def is_ours(self) -> bool:
-        """False where x402 says what a request holds: later versions may add to that."""
+        """Whether Tollway defines the request's fields. Where x402 does, it may add more."""
         is_x402s = self.path.endswith("/supported") or "/discovery/" in self.path
         return not is_x402s and self.access is not Access.FACILITATOR
 
 
 @dataclass
 class Routes:
-    """Each module in `routes` has one, for the "seller" or the "admin" listener."""
+    """One module's routes, for the "seller" or the "admin" listener. Calling it adds a route."""
 
     listener: str
     table: list[ApiRoute] = field(default_factory=list)
@@ -160,7 +160,7 @@ def application(
 
 
 def _ignored(route: ApiRoute, query: Mapping[str, str], body: bytes, *, strict: bool) -> list[str]:
-    """The names of the fields that the route does not read. Raises unless it may go on."""
+    """Returns the names of the unread fields. Raises `ApiError` if one cannot be ignored."""
     try:
         unread = [*fields.in_query(query, route.query), *fields.in_body(body, route.body)]
     except ValueError as error:
@@ -175,7 +175,7 @@ def _ignored(route: ApiRoute, query: Mapping[str, str], body: bytes, *, strict: 
 
 
 def _body_bytes(request: web.Request) -> int:
-    """The most that the body can come to."""
+    """Returns the most bytes that the request's body can have, once it is decompressed."""
     if not request.body_exists:
         return 0
     if request.content_length is None or "Content-Encoding" in request.headers:
@@ -197,7 +197,7 @@ async def _receive(request: web.Request, seconds: float) -> None:
 
 
 def _without_request_bytes(record: logging.LogRecord) -> bool:
-    """aiohttp quotes the line that it could not parse, and that line may hold a key."""
+    """Keeps out of the log the line that aiohttp could not parse, since it may hold a key."""
     if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
         record.msg, record.args = "refused malformed HTTP: %s", (type(error).__name__,)
         record.exc_info = None

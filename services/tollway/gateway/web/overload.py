@@ -1,4 +1,4 @@
-"""Bounds on work in hand. Past one, the caller gets a 503 and nothing is stored."""
+"""Limits on concurrent work. Past one, the caller gets a 503 and nothing is stored."""
 
 import asyncio
 from collections import Counter
@@ -16,7 +16,7 @@ BACKLOG_FRESH_SECONDS: Final = 0.25
 
 
 class ConcurrencyLimit:
-    """Lets so many in at once. A burst may queue briefly; a flood may not."""
+    """Admits `width` callers at once. Others queue briefly, and then get a 503."""
 
     def __init__(self, width: int, what: str) -> None:
         self._places = asyncio.Semaphore(width)
@@ -34,7 +34,7 @@ class ConcurrencyLimit:
 
 
 class Backlog:
-    """Payments that await their pull: the database's count, and what we have added since."""
+    """Limits the payments that await their pull: the database's count, plus ours since then."""
 
     def __init__(self, database: Database, most: int) -> None:
         self._database = database

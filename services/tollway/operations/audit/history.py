@@ -18,7 +18,7 @@ PAUSES_BEFORE_RETRIES: Final = (0.5, 1.5)
 async def catch_up(
     database: Database, network: Network, treasury: Treasury
 ) -> Sequence[Movement] | None:
-    """Gives the movements that are not final yet, or None for a treasury that is not open."""
+    """Copies the final movements. Returns the others, or None if the treasury is not open."""
     if (row := (await treasuries.load(database)).get(network.id)) is None:
         return None
     async with database.connection() as connection:

@@ -38,14 +38,14 @@ _WENT: Final = {
 
 
 class ExpectedEffect(Struct, frozen=True):
-    """An effect that a saga takes for final."""
+    """A pull, transfer, burn, mint or refund that a saga records as final."""
 
     saga: Saga
     step: Step
     network: str
     tx_hash: str
     amount: int
-    # What it did to the treasury. At zero the treasury's history cannot show it.
+    # The change in the treasury's balance. At zero the treasury's history cannot show it.
     moved: int
 
     @property
@@ -57,7 +57,7 @@ class ChainView(Struct, frozen=True, kw_only=True):
     """What this run knows of the chains."""
 
     networks: Mapping[str, Network]
-    # For each chain that could be read: its node must show all that was proven before this.
+    # By network that could be read: its node must show every effect proven before this time.
     reaches: Mapping[str, datetime]
     # By effect key: what the chain answered when asked for the proof.
     answers: Mapping[str, Proof | None]
@@ -152,7 +152,7 @@ def _judge_saga(
 
 
 def _confirm(effect: ExpectedEffect, proven: Proven | None, view: ChainView) -> bool | str:
-    """True when the chain bears the claim out, False when it is too soon to say, or the fault."""
+    """Returns True if the chain confirms the effect, False if it is too soon, or else the fault."""
     reach = view.reaches.get(effect.network)
     if proven is None:
         # The audit stores a lost proof of a pull or mint itself, if the chain gives one.
@@ -197,7 +197,7 @@ def _compare(
 
 
 def tampering(suspect: Suspect) -> Difference:
-    """For a row that an earlier audit passed."""
+    """Returns the difference for a row that changed or vanished after an audit passed it."""
     kind = DifferenceKind.POSTING_ALTERED if suspect.present else DifferenceKind.POSTING_MISSING
     what = "has changed" if suspect.present else "was deleted"
     detail = f"row {suspect.id}, its {suspect.kind}, {what} since an audit passed it"

@@ -35,7 +35,7 @@ class Difference(Struct, frozen=True, rename="camel"):
 
 
 class Books(Struct, frozen=True, kw_only=True, rename="camel"):
-    """One network's terms, as strings of atomic units."""
+    """One network's totals, as strings of atomic units."""
 
     decimals: int
     # These two add up to the same.
@@ -51,7 +51,7 @@ class Report(Struct, frozen=True, kw_only=True, rename="camel"):
     ok: bool
     finished_at: datetime
     differences: list[Difference]
-    # By network. It counts those beyond the most that are listed, too.
+    # The number of differences on each network, including those that are not listed.
     counts: dict[str, int]
     # Sagas that were still moving, and that a later run will judge.
     pending: int

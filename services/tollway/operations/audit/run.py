@@ -61,7 +61,7 @@ class Auditor:
         self._questions = asyncio.Semaphore(MAX_CONCURRENT_QUESTIONS)
 
     async def run(self, *, whole: bool) -> Report:
-        """With `whole`, the rows that earlier runs passed are read again too."""
+        """Stores and returns a report. With `whole`, rows that passed before are read again."""
         database, findings, began = self._database, self._findings, self._clock()
         newest = await audits.newest_audited_id(database)
         await asyncio.gather(*map(self._read_chain, self._networks.values()))
@@ -115,7 +115,7 @@ class Auditor:
         self._findings.add(Difference(DifferenceKind.CHAIN_UNREADABLE, network, network, detail))
 
     async def _check_proofs(self) -> None:
-        """From the journal to the ledger: this finds the postings that are missing."""
+        """Checks the sagas of unaudited proofs, which finds postings that the ledger lacks."""
         after = ""
         while keys := await audits.unaudited_effects(self._database, after, REFERENCES_PER_BATCH):
             upkeeps = {key for key in keys if key.startswith("upkeep:")}
@@ -123,7 +123,7 @@ class Auditor:
             after = keys[-1]
 
     async def _check_ledger(self, first: int) -> None:
-        """From the ledger to the journal: this finds the rows that are new, changed or gone."""
+        """Checks the ledger from the row `first` on, for rows that are new, changed or gone."""
         while first <= audits.LAST_ID:
             suspects, last = await audits.suspects(self._database, first, ROWS_PER_SCAN)
             self._findings.add(*(tampering(suspect) for suspect in suspects if suspect.audited))
@@ -133,7 +133,7 @@ class Auditor:
             first = last + 1
 
     async def _check_strays(self) -> None:
-        """No proof leads to their postings, so only this finds one that went before any audit."""
+        """Checks the postings of movements that are no saga's, to which no proof leads."""
         for network in self._networks:
             after = ""
             while page := await movements.strays(
@@ -176,7 +176,7 @@ class Auditor:
                     await movements.attribute(connection, network, events)
 
     async def _ask_chains(self, evidence: audits.Evidence) -> dict[str, Proof | None]:
-        """For the effects that no treasury's history shows, and those whose proof is lost."""
+        """Returns the chains' proofs of effects that no history shows, or whose proof is lost."""
         answers: dict[str, Proof | None] = {}
 
         async def ask(effect: ExpectedEffect, *, lost: bool) -> None:
@@ -206,7 +206,7 @@ class Auditor:
         return answers
 
     async def _store(self, effect: ExpectedEffect, proof: Proof) -> bool:
-        """False when its event already proves another effect."""
+        """Stores a recovered proof. Returns False if its event already proves another effect."""
         async with self._database.transaction() as connection:
             proofs = {effect.key: proof}
             return not await attempts.conclude(

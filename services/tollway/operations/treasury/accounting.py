@@ -33,7 +33,7 @@ class AccountingRefused(Exception):
 
 
 class Accountant:
-    """Each method gives what the transaction now stands for. The movements must be up to date."""
+    """Books unknown transactions, and returns what each was. Run `catch_up` first."""
 
     def __init__(self, matcher: OutflowMatcher, signer: str, sender: str, clock: Clock) -> None:
         self._matcher = matcher
@@ -45,7 +45,7 @@ class Accountant:
         self._clock = clock
 
     async def as_saga(self, tx_hash: str, saga_id: str) -> str:
-        """A payout's transfer or burn, or a settlement's refund."""
+        """Books the transaction as a payout's transfer or burn, or as a settlement's refund."""
         found = await sagas.load(self._database, [saga_id])
         if not found or found[0].network != self._network.id:
             raise AccountingRefused(f"there is no {saga_id} on {self._network.id}")
@@ -71,7 +71,7 @@ class Accountant:
     async def as_merchant(
         self, tx_hash: str, merchant_id: str, *, with_unclaimed: bool, force: bool
     ) -> str:
-        """A payout that the journal lacks. It is made anew, and goes on from its departure."""
+        """Books the transaction as a payout that the journal lost, which resumes from there."""
         matcher, network = self._matcher, self._network.id
         merchant = await merchants.get(self._database, merchant_id)
         if merchant is None:
@@ -122,7 +122,7 @@ class Accountant:
         return f"{meaning}: {batch.payout.id}, with {len(members)} known payments and {lost} more"
 
     async def as_withdrawal(self, tx_hash: str) -> str:
-        """Fees that the operator took, so that they cannot be taken again."""
+        """Books the transaction as a withdrawal of fees, so that they cannot be taken again."""
         outflow = await self._matcher.outflow(tx_hash)
         call = Transfer(recipient=outflow.recipient, amount=outflow.amount)
         if is_burn(outflow) or not call.amount:
@@ -140,7 +140,7 @@ class Accountant:
         return f"{meaning}: {payout.id}"
 
     async def as_operator(self, tx_hash: str, *, force: bool) -> str:
-        """Nothing that the journal owes."""
+        """Books the transaction as the operator's own, which paid nothing that is owed."""
         network, amount = self._network.id, (await self._matcher.outflow(tx_hash)).amount
         if amount:
             await self._refuse_matches(tx_hash, only_certain=force)
@@ -171,7 +171,7 @@ class Accountant:
     async def _credit(
         self, connection: Connection, tx_hash: str, outflow: Outflow, saga: Saga, proof: Proof
     ) -> None:
-        """The burner finds the proof at its next look, and signs nothing."""
+        """Stores the transaction as the saga's proof, so that the burner signs nothing for it."""
         step, call = outgoing(saga)
         key = effect_key(saga.id, step)
         if rival := await halts.rival(connection, key, outflow.slot):
@@ -225,7 +225,7 @@ class Accountant:
                 )
 
     async def _refuse_alike(self, connection: Connection, outflow: Outflow) -> bool:
-        """Gives whether the journal owes anything at all."""
+        """Refuses an outflow that could be a debt's money. Returns whether there is any debt."""
         debts = await halts.debts(connection, self._network.id, outflow, MAX_NAMED)
         if alike := [f"{debt.id} ({debt.state}, {debt.amount})" for debt in debts if debt.alike]:
             raise AccountingRefused(
@@ -254,7 +254,7 @@ class Accountant:
         return None
 
     async def _void_payouts(self, connection: Connection, merchant: Merchant, tx_hash: str) -> None:
-        """Frees their members. Those that the transaction did not pay form new payouts."""
+        """Voids the merchant's unsent payouts. Members that were not paid form new ones."""
         payouts = await halts.lock_unsent_payouts(connection, merchant.id, self._network.id)
         if signed := await sagas.signed(connection, payouts):
             raise AccountingRefused(

@@ -35,14 +35,15 @@ class UnknownOutflow(Struct, frozen=True, kw_only=True, rename="camel"):
     recipient: str
     burn: bool
     matches: list[Match]
-    # Those whose wallet it paid.
+    # The merchants whose wallet it paid.
     merchants: list[str]
     # Payouts and settlements that the journal would still send, and that could be the same money.
     at_risk: list[str]
 
 
 def sole_match(matches: Sequence[Match]) -> Match | None:
-    """Equal payouts of one merchant are as good as one: whichever is left is paid later."""
+    """Returns the match to take, or None if there is none or the choice would matter."""
+    # Equal payouts of one merchant are as good as one: whichever is left is paid later.
     best = [match for match in matches if match.certain] or matches
     return best[0] if len({(match.kind, match.merchant_id) for match in best}) == 1 else None
 
@@ -52,7 +53,7 @@ def is_burn(outflow: Outflow) -> bool:
 
 
 def outgoing(saga: Saga) -> tuple[Step, Transfer | Burn]:
-    """The step by which a saga's money leaves the treasury."""
+    """Returns the step by which a saga's money leaves the treasury, and its call."""
     step = Step.REFUND
     if isinstance(saga, Payout):
         step = Step.BURN if saga.bridged else Step.TRANSFER
@@ -68,7 +69,7 @@ def outgoing_hash(saga: Saga) -> str | None:
 
 
 class OutflowMatcher:
-    """About one network. It remembers the chain's answers, which are final."""
+    """Matches one network's unknown outflows to sagas. It caches the chain's final answers."""
 
     def __init__(
         self, settings: Settings, database: Database, network: Network, treasury: Treasury
@@ -88,7 +89,7 @@ class OutflowMatcher:
         return self._outflows[tx_hash]
 
     async def prove(self, tx_hash: str, call: Transfer | Burn) -> Proof | None:
-        """Only if the call is all that the transaction did with the treasury's USDC."""
+        """Returns a proof if the call is all that the transaction did with the treasury's USDC."""
         if call.amount != (await self.outflow(tx_hash)).amount:
             return None
         if (tx_hash, call) not in self._proofs:

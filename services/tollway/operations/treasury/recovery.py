@@ -14,7 +14,7 @@ from tollway.saga.records import Payout, payout_id
 
 
 def covered_accruals(accruals: Sequence[Accrual], amount: int, route: PoolRoute) -> list[Accrual]:
-    """The oldest payments that a payout of this amount can have carried."""
+    """Returns the oldest payments that a payout of this amount can have carried."""
     room = amount + route.tariff.payout_fee + route.tariff.grain - 1
     members = []
     for accrual in accruals:
@@ -25,7 +25,7 @@ def covered_accruals(accruals: Sequence[Accrual], amount: int, route: PoolRoute)
 
 
 def lost_part(members: Sequence[Accrual], amount: int) -> int:
-    """What came from payments that the journal no longer has."""
+    """Returns the part of the amount that came from payments that the journal no longer has."""
     return max(amount - sum(member.net for member in members), 0)
 
 
@@ -87,7 +87,7 @@ def withdrawal(network: Network, transfer: Transfer, sequence: int, now: datetim
 def charge_outflow(
     network: str, outflow: Movement, amount: int, deposits: int, merchant_id: str | None = None
 ) -> StrayMovement:
-    """Unattributed deposits go first, and then the operator's own funds."""
+    """Returns the outflow, charged to unattributed deposits first and then to the operator."""
     from_deposits = min(amount, max(deposits, 0))
     return StrayMovement(
         network=network,

@@ -21,7 +21,7 @@ async def withdraw(
     sender: str,
     now: datetime,
 ) -> Payout:
-    """Without an amount, all that there is."""
+    """Opens and returns a payout of earned fees: of all of them, if `amount` is None."""
     # Earnings only grow, so a sum from before the lock is safe.
     flows = (await ledger.flows(database)).get(network.id, {})
     earned = sum(total for (_, destination), total in flows.items() if destination == Account.FEES)
