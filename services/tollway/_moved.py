@@ -164,6 +164,7 @@ NAMES: Final[dict[str, str]] = {
     "devnet.solana.methods:Methods": "RpcMethods",
     "devnet.solana.server:found": "install_genesis",
     "devnet.stellar.server:HOST": "LOOPBACK",
+    "devnet.stellar.tls:PEM": "_retired.stellar_devnet:PEM",
     "gateway.access:Doorkeeper": "Authenticator",
     "gateway.access:MERCHANT_FRESH_SECONDS": "operations.api_keys:MERCHANT_FRESH_SECONDS",
     "gateway.admission:lost_cause": "final_refusal",

@@ -17,7 +17,7 @@ from tollway.devnet.errors import DevnetError
 
 MAX_REPLICAS: Final = 8
 MIN_BLOCK_SECONDS: Final = 0.01
-EXTRA_MODULES: Final = ("tomli_w", "vyper", "cryptography", "x402", "fastapi", "uvicorn", "httpx")
+EXTRA_MODULES: Final = ("tomli_w", "vyper", "trustme", "x402", "fastapi", "uvicorn", "httpx")
 
 
 def register(commands: Commands) -> None:

@@ -1,0 +1,3 @@
+from cryptography.hazmat.primitives.serialization import Encoding
+
+PEM = Encoding.PEM
