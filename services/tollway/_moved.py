@@ -163,6 +163,7 @@ NAMES: Final[dict[str, str]] = {
     "devnet.solana.loading:Loaded": "LoadedTransaction",
     "devnet.solana.methods:Methods": "RpcMethods",
     "devnet.solana.server:found": "install_genesis",
+    "devnet.stellar.methods:TIMING_KEY": "devnet.stellar.configuration:TIMING_KEY",
     "devnet.stellar.server:HOST": "LOOPBACK",
     "devnet.stellar.tls:PEM": "_retired.stellar_devnet:PEM",
     "gateway.access:Doorkeeper": "Authenticator",

@@ -45,7 +45,6 @@ def settings(network_id="stellar:testnet", **changes):
     ours = {
         "treasury": TREASURY.public_key,
         "gas_addresses": tuple(channel.public_key for channel in CHANNELS),
-        "forwarder": known_networks()[network_id]["forwarder"],
     }
     return replace(Client(network_id, None).network, **(ours | changes))
 

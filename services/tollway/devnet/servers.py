@@ -82,7 +82,10 @@ async def start_postgres(supervisor: Supervisor, resources: ExitStack, progress:
             str(found.bin / "initdb"),
             f"--pgdata={seen_as}/draft",
             f"--pwfile={seen_as}/password",
-            *("--username=tollway", "--auth=password", "--encoding=UTF8", "--locale=C"),
+            "--username=tollway",
+            "--auth=password",
+            "--encoding=UTF8",
+            "--locale=C",
             "--no-sync",
         ]
         await supervisor.run(replace(program, name="initdb", command=initdb))

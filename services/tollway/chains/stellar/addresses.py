@@ -10,7 +10,8 @@ def canonical(text: str) -> str:
     address = text.strip().upper()
     if address.startswith("S") and StrKey.is_valid_ed25519_secret_seed(address):
         raise ValueError("this is a secret key; give the address, which starts with G")
-    if not (text.isascii() and (is_account(address) or is_contract(address) or _is_muxed(address))):
+    is_muxed = StrKey.is_valid_med25519_public_key(address)
+    if not (text.isascii() and (is_account(address) or is_contract(address) or is_muxed)):
         raise ValueError("a Stellar address starts with G, M or C, and ends in its checksum")
     return address
 
@@ -21,10 +22,6 @@ def is_account(address: str) -> bool:
 
 def is_contract(address: str) -> bool:
     return StrKey.is_valid_contract(address)
-
-
-def _is_muxed(address: str) -> bool:
-    return StrKey.is_valid_med25519_public_key(address)
 
 
 def split(address: str) -> tuple[str, int | None]:

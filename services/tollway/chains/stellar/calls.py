@@ -25,6 +25,15 @@ def contract_call(contract: str, function: str, *arguments: xdr.SCVal) -> xdr.In
     )
 
 
+def without_auth(contract: str, function: str, *arguments: xdr.SCVal) -> Invocation:
+    return Invocation(call=contract_call(contract, function, *arguments))
+
+
+def transfer_call(token: str, sender: str, recipient: str, amount: int) -> xdr.InvokeContractArgs:
+    source, destination = scval.to_address(sender), scval.to_address(recipient)
+    return contract_call(token, "transfer", source, destination, scval.to_int128(amount))
+
+
 def alone(call: xdr.InvokeContractArgs) -> xdr.SorobanAuthorizedInvocation:
     """What an auth entry allows when it allows this call and nothing beneath it."""
     kind = xdr.SorobanAuthorizedFunctionType.SOROBAN_AUTHORIZED_FUNCTION_TYPE_CONTRACT_FN
@@ -48,15 +57,14 @@ def pull(payment: Payment) -> Invocation:
 
 
 def transfer(network: StellarNetwork, recipient: str, amount: int) -> Invocation:
-    parties = scval.to_address(network.treasury), scval.to_address(recipient)
-    call = contract_call(network.usdc, "transfer", *parties, scval.to_int128(amount))
-    return _as_treasury(network, call)
+    return _as_treasury(network, transfer_call(network.usdc, network.treasury, recipient, amount))
 
 
 def approve(network: StellarNetwork, amount: int, live_until_ledger: int) -> Invocation:
-    parties = scval.to_address(network.treasury), scval.to_address(network.token_messenger)
-    terms = scval.to_int128(amount), scval.to_uint32(live_until_ledger)
-    return _as_treasury(network, contract_call(network.usdc, "approve", *parties, *terms))
+    owner, spender = scval.to_address(network.treasury), scval.to_address(network.token_messenger)
+    limit, until = scval.to_int128(amount), scval.to_uint32(live_until_ledger)
+    call = contract_call(network.usdc, "approve", owner, spender, limit, until)
+    return _as_treasury(network, call)
 
 
 def burn(network: StellarNetwork, call: Burn) -> Invocation:
@@ -65,16 +73,12 @@ def burn(network: StellarNetwork, call: Burn) -> Invocation:
 
 
 def mint(network: StellarNetwork, call: Mint) -> Invocation:
-    arguments = scval.to_bytes(call.message), scval.to_bytes(call.attestation)
-    return Invocation(
-        call=contract_call(addresses.forwarder(network), "mint_and_forward", *arguments)
-    )
+    message, attestation = scval.to_bytes(call.message), scval.to_bytes(call.attestation)
+    return without_auth(addresses.forwarder(network), "mint_and_forward", message, attestation)
 
 
 def is_nonce_used(network: StellarNetwork, nonce: bytes) -> Invocation:
-    return Invocation(
-        call=contract_call(network.message_transmitter, "is_nonce_used", scval.to_bytes(nonce))
-    )
+    return without_auth(network.message_transmitter, "is_nonce_used", scval.to_bytes(nonce))
 
 
 def usdc_moves(network: StellarNetwork, among: Sequence[Event]) -> list[Move]:

@@ -161,7 +161,7 @@ class StellarChain:
         if not (free and drafts):
             return self._keep_waiting(drafts, [None] * len(drafts))
         accounts, span, going_bid = await asyncio.gather(
-            self._node.accounts(free), self._node.recent_span(), self._node.going_bid()
+            self._node.accounts(free), self._node.span(may_be_stale=False), self._node.going_bid()
         )
         self._ledger = max(self._ledger, span.latest_ledger)
         bid = min(max(going_bid, MIN_BID), self._network.max_bid_stroops)

@@ -42,5 +42,5 @@ def used_nonce(payer: str, nonce: int) -> xdr.LedgerKey:
 
 def allowance(token: str, owner: str, spender: str) -> xdr.LedgerKey:
     parties = {"from": scval.to_address(owner), "spender": scval.to_address(spender)}
-    key = scval.to_vec([scval.to_symbol("Allowance"), scval.to_struct(parties)])
+    key = scval.to_enum("Allowance", scval.to_struct(parties))
     return contract_data(token, key, temporary=True)

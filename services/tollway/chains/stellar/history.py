@@ -64,10 +64,12 @@ class HistoryReader:
         self._allowance = entries.allowance(network.usdc, network.treasury, network.token_messenger)
         self._key = StrKey.decode_ed25519_public_key(network.treasury)
         treasury = scval.to_address(network.treasury)
-        # Transfers out and approvals; then mints, burns and clawbacks.
-        named_first = pattern(ANY, treasury, ANY, ANY), pattern(ANY, treasury, ANY)
+        paid_out_or_approved = pattern(ANY, treasury, ANY, ANY)
+        minted_or_burned = pattern(ANY, treasury, ANY)  # Or clawed back.
         paid_in = pattern(scval.to_symbol("transfer"), ANY, treasury, ANY)
-        self._everything = event_filter(network.usdc, *named_first, paid_in)
+        self._everything = event_filter(
+            network.usdc, paid_out_or_approved, minted_or_burned, paid_in
+        )
 
     async def page(
         self, read: int, is_wanted: Callable[[Sighting], bool]

@@ -247,13 +247,7 @@ class Node:
     async def passphrase(self) -> str:
         return str(_read(await self._rpc.call("getNetwork", None), dict).get("passphrase"))
 
-    async def span(self) -> Span:
-        return await self._span(may_be_stale=True)
-
-    async def recent_span(self) -> Span:
-        return await self._span(may_be_stale=False)
-
-    async def _span(self, *, may_be_stale: bool) -> Span:
+    async def span(self, *, may_be_stale: bool = True) -> Span:
         # Not `getLatestLedger`, whose reply carries the whole ledger.
         try:
             return await self._recent("getHealth", None, Span, lambda _: may_be_stale)

@@ -209,7 +209,8 @@ class Observer:
         if not scval.from_bool(used.value):
             return None
         self._node.has_closed(used.latest_ledger)
-        span, receipts = await self._node.recent_span(), cctp.receipt_filter(self._network, nonce)
+        span = await self._node.span(may_be_stale=False)
+        receipts = cctp.receipt_filter(self._network, nonce)
         recent = max(span.oldest_ledger, span.latest_ledger - RECENT_LEDGERS + 1)
         for first, last in ((recent, span.latest_ledger), (span.oldest_ledger, recent - 1)):
             async for transaction in self._node.search([receipts], first, last):

@@ -89,10 +89,10 @@ class Pulls:
                 if (reached := listed.ledger) > last:
                     break
                 # A transaction names in its footprint every entry that it makes.
-                if key in listed.envelope and self._proves(
-                    user := self._node.read(listed), payment
-                ):
-                    return user
+                if key in listed.envelope:
+                    transaction = self._node.read(listed)
+                    if self._proves(transaction, payment):
+                        return transaction
         except ledgers.TooManyTransactions:
             self._unreadable[_name(payment)] = True
             raise
@@ -101,10 +101,9 @@ class Pulls:
         return if_absent
 
     async def _by_events(self, payment: Payment, first: int, last: int) -> Transaction | None:
-        parties = map(scval.to_address, (payment.payer, addresses.base(payment.pay_to)))
-        transfers = event_filter(
-            self._network.usdc, pattern(scval.to_symbol("transfer"), *parties, ANY)
-        )
+        payer, payee = map(scval.to_address, (payment.payer, addresses.base(payment.pay_to)))
+        topics = pattern(scval.to_symbol("transfer"), payer, payee, ANY)
+        transfers = event_filter(self._network.usdc, topics)
         oldest = (await self._node.span()).oldest_ledger
         async for transaction in self._node.search([transfers], max(first, oldest), last):
             if self._proves(transaction, payment):

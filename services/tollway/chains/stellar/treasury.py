@@ -21,7 +21,6 @@ from tollway.chains.stellar.events import Move
 from tollway.chains.stellar.history import HistoryReader
 from tollway.chains.stellar.node import Node, Span, Transaction
 from tollway.chains.stellar.settings import StellarNetwork
-from tollway.chains.stellar.transactions import Invocation
 from tollway.clock import Clock
 from tollway.messages.calls import Call, Proof
 
@@ -44,8 +43,8 @@ class StellarTreasury:
         await check_each(self._check(node, n) for n, node in enumerate(self._node.each(), start=1))
         if entries.usdc_asset(network).contract_id(network.passphrase) != network.usdc:
             raise Misconfigured(f"{network.id}: usdc is not the contract of usdcIssuer's USDC")
-        question = calls.contract_call(addresses.forwarder(network), "get_token_messenger_minter")
-        answer = await self._node.simulate(Invocation(call=question))
+        question = calls.without_auth(addresses.forwarder(network), "get_token_messenger_minter")
+        answer = await self._node.simulate(question)
         if answer.error or addresses.of_value(answer.value) != network.token_messenger:
             raise Misconfigured(f"{network.id}: forwarder is not the forwarder of tokenMessenger")
         line, _ = await self._node.trustline(network.treasury)

@@ -157,7 +157,7 @@ class StellarVerifier:
 
     async def _refuse_pause(self, contract: str) -> int:
         """Gives the ledger at which the contract was running."""
-        answer = await self._view(contract, "paused")
+        answer = await self._node.simulate(calls.without_auth(contract, "paused"))
         has_no_switch = answer.error and errors.host_error(answer.error) == _NO_SUCH_FUNCTION
         if not has_no_switch and scval.from_bool(answer.value):
             raise Refusal("paused", f"CCTP is paused on {self._network.id}", can_heal=True)
@@ -181,7 +181,8 @@ class StellarVerifier:
     async def _balance(self, payer: str) -> tuple[int, int]:
         """What the payer can spend, and the ledger at which that held."""
         if addresses.is_contract(payer):
-            answer = await self._view(self._network.usdc, "balance", scval.to_address(payer))
+            question = calls.without_auth(self._network.usdc, "balance", scval.to_address(payer))
+            answer = await self._node.simulate(question)
             return scval.from_int128(answer.value), answer.latest_ledger
         key = entries.trustline(payer, entries.usdc_asset(self._network))
         entry, ledger = await self._node.entry(key)
@@ -190,10 +191,6 @@ class StellarVerifier:
         on_offer = line.ext.v1.liabilities.selling.int64 if line.ext.v1 else 0
         # While a node commits a ledger, its entries can be ahead of the number that it gives.
         return line.balance.int64 - on_offer, max(ledger, entry.last_modified_ledger_seq)
-
-    async def _view(self, contract: str, function: str, *arguments: xdr.SCVal) -> Simulation:
-        call = calls.contract_call(contract, function, *arguments)
-        return await self._node.simulate(transactions.Invocation(call=call))
 
 
 def _memo_flag(account: str) -> xdr.LedgerKey:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Final, Self
 
 from msgspec import Struct
-from stellar_sdk import Keypair, xdr
-from stellar_sdk.exceptions import BadSignatureError
+from stellar_sdk import StrKey, xdr
 
 from tollway.chains.stellar import addresses
-from tollway.chains.stellar.transactions import MIN_BID, hash_of, inner_of
+from tollway.chains.stellar.keys import is_valid_signature
+from tollway.chains.stellar.transactions import MIN_BID, hash_of, inner_of, without_fee_bump
 from tollway.devnet.stellar.operations import spendable
 from tollway.devnet.stellar.store import Changes
 
@@ -30,8 +30,7 @@ class Submission(Struct, frozen=True, kw_only=True):
         envelope = xdr.TransactionEnvelope.from_xdr(text)
         if (inner := inner_of(envelope)) is None:
             raise ValueError("a version 0 envelope")
-        plain = xdr.TransactionEnvelope(xdr.EnvelopeType.ENVELOPE_TYPE_TX, v1=inner)
-        inner_hash = hash_of(plain, passphrase)
+        inner_hash = hash_of(without_fee_bump(envelope), passphrase)
         return cls(
             text=text,
             hash=hash_of(envelope, passphrase) if envelope.fee_bump else inner_hash,
@@ -126,17 +125,8 @@ def signature_objection(submission: Submission) -> Code | None:
 def _unsigned(
     digest: bytes, signers: set[str], signatures: Sequence[xdr.DecoratedSignature]
 ) -> Code | None:
-    for key in map(Keypair.from_public_key, signers):
-        if not any(_is_by(key, digest, signature) for signature in signatures):
+    for key in map(StrKey.decode_ed25519_public_key, signers):
+        hinted = (s.signature.signature for s in signatures if s.hint.signature_hint == key[-4:])
+        if not any(is_valid_signature(key, digest, signature) for signature in hinted):
             return Code.txBAD_AUTH
     return Code.txBAD_AUTH_EXTRA if len(signatures) > len(signers) else None
-
-
-def _is_by(key: Keypair, digest: bytes, signature: xdr.DecoratedSignature) -> bool:
-    if signature.hint.signature_hint != key.signature_hint():
-        return False
-    try:
-        key.verify(digest, signature.signature.signature)
-    except (BadSignatureError, ValueError):
-        return False
-    return True

@@ -137,7 +137,7 @@ class Cctp:
         return scval.to_void()
 
     def nonce_key(self, nonce: bytes) -> xdr.LedgerKey:
-        key = scval.to_vec([scval.to_symbol("UsedNonce"), scval.to_bytes(nonce)])
+        key = scval.to_enum("UsedNonce", scval.to_bytes(nonce))
         return entries.contract_data(self.transmitter, key)
 
     def _burn(self, host: Host, call: xdr.InvokeContractArgs, hook: bytes) -> None:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Final
 
+import msgspec
 from stellar_sdk import (
     Account,
-    Address,
     Asset,
     ChangeTrust,
     CreateAccount,
@@ -28,6 +28,7 @@ from tollway.chains.stellar import addresses, calls, entries, transactions
 from tollway.chains.stellar.node import Node, Transaction
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.chains.stellar.transactions import Invocation
+from tollway.devnet.stellar.host import Credentials, unsigned_credentials
 from tollway.devnet.stellar.ledger import root_key
 
 PATIENCE_SECONDS: Final = 120
@@ -42,22 +43,10 @@ class Client:
     def __init__(self, network: str, rpc: JsonRpc) -> None:
         table = known_networks()[network]
         self.root = root_key(table["passphrase"])
-        self.network = StellarNetwork(
-            id=network,
-            name=table["name"],
-            testnet=table["testnet"],
-            rpc_urls=(),
-            block_seconds=table["blockSeconds"],
-            usdc=table["usdc"],
-            decimals=table["decimals"],
-            usdc_issuer=table["usdcIssuer"],
-            passphrase=table["passphrase"],
-            domain=table["domain"],
-            token_messenger=table["tokenMessenger"],
-            message_transmitter=table["messageTransmitter"],
-            treasury=self.root.public_key,
-            gas_addresses=(self.root.public_key,),
-        )
+        # The root account stands in for Tollway's own, and `rpc` for the URL.
+        root = self.root.public_key
+        own = {"id": network, "rpcUrls": [""], "treasury": root, "gasAddresses": [root]}
+        self.network = msgspec.convert(table | own, StellarNetwork)
         self.node = Node(self.network, rpc)
         self.usdc: Asset = entries.usdc_asset(self.network)
 
@@ -66,8 +55,8 @@ class Client:
         if addresses.is_account(holder):
             line, _ = await self.node.trustline(holder)
             return line.balance.int64 if line else 0
-        call = calls.contract_call(self.network.usdc, "balance", scval.to_address(holder))
-        return scval.from_int128((await self.node.simulate(Invocation(call=call))).value)
+        question = calls.without_auth(self.network.usdc, "balance", scval.to_address(holder))
+        return scval.from_int128((await self.node.simulate(question)).value)
 
     def opening(self, address: str, lumens: int, usdc: int | None = None) -> list[Operation]:
         """Makes an account; unless `usdc` is None, with a trustline and that many whole USDC."""
@@ -118,18 +107,10 @@ class Client:
         nonce: int | None = None,
     ) -> dict[str, str]:
         """An x402 payload: a transfer with its signed auth entry, in an envelope of no one's."""
-        parties = scval.to_address(key.public_key), scval.to_address(pay_to)
-        call = calls.contract_call(asset, "transfer", *parties, scval.to_int128(amount))
-        blank = xdr.SorobanAddressCredentials(
-            Address(key.public_key).to_xdr_sc_address(),
-            xdr.Int64(secrets.randbits(63) if nonce is None else nonce),
-            xdr.Uint32(0),
-            scval.to_void(),
-        )
-        kind = xdr.SorobanCredentialsType.SOROBAN_CREDENTIALS_ADDRESS
-        entry = xdr.SorobanAuthorizationEntry(
-            xdr.SorobanCredentials(kind, address=blank), calls.alone(call)
-        )
+        call = calls.transfer_call(asset, key.public_key, pay_to, amount)
+        nonce = secrets.randbits(63) if nonce is None else nonce
+        blank = unsigned_credentials(Credentials.SOROBAN_CREDENTIALS_ADDRESS, key.public_key, nonce)
+        entry = xdr.SorobanAuthorizationEntry(blank, calls.alone(call))
         passphrase = self.network.passphrase
         signed = authorize_entry(entry, key, expiration, passphrase)
         invocation = Invocation(call=call, auth=(signed,))

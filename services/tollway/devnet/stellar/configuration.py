@@ -17,9 +17,8 @@ TIMING_KEY: Final = entries.setting(TIMING).to_xdr()
 @cache
 def settings(block_seconds: float) -> dict[str, Stored]:
     """The ledger time and the lives of entries. What the model has no use for is a filler."""
-    timing = xdr.ConfigSettingSCPTiming(
-        *map(xdr.Uint32, (round(block_seconds * 1000), 1000, 1000, 1000, 1000))
-    )
+    ledger_time, second = xdr.Uint32(round(block_seconds * 1000)), xdr.Uint32(1000)
+    timing = xdr.ConfigSettingSCPTiming(ledger_time, second, second, second, second)
     one = xdr.Uint32(1)
     archival = xdr.StateArchivalSettings(
         max_entry_ttl=xdr.Uint32(MAX_TTL),

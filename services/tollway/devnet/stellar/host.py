@@ -62,6 +62,15 @@ def event(contract: str | None, topics: Sequence[xdr.SCVal], data: xdr.SCVal) ->
     )
 
 
+def unsigned_credentials(kind: Credentials, address: str, nonce: int) -> xdr.SorobanCredentials:
+    blank = xdr.SorobanAddressCredentials(
+        Address(address).to_xdr_sc_address(), xdr.Int64(nonce), xdr.Uint32(0), scval.to_void()
+    )
+    if kind == Credentials.SOROBAN_CREDENTIALS_ADDRESS:
+        return xdr.SorobanCredentials(kind, address=blank)
+    return xdr.SorobanCredentials(kind, address_v2=blank)
+
+
 class Host:
     """One operation. With `record`, it makes up the auth entries that the call would need."""
 
@@ -108,12 +117,7 @@ class Host:
             self.changes.account(address)  # The footprint needs it for checking the signature.
         nonce = secrets.randbits(63)
         self._spend_nonce(address, nonce, self.changes.ledger)
-        blank = xdr.SorobanAddressCredentials(
-            Address(address).to_xdr_sc_address(), xdr.Int64(nonce), xdr.Uint32(0), scval.to_void()
-        )
-        if kind == Credentials.SOROBAN_CREDENTIALS_ADDRESS:
-            return xdr.SorobanCredentials(kind, address=blank)
-        return xdr.SorobanCredentials(kind, address_v2=blank)
+        return unsigned_credentials(kind, address, nonce)
 
     def _authenticate(self, signed: Authorization) -> None:
         """An account's only signer here is its own key, and no contract can sign."""

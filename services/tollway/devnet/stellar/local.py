@@ -16,7 +16,7 @@ from tollway.devnet.listeners import LOOPBACK
 from tollway.devnet.ports import BUYER_USDC, BUYERS, Genesis, LocalChain, Site
 from tollway.devnet.stellar import server
 from tollway.devnet.stellar.client import Client
-from tollway.devnet.stellar.methods import TIMING_KEY
+from tollway.devnet.stellar.configuration import TIMING_KEY
 
 CHANNELS: Final = 25
 LUMENS: Final = 10_000

@@ -27,8 +27,6 @@ INVALID_REQUEST: Final = -32600
 NO_SUCH_METHOD: Final = -32601
 INVALID_PARAMS: Final = -32602
 
-TIMING_KEY: Final = configuration.TIMING_KEY
-
 # The model's own method: another method's reply, from a node that lacks the newest ledgers.
 BEHIND: Final = "model_behind"
 
@@ -350,7 +348,9 @@ def _resources(changes: Changes, fee: int) -> xdr.SorobanTransactionData:
         [xdr.LedgerKey.from_xdr(key) for key in sorted(changes.read - changes.written.keys())],
         [xdr.LedgerKey.from_xdr(key) for key in changes.written],
     )
-    resources = xdr.SorobanResources(footprint, *map(xdr.Uint32, (800_000, 400, 400)))
+    resources = xdr.SorobanResources(
+        footprint, xdr.Uint32(800_000), xdr.Uint32(400), xdr.Uint32(400)
+    )
     return xdr.SorobanTransactionData(xdr.SorobanTransactionDataExt(0), resources, xdr.Int64(fee))
 
 

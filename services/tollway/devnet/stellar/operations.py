@@ -3,7 +3,7 @@
 from hashlib import sha256
 from typing import Any, Final
 
-from stellar_sdk import Address, Asset, Keypair, MuxedAccount, xdr
+from stellar_sdk import Address, Asset, MuxedAccount, StrKey, xdr
 
 from tollway.chains.stellar import addresses, entries
 from tollway.chains.stellar.transactions import BASE_RESERVE, reserve
@@ -99,7 +99,7 @@ class Operations:
         return xdr.InvokeHostFunctionResult(Invoked.INVOKE_HOST_FUNCTION_SUCCESS, digest), value
 
     def _create(self, host: Host, source: xdr.AccountEntry, op: xdr.CreateAccountOp) -> Created:
-        address = Keypair.from_raw_ed25519_public_key(op.destination.to_xdr_bytes()[4:]).public_key
+        address = StrKey.encode_ed25519_public_key(op.destination.to_xdr_bytes()[4:])
         amount = op.starting_balance.int64
         if host.changes.account(address):
             return Created.CREATE_ACCOUNT_ALREADY_EXIST

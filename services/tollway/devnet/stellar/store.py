@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 from msgspec.structs import replace
-from stellar_sdk import Asset, Keypair, xdr
+from stellar_sdk import Asset, xdr
 
-from tollway.chains.stellar import entries
+from tollway.chains.stellar import addresses, entries
 
 MAX_INT64 = 2**63 - 1
 
@@ -89,7 +89,7 @@ class Changes:
     def create_account(self, address: str, balance: int, sub_entries: int = 0) -> None:
         self.put_account(
             xdr.AccountEntry(
-                account_id=Keypair.from_public_key(address).xdr_account_id(),
+                account_id=addresses.to_account_id(address),
                 balance=xdr.Int64(balance),
                 seq_num=xdr.SequenceNumber(xdr.Int64(self.ledger << 32)),
                 num_sub_entries=xdr.Uint32(sub_entries),
@@ -116,7 +116,7 @@ class Changes:
     ) -> None:
         self.put_trustline(
             xdr.TrustLineEntry(
-                account_id=Keypair.from_public_key(address).xdr_account_id(),
+                account_id=addresses.to_account_id(address),
                 asset=asset.to_trust_line_asset_xdr_object(),
                 balance=xdr.Int64(balance),
                 limit=xdr.Int64(limit),

@@ -1,6 +1,6 @@
 """USDC's Stellar Asset Contract. Accounts hold their balance in a trustline."""
 
-from typing import Final
+from typing import Any, Final
 
 from stellar_sdk import Asset, scval, xdr
 
@@ -19,6 +19,13 @@ ALLOWANCE: Final = 9
 BALANCE: Final = 10
 DEAUTHORIZED: Final = 11
 NO_TRUSTLINE: Final = 13
+
+
+def _authorized(host: Host, call: xdr.InvokeContractArgs, kinds: str) -> list[Any]:
+    """The call's arguments, once the address that is the first of them has authorized it."""
+    values = arguments(call.args, kinds)
+    host.require_auth(values[0], call)
+    return values
 
 
 class Token:
@@ -42,21 +49,13 @@ class Token:
             case b"symbol":
                 return scval.to_string("USDC")
             case b"transfer":
-                values = arguments(call.args, "address recipient i128")
-                host.require_auth(values[0], call)
-                self.transfer(host, *values)
+                self.transfer(host, *_authorized(host, call, "address recipient i128"))
             case b"transfer_from":
-                values = arguments(call.args, "address address address i128")
-                host.require_auth(values[0], call)
-                self.transfer_from(host, *values)
+                self.transfer_from(host, *_authorized(host, call, "address address address i128"))
             case b"approve":
-                values = arguments(call.args, "address address i128 u32")
-                host.require_auth(values[0], call)
-                self._approve(host, *values)
+                self._approve(host, *_authorized(host, call, "address address i128 u32"))
             case b"burn":
-                values = arguments(call.args, "address i128")
-                host.require_auth(values[0], call)
-                self.burn(host, *values)
+                self.burn(host, *_authorized(host, call, "address i128"))
             case _:
                 raise HostError("WasmVm", "MissingValue")
         return scval.to_void()
@@ -144,8 +143,7 @@ class Token:
         return line
 
     def _balance_key(self, holder: str) -> xdr.LedgerKey:
-        key = scval.to_vec([scval.to_symbol("Balance"), scval.to_address(holder)])
-        return entries.contract_data(self.id, key)
+        return entries.contract_data(self.id, scval.to_enum("Balance", scval.to_address(holder)))
 
     def _emit(self, host: Host, name: str, parties: list[str], data: xdr.SCVal) -> None:
         host.emit(self.id, name, [*map(scval.to_address, parties), self._name], data)
