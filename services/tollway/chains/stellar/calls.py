@@ -9,7 +9,7 @@ from tollway.chains.cctp import Message
 from tollway.chains.ports import Refusal
 from tollway.chains.stellar import addresses, cctp, events, transactions
 from tollway.chains.stellar.events import Event, Move
-from tollway.chains.stellar.node import Transaction
+from tollway.chains.stellar.replies import Transaction
 from tollway.chains.stellar.schemes.exact import Authorization
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.chains.stellar.transactions import Invocation

@@ -32,8 +32,9 @@ from tollway.chains.ports import (
 from tollway.chains.stellar import calls, cctp, errors, transactions
 from tollway.chains.stellar.allowance import UPKEEP_PREFIX, Allowance
 from tollway.chains.stellar.keys import Signers
-from tollway.chains.stellar.node import Account, Node, Span
+from tollway.chains.stellar.node import Node
 from tollway.chains.stellar.observer import Notes, Observer
+from tollway.chains.stellar.replies import Account, Span
 from tollway.chains.stellar.schemes.exact import Authorization
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.chains.stellar.transactions import BUMP_FACTOR, MIN_BID, Invocation

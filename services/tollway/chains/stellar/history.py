@@ -16,7 +16,8 @@ from stellar_sdk import StrKey, scval, xdr
 from tollway.chains.ports import Unavailable
 from tollway.chains.stellar import calls, entries, ledgers
 from tollway.chains.stellar.events import ANY, Event, event_filter, pattern
-from tollway.chains.stellar.node import Node, Page, Sighting, Transaction
+from tollway.chains.stellar.node import Node
+from tollway.chains.stellar.replies import Page, Sighting, Transaction
 from tollway.chains.stellar.settings import StellarNetwork
 
 # Each costs a call, and a page that is throttled starts anew. At least two.

@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator
 from typing import Final
 
 from tollway.chains.ports import Unavailable
-from tollway.chains.stellar.node import Listed, Node
+from tollway.chains.stellar.node import Node
+from tollway.chains.stellar.replies import Listed
 
 # The most that a node gives.
 TRANSACTIONS_PER_PAGE: Final = 200

@@ -8,16 +8,25 @@ import time
 from base64 import b64decode, b64encode
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from typing import Any, Final, Literal, TypeVar
+from typing import Any, Final, TypeVar
 
-import msgspec
-from msgspec import Struct
 from stellar_sdk import StrKey, xdr
 
 from tollway.chains.ports import Unavailable
 from tollway.chains.rpc import JsonRpc, RpcError, read
-from tollway.chains.stellar import entries, transactions
+from tollway.chains.stellar import entries, replies, transactions
 from tollway.chains.stellar.events import Event
+from tollway.chains.stellar.replies import (
+    Account,
+    Entry,
+    Listed,
+    Listing,
+    Page,
+    Sighting,
+    Simulation,
+    Span,
+    Transaction,
+)
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.chains.stellar.transactions import Invocation
 
@@ -41,159 +50,7 @@ WITNESS_KEY: Final = entries.setting(xdr.ConfigSettingID.CONFIG_SETTING_SCP_TIMI
 T = TypeVar("T")
 
 
-class Reply(Struct, frozen=True, kw_only=True, rename="camel"):
-    pass
-
-
-class Span(Reply, frozen=True, kw_only=True):
-    """The ledgers that the answering node holds."""
-
-    latest_ledger: int
-    latest_ledger_close_time: int
-    oldest_ledger: int
-
-
-class Entry(Reply, frozen=True, kw_only=True):
-    key: str
-    encoded: str = msgspec.field(name="xdr")
-    last_modified_ledger_seq: int
-    live_until_ledger_seq: int | None = None
-
-    @property
-    def data(self) -> xdr.LedgerEntryData:
-        return xdr.LedgerEntryData.from_xdr(self.encoded)
-
-
-class _Entries(Reply, frozen=True, kw_only=True):
-    latest_ledger: int
-    entries: list[Entry] | None = None
-
-
-class Account(Struct, frozen=True, kw_only=True):
-    sequence: int
-    balance: int
-    sub_entries: int
-    # The ledger at which this held.
-    ledger: int
-    # The sequence number has not changed after this ledger.
-    unchanged_since: int | None = None
-
-
-class _Returned(Reply, frozen=True):
-    xdr: str
-
-
-class Simulation(Reply, frozen=True, kw_only=True):
-    latest_ledger: int
-    error: str = ""
-    transaction_data: str = ""
-    results: list[_Returned] | None = None
-    events: list[str] | None = None
-
-    @property
-    def resources(self) -> xdr.SorobanTransactionData:
-        return xdr.SorobanTransactionData.from_xdr(self.transaction_data)
-
-    @property
-    def value(self) -> xdr.SCVal:
-        if not self.results:
-            raise Unavailable(f"a read failed: {self.error.partition(chr(10))[0]}")
-        return xdr.SCVal.from_xdr(self.results[0].xdr)
-
-
-class _Events(Reply, frozen=True):
-    contract_events_xdr: list[list[str] | None] | None = None
-
-
-class _Lookup(Span, frozen=True, kw_only=True):
-    status: Literal["SUCCESS", "FAILED", "NOT_FOUND"]
-    ledger: int = 0
-    envelope_xdr: str = ""
-    result_xdr: str = ""
-    result_meta_xdr: str = ""
-    events: _Events = _Events()
-
-
-class Listed(Reply, frozen=True, kw_only=True):
-    """One of a ledger's transactions, not yet decoded."""
-
-    status: Literal["SUCCESS", "FAILED"]
-    tx_hash: str
-    ledger: int
-    application_order: int
-    close_time: int = msgspec.field(name="createdAt")
-    envelope_xdr: str
-    result_xdr: str
-    result_meta_xdr: str = ""
-    events: _Events = _Events()
-
-    @property
-    def envelope(self) -> bytes:
-        return b64decode(self.envelope_xdr)
-
-    def may_touch(self, key: bytes) -> bool:
-        """False when none of its events and changed entries can name that account."""
-        meta = b64decode(self.result_meta_xdr)
-        return self.status == "SUCCESS" and (not meta or key in meta)
-
-
-class Listing(Reply, frozen=True, kw_only=True):
-    latest_ledger: int
-    cursor: str
-    transactions: list[Listed] | None = None
-
-
-class Transaction(Struct, frozen=True, kw_only=True):
-    """One that is in a ledger, and so final."""
-
-    # What the ledger lists it under: the fee bump's hash, if it was bumped.
-    hash: str
-    # What its source signed. Anyone can wrap that in a fee bump.
-    inner_hash: str
-    ledger: int
-    failure: str | None
-    fee: int
-    envelope: str
-    # Those of USDC and of CCTP's transmitter, in order.
-    events: Sequence[Event]
-    # The entries that it changed, not yet decoded.
-    meta: str = ""
-
-
-class Sighting(Reply, frozen=True):
-    ledger: int
-    tx_hash: str
-    topic: tuple[str, ...]
-    value: str
-
-
-class _Sightings(Reply, frozen=True):
-    cursor: str
-    oldest_ledger: int
-    events: list[Sighting] | None = None
-
-
-class Page(Struct, frozen=True):
-    """Every matching transaction of some whole ledgers."""
-
-    transactions: Sequence[Transaction]
-    last_ledger: int
-
-
-class _Sent(Reply, frozen=True):
-    status: str
-    error_result_xdr: str = ""
-
-
-class _Percentiles(Reply, frozen=True):
-    p90: int
-
-
-class _FeeStats(Reply, frozen=True):
-    soroban_inclusion_fee: _Percentiles
-
-
-Dated = TypeVar("Dated", Span, _Entries, Simulation)
+Dated = TypeVar("Dated", Span, replies.Entries, Simulation)
 
 
 def _read(result: Any, shape: type[T]) -> T:
@@ -267,7 +124,7 @@ class Node:
             await asyncio.sleep(pause)
 
     async def going_bid(self) -> int:
-        stats = _read(await self._rpc.call("getFeeStats", None), _FeeStats)
+        stats = _read(await self._rpc.call("getFeeStats", None), replies.FeeStats)
         return stats.soroban_inclusion_fee.p90
 
     async def entry(self, key: xdr.LedgerKey) -> tuple[Entry | None, int]:
@@ -279,7 +136,7 @@ class Node:
         """The entries, all as of one ledger, and that ledger."""
         names = [key.to_xdr() for key in keys]
         request = {"keys": [*names, WITNESS_KEY]}
-        reply = await self._recent("getLedgerEntries", request, _Entries)
+        reply = await self._recent("getLedgerEntries", request, replies.Entries)
         found = {entry.key: entry for entry in reply.entries or ()}
         if WITNESS_KEY not in found:
             raise Unavailable("the node's reply lacks an entry that every ledger has")
@@ -334,7 +191,7 @@ class Node:
         The latter is no proof of absence: a ledger can be committed between the two reads.
         """
         results = await self._rpc.batch([("getTransaction", {"hash": h}) for h in hashes])
-        lookups = [_read(result, _Lookup) for result in results]
+        lookups = [_read(result, replies.Lookup) for result in results]
         self.has_closed(max((lookup.latest_ledger for lookup in lookups), default=0))
         return [
             lookup if lookup.status == "NOT_FOUND" else self._transaction(asked, lookup)
@@ -348,8 +205,8 @@ class Node:
             if not (missing := [tx_hash for tx_hash in hashes if tx_hash not in found]):
                 break
             await asyncio.sleep(tried * MIN_POLL_SECONDS)
-            replies = zip(missing, await self.look_up(missing), strict=True)
-            found |= {tx_hash: each for tx_hash, each in replies if isinstance(each, Transaction)}
+            answers = zip(missing, await self.look_up(missing), strict=True)
+            found |= {tx_hash: each for tx_hash, each in answers if isinstance(each, Transaction)}
         return found
 
     async def listing(self, start: int | str, limit: int) -> Listing:
@@ -377,7 +234,7 @@ class Node:
             raise Unavailable(f"the node lists {listed.tx_hash} without its events")
         return self._transaction(listed.tx_hash, listed)
 
-    def _transaction(self, asked: str, lookup: _Lookup | Listed) -> Transaction:
+    def _transaction(self, asked: str, lookup: replies.Lookup | Listed) -> Transaction:
         result = xdr.TransactionResult.from_xdr(lookup.result_xdr)
         bumped = result.result.inner_result_pair
         inner_hash = bumped.transaction_hash.hash.hex() if bumped else asked
@@ -440,7 +297,7 @@ class Node:
         complete = first - 1
         while complete < first:
             reply = await self._ask_history("getEvents", {"filters": filters, **request})
-            found = _read(reply, _Sightings)
+            found = _read(reply, replies.Events)
             sightings += found.events or ()
             oldest = max(oldest, found.oldest_ledger)
             # A cursor starts with the ledger where the search ended, shifted by 32 bits.
@@ -474,7 +331,7 @@ def _sequence_ledger(account: xdr.AccountEntry) -> int:
 def _complaint(result: Any) -> str | None:
     if isinstance(result, RpcError):
         return result.message
-    sent = _read(result, _Sent)
+    sent = _read(result, replies.Sent)
     if sent.error_result_xdr:
         return transactions.describe(xdr.TransactionResult.from_xdr(sent.error_result_xdr))
     return None if sent.status in ("PENDING", "DUPLICATE") else sent.status

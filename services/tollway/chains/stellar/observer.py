@@ -24,8 +24,9 @@ from tollway.chains.ports import (
     Void,
 )
 from tollway.chains.stellar import calls, cctp, ledgers, transactions
-from tollway.chains.stellar.node import Account, Node, Span, Transaction
+from tollway.chains.stellar.node import Node
 from tollway.chains.stellar.pulls import Pulls
+from tollway.chains.stellar.replies import Account, Span, Transaction
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.messages.calls import Call, Mint, Payment, Pull
 

@@ -12,7 +12,8 @@ from stellar_sdk import scval, xdr
 from tollway.chains.ports import Unavailable, Void
 from tollway.chains.stellar import addresses, calls, entries, ledgers
 from tollway.chains.stellar.events import ANY, event_filter, pattern
-from tollway.chains.stellar.node import Entry, Node, Transaction
+from tollway.chains.stellar.node import Node
+from tollway.chains.stellar.replies import Entry, Transaction
 from tollway.chains.stellar.schemes.exact import Authorization
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.messages.calls import Payment, Pull

@@ -19,7 +19,8 @@ from tollway.chains.rpc import check_each
 from tollway.chains.stellar import addresses, calls, cctp, entries
 from tollway.chains.stellar.events import Move
 from tollway.chains.stellar.history import HistoryReader
-from tollway.chains.stellar.node import Node, Span, Transaction
+from tollway.chains.stellar.node import Node
+from tollway.chains.stellar.replies import Span, Transaction
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.clock import Clock
 from tollway.messages.calls import Call, Proof

@@ -19,8 +19,9 @@ from tollway.chains.ports import (
     Unavailable,
 )
 from tollway.chains.stellar import addresses, calls, entries, errors, events, transactions
-from tollway.chains.stellar.node import MAX_KEYS, Node, Simulation, Span, Transaction
+from tollway.chains.stellar.node import MAX_KEYS, Node
 from tollway.chains.stellar.observer import Observer
+from tollway.chains.stellar.replies import Simulation, Span, Transaction
 from tollway.chains.stellar.schemes.exact import Authorization, parse, refuse
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.clock import Clock

@@ -25,7 +25,8 @@ from stellar_sdk.operation.operation import Operation
 from tollway.chains.families import known_networks
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.stellar import addresses, calls, entries, transactions
-from tollway.chains.stellar.node import Node, Transaction
+from tollway.chains.stellar.node import Node
+from tollway.chains.stellar.replies import Transaction
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.chains.stellar.transactions import Invocation
 from tollway.devnet.stellar.host import Credentials, unsigned_credentials

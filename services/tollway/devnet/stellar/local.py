@@ -10,7 +10,7 @@ from stellar_sdk import Keypair, xdr
 
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.stellar import cctp
-from tollway.chains.stellar.node import Transaction
+from tollway.chains.stellar.replies import Transaction
 from tollway.chains.stellar.settings import assumed_ledger_seconds
 from tollway.devnet.listeners import LOOPBACK
 from tollway.devnet.ports import BUYER_USDC, BUYERS, Genesis, LocalChain, Site

@@ -7,8 +7,8 @@ from stellar_sdk import MuxedAccount, TransactionBuilder
 from tests.support.stellar_model import CHANNELS, OTHER
 from tollway.chains.ports import Unseen
 from tollway.chains.stellar import transactions
-from tollway.chains.stellar.node import Account, Span
 from tollway.chains.stellar.observer import Notes, judge_absence
+from tollway.chains.stellar.replies import Account, Span
 
 CHANNEL = CHANNELS[0]
 

@@ -1,0 +1,164 @@
+"""The shapes of a Stellar RPC node's replies, and of what `Node` makes of them."""
+
+from base64 import b64decode
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+from stellar_sdk import xdr
+
+from tollway.chains.ports import Unavailable
+from tollway.chains.stellar.events import Event
+
+
+class Reply(Struct, frozen=True, kw_only=True, rename="camel"):
+    pass
+
+
+class Span(Reply, frozen=True, kw_only=True):
+    """The ledgers that the answering node holds."""
+
+    latest_ledger: int
+    latest_ledger_close_time: int
+    oldest_ledger: int
+
+
+class Entry(Reply, frozen=True, kw_only=True):
+    key: str
+    encoded: str = msgspec.field(name="xdr")
+    last_modified_ledger_seq: int
+    live_until_ledger_seq: int | None = None
+
+    @property
+    def data(self) -> xdr.LedgerEntryData:
+        return xdr.LedgerEntryData.from_xdr(self.encoded)
+
+
+class Entries(Reply, frozen=True, kw_only=True):
+    latest_ledger: int
+    entries: list[Entry] | None = None
+
+
+class Account(Struct, frozen=True, kw_only=True):
+    sequence: int
+    balance: int
+    sub_entries: int
+    # The ledger at which this held.
+    ledger: int
+    # The sequence number has not changed after this ledger.
+    unchanged_since: int | None = None
+
+
+class _Returned(Reply, frozen=True):
+    xdr: str
+
+
+class Simulation(Reply, frozen=True, kw_only=True):
+    latest_ledger: int
+    error: str = ""
+    transaction_data: str = ""
+    results: list[_Returned] | None = None
+    events: list[str] | None = None
+
+    @property
+    def resources(self) -> xdr.SorobanTransactionData:
+        return xdr.SorobanTransactionData.from_xdr(self.transaction_data)
+
+    @property
+    def value(self) -> xdr.SCVal:
+        if not self.results:
+            raise Unavailable(f"a read failed: {self.error.partition(chr(10))[0]}")
+        return xdr.SCVal.from_xdr(self.results[0].xdr)
+
+
+class _TransactionEvents(Reply, frozen=True):
+    contract_events_xdr: list[list[str] | None] | None = None
+
+
+class Lookup(Span, frozen=True, kw_only=True):
+    status: Literal["SUCCESS", "FAILED", "NOT_FOUND"]
+    ledger: int = 0
+    envelope_xdr: str = ""
+    result_xdr: str = ""
+    result_meta_xdr: str = ""
+    events: _TransactionEvents = _TransactionEvents()
+
+
+class Listed(Reply, frozen=True, kw_only=True):
+    """One of a ledger's transactions, not yet decoded."""
+
+    status: Literal["SUCCESS", "FAILED"]
+    tx_hash: str
+    ledger: int
+    application_order: int
+    close_time: int = msgspec.field(name="createdAt")
+    envelope_xdr: str
+    result_xdr: str
+    result_meta_xdr: str = ""
+    events: _TransactionEvents = _TransactionEvents()
+
+    @property
+    def envelope(self) -> bytes:
+        return b64decode(self.envelope_xdr)
+
+    def may_touch(self, key: bytes) -> bool:
+        """False when none of its events and changed entries can name that account."""
+        meta = b64decode(self.result_meta_xdr)
+        return self.status == "SUCCESS" and (not meta or key in meta)
+
+
+class Listing(Reply, frozen=True, kw_only=True):
+    latest_ledger: int
+    cursor: str
+    transactions: list[Listed] | None = None
+
+
+class Transaction(Struct, frozen=True, kw_only=True):
+    """One that is in a ledger, and so final."""
+
+    # What the ledger lists it under: the fee bump's hash, if it was bumped.
+    hash: str
+    # What its source signed. Anyone can wrap that in a fee bump.
+    inner_hash: str
+    ledger: int
+    failure: str | None
+    fee: int
+    envelope: str
+    # Those of USDC and of CCTP's transmitter, in order.
+    events: Sequence[Event]
+    # The entries that it changed, not yet decoded.
+    meta: str = ""
+
+
+class Sighting(Reply, frozen=True):
+    ledger: int
+    tx_hash: str
+    topic: tuple[str, ...]
+    value: str
+
+
+class Events(Reply, frozen=True):
+    cursor: str
+    oldest_ledger: int
+    events: list[Sighting] | None = None
+
+
+class Page(Struct, frozen=True):
+    """Every matching transaction of some whole ledgers."""
+
+    transactions: Sequence[Transaction]
+    last_ledger: int
+
+
+class Sent(Reply, frozen=True):
+    status: str
+    error_result_xdr: str = ""
+
+
+class _Percentiles(Reply, frozen=True):
+    p90: int
+
+
+class FeeStats(Reply, frozen=True):
+    soroban_inclusion_fee: _Percentiles
