@@ -17,7 +17,7 @@ from tollway.chains.families import known_networks
 from tollway.chains.ports import Attempt, Keys, SignerState, Terms
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.stellar import adapter, entries, transactions
-from tollway.chains.stellar.calls import alone, contract_call
+from tollway.chains.stellar.calls import contract_call, sole_invocation
 from tollway.chains.stellar.transactions import Invocation
 from tollway.devnet import attester
 from tollway.devnet.stellar.admission import Submission
@@ -118,7 +118,7 @@ class Model:
     def call(self, contract, function, *arguments, as_source=True):
         call = contract_call(contract, function, *arguments)
         kind = xdr.SorobanCredentialsType.SOROBAN_CREDENTIALS_SOURCE_ACCOUNT
-        entry = xdr.SorobanAuthorizationEntry(xdr.SorobanCredentials(kind), alone(call))
+        entry = xdr.SorobanAuthorizationEntry(xdr.SorobanCredentials(kind), sole_invocation(call))
         return Invocation(call=call, auth=(entry,) if as_source else ())
 
     def transfer(self, sender, recipient, amount):
@@ -197,23 +197,23 @@ class Model:
     def attempt(self, call, signed):
         return Attempt(effect_key="e", number=1, call=call, signed=signed, signed_at=self.clock())
 
-    async def sign(self, call, lanes=None):
+    async def sign(self, call, states=None):
         draft = await self.chain.prepare(f"effect-{next(self._numbers)}", call)
-        [signed] = await self.chain.sign([draft], lanes or {})
+        [signed] = await self.chain.sign([draft], states or {})
         return self.attempt(call, signed)
 
     def only(self, channel, slot=0):
         busy = {each.public_key: SignerState(open_slots=1) for each in CHANNELS}
         return busy | {channel.public_key: SignerState(next_slot=slot)}
 
-    async def fate(self, attempt):
+    async def status(self, attempt):
         return (await self.chain.observe([attempt]))[attempt.signed.tx_hash]
 
     async def land(self, call):
         attempt = await self.sign(call)
         assert await self.chain.broadcast([attempt.signed]) == {}
         self.close()
-        return (await self.fate(attempt)).proof
+        return (await self.status(attempt)).proof
 
 
 @asynccontextmanager

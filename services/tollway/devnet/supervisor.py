@@ -139,7 +139,7 @@ class Supervisor:
                 reaper.send(process.pid, SIGKILL)
             await asyncio.sleep(POLL_SECONDS / 2)
         if child.process is process:
-            self._bury(child, process.returncode)
+            self._record_exit(child, process.returncode)
 
     async def stop(self, name: str) -> None:
         """Lets it drain, and holds it until `start`."""
@@ -189,7 +189,7 @@ class Supervisor:
         while self._failure is None:
             for name, child in self._children.items():
                 if child.process and (code := child.process.poll()) is not None:
-                    self._bury(child, code)
+                    self._record_exit(child, code)
                 if not (child.process or child.held) and time.monotonic() >= child.restart_at:
                     try:
                         self.start(name)
@@ -197,7 +197,7 @@ class Supervisor:
                         self._failure = error
             await asyncio.sleep(POLL_SECONDS)
 
-    def _bury(self, child: _Child, code: int) -> None:
+    def _record_exit(self, child: _Child, code: int) -> None:
         name, now = child.program.name, time.monotonic()
         child.process = None
         self._tell_reaper()

@@ -63,16 +63,16 @@ async def test_what_landed_is_in_doubt_until_a_node_shows_it(
     use_the_channel(model, later_uses)
 
     with proxy.using(NEVER_FOUND, silence):
-        assert (await model.fate(attempt)).doubt
+        assert (await model.status(attempt)).doubt
     with proxy.using(NEVER_FOUND):
-        assert (await model.fate(attempt)).proof.tx_hash == attempt.signed.tx_hash
+        assert (await model.status(attempt)).proof.tx_hash == attempt.signed.tx_hash
 
 
 async def test_an_expired_attempt_is_proven_dead_in_two_calls(model, proxy, attempt):
     model.close(7)
     proxy.methods.clear()
 
-    assert "unspent" in (await model.fate(attempt)).reason
+    assert "unspent" in (await model.status(attempt)).reason
     assert proxy.methods == ["getTransaction", "getLedgerEntries"]
 
 
@@ -82,7 +82,7 @@ async def test_an_account_from_before_the_landing_proves_no_death(model, proxy, 
     model.close(3)
 
     with proxy.using(NEVER_FOUND, on("getLedgerEntries", lagging(3))):
-        assert isinstance(await model.fate(attempt), Unseen)
+        assert isinstance(await model.status(attempt), Unseen)
 
 
 @pytest.mark.parametrize(
@@ -97,8 +97,8 @@ async def test_a_sequence_that_another_used_is_shown_to_be_so(
     use_the_channel(model, uses)
 
     with proxy.using(NO_LISTING):
-        assert isinstance(await model.fate(attempt), Unseen)
-    assert reason in (await model.fate(attempt)).reason
+        assert isinstance(await model.status(attempt), Unseen)
+    assert reason in (await model.status(attempt)).reason
 
 
 async def test_ledgers_that_hold_too_much_are_not_read_over_and_over(
@@ -111,7 +111,7 @@ async def test_ledgers_that_hold_too_much_are_not_read_over_and_over(
     use_the_channel(model, 2)
 
     for _ in range(2):
-        assert "over 2 transactions" in (await model.fate(attempt)).doubt
+        assert "over 2 transactions" in (await model.status(attempt)).doubt
     assert proxy.methods.count("getTransactions") == 2
 
 
@@ -124,7 +124,7 @@ async def test_a_stale_sequence_is_asked_for_again_or_soon_proven_spent(model, p
     stale = replace(signed, notes=signed.notes | {"sequence": model.sequence(CHANNEL)})
 
     assert signed.notes["sequence"] == model.sequence(CHANNEL) + 1
-    assert "before it was signed" in (await model.fate(model.attempt(PAYOUT, stale))).reason
+    assert "before it was signed" in (await model.status(model.attempt(PAYOUT, stale))).reason
 
 
 @pytest.mark.parametrize("rules", [(), (NEVER_FOUND,)], ids=["found", "not found"])
@@ -140,12 +140,12 @@ async def test_one_hash_answers_for_a_transaction_and_its_bumps(
     model.close(10)
 
     with proxy.using(*rules):
-        fates = await model.chain.observe([attempt, ours])
-        alone = await model.fate(ours)
+        statuses = await model.chain.observe([attempt, ours])
+        alone = await model.status(ours)
 
     answering, other = (ours, attempt) if lands == "ours" else (attempt, ours)
-    assert fates[answering.signed.tx_hash].proof == alone.proof is not None
-    assert fates[other.signed.tx_hash] == Unseen()
+    assert statuses[answering.signed.tx_hash].proof == alone.proof is not None
+    assert statuses[other.signed.tx_hash] == Unseen()
 
 
 @pytest.mark.parametrize("idle", [0, 20, MIN_TEMPORARY_TTL + 20])

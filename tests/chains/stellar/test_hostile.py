@@ -13,7 +13,7 @@ from tollway.chains.stellar import calls, ledgers, node
 from tollway.messages.calls import Transfer
 
 ODDS = Odds(lagging=0.3, wrong_reply=0.3, throttled=0.05, seconds_between_outages=10**6)
-# A fate that takes more looks than this counts as never settled.
+# A status that takes more looks than this counts as never settled.
 MOST_LOOKS = 60
 
 
@@ -47,11 +47,11 @@ def close_busily(model):
 
 
 async def settled(model, ask, *arguments):
-    """The first fate that is not open, with a ledger between two looks."""
+    """The first status that is not open, with a ledger between two looks."""
     for _ in range(MOST_LOOKS):
         with suppress(Unavailable):
-            if not isinstance(fate := await ask(*arguments), Unseen | None):
-                return fate
+            if not isinstance(status := await ask(*arguments), Unseen | None):
+                return status
         close_busily(model)
     raise AssertionError("it was never settled")
 
@@ -74,13 +74,13 @@ async def test_what_landed_is_never_void_and_what_did_not_is_void_in_the_end(mod
         for _ in range(0 if story == "lost" else random.randrange(3)):
             model.run(model.transfer(channel, OTHER.public_key, 0), channel)
 
-        fate = await settled(model, model.fate, attempt)
+        status = await settled(model, model.status, attempt)
 
         provider.hostile = False
         await model.chain.broadcast([attempt.signed])
         provider.hostile = True
         model.close()
-        assert await model.balance(OTHER) - before == isinstance(fate, Mined), (story, fate)
+        assert await model.balance(OTHER) - before == isinstance(status, Mined), (story, status)
 
 
 async def test_a_pull_is_void_exactly_if_no_one_made_it(model, provider, seed):
@@ -95,9 +95,9 @@ async def test_a_pull_is_void_exactly_if_no_one_made_it(model, provider, seed):
             model.run(calls.pull((pull if story == "made" else other).payment))
         model.close(random.randrange(4))
 
-        fate = await settled(model, model.chain.find, pull)
+        status = await settled(model, model.chain.find, pull)
 
-        assert isinstance(fate, Mined if story == "made" else Void), (story, fate)
+        assert isinstance(status, Mined if story == "made" else Void), (story, status)
 
 
 async def test_history_and_signings_miss_nothing(model, provider, seed):

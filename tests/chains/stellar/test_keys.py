@@ -126,7 +126,7 @@ async def test_a_key_that_answers_too_late_does_not_lengthen_the_time_bounds(mod
 
     assert await model.chain.broadcast([attempt.signed]) == {attempt.signed.tx_hash: "txTOO_LATE"}
     model.close()
-    assert isinstance(await model.fate(attempt), Void)
+    assert isinstance(await model.status(attempt), Void)
     assert await model.balance(OTHER) == before
 
 

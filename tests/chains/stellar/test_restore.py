@@ -195,7 +195,7 @@ async def test_the_bump_of_a_forgotten_failure_ends_no_attempt_that_has_its_slot
     await model.chain.broadcast([forgotten.signed])
     model.close()
     pay_classically(model, BUYER, TREASURY.public_key, "0.01")
-    assert (await model.fate(forgotten)).failure
+    assert (await model.status(forgotten)).failure
 
     fresh = await model.sign(everything, model.only(CHANNEL))
     attempts = [fresh, model.attempt(everything, await model.chain.replace(forgotten))]

@@ -31,13 +31,13 @@ async def allow(model):
 
 async def test_each_free_channel_carries_one_transaction_per_ledger(model):
     drafts = [await model.chain.prepare(f"payout-{n}", PAYOUT) for n in range(4)]
-    lanes = {
+    states = {
         CHANNELS[0].public_key: SignerState(3, open_slots=1),
         CHANNELS[1].public_key: SignerState(7),
     }
     before = await model.balance(OTHER)
 
-    signed = await model.chain.sign(drafts, lanes)
+    signed = await model.chain.sign(drafts, states)
     assert await model.chain.broadcast(signed[:2]) == {}
     model.close()
 
@@ -103,10 +103,10 @@ async def test_an_unsent_transaction_is_void_only_once_it_cannot_land(model):
     attempt = await model.sign(PAYOUT)
 
     model.close(6)
-    assert await model.fate(attempt) == Unseen()
+    assert await model.status(attempt) == Unseen()
     model.close()
 
-    assert isinstance(await model.fate(attempt), Void)
+    assert isinstance(await model.status(attempt), Void)
     assert await model.chain.broadcast([attempt.signed]) == {attempt.signed.tx_hash: "txTOO_LATE"}
 
 
@@ -117,8 +117,8 @@ async def test_an_old_sequence_from_a_lagging_node_only_costs_time(model):
     model.close()
 
     assert first.signed.notes == second.signed.notes
-    assert isinstance(await model.fate(first), Mined)
-    assert isinstance(await model.fate(second), Void)
+    assert isinstance(await model.status(first), Mined)
+    assert isinstance(await model.status(second), Void)
 
 
 async def test_a_node_that_forgot_a_landed_transaction_does_not_void_it(model):
@@ -128,8 +128,8 @@ async def test_a_node_that_forgot_a_landed_transaction_does_not_void_it(model):
     await model.chain.broadcast([landed.signed])
     model.close(20)
 
-    assert "no node shows which transaction took" in (await model.fate(landed)).doubt
-    assert isinstance(await model.fate(unsent), Void)
+    assert "no node shows which transaction took" in (await model.status(landed)).doubt
+    assert isinstance(await model.status(unsent), Void)
 
 
 async def test_try_again_later_is_no_failure_and_the_same_bytes_land(model):
@@ -142,10 +142,10 @@ async def test_try_again_later_is_no_failure_and_the_same_bytes_land(model):
     }
     model.close(4)
     model.ledger.going_bid = 100
-    assert await model.fate(attempt) == Unseen()
+    assert await model.status(attempt) == Unseen()
     await model.chain.broadcast([attempt.signed])
     model.close()
-    assert (await model.fate(attempt)).proof
+    assert (await model.status(attempt)).proof
 
 
 async def test_an_outbid_transaction_is_bumped_up_to_the_cap_and_lands_once(model):
@@ -154,7 +154,7 @@ async def test_an_outbid_transaction_is_bumped_up_to_the_cap_and_lands_once(mode
     model.ledger.going_bid = 200
     await model.chain.broadcast([attempt.signed])
     model.close()
-    assert await model.fate(attempt) == Unseen()
+    assert await model.status(attempt) == Unseen()
 
     bumped = model.attempt(PAYOUT, await model.chain.replace(attempt))
     assert await model.chain.broadcast([bumped.signed]) == {}
@@ -162,9 +162,9 @@ async def test_an_outbid_transaction_is_bumped_up_to_the_cap_and_lands_once(mode
     await model.chain.broadcast([attempt.signed, bumped.signed])
     model.close()
 
-    fates = await model.chain.observe([attempt, bumped])
-    assert fates[attempt.signed.tx_hash] == Unseen()
-    assert fates[bumped.signed.tx_hash].proof == (await model.fate(attempt)).proof
+    statuses = await model.chain.observe([attempt, bumped])
+    assert statuses[attempt.signed.tx_hash] == Unseen()
+    assert statuses[bumped.signed.tx_hash].proof == (await model.status(attempt)).proof
     assert await model.balance(OTHER) == before + PAYOUT.amount
     assert await model.chain.replace(bumped) is None
     assert (await model.sign(PAYOUT)).signed.notes["bid"] == 200
@@ -176,7 +176,7 @@ async def test_a_strangers_fee_bump_is_still_our_transaction(model):
     model.submit(bumped)
     model.close()
 
-    proof = (await model.fate(attempt)).proof
+    proof = (await model.status(attempt)).proof
     [movement] = (await model.treasury.history(start)).movements
 
     assert (proof.tx_hash, proof.event_id) == (bumped.hash_hex(), movement.event_id)
@@ -190,10 +190,10 @@ async def test_a_transaction_that_fails_on_chain_says_so(model):
     await model.chain.broadcast([attempt.signed])
     model.close()
 
-    fate = await model.fate(attempt)
+    status = await model.status(attempt)
 
-    assert (fate.proof, fate.failure) == (None, "INVOKE_HOST_FUNCTION_TRAPPED")
-    assert fate.cost > 0
+    assert (status.proof, status.failure) == (None, "INVOKE_HOST_FUNCTION_TRAPPED")
+    assert status.cost > 0
 
 
 async def test_an_adopted_hash_is_observed_and_never_voided(model):
@@ -203,8 +203,8 @@ async def test_an_adopted_hash_is_observed_and_never_voided(model):
     await model.chain.broadcast([attempt.signed, adopted.signed])
     model.close(10)
 
-    assert (await model.fate(adopted)).proof.amount == PAYOUT.amount
-    assert await model.fate(unknown) == Unseen()
+    assert (await model.status(adopted)).proof.amount == PAYOUT.amount
+    assert await model.status(unknown) == Unseen()
     assert await model.chain.replace(unknown) is None
 
 

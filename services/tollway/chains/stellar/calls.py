@@ -8,7 +8,7 @@ from stellar_sdk import Address, StrKey, scval, xdr
 from tollway.chains.cctp import Message
 from tollway.chains.ports import Refusal
 from tollway.chains.stellar import addresses, cctp, events, transactions
-from tollway.chains.stellar.events import Event, Move
+from tollway.chains.stellar.events import Event, UsdcMove
 from tollway.chains.stellar.replies import Transaction
 from tollway.chains.stellar.schemes.exact import Authorization
 from tollway.chains.stellar.settings import StellarNetwork
@@ -34,7 +34,7 @@ def transfer_call(token: str, sender: str, recipient: str, amount: int) -> xdr.I
     return contract_call(token, "transfer", source, destination, scval.to_int128(amount))
 
 
-def alone(call: xdr.InvokeContractArgs) -> xdr.SorobanAuthorizedInvocation:
+def sole_invocation(call: xdr.InvokeContractArgs) -> xdr.SorobanAuthorizedInvocation:
     """What an auth entry allows when it allows this call and nothing beneath it."""
     kind = xdr.SorobanAuthorizedFunctionType.SOROBAN_AUTHORIZED_FUNCTION_TYPE_CONTRACT_FN
     function = xdr.SorobanAuthorizedFunction(kind, contract_fn=call)
@@ -45,7 +45,7 @@ def _as_treasury(network: StellarNetwork, call: xdr.InvokeContractArgs) -> Invoc
     # As the operation's source, so that the treasury's consent ends with the envelope's time
     # bounds. A signed auth entry could be lifted into another envelope.
     kind = xdr.SorobanCredentialsType.SOROBAN_CREDENTIALS_SOURCE_ACCOUNT
-    entry = xdr.SorobanAuthorizationEntry(xdr.SorobanCredentials(kind), alone(call))
+    entry = xdr.SorobanAuthorizationEntry(xdr.SorobanCredentials(kind), sole_invocation(call))
     return Invocation(call=call, auth=(entry,), source=network.treasury)
 
 
@@ -81,7 +81,7 @@ def is_nonce_used(network: StellarNetwork, nonce: bytes) -> Invocation:
     return without_auth(network.message_transmitter, "is_nonce_used", scval.to_bytes(nonce))
 
 
-def usdc_moves(network: StellarNetwork, among: Sequence[Event]) -> list[Move]:
+def usdc_moves(network: StellarNetwork, among: Sequence[Event]) -> list[UsdcMove]:
     return list(events.moves(among, network.usdc, network.usdc_issuer))
 
 
@@ -103,7 +103,7 @@ def proof(network: StellarNetwork, transaction: Transaction, call: Call) -> Proo
             assert_never(call)
 
 
-def _proof(transaction: Transaction, move: Move | None, message: bytes = b"") -> Proof | None:
+def _proof(transaction: Transaction, move: UsdcMove | None, message: bytes = b"") -> Proof | None:
     if move is None:
         return None
     return Proof(
@@ -111,7 +111,7 @@ def _proof(transaction: Transaction, move: Move | None, message: bytes = b"") ->
     )
 
 
-def _pulled(network: StellarNetwork, transaction: Transaction, payment: Payment) -> Move | None:
+def _pulled(network: StellarNetwork, transaction: Transaction, payment: Payment) -> UsdcMove | None:
     """Events omit the nonce. The host spends equal auth entries in order, so the transfer that is
     ours has the place among equal transfers that our entry has among equal entries."""
     signed = transactions.inner_of(xdr.TransactionEnvelope.from_xdr(transaction.envelope))
@@ -146,7 +146,7 @@ def _burned(network: StellarNetwork, transaction: Transaction, call: Burn) -> Pr
     return None
 
 
-def _forwarded(network: StellarNetwork, transaction: Transaction, call: Mint) -> Move | None:
+def _forwarded(network: StellarNetwork, transaction: Transaction, call: Mint) -> UsdcMove | None:
     try:
         nonce = cctp.message_of(network, call).nonce
     except Refusal:

@@ -33,8 +33,8 @@ from tollway.chains.stellar import calls, cctp, errors, transactions
 from tollway.chains.stellar.allowance import UPKEEP_PREFIX, Allowance
 from tollway.chains.stellar.keys import Signers
 from tollway.chains.stellar.node import Node
-from tollway.chains.stellar.observer import Notes, Observer
-from tollway.chains.stellar.replies import Account, Span
+from tollway.chains.stellar.observer import AttemptNotes, Observer
+from tollway.chains.stellar.replies import Account, LedgerSpan
 from tollway.chains.stellar.schemes.exact import Authorization
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.chains.stellar.transactions import BUMP_FACTOR, MIN_BID, Invocation
@@ -65,7 +65,7 @@ class _Built(msgspec.Struct, frozen=True):
     envelope: TransactionEnvelope
     channel: str
     slot: int
-    notes: Notes
+    notes: AttemptNotes
 
     def signed(self) -> Signed:
         return Signed(
@@ -198,9 +198,9 @@ class StellarChain:
         return answers
 
     def _build(
-        self, draft: Draft, channel: str, account: Account, slot: int, span: Span, bid: int
+        self, draft: Draft, channel: str, account: Account, slot: int, span: LedgerSpan, bid: int
     ) -> _Built:
-        notes = Notes(
+        notes = AttemptNotes(
             sequence=account.sequence + 1,
             # By the chain's clock, so that no machine's own can stretch what `wait_out` waits for.
             max_time=span.latest_ledger_close_time + self._network.lifetime_seconds,
@@ -226,7 +226,7 @@ class StellarChain:
         # that bid too little runs out, and the next one bids afresh.
         if isinstance(attempt.call, Burn) or not signed.raw or signed.signer not in self.signers:
             return None
-        notes = msgspec.convert(signed.notes, Notes)
+        notes = msgspec.convert(signed.notes, AttemptNotes)
         wanted = max(notes.bid * BUMP_FACTOR, await self._node.going_bid())
         bid = min(wanted, self._network.max_bid_stroops)
         if bid <= notes.bid:

@@ -47,7 +47,7 @@ class Event(Struct, frozen=True, kw_only=True):
         return self.contract == contract and self.topics[:1] == (name,)
 
 
-class Move(Struct, frozen=True, kw_only=True):
+class UsdcMove(Struct, frozen=True, kw_only=True):
     """USDC that changed hands. A mint comes from the issuer; a burn or a clawback goes to it."""
 
     event_id: str
@@ -70,7 +70,7 @@ def contract_of(event: xdr.ContractEvent) -> str:
     return "" if contract is None else StrKey.encode_contract(contract.to_xdr_bytes())
 
 
-def moves(events: Iterable[Event], usdc: str, issuer: str) -> Iterator[Move]:
+def moves(events: Iterable[Event], usdc: str, issuer: str) -> Iterator[UsdcMove]:
     for event in events:
         match event.topics if event.contract == usdc else ():
             case ("transfer", sender, receiver, _):
@@ -82,7 +82,7 @@ def moves(events: Iterable[Event], usdc: str, issuer: str) -> Iterator[Move]:
             case _:
                 continue
         data = event.data if isinstance(event.data, dict) else {"amount": event.data}
-        yield Move(
+        yield UsdcMove(
             event_id=event.id,
             kind=event.topics[0],
             sender=sender,

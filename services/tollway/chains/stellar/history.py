@@ -17,14 +17,14 @@ from tollway.chains.ports import Unavailable
 from tollway.chains.stellar import calls, entries, ledgers
 from tollway.chains.stellar.events import ANY, Event, event_filter, pattern
 from tollway.chains.stellar.node import Node
-from tollway.chains.stellar.replies import Page, Sighting, Transaction
+from tollway.chains.stellar.replies import EventTransactions, IndexedEvent, Transaction
 from tollway.chains.stellar.settings import StellarNetwork
 
 # Each costs a call, and a page that is throttled starts anew. At least two.
 MAX_MOVING_LEDGERS: Final = 32
 
 
-class Holding(Struct, frozen=True):
+class TrustlineState(Struct, frozen=True):
     """A balance, and the ledger in which its trustline last changed."""
 
     balance: int
@@ -32,17 +32,17 @@ class Holding(Struct, frozen=True):
 
 
 # Before the trustline was made, or before a local chain began to record changes of entries.
-UNRECORDED: Final = Holding(0, 0)
+UNRECORDED: Final = TrustlineState(0, 0)
 
 
-class _Moved(Struct):
+class _LedgerChange(Struct):
     """What one ledger's events say of the treasury's balance."""
 
     first_hash: str
     amount: int = 0
 
 
-def holding_before(meta: str, line: xdr.LedgerKeyTrustLine | None) -> Holding | None:
+def trustline_before(meta: str, line: xdr.LedgerKeyTrustLine | None) -> TrustlineState | None:
     """None if the transaction did not change that trustline."""
     decoded = xdr.TransactionMeta.from_xdr(meta)
     body = decoded.v4 or decoded.v3
@@ -53,7 +53,9 @@ def holding_before(meta: str, line: xdr.LedgerKeyTrustLine | None) -> Holding | 
             if found and xdr.LedgerKeyTrustLine(found.account_id, found.asset) == line:
                 if change.state is None:
                     return UNRECORDED
-                return Holding(found.balance.int64, change.state.last_modified_ledger_seq.uint32)
+                return TrustlineState(
+                    found.balance.int64, change.state.last_modified_ledger_seq.uint32
+                )
     return None
 
 
@@ -73,68 +75,68 @@ class HistoryReader:
         )
 
     async def page(
-        self, read: int, is_wanted: Callable[[Sighting], bool]
-    ) -> tuple[Page, int | None]:
+        self, read: int, is_wanted: Callable[[IndexedEvent], bool]
+    ) -> tuple[EventTransactions, int | None]:
         """What follows ledger `read`, and the balance at its end if nothing newer is known."""
         (line, allowance), latest = await self._node.snapshot([self._line, self._allowance])
         if line is None or (trusted := line.data.trust_line) is None:
             raise Unavailable(f"the node shows no USDC trustline of {self._network.treasury}")
         if latest < read:
             raise Unavailable(f"the node is at ledger {latest}, behind ledger {read}")
-        held = Holding(trusted.balance.int64, line.last_modified_ledger_seq)
-        sightings, moved, last = await self._sight(read, latest, held)
+        held = TrustlineState(trusted.balance.int64, line.last_modified_ledger_seq)
+        indexed, moved, last = await self._read_events(read, latest, held)
 
         # Short of the last change, a page ends before a move, which shows what was held by then.
         is_partial = last < held.since or len(moved) > MAX_MOVING_LEDGERS
         moved = dict(list(moved.items())[:MAX_MOVING_LEDGERS])
         if is_partial:
             last = max(moved) - 1
-        wanted = dict.fromkeys(s.tx_hash for s in sightings if s.ledger <= last and is_wanted(s))
+        wanted = dict.fromkeys(s.tx_hash for s in indexed if s.ledger <= last and is_wanted(s))
         needed = {*wanted, *(each.first_hash for each in moved.values())}
-        found = await self._node.emitters([s for s in sightings if s.tx_hash in needed])
+        found = await self._node.transactions_of([s for s in indexed if s.tx_hash in needed])
 
-        shown = Counter(sighting.tx_hash for sighting in sightings)
+        shown = Counter(event.tx_hash for event in indexed)
         if is_partial:
             first = found[moved[last + 1].first_hash]
             held = await self._before(first) or await self._read_whole(last + 1, shown)
         await self._link_back(held, read, moved, found, shown)
         changed = allowance.last_modified_ledger_seq if allowance else 0
-        if read < changed <= last and all(sighting.ledger != changed for sighting in sightings):
+        if read < changed <= last and all(event.ledger != changed for event in indexed):
             await self._read_whole(changed, shown)
-        page = Page([found[tx_hash] for tx_hash in wanted], last)
+        page = EventTransactions([found[tx_hash] for tx_hash in wanted], last)
         return page, held.balance if last == latest else None
 
-    async def _sight(
-        self, read: int, latest: int, held: Holding
-    ) -> tuple[list[Sighting], dict[int, _Moved], int]:
+    async def _read_events(
+        self, read: int, latest: int, held: TrustlineState
+    ) -> tuple[list[IndexedEvent], dict[int, _LedgerChange], int]:
         """Events up to the last change, or up to a move that a page could end before."""
-        sightings: list[Sighting] = []
-        moved: dict[int, _Moved] = {}
+        indexed: list[IndexedEvent] = []
+        moved: dict[int, _LedgerChange] = {}
         last = read
         while last < latest:
-            more, last = await self._node.sight([self._everything], last + 1, latest)
-            sightings += more
+            more, last = await self._node.indexed_events([self._everything], last + 1, latest)
+            indexed += more
             moved |= self._moved(more)
             if last >= held.since or max(moved, default=0) > read + 1:
                 break
-        return sightings, moved, last
+        return indexed, moved, last
 
-    def _moved(self, sightings: Sequence[Sighting]) -> dict[int, _Moved]:
+    def _moved(self, indexed: Sequence[IndexedEvent]) -> dict[int, _LedgerChange]:
         treasury = self._network.treasury
-        moved: dict[int, _Moved] = {}
-        for sighting in sightings:
-            event = Event.of(self._network.usdc, sighting.topic, sighting.value)
-            for move in calls.usdc_moves(self._network, [event]):
+        moved: dict[int, _LedgerChange] = {}
+        for event in indexed:
+            decoded = Event.of(self._network.usdc, event.topic, event.value)
+            for move in calls.usdc_moves(self._network, [decoded]):
                 sign = (move.receiver == treasury) - (move.sender == treasury)
-                total = moved.setdefault(sighting.ledger, _Moved(sighting.tx_hash))
+                total = moved.setdefault(event.ledger, _LedgerChange(event.tx_hash))
                 total.amount += sign * move.amount
         return moved
 
     async def _link_back(
         self,
-        held: Holding,
+        held: TrustlineState,
         read: int,
-        moved: Mapping[int, _Moved],
+        moved: Mapping[int, _LedgerChange],
         found: Mapping[str, Transaction],
         shown: Counter[str],
     ) -> None:
@@ -149,12 +151,12 @@ class HistoryReader:
             else:
                 held = await self._read_whole(ledger, shown)
 
-    async def _before(self, transaction: Transaction) -> Holding | None:
+    async def _before(self, transaction: Transaction) -> TrustlineState | None:
         if not transaction.meta:
             raise Unavailable(f"the node gives no resultMetaXdr for {transaction.hash}")
-        return await asyncio.to_thread(holding_before, transaction.meta, self._line.trust_line)
+        return await asyncio.to_thread(trustline_before, transaction.meta, self._line.trust_line)
 
-    async def _read_whole(self, ledger: int, shown: Counter[str]) -> Holding:
+    async def _read_whole(self, ledger: int, shown: Counter[str]) -> TrustlineState:
         """What was held before that ledger, unless its events were left out.
 
         A trustline can change without one, as when its limit is set.
@@ -162,7 +164,7 @@ class HistoryReader:
         before = None
         async for listed in ledgers.within(self._node, ledger):
             if listed.may_touch(self._key):
-                transaction = self._node.read(listed)
+                transaction = self._node.decode(listed)
                 if sum(map(self._is_ours, transaction.events)) > shown[transaction.hash]:
                     self._node.move_on()
                     raise Unavailable(f"the node's events leave out {transaction.hash}")

@@ -8,7 +8,7 @@ from typing import Final
 
 from tollway.chains.ports import Unavailable
 from tollway.chains.stellar.node import Node
-from tollway.chains.stellar.replies import Listed
+from tollway.chains.stellar.replies import ListedTransaction
 
 # The most that a node gives.
 TRANSACTIONS_PER_PAGE: Final = 200
@@ -21,12 +21,12 @@ class TooManyTransactions(Unavailable):
     """Asking again will not help."""
 
 
-async def starting_at(node: Node, first: int) -> AsyncIterator[Listed]:
+async def starting_at(node: Node, first: int) -> AsyncIterator[ListedTransaction]:
     """Every transaction from that ledger on, to the end of the node's latest. Never none."""
     start: int | str = first
     ledger, order = first, 0
     for _ in range(MAX_PAGES):
-        page = await node.listing(start, TRANSACTIONS_PER_PAGE)
+        page = await node.list_transactions(start, TRANSACTIONS_PER_PAGE)
         # Even after a full page, an empty one does not show that the ledger has ended.
         if not page.transactions:
             raise Unavailable(f"the node lists no more transactions from ledger {ledger} on")
@@ -43,7 +43,7 @@ async def starting_at(node: Node, first: int) -> AsyncIterator[Listed]:
     raise TooManyTransactions(f"over {most} transactions from ledger {first} on must be read")
 
 
-async def within(node: Node, ledger: int) -> AsyncIterator[Listed]:
+async def within(node: Node, ledger: int) -> AsyncIterator[ListedTransaction]:
     async for listed in starting_at(node, ledger):
         if listed.ledger > ledger:
             return

@@ -19,13 +19,13 @@ from tollway.chains.stellar.events import Event
 from tollway.chains.stellar.replies import (
     Account,
     Entry,
-    Listed,
-    Listing,
-    Page,
-    Sighting,
+    EventTransactions,
+    IndexedEvent,
+    LedgerSpan,
+    ListedTransaction,
     Simulation,
-    Span,
     Transaction,
+    TransactionList,
 )
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.chains.stellar.transactions import Invocation
@@ -50,7 +50,7 @@ WITNESS_KEY: Final = entries.setting(xdr.ConfigSettingID.CONFIG_SETTING_SCP_TIMI
 T = TypeVar("T")
 
 
-Dated = TypeVar("Dated", Span, replies.Entries, Simulation)
+Dated = TypeVar("Dated", LedgerSpan, replies.Entries, Simulation)
 
 
 def _read(result: Any, shape: type[T]) -> T:
@@ -104,15 +104,15 @@ class Node:
     async def passphrase(self) -> str:
         return str(_read(await self._rpc.call("getNetwork", None), dict).get("passphrase"))
 
-    async def span(self, *, may_be_stale: bool = True) -> Span:
+    async def span(self, *, may_be_stale: bool = True) -> LedgerSpan:
         # Not `getLatestLedger`, whose reply carries the whole ledger.
         try:
-            return await self._recent("getHealth", None, Span, lambda _: may_be_stale)
+            return await self._recent("getHealth", None, LedgerSpan, lambda _: may_be_stale)
         except RpcError:
             self.move_on()  # This is how a node says that it has fallen behind.
             raise
 
-    async def span_after(self, ledger: int, patience_seconds: float) -> Span:
+    async def span_after(self, ledger: int, patience_seconds: float) -> LedgerSpan:
         """As soon as a later ledger has closed, or when the patience is spent."""
         now = asyncio.get_running_loop().time
         deadline = now() + patience_seconds
@@ -185,7 +185,7 @@ class Node:
         )
         return [_complaint(result) for result in results]
 
-    async def look_up(self, hashes: Sequence[str]) -> list[Transaction | Span]:
+    async def look_up(self, hashes: Sequence[str]) -> list[Transaction | LedgerSpan]:
         """For each: the transaction, or else the ledgers that the node had a moment later.
 
         The latter is no proof of absence: a ledger can be committed between the two reads.
@@ -209,12 +209,12 @@ class Node:
             found |= {tx_hash: each for tx_hash, each in answers if isinstance(each, Transaction)}
         return found
 
-    async def listing(self, start: int | str, limit: int) -> Listing:
+    async def list_transactions(self, start: int | str, limit: int) -> TransactionList:
         """Every transaction, from a ledger or from an earlier listing's cursor."""
         request: dict[str, Any] = {"startLedger": start, "pagination": {"limit": limit}}
         if isinstance(start, str):
             request = {"pagination": {"cursor": start, "limit": limit}}
-        return _read(await self._ask_history("getTransactions", request), Listing)
+        return _read(await self._ask_history("getTransactions", request), TransactionList)
 
     async def _ask_history(self, method: str, request: Mapping[str, Any]) -> Any:
         """A backend refuses a ledger that it lacks, and the next one may hold it."""
@@ -228,13 +228,13 @@ class Node:
         self.move_on()  # It may have forgotten ledgers that another still holds.
         raise reply
 
-    def read(self, listed: Listed) -> Transaction:
+    def decode(self, listed: ListedTransaction) -> Transaction:
         # A success has a list for each operation, even if the list is empty.
         if listed.status == "SUCCESS" and not listed.events.contract_events_xdr:
             raise Unavailable(f"the node lists {listed.tx_hash} without its events")
         return self._transaction(listed.tx_hash, listed)
 
-    def _transaction(self, asked: str, lookup: replies.Lookup | Listed) -> Transaction:
+    def _transaction(self, asked: str, lookup: replies.Lookup | ListedTransaction) -> Transaction:
         result = xdr.TransactionResult.from_xdr(lookup.result_xdr)
         bumped = result.result.inner_result_pair
         inner_hash = bumped.transaction_hash.hash.hex() if bumped else asked
@@ -261,44 +261,46 @@ class Node:
             ],
         )
 
-    async def page(self, filters: Sequence[Mapping[str, Any]], first: int, last: int) -> Page:
-        """From ledger `first`, as far towards `last` as a page goes. The node must hold `first`."""
-        sightings, reached = await self.sight(filters, first, last)
-        return Page(list((await self.emitters(sightings)).values()), reached)
-
-    async def sight(
+    async def page(
         self, filters: Sequence[Mapping[str, Any]], first: int, last: int
-    ) -> tuple[list[Sighting], int]:
-        """A page's events without their transactions, and its last ledger."""
-        sightings, reached, oldest = await self._sightings(filters, first, last)
-        if first < oldest + TRIMMED_LEDGERS or (reached < last and not sightings):
-            # Nothing else would show that events are missing from these.
-            again, reached, _ = await self._sightings(filters, first, reached)
-            sightings = [sighting for sighting in sightings if sighting.ledger <= reached]
-            if again != sightings:
-                raise Unavailable(f"two replies differ on the events from ledger {first} on")
-        return sightings, reached
+    ) -> EventTransactions:
+        """From ledger `first`, as far towards `last` as a page goes. The node must hold `first`."""
+        indexed, reached = await self.indexed_events(filters, first, last)
+        return EventTransactions(list((await self.transactions_of(indexed)).values()), reached)
 
-    async def emitters(self, sightings: Sequence[Sighting]) -> dict[str, Transaction]:
+    async def indexed_events(
+        self, filters: Sequence[Mapping[str, Any]], first: int, last: int
+    ) -> tuple[list[IndexedEvent], int]:
+        """A page's events without their transactions, and its last ledger."""
+        indexed, reached, oldest = await self._ask_events(filters, first, last)
+        if first < oldest + TRIMMED_LEDGERS or (reached < last and not indexed):
+            # Nothing else would show that events are missing from these.
+            again, reached, _ = await self._ask_events(filters, first, reached)
+            indexed = [event for event in indexed if event.ledger <= reached]
+            if again != indexed:
+                raise Unavailable(f"two replies differ on the events from ledger {first} on")
+        return indexed, reached
+
+    async def transactions_of(self, indexed: Sequence[IndexedEvent]) -> dict[str, Transaction]:
         """The transactions of these events, in their order."""
-        wanted = Counter(sighting.tx_hash for sighting in sightings)
+        wanted = Counter(event.tx_hash for event in indexed)
         found = await self.fetch(list(wanted))
         if any(h not in found or len(found[h].events) < count for h, count in wanted.items()):
             raise Unavailable("the node lacks a transaction whose events it has shown")
         return {tx_hash: found[tx_hash] for tx_hash in wanted}
 
-    async def _sightings(
+    async def _ask_events(
         self, filters: Sequence[Mapping[str, Any]], first: int, last: int
-    ) -> tuple[list[Sighting], int, int]:
+    ) -> tuple[list[IndexedEvent], int, int]:
         """The events of some whole ledgers, the last of those, and the node's oldest."""
         oldest = 0
-        sightings: list[Sighting] = []
+        indexed: list[IndexedEvent] = []
         request: dict[str, Any] = {"startLedger": first, "pagination": {"limit": EVENTS_PER_PAGE}}
         complete = first - 1
         while complete < first:
             reply = await self._ask_history("getEvents", {"filters": filters, **request})
             found = _read(reply, replies.Events)
-            sightings += found.events or ()
+            indexed += found.events or ()
             oldest = max(oldest, found.oldest_ledger)
             # A cursor starts with the ledger where the search ended, shifted by 32 bits.
             reached = int(found.cursor.partition("-")[0]) >> 32
@@ -308,7 +310,7 @@ class Node:
                 raise Unavailable(f"the node has not reached ledger {first}")
             request = {"pagination": {"cursor": found.cursor, "limit": EVENTS_PER_PAGE}}
         complete = min(complete, last)
-        return [sighting for sighting in sightings if sighting.ledger <= complete], complete, oldest
+        return [event for event in indexed if event.ledger <= complete], complete, oldest
 
     async def search(
         self, filters: Sequence[Mapping[str, Any]], first: int, last: int

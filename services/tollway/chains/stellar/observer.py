@@ -25,8 +25,8 @@ from tollway.chains.ports import (
 )
 from tollway.chains.stellar import calls, cctp, ledgers, transactions
 from tollway.chains.stellar.node import Node
-from tollway.chains.stellar.pulls import Pulls
-from tollway.chains.stellar.replies import Account, Span, Transaction
+from tollway.chains.stellar.pulls import PullFinder
+from tollway.chains.stellar.replies import Account, LedgerSpan, Transaction
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.messages.calls import Call, Mint, Payment, Pull
 
@@ -35,7 +35,7 @@ RECENT_LEDGERS: Final = 10_000
 MAX_UNREADABLE_ATTEMPTS: Final = 10_000
 
 
-class Notes(msgspec.Struct, frozen=True, kw_only=True):
+class AttemptNotes(msgspec.Struct, frozen=True, kw_only=True):
     """What is journaled beside a signed transaction."""
 
     sequence: int
@@ -44,15 +44,17 @@ class Notes(msgspec.Struct, frozen=True, kw_only=True):
     signed_after: int
     bid: int
 
-    def are_within(self, searched: Span) -> bool:
+    def are_within(self, searched: LedgerSpan) -> bool:
         """Whether the node still holds the first ledger in which it could be."""
         return searched.oldest_ledger <= self.signed_after + 1
 
-    def have_expired(self, span: Span) -> bool:
+    def have_expired(self, span: LedgerSpan) -> bool:
         return span.latest_ledger_close_time > self.max_time
 
 
-def judge_absence(notes: Notes, searched: Span, source: Account | None) -> Unseen | Void:
+def judge_absence(
+    notes: AttemptNotes, searched: LedgerSpan, source: Account | None
+) -> Unseen | Void:
     """What the source account proves. `searched` only tells when one ledger closed."""
     if source is None:
         return Unseen()
@@ -64,7 +66,7 @@ def judge_absence(notes: Notes, searched: Span, source: Account | None) -> Unsee
     return Unseen()
 
 
-def needs_ledgers(notes: Notes, searched: Span, source: Account | None) -> bool:
+def needs_ledgers(notes: AttemptNotes, searched: LedgerSpan, source: Account | None) -> bool:
     """Whether the account can no longer tell, and the node has had time to find it."""
     if source is None:
         return notes.have_expired(searched)
@@ -76,7 +78,7 @@ class Observer:
     def __init__(self, network: StellarNetwork, node: Node) -> None:
         self._network = network
         self._node = node
-        self._pulls = Pulls(network, node)
+        self._pulls = PullFinder(network, node)
         self._unreadable: TTLCache[str, Unseen] = TTLCache(
             MAX_UNREADABLE_ATTEMPTS, ledgers.UNREADABLE_SECONDS
         )
@@ -95,32 +97,32 @@ class Observer:
             {
                 inner: (attempt.signed, reply)
                 for inner, attempt, reply in zip(inner_hashes, attempts, replies, strict=True)
-                if inner not in known and attempt.signed.notes and isinstance(reply, Span)
+                if inner not in known and attempt.signed.notes and isinstance(reply, LedgerSpan)
             }
         )
         shared = _shared_slots(attempts, inner_hashes)
-        fates: dict[str, TransactionStatus] = {}
+        statuses: dict[str, TransactionStatus] = {}
         for tx_hash, inner, attempt in zip(hashes, inner_hashes, attempts, strict=True):
             found = known.get(inner, Unseen())
             if isinstance(found, Transaction) and found.failure and _slot(attempt) in shared:
                 # As a failure in a ledger it would end the others of its slot, which may yet land.
-                fates[tx_hash] = Void(found.failure)
+                statuses[tx_hash] = Void(found.failure)
             elif isinstance(found, Transaction):
                 # Only one of them answers for it: for choice, the one that the ledger lists.
                 answering = next(h for h in (found.hash, inner, tx_hash) if h in hashes)
                 is_this = answering == tx_hash
-                fates[tx_hash] = self._mined(found, attempt.call) if is_this else Unseen()
+                statuses[tx_hash] = self._mined(found, attempt.call) if is_this else Unseen()
             else:
-                fates[tx_hash] = found
-        return fates
+                statuses[tx_hash] = found
+        return statuses
 
     def _inner_hash(self, signed: Signed) -> str:
-        return transactions.signed_hash(signed.raw, self._network.passphrase) or signed.tx_hash
+        return transactions.inner_hash(signed.raw, self._network.passphrase) or signed.tx_hash
 
     async def _explain(
-        self, missing: Mapping[str, tuple[Signed, Span]]
+        self, missing: Mapping[str, tuple[Signed, LedgerSpan]]
     ) -> dict[str, Transaction | Unseen | Void]:
-        """The fates of transactions that were not found, by their inner hashes."""
+        """The statuses of transactions that were not found, by their inner hashes."""
         try:
             sources = await self._node.accounts(list({s.signer for s, _ in missing.values()}))
         except Unavailable as error:
@@ -128,52 +130,52 @@ class Observer:
             return {
                 inner: Unseen(f"its source account cannot be read: {error}")
                 for inner, (signed, span) in missing.items()
-                if msgspec.convert(signed.notes, Notes).have_expired(span)
+                if msgspec.convert(signed.notes, AttemptNotes).have_expired(span)
             }
-        fates = await asyncio.gather(
+        statuses = await asyncio.gather(
             *(
                 self._explain_one(inner, signed, span, sources.get(signed.signer))
                 for inner, (signed, span) in missing.items()
             )
         )
-        return dict(zip(missing, fates, strict=True))
+        return dict(zip(missing, statuses, strict=True))
 
     async def _explain_one(
-        self, inner_hash: str, signed: Signed, span: Span, source: Account | None
+        self, inner_hash: str, signed: Signed, span: LedgerSpan, source: Account | None
     ) -> Transaction | Unseen | Void:
-        notes = msgspec.convert(signed.notes, Notes)
-        fate = judge_absence(notes, span, source)
-        if isinstance(fate, Void) or not needs_ledgers(notes, span, source):
-            return fate
+        notes = msgspec.convert(signed.notes, AttemptNotes)
+        status = judge_absence(notes, span, source)
+        if isinstance(status, Void) or not needs_ledgers(notes, span, source):
+            return status
         if unreadable := self._unreadable.get(inner_hash):
             return unreadable
         try:
             found = await self._read_ledgers(signed.signer, notes, span, source)
         except Unavailable as error:
-            fate = Unseen(_doubt(signed.signer, notes, str(error)))
+            status = Unseen(_doubt(signed.signer, notes, str(error)))
             if isinstance(error, ledgers.TooManyTransactions):
-                self._unreadable[inner_hash] = fate
+                self._unreadable[inner_hash] = status
         else:
             if isinstance(found, Transaction) and inner_hash not in (found.inner_hash, found.hash):
                 return Void(f"{found.hash} took its sequence number")
             if found:
                 return found
-            fate = Unseen(_doubt(signed.signer, notes, "it lists none after the time bounds"))
-        return fate if notes.have_expired(span) else Unseen()
+            status = Unseen(_doubt(signed.signer, notes, "it lists none after the time bounds"))
+        return status if notes.have_expired(span) else Unseen()
 
     async def _read_ledgers(
-        self, signer: str, notes: Notes, span: Span, source: Account | None
+        self, signer: str, notes: AttemptNotes, span: LedgerSpan, source: Account | None
     ) -> Transaction | Void | None:
         """The transaction that holds the sequence number, or that none did in time."""
-        turn = StrKey.decode_ed25519_public_key(signer), notes.sequence
+        wanted = StrKey.decode_ed25519_public_key(signer), notes.sequence
         if source and source.sequence == notes.sequence and source.unchanged_since:
             async for listed in ledgers.within(self._node, source.unchanged_since):
-                if transactions.turn_of(listed.envelope) == turn:
-                    return self._node.read(listed)
+                if transactions.source_and_sequence(listed.envelope) == wanted:
+                    return self._node.decode(listed)
         if notes.have_expired(span):
             async for listed in ledgers.starting_at(self._node, notes.signed_after + 1):
-                if transactions.turn_of(listed.envelope) == turn:
-                    return self._node.read(listed)
+                if transactions.source_and_sequence(listed.envelope) == wanted:
+                    return self._node.decode(listed)
                 if listed.close_time > notes.max_time:
                     return Void("the ledgers within its time bounds hold only other transactions")
         return None
@@ -232,7 +234,7 @@ def _shared_slots(
     return {slot for slot, count in Counter(slot for slot, _ in signed).items() if count > 1}
 
 
-def _doubt(signer: str, notes: Notes, cause: str) -> str:
+def _doubt(signer: str, notes: AttemptNotes, cause: str) -> str:
     return (
         f"no node shows which transaction took sequence number {notes.sequence} of {signer} "
         f"after ledger {notes.signed_after} ({cause})"

@@ -36,7 +36,7 @@ def remembered_until(expiration: int, first: int, archival: Entry | None) -> int
     return max(expiration, first + lives.min_temporary_ttl.uint32 - 1) if lives else expiration
 
 
-class Pulls:
+class PullFinder:
     def __init__(self, network: StellarNetwork, node: Node) -> None:
         self._network = network
         self._node = node
@@ -91,7 +91,7 @@ class Pulls:
                     break
                 # A transaction names in its footprint every entry that it makes.
                 if key in listed.envelope:
-                    transaction = self._node.read(listed)
+                    transaction = self._node.decode(listed)
                     if self._proves(transaction, payment):
                         return transaction
         except ledgers.TooManyTransactions:

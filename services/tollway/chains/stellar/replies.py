@@ -16,7 +16,7 @@ class Reply(Struct, frozen=True, kw_only=True, rename="camel"):
     pass
 
 
-class Span(Reply, frozen=True, kw_only=True):
+class LedgerSpan(Reply, frozen=True, kw_only=True):
     """The ledgers that the answering node holds."""
 
     latest_ledger: int
@@ -76,7 +76,7 @@ class _TransactionEvents(Reply, frozen=True):
     contract_events_xdr: list[list[str] | None] | None = None
 
 
-class Lookup(Span, frozen=True, kw_only=True):
+class Lookup(LedgerSpan, frozen=True, kw_only=True):
     status: Literal["SUCCESS", "FAILED", "NOT_FOUND"]
     ledger: int = 0
     envelope_xdr: str = ""
@@ -85,7 +85,7 @@ class Lookup(Span, frozen=True, kw_only=True):
     events: _TransactionEvents = _TransactionEvents()
 
 
-class Listed(Reply, frozen=True, kw_only=True):
+class ListedTransaction(Reply, frozen=True, kw_only=True):
     """One of a ledger's transactions, not yet decoded."""
 
     status: Literal["SUCCESS", "FAILED"]
@@ -108,10 +108,10 @@ class Listed(Reply, frozen=True, kw_only=True):
         return self.status == "SUCCESS" and (not meta or key in meta)
 
 
-class Listing(Reply, frozen=True, kw_only=True):
+class TransactionList(Reply, frozen=True, kw_only=True):
     latest_ledger: int
     cursor: str
-    transactions: list[Listed] | None = None
+    transactions: list[ListedTransaction] | None = None
 
 
 class Transaction(Struct, frozen=True, kw_only=True):
@@ -131,7 +131,7 @@ class Transaction(Struct, frozen=True, kw_only=True):
     meta: str = ""
 
 
-class Sighting(Reply, frozen=True):
+class IndexedEvent(Reply, frozen=True):
     ledger: int
     tx_hash: str
     topic: tuple[str, ...]
@@ -141,10 +141,10 @@ class Sighting(Reply, frozen=True):
 class Events(Reply, frozen=True):
     cursor: str
     oldest_ledger: int
-    events: list[Sighting] | None = None
+    events: list[IndexedEvent] | None = None
 
 
-class Page(Struct, frozen=True):
+class EventTransactions(Struct, frozen=True):
     """Every matching transaction of some whole ledgers."""
 
     transactions: Sequence[Transaction]

@@ -77,14 +77,14 @@ def inner_of(envelope: xdr.TransactionEnvelope) -> xdr.TransactionV1Envelope | N
     return envelope.fee_bump.tx.inner_tx.v1 if envelope.fee_bump else envelope.v1
 
 
-def signed_hash(raw: bytes, passphrase: str) -> str | None:
+def inner_hash(raw: bytes, passphrase: str) -> str | None:
     """The hash of the transaction inside a fee bump. None for any other envelope."""
     if not raw.startswith(_FEE_BUMP):
         return None
     return hash_of(without_fee_bump(xdr.TransactionEnvelope.from_xdr_bytes(raw)), passphrase).hex()
 
 
-def turn_of(raw: bytes) -> tuple[bytes, int]:
+def source_and_sequence(raw: bytes) -> tuple[bytes, int]:
     """The source's key and the sequence number, without decoding what a stranger wrote."""
 
     def after_account(start: int) -> int:

@@ -17,10 +17,10 @@ from tollway.chains.ports import (
 )
 from tollway.chains.rpc import check_each
 from tollway.chains.stellar import addresses, calls, cctp, entries
-from tollway.chains.stellar.events import Move
+from tollway.chains.stellar.events import UsdcMove
 from tollway.chains.stellar.history import HistoryReader
 from tollway.chains.stellar.node import Node
-from tollway.chains.stellar.replies import Span, Transaction
+from tollway.chains.stellar.replies import LedgerSpan, Transaction
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.clock import Clock
 from tollway.messages.calls import Call, Proof
@@ -101,7 +101,7 @@ class StellarTreasury:
             span = await self._next_span(span)
         self._waited_until_ledger = span.latest_ledger
 
-    async def _next_span(self, span: Span) -> Span:
+    async def _next_span(self, span: LedgerSpan) -> LedgerSpan:
         """Bears with errors for a while, since one that is raised starts the whole wait anew."""
         lifetime, now = self._network.lifetime_seconds, asyncio.get_running_loop().time
         deadline = now() + lifetime
@@ -137,12 +137,12 @@ class StellarTreasury:
         tx_hash = tx_hash.strip().lower().removeprefix("0x")
         return (await self._node.fetch([tx_hash])).get(tx_hash)
 
-    def _moves(self, transaction: Transaction) -> list[Move]:
+    def _moves(self, transaction: Transaction) -> list[UsdcMove]:
         # Anyone can move nothing out of the treasury: `transfer_from` needs no allowance for that.
         moves = calls.usdc_moves(self._network, transaction.events)
         return [move for move in moves if move.amount and move.sender != move.receiver]
 
-    def _spent(self, transaction: Transaction) -> list[Move]:
+    def _spent(self, transaction: Transaction) -> list[UsdcMove]:
         return [move for move in self._moves(transaction) if move.sender == self._network.treasury]
 
     def _movements(self, transaction: Transaction) -> Iterator[Movement]:

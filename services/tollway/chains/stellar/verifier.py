@@ -21,7 +21,7 @@ from tollway.chains.ports import (
 from tollway.chains.stellar import addresses, calls, entries, errors, events, transactions
 from tollway.chains.stellar.node import MAX_KEYS, Node
 from tollway.chains.stellar.observer import Observer
-from tollway.chains.stellar.replies import Simulation, Span, Transaction
+from tollway.chains.stellar.replies import LedgerSpan, Simulation, Transaction
 from tollway.chains.stellar.schemes.exact import Authorization, parse, refuse
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.clock import Clock
@@ -103,7 +103,7 @@ class StellarVerifier:
                 f"the authorization may last {allowed} ledgers, not {expiration - latest}",
             )
 
-    def _network_ledger(self, span: Span) -> int:
+    def _network_ledger(self, span: LedgerSpan) -> int:
         """Where the network must be by now, if our node lags."""
         age = self._clock().timestamp() - span.latest_ledger_close_time
         lag = int(age / self._network.expiry_ledger_seconds)

@@ -24,7 +24,7 @@ from tollway.devnet.listeners import LOOPBACK
 BUYER_TIMEOUT_SECONDS: Final = 30
 
 
-class _Guest(uvicorn.Server):
+class _ServerWithoutSignals(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # Ctrl-C belongs to the demo, which has a stack to stop.
@@ -52,7 +52,7 @@ async def seller(merchant: Mapping[str, Any], terms: Mapping[str, Any]) -> Async
         return {"weather": "sunny"}
 
     with socket.create_server((LOOPBACK, 0)) as listener:
-        server = _Guest(uvicorn.Config(app, log_level="warning", lifespan="off"))
+        server = _ServerWithoutSignals(uvicorn.Config(app, log_level="warning", lifespan="off"))
         serving = asyncio.create_task(server.serve([listener]))
         try:
             yield f"http://{LOOPBACK}:{listener.getsockname()[1]}/weather"

@@ -10,7 +10,7 @@ from aiohttp import web
 from tollway.chains.families import known_networks
 from tollway.chains.rpc import JsonRpc
 from tollway.devnet.chains import local_of
-from tollway.devnet.iris.notary import Notary, Source
+from tollway.devnet.iris.attestations import Attestations, Source
 from tollway.devnet.iris.server import IrisServer
 from tollway.devnet.listeners import LOOPBACK
 
@@ -25,7 +25,7 @@ async def application(memory: Path, rpc_urls: Mapping[str, str]) -> web.Applicat
         )
         for network, url in rpc_urls.items()
     }
-    app = IrisServer(Notary(sources, memory)).application()
+    app = IrisServer(Attestations(sources, memory)).application()
     app.on_cleanup.append(lambda _: http.close())
     return app
 

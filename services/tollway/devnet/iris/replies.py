@@ -5,7 +5,7 @@ from typing import Any, Final
 from solders.pubkey import Pubkey
 
 from tollway.chains.cctp import Message
-from tollway.devnet.iris.notary import Burn
+from tollway.devnet.iris.attestations import Burn
 
 SOLANA_DOMAIN: Final = 5
 STELLAR_DOMAIN: Final = 27

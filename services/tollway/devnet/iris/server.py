@@ -10,8 +10,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from tollway.chains.cctp import FAST, STANDARD
+from tollway.devnet.iris.attestations import Attestations, Burn
 from tollway.devnet.iris.behaviour import Behaviour, RateLimit
-from tollway.devnet.iris.notary import Burn, Notary
 from tollway.devnet.iris.replies import describe
 
 NOT_FOUND: Final = {"error": "Message not found for provided parameters"}
@@ -19,8 +19,8 @@ FAST_ALLOWANCE_USDC: Final = 10_000_000.0
 
 
 class IrisServer:
-    def __init__(self, notary: Notary) -> None:
-        self._notary = notary
+    def __init__(self, attestations: Attestations) -> None:
+        self._attestations = attestations
         self._limit = RateLimit()
 
     def application(self) -> web.Application:
@@ -36,7 +36,7 @@ class IrisServer:
     @web.middleware
     async def _admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.path != "/control":
-            behaviour = self._notary.behaviour
+            behaviour = self._attestations.behaviour
             if not self._limit.admits(time.monotonic(), behaviour):
                 return web.Response(status=429, text="Too Many Requests")
             if behaviour.outage_status:
@@ -49,9 +49,9 @@ class IrisServer:
             return _json({"error": "Either transactionHash or nonce is required"}, 400)
         named = self._by_nonce(query.get("nonce", ""))
         tx_hash = query.get("transactionHash") or (named.tx_hash if named else None)
-        if not tx_hash or domain not in self._notary.sources:
+        if not tx_hash or domain not in self._attestations.sources:
             return _json(NOT_FOUND, 404)
-        burns = await self._notary.burns_in(domain, tx_hash)
+        burns = await self._attestations.burns_in(domain, tx_hash)
         messages = [describe(burn) for burn in burns if not named or burn.nonce == named.nonce]
         if not messages:
             return _json(NOT_FOUND, 404)
@@ -61,7 +61,7 @@ class IrisServer:
         nonce = request.match_info["nonce"]
         if (burn := self._by_nonce(nonce)) is None:
             return _json(NOT_FOUND, 404)
-        if not self._notary.reattest(burn):
+        if not self._attestations.reattest(burn):
             refusal = "Cannot re-attest requested message."
             return _json({"message": refusal, "error": "Message is already finalized."}, 400)
         message = "Re-attestation successfully requested for nonce."
@@ -69,9 +69,9 @@ class IrisServer:
 
     async def _fees(self, request: web.Request) -> web.Response:
         ends = {int(request.match_info[end]) for end in ("source", "destination")}
-        if len(ends & self._notary.sources.keys()) < 2:
+        if len(ends & self._attestations.sources.keys()) < 2:
             return _json({"error": "Invalid source/destination domain id"}, 400)
-        fees = {FAST: self._notary.behaviour.fast_fee_bps, STANDARD: 0}
+        fees = {FAST: self._attestations.behaviour.fast_fee_bps, STANDARD: 0}
         return _json([{"finalityThreshold": t, "minimumFee": fee} for t, fee in fees.items()])
 
     async def _allowance(self, _: web.Request) -> web.Response:
@@ -83,20 +83,20 @@ class IrisServer:
             "refused": self._limit.refused,
             "peakPerSecond": self._limit.peak_per_second,
         }
-        return _json(msgspec.to_builtins(self._notary.behaviour) | counts)
+        return _json(msgspec.to_builtins(self._attestations.behaviour) | counts)
 
     async def _change(self, request: web.Request) -> web.Response:
         try:
             changes = msgspec.json.decode(await request.read(), type=dict[str, Any])
-            merged = msgspec.to_builtins(self._notary.behaviour) | changes
-            self._notary.behaviour = msgspec.convert(merged, Behaviour)
+            merged = msgspec.to_builtins(self._attestations.behaviour) | changes
+            self._attestations.behaviour = msgspec.convert(merged, Behaviour)
         except msgspec.DecodeError as error:
             return _json({"error": str(error)}, 400)
         return await self._show(request)
 
     def _by_nonce(self, text: str) -> Burn | None:
         is_nonce = re.fullmatch("0x[0-9a-fA-F]{64}", text)
-        return self._notary.recall(bytes.fromhex(text[2:])) if is_nonce else None
+        return self._attestations.recall(bytes.fromhex(text[2:])) if is_nonce else None
 
 
 def _json(body: object, status: int = 200) -> web.Response:

@@ -70,7 +70,7 @@ class Submission(Struct, frozen=True, kw_only=True):
         return addresses.of_source(own) if own else self.source
 
 
-def objection(submission: Submission, state: Changes, close_time: int) -> Code | None:
+def rejection(submission: Submission, state: Changes, close_time: int) -> Code | None:
     """All but the signatures, which no passing of time can change."""
     transaction = submission.inner.tx
     calls = [op for op in transaction.operations if op.body.invoke_host_function_op]
@@ -113,12 +113,12 @@ def _untimely(conditions: xdr.Preconditions, ledger: int, close_time: int) -> Co
     return None
 
 
-def signature_objection(submission: Submission) -> Code | None:
+def signature_rejection(submission: Submission) -> Code | None:
     signers = {submission.source, *map(submission.source_of, submission.inner.tx.operations)}
     if submission.bump and (
-        objected := _unsigned(submission.hash, {submission.fee_source}, submission.bump.signatures)
+        code := _unsigned(submission.hash, {submission.fee_source}, submission.bump.signatures)
     ):
-        return objected
+        return code
     return _unsigned(submission.inner_hash, signers, submission.inner.signatures)
 
 

@@ -64,7 +64,7 @@ class Error(IntEnum):
     HOOK_VERSION = 7313
 
 
-class Remote(Struct, frozen=True):
+class RemoteDomain(Struct, frozen=True):
     messenger: bytes
     usdc: bytes
 
@@ -104,7 +104,9 @@ class Cctp:
         self._domain: int = table[network]["domain"]
         self._token = token
         self._remotes = {
-            peer["domain"]: Remote(as_32_bytes(peer["tokenMessenger"]), as_32_bytes(peer["usdc"]))
+            peer["domain"]: RemoteDomain(
+                as_32_bytes(peer["tokenMessenger"]), as_32_bytes(peer["usdc"])
+            )
             for peer in map(table.__getitem__, peers)
         }
 

@@ -111,7 +111,7 @@ class Client:
         call = calls.transfer_call(asset, key.public_key, pay_to, amount)
         nonce = secrets.randbits(63) if nonce is None else nonce
         blank = unsigned_credentials(Credentials.SOROBAN_CREDENTIALS_ADDRESS, key.public_key, nonce)
-        entry = xdr.SorobanAuthorizationEntry(blank, calls.alone(call))
+        entry = xdr.SorobanAuthorizationEntry(blank, calls.sole_invocation(call))
         passphrase = self.network.passphrase
         signed = authorize_entry(entry, key, expiration, passphrase)
         invocation = Invocation(call=call, auth=(signed,))

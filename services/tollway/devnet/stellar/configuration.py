@@ -7,7 +7,7 @@ from stellar_sdk import xdr
 
 from tollway.chains.stellar import entries
 from tollway.devnet.stellar.host import MAX_TTL, MIN_TEMPORARY_TTL
-from tollway.devnet.stellar.store import Stored
+from tollway.devnet.stellar.store import StoredEntry
 
 TIMING: Final = xdr.ConfigSettingID.CONFIG_SETTING_SCP_TIMING
 ARCHIVAL: Final = xdr.ConfigSettingID.CONFIG_SETTING_STATE_ARCHIVAL
@@ -15,7 +15,7 @@ TIMING_KEY: Final = entries.setting(TIMING).to_xdr()
 
 
 @cache
-def settings(block_seconds: float) -> dict[str, Stored]:
+def settings(block_seconds: float) -> dict[str, StoredEntry]:
     """The ledger time and the lives of entries. What the model has no use for is a filler."""
     ledger_time, second = xdr.Uint32(round(block_seconds * 1000)), xdr.Uint32(1000)
     timing = xdr.ConfigSettingSCPTiming(ledger_time, second, second, second, second)
@@ -38,7 +38,7 @@ def settings(block_seconds: float) -> dict[str, Stored]:
     }
 
 
-def _stored(name: xdr.ConfigSettingID, **value: Any) -> Stored:
+def _stored(name: xdr.ConfigSettingID, **value: Any) -> StoredEntry:
     setting = xdr.ConfigSettingEntry(name, **value)
     data = xdr.LedgerEntryData(xdr.LedgerEntryType.CONFIG_SETTING, config_setting=setting)
-    return Stored(data.to_xdr(), modified=1)
+    return StoredEntry(data.to_xdr(), modified=1)

@@ -8,7 +8,7 @@ from stellar_sdk import Address, Keypair, StrKey, scval, xdr
 from stellar_sdk.exceptions import BadSignatureError
 
 from tollway.chains.stellar import addresses, entries
-from tollway.chains.stellar.calls import alone
+from tollway.chains.stellar.calls import sole_invocation
 from tollway.chains.stellar.schemes.exact import Authorization
 from tollway.devnet.stellar.store import Changes
 
@@ -96,7 +96,7 @@ class Host:
     def require_auth(self, address: str, call: xdr.InvokeContractArgs) -> None:
         if self._record is not None:
             credentials = self._unsigned(address, self._record)
-            self.recorded.append(xdr.SorobanAuthorizationEntry(credentials, alone(call)))
+            self.recorded.append(xdr.SorobanAuthorizationEntry(credentials, sole_invocation(call)))
             return
         for entry in self._auth:
             if entry.root_invocation.function.contract_fn != call:

@@ -12,11 +12,11 @@ from stellar_sdk import Keypair, Network, xdr
 from tollway.chains.families import known_networks
 from tollway.chains.stellar.events import contract_of
 from tollway.chains.stellar.transactions import BUMP_FACTOR, MIN_BID
-from tollway.devnet.stellar.admission import Code, Submission, objection, signature_objection
+from tollway.devnet.stellar.admission import Code, Submission, rejection, signature_rejection
 from tollway.devnet.stellar.cctp import Cctp
 from tollway.devnet.stellar.host import Host
 from tollway.devnet.stellar.operations import Operations, resource_fee
-from tollway.devnet.stellar.store import Changes, Stored
+from tollway.devnet.stellar.store import Changes, StoredEntry
 from tollway.devnet.stellar.usdc import Token
 
 FIRST_LEDGER: Final = 1_000
@@ -28,7 +28,7 @@ ROOT_FUNDS: Final = 10**17
 PAST_LEDGERS: Final = 6
 
 
-class Applied(Struct, frozen=True, kw_only=True):
+class AppliedTransaction(Struct, frozen=True, kw_only=True):
     ledger: int
     order: int
     close_time: int
@@ -41,7 +41,7 @@ class Applied(Struct, frozen=True, kw_only=True):
     events: list[list[str]]
 
 
-class Emitted(Struct, frozen=True, kw_only=True):
+class EmittedEvent(Struct, frozen=True, kw_only=True):
     # Ledger, transaction, operation, event.
     position: tuple[int, int, int, int]
     tx_hash: str
@@ -56,10 +56,10 @@ class State(Struct, kw_only=True):
     latest: int
     # Of the ledgers that are still served, up to the latest.
     close_times: list[int]
-    entries: dict[str, Stored] = {}
+    entries: dict[str, StoredEntry] = {}
     # A bumped transaction stands under both of its hashes.
-    transactions: dict[str, Applied] = {}
-    events: list[Emitted] = []
+    transactions: dict[str, AppliedTransaction] = {}
+    events: list[EmittedEvent] = []
 
     @property
     def oldest(self) -> int:
@@ -91,7 +91,7 @@ class Ledger:
         self.state = state or State(latest=FIRST_LEDGER, close_times=[int(now())])
         self._now = now
         self._queue: dict[str, tuple[Submission, int]] = {}
-        self._past: deque[dict[str, Stored]] = deque(maxlen=PAST_LEDGERS)
+        self._past: deque[dict[str, StoredEntry]] = deque(maxlen=PAST_LEDGERS)
         if state is None:
             # No one here has the real issuer's key, so the root account starts with the USDC too.
             root, changes = root_key(self.passphrase).public_key, self.changes()
@@ -124,9 +124,9 @@ class Ledger:
             return "TRY_AGAIN_LATER"
         if queued and submission.bid < BUMP_FACTOR * queued.bid:
             return Code.txINSUFFICIENT_FEE
-        objected = objection(submission, self.changes(ahead=1), self.state.close_times[-1])
-        if objected := objected or signature_objection(submission):
-            return objected
+        code = rejection(submission, self.changes(ahead=1), self.state.close_times[-1])
+        if code := code or signature_rejection(submission):
+            return code
         self._queue[submission.source] = submission, self.state.latest
         return "PENDING"
 
@@ -138,7 +138,7 @@ class Ledger:
         del state.close_times[: -self.retention]
         queue, self._queue, order = self._queue, {}, 0
         for source, (submission, since) in queue.items():
-            if objection(submission, self.changes(), state.close_times[-1]):
+            if rejection(submission, self.changes(), state.close_times[-1]):
                 continue
             if submission.bid >= self.going_bid:
                 order += 1
@@ -165,7 +165,7 @@ class Ledger:
             changes.commit()
         else:
             events = []
-        applied = Applied(
+        applied = AppliedTransaction(
             ledger=self.state.latest,
             order=order,
             close_time=self.state.close_times[-1],
@@ -179,7 +179,7 @@ class Ledger:
         for name in (submission.hash, submission.inner_hash):
             self.state.transactions[name.hex()] = applied
         self.state.events += [
-            Emitted(
+            EmittedEvent(
                 position=(applied.ledger, order, operation_number, number),
                 tx_hash=submission.hash.hex(),
                 contract=contract_of(event),
@@ -202,13 +202,13 @@ class Ledger:
             changes.put_account(payer)
         if source := changes.account(submission.source):
             source.seq_num = submission.inner.tx.seq_num
-            source.ext = _stamp(self.state.latest, self.state.close_times[-1])
+            source.ext = _sequence_extension(self.state.latest, self.state.close_times[-1])
             changes.put_account(source)
         changes.commit()
         return fee
 
 
-def _stamp(ledger: int, close_time: int) -> xdr.AccountEntryExt:
+def _sequence_extension(ledger: int, close_time: int) -> xdr.AccountEntryExt:
     """An account notes when its sequence number was last set."""
     when = xdr.AccountEntryExtensionV3(
         xdr.ExtensionPoint(0), xdr.Uint32(ledger), xdr.TimePoint(xdr.Uint64(close_time))

@@ -15,7 +15,7 @@ from tollway.devnet.rpc_server import MethodError
 from tollway.devnet.stellar import configuration
 from tollway.devnet.stellar.admission import Submission
 from tollway.devnet.stellar.host import Credentials, Host, HostError, event
-from tollway.devnet.stellar.ledger import Applied, Emitted, Ledger
+from tollway.devnet.stellar.ledger import AppliedTransaction, EmittedEvent, Ledger
 from tollway.devnet.stellar.operations import resource_fee
 from tollway.devnet.stellar.store import Changes
 
@@ -58,7 +58,7 @@ class _Filter(Params, frozen=True):
         None
     )
 
-    def matches(self, emitted: Emitted) -> bool:
+    def matches(self, emitted: EmittedEvent) -> bool:
         return (
             "contract" in (self.type or "contract")
             and (not self.contract_ids or emitted.contract in self.contract_ids)
@@ -66,26 +66,26 @@ class _Filter(Params, frozen=True):
         )
 
 
-class _Pagination(Params, frozen=True):
+class _EventPagination(Params, frozen=True):
     cursor: Annotated[str, Meta(pattern=r"^(\d{1,19}-\d{1,10})?$")] | None = None
     limit: Annotated[int, Meta(ge=0, le=10_000)] | None = None
 
 
-class _Search(Params, frozen=True):
+class _EventSearch(Params, frozen=True):
     start_ledger: int | None = None
     end_ledger: int | None = None
     filters: Annotated[list[_Filter], Meta(max_length=5)] | None = None
-    pagination: _Pagination | None = None
+    pagination: _EventPagination | None = None
 
 
-class _Place(Params, frozen=True):
+class _TransactionPagination(Params, frozen=True):
     cursor: Annotated[str, Meta(pattern=r"^\d{0,19}$")] | None = None
     limit: Annotated[int, Meta(ge=0, le=200)] | None = None
 
 
-class _Listing(Params, frozen=True):
+class _TransactionSearch(Params, frozen=True):
     start_ledger: int | None = None
-    pagination: _Place | None = None
+    pagination: _TransactionPagination | None = None
 
 
 class _Behind(Params, frozen=True):
@@ -118,14 +118,14 @@ class Methods:
         self._block_seconds = block_seconds
         self._state.entries |= configuration.settings(block_seconds)
         self._methods: dict[str, tuple[type[Params], Callable[[Any], Json]]] = {
-            "getEvents": (_Search, self._events),
+            "getEvents": (_EventSearch, self._events),
             "getFeeStats": (Params, self._fee_stats),
             "getHealth": (Params, self._health),
             "getLatestLedger": (Params, self._latest_ledger),
             "getLedgerEntries": (_Keys, self._entries),
             "getNetwork": (Params, self._network),
             "getTransaction": (_Hash, self._transaction),
-            "getTransactions": (_Listing, self._transactions),
+            "getTransactions": (_TransactionSearch, self._transactions),
             "getVersionInfo": (Params, self._version),
             "sendTransaction": (_Envelope, self._send),
             "simulateTransaction": (_Envelope, self._simulate),
@@ -233,8 +233,8 @@ class Methods:
             return reply | {"status": "NOT_FOUND"}
         return reply | _details(applied) | {"createdAt": str(applied.close_time)}
 
-    def _transactions(self, params: _Listing) -> Json:
-        state, page = self._state, params.pagination or _Place()
+    def _transactions(self, params: _TransactionSearch) -> Json:
+        state, page = self._state, params.pagination or _TransactionPagination()
         if bool(page.cursor) == bool(params.start_ledger):
             raise MethodError(INVALID_REQUEST, "give either a ledger or a cursor")
         place = int(page.cursor or 0)
@@ -242,7 +242,7 @@ class Methods:
         if params.start_ledger or after[0] < state.oldest:
             self._require_ledger(after[0])
         # Backwards, so that a bumped transaction ends up under its outer hash.
-        later: dict[tuple[int, int], tuple[str, Applied]] = {}
+        later: dict[tuple[int, int], tuple[str, AppliedTransaction]] = {}
         for tx_hash, applied in reversed(state.transactions.items()):
             if (applied.ledger, applied.order) <= after:
                 break
@@ -292,8 +292,8 @@ class Methods:
             "events": [xdr.DiagnosticEvent(True, each).to_xdr() for each in events],
         }
 
-    def _events(self, params: _Search) -> Json:
-        state, page = self._state, params.pagination or _Pagination()
+    def _events(self, params: _EventSearch) -> Json:
+        state, page = self._state, params.pagination or _EventPagination()
         if bool(page.cursor) == bool(params.start_ledger) or (page.cursor and params.end_ledger):
             raise MethodError(INVALID_PARAMS, "give either a ledger range or a cursor")
         start = _position_after(page.cursor) if page.cursor else (params.start_ledger or 0, 0, 0, 0)
@@ -312,7 +312,7 @@ class Methods:
         cursor = _cursor(end - 1, 0xFFFFF, 0xFFF, 2**32 - 1)
         return self._span() | {"events": found, "cursor": cursor}
 
-    def _shown(self, emitted: Emitted) -> Json:
+    def _shown(self, emitted: EmittedEvent) -> Json:
         ledger, transaction, operation, _ = emitted.position
         closed = datetime.fromtimestamp(self._state.close_times[ledger - self._state.oldest], UTC)
         return {
@@ -330,7 +330,7 @@ class Methods:
         }
 
 
-def _details(applied: Applied) -> Json:
+def _details(applied: AppliedTransaction) -> Json:
     return {
         "status": "SUCCESS" if applied.succeeded else "FAILED",
         "applicationOrder": applied.order,

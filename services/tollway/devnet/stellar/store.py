@@ -9,7 +9,7 @@ from tollway.chains.stellar import addresses, entries
 MAX_INT64 = 2**63 - 1
 
 
-class Stored(Struct, frozen=True):
+class StoredEntry(Struct, frozen=True):
     """An entry as `getLedgerEntries` shows it."""
 
     xdr: str
@@ -18,7 +18,7 @@ class Stored(Struct, frozen=True):
     live_until: int | None = None
 
 
-def _whole(entry: Stored) -> xdr.LedgerEntry:
+def _as_ledger_entry(entry: StoredEntry) -> xdr.LedgerEntry:
     data = xdr.LedgerEntryData.from_xdr(entry.xdr)
     return xdr.LedgerEntry(xdr.Uint32(entry.modified), data, xdr.LedgerEntryExt(0))
 
@@ -26,10 +26,10 @@ def _whole(entry: Stored) -> xdr.LedgerEntry:
 class Changes:
     """A view of the entries at one ledger. It notes the keys that it touches."""
 
-    def __init__(self, stored: dict[str, Stored], ledger: int) -> None:
+    def __init__(self, stored: dict[str, StoredEntry], ledger: int) -> None:
         self.ledger = ledger
         self.read: set[str] = set()
-        self.written: dict[str, Stored | None] = {}
+        self.written: dict[str, StoredEntry | None] = {}
         self._stored = stored
 
     def get(self, key: xdr.LedgerKey) -> xdr.LedgerEntryData | None:
@@ -56,13 +56,15 @@ class Changes:
             if key.trust_line is None:
                 continue
             if old := self._stored.get(name):
-                changes.append(xdr.LedgerEntryChange(kinds.LEDGER_ENTRY_STATE, state=_whole(old)))
+                changes.append(
+                    xdr.LedgerEntryChange(kinds.LEDGER_ENTRY_STATE, state=_as_ledger_entry(old))
+                )
             if old and entry:
                 kind = kinds.LEDGER_ENTRY_UPDATED
-                changes.append(xdr.LedgerEntryChange(kind, updated=_whole(entry)))
+                changes.append(xdr.LedgerEntryChange(kind, updated=_as_ledger_entry(entry)))
             elif entry:
                 kind = kinds.LEDGER_ENTRY_CREATED
-                changes.append(xdr.LedgerEntryChange(kind, created=_whole(entry)))
+                changes.append(xdr.LedgerEntryChange(kind, created=_as_ledger_entry(entry)))
             elif old:
                 changes.append(xdr.LedgerEntryChange(kinds.LEDGER_ENTRY_REMOVED, removed=key))
         return changes
@@ -75,7 +77,7 @@ class Changes:
                 self._stored[name] = entry
 
     def _put(self, key: xdr.LedgerKey, data: xdr.LedgerEntryData, until: int | None = None) -> None:
-        self.written[key.to_xdr()] = Stored(data.to_xdr(), self.ledger, until)
+        self.written[key.to_xdr()] = StoredEntry(data.to_xdr(), self.ledger, until)
 
     def account(self, address: str) -> xdr.AccountEntry | None:
         data = self.get(entries.account(address))

@@ -7,8 +7,8 @@ from stellar_sdk import MuxedAccount, TransactionBuilder
 from tests.support.stellar_model import CHANNELS, OTHER
 from tollway.chains.ports import Unseen
 from tollway.chains.stellar import transactions
-from tollway.chains.stellar.observer import Notes, judge_absence
-from tollway.chains.stellar.replies import Account, Span
+from tollway.chains.stellar.observer import AttemptNotes, judge_absence
+from tollway.chains.stellar.replies import Account, LedgerSpan
 
 CHANNEL = CHANNELS[0]
 
@@ -23,7 +23,7 @@ def test_the_turn_is_read_from_every_form_of_envelope(form):
         payer = MuxedAccount(OTHER.public_key, 9)
         envelope = TransactionBuilder.build_fee_bump_transaction(payer, 200, envelope, "test")
 
-    turn = transactions.turn_of(envelope.to_xdr_object().to_xdr_bytes())
+    turn = transactions.source_and_sequence(envelope.to_xdr_object().to_xdr_bytes())
 
     assert turn == (CHANNEL.raw_public_key(), 2**40 + 1)
 
@@ -34,8 +34,10 @@ def test_the_turn_is_read_from_every_form_of_envelope(form):
     ids=["spent after the search", "unspent before the expiry"],
 )
 def test_answers_from_different_ledgers_prove_nothing(oldest, close_time, sequence, read_at):
-    notes = Notes(sequence=9, max_time=500, signed_after=100, bid=100)
-    searched = Span(latest_ledger=104, latest_ledger_close_time=close_time, oldest_ledger=oldest)
+    notes = AttemptNotes(sequence=9, max_time=500, signed_after=100, bid=100)
+    searched = LedgerSpan(
+        latest_ledger=104, latest_ledger_close_time=close_time, oldest_ledger=oldest
+    )
     source = Account(sequence=sequence, balance=0, sub_entries=0, ledger=read_at)
 
     assert judge_absence(notes, searched, source) == Unseen()

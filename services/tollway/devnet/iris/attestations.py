@@ -47,7 +47,7 @@ class Burn(msgspec.Struct, frozen=True, kw_only=True):
         return nonce_of(self.domain, self.tx_hash, self.index)
 
 
-class Notary:
+class Attestations:
     def __init__(self, sources: Mapping[int, Source], memory: Path) -> None:
         self.sources = sources
         self.behaviour = Behaviour()
