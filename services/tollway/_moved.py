@@ -249,6 +249,7 @@ NAMES: Final[dict[str, str]] = {
     "store.gauges:Standing": "Obstacles",
     "store.gauges:Tally": "StateCount",
     "store.listings:Row": "ListingRow",
+    "store.pools:release": "_retired.store:release",
     "store.search:Tally": "StateTotal",
     "store.statements:Row": "StatementRow",
     "store.treasuries:bar_to_signing": "why_cannot_sign",

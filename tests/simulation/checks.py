@@ -134,8 +134,9 @@ class Checks:
         if old is None:
             return
         if State.IN_PAYOUT in (old.state, new.state):
-            # The store takes these two rows for a whole batch at once.
-            trigger = Trigger.POOLED if new.payout_id else Trigger.RELEASED
+            # The store takes these rows in SQL, outside any decision.
+            way_out = Trigger.RELEASED if new.claim == old.claim else Trigger.CLAIM_RETURNED
+            trigger = Trigger.POOLED if new.payout_id else way_out
             self.sim.reached[row_name(new.flow, old.state, trigger)] += 1
             self.require(old.flow[old.state].get(trigger) is new.state, LEGAL, (old, new))
         before, after = postings_of(old), postings_of(new)

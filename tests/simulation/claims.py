@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tests.simulation.database import poll, statement
-from tests.simulation.sagas import SagaStore, readable, release
+from tests.simulation.sagas import SagaStore, readable
 from tollway.saga.signals import RETURNED_CLAIM, SignalKind
 from tollway.saga.table import CLAIMABLE, VOIDABLE, State
 from tollway.store.settlements import claim_of
@@ -111,8 +111,6 @@ class Claims(SagaStore):
                 self.sim.reach("claim: taken out of its payout", id[:10])
                 if payout.state is not State.VOIDED:
                     transaction.put_signal(payout.id, SignalKind.VOID, RETURNED_CLAIM)
-                # The SQL does this and the undoing at once. They are two rows of the table.
-                transaction.writes.append(partial(release, self.database, id))
             transaction.writes.append(partial(self._undo, id, grace_ends_at))
 
     async def _leaves_last(self, transaction, id, caller):
@@ -126,7 +124,8 @@ class Claims(SagaStore):
 
     def _undo(self, id, grace_ends_at):
         row = replace(self.tables.sagas[id], claim=None)
-        if row.state in (State.UNCLAIMED, State.ACCRUING):
-            row = replace(row, state=State.UNCLAIMED, due_at=grace_ends_at)
+        leaves_payout = row.state is State.IN_PAYOUT and not row.pay_unclaimed
+        if leaves_payout or row.state in (State.UNCLAIMED, State.ACCRUING):
+            row = replace(row, state=State.UNCLAIMED, due_at=grace_ends_at, payout_id=None)
         self.tables.replies.pop(id, None)
         self.database.write_saga(row)

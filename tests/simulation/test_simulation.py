@@ -8,14 +8,18 @@ from tests.simulation.chance import FAULTS
 from tests.simulation.checks import row_name
 from tests.simulation.run import World, run
 from tests.support.paths import ROOT
-from tollway.saga.table import CUSTODY, DIRECT, FLOWS, State, Trigger
+from tollway.saga.table import CUSTODY, DIRECT, FLOWS, State, Trigger, states_with
 
 SEEDS = range(200)
 SPARE_SEEDS = range(200, 2000)
 # A success is claimed only after inclusion, and no row leads back to `pulling`.
 UNREACHABLE = {row_name(flow, State.PULLING, Trigger.DONE) for flow in (CUSTODY, DIRECT)}
-# The gateway takes this row outside any decision, so it is not counted here.
-UNREACHABLE.add(row_name(CUSTODY, State.ACCRUING, Trigger.CLAIM_RETURNED))
+# The gateway takes these rows outside any decision, so they are not counted here.
+UNREACHABLE |= {
+    row_name(CUSTODY, state, Trigger.CLAIM_RETURNED) for state in (State.ACCRUING, State.UNCLAIMED)
+}
+# Only `tollway treasury account` takes these, and the simulation does not run it.
+UNREACHABLE |= {row_name(CUSTODY, s, Trigger.RECOVERED) for s in states_with(Trigger.RECOVERED)}
 SIMULATE = ROOT / "scripts" / "simulate"
 
 

@@ -1,5 +1,6 @@
 """What merchants are owed, and the payouts made of it."""
 
+import asyncpg
 import pytest
 
 from tests.store.rows import (
@@ -18,8 +19,9 @@ from tests.store.rows import (
     settlement,
     states,
 )
+from tests.store.stores import SqlStore
 from tests.support.sagas import PROOF
-from tollway.saga.pooling import Accrual, Pool, PoolSummary
+from tollway.saga.pooling import Accrual, Batch, Pool, PoolSummary
 from tollway.saga.records import SAGA_VERSION
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import State
@@ -162,3 +164,27 @@ async def test_a_member_that_is_locked_is_released_later_and_its_pool_waits(stor
     assert await pool_of(store) is None
     await store.sagas.tallies(batching=True)
     assert await payable(store) == ["stl_1", "stl_2"]
+
+
+async def add_to_payout(store, member):
+    """Puts a settlement into a payout without asking its pool, as `treasury account` does."""
+    await store.put(member)
+    accrual = Accrual(member.id, 1000, 100, 0, 0, member.created_at, member.pulled_at, "x402", "")
+    async with store.sagas.transaction() as transaction:
+        await transaction.add_batches([Batch(payout(), [accrual], [0])])
+
+
+@pytest.mark.parametrize("state", [State.UNCLAIMED, State.REFUNDING, State.REFUND_PENDING])
+async def test_a_recovered_payout_takes_what_looked_unclaimed_or_refundable(store, state):
+    await store.save(merchant())
+    await add_to_payout(store, settlement(1, state))
+    assert await states(store, "stl_1") == [State.IN_PAYOUT]
+
+
+@pytest.mark.parametrize("state", [State.CONFIRMING, State.REFUNDED])
+async def test_a_move_that_the_table_lacks_fails_with_its_whole_payout(database, state):
+    store = await SqlStore.emptied(database)
+    await store.save(merchant())
+    with pytest.raises(asyncpg.NotNullViolationError):
+        await add_to_payout(store, settlement(1, state))
+    assert (await store.get("stl_1"), await store.get("pay_1")) == (settlement(1, state), None)

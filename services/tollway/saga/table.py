@@ -65,6 +65,7 @@ class Trigger(StrEnum):
     CLAIM_RETURNED = auto()
     POOLED = auto()
     RELEASED = auto()
+    RECOVERED = auto()
     RETRY = auto()
     REFUND = auto()
     CANCEL = auto()
@@ -144,13 +145,20 @@ def _pull(confirming: State, final: Mapping[Trigger, State], late: State) -> Tra
 
 
 _RECORD: Final = _step(S.RECORDING, S.RECORD_PENDING, S.SETTLED)
+# After a restore, an operator finds on chain a payout that has already paid the settlement.
+_RECOVERY: Final = {T.RECOVERED: S.IN_PAYOUT}
 
 CUSTODY: Final[Transitions] = {
     **_pull(S.CONFIRMING, {T.DONE: S.ACCRUING, T.DONE_UNCLAIMED: S.UNCLAIMED}, late=S.REFUNDING),
-    S.UNCLAIMED: {T.CLAIMED: S.ACCRUING, T.REFUND: S.REFUNDING},
+    S.UNCLAIMED: {
+        T.CLAIMED: S.ACCRUING,
+        T.REFUND: S.REFUNDING,
+        T.CLAIM_RETURNED: S.UNCLAIMED,
+        **_RECOVERY,
+    },
     S.ACCRUING: {T.POOLED: S.IN_PAYOUT, T.REFUND: S.REFUNDING, T.CLAIM_RETURNED: S.UNCLAIMED},
-    S.IN_PAYOUT: {T.RELEASED: S.ACCRUING},
-    **_step(S.REFUNDING, S.REFUND_PENDING, S.REFUNDED),
+    S.IN_PAYOUT: {T.RELEASED: S.ACCRUING, T.CLAIM_RETURNED: S.UNCLAIMED},
+    **_step(S.REFUNDING, S.REFUND_PENDING, S.REFUNDED, _RECOVERY),
 }
 
 DIRECT: Final[Transitions] = {

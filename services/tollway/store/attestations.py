@@ -11,6 +11,7 @@ import msgspec
 
 from tollway.messages.envelopes import COMMANDS, Attest, Command, NewerVersion
 from tollway.messages.outcomes import Attested
+from tollway.saga.table import State
 from tollway.store.database import Database
 
 # Turns are given out this far ahead and no further, since a new burn waits for those before it.
@@ -112,8 +113,7 @@ class Polls:
         """Forgets the attestations that the coordinator took, and gives those that it did not."""
         sql = """WITH due AS (
                      SELECT payout_id, coalesce((
-                         SELECT state IN ('attesting', 'attestation_timeout') FROM payouts
-                         WHERE id = payout_id), false) AS wanted
+                         SELECT state = ANY($3) FROM payouts WHERE id = payout_id), false) AS wanted
                      FROM attestation_polls WHERE attested IS NOT NULL AND due_at <= now()
                      LIMIT $1 FOR UPDATE SKIP LOCKED
                  ), forgotten AS (
@@ -123,7 +123,8 @@ class Polls:
                  UPDATE attestation_polls SET due_at = now() + make_interval(secs => $2)
                  WHERE payout_id = ANY(array(SELECT payout_id FROM due WHERE wanted))
                  RETURNING command, traceparent, attested"""
-        rows = await self._database.fetch(sql, most, LEASE_SECONDS)
+        attesting = [State.ATTESTING, State.ATTESTATION_TIMEOUT]
+        rows = await self._database.fetch(sql, most, LEASE_SECONDS, attesting)
         return [
             (Poll(command, traceparent), msgspec.msgpack.decode(kept, type=Attested))
             for body, traceparent, kept in rows

@@ -13,9 +13,17 @@ from tollway.messages.calls import Call, Proof
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Accrual
 from tollway.saga.records import Saga
-from tollway.saga.table import AWAITING_DEPTH, AWAITING_INCLUSION, VOIDABLE, State
-from tollway.store import attempts, sagas
+from tollway.saga.table import (
+    AWAITING_DEPTH,
+    AWAITING_INCLUSION,
+    VOIDABLE,
+    State,
+    Trigger,
+    states_with,
+)
+from tollway.store import attempts, pools, sagas
 from tollway.store.database import Connection, Database, Queryable, records
+from tollway.store.states import listed
 
 _UNSENT: Final = [State.NEW, *VOIDABLE]
 _BEING_PULLED: Final = AWAITING_INCLUSION | AWAITING_DEPTH
@@ -55,7 +63,8 @@ async def unproven(source: Queryable, network: str, outflow: Outflow, limit: int
                   SELECT id, created_at,
                          id || CASE seller_network WHEN network THEN ':transfer' ELSE ':burn' END
                   FROM recent JOIN payouts USING (id)
-                  WHERE network = $1 AND amount = $3 AND state <> 'voided' AND {_TO_RECIPIENT}
+                  WHERE network = $1 AND amount = $3 AND state <> '{State.VOIDED}'
+                    AND {_TO_RECIPIENT}
                   UNION ALL
                   SELECT id, created_at, id || ':refund' FROM recent JOIN settlements USING (id)
                   WHERE network = $1 AND amount = $3 AND lower(payment->>'payer') = lower($2)
@@ -127,15 +136,9 @@ async def release_at_once(
     connection: Connection, merchant_id: str, network: str, voided: Sequence[str]
 ) -> None:
     """The members of these payouts, and of any that the coordinator is still emptying."""
-    await connection.execute(
-        """UPDATE settlements SET state = 'accruing', payout_id = NULL WHERE id = ANY(array(
-               SELECT id FROM settlements WHERE payout_id = ANY($3::text[] || array(
-                   SELECT payout_id::text FROM releases WHERE merchant_id = $1 AND network = $2))
-               ORDER BY id FOR NO KEY UPDATE))""",
-        merchant_id,
-        network,
-        voided,
-    )
+    members = """payout_id = ANY($3::text[] || array(
+        SELECT payout_id::text FROM releases WHERE merchant_id = $1 AND network = $2))"""
+    await pools.release_where(connection, members, merchant_id, network, voided)
 
 
 async def lock_accruals(
@@ -143,9 +146,9 @@ async def lock_accruals(
 ) -> list[Accrual]:
     """Oldest first. What looks unclaimed or refundable after a restore may have been paid out."""
     which = (
-        """payout_id IS NULL AND state <> 'accruing'
-           AND state IN ('unclaimed', 'refunding', 'refund_pending')
-           AND NOT EXISTS (SELECT FROM attempts WHERE effect_key = id || ':refund')"""
+        f"""payout_id IS NULL AND state <> 'accruing'
+            AND state IN ({listed(states_with(Trigger.RECOVERED))})
+            AND NOT EXISTS (SELECT FROM attempts WHERE effect_key = id || ':refund')"""
         if unclaimed
         else "state = 'accruing'"
     )

@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from tollway.saga.postings import Posting, postings_of
 from tollway.saga.records import SAGA_VERSION
+from tollway.saga.table import State
 from tollway.store import sagas
 from tollway.store.database import Connection, Database, Queryable, as_json
 
@@ -79,11 +80,9 @@ async def _sums(
 
 async def withdrawals(source: Queryable, network: str) -> tuple[int, int]:
     """How many were ever made, and the sum of those that have left or still can."""
-    [(count, total)] = await source.fetch(
-        """SELECT count(*), coalesce(sum(amount) FILTER (WHERE state <> 'voided'), 0)
-           FROM payouts WHERE merchant_id IS NULL AND network = $1""",
-        network,
-    )
+    sql = """SELECT count(*), coalesce(sum(amount) FILTER (WHERE state <> $2), 0)
+             FROM payouts WHERE merchant_id IS NULL AND network = $1"""
+    [(count, total)] = await source.fetch(sql, network, State.VOIDED)
     return count, int(total)
 
 

@@ -65,15 +65,15 @@ async def set_volume(connection: Connection, merchant_id: str, day: datetime, to
 
 async def in_flight(source: Queryable, network: str, seller_network: str) -> int:
     """Accepted into the treasury, and neither delivered nor refunded. In `network`'s units."""
-    sql = """SELECT coalesce(sum(amount), 0) FROM (
-                 SELECT amount, network, seller_network FROM settlements
-                 WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($3) AND NOT direct
-                 UNION ALL
-                 SELECT amount, network, seller_network FROM settlements WHERE state = 'accruing'
-                 UNION ALL
-                 SELECT gross, network, seller_network FROM payouts
-                 WHERE state <> 'settled' AND state <> 'voided'
-             ) open WHERE network = $1 AND seller_network = $2"""
+    sql = f"""SELECT coalesce(sum(amount), 0) FROM (
+                  SELECT amount, network, seller_network FROM settlements
+                  WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($3) AND NOT direct
+                  UNION ALL
+                  SELECT amount, network, seller_network FROM settlements WHERE state = 'accruing'
+                  UNION ALL
+                  SELECT gross, network, seller_network FROM payouts
+                  WHERE state <> 'settled' AND state <> '{State.VOIDED}'
+              ) open WHERE network = $1 AND seller_network = $2"""
     return int(await source.fetchval(sql, network, seller_network, _BEFORE_PAYOUT))
 
 

@@ -10,7 +10,7 @@ from tollway.chains.network import Network
 from tollway.chains.ports import History, Movement
 from tollway.messages.steps import Step
 from tollway.saga.postings import StrayMovement, stray_postings
-from tollway.saga.table import ABANDONED_PULL, TRAITS
+from tollway.saga.table import ABANDONED_PULL, TRAITS, State
 from tollway.store import ledger
 from tollway.store.database import Connection, Database, Queryable, as_json, records
 from tollway.store.treasuries import TreasuryRow
@@ -72,7 +72,7 @@ async def book_deposits(database: Database, network: Network, limit: int) -> int
                         AND (amount, lower(counterparty)) NOT IN (
                             SELECT amount, lower(payment->>'payer') FROM settlements
                             WHERE due_at IS NOT NULL AND payout_id IS NULL AND state <> 'accruing'
-                              AND (state = ANY($2) OR state = 'new') AND network = $1
+                              AND (state = ANY($2) OR state = '{State.NEW}') AND network = $1
                               AND NOT direct)
                       LIMIT $3))
                   RETURNING row_to_json(movements)"""

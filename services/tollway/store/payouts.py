@@ -8,6 +8,7 @@ from msgspec import Struct
 from tollway.saga.records import Payout
 from tollway.saga.table import State
 from tollway.store.database import Queryable, records
+from tollway.store.states import listed
 
 
 class PayoutFilter(Struct, frozen=True, kw_only=True):
@@ -38,9 +39,7 @@ async def page(source: Queryable, wanted: PayoutFilter, limit: int) -> list[Payo
     if wanted.before:
         conditions.append(f"(created_at, id) < (${len(given) + 1}, ${len(given) + 2})")
     if wanted.states:
-        # Spelt out, so that the planner can use the index of those that are not settled.
-        spelt = ", ".join(f"'{state}'" for state in sorted(wanted.states))
-        conditions.append(f"state IN ({spelt})")
+        conditions.append(f"state IN ({listed(wanted.states)})")
     return await records(
         source,
         Payout,

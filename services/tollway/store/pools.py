@@ -9,11 +9,15 @@ from typing import Final
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Accrual, Batch, Pool, PoolSummary, takes_dust
 from tollway.saga.records import SAGA_VERSION, Payout
+from tollway.saga.table import State, Trigger
 from tollway.store import sagas
 from tollway.store.database import Connection, Database, Queryable, records
+from tollway.store.states import state_after
 
 # Members are read and written this many at a time, so that nothing holds the event loop for long.
 MEMBERS_PER_STATEMENT: Final = 1000
+# With `payout_id = $1`, the planner could read all of the payout's members to find these few.
+_LISTED_MEMBERS: Final = "id = ANY($2) AND payout_id IS NOT DISTINCT FROM $1"
 
 
 async def tallies(source: Queryable, *, batching: bool) -> list[PoolSummary]:
@@ -22,7 +26,7 @@ async def tallies(source: Queryable, *, batching: bool) -> list[PoolSummary]:
         source,
         PoolSummary,
         # Hops from merchant to merchant in the index, so one kind never reads the other's rows.
-        """WITH RECURSIVE owing(id) AS (
+        f"""WITH RECURSIVE owing(id) AS (
                SELECT min(merchant_id) FROM settlements WHERE state = 'accruing'
                UNION ALL
                SELECT (SELECT min(merchant_id) FROM settlements
@@ -46,14 +50,15 @@ async def tallies(source: Queryable, *, batching: bool) -> list[PoolSummary]:
            ) pool, LATERAL (
                SELECT accepted <= (m).pay_now_at IS TRUE AND EXISTS (
                    SELECT FROM settlements s
-                   WHERE s.state IN ('confirming', 'unclaimed') AND s.payout_id IS NULL
-                     AND (s.state = 'confirming' OR s.claim IS NOT NULL)
+                   WHERE s.state IN ('{State.CONFIRMING}', '{State.UNCLAIMED}')
+                     AND s.payout_id IS NULL
+                     AND (s.state = '{State.CONFIRMING}' OR s.claim IS NOT NULL)
                      AND s.network = pool.network AND s.merchant_id = (m).id
                      AND s.created_at <= (m).pay_now_at
                    UNION ALL
                    SELECT FROM replies_in_doubt, LATERAL (
                        SELECT * FROM settlements WHERE id = settlement_id OFFSET 0) s
-                   WHERE held_since IS NOT NULL AND s.state = 'accruing'
+                   WHERE held_since IS NOT NULL AND s.state = '{State.ACCRUING}'
                      AND s.network = pool.network AND s.merchant_id = (m).id
                      AND s.created_at <= (m).pay_now_at) AS stragglers
            ) waiting, LATERAL (
@@ -102,12 +107,12 @@ async def lock(connection: Connection, keys: Collection[tuple[str, str]], limit:
 
     rows = await connection.fetch(
         # Dust counts as left only once its payout can no longer be voided.
-        """SELECT pool.*,
+        f"""SELECT pool.*,
                (SELECT coalesce(max(sequence), 0) + 1 FROM payouts
                 WHERE merchant_id = pool.merchant AND network = pool.network),
                (SELECT coalesce(sum(dust_out * (departure IS NOT NULL)::int - dust_in), 0)::bigint
                 FROM payouts WHERE merchant_id = pool.merchant AND network = pool.network
-                 AND dust_in + dust_out > 0 AND state <> 'voided' AND pool.batching)
+                 AND dust_in + dust_out > 0 AND state <> '{State.VOIDED}' AND pool.batching)
            FROM unnest($1::text[], $2::text[], $3::bool[]) pool(merchant, network, batching)
            -- Members that are on their way back from a voided payout go into one with the rest.
            WHERE (merchant, network) NOT IN (SELECT merchant_id, network FROM releases)""",
@@ -134,42 +139,41 @@ async def add(connection: Connection, batches: Sequence[Batch]) -> None:
         for batch in batches
         for member, fee_share in zip(batch.members, batch.fee_shares, strict=True)
     )
+    sql = f"""WITH member(payout_id, settlement_id, fee_share, seller_network) AS (
+                  SELECT * FROM unnest($1::text[], $2::text[], $3::bigint[], $4::text[])
+              ), frozen AS (
+                  INSERT INTO payout_members SELECT payout_id, settlement_id, fee_share FROM member
+              )
+              UPDATE settlements SET state = {state_after(Trigger.POOLED, Trigger.RECOVERED)},
+                  payout_id = member.payout_id, seller_network = member.seller_network
+              FROM member WHERE id = settlement_id AND id = ANY($2)"""
     while chunk := list(islice(members, MEMBERS_PER_STATEMENT)):
-        await connection.execute(
-            """WITH member(payout_id, settlement_id, fee_share, seller_network) AS (
-                   SELECT * FROM unnest($1::text[], $2::text[], $3::bigint[], $4::text[])
-               ), frozen AS (
-                   INSERT INTO payout_members SELECT payout_id, settlement_id, fee_share FROM member
-               )
-               UPDATE settlements SET state = 'in_payout', payout_id = member.payout_id,
-                                      seller_network = member.seller_network
-               FROM member WHERE id = settlement_id AND id = ANY($2)""",
-            *zip(*chunk, strict=True),
-        )
+        await connection.execute(sql, *zip(*chunk, strict=True))
 
 
-async def release(connection: Connection, payout_id: str) -> None:
-    """Sends the members of a voided payout back to their pool."""
-    await connection.execute(
-        """UPDATE settlements SET state = 'accruing', payout_id = NULL WHERE id = ANY(array(
-               SELECT id FROM settlements WHERE payout_id = $1 ORDER BY id FOR NO KEY UPDATE))""",
-        payout_id,
-    )
+async def release_where(
+    connection: Connection, condition: str, *arguments: object, skip_locked: bool = False
+) -> None:
+    """Sends the members of voided payouts that meet an SQL condition back to their pools."""
+    sql = f"""UPDATE settlements SET state = {state_after(Trigger.RELEASED)}, payout_id = NULL
+              WHERE id = ANY(array(SELECT id FROM settlements WHERE {condition}
+                                   ORDER BY id FOR NO KEY UPDATE {"SKIP LOCKED" * skip_locked}))"""
+    await connection.execute(sql, *arguments)
 
 
 async def start_release(connection: Connection, payout_id: str, first: Collection[str]) -> None:
-    """As `release`, but quick whatever the size, since other sagas wait behind the payout's lock.
+    """Begins to send a voided payout's members back to their pool. `release_more` does the rest.
 
-    A large payout lets go here only of `first` and of those that are to be refunded. None waits
-    for a member's lock: the caller holds one already, so that would be out of order.
-    `release_more` sees to the rest.
+    Other sagas wait behind the payout's lock, so a large payout here releases only `first` and
+    the members that await a refund. Locked members are skipped: the caller already holds one
+    member's lock, so to wait for another would break the lock order.
     """
     ids = await _member_ids(connection, payout_id, "")
     sql = "SELECT members > $2 FROM payouts WHERE id = $1"
     if await connection.fetchval(sql, payout_id, MEMBERS_PER_STATEMENT):
         refunds = await connection.fetch("SELECT saga_id FROM signals WHERE kind = 'refund'")
         ids = [*first, *(row[0] for row in refunds)]
-    await _release_some(connection, payout_id, ids, skip_locked=True)
+    await release_where(connection, _LISTED_MEMBERS, payout_id, ids, skip_locked=True)
     await connection.execute(
         """INSERT INTO releases SELECT id, merchant_id, network FROM payouts
            WHERE id = $1 AND EXISTS (SELECT FROM settlements WHERE payout_id = $1)""",
@@ -187,7 +191,7 @@ async def release_more(database: Database) -> bool:
             return False
         payout_id, after = row
         if ids := await _member_ids(connection, payout_id, after):
-            await _release_some(connection, payout_id, ids)
+            await release_where(connection, _LISTED_MEMBERS, payout_id, ids)
             sql = "UPDATE releases SET after = $2 WHERE payout_id = $1"
             await connection.execute(sql, payout_id, ids[-1])
         else:
@@ -200,19 +204,6 @@ async def _member_ids(connection: Connection, payout_id: str, after: str) -> lis
              ORDER BY settlement_id LIMIT $3"""
     rows = await connection.fetch(sql, payout_id, after, MEMBERS_PER_STATEMENT)
     return [row[0] for row in rows]
-
-
-async def _release_some(
-    connection: Connection, payout_id: str, ids: Sequence[str], *, skip_locked: bool = False
-) -> None:
-    await connection.execute(
-        # Spelt so that the planner cannot go through all the payout's members to find these.
-        f"""UPDATE settlements SET state = 'accruing', payout_id = NULL WHERE id = ANY(array(
-                SELECT id FROM settlements WHERE id = ANY($2) AND payout_id IS NOT DISTINCT FROM $1
-                ORDER BY id FOR NO KEY UPDATE {"SKIP LOCKED" * skip_locked}))""",
-        payout_id,
-        ids,
-    )
 
 
 async def bridge_rates(source: Queryable) -> dict[tuple[str, str], int]:

@@ -10,6 +10,7 @@ from typing import Final
 from tollway.messages.steps import effect_key
 from tollway.saga.engine import Decision
 from tollway.saga.records import SAGA_VERSION, Entry, Payout, Saga, Settlement, is_payout_id
+from tollway.saga.table import State
 from tollway.store.database import Connection, Queryable, as_json, records
 
 _TABLES: Final[dict[type[Saga], str]] = {Payout: "payouts", Settlement: "settlements"}
@@ -39,7 +40,7 @@ async def load(
 
     No result or timer changes a resting settlement, and a large batch may hold its lock for long.
     """
-    awake = "" if resting else "AND state NOT IN ('accruing', 'in_payout')"
+    awake = "" if resting else f"AND state NOT IN ('{State.ACCRUING}', '{State.IN_PAYOUT}')"
     sagas: list[Saga] = []
     for kind, table in _TABLES.items():
         if wanted := [id for id in ids if is_payout_id(id) == (kind is Payout)]:

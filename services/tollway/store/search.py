@@ -1,7 +1,7 @@
 """Finds and counts settlements, each with the payout whose step it shows."""
 
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import datetime
 from typing import Final
@@ -12,6 +12,7 @@ from tollway.messages.steps import Step, effect_key
 from tollway.saga.records import Entry, Payout, Saga, Settlement
 from tollway.saga.table import ABANDONED_PULL, CROSS_CHAIN, CUSTODY, DIRECT, SAME_CHAIN, State
 from tollway.store.database import Connection, Database, Queryable, records
+from tollway.store.states import listed
 
 MAX_JOURNAL_ENTRIES: Final = 5000
 MAX_TRANSACTIONS: Final = 1000
@@ -124,7 +125,8 @@ async def tally(database: Database, wanted: Filter) -> list[StateTotal]:
         columns = "s.state, s.payout_id, s.network, s.seller_network, s.decimals, s.amount"
         matches = " UNION ALL ".join(f"SELECT {columns}, s.created_at FROM {s}" for s in sources)
         sql = f"""SELECT row_to_json(t) FROM (
-                      SELECT coalesce(p.state, nullif(s.state, 'in_payout'), 'settled') AS state,
+                      SELECT coalesce(p.state, nullif(s.state, '{State.IN_PAYOUT}'),
+                                      '{State.SETTLED}') AS state,
                              network, seller_network, decimals,
                              count(*), sum(amount) AS amount, min(created_at) AS oldest
                       FROM ({matches}) s LEFT JOIN (
@@ -211,19 +213,19 @@ def _by_state(states: frozenset[State] | None, where: str) -> list[str]:
     ]
     if working := own - CLOSED - {State.ACCRUING}:
         sources.append(
-            f"""(SELECT * FROM settlements WHERE payout_id IS NULL AND state IN ({_spelt(working)})
+            f"""(SELECT * FROM settlements WHERE payout_id IS NULL AND state IN ({listed(working)})
                  OFFSET 0) s WHERE {where}"""
         )
     if shared := states & _OPEN_PAYOUT_STATES:
         sources.append(
-            f"""(SELECT id FROM payouts WHERE state IN ({_spelt(shared)})) p,
+            f"""(SELECT id FROM payouts WHERE state IN ({listed(shared)})) p,
                 LATERAL (SELECT * FROM settlements WHERE payout_id = p.id OFFSET 0) s
                 WHERE {where}"""
         )
     if State.SETTLED in states:
         sources.append(
-            f"""settlements s WHERE state = 'in_payout' AND {where}
-                AND (SELECT state FROM payouts WHERE id = s.payout_id) = 'settled'"""
+            f"""settlements s WHERE state = '{State.IN_PAYOUT}' AND {where}
+                AND (SELECT state FROM payouts WHERE id = s.payout_id) = '{State.SETTLED}'"""
         )
     return sources
 
@@ -241,7 +243,3 @@ async def _moved_by(source: Queryable, tx_hash: str) -> list[str]:
         [bare, f"0x{bare}"],
     )
     return ids
-
-
-def _spelt(states: Iterable[State]) -> str:
-    return ", ".join(f"'{state}'" for state in sorted(states))

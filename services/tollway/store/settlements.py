@@ -15,9 +15,10 @@ import msgspec
 from tollway.messages.steps import Step, effect_key
 from tollway.saga.records import Entry, Settlement
 from tollway.saga.signals import RETURNED_CLAIM, SignalKind, Target
-from tollway.saga.table import CLAIMABLE, VOIDABLE, State, Trigger
+from tollway.saga.table import CLAIMABLE, VOIDABLE, State, Trigger, states_with
 from tollway.store import sagas, signals
 from tollway.store.database import Connection, Database, records
+from tollway.store.states import state_after
 
 MAX_HOLDS_ENDED: Final = 1000
 
@@ -61,10 +62,10 @@ async def claim(
     won = await records(
         database,
         Settlement,
-        """WITH won AS (
+        f"""WITH won AS (
                UPDATE settlements s
                SET claim = split_part(new.caller, '/', 1),
-                   due_at = CASE state WHEN 'unclaimed' THEN $3 ELSE due_at END
+                   due_at = CASE state WHEN '{State.UNCLAIMED}' THEN $3 ELSE due_at END
                FROM unnest($1::text[], $2::text[]) new(id, caller)
                WHERE s.id = new.id AND s.id = ANY(array(
                    SELECT id FROM settlements
@@ -206,20 +207,16 @@ async def _leaves_last(connection: Connection, settlement_id: str, caller: str) 
 
 
 async def _undo(connection: Connection, settlement: Settlement, grace_ends_at: datetime) -> State:
-    state, due_at, payout_id = settlement.state, settlement.due_at, settlement.payout_id
-    leaves_payout = state is State.IN_PAYOUT and not settlement.pay_unclaimed
-    if leaves_payout or state in (State.UNCLAIMED, State.ACCRUING):
-        state, due_at, payout_id = State.UNCLAIMED, grace_ends_at, None
-    await connection.execute(
-        """WITH known AS (DELETE FROM replies_in_doubt WHERE settlement_id = $1)
-           UPDATE settlements SET claim = NULL, state = $2, due_at = $3, payout_id = $4
-           WHERE id = $1""",
-        settlement.id,
-        state,
-        due_at,
-        payout_id,
-    )
-    return state
+    """Clears the claim, and starts the grace period if the pull is final. Returns the state."""
+    sql = """WITH known AS (DELETE FROM replies_in_doubt WHERE settlement_id = $1)
+             UPDATE settlements SET claim = NULL WHERE id = $1"""
+    await connection.execute(sql, settlement.id)
+    stays_in_payout = settlement.state is State.IN_PAYOUT and settlement.pay_unclaimed
+    if stays_in_payout or settlement.state not in states_with(Trigger.CLAIM_RETURNED):
+        return settlement.state
+    sql = f"""UPDATE settlements SET state = {state_after(Trigger.CLAIM_RETURNED)}, due_at = $2,
+                  payout_id = NULL WHERE id = $1 RETURNING state"""
+    return State(await connection.fetchval(sql, settlement.id, grace_ends_at))
 
 
 async def newest_pull_hash(database: Database, settlement_id: str) -> str | None:
