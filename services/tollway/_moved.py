@@ -250,6 +250,7 @@ NAMES: Final[dict[str, str]] = {
     "store.gauges:Tally": "StateCount",
     "store.listings:Row": "ListingRow",
     "store.pools:release": "_retired.store:release",
+    "store.pools:tallies": "summaries",
     "store.search:Tally": "StateTotal",
     "store.statements:Row": "StatementRow",
     "store.treasuries:bar_to_signing": "why_cannot_sign",
@@ -277,6 +278,7 @@ MEMBERS: Final[dict[str, str]] = {
     "gateway.catalogue:Catalogue.keep": "run",
     "gateway.console.request:PageRequest.page": "render",
     "gateway.console.request:PageRequest.request": "http",
+    "coordinator.ports:SagaStore.tallies": "_retired.store:tallies",
     "gateway.context:GatewayContext.doorkeeper": "authenticator",
     "gateway.context:GatewayContext.operations": "settlements",
     "gateway.context:GatewayContext.registry": "merchants",
@@ -288,6 +290,7 @@ MEMBERS: Final[dict[str, str]] = {
     "operations.controls:Controls.standing": "bars",
     "saga.engine:Decision.hear": "apply_result",
     "saga.engine:Decision.wake": "apply_timer",
+    "store.coordination:SqlSagaStore.tallies": "_retired.store:tallies",
 }
 
 # By today's function: the new name of each parameter that was released under another.

@@ -223,19 +223,17 @@ class SagaStore(Client):
         return sorted(taken, key=lambda signal: signal.id)
 
     @poll
-    def tallies(self, *, batching):
-        if batching:
-            self._release_more()
+    def pool_summaries(self, *, batching):
         pools = _accruing(self.tables)
         left_from_batches = [id for (id, _), p in pools.items() for s in p if s.payout_fee is None]
         return [
-            self._tally(merchant, network, pool)
+            self._summary(merchant, network, pool)
             for (id, network), pool in pools.items()
             if bool((merchant := self.tables.merchants[id]).policy or id in left_from_batches)
             == batching
         ]
 
-    def _tally(self, merchant, network, pool):
+    def _summary(self, merchant, network, pool):
         oldest, accepted_at = pool[0], min(s.created_at for s in pool)
         asked_at = merchant.pay_now_at
         was_member = any(oldest.id in ids for ids in self.tables.members.values())
@@ -263,7 +261,8 @@ class SagaStore(Client):
             or (saga.state is State.ACCRUING and is_held(self.tables, saga))
         )
 
-    def _release_more(self):
+    @poll
+    def finish_releases(self):
         for payout_id in list(self.tables.releases):
             ids = members_left(self.tables, payout_id)
             if not any(map(self.database.is_locked, ids)):

@@ -50,10 +50,11 @@ async def after(step, store):
     reply = UnknownSaga
     with suppress(UnknownSaga):
         reply = await step(store) or None
+    await store.sagas.finish_releases()
     return {
         "reply": reply,
         "sagas": [await store.get(id) for id in (*SETTLEMENTS, *PAYOUTS)],
-        "tallies": await store.sagas.tallies(batching=True),
+        "summaries": await store.sagas.pool_summaries(batching=True),
         "pool": await rows.pool_of(store),
         "signals": await rows.waiting_signals(store),
     }

@@ -25,13 +25,14 @@ from tollway.saga.pooling import Accrual, Batch, Pool, PoolSummary
 from tollway.saga.records import SAGA_VERSION
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import State
+from tollway.store import pools
 
 
-async def test_a_tally_sums_what_accrues_on_one_network(store):
+async def test_a_summary_sums_what_accrues_on_one_network(store):
     await store.save(merchant())
     elsewhere = settlement(4, network=OTHER_NETWORK.id)
     await store.put(settlement(2), settlement(1), settlement(3, State.UNCLAIMED), elsewhere)
-    here, there = sorted(await store.sagas.tallies(batching=False), key=lambda t: t.network)
+    here, there = sorted(await store.sagas.pool_summaries(batching=False), key=lambda t: t.network)
     assert here == PoolSummary(
         merchant=merchant(),
         network=NETWORK.id,
@@ -50,8 +51,8 @@ async def test_a_tally_sums_what_accrues_on_one_network(store):
 async def test_a_policy_or_what_is_left_from_one_makes_a_batch(store, policy, payout_fee, batching):
     await store.save(merchant(policy=policy))
     await store.put(settlement(1, payout_fee=payout_fee))
-    assert len(await store.sagas.tallies(batching=batching)) == 1
-    assert await store.sagas.tallies(batching=not batching) == []
+    assert len(await store.sagas.pool_summaries(batching=batching)) == 1
+    assert await store.sagas.pool_summaries(batching=not batching) == []
 
 
 @pytest.mark.parametrize(
@@ -73,15 +74,15 @@ async def test_pay_now_waits_for_what_was_sold_before_it(store, other, caller, i
     await store.put(settlement(1), other)
     if caller:
         await store.claim(other.id, caller)
-    [tally] = await store.sagas.tallies(batching=True)
-    assert tally.stragglers == is_straggler
+    [summary] = await store.sagas.pool_summaries(batching=True)
+    assert summary.stragglers == is_straggler
 
 
 async def test_a_pool_that_began_after_pay_now_has_no_stragglers(store):
     await store.save(merchant(policy=POLICY, pay_now_at=NOW))
     await store.put(settlement(1, created_at=at(1)), settlement(2, State.CONFIRMING))
-    [tally] = await store.sagas.tallies(batching=True)
-    assert not tally.stragglers
+    [summary] = await store.sagas.pool_summaries(batching=True)
+    assert not summary.stragglers
 
 
 async def test_a_pool_gives_its_oldest_accruals_up_to_the_limit(store):
@@ -139,7 +140,7 @@ async def test_members_move_into_their_payout_and_take_its_destination(store):
     assert await store.get("stl_1") == settlement(
         1, State.IN_PAYOUT, payout_id="pay_1", seller_network=OTHER_NETWORK.id
     )
-    assert await store.sagas.tallies(batching=False) == []
+    assert await store.sagas.pool_summaries(batching=False) == []
 
 
 async def test_members_of_a_voided_payout_are_due_again(store):
@@ -148,21 +149,38 @@ async def test_members_of_a_voided_payout_are_due_again(store):
     await open_payout(store)
     await store.send_signal("pay_1", SignalKind.VOID)
     await apply_signals(store)
-    [tally] = await store.sagas.tallies(batching=True)
-    assert tally.released_until == settlement(1).pulled_at
+    [summary] = await store.sagas.pool_summaries(batching=True)
+    assert summary.released_until == settlement(1).pulled_at
     assert await store.get("stl_1") == settlement(1)
 
 
-async def test_a_member_that_is_locked_is_released_later_and_its_pool_waits(store):
+async def void_with_a_member_locked(store):
     await store.save(merchant())
     await store.put(settlement(1), settlement(2))
     await open_payout(store)
     await store.send_signal("pay_1", SignalKind.VOID)
     async with store.locked("stl_2"):
         await apply_signals(store)
+
+
+async def test_a_member_that_is_locked_is_released_later_and_its_pool_waits(store):
+    await void_with_a_member_locked(store)
+    await store.sagas.pool_summaries(batching=True)
     assert await states(store, "stl_1", "stl_2") == [State.ACCRUING, State.IN_PAYOUT]
     assert await pool_of(store) is None
+    await store.sagas.finish_releases()
+    assert await payable(store) == ["stl_1", "stl_2"]
+
+
+async def test_the_released_calls_still_release_members(database):
+    store = await SqlStore.emptied(database)
+    await void_with_a_member_locked(store)
+    assert [pool.owed for pool in await store.sagas.tallies(batching=False)] == [900]
     await store.sagas.tallies(batching=True)
+    assert await payable(store) == ["stl_1", "stl_2"]
+    made = await open_payout(store)
+    async with database.transaction() as connection:
+        await pools.release(connection, made.id)
     assert await payable(store) == ["stl_1", "stl_2"]
 
 

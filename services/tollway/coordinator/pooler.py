@@ -39,7 +39,7 @@ class Pooler:
         self._subsidy_after = timedelta(seconds=settings.sagas.subsidy_after_seconds)
 
     async def pay_immediate(self) -> bool:
-        due = self._due(await self._committer.store.tallies(batching=False))
+        due = self._due(await self._committer.store.pool_summaries(batching=False))
         more = False
         for start in range(0, len(due), MAX_POOLS_PER_TRANSACTION):
             pools = due[start : start + MAX_POOLS_PER_TRANSACTION]
@@ -49,7 +49,9 @@ class Pooler:
     async def pay_batches(self) -> bool:
         """A loop of its own, so that a large batch delays no immediate payout."""
         started = self._committer.clock()
-        tallies = await self._committer.store.tallies(batching=True)
+        # The members of a voided payout are owed again, so they must be back before the count.
+        await self._committer.store.finish_releases()
+        tallies = await self._committer.store.pool_summaries(batching=True)
         spent = (self._committer.clock() - started).total_seconds()
         more = False
         for tally in self._due(tallies):

@@ -51,7 +51,11 @@ class SagaStore(Protocol):
 
     async def take_signals(self, now: datetime, again_at: datetime, limit: int) -> list[Signal]: ...
 
-    async def tallies(self, *, batching: bool) -> list[PoolSummary]: ...
+    async def finish_releases(self) -> None:
+        """Sends back to their pools the members that voided payouts still hold."""
+
+    async def pool_summaries(self, *, batching: bool) -> list[PoolSummary]:
+        """Returns the pools that are paid in batches, or else those that are paid at once."""
 
     async def bridge_rates(self) -> Mapping[tuple[str, str], int]: ...
 

@@ -77,11 +77,12 @@ class SqlSagaStore:
     async def take_signals(self, now: datetime, again_at: datetime, limit: int) -> list[Signal]:
         return await signals.take_due(self._database, now, again_at, limit)
 
-    async def tallies(self, *, batching: bool) -> list[PoolSummary]:
-        # What a large payout held when it was voided is owed again, so it goes back first.
-        while batching and await pools.release_more(self._database):
+    async def finish_releases(self) -> None:
+        while await pools.release_more(self._database):
             pass
-        return await pools.tallies(self._database, batching=batching)
+
+    async def pool_summaries(self, *, batching: bool) -> list[PoolSummary]:
+        return await pools.summaries(self._database, batching=batching)
 
     async def bridge_rates(self) -> Mapping[tuple[str, str], int]:
         return await pools.bridge_rates(self._database)

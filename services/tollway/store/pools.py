@@ -20,7 +20,7 @@ MEMBERS_PER_STATEMENT: Final = 1000
 _LISTED_MEMBERS: Final = "id = ANY($2) AND payout_id IS NOT DISTINCT FROM $1"
 
 
-async def tallies(source: Queryable, *, batching: bool) -> list[PoolSummary]:
+async def summaries(source: Queryable, *, batching: bool) -> list[PoolSummary]:
     """Of the merchants with a batching policy or payments left from one, or of the others."""
     return await records(
         source,
