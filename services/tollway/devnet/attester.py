@@ -14,7 +14,7 @@ THRESHOLD: Final = 2
 
 @cache
 def _keys(generation: int) -> dict[str, PrivateKey]:
-    """By address, ascending. Anyone can derive these: they are for local chains alone."""
+    """The attesters' keys by ascending address. Anyone can derive them: for local chains only."""
     seeds = (f"tollway devnet attester {generation}.{n}".encode() for n in range(THRESHOLD))
     keys = (PrivateKey(keccak(seed)) for seed in seeds)
     by_address = {"0x" + keccak(k.public_key.format(False)[1:])[12:].hex(): k for k in keys}
@@ -22,7 +22,7 @@ def _keys(generation: int) -> dict[str, PrivateKey]:
 
 
 def attesters(generation: int = 0) -> tuple[str, ...]:
-    """Local chains trust generation 0. Another stands for signers that were rotated in or out."""
+    """The attesters' addresses. Local chains trust generation 0; another stands for a rotation."""
     return tuple(_keys(generation))
 
 
@@ -33,7 +33,7 @@ def sign(message: bytes, generation: int = 0) -> bytes:
 
 
 def nonce_of(source_domain: int, tx_hash: str, index: int = 0) -> bytes:
-    """Equal burns have equal bytes, so only their place on the chain tells them apart."""
+    """A burn's nonce, made from its place on the chain, since equal burns have equal bytes."""
     return keccak(f"{source_domain}/{tx_hash}/{index}".encode())
 
 

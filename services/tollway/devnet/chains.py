@@ -102,7 +102,7 @@ async def local_chain(
     peers: Sequence[str] = NETWORKS,
     progress: Progress = quiet,
 ) -> AsyncIterator[RunningChain]:
-    """One chain without the rest of the stack. Its state stays in the folder."""
+    """Runs one chain without the rest of the stack. Its state stays in the folder."""
     async with Supervisor(folder) as supervisor, aiohttp.ClientSession() as http:
         yield await start_chain(supervisor, http, network, block_seconds, peers, progress)
 

@@ -2,4 +2,4 @@
 
 
 class DevnetError(Exception):
-    """The message is for a person: it names the cause and, where there is one, the cure."""
+    """The devnet cannot go on. The message names the cause and, where there is one, the cure."""

@@ -14,7 +14,7 @@ TREASURY_WINDOW: Final = 128
 
 
 def write_private(path: Path, text: str) -> Path:
-    """For its owner alone, and never seen half written."""
+    """Writes a file atomically, for its owner alone. Returns its path."""
     draft = path.with_name(f"{path.name}.draft")
     path.parent.mkdir(mode=0o700, exist_ok=True)
     with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -56,7 +56,7 @@ def network_entry(chain: RunningChain) -> dict[str, Any]:
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Tables merge key by key, other values are replaced, and None removes a key."""
+    """`base` with the changes: tables merge, other values replace, and None removes a key."""
     result = dict(base)
     for key, value in changes.items():
         if value is None:

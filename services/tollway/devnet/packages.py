@@ -14,7 +14,7 @@ FETCH_TIMEOUT_SECONDS: Final = 600
 
 
 def from_npm(package: str, integrity: str, into: Path) -> None:
-    """Runs none of the package's scripts, and refuses other bytes than the pinned ones."""
+    """Unpacks an npm package without running its scripts. Refuses any but the pinned bytes."""
     with TemporaryDirectory(dir=into) as scratch:
         _run("npm", "pack", "--ignore-scripts", "--loglevel=error", package, cwd=scratch)
         [archive] = Path(scratch).glob("*.tgz")
@@ -25,7 +25,7 @@ def from_npm(package: str, integrity: str, into: Path) -> None:
 
 
 def from_apt(package: str, into: Path) -> None:
-    """The package and what it needs that is not installed. Installs nothing, and needs no root."""
+    """Unpacks a Debian package and its missing dependencies. Installs nothing; needs no root."""
     with TemporaryDirectory(dir=into) as scratch:
         archives, lists = Path(scratch, "archives"), Path(scratch, "lists")
         for folder in (archives, lists):

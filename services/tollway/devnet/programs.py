@@ -80,7 +80,7 @@ def postgres(progress: Progress = quiet) -> Postgres:
 
 
 def anvil(progress: Progress = quiet) -> Path:
-    """The pinned build for choice, since the devnet leans on how anvil saves state and mines."""
+    """The path of anvil. The pinned build is preferred: the devnet relies on how it saves state."""
     machine = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
     build = f"{platform.system().lower()}-{machine}"
 

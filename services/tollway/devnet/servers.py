@@ -100,7 +100,7 @@ async def start_postgres(supervisor: Supervisor, resources: ExitStack, progress:
 
 
 def _prepare_home(home: Path) -> str:
-    """Gives the password, without which any user of this machine could act as the server's."""
+    """Makes PostgreSQL's folder. Returns the password that keeps other local users out."""
     home.mkdir(mode=0o700, exist_ok=True)
     password = home / "password"
     if not password.exists():

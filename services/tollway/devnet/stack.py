@@ -55,7 +55,7 @@ class Options(Struct, frozen=True):
 
 
 class Stack:
-    """Entering returns once everything is ready. Processes go by their names in `pids/`."""
+    """A local Tollway, ready once it is entered. Processes go by their names in `pids/`."""
 
     database: str
     nats: str
@@ -124,20 +124,20 @@ class Stack:
         return [f"{service}-{number}" for number in range(self.options.replicas)]
 
     async def kill(self, name: str, signal: Signals = SIGKILL, *, hold: bool = False) -> None:
-        """Returns once it is dead. It comes back by itself, unless held until `start`."""
+        """Signals a process, and returns once it is dead. It restarts unless held until `start`."""
         await self.supervisor.kill(name, signal, hold=hold)
 
     async def stop(self, name: str) -> None:
-        """Lets it drain, and holds it until `start`. A chain saves its state."""
+        """Lets a process drain and exit, and holds it until `start`. A chain saves its state."""
         await self.supervisor.stop(name)
 
     async def start(self, name: str) -> None:
-        """Starts it if it is not running, and returns once it is ready."""
+        """Starts a process if it is not running, and returns once it is ready."""
         self.supervisor.start(name)
         await self.supervisor.until_ready(name)
 
     async def steer_iris(self, **changes: object) -> dict[str, Any]:
-        """Takes the keys of `Behaviour` in camelCase. Gives all of them, and the request counts."""
+        """Changes Iris's `Behaviour`, by camelCase keys. Returns it, with the request counts."""
         async with self.http.patch(f"{self.iris}/control", json=changes) as response:
             reply: dict[str, Any] = await response.json()
         if not response.ok:
@@ -200,7 +200,7 @@ class Stack:
 
 
 def _peers(networks: Sequence[str]) -> list[str]:
-    """Genesis links the default networks too, so that a later start can add them."""
+    """The networks that CCTP links: these, and the defaults that a later start may add."""
     table = known_networks()
     kinds = {table[network]["testnet"] for network in networks}
     if len(kinds) > 1:
@@ -209,7 +209,7 @@ def _peers(networks: Sequence[str]) -> list[str]:
 
 
 async def _together(*steps: Coroutine[Any, Any, None]) -> None:
-    """The first failure cancels the others, and is raised as itself."""
+    """Runs the steps concurrently. The first failure cancels the others, and is raised."""
     try:
         async with asyncio.TaskGroup() as group:
             for step in steps:

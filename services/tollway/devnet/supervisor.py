@@ -113,7 +113,7 @@ class Supervisor:
         self.start(program.name)
 
     def start(self, name: str) -> None:
-        """Ends a hold."""
+        """Starts the process unless it is running, and lets it be restarted again."""
         child = self._children[name]
         child.held = False
         if child.process is None:
@@ -124,7 +124,7 @@ class Supervisor:
             draft.replace(self.pid_file(name))
 
     async def kill(self, name: str, signal: Signals = SIGKILL, *, hold: bool = False) -> None:
-        """Returns once it is dead. It is restarted unless held."""
+        """Signals the process, and returns once it is dead. It is restarted unless held."""
         child = self._children[name]
         child.held = hold
         if (process := child.process) is None:
@@ -142,7 +142,7 @@ class Supervisor:
             self._record_exit(child, process.returncode)
 
     async def stop(self, name: str) -> None:
-        """Lets it drain, and holds it until `start`."""
+        """Lets the process drain and exit. It is not restarted until `start`."""
         await self.kill(name, self._children[name].program.stop_signal, hold=True)
 
     async def run(self, program: Program) -> None:
@@ -180,7 +180,7 @@ class Supervisor:
         await self.until(name, is_ready)
 
     async def failure(self) -> DevnetError:
-        """Waits until something has happened that a restart cannot mend."""
+        """Waits for a failure that a restart cannot mend, and returns it."""
         await asyncio.shield(self._watcher)
         assert self._failure is not None
         return self._failure

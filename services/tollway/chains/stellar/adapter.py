@@ -28,7 +28,7 @@ def treasury(network: Network, rpc: JsonRpc, clock: Clock) -> Treasury:
 
 
 async def checks(network: Network, nodes: Mapping[str, JsonRpc]) -> list[Finding]:
-    """The services start without `getTransactions`, and need it only on a bad day."""
+    """A warning for each node without `getTransactions`, which only rare evidence needs."""
     findings = []
     for name, node in nodes.items():
         try:

@@ -25,7 +25,7 @@ def is_contract(address: str) -> bool:
 
 
 def split(address: str) -> tuple[str, int | None]:
-    """The address that holds the money, and the id that an M address adds to it."""
+    """An M address as its G account and its id. Any other address comes back with None."""
     if not address.startswith("M"):
         return address, None
     muxed = MuxedAccount.from_account(address)

@@ -43,6 +43,6 @@ class Allowance(Struct, frozen=True, kw_only=True):
         return self.covers(1) and self.live_until - self.ledger < network.allowance_ledgers // 2
 
     def renewal(self, network: StellarNetwork) -> Upkeep:
-        """All who see the same need give it the same name, and a later need has another."""
+        """The upkeep that renews the allowance. Replicas that see the same need name it alike."""
         period = self.ledger // (network.allowance_ledgers // 2)
         return Upkeep(name=f"{UPKEEP_PREFIX}{period}:{self.modified}")

@@ -35,7 +35,7 @@ def transfer_call(token: str, sender: str, recipient: str, amount: int) -> xdr.I
 
 
 def sole_invocation(call: xdr.InvokeContractArgs) -> xdr.SorobanAuthorizedInvocation:
-    """What an auth entry allows when it allows this call and nothing beneath it."""
+    """The root of an auth entry that allows this call and no call beneath it."""
     kind = xdr.SorobanAuthorizedFunctionType.SOROBAN_AUTHORIZED_FUNCTION_TYPE_CONTRACT_FN
     function = xdr.SorobanAuthorizedFunction(kind, contract_fn=call)
     return xdr.SorobanAuthorizedInvocation(function, [])
@@ -112,8 +112,11 @@ def _proof(transaction: Transaction, move: UsdcMove | None, message: bytes = b""
 
 
 def _pulled(network: StellarNetwork, transaction: Transaction, payment: Payment) -> UsdcMove | None:
-    """Events omit the nonce. The host spends equal auth entries in order, so the transfer that is
-    ours has the place among equal transfers that our entry has among equal entries."""
+    """The transfer that the payment's auth entry made in this transaction, if any.
+
+    Events omit the nonce. The host spends equal auth entries in order, so the transfer that is
+    ours has the place among equal transfers that our entry has among equal entries.
+    """
     signed = transactions.inner_of(xdr.TransactionEnvelope.from_xdr(transaction.envelope))
     if signed is None or not (invoke := signed.tx.operations[0].body.invoke_host_function_op):
         return None

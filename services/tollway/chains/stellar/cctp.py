@@ -14,7 +14,7 @@ from tollway.messages.calls import Burn, Mint
 
 
 def burn_call(network: StellarNetwork, burn: Burn) -> tuple[str, list[xdr.SCVal]]:
-    """The token messenger's function, and its arguments."""
+    """The name and the arguments of the token messenger's function that makes this burn."""
     arguments = [
         scval.to_address(network.treasury),
         scval.to_int128(burn.amount),
@@ -31,7 +31,7 @@ def burn_call(network: StellarNetwork, burn: Burn) -> tuple[str, list[xdr.SCVal]
 
 
 def message_of(network: StellarNetwork, mint: Mint) -> Message:
-    """Refuses a message that the forwarder would not deliver to the mint's wallet."""
+    """The mint's decoded message. Raises `Refusal` unless it is addressed to the mint's wallet."""
     try:
         message = Message.decode(mint.message)
     except ValueError as error:
@@ -43,7 +43,7 @@ def message_of(network: StellarNetwork, mint: Mint) -> Message:
 
 
 def sent_messages(network: StellarNetwork, events: Sequence[Event]) -> Iterator[tuple[int, bytes]]:
-    """Each message, with the position of its event."""
+    """Each CCTP message that the events show as sent, after the position of its event."""
     for position, event in enumerate(events):
         if event.is_a(network.message_transmitter, "message_sent"):
             yield position, event.data["message"]

@@ -1,7 +1,7 @@
 """Sends calls through channel accounts.
 
 A ledger takes one transaction per source account, so each gas key is a channel that carries one
-transaction at a time. A slot is the journal's count of a channel's turns, not its sequence number.
+transaction at a time. A slot is our own count of a channel's uses, not its sequence number.
 """
 
 import asyncio
@@ -190,7 +190,7 @@ class StellarChain:
     def _keep_waiting(
         self, drafts: Sequence[Draft], answers: Sequence[Signed | None]
     ) -> Sequence[Signed | None]:
-        """Spares the drafts that got no turn their next simulation, while they are fresh."""
+        """Caches the fresh drafts that got no channel, to save a simulation. Returns `answers`."""
         for draft, signed in zip(drafts, answers, strict=True):
             fresh = self._ledger - draft.simulated_at < DRAFT_LEDGERS
             if signed is None and fresh and draft.outlives(self._ledger + 1):

@@ -45,7 +45,7 @@ _KNOWN: Final[dict[str, tuple[str, str, bool]]] = {
 
 
 def host_error(text: str) -> str:
-    """The error that ended the call, such as `Contract, #10`."""
+    """The host error in a failed simulation's text, such as `Contract, #10`."""
     if found := _HOST_ERROR.search(text):
         return found[1]
     # The node failed, and not the call.

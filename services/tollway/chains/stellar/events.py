@@ -21,7 +21,7 @@ class Event(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def decode(cls, event: xdr.ContractEvent, event_id: str = "") -> Self:
-        """Only for contracts that we know: a stranger's values need not have a Python form."""
+        """An event from its XDR. Only for known contracts: others' values may not convert."""
         body = event.body.v0
         if body is None:
             raise ValueError("an event of an unknown version")
@@ -29,7 +29,7 @@ class Event(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, contract: str, topics: Sequence[str], value: str) -> Self:
-        """From the parts that `getEvents` gives."""
+        """An event from the encoded topics and value that `getEvents` gives."""
         decode = xdr.SCVal.from_xdr
         return cls._native("", contract, map(decode, topics), decode(value))
 

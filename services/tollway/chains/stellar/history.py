@@ -20,7 +20,7 @@ from tollway.chains.stellar.node import Node
 from tollway.chains.stellar.replies import EventTransactions, IndexedEvent, Transaction
 from tollway.chains.stellar.settings import StellarNetwork
 
-# Each costs a call, and a page that is throttled starts anew. At least two.
+# The most ledgers with USDC moves in one page; at least two. Each costs a call to the node.
 MAX_MOVING_LEDGERS: Final = 32
 
 
@@ -43,7 +43,7 @@ class _LedgerChange(Struct):
 
 
 def trustline_before(meta: str, line: xdr.LedgerKeyTrustLine | None) -> TrustlineState | None:
-    """None if the transaction did not change that trustline."""
+    """The trustline before the transaction with this meta. None if it did not change it."""
     decoded = xdr.TransactionMeta.from_xdr(meta)
     body = decoded.v4 or decoded.v3
     for operation in body.operations if body else ():
@@ -53,9 +53,8 @@ def trustline_before(meta: str, line: xdr.LedgerKeyTrustLine | None) -> Trustlin
             if found and xdr.LedgerKeyTrustLine(found.account_id, found.asset) == line:
                 if change.state is None:
                     return UNRECORDED
-                return TrustlineState(
-                    found.balance.int64, change.state.last_modified_ledger_seq.uint32
-                )
+                since = change.state.last_modified_ledger_seq.uint32
+                return TrustlineState(found.balance.int64, since)
     return None
 
 
@@ -77,7 +76,7 @@ class HistoryReader:
     async def page(
         self, read: int, is_wanted: Callable[[IndexedEvent], bool]
     ) -> tuple[EventTransactions, int | None]:
-        """What follows ledger `read`, and the balance at its end if nothing newer is known."""
+        """The wanted transactions after ledger `read`; on the last page, also the balance."""
         (line, allowance), latest = await self._node.snapshot([self._line, self._allowance])
         if line is None or (trusted := line.data.trust_line) is None:
             raise Unavailable(f"the node shows no USDC trustline of {self._network.treasury}")
@@ -91,9 +90,9 @@ class HistoryReader:
         moved = dict(list(moved.items())[:MAX_MOVING_LEDGERS])
         if is_partial:
             last = max(moved) - 1
-        wanted = dict.fromkeys(s.tx_hash for s in indexed if s.ledger <= last and is_wanted(s))
+        wanted = dict.fromkeys(e.tx_hash for e in indexed if e.ledger <= last and is_wanted(e))
         needed = {*wanted, *(each.first_hash for each in moved.values())}
-        found = await self._node.transactions_of([s for s in indexed if s.tx_hash in needed])
+        found = await self._node.transactions_of([e for e in indexed if e.tx_hash in needed])
 
         shown = Counter(event.tx_hash for event in indexed)
         if is_partial:
@@ -109,7 +108,10 @@ class HistoryReader:
     async def _read_events(
         self, read: int, latest: int, held: TrustlineState
     ) -> tuple[list[IndexedEvent], dict[int, _LedgerChange], int]:
-        """Events up to the last change, or up to a move that a page could end before."""
+        """The events after ledger `read`, their sums by ledger, and the last ledger covered.
+
+        It reads up to the trustline's last change, or to a move that a page could end before.
+        """
         indexed: list[IndexedEvent] = []
         moved: dict[int, _LedgerChange] = {}
         last = read
@@ -140,6 +142,7 @@ class HistoryReader:
         found: Mapping[str, Transaction],
         shown: Counter[str],
     ) -> None:
+        """Checks each change of the trustline against its events, from `held` back to `read`."""
         while (ledger := held.since) > read:
             if (
                 (events := moved.get(ledger))
@@ -157,9 +160,9 @@ class HistoryReader:
         return await asyncio.to_thread(trustline_before, transaction.meta, self._line.trust_line)
 
     async def _read_whole(self, ledger: int, shown: Counter[str]) -> TrustlineState:
-        """What was held before that ledger, unless its events were left out.
+        """The trustline before that ledger. Raises `Unavailable` if `shown` lacks an event of it.
 
-        A trustline can change without one, as when its limit is set.
+        A trustline can change without an event, as when its limit is set.
         """
         before = None
         async for listed in ledgers.within(self._node, ledger):
@@ -174,7 +177,7 @@ class HistoryReader:
         return before or UNRECORDED
 
     def _is_ours(self, event: Event) -> bool:
-        """A move into or out of the treasury, or its approval."""
+        """Whether the event is a move into or out of the treasury, or its approval."""
         treasury = self._network.treasury
         if event.is_a(self._network.usdc, "approve"):
             return bool(event.topics[1] == treasury)

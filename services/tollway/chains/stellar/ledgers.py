@@ -18,11 +18,11 @@ UNREADABLE_SECONDS: Final = 3600
 
 
 class TooManyTransactions(Unavailable):
-    """Asking again will not help."""
+    """The ledgers hold more transactions than one search may read, so a retry will not help."""
 
 
 async def starting_at(node: Node, first: int) -> AsyncIterator[ListedTransaction]:
-    """Every transaction from that ledger on, to the end of the node's latest. Never none."""
+    """Every transaction from that ledger to the node's latest. Raises on a gap, or on none."""
     start: int | str = first
     ledger, order = first, 0
     for _ in range(MAX_PAGES):

@@ -48,8 +48,6 @@ TRIMMED_LEDGERS: Final = 64
 WITNESS_KEY: Final = entries.setting(xdr.ConfigSettingID.CONFIG_SETTING_SCP_TIMING).to_xdr()
 
 T = TypeVar("T")
-
-
 Dated = TypeVar("Dated", LedgerSpan, replies.Entries, Simulation)
 
 
@@ -76,7 +74,7 @@ class Node:
         self._rpc.move_on()
 
     def has_closed(self, ledger: int) -> None:
-        """State from before this ledger is stale, and is asked for again."""
+        """Notes that this ledger has closed, so that replies from before it count as stale."""
         if ledger >= self._newest_ledger():
             self._height, self._height_seen_at = ledger, time.monotonic()
 
@@ -90,7 +88,7 @@ class Node:
         shape: type[Dated],
         may_be_stale: Callable[[Dated], bool] = lambda _: False,
     ) -> Dated:
-        """A reply from a backend that has every ledger that another has shown."""
+        """The method's reply, asked for again while it is older than the newest ledger seen."""
         newest = self._newest_ledger()
         for tried in range(TRIES):
             reply = _read(await self._rpc.call(method, params), shape)
@@ -113,7 +111,7 @@ class Node:
             raise
 
     async def span_after(self, ledger: int, patience_seconds: float) -> LedgerSpan:
-        """As soon as a later ledger has closed, or when the patience is spent."""
+        """The node's span, once a ledger after this one has closed or the time is up."""
         now = asyncio.get_running_loop().time
         deadline = now() + patience_seconds
         pause = max(MIN_POLL_SECONDS, self._network.block_seconds / POLLS_PER_LEDGER)
@@ -128,12 +126,12 @@ class Node:
         return stats.soroban_inclusion_fee.p90
 
     async def entry(self, key: xdr.LedgerKey) -> tuple[Entry | None, int]:
-        """The entry, and the ledger at which that held."""
+        """The key's ledger entry, if it exists, and the ledger at which it was read."""
         [entry], ledger = await self.snapshot([key])
         return entry, ledger
 
     async def snapshot(self, keys: Sequence[xdr.LedgerKey]) -> tuple[list[Entry | None], int]:
-        """The entries, all as of one ledger, and that ledger."""
+        """Each key's entry or None, all read at one ledger, and that ledger."""
         names = [key.to_xdr() for key in keys]
         request = {"keys": [*names, WITNESS_KEY]}
         reply = await self._recent("getLedgerEntries", request, replies.Entries)
@@ -148,7 +146,7 @@ class Node:
         return (entry.data.trust_line if entry else None), ledger
 
     async def accounts(self, addresses: Sequence[str]) -> dict[str, Account]:
-        """Those that exist."""
+        """The accounts by address. Those that do not exist are left out."""
         accounts = {}
         for start in range(0, len(addresses), MAX_KEYS - 1):
             some = addresses[start : start + MAX_KEYS - 1]
@@ -179,16 +177,16 @@ class Node:
         return simulation
 
     async def send(self, envelopes: Sequence[bytes]) -> list[str | None]:
-        """The node's complaint about each, if any."""
+        """Submits the envelopes. Returns the node's complaint about each, or None."""
         results = await self._rpc.batch(
             [("sendTransaction", {"transaction": b64encode(raw).decode()}) for raw in envelopes]
         )
         return [_complaint(result) for result in results]
 
     async def look_up(self, hashes: Sequence[str]) -> list[Transaction | LedgerSpan]:
-        """For each: the transaction, or else the ledgers that the node had a moment later.
+        """For each hash, its transaction, or else the node's span a moment later.
 
-        The latter is no proof of absence: a ledger can be committed between the two reads.
+        A span is no proof of absence: a ledger can be committed between the two reads.
         """
         results = await self._rpc.batch([("getTransaction", {"hash": h}) for h in hashes])
         lookups = [_read(result, replies.Lookup) for result in results]
@@ -199,7 +197,7 @@ class Node:
         ]
 
     async def fetch(self, hashes: Sequence[str]) -> dict[str, Transaction]:
-        """For transactions that should be there: asks again for those that are not found."""
+        """The transactions that are found, by hash. It asks again for those that are missing."""
         found: dict[str, Transaction] = {}
         for tried in range(TRIES):
             if not (missing := [tx_hash for tx_hash in hashes if tx_hash not in found]):
@@ -210,14 +208,14 @@ class Node:
         return found
 
     async def list_transactions(self, start: int | str, limit: int) -> TransactionList:
-        """Every transaction, from a ledger or from an earlier listing's cursor."""
+        """One page of all transactions, from a ledger or from an earlier page's cursor."""
         request: dict[str, Any] = {"startLedger": start, "pagination": {"limit": limit}}
         if isinstance(start, str):
             request = {"pagination": {"cursor": start, "limit": limit}}
         return _read(await self._ask_history("getTransactions", request), TransactionList)
 
     async def _ask_history(self, method: str, request: Mapping[str, Any]) -> Any:
-        """A backend refuses a ledger that it lacks, and the next one may hold it."""
+        """The method's result, asked for again while backends say that they lack the ledger."""
         for tried in range(TRIES):
             [reply] = await self._rpc.batch([(method, request)])
             if not isinstance(reply, RpcError):
@@ -264,14 +262,14 @@ class Node:
     async def page(
         self, filters: Sequence[Mapping[str, Any]], first: int, last: int
     ) -> EventTransactions:
-        """From ledger `first`, as far towards `last` as a page goes. The node must hold `first`."""
+        """One page of matching transactions, from ledger `first` to `last` at the most."""
         indexed, reached = await self.indexed_events(filters, first, last)
         return EventTransactions(list((await self.transactions_of(indexed)).values()), reached)
 
     async def indexed_events(
         self, filters: Sequence[Mapping[str, Any]], first: int, last: int
     ) -> tuple[list[IndexedEvent], int]:
-        """A page's events without their transactions, and its last ledger."""
+        """One page of matching events from ledger `first` on, and the last ledger it covers."""
         indexed, reached, oldest = await self._ask_events(filters, first, last)
         if first < oldest + TRIMMED_LEDGERS or (reached < last and not indexed):
             # Nothing else would show that events are missing from these.
@@ -282,7 +280,7 @@ class Node:
         return indexed, reached
 
     async def transactions_of(self, indexed: Sequence[IndexedEvent]) -> dict[str, Transaction]:
-        """The transactions of these events, in their order."""
+        """The transactions that emitted these events, by hash and in the events' order."""
         wanted = Counter(event.tx_hash for event in indexed)
         found = await self.fetch(list(wanted))
         if any(h not in found or len(found[h].events) < count for h, count in wanted.items()):
@@ -292,7 +290,7 @@ class Node:
     async def _ask_events(
         self, filters: Sequence[Mapping[str, Any]], first: int, last: int
     ) -> tuple[list[IndexedEvent], int, int]:
-        """The events of some whole ledgers, the last of those, and the node's oldest."""
+        """The events of whole ledgers from `first` on, the last of those, and the oldest held."""
         oldest = 0
         indexed: list[IndexedEvent] = []
         request: dict[str, Any] = {"startLedger": first, "pagination": {"limit": EVENTS_PER_PAGE}}

@@ -36,7 +36,7 @@ MAX_UNREADABLE_ATTEMPTS: Final = 10_000
 
 
 class AttemptNotes(msgspec.Struct, frozen=True, kw_only=True):
-    """What is journaled beside a signed transaction."""
+    """What is stored in `Signed.notes`, to judge or reprice the transaction later."""
 
     sequence: int
     max_time: int
@@ -45,7 +45,7 @@ class AttemptNotes(msgspec.Struct, frozen=True, kw_only=True):
     bid: int
 
     def are_within(self, searched: LedgerSpan) -> bool:
-        """Whether the node still holds the first ledger in which it could be."""
+        """Whether the node still holds the first ledger that could contain the transaction."""
         return searched.oldest_ledger <= self.signed_after + 1
 
     def have_expired(self, span: LedgerSpan) -> bool:
@@ -55,7 +55,7 @@ class AttemptNotes(msgspec.Struct, frozen=True, kw_only=True):
 def judge_absence(
     notes: AttemptNotes, searched: LedgerSpan, source: Account | None
 ) -> Unseen | Void:
-    """What the source account proves. `searched` only tells when one ledger closed."""
+    """`Void` if the source account proves that a missing transaction cannot land, else `Unseen`."""
     if source is None:
         return Unseen()
     if source.sequence < notes.sequence:
@@ -67,7 +67,7 @@ def judge_absence(
 
 
 def needs_ledgers(notes: AttemptNotes, searched: LedgerSpan, source: Account | None) -> bool:
-    """Whether the account can no longer tell, and the node has had time to find it."""
+    """Whether a missing transaction is overdue, and only whole ledgers can show how it ended."""
     if source is None:
         return notes.have_expired(searched)
     is_indexed = searched.latest_ledger >= (source.unchanged_since or source.ledger)
@@ -86,7 +86,7 @@ class Observer:
     async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, TransactionStatus]:
         hashes = [attempt.signed.tx_hash for attempt in attempts]
         replies = await self._node.look_up(hashes)
-        # A transaction and its fee bumps are one: they share what the source signed, and its fate.
+        # A transaction and its fee bumps share what the source signed, and so have one status.
         inner_hashes = [self._inner_hash(attempt.signed) for attempt in attempts]
         known: dict[str, Transaction | Unseen | Void] = {
             inner: reply
@@ -166,7 +166,7 @@ class Observer:
     async def _read_ledgers(
         self, signer: str, notes: AttemptNotes, span: LedgerSpan, source: Account | None
     ) -> Transaction | Void | None:
-        """The transaction that holds the sequence number, or that none did in time."""
+        """The transaction that took the sequence number; `Void` if none did; None if unknown."""
         wanted = StrKey.decode_ed25519_public_key(signer), notes.sequence
         if source and source.sequence == notes.sequence and source.unchanged_since:
             async for listed in ledgers.within(self._node, source.unchanged_since):
@@ -229,7 +229,7 @@ def _slot(attempt: Attempt) -> tuple[str, int | None]:
 def _shared_slots(
     attempts: Sequence[Attempt], inner_hashes: Sequence[str]
 ) -> set[tuple[str, int | None]]:
-    """A restored journal gives a slot out again, and may then be told of the old one's fee bump."""
+    """The slots that hold different transactions, since a restored database gave them out again."""
     signed = set(zip(map(_slot, attempts), inner_hashes, strict=True))
     return {slot for slot, count in Counter(slot for slot, _ in signed).items() if count > 1}
 

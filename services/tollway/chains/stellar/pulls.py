@@ -75,7 +75,10 @@ class PullFinder:
     async def _in_history(
         self, payment: Payment, first: int, last: int, if_absent: Void
     ) -> Transaction | Void | None:
-        """Events can show the pull. Only the ledgers themselves can show that there was none."""
+        """The pull in ledgers `first` to `last`, or `if_absent`, or None while that is unknown.
+
+        Events can show the pull. Only whole ledgers can show that there was none.
+        """
         if found := await self._by_events(payment, first, last):
             return found
         if last - first > MAX_LISTED_LEDGERS or _name(payment) in self._unreadable:

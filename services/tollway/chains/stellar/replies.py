@@ -44,7 +44,7 @@ class Account(Struct, frozen=True, kw_only=True):
     sequence: int
     balance: int
     sub_entries: int
-    # The ledger at which this held.
+    # The ledger at which the account was read.
     ledger: int
     # The sequence number has not changed after this ledger.
     unchanged_since: int | None = None
@@ -86,7 +86,7 @@ class Lookup(LedgerSpan, frozen=True, kw_only=True):
 
 
 class ListedTransaction(Reply, frozen=True, kw_only=True):
-    """One of a ledger's transactions, not yet decoded."""
+    """A transaction as `getTransactions` lists it, not yet decoded."""
 
     status: Literal["SUCCESS", "FAILED"]
     tx_hash: str
@@ -103,7 +103,7 @@ class ListedTransaction(Reply, frozen=True, kw_only=True):
         return b64decode(self.envelope_xdr)
 
     def may_touch(self, key: bytes) -> bool:
-        """False when none of its events and changed entries can name that account."""
+        """Whether its events or changed entries may name the account with this raw public key."""
         meta = b64decode(self.result_meta_xdr)
         return self.status == "SUCCESS" and (not meta or key in meta)
 
@@ -115,7 +115,7 @@ class TransactionList(Reply, frozen=True, kw_only=True):
 
 
 class Transaction(Struct, frozen=True, kw_only=True):
-    """One that is in a ledger, and so final."""
+    """A decoded transaction that is in a ledger, and so final."""
 
     # What the ledger lists it under: the fee bump's hash, if it was bumped.
     hash: str
@@ -125,13 +125,15 @@ class Transaction(Struct, frozen=True, kw_only=True):
     failure: str | None
     fee: int
     envelope: str
-    # Those of USDC and of CCTP's transmitter, in order.
+    # Only the events of USDC and of CCTP's transmitter, in order.
     events: Sequence[Event]
     # The entries that it changed, not yet decoded.
     meta: str = ""
 
 
 class IndexedEvent(Reply, frozen=True):
+    """An event as `getEvents` gives it, not yet decoded."""
+
     ledger: int
     tx_hash: str
     topic: tuple[str, ...]
@@ -145,7 +147,7 @@ class Events(Reply, frozen=True):
 
 
 class EventTransactions(Struct, frozen=True):
-    """Every matching transaction of some whole ledgers."""
+    """The transactions that emitted matching events, up to the end of `last_ledger`."""
 
     transactions: Sequence[Transaction]
     last_ledger: int

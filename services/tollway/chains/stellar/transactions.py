@@ -85,7 +85,7 @@ def inner_hash(raw: bytes, passphrase: str) -> str | None:
 
 
 def source_and_sequence(raw: bytes) -> tuple[bytes, int]:
-    """The source's key and the sequence number, without decoding what a stranger wrote."""
+    """An envelope's source key and sequence number, read without decoding what a stranger wrote."""
 
     def after_account(start: int) -> int:
         return start + (44 if raw.startswith(_MUXED, start) else 36)
@@ -108,7 +108,7 @@ def hash_of(envelope: xdr.TransactionEnvelope, passphrase: str) -> bytes:
 
 
 def reserve(sub_entries: int) -> int:
-    """The XLM that an account must keep."""
+    """The stroops that an account with this many sub-entries must keep."""
     return (2 + sub_entries) * BASE_RESERVE
 
 

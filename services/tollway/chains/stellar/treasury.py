@@ -80,7 +80,7 @@ class StellarTreasury:
         # Only this call is refused by a node that has stopped following the network.
         if (await self._node.span()).latest_ledger < self._waited_until_ledger:
             raise Unavailable("the node is behind the end of the wait for transactions in flight")
-        page, balance = await self._reader.page(int(cursor), lambda s: s.topic[1] == self._topic)
+        page, balance = await self._reader.page(int(cursor), lambda e: e.topic[1] == self._topic)
         return SignedHashes(
             # The inner hash: a stranger's fee bump must not make our own transaction look foreign.
             tx_hashes=[t.inner_hash for t in page.transactions if self._needed_our_key(t)],
@@ -102,7 +102,7 @@ class StellarTreasury:
         self._waited_until_ledger = span.latest_ledger
 
     async def _next_span(self, span: LedgerSpan) -> LedgerSpan:
-        """Bears with errors for a while, since one that is raised starts the whole wait anew."""
+        """The span after the next ledger. It retries for a while, as an error restarts the wait."""
         lifetime, now = self._network.lifetime_seconds, asyncio.get_running_loop().time
         deadline = now() + lifetime
         while True:

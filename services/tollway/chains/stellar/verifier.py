@@ -104,7 +104,7 @@ class StellarVerifier:
             )
 
     def _network_ledger(self, span: LedgerSpan) -> int:
-        """Where the network must be by now, if our node lags."""
+        """The ledger that the network must have reached by now, even if our node lags."""
         age = self._clock().timestamp() - span.latest_ledger_close_time
         lag = int(age / self._network.expiry_ledger_seconds)
         return span.latest_ledger + min(max(lag, 0), MAX_LAG_LEDGERS)
@@ -143,7 +143,7 @@ class StellarVerifier:
         return room
 
     async def _room(self, wallet: str) -> tuple[int, int | None]:
-        """With the ledger at which it held, if any was read."""
+        """How much the wallet can receive, and the ledger at which that was read, if any."""
         holder = addresses.base(wallet)
         if addresses.is_contract(holder):
             return calls.MAX_AMOUNT, None
@@ -157,7 +157,7 @@ class StellarVerifier:
         return _room_in(line.data.trust_line if line else None, holder), ledger
 
     async def _refuse_pause(self, contract: str) -> int:
-        """Gives the ledger at which the contract was running."""
+        """Raises `Refusal` if the contract is paused. Returns the ledger at which it was not."""
         answer = await self._node.simulate(calls.without_auth(contract, "paused"))
         has_no_switch = answer.error and errors.host_error(answer.error) == _NO_SUCH_FUNCTION
         if not has_no_switch and scval.from_bool(answer.value):
@@ -180,7 +180,7 @@ class StellarVerifier:
         return Funds(balance, frozenset(spent))
 
     async def _balance(self, payer: str) -> tuple[int, int]:
-        """What the payer can spend, and the ledger at which that held."""
+        """What the payer can spend, and the ledger at which that was read."""
         if addresses.is_contract(payer):
             question = calls.without_auth(self._network.usdc, "balance", scval.to_address(payer))
             answer = await self._node.simulate(question)

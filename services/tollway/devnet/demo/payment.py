@@ -28,7 +28,7 @@ EVIDENCE: Final = {
 
 
 async def show(folder: Path, source: str, destination: str, say: Progress) -> None:
-    """Raises `DevnetError` unless the chains show that the seller got the quote."""
+    """Runs the demo. Raises `DevnetError` unless the chains show that the seller got the quote."""
     async with TraceReceiver() as receiver:
         options = Options(folder, networks=(source, destination), env=receiver.env, progress=say)
         stack = Stack(options)

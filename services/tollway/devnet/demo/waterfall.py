@@ -9,7 +9,7 @@ BAR_COLUMNS: Final = 40
 
 
 def waterfall(spans: Sequence[Span]) -> list[str]:
-    """One line a span, in the order in which they began."""
+    """A trace as lines of text: one bar for each span, in the order in which they began."""
     began = min(span.start_ns for span in spans)
     length = max(1, max(span.end_ns for span in spans) - began)
     service_columns = max(len(_service(span)) for span in spans)

@@ -55,7 +55,7 @@ class Attestations:
         self._database.executescript(SCHEMA)
 
     async def burns_in(self, domain: int, tx_hash: str) -> list[Burn]:
-        """In log order. Empty until the transaction has landed, or while its chain is down."""
+        """A transaction's burns in log order. Empty until it lands, or while its chain is down."""
         if tx_hash.startswith("0x"):
             tx_hash = tx_hash.lower()
         burns: list[Burn] = []
@@ -72,7 +72,7 @@ class Attestations:
         return msgspec.msgpack.decode(row[0], type=Burn) if row else None
 
     def reattest(self, burn: Burn) -> bool:
-        """False if there is nothing to improve. The old attestation is served meanwhile."""
+        """Asks for a new attestation; the old one is served meanwhile. False if it is final."""
         is_final = burn.message and not Message.decode(burn.message).expiration_block
         if is_final and burn.generation == self.behaviour.attester_generation:
             return False

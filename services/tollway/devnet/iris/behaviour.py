@@ -25,7 +25,7 @@ class Behaviour(Struct, frozen=True, kw_only=True, rename="camel", forbid_unknow
 
 
 class RateLimit:
-    """One request too many in any second, and all are refused for a while."""
+    """Iris's rate limit: after one request too many in a second, all are refused for a while."""
 
     def __init__(self) -> None:
         self._last_second: deque[float] = deque()

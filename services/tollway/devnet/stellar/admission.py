@@ -71,7 +71,7 @@ class Submission(Struct, frozen=True, kw_only=True):
 
 
 def rejection(submission: Submission, state: Changes, close_time: int) -> Code | None:
-    """All but the signatures, which no passing of time can change."""
+    """The code that rejects the transaction now, or None. Signatures are checked apart, once."""
     transaction = submission.inner.tx
     calls = [op for op in transaction.operations if op.body.invoke_host_function_op]
     if not transaction.operations:

@@ -60,7 +60,7 @@ class Client:
         return scval.from_int128((await self.node.simulate(question)).value)
 
     def opening(self, address: str, lumens: int, usdc: int | None = None) -> list[Operation]:
-        """Makes an account; unless `usdc` is None, with a trustline and that many whole USDC."""
+        """The operations that open an account; with `usdc`, a trustline and that many USDC too."""
         operations: list[Operation] = [CreateAccount(address, Decimal(lumens))]
         if usdc is not None:
             operations.append(ChangeTrust(self.usdc, source=address))
@@ -69,7 +69,7 @@ class Client:
         return operations
 
     async def send(self, operations: Sequence[Operation], *keys: Keypair) -> Transaction:
-        """A classic transaction from the first key, once it is in a ledger."""
+        """Sends a classic transaction from the first key. Returns it once it is in a ledger."""
         source = keys[0].public_key
         async with asyncio.timeout(PATIENCE_SECONDS):
             while True:
@@ -107,7 +107,7 @@ class Client:
         expiration: int,
         nonce: int | None = None,
     ) -> dict[str, str]:
-        """An x402 payload: a transfer with its signed auth entry, in an envelope of no one's."""
+        """An x402 payload: a transfer and its signed auth entry, in an unsigned envelope."""
         call = calls.transfer_call(asset, key.public_key, pay_to, amount)
         nonce = secrets.randbits(63) if nonce is None else nonce
         blank = unsigned_credentials(Credentials.SOROBAN_CREDENTIALS_ADDRESS, key.public_key, nonce)

@@ -16,7 +16,7 @@ TIMING_KEY: Final = entries.setting(TIMING).to_xdr()
 
 @cache
 def settings(block_seconds: float) -> dict[str, StoredEntry]:
-    """The ledger time and the lives of entries. What the model has no use for is a filler."""
+    """The entries for ledger time and archival, by key. Unused fields hold dummy values."""
     ledger_time, second = xdr.Uint32(round(block_seconds * 1000)), xdr.Uint32(1000)
     timing = xdr.ConfigSettingSCPTiming(ledger_time, second, second, second, second)
     one = xdr.Uint32(1)

@@ -31,7 +31,7 @@ def require(condition: object, contract_error: int) -> None:
 
 
 def arguments(values: Sequence[xdr.SCVal], kinds: str) -> list[Any]:
-    """As Python values, if they are of the named kinds. Only a `recipient` may be an M address."""
+    """A call's arguments as Python values of the named kinds. Only a `recipient` may be muxed."""
     if len(values) != len(kinds.split()):
         raise HostError("WasmVm", "UnexpectedSize")
     return [_argument(value, kind) for value, kind in zip(values, kinds.split(), strict=True)]
@@ -52,7 +52,7 @@ def _argument(value: xdr.SCVal, kind: str) -> Any:
 
 
 def event(contract: str | None, topics: Sequence[xdr.SCVal], data: xdr.SCVal) -> xdr.ContractEvent:
-    """With no contract, a diagnostic of the host itself."""
+    """A contract's event or, without a contract, a diagnostic event of the host."""
     kinds = xdr.ContractEventType
     return xdr.ContractEvent(
         xdr.ExtensionPoint(0),
@@ -72,7 +72,7 @@ def unsigned_credentials(kind: Credentials, address: str, nonce: int) -> xdr.Sor
 
 
 class Host:
-    """One operation. With `record`, it makes up the auth entries that the call would need."""
+    """Runs one operation. With `record`, it makes up the auth entries that the call needs."""
 
     def __init__(
         self,
@@ -120,7 +120,7 @@ class Host:
         return unsigned_credentials(kind, address, nonce)
 
     def _authenticate(self, signed: Authorization) -> None:
-        """An account's only signer here is its own key, and no contract can sign."""
+        """Raises `HostError` unless the entry is unexpired and signed by its account's own key."""
         if not 0 <= signed.expiration - self.changes.ledger < MAX_TTL:
             raise HostError("Auth", "InvalidInput")
         if not addresses.is_account(signed.signer) or not self.changes.account(signed.signer):

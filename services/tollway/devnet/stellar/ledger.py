@@ -51,7 +51,7 @@ class EmittedEvent(Struct, frozen=True, kw_only=True):
 
 
 class State(Struct, kw_only=True):
-    """All that survives a stop. The queue does not."""
+    """The part of the chain that is saved at a stop: all but the queue."""
 
     latest: int
     # Of the ledgers that are still served, up to the latest.
@@ -67,7 +67,7 @@ class State(Struct, kw_only=True):
 
 
 def root_key(passphrase: str) -> Keypair:
-    """As on every Stellar network, the first account's seed is the network's id."""
+    """The first account's key. As on every Stellar network, its seed is the network's id."""
     return Keypair.from_raw_ed25519_seed(Network(passphrase).network_id())
 
 
@@ -103,7 +103,7 @@ class Ledger:
         return Changes(self.state.entries, self.state.latest + ahead)
 
     def behind(self, ledgers: int) -> Self:
-        """The chain as it was, at most that many ledgers ago. What it is sent goes nowhere."""
+        """A copy of the chain from at most that many ledgers ago. It applies no transaction."""
         earlier, state = copy(self), self.state
         earlier._queue = {}
         if ledgers := min(ledgers, len(self._past), len(state.close_times) - 1):
@@ -116,7 +116,7 @@ class Ledger:
         return earlier
 
     def submit(self, submission: Submission) -> str | Code:
-        """The status that `sendTransaction` gives, or the reason for an error."""
+        """Queues a transaction. Returns the status of `sendTransaction`, or a rejection's code."""
         queued, _ = self._queue.get(submission.source, (None, 0))
         if queued and queued.hash == submission.hash:
             return "DUPLICATE"
@@ -192,7 +192,7 @@ class Ledger:
         ]
 
     def _charge(self, submission: Submission) -> int:
-        """The fee and the sequence number are spent whatever comes of the operations."""
+        """Takes the fee and the sequence number, which even a failure spends. Returns the fee."""
         fee = self.going_bid * submission.operation_count
         if call := submission.inner.tx.operations[0].body.invoke_host_function_op:
             fee += min(submission.resource_fee, resource_fee(call.host_function.invoke_contract))
@@ -209,7 +209,7 @@ class Ledger:
 
 
 def _sequence_extension(ledger: int, close_time: int) -> xdr.AccountEntryExt:
-    """An account notes when its sequence number was last set."""
+    """The account extension that records when the sequence number was last set."""
     when = xdr.AccountEntryExtensionV3(
         xdr.ExtensionPoint(0), xdr.Uint32(ledger), xdr.TimePoint(xdr.Uint64(close_time))
     )
@@ -245,7 +245,7 @@ def _meta(
     changed: list[xdr.LedgerEntryChange],
     returned: xdr.SCVal | None,
 ) -> xdr.TransactionMeta:
-    """Of the changes to entries it has those of trustlines, all under the first operation."""
+    """A transaction's meta. It lists only changes of trustlines, all under the first operation."""
     plain, unchanged = xdr.ExtensionPoint(0), xdr.LedgerEntryChanges([])
     operations = [
         xdr.OperationMetaV2(plain, xdr.LedgerEntryChanges([] if number else changed), emitted)

@@ -58,7 +58,7 @@ class Operations:
     def apply(
         self, host: Host, body: xdr.OperationBody, resources: xdr.SorobanTransactionData | None
     ) -> tuple[bool, xdr.OperationResult, xdr.SCVal | None]:
-        """Whether it succeeded, its result, and what a contract call returned."""
+        """Runs an operation. Returns whether it succeeded, its result, and a call's value."""
         if (account := host.changes.account(host.source)) is None:
             return False, xdr.OperationResult(xdr.OperationResultCode.opNO_ACCOUNT), None
         if body.invoke_host_function_op and resources:

@@ -49,7 +49,7 @@ class Changes:
             self.written[name] = replace(self._stored[name], modified=self.ledger)
 
     def of_trustlines(self) -> list[xdr.LedgerEntryChange]:
-        """Each written trustline as it was and as it will be. Ask before the commit."""
+        """Each written trustline's old and new state, for the meta. Call it before `commit`."""
         kinds, changes = xdr.LedgerEntryChangeType, []
         for name, entry in self.written.items():
             key = xdr.LedgerKey.from_xdr(name)

@@ -155,7 +155,7 @@ def _sole_authorization(
 
 
 def _signers(authorization: Authorization, passphrase: str) -> set[str]:
-    """The keys that signed for an account. Refuses if any signature is wrong."""
+    """The addresses that signed an account's auth entry. Refuses if any signature is wrong."""
     signatures = scval.to_native(authorization.signature)
     if not isinstance(signatures, list) or len(signatures) > MAX_SIGNATURES:
         raise refuse("simulation_failed", "the signature is not in an account's form")
