@@ -5,12 +5,12 @@ A header's link to its parent is true whichever backend gave it.
 """
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Final
 
 from cachetools import FIFOCache
 
-from tollway.chains.evm.node import Block, Node, NodeBehind
+from tollway.chains.evm.node import Block, Node, NodeBehind, Receipt
 from tollway.chains.rpc import MAX_BATCH
 
 # No abandoned fork is this long. So a block with so many linked on top of it is on the chain, and
@@ -31,6 +31,13 @@ class Ancestry:
     async def is_under(self, top: Block, number: int, block_hash: str) -> bool:
         """Whether that block is `top` or an ancestor of it."""
         return (await self.hashes(top, [number])).get(number) == block_hash
+
+    async def confirmed(self, top: Block, receipts: Collection[Receipt]) -> dict[str, Receipt]:
+        """The receipts whose block is `top` or an ancestor of it, by transaction hash."""
+        hashes = await self.hashes(top, (receipt.block_number for receipt in receipts))
+        return {
+            r.transaction_hash: r for r in receipts if hashes.get(r.block_number) == r.block_hash
+        }
 
     async def hashes(self, top: Block, numbers: Iterable[int]) -> dict[int, str]:
         """Those of `top` and its ancestors at these heights."""

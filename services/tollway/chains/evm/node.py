@@ -262,11 +262,16 @@ class Node:
 
     async def view(self, question: Invocation, at: At = "latest") -> int:
         """The one word that a contract answers."""
-        [reply] = await self._ask([("eth_call", [question.wire(), _at(at)])])
-        answer = _read(reply, Data)
-        if len(answer) != 32:
-            raise Unavailable(f"the node knows no contract at {question.to}")
-        return int.from_bytes(answer)
+        return (await self.views([question], at))[0]
+
+    async def views(self, questions: Sequence[Invocation], at: At = "latest") -> list[int]:
+        """The word that answers each question, asked in one batch."""
+        replies = await self._ask([("eth_call", [each.wire(), _at(at)]) for each in questions])
+        answers = _read(replies, list[Data])
+        for question, answer in zip(questions, answers, strict=True):
+            if len(answer) != 32:
+                raise Unavailable(f"the node knows no contract at {question.to}")
+        return list(map(int.from_bytes, answers))
 
     # Dry runs. Each raises `Reverted`.
 

@@ -54,10 +54,12 @@ class Observer:
         if not isinstance(call, Pull | Mint):
             return None
         spending = await self._client.finder.spending(call)
-        final = spending.tips.final
+        ancestry, final = self._client.ancestry, spending.tips.final
         if spending.receipt:
             mined = self._mined(spending.receipt, call, spending.tips)
-            if mined.depth is Depth.FINAL and not await self._is_in(final, spending.receipt):
+            if mined.depth is Depth.FINAL and not await ancestry.confirmed(
+                final, [spending.receipt]
+            ):
                 return None
             if mined.proof:
                 return mined
@@ -70,16 +72,13 @@ class Observer:
             return Void("the authorization expired unused")
         return None
 
-    async def _is_in(self, final: Block, receipt: Receipt) -> bool:
-        return await self._client.ancestry.is_under(final, receipt.block_number, receipt.block_hash)
-
     async def _drop_abandoned(self, attempts: Sequence[Attempt], final: Block) -> None:
         """A receipt counts as final only if the final block's own ancestors hold it."""
         held = [self._receipts.get(attempt.signed.tx_hash) for attempt in attempts]
         deep = [receipt for receipt in held if receipt and receipt.block_number <= final.number]
-        hashes = await self._client.ancestry.hashes(final, (r.block_number for r in deep))
+        confirmed = await self._client.ancestry.confirmed(final, deep)
         for receipt in deep:
-            if hashes[receipt.block_number] != receipt.block_hash:
+            if receipt.transaction_hash not in confirmed:
                 self._receipts.pop(receipt.transaction_hash, None)
 
     async def _follow(self, head: Block) -> None:
@@ -103,14 +102,7 @@ class Observer:
             a for a in unknown if a.signed.slot is None or a.signed.slot < counts[a.signed.signer]
         ]
         receipts = await self._client.node.receipts(a.signed.tx_hash for a in due)
-        hashes = await self._client.ancestry.hashes(
-            head, (r.block_number for r in receipts.values())
-        )
-        self._receipts.update(
-            (tx_hash, receipt)
-            for tx_hash, receipt in receipts.items()
-            if hashes.get(receipt.block_number) == receipt.block_hash
-        )
+        self._receipts.update(await self._client.ancestry.confirmed(head, receipts.values()))
         return [a for a in self._without_winner(due) if a.signed.tx_hash not in receipts]
 
     def _without_winner(self, attempts: Sequence[Attempt]) -> list[Attempt]:

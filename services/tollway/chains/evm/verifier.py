@@ -1,6 +1,5 @@
 """Decides for the gateway whether a payment can be pulled."""
 
-import re
 from collections.abc import Mapping, Sequence
 from time import monotonic
 from typing import Any, Final
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 
 from tollway.chains.evm import abi, addresses, errors
 from tollway.chains.evm.client import EvmClient
-from tollway.chains.evm.node import Block, Invocation, Reverted
+from tollway.chains.evm.node import Invocation, Reverted
 from tollway.chains.evm.schemes.ports import MAX_AMOUNT, EvmScheme
 from tollway.chains.evm.schemes.registry import PARSERS, scheme_of
 from tollway.chains.evm.simulator import USUAL_GAS
@@ -32,7 +31,6 @@ EXPIRY_MARGIN_SECONDS: Final = 6
 CHAIN_CLOCK_WAIT_SECONDS: Final = 2.5
 
 _ERC_1271: Final = abi.selector("isValidSignature(bytes32,bytes)")
-_WORD: Final = re.compile(r"0x[0-9a-fA-F]{64}")
 
 
 class EvmVerifier:
@@ -80,15 +78,17 @@ class EvmVerifier:
         )
 
     async def room(self, wallet: str) -> int:
-        self._refuse_barred(wallet, *await self._views(self._bars(wallet)))
+        self._refuse_barred(wallet, *await self._client.node.views(self._bars(wallet)))
         return MAX_AMOUNT
 
     async def mint_room(self, wallet: str) -> int:
         client, cctp = self._client, self._client.calls.cctp
         head = await client.heads.latest()
-        *bars, minter = await self._views([*self._bars(wallet), cctp.local_minter()], head)
+        *bars, minter = await client.node.views([*self._bars(wallet), cctp.local_minter()], head)
         self._refuse_barred(wallet, *bars)
-        if any(await self._views(cctp.pauses(addresses.from_bytes(minter.to_bytes(32))), head)):
+        if any(
+            await client.node.views(cctp.pauses(addresses.from_bytes(minter.to_bytes(32))), head)
+        ):
             raise Refusal(errors.PAUSED, f"CCTP is paused on {client.network.id}", can_heal=True)
         if client.clock().timestamp() - head.timestamp > MAX_STATE_AGE_SECONDS:
             raise Unavailable(f"the node of {client.network.id} has fallen behind")
@@ -101,7 +101,7 @@ class EvmVerifier:
         head, schemes = await client.heads.latest(), list(map(scheme_of, payments))
         queries = [scheme.spent_query(usdc) for scheme in schemes]
         questions = [usdc.balance_of(payer), *(query.state for query in queries)]
-        balance, *states = await self._views(questions, head)
+        balance, *states = await client.node.views(questions, head)
         spent = (
             payment.identity
             for payment, scheme, query, state in zip(
@@ -121,14 +121,6 @@ class EvmVerifier:
         if paused:
             detail = f"USDC is paused on {self._client.network.id}"
             raise Refusal(errors.PAUSED, detail, can_heal=True)
-
-    async def _views(self, questions: Sequence[Invocation], at: Block | None = None) -> list[int]:
-        """The word that each is answered with, in one request."""
-        block = {"blockHash": at.hash} if at else "latest"
-        words = await self._client.rpc.batch([("eth_call", [q.wire(), block]) for q in questions])
-        if not all(isinstance(word, str) and _WORD.fullmatch(word) for word in words):
-            raise Unavailable(f"the node of {self._client.network.id} left a question unanswered")
-        return [int(word, 16) for word in words]
 
     async def _simulate(self, scheme: EvmScheme) -> int:
         deadline = monotonic() + CHAIN_CLOCK_WAIT_SECONDS

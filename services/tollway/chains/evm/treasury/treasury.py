@@ -76,9 +76,7 @@ class EvmTreasury:
             return self._receipts[tx_hash]
         final = (await client.heads.tips()).final
         receipt = (await client.node.receipts([tx_hash], under=final)).get(tx_hash)
-        if receipt and await client.ancestry.is_under(
-            final, receipt.block_number, receipt.block_hash
-        ):
+        if receipt and await client.ancestry.confirmed(final, [receipt]):
             self._receipts[tx_hash] = receipt
             return receipt
         return None
