@@ -165,6 +165,8 @@ NAMES: Final[dict[str, str]] = {
     "coordinator.ports:Publisher": "MessagePublisher",
     "coordinator.progress:Progress": "EventHandler",
     "devnet.iris.notary:Notary": "Attestations",
+    "devnet.evm.local:AUTHORIZATION_TYPE": "chains.evm.schemes.exact.authorization:AUTHORIZATION_TYPE",
+    "devnet.evm.local:DOMAIN_TYPE": "chains.evm.usdc:DOMAIN_TYPE",
     "devnet.solana.anchor:Context": "AnchorContext",
     "devnet.solana.bank:Inner": "InnerInstruction",
     "devnet.solana.bank:Model": "ProgramModel",

@@ -2,13 +2,16 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Any, Final
+from functools import cache
+from typing import TYPE_CHECKING, Any, Final
 
-from eth_abi.abi import encode
-from eth_hash.auto import keccak
+from eth_utils.abi import function_signature_to_4byte_selector
 
 from tollway.chains.rpc import JsonRpc, RpcError
 from tollway.devnet.errors import DevnetError
+
+if TYPE_CHECKING:
+    from web3 import Web3
 
 # anvil's first account. It holds every role in USDC and the stand-ins, and may mint.
 OWNER: Final = "0xf39Fd6e51aad88F6F4ce6aB8827279cffFb92266"
@@ -18,9 +21,20 @@ MAX_BLOCKS_TO_LAND: Final = 100
 Transaction = dict[str, str]
 
 
+@cache
+def web3() -> "Web3":
+    """A web3 that only encodes and signs. Its import is slow, so it waits for the first use."""
+    from web3 import Web3
+
+    instance = Web3()
+    instance.strict_bytes_type_checking = False
+    return instance
+
+
 def call(to: str, signature: str, *arguments: Any) -> Transaction:
+    """The transaction that calls a function, such as `mint(address,uint256)`."""
     types = signature.partition("(")[2].removesuffix(")").split(",") if arguments else []
-    data = keccak(signature.encode())[:4] + encode(types, arguments)
+    data = function_signature_to_4byte_selector(signature) + web3().codec.encode(types, arguments)
     return {"to": to, "data": "0x" + data.hex()}
 
 

@@ -5,15 +5,13 @@ import secrets
 from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
-from coincurve import PrivateKey
 from eth_hash.auto import keccak
-from eth_utils.address import to_checksum_address
 
 from tollway.chains.families import known_networks
 from tollway.chains.rpc import JsonRpc
 from tollway.devnet.addresses import as_32_bytes
 from tollway.devnet.evm import bytecode
-from tollway.devnet.evm.calls import OWNER, Transaction, ask_all, call, transact
+from tollway.devnet.evm.calls import OWNER, Transaction, ask_all, call, transact, web3
 from tollway.devnet.ports import BUYER_USDC, BUYERS, Genesis, Site
 
 GAS_KEYS: Final = 2
@@ -35,8 +33,7 @@ def new_key() -> str:
 
 
 def address_of(key: str) -> str:
-    public = PrivateKey.from_hex(key.removeprefix("0x")).public_key.format(compressed=False)
-    return to_checksum_address(keccak(public[1:])[12:])
+    return str(web3().eth.account.from_key(key).address)
 
 
 async def genesis(site: Site, rpc: JsonRpc) -> Genesis:
@@ -45,6 +42,7 @@ async def genesis(site: Site, rpc: JsonRpc) -> Genesis:
     gas_keys = tuple(new_key() for _ in range(GAS_KEYS))
     buyer_keys = tuple(new_key() for _ in range(BUYERS))
     code = await asyncio.to_thread(_code, network)
+    await asyncio.to_thread(web3)  # Or its import would block the event loop.
     proxy_slots = {b"implementation": TOKEN_CODE, b"admin": PROXY_ADMIN}
     await ask_all(
         rpc,

@@ -5,15 +5,14 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
 
-from coincurve import PrivateKey
-from eth_abi.abi import decode, encode
+from eth_abi.abi import decode
 from eth_hash.auto import keccak
 
 from tollway.chains.families import known_networks
 from tollway.chains.rpc import JsonRpc
 from tollway.devnet import programs
 from tollway.devnet.evm import bytecode
-from tollway.devnet.evm.calls import call
+from tollway.devnet.evm.calls import call, web3
 from tollway.devnet.evm.genesis import address_of, genesis, new_key
 from tollway.devnet.listeners import LOOPBACK
 from tollway.devnet.ports import Genesis, LocalChain, Site
@@ -25,13 +24,14 @@ STATES_KEPT: Final = 128
 SAVE_INTERVAL_SECONDS: Final = 10**8
 
 MESSAGE_SENT: Final = "0x" + keccak(b"MessageSent(bytes)").hex()
-DOMAIN_TYPE: Final = (
-    b"EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)"
-)
-AUTHORIZATION_TYPE: Final = (
-    b"TransferWithAuthorization(address from,address to,uint256 value,"
-    b"uint256 validAfter,uint256 validBefore,bytes32 nonce)"
-)
+AUTHORIZATION_FIELDS: Final = {
+    "from": "address",
+    "to": "address",
+    "value": "uint256",
+    "validAfter": "uint256",
+    "validBefore": "uint256",
+    "nonce": "bytes32",
+}
 
 
 class LocalEvm:
@@ -96,27 +96,25 @@ class LocalEvm:
             "validBefore": str(now + requirements["maxTimeoutSeconds"]),
             "nonce": "0x" + secrets.token_hex(32),
         }
-        digest = keccak(b"\x19\x01" + _domain_hash(requirements) + _struct_hash(authorization))
-        signed = PrivateKey.from_hex(key.removeprefix("0x")).sign_recoverable(digest, hasher=None)
-        signature = f"0x{signed[:64].hex()}{signed[64] + 27:x}"
-        return {"signature": signature, "authorization": authorization}
+        fields = [{"name": name, "type": kind} for name, kind in AUTHORIZATION_FIELDS.items()]
+        signed = web3().eth.account.sign_typed_data(
+            key, _domain(requirements), {"TransferWithAuthorization": fields}, authorization
+        )
+        return {"signature": signed.signature.to_0x_hex(), "authorization": authorization}
 
 
 def _chain_id(network: str) -> int:
     return int(network.removeprefix("eip155:"))
 
 
-def _domain_hash(requirements: Mapping[str, Any]) -> bytes:
+def _domain(requirements: Mapping[str, Any]) -> dict[str, Any]:
     network, extra = requirements["network"], requirements.get("extra", {})
-    name = extra.get("name") or known_networks()[network]["eip712Name"]
-    texts = (DOMAIN_TYPE, name.encode(), extra.get("version", "2").encode())
-    numbers = encode(["uint256"] * 2, [_chain_id(network), int(requirements["asset"], 16)])
-    return keccak(b"".join(map(keccak, texts)) + numbers)
-
-
-def _struct_hash(authorization: Mapping[str, str]) -> bytes:
-    words = (int(value, 0).to_bytes(32) for value in authorization.values())
-    return keccak(keccak(AUTHORIZATION_TYPE) + b"".join(words))
+    return {
+        "name": extra.get("name") or known_networks()[network]["eip712Name"],
+        "version": extra.get("version", "2"),
+        "chainId": _chain_id(network),
+        "verifyingContract": requirements["asset"],
+    }
 
 
 LOCAL: Final[LocalChain] = LocalEvm()
