@@ -183,11 +183,16 @@ class Bench(Rig):
 
     def submission(self, payload):
         """The transaction with which anyone can submit the payment."""
-        payer, to, *numbers, nonce = payload["authorization"].values()
+        payer, to, value, valid_after, valid_before, nonce = payload["authorization"].values()
         return self.token(
             f"transferWithAuthorization({','.join(FIELDS.values())},bytes)",
-            *(payer, to, *map(int, numbers)),
-            *(bytes.fromhex(text[2:]) for text in (nonce, payload["signature"])),
+            payer,
+            to,
+            int(value),
+            int(valid_after),
+            int(valid_before),
+            bytes.fromhex(nonce[2:]),
+            bytes.fromhex(payload["signature"][2:]),
         )
 
     def burn(self, amount=1000):

@@ -87,9 +87,9 @@ async def test_receipts_in_many_blocks_are_judged_though_some_block_is_always_nu
         return result(None) if is_old and next(asked) % 4 == 0 else await forward(call)
 
     with bench.proxy.using(every_fourth_is_null):
-        fates = await bench.chain.observe(attempts)
+        statuses = await bench.chain.observe(attempts)
 
-    assert {fate.depth for fate in fates.values()} == {Depth.FINAL}
+    assert {status.depth for status in statuses.values()} == {Depth.FINAL}
 
 
 async def test_the_fences_of_two_epochs_share_no_transaction(bench):
@@ -244,10 +244,10 @@ async def test_behind_a_hostile_provider_every_conclusion_is_true(bench, seed):
         raise AssertionError(f"no answer in {MOST_TRIES} tries")
 
     async def all_final():
-        fates = (await bench.chain.observe(landed)).values()
-        assert not any(isinstance(fate, Void) for fate in fates)
+        statuses = (await bench.chain.observe(landed)).values()
+        assert not any(isinstance(status, Void) for status in statuses)
         assert not isinstance(await bench.chain.find(landed[0].call), Void)
-        return all(isinstance(f, Mined) and f.depth is Depth.FINAL and f.proof for f in fates)
+        return all(isinstance(f, Mined) and f.depth is Depth.FINAL and f.proof for f in statuses)
 
     async with hostile_provider("evm", bench.running.url, seed, WORST) as provider:
         bench.rpc = JsonRpc(bench.http, bench.network.id, [provider.url], 30)

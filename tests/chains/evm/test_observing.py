@@ -21,20 +21,20 @@ def transfer():
 
 
 async def fates_over(bench, attempt, blocks):
-    fates = []
+    statuses = []
     for _ in range(blocks):
         await bench.mine()
-        fates.append(await bench.fate(attempt))
-    return fates
+        statuses.append(await bench.fate(attempt))
+    return statuses
 
 
 async def test_depth_grows_block_by_block(bench):
     bench.configure(answer_depth=2, block_seconds=2)
     [attempt] = await bench.send(transfer())
 
-    fates = await fates_over(bench, attempt, FINAL_DEPTH)
+    statuses = await fates_over(bench, attempt, FINAL_DEPTH)
 
-    assert [(fate.depth, fate.final_in_seconds) for fate in fates] == [
+    assert [(status.depth, status.final_in_seconds) for status in statuses] == [
         (Depth.INCLUDED, 4),
         (Depth.ANSWER, 2),
         (Depth.FINAL, 0),
@@ -57,12 +57,12 @@ async def test_a_receipt_is_fetched_once_and_only_when_its_nonce_is_used(bench):
     for _ in range(FINAL_DEPTH):
         await asyncio.gather(bench.chain.observe(attempts), bench.chain.observe(attempts))
         await bench.mine()
-    fates = await bench.chain.observe(attempts)
+    statuses = await bench.chain.observe(attempts)
 
-    assert {fate.depth for fate in fates.values()} == {Depth.FINAL}
+    assert {status.depth for status in statuses.values()} == {Depth.FINAL}
     assert bench.proxy.methods.count("eth_getTransactionReceipt") == 10
     # Final ones are not kept.
-    assert await bench.chain.observe(attempts) == fates
+    assert await bench.chain.observe(attempts) == statuses
     assert bench.proxy.methods.count("eth_getTransactionReceipt") == 20
 
 
@@ -97,19 +97,19 @@ async def test_a_revert_is_a_failure_without_proof(bench):
     await bench.as_key(bench.buyer_key, bench.token("transfer(address,uint256)", new_address(), 1))
     await bench.chain.broadcast([attempt.signed])
 
-    fate = await bench.final(attempt)
+    status = await bench.final(attempt)
 
-    assert fate.failure
-    assert fate.proof is None
-    assert fate.cost > 0
+    assert status.failure
+    assert status.proof is None
+    assert status.cost > 0
 
 
 async def test_success_without_the_expected_event_is_neither_proof_nor_failure(bench):
     [attempt] = await bench.send(transfer())
 
-    fate = await bench.final(replace(attempt, call=transfer()))
+    status = await bench.final(replace(attempt, call=transfer()))
 
-    assert (fate.proof, fate.failure) == (None, None)
+    assert (status.proof, status.failure) == (None, None)
 
 
 async def test_a_receipt_from_before_its_block_is_sealed_is_not_mined(bench):

@@ -27,8 +27,8 @@ async def pulls(bench, how_many):
 
 async def all_land(bench, attempts):
     await bench.mine(FINAL_DEPTH)
-    fates = await bench.chain.observe(attempts)
-    return all(isinstance(fate, Mined) and fate.proof for fate in fates.values())
+    statuses = await bench.chain.observe(attempts)
+    return all(isinstance(status, Mined) and status.proof for status in statuses.values())
 
 
 async def test_twenty_pulls_share_the_gas_keys_and_one_block(bench):
@@ -115,8 +115,8 @@ async def test_a_pull_that_expired_unsent_gives_its_nonce_to_a_filler(bench):
     filler = await bench.replaced(unsent)
 
     assert (filler.signed.filler, filler.signed.slot) == (True, unsent.signed.slot)
-    fate = await bench.final(filler)
-    assert (fate.proof, fate.failure) == (None, None)
+    status = await bench.final(filler)
+    assert (status.proof, status.failure) == (None, None)
     assert await all_land(bench, [later])
     assert await bench.balance(bench.buyer) == FUNDS
 
@@ -146,9 +146,9 @@ async def test_a_burn_that_the_base_fee_overtook_is_bumped_and_burns_once(bench)
     second = await bench.replaced(first)
     await bench.mine(FINAL_DEPTH)
 
-    fates = await bench.chain.observe([first, second])
-    assert fates[first.signed.tx_hash] == Unseen()
-    assert fates[second.signed.tx_hash].depth is Depth.FINAL
+    statuses = await bench.chain.observe([first, second])
+    assert statuses[first.signed.tx_hash] == Unseen()
+    assert statuses[second.signed.tx_hash].depth is Depth.FINAL
     assert await bench.chain.replace(second) is None
     assert await bench.balance(bench.network.treasury) == FUNDS - 1000
 

@@ -78,14 +78,16 @@ class EvmVerifier:
         )
 
     async def room(self, wallet: str) -> int:
-        self._refuse_barred(wallet, *await self._client.node.views(self._bars(wallet)))
+        self._refuse_restricted(wallet, *await self._client.node.views(self._restrictions(wallet)))
         return MAX_AMOUNT
 
     async def mint_room(self, wallet: str) -> int:
         client, cctp = self._client, self._client.calls.cctp
         head = await client.heads.latest()
-        *bars, minter = await client.node.views([*self._bars(wallet), cctp.local_minter()], head)
-        self._refuse_barred(wallet, *bars)
+        *restrictions, minter = await client.node.views(
+            [*self._restrictions(wallet), cctp.local_minter()], head
+        )
+        self._refuse_restricted(wallet, *restrictions)
         if any(
             await client.node.views(cctp.pauses(addresses.from_bytes(minter.to_bytes(32))), head)
         ):
@@ -111,11 +113,11 @@ class EvmVerifier:
         )
         return Funds(balance, frozenset(spent))
 
-    def _bars(self, wallet: str) -> list[Invocation]:
+    def _restrictions(self, wallet: str) -> list[Invocation]:
         usdc = self._client.calls.usdc
         return [usdc.is_blacklisted(addresses.address(wallet)), usdc.is_paused()]
 
-    def _refuse_barred(self, wallet: str, blacklisted: int, paused: int) -> None:
+    def _refuse_restricted(self, wallet: str, blacklisted: int, paused: int) -> None:
         if blacklisted:
             raise Refusal(errors.BLACKLISTED, f"USDC has blacklisted {wallet}", can_heal=True)
         if paused:
