@@ -20,7 +20,7 @@ def transfer():
     return Transfer(recipient=new_address(), amount=1000)
 
 
-async def fates_over(bench, attempt, blocks):
+async def statuses_over(bench, attempt, blocks):
     statuses = []
     for _ in range(blocks):
         await bench.mine()
@@ -32,7 +32,7 @@ async def test_depth_grows_block_by_block(bench):
     bench.configure(answer_depth=2, block_seconds=2)
     [attempt] = await bench.send(transfer())
 
-    statuses = await fates_over(bench, attempt, FINAL_DEPTH)
+    statuses = await statuses_over(bench, attempt, FINAL_DEPTH)
 
     assert [(status.depth, status.final_in_seconds) for status in statuses] == [
         (Depth.INCLUDED, 4),
@@ -116,13 +116,13 @@ async def test_a_receipt_from_before_its_block_is_sealed_is_not_mined(bench):
     [attempt] = await bench.send(transfer())
     bench.proxy.rules.append(evm_rules.unsealed_receipts())
 
-    assert await fates_over(bench, attempt, FINAL_DEPTH) == [Unseen()] * FINAL_DEPTH
+    assert await statuses_over(bench, attempt, FINAL_DEPTH) == [Unseen()] * FINAL_DEPTH
 
 
 @pytest.mark.parametrize("blocks_unwatched", [1, 10])
 async def test_what_is_reorganised_away_is_never_final_and_lands_again(bench, blocks_unwatched):
     [attempt] = await bench.send(await bench.pull(1000))
-    *_, before = await fates_over(bench, attempt, FINAL_DEPTH - 1)
+    *_, before = await statuses_over(bench, attempt, FINAL_DEPTH - 1)
 
     await bench.reorganise(FINAL_DEPTH - 1)
     await bench.mine(blocks_unwatched)
@@ -155,7 +155,7 @@ async def test_a_gas_keys_attempt_is_void_once_a_stranger_has_its_nonce_for_good
     await bench.as_key(bench.keys.gas[0], {"to": new_address()})
     assert await bench.fate(attempt) == Unseen()
 
-    first, second = await fates_over(bench, attempt, FINAL_DEPTH - 1)
+    first, second = await statuses_over(bench, attempt, FINAL_DEPTH - 1)
 
     assert first == Unseen()
     assert isinstance(second, Void)
@@ -177,7 +177,7 @@ async def test_a_treasury_attempt_is_never_void_by_its_nonce_alone(bench):
     [attempt] = await bench.sign(transfer())
     await bench.as_key(bench.keys.treasury, {"to": new_address()})
 
-    assert await fates_over(bench, attempt, 2 * FINAL_DEPTH) == [Unseen()] * 2 * FINAL_DEPTH
+    assert await statuses_over(bench, attempt, 2 * FINAL_DEPTH) == [Unseen()] * 2 * FINAL_DEPTH
 
 
 async def test_a_node_that_mislays_receipts_voids_nothing(bench):

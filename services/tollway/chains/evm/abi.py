@@ -6,7 +6,7 @@ from eth_hash.auto import keccak
 
 from tollway.chains.evm import addresses
 
-# A number, an address, or 32 bytes.
+# A number, an address, or bytes that are already encoded.
 Word = int | str | bytes
 
 

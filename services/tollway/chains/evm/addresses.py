@@ -1,4 +1,4 @@
-"""EVM addresses. Their one spelling is the EIP-55 checksummed one."""
+"""EVM addresses. Tollway always spells them with the EIP-55 checksum, so `==` compares them."""
 
 import re
 from functools import lru_cache
@@ -52,7 +52,7 @@ def recover(digest: bytes, r_s_parity: bytes) -> str | None:
 
 
 class Accounts(Struct, frozen=True, kw_only=True):
-    """The addresses in a network's settings, checked and in their one spelling."""
+    """The addresses in a network's settings, validated and checksummed."""
 
     usdc: str
     messenger: str
@@ -60,7 +60,7 @@ class Accounts(Struct, frozen=True, kw_only=True):
     treasury: str
     gas: tuple[str, ...]
     factories: tuple[str, ...]
-    # In lower case: ours on other networks, which the other's own settings check.
+    # Our addresses on other networks, in lower case. Those networks' settings validate them.
     elsewhere: frozenset[str] = frozenset()
 
     @classmethod

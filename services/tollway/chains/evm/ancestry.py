@@ -1,7 +1,7 @@
-"""Which blocks another one descends from, by parent hashes alone.
+"""Proves that one block is an ancestor of another, by following parent hashes.
 
 A backend that is stuck on an abandoned fork gives that fork's blocks, logs and receipts by number.
-A header's link to its parent is true whichever backend gave it.
+A header's parent hash is true whichever backend gave it.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ class Ancestry:
         self._parents[block.hash] = block.parent_hash
 
     async def is_under(self, top: Block, number: int, block_hash: str) -> bool:
-        """Whether that block is `top` or an ancestor of it."""
+        """Whether the block with this number and hash is `top` or an ancestor of it."""
         return (await self.hashes(top, [number])).get(number) == block_hash
 
     async def confirmed(self, top: Block, receipts: Collection[Receipt]) -> dict[str, Receipt]:
@@ -40,7 +40,7 @@ class Ancestry:
         }
 
     async def hashes(self, top: Block, numbers: Iterable[int]) -> dict[int, str]:
-        """Those of `top` and its ancestors at these heights."""
+        """The block hashes at these heights, on the chain that ends in `top`."""
         self.remember(top)
         found, height, reached = {}, int(top.number), top.hash
         for number in sorted({n for n in numbers if n <= top.number}, reverse=True):

@@ -31,9 +31,10 @@ async def broadcast(node: Node, transactions: Sequence[Signed], mempool: bool) -
 
 
 async def _to_sequencer(node: Node, queue: Sequence[Signed]) -> dict[str, str]:
-    """A sequencer answers once a transaction is in a block, so a batch takes a block for each.
+    """Sends one key's transactions to a sequencer, and returns its complaints by hash.
 
-    It holds a nonce that comes early for about a second, which lets a window travel side by side.
+    A sequencer answers once a transaction is in a block, so a batch would take a block for each.
+    It holds an early nonce for about a second, so `WINDOW` separate requests can go at once.
     """
     complaints: dict[str, str] = {}
     for start in range(0, len(queue), WINDOW):

@@ -1,4 +1,4 @@
-"""Gives drafts their keys, nonces and prices, and finds better candidates for those that linger."""
+"""Chooses the account, nonce and price of each transaction, and has the account's key sign it."""
 
 import asyncio
 from collections import defaultdict
@@ -23,11 +23,13 @@ from tollway.messages.calls import Pull
 
 # A transaction that is next in line and priced well gets a bump all the same after this long.
 BUMP_ANYWAY_SECONDS: Final = 60
-# A gas key's transaction that holds up its lane for this long gives way to a filler.
+# A gas key's transaction that blocks the key's later nonces for this long gives way to a filler.
 GIVE_WAY_SECONDS: Final = 600
 
 
 class Draft(Struct, frozen=True, kw_only=True):
+    """A call that is ready to be sent, and has no account, nonce or price yet."""
+
     call: Invocation
     execution_gas: int
     by_treasury: bool
@@ -55,7 +57,7 @@ class _Plan(Struct, frozen=True):
 
 
 class _Queue(Struct):
-    """One key's line of transactions, while a batch is being signed."""
+    """One account's nonces and gas money, while a batch is being planned."""
 
     address: str
     mined: int
@@ -85,7 +87,7 @@ class TransactionBuilder:
     async def sign(
         self, drafts: Sequence[Draft], states: Mapping[str, SignerState]
     ) -> list[Signed | None]:
-        """One batch for each key, all keys at once. If one signer fails, the whole call does."""
+        """As `Chain.sign`. All keys sign at once, one batch each. If one fails, the call fails."""
         plans = await self._plan(drafts, states) if drafts else []
         batches = defaultdict(list)
         for plan in filter(None, plans):
@@ -99,7 +101,7 @@ class TransactionBuilder:
         return (await self._sign_batch([plan]))[0] if plan else None
 
     async def _sign_batch(self, plans: Sequence[_Plan]) -> list[Signed]:
-        """Signs plans that all have the same address.
+        """The signed transactions for plans of one address, from one call to its `KeySigner`.
 
         The chain may move on during the wait. That is safe, since nothing is sent before it is
         stored, and the store refuses a nonce that was given out meanwhile.
@@ -204,7 +206,7 @@ class TransactionBuilder:
     async def _place_treasury(
         self, queue: _Queue, states: Mapping[str, SignerState], drafts: Sequence[Draft], window: int
     ) -> None:
-        """Sets its next nonce. Only a fence may pass nonces that the journal lacks."""
+        """Sets the treasury's next nonce. Only a fence may skip nonces that the journal lacks."""
         client, treasury = self._client, self._client.accounts.treasury
         queue.next_slot = journaled = states.get(treasury, SignerState()).next_slot
         if all(draft.is_fence for draft in drafts):

@@ -1,4 +1,4 @@
-"""Each call as calldata, and the proof in a receipt that it had its effect. No I/O."""
+"""Encodes each kind of call, and finds the proof of its effect in a receipt. No I/O."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -28,7 +28,7 @@ class Calls:
         self.cctp = Cctp(accounts)
 
     def approval(self, treasury_count: int) -> Upkeep:
-        """The approval itself raises the count, so a later one gets another name."""
+        """The upkeep that lets CCTP spend the treasury's USDC. The count keeps its name unique."""
         return Upkeep(name=f"{APPROVE}{self.accounts.treasury}:{treasury_count}")
 
     def wallet_deployment(self, wallet: str, deployment: Invocation) -> Upkeep:
@@ -41,7 +41,7 @@ class Calls:
         return isinstance(call, Transfer | Burn)
 
     def invocation(self, call: Call) -> Invocation:
-        """Raises `Refusal` for a call that makes no sense on this network."""
+        """The contract and calldata for a call. Raises `Refusal` if it makes no sense here."""
         try:
             match call:
                 case Pull(payment):
@@ -115,7 +115,7 @@ class Calls:
         return Proof(tx_hash=tx_hash, event_id=event_id, amount=moved.amount, message=message)
 
     def named(self, moves: Iterable[Moved]) -> Iterator[tuple[str, Moved]]:
-        """Gives each transfer its event id.
+        """Yields each transfer with its event id.
 
         Log indexes count through a block and change in a reorganisation, so transfers are numbered
         within their transaction. The treasury's are numbered apart: its history sees no others.
@@ -159,5 +159,5 @@ class Calls:
 
 
 def _before(log: Log, moves: list[Moved]) -> Iterator[Moved]:
-    """Nearest first."""
+    """The transfers that come before the log, nearest first."""
     return (moved for moved in reversed(moves) if moved.log.log_index < log.log_index)

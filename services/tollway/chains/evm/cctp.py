@@ -50,7 +50,7 @@ class Cctp(Struct, frozen=True):
         return Invocation(self.accounts.messenger, abi.calldata("localMinter()"))
 
     def pauses(self, minter: str) -> list[Invocation]:
-        """The two switches that stop a mint. The messenger has none."""
+        """The `paused()` calls of the two contracts that can stop a mint. The messenger cannot."""
         return [
             Invocation(c, abi.calldata("paused()")) for c in (self.accounts.transmitter, minter)
         ]
@@ -77,7 +77,7 @@ class Cctp(Struct, frozen=True):
         return is_ours and event_and_nonce == (MESSAGE_RECEIVED, nonce)
 
     def minted(self, log: Log, wallet: str) -> int | None:
-        """What the wallet got after Circle's fee, if this log tells of a mint to it."""
+        """The amount that the wallet got after Circle's fee. None unless the log is its mint."""
         topics = (MINT_AND_WITHDRAW, addresses.padded(wallet), addresses.padded(self.accounts.usdc))
         if log.address != self.accounts.messenger or log.topics != topics:
             return None

@@ -1,4 +1,4 @@
-"""An EVM network as the sender sees it."""
+"""The `Chain` port on EVM: prepares, signs, broadcasts and observes transactions."""
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta

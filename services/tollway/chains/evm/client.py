@@ -1,4 +1,4 @@
-"""The parts through which the verifier, the chain and the treasury each reach one network."""
+"""One network's node, block heads, gas prices and dry runs. Each of the three ports has its own."""
 
 from tollway.chains.evm.addresses import Accounts
 from tollway.chains.evm.calls import Calls

@@ -70,7 +70,7 @@ _STALE: Final = ("Message expired", "not attester", "Invalid attestation length"
 
 
 def of_payout(reason: str) -> Refusal:
-    """For a transfer, burn, mint or chore."""
+    """The refusal for the revert text of a transfer, burn, mint or upkeep."""
     if any(text in reason for text in _STALE):
         return StaleAttestation(reason)
     return by_rules(_PAYOUT, reason)

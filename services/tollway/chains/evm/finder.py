@@ -27,7 +27,7 @@ ANCHOR_MARGIN_BLOCKS: Final = 32
 
 
 class Spending(Struct, frozen=True):
-    """What one view of the chain says of an authorization or message."""
+    """Whether an authorization or CCTP message is spent, as of `tips`."""
 
     tips: Tips
     is_spent: bool
@@ -36,7 +36,7 @@ class Spending(Struct, frozen=True):
 
 
 class _Search(Struct):
-    """Goes back from the head. A sweep that finds nothing is followed by one twice as deep."""
+    """How far a search of logs has gone back from the head. One that fails doubles its depth."""
 
     depth: int
     unread: range = range(0)

@@ -41,7 +41,7 @@ class Gas:
         return await self._balances.get(max_age_seconds)
 
     async def limit(self, call: Invocation, execution_gas: int) -> int:
-        """With room for posting the transaction to Ethereum, where its gas pays for that."""
+        """The gas limit for a call, with room for posting it to Ethereum where gas pays that."""
         if not self._network.charges_data_gas:
             return execution_gas
         probe_gas = await self._probe.get(MAX_AGE_SECONDS) - PLAIN_SEND
@@ -49,7 +49,7 @@ class Gas:
         return execution_gas + _DATA_HEADROOM * probe_gas * size // len(_PROBE)
 
     async def require(self, payers: Sequence[str], limit: int) -> None:
-        """Raises `Refusal` unless one of them could send a transaction with this limit now."""
+        """Raises `Refusal` unless one of the payers can afford this gas limit now."""
         market, network = await self.market(), self._network
         if market.base_fee > network.max_fee_per_gas_wei:
             detail = f"gas on {network.id} costs {market.base_fee} wei, above maxFeePerGasWei"

@@ -23,7 +23,7 @@ LAGGING_AFTER_SECONDS: Final = 60
 
 
 class Tips(Struct, frozen=True):
-    """One view of the chain: `final` is at or below `head`."""
+    """The newest block and the newest final one, read together. `final` is never above `head`."""
 
     head: Block
     final: Block
@@ -51,14 +51,14 @@ class Heads:
         return await self._latest.get(max_age_seconds)
 
     async def recent(self) -> Block:
-        """Good enough for prices and the time of day."""
+        """The newest block as of a second ago at most, which will do for prices and the time."""
         return await self.latest(1)
 
     async def tips(self) -> Tips:
         return await self._tips.get()
 
     async def head_is_on_chain(self, tips: Tips) -> bool:
-        """Whether it descends from the final block. Only then does its state speak for that one."""
+        """Whether the head descends from the final block. If not, its state proves nothing."""
         return await self.ancestry.is_under(tips.head, tips.final.number, tips.final.hash)
 
     async def next_block(self) -> None:

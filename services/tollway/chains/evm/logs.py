@@ -18,7 +18,7 @@ Filters = Sequence[Mapping[str, Any]]
 
 
 def log_filter(contract: str, *topics: bytes | Sequence[bytes] | None) -> dict[str, Any]:
-    """Each topic is one value, any of several, or None for all."""
+    """An `eth_getLogs` filter. Each topic is one value, any of several, or None for all."""
 
     def wire(topic: bytes | Sequence[bytes] | None) -> object:
         if isinstance(topic, bytes):
@@ -37,7 +37,7 @@ class LogReader:
     async def page(
         self, filters: Filters, blocks: range, under: Block, *, from_end: bool = False
     ) -> tuple[range, list[Log]]:
-        """As many of the blocks as one request may cover, and their logs."""
+        """The part of `blocks` that one request could cover, and the logs in it."""
         while blocks:
             part = blocks[-self._span :] if from_end else blocks[: self._span]
             try:

@@ -48,7 +48,7 @@ class Data(bytes):
 
 
 class Address(str):
-    """An address in its one spelling."""
+    """An address with its EIP-55 checksum."""
 
 
 class Reply(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -168,18 +168,18 @@ class Node:
         return _read(await self._ask([_block(number) for number in numbers], under), list[Block])
 
     async def blocks_it_has(self, numbers: Iterable[int]) -> list[Block]:
-        """On whichever fork the node is."""
+        """The blocks that the node has at these heights, on whichever fork it is."""
         replies = await self._rpc.batch([_block(number) for number in numbers])
         return _read([reply for reply in replies if isinstance(reply, dict)], list[Block])
 
     async def hashes(self, numbers: Iterable[int], under: Block) -> dict[int, str]:
-        """The hashes of that block's ancestors at these heights."""
+        """The hashes that the node gives for these heights, while it also shows `under`."""
         known = {under.number: under.hash, under.number - 1: under.parent_hash}
         unknown = {number for number in numbers if number < under.number - 1}
         return known | {block.number: block.hash for block in await self.blocks(unknown, under)}
 
     async def is_under(self, top: Block, number: int, block_hash: str) -> bool:
-        """Whether that block is `top` or an ancestor of it."""
+        """Whether the node has this block at or below `top`. `Ancestry` has the stricter proof."""
         return (await self.hashes([number], top)).get(number) == block_hash
 
     async def transactions_in(self, number: int, under: Block) -> list[Transaction]:
@@ -187,7 +187,7 @@ class Node:
         return _FullBlock.read(reply).transactions
 
     async def transactions_of(self, hashes: Mapping[int, str]) -> dict[int, list[Transaction]]:
-        """By height, for the blocks with these hashes."""
+        """The transactions of the blocks with these heights and hashes, by height."""
         replies = await self._ask([("eth_getBlockByNumber", [hex(n), True]) for n in hashes])
         blocks = dict(zip(hashes, _read(replies, list[_FullBlock]), strict=True))
         if any(block.hash != hashes[number] for number, block in blocks.items()):
@@ -195,7 +195,7 @@ class Node:
         return {number: block.transactions for number, block in blocks.items()}
 
     async def receipts_in(self, number: int, under: Block) -> list[Receipt]:
-        """For a block that is known to have some."""
+        """The receipts of a block that is known to have some. An empty answer is `NodeBehind`."""
         [reply] = await self._ask([("eth_getBlockReceipts", [hex(number)])], under)
         if not (receipts := _read(reply, list[Receipt])):
             raise NodeBehind(f"the node has no receipts for block {number}")
@@ -204,7 +204,7 @@ class Node:
     async def logs(
         self, filters: Sequence[Mapping[str, Any]], blocks: range, under: Block
     ) -> list[Log]:
-        """What matches any of the filters, once each and in the chain's order."""
+        """The logs that match any of the filters, once each and in the chain's order."""
         span = {"fromBlock": hex(blocks[0]), "toBlock": hex(blocks[-1])}
         replies = await self._ask([("eth_getLogs", [{**f, **span}]) for f in filters], under)
         found = {
@@ -220,13 +220,13 @@ class Node:
     async def receipts(
         self, tx_hashes: Iterable[str], under: Block | None = None
     ) -> dict[str, Receipt]:
-        """Those that the node has in a sealed block."""
+        """The receipts that the node has in a sealed block, by transaction hash."""
         replies = await self._ask([("eth_getTransactionReceipt", [h]) for h in tx_hashes], under)
         receipts = _read([reply for reply in replies if _is_sealed(reply)], list[Receipt])
         return {receipt.transaction_hash: receipt for receipt in receipts}
 
     async def receipt_under(self, top: Block, tx_hash: str) -> Receipt | None:
-        """Only if the transaction is in `top` or an ancestor of it."""
+        """The transaction's receipt, or None unless it is in `top` or an ancestor of it."""
         receipt = (await self.receipts([tx_hash], under=top)).get(tx_hash)
         if receipt and await self.is_under(top, receipt.block_number, receipt.block_hash):
             return receipt
@@ -237,7 +237,7 @@ class Node:
         return _read(replies, list[Transaction])
 
     async def send(self, raws: Sequence[bytes]) -> list[str | None]:
-        """The node's complaint about each, if it has one."""
+        """Broadcasts the transactions. Returns the node's complaint about each, or None."""
         requests = [("eth_sendRawTransaction", ["0x" + raw.hex()]) for raw in raws]
         replies = await self._rpc.batch(requests)
         return [reply.message if isinstance(reply, RpcError) else None for reply in replies]
@@ -261,11 +261,11 @@ class Node:
         return _read(await self._rpc.call("eth_maxPriorityFeePerGas"), Quantity)
 
     async def view(self, question: Invocation, at: At = "latest") -> int:
-        """The one word that a contract answers."""
+        """The answer of a contract function that returns one word."""
         return (await self.views([question], at))[0]
 
     async def views(self, questions: Sequence[Invocation], at: At = "latest") -> list[int]:
-        """The word that answers each question, asked in one batch."""
+        """The one-word answers of several contract functions, read in one batch."""
         replies = await self._ask([("eth_call", [each.wire(), _at(at)]) for each in questions])
         answers = _read(replies, list[Data])
         for question, answer in zip(questions, answers, strict=True):
@@ -285,7 +285,7 @@ class Node:
         return _read(await self._execute("eth_estimateGas", params), Quantity)
 
     async def run_in_turn(self, calls: Sequence[Invocation], sender: str, gas: int) -> None:
-        """Each call sees what those before it did."""
+        """Simulates the calls in one block, so that each sees what those before it did."""
         block = {"calls": [call.wire(sender, gas) for call in calls]}
         reply = await self._execute("eth_simulateV1", [{"blockStateCalls": [block]}, "latest"])
         for outcome in _read(reply, tuple[_SimulatedBlock])[0].calls:
@@ -326,7 +326,8 @@ class Node:
 
 
 def revert_text(data: object) -> str | None:
-    """Sliced by hand, since USDC pads some texts with bytes that an ABI decoder refuses."""
+    """The text in a revert's data, or None if it has none."""
+    # Sliced by hand, since USDC pads some texts with bytes that an ABI decoder refuses.
     if not isinstance(data, str) or not data.startswith(_ERROR_STRING):
         return None
     words = _read("0x" + data.removeprefix(_ERROR_STRING), Data)

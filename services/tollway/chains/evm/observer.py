@@ -73,7 +73,7 @@ class Observer:
         return None
 
     async def _drop_abandoned(self, attempts: Sequence[Attempt], final: Block) -> None:
-        """A receipt counts as final only if the final block's own ancestors hold it."""
+        """Forgets receipts at a final height whose block the final one does not descend from."""
         held = [self._receipts.get(attempt.signed.tx_hash) for attempt in attempts]
         deep = [receipt for receipt in held if receipt and receipt.block_number <= final.number]
         confirmed = await self._client.ancestry.confirmed(final, deep)
@@ -82,7 +82,7 @@ class Observer:
                 self._receipts.pop(receipt.transaction_hash, None)
 
     async def _follow(self, head: Block) -> None:
-        """Forgets the receipts that are not on the way to this head."""
+        """Moves to a new head, and forgets the receipts in blocks that it has replaced."""
         old, node = self._head, self._client.node
         if old and self._receipts and not await node.is_under(head, old.number, old.hash):
             # They lie on one chain, so below the first block that still stands, all do.
@@ -95,7 +95,7 @@ class Observer:
         self._head = head
 
     async def _fetch_receipts(self, attempts: Sequence[Attempt], head: Block) -> list[Attempt]:
-        """Asks only about nonces that are used up. Returns those that still lack a receipt."""
+        """Fetches receipts for used nonces. Returns the attempts at those that still have none."""
         unknown = self._without_winner(attempts)
         counts = await self._client.node.counts(list({a.signed.signer for a in unknown}))
         due = [
@@ -106,7 +106,7 @@ class Observer:
         return [a for a in self._without_winner(due) if a.signed.tx_hash not in receipts]
 
     def _without_winner(self, attempts: Sequence[Attempt]) -> list[Attempt]:
-        """Those of which neither they nor a rival for their nonce has a receipt."""
+        """The attempts for whose nonce no receipt is held, their own or a rival's."""
         won = {_slot(a) for a in attempts if a.signed.tx_hash in self._receipts}
         return [a for a in attempts if _slot(a) not in won]
 
@@ -126,7 +126,7 @@ class Observer:
         )
 
     async def _lost_its_nonce(self, attempt: Attempt, tips: Tips) -> bool:
-        """Whether its nonce is used up for good, and the node still has no receipt for it."""
+        """Whether a final block has used the attempt's nonce, and the node has no receipt."""
         client, signed = self._client, attempt.signed
         if signed.slot is None:
             return False
@@ -143,7 +143,8 @@ class Observer:
         return not await client.node.receipts([signed.tx_hash], under=tips.final)
 
     async def _without_receipt(self, attempt: Attempt) -> Void | Unseen:
-        """A node can mislay a receipt, so its absence ends only what moves no money."""
+        """The status of an attempt whose nonce is used for good, and which has no receipt."""
+        # A node can mislay a receipt, so its absence alone ends only what moves no money.
         if attempt.signed.filler or isinstance(attempt.call, Upkeep):
             return DISPLACED
         if not isinstance(attempt.call, Pull | Mint):

@@ -32,7 +32,7 @@ class Simulator:
         self._clock = clock
 
     async def gas_for(self, call: Invocation, sender: str, usual_gas: int) -> int:
-        """One `eth_call` if the usual gas is enough. Raises `Reverted`."""
+        """The gas for a call: `usual_gas`, or an estimate if that is short. Raises `Reverted`."""
         try:
             await self._node.run(call, sender, usual_gas - EMPTY_RECIPIENT_GAS)
         except Reverted:
@@ -50,7 +50,7 @@ class Simulator:
             raise Refusal(scheme.codes.early, "the authorization is not valid yet", can_heal=True)
 
     async def pull(self, scheme: EvmScheme) -> int:
-        """The gas that it needs. Raises `Refusal`, or `NeedsUpkeep` for a wallet yet to be made."""
+        """The gas that a pull needs. Raises `Refusal`, or `NeedsUpkeep` to deploy the wallet."""
         usdc, sender = self._calls.usdc, self._calls.accounts.gas[0]
         try:
             if scheme.deployment and not await self._node.has_code(scheme.payer):

@@ -24,7 +24,7 @@ _Result = TypeVar("_Result")
 
 
 class Fees(Struct, frozen=True):
-    """Wei per gas."""
+    """A transaction's fee cap and tip, in wei per gas."""
 
     cap: int
     tip: int
@@ -47,7 +47,8 @@ class Market(Struct, frozen=True):
     tip: int
 
     def bid(self, network: EvmNetwork) -> Fees:
-        """Twice the base fee outlasts six full blocks, and only what is needed is charged."""
+        """The fees for a new transaction."""
+        # Twice the base fee outlasts six full blocks, and only what is needed is charged.
         return Fees(2 * self.base_fee + self.tip, self.tip).under(network.max_fee_per_gas_wei)
 
     def outbids(self, fees: Fees) -> bool:
@@ -87,7 +88,7 @@ class Unsigned(Struct, frozen=True, kw_only=True):
         return keccak(_TYPE + _rlp(self.fields()))
 
     def with_signature(self, signature: bytes) -> bytes:
-        """The bytes that a node is sent."""
+        """The signed transaction, as a node takes it."""
         parity_r_s = (signature[64:], signature[:32], signature[32:64])
         return _TYPE + _rlp(self.fields() + [part.lstrip(b"\0") for part in parity_r_s])
 

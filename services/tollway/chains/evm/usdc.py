@@ -58,7 +58,7 @@ class Usdc(Struct, frozen=True):
         return self.call("DOMAIN_SEPARATOR()")
 
     def moves(self, logs: Iterable[Log]) -> list[Moved]:
-        """Without transfers of nothing, which anyone can make in anyone's name."""
+        """The USDC transfers in the logs, but for those of 0: anyone can make them for anyone."""
         return [
             Moved(from_bytes(log.topics[1]), from_bytes(log.topics[2]), amount, log)
             for log in logs

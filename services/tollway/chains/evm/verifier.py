@@ -137,7 +137,7 @@ class EvmVerifier:
             await self._client.heads.next_block()
 
     async def _submitted_by_another(self, offer: Offer) -> int | None:
-        """The block in which a stranger made this very pull into the treasury."""
+        """The block number at which a stranger made this very pull into the treasury, or None."""
         client, pull = self._client, Pull(offer.payment)
         if offer.payment.pay_to != client.accounts.treasury:
             return None

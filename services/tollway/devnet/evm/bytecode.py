@@ -16,7 +16,7 @@ STAND_INS: Final = ("messenger", "minter", "transmitter")
 
 
 def stand_ins(progress: Progress = quiet) -> dict[str, str]:
-    """Our CCTP contracts by name, compiled once for each version of their source."""
+    """The code of our CCTP contracts by name, compiled once for each version of their source."""
     source = b"".join(path.read_bytes() for path in sorted(SOURCES.glob("*.vy")))
 
     def compile_into(folder: Path) -> None:
@@ -29,7 +29,7 @@ def stand_ins(progress: Progress = quiet) -> dict[str, str]:
 
 
 def circle(contract: str, signature_checker: str = "") -> str:
-    """One of the token's contracts, such as `v2/FiatTokenV2_2`, linked to its one library."""
+    """The code of one of USDC's contracts, such as `v2/FiatTokenV2_2`, linked to its library."""
     artifact = programs.usdc_artifacts() / f"{contract}.sol" / f"{Path(contract).name}.json"
     code = json.loads(artifact.read_text())["deployedBytecode"]
     return re.sub(r"__\$\w{34}\$__", signature_checker.removeprefix("0x"), code)

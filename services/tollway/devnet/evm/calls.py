@@ -41,7 +41,7 @@ def call(to: str, signature: str, *arguments: Any) -> Transaction:
 async def transact(
     rpc: JsonRpc, *transactions: Transaction, sender: str = OWNER
 ) -> list[dict[str, Any]]:
-    """Sends them in order and mines at once, whatever the block time. Gives their receipts."""
+    """Sends the transactions in order, mines them at once, and returns their receipts."""
     first = int(await rpc.call("eth_getTransactionCount", [sender, "pending"]), 16)
     hashes = await ask_all(
         rpc,

@@ -1,4 +1,4 @@
-"""A place in the treasury's past, with what was true there."""
+"""A block up to which the treasury has been read, with its balance and nonce count there."""
 
 from typing import Self
 
@@ -9,7 +9,7 @@ from tollway.chains.evm.node import NodeBehind
 
 
 class Cursor(Struct, frozen=True):
-    """The next page is checked against these. Each kind of page keeps only its own up to date."""
+    """History pages check and update `balance`, and pages of signed hashes `nonces_used`."""
 
     block: int
     balance: int

@@ -65,14 +65,14 @@ class HistoryReader:
         return History(movements=self._movements(logs), cursor=str(after))
 
     async def _tips(self) -> Tips:
-        """A fork's logs add up to that fork's balance, so the head must be on the chain."""
+        """The tips. A head on a fork is refused, since a fork's logs fit that fork's balance."""
         tips = await self._client.heads.tips()
         if not await self._client.heads.head_is_on_chain(tips):
             raise NodeBehind("the node's head is on an abandoned fork")
         return tips
 
     async def _last_page(self, cursor: Cursor, logs: list[Log], tips: Tips) -> History:
-        """Counts back from the balance at the head, which every node has."""
+        """The page that ends at the final block. Its balance is counted back from the head's."""
         head = tips.head
         logs = logs + await self._logs.whole(self._filters, _not_final(tips), head)
         head_balance = await self._client.node.view(self._balance, head)
@@ -89,7 +89,7 @@ class HistoryReader:
         )
 
     async def _from_receipts(self, blocks: range, under: Block) -> list[Log]:
-        """For logs that do not add up: reads the receipts of each block that may hold any.
+        """The blocks' USDC transfer logs, read from receipts when `eth_getLogs` does not add up.
 
         If these do not add up either, the balance really is off, and that is for the audit.
         """

@@ -89,7 +89,7 @@ class SigningsReader:
     async def _bisect(
         self, blocks: range, before: int, after: int, own: Sequence[int], final: Block
     ) -> list[_Place]:
-        """Reads the blocks in which the count rose by more than the logs explain."""
+        """The treasury's transactions in blocks where its nonce rose more than logs explain."""
         if after - before <= sum(number in blocks for number in own):
             return []
         if len(blocks) == 1:
@@ -114,7 +114,7 @@ class SigningsReader:
         return places, used
 
     def _highest_nonce(self, transaction: Transaction) -> int:
-        """Of the treasury's that it names, or -1."""
+        """The highest nonce of the treasury that a transaction or its delegations use, or -1."""
         nonces = [transaction.nonce] if transaction.sender == self._treasury else []
         delegations = transaction.authorization_list or ()
         nonces += [d.nonce for d in delegations if signer_of(d) == self._treasury]

@@ -27,7 +27,7 @@ class EvmTreasury:
         self._client = client
         self._history = HistoryReader(client)
         self._signings = SigningsReader(client)
-        # Final ones. Once `outflow` has shown one, no null can make `prove` deny it.
+        # Final receipts. Once `outflow` has shown one, a node's null cannot make `prove` deny it.
         self._receipts: LRUCache[str, Receipt] = LRUCache(MAX_RECEIPTS)
 
     async def check(self) -> None:
@@ -44,7 +44,7 @@ class EvmTreasury:
         return await self._signings.page(Cursor.parse(cursor))
 
     async def wait_out(self) -> None:
-        """Nothing expires here, so the guard fences the nonces instead."""
+        """Returns at once. No EVM transaction expires, so the guard fences the nonces instead."""
 
     async def outflow(self, tx_hash: str) -> Outflow | None:
         client, treasury = self._client, self._client.accounts.treasury
@@ -102,7 +102,7 @@ class EvmTreasury:
 
 
 async def _answer(node: Node, question: Invocation) -> bytes:
-    """Empty if there is no contract, or one that does not know the question."""
+    """A contract's answer. Empty if there is no contract, or it lacks the function."""
     try:
         return await node.run(question, None, _VIEW_GAS)
     except Reverted:

@@ -68,7 +68,7 @@ class Authorization(msgspec.Struct, frozen=True, kw_only=True):
         return self.digest(domain_separator(network)), self.signature
 
     def is_signed_by_payer(self, domain: bytes) -> bool:
-        """As strict as the token, which refuses a high s and a v of 0 or 1."""
+        """Whether the payer's own key signed. Like the token, refuses a high s or v of 0 or 1."""
         signature = self.signature
         if len(signature) != 65 or signature[64] not in (27, 28):
             return False
