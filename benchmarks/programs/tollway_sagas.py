@@ -26,7 +26,8 @@ from tollway.messages.steps import Step
 from tollway.runtime.consumer import Consumer
 from tollway.runtime.worker import working
 from tollway.saga.merchants import Merchant
-from tollway.store import merchants, parked, settlements
+from tollway.saga.records import Settlement
+from tollway.store import merchants, parked, sagas
 from tollway.store.database import open_database
 
 SETTINGS = load_settings(Path(sys.argv[1]), {})
@@ -60,6 +61,11 @@ async def do_nothing(command):
 def untraced():
     """What a gateway stores when it has no collector."""
     return f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-00"
+
+
+async def store_settlements(database, batch):
+    new = await sagas.insert(database, Settlement, batch)
+    return [settlement.id in new for settlement in batch]
 
 
 async def run_saga(accept, bus):
@@ -97,7 +103,7 @@ async def main():
         workers = asyncio.gather(
             *(Consumer(inbox, COMMANDS, work, park, ack_wait).run() for inbox in inboxes)
         )
-        accept = Batcher(partial(settlements.accept, database))
+        accept = Batcher(partial(store_settlements, database))
         await serve(partial(run_saga, accept, bus), partial(until_committed, database))
         workers.cancel()
         await asyncio.wait([workers])

@@ -247,6 +247,7 @@ NAMES: Final[dict[str, str]] = {
     "store.attempts:SqlJournal": "SqlAttemptStore",
     "store.audits:Row": "LedgerRow",
     "store.audits:Standing": "AuditedBooks",
+    "store.claims:accept": "_retired.store:accept",
     "store.deliveries:Delivery": "WebhookDelivery",
     "store.gauges:Standing": "Obstacles",
     "store.gauges:Tally": "StateCount",

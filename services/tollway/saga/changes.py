@@ -44,8 +44,7 @@ def change_of(decision: Decision) -> Change | None:
     saga = decision.saga
     if saga.state is decision.before.state or saga.merchant_id is None:
         return None
-    # The members of a voided payout have not failed: they go into another.
-    if TRAITS[saga.state].status not in _EVENTS or saga.state is State.VOIDED:
+    if TRAITS[saga.state].status not in _EVENTS:
         return None
     return Change(
         saga_id=saga.id,

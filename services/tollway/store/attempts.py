@@ -25,7 +25,7 @@ from tollway.chains.sender.attempts import (
 from tollway.messages.calls import Proof
 from tollway.saga.records import Entry, is_payout_id
 from tollway.store import doubts, sagas, treasuries
-from tollway.store.database import Connection, Database, Queryable
+from tollway.store.database import Connection, Database, Queryable, as_columns
 
 MAX_TEND_PAUSE: Final = timedelta(seconds=30)
 
@@ -152,7 +152,7 @@ class SqlAttemptStore:
                  ORDER BY signer, slot, effect_key"""
         await target.execute(
             sql,
-            *zip(*rows, strict=True),
+            *as_columns(rows),
             [msgspec.msgpack.encode(attempt) for attempt in attempts],
             self._patience,
             self._network,
@@ -246,7 +246,7 @@ async def _end(
                  AND ending IS DISTINCT FROM 'landed' ORDER BY tx_hash FOR NO KEY UPDATE))
              AND (new.ending <> 'void' OR NOT a.seen_final OR slot_has_other(a))
            RETURNING a.tx_hash""",
-        *zip(*rows, strict=True),
+        *as_columns(rows),
         network,
         now,
     )
@@ -271,7 +271,7 @@ async def conclude(
              SELECT *, $6, $7
              FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[], $5::bytea[])
              ON CONFLICT DO NOTHING RETURNING effect_key"""
-    inserted = await connection.fetch(sql, *zip(*claims, strict=True), network, now)
+    inserted = await connection.fetch(sql, *as_columns(claims), network, now)
     if rest := proofs.keys() - {row[0] for row in inserted}:
         sql = "SELECT effect_key FROM proofs WHERE effect_key = ANY($1)"
         rest -= {row[0] for row in await connection.fetch(sql, list(rest))}

@@ -12,7 +12,7 @@ import msgspec
 from tollway.messages.envelopes import COMMANDS, Attest, Command, NewerVersion
 from tollway.messages.outcomes import Attested
 from tollway.saga.table import State
-from tollway.store.database import Database
+from tollway.store.database import Database, as_columns
 
 # Turns are given out this far ahead and no further, since a new burn waits for those before it.
 HORIZON_SECONDS: Final = 0.15
@@ -54,7 +54,7 @@ class Polls:
                SET command = excluded.command, delivery = excluded.delivery, due_at = now(),
                    attested = NULL, reattesting = false
                WHERE excluded.delivery > old.delivery""",
-            *zip(*rows, strict=True),
+            *as_columns(rows),
         )
         return [None] * len(polls)
 

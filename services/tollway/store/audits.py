@@ -13,7 +13,7 @@ from tollway.messages.steps import Step, effect_key
 from tollway.saga.postings import Posting, StrayMovement, treasury_change
 from tollway.saga.records import Saga
 from tollway.store import sagas, treasuries
-from tollway.store.database import Connection, Database, Queryable, records
+from tollway.store.database import Connection, Database, Queryable, as_columns, records
 from tollway.store.treasuries import TreasuryRow
 
 FIRST_ID: Final = -(2**63)
@@ -207,7 +207,7 @@ async def remember(connection: Connection, passed: Sequence[Passed], keys: Colle
         """INSERT INTO audited_postings
            SELECT * FROM unnest($1::bigint[], $2::uuid[], $3::text[], $4::text[], $5::text[])
            ON CONFLICT DO NOTHING RETURNING id""",
-        *zip(*rows, strict=True),
+        *as_columns(rows),
     )
     new = {row["id"] for row in inserted}
     balances, booked = Counter[tuple[str, str]](), Counter[tuple[str, str]]()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tollway.saga.table import ABANDONED_PULL
-from tollway.store.database import Queryable
+from tollway.store.database import Queryable, as_columns
 
 
 class ChallengeAnswer(NamedTuple):
@@ -24,7 +24,7 @@ async def record(source: Queryable, answers: Sequence[ChallengeAnswer]) -> list[
            WHERE old.settlement_id = excluded.settlement_id
               OR (SELECT state FROM settlements WHERE id = old.settlement_id) = ANY($4)
            RETURNING merchant_id, digest, settlement_id""",
-        *zip(*firsts.values(), strict=True),
+        *as_columns(firsts.values()),
         list(ABANDONED_PULL),
     )
     recorded = {ChallengeAnswer(*row) for row in rows}

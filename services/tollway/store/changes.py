@@ -4,20 +4,14 @@ from collections.abc import Sequence
 
 from tollway.saga.changes import Change
 from tollway.saga.records import SAGA_VERSION
-from tollway.store.database import Connection, as_json, records
+from tollway.store.database import Connection, insert_records, records
 
 
 async def put(connection: Connection, changes: Sequence[Change]) -> None:
     """Writes nothing for a merchant without an endpoint."""
-    if changes:
-        columns = ", ".join(Change.__struct_fields__)
-        await connection.execute(
-            f"""INSERT INTO webhook_changes ({columns})
-                SELECT {columns} FROM json_populate_recordset(NULL::webhook_changes, $1) new
-                WHERE (SELECT true FROM webhook_endpoints
-                       WHERE merchant_id = new.merchant_id AND enabled LIMIT 1)""",
-            as_json(changes),
-        )
+    has_endpoint = """WHERE (SELECT true FROM webhook_endpoints
+                             WHERE merchant_id = new.merchant_id AND enabled LIMIT 1)"""
+    await insert_records(connection, "webhook_changes", changes, has_endpoint)
 
 
 async def take(connection: Connection, limit: int) -> list[Change]:

@@ -1,7 +1,7 @@
 """The connection pool, and rows as typed records."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from functools import cache
 from typing import Any, Final, TypeAlias, TypeVar, cast
@@ -115,6 +115,33 @@ async def records(source: Queryable, kind: type[_T], sql: str, *arguments: objec
     """For a query whose one column is a row as JSON."""
     decode = _decoder(cast(type, kind)).decode
     return [decode(row[0]) for row in await source.fetch(sql, *arguments)]
+
+
+async def record_or_none(
+    source: Queryable, kind: type[_T], sql: str, *arguments: object
+) -> _T | None:
+    return next(iter(await records(source, kind, sql, *arguments)), None)
+
+
+async def insert_records(
+    target: Queryable, table: str, rows: Sequence[msgspec.Struct], clause: str = ""
+) -> None:
+    """Inserts each field into the column of its name. `clause` ends the statement."""
+    if rows:
+        columns = ", ".join(rows[0].__struct_fields__)
+        sql = f"""INSERT INTO {table} ({columns})
+                  SELECT {columns} FROM json_populate_recordset(NULL::{table}, $1) new {clause}"""
+        await target.execute(sql, as_json(rows))
+
+
+async def upsert(target: Queryable, table: str, row: msgspec.Struct) -> None:
+    changes = ", ".join(f"{name} = excluded.{name}" for name in row.__struct_fields__)
+    await insert_records(target, table, [row], f"ON CONFLICT (id) DO UPDATE SET {changes}")
+
+
+def as_columns(rows: Iterable[Sequence[object]]) -> list[Sequence[object]]:
+    """Returns one array for each column, as the parameters of `unnest`."""
+    return list(zip(*rows, strict=True))
 
 
 def as_json(items: Iterable[object]) -> str:

@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 
 from msgspec import Struct
 
-from tollway.store.database import Connection, Queryable, as_json, records
+from tollway.store.database import Connection, Queryable, as_columns, as_json, records
 from tollway.store.endpoints import Endpoint
 
 
@@ -41,7 +41,7 @@ async def add(connection: Connection, rows: Sequence[tuple[str, str, str]], now:
         sql = """INSERT INTO webhook_deliveries (endpoint_id, event_id, body, created_at, due_at)
                  SELECT *, $4, $4 FROM unnest($1::text[], $2::text[], $3::text[])
                  ON CONFLICT DO NOTHING"""
-        await connection.execute(sql, *zip(*rows, strict=True), now)
+        await connection.execute(sql, *as_columns(rows), now)
 
 
 async def take_due(

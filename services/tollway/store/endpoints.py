@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from tollway.saga.changes import EventType
-from tollway.store.database import Connection, Queryable, as_json, records
+from tollway.store.database import Connection, Queryable, record_or_none, records, upsert
 
 
 class Endpoint(Struct, frozen=True, kw_only=True):
@@ -41,17 +41,11 @@ async def get(
 ) -> Endpoint | None:
     sql = f"""SELECT row_to_json(e) FROM webhook_endpoints e WHERE merchant_id = $1 AND id = $2
               {"FOR UPDATE" * lock}"""
-    return next(iter(await records(source, Endpoint, sql, merchant_id, id)), None)
+    return await record_or_none(source, Endpoint, sql, merchant_id, id)
 
 
 async def save(connection: Connection, endpoint: Endpoint) -> None:
-    changes = ", ".join(f"{name} = excluded.{name}" for name in Endpoint.__struct_fields__)
-    await connection.execute(
-        f"""INSERT INTO webhook_endpoints
-            SELECT * FROM json_populate_recordset(NULL::webhook_endpoints, $1)
-            ON CONFLICT (id) DO UPDATE SET {changes}""",
-        as_json([endpoint]),
-    )
+    await upsert(connection, "webhook_endpoints", endpoint)
 
 
 async def remove(connection: Connection, id: str) -> None:

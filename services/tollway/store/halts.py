@@ -152,18 +152,13 @@ async def lock_accruals(
         if unclaimed
         else "state = 'accruing'"
     )
-    rows = await connection.fetch(
-        # Locked by id, as everywhere else.
-        f"""SELECT * FROM (
-                SELECT id, amount, fee, payout_fee, bridge_fee, created_at, pulled_at, protocol,
-                       traceparent
-                FROM settlements WHERE {which} AND merchant_id = $1 AND network = $2
-                ORDER BY id FOR NO KEY UPDATE) locked
-            ORDER BY pulled_at, id""",
-        merchant_id,
-        network,
-    )
-    return [Accrual(*row) for row in rows]
+    # Locked by id, as everywhere else.
+    sql = f"""SELECT * FROM (
+                  SELECT {pools.ACCRUAL_COLUMNS} FROM settlements
+                  WHERE {which} AND merchant_id = $1 AND network = $2
+                  ORDER BY id FOR NO KEY UPDATE) locked
+              ORDER BY pulled_at, id"""
+    return [Accrual(*row) for row in await connection.fetch(sql, merchant_id, network)]
 
 
 async def stop_timers(connection: Connection, settlement_ids: Sequence[str]) -> None:

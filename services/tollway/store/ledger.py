@@ -9,7 +9,7 @@ from tollway.saga.postings import Posting, postings_of
 from tollway.saga.records import SAGA_VERSION
 from tollway.saga.table import State
 from tollway.store import sagas
-from tollway.store.database import Connection, Database, Queryable, as_json
+from tollway.store.database import Connection, Database, Queryable, insert_records
 
 ROWS_PER_SUM: Final = 100_000
 ROWS_PER_PAGE: Final = 2000
@@ -23,14 +23,8 @@ Sums = Mapping[str, Mapping[tuple[str, ...], int]]
 
 async def post(connection: Connection, postings: Sequence[Posting]) -> None:
     """A posting that is already there is left as it is."""
-    if postings:
-        columns = ", ".join(Posting.__struct_fields__)
-        await connection.execute(
-            f"""INSERT INTO ledger ({columns})
-                SELECT {columns} FROM json_populate_recordset(NULL::ledger, $1)
-                ON CONFLICT (reference, kind) DO NOTHING""",
-            as_json(sorted(postings, key=lambda posting: posting.reference)),
-        )
+    ordered = sorted(postings, key=lambda posting: posting.reference)
+    await insert_records(connection, "ledger", ordered, "ON CONFLICT (reference, kind) DO NOTHING")
 
 
 async def record(database: Database, saga_ids: Collection[str], backlog: int) -> set[str]:

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Final, NamedTuple
 
 from tollway.saga.table import ABANDONED_PULL, AWAITING_INCLUSION, State
-from tollway.store.database import Connection, Queryable
+from tollway.store.database import Connection, Queryable, as_columns
 
 # Volumes add up amounts of several networks, so they are kept in the finest unit.
 VOLUME_DECIMALS: Final = 7
@@ -36,7 +36,7 @@ async def take(source: Queryable, wanted: Mapping[Bucket, int]) -> dict[str, int
                     least(burst, b.tokens + rate * extract(epoch FROM at - b.counted_at)) held
                WHERE name = b.merchant_id)
            RETURNING merchant_id, granted""",
-        *map(list, zip(*wanted, strict=True)),
+        *as_columns(wanted),
         list(wanted.values()),
     )
     return {row["merchant_id"]: row["granted"] for row in rows}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from tollway.store.database import Queryable, records
+from tollway.store.database import Queryable, as_columns, records
 
 
 class Member(Struct, frozen=True, kw_only=True, gc=False):
@@ -32,4 +32,4 @@ async def pages(
                  ORDER BY m.settlement_id LIMIT $3) member)
              FROM unnest($1::text[], $2::text[]) WITH ORDINALITY start(payout, after, place)
              ORDER BY place"""
-    return await records(source, list[Member], sql, *zip(*starts, strict=True), limit)
+    return await records(source, list[Member], sql, *as_columns(starts), limit)

@@ -9,7 +9,7 @@ import msgspec
 
 from tollway.saga.merchants import Merchant
 from tollway.saga.table import VOIDABLE
-from tollway.store.database import Connection, Queryable, as_json, records
+from tollway.store.database import Connection, Queryable, record_or_none, records, upsert
 
 # Names a key without giving it away: the start of its SHA-256.
 _KEY_ID: Final = "'key_' || left(encode(sha256, 'hex'), 12)"
@@ -27,12 +27,7 @@ def key_hash(api_key: str) -> bytes:
 
 
 async def save(connection: Connection, merchant: Merchant) -> None:
-    changes = ", ".join(f"{name} = excluded.{name}" for name in Merchant.__struct_fields__)
-    await connection.execute(
-        f"""INSERT INTO merchants SELECT * FROM json_populate_recordset(NULL::merchants, $1)
-            ON CONFLICT (id) DO UPDATE SET {changes}""",
-        as_json([merchant]),
-    )
+    await upsert(connection, "merchants", merchant)
 
 
 async def add_key(connection: Connection, merchant_id: str, api_key: str) -> str:
@@ -61,7 +56,7 @@ async def keys(source: Queryable, merchant_id: str) -> list[Key]:
 
 async def get(source: Queryable, merchant_id: str, *, lock: bool = False) -> Merchant | None:
     sql = f"SELECT row_to_json(m) FROM merchants m WHERE id = $1 {'FOR NO KEY UPDATE' * lock}"
-    return next(iter(await records(source, Merchant, sql, merchant_id)), None)
+    return await record_or_none(source, Merchant, sql, merchant_id)
 
 
 async def with_keys(source: Queryable, hashes: Sequence[bytes]) -> list[Merchant | None]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from tollway.messages.envelopes import OutgoingMessage
-from tollway.store.database import Connection, Queryable
+from tollway.store.database import Connection, Queryable, as_columns
 
 
 async def put(
@@ -13,19 +13,13 @@ async def put(
     """`letters` is by saga. They are swept at `due_at` unless they are forgotten first."""
     if not letters:
         return
-    await connection.execute(
-        """INSERT INTO outbox
-           SELECT *, $6::timestamptz
-           FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::text[])
-           ON CONFLICT (saga_id) DO UPDATE SET message_id = excluded.message_id,
-               subject = excluded.subject, body = excluded.body, due_at = excluded.due_at""",
-        list(letters),
-        *zip(
-            *((x.message_id, x.subject, x.body, x.traceparent) for x in letters.values()),
-            strict=True,
-        ),
-        due_at,
-    )
+    rows = [(id, m.message_id, m.subject, m.body, m.traceparent) for id, m in letters.items()]
+    sql = """INSERT INTO outbox
+             SELECT *, $6::timestamptz
+             FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::text[])
+             ON CONFLICT (saga_id) DO UPDATE SET message_id = excluded.message_id,
+                 subject = excluded.subject, body = excluded.body, due_at = excluded.due_at"""
+    await connection.execute(sql, *as_columns(rows), due_at)
 
 
 async def forget(source: Queryable, published: Sequence[tuple[str, str]]) -> None:
@@ -34,7 +28,7 @@ async def forget(source: Queryable, published: Sequence[tuple[str, str]]) -> Non
         """DELETE FROM outbox WHERE saga_id = ANY(array(
                SELECT saga_id FROM outbox WHERE saga_id = ANY($1) AND message_id = ANY($2)
                FOR UPDATE SKIP LOCKED))""",
-        *zip(*published, strict=True),
+        *as_columns(published),
     )
 
 

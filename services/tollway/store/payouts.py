@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from tollway.saga.records import Payout
 from tollway.saga.table import State
-from tollway.store.database import Queryable, records
+from tollway.store.database import Queryable, record_or_none, records
 from tollway.store.states import listed
 
 
@@ -23,7 +23,7 @@ class PayoutFilter(Struct, frozen=True, kw_only=True):
 
 async def get(source: Queryable, id: str) -> Payout | None:
     sql = "SELECT row_to_json(p) FROM payouts p WHERE id = $1"
-    return next(iter(await records(source, Payout, sql, id)), None)
+    return await record_or_none(source, Payout, sql, id)
 
 
 async def page(source: Queryable, wanted: PayoutFilter, limit: int) -> list[Payout]:

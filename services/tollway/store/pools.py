@@ -11,11 +11,14 @@ from tollway.saga.pooling import Accrual, Batch, Pool, PoolSummary, takes_dust
 from tollway.saga.records import SAGA_VERSION, Payout
 from tollway.saga.table import State, Trigger
 from tollway.store import sagas
-from tollway.store.database import Connection, Database, Queryable, records
+from tollway.store.database import Connection, Database, Queryable, as_columns, records
 from tollway.store.states import state_after
 
 # Members are read and written this many at a time, so that nothing holds the event loop for long.
 MEMBERS_PER_STATEMENT: Final = 1000
+# In the order of `Accrual`'s fields.
+ACCRUAL_COLUMNS: Final = """id, amount, fee, payout_fee, bridge_fee, created_at, pulled_at,
+    protocol, traceparent"""
 # With `payout_id = $1`, the planner could read all of the payout's members to find these few.
 _LISTED_MEMBERS: Final = "id = ANY($2) AND payout_id IS NOT DISTINCT FROM $1"
 
@@ -83,20 +86,18 @@ async def lock(connection: Connection, keys: Collection[tuple[str, str]], limit:
     by_id = {merchant.id: merchant for merchant in merchants}
     if not (held := [key for key in keys if key[0] in by_id]):
         return []
-    columns = list(zip(*held, strict=True))
+    columns = as_columns(held)
 
     accruals = defaultdict[tuple[str, str], list[Accrual]](list)
-    sql = """SELECT pool.*, s.*
-             FROM unnest($1::text[], $2::text[]) pool(merchant, network), LATERAL (
-                 SELECT id, amount, fee, payout_fee, bridge_fee, created_at, pulled_at, protocol,
-                        traceparent
-                 FROM settlements
-                 WHERE state = 'accruing' AND merchant_id = pool.merchant AND network = pool.network
-                   AND version <= $4
-                   AND id NOT IN (SELECT saga_id FROM signals WHERE kind = 'refund')
-                   AND id NOT IN (SELECT settlement_id FROM replies_in_doubt
-                                  WHERE held_since IS NOT NULL)
-                 ORDER BY pulled_at LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED) s"""
+    sql = f"""SELECT pool.*, s.*
+              FROM unnest($1::text[], $2::text[]) pool(merchant, network), LATERAL (
+                  SELECT {ACCRUAL_COLUMNS} FROM settlements
+                  WHERE state = 'accruing' AND merchant_id = pool.merchant
+                    AND network = pool.network AND version <= $4
+                    AND id NOT IN (SELECT saga_id FROM signals WHERE kind = 'refund')
+                    AND id NOT IN (SELECT settlement_id FROM replies_in_doubt
+                                   WHERE held_since IS NOT NULL)
+                  ORDER BY pulled_at LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED) s"""
     found = await connection.cursor(sql, *columns, limit, SAGA_VERSION)
     while True:
         chunk = await found.fetch(MEMBERS_PER_STATEMENT)
@@ -148,7 +149,7 @@ async def add(connection: Connection, batches: Sequence[Batch]) -> None:
                   payout_id = member.payout_id, seller_network = member.seller_network
               FROM member WHERE id = settlement_id AND id = ANY($2)"""
     while chunk := list(islice(members, MEMBERS_PER_STATEMENT)):
-        await connection.execute(sql, *zip(*chunk, strict=True))
+        await connection.execute(sql, *as_columns(chunk))
 
 
 async def release_where(

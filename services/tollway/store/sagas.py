@@ -11,7 +11,7 @@ from tollway.messages.steps import effect_key
 from tollway.saga.engine import Decision
 from tollway.saga.records import SAGA_VERSION, Entry, Payout, Saga, Settlement, is_payout_id
 from tollway.saga.table import State
-from tollway.store.database import Connection, Queryable, as_json, records
+from tollway.store.database import Connection, Queryable, as_json, insert_records, records
 
 _TABLES: Final[dict[type[Saga], str]] = {Payout: "payouts", Settlement: "settlements"}
 
@@ -119,10 +119,4 @@ def _news(decision: Decision, findings: Sequence[str]) -> dict[str, object]:
 
 
 async def write_journal(connection: Queryable, entries: Sequence[Entry]) -> None:
-    if entries:
-        columns = ", ".join(Entry.__struct_fields__)
-        await connection.execute(
-            f"""INSERT INTO journal ({columns})
-                SELECT {columns} FROM json_populate_recordset(NULL::journal, $1)""",
-            as_json(entries),
-        )
+    await insert_records(connection, "journal", entries)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from tollway.messages.steps import Step, effect_key
 from tollway.saga.records import Entry, Payout, Saga, Settlement
 from tollway.saga.table import ABANDONED_PULL, CROSS_CHAIN, CUSTODY, DIRECT, SAME_CHAIN, State
-from tollway.store.database import Connection, Database, Queryable, records
+from tollway.store.database import Connection, Database, Queryable, record_or_none, records
 from tollway.store.states import listed
 
 MAX_JOURNAL_ENTRIES: Final = 5000
@@ -87,17 +87,12 @@ def canonical_reference(text: str) -> str:
 
 async def by_reference(source: Queryable, reference: str) -> Found | None:
     """By id, or by any hash that its pull was sent under."""
-    found = await records(
-        source,
-        Found,
-        f"""SELECT {_JOINED} FROM settlements s WHERE id = ANY(array(
-                SELECT $1::text
-                UNION ALL SELECT id FROM settlements WHERE pull_tx = $1
-                UNION ALL SELECT split_part(effect_key, ':', 1) FROM attempts
-                          WHERE tx_hash = $1 AND effect_key LIKE '%:pull')) LIMIT 1""",
-        canonical_reference(reference),
-    )
-    return next(iter(found), None)
+    sql = f"""SELECT {_JOINED} FROM settlements s WHERE id = ANY(array(
+                  SELECT $1::text
+                  UNION ALL SELECT id FROM settlements WHERE pull_tx = $1
+                  UNION ALL SELECT split_part(effect_key, ':', 1) FROM attempts
+                            WHERE tx_hash = $1 AND effect_key LIKE '%:pull')) LIMIT 1"""
+    return await record_or_none(source, Found, sql, canonical_reference(reference))
 
 
 async def page(database: Database, wanted: Filter, limit: int) -> list[Found]:

@@ -17,7 +17,7 @@ from tollway.saga.records import Entry, Settlement
 from tollway.saga.signals import RETURNED_CLAIM, SignalKind, Target
 from tollway.saga.table import CLAIMABLE, VOIDABLE, State, Trigger, states_with
 from tollway.store import sagas, signals
-from tollway.store.database import Connection, Database, records
+from tollway.store.database import Connection, Database, as_columns, records
 from tollway.store.states import state_after
 
 MAX_HOLDS_ENDED: Final = 1000
@@ -40,13 +40,6 @@ async def find(database: Database, ids: Sequence[str]) -> list[Settlement | None
     )
     by_id = {settlement.id: settlement for settlement in found}
     return [by_id.get(id) for id in ids]
-
-
-async def accept(database: Database, settlements: Sequence[Settlement]) -> list[bool]:
-    """True for each that made its row. Of several with one id, the first does."""
-    firsts = {settlement.id: settlement for settlement in reversed(settlements)}
-    new = await sagas.insert(database, Settlement, list(firsts.values()))
-    return [s.id in new and firsts[s.id] is s for s in settlements]
 
 
 async def claim(
@@ -106,7 +99,7 @@ async def _claim_again(
                WHERE settlement_id = ANY(array(
                    SELECT settlement_id FROM replies_in_doubt WHERE settlement_id = ANY($1)
                    ORDER BY settlement_id FOR UPDATE))""",
-            *zip(*joining, strict=True),
+            *as_columns(joining),
         )
         found = await _with_callers(database, claims)
     return {
@@ -132,7 +125,7 @@ async def _with_callers(
                 LATERAL (SELECT * FROM settlements WHERE id = new.id OFFSET 0) s,
                 LATERAL (SELECT state = ANY($3) AND NOT EXISTS (
                     SELECT FROM signals WHERE saga_id = s.id AND kind = 'refund') AS stands) t""",
-        *zip(*claims, strict=True),
+        *as_columns(claims),
         list(CLAIMABLE),
     )
     return {

@@ -8,7 +8,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from tollway.store.database import Database, DatabaseAway, as_json, records
+from tollway.store.database import Database, DatabaseAway, as_json, record_or_none
 
 ROWS_PER_MARK: Final = 20_000
 ROWS_PER_PAGE: Final = 1000
@@ -65,8 +65,8 @@ async def totals(database: Database, merchant_id: str, before: datetime) -> Tota
     """Takes a time that is not past the horizon. Leaves marks, so that no row is summed often."""
     sql = """SELECT row_to_json(m) FROM ledger_marks m WHERE merchant_id = $1 AND at < $2
              ORDER BY at DESC, id DESC LIMIT 1"""
-    marks = await records(database, _Mark, sql, merchant_id, before)
-    mark = next(iter(marks), _Mark(BEGINNING, 0, []))
+    start = _Mark(BEGINNING, 0, [])
+    mark = await record_or_none(database, _Mark, sql, merchant_id, before) or start
     sums, position = Totals(dict(mark.totals)), (mark.at, mark.id)
     while True:
         sql = """WITH rows AS MATERIALIZED (
