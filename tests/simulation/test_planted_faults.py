@@ -46,8 +46,8 @@ def refund_ignores_a_live_attempt(patch):
 
 
 def takes_inclusion_for_final_depth(patch):
-    standing_of = judge.status_of
-    patch(judge, "standing_of", lambda m, proof: standing_of(replace(m, depth=Depth.FINAL), proof))
+    status_of = judge.status_of
+    patch(judge, "status_of", lambda m, proof: status_of(replace(m, depth=Depth.FINAL), proof))
 
 
 def never_issues_an_overdue_command_again(patch):
