@@ -21,8 +21,8 @@ async def milliseconds(world):
     async with open_database(Database(url=world.stack.database), "benchmark") as database:
         for _ in range(15):
             began = time.perf_counter()
-            await gauges.tallies(database)
-            await gauges.standing(database)
+            await gauges.state_counts(database)
+            await gauges.obstacles(database)
             spent.append((time.perf_counter() - began) * 1e3)
     return median(spent)
 

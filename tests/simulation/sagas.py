@@ -180,9 +180,9 @@ class SagaTransaction(Transaction):
         if decision.needs_recording:
             self.tables.unrecorded[decision.saga.id] = None
 
-    async def journal(self, decisions, letters, sweep_at):
+    async def journal(self, decisions, messages, sweep_at):
         self.writes += [partial(self.client.sim.checks.journaled, d) for d in decisions]
-        rows = {id: (letter, sweep_at) for id, letter in letters.items()}
+        rows = {id: (message, sweep_at) for id, message in messages.items()}
         self.writes.append(lambda: self.tables.outbox.update(rows))
 
 
@@ -276,11 +276,11 @@ class SagaStore(Client):
         return self.sim.rates
 
     @poll
-    def take_letters(self, now, again_at, limit):
+    def take_unpublished(self, now, again_at, limit):
         return _take_due(self.tables.outbox, now, again_at, limit)
 
     @poll
-    def forget_letters(self, published):
+    def forget_published(self, published):
         outbox = self.tables.outbox
         for id, message_id in published:
             if id in outbox and outbox[id][0].message_id == message_id:

@@ -63,7 +63,8 @@ class SqlStore:
         await self.database.execute("VACUUM FULL attempts")
 
     async def accept(self, settlement):
-        return (await payers.accept(self.database, [payers.Covered(settlement, ceiling=None)]))[0]
+        new = payers.NewSettlement(settlement, ceiling=None)
+        return (await payers.accept(self.database, [new]))[0]
 
     async def find(self, id):
         return (await settlements.find(self.database, [id]))[0]

@@ -71,7 +71,7 @@ async def test_a_transaction_that_fails_writes_nothing(store):
     with pytest.raises(RuntimeError):
         await fail()
     assert await states(store, saga.id) == [State.NEW]
-    assert await store.sagas.take_letters(NOW, NOW, 10) == {}
+    assert await store.sagas.take_unpublished(NOW, NOW, 10) == {}
 
 
 async def test_an_update_writes_progress_and_findings_but_not_the_claim(store):
@@ -118,21 +118,21 @@ async def test_a_step_that_a_stranger_made_is_signed(store):
 
 async def test_a_letter_is_swept_when_due_and_again_until_it_is_forgotten(store):
     await send(store, letters := {"stl_1": letter("one")}, at(3))
-    assert await store.sagas.take_letters(at(2), at(5), 10) == {}
-    assert await store.sagas.take_letters(at(3), at(6), 10) == letters
-    assert await store.sagas.take_letters(at(5), at(8), 10) == {}
-    assert await store.sagas.take_letters(at(6), at(9), 10) == letters
-    await store.sagas.forget_letters([("stl_1", "one")])
-    assert await store.sagas.take_letters(at(99), at(99), 10) == {}
+    assert await store.sagas.take_unpublished(at(2), at(5), 10) == {}
+    assert await store.sagas.take_unpublished(at(3), at(6), 10) == letters
+    assert await store.sagas.take_unpublished(at(5), at(8), 10) == {}
+    assert await store.sagas.take_unpublished(at(6), at(9), 10) == letters
+    await store.sagas.forget_published([("stl_1", "one")])
+    assert await store.sagas.take_unpublished(at(99), at(99), 10) == {}
 
 
 async def test_a_newer_letter_replaces_the_older_and_is_not_forgotten_with_it(store):
     await send(store, {"stl_1": letter("old")})
     await send(store, {"stl_1": letter("new")})
-    await store.sagas.forget_letters([("stl_1", "old")])
-    assert await store.sagas.take_letters(NOW, NOW, 10) == {"stl_1": letter("new")}
+    await store.sagas.forget_published([("stl_1", "old")])
+    assert await store.sagas.take_unpublished(NOW, NOW, 10) == {"stl_1": letter("new")}
 
 
 async def test_a_sweep_keeps_to_its_limit(store):
     await send(store, {f"stl_{n}": letter(str(n)) for n in range(3)})
-    assert [len(await store.sagas.take_letters(NOW, at(3), 2)) for _ in range(3)] == [2, 1, 0]
+    assert [len(await store.sagas.take_unpublished(NOW, at(3), 2)) for _ in range(3)] == [2, 1, 0]

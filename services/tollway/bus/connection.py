@@ -110,9 +110,9 @@ class Bus:
             with suppress(*NATS_ERRORS):
                 await self._client.publish(subject, body)
 
-    async def listen(self, subject: str, hear: Callable[[bytes], None]) -> None:
+    async def listen(self, subject: str, on_body: Callable[[bytes], None]) -> None:
         async def on_message(message: Msg) -> None:
-            hear(message.data)
+            on_body(message.data)
 
         await self._client.subscribe(subject, cb=on_message)
 

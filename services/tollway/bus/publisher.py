@@ -49,26 +49,26 @@ class Publisher:
         return stored
 
     async def run(self) -> None:
-        await self._client.subscribe(f"{self._inbox}.*", cb=self._hear)
+        await self._client.subscribe(f"{self._inbox}.*", cb=self._on_receipt)
         while await self._has_unsent.wait():
             self._has_unsent.clear()
             burst, self._unsent = self._unsent, {}
             self._loop.call_later(REQUEST_TIMEOUT_SECONDS, self._fail, list(burst), "no answer")
-            for reply_to, letter in burst.items():
-                await self._send(letter, reply_to)
+            for reply_to, message in burst.items():
+                await self._send(message, reply_to)
 
-    async def _send(self, letter: OutgoingMessage, reply_to: str) -> None:
+    async def _send(self, message: OutgoingMessage, reply_to: str) -> None:
         if not self._client.is_connected:
             return self._fail([reply_to], "not connected")
-        headers = {"Nats-Msg-Id": letter.message_id}
-        if letter.traceparent:
-            headers["traceparent"] = letter.traceparent
+        headers = {"Nats-Msg-Id": message.message_id}
+        if message.traceparent:
+            headers["traceparent"] = message.traceparent
         try:
-            await self._client.publish(letter.subject, letter.body, reply_to, headers)
+            await self._client.publish(message.subject, message.body, reply_to, headers)
         except NATS_ERRORS as error:
             self._fail([reply_to], repr(error))
 
-    async def _hear(self, message: Msg) -> None:
+    async def _on_receipt(self, message: Msg) -> None:
         receipt = _read_receipt(message.data or b"{}")
         if receipt.error or not receipt.seq:
             self._fail([message.subject], str(receipt.error or "no stream took it"))

@@ -31,10 +31,10 @@ class UnitOfWork:
 
     def decide(self, saga: Saga, *, signed: bool = False) -> Decision:
         committer = self._committer
-        moment = DecisionInputs(
+        inputs = DecisionInputs(
             now=committer.clock(), rules=committer.rules, chance=committer.chance(), signed=signed
         )
-        self.decisions.append(decision := Decision(saga, moment))
+        self.decisions.append(decision := Decision(saga, inputs))
         return decision
 
 
@@ -57,12 +57,12 @@ class Committer:
         async with self.store.transaction() as transaction:
             yield (work := UnitOfWork(self, transaction))
             decisions = work.decisions
-            letters = {
+            messages = {
                 d.saga.id: encode(d.command, d.saga.traceparent) for d in decisions if d.command
             }
-            await transaction.journal(decisions, letters, self.clock() + SWEEP_AFTER)
-        await self._tell(decisions)
-        await self._publish(letters)
+            await transaction.journal(decisions, messages, self.clock() + SWEEP_AFTER)
+        await self._notify(decisions)
+        await self._publish(messages)
         for decision in decisions:
             observe(decision)
 
@@ -70,26 +70,26 @@ class Committer:
         """Clears what was published from the outbox, and publishes what a crash left there."""
         if self._published:
             published, self._published = self._published, []
-            await self.store.forget_letters(published)
+            await self.store.forget_published(published)
         now = self.clock()
-        letters = await self.store.take_letters(now, now + SWEEP_AFTER, MAX_SWEEP)
-        return await self._publish(letters) == MAX_SWEEP
+        messages = await self.store.take_unpublished(now, now + SWEEP_AFTER, MAX_SWEEP)
+        return await self._publish(messages) == MAX_SWEEP
 
-    async def _publish(self, letters: Mapping[str, OutgoingMessage]) -> int:
+    async def _publish(self, messages: Mapping[str, OutgoingMessage]) -> int:
         errors = await asyncio.gather(
-            *map(self._bus.publish, letters.values()), return_exceptions=True
+            *map(self._bus.publish, messages.values()), return_exceptions=True
         )
         published = [
-            (saga_id, letter.message_id)
-            for (saga_id, letter), error in zip(letters.items(), errors, strict=True)
+            (saga_id, message.message_id)
+            for (saga_id, message), error in zip(messages.items(), errors, strict=True)
             if error is None
         ]
         self._published += published
         if error := next(filter(None, errors), None):
-            log_failure(f"publishing {len(letters) - len(published)} commands", error)
+            log_failure(f"publishing {len(messages) - len(published)} commands", error)
         return len(published)
 
-    async def _tell(self, decisions: Sequence[Decision]) -> None:
+    async def _notify(self, decisions: Sequence[Decision]) -> None:
         decided = []
         for decision in decisions:
             saga = decision.saga

@@ -12,7 +12,7 @@ LONGEST_GAP: Final = timedelta(seconds=3)
 RECONNECT_TIME: Final = timedelta(seconds=10)
 
 
-class Holds:
+class ReplyHolds:
     """A gateway's silence says that it died only if the database was there to hear it."""
 
     def __init__(

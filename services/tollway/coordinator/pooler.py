@@ -29,7 +29,7 @@ MAX_PLANNED_IN_LOOP: Final = 2000
 # A span keeps no more.
 MAX_LINKS: Final = 128
 # Summing large pools takes at most one part in this many of the time.
-TALLY_DUTY: Final = 10
+SUMMING_PAUSE_FACTOR: Final = 10
 
 
 class Pooler:
@@ -51,22 +51,22 @@ class Pooler:
         started = self._committer.clock()
         # The members of a voided payout are owed again, so they must be back before the count.
         await self._committer.store.finish_releases()
-        tallies = await self._committer.store.pool_summaries(batching=True)
+        summaries = await self._committer.store.pool_summaries(batching=True)
         spent = (self._committer.clock() - started).total_seconds()
         more = False
-        for tally in self._due(tallies):
-            more |= await self._try([tally], batching=True)
-        await asyncio.sleep(min(max(spent, 0) * TALLY_DUTY, TALLY_DUTY))
+        for summary in self._due(summaries):
+            more |= await self._try([summary], batching=True)
+        await asyncio.sleep(min(max(spent, 0) * SUMMING_PAUSE_FACTOR, SUMMING_PAUSE_FACTOR))
         return more
 
-    def _due(self, tallies: Sequence[PoolSummary]) -> list[PoolSummary]:
+    def _due(self, summaries: Sequence[PoolSummary]) -> list[PoolSummary]:
         now = self._committer.clock()
 
-        def worth_opening(tally: PoolSummary) -> bool:
-            tariff = route_of(self._settings, tally.network, tally.merchant.network, {}).tariff
-            return not waits_for_more(tally, tariff, now, self._subsidy_after)
+        def worth_opening(summary: PoolSummary) -> bool:
+            tariff = route_of(self._settings, summary.network, summary.merchant.network, {}).tariff
+            return not waits_for_more(summary, tariff, now, self._subsidy_after)
 
-        return [t for t in tallies if is_due(t, now) and self._served(t) and worth_opening(t)]
+        return [s for s in summaries if is_due(s, now) and self._served(s) and worth_opening(s)]
 
     async def _try(self, due: Sequence[PoolSummary], *, batching: bool) -> bool:
         """One pool that cannot be paid must not keep the others waiting."""
@@ -76,7 +76,7 @@ class Pooler:
             raise
         except Exception as error:
             if len(due) > 1:
-                return any([await self._try([tally], batching=batching) for tally in due])
+                return any([await self._try([summary], batching=batching) for summary in due])
             log_failure(f"paying {due[0].merchant.id}", error)
             return False
 
@@ -84,14 +84,14 @@ class Pooler:
         """True when a pool may hold more."""
         fast = any(network.fast_transfers for network in self._settings.networks.values())
         rates = await self._committer.store.bridge_rates() if fast else {}
-        tallies = {(tally.merchant.id, tally.network): tally for tally in due}
+        summaries = {(summary.merchant.id, summary.network): summary for summary in due}
         limit = MAX_MEMBERS if batching else MAX_IMMEDIATE_PER_POOL
         async with self._committer.unit_of_work() as work:
-            pools = await work.transaction.lock_pools(list(tallies), limit)
+            pools = await work.transaction.lock_pools(list(summaries), limit)
             batches = []
             for pool in pools:
-                tally = tallies[pool.merchant.id, pool.network]
-                planning = partial(self._plan, pool, tally, rates, batching=batching)
+                summary = summaries[pool.merchant.id, pool.network]
+                planning = partial(self._plan, pool, summary, rates, batching=batching)
                 large = len(pool.accruals) > MAX_PLANNED_IN_LOOP
                 for batch in await asyncio.to_thread(planning) if large else planning():
                     decision = work.decide(_traced(batch).payout)
@@ -102,21 +102,21 @@ class Pooler:
         return bool(batches) and any(pool.full for pool in pools)
 
     def _plan(
-        self, pool: Pool, tally: PoolSummary, rates: BridgeRates, *, batching: bool
+        self, pool: Pool, summary: PoolSummary, rates: BridgeRates, *, batching: bool
     ) -> list[Batch]:
         # Its policy may have changed, or another coordinator paid it, before the lock was ours.
         if not pool.accruals or (pool.merchant.policy is not None and not batching):
             return []
-        tally, now = pool.tally(tally), self._committer.clock()
-        if not (is_due(tally, now) and self._served(tally)):
+        summary, now = pool.summary(summary), self._committer.clock()
+        if not (is_due(summary, now) and self._served(summary)):
             return []
         route = route_of(self._settings, pool.network, pool.merchant.network, rates)
         return plan(pool, route, now, self._subsidy_after)
 
-    def _served(self, tally: PoolSummary) -> bool:
-        missing = {tally.network, tally.merchant.network} - self._settings.networks.keys()
+    def _served(self, summary: PoolSummary) -> bool:
+        missing = {summary.network, summary.merchant.network} - self._settings.networks.keys()
         for network in missing:
-            log.error("%s cannot be paid: %s is not configured", tally.merchant.id, network)
+            log.error("%s cannot be paid: %s is not configured", summary.merchant.id, network)
         return not missing
 
 

@@ -36,7 +36,7 @@ class Transaction(Protocol):
     async def journal(
         self,
         decisions: Sequence[Decision],
-        letters: Mapping[str, OutgoingMessage],
+        messages: Mapping[str, OutgoingMessage],
         sweep_at: datetime,
     ) -> None:
         """Their entries, and their commands into the outbox."""
@@ -59,11 +59,11 @@ class SagaStore(Protocol):
 
     async def bridge_rates(self) -> Mapping[tuple[str, str], int]: ...
 
-    async def take_letters(
+    async def take_unpublished(
         self, now: datetime, again_at: datetime, limit: int
     ) -> dict[str, OutgoingMessage]: ...
 
-    async def forget_letters(self, published: Sequence[tuple[str, str]]) -> None: ...
+    async def forget_published(self, published: Sequence[tuple[str, str]]) -> None: ...
 
 
 class MessagePublisher(Protocol):

@@ -10,7 +10,7 @@ from tollway.config.pricing import rules_of
 from tollway.config.settings import Settings
 from tollway.coordinator.committer import Committer
 from tollway.coordinator.events import EventHandler
-from tollway.coordinator.holds import Holds
+from tollway.coordinator.holds import ReplyHolds
 from tollway.coordinator.pooler import Pooler
 from tollway.coordinator.signals import apply_due_signals
 from tollway.loops import repeat
@@ -27,11 +27,11 @@ SWEEP_SECONDS: Final = 1
 
 
 async def coordinate(committer: Committer, settings: Settings, events: Inbox, park: Park) -> None:
-    progress, pooler = EventHandler(committer), Pooler(committer, settings)
-    consumer = Consumer(events, EVENTS, progress.handle, park, settings.nats.ack_wait_seconds)
+    handler, pooler = EventHandler(committer), Pooler(committer, settings)
+    consumer = Consumer(events, EVENTS, handler.handle, park, settings.nats.ack_wait_seconds)
     async with asyncio.TaskGroup() as loops:
         loops.create_task(consumer.run())
-        loops.create_task(repeat(progress.wake_due, TIMER_SECONDS))
+        loops.create_task(repeat(handler.wake_due, TIMER_SECONDS))
         loops.create_task(repeat(lambda: apply_due_signals(committer), POLL_SECONDS))
         loops.create_task(repeat(pooler.pay_immediate, SWEEP_SECONDS, committer.accrued))
         loops.create_task(repeat(pooler.pay_batches, POLL_SECONDS))
@@ -45,5 +45,5 @@ async def start(process: Process) -> None:
     )
     process.spawn(coordinate(committer, settings, bus.inbox(EVENTS_QUEUE), process.park))
     end_holds = partial(settlements.end_holds, process.database)
-    holds = Holds(end_holds, process.clock, settings.sagas.reply_hold_seconds)
+    holds = ReplyHolds(end_holds, process.clock, settings.sagas.reply_hold_seconds)
     process.spawn(repeat(holds.end_overdue, SWEEP_SECONDS))

@@ -22,7 +22,7 @@ from tollway.saga.signals import SignalKind
 from tollway.saga.table import RESUMABLE, TRAITS, Status
 from tollway.store import search, signals
 from tollway.store.database import Database
-from tollway.store.search import Filter, Found
+from tollway.store.search import Filter, SettlementWithPayout
 
 # A bulk retry reads at most this many settlements, and says where to go on.
 MAX_BULK: Final = 10_000
@@ -62,7 +62,7 @@ class Settlements:
         self._database = database
         self._clock = clock
 
-    async def find(self, reference: str) -> Found:
+    async def find(self, reference: str) -> SettlementWithPayout:
         """Returns the settlement with this id or pull hash, as the public or a signal names it."""
         found = reference.strip().isprintable() and await search.by_reference(
             self._database, reference
@@ -71,7 +71,7 @@ class Settlements:
             raise not_found("settlement")
         return found
 
-    async def locate(self, reference: str) -> Found:
+    async def locate(self, reference: str) -> SettlementWithPayout:
         """Returns a settlement as `find` does, or by any hash that no other one shares."""
         if reference.strip().isalnum():
             moved = await search.page(self._database, Filter(tx_hash=reference), 2)
@@ -95,7 +95,7 @@ class Settlements:
 
     async def counts(self, criteria: Criteria) -> Counts:
         statuses, errors = Counter(dict.fromkeys(Status, 0)), Counter[str]()
-        for group in await search.tally(self._database, self._filter(criteria)):
+        for group in await search.state_totals(self._database, self._filter(criteria)):
             status = TRAITS[group.state].status
             statuses[status] += group.count
             if status is Status.FAILED:
@@ -126,7 +126,9 @@ class Settlements:
         matched = [one.settlement.id for one in stuck]
         return Retried(dry_run=query.dry_run, settlement_ids=matched, next_cursor=cursor)
 
-    async def search(self, query: Query, limit: int) -> tuple[list[Found], str | None]:
+    async def search(
+        self, query: Query, limit: int
+    ) -> tuple[list[SettlementWithPayout], str | None]:
         """Returns the matching settlements, and the cursor of the next page."""
         found = await search.page(self._database, self._filter(query), limit + 1)
         return split_page(found, limit, lambda last: cursor_after(last.settlement))

@@ -9,7 +9,7 @@ from tollway.messages.steps import Step
 from tollway.operations.json_body import Json
 from tollway.saga.records import Entry, Saga, Settlement
 from tollway.saga.table import RESUMABLE, TRAITS, State, Status
-from tollway.store.search import Found, Transaction
+from tollway.store.search import SettlementWithPayout, Transaction
 
 
 class StatusView(Json, kw_only=True):
@@ -73,7 +73,7 @@ class SettlementView(StatusView, kw_only=True):
     transactions: list[TransactionLine] | None = None
 
 
-def status_view(found: Found) -> StatusView:
+def status_view(found: SettlementWithPayout) -> StatusView:
     settlement, payout, saga = found.settlement, found.payout, found.active
     view = StatusView(
         settlement_id=settlement.id,
@@ -103,7 +103,7 @@ def status_view(found: Found) -> StatusView:
     return view
 
 
-def settlement_view(found: Found) -> SettlementView:
+def settlement_view(found: SettlementWithPayout) -> SettlementView:
     settlement = found.settlement
     return SettlementView(
         **asdict(status_view(found)),

@@ -95,11 +95,11 @@ async def _keep_reading(
 
 async def _read_database(process: Process) -> None:
     networks = process.settings.networks
-    for gauge, series in figures_of(await gauges.tallies(process.database), networks).items():
+    for gauge, series in figures_of(await gauges.state_counts(process.database), networks).items():
         gauge.clear()
         for labels, value in series.items():
             gauge.labels(*labels).set(value)
-    obstacles = await gauges.standing(process.database)
+    obstacles = await gauges.obstacles(process.database)
     PARKED.set(obstacles.parked)
     IRIS_PAUSED.set(obstacles.iris_paused_seconds)
     for id in networks:

@@ -57,7 +57,7 @@ class Pool(Struct, frozen=True, kw_only=True):
     full: bool = False
     accruals: Sequence[Accrual]
 
-    def tally(self, earlier: PoolSummary) -> PoolSummary:
+    def summary(self, earlier: PoolSummary) -> PoolSummary:
         """Counted again from the members in hand, of which there must be one."""
         return replace(
             earlier,
@@ -83,26 +83,26 @@ class Batch(Struct, frozen=True):
     fee_shares: Sequence[int]
 
 
-def is_due(tally: PoolSummary, now: datetime) -> bool:
-    policy, asked_at = tally.merchant.policy, tally.merchant.pay_now_at
-    if policy is None or rescale(tally.owed, tally.decimals, 6) >= policy.threshold:
+def is_due(summary: PoolSummary, now: datetime) -> bool:
+    policy, asked_at = summary.merchant.policy, summary.merchant.pay_now_at
+    if policy is None or rescale(summary.owed, summary.decimals, 6) >= policy.threshold:
         return True
-    if now - tally.first_pulled_at >= timedelta(seconds=policy.max_age_seconds):
+    if now - summary.first_pulled_at >= timedelta(seconds=policy.max_age_seconds):
         return True
-    if tally.released_until and tally.first_pulled_at <= tally.released_until:
+    if summary.released_until and summary.first_pulled_at <= summary.released_until:
         return True
-    if asked_at is None or tally.first_accepted_at > asked_at:
+    if asked_at is None or summary.first_accepted_at > asked_at:
         return False
     # Stragglers that outlast the wait go together in one more payout, when the last is final.
-    return not tally.stragglers or tally.first_pulled_at <= asked_at + STRAGGLER_WAIT <= now
+    return not summary.stragglers or summary.first_pulled_at <= asked_at + STRAGGLER_WAIT <= now
 
 
 def waits_for_more(
-    tally: PoolSummary, tariff: Tariff, now: datetime, subsidy_after: timedelta
+    summary: PoolSummary, tariff: Tariff, now: datetime, subsidy_after: timedelta
 ) -> bool:
     """A batch below its fee can wait for weeks. This spares reading its members all that time."""
-    below_fee = tally.merchant.policy is not None and tally.owed < tariff.payout_fee
-    return below_fee and now - tally.first_pulled_at < subsidy_after
+    below_fee = summary.merchant.policy is not None and summary.owed < tariff.payout_fee
+    return below_fee and now - summary.first_pulled_at < subsidy_after
 
 
 def takes_dust(merchant: Merchant, accruals: Sequence[Accrual]) -> bool:

@@ -88,8 +88,8 @@ class SqlAttemptStore:
     async def append(self, fresh: Sequence[tuple[EffectRequest, Attempt]]) -> Mapping[str, str]:
         try:
             async with self._writing() as connection:
-                if barred := await self._bars(connection, fresh):
-                    return barred
+                if refusals := await self._refusals(connection, fresh):
+                    return refusals
                 await self.insert(connection, [attempt for _, attempt in fresh], replacement=False)
         except asyncpg.UniqueViolationError as error:
             raise SlotTaken from error
@@ -169,16 +169,16 @@ class SqlAttemptStore:
             if read_in and read_in != await connection.fetchval("SELECT database_epoch()"):
                 raise JournalChanged
 
-    async def _bars(
+    async def _refusals(
         self, connection: Connection, fresh: Sequence[tuple[EffectRequest, Attempt]]
     ) -> dict[str, str]:
-        is_guarded = self._treasury and not all(is_fence(order.call) for order, _ in fresh)
-        if is_guarded and (bar := await treasuries.why_cannot_sign(connection, self._network)):
-            return {order.key: bar for order, _ in fresh}
+        is_guarded = self._treasury and not all(is_fence(request.call) for request, _ in fresh)
+        if is_guarded and (why := await treasuries.why_cannot_sign(connection, self._network)):
+            return {request.key: why for request, _ in fresh}
 
         # These locks make a refund, void or cancel wait until the bytes are committed, or make the
         # bytes wait until it is. What follows is read after them, so it sees whichever came first.
-        ids = [order.saga_id for order, _ in fresh if order.saga_id]
+        ids = [request.saga_id for request, _ in fresh if request.saga_id]
         states: dict[str, str] = {}
         for table, is_payout in (("payouts", True), ("settlements", False)):
             if wanted := [id for id in ids if is_payout_id(id) == is_payout]:
@@ -191,18 +191,18 @@ class SqlAttemptStore:
                    FROM signals WHERE kind <> 'retry'),
                    array(SELECT (SELECT coalesce(max(number), 0) FROM attempts WHERE effect_key = k)
                          FROM unnest($1::text[]) WITH ORDINALITY keys(k, n) ORDER BY n)""",
-            [order.key for order, _ in fresh],
+            [request.key for request, _ in fresh],
         )
 
-        bars = {}
-        for (order, attempt), last_number in zip(fresh, numbers, strict=True):
+        refusals = {}
+        for (request, attempt), last_number in zip(fresh, numbers, strict=True):
             if attempt.number != last_number + 1:
-                bars[order.key] = "another worker has just signed it"
-            elif bar := why_saga_blocks(
-                order, states.get(order.saga_id or ""), order.saga_id in stopped
+                refusals[request.key] = "another worker has just signed it"
+            elif why := why_saga_blocks(
+                request, states.get(request.saga_id or ""), request.saga_id in stopped
             ):
-                bars[order.key] = bar
-        return bars
+                refusals[request.key] = why
+        return refusals
 
 
 async def load(source: Queryable, network: str, tx_hash: str) -> Attempt:

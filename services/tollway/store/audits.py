@@ -30,7 +30,7 @@ class LedgerRow(Struct, frozen=True, kw_only=True):
     fields: dict[str, object]
 
 
-class Suspect(Struct, frozen=True, kw_only=True):
+class UnauditedRow(Struct, frozen=True, kw_only=True):
     """A row that is not as the audit last passed it, if it ever did."""
 
     id: int
@@ -41,7 +41,7 @@ class Suspect(Struct, frozen=True, kw_only=True):
     present: bool
 
 
-class Proven(Struct, frozen=True, kw_only=True):
+class StoredProof(Struct, frozen=True, kw_only=True):
     network: str
     proof: Proof
     proven_at: datetime
@@ -61,12 +61,12 @@ class Evidence(Struct, frozen=True, kw_only=True):
     strays: Mapping[str, StrayMovement]
     treasuries: Mapping[str, TreasuryRow]
     # By effect key.
-    proofs: Mapping[str, Proven]
+    proofs: Mapping[str, StoredProof]
     # By reference and kind.
     rows: Mapping[str, Mapping[str, LedgerRow]]
 
 
-class Passed(Struct, frozen=True):
+class VerifiedPosting(Struct, frozen=True):
     row: LedgerRow
     posting: Posting
     # The movement that it books, if any.
@@ -100,7 +100,9 @@ async def newest_audited_id(source: Queryable) -> int:
     return int(await source.fetchval("SELECT coalesce(max(id), 0) FROM audited_postings"))
 
 
-async def suspects(source: Queryable, first: int, span: int) -> tuple[list[Suspect], int]:
+async def unaudited_rows(
+    source: Queryable, first: int, span: int
+) -> tuple[list[UnauditedRow], int]:
     """Looks at about `span` rows from the id `first` on. Gives the last id that it covered."""
     sql = """SELECT least($3::bigint,
                  (SELECT id FROM ledger WHERE id >= $1 ORDER BY id OFFSET $2 LIMIT 1),
@@ -114,7 +116,7 @@ async def suspects(source: Queryable, first: int, span: int) -> tuple[list[Suspe
                    FROM ledger WHERE id BETWEEN $1 AND $2) l
              FULL JOIN (SELECT * FROM audited_postings WHERE id BETWEEN $1 AND $2) a USING (id)
              WHERE l.digest IS DISTINCT FROM a.digest"""
-    found = await records(source, Suspect, sql, first, last)
+    found = await records(source, UnauditedRow, sql, first, last)
     return found, last
 
 
@@ -179,7 +181,7 @@ async def evidence(database: Database, references: Collection[str]) -> Evidence:
         strays={stray.reference: stray for stray in strays},
         treasuries=opened,
         proofs={
-            row["effect_key"]: Proven(
+            row["effect_key"]: StoredProof(
                 network=row["network"],
                 proof=Proof(**{name: row[name] for name in Proof.__struct_fields__}),
                 proven_at=row["proven_at"],
@@ -192,7 +194,9 @@ async def evidence(database: Database, references: Collection[str]) -> Evidence:
     )
 
 
-async def remember(connection: Connection, passed: Sequence[Passed], keys: Collection[str]) -> None:
+async def remember(
+    connection: Connection, passed: Sequence[VerifiedPosting], keys: Collection[str]
+) -> None:
     """Notes rows and proofs as audited. A row that another audit passed first counts once."""
     await connection.execute(
         "UPDATE proofs SET audited = true WHERE effect_key = ANY($1) AND NOT audited", list(keys)
@@ -229,7 +233,7 @@ async def remember(connection: Connection, passed: Sequence[Passed], keys: Colle
     )
 
 
-async def standing(database: Database, network: str) -> AuditedBooks:
+async def audited_books(database: Database, network: str) -> AuditedBooks:
     async with _snapshot(database) as connection:
         balances = await connection.fetch(
             "SELECT account, balance FROM audited_balances WHERE network = $1", network

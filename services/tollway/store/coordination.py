@@ -50,12 +50,12 @@ class SqlTransaction:
     async def journal(
         self,
         decisions: Sequence[Decision],
-        letters: Mapping[str, OutgoingMessage],
+        messages: Mapping[str, OutgoingMessage],
         sweep_at: datetime,
     ) -> None:
         entries = [entry for decision in decisions for entry in decision.entries]
         await sagas.write_journal(self._connection, entries)
-        await outbox.put(self._connection, letters, sweep_at)
+        await outbox.put(self._connection, messages, sweep_at)
         await changes.put(self._connection, list(filter(None, map(change_of, decisions))))
 
 
@@ -87,10 +87,10 @@ class SqlSagaStore:
     async def bridge_rates(self) -> Mapping[tuple[str, str], int]:
         return await pools.bridge_rates(self._database)
 
-    async def take_letters(
+    async def take_unpublished(
         self, now: datetime, again_at: datetime, limit: int
     ) -> dict[str, OutgoingMessage]:
         return await outbox.take_overdue(self._database, now, again_at, limit)
 
-    async def forget_letters(self, published: Sequence[tuple[str, str]]) -> None:
+    async def forget_published(self, published: Sequence[tuple[str, str]]) -> None:
         await outbox.forget(self._database, published)

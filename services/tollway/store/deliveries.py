@@ -30,7 +30,7 @@ class WebhookDelivery(Struct, frozen=True, kw_only=True):
     result: str
 
 
-class Taken(Struct, frozen=True):
+class DueDelivery(Struct, frozen=True):
     endpoint: Endpoint
     delivery: WebhookDelivery
 
@@ -52,7 +52,7 @@ async def take_due(
     *,
     per_endpoint: int,
     limit: int,
-) -> list[Taken]:
+) -> list[DueDelivery]:
     """Endpoints with the fewest in hand go first. Taking one counts as an attempt."""
     # Hops from endpoint to endpoint in the index, so that no one's backlog is read through.
     sql = """WITH RECURSIVE waiting(id) AS (
@@ -80,7 +80,7 @@ async def take_due(
              RETURNING json_build_object('endpoint', e, 'delivery', d)"""
     return await records(
         source,
-        Taken,
+        DueDelivery,
         sql,
         now,
         again_at,

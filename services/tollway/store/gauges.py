@@ -36,7 +36,7 @@ class Obstacles(Struct, frozen=True):
     in_doubt: dict[str, int] = {}
 
 
-async def tallies(source: Queryable) -> list[StateCount]:
+async def state_counts(source: Queryable) -> list[StateCount]:
     # Each condition repeats that of a partial index, which the planner could not prove otherwise.
     sql = """WITH sagas (is_payout, state, network, seller_network, amount, decimals, since) AS (
                  SELECT false, state, network, seller_network, amount, decimals, created_at
@@ -63,7 +63,7 @@ async def tallies(source: Queryable) -> list[StateCount]:
     return await records(source, StateCount, sql, _OPEN, list(ABANDONED_PULL), FAILED_PULL_WINDOW)
 
 
-async def standing(source: Queryable) -> Obstacles:
+async def obstacles(source: Queryable) -> Obstacles:
     [row] = await records(
         source,
         Obstacles,

@@ -190,7 +190,7 @@ async def lift(
     return bool(rows)
 
 
-class Adoption(Struct, frozen=True, kw_only=True):
+class UnjournaledTransaction(Struct, frozen=True, kw_only=True):
     """A transaction that landed, taken into the journal without its bytes."""
 
     key: str
@@ -200,7 +200,11 @@ class Adoption(Struct, frozen=True, kw_only=True):
 
 
 async def adopt(
-    database: Database, connection: Connection, network: Network, new: Adoption, now: datetime
+    database: Database,
+    connection: Connection,
+    network: Network,
+    new: UnjournaledTransaction,
+    now: datetime,
 ) -> bool:
     """The lane moves past its slot, and our own attempts there end. False if the event is taken."""
     signed, proofs = new.signed, {new.key: new.proof} if new.proof else {}

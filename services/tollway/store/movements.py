@@ -25,7 +25,7 @@ _UNPROVEN: Final = """m.network = $1 AND m.booked <> m.amount AND m.booked_as IS
     AND NOT EXISTS (SELECT FROM proofs p WHERE p.event_id = m.event_id AND p.network = $1)"""
 
 
-class Spare(Struct, frozen=True):
+class UnowedFunds(Struct, frozen=True):
     """What a treasury holds for no merchant, fees aside. Below zero, that is a debt."""
 
     deposits: int
@@ -122,7 +122,7 @@ async def charge(connection: Connection, network: Network, outflow: StrayMovemen
     await _post(connection, [outflow], network)
 
 
-async def spare(source: Queryable, network: str) -> Spare:
+async def unowed_funds(source: Queryable, network: str) -> UnowedFunds:
     [row] = await source.fetch(
         """SELECT coalesce(sum(amount * (booked_as = 'deposit')::int - from_deposits), 0),
                   coalesce((SELECT opening_balance FROM treasuries WHERE network = $1), 0)
@@ -130,7 +130,7 @@ async def spare(source: Queryable, network: str) -> Spare:
            FROM movements WHERE network = $1 AND booked_as IS NOT NULL""",
         network,
     )
-    return Spare(*map(int, row))
+    return UnowedFunds(*map(int, row))
 
 
 async def strays(source: Queryable, network: str, after: str, limit: int) -> list[StrayMovement]:

@@ -8,12 +8,12 @@ from tollway.store.database import Connection, Queryable, as_columns
 
 
 async def put(
-    connection: Connection, letters: Mapping[str, OutgoingMessage], due_at: datetime
+    connection: Connection, messages: Mapping[str, OutgoingMessage], due_at: datetime
 ) -> None:
-    """`letters` is by saga. They are swept at `due_at` unless they are forgotten first."""
-    if not letters:
+    """`messages` is by saga. They are swept at `due_at` unless they are forgotten first."""
+    if not messages:
         return
-    rows = [(id, m.message_id, m.subject, m.body, m.traceparent) for id, m in letters.items()]
+    rows = [(id, m.message_id, m.subject, m.body, m.traceparent) for id, m in messages.items()]
     sql = """INSERT INTO outbox
              SELECT *, $6::timestamptz
              FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::text[])

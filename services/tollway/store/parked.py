@@ -20,11 +20,11 @@ class Parked(Struct, frozen=True, kw_only=True, rename="camel"):
     replayed_at: datetime | None
 
 
-async def park(target: Queryable, service: str, letter: OutgoingMessage, reason: str) -> None:
-    texts = (reason, letter.subject, letter.message_id, letter.traceparent)
+async def park(target: Queryable, service: str, message: OutgoingMessage, reason: str) -> None:
+    texts = (reason, message.subject, message.message_id, message.traceparent)
     sql = """INSERT INTO parked (service, body, reason, subject, message_id, traceparent)
              VALUES ($1, $2, $3, $4, $5, $6)"""
-    await target.execute(sql, service, letter.body, *(text.replace("\0", "") for text in texts))
+    await target.execute(sql, service, message.body, *(text.replace("\0", "") for text in texts))
 
 
 async def waiting(source: Queryable, limit: int) -> list[Parked]:

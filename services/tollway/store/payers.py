@@ -17,14 +17,14 @@ class Payer(NamedTuple):
     address: str
 
 
-class Tab(NamedTuple):
+class PayerSummary(NamedTuple):
     """A payer's standing at one moment."""
 
     accepted: int
     under_way: Sequence[Payment]
 
 
-class Covered(NamedTuple):
+class NewSettlement(NamedTuple):
     settlement: Settlement
     # The most that its payer's accepted total may be with it. None if it needs no funds.
     ceiling: int | None
@@ -41,7 +41,7 @@ async def totals(source: Queryable, payers: Sequence[Payer]) -> list[int]:
     return [int(row[0] or 0) for row in rows]
 
 
-async def tabs(source: Queryable, payers: Sequence[Payer]) -> list[Tab]:
+async def summaries(source: Queryable, payers: Sequence[Payer]) -> list[PayerSummary]:
     # One statement, so that every payment in a total is either under way or past its pull.
     rows = await source.fetch(
         """SELECT network, payer, NULL AS payment,
@@ -61,10 +61,10 @@ async def tabs(source: Queryable, payers: Sequence[Payer]) -> list[Tab]:
             accepted[Payer(network, address)] = int(total or 0)
         else:
             under_way[Payer(network, address)].append(msgspec.json.decode(payment, type=Payment))
-    return [Tab(accepted[payer], under_way[payer]) for payer in payers]
+    return [PayerSummary(accepted[payer], under_way[payer]) for payer in payers]
 
 
-async def insert(source: Queryable, batch: Sequence[Covered]) -> set[str]:
+async def insert(source: Queryable, batch: Sequence[NewSettlement]) -> set[str]:
     """Stores each payer's settlements, in order, as far as a ceiling allows. Gives the new ids.
 
     The payer's row is locked and counted in the same statement, so racing replicas cannot pass it.
@@ -102,10 +102,10 @@ async def insert(source: Queryable, batch: Sequence[Covered]) -> set[str]:
     return {row["id"] for row in rows}
 
 
-async def accept(source: Queryable, batch: Sequence[Covered]) -> list[bool]:
+async def accept(source: Queryable, batch: Sequence[NewSettlement]) -> list[bool]:
     """True for each that made its row. Of several with one id, only the first can."""
-    firsts: dict[str, Covered] = {}
-    for covered in batch:
-        firsts.setdefault(covered.settlement.id, covered)
+    firsts: dict[str, NewSettlement] = {}
+    for each in batch:
+        firsts.setdefault(each.settlement.id, each)
     new = await insert(source, list(firsts.values()))
     return [c.settlement.id in new and firsts[c.settlement.id] is c for c in batch]

@@ -99,13 +99,13 @@ async def _drop_signed_bytes(connection: Connection, saga_ids: Sequence[str]) ->
     await connection.executemany(
         "UPDATE attempts SET body = $3 WHERE effect_key = $1 AND number = $2",
         [
-            (key, number, husk)
+            (key, number, trimmed)
             for key, number, body in rows
-            if (husk := msgspec.msgpack.encode(_husk(decode_attempt(body)))) != body
+            if (trimmed := msgspec.msgpack.encode(_without_bytes(decode_attempt(body)))) != body
         ],
     )
 
 
-def _husk(attempt: Attempt) -> Attempt:
+def _without_bytes(attempt: Attempt) -> Attempt:
     """All that the sender reads of an attempt that has ended: its hash, signer and slot."""
     return replace(attempt, call=_NO_CALL, signed=replace(attempt.signed, raw=b"", notes={}))

@@ -30,7 +30,7 @@ _WITH_PAYOUTS: Final = (
 )
 
 
-class Found(Struct, frozen=True):
+class SettlementWithPayout(Struct, frozen=True):
     settlement: Settlement
     payout: Payout | None
     reply_in_doubt: bool = False
@@ -85,17 +85,17 @@ def canonical_reference(text: str) -> str:
     return text.lower() if re.fullmatch(r"(?i)(0x|stl_|pay_|mer_)?[0-9a-f]+", text) else text
 
 
-async def by_reference(source: Queryable, reference: str) -> Found | None:
+async def by_reference(source: Queryable, reference: str) -> SettlementWithPayout | None:
     """By id, or by any hash that its pull was sent under."""
     sql = f"""SELECT {_JOINED} FROM settlements s WHERE id = ANY(array(
                   SELECT $1::text
                   UNION ALL SELECT id FROM settlements WHERE pull_tx = $1
                   UNION ALL SELECT split_part(effect_key, ':', 1) FROM attempts
                             WHERE tx_hash = $1 AND effect_key LIKE '%:pull')) LIMIT 1"""
-    return await record_or_none(source, Found, sql, canonical_reference(reference))
+    return await record_or_none(source, SettlementWithPayout, sql, canonical_reference(reference))
 
 
-async def page(database: Database, wanted: Filter, limit: int) -> list[Found]:
+async def page(database: Database, wanted: Filter, limit: int) -> list[SettlementWithPayout]:
     """Newest first."""
     newest = f"ORDER BY s.created_at DESC, s.id DESC LIMIT {limit:d}"
     async with _planned_afresh(database) as connection:
@@ -108,10 +108,10 @@ async def page(database: Database, wanted: Filter, limit: int) -> list[Found]:
         sql = f"""SELECT {_JOINED} FROM settlements s
                   WHERE id = ANY(array(SELECT id FROM ({matches}) s {newest}))
                   ORDER BY s.created_at + interval '0' DESC, s.id DESC"""
-        return await records(connection, Found, sql, *arguments)
+        return await records(connection, SettlementWithPayout, sql, *arguments)
 
 
-async def tally(database: Database, wanted: Filter) -> list[StateTotal]:
+async def state_totals(database: Database, wanted: Filter) -> list[StateTotal]:
     """By state and route. It reads every match."""
     async with _planned_afresh(database) as connection:
         sources, arguments = await _sources(connection, wanted)

@@ -15,7 +15,7 @@ from aiohttp import web
 from tests.support.sagas import START
 from tests.support.world import PATIENCE_SECONDS
 from tollway.clock import wall_clock
-from tollway.coordinator.holds import Holds
+from tollway.coordinator.holds import ReplyHolds
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.seller_api import replies
 from tollway.gateway.settle.success_claims import PullPending, SuccessClaims
@@ -120,7 +120,7 @@ async def test_a_hold_outlasts_an_outage_by_long_enough_for_a_gateway_to_return(
             if not database_is_away:
                 await holds.end_overdue()
 
-    holds = Holds(end_before, lambda: now[0], hold_seconds=60)
+    holds = ReplyHolds(end_before, lambda: now[0], hold_seconds=60)
     await pass_seconds(30)
     await pass_seconds(500, database_is_away=True)
     await pass_seconds(9)

@@ -52,8 +52,10 @@ class Total:
 async def overview(request: PageRequest) -> web.Response:
     database = request.gateway.database
     since = request.gateway.clock() - timedelta(hours=RECENT_HOURS)
-    unfinished = await search.tally(database, Filter(states=_OPEN))
-    closed = [g for g in await search.tally(database, Filter(since=since)) if g.state in CLOSED]
+    unfinished = await search.state_totals(database, Filter(states=_OPEN))
+    closed = [
+        g for g in await search.state_totals(database, Filter(since=since)) if g.state in CLOSED
+    ]
     waiting = [g for g in unfinished if TRAITS[g.state].status is Status.ACCRUING]
     stuck = [g for g in unfinished if g.state in RESUMABLE]
     report = await audits.last_report(database)

@@ -18,7 +18,7 @@ from tollway.operations.settlements import Journaled, SettlementPage
 from tollway.operations.statements import Balance, Period, Statement
 from tollway.operations.views import SettlementView, settlement_view
 from tollway.saga.signals import SignalKind
-from tollway.store.search import Found
+from tollway.store.search import SettlementWithPayout
 
 routes = Routes("seller")
 
@@ -84,7 +84,7 @@ _merchant_route("GET", "/payouts/{id}")(show_payout)
 _merchant_route("GET", "/payouts/{id}/members", query=MemberQuery)(list_members)
 
 
-async def _settlement(call: ApiRequest) -> Found:
+async def _settlement(call: ApiRequest) -> SettlementWithPayout:
     found = await call.gateway.settlements.find(call.path("id"))
     if found.settlement.merchant_id != call.merchant.id:
         raise not_found("settlement")

@@ -18,7 +18,7 @@ from tollway.loops import Batcher
 from tollway.messages.calls import Payment
 from tollway.store import payers
 from tollway.store.database import Database
-from tollway.store.payers import Payer, Tab
+from tollway.store.payers import Payer, PayerSummary
 
 # What the payer spends elsewhere shows in its ceiling after this long.
 CEILING_SECONDS: Final = 2
@@ -28,7 +28,7 @@ MAX_PAYERS: Final = 10_000
 class FundsSnapshot(NamedTuple):
     """A payer's payments under way, and its balance as the chain showed it just after."""
 
-    tab: Tab
+    tab: PayerSummary
     funds: Funds
 
     @property
@@ -50,7 +50,7 @@ class Solvency:
     def __init__(self, database: Database, verifiers: Mapping[str, Verifier]) -> None:
         self._verifiers = verifiers
         self._total = Batcher[Payer, int](partial(payers.totals, database))
-        self._tab = Batcher[Payer, Tab](partial(payers.tabs, database))
+        self._tab = Batcher[Payer, PayerSummary](partial(payers.summaries, database))
         self._ceilings: TTLCache[Payer, asyncio.Future[int | None]] = TTLCache(
             MAX_PAYERS, CEILING_SECONDS
         )

@@ -9,7 +9,7 @@ from tollway.loops import Batcher
 from tollway.saga.records import Settlement
 from tollway.store import limits, payers, sagas
 from tollway.store.database import Database
-from tollway.store.payers import Covered
+from tollway.store.payers import NewSettlement
 
 
 class SettlementWriter:
@@ -17,7 +17,7 @@ class SettlementWriter:
         self._database = database
         self._limiter = limiter
         # A payment under no cap takes one statement, and does not wait for the caps' lock.
-        self._uncapped = Batcher[Covered, bool](partial(payers.accept, database))
+        self._uncapped = Batcher[NewSettlement, bool](partial(payers.accept, database))
         self._capped = Batcher(self._insert_within_caps)
 
     async def insert(self, settlement: Settlement, ceiling: int | None) -> bool:
@@ -26,11 +26,11 @@ class SettlementWriter:
         No row is made that would take the total accepted from its payer past `ceiling`.
         """
         batcher = self._capped if self._limiter.shares(settlement) else self._uncapped
-        if isinstance(verdict := await batcher(Covered(settlement, ceiling)), Refusal):
+        if isinstance(verdict := await batcher(NewSettlement(settlement, ceiling)), Refusal):
             raise verdict
         return verdict
 
-    async def _insert_within_caps(self, covered: Sequence[Covered]) -> list[bool | Refusal]:
+    async def _insert_within_caps(self, covered: Sequence[NewSettlement]) -> list[bool | Refusal]:
         batch = [settlement for settlement, _ in covered]
         shares = [self._limiter.shares(settlement) for settlement in batch]
         verdicts: list[bool | Refusal] = []

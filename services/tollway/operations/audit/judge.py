@@ -20,7 +20,14 @@ from tollway.saga.postings import (
     stray_postings,
 )
 from tollway.saga.records import Saga, Settlement
-from tollway.store.audits import AuditedBooks, Evidence, LedgerRow, Passed, Proven, Suspect
+from tollway.store.audits import (
+    AuditedBooks,
+    Evidence,
+    LedgerRow,
+    StoredProof,
+    UnauditedRow,
+    VerifiedPosting,
+)
 
 _CAME: Final = {
     "opening": [Account.OPENING],
@@ -66,8 +73,8 @@ class ChainView(Struct, frozen=True, kw_only=True):
 class Verdict(Struct, kw_only=True):
     differences: list[Difference] = []
     pending: bool = False
-    passed: list[Passed] = []
-    proofs: dict[str, Proven] = {}
+    passed: list[VerifiedPosting] = []
+    proofs: dict[str, StoredProof] = {}
 
 
 def expected_effects(saga: Saga) -> Iterator[ExpectedEffect]:
@@ -105,7 +112,9 @@ def judge(reference: str, evidence: Evidence, view: ChainView) -> Verdict:
     if differences := list(_compare(reference, expected, rows, may_lag=False)):
         return Verdict(differences=differences)
     event_id = stray.event_id if stray else None
-    return Verdict(passed=[Passed(rows[posting.kind], posting, event_id) for posting in expected])
+    return Verdict(
+        passed=[VerifiedPosting(rows[posting.kind], posting, event_id) for posting in expected]
+    )
 
 
 def _judge_saga(
@@ -120,7 +129,7 @@ def _judge_saga(
         differences=list(_compare(saga.id, expected, rows, may_lag=may_lag)),
         pending=any(posting.kind not in rows for posting in expected),
     )
-    proofs: dict[str, Proven] = {}
+    proofs: dict[str, StoredProof] = {}
     events: dict[str | None, str] = {}
     for effect in expected_effects(saga):
         proven = evidence.proofs.get(effect.key)
@@ -147,11 +156,11 @@ def _judge_saga(
 
     if not (verdict.differences or verdict.pending):
         verdict.proofs = proofs
-        verdict.passed = [Passed(rows[p.kind], p, events.get(p.tx_hash)) for p in expected]
+        verdict.passed = [VerifiedPosting(rows[p.kind], p, events.get(p.tx_hash)) for p in expected]
     return verdict
 
 
-def _confirm(effect: ExpectedEffect, proven: Proven | None, view: ChainView) -> bool | str:
+def _confirm(effect: ExpectedEffect, proven: StoredProof | None, view: ChainView) -> bool | str:
     """Returns True if the chain confirms the effect, False if it is too soon, or else the fault."""
     reach = view.reaches.get(effect.network)
     if proven is None:
@@ -196,7 +205,7 @@ def _compare(
         yield difference(DifferenceKind.POSTING_UNEXPECTED, str(fields["network"]), detail)
 
 
-def tampering(suspect: Suspect) -> Difference:
+def tampering(suspect: UnauditedRow) -> Difference:
     """Returns the difference for a row that changed or vanished after an audit passed it."""
     kind = DifferenceKind.POSTING_ALTERED if suspect.present else DifferenceKind.POSTING_MISSING
     what = "has changed" if suspect.present else "was deleted"

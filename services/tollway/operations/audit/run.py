@@ -72,7 +72,7 @@ class Auditor:
             await self._check_gas()
         books: dict[str, Books] = {}
         for id, network in self._networks.items():
-            closed, differences = close_books(network, await audits.standing(database, id))
+            closed, differences = close_books(network, await audits.audited_books(database, id))
             findings.add(*differences)
             if closed:
                 books[id] = closed
@@ -125,7 +125,7 @@ class Auditor:
     async def _check_ledger(self, first: int) -> None:
         """Checks the ledger from the row `first` on, for rows that are new, changed or gone."""
         while first <= audits.LAST_ID:
-            suspects, last = await audits.suspects(self._database, first, ROWS_PER_SCAN)
+            suspects, last = await audits.unaudited_rows(self._database, first, ROWS_PER_SCAN)
             self._findings.add(*(tampering(suspect) for suspect in suspects if suspect.audited))
             references = sorted({suspect.reference for suspect in suspects})
             for start in range(0, len(references), REFERENCES_PER_BATCH):
@@ -156,8 +156,8 @@ class Auditor:
         evidence = await audits.evidence(self._database, references)
         answers = await self._ask_chains(evidence)
         view = ChainView(networks=self._networks, reaches=self._reaches, answers=answers)
-        passed: list[audits.Passed] = []
-        proofs: dict[str, audits.Proven] = {}
+        passed: list[audits.VerifiedPosting] = []
+        proofs: dict[str, audits.StoredProof] = {}
         for reference in references:
             verdict = judge(reference, evidence, view)
             self._findings.add(*verdict.differences)

@@ -101,7 +101,7 @@ class Accountant:
                 )
             if lost := recovery.lost_part(members, outflow.amount):
                 [movement] = await self._movements(connection, tx_hash, outflow)
-                deposits = (await movements.spare(connection, network)).deposits
+                deposits = (await movements.unowed_funds(connection, network)).deposits
                 if lost > deposits and not force:
                     raise AccountingRefused(_uncovered(lost, deposits))
                 stray = recovery.charge_outflow(network, movement, lost, deposits, merchant_id)
@@ -146,7 +146,7 @@ class Accountant:
             await self._refuse_matches(tx_hash, only_certain=force)
         meaning = "the operator's" if amount else "a transaction that moved no USDC"
         async with self._lifting(tx_hash, meaning) as (connection, outflow):
-            deposits = (await movements.spare(connection, network)).deposits
+            deposits = (await movements.unowed_funds(connection, network)).deposits
             if amount and not force:
                 await self._refuse_risks(connection, outflow, deposits)
             for movement in await self._movements(connection, tx_hash, outflow):
@@ -191,7 +191,7 @@ class Accountant:
         proof: Proof | None = None,
     ) -> None:
         signed = Signed(tx_hash=tx_hash, raw=b"", signer=self._signer, slot=outflow.slot)
-        adoption = halts.Adoption(key=key, call=call, signed=signed, proof=proof)
+        adoption = halts.UnjournaledTransaction(key=key, call=call, signed=signed, proof=proof)
         if not await halts.adopt(
             self._database, connection, self._network, adoption, self._clock()
         ):

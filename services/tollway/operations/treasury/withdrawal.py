@@ -32,7 +32,7 @@ async def withdraw(
             state = treasury.state if treasury else "not open yet"
             raise AccountingRefused(f"the treasury on {network.id} is {state}")
         count, withdrawn = await ledger.withdrawals(connection, network.id)
-        spare = await movements.spare(connection, network.id)
+        spare = await movements.unowed_funds(connection, network.id)
         overdrawn = max(-(spare.deposits + spare.operator), 0)
         available = max(earned - withdrawn - overdrawn, 0)
         amount = available if amount is None else amount

@@ -25,7 +25,7 @@ from tollway.recorder.webhooks.fanout import fan_out
 from tollway.runtime.process import Process
 from tollway.store import deliveries, endpoints
 from tollway.store.database import Database
-from tollway.store.deliveries import DeliveryStatus, Taken, WebhookDelivery
+from tollway.store.deliveries import DeliveryStatus, DueDelivery, WebhookDelivery
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ class Dispatcher:
             self._tasks.create_task(self._send(taken))
         return 0 < limit == len(due)
 
-    async def _send(self, taken: Taken) -> None:
+    async def _send(self, taken: DueDelivery) -> None:
         endpoint, delivery = taken.endpoint, taken.delivery
         try:
             body, now = delivery.body.encode(), self._clock()
