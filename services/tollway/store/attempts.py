@@ -46,15 +46,15 @@ class SqlAttemptStore:
 
     async def effects(self, keys: Sequence[str]) -> Mapping[str, Effect]:
         # One statement, so that a landed attempt is never seen without its proof.
-        rows = await self._database.fetch(
-            """SELECT key, a.body, a.ending, p.tx_hash, p.event_id, p.amount, p.message,
-                      (SELECT database_epoch())
-               FROM unnest($1::text[]) key
-               LEFT JOIN LATERAL (SELECT * FROM attempts WHERE effect_key = key OFFSET 0) a ON true
-               LEFT JOIN LATERAL (SELECT * FROM proofs WHERE effect_key = key OFFSET 0) p ON true
-               ORDER BY a.number""",
-            keys,
-        )
+        sql = """SELECT key, a.body, a.ending, p.tx_hash, p.event_id, p.amount, p.message,
+                        (SELECT database_epoch())
+                 FROM unnest($1::text[]) key
+                 LEFT JOIN LATERAL (SELECT * FROM attempts WHERE effect_key = key OFFSET 0) a
+                   ON true
+                 LEFT JOIN LATERAL (SELECT * FROM proofs WHERE effect_key = key OFFSET 0) p
+                   ON true
+                 ORDER BY a.number"""
+        rows = await self._database.fetch(sql, keys)
         attempts = defaultdict[str, list[Attempt]](list)
         ends = defaultdict[str, dict[str, End]](dict)
         proofs: dict[str, Proof] = {}
@@ -99,12 +99,10 @@ class SqlAttemptStore:
         try:
             async with self._writing() as connection:
                 # After a restore, what it replaces may be unknown here, or be in another slot.
+                sql = """SELECT FROM attempts WHERE effect_key = $1 AND number = $2 - 1
+                                                AND slot IS NOT DISTINCT FROM $3"""
                 if not await connection.fetch(
-                    """SELECT FROM attempts WHERE effect_key = $1 AND number = $2 - 1
-                                              AND slot IS NOT DISTINCT FROM $3""",
-                    attempt.effect_key,
-                    attempt.number,
-                    attempt.signed.slot,
+                    sql, attempt.effect_key, attempt.number, attempt.signed.slot
                 ):
                     return False
                 await self.insert(connection, [attempt], replacement=True)
@@ -184,15 +182,15 @@ class SqlAttemptStore:
             if wanted := [id for id in ids if is_payout_id(id) == is_payout]:
                 sql = f"SELECT id, state FROM {table} WHERE id = ANY($1) ORDER BY id FOR SHARE"
                 states |= {row["id"]: row["state"] for row in await connection.fetch(sql, wanted)}
-        [(stopped, numbers)] = await connection.fetch(
-            """SELECT array(
-                   SELECT CASE kind WHEN 'refund'
-                       THEN (SELECT payout_id FROM settlements WHERE id = saga_id) ELSE saga_id END
-                   FROM signals WHERE kind <> 'retry'),
-                   array(SELECT (SELECT coalesce(max(number), 0) FROM attempts WHERE effect_key = k)
-                         FROM unnest($1::text[]) WITH ORDINALITY keys(k, n) ORDER BY n)""",
-            [request.key for request, _ in fresh],
-        )
+        sql = """SELECT array(
+                     SELECT CASE kind WHEN 'refund'
+                         THEN (SELECT payout_id FROM settlements WHERE id = saga_id)
+                         ELSE saga_id END
+                     FROM signals WHERE kind <> 'retry'),
+                     array(SELECT (SELECT coalesce(max(number), 0) FROM attempts
+                                   WHERE effect_key = k)
+                           FROM unnest($1::text[]) WITH ORDINALITY keys(k, n) ORDER BY n)"""
+        [(stopped, numbers)] = await connection.fetch(sql, [request.key for request, _ in fresh])
 
         refusals = {}
         for (request, attempt), last_number in zip(fresh, numbers, strict=True):
@@ -236,20 +234,16 @@ async def _end(
 ) -> int:
     """Gives how many ended. What is known to be in a block is never made void."""
     rows = [(e.tx_hash, e.end, e.detail.replace("\0", ""), e.cost) for e in endings]
-    ended = await connection.fetch(
-        """UPDATE attempts a SET ending = new.ending, detail = new.detail, cost = new.cost,
-                                 ended_at = $6
-           FROM unnest($1::text[], $2::text[], $3::text[], $4::numeric[])
-                new(tx_hash, ending, detail, cost)
-           WHERE a.network = $5 AND a.tx_hash = new.tx_hash AND a.tx_hash = ANY(array(
-               SELECT tx_hash FROM attempts WHERE tx_hash = ANY($1) AND network = $5
-                 AND ending IS DISTINCT FROM 'landed' ORDER BY tx_hash FOR NO KEY UPDATE))
-             AND (new.ending <> 'void' OR NOT a.seen_final OR slot_has_other(a))
-           RETURNING a.tx_hash""",
-        *as_columns(rows),
-        network,
-        now,
-    )
+    sql = """UPDATE attempts a SET ending = new.ending, detail = new.detail, cost = new.cost,
+                                   ended_at = $6
+             FROM unnest($1::text[], $2::text[], $3::text[], $4::numeric[])
+                  new(tx_hash, ending, detail, cost)
+             WHERE a.network = $5 AND a.tx_hash = new.tx_hash AND a.tx_hash = ANY(array(
+                 SELECT tx_hash FROM attempts WHERE tx_hash = ANY($1) AND network = $5
+                   AND ending IS DISTINCT FROM 'landed' ORDER BY tx_hash FOR NO KEY UPDATE))
+               AND (new.ending <> 'void' OR NOT a.seen_final OR slot_has_other(a))
+             RETURNING a.tx_hash"""
+    ended = await connection.fetch(sql, *as_columns(rows), network, now)
     return len(ended)
 
 

@@ -45,17 +45,15 @@ class Polls:
             rows.append(
                 (id, command.network, body, command.delivery, poll.traceparent, poll.task.burned_at)
             )
-        await self._database.execute(
-            """INSERT INTO attestation_polls AS old
-                   (payout_id, network, command, delivery, traceparent, burned_at, due_at)
-               SELECT *, now() FROM unnest(
-                   $1::text[], $2::text[], $3::bytea[], $4::int[], $5::text[], $6::timestamptz[])
-               ON CONFLICT (payout_id) DO UPDATE
-               SET command = excluded.command, delivery = excluded.delivery, due_at = now(),
-                   attested = NULL, reattesting = false
-               WHERE excluded.delivery > old.delivery""",
-            *as_columns(rows),
-        )
+        sql = """INSERT INTO attestation_polls AS old
+                     (payout_id, network, command, delivery, traceparent, burned_at, due_at)
+                 SELECT *, now() FROM unnest(
+                     $1::text[], $2::text[], $3::bytea[], $4::int[], $5::text[], $6::timestamptz[])
+                 ON CONFLICT (payout_id) DO UPDATE
+                 SET command = excluded.command, delivery = excluded.delivery, due_at = now(),
+                     attested = NULL, reattesting = false
+                 WHERE excluded.delivery > old.delivery"""
+        await self._database.execute(sql, *as_columns(rows))
         return [None] * len(polls)
 
     async def take_due(self, most: int) -> list[Poll]:
@@ -82,13 +80,11 @@ class Polls:
 
     async def take_turns(self, count: int, per_second: float) -> float | None:
         """The seconds until the first of `count` evenly spaced turns. None during a penalty."""
-        wait: float | None = await self._database.fetchval(
-            """UPDATE iris_budget
-               SET next_turn_at = greatest(next_turn_at, now()) + make_interval(secs => $1)
-               WHERE paused_until <= now()
-               RETURNING extract(epoch FROM next_turn_at - clock_timestamp())::float - $1""",
-            count / per_second,
-        )
+        sql = """UPDATE iris_budget
+                 SET next_turn_at = greatest(next_turn_at, now()) + make_interval(secs => $1)
+                 WHERE paused_until <= now()
+                 RETURNING extract(epoch FROM next_turn_at - clock_timestamp())::float - $1"""
+        wait: float | None = await self._database.fetchval(sql, count / per_second)
         return wait
 
     async def pause(self, seconds: float) -> None:

@@ -147,29 +147,23 @@ async def evidence(database: Database, references: Collection[str]) -> Evidence:
         queued = await connection.fetchval(
             "SELECT array(SELECT saga_id FROM unrecorded WHERE saga_id = ANY($1))", ids
         )
+        sql = """SELECT row_to_json(m) FROM unnest($1::text[]) reference JOIN movements m
+                   ON network = split_part(reference, '/', 1)
+                  AND event_id = split_part(reference, '/', 2) COLLATE "C"
+                 WHERE booked_as IS NOT NULL"""
         strays = await records(
-            connection,
-            StrayMovement,
-            """SELECT row_to_json(m) FROM unnest($1::text[]) reference JOIN movements m
-                 ON network = split_part(reference, '/', 1)
-                AND event_id = split_part(reference, '/', 2) COLLATE "C"
-               WHERE booked_as IS NOT NULL""",
-            [id for id in ids if id not in found],
+            connection, StrayMovement, sql, [id for id in ids if id not in found]
         )
+        sql = """SELECT p.*, (SELECT amount FROM movements m
+                              WHERE m.network = p.network AND m.event_id = p.event_id) AS moved
+                 FROM proofs p WHERE effect_key = ANY($1)"""
         proofs = await connection.fetch(
-            """SELECT p.*, (SELECT amount FROM movements m
-                            WHERE m.network = p.network AND m.event_id = p.event_id) AS moved
-               FROM proofs p WHERE effect_key = ANY($1)""",
-            [effect_key(id, step) for id in found for step in _CHAIN_STEPS],
+            sql, [effect_key(id, step) for id in found for step in _CHAIN_STEPS]
         )
-        rows = await records(
-            connection,
-            LedgerRow,
-            """SELECT json_build_object('id', id, 'digest', posting_digest(l), 'fields', l,
-                   'audited', EXISTS (SELECT FROM audited_postings a WHERE a.id = l.id))
-               FROM ledger l WHERE reference = ANY($1)""",
-            ids,
-        )
+        sql = """SELECT json_build_object('id', id, 'digest', posting_digest(l), 'fields', l,
+                     'audited', EXISTS (SELECT FROM audited_postings a WHERE a.id = l.id))
+                 FROM ledger l WHERE reference = ANY($1)"""
+        rows = await records(connection, LedgerRow, sql, ids)
         opened = await treasuries.load(connection)
     by_reference = defaultdict[str, dict[str, LedgerRow]](dict)
     for row in rows:
@@ -207,12 +201,10 @@ async def remember(
         (p.row.id, p.row.digest, p.posting.reference, p.posting.kind, p.posting.network)
         for p in passed
     ]
-    inserted = await connection.fetch(
-        """INSERT INTO audited_postings
-           SELECT * FROM unnest($1::bigint[], $2::uuid[], $3::text[], $4::text[], $5::text[])
-           ON CONFLICT DO NOTHING RETURNING id""",
-        *as_columns(rows),
-    )
+    sql = """INSERT INTO audited_postings
+             SELECT * FROM unnest($1::bigint[], $2::uuid[], $3::text[], $4::text[], $5::text[])
+             ON CONFLICT DO NOTHING RETURNING id"""
+    inserted = await connection.fetch(sql, *as_columns(rows))
     new = {row["id"] for row in inserted}
     balances, booked = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for each in passed:
@@ -222,11 +214,9 @@ async def remember(
             balances[posting.network, posting.destination] += posting.amount
             if each.event_id:
                 booked[posting.network, each.event_id] += treasury_change(posting)
-    await connection.executemany(
-        """INSERT INTO audited_balances AS b VALUES ($1, $2, $3)
-           ON CONFLICT (network, account) DO UPDATE SET balance = b.balance + $3""",
-        [(*key, change) for key, change in balances.items()],
-    )
+    sql = """INSERT INTO audited_balances AS b VALUES ($1, $2, $3)
+             ON CONFLICT (network, account) DO UPDATE SET balance = b.balance + $3"""
+    await connection.executemany(sql, [(*key, change) for key, change in balances.items()])
     await connection.executemany(
         "UPDATE movements SET booked = booked + $3 WHERE network = $1 AND event_id = $2",
         [(*key, change) for key, change in booked.items()],

@@ -17,16 +17,13 @@ class ChallengeAnswer(NamedTuple):
 async def record(source: Queryable, answers: Sequence[ChallengeAnswer]) -> list[bool]:
     """True for each that is its challenge's answer. A payment whose pull failed makes way."""
     firsts = {answer[:2]: answer for answer in reversed(answers)}
-    rows = await source.fetch(
-        """INSERT INTO challenge_answers AS old
-           SELECT * FROM unnest($1::text[], $2::text[], $3::text[]) ORDER BY 1, 2
-           ON CONFLICT (merchant_id, digest) DO UPDATE SET settlement_id = excluded.settlement_id
-           WHERE old.settlement_id = excluded.settlement_id
-              OR (SELECT state FROM settlements WHERE id = old.settlement_id) = ANY($4)
-           RETURNING merchant_id, digest, settlement_id""",
-        *as_columns(firsts.values()),
-        list(ABANDONED_PULL),
-    )
+    sql = """INSERT INTO challenge_answers AS old
+             SELECT * FROM unnest($1::text[], $2::text[], $3::text[]) ORDER BY 1, 2
+             ON CONFLICT (merchant_id, digest) DO UPDATE SET settlement_id = excluded.settlement_id
+             WHERE old.settlement_id = excluded.settlement_id
+                OR (SELECT state FROM settlements WHERE id = old.settlement_id) = ANY($4)
+             RETURNING merchant_id, digest, settlement_id"""
+    rows = await source.fetch(sql, *as_columns(firsts.values()), list(ABANDONED_PULL))
     recorded = {ChallengeAnswer(*row) for row in rows}
     return [answer in recorded for answer in answers]
 

@@ -94,12 +94,13 @@ async def take_due(
 async def conclude(source: Queryable, attempted: Sequence[WebhookDelivery]) -> None:
     """Left out is an attempt that another replica's, or a replay, has overtaken."""
     fields = ("number", "attempts", "attempted_at", "status", "due_at", "result")
+    sql = """UPDATE webhook_deliveries d
+             SET status = new.status, due_at = new.due_at, result = new.result
+             FROM json_populate_recordset(NULL::webhook_deliveries, $1) new
+             WHERE d.number = new.number AND d.number = ANY($2)
+               AND (d.attempts, d.attempted_at) = (new.attempts, new.attempted_at)"""
     await source.execute(
-        """UPDATE webhook_deliveries d
-           SET status = new.status, due_at = new.due_at, result = new.result
-           FROM json_populate_recordset(NULL::webhook_deliveries, $1) new
-           WHERE d.number = new.number AND d.number = ANY($2)
-             AND (d.attempts, d.attempted_at) = (new.attempts, new.attempted_at)""",
+        sql,
         as_json({name: getattr(delivery, name) for name in fields} for delivery in attempted),
         [delivery.number for delivery in attempted],
     )

@@ -20,30 +20,23 @@ class Doubt(Struct, frozen=True, kw_only=True, rename="camel"):
 
 async def note(target: Queryable, network: str, reasons: Mapping[str, str]) -> None:
     """Takes reasons by hash."""
+    sql = """UPDATE attempts a SET doubt = new.doubt
+             FROM unnest($2::text[], $3::text[]) new(tx_hash, doubt)
+             WHERE a.network = $1 AND a.tx_hash = new.tx_hash AND a.tx_hash = ANY(array(
+                 SELECT tx_hash FROM attempts JOIN unnest($2, $3) n(tx_hash, reason) USING (tx_hash)
+                 WHERE network = $1 AND ending IS NULL AND doubt IS DISTINCT FROM reason
+                 FOR NO KEY UPDATE OF attempts SKIP LOCKED))"""
     await target.execute(
-        """UPDATE attempts a SET doubt = new.doubt
-           FROM unnest($2::text[], $3::text[]) new(tx_hash, doubt)
-           WHERE a.network = $1 AND a.tx_hash = new.tx_hash AND a.tx_hash = ANY(array(
-               SELECT tx_hash FROM attempts JOIN unnest($2, $3) n(tx_hash, reason) USING (tx_hash)
-               WHERE network = $1 AND ending IS NULL AND doubt IS DISTINCT FROM reason
-               FOR NO KEY UPDATE OF attempts SKIP LOCKED))""",
-        network,
-        list(reasons),
-        [reason.replace("\0", "") for reason in reasons.values()],
+        sql, network, list(reasons), [reason.replace("\0", "") for reason in reasons.values()]
     )
 
 
 async def open_ones(source: Queryable, limit: int, tx_hash: str | None = None) -> list[Doubt]:
     """Oldest first. A hash matches in any letter case, with or without `0x`."""
-    return await records(
-        source,
-        Doubt,
-        """SELECT json_build_object(
-               'txHash', tx_hash, 'network', network, 'effectKey', effect_key,
-               'signedAt', signed_at, 'reason', doubt, 'seenFinal', seen_final)
-           FROM attempts WHERE ending IS NULL AND doubt IS NOT NULL
-             AND ($2::text IS NULL OR lower(tx_hash) IN (lower($2), '0x' || lower($2)))
-           ORDER BY signed_at LIMIT $1""",
-        limit,
-        tx_hash,
-    )
+    sql = """SELECT json_build_object(
+                 'txHash', tx_hash, 'network', network, 'effectKey', effect_key,
+                 'signedAt', signed_at, 'reason', doubt, 'seenFinal', seen_final)
+             FROM attempts WHERE ending IS NULL AND doubt IS NOT NULL
+               AND ($2::text IS NULL OR lower(tx_hash) IN (lower($2), '0x' || lower($2)))
+             ORDER BY signed_at LIMIT $1"""
+    return await records(source, Doubt, sql, limit, tx_hash)

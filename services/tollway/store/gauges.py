@@ -64,18 +64,15 @@ async def state_counts(source: Queryable) -> list[StateCount]:
 
 
 async def obstacles(source: Queryable) -> Obstacles:
-    [row] = await records(
-        source,
-        Obstacles,
-        """SELECT json_build_object(
-               'halted', array(SELECT DISTINCT network FROM halts WHERE accounted_at IS NULL),
-               'checking', array(SELECT network FROM treasuries
-                                 WHERE cleared_epoch <> database_epoch()),
-               'in_doubt', (SELECT coalesce(json_object_agg(network, count), '{}') FROM (
-                   SELECT network, count(*) FROM attempts
-                   WHERE ending IS NULL AND doubt IS NOT NULL GROUP BY network) doubts),
-               'parked', (SELECT count(*) FROM parked WHERE replayed_at IS NULL),
-               'iris_paused_seconds', greatest(extract(epoch FROM paused_until - now()), 0))
-           FROM iris_budget""",
-    )
+    sql = """SELECT json_build_object(
+                 'halted', array(SELECT DISTINCT network FROM halts WHERE accounted_at IS NULL),
+                 'checking', array(SELECT network FROM treasuries
+                                   WHERE cleared_epoch <> database_epoch()),
+                 'in_doubt', (SELECT coalesce(json_object_agg(network, count), '{}') FROM (
+                     SELECT network, count(*) FROM attempts
+                     WHERE ending IS NULL AND doubt IS NOT NULL GROUP BY network) doubts),
+                 'parked', (SELECT count(*) FROM parked WHERE replayed_at IS NULL),
+                 'iris_paused_seconds', greatest(extract(epoch FROM paused_until - now()), 0))
+             FROM iris_budget"""
+    [row] = await records(source, Obstacles, sql)
     return row

@@ -59,13 +59,11 @@ async def _sums(
     source: Queryable, table: str, key: str, after: object, groups: str, value: str
 ) -> Sums:
     sums = defaultdict[str, Counter[tuple[str, ...]]](Counter)
-    while rows := await source.fetch(
-        f"""SELECT max({key}), sum({value}), network, {groups}
-            FROM (SELECT * FROM {table} WHERE {key} > $1
-                  ORDER BY {key} FETCH FIRST {ROWS_PER_SUM} ROWS WITH TIES) page
-            GROUP BY network, {groups}""",
-        after,
-    ):
+    sql = f"""SELECT max({key}), sum({value}), network, {groups}
+              FROM (SELECT * FROM {table} WHERE {key} > $1
+                    ORDER BY {key} FETCH FIRST {ROWS_PER_SUM} ROWS WITH TIES) page
+              GROUP BY network, {groups}"""
+    while rows := await source.fetch(sql, after):
         after = max(row[0] for row in rows)
         for _, total, network, *group in rows:
             sums[network][tuple(group)] += int(total)

@@ -24,21 +24,18 @@ class Bucket(NamedTuple):
 
 async def take(source: Queryable, wanted: Mapping[Bucket, int]) -> dict[str, int]:
     """How many tokens each bucket gave, by its name."""
-    rows = await source.fetch(
-        """WITH asked AS (SELECT * FROM unnest($1::text[], $2::float8[], $3::int[], $4::int[])
-                          a(name, rate, burst, wanted))
-           INSERT INTO request_buckets AS b
-           SELECT name, burst - least(wanted, burst), least(wanted, burst), now()
-           FROM asked ORDER BY name
-           ON CONFLICT (merchant_id) DO UPDATE SET (tokens, granted, counted_at) = (
-               SELECT held - least(wanted, floor(held)), least(wanted, floor(held)), at
-               FROM asked, greatest(now(), b.counted_at) at,
-                    least(burst, b.tokens + rate * extract(epoch FROM at - b.counted_at)) held
-               WHERE name = b.merchant_id)
-           RETURNING merchant_id, granted""",
-        *as_columns(wanted),
-        list(wanted.values()),
-    )
+    sql = """WITH asked AS (SELECT * FROM unnest($1::text[], $2::float8[], $3::int[], $4::int[])
+                            a(name, rate, burst, wanted))
+             INSERT INTO request_buckets AS b
+             SELECT name, burst - least(wanted, burst), least(wanted, burst), now()
+             FROM asked ORDER BY name
+             ON CONFLICT (merchant_id) DO UPDATE SET (tokens, granted, counted_at) = (
+                 SELECT held - least(wanted, floor(held)), least(wanted, floor(held)), at
+                 FROM asked, greatest(now(), b.counted_at) at,
+                      least(burst, b.tokens + rate * extract(epoch FROM at - b.counted_at)) held
+                 WHERE name = b.merchant_id)
+             RETURNING merchant_id, granted"""
+    rows = await source.fetch(sql, *as_columns(wanted), list(wanted.values()))
     return {row["merchant_id"]: row["granted"] for row in rows}
 
 

@@ -83,19 +83,16 @@ async def book_deposits(database: Database, network: Network, limit: int) -> int
 
 async def hurry_watches(database: Database, network: Network) -> None:
     """Has each abandoned pull looked at now that a deposit of the last hour may be."""
-    await database.execute(
-        f"""UPDATE settlements SET due_at = now() WHERE id = ANY(array(
-                SELECT id FROM settlements
-                WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($2)
-                  AND phase = 'waiting' AND due_at > now() AND network = $1 AND NOT direct
-                  AND (amount, lower(payment->>'payer')) IN (
-                      SELECT amount, lower(counterparty) FROM movements m
-                      WHERE {_UNPROVEN} AND amount > 0 AND seen_at > now() - interval '1 hour'
-                        AND NOT EXISTS ({_ITS_ATTEMPTS}))
-                FOR NO KEY UPDATE SKIP LOCKED))""",
-        network.id,
-        list(ABANDONED_PULL),
-    )
+    sql = f"""UPDATE settlements SET due_at = now() WHERE id = ANY(array(
+                  SELECT id FROM settlements
+                  WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($2)
+                    AND phase = 'waiting' AND due_at > now() AND network = $1 AND NOT direct
+                    AND (amount, lower(payment->>'payer')) IN (
+                        SELECT amount, lower(counterparty) FROM movements m
+                        WHERE {_UNPROVEN} AND amount > 0 AND seen_at > now() - interval '1 hour'
+                          AND NOT EXISTS ({_ITS_ATTEMPTS}))
+                  FOR NO KEY UPDATE SKIP LOCKED))"""
+    await database.execute(sql, network.id, list(ABANDONED_PULL))
 
 
 async def attribute(connection: Connection, network: Network, event_ids: Collection[str]) -> None:
@@ -123,13 +120,11 @@ async def charge(connection: Connection, network: Network, outflow: StrayMovemen
 
 
 async def unowed_funds(source: Queryable, network: str) -> UnowedFunds:
-    [row] = await source.fetch(
-        """SELECT coalesce(sum(amount * (booked_as = 'deposit')::int - from_deposits), 0),
-                  coalesce((SELECT opening_balance FROM treasuries WHERE network = $1), 0)
-                      - coalesce(sum(from_operator), 0)
-           FROM movements WHERE network = $1 AND booked_as IS NOT NULL""",
-        network,
-    )
+    sql = """SELECT coalesce(sum(amount * (booked_as = 'deposit')::int - from_deposits), 0),
+                    coalesce((SELECT opening_balance FROM treasuries WHERE network = $1), 0)
+                        - coalesce(sum(from_operator), 0)
+             FROM movements WHERE network = $1 AND booked_as IS NOT NULL"""
+    [row] = await source.fetch(sql, network)
     return UnowedFunds(*map(int, row))
 
 

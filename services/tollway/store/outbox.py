@@ -24,12 +24,10 @@ async def put(
 
 async def forget(source: Queryable, published: Sequence[tuple[str, str]]) -> None:
     """Takes pairs of saga and message id. A locked row is being replaced by a newer command."""
-    await source.execute(
-        """DELETE FROM outbox WHERE saga_id = ANY(array(
-               SELECT saga_id FROM outbox WHERE saga_id = ANY($1) AND message_id = ANY($2)
-               FOR UPDATE SKIP LOCKED))""",
-        *as_columns(published),
-    )
+    sql = """DELETE FROM outbox WHERE saga_id = ANY(array(
+                 SELECT saga_id FROM outbox WHERE saga_id = ANY($1) AND message_id = ANY($2)
+                 FOR UPDATE SKIP LOCKED))"""
+    await source.execute(sql, *as_columns(published))
 
 
 async def take_overdue(

@@ -31,26 +31,28 @@ class NewSettlement(NamedTuple):
 
 
 async def totals(source: Queryable, payers: Sequence[Payer]) -> list[int]:
+    sql = """SELECT (SELECT accepted FROM payer_totals
+                     WHERE (network, payer) = (a.network, a.payer))
+             FROM unnest($1::text[], $2::text[]) WITH ORDINALITY a(network, payer, place)
+             ORDER BY place"""
     rows = await source.fetch(
-        """SELECT (SELECT accepted FROM payer_totals WHERE (network, payer) = (a.network, a.payer))
-           FROM unnest($1::text[], $2::text[]) WITH ORDINALITY a(network, payer, place)
-           ORDER BY place""",
-        [payer.network for payer in payers],
-        [payer.address for payer in payers],
+        sql, [payer.network for payer in payers], [payer.address for payer in payers]
     )
     return [int(row[0] or 0) for row in rows]
 
 
 async def summaries(source: Queryable, payers: Sequence[Payer]) -> list[PayerSummary]:
     # One statement, so that every payment in a total is either under way or past its pull.
+    sql = """SELECT network, payer, NULL AS payment,
+                    (SELECT accepted FROM payer_totals
+                     WHERE (network, payer) = (a.network, a.payer))
+             FROM unnest($1::text[], $2::text[]) a(network, payer)
+             UNION ALL
+             SELECT network, payment->>'payer', payment, NULL FROM settlements
+             WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($3)
+               AND payment->>'payer' = ANY($2)"""
     rows = await source.fetch(
-        """SELECT network, payer, NULL AS payment,
-                  (SELECT accepted FROM payer_totals WHERE (network, payer) = (a.network, a.payer))
-           FROM unnest($1::text[], $2::text[]) a(network, payer)
-           UNION ALL
-           SELECT network, payment->>'payer', payment, NULL FROM settlements
-           WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($3)
-             AND payment->>'payer' = ANY($2)""",
+        sql,
         [payer.network for payer in payers],
         [payer.address for payer in payers],
         list(AWAITING_INCLUSION),
@@ -70,28 +72,29 @@ async def insert(source: Queryable, batch: Sequence[NewSettlement]) -> set[str]:
     The payer's row is locked and counted in the same statement, so racing replicas cannot pass it.
     """
     counted = [(s, ceiling) for s, ceiling in batch if ceiling is not None]
+    sql = """WITH asked AS (
+                 SELECT *, sum(amount) OVER (PARTITION BY network, payer ORDER BY place) AS running
+                 FROM unnest($2::text[], $3::text[], $4::text[], $5::bigint[], $6::numeric[])
+                      WITH ORDINALITY a(id, network, payer, amount, ceiling, place)
+             ), counted AS (
+                 INSERT INTO payer_totals AS t
+                 SELECT network, payer, fitting, fitting FROM (
+                     SELECT network, payer,
+                            coalesce(max(running) FILTER (WHERE running <= ceiling), 0) AS fitting
+                     FROM asked GROUP BY network, payer) first ORDER BY network, payer
+                 ON CONFLICT (network, payer) DO UPDATE SET (accepted, added) = (
+                     SELECT t.accepted + coalesce(max(running), 0), coalesce(max(running), 0)
+                     FROM asked WHERE (network, payer) = (t.network, t.payer)
+                       AND t.accepted + running <= ceiling)
+                 RETURNING network, payer, added
+             )
+             INSERT INTO settlements
+             SELECT * FROM json_populate_recordset(NULL::settlements, $1)
+             WHERE id <> ALL(array(SELECT id FROM asked JOIN counted USING (network, payer)
+                                   WHERE running > added))
+             ORDER BY id ON CONFLICT (id) DO NOTHING RETURNING id"""
     rows = await source.fetch(
-        """WITH asked AS (
-               SELECT *, sum(amount) OVER (PARTITION BY network, payer ORDER BY place) AS running
-               FROM unnest($2::text[], $3::text[], $4::text[], $5::bigint[], $6::numeric[])
-                    WITH ORDINALITY a(id, network, payer, amount, ceiling, place)
-           ), counted AS (
-               INSERT INTO payer_totals AS t
-               SELECT network, payer, fitting, fitting FROM (
-                   SELECT network, payer,
-                          coalesce(max(running) FILTER (WHERE running <= ceiling), 0) AS fitting
-                   FROM asked GROUP BY network, payer) first ORDER BY network, payer
-               ON CONFLICT (network, payer) DO UPDATE SET (accepted, added) = (
-                   SELECT t.accepted + coalesce(max(running), 0), coalesce(max(running), 0)
-                   FROM asked WHERE (network, payer) = (t.network, t.payer)
-                     AND t.accepted + running <= ceiling)
-               RETURNING network, payer, added
-           )
-           INSERT INTO settlements
-           SELECT * FROM json_populate_recordset(NULL::settlements, $1)
-           WHERE id <> ALL(array(SELECT id FROM asked JOIN counted USING (network, payer)
-                                 WHERE running > added))
-           ORDER BY id ON CONFLICT (id) DO NOTHING RETURNING id""",
+        sql,
         as_json(settlement for settlement, _ in batch),
         [s.id for s, _ in counted],
         [s.network for s, _ in counted],

@@ -40,11 +40,6 @@ async def page(source: Queryable, wanted: PayoutFilter, limit: int) -> list[Payo
         conditions.append(f"(created_at, id) < (${len(given) + 1}, ${len(given) + 2})")
     if wanted.states:
         conditions.append(f"state IN ({listed(wanted.states)})")
-    return await records(
-        source,
-        Payout,
-        f"""SELECT row_to_json(p) FROM payouts p WHERE {" AND ".join(conditions) or "true"}
-            ORDER BY created_at DESC, id DESC LIMIT {limit:d}""",
-        *given.values(),
-        *(wanted.before or ()),
-    )
+    sql = f"""SELECT row_to_json(p) FROM payouts p WHERE {" AND ".join(conditions) or "true"}
+              ORDER BY created_at DESC, id DESC LIMIT {limit:d}"""
+    return await records(source, Payout, sql, *given.values(), *(wanted.before or ()))

@@ -25,54 +25,50 @@ _LISTED_MEMBERS: Final = "id = ANY($2) AND payout_id IS NOT DISTINCT FROM $1"
 
 async def summaries(source: Queryable, *, batching: bool) -> list[PoolSummary]:
     """Of the merchants with a batching policy or payments left from one, or of the others."""
-    return await records(
-        source,
-        PoolSummary,
-        # Hops from merchant to merchant in the index, so one kind never reads the other's rows.
-        f"""WITH RECURSIVE owing(id) AS (
-               SELECT min(merchant_id) FROM settlements WHERE state = 'accruing'
-               UNION ALL
-               SELECT (SELECT min(merchant_id) FROM settlements
-                       WHERE state = 'accruing' AND merchant_id > owing.id)
-               FROM owing WHERE id IS NOT NULL
-           ), chosen AS MATERIALIZED (
-               SELECT m.* FROM owing JOIN merchants m USING (id)
-               WHERE $1 = (policy IS NOT NULL OR (
-                   SELECT true FROM settlements WHERE state = 'accruing' AND merchant_id = m.id
-                     AND payout_fee IS NULL LIMIT 1) IS TRUE)
-           )
-           SELECT json_build_object(
-               'merchant', m, 'network', network, 'decimals', decimals, 'owed', owed,
-               'first_accepted_at', accepted, 'first_pulled_at', pulled, 'stragglers', stragglers,
-               'released_until', released_until)
-           FROM (SELECT chosen AS m FROM chosen) merchant, LATERAL (
-               SELECT network, decimals, sum(amount - fee) AS owed,
-                      min(created_at) AS accepted, min(pulled_at) AS pulled
-               FROM settlements WHERE state = 'accruing' AND merchant_id = (m).id
-               GROUP BY network, decimals
-           ) pool, LATERAL (
-               SELECT accepted <= (m).pay_now_at IS TRUE AND EXISTS (
-                   SELECT FROM settlements s
-                   WHERE s.state IN ('{State.CONFIRMING}', '{State.UNCLAIMED}')
-                     AND s.payout_id IS NULL
-                     AND (s.state = '{State.CONFIRMING}' OR s.claim IS NOT NULL)
-                     AND s.network = pool.network AND s.merchant_id = (m).id
-                     AND s.created_at <= (m).pay_now_at
-                   UNION ALL
-                   SELECT FROM replies_in_doubt, LATERAL (
-                       SELECT * FROM settlements WHERE id = settlement_id OFFSET 0) s
-                   WHERE held_since IS NOT NULL AND s.state = '{State.ACCRUING}'
-                     AND s.network = pool.network AND s.merchant_id = (m).id
-                     AND s.created_at <= (m).pay_now_at) AS stragglers
-           ) waiting, LATERAL (
-               SELECT (SELECT pulled FROM payout_members WHERE settlement_id = s.id LIMIT 1)
-                      AS released_until
-               FROM settlements s
-               WHERE state = 'accruing' AND merchant_id = (m).id AND network = pool.network
-               ORDER BY pulled_at LIMIT 1
-           ) oldest""",
-        batching,
-    )
+    # Hops from merchant to merchant in the index, so one kind never reads the other's rows.
+    sql = f"""WITH RECURSIVE owing(id) AS (
+                  SELECT min(merchant_id) FROM settlements WHERE state = 'accruing'
+                  UNION ALL
+                  SELECT (SELECT min(merchant_id) FROM settlements
+                          WHERE state = 'accruing' AND merchant_id > owing.id)
+                  FROM owing WHERE id IS NOT NULL
+              ), chosen AS MATERIALIZED (
+                  SELECT m.* FROM owing JOIN merchants m USING (id)
+                  WHERE $1 = (policy IS NOT NULL OR (
+                      SELECT true FROM settlements WHERE state = 'accruing' AND merchant_id = m.id
+                        AND payout_fee IS NULL LIMIT 1) IS TRUE)
+              )
+              SELECT json_build_object(
+                  'merchant', m, 'network', network, 'decimals', decimals, 'owed', owed,
+                  'first_accepted_at', accepted, 'first_pulled_at', pulled,
+                  'stragglers', stragglers, 'released_until', released_until)
+              FROM (SELECT chosen AS m FROM chosen) merchant, LATERAL (
+                  SELECT network, decimals, sum(amount - fee) AS owed,
+                         min(created_at) AS accepted, min(pulled_at) AS pulled
+                  FROM settlements WHERE state = 'accruing' AND merchant_id = (m).id
+                  GROUP BY network, decimals
+              ) pool, LATERAL (
+                  SELECT accepted <= (m).pay_now_at IS TRUE AND EXISTS (
+                      SELECT FROM settlements s
+                      WHERE s.state IN ('{State.CONFIRMING}', '{State.UNCLAIMED}')
+                        AND s.payout_id IS NULL
+                        AND (s.state = '{State.CONFIRMING}' OR s.claim IS NOT NULL)
+                        AND s.network = pool.network AND s.merchant_id = (m).id
+                        AND s.created_at <= (m).pay_now_at
+                      UNION ALL
+                      SELECT FROM replies_in_doubt, LATERAL (
+                          SELECT * FROM settlements WHERE id = settlement_id OFFSET 0) s
+                      WHERE held_since IS NOT NULL AND s.state = '{State.ACCRUING}'
+                        AND s.network = pool.network AND s.merchant_id = (m).id
+                        AND s.created_at <= (m).pay_now_at) AS stragglers
+              ) waiting, LATERAL (
+                  SELECT (SELECT pulled FROM payout_members WHERE settlement_id = s.id LIMIT 1)
+                         AS released_until
+                  FROM settlements s
+                  WHERE state = 'accruing' AND merchant_id = (m).id AND network = pool.network
+                  ORDER BY pulled_at LIMIT 1
+              ) oldest"""
+    return await records(source, PoolSummary, sql, batching)
 
 
 async def lock(connection: Connection, keys: Collection[tuple[str, str]], limit: int) -> list[Pool]:
@@ -106,19 +102,19 @@ async def lock(connection: Connection, keys: Collection[tuple[str, str]], limit:
         if len(chunk) < MEMBERS_PER_STATEMENT:
             break
 
+    # Dust counts as left only once its payout can no longer be voided.
+    sql = f"""SELECT pool.*,
+                  (SELECT coalesce(max(sequence), 0) + 1 FROM payouts
+                   WHERE merchant_id = pool.merchant AND network = pool.network),
+                  (SELECT coalesce(sum(dust_out * (departure IS NOT NULL)::int - dust_in),
+                                   0)::bigint
+                   FROM payouts WHERE merchant_id = pool.merchant AND network = pool.network
+                    AND dust_in + dust_out > 0 AND state <> '{State.VOIDED}' AND pool.batching)
+              FROM unnest($1::text[], $2::text[], $3::bool[]) pool(merchant, network, batching)
+              -- Members that are on their way back from a voided payout go into one with the rest.
+              WHERE (merchant, network) NOT IN (SELECT merchant_id, network FROM releases)"""
     rows = await connection.fetch(
-        # Dust counts as left only once its payout can no longer be voided.
-        f"""SELECT pool.*,
-               (SELECT coalesce(max(sequence), 0) + 1 FROM payouts
-                WHERE merchant_id = pool.merchant AND network = pool.network),
-               (SELECT coalesce(sum(dust_out * (departure IS NOT NULL)::int - dust_in), 0)::bigint
-                FROM payouts WHERE merchant_id = pool.merchant AND network = pool.network
-                 AND dust_in + dust_out > 0 AND state <> '{State.VOIDED}' AND pool.batching)
-           FROM unnest($1::text[], $2::text[], $3::bool[]) pool(merchant, network, batching)
-           -- Members that are on their way back from a voided payout go into one with the rest.
-           WHERE (merchant, network) NOT IN (SELECT merchant_id, network FROM releases)""",
-        *columns,
-        [takes_dust(by_id[key[0]], accruals[key]) for key in held],
+        sql, *columns, [takes_dust(by_id[key[0]], accruals[key]) for key in held]
     )
     return [
         Pool(
@@ -175,11 +171,9 @@ async def start_release(connection: Connection, payout_id: str, first: Collectio
         refunds = await connection.fetch("SELECT saga_id FROM signals WHERE kind = 'refund'")
         ids = [*first, *(row[0] for row in refunds)]
     await release_where(connection, _LISTED_MEMBERS, payout_id, ids, skip_locked=True)
-    await connection.execute(
-        """INSERT INTO releases SELECT id, merchant_id, network FROM payouts
-           WHERE id = $1 AND EXISTS (SELECT FROM settlements WHERE payout_id = $1)""",
-        payout_id,
-    )
+    sql = """INSERT INTO releases SELECT id, merchant_id, network FROM payouts
+             WHERE id = $1 AND EXISTS (SELECT FROM settlements WHERE payout_id = $1)"""
+    await connection.execute(sql, payout_id)
 
 
 async def release_more(database: Database) -> bool:

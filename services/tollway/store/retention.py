@@ -91,11 +91,9 @@ async def _closed(connection: Connection, ids: list[str], before: datetime) -> l
 
 
 async def _drop_signed_bytes(connection: Connection, saga_ids: Sequence[str]) -> None:
-    rows = await connection.fetch(
-        """SELECT effect_key, number, body FROM attempts
-           WHERE effect_key = ANY($1) AND ending IS NOT NULL""",
-        [effect_key(id, step) for id in saga_ids for step in Step],
-    )
+    sql = """SELECT effect_key, number, body FROM attempts
+             WHERE effect_key = ANY($1) AND ending IS NOT NULL"""
+    rows = await connection.fetch(sql, [effect_key(id, step) for id in saga_ids for step in Step])
     await connection.executemany(
         "UPDATE attempts SET body = $3 WHERE effect_key = $1 AND number = $2",
         [

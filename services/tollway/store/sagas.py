@@ -51,11 +51,9 @@ async def load(
 
 
 async def existing(source: Queryable, ids: Collection[str]) -> set[str]:
-    rows = await source.fetch(
-        """SELECT id FROM payouts WHERE id = ANY($1)
-           UNION ALL SELECT id FROM settlements WHERE id = ANY($1)""",
-        list(ids),
-    )
+    sql = """SELECT id FROM payouts WHERE id = ANY($1)
+             UNION ALL SELECT id FROM settlements WHERE id = ANY($1)"""
+    rows = await source.fetch(sql, list(ids))
     return {row["id"] for row in rows}
 
 
@@ -73,24 +71,20 @@ async def signed(connection: Connection, sagas: Sequence[Saga]) -> set[str]:
     ids = {effect_key(saga.id, saga.step): saga.id for saga in sagas if saga.step}
     if not ids:
         return set()
-    rows = await connection.fetch(
-        """SELECT effect_key FROM attempts
-           WHERE effect_key = ANY($1) AND (ending IS NULL OR ending = 'landed')
-           UNION ALL SELECT effect_key FROM proofs WHERE effect_key = ANY($1)""",
-        list(ids),
-    )
+    sql = """SELECT effect_key FROM attempts
+             WHERE effect_key = ANY($1) AND (ending IS NULL OR ending = 'landed')
+             UNION ALL SELECT effect_key FROM proofs WHERE effect_key = ANY($1)"""
+    rows = await connection.fetch(sql, list(ids))
     return {ids[row["effect_key"]] for row in rows}
 
 
 async def insert(connection: Queryable, kind: type[Saga], sagas: Sequence[Saga]) -> set[str]:
     """Gives the ids that were new."""
     table = _TABLES[kind]
-    rows = await connection.fetch(
-        f"""INSERT INTO {table}
-            SELECT * FROM json_populate_recordset(NULL::{table}, $1) ORDER BY id
-            ON CONFLICT (id) DO NOTHING RETURNING id""",
-        as_json(sagas),
-    )
+    sql = f"""INSERT INTO {table}
+              SELECT * FROM json_populate_recordset(NULL::{table}, $1) ORDER BY id
+              ON CONFLICT (id) DO NOTHING RETURNING id"""
+    rows = await connection.fetch(sql, as_json(sagas))
     return {row["id"] for row in rows}
 
 
@@ -103,10 +97,11 @@ async def update(connection: Connection, decisions: Sequence[Decision]) -> None:
         table = _TABLES[kind]
         assignments = [f"{column} = new.{column}" for column in _PROGRESS]
         assignments += [f"{column} = coalesce(new.{column}, t.{column})" for column in findings]
+        sql = f"""UPDATE {table} t SET {", ".join(assignments)}
+                  FROM json_populate_recordset(NULL::{table}, $1) new
+                  WHERE t.id = new.id AND t.id = ANY($2)"""
         await connection.execute(
-            f"""UPDATE {table} t SET {", ".join(assignments)}
-                FROM json_populate_recordset(NULL::{table}, $1) new
-                WHERE t.id = new.id AND t.id = ANY($2)""",
+            sql,
             as_json(_news(decision, findings) for decision in changed),
             [decision.saga.id for decision in changed],
         )

@@ -228,13 +228,12 @@ def _by_state(states: frozenset[State] | None, where: str) -> list[str]:
 async def _moved_by(source: Queryable, tx_hash: str) -> list[str]:
     """The settlements that a transaction moved, or was signed to move."""
     bare = canonical_reference(tx_hash).removeprefix("0x")
-    ids: list[str] = await source.fetchval(
-        """WITH sagas AS (SELECT array(
-               SELECT split_part(effect_key, ':', 1) FROM attempts WHERE tx_hash = ANY($1)
-               UNION SELECT split_part(effect_key, ':', 1) FROM proofs WHERE tx_hash = ANY($1)
-               UNION SELECT id FROM settlements WHERE pull_tx = ANY($1)) AS ids)
-           SELECT ids || array(SELECT settlement_id FROM payout_members WHERE payout_id = ANY(ids))
-           FROM sagas""",
-        [bare, f"0x{bare}"],
-    )
+    sql = """WITH sagas AS (SELECT array(
+                 SELECT split_part(effect_key, ':', 1) FROM attempts WHERE tx_hash = ANY($1)
+                 UNION SELECT split_part(effect_key, ':', 1) FROM proofs WHERE tx_hash = ANY($1)
+                 UNION SELECT id FROM settlements WHERE pull_tx = ANY($1)) AS ids)
+             SELECT ids || array(SELECT settlement_id FROM payout_members
+                                 WHERE payout_id = ANY(ids))
+             FROM sagas"""
+    ids: list[str] = await source.fetchval(sql, [bare, f"0x{bare}"])
     return ids

@@ -52,31 +52,26 @@ async def claim(
     its buyer would have both goods and money.
     """
     firsts = dict(reversed(claims))
+    sql = f"""WITH won AS (
+                  UPDATE settlements s
+                  SET claim = split_part(new.caller, '/', 1),
+                      due_at = CASE state WHEN '{State.UNCLAIMED}' THEN $3 ELSE due_at END
+                  FROM unnest($1::text[], $2::text[]) new(id, caller)
+                  WHERE s.id = new.id AND s.id = ANY(array(
+                      SELECT id FROM settlements
+                      WHERE id = ANY($1) AND claim IS NULL AND state = ANY($4)
+                        AND id NOT IN (SELECT saga_id FROM signals WHERE kind = 'refund')
+                      ORDER BY id FOR NO KEY UPDATE))
+                  RETURNING s.id, s.claim, new.caller, row_to_json(s) AS settlement
+              ), in_doubt AS (
+                  INSERT INTO replies_in_doubt
+                  SELECT id, ARRAY[caller], $3 FROM won WHERE caller <> claim
+                  ON CONFLICT (settlement_id)
+                  DO UPDATE SET callers = excluded.callers, held_since = excluded.held_since
+              )
+              SELECT settlement FROM won"""
     won = await records(
-        database,
-        Settlement,
-        f"""WITH won AS (
-               UPDATE settlements s
-               SET claim = split_part(new.caller, '/', 1),
-                   due_at = CASE state WHEN '{State.UNCLAIMED}' THEN $3 ELSE due_at END
-               FROM unnest($1::text[], $2::text[]) new(id, caller)
-               WHERE s.id = new.id AND s.id = ANY(array(
-                   SELECT id FROM settlements
-                   WHERE id = ANY($1) AND claim IS NULL AND state = ANY($4)
-                     AND id NOT IN (SELECT saga_id FROM signals WHERE kind = 'refund')
-                   ORDER BY id FOR NO KEY UPDATE))
-               RETURNING s.id, s.claim, new.caller, row_to_json(s) AS settlement
-           ), in_doubt AS (
-               INSERT INTO replies_in_doubt
-               SELECT id, ARRAY[caller], $3 FROM won WHERE caller <> claim
-               ON CONFLICT (settlement_id)
-               DO UPDATE SET callers = excluded.callers, held_since = excluded.held_since
-           )
-           SELECT settlement FROM won""",
-        list(firsts),
-        list(firsts.values()),
-        now,
-        list(CLAIMABLE),
+        database, Settlement, sql, list(firsts), list(firsts.values()), now, list(CLAIMABLE)
     )
     rows: dict[tuple[str, str], Settlement | None] = {(s.id, firsts[s.id]): s for s in won}
     if rest := [pair for pair in claims if pair not in rows]:
@@ -90,17 +85,15 @@ async def _claim_again(
     """A repeat joins the callers in doubt before it is told, so none of them can give it back."""
     found = await _with_callers(database, claims)
     if joining := [pair for pair, (_, _, must_join) in found.items() if must_join]:
-        await database.execute(
-            """UPDATE replies_in_doubt d SET callers = callers || array(
-                   SELECT caller FROM unnest($1::text[], $2::text[]) new(id, caller)
-                   WHERE id = d.settlement_id AND caller <> ALL(callers)
-                     AND split_part(caller, '/', 1) = (SELECT claim FROM settlements
-                                                       WHERE id = d.settlement_id))
-               WHERE settlement_id = ANY(array(
-                   SELECT settlement_id FROM replies_in_doubt WHERE settlement_id = ANY($1)
-                   ORDER BY settlement_id FOR UPDATE))""",
-            *as_columns(joining),
-        )
+        sql = """UPDATE replies_in_doubt d SET callers = callers || array(
+                     SELECT caller FROM unnest($1::text[], $2::text[]) new(id, caller)
+                     WHERE id = d.settlement_id AND caller <> ALL(callers)
+                       AND split_part(caller, '/', 1) = (SELECT claim FROM settlements
+                                                         WHERE id = d.settlement_id))
+                 WHERE settlement_id = ANY(array(
+                     SELECT settlement_id FROM replies_in_doubt WHERE settlement_id = ANY($1)
+                     ORDER BY settlement_id FOR UPDATE))"""
+        await database.execute(sql, *as_columns(joining))
         found = await _with_callers(database, claims)
     return {
         (id, caller): row
@@ -116,18 +109,15 @@ async def _with_callers(
 
     One statement: a claim that is seen with no reply in doubt was told, and is never given back.
     """
-    rows = await database.fetch(
-        """SELECT new.id, caller, row_to_json(s), stands, coalesce(
-                      stands AND claim = split_part(caller, '/', 1) AND (
-                          SELECT caller <> ALL(callers) FROM replies_in_doubt
-                          WHERE settlement_id = s.id), false)
-           FROM unnest($1::text[], $2::text[]) new(id, caller),
-                LATERAL (SELECT * FROM settlements WHERE id = new.id OFFSET 0) s,
-                LATERAL (SELECT state = ANY($3) AND NOT EXISTS (
-                    SELECT FROM signals WHERE saga_id = s.id AND kind = 'refund') AS stands) t""",
-        *as_columns(claims),
-        list(CLAIMABLE),
-    )
+    sql = """SELECT new.id, caller, row_to_json(s), stands, coalesce(
+                        stands AND claim = split_part(caller, '/', 1) AND (
+                            SELECT caller <> ALL(callers) FROM replies_in_doubt
+                            WHERE settlement_id = s.id), false)
+             FROM unnest($1::text[], $2::text[]) new(id, caller),
+                  LATERAL (SELECT * FROM settlements WHERE id = new.id OFFSET 0) s,
+                  LATERAL (SELECT state = ANY($3) AND NOT EXISTS (
+                      SELECT FROM signals WHERE saga_id = s.id AND kind = 'refund') AS stands) t"""
+    rows = await database.fetch(sql, *as_columns(claims), list(CLAIMABLE))
     return {
         (id, caller): (msgspec.json.decode(row, type=Settlement), stands, must_join)
         for id, caller, row, stands, must_join in rows
@@ -136,23 +126,18 @@ async def _with_callers(
 
 async def record_replies(database: Database, settlement_ids: Collection[str]) -> None:
     """Their success was written out to a caller."""
-    await database.execute(
-        """DELETE FROM replies_in_doubt WHERE settlement_id = ANY(array(
-               SELECT settlement_id FROM replies_in_doubt WHERE settlement_id = ANY($1)
-               ORDER BY settlement_id FOR UPDATE))""",
-        list(settlement_ids),
-    )
+    sql = """DELETE FROM replies_in_doubt WHERE settlement_id = ANY(array(
+                 SELECT settlement_id FROM replies_in_doubt WHERE settlement_id = ANY($1)
+                 ORDER BY settlement_id FOR UPDATE))"""
+    await database.execute(sql, list(settlement_ids))
 
 
 async def end_holds(database: Database, claimed_before: datetime) -> None:
     """Lets payments be paid out whose gateway never said how the reply ended."""
-    await database.execute(
-        """UPDATE replies_in_doubt SET held_since = NULL WHERE settlement_id = ANY(array(
-               SELECT settlement_id FROM replies_in_doubt WHERE held_since < $1
-               LIMIT $2 FOR UPDATE SKIP LOCKED))""",
-        claimed_before,
-        MAX_HOLDS_ENDED,
-    )
+    sql = """UPDATE replies_in_doubt SET held_since = NULL WHERE settlement_id = ANY(array(
+                 SELECT settlement_id FROM replies_in_doubt WHERE held_since < $1
+                 LIMIT $2 FOR UPDATE SKIP LOCKED))"""
+    await database.execute(sql, claimed_before, MAX_HOLDS_ENDED)
 
 
 async def give_back(

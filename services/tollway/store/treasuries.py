@@ -33,15 +33,12 @@ class TreasuryRow(Struct, frozen=True, kw_only=True):
 
 
 async def load(source: Queryable) -> dict[str, TreasuryRow]:
-    rows = await records(
-        source,
-        TreasuryRow,
-        """SELECT row_to_json(t) FROM (
-               SELECT *, database_epoch() AS epoch, array(
-                   SELECT tx_hash FROM halts h
-                   WHERE h.network = treasuries.network AND accounted_at IS NULL ORDER BY place
-               ) AS unknown FROM treasuries) t""",
-    )
+    sql = """SELECT row_to_json(t) FROM (
+                 SELECT *, database_epoch() AS epoch, array(
+                     SELECT tx_hash FROM halts h
+                     WHERE h.network = treasuries.network AND accounted_at IS NULL ORDER BY place
+                 ) AS unknown FROM treasuries) t"""
+    rows = await records(source, TreasuryRow, sql)
     return {row.network: row for row in rows}
 
 
@@ -119,25 +116,16 @@ class SqlTreasuryBook:
 
 async def _note_final(connection: Connection, network: str, tx_hashes: Sequence[str]) -> list[str]:
     # A trigger halts on those that are void.
-    await connection.execute(
-        """UPDATE attempts SET seen_final = true WHERE network = $1 AND tx_hash = ANY(array(
-               SELECT tx_hash FROM attempts WHERE tx_hash = ANY($2) AND network = $1
-               ORDER BY tx_hash FOR NO KEY UPDATE))""",
-        network,
-        tx_hashes,
-    )
-    await connection.execute(
-        """INSERT INTO halts (network, tx_hash)
-           SELECT $1, hash FROM unnest($2::text[]) hash
-           WHERE NOT EXISTS (SELECT FROM attempts WHERE tx_hash = hash AND network = $1)
-           ON CONFLICT DO NOTHING""",
-        network,
-        tx_hashes,
-    )
-    rows = await connection.fetch(
-        """SELECT tx_hash FROM halts
-           WHERE network = $1 AND tx_hash = ANY($2) AND accounted_at IS NULL ORDER BY place""",
-        network,
-        tx_hashes,
-    )
+    sql = """UPDATE attempts SET seen_final = true WHERE network = $1 AND tx_hash = ANY(array(
+                 SELECT tx_hash FROM attempts WHERE tx_hash = ANY($2) AND network = $1
+                 ORDER BY tx_hash FOR NO KEY UPDATE))"""
+    await connection.execute(sql, network, tx_hashes)
+    sql = """INSERT INTO halts (network, tx_hash)
+             SELECT $1, hash FROM unnest($2::text[]) hash
+             WHERE NOT EXISTS (SELECT FROM attempts WHERE tx_hash = hash AND network = $1)
+             ON CONFLICT DO NOTHING"""
+    await connection.execute(sql, network, tx_hashes)
+    sql = """SELECT tx_hash FROM halts
+             WHERE network = $1 AND tx_hash = ANY($2) AND accounted_at IS NULL ORDER BY place"""
+    rows = await connection.fetch(sql, network, tx_hashes)
     return [row["tx_hash"] for row in rows]
