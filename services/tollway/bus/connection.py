@@ -27,7 +27,7 @@ PING_SECONDS: Final = 5
 
 
 class Delivery:
-    """One message in hand."""
+    """A message that JetStream has delivered, and that is not acknowledged yet."""
 
     def __init__(self, message: Msg) -> None:
         headers = message.headers or {}
@@ -37,12 +37,12 @@ class Delivery:
             body=message.data,
             traceparent=headers.get("traceparent", ""),
         )
-        # As `message.metadata.num_delivered`, which parses much more.
+        # The delivery count. `message.metadata.num_delivered` has it too, but parses much more.
         tokens = message.reply.split(".")
         self.count = int(tokens[4 if len(tokens) == 9 else 6])
         self._message = message
 
-    # A lost reply only brings the message again.
+    # These ignore errors: a lost acknowledgement only makes JetStream deliver the message again.
 
     async def finish(self) -> None:
         with suppress(*NATS_ERRORS):
@@ -66,7 +66,7 @@ class Inbox:
         self._in_doubt = True
 
     async def take(self, most: int) -> list[Delivery]:
-        """Waits a few seconds for a first message, and not at all for more."""
+        """Returns up to `most` messages. Waits a few seconds for the first, and not for more."""
         js, queue = self._bus.js, self._queue
         try:
             if self._in_doubt:
@@ -87,7 +87,7 @@ class Inbox:
         return [Delivery(message) for message in messages]
 
     async def close(self) -> None:
-        """Without this, an abandoned fetch would take one more message from the other replicas."""
+        """Unsubscribes, or an abandoned fetch would take one more message from other replicas."""
         if self._subscription is not None:
             with suppress(*NATS_ERRORS):
                 await self._subscription.unsubscribe()
@@ -105,7 +105,7 @@ class Bus:
         return self._client.is_connected
 
     async def announce(self, subject: str, body: bytes) -> None:
-        """To whoever listens now, at most once."""
+        """Publishes on core NATS: current listeners get it at most once, and nothing stores it."""
         if self.is_connected:
             with suppress(*NATS_ERRORS):
                 await self._client.publish(subject, body)

@@ -18,7 +18,7 @@ NATS_ERRORS: Final = (nats.errors.Error, TimeoutError, OSError)
 
 
 class BusAway(Outage):
-    """A publish that ends in this may still have been stored."""
+    """NATS is unavailable. A publish that ends in this may still have been stored."""
 
 
 class _Receipt(msgspec.Struct):
@@ -36,12 +36,12 @@ class Publisher:
         self._numbers = count()
         self._loop = asyncio.get_running_loop()
         self._has_unsent = asyncio.Event()
-        # Both by the subject that the receipt will come on.
+        # Both are keyed by the subject on which JetStream's receipt will come.
         self._unsent: dict[str, OutgoingMessage] = {}
         self._unanswered: dict[str, asyncio.Future[None]] = {}
 
     def publish(self, letter: OutgoingMessage) -> asyncio.Future[None]:
-        """Done once JetStream has stored it, or with `BusAway`."""
+        """Returns a future that is done once JetStream has the message, or fails as `BusAway`."""
         reply_to = f"{self._inbox}.{next(self._numbers)}"
         self._unsent[reply_to] = letter
         self._unanswered[reply_to] = stored = self._loop.create_future()

@@ -22,7 +22,7 @@ _SUBJECTS: Final = {COMMANDS_STREAM: "tollway.commands.>", EVENTS_STREAM: EVENTS
 MAX_MESSAGES: Final = 2_000_000
 MAX_AGE_SECONDS: Final = 86_400
 DEDUPE_SECONDS: Final = 120
-# For all replicas of a consumer together.
+# Unacknowledged messages, for all replicas of a consumer together.
 MAX_UNACKED: Final = 50_000
 # Time for a server that has just become leader to catch up, or to learn that it is leader no more.
 LOOK_AGAIN_SECONDS: Final = 2
@@ -94,7 +94,10 @@ async def ensure_queue(js: JetStreamContext, settings: Nats, queue: Queue) -> No
 
 
 async def _stays_ahead(js: JetStreamContext, queue: Queue, consumer: api.ConsumerInfo) -> bool:
-    """One look may be stale, and a needless deletion can cost a cluster's consumers a quorum."""
+    """Whether the consumer is ahead of its stream on repeated checks.
+
+    One check may be stale, and a needless deletion can cost a cluster's consumers their quorum.
+    """
     if not _is_ahead(consumer, await js.stream_info(queue.stream)):
         return False
     for _ in range(MAX_LOOKS):

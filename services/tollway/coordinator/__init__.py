@@ -1,1 +1,1 @@
-"""The only service that advances a saga."""
+"""The service that takes sagas through their steps."""

@@ -1,4 +1,4 @@
-"""Commits decisions with their journal and commands, and then lets the world know."""
+"""Commits decisions with their journal entries and commands, and then publishes the commands."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -53,7 +53,7 @@ class Committer:
 
     @asynccontextmanager
     async def unit_of_work(self) -> AsyncIterator[UnitOfWork]:
-        """Nothing is published unless the block's work has committed."""
+        """Opens a transaction. Its commands are published only after it has committed."""
         async with self.store.transaction() as transaction:
             yield (work := UnitOfWork(self, transaction))
             decisions = work.decisions

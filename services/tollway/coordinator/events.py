@@ -13,7 +13,7 @@ MAX_BATCH: Final = 500
 
 
 class UnknownSaga(LookupError):
-    """As after a restore from a backup. The message is parked."""
+    """An event names a saga that the database lacks, as after a restore. The event is parked."""
 
 
 class EventHandler:
@@ -22,7 +22,7 @@ class EventHandler:
         self._apply = Batcher(self._apply_all, MAX_BATCH)
 
     async def handle(self, event: Event, _traceparent: str = "") -> None:
-        # One that exists and was not loaded is at rest, or is timed by a later release's replicas.
+        # A saga that exists but was not loaded is in a pool or payout, or is a later release's.
         if not await self._apply(event) and not await self._committer.store.existing(
             [event.saga_id]
         ):

@@ -6,14 +6,14 @@ from typing import Final
 
 from tollway.clock import Clock
 
-# Longer than this between two rounds, and the database may have been away.
+# A longer gap between two rounds means that the database may have been away.
 LONGEST_GAP: Final = timedelta(seconds=3)
 # Time for a gateway to connect again and give its claims back, once the database has returned.
 RECONNECT_TIME: Final = timedelta(seconds=10)
 
 
 class ReplyHolds:
-    """A gateway's silence says that it died only if the database was there to hear it."""
+    """Ends overdue holds, but not just after an outage, when no gateway could have reported."""
 
     def __init__(
         self, end_before: Callable[[datetime], Awaitable[None]], clock: Clock, hold_seconds: float

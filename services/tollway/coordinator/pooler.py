@@ -26,9 +26,9 @@ MAX_POOLS_PER_TRANSACTION: Final = 50
 MAX_MEMBERS: Final = 100_000
 # Planning more members than this would hold the event loop, so a thread does it.
 MAX_PLANNED_IN_LOOP: Final = 2000
-# A span keeps no more.
+# OpenTelemetry keeps no more links on a span.
 MAX_LINKS: Final = 128
-# Summing large pools takes at most one part in this many of the time.
+# After summing the pools, the loop pauses this many times as long, and at most this many seconds.
 SUMMING_PAUSE_FACTOR: Final = 10
 
 
@@ -47,7 +47,7 @@ class Pooler:
         return more
 
     async def pay_batches(self) -> bool:
-        """A loop of its own, so that a large batch delays no immediate payout."""
+        """Opens the batches that are due. It runs apart, so as to delay no immediate payout."""
         started = self._committer.clock()
         # The members of a voided payout are owed again, so they must be back before the count.
         await self._committer.store.finish_releases()
@@ -69,7 +69,7 @@ class Pooler:
         return [s for s in summaries if is_due(s, now) and self._served(s) and worth_opening(s)]
 
     async def _try(self, due: Sequence[PoolSummary], *, batching: bool) -> bool:
-        """One pool that cannot be paid must not keep the others waiting."""
+        """Calls `_open`, and after an error again for each pool, so that one blocks no others."""
         try:
             return await self._open(due, batching=batching)
         except Outage:
@@ -81,7 +81,7 @@ class Pooler:
             return False
 
     async def _open(self, due: Sequence[PoolSummary], *, batching: bool) -> bool:
-        """True when a pool may hold more."""
+        """Opens the pools' payouts in one transaction. Returns whether a pool may hold more."""
         fast = any(network.fast_transfers for network in self._settings.networks.values())
         rates = await self._committer.store.bridge_rates() if fast else {}
         summaries = {(summary.merchant.id, summary.network): summary for summary in due}
@@ -104,7 +104,7 @@ class Pooler:
     def _plan(
         self, pool: Pool, summary: PoolSummary, rates: BridgeRates, *, batching: bool
     ) -> list[Batch]:
-        # Its policy may have changed, or another coordinator paid it, before the lock was ours.
+        # Before we got the lock, the policy may have changed or another coordinator paid the pool.
         if not pool.accruals or (pool.merchant.policy is not None and not batching):
             return []
         summary, now = pool.summary(summary), self._committer.clock()
@@ -121,7 +121,7 @@ class Pooler:
 
 
 def _traced(batch: Batch) -> Batch:
-    """A shared payout has a trace of its own, linked to its members'."""
+    """Returns the batch with a trace: a shared payout gets a new one, linked to its members'."""
     if batch.payout.traceparent:
         return batch
     links = [

@@ -14,17 +14,17 @@ from tollway.saga.signals import Signal, Target
 
 class Transaction(Protocol):
     async def lock(self, ids: Collection[str]) -> list[Saga]:
-        """Leaves out those that do not exist, rest in a pool or payout, or are too new."""
+        """Locks and returns the sagas, except those in a pool, in a payout, or too new."""
 
     async def signed(self, locked: Sequence[Saga]) -> set[str]:
-        """The ids of those whose current step has landed or can land."""
+        """Returns the ids of the sagas whose current step has landed or can land."""
 
     async def lock_target(self, saga_id: str) -> Target: ...
 
     async def remove_signal(self, signal: Signal) -> bool: ...
 
     async def lock_pools(self, keys: Collection[tuple[str, str]], limit: int) -> list[Pool]:
-        """By merchant and network, each with at most `limit` accruals that no refund waits for."""
+        """Locks pools by merchant and network. Each comes with up to `limit` payable accruals."""
 
     async def add_batches(self, batches: Sequence[Batch]) -> None:
         """Stores the payouts, and moves their members into them."""
@@ -39,7 +39,7 @@ class Transaction(Protocol):
         messages: Mapping[str, OutgoingMessage],
         sweep_at: datetime,
     ) -> None:
-        """Their entries, and their commands into the outbox."""
+        """Writes the decisions' journal entries, and puts their commands into the outbox."""
 
 
 class SagaStore(Protocol):

@@ -22,7 +22,7 @@ from tollway.store.coordination import SqlSagaStore
 
 TIMER_SECONDS: Final = 0.25
 POLL_SECONDS: Final = 0.5
-# Immediate payouts are woken by the settlement. This finds those that a crash or a void left.
+# A settlement starts its immediate payout itself. A sweep finds those that a crash or a void left.
 SWEEP_SECONDS: Final = 1
 
 

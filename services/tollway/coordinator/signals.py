@@ -51,7 +51,7 @@ async def _consider(work: UnitOfWork, signal: Signal) -> None:
 
 
 async def _void(work: UnitOfWork, signal: Signal, target: Target) -> None:
-    """The other members go back to their pool, and form a new payout."""
+    """Voids the target's payout. Its members go back to their pool, unless to be refunded."""
     refunded = target.settlement if signal.kind is SignalKind.REFUND else None
     why = f"{refunded.id} is refunded" if refunded else _WHY_VOID[signal.kind]
     if signal.sender == RETURNED_CLAIM:

@@ -60,9 +60,9 @@ class Mint(Struct, frozen=True, kw_only=True, tag="mint"):
 
 
 class Upkeep(Struct, frozen=True, kw_only=True, tag="upkeep"):
-    """An adapter's own chore, such as an approval. It moves no USDC and is harmless to repeat."""
+    """An adapter's own call, such as an approval. It moves no USDC and is harmless to repeat."""
 
-    # One name is one effect on its network. A chore that recurs needs a new name each time.
+    # One name is one effect on its network. Upkeep that recurs needs a new name each time.
     name: str
     data: bytes = b""
 
@@ -84,5 +84,5 @@ class Proof(Struct, frozen=True, kw_only=True):
 
     @property
     def signed_hash(self) -> str:
-        """Not `tx_hash` where a stranger has wrapped the transaction, as Stellar allows."""
+        """The hash that we signed. `tx_hash` differs if a stranger wrapped it, as on Stellar."""
         return self.event_id.partition(":")[0]

@@ -45,8 +45,9 @@ class Command(Struct, frozen=True, kw_only=True, tag="command"):
     task: Pull | Transfer | Burn | Mint | Attest | Record
     # How long a worker may keep it before it must answer.
     hold_seconds: float
-    # For pulls: only watch whether someone else submits it; and whether it was last seen included.
+    # For a pull: sign nothing, and only watch whether someone else submits it.
     watch_only: bool = False
+    # For a pull: it was in a block when it was last seen.
     included: bool = False
     # Attributes for the worker's span.
     labels: dict[str, str] = {}
@@ -115,7 +116,7 @@ def encode(message: Command | Event, traceparent: str = "") -> OutgoingMessage:
 
 
 class NewerVersion(Exception):
-    """From a later release. The saga's deadline will offer the work to another replica."""
+    """The message is from a later release. Its saga's deadline will issue the work again."""
 
 
 class _Versioned(Struct):
@@ -130,7 +131,7 @@ class Reader(Generic[_M]):
         self._decoder = decoder
 
     def read(self, body: bytes) -> _M:
-        """Raises `NewerVersion` or `msgspec.DecodeError`."""
+        """Returns the decoded message. Raises `NewerVersion` or `msgspec.DecodeError`."""
         version = msgspec.msgpack.decode(body, type=_Versioned).version
         if version > MESSAGE_VERSION:
             raise NewerVersion(f"version {version}")

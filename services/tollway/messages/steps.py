@@ -14,5 +14,5 @@ class Step(StrEnum):
 
 
 def effect_key(saga_id: str, step: Step) -> str:
-    """By saga and step, never by attempt, so that a repeat finds the bytes already signed."""
+    """Returns a step's key. All attempts share it, so a repeat finds the bytes already signed."""
     return f"{saga_id}:{step}"

@@ -17,19 +17,19 @@ class EventType(StrEnum):
 
 
 class Change(Struct, frozen=True, kw_only=True):
-    """One row, however many members a payout has. The recorder makes the events of it."""
+    """A saga's change of state. The recorder makes a webhook event for each payment in it."""
 
     saga_id: str
     merchant_id: str
     state: State
     reason: str
     at: datetime
-    # The last member whose event is already made.
+    # The id of the payout's last member whose event is already made.
     after: str = ""
 
     @property
     def settlement_event(self) -> EventType:
-        """What it means for a settlement, or for each member of a payout."""
+        """The type of event that the settlement, or each member of the payout, gets."""
         return _EVENTS[TRAITS[self.state].status]
 
 

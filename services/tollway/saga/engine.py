@@ -1,4 +1,25 @@
-"""Walks a saga through the table: transitions, attempts, backoff and deadlines."""
+"""Walks a saga through the table: transitions, attempts, backoff and deadlines.
+
+The coordinator locks a saga's row, wraps it in a `Decision`, and applies what has happened: a
+worker's result (`apply_result`), the time (`apply_timer`), or a signal (`retry`, `fire`). The
+decision collects the new row, its journal entries and at most one command, which then commit in
+one transaction. Nothing here does I/O: the time and the jitter arrive in `DecisionInputs`.
+
+`state` says which step the saga is at, and only `fire` changes it, by a row of `table.py`.
+`phase` says what happens within that step when `due_at` comes:
+
+    ISSUED       a command is out            issue it again, or fail the attempt if it timed out
+    WAITING      the worker said "not yet"   issue it again, in the same attempt
+    BACKING_OFF  the attempt failed          start the next attempt
+    IDLE         no step is under way        end the grace period of an unclaimed payment
+
+Every command has a new `delivery` number, and results can come late or twice. A fact about the
+chain (included, landed, voided) counts whichever delivery reports it. A report that can go stale
+(waiting, failed, reorganised, outdated) counts only from the latest.
+
+When its attempts run out, a pull is given up, unless signed bytes can still land, and is then
+only watched. Any other step shows as failed, and is still tried on a slow timer.
+"""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -27,8 +48,8 @@ from tollway.saga.table import ABANDONED_PULL, RESUMABLE, State, Trigger
 
 MAX_REASON_LENGTH: Final = 500
 MAX_WAIT_SECONDS: Final = 3600
-# An authorization can last for ever, so the looks at an abandoned one must keep spreading out. A
-# deposit that may be its pull brings the next look forward.
+# An authorization can last for ever, so checks on an abandoned one must grow ever rarer. A deposit
+# that may be its pull brings the next check forward.
 MAX_WATCH_SECONDS: Final = 365 * 86400
 
 
@@ -74,7 +95,7 @@ class Decision:
         return trigger in self.saga.flow.get(self.saga.state, {})
 
     def fire(self, trigger: Trigger, detail: str = "", **notes: Any) -> None:
-        """Takes one transition and starts what the new state needs."""
+        """Takes one transition, and sets the timer and the command that the new state needs."""
         if not self.allows(trigger):
             raise Refused(f"{self.saga.id} in {self.saga.state} does not allow {trigger}")
         old = self.saga
@@ -93,13 +114,14 @@ class Decision:
             self._issue()
 
     def apply_result(self, result: Result) -> None:
-        """Facts count whichever delivery found them. Opinions count only from the latest."""
+        """Applies a worker's result, unless it is for another step or has gone stale."""
         if result.step is not self.saga.step or self.saga.phase is Phase.IDLE:
             return
         latest = result.delivery == self.saga.delivery and self.saga.phase is not Phase.BACKING_OFF
         match result.outcome:
             case Attested() as attested if attested == getattr(self.saga, "attested", None):
-                # Iris may stand by one that was outdated. A late copy has an older delivery.
+                # Iris may repeat an outdated attestation. Only the delivery tells that from a
+                # late copy of the old result.
                 if result.delivery == self.saga.delivery:
                     self._finish(attested)
             case Landed() | Attested() | Recorded() as done:
@@ -121,7 +143,7 @@ class Decision:
                 self._fail(failed)
 
     def apply_timer(self) -> None:
-        """Does what the due time was set for, if it has come."""
+        """Starts a new saga, or does what its phase calls for once it is due."""
         saga, now = self.saga, self._inputs.now
         if saga.state is State.NEW:
             self.fire(Trigger.START)
@@ -216,7 +238,7 @@ class Decision:
     def _fail(self, failed: Failed) -> None:
         saga, policy = self.saga, self._policy()
         if saga.state in RESUMABLE or saga.state in ABANDONED_PULL:
-            # The slow timer can run for months, so only news is journaled.
+            # The slow timer can run for months, so only a new reason is journaled.
             if saga.state in RESUMABLE and _storable(failed.reason) != saga.reason:
                 self._note_failure(failed)
             self._pause(Phase.BACKING_OFF, self._inputs.rules.slow_retry_seconds)
@@ -238,7 +260,7 @@ class Decision:
     def _issue(self) -> None:
         timeout = self._policy().attempt_timeout_seconds
         patience = min(self._inputs.rules.silence_seconds, timeout)
-        # Patience doubles, so that a worker that is down does not find its queue multiplied.
+        # The deadline doubles, so that commands do not pile up for a worker that is down.
         deadline = self._after(min(patience * 2 ** min(self.saga.silences, 16), timeout))
         self._set(phase=Phase.ISSUED, delivery=self.saga.delivery + 1, due_at=deadline)
         self.command = command_for(self.saga, hold_seconds=patience / 2)
@@ -268,5 +290,5 @@ class Decision:
 
 
 def _storable(text: str) -> str:
-    """Reasons quote nodes, and PostgreSQL's text cannot hold a NUL."""
+    """Returns the text cut short and without NULs, which a node may send and PostgreSQL refuses."""
     return text[:MAX_REASON_LENGTH].replace("\0", "")

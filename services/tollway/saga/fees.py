@@ -49,7 +49,7 @@ class Tariff(Struct, frozen=True, kw_only=True):
         return -(-grains * self.bridge_ppm // 1_000_000) * self.grain
 
     def quote(self, amount: int) -> Quote:
-        """For a payout of its own. `seller_receives` is 0 when the fees would take it all."""
+        """Prices a payment with a payout of its own. The seller receives 0 if fees take it all."""
         platform_fee = amount * self.platform_bps // 10_000
         left = max(amount - platform_fee - self.pull_fee - self.payout_fee, 0)
         bridge_fee = self.bridge_fee(left)
@@ -71,7 +71,7 @@ def rescale(amount: int, from_decimals: int, to_decimals: int) -> int:
 
 
 def share(total: int, weights: Sequence[int]) -> list[int]:
-    """Splits in proportion, into whole units that add up. No part is off by a whole unit."""
+    """Returns whole parts that add up to `total`, each within one unit of its weighted share."""
     whole = sum(weights)
     marks = [total * reached // whole if whole else 0 for reached in accumulate(weights, initial=0)]
     return [upper - lower for lower, upper in pairwise(marks)]

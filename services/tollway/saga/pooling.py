@@ -45,7 +45,7 @@ class PoolSummary(Struct, frozen=True, kw_only=True):
     first_pulled_at: datetime
     # Whether a payment from before "pay now" is still waiting for its depth.
     stragglers: bool
-    # When the oldest was pulled, if it has come back from a payout that was voided.
+    # When the oldest accrual was pulled, if it came back from a voided payout. That makes it due.
     released_until: datetime | None = None
 
 
@@ -54,15 +54,16 @@ class Pool(Struct, frozen=True, kw_only=True):
     network: str
     next_sequence: int
     dust: int
+    # It may have more accruals than these.
     full: bool = False
     accruals: Sequence[Accrual]
 
     def summary(self, earlier: PoolSummary) -> PoolSummary:
-        """Counted again from the members in hand, of which there must be one."""
+        """Returns `earlier`, brought up to date from the locked accruals. There must be one."""
         return replace(
             earlier,
             merchant=self.merchant,
-            # Those beyond the most that one payout takes were not read.
+            # A full pool has more accruals than were read.
             owed=earlier.owed if self.full else sum(a.net for a in self.accruals),
             first_accepted_at=min(accrual.accepted_at for accrual in self.accruals),
             first_pulled_at=min(accrual.pulled_at for accrual in self.accruals),
@@ -100,13 +101,13 @@ def is_due(summary: PoolSummary, now: datetime) -> bool:
 def waits_for_more(
     summary: PoolSummary, tariff: Tariff, now: datetime, subsidy_after: timedelta
 ) -> bool:
-    """A batch below its fee can wait for weeks. This spares reading its members all that time."""
+    """Whether the pool is still too small for its fee, so that its members need not be read."""
     below_fee = summary.merchant.policy is not None and summary.owed < tariff.payout_fee
     return below_fee and now - summary.first_pulled_at < subsidy_after
 
 
 def takes_dust(merchant: Merchant, accruals: Sequence[Accrual]) -> bool:
-    """Only a batch takes up what earlier payouts left."""
+    """Whether these accruals form a batch, which takes up the dust of earlier payouts."""
     return merchant.policy is not None or any(a.payout_fee is None for a in accruals)
 
 
@@ -160,7 +161,7 @@ def _batch(
     *,
     as_quoted: bool = False,
 ) -> Batch | None:
-    """None when nothing would reach the seller."""
+    """Returns a payout of these members, or None if nothing would reach the seller."""
     tariff, merchant = route.tariff, pool.merchant
     nets = [member.net for member in members]
     left = sum(nets) + dust_in - payout_fee

@@ -78,7 +78,7 @@ _Leg = tuple[str, Account, Account, int, str | None]
 
 
 def postings_of(saga: Saga) -> list[Posting]:
-    """All that is final so far. The list only grows as the saga goes on."""
+    """Returns the postings for what is final in the saga. Later states only add to them."""
     legs = _settlement_legs(saga) if isinstance(saga, Settlement) else _payout_legs(saga)
     return _postings(legs, saga.id, saga.network, saga.decimals, saga.merchant_id)
 

@@ -18,7 +18,7 @@ SAGA_VERSION: Final = 1
 
 
 class Phase(StrEnum):
-    """What the saga's due time is for."""
+    """What a saga is waiting for within its step, and so what happens when it is due."""
 
     IDLE = auto()
     ISSUED = auto()
@@ -40,7 +40,7 @@ class _Saga(Struct, frozen=True, kw_only=True):
     attempt: int = 0
     attempt_started_at: datetime | None = None
     delivery: int = 0
-    # Commands in a row that brought no word.
+    # Consecutive commands that no worker answered.
     silences: int = 0
     # Why the last attempt failed or what it waits for, and the payment protocol's name for that.
     reason: str = ""
@@ -58,13 +58,13 @@ class Settlement(_Saga, frozen=True, kw_only=True):
     protocol: str
     seller_network: str
     payment: Payment
-    # Of the authorization as it was first presented, for knowing a repeat.
+    # A digest of the authorization as it was first presented, by which a repeat is recognised.
     offer_digest: str = ""
     amount: int
     direct: bool = False
     # The platform's fee and the allowance for the pull.
     fee: int = 0
-    # Quoted for a payout of its own. None when it was accepted for a batch.
+    # The fee quoted for a payout of its own. None if the payment was accepted for a batch.
     payout_fee: int | None = None
     bridge_fee: int = 0
     pay_unclaimed: bool = False
@@ -106,7 +106,7 @@ class Payout(_Saga, frozen=True, kw_only=True):
     seller_domain: int
     target: MintTarget | None = None
     members: int = 0
-    # Set when it has one member, whose trace it continues.
+    # Set when the payout has one member, whose trace it continues.
     settlement_id: str | None = None
     protocol: str | None = None
 
@@ -158,7 +158,7 @@ class Entry(Struct, frozen=True, kw_only=True):
 
     saga_id: str
     at: datetime
-    # A trigger, or something that left the state as it was.
+    # A `Trigger`, or the name of an event that changed no state.
     event: str
     state: State | None = None
     step: Step | None = None
@@ -177,7 +177,7 @@ def settlement_id(payment: Payment) -> str:
 
 
 def payout_id(merchant_id: str | None, network: str, sequence: int, *content: object) -> str:
-    """A restored database counts the same sequence again, so the id covers the content too.
+    """Returns an id that covers the content, since a restored database repeats sequence numbers.
 
     A result that is still on the bus can then never be taken for another payout's.
     """

@@ -20,7 +20,7 @@ class RetryPolicy(Struct, frozen=True, rename="camel", forbid_unknown_fields=Tru
     backoff_factor: Annotated[float, Meta(ge=1, le=10)]
 
     def backoff_seconds(self, failed_attempts: int, chance: float) -> float:
-        """`chance` is a draw from [0, 1)."""
+        """Returns the wait before the next attempt. `chance`, from [0, 1), sets the jitter."""
         growth = self.backoff_factor ** min(failed_attempts - 1, 64)
         return min(self.first_backoff_seconds * growth, self.max_backoff_seconds) * (
             1 - JITTER * chance

@@ -55,7 +55,7 @@ class Apply(Struct, frozen=True):
 
 
 class Hold(Struct, frozen=True):
-    """Not now. While it is held, nothing new is signed for the step that it would stop."""
+    """The signal must wait. Meanwhile nothing new is signed for the step that it would stop."""
 
 
 class Refuse(Struct, frozen=True):

@@ -118,7 +118,7 @@ Transitions = Mapping[State, Mapping[Trigger, State]]
 def _step(
     working: State, pending: State, then: State, exits: Mapping[Trigger, State] = {}
 ) -> Transitions:
-    """A step that is never given up: out of attempts it shows as failed, and is still tried."""
+    """Returns the rows of a step that shows as failed when out of attempts, and is still tried."""
     return {
         working: {T.DONE: then, T.EXHAUSTED: pending, **exits},
         pending: {T.DONE: then, T.RETRY: working, **exits},

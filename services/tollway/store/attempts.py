@@ -30,7 +30,7 @@ from tollway.store.database import Connection, Database, Queryable, as_columns
 MAX_TEND_PAUSE: Final = timedelta(seconds=30)
 
 decode_attempt: Final = msgspec.msgpack.Decoder(Attempt).decode
-# In which epoch this task last read effects. Several rounds share a journal, each in its own task.
+# The database epoch in which this task last read effects. Rounds share a store, but not a task.
 _READ_IN_EPOCH: Final = ContextVar("read_in_epoch", default="")
 
 
@@ -120,7 +120,10 @@ class SqlAttemptStore:
         await doubts.note(self._database, self._network, reasons)
 
     async def neglected(self, now: datetime, limit: int) -> Sequence[EffectRequest]:
-        """Pullers and minters share gas keys, so either fills a gap that the other left."""
+        """Returns requests for the open attempts that no sender has tended lately.
+
+        Pullers and minters share gas keys, so each gets the other's too, and can fill its gaps.
+        """
         sql = """UPDATE attempts SET tend_at = $3::timestamptz
                      + least(greatest(($3 - signed_at) / 4, $5::interval), $6::interval)
                  WHERE network = $1 AND tx_hash = ANY(array(
@@ -211,7 +214,7 @@ async def load(source: Queryable, network: str, tx_hash: str) -> Attempt:
 async def declare_void(
     database: Database, doubt: doubts.Doubt, reason: str, sender: str, now: datetime
 ) -> bool:
-    """On an operator's word. False if the attempt is known to be in a block."""
+    """Ends an attempt on an operator's word. Returns False if it is known to be in a block."""
     ending = Ending(doubt.tx_hash, End.VOID, f"{sender} declared it void: {reason}")
     async with database.transaction() as connection:
         if not await _end(connection, doubt.network, [ending], now):
@@ -232,7 +235,7 @@ async def declare_void(
 async def _end(
     connection: Connection, network: str, endings: Sequence[Ending], now: datetime
 ) -> int:
-    """Gives how many ended. What is known to be in a block is never made void."""
+    """Ends attempts, and returns how many. One that is known to be in a block is not voided."""
     rows = [(e.tx_hash, e.end, e.detail.replace("\0", ""), e.cost) for e in endings]
     sql = """UPDATE attempts a SET ending = new.ending, detail = new.detail, cost = new.cost,
                                    ended_at = $6

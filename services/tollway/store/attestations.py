@@ -14,9 +14,9 @@ from tollway.messages.outcomes import Attested
 from tollway.saga.table import State
 from tollway.store.database import Database, as_columns
 
-# Turns are given out this far ahead and no further, since a new burn waits for those before it.
+# Requests are reserved at most this far ahead, since a new burn waits behind them.
 HORIZON_SECONDS: Final = 0.15
-# When a poll whose poller died is due again, and when an unheard attestation is sent again.
+# After this long, a dead poller's poll is due again, and an unapplied attestation is sent again.
 LEASE_SECONDS: Final = 15
 
 
@@ -57,7 +57,7 @@ class Polls:
         return [None] * len(polls)
 
     async def take_due(self, most: int) -> list[Poll]:
-        """Half the newest burns, so a backlog does not slow them; half those waiting longest."""
+        """Leases due polls: half the newest, so no backlog slows them, half the most overdue."""
         sql = """WITH newest AS (
                      SELECT payout_id FROM attestation_polls
                      WHERE due_at <= now() AND attested IS NULL AND network = ANY($1)
@@ -79,7 +79,7 @@ class Polls:
         return [Poll(command, *rest) for body, *rest in rows if (command := _readable(body))]
 
     async def take_turns(self, count: int, per_second: float) -> float | None:
-        """The seconds until the first of `count` evenly spaced turns. None during a penalty."""
+        """Reserves `count` requests to Iris. Returns the seconds to the first; None if paused."""
         sql = """UPDATE iris_budget
                  SET next_turn_at = greatest(next_turn_at, now()) + make_interval(secs => $1)
                  WHERE paused_until <= now()
@@ -106,7 +106,7 @@ class Polls:
         )
 
     async def unheard(self, most: int) -> list[tuple[Poll, Attested]]:
-        """Forgets the attestations that the coordinator took, and gives those that it did not."""
+        """Returns the attestations that the coordinator has not applied, and deletes the rest."""
         sql = """WITH due AS (
                      SELECT payout_id, coalesce((
                          SELECT state = ANY($3) FROM payouts WHERE id = payout_id), false) AS wanted
@@ -128,7 +128,7 @@ class Polls:
         ]
 
     async def claim_rate(self, source: str, destination: str, max_age_seconds: float) -> bool:
-        """True for the one replica that should ask Iris for the route's price now."""
+        """Returns True to the one replica that should now ask Iris for the route's price."""
         sql = """INSERT INTO bridge_rates AS old VALUES ($1, $2, 0, now())
                  ON CONFLICT (source, destination) DO UPDATE SET asked_at = now()
                  WHERE old.asked_at <= now() - make_interval(secs => $3) RETURNING source"""
@@ -144,7 +144,7 @@ class Polls:
 
 
 def _readable(body: bytes) -> Command | None:
-    """A later release's row is left to its replicas, once the lease has run out."""
+    """Returns the command, or None if it is a later release's, whose replicas will lease it."""
     try:
         return COMMANDS.read(body)
     except NewerVersion:

@@ -1,4 +1,4 @@
-"""What the audit reads, and what it remembers having passed."""
+"""What the audit reads, and its record of the rows that it has verified."""
 
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
@@ -22,7 +22,7 @@ _CHAIN_STEPS: Final = (Step.PULL, Step.REFUND, Step.TRANSFER, Step.BURN, Step.MI
 
 
 class LedgerRow(Struct, frozen=True, kw_only=True):
-    """A row of the ledger, taken on no trust: its fields may hold anything."""
+    """A row of the ledger, not yet validated: its fields may hold anything."""
 
     id: int
     digest: str
@@ -31,7 +31,7 @@ class LedgerRow(Struct, frozen=True, kw_only=True):
 
 
 class UnauditedRow(Struct, frozen=True, kw_only=True):
-    """A row that is not as the audit last passed it, if it ever did."""
+    """A ledger row that is new, changed or deleted since the audit last verified it."""
 
     id: int
     reference: str
@@ -46,12 +46,12 @@ class StoredProof(Struct, frozen=True, kw_only=True):
     proof: Proof
     proven_at: datetime
     audited: bool
-    # What its event did to the treasury, if the history read so far has it.
+    # The change to the treasury's balance, if the history read so far has the proof's event.
     moved: int | None
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
-    """All that the database held at one moment about some references."""
+    """One snapshot of all that the database holds about some ledger references."""
 
     sagas: Mapping[str, Saga]
     # Sagas of a later release, which this one cannot judge.
@@ -74,11 +74,11 @@ class VerifiedPosting(Struct, frozen=True):
 
 
 class AuditedBooks(Struct, frozen=True, kw_only=True):
-    """One network's audited books, at one moment."""
+    """One snapshot of a network's audited balances."""
 
     treasury: TreasuryRow | None
     balances: Mapping[str, int]
-    # The sum of the final movements whose postings have not been passed yet.
+    # The sum of the final movements whose postings are not audited yet.
     unbooked: int
 
 
@@ -103,7 +103,7 @@ async def newest_audited_id(source: Queryable) -> int:
 async def unaudited_rows(
     source: Queryable, first: int, span: int
 ) -> tuple[list[UnauditedRow], int]:
-    """Looks at about `span` rows from the id `first` on. Gives the last id that it covered."""
+    """Scans about `span` rows from id `first`. Returns the unaudited ones, and the last id."""
     sql = """SELECT least($3::bigint,
                  (SELECT id FROM ledger WHERE id >= $1 ORDER BY id OFFSET $2 LIMIT 1),
                  (SELECT id FROM audited_postings WHERE id >= $1 ORDER BY id OFFSET $2 LIMIT 1))"""
@@ -123,7 +123,7 @@ async def unaudited_rows(
 async def gas_mismatches(
     source: Queryable, after: str, span: int
 ) -> tuple[list[tuple[str, str]], str | None]:
-    """Network and hash, where the gas ledger and the attempts disagree; and where to go on."""
+    """Returns each (network, hash) whose gas row and attempt disagree, and the last hash read."""
     sql = """SELECT least(
                  (SELECT tx_hash FROM attempts WHERE tx_hash > $1 ORDER BY 1 OFFSET $2 LIMIT 1),
                  (SELECT tx_hash FROM gas_ledger WHERE tx_hash > $1 ORDER BY 1 OFFSET $2 LIMIT 1)
@@ -240,9 +240,9 @@ async def audited_books(database: Database, network: str) -> AuditedBooks:
 
 
 async def claim_turn(source: Queryable, period: timedelta, sweep: timedelta) -> bool | None:
-    """None unless the turn is ours. True when this run must read the whole ledger.
+    """Claims the next audit. Returns None if none is due, else whether to read the whole ledger.
 
-    It must after a difference too, or the next run would seem to have found it mended.
+    That follows a difference too, or the next run would seem to have found it mended.
     """
     sql = """UPDATE audit_schedule SET claimed_at = now()
              WHERE claimed_at IS NULL OR claimed_at <= now() - $1::interval
@@ -253,7 +253,7 @@ async def claim_turn(source: Queryable, period: timedelta, sweep: timedelta) -> 
 
 
 async def store_report(source: Queryable, report: str, began: datetime, *, whole: bool) -> None:
-    """A run that began later has the last word."""
+    """Stores an audit's report, unless a run that began later has stored its own."""
     sql = """UPDATE audit_schedule SET report = $1, reported_at = $2,
                                        swept_at = CASE WHEN $3 THEN $2 ELSE swept_at END
              WHERE reported_at IS NULL OR reported_at <= $2"""

@@ -16,7 +16,7 @@ def is_treasury(network: Network, address: str) -> bool:
 
 
 async def check_treasuries(source: Queryable, networks: Iterable[Network]) -> bool:
-    """Whether all their books are open. Raises `ConfigError` if any are another address's."""
+    """Returns whether all the books are open. Raises `ConfigError` for another treasury's."""
     opened = await treasuries.load(source)
     rows = [(network, opened.get(network.id)) for network in networks]
     for network, row in rows:

@@ -9,13 +9,13 @@ from tollway.store.database import Queryable, as_columns
 
 class ChallengeAnswer(NamedTuple):
     merchant_id: str
-    # Of the challenge.
+    # The challenge's digest.
     digest: str
     settlement_id: str
 
 
 async def record(source: Queryable, answers: Sequence[ChallengeAnswer]) -> list[bool]:
-    """True for each that is its challenge's answer. A payment whose pull failed makes way."""
+    """Returns whether each payment is now its challenge's answer. It can replace a failed pull."""
     firsts = {answer[:2]: answer for answer in reversed(answers)}
     sql = """INSERT INTO challenge_answers AS old
              SELECT * FROM unnest($1::text[], $2::text[], $3::text[]) ORDER BY 1, 2
@@ -29,7 +29,7 @@ async def record(source: Queryable, answers: Sequence[ChallengeAnswer]) -> list[
 
 
 async def has_rival(source: Queryable, answer: ChallengeAnswer) -> bool:
-    """Whether `record` would refuse it now."""
+    """Whether another payment answers the challenge, so that `record` would refuse this one."""
     sql = """SELECT true FROM challenge_answers a
              WHERE merchant_id = $1 AND digest = $2 AND settlement_id <> $3 AND NOT EXISTS (
                  SELECT FROM settlements WHERE id = a.settlement_id AND state = ANY($4))"""

@@ -8,14 +8,14 @@ from tollway.store.database import Connection, insert_records, records
 
 
 async def put(connection: Connection, changes: Sequence[Change]) -> None:
-    """Writes nothing for a merchant without an endpoint."""
+    """Queues the changes of those merchants that have an enabled webhook endpoint."""
     has_endpoint = """WHERE (SELECT true FROM webhook_endpoints
                              WHERE merchant_id = new.merchant_id AND enabled LIMIT 1)"""
     await insert_records(connection, "webhook_changes", changes, has_endpoint)
 
 
 async def take(connection: Connection, limit: int) -> list[Change]:
-    """The oldest, but for those of a later release."""
+    """Removes and returns the oldest changes, except those of a later release's sagas."""
     sql = """DELETE FROM webhook_changes taken WHERE id = ANY(array(
                  SELECT id FROM webhook_changes c WHERE coalesce(
                      (SELECT version FROM settlements WHERE id = c.saga_id),

@@ -23,7 +23,7 @@ class Bar(Struct, frozen=True, kw_only=True):
 
 
 async def put(connection: Connection, bar: Bar) -> bool:
-    """Whether it is new."""
+    """Stores a pause or a denied address. Returns whether it is new."""
     sql = """INSERT INTO bars (kind, subject, reason, sender, since) VALUES ($1, $2, $3, $4, $5)
              ON CONFLICT DO NOTHING RETURNING true"""
     return bool(
@@ -32,7 +32,7 @@ async def put(connection: Connection, bar: Bar) -> bool:
 
 
 async def lift(connection: Connection, kind: Kind, subject: str) -> bool:
-    """Whether it was there."""
+    """Removes a pause or a denied address. Returns whether it was there."""
     sql = "DELETE FROM bars WHERE kind = $1 AND subject = $2 RETURNING true"
     return bool(await connection.fetchval(sql, kind, subject))
 
@@ -42,5 +42,5 @@ async def load(source: Queryable) -> list[Bar]:
 
 
 async def fingerprint(source: Queryable) -> str:
-    """Changes when the table does, so that a long deny list is not read again and again."""
+    """Returns a text that changes with the table, so a long deny list is read only if it has."""
     return str(await source.fetchval("SELECT concat(count(*), '/', sum(id)) FROM bars"))

@@ -20,7 +20,7 @@ CONNECT_TIMEOUT_SECONDS: Final = 5
 # A frozen process must not keep its row locks.
 IDLE_TRANSACTION_MS: Final = 10_000
 
-# Trouble that passes by itself, as against a fault in a statement or its data.
+# Errors that go away by themselves, unlike a fault in a statement or its data.
 _PASSING: Final = (
     OSError,
     TimeoutError,
@@ -35,7 +35,7 @@ _PASSING: Final = (
 
 
 class DatabaseAway(Outage):
-    """A write that ends in this may or may not have been committed."""
+    """PostgreSQL is unavailable. A write that ends in this may or may not have been committed."""
 
 
 class Database:
@@ -76,7 +76,7 @@ Queryable: TypeAlias = "Database | Connection"
 
 @asynccontextmanager
 async def open_database(settings: DatabaseSettings, name: str) -> AsyncIterator[Database]:
-    """Connects on first use, so a service outlives a database that is away at its start."""
+    """Opens a pool that connects on first use, so a service can start before its database."""
     pool = await asyncpg.create_pool(
         reveal(settings.url),
         min_size=0,
@@ -103,7 +103,7 @@ async def open_database(settings: DatabaseSettings, name: str) -> AsyncIterator[
 
 
 async def _keep_session(_: object) -> None:
-    """Nothing sets session state, so the pool's reset query would only cost a round trip."""
+    """Skips the pool's reset query, a needless round trip since nothing sets session state."""
 
 
 @cache
@@ -112,7 +112,7 @@ def _decoder(kind: type) -> "msgspec.json.Decoder[Any]":
 
 
 async def records(source: Queryable, kind: type[_T], sql: str, *arguments: object) -> list[_T]:
-    """For a query whose one column is a row as JSON."""
+    """Runs a query whose one column is JSON, and returns each row decoded as `kind`."""
     decode = _decoder(cast(type, kind)).decode
     return [decode(row[0]) for row in await source.fetch(sql, *arguments)]
 
@@ -145,5 +145,5 @@ def as_columns(rows: Iterable[Sequence[object]]) -> list[Sequence[object]]:
 
 
 def as_json(items: Iterable[object]) -> str:
-    """For `json_populate_recordset`, which turns each item into a row by its field names."""
+    """Returns a JSON array for `json_populate_recordset`, which maps field names to columns."""
     return msgspec.json.encode(list(items)).decode()

@@ -36,7 +36,7 @@ class DueDelivery(Struct, frozen=True):
 
 
 async def add(connection: Connection, rows: Sequence[tuple[str, str, str]], now: datetime) -> None:
-    """Takes endpoint, event id and body. An event that an endpoint already has is left alone."""
+    """Queues rows of (endpoint, event id, body), except events that the endpoint already has."""
     if rows:
         sql = """INSERT INTO webhook_deliveries (endpoint_id, event_id, body, created_at, due_at)
                  SELECT *, $4, $4 FROM unnest($1::text[], $2::text[], $3::text[])
@@ -53,7 +53,7 @@ async def take_due(
     per_endpoint: int,
     limit: int,
 ) -> list[DueDelivery]:
-    """Endpoints with the fewest in hand go first. Taking one counts as an attempt."""
+    """Leases due deliveries and counts an attempt for each. The least busy endpoints go first."""
     # Hops from endpoint to endpoint in the index, so that no one's backlog is read through.
     sql = """WITH RECURSIVE waiting(id) AS (
                  SELECT min(endpoint_id) FROM webhook_deliveries WHERE due_at IS NOT NULL
@@ -92,7 +92,7 @@ async def take_due(
 
 
 async def conclude(source: Queryable, attempted: Sequence[WebhookDelivery]) -> None:
-    """Left out is an attempt that another replica's, or a replay, has overtaken."""
+    """Stores how attempts ended, except where a later attempt or a replay has overtaken one."""
     fields = ("number", "attempts", "attempted_at", "status", "due_at", "result")
     sql = """UPDATE webhook_deliveries d
              SET status = new.status, due_at = new.due_at, result = new.result
@@ -109,7 +109,7 @@ async def conclude(source: Queryable, attempted: Sequence[WebhookDelivery]) -> N
 async def page(
     source: Queryable, endpoint_id: str, statuses: Sequence[str], before: int, limit: int
 ) -> list[WebhookDelivery]:
-    """Newest first."""
+    """Returns an endpoint's deliveries, newest first."""
     sql = """SELECT row_to_json(d) FROM unnest($2::text[]) wanted, LATERAL (
                  SELECT * FROM webhook_deliveries
                  WHERE endpoint_id = $1 AND status = wanted AND number < $3
@@ -136,7 +136,7 @@ async def replay_failed(source: Queryable, endpoint_id: str, now: datetime, limi
 
 
 async def prune(source: Queryable, before: datetime, limit: int) -> int:
-    """Spares one that is still being tried."""
+    """Deletes old deliveries that are no longer being tried. Returns how many."""
     sql = """DELETE FROM webhook_deliveries WHERE number = ANY(array(
                  SELECT number FROM webhook_deliveries
                  WHERE created_at < $1 AND (due_at IS NULL OR due_at < $1)

@@ -19,7 +19,7 @@ class Doubt(Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 async def note(target: Queryable, network: str, reasons: Mapping[str, str]) -> None:
-    """Takes reasons by hash."""
+    """Records why attempts are in doubt. `reasons` is by transaction hash."""
     sql = """UPDATE attempts a SET doubt = new.doubt
              FROM unnest($2::text[], $3::text[]) new(tx_hash, doubt)
              WHERE a.network = $1 AND a.tx_hash = new.tx_hash AND a.tx_hash = ANY(array(
@@ -32,7 +32,7 @@ async def note(target: Queryable, network: str, reasons: Mapping[str, str]) -> N
 
 
 async def open_ones(source: Queryable, limit: int, tx_hash: str | None = None) -> list[Doubt]:
-    """Oldest first. A hash matches in any letter case, with or without `0x`."""
+    """Returns attempts in doubt, oldest first. `tx_hash` matches in any case, `0x` or not."""
     sql = """SELECT json_build_object(
                  'txHash', tx_hash, 'network', network, 'effectKey', effect_key,
                  'signedAt', signed_at, 'reason', doubt, 'seenFinal', seen_final)

@@ -53,6 +53,6 @@ async def remove(connection: Connection, id: str) -> None:
 
 
 async def disable(source: Queryable, endpoint: Endpoint) -> None:
-    """Unless it has been given another URL meanwhile."""
+    """Disables the endpoint, unless it has been given another URL meanwhile."""
     sql = "UPDATE webhook_endpoints SET enabled = false WHERE id = $1 AND url = $2"
     await source.execute(sql, endpoint.id, endpoint.url)

@@ -1,4 +1,4 @@
-"""What is open right now. No query here reads a saga that has ended well."""
+"""Counts the open sagas and what holds them up. No query reads a settled or refunded saga."""
 
 from datetime import timedelta
 from typing import Final
@@ -32,7 +32,7 @@ class Obstacles(Struct, frozen=True):
     parked: int
     iris_paused_seconds: float
     checking: list[str] = []
-    # By network.
+    # The number of attempts in doubt, by network.
     in_doubt: dict[str, int] = {}
 
 

@@ -41,15 +41,15 @@ class Debt(Struct, frozen=True, kw_only=True):
     id: str
     state: State
     amount: int
-    # Whether it could be the outflow's own: by recipient, or by amount.
+    # Whether the outflow could have paid it, judging by recipient or by amount.
     alike: bool
 
 
 async def unproven(source: Queryable, network: str, outflow: Outflow, limit: int) -> list[Saga]:
-    """Payouts and refunds of that amount to that recipient, whose transaction the journal lacks.
+    """Returns the payouts and refunds that match the outflow, and that have no proof.
 
     A result that outlived a restore on the bus may have closed one, so recent postings count too.
-    Oldest first, after one whose own attempt holds the outflow's slot.
+    One whose own attempt holds the outflow's slot comes first, and then the oldest.
     """
     sql = f"""WITH recent AS MATERIALIZED (
                   SELECT id FROM payouts WHERE state <> 'settled' AND amount = $3
@@ -85,7 +85,7 @@ async def payees(source: Queryable, limit: int, recipient: str) -> list[Merchant
 
 
 async def debts(source: Queryable, network: str, outflow: Outflow, limit: int) -> list[Debt]:
-    """Those that are alike come first."""
+    """Returns what the network's treasury still owes. Debts like the outflow come first."""
     sql = f"""WITH unsent AS (
                   SELECT * FROM payouts
                   WHERE state <> 'settled' AND state = ANY($4) AND network = $1
@@ -135,7 +135,7 @@ async def lock_unsent_payouts(connection: Connection, merchant_id: str, network:
 async def release_at_once(
     connection: Connection, merchant_id: str, network: str, voided: Sequence[str]
 ) -> None:
-    """The members of these payouts, and of any that the coordinator is still emptying."""
+    """Sends back to their pool all members of `voided`, and of payouts still being emptied."""
     members = """payout_id = ANY($3::text[] || array(
         SELECT payout_id::text FROM releases WHERE merchant_id = $1 AND network = $2))"""
     await pools.release_where(connection, members, merchant_id, network, voided)
@@ -144,7 +144,11 @@ async def release_at_once(
 async def lock_accruals(
     connection: Connection, merchant_id: str, network: str, *, unclaimed: bool
 ) -> list[Accrual]:
-    """Oldest first. What looks unclaimed or refundable after a restore may have been paid out."""
+    """Locks and returns a pool's accruing settlements, oldest first.
+
+    With `unclaimed`, it takes instead those that look unclaimed or due a refund. After a restore,
+    they may have been paid out.
+    """
     which = (
         f"""payout_id IS NULL AND state <> 'accruing'
             AND state IN ({listed(states_with(Trigger.RECOVERED))})
@@ -172,7 +176,7 @@ async def next_sequence(source: Queryable, merchant_id: str, network: str) -> in
 
 
 async def rival(source: Queryable, key: str, slot: int | None) -> str | None:
-    """A transaction that made this effect, or still can, other than one in that slot."""
+    """Returns the hash of a transaction, not in `slot`, that made this effect or still can."""
     sql = """SELECT tx_hash FROM proofs WHERE effect_key = $1
              UNION ALL SELECT tx_hash FROM attempts
              WHERE effect_key = $1 AND ending IS NULL AND (slot = $2) IS NOT TRUE LIMIT 1"""
@@ -183,7 +187,7 @@ async def rival(source: Queryable, key: str, slot: int | None) -> str | None:
 async def lift(
     connection: Connection, network: str, tx_hash: str, sender: str, accounted_as: str
 ) -> bool:
-    """False when someone else has accounted for it."""
+    """Marks an unknown transaction as accounted for. Returns False if it already was."""
     sql = """UPDATE halts SET accounted_at = now(), accounted_by = $3, accounted_as = $4
              WHERE network = $1 AND tx_hash = $2 AND accounted_at IS NULL RETURNING tx_hash"""
     rows = await connection.fetch(sql, network, tx_hash, sender, accounted_as)
@@ -206,7 +210,10 @@ async def adopt(
     new: UnjournaledTransaction,
     now: datetime,
 ) -> bool:
-    """The lane moves past its slot, and our own attempts there end. False if the event is taken."""
+    """Journals a landed transaction, and voids our own attempts in its slot.
+
+    Returns False if its event already proves another effect.
+    """
     signed, proofs = new.signed, {new.key: new.proof} if new.proof else {}
     landed = Ending(signed.tx_hash, End.LANDED, "an operator accounted for it")
     sql = "SELECT effect_key FROM attempts WHERE tx_hash = $1 AND network = $2"

@@ -22,13 +22,13 @@ Sums = Mapping[str, Mapping[tuple[str, ...], int]]
 
 
 async def post(connection: Connection, postings: Sequence[Posting]) -> None:
-    """A posting that is already there is left as it is."""
+    """Appends the postings that the ledger does not have yet."""
     ordered = sorted(postings, key=lambda posting: posting.reference)
     await insert_records(connection, "ledger", ordered, "ON CONFLICT (reference, kind) DO NOTHING")
 
 
 async def record(database: Database, saga_ids: Collection[str], backlog: int) -> set[str]:
-    """Books these sagas, and up to `backlog` that wait in the queue. Gives the ids booked.
+    """Books these sagas, and up to `backlog` that wait in the queue. Returns the ids booked.
 
     The queue goes first, so that a payout is not booked before the pulls that fund it.
     """
@@ -46,12 +46,12 @@ async def record(database: Database, saga_ids: Collection[str], backlog: int) ->
 
 
 async def flows(source: Queryable) -> Sums:
-    """By source and destination."""
+    """Returns each network's posted amounts, summed by source and destination account."""
     return await _sums(source, "ledger", "id", 0, "source, destination", "amount")
 
 
 async def gas_spent(source: Queryable) -> Sums:
-    """By step."""
+    """Returns each network's gas costs, summed by step."""
     return await _sums(source, "gas_ledger", "tx_hash", "", "step", "cost")
 
 
@@ -71,7 +71,7 @@ async def _sums(
 
 
 async def withdrawals(source: Queryable, network: str) -> tuple[int, int]:
-    """How many were ever made, and the sum of those that have left or still can."""
+    """Returns the count of all withdrawals of fees, and the sum of those that are not void."""
     sql = """SELECT count(*), coalesce(sum(amount) FILTER (WHERE state <> $2), 0)
              FROM payouts WHERE merchant_id IS NULL AND network = $1"""
     [(count, total)] = await source.fetch(sql, network, State.VOIDED)
@@ -81,7 +81,7 @@ async def withdrawals(source: Queryable, network: str) -> tuple[int, int]:
 async def pages(
     source: Queryable, since: datetime, until: datetime, network: str | None, *, gas: bool
 ) -> AsyncIterator[list[Mapping[str, Any]]]:
-    """Rows from `since` and before `until`, in order of time."""
+    """Yields pages of ledger or gas rows from `since` and before `until`, in order of time."""
     table, columns = ("gas_ledger", GAS_COLUMNS) if gas else ("ledger", POSTING_COLUMNS)
     key = f"at, {columns[1]}"
     after: tuple[object, ...] = (since, "" if gas else 0)

@@ -23,7 +23,7 @@ class Bucket(NamedTuple):
 
 
 async def take(source: Queryable, wanted: Mapping[Bucket, int]) -> dict[str, int]:
-    """How many tokens each bucket gave, by its name."""
+    """Takes up to the wanted tokens from each bucket. Returns how many, by the bucket's name."""
     sql = """WITH asked AS (SELECT * FROM unnest($1::text[], $2::float8[], $3::int[], $4::int[])
                             a(name, rate, burst, wanted))
              INSERT INTO request_buckets AS b
@@ -40,12 +40,12 @@ async def take(source: Queryable, wanted: Mapping[Bucket, int]) -> dict[str, int
 
 
 async def lock(connection: Connection) -> None:
-    """Until the transaction ends, no other gateway accepts a payment that a limit counts."""
+    """Keeps other gateways from accepting a payment under a limit until the transaction ends."""
     await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
 
 
 async def volume(source: Queryable, merchant_id: str, day: datetime) -> int:
-    """A merchant's first payment of a day under a limit starts the count from the settlements."""
+    """Returns a merchant's volume for the day: its counter, or else the sum of its settlements."""
     sql = """SELECT coalesce(
                  (SELECT volume FROM daily_volumes WHERE merchant_id = $1 AND day = $2),
                  (SELECT sum(amount * 10::numeric ^ ($3 - decimals)) FROM settlements
@@ -61,7 +61,7 @@ async def set_volume(connection: Connection, merchant_id: str, day: datetime, to
 
 
 async def in_flight(source: Queryable, network: str, seller_network: str) -> int:
-    """Accepted into the treasury, and neither delivered nor refunded. In `network`'s units."""
+    """Returns the sum accepted on a route and not delivered or refunded, in `network`'s units."""
     sql = f"""SELECT coalesce(sum(amount), 0) FROM (
                   SELECT amount, network, seller_network FROM settlements
                   WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($3) AND NOT direct
@@ -75,7 +75,7 @@ async def in_flight(source: Queryable, network: str, seller_network: str) -> int
 
 
 async def failed_pull_gas(source: Queryable, network: str, since: datetime) -> dict[str, int]:
-    """By merchant."""
+    """Returns the gas that failed pulls have cost since then, by merchant."""
     sql = """SELECT merchant_id, sum(cost) AS cost
              FROM attempts a JOIN settlements s ON s.id = split_part(effect_key, ':', 1)
              WHERE ending = 'missed' AND service = 'puller' AND a.network = $1 AND ended_at > $2

@@ -16,7 +16,7 @@ class ListingRow(NamedTuple):
 
 
 async def set_discoverable(connection: Connection, merchant_id: str, wanted: bool) -> None:
-    """Opting out takes the merchant's listings with it."""
+    """Opts a merchant into the catalogue, or out of it, which deletes its listings."""
     await connection.execute(
         "INSERT INTO discoverable_merchants VALUES ($1) ON CONFLICT DO NOTHING"
         if wanted
@@ -26,7 +26,7 @@ async def set_discoverable(connection: Connection, merchant_id: str, wanted: boo
 
 
 async def discoverable(source: Queryable, merchant_ids: Sequence[str]) -> dict[str, datetime]:
-    """Those that opted in, and when."""
+    """Returns when each of these merchants opted in, for those that did."""
     sql = "SELECT merchant_id, since FROM discoverable_merchants WHERE merchant_id = ANY($1)"
     return {row["merchant_id"]: row["since"] for row in await source.fetch(sql, merchant_ids)}
 
@@ -34,7 +34,7 @@ async def discoverable(source: Queryable, merchant_ids: Sequence[str]) -> dict[s
 async def put(
     connection: Connection, merchant_id: str, key: str, row: ListingRow, words: str, most: int
 ) -> None:
-    """Past `most`, the merchant's listing that was paid for longest ago makes room."""
+    """Stores a listing. A merchant keeps only the `most` that were paid for most recently."""
     sql = """INSERT INTO listings AS old
              SELECT merchant_id, $2, $3, $4, $5, $6 FROM discoverable_merchants
              WHERE merchant_id = $1 FOR KEY SHARE
@@ -53,7 +53,7 @@ async def put(
 async def find(
     source: Queryable, wanted: Mapping[str, Any], since: datetime, limit: int, offset: int
 ) -> tuple[list[ListingRow], int]:
-    """A page, and how many match in all. A filter that `wanted` lacks lets everything through."""
+    """Returns a page of listings, and how many match in all. Absent filters match everything."""
     filters = ("type", "extensions", "network", "scheme", "pay_to", "words")
     sql = """WITH matching AS (
                  SELECT merchant_id, key FROM listings JOIN merchants m ON m.id = merchant_id

@@ -21,7 +21,7 @@ class Member(Struct, frozen=True, kw_only=True, gc=False):
 async def pages(
     source: Queryable, starts: Sequence[tuple[str, str]], limit: int
 ) -> list[list[Member]]:
-    """For each pair of a payout and a settlement, up to `limit` members after that one."""
+    """Returns, for each (payout id, settlement id), up to `limit` members after that one."""
     if not starts:
         return []
     sql = """SELECT (SELECT coalesce(json_agg(member ORDER BY settlement_id), '[]') FROM (

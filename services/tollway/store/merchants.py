@@ -31,13 +31,13 @@ async def save(connection: Connection, merchant: Merchant) -> None:
 
 
 async def add_key(connection: Connection, merchant_id: str, api_key: str) -> str:
-    """Gives its id."""
+    """Stores an API key's hash, and returns the key's id."""
     sql = f"INSERT INTO api_keys (sha256, merchant_id) VALUES ($1, $2) RETURNING {_KEY_ID}"
     return str(await connection.fetchval(sql, key_hash(api_key), merchant_id))
 
 
 async def expire_keys(connection: Connection, merchant_id: str, seconds: int) -> None:
-    """Never puts an end later than it was."""
+    """Makes all of a merchant's keys expire within `seconds`, or sooner if they already would."""
     sql = """UPDATE api_keys SET expires_at = least(expires_at, now() + make_interval(secs => $2))
              WHERE merchant_id = $1"""
     await connection.execute(sql, merchant_id, seconds)

@@ -26,7 +26,7 @@ _UNPROVEN: Final = """m.network = $1 AND m.booked <> m.amount AND m.booked_as IS
 
 
 class UnowedFunds(Struct, frozen=True):
-    """What a treasury holds for no merchant, fees aside. Below zero, that is a debt."""
+    """What a treasury holds for no merchant, apart from fees. Either sum can be negative."""
 
     deposits: int
     operator: int
@@ -34,14 +34,14 @@ class UnowedFunds(Struct, frozen=True):
 
 @asynccontextmanager
 async def booking(database: Database) -> AsyncIterator[Connection]:
-    """A transaction in which no other audit, and no operator, books anything."""
+    """Opens a transaction during which no other audit, and no operator, books anything."""
     async with database.transaction() as connection:
         await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
         yield connection
 
 
 async def append(database: Database, seen: TreasuryRow, page: History) -> bool:
-    """False when another audit moved the cursor first, and nothing was written."""
+    """Stores a page of history. Returns False, storing nothing, if another audit was first."""
     async with database.transaction() as connection:
         sql = """UPDATE treasuries SET history_cursor = $3, moved = moved + $4,
                      surplus = coalesce($5 - opening_balance - moved - $4, surplus)
@@ -63,7 +63,7 @@ async def append(database: Database, seen: TreasuryRow, page: History) -> bool:
 
 
 async def book_deposits(database: Database, network: Network, limit: int) -> int:
-    """Books what came in and is no pull, nor may turn out to be one that is being followed."""
+    """Books as deposits the inflows that no pull explains or may yet explain. Returns how many."""
     async with booking(database) as connection:
         sql = f"""UPDATE movements SET booked_as = 'deposit'
                   WHERE network = $1 AND event_id = ANY(array(
@@ -82,7 +82,7 @@ async def book_deposits(database: Database, network: Network, limit: int) -> int
 
 
 async def hurry_watches(database: Database, network: Network) -> None:
-    """Has each abandoned pull looked at now that a deposit of the last hour may be."""
+    """Makes an abandoned pull due now if an unexplained inflow of the last hour matches it."""
     sql = f"""UPDATE settlements SET due_at = now() WHERE id = ANY(array(
                   SELECT id FROM settlements
                   WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($2)
@@ -96,7 +96,7 @@ async def hurry_watches(database: Database, network: Network) -> None:
 
 
 async def attribute(connection: Connection, network: Network, event_ids: Collection[str]) -> None:
-    """Takes back the deposits among these events, with which payments have been credited."""
+    """Reverses the deposits booked for these events, which turned out to be payments' pulls."""
     sql = """UPDATE movements SET booked_as = 'attributed'
              WHERE network = $1 AND event_id = ANY($2) AND booked_as = 'deposit'
              RETURNING row_to_json(movements)"""
@@ -136,7 +136,7 @@ async def strays(source: Queryable, network: str, after: str, limit: int) -> lis
 
 
 async def outflows_in(source: Queryable, network: str, tx_hash: str) -> list[Movement]:
-    """Those that nothing explains yet."""
+    """Returns the transaction's outflows that nothing explains yet."""
     sql = f"""SELECT row_to_json(m) FROM movements m WHERE {_UNPROVEN} AND amount < 0
                 AND $2 IN (tx_hash, split_part(event_id, ':', 1)) ORDER BY event_id"""
     return await records(source, Movement, sql, network, tx_hash)
@@ -145,7 +145,7 @@ async def outflows_in(source: Queryable, network: str, tx_hash: str) -> list[Mov
 async def unexplained_outflows(
     source: Queryable, network: str, unconfirmed: Sequence[Movement], limit: int
 ) -> list[Movement]:
-    """Of the final ones, and of these that were not final yet."""
+    """Returns the outflows that nothing explains: final ones, and those among `unconfirmed`."""
     sql = f"""SELECT DISTINCT ON (event_id) row_to_json(outflow) FROM (
                   SELECT * FROM movements m WHERE {_UNPROVEN} AND amount < 0
                     AND NOT EXISTS ({_ITS_ATTEMPTS} AND a.ending IS NULL)

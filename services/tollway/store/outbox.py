@@ -10,7 +10,7 @@ from tollway.store.database import Connection, Queryable, as_columns
 async def put(
     connection: Connection, messages: Mapping[str, OutgoingMessage], due_at: datetime
 ) -> None:
-    """`messages` is by saga. They are swept at `due_at` unless they are forgotten first."""
+    """Stores commands by saga id. One that is still here at `due_at` is published by the sweep."""
     if not messages:
         return
     rows = [(id, m.message_id, m.subject, m.body, m.traceparent) for id, m in messages.items()]
@@ -23,7 +23,7 @@ async def put(
 
 
 async def forget(source: Queryable, published: Sequence[tuple[str, str]]) -> None:
-    """Takes pairs of saga and message id. A locked row is being replaced by a newer command."""
+    """Deletes commands by (saga id, message id). Skips locked rows, which are being replaced."""
     sql = """DELETE FROM outbox WHERE saga_id = ANY(array(
                  SELECT saga_id FROM outbox WHERE saga_id = ANY($1) AND message_id = ANY($2)
                  FOR UPDATE SKIP LOCKED))"""

@@ -18,7 +18,7 @@ class Payer(NamedTuple):
 
 
 class PayerSummary(NamedTuple):
-    """A payer's standing at one moment."""
+    """The total ever accepted from a payer, and its payments that are still to be pulled."""
 
     accepted: int
     under_way: Sequence[Payment]
@@ -26,7 +26,7 @@ class PayerSummary(NamedTuple):
 
 class NewSettlement(NamedTuple):
     settlement: Settlement
-    # The most that its payer's accepted total may be with it. None if it needs no funds.
+    # The most that the payer's accepted total may reach with this payment. None sets no limit.
     ceiling: int | None
 
 
@@ -67,7 +67,7 @@ async def summaries(source: Queryable, payers: Sequence[Payer]) -> list[PayerSum
 
 
 async def insert(source: Queryable, batch: Sequence[NewSettlement]) -> set[str]:
-    """Stores each payer's settlements, in order, as far as a ceiling allows. Gives the new ids.
+    """Stores each payer's settlements, in order, as far as a ceiling allows. Returns new ids.
 
     The payer's row is locked and counted in the same statement, so racing replicas cannot pass it.
     """
@@ -106,7 +106,7 @@ async def insert(source: Queryable, batch: Sequence[NewSettlement]) -> set[str]:
 
 
 async def accept(source: Queryable, batch: Sequence[NewSettlement]) -> list[bool]:
-    """True for each that made its row. Of several with one id, only the first can."""
+    """Returns whether each settlement was stored. Of several with one id, only the first can be."""
     firsts: dict[str, NewSettlement] = {}
     for each in batch:
         firsts.setdefault(each.settlement.id, each)

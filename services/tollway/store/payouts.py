@@ -27,7 +27,7 @@ async def get(source: Queryable, id: str) -> Payout | None:
 
 
 async def page(source: Queryable, wanted: PayoutFilter, limit: int) -> list[Payout]:
-    """Newest first."""
+    """Returns the matching payouts, newest first."""
     tests = {
         "merchant_id = {}": wanted.merchant_id,
         "network = {}": wanted.network,

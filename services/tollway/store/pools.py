@@ -24,8 +24,11 @@ _LISTED_MEMBERS: Final = "id = ANY($2) AND payout_id IS NOT DISTINCT FROM $1"
 
 
 async def summaries(source: Queryable, *, batching: bool) -> list[PoolSummary]:
-    """Of the merchants with a batching policy or payments left from one, or of the others."""
-    # Hops from merchant to merchant in the index, so one kind never reads the other's rows.
+    """Returns the pools that are paid in batches, or else those that are paid at once.
+
+    A merchant is paid in batches if it has a policy, or payments that it accepted under one.
+    """
+    # Hops from merchant to merchant in the index, so immediate payouts never sum a large batch.
     sql = f"""WITH RECURSIVE owing(id) AS (
                   SELECT min(merchant_id) FROM settlements WHERE state = 'accruing'
                   UNION ALL
@@ -72,7 +75,7 @@ async def summaries(source: Queryable, *, batching: bool) -> list[PoolSummary]:
 
 
 async def lock(connection: Connection, keys: Collection[tuple[str, str]], limit: int) -> list[Pool]:
-    """Takes pairs of merchant and network, and leaves out those that another coordinator holds."""
+    """Locks and returns pools by (merchant, network), except those another coordinator holds."""
     merchants = await records(
         connection,
         Merchant,
@@ -177,7 +180,7 @@ async def start_release(connection: Connection, payout_id: str, first: Collectio
 
 
 async def release_more(database: Database) -> bool:
-    """True while there may be more."""
+    """Releases one more page of a voided payout's members. Returns whether more may be left."""
     if not await database.fetchval("SELECT min(payout_id) FROM releases"):
         return False
     async with database.transaction() as connection:

@@ -24,7 +24,7 @@ _NO_CALL: Final = Upkeep(name="trimmed")
 async def trim_sagas(
     database: Database, before: datetime, again_at: datetime, now: datetime, limit: int
 ) -> int:
-    """Trims sagas that have been quiet since `before`. Gives how many it looked at.
+    """Trims sagas that have been quiet since `before`. Returns how many it looked at.
 
     The cursor's row lock lets one replica work at a time, and the others pass.
     """
@@ -40,7 +40,7 @@ async def trim_sagas(
         sql = """INSERT INTO retention_postponed SELECT unnest($1::text[]), $2
                  ON CONFLICT DO NOTHING"""
         await connection.execute(sql, list(ids - set(closed)), again_at)
-        # What people did stays: it is little, and it is who answers for a refund.
+        # Entries with a sender stay: they are few, and they show who asked for a refund.
         await connection.execute(
             "DELETE FROM journal WHERE saga_id = ANY($1) AND sender IS NULL", closed
         )
@@ -78,7 +78,7 @@ async def _advance(
 
 
 async def _closed(connection: Connection, ids: list[str], before: datetime) -> list[str]:
-    """The settlements that have ended, with every payout that they were in."""
+    """Returns the ids of the settlements that have ended, and of every payout that they were in."""
     sql = """SELECT sagas FROM settlements s, LATERAL (SELECT s.id || array(
                  SELECT payout_id FROM payout_members WHERE settlement_id = s.id
              ) AS sagas OFFSET 0) l
@@ -105,5 +105,5 @@ async def _drop_signed_bytes(connection: Connection, saga_ids: Sequence[str]) ->
 
 
 def _without_bytes(attempt: Attempt) -> Attempt:
-    """All that the sender reads of an attempt that has ended: its hash, signer and slot."""
+    """Returns the attempt with only what is read once it has ended: hash, signer and slot."""
     return replace(attempt, call=_NO_CALL, signed=replace(attempt.signed, raw=b"", notes={}))

@@ -26,7 +26,7 @@ _PROGRESS: Final = (
     "reason",
     "reason_code",
 )
-# What steps leave behind. It is never taken back, and some is large, so only news is sent.
+# The results of steps. They are never cleared, and some are large, so only changes are sent.
 _FINDINGS: Final[dict[type[Saga], tuple[str, ...]]] = {
     Payout: ("departure", "departed_at", "attested", "arrival"),
     Settlement: ("pull_tx", "pulled_at", "refund_tx"),
@@ -36,9 +36,10 @@ _FINDINGS: Final[dict[type[Saga], tuple[str, ...]]] = {
 async def load(
     source: Queryable, ids: Collection[str], *, lock: bool = False, resting: bool = True
 ) -> list[Saga]:
-    """Leaves out those that do not exist, and those of a later release.
+    """Returns the sagas with these ids, payouts first, except those of a later release.
 
-    No result or timer changes a resting settlement, and a large batch may hold its lock for long.
+    `resting=False` also leaves out settlements in a pool or payout. No result or timer changes
+    them, and a large batch may hold their locks for long.
     """
     awake = "" if resting else f"AND state NOT IN ('{State.ACCRUING}', '{State.IN_PAYOUT}')"
     sagas: list[Saga] = []
@@ -67,7 +68,7 @@ async def due(source: Queryable, now: datetime, limit: int) -> list[str]:
 
 
 async def signed(connection: Connection, sagas: Sequence[Saga]) -> set[str]:
-    """The ids of those whose current step has landed or can land. Lock them first."""
+    """Returns the ids of the sagas whose current step has landed or can land. Lock them first."""
     ids = {effect_key(saga.id, saga.step): saga.id for saga in sagas if saga.step}
     if not ids:
         return set()
@@ -79,7 +80,7 @@ async def signed(connection: Connection, sagas: Sequence[Saga]) -> set[str]:
 
 
 async def insert(connection: Queryable, kind: type[Saga], sagas: Sequence[Saga]) -> set[str]:
-    """Gives the ids that were new."""
+    """Stores the sagas that do not exist yet, and returns their ids."""
     table = _TABLES[kind]
     sql = f"""INSERT INTO {table}
               SELECT * FROM json_populate_recordset(NULL::{table}, $1) ORDER BY id
@@ -89,7 +90,7 @@ async def insert(connection: Queryable, kind: type[Saga], sagas: Sequence[Saga])
 
 
 async def update(connection: Connection, decisions: Sequence[Decision]) -> None:
-    """Takes at most one decision per saga. Other columns are fixed, or not the coordinator's."""
+    """Writes the columns that decisions change. Takes at most one decision for each saga."""
     for kind, findings in _FINDINGS.items():
         changed = [d for d in decisions if d.changed and isinstance(d.saga, kind)]
         if not changed:

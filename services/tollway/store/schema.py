@@ -16,7 +16,7 @@ def migrations() -> dict[str, str]:
 
 
 async def missing_migrations(database: Database) -> list[str]:
-    """A database that is ahead lacks none: old replicas run beside a new schema in a deploy."""
+    """Returns the migrations not yet applied. Newer ones in the database are fine in a deploy."""
     applied = []
     if await database.fetchval("SELECT to_regclass('migrations') IS NOT NULL"):
         applied = await database.fetchval("SELECT array(SELECT name FROM migrations)")
@@ -24,7 +24,7 @@ async def missing_migrations(database: Database) -> list[str]:
 
 
 async def migrate(database: Database) -> list[str]:
-    """Applies all that is missing, or nothing. Safe to run twice at once."""
+    """Applies all missing migrations or none, and returns their names. Concurrent runs wait."""
     async with database.transaction() as connection:
         await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
         await connection.execute(

@@ -17,7 +17,7 @@ from tollway.store.states import listed
 MAX_JOURNAL_ENTRIES: Final = 5000
 MAX_TRANSACTIONS: Final = 1000
 
-# Nothing is owed in these, and they grow without end.
+# States in which nothing is owed. The number of sagas in them grows without end.
 CLOSED: Final = ABANDONED_PULL | {State.SETTLED, State.REFUNDED, State.VOIDED}
 _OWN_STATES: Final = ({*CUSTODY, *DIRECT} | CLOSED) - {State.IN_PAYOUT, State.VOIDED}
 _OPEN_PAYOUT_STATES: Final = {*SAME_CHAIN, *CROSS_CHAIN}
@@ -41,7 +41,7 @@ class SettlementWithPayout(Struct, frozen=True):
 
 
 class Filter(Struct, frozen=True, kw_only=True):
-    # Of the settlement, or of its payout once it has one.
+    # Matches the settlement's state, or its payout's once it has one.
     states: frozenset[State] | None = None
     buyer_network: str | None = None
     seller_network: str | None = None
@@ -72,7 +72,7 @@ class Transaction(Struct, frozen=True, kw_only=True):
     effect_key: str
     network: str
     tx_hash: str
-    # None for one that someone else sent.
+    # The attempt's number. None if someone else sent the transaction.
     number: int | None
     at: datetime
     ending: str | None
@@ -80,13 +80,13 @@ class Transaction(Struct, frozen=True, kw_only=True):
 
 
 def canonical_reference(text: str) -> str:
-    """Hex has no case. Base58 has."""
+    """Returns an id or hash as it is stored: hex in lower case, and base58 unchanged."""
     text = text.strip()
     return text.lower() if re.fullmatch(r"(?i)(0x|stl_|pay_|mer_)?[0-9a-f]+", text) else text
 
 
 async def by_reference(source: Queryable, reference: str) -> SettlementWithPayout | None:
-    """By id, or by any hash that its pull was sent under."""
+    """Finds a settlement by its id, or by any hash that its pull was sent under."""
     sql = f"""SELECT {_JOINED} FROM settlements s WHERE id = ANY(array(
                   SELECT $1::text
                   UNION ALL SELECT id FROM settlements WHERE pull_tx = $1
@@ -96,7 +96,7 @@ async def by_reference(source: Queryable, reference: str) -> SettlementWithPayou
 
 
 async def page(database: Database, wanted: Filter, limit: int) -> list[SettlementWithPayout]:
-    """Newest first."""
+    """Returns the matching settlements, newest first."""
     newest = f"ORDER BY s.created_at DESC, s.id DESC LIMIT {limit:d}"
     async with _planned_afresh(database) as connection:
         sources, arguments = await _sources(connection, wanted)
@@ -112,7 +112,7 @@ async def page(database: Database, wanted: Filter, limit: int) -> list[Settlemen
 
 
 async def state_totals(database: Database, wanted: Filter) -> list[StateTotal]:
-    """By state and route. It reads every match."""
+    """Returns the matching settlements' totals by state and route. It reads every match."""
     async with _planned_afresh(database) as connection:
         sources, arguments = await _sources(connection, wanted)
         if not sources:
@@ -132,7 +132,7 @@ async def state_totals(database: Database, wanted: Filter) -> list[StateTotal]:
 
 
 async def journal(source: Queryable, saga_id: str) -> list[Entry]:
-    """With the entries of every payout that it has been in, oldest first."""
+    """Returns the journal of a saga and of every payout that it has been in, oldest first."""
     sql = f"""SELECT row_to_json(j) FROM journal j WHERE saga_id = ANY({_WITH_PAYOUTS})
               ORDER BY id DESC LIMIT $2"""
     entries = await records(source, Entry, sql, saga_id, MAX_JOURNAL_ENTRIES)
@@ -140,7 +140,7 @@ async def journal(source: Queryable, saga_id: str) -> list[Entry]:
 
 
 async def transactions(source: Queryable, saga_id: str) -> list[Transaction]:
-    """All that were signed for it and its payouts, or that did their work, oldest first."""
+    """Returns the transactions signed for, or credited to, a saga and its payouts, oldest first."""
     ids = await source.fetchval(f"SELECT {_WITH_PAYOUTS}", saga_id)
     sql = """SELECT row_to_json(t) FROM (
                  SELECT effect_key, network, tx_hash, number, signed_at AS at, ending, detail
@@ -162,14 +162,14 @@ async def transactions(source: Queryable, saga_id: str) -> list[Transaction]:
 
 @asynccontextmanager
 async def _planned_afresh(database: Database) -> AsyncIterator[Connection]:
-    """The best index depends on the values: an hour or a year, a busy merchant or a quiet one."""
+    """Opens a transaction that plans each query anew: the best index depends on the values."""
     async with database.transaction() as connection:
         await connection.execute("SET LOCAL plan_cache_mode = force_custom_plan")
         yield connection
 
 
 async def _sources(connection: Connection, wanted: Filter) -> tuple[list[str], list[object]]:
-    """What may follow FROM, for disjoint parts of the matches, and their arguments."""
+    """Returns FROM clauses that each select a separate part of the matches, and their arguments."""
     tests = {
         "s.network = {}": wanted.buyer_network,
         "s.seller_network = {}": wanted.seller_network,
@@ -194,10 +194,10 @@ async def _sources(connection: Connection, wanted: Filter) -> tuple[list[str], l
 
 
 def _by_state(states: frozenset[State] | None, where: str) -> list[str]:
-    """States are spelt out in the SQL, so that the planner can use the partial indexes.
+    """Returns a FROM clause for each group of states that one partial index serves.
 
-    OFFSET 0 makes it start from the open sagas, which are few. It would rather walk back through
-    time until the page is full, and that reads every settlement when the matches are old.
+    OFFSET 0 makes the planner start from the open sagas, which are few. It would rather walk back
+    through time until the page is full, which reads every settlement when the matches are old.
     """
     if states is None:
         return [f"settlements s WHERE {where}"]
@@ -226,7 +226,7 @@ def _by_state(states: frozenset[State] | None, where: str) -> list[str]:
 
 
 async def _moved_by(source: Queryable, tx_hash: str) -> list[str]:
-    """The settlements that a transaction moved, or was signed to move."""
+    """Returns the ids of the settlements that a transaction moved, or was signed to move."""
     bare = canonical_reference(tx_hash).removeprefix("0x")
     sql = """WITH sagas AS (SELECT array(
                  SELECT split_part(effect_key, ':', 1) FROM attempts WHERE tx_hash = ANY($1)

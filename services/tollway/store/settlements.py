@@ -1,4 +1,4 @@
-"""What the gateway writes about a payment: that it was accepted, and who got its success.
+"""Claims on a payment's success: which call to the gateway may tell its seller of it.
 
 A caller from `new_caller` leaves its reply in doubt when it claims, until `record_replies` or
 `give_back` says how the reply ended. Any other text is a caller that is taken to have been told.
@@ -24,7 +24,7 @@ MAX_HOLDS_ENDED: Final = 1000
 
 
 def new_caller(key: str | None = None) -> str:
-    """A name for one call: its claim, a slash, and what sets it apart from others with its key."""
+    """Returns `claim/suffix`, a name for one call. Calls with one idempotency key share a claim."""
     own = secrets.token_hex(8)
     claim = sha256(key.encode()).hexdigest()[:32] if key else own
     return f"{claim}/{own}"
@@ -45,11 +45,11 @@ async def find(database: Database, ids: Sequence[str]) -> list[Settlement | None
 async def claim(
     database: Database, claims: Sequence[tuple[str, str]], now: datetime
 ) -> list[Settlement | None]:
-    """Takes pairs of settlement and caller, and gives the rows as they are afterwards.
+    """Claims each (settlement id, caller), and returns the settlements as they are afterwards.
 
-    A caller may be told of success if its row comes back with its claim. One whose key holds the
-    claim, but who may not be told now, gets None. One that is to be refunded is not claimed, or
-    its buyer would have both goods and money.
+    A caller may be told of success if its row comes back with its claim. It gets None if its key
+    holds the claim but it may not be told now. A payment that is to be refunded is not claimed,
+    or its buyer would have both goods and money.
     """
     firsts = dict(reversed(claims))
     sql = f"""WITH won AS (
@@ -82,7 +82,10 @@ async def claim(
 async def _claim_again(
     database: Database, claims: Sequence[tuple[str, str]]
 ) -> dict[tuple[str, str], Settlement]:
-    """A repeat joins the callers in doubt before it is told, so none of them can give it back."""
+    """Returns the rows of callers that did not win, except where `claim` must give None.
+
+    A repeat joins the callers in doubt before it is told, so none of them can give the claim back.
+    """
     found = await _with_callers(database, claims)
     if joining := [pair for pair, (_, _, must_join) in found.items() if must_join]:
         sql = """UPDATE replies_in_doubt d SET callers = callers || array(
@@ -105,7 +108,7 @@ async def _claim_again(
 async def _with_callers(
     database: Database, claims: Sequence[tuple[str, str]]
 ) -> dict[tuple[str, str], tuple[Settlement, bool, bool]]:
-    """Each row, whether its success stands, and whether the caller has yet to join its claim.
+    """Returns each row, whether its success stands, and whether the caller must yet join it.
 
     One statement: a claim that is seen with no reply in doubt was told, and is never given back.
     """
@@ -125,7 +128,7 @@ async def _with_callers(
 
 
 async def record_replies(database: Database, settlement_ids: Collection[str]) -> None:
-    """Their success was written out to a caller."""
+    """Records that these settlements' success was written out, so their claims are final."""
     sql = """DELETE FROM replies_in_doubt WHERE settlement_id = ANY(array(
                  SELECT settlement_id FROM replies_in_doubt WHERE settlement_id = ANY($1)
                  ORDER BY settlement_id FOR UPDATE))"""
@@ -143,7 +146,7 @@ async def end_holds(database: Database, claimed_before: datetime) -> None:
 async def give_back(
     database: Database, settlement_id: str, caller: str, grace_ends_at: datetime
 ) -> None:
-    """The caller was not told. Undoes its claim, and takes the payment out of its payout.
+    """Undoes the claim of a caller that was not told, and takes the payment out of its payout.
 
     The claim stays if another call with its key may have been told. It also stays, in doubt, if
     the payout is already signed: a payment that is paid out never shows as given back.
@@ -163,7 +166,7 @@ async def give_back(
         if payout is None or settlement.pay_unclaimed:
             state = await _undo(connection, settlement, grace_ends_at)
         elif _can_be_stopped(target):
-            # The payout's lock is ours, and the burner stores no bytes for it while this waits.
+            # We hold the payout's lock, and the burner signs nothing for it while a void waits.
             if payout.state is not State.VOIDED:
                 await signals.put(connection, [payout.id], SignalKind.VOID, RETURNED_CLAIM, now)
             state = await _undo(connection, settlement, grace_ends_at)
@@ -179,6 +182,7 @@ def _can_be_stopped(target: Target) -> bool:
 
 
 async def _leaves_last(connection: Connection, settlement_id: str, caller: str) -> bool:
+    """Removes a caller from those whose reply is in doubt. Returns whether it was the last."""
     sql = """UPDATE replies_in_doubt SET callers = array_remove(callers, $2)
              WHERE settlement_id = $1 AND $2 = ANY(callers) RETURNING callers = '{}'"""
     return bool(await connection.fetchval(sql, settlement_id, caller))

@@ -18,7 +18,7 @@ class _Moved(Exception):
 
 
 async def lock_target(connection: Connection, saga_id: str) -> Target:
-    """Raises `UnknownSaga`."""
+    """Locks and returns a saga, with its payout if it is in one. Raises `UnknownSaga`."""
     while True:
         # The savepoint frees a failed try's locks, or the next would lock a payout out of order.
         with suppress(_Moved):
@@ -78,5 +78,5 @@ async def take_due(
 
 
 async def remove(connection: Connection, signal: Signal) -> bool:
-    """False when another coordinator has dealt with it."""
+    """Deletes a signal. Returns False if another coordinator has already dealt with it."""
     return bool(await connection.fetch("DELETE FROM signals WHERE id = $1 RETURNING id", signal.id))

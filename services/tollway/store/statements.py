@@ -45,7 +45,7 @@ class _Mark(Struct, frozen=True):
 
 
 async def horizon(database: Database) -> datetime:
-    """A time, now or very nearly, before which the ledger will never change again.
+    """Returns a time, very nearly now, before which the ledger will never change again.
 
     Rows commit later than their time, and in any order. This waits for those under way.
     """
@@ -62,7 +62,10 @@ async def horizon(database: Database) -> datetime:
 
 
 async def totals(database: Database, merchant_id: str, before: datetime) -> Totals:
-    """Takes a time that is not past the horizon. Leaves marks, so that no row is summed often."""
+    """Returns a merchant's balances at `before`, which must not be past the horizon.
+
+    It stores running totals on the way, so that later calls need not sum the same rows.
+    """
     sql = """SELECT row_to_json(m) FROM ledger_marks m WHERE merchant_id = $1 AND at < $2
              ORDER BY at DESC, id DESC LIMIT 1"""
     start = _Mark(BEGINNING, 0, [])
@@ -94,7 +97,7 @@ async def totals(database: Database, merchant_id: str, before: datetime) -> Tota
 async def pages(
     database: Database, merchant_id: str, since: datetime, until: datetime
 ) -> AsyncIterator[list[StatementRow]]:
-    """Oldest first. No connection is held between pages: before the horizon nothing changes."""
+    """Yields a merchant's ledger rows, oldest first. Holds no connection between pages."""
     position = (since, 0)
     sql = f"""SELECT {", ".join(StatementRow.__struct_fields__)} FROM ledger
               WHERE merchant_id = $1 AND (at, id) > ($2, $3) AND at < $4 ORDER BY at, id LIMIT $5"""

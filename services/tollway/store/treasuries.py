@@ -56,7 +56,7 @@ async def why_cannot_sign(source: Queryable, network: str) -> str | None:
 async def unreclaimed(
     source: Queryable, network: str, before: datetime, limit: int
 ) -> list[DeliveredBurn]:
-    """Delivered burns whose rent is still locked, of those that came of age in the last month."""
+    """Returns delivered burns with rent still locked, sent in the 30 days up to `before`."""
     sql = """SELECT attested || jsonb_build_object('effect_key', id || ':burn') FROM payouts
              WHERE network = $1 AND arrival IS NOT NULL
                AND departed_at BETWEEN $2::timestamptz - interval '30 days' AND $2
@@ -98,9 +98,9 @@ class SqlTreasuryBook:
     async def compare(
         self, seen: TreasuryRow, tx_hashes: Sequence[str], cursor: str, *, clear: bool
     ) -> list[str] | None:
-        """Halts on the hashes that the journal lacks or calls void, gives them, and moves on.
+        """Moves the cursor, and halts on and returns the hashes that are unknown or called void.
 
-        None when the row is no longer as it was seen, and nothing was written.
+        Returns None, having written nothing, if the treasury's row has changed since `seen`.
         """
         async with self._database.transaction() as connection:
             sql = """UPDATE treasuries SET signings_cursor = $2,
@@ -115,7 +115,7 @@ class SqlTreasuryBook:
 
 
 async def _note_final(connection: Connection, network: str, tx_hashes: Sequence[str]) -> list[str]:
-    # A trigger halts on those that are void.
+    # A database trigger halts the treasury if one of these attempts is void.
     sql = """UPDATE attempts SET seen_final = true WHERE network = $1 AND tx_hash = ANY(array(
                  SELECT tx_hash FROM attempts WHERE tx_hash = ANY($2) AND network = $1
                  ORDER BY tx_hash FOR NO KEY UPDATE))"""
