@@ -1,4 +1,4 @@
-from tollway.chains.evm.keys import MemoryKey
+from tollway.chains.evm.keys import MemorySigner
 from tollway.chains.evm.node import Invocation
 from tollway.chains.evm.schemes.exact.authorization import Authorization
 from tollway.chains.evm.transactions import Unsigned
@@ -7,7 +7,7 @@ from tollway.chains.evm.usdc import Usdc
 
 class Key:
     def __init__(self, secret: str) -> None:
-        self._key = MemoryKey(secret)
+        self._key = MemorySigner(secret)
         self.address = self._key.address
 
     def sign(self, transaction: Unsigned) -> bytes:

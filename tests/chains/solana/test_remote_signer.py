@@ -10,7 +10,7 @@ from tests.support.solana_payloads import BURN
 from tests.support.solana_signer import RemoteSigner
 from tollway.chains.fence import fence_for
 from tollway.chains.ports import Keys, Refusal, Unavailable
-from tollway.chains.solana import adapter, keys, lookup_table
+from tollway.chains.solana import adapter, lookup_table
 from tollway.chains.solana.addresses import parse_address
 from tollway.chains.solana.node import Node
 from tollway.clock import wall_clock
@@ -83,7 +83,7 @@ async def test_a_pull_is_found_and_a_wrong_signature_never_makes_it_look_dead(cl
 
 
 async def test_a_signer_that_never_answers_is_given_up(cluster, monkeypatch):
-    monkeypatch.setattr(keys, "SIGNING_SECONDS", 0.01)
+    monkeypatch.setattr("tollway.chains.signing.SIGNING_SECONDS", 0.01)
     _, treasury = go_remote(cluster)
     treasury.delay = asyncio.Event().wait
     with pytest.raises(Unavailable, match="did not answer"):

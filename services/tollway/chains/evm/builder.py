@@ -1,8 +1,7 @@
 """Chooses the account, nonce and price of each transaction, and has the account's key sign it."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Final
 
@@ -19,6 +18,7 @@ from tollway.chains.evm.schemes.registry import scheme_of
 from tollway.chains.evm.transactions import SIGNATURES_PER_TURN, Unsigned, hash_of, map_yielding
 from tollway.chains.ports import Attempt, Keys, Refusal, Signed, SignerState
 from tollway.chains.rpc import RpcError
+from tollway.chains.signing import sign_batched
 from tollway.messages.calls import Pull
 
 # A transaction that is next in line and priced well gets a bump all the same after this long.
@@ -87,28 +87,19 @@ class TransactionBuilder:
     async def sign(
         self, drafts: Sequence[Draft], states: Mapping[str, SignerState]
     ) -> list[Signed | None]:
-        """As `Chain.sign`. All keys sign at once, one batch each. If one fails, the call fails."""
         plans = await self._plan(drafts, states) if drafts else []
-        batches = defaultdict(list)
-        for plan in filter(None, plans):
-            batches[plan.address].append(plan)
-        results = await _concurrently([self._sign_batch(batch) for batch in batches.values()])
-        signed = dict(zip(batches, map(iter, results), strict=True))
-        return [next(signed[plan.address]) if plan else None for plan in plans]
+        signed = iter(await self._sign([plan for plan in plans if plan]))
+        return [next(signed) if plan else None for plan in plans]
 
     async def replace(self, attempt: Attempt) -> Signed | None:
         plan = await self._plan_replacement(attempt)
-        return (await self._sign_batch([plan]))[0] if plan else None
+        return (await self._sign([plan]))[0] if plan else None
 
-    async def _sign_batch(self, plans: Sequence[_Plan]) -> list[Signed]:
-        """The signed transactions for plans of one address, from one call to its `KeySigner`.
-
-        The chain may move on during the wait. That is safe, since nothing is sent before it is
-        stored, and the store refuses a nonce that was given out meanwhile.
-        """
-        digests = await map_yielding(lambda plan: plan.transaction.digest(), plans)
-        signatures = await self._signers[plans[0].address].sign(digests)
-        return await map_yielding(_Plan.signed, plans, signatures)
+    async def _sign(self, plans: Sequence[_Plan]) -> list[Signed]:
+        requests = await map_yielding(
+            lambda plan: (self._signers[plan.address], plan.transaction.digest()), plans
+        )
+        return await map_yielding(_Plan.signed, plans, await sign_batched(requests))
 
     async def _plan(
         self, drafts: Sequence[Draft], states: Mapping[str, SignerState]
@@ -224,15 +215,3 @@ class TransactionBuilder:
                 f"treasuryWindow allows {client.network.fence_size} transactions to await finality"
             )
             raise Refusal(errors.TREASURY_WINDOW, detail, can_heal=True)
-
-
-async def _concurrently(calls: Sequence[Awaitable[list[Signed]]]) -> list[list[Signed]]:
-    """The result of each call. The first failure cancels the others, and is raised."""
-    if len(calls) == 1:  # Most batches are small, and a task would slow them down.
-        return [await calls[0]]
-    tasks = list(map(asyncio.ensure_future, calls))
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()

@@ -19,7 +19,7 @@ from tollway.chains.ports import Keys, KeySigner, Misconfigured
 _SECRET: Final = re.compile(r"(?:0[xX])?([0-9a-fA-F]{64})")
 
 
-class MemoryKey:
+class MemorySigner:
     """The `KeySigner` for a secret that this process holds."""
 
     def __init__(self, secret: str) -> None:
@@ -44,7 +44,7 @@ def signers_of(keys: Keys, network_id: str, accounts: Accounts) -> dict[str, Key
     for setting, key, expected in given:
         where = f"{network_id}: {setting}"
         try:
-            signer = MemoryKey(key) if isinstance(key, str) else key
+            signer = MemorySigner(key) if isinstance(key, str) else key
         except ValueError:
             raise Misconfigured(f"{where}: expected a private key of 64 hex digits") from None
         if (address := addresses.address(signer.address)) not in expected:

@@ -5,11 +5,9 @@ message, not a hash, and a signature is its 64 bytes of Ed25519. A message must 
 signature each time, as in RFC 8032: a pull is found on chain by signing it again.
 """
 
-import asyncio
 import hmac
 import zlib
-from collections.abc import Mapping, Sequence
-from typing import Final
+from collections.abc import Sequence
 
 import msgspec
 from base58 import b58decode
@@ -19,11 +17,9 @@ from solders.signature import Signature
 from solders.transaction import VersionedTransaction
 
 from tollway.chains.ports import Keys, KeySigner, Misconfigured, Refusal, Unavailable
+from tollway.chains.signing import sign_batched
 from tollway.chains.solana.addresses import Addresses
 from tollway.messages.calls import Payment
-
-# A blockhash lasts about half a minute, and the next batch waits for this one.
-SIGNING_SECONDS: Final = 10
 
 # The services use only signers. The devnet, which makes its own keys, also passes keypairs.
 Key = KeySigner | Keypair
@@ -75,37 +71,14 @@ def _event_keypair(seed: bytes, network: str, effect_key: str) -> Keypair:
     return Keypair.from_seed(hmac.digest(seed, label, "sha256"))
 
 
-async def sign_messages(
-    signers: Mapping[bytes, Sequence[Key]],
-) -> dict[bytes, dict[Pubkey, Signature]]:
-    """Has each message signed by its keys, and returns the signatures by message and address.
-
-    Each key gets one batch, and all keys sign at the same time.
-    """
-    batches: dict[Pubkey, tuple[KeySigner, list[bytes]]] = {}
-    for message, keys in signers.items():
-        for key in keys:
-            batches.setdefault(address_of(key), (_signer(key), []))[1].append(message)
-    answers = await asyncio.gather(*(_sign_batch(key, batch) for key, batch in batches.values()))
-    signatures: dict[bytes, dict[Pubkey, Signature]] = {message: {} for message in signers}
-    for address, answer in zip(batches, answers, strict=True):
-        for message, signature in answer.items():
-            signatures[message][address] = signature
-    return signatures
-
-
-async def _sign_batch(signer: KeySigner, messages: Sequence[bytes]) -> dict[bytes, Signature]:
-    try:
-        async with asyncio.timeout(SIGNING_SECONDS):
-            answer = await signer.sign(messages)
-    except TimeoutError:
-        raise Unavailable(f"the signer of {signer.address} did not answer in time") from None
-    signatures = dict(zip(messages, map(Signature.from_bytes, answer), strict=True))
+async def sign_messages(requests: Sequence[tuple[Key, bytes]]) -> list[Signature]:
+    """As `sign_batched`. A remote signer's signatures are verified."""
+    pairs = [(_signer(key), message) for key, message in requests]
+    signatures = list(map(Signature.from_bytes, await sign_batched(pairs)))
     # A signature is a transaction's hash, so a wrong one would make a landed pull look dead.
-    if not isinstance(signer, MemorySigner):
-        address = address_of(signer)
-        if not all(each.verify(address, message) for message, each in signatures.items()):
-            raise Unavailable(f"the signer of {address} gave a wrong signature")
+    for (signer, message), signature in zip(pairs, signatures, strict=True):
+        if not (isinstance(signer, MemorySigner) or signature.verify(address_of(signer), message)):
+            raise Unavailable(f"the signer of {signer.address} gave a wrong signature")
     return signatures
 
 

@@ -76,8 +76,12 @@ class TransactionPlan(Struct, frozen=True, kw_only=True):
 
 async def sign_all(transactions: Sequence[UnsignedTransaction]) -> list[Signed]:
     """The signed transactions, in order. Each key is asked once."""
-    signatures = await sign_messages({each.message: each.signers for each in transactions})
-    return [each.with_signatures(signatures[each.message]) for each in transactions]
+    requests = [(key, each.message) for each in transactions for key in each.signers]
+    signatures = iter(await sign_messages(requests))
+    return [
+        each.with_signatures({address_of(key): next(signatures) for key in each.signers})
+        for each in transactions
+    ]
 
 
 def memo(effect_key: str) -> Instruction:

@@ -4,14 +4,13 @@ A message is the 32-byte hash of a transaction or a fee bump, which covers the n
 A signature is the 64 bytes of plain Ed25519 over that message. A signer's address starts with G.
 """
 
-import asyncio
-from collections import defaultdict
 from collections.abc import Sequence
 
 from stellar_sdk import FeeBumpTransactionEnvelope, Keypair, StrKey, TransactionEnvelope
 from stellar_sdk.decorated_signature import DecoratedSignature
 
 from tollway.chains.ports import Keys, KeySigner, Misconfigured
+from tollway.chains.signing import sign_batched
 from tollway.chains.stellar.settings import StellarNetwork
 
 Envelope = TransactionEnvelope | FeeBumpTransactionEnvelope
@@ -42,21 +41,12 @@ class Signers:
         self.channels = list(gas or self._treasury)
 
     async def sign(self, envelopes: Sequence[Envelope]) -> None:
-        """Adds the signatures to each envelope. Each key gets one call, and the calls overlap."""
-        needs = [(envelope, envelope.hash(), self._sources(envelope)) for envelope in envelopes]
-        batches: dict[str, list[bytes]] = defaultdict(list)
-        for _, message, sources in needs:
-            for address in sources:
-                batches[address].append(message)
-        replies = await asyncio.gather(*(self._all[a].sign(batch) for a, batch in batches.items()))
-        signatures = {
-            address: dict(zip(batch, reply, strict=True))
-            for (address, batch), reply in zip(batches.items(), replies, strict=True)
-        }
-        for envelope, message, sources in needs:
-            for address in sources:
-                hint = StrKey.decode_ed25519_public_key(address)[-4:]
-                envelope.signatures.append(DecoratedSignature(hint, signatures[address][message]))
+        """Adds to each envelope the signatures that it needs."""
+        needs = [(each, address) for each in envelopes for address in self._sources(each)]
+        signatures = await sign_batched([(self._all[a], each.hash()) for each, a in needs])
+        for (envelope, address), signature in zip(needs, signatures, strict=True):
+            hint = StrKey.decode_ed25519_public_key(address)[-4:]
+            envelope.signatures.append(DecoratedSignature(hint, signature))
 
     def _sources(self, envelope: Envelope) -> list[str]:
         """The addresses that must sign: the channel, then the treasury if the call spends it."""

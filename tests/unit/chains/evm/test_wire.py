@@ -15,7 +15,7 @@ from tollway.chains.cctp import FAST, Message
 from tollway.chains.evm import addresses, errors
 from tollway.chains.evm.addresses import Accounts
 from tollway.chains.evm.calls import Calls
-from tollway.chains.evm.keys import MemoryKey
+from tollway.chains.evm.keys import MemorySigner
 from tollway.chains.evm.node import Invocation, Receipt, revert_text
 from tollway.chains.evm.schemes.exact import reasons
 from tollway.chains.evm.schemes.exact.payload import PayloadParser
@@ -135,7 +135,7 @@ def test_the_released_names_give_the_same_bytes():
 
     by_vrs, by_bytes = CCTP["eip3009"]["pullVrs"], CCTP["eip3009"]["pullBytes"]
     first, second = (Authorization.of(parse(*payment_in(v)).payment) for v in (by_vrs, by_bytes))
-    usdc, key = AT_SOURCE.usdc, MemoryKey(PULLER["key"])
+    usdc, key = AT_SOURCE.usdc, MemorySigner(PULLER["key"])
     unsigned = Unsigned(chain_id=1, nonce=2, fees=Fees(4, 3), gas=5, call=usdc.pull(first))
 
     assert unsigned.call == invocation_in(by_vrs)
@@ -347,7 +347,7 @@ def test_we_sign_the_same_bytes_as_eth_account(nonce, tip, data):
     fields |= {"maxFeePerGas": fees.cap, "maxPriorityFeePerGas": fees.tip}
     theirs = Account.sign_transaction(fields, PULLER["key"])
 
-    raw = ours.with_signature(MemoryKey(PULLER["key"]).sign_digest(ours.digest()))
+    raw = ours.with_signature(MemorySigner(PULLER["key"]).sign_digest(ours.digest()))
 
     assert (raw, hash_of(raw)) == (theirs.raw_transaction, theirs.hash.to_0x_hex())
     assert Unsigned.within(raw) == ours
