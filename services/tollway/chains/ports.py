@@ -79,6 +79,8 @@ class Offer(Struct, frozen=True):
     signature_checked: bool
     # The hash of an MPP challenge, in schemes where the buyer signs it and the seller sends none.
     challenge_hash: str = ""
+    # The payload's amounts and times. They name no payment, so an idempotency key may equal one.
+    quantity_fields: tuple[str, ...] = ()
 
 
 class Funds(Struct, frozen=True):

@@ -8,8 +8,6 @@ from tollway.operations.errors import bad_request
 
 HEADER: Final = "Idempotency-Key"
 MAX_KEY_LENGTH: Final = 255
-# These name no payment, and a seller that counts its requests meets them by chance.
-_QUANTITIES: Final = frozenset({"value", "validAfter", "validBefore"})
 
 
 def read_key(values: Iterable[str]) -> str | None:
@@ -23,9 +21,9 @@ def read_key(values: Iterable[str]) -> str | None:
     return next(iter(keys), None)
 
 
-def why_ignored(key: str, payment: PaymentPayload) -> str | None:
+def why_ignored(key: str, payment: PaymentPayload, quantity_fields: Container[str]) -> str | None:
     """Returns why the key is ignored, or None. A buyer who chose it could buy twice."""
-    if key.lower() in {*_texts(payment.payload, _QUANTITIES), *_texts(payment.extensions)}:
+    if key.lower() in {*_texts(payment.payload, quantity_fields), *_texts(payment.extensions)}:
         return f"{HEADER}: it is a value that the buyer sent"
     return None
 

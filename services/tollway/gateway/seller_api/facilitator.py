@@ -124,7 +124,8 @@ async def _settle(
     """Returns the payment if this call got its success, or else why not. Fills in `reply`."""
     parsed, catalogue = _parse(call, request), call.gateway.catalogue
     reply.payer, extra = parsed.offer.payment.payer, {"settlementId": parsed.id}
-    if key and (why := idempotency.why_ignored(key, request.payment_payload)):
+    quantities = parsed.offer.quantity_fields
+    if key and (why := idempotency.why_ignored(key, request.payment_payload, quantities)):
         key, extra["ignored"] = None, why
     elif key:
         call.reply_headers[idempotency.HEADER] = key

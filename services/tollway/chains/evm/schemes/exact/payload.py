@@ -20,6 +20,7 @@ from tollway.messages.calls import Payment
 # A passkey wallet's signature with its deployment takes about 2 KB.
 MAX_SIGNATURE_BYTES: Final = 8192
 
+_QUANTITIES: Final = ("value", "validAfter", "validBefore")
 _ERC_6492_SUFFIX: Final = bytes.fromhex("6492" * 16)
 _DECIMAL: Final = re.compile(r"[0-9]{1,78}")
 _HEX: Final = re.compile(r"(?:0[xX])?([0-9a-fA-F]*)")
@@ -36,16 +37,17 @@ class PayloadParser:
         authorization = _authorization(payload)
         self._check_token(terms)
         self._check_transfer(authorization, terms)
+        nonce = f"0x{authorization.nonce.hex()}"
         payment = Payment(
             network=self._network.id,
-            identity=f"{self._accounts.usdc}:{authorization.payer}:0x{authorization.nonce.hex()}",
+            identity=f"{self._accounts.usdc}:{authorization.payer}:{nonce}",
             payer=authorization.payer,
             pay_to=authorization.pay_to,
             amount=authorization.value,
             authorization=authorization.encode(),
         )
         is_signed = authorization.is_signed_by_payer(self._domain)
-        return Offer(payment, is_signed, challenge_hash=f"0x{authorization.nonce.hex()}")
+        return Offer(payment, is_signed, challenge_hash=nonce, quantity_fields=_QUANTITIES)
 
     def _check_token(self, terms: Terms) -> None:
         network, usdc = self._network, self._accounts.usdc
