@@ -10,9 +10,9 @@ from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import Final, assert_never
 
-import msgspec
 from cachetools import TTLCache
-from stellar_sdk import TimeBounds, TransactionEnvelope, xdr
+from msgspec import Struct, convert, structs
+from stellar_sdk import TimeBounds, xdr
 
 from tollway.chains.ports import (
     Attempt,
@@ -31,7 +31,7 @@ from tollway.chains.ports import (
 )
 from tollway.chains.stellar import calls, cctp, errors, transactions
 from tollway.chains.stellar.allowance import UPKEEP_PREFIX, Allowance
-from tollway.chains.stellar.keys import Signers
+from tollway.chains.stellar.keys import Envelope, Signers
 from tollway.chains.stellar.node import Node
 from tollway.chains.stellar.observer import AttemptNotes, Observer
 from tollway.chains.stellar.replies import Account, LedgerSpan
@@ -46,7 +46,7 @@ DRAFT_LEDGERS: Final = 3
 MAX_WAITING_DRAFTS: Final = 10_000
 
 
-class Draft(msgspec.Struct, frozen=True, kw_only=True):
+class Draft(Struct, frozen=True, kw_only=True):
     effect_key: str
     call: Call
     invocation: Invocation
@@ -59,12 +59,12 @@ class Draft(msgspec.Struct, frozen=True, kw_only=True):
         return self.last_ledger is None or self.last_ledger > ledger
 
 
-class _Built(msgspec.Struct, frozen=True):
-    """A draft's envelope, and what is stored beside it once it has its signatures."""
+class _Built(Struct, frozen=True):
+    """An envelope, and what is stored beside it once it has its signatures."""
 
-    envelope: TransactionEnvelope
+    envelope: Envelope
     channel: str
-    slot: int
+    slot: int | None
     notes: AttemptNotes
 
     def signed(self) -> Signed:
@@ -73,7 +73,7 @@ class _Built(msgspec.Struct, frozen=True):
             raw=b64decode(self.envelope.to_xdr()),
             signer=self.channel,
             slot=self.slot,
-            notes=msgspec.structs.asdict(self.notes),
+            notes=structs.asdict(self.notes),
         )
 
 
@@ -159,8 +159,20 @@ class StellarChain:
         if drafts and not self.signers:
             raise Misconfigured(f"{self._network.id}: set gasKeys, to send transactions")
         free = [name for name in self.signers if not lanes.get(name, SignerState()).open_slots]
-        if not (free and drafts):
-            return self._keep_waiting(drafts, [None] * len(drafts))
+        built = await self._assign(drafts, free, lanes) if free and drafts else {}
+        # The time bounds are already fixed, so a slow key cannot make a transaction last longer.
+        await self._signers.sign([each.envelope for each in built.values()])
+        # A fresh draft that got no channel is kept, to save a simulation.
+        for number, draft in enumerate(drafts):
+            fresh = self._ledger - draft.simulated_at < DRAFT_LEDGERS
+            if number not in built and fresh and draft.outlives(self._ledger + 1):
+                self._waiting[draft.effect_key] = draft
+        return [built[n].signed() if n in built else None for n in range(len(drafts))]
+
+    async def _assign(
+        self, drafts: Sequence[Draft], free: Sequence[str], lanes: Mapping[str, SignerState]
+    ) -> dict[int, _Built]:
+        """The envelopes of the drafts that get a free channel, by their positions in `drafts`."""
         accounts, span, going_bid = await asyncio.gather(
             self._node.accounts(free), self._node.span(may_be_stale=False), self._node.going_bid()
         )
@@ -182,20 +194,7 @@ class StellarChain:
                 name = funded.pop()
                 slot = lanes.get(name, SignerState()).next_slot
                 built[number] = self._build(draft, name, accounts[name], slot, span, bid)
-        # The time bounds are already fixed, so a slow key cannot make a transaction last longer.
-        await self._signers.sign([each.envelope for each in built.values()])
-        answers = [built[n].signed() if n in built else None for n in range(len(drafts))]
-        return self._keep_waiting(drafts, answers)
-
-    def _keep_waiting(
-        self, drafts: Sequence[Draft], answers: Sequence[Signed | None]
-    ) -> Sequence[Signed | None]:
-        """Caches the fresh drafts that got no channel, to save a simulation. Returns `answers`."""
-        for draft, signed in zip(drafts, answers, strict=True):
-            fresh = self._ledger - draft.simulated_at < DRAFT_LEDGERS
-            if signed is None and fresh and draft.outlives(self._ledger + 1):
-                self._waiting[draft.effect_key] = draft
-        return answers
+        return built
 
     def _build(
         self, draft: Draft, channel: str, account: Account, slot: int, span: LedgerSpan, bid: int
@@ -226,21 +225,14 @@ class StellarChain:
         # that bid too little runs out, and the next one bids afresh.
         if isinstance(attempt.call, Burn) or not signed.raw or signed.signer not in self.signers:
             return None
-        notes = msgspec.convert(signed.notes, AttemptNotes)
+        notes = convert(signed.notes, AttemptNotes)
         wanted = max(notes.bid * BUMP_FACTOR, await self._node.going_bid())
         bid = min(wanted, self._network.max_bid_stroops)
         if bid <= notes.bid:
             return None
-        bumped = transactions.build_fee_bump(
-            signed.raw, self._network.passphrase, signed.signer, bid
-        )
-        await self._signers.sign([bumped])
-        return msgspec.structs.replace(
-            signed,
-            tx_hash=bumped.hash_hex(),
-            raw=b64decode(bumped.to_xdr()),
-            notes={**signed.notes, "bid": bid},
-        )
+        bump = transactions.build_fee_bump(signed.raw, self._network.passphrase, signed.signer, bid)
+        await self._signers.sign([bump])
+        return _Built(bump, signed.signer, signed.slot, structs.replace(notes, bid=bid)).signed()
 
     async def broadcast(self, transactions: Sequence[Signed]) -> Mapping[str, str]:
         sendable = [signed for signed in transactions if signed.raw]

@@ -95,7 +95,7 @@ class PullFinder:
                 # A transaction names in its footprint every entry that it makes.
                 if key in listed.envelope:
                     transaction = self._node.decode(listed)
-                    if self._proves(transaction, payment):
+                    if calls.proof(self._network, transaction, Pull(payment)):
                         return transaction
         except ledgers.TooManyTransactions:
             self._unreadable[_name(payment)] = True
@@ -110,12 +110,9 @@ class PullFinder:
         transfers = event_filter(self._network.usdc, topics)
         oldest = (await self._node.span()).oldest_ledger
         async for transaction in self._node.search([transfers], max(first, oldest), last):
-            if self._proves(transaction, payment):
+            if calls.proof(self._network, transaction, Pull(payment)):
                 return transaction
         return None
-
-    def _proves(self, transaction: Transaction, payment: Payment) -> bool:
-        return calls.proof(self._network, transaction, Pull(payment)) is not None
 
 
 def _name(payment: Payment) -> str:

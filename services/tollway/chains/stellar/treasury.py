@@ -68,13 +68,8 @@ class StellarTreasury:
 
     async def history(self, cursor: str) -> History:
         page, balance = await self._reader.page(int(cursor), lambda _: True)
-        return History(
-            movements=[
-                m for transaction in page.transactions for m in self._movements(transaction)
-            ],
-            cursor=str(page.last_ledger),
-            balance=balance,
-        )
+        movements = [movement for each in page.transactions for movement in self._movements(each)]
+        return History(movements=movements, cursor=str(page.last_ledger), balance=balance)
 
     async def signings(self, cursor: str) -> SignedHashes:
         # Only this call is refused by a node that has stopped following the network.
