@@ -16,17 +16,7 @@ from tollway.chains.ports import Unavailable
 from tollway.chains.rpc import JsonRpc, RpcError, read
 from tollway.chains.stellar import entries, replies, transactions
 from tollway.chains.stellar.events import Event
-from tollway.chains.stellar.replies import (
-    Account,
-    Entry,
-    EventTransactions,
-    IndexedEvent,
-    LedgerSpan,
-    ListedTransaction,
-    Simulation,
-    Transaction,
-    TransactionList,
-)
+from tollway.chains.stellar.replies import Entry, IndexedEvent, LedgerSpan, Simulation, Transaction
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.chains.stellar.transactions import Invocation
 
@@ -145,7 +135,7 @@ class Node:
         entry, ledger = await self.entry(key)
         return (entry.data.trust_line if entry else None), ledger
 
-    async def accounts(self, addresses: Sequence[str]) -> dict[str, Account]:
+    async def accounts(self, addresses: Sequence[str]) -> dict[str, replies.Account]:
         """The accounts by address. Those that do not exist are left out."""
         accounts = {}
         for start in range(0, len(addresses), MAX_KEYS - 1):
@@ -153,7 +143,7 @@ class Node:
             found, ledger = await self.snapshot([entries.account(address) for address in some])
             for address, entry in zip(some, found, strict=True):
                 if entry and (account := entry.data.account):
-                    accounts[address] = Account(
+                    accounts[address] = replies.Account(
                         sequence=account.seq_num.sequence_number.int64,
                         balance=account.balance.int64,
                         sub_entries=account.num_sub_entries.uint32,
@@ -207,12 +197,12 @@ class Node:
             found |= {tx_hash: each for tx_hash, each in answers if isinstance(each, Transaction)}
         return found
 
-    async def list_transactions(self, start: int | str, limit: int) -> TransactionList:
+    async def list_transactions(self, start: int | str, limit: int) -> replies.TransactionList:
         """One page of all transactions, from a ledger or from an earlier page's cursor."""
         request: dict[str, Any] = {"startLedger": start, "pagination": {"limit": limit}}
         if isinstance(start, str):
             request = {"pagination": {"cursor": start, "limit": limit}}
-        return _read(await self._ask_history("getTransactions", request), TransactionList)
+        return _read(await self._ask_history("getTransactions", request), replies.TransactionList)
 
     async def _ask_history(self, method: str, request: Mapping[str, Any]) -> Any:
         """The method's result, asked for again while backends say that they lack the ledger."""
@@ -226,13 +216,15 @@ class Node:
         self.move_on()  # It may have forgotten ledgers that another still holds.
         raise reply
 
-    def decode(self, listed: ListedTransaction) -> Transaction:
+    def decode(self, listed: replies.ListedTransaction) -> Transaction:
         # A success has a list for each operation, even if the list is empty.
         if listed.status == "SUCCESS" and not listed.events.contract_events_xdr:
             raise Unavailable(f"the node lists {listed.tx_hash} without its events")
         return self._transaction(listed.tx_hash, listed)
 
-    def _transaction(self, asked: str, lookup: replies.Lookup | ListedTransaction) -> Transaction:
+    def _transaction(
+        self, asked: str, lookup: replies.Lookup | replies.ListedTransaction
+    ) -> Transaction:
         result = xdr.TransactionResult.from_xdr(lookup.result_xdr)
         bumped = result.result.inner_result_pair
         inner_hash = bumped.transaction_hash.hash.hex() if bumped else asked
@@ -261,10 +253,11 @@ class Node:
 
     async def page(
         self, filters: Sequence[Mapping[str, Any]], first: int, last: int
-    ) -> EventTransactions:
+    ) -> replies.EventTransactions:
         """One page of matching transactions, from ledger `first` to `last` at the most."""
         indexed, reached = await self.indexed_events(filters, first, last)
-        return EventTransactions(list((await self.transactions_of(indexed)).values()), reached)
+        found = await self.transactions_of(indexed)
+        return replies.EventTransactions(list(found.values()), reached)
 
     async def indexed_events(
         self, filters: Sequence[Mapping[str, Any]], first: int, last: int

@@ -3,18 +3,9 @@
 from hashlib import sha256
 from typing import Final
 
+import stellar_sdk as sdk
 from msgspec import Struct
-from stellar_sdk import (
-    FeeBumpTransactionEnvelope,
-    InvokeHostFunction,
-    Network,
-    Preconditions,
-    TimeBounds,
-    Transaction,
-    TransactionBuilder,
-    TransactionEnvelope,
-    xdr,
-)
+from stellar_sdk import FeeBumpTransactionEnvelope, TimeBounds, TransactionEnvelope, xdr
 
 MIN_BID: Final = 100
 # A queued transaction gives way only to a bid this many times its own.
@@ -50,13 +41,13 @@ def build(
     resources: xdr.SorobanTransactionData | None = None,
     bounds: TimeBounds | None = None,
 ) -> TransactionEnvelope:
-    operation = InvokeHostFunction(invocation.host_function, invocation.auth, invocation.source)
-    transaction = Transaction(
+    operation = sdk.InvokeHostFunction(invocation.host_function, invocation.auth, invocation.source)
+    transaction = sdk.Transaction(
         source,
         sequence,
         bid + (resources.resource_fee.int64 if resources else 0),
         [operation],
-        preconditions=Preconditions(time_bounds=bounds),
+        preconditions=sdk.Preconditions(time_bounds=bounds),
         soroban_data=resources,
     )
     return TransactionEnvelope(transaction, passphrase)
@@ -66,7 +57,7 @@ def build_fee_bump(raw: bytes, passphrase: str, payer: str, bid: int) -> FeeBump
     """An unsigned fee bump of a signed transaction, or of the one inside an earlier bump."""
     signed = without_fee_bump(xdr.TransactionEnvelope.from_xdr_bytes(raw))
     inner = TransactionEnvelope.from_xdr_object(signed, passphrase)
-    return TransactionBuilder.build_fee_bump_transaction(payer, bid, inner, passphrase)
+    return sdk.TransactionBuilder.build_fee_bump_transaction(payer, bid, inner, passphrase)
 
 
 def without_fee_bump(envelope: xdr.TransactionEnvelope) -> xdr.TransactionEnvelope:
@@ -103,7 +94,7 @@ def hash_of(envelope: xdr.TransactionEnvelope, passphrase: str) -> bytes:
     signed = envelope.fee_bump or envelope.v1
     if signed is None:
         raise ValueError("a version 0 envelope")
-    network_id = Network(passphrase).network_id()
+    network_id = sdk.Network(passphrase).network_id()
     return sha256(network_id + envelope.type.to_xdr_bytes() + signed.tx.to_xdr_bytes()).digest()
 
 

@@ -8,17 +8,8 @@ from decimal import Decimal
 from typing import Final
 
 import msgspec
-from stellar_sdk import (
-    Account,
-    Asset,
-    ChangeTrust,
-    CreateAccount,
-    Keypair,
-    Payment,
-    TransactionBuilder,
-    scval,
-    xdr,
-)
+import stellar_sdk as sdk
+from stellar_sdk import Account, Asset, Keypair, TransactionBuilder, scval, xdr
 from stellar_sdk.auth import authorize_entry
 from stellar_sdk.operation.operation import Operation
 
@@ -61,11 +52,11 @@ class Client:
 
     def opening(self, address: str, lumens: int, usdc: int | None = None) -> list[Operation]:
         """The operations that open an account; with `usdc`, a trustline and that many USDC too."""
-        operations: list[Operation] = [CreateAccount(address, Decimal(lumens))]
+        operations: list[Operation] = [sdk.CreateAccount(address, Decimal(lumens))]
         if usdc is not None:
-            operations.append(ChangeTrust(self.usdc, source=address))
+            operations.append(sdk.ChangeTrust(self.usdc, source=address))
         if usdc:
-            operations.append(Payment(address, self.usdc, Decimal(usdc)))
+            operations.append(sdk.Payment(address, self.usdc, Decimal(usdc)))
         return operations
 
     async def send(self, operations: Sequence[Operation], *keys: Keypair) -> Transaction:
