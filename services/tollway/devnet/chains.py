@@ -128,7 +128,10 @@ async def start_chain(
     site.folder.mkdir(parents=True, exist_ok=True)
     remembered = site.folder.with_name(f"{name}.json")
     if not remembered.exists():
-        _forget_unfinished_genesis(supervisor, site)
+        # Forget what an unfinished genesis left behind.
+        shutil.rmtree(site.folder)
+        site.folder.mkdir()
+        supervisor.pid_file(name).unlink(missing_ok=True)
     command = await asyncio.to_thread(local.command, site, progress)
     supervisor.add(
         Program(name=name, command=command, is_server=True, vital=True, stop_seconds=SAVE_SECONDS)
@@ -148,9 +151,3 @@ async def start_chain(
         remembered.write_bytes(accounts)
     genesis = msgspec.json.decode(remembered.read_bytes(), type=Genesis)
     return RunningChain(site=site, local=local, rpc=rpc, genesis=genesis)
-
-
-def _forget_unfinished_genesis(supervisor: Supervisor, site: Site) -> None:
-    shutil.rmtree(site.folder)
-    site.folder.mkdir()
-    supervisor.pid_file(site.folder.name).unlink(missing_ok=True)

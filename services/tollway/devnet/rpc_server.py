@@ -29,8 +29,7 @@ def rpc_application(respond: Callable[[bytes], object], max_body_bytes: int) -> 
     """An application that answers each POST with the JSON of what `respond` makes of its body."""
 
     async def handle(request: web.Request) -> web.Response:
-        body = msgspec.json.encode(respond(await request.read()))
-        return web.Response(body=body, content_type="application/json")
+        return web.json_response(body=msgspec.json.encode(respond(await request.read())))
 
     app = web.Application(client_max_size=max_body_bytes)
     app.router.add_post("/", handle)

@@ -100,6 +100,4 @@ class IrisServer:
 
 
 def _json(body: object, status: int = 200) -> web.Response:
-    return web.Response(
-        body=msgspec.json.encode(body), status=status, content_type="application/json"
-    )
+    return web.json_response(body=msgspec.json.encode(body), status=status)

@@ -31,6 +31,7 @@ INVALID_PARAMS: Final = -32602
 BEHIND: Final = "model_behind"
 
 Json = dict[str, Any]
+_Pattern = Annotated[list[str], Meta(max_length=5)]
 
 
 class Params(Struct, frozen=True, rename="camel"):
@@ -54,9 +55,7 @@ class _Envelope(Params, frozen=True):
 class _Filter(Params, frozen=True):
     type: str | None = None
     contract_ids: Annotated[list[str], Meta(max_length=5)] | None = None
-    topics: Annotated[list[Annotated[list[str], Meta(max_length=5)]], Meta(max_length=5)] | None = (
-        None
-    )
+    topics: Annotated[list[_Pattern], Meta(max_length=5)] | None = None
 
     def matches(self, emitted: EmittedEvent) -> bool:
         return (

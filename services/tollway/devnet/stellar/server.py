@@ -3,7 +3,6 @@
 import asyncio
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final
 
@@ -11,17 +10,14 @@ import msgspec
 import uvloop
 from aiohttp import web
 
+from tollway.devnet import rpc_server
 from tollway.devnet.listeners import LOOPBACK
 from tollway.devnet.ports import Site
-from tollway.devnet.rpc_server import (
-    MethodError,
-    rpc_application,
-    save_before_exit,
-    serve_until_stopped,
-)
+from tollway.devnet.rpc_server import MethodError
 from tollway.devnet.stellar.ledger import Ledger, State
 from tollway.devnet.stellar.methods import INVALID_REQUEST, Methods
 from tollway.devnet.stellar.tls import server_context
+from tollway.loops import wait_for
 
 MAX_REQUEST_BYTES: Final = 512 * 1024
 PARSE_ERROR: Final = -32700
@@ -54,20 +50,18 @@ def application(methods: Methods) -> web.Application:
             return MethodError(PARSE_ERROR, str(error)).response()
         return list(map(answer, asked)) if isinstance(asked, list) else answer(asked)
 
-    return rpc_application(respond, MAX_REQUEST_BYTES)
+    return rpc_server.rpc_application(respond, MAX_REQUEST_BYTES)
 
 
 async def serve(site: Site, ledger: Ledger) -> None:
     async def close_ledgers(stopping: asyncio.Event) -> None:
         while not stopping.is_set():
             ledger.close()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stopping.wait(), site.block_seconds)
+            await wait_for(stopping, site.block_seconds)
 
     ports = {site.spare_port: server_context(ca_file(site), LOOPBACK), site.port: None}
-    await serve_until_stopped(
-        application(Methods(ledger, site.block_seconds)), ports, close_ledgers
-    )
+    app = application(Methods(ledger, site.block_seconds))
+    await rpc_server.serve_until_stopped(app, ports, close_ledgers)
 
 
 def main(encoded_site: str) -> None:
@@ -76,7 +70,7 @@ def main(encoded_site: str) -> None:
     state = msgspec.msgpack.decode(saved.read_bytes(), type=State) if saved.exists() else None
     ledger = Ledger(site.network, site.peers, site.attesters, time.time, state)
     uvloop.run(serve(site, ledger))
-    save_before_exit(saved, lambda: ledger.state)
+    rpc_server.save_before_exit(saved, lambda: ledger.state)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,8 @@ from stellar_sdk import Asset, xdr
 from tollway.chains.stellar import addresses, entries
 
 MAX_INT64 = 2**63 - 1
+_Change = xdr.LedgerEntryChange
+_Kind = xdr.LedgerEntryChangeType
 
 
 class StoredEntry(Struct, frozen=True):
@@ -50,23 +52,19 @@ class Changes:
 
     def of_trustlines(self) -> list[xdr.LedgerEntryChange]:
         """Each written trustline's old and new state, for the meta. Call it before `commit`."""
-        kinds, changes = xdr.LedgerEntryChangeType, []
+        changes = []
         for name, entry in self.written.items():
             key = xdr.LedgerKey.from_xdr(name)
             if key.trust_line is None:
                 continue
             if old := self._stored.get(name):
-                changes.append(
-                    xdr.LedgerEntryChange(kinds.LEDGER_ENTRY_STATE, state=_as_ledger_entry(old))
-                )
+                changes.append(_Change(_Kind.LEDGER_ENTRY_STATE, state=_as_ledger_entry(old)))
             if old and entry:
-                kind = kinds.LEDGER_ENTRY_UPDATED
-                changes.append(xdr.LedgerEntryChange(kind, updated=_as_ledger_entry(entry)))
+                changes.append(_Change(_Kind.LEDGER_ENTRY_UPDATED, updated=_as_ledger_entry(entry)))
             elif entry:
-                kind = kinds.LEDGER_ENTRY_CREATED
-                changes.append(xdr.LedgerEntryChange(kind, created=_as_ledger_entry(entry)))
+                changes.append(_Change(_Kind.LEDGER_ENTRY_CREATED, created=_as_ledger_entry(entry)))
             elif old:
-                changes.append(xdr.LedgerEntryChange(kinds.LEDGER_ENTRY_REMOVED, removed=key))
+                changes.append(_Change(_Kind.LEDGER_ENTRY_REMOVED, removed=key))
         return changes
 
     def commit(self) -> None:
