@@ -8,9 +8,10 @@ from solders.pubkey import Pubkey
 
 from tollway.chains.cctp import Message
 from tollway.chains.fence import is_fence
-from tollway.chains.ports import DeliveredBurn, Refusal
-from tollway.chains.solana import cctp, fence, lookup_table, tokens
+from tollway.chains.ports import DeliveredBurn, Refusal, Unavailable
+from tollway.chains.solana import cctp, lookup_table, tokens
 from tollway.chains.solana.addresses import Addresses, parse_address
+from tollway.chains.solana.blocks import LIFE_BLOCKS
 from tollway.chains.solana.keys import Signers, address_of
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.receipts import Receipt
@@ -39,9 +40,7 @@ class Planner:
             case Mint():
                 return await self._mint(effect_key, call)
             case Upkeep() if is_fence(call):
-                return await fence.plan(
-                    self._node, self._network.id, self._signers, effect_key, call
-                )
+                return await self._fence(effect_key, call)
             case Upkeep():
                 upkeep = [self._upkeep(call), memo(effect_key)]
                 return TransactionPlan(signers=[self._signers.treasury()], instructions=upkeep)
@@ -99,6 +98,30 @@ class Planner:
             signers=[signer], instructions=[*instructions, memo(effect_key)], tables=[lookup]
         )
 
+    async def _fence(self, effect_key: str, call: Upkeep) -> TransactionPlan:
+        """Plans one of the two transactions between which the wait after a restore is counted.
+
+        The first bears the database's epoch, so it lands after whatever the database has forgotten
+        was signed. The second is signed only when every blockhash from before the first has
+        expired, which no clock or lag can hasten. A guard that has read as far as the second has
+        thus seen all that can ever land.
+        """
+        treasury, note = self._signers.treasury(), memo(effect_key)
+        # Any replica finds the first by this address, which no stranger knows before it is sent.
+        witness = self._signers.event(self._network.id, f"fence {call.data.hex()}")
+        if call.name.endswith(":0"):
+            signer = tokens.readonly(address_of(witness), signer=True)
+            signed_note = Instruction(note.program_id, note.data, [signer])
+            return TransactionPlan(signers=[treasury, witness], instructions=[signed_note])
+
+        slots = [entry.slot async for entry in self._node.listing(address_of(witness))]
+        if not slots:
+            raise Unavailable("the node does not show the first transaction of the fence")
+        last = await self._node.height_at(min(slots)) + LIFE_BLOCKS
+        if (await self._node.tip()).block_height < last:
+            raise Unavailable(f"a forgotten transaction can land until height {last}")
+        return TransactionPlan(signers=[treasury], instructions=[note])
+
     def _upkeep(self, upkeep: Upkeep) -> Instruction:
         treasury = self._ours.treasury
         if upkeep.name == OPEN_TOKEN_ACCOUNT:
@@ -126,11 +149,9 @@ class Planner:
             if self._cctp.made(event)
         ]
         # Buyers never make the account that they pay into.
-        return (
-            upkeeps
-            if tokens.TokenAccountInfo.of(own)
-            else [Upkeep(name=OPEN_TOKEN_ACCOUNT), *upkeeps]
-        )
+        if tokens.TokenAccountInfo.of(own) is None:
+            upkeeps.insert(0, Upkeep(name=OPEN_TOKEN_ACCOUNT))
+        return upkeeps
 
 
 class Prover:
