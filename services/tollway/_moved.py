@@ -137,6 +137,7 @@ NAMES: Final[dict[str, str]] = {
     "chains.solana.tokens:Holding": "TokenAccountInfo",
     "chains.solana.transactions:Plan": "TransactionPlan",
     "chains.solana.transactions:countersign": "_retired.solana:countersign",
+    "chains.solana.treasury:_Place": "Checkpoint",
     "chains.stellar.addresses:keypair": "chains.stellar.keys:keypair",
     "chains.stellar.allowance:CHORE": "UPKEEP_PREFIX",
     "chains.stellar.calls:alone": "sole_invocation",

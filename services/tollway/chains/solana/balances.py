@@ -38,25 +38,20 @@ def lamport_changes(receipts: Iterable[Receipt], address: Pubkey) -> list[Balanc
 
 def token_changes(receipts: Iterable[Receipt], account: Pubkey) -> list[BalanceChange]:
     """Each receipt's change to a token account. One that is opened or closed counts as 0 there."""
-    sides = (
-        (r.slot, r.tokens_before(account), r.tokens_after(account))
-        for r in receipts
-        if r.names(account)
-    )
-    return [
-        BalanceChange(slot, before or 0, after or 0)
-        for slot, before, after in sides
-        if (before, after) != (None, None)
-    ]
+    changes = []
+    for receipt in receipts:
+        if receipt.names(account):
+            before, after = receipt.tokens_before(account), receipt.tokens_after(account)
+            if (before, after) != (None, None):
+                changes.append(BalanceChange(receipt.slot, before or 0, after or 0))
+    return changes
 
 
 def first_balance(changes: Sequence[BalanceChange]) -> int:
     """The balance before the first slot of these changes."""
     first = [change for change in changes if change.slot == changes[0].slot]
-    unmatched = Counter(change.before for change in first) - Counter(
-        change.after for change in first
-    )
-    return next(iter(unmatched), first[0].before)
+    _, befores, afters = zip(*first, strict=True)
+    return next(iter(Counter(befores) - Counter(afters)), first[0].before)
 
 
 def accounted_through(

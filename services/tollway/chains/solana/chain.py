@@ -89,9 +89,8 @@ class SolanaChain:
         unsigned, terms = [], None
         for draft in drafts:
             if isinstance(draft, Pull):
-                unsigned.append(
-                    unsigned_pull(draft.payment, self._signers.fee_payer(draft.payment))
-                )
+                fee_payer = self._signers.fee_payer(draft.payment)
+                unsigned.append(unsigned_pull(draft.payment, fee_payer))
             else:
                 terms = terms or (await self._node.blockhash(), await self._price())
                 (blockhash, last_height), price = terms

@@ -36,7 +36,8 @@ MAX_SKIPPED_SLOTS: Final = 20_000
 TRIES: Final = 4
 PAUSE_SECONDS: Final = 0.2
 
-_FINAL: Final = {"commitment": "finalized"}
+_FINAL: Final[dict[str, Commitment]] = {"commitment": "finalized"}
+_NEWEST: Final[dict[str, Commitment]] = {"commitment": "processed"}
 
 
 class Tip(Reply, frozen=True):
@@ -118,10 +119,6 @@ def _pieces(items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def _tip(commitment: Commitment) -> Request:
-    return "getEpochInfo", [{"commitment": commitment}]
-
-
 def _block(slot: int, details: str) -> Request:
     options = {"transactionDetails": details, "rewards": False, "maxSupportedTransactionVersion": 1}
     return "getBlock", [slot, {"encoding": "json", **options, **_FINAL}]
@@ -170,7 +167,7 @@ class Node:
 
     async def tip(self) -> Tip:
         """The newest final block."""
-        tip = read(await self.rpc.call(*_tip("finalized")), Tip)
+        tip = await self._ask(Tip, "getEpochInfo", _FINAL)
         if self._stalls.is_stalled(tip.block_height, STALLED_SECONDS):
             self.rpc.move_on()
         return tip
@@ -188,19 +185,15 @@ class Node:
 
     async def token_balance(self, account: Pubkey) -> tuple[int, int]:
         """The newest balance of a token account, final or not, and the slot at which it held."""
-        method, options = "getTokenAccountBalance", {"commitment": "processed"}
-        reply = await self._ask(_AtSlot[TokenAmount], method, str(account), options)
+        method = "getTokenAccountBalance"
+        reply = await self._ask(_AtSlot[TokenAmount], method, str(account), _NEWEST)
         return int(reply.value.amount), reply.context.slot
 
     async def accounts(self, addresses: Sequence[Pubkey]) -> list[Account | None]:
         """The newest state of each account, final or not. None for one that does not exist."""
-        options = {"encoding": "base64", "commitment": "processed"}
-        replies = await self.rpc.batch(
-            [
-                ("getMultipleAccounts", [list(map(str, piece)), options])
-                for piece in _pieces(addresses, MAX_ACCOUNTS)
-            ]
-        )
+        options = {"encoding": "base64", **_NEWEST}
+        pieces = _pieces(list(map(str, addresses)), MAX_ACCOUNTS)
+        replies = await self.rpc.batch([("getMultipleAccounts", [p, options]) for p in pieces])
         found = (read(reply, _AtSlot[list[_Account | None]]).value for reply in replies)
         return [account.parsed() if account else None for account in chain.from_iterable(found)]
 
@@ -233,7 +226,7 @@ class Node:
 
     async def simulate_since(self, raw: bytes, height: int) -> Simulation:
         """Simulates under the transaction's blockhash, on a backend that has reached the height."""
-        tip = read(await self.rpc.call(*_tip("processed")), Tip)
+        tip = await self._ask(Tip, "getEpochInfo", _NEWEST)
         if tip.block_height < height:
             raise Unavailable(f"the node has not reached height {height}")
         method, params = _simulation(raw, any_blockhash=False, min_slot=tip.absolute_slot)
@@ -241,7 +234,7 @@ class Node:
 
     async def simulate_with_height(self, raw: bytes) -> tuple[Simulation, int]:
         """A simulation under the transaction's blockhash, and a height no lower than its own."""
-        requests = [_simulation(raw, any_blockhash=False), _tip("processed")]
+        requests = [_simulation(raw, any_blockhash=False), ("getEpochInfo", [_NEWEST])]
         for tries_left in reversed(range(TRIES)):
             replies = await self.rpc.batch(requests)
             simulation, tip = read(replies[0], _AtSlot[Simulation]), read(replies[1], Tip)
@@ -268,9 +261,8 @@ class Node:
     ) -> tuple[dict[str, SignatureStatus | None], int]:
         """The statuses by hash, and a slot that the node had reached when it answered."""
         options = {"searchTransactionHistory": search_history}
-        replies = await self.rpc.batch(
-            [("getSignatureStatuses", [piece, options]) for piece in _pieces(hashes, MAX_STATUSES)]
-        )
+        pieces = _pieces(hashes, MAX_STATUSES)
+        replies = await self.rpc.batch([("getSignatureStatuses", [p, options]) for p in pieces])
         answers = [read(reply, _AtSlot[list[SignatureStatus | None]]) for reply in replies]
         statuses = [status for answer in answers for status in answer.value]
         if len(statuses) != len(hashes):

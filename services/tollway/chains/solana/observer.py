@@ -23,7 +23,7 @@ from tollway.chains.solana.node import Node, SignatureStatus, Tip
 from tollway.chains.solana.receipts import Receipt
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.solana.transactions import LAST_HEIGHT, last_height_of, sign_all, unsigned_pull
-from tollway.messages.calls import Call, Mint, Payment, Pull
+from tollway.messages.calls import Call, Mint, Payment, Proof, Pull
 
 log = logging.getLogger(__name__)
 
@@ -151,17 +151,14 @@ class Observer:
             case Mined(failure=str(failure)):
                 # The chain runs a message once, even if it fails.
                 return Void(f"it failed on chain: {failure}")
-            case Mined() as mined if mined.proof is not None:
-                return mined
-            case Void() as void:
-                return void
+            case Mined(proof=Proof()) | Void():
+                return result
             case _:
                 return None
 
     async def _status_of_pull(self, call: Pull, tx_hash: str) -> TransactionStatus:
-        return (await self._statuses({tx_hash: (call, _target_of_pull(call.payment, tx_hash))}))[
-            tx_hash
-        ]
+        statuses = await self._statuses({tx_hash: (call, _target_of_pull(call.payment, tx_hash))})
+        return statuses[tx_hash]
 
     async def _status_without_key(self, call: Pull) -> TransactionStatus:
         """The status of a pull whose fee payer was retired, found by verifying signatures."""
@@ -182,9 +179,8 @@ class Observer:
         if not (target := _target_of_pull(payment, None)).is_overdue(tip):
             return Unseen()
         blocks = self._keyless.setdefault(payment.identity, BlockSearch(self._node, only=is_target))
-        return await self._search(
-            blocks, target, call, is_target, tip, monotonic() + READING_SECONDS
-        )
+        deadline = monotonic() + READING_SECONDS
+        return await self._search(blocks, target, call, is_target, tip, deadline)
 
     async def find_mint(self, call: Mint) -> Mined | None:
         nonce = self._cctp.used_nonce(Message.decode(call.message))

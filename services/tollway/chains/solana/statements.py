@@ -172,25 +172,21 @@ class StatementReader:
         slot = min(each.page_slot for each in listings)
         for listing, opening, changes, closing in accounts:
             listed = [change for change in changes if change.slot <= listing.last_slot]
+            begin = BalanceAtSlot(start.slot, opening)
             end = BalanceAtSlot(now.slot, closing) if listing.last_slot == now.slot else None
-            slot = min(
-                slot, balances.accounted_through(BalanceAtSlot(start.slot, opening), listed, end)
-            )
+            slot = min(slot, balances.accounted_through(begin, listed, end))
         if slot == now.slot:
             slot = max(start.slot, now.slot - UNSETTLED_SLOTS, *(r.slot for r in receipts))
             newer = [receipt for receipt in shown if receipt.slot > now.slot]
-            return StatementPage(
-                receipts, self._checkpoint(slot, now.usdc, now.lamports), True, newer
-            )
+            reached = self._checkpoint(slot, now.usdc, now.lamports)
+            return StatementPage(receipts, reached, caught_up=True, later=newer)
         if slot == start.slot:
             raise _Gap(f"the node's history after slot {slot} does not add up to the balance")
         amounts = [
             balances.amount_at(slot, opening, changes) for _, opening, changes, _ in accounts
         ]
-        receipts = [receipt for receipt in receipts if receipt.slot <= slot]
-        return StatementPage(
-            receipts, self._checkpoint(slot, amounts[-1], amounts[0]), caught_up=False
-        )
+        reached = self._checkpoint(slot, usdc=amounts[-1], lamports=amounts[0])
+        return StatementPage([r for r in receipts if r.slot <= slot], reached, caught_up=False)
 
     def _checkpoint(self, slot: int, usdc: int, lamports: int) -> Checkpoint:
         return Checkpoint(slot, usdc if self._with_usdc else 0, lamports)
@@ -210,19 +206,15 @@ class StatementReader:
     async def _from_blocks(self, start: Checkpoint, goal: Checkpoint) -> StatementPage:
         """A page from whole blocks. They omit nothing, so unexplained lamports are accepted."""
         slot, receipts = await self._walk(start.slot, goal.slot)
-        usdc = start.usdc
+        usdc, caught_up = start.usdc, slot == goal.slot
         if self._with_usdc:
             changes = balances.token_changes(receipts, self._ours.treasury_tokens)
             usdc = balances.amount_at(slot, start.usdc, changes)
-            if slot == goal.slot and usdc != goal.usdc:
+            if caught_up and usdc != goal.usdc:
                 raise Unavailable(f"the blocks lead to {usdc} of USDC, which is not the balance")
         changes = balances.lamport_changes(receipts, self._ours.treasury)
-        lamports = (
-            goal.lamports if slot == goal.slot else changes[-1].after if changes else start.lamports
-        )
-        return StatementPage(
-            receipts, self._checkpoint(slot, usdc, lamports), caught_up=slot == goal.slot
-        )
+        lamports = goal.lamports if caught_up else changes[-1].after if changes else start.lamports
+        return StatementPage(receipts, self._checkpoint(slot, usdc, lamports), caught_up)
 
     async def _walk(self, after: int, until: int) -> tuple[int, list[Receipt]]:
         """The last slot of an unbroken run of blocks, and the treasury's transactions in them."""

@@ -38,9 +38,6 @@ REMEMBERED_RECEIPTS: Final = 256
 # How far past a restore the signings are read strictly. It allows for the fence, and for lag.
 STRICT_SLOTS: Final = 20_000
 
-# The samples of stored cursors are read under this name.
-_Place = Checkpoint
-
 
 class SolanaTreasury:
     def __init__(self, network: SolanaNetwork, node: Node, clock: Clock) -> None:

@@ -18,14 +18,8 @@ from solders.signature import Signature
 from solders.transaction import SanitizeError, VersionedTransaction
 
 from tollway.chains.ports import Refusal, Terms
-from tollway.chains.solana.addresses import (
-    COMPUTE_BUDGET,
-    LIGHTHOUSE,
-    MEMO,
-    TOKEN,
-    Addresses,
-    parse_address,
-)
+from tollway.chains.solana import addresses
+from tollway.chains.solana.addresses import Addresses, parse_address
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.solana.tokens import TRANSFER_CHECKED, TRANSFER_CHECKED_OPCODE
 from tollway.chains.solana.transactions import MAX_BYTES
@@ -54,7 +48,8 @@ class _Instruction(Struct, frozen=True):
 
     @property
     def is_guard(self) -> bool:
-        return self.program == LIGHTHOUSE and bool(self.data) and self.data[0] in ASSERTING_OPCODES
+        asserts = bool(self.data) and self.data[0] in ASSERTING_OPCODES
+        return self.program == addresses.LIGHTHOUSE and asserts
 
 
 def _invalid(reason: str, detail: str) -> Refusal:
@@ -161,9 +156,9 @@ def _check_signatures(transaction: VersionedTransaction) -> None:
 def _check_fee(first: _Instruction, second: _Instruction, max_priority_lamports: int) -> None:
     about_limit = "transaction_instructions_compute_limit_instruction"
     about_price = "transaction_instructions_compute_price_instruction"
-    if not first.is_call(COMPUTE_BUDGET, 2, _LIMIT):
+    if not first.is_call(addresses.COMPUTE_BUDGET, 2, _LIMIT):
         raise _invalid(about_limit, "the first instruction must set the compute limit")
-    if not second.is_call(COMPUTE_BUDGET, 3, _PRICE):
+    if not second.is_call(addresses.COMPUTE_BUDGET, 3, _PRICE):
         raise _invalid(about_price, "the second instruction must set the compute price")
     limit, price = _LIMIT.unpack(first.data)[1], _PRICE.unpack(second.data)[1]
     if price > MAX_PRICE_MICRO_LAMPORTS:
@@ -181,7 +176,7 @@ def _the_transfer(instructions: Sequence[_Instruction], fee_payer: Pubkey) -> _I
     )
     transfer = instructions[place]
     if (
-        not transfer.is_call(TOKEN, TRANSFER_CHECKED_OPCODE, TRANSFER_CHECKED)
+        not transfer.is_call(addresses.TOKEN, TRANSFER_CHECKED_OPCODE, TRANSFER_CHECKED)
         or len(transfer.accounts) < 4
     ):
         raise _invalid("no_transfer_instruction", "expected TransferChecked after the price")
@@ -193,12 +188,12 @@ def _the_transfer(instructions: Sequence[_Instruction], fee_payer: Pubkey) -> _I
         return _invalid(f"unknown_{ordinal}_instruction", detail)
 
     for index, each in enumerate(instructions):
-        if index > place and each.program not in (MEMO, LIGHTHOUSE):
+        if index > place and each.program not in (addresses.MEMO, addresses.LIGHTHOUSE):
             raise unknown(index)
         if fee_payer in each.accounts and not each.is_guard:
             detail = f"instruction {index + 1} names the fee payer"
             raise _invalid("transaction_fee_payer_transferring_funds", detail)
-        if each.program == LIGHTHOUSE and not each.is_guard:
+        if each.program == addresses.LIGHTHOUSE and not each.is_guard:
             raise unknown(index)
     if sum(each.is_guard for each in instructions) > MAX_GUARDS:
         detail = f"expected at most {MAX_GUARDS} Lighthouse assertions"
@@ -230,7 +225,7 @@ def _check_transfer(transfer: _Instruction, terms: Terms, ours: Addresses) -> tu
 def _check_memo(instructions: Sequence[_Instruction], wanted: object) -> None:
     if wanted is None or wanted == "":
         return
-    memos = [each.data for each in instructions if each.program == MEMO]
+    memos = [each.data for each in instructions if each.program == addresses.MEMO]
     if len(memos) != 1:
         raise _invalid("memo_count", f"extra.memo calls for one memo, not {len(memos)}")
     if not isinstance(wanted, str) or memos[0] != wanted.encode(errors="surrogatepass"):
