@@ -2,15 +2,7 @@
 
 import aiohttp
 
-from tollway.chains.ports import Unavailable
-from tollway.cli.common import (
-    Arguments,
-    CommandError,
-    Commands,
-    add_command,
-    add_group,
-    settings_of,
-)
+from tollway.cli.common import Arguments, Commands, add_command, add_group, settings_of
 from tollway.cli.output import print_json
 from tollway.config.secrets import keys_of
 
@@ -28,10 +20,7 @@ async def make_lookup_table(arguments: Arguments) -> int:
     network = lookup_table.network_among(settings_of(arguments).networks.values())
     keys = keys_of(network, treasury=False)
     async with aiohttp.ClientSession() as http:
-        try:
-            table = await lookup_table.create(network, rpc_of(http, network), keys)
-        except Unavailable as error:
-            raise CommandError(str(error)) from None
+        table = await lookup_table.create(network, rpc_of(http, network), keys)
     if arguments.json:
         print_json({"network": network.id, "lookupTable": table})
     else:
