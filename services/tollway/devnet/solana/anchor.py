@@ -7,7 +7,7 @@ from typing import Any, Final, NoReturn
 from solders.account import Account
 from solders.instruction import AccountMeta, Instruction
 from solders.pubkey import Pubkey
-from solders.system_program import allocate, assign, create_account, transfer
+from solders.system_program import TransferParams, allocate, assign, create_account, transfer
 
 from tollway.chains.solana.addresses import TOKEN, derived
 from tollway.chains.solana.cctp import EVENT, tag
@@ -108,28 +108,15 @@ class AnchorContext:
     def init(self, account: str, payer: str, size: int) -> None:
         """Makes the account, even if someone has sent lamports to its address."""
         address, rent = self[account], self.bank.rent(size)
-        if (old := self.bank.get(address)) is None:
-            steps = [
-                create_account(
-                    {
-                        "from_pubkey": self[payer],
-                        "to_pubkey": address,
-                        "lamports": rent,
-                        "space": size,
-                        "owner": self.program,
-                    }
-                )
-            ]
+        old = self.bank.get(address)
+        lacking = rent - old.lamports if old else rent
+        funding = TransferParams(from_pubkey=self[payer], to_pubkey=address, lamports=lacking)
+        if old is None:
+            steps = [create_account({**funding, "space": size, "owner": self.program})]
         else:
-            steps = [
-                allocate({"pubkey": address, "space": size}),
-                assign({"pubkey": address, "owner": self.program}),
-            ]
-            if (lacking := rent - old.lamports) > 0:
-                top_up = transfer(
-                    {"from_pubkey": self[payer], "to_pubkey": address, "lamports": lacking}
-                )
-                steps.insert(0, top_up)
+            steps = [transfer(funding)] if lacking > 0 else []
+            steps.append(allocate({"pubkey": address, "space": size}))
+            steps.append(assign({"pubkey": address, "owner": self.program}))
         for step in steps:
             self.frame.invoke(step, signed_by=address)
 

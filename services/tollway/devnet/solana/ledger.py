@@ -21,7 +21,7 @@ from solders.pubkey import Pubkey
 from solders.transaction import VersionedTransaction
 
 from tollway.chains.solana.tokens import TokenAccountInfo, mint_decimals
-from tollway.devnet.solana.bank import Bank, ExecutionResult
+from tollway.devnet.solana.bank import Bank, InnerInstruction
 from tollway.devnet.solana.loading import LoadedTransaction, TransactionDropped, load
 from tollway.devnet.solana.programs import MODELS
 
@@ -255,7 +255,7 @@ class Ledger:
             unit_price=loaded.unit_price,
             units=outcome.units,
             logs=outcome.logs,
-            inner=_compiled(outcome, loaded.keys),
+            inner=[[_compiled(call, loaded.keys) for call in group] for group in outcome.inner],
             before=before,
             after=self._balances(loaded.keys),
         )
@@ -286,17 +286,6 @@ def _message_hash(transaction: VersionedTransaction) -> bytes:
     return hashlib.sha256(to_bytes_versioned(transaction.message)).digest()
 
 
-def _compiled(outcome: ExecutionResult, keys: Sequence[Pubkey]) -> list[list[InnerCall]]:
-    place = {key: index for index, key in enumerate(keys)}
-    return [
-        [
-            InnerCall(
-                place[call.program],
-                bytes(place[key] for key in call.accounts),
-                call.data,
-                call.stack_height,
-            )
-            for call in group
-        ]
-        for group in outcome.inner
-    ]
+def _compiled(call: InnerInstruction, keys: Sequence[Pubkey]) -> InnerCall:
+    accounts = bytes(map(keys.index, call.accounts))
+    return InnerCall(keys.index(call.program), accounts, call.data, call.stack_height)

@@ -7,7 +7,7 @@ from typing import Any, Final
 from solders.account import Account
 from solders.address_lookup_table_account import AddressLookupTable
 from solders.instruction import AccountMeta, Instruction
-from solders.message import Message, MessageV0, MessageV1
+from solders.message import MessageV0, MessageV1, VersionedMessage
 from solders.pubkey import Pubkey
 from solders.transaction import VersionedTransaction
 
@@ -51,15 +51,9 @@ def load(
     if len(keys) > MAX_ACCOUNTS:
         raise TransactionDropped("TooManyAccountLocks")
     programs = {own[each.program_id_index] for each in message.instructions}
-    writable = [
-        key
-        for key in (
-            *own[: signers - header.num_readonly_signed_accounts],
-            *own[signers : len(own) - header.num_readonly_unsigned_accounts],
-            *more_writable,
-        )
-        if key not in programs
-    ]
+    own_writable = own[: signers - header.num_readonly_signed_accounts]
+    own_writable += own[signers : len(own) - header.num_readonly_unsigned_accounts]
+    writable = [key for key in own_writable + more_writable if key not in programs]
     metas = [AccountMeta(key, index < signers, key in writable) for index, key in enumerate(keys)]
     instructions = [
         Instruction(own[each.program_id_index], each.data, [metas[i] for i in each.accounts])
@@ -70,12 +64,12 @@ def load(
     return LoadedTransaction(transaction, keys, writable, instructions, limit, price, fee)
 
 
-def fee_of(message: Message | MessageV0 | MessageV1) -> int:
+def fee_of(message: VersionedMessage) -> int:
     return message.header.num_required_signatures * SIGNATURE_LAMPORTS + _budget(message)[2]
 
 
 def _look_up(
-    message: Message | MessageV0 | MessageV1, account: Callable[[Pubkey], Account | None], slot: int
+    message: VersionedMessage, account: Callable[[Pubkey], Account | None], slot: int
 ) -> tuple[list[Pubkey], list[Pubkey]]:
     writable: list[Pubkey] = []
     readonly: list[Pubkey] = []
@@ -96,7 +90,7 @@ def _look_up(
     return writable, readonly
 
 
-def _budget(message: Message | MessageV0 | MessageV1) -> tuple[int, int, int]:
+def _budget(message: VersionedMessage) -> tuple[int, int, int]:
     """Compute limit, price per unit in micro-lamports, and priority fee."""
     if isinstance(message, MessageV1):
         limit, priority = message.config.compute_unit_limit or 0, message.config.priority_fee or 0

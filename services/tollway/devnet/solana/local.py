@@ -7,7 +7,6 @@ from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
 
-import msgspec
 from solders.compute_budget import set_compute_unit_limit, set_compute_unit_price
 from solders.instruction import Instruction
 from solders.keypair import Keypair
@@ -18,14 +17,14 @@ from solders.system_program import transfer
 from solders.transaction import VersionedTransaction
 
 from tollway.chains.families import known_networks
-from tollway.chains.ports import Keys, Unavailable
+from tollway.chains.ports import Unavailable
 from tollway.chains.rpc import JsonRpc, RpcError
 from tollway.chains.solana import lookup_table, tokens
 from tollway.chains.solana.addresses import MEMO, parse_address, token_account
 from tollway.chains.solana.keys import parse_key
 from tollway.chains.solana.node import Node
-from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.solana.transactions import TransactionPlan
+from tollway.devnet.chains import RunningChain
 from tollway.devnet.ports import BUYER_USDC, BUYERS, Genesis, LocalChain, Site
 from tollway.devnet.solana.cctp_state import TRANSMITTER
 from tollway.devnet.solana.faucet import FAUCET, SOL, mint_to
@@ -102,12 +101,9 @@ class LocalSolana:
             buyer_keys=tuple(map(str, buyers)),
             settings={"blockSeconds": site.block_seconds},
         )
-        table = known_networks()[site.network] | genesis.settings
-        table |= {"id": site.network, "rpcUrls": [f"http://127.0.0.1:{site.port}"]}
-        table |= {"treasury": genesis.treasury, "gasAddresses": genesis.gas_addresses}
-        network = msgspec.convert(table, SolanaNetwork)
-        keys = Keys(gas=genesis.gas_keys)
-        genesis.settings["lookupTable"] = await lookup_table.create(network, rpc, keys)
+        chain = RunningChain(site=site, local=self, rpc=rpc, genesis=genesis)
+        network = lookup_table.network_among([chain.network])
+        genesis.settings["lookupTable"] = await lookup_table.create(network, rpc, chain.keys)
         return genesis
 
     def details(self, site: Site) -> Mapping[str, Any]:

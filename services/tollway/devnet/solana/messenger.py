@@ -11,18 +11,10 @@ from spl.token.models import BurnParams, TransferParams
 from tollway.chains.solana.addresses import SYSTEM, TOKEN, token_account
 from tollway.chains.solana.cctp import sized, tag
 from tollway.chains.solana.tokens import readonly, writable
-from tollway.devnet.solana import transmitter
+from tollway.devnet.solana import cctp_state, transmitter
 from tollway.devnet.solana.anchor import AnchorContext
 from tollway.devnet.solana.bank import Frame
-from tollway.devnet.solana.cctp_state import (
-    LOCAL_TOKEN_STATE,
-    MESSENGER,
-    MESSENGER_STATE,
-    MINTER_STATE,
-    PAIR_STATE,
-    REMOTE_STATE,
-    TRANSMITTER,
-)
+from tollway.devnet.solana.cctp_state import MESSENGER, TRANSMITTER
 
 # An estimate: the real program's use of compute units has not been measured.
 BURN_UNITS: Final = 60_000
@@ -65,15 +57,14 @@ def program(frame: Frame) -> None:
 
 
 def _remote_messenger(call: AnchorContext, domain: int) -> bytes:
-    known, address = REMOTE_STATE.unpack(
-        call.state("remote_token_messenger", "RemoteTokenMessenger")
-    )
+    state = call.state("remote_token_messenger", "RemoteTokenMessenger")
+    known, address = cctp_state.REMOTE_STATE.unpack(state)
     call.require(known == domain, "InvalidDestinationDomain", "remote_token_messenger")
     return bytes(address)
 
 
 def _require_running(call: AnchorContext) -> None:
-    paused, _ = MINTER_STATE.unpack(call.state("token_minter", "TokenMinter"))
+    paused, _ = cctp_state.MINTER_STATE.unpack(call.state("token_minter", "TokenMinter"))
     call.require(not paused, "ProgramPaused")
 
 
@@ -92,9 +83,10 @@ def _burn(frame: Frame, *, with_hook: bool) -> None:
     hook = call.take_bytes() if with_hook else b""
     owner, mint = call["owner"], call["burn_token_mint"]
     _check_burn_accounts(call)
-    version, _, _, min_fee = MESSENGER_STATE.unpack(call.state("token_messenger", "TokenMessenger"))
+    messenger = call.state("token_messenger", "TokenMessenger")
+    version, _, _, min_fee = cctp_state.MESSENGER_STATE.unpack(messenger)
     remote = _remote_messenger(call, domain)
-    _, _, burn_limit = LOCAL_TOKEN_STATE.unpack(call.state("local_token", "LocalToken"))
+    _, _, burn_limit = cctp_state.LOCAL_TOKEN_STATE.unpack(call.state("local_token", "LocalToken"))
 
     call.require(bool(hook) == with_hook, "InvalidHookData")
     call.require(amount > 0, "InvalidAmount")
@@ -180,20 +172,18 @@ def receive(frame: Frame) -> None:
 
 def _check_mint_accounts(call: AnchorContext, version: int, domain: int, token: bytes) -> bytes:
     """Checks the accounts of a delivery, and returns the address of the local USDC mint."""
-    expected, _, fees_to, _ = MESSENGER_STATE.unpack(
-        call.state("token_messenger", "TokenMessenger")
-    )
-    _, mint, _ = LOCAL_TOKEN_STATE.unpack(call.state("local_token", "LocalToken"))
-    _, _, paired = PAIR_STATE.unpack(call.state("token_pair", "TokenPair"))
+    messenger = call.state("token_messenger", "TokenMessenger")
+    expected, _, fees_to, _ = cctp_state.MESSENGER_STATE.unpack(messenger)
+    _, mint, _ = cctp_state.LOCAL_TOKEN_STATE.unpack(call.state("local_token", "LocalToken"))
+    _, _, paired = cctp_state.PAIR_STATE.unpack(call.state("token_pair", "TokenPair"))
     call.holding("fee_recipient_token_account")
     recipient = call.holding("recipient_token_account")
     call.is_program("token_program", TOKEN)
     call.require(version == expected, "InvalidMessageBodyVersion")
     call.seeds("token_pair", b"token_pair", b"%d" % domain, token)
     call.require(paired == bytes(call["local_token"]), "InvalidTokenPair", "token_pair")
-    is_associated = call["fee_recipient_token_account"] == token_account(
-        Pubkey(fees_to), Pubkey(mint)
-    )
+    fees_account = token_account(Pubkey(fees_to), Pubkey(mint))
+    is_associated = call["fee_recipient_token_account"] == fees_account
     call.require(is_associated, "ConstraintAssociated", "fee_recipient_token_account")
     call.require(bytes(recipient.mint) == mint, "ConstraintRaw", "recipient_token_account")
     call.seeds("custody_token_account", b"custody", mint)

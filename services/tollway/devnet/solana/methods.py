@@ -183,12 +183,8 @@ class RpcMethods:
         return self._at(options, views.token_amount(mint.supply, mint.decimals))
 
     def _owned_by(self, program: str, options: Options) -> dict[str, Account]:
-        everything = {
-            str(key): self._account(str(key), options) for key in self._ledger.bank.touched
-        }
-        return {
-            key: each for key, each in everything.items() if each and str(each.owner) == program
-        }
+        accounts = {key: self._account(key, options) for key in map(str, self._ledger.bank.touched)}
+        return {key: each for key, each in accounts.items() if each and str(each.owner) == program}
 
     def get_token_accounts_by_owner(self, owner: str, which: Json, options: Options = None) -> Json:
         accounts = self._owned_by(which.get("programId") or str(TOKEN), options)
@@ -299,6 +295,7 @@ class RpcMethods:
         if before := given.get("before"):
             newest = dropwhile(lambda record: record.signature != before, newest)
             next(newest, None)
+        wanted = takewhile(lambda record: record.signature != given.get("until"), newest)
         return [
             {
                 "signature": record.signature,
@@ -308,9 +305,7 @@ class RpcMethods:
                 "blockTime": record.time,
                 "confirmationStatus": "finalized",
             }
-            for record in islice(
-                takewhile(lambda r: r.signature != given.get("until"), newest), limit
-            )
+            for record in islice(wanted, limit)
         ]
 
     def _transaction(self, record: TransactionRecord, given: Json) -> Json:

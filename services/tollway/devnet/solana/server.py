@@ -12,12 +12,8 @@ from aiohttp import web
 from solders.pubkey import Pubkey
 
 from tollway.chains.families import known_networks
-from tollway.devnet.rpc_server import (
-    MethodError,
-    rpc_application,
-    save_before_exit,
-    serve_until_stopped,
-)
+from tollway.devnet import rpc_server
+from tollway.devnet.rpc_server import MethodError
 from tollway.devnet.solana import cctp_state
 from tollway.devnet.solana.faucet import FAUCET, FAUCET_LAMPORTS
 from tollway.devnet.solana.ledger import Ledger, SavedLedger
@@ -26,6 +22,8 @@ from tollway.devnet.solana.methods import NAMES, RpcMethods
 
 MAX_BODY_BYTES: Final = 4 * 2**20
 STATE_FILE: Final = "ledger.msgpack"
+# What a method raises when its parameters have the wrong shape.
+_BAD_PARAMS: Final = (TypeError, ValueError, KeyError, AttributeError, OverflowError)
 
 
 def install_genesis(
@@ -40,23 +38,16 @@ def install_genesis(
 def answer(methods: RpcMethods, request: Any) -> dict[str, Any]:
     if not isinstance(request, dict) or not isinstance(request.get("method"), str):
         return MethodError(-32600, "Invalid request").response()
+    request_id = request.get("id")
+    if (name := NAMES.get(request["method"])) is None:
+        return MethodError(-32601, "Method not found").response(request_id)
     try:
-        if (name := NAMES.get(request["method"])) is None:
-            raise MethodError(-32601, "Method not found")
-        try:
-            result = getattr(methods, name)(*(request.get("params") or ()))
-        except (
-            TypeError,
-            ValueError,
-            KeyError,
-            AttributeError,
-            OverflowError,
-            TransactionDropped,
-        ) as error:
-            raise MethodError(-32602, f"Invalid params: {error}") from None
+        result = getattr(methods, name)(*(request.get("params") or ()))
+    except (*_BAD_PARAMS, TransactionDropped) as error:
+        return MethodError(-32602, f"Invalid params: {error}").response(request_id)
     except MethodError as error:
-        return error.response(request.get("id"))
-    return {"jsonrpc": "2.0", "result": result, "id": request.get("id")}
+        return error.response(request_id)
+    return {"jsonrpc": "2.0", "result": result, "id": request_id}
 
 
 def application(ledger: Ledger, network: str) -> web.Application:
@@ -75,7 +66,7 @@ def application(ledger: Ledger, network: str) -> web.Application:
     async def health(request: web.Request) -> web.Response:
         return web.Response(text="ok")
 
-    app = rpc_application(respond, MAX_BODY_BYTES)
+    app = rpc_server.rpc_application(respond, MAX_BODY_BYTES)
     app.router.add_get("/health", health)
     return app
 
@@ -99,8 +90,9 @@ def main() -> None:
         ledger = Ledger(SavedLedger(seed=secrets.token_bytes(32)), options.block_seconds)
         install_genesis(ledger, options.network, options.peers, options.attesters)
 
-    uvloop.run(serve_until_stopped(application(ledger, options.network), {options.port: None}))
-    save_before_exit(state, ledger.save)
+    app = application(ledger, options.network)
+    uvloop.run(rpc_server.serve_until_stopped(app, {options.port: None}))
+    rpc_server.save_before_exit(state, ledger.save)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Accounts and transactions in the shapes that a node gives them."""
 
+import json
 import struct
 from base64 import b64encode
 from collections.abc import Callable, Sequence
@@ -177,11 +178,7 @@ def _message(record: TransactionRecord, decoded: VersionedTransaction, *, parse:
         ]
     else:
         view["accountKeys"] = record.keys[:own]
-        view["header"] = {
-            "numRequiredSignatures": header.num_required_signatures,
-            "numReadonlySignedAccounts": header.num_readonly_signed_accounts,
-            "numReadonlyUnsignedAccounts": header.num_readonly_unsigned_accounts,
-        }
+        view["header"] = json.loads(header.to_json())
     return view
 
 
