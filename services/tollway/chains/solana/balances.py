@@ -57,7 +57,7 @@ def first_balance(changes: Sequence[BalanceChange]) -> int:
 def accounted_through(
     start: BalanceAtSlot, changes: Sequence[BalanceChange], end: BalanceAtSlot | None
 ) -> int:
-    """The last slot up to which no change is missing. They are sorted by slot, not within one."""
+    """The last slot up to which no change is missing. `changes` need be in order only by slot."""
     through, amount = start
     for slot, group in groupby(changes, key=lambda change: change.slot):
         _, befores, afters = zip(*group, strict=True)

@@ -72,7 +72,7 @@ def _event_keypair(seed: bytes, network: str, effect_key: str) -> Keypair:
 
 
 async def sign_messages(requests: Sequence[tuple[Key, bytes]]) -> list[Signature]:
-    """As `sign_batched`. A remote signer's signatures are verified."""
+    """A signature for each message, in order. Those of a remote signer are verified."""
     pairs = [(_signer(key), message) for key, message in requests]
     signatures = list(map(Signature.from_bytes, await sign_batched(pairs)))
     # A signature is a transaction's hash, so a wrong one would make a landed pull look dead.
