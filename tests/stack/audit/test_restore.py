@@ -246,6 +246,8 @@ async def test_a_result_that_outlives_the_restore_on_the_bus(dumped, tmp_path):
     await accounted(dumped, "--auto")
     await closed_books(dumped)
     assert await payment.seller.balance() == await payment.quote()
+    # The halt comes before the check of the history ends, and the next test needs an open treasury.
+    await histories_read(dumped)
 
 
 async def withdrawn_in_the_ledger(world):
@@ -263,7 +265,8 @@ async def test_a_restore_repeats_neither_a_withdrawal_nor_a_payout_as_a_refund(d
     withdraw = ("treasury", "withdraw", "--network", BASE, "--to", wallet, "--amount", "all")
     booked_before = await withdrawn_in_the_ledger(dumped)
     await dump(dumped, tmp_path / "dump")
-    assert (await tollway(dumped, *withdraw))[0] == 0
+    status, why = await tollway(dumped, *withdraw)
+    assert status == 0, why
     withdrawn = await until(lambda: chain.balance(wallet))
     await dumped.admin("POST", f"/merchants/{seller.id}/payouts")
     payout_tx = (await payment.reaches("settled"))["transferTxHash"]
