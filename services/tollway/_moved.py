@@ -105,6 +105,7 @@ NAMES: Final[dict[str, str]] = {
     "chains.evm.payment:PayloadParser": "chains.evm.schemes.exact.payload:PayloadParser",
     "chains.evm.payment:domain_separator": "chains.evm.usdc:domain_separator",
     "chains.evm.shared:T": "_Value",
+    "chains.evm.signer:SIGNATURES_PER_TURN": "chains.evm.transactions:SIGNATURES_PER_TURN",
     "chains.evm.signer:Signer": "TransactionBuilder",
     "chains.evm.transactions:Key": "_retired.evm:Key",
     "chains.evm.treasury:EvmTreasury": "chains.evm.treasury.treasury:EvmTreasury",

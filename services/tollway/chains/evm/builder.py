@@ -1,6 +1,5 @@
 """Chooses the account, nonce and price of each transaction, and has the account's key sign it."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Final
@@ -15,7 +14,7 @@ from tollway.chains.evm.gas import PLAIN_SEND
 from tollway.chains.evm.keys import signers_of
 from tollway.chains.evm.node import Invocation
 from tollway.chains.evm.schemes.registry import scheme_of
-from tollway.chains.evm.transactions import SIGNATURES_PER_TURN, Unsigned, hash_of, map_yielding
+from tollway.chains.evm.transactions import Unsigned, hash_of, with_pauses
 from tollway.chains.ports import Attempt, Keys, Refusal, Signed, SignerState
 from tollway.chains.rpc import RpcError
 from tollway.chains.signing import sign_batched
@@ -96,10 +95,10 @@ class TransactionBuilder:
         return (await self._sign([plan]))[0] if plan else None
 
     async def _sign(self, plans: Sequence[_Plan]) -> list[Signed]:
-        requests = await map_yielding(
-            lambda plan: (self._signers[plan.address], plan.transaction.digest()), plans
-        )
-        return await map_yielding(_Plan.signed, plans, await sign_batched(requests))
+        keys = self._signers
+        requests = [(keys[p.address], p.transaction.digest()) async for p in with_pauses(plans)]
+        pairs = zip(plans, await sign_batched(requests), strict=True)
+        return [plan.signed(signature) async for plan, signature in with_pauses(pairs)]
 
     async def _plan(
         self, drafts: Sequence[Draft], states: Mapping[str, SignerState]
@@ -112,7 +111,7 @@ class TransactionBuilder:
             await self._place_treasury(queues[client.accounts.treasury], states, drafts, window)
         fees = (await client.gas.market()).bid(network)
         plans: list[_Plan | None] = []
-        for number, draft in enumerate(drafts, 1):
+        async for draft in with_pauses(drafts):
             gas = await client.gas.limit(draft.call, draft.execution_gas)
             candidates = (queues[payer] for payer in self.payers(draft.by_treasury))
             most_waiting = network.max_pending_per_key
@@ -136,8 +135,6 @@ class TransactionBuilder:
                 queue.next_slot += 1
             else:
                 plans.append(None)
-            if number % SIGNATURES_PER_TURN == 0:
-                await asyncio.sleep(0)
         return plans
 
     async def _plan_replacement(self, attempt: Attempt) -> _Plan | None:

@@ -13,7 +13,7 @@ from coincurve import PrivateKey
 
 from tollway.chains.evm import addresses
 from tollway.chains.evm.addresses import Accounts
-from tollway.chains.evm.transactions import map_yielding
+from tollway.chains.evm.transactions import with_pauses
 from tollway.chains.ports import Keys, KeySigner, Misconfigured
 
 _SECRET: Final = re.compile(r"(?:0[xX])?([0-9a-fA-F]{64})")
@@ -29,7 +29,7 @@ class MemorySigner:
         self.address = addresses.of_public_key(self._key.public_key)
 
     async def sign(self, messages: Sequence[bytes]) -> list[bytes]:
-        return await map_yielding(self.sign_digest, messages)
+        return [self.sign_digest(message) async for message in with_pauses(messages)]
 
     def sign_digest(self, digest: bytes) -> bytes:
         return self._key.sign_recoverable(digest, hasher=None)

@@ -1,7 +1,7 @@
 """EIP-1559 transactions: their prices and their bytes."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from typing import Final, Self, TypeVar
 
 import rlp
@@ -20,7 +20,7 @@ SIGNATURES_PER_TURN: Final = 25
 _TYPE: Final = b"\x02"
 _DELEGATION_MAGIC: Final = b"\x05"
 
-_Result = TypeVar("_Result")
+_Item = TypeVar("_Item")
 
 
 class Fees(Struct, frozen=True):
@@ -93,16 +93,12 @@ class Unsigned(Struct, frozen=True, kw_only=True):
         return _TYPE + _rlp(self.fields() + [part.lstrip(b"\0") for part in parity_r_s])
 
 
-async def map_yielding(
-    function: Callable[..., _Result], *columns: Iterable[object]
-) -> list[_Result]:
-    """The results of `map`, with pauses so that a long batch does not block the event loop."""
-    results = []
-    for number, arguments in enumerate(zip(*columns, strict=True), 1):
-        results.append(function(*arguments))
+async def with_pauses(items: Iterable[_Item]) -> AsyncIterator[_Item]:
+    """Yields the items, and lets other tasks run now and then, so a long batch blocks none."""
+    for number, item in enumerate(items, 1):
+        yield item
         if number % SIGNATURES_PER_TURN == 0:
             await asyncio.sleep(0)
-    return results
 
 
 def hash_of(raw: bytes) -> str:
