@@ -8,7 +8,7 @@ from eth_utils import keccak, to_checksum_address
 from tests.chains.evm.bench import FACTORY, FUNDS, GWEI, new_address, padded, wallet_artifact
 from tests.support.rpc_proxy import answering, error
 from tollway.chains.evm import errors, verifier
-from tollway.chains.evm.schemes.exact import reasons
+from tollway.chains.evm.schemes.exact.authorization import EARLY, EXPIRED, NONCE_USED
 from tollway.chains.ports import Refusal, Unavailable
 from tollway.devnet.evm.genesis import new_key
 from tollway.messages.calls import Pull
@@ -63,9 +63,9 @@ async def test_a_good_payment_costs_one_call_from_check_to_draft(bench):
 
 
 async def test_the_time_window_is_enforced(bench):
-    assert await refusal_for(bench, validBefore=bench.now() + 5) == (reasons.EXPIRED, False)
-    assert await refusal_for(bench, validAfter=bench.now() + 60) == (reasons.EARLY, True)
-    assert await refusal_for(bench, validAfter=2**256 - 1) == (reasons.EARLY, True)
+    assert await refusal_for(bench, validBefore=bench.now() + 5) == (EXPIRED, False)
+    assert await refusal_for(bench, validAfter=bench.now() + 60) == (EARLY, True)
+    assert await refusal_for(bench, validAfter=2**256 - 1) == (EARLY, True)
 
 
 async def test_an_authorization_that_never_expires_is_pulled(bench):
@@ -80,7 +80,7 @@ async def test_a_payment_that_is_early_by_the_chains_clock_alone_waits_for_the_c
     terms = bench.terms(1000)
     payload = await bench.payload(terms, validAfter=bench.now() - 5)
     unchecked = Pull(bench.verifier.parse(payload, terms).payment)
-    assert await refusal_of(bench.sign(unchecked)) == (reasons.EARLY, True)
+    assert await refusal_of(bench.sign(unchecked)) == (EARLY, True)
 
     waiting = bench.proxy.withhold("eth_blockNumber")
     verdict = asyncio.create_task(bench.verify(payload, terms))
@@ -158,7 +158,7 @@ async def test_a_pull_into_the_treasury_that_a_stranger_submitted_counts(bench):
 
     pull = Pull(await bench.verify(payload, terms))
 
-    assert await refusal_of(bench.sign(pull)) == (reasons.NONCE_USED, False)
+    assert await refusal_of(bench.sign(pull)) == (NONCE_USED, False)
     found = await bench.chain.find(pull)
     assert (found.proof.tx_hash, found.proof.amount, found.cost) == (tx_hash, 1000, 0)
 
@@ -170,7 +170,7 @@ async def test_an_old_deposit_is_no_payment_since_it_may_have_been_returned(benc
     await bench.mine(50)
     monkeypatch.setattr(verifier, "MAX_STRANGERS_PULL_SECONDS", 40 * bench.network.block_seconds)
 
-    assert await refusal_of(bench.verify(payload, terms)) == (reasons.NONCE_USED, False)
+    assert await refusal_of(bench.verify(payload, terms)) == (NONCE_USED, False)
 
 
 async def test_a_strangers_deposit_cannot_be_claimed_without_the_payers_signature(bench):
@@ -181,7 +181,7 @@ async def test_a_strangers_deposit_cannot_be_claimed_without_the_payers_signatur
 
     for forgery in ({"signature": "0x" + "11" * 65}, {"authorization": extended}):
         assert await refusal_of(bench.verify(payload | forgery, terms)) == (
-            reasons.NONCE_USED,
+            NONCE_USED,
             False,
         )
 
@@ -192,8 +192,8 @@ async def test_a_spent_nonce_counts_only_for_the_transfer_that_it_made(bench):
     rival = await bench.payload(ours, nonce=spent["authorization"]["nonce"])
     await bench.as_stranger(bench.submission(spent))
 
-    assert await refusal_of(bench.verify(spent, direct)) == (reasons.NONCE_USED, False)
-    assert await refusal_of(bench.verify(rival, ours)) == (reasons.NONCE_USED, False)
+    assert await refusal_of(bench.verify(spent, direct)) == (NONCE_USED, False)
+    assert await refusal_of(bench.verify(rival, ours)) == (NONCE_USED, False)
 
 
 async def test_a_smart_wallet_pays_by_erc_1271(bench):

@@ -7,7 +7,7 @@ from importlib import import_module
 
 from tests.support.paths import ROOT
 from tollway.chains.evm import errors as evm
-from tollway.chains.evm.schemes.exact import reasons as evm_exact
+from tollway.chains.evm.schemes.exact import authorization
 from tollway.chains.stellar import errors as stellar
 
 SOURCE = ROOT / "services"
@@ -20,11 +20,8 @@ MAKERS = {
     "_invalid": (0, "invalid_exact_svm_payload_"),
 }
 IN_TABLES = {
-    *(
-        v
-        for name, v in (vars(evm) | vars(evm_exact)).items()
-        if name.isupper() and isinstance(v, str)
-    ),
+    *(v for name, v in vars(evm).items() if name.isupper() and isinstance(v, str)),
+    *(code for _, code, _ in authorization._REVERTS),
     *(code for code, _, _ in stellar._KNOWN.values()),
     *("call_failed", "stale_attestation"),
 }

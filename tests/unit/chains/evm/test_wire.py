@@ -17,7 +17,7 @@ from tollway.chains.evm.addresses import Accounts
 from tollway.chains.evm.calls import Calls
 from tollway.chains.evm.keys import MemorySigner
 from tollway.chains.evm.node import Invocation, Receipt, revert_text
-from tollway.chains.evm.schemes.exact import reasons
+from tollway.chains.evm.schemes.exact import authorization
 from tollway.chains.evm.schemes.exact.payload import PayloadParser
 from tollway.chains.evm.schemes.registry import scheme_of
 from tollway.chains.evm.settings import EvmNetwork
@@ -189,7 +189,7 @@ def test_only_the_reverts_that_time_can_mend_are_retried():
         return {text for text in texts if judge(text).can_heal}
 
     barred = {"Pausable: paused", "Blacklistable: account is blacklisted"}
-    assert healing("pull", reasons.of_pull) == barred | {
+    assert healing("pull", authorization.Authorization.refusal) == barred | {
         "FiatTokenV2: authorization is not yet valid"
     }
     assert healing("burn", errors.of_payout) == barred | {

@@ -68,8 +68,8 @@ class EvmScheme(Protocol):
     def invocation(self, usdc: Usdc) -> Invocation:
         """The call that makes the pull."""
 
-    def refusal(self, revert_text: str) -> Refusal:
-        """What a revert of that call means."""
+    def refusal(self, reason: str) -> Refusal:
+        """What that call's revert with this text means."""
 
     def spent_query(self, usdc: Usdc) -> SpentQuery:
         """How to find out that anyone has used or cancelled the payment."""

@@ -1,4 +1,4 @@
-"""An EIP-3009 authorization: what the payer signed, the call that uses it, and its events."""
+"""An EIP-3009 authorization: what the payer signed, its call, revert texts and events."""
 
 from typing import ClassVar, Final
 
@@ -6,10 +6,9 @@ import msgspec
 from eth_abi.abi import encode
 from eth_hash.auto import keccak
 
-from tollway.chains.evm import abi, addresses
+from tollway.chains.evm import abi, addresses, errors
 from tollway.chains.evm.logs import log_filter
 from tollway.chains.evm.node import Invocation, Log
-from tollway.chains.evm.schemes.exact import reasons
 from tollway.chains.evm.schemes.ports import RefusalCodes, SpentQuery
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.evm.usdc import Moved, Usdc, domain_separator
@@ -23,6 +22,20 @@ AUTHORIZATION_TYPE: Final = (
     b"uint256 validAfter,uint256 validBefore,bytes32 nonce)"
 )
 
+EXPIRED: Final = "invalid_exact_evm_payload_authorization_valid_before"
+EARLY: Final = "invalid_exact_evm_payload_authorization_valid_after"
+NONCE_USED: Final = "invalid_exact_evm_nonce_already_used"
+
+_REVERTS: Final[errors.Rules] = (
+    ("Pausable: paused", errors.PAUSED, True),
+    ("account is blacklisted", errors.BLACKLISTED, True),
+    ("authorization is not yet valid", EARLY, True),
+    ("authorization is expired", EXPIRED, False),
+    ("authorization is used or canceled", NONCE_USED, False),
+    ("invalid signature", errors.SIGNATURE, False),
+    ("transfer amount exceeds balance", errors.BALANCE, False),
+    ("", errors.SIMULATION, False),
+)
 _TYPE_HASH: Final = keccak(AUTHORIZATION_TYPE)
 _PULL: Final = "transferWithAuthorization(address,address,uint256,uint256,uint256,bytes32,{})"
 _CURVE_ORDER: Final = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
@@ -31,9 +44,7 @@ _CURVE_ORDER: Final = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8C
 class Authorization(msgspec.Struct, frozen=True, kw_only=True):
     """The `EvmScheme` of `exact`. Its JSON is what `Payment.authorization` holds."""
 
-    codes: ClassVar = RefusalCodes(
-        early=reasons.EARLY, expired=reasons.EXPIRED, spent=reasons.NONCE_USED
-    )
+    codes: ClassVar = RefusalCodes(early=EARLY, expired=EXPIRED, spent=NONCE_USED)
 
     payer: str
     pay_to: str
@@ -88,8 +99,9 @@ class Authorization(msgspec.Struct, frozen=True, kw_only=True):
         signed, length_and_bytes = self.signed_words(), encode(["bytes"], [self.signature])[32:]
         return usdc.call(_PULL.format("bytes"), signed, len(signed) + 32, length_and_bytes)
 
-    def refusal(self, revert_text: str) -> Refusal:
-        return reasons.of_pull(revert_text)
+    @staticmethod
+    def refusal(reason: str) -> Refusal:
+        return errors.by_rules(_REVERTS, reason)
 
     def spent_query(self, usdc: Usdc) -> SpentQuery:
         events, payer = (AUTHORIZATION_USED, AUTHORIZATION_CANCELED), addresses.padded(self.payer)
