@@ -12,7 +12,7 @@ from tollway.chains.evm.addresses import Accounts
 from tollway.chains.evm.cctp import Cctp
 from tollway.chains.evm.node import Invocation, Log, Receipt
 from tollway.chains.evm.schemes.registry import scheme_of
-from tollway.chains.evm.usdc import APPROVAL, Moved, Usdc
+from tollway.chains.evm.usdc import APPROVAL, Moved, Usdc, first_move
 from tollway.chains.fence import is_fence
 from tollway.chains.ports import Refusal
 from tollway.messages.calls import Burn, Call, Mint, Proof, Pull, Transfer, Upkeep
@@ -47,34 +47,25 @@ class Calls:
                 case Pull(payment):
                     return scheme_of(payment).invocation(self.usdc)
                 case Transfer():
-                    return self._transfer(call)
+                    if call.amount <= 0:
+                        raise ValueError("a transfer of nothing would leave no proof")
+                    return self.usdc.transfer(addresses.address(call.recipient), call.amount)
                 case Burn():
-                    return self._burn(call)
+                    # The encoder would pad a short recipient on the right, and lose the money.
+                    if len(call.target.recipient) != 32 or len(call.target.caller) != 32:
+                        raise ValueError("a burn's recipient and caller have 32 bytes each")
+                    return self.cctp.burn(call)
                 case Mint():
-                    return self._mint(call)
+                    recipient = addresses.from_bytes(Message.decode(call.message).mint_recipient)
+                    if recipient != addresses.address(call.wallet):
+                        raise ValueError(f"the message pays {recipient}, not {call.wallet}")
+                    return self.cctp.mint(call)
                 case Upkeep():
                     return self._upkeep(call)
                 case _:
                     assert_never(call)
         except ValueError as error:
             raise Refusal(errors.BAD_CALL, str(error)) from None
-
-    def _transfer(self, transfer: Transfer) -> Invocation:
-        if transfer.amount <= 0:
-            raise ValueError("a transfer of nothing would leave no proof")
-        return self.usdc.transfer(addresses.address(transfer.recipient), transfer.amount)
-
-    def _burn(self, burn: Burn) -> Invocation:
-        # The encoder would pad a short recipient on the right, and the money would be lost.
-        if len(burn.target.recipient) != 32 or len(burn.target.caller) != 32:
-            raise ValueError("a burn's recipient and caller have 32 bytes each")
-        return self.cctp.burn(burn)
-
-    def _mint(self, mint: Mint) -> Invocation:
-        recipient = addresses.from_bytes(Message.decode(mint.message).mint_recipient)
-        if recipient != addresses.address(mint.wallet):
-            raise ValueError(f"the message pays {recipient}, not {mint.wallet}")
-        return self.cctp.mint(mint)
 
     def _upkeep(self, upkeep: Upkeep) -> Invocation:
         if upkeep.name.startswith(APPROVE):
@@ -98,10 +89,8 @@ class Calls:
             case Pull(payment):
                 moved = scheme_of(payment).transfer_in(self.usdc, receipt.logs)
             case Transfer():
-                treasury, recipient = self.accounts.treasury, addresses.address(call.recipient)
-                moved = next(
-                    (m for m in moves if m.matches(treasury, recipient, call.amount)), None
-                )
+                recipient = addresses.address(call.recipient)
+                moved = first_move(moves, self.accounts.treasury, recipient, call.amount)
             case Burn():
                 moved, message = self._burned(receipt, moves, call)
             case Mint():
@@ -142,10 +131,7 @@ class Calls:
         for previous, log in zip(receipt.logs, receipt.logs[1:], strict=False):
             if self.cctp.is_delivery(log, nonce):
                 amount = self.cctp.minted(previous, wallet)
-                mints = (
-                    m for m in _before(log, moves) if m.matches(addresses.ZERO, wallet, amount)
-                )
-                return next(mints, None)
+                return first_move(_before(log, moves), addresses.ZERO, wallet, amount)
         return None
 
     def _upkeep_proof(self, receipt: Receipt, upkeep: Upkeep) -> Proof | None:

@@ -29,9 +29,6 @@ class Moved(Struct, frozen=True):
     amount: int
     log: Log
 
-    def matches(self, sender: str, recipient: str, amount: int | None) -> bool:
-        return (self.sender, self.recipient, self.amount) == (sender, recipient, amount)
-
 
 class Usdc(Struct, frozen=True):
     address: str
@@ -69,6 +66,12 @@ class Usdc(Struct, frozen=True):
 
     def call(self, signature: str, *arguments: abi.Word) -> Invocation:
         return Invocation(self.address, abi.calldata(signature, *arguments))
+
+
+def first_move(moves: Iterable[Moved], sender: str, to: str, amount: int | None) -> Moved | None:
+    """The first of the transfers that has this sender, recipient and amount."""
+    wanted = (sender, to, amount)
+    return next((m for m in moves if (m.sender, m.recipient, m.amount) == wanted), None)
 
 
 def domain_separator(network: EvmNetwork) -> bytes:

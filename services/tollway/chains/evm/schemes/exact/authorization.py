@@ -11,7 +11,7 @@ from tollway.chains.evm.logs import log_filter
 from tollway.chains.evm.node import Invocation, Log
 from tollway.chains.evm.schemes.ports import RefusalCodes, SpentQuery
 from tollway.chains.evm.settings import EvmNetwork
-from tollway.chains.evm.usdc import Moved, Usdc, domain_separator
+from tollway.chains.evm.usdc import Moved, Usdc, domain_separator, first_move
 from tollway.chains.ports import Refusal
 from tollway.messages.calls import Payment
 
@@ -117,7 +117,7 @@ class Authorization(msgspec.Struct, frozen=True, kw_only=True):
         # One nonce can be signed for two payees: only the very next log tells which won.
         places = {log.log_index + 1 for log in logs if (log.address, log.topics) == used}
         moves = usdc.moves(log for log in logs if log.log_index in places)
-        return next((m for m in moves if m.matches(self.payer, self.pay_to, self.value)), None)
+        return first_move(moves, self.payer, self.pay_to, self.value)
 
 
 def decode(payment: Payment) -> Authorization:
