@@ -7,7 +7,8 @@ from eth_utils import keccak, to_checksum_address
 
 from tests.chains.evm.bench import FACTORY, FUNDS, GWEI, new_address, padded, wallet_artifact
 from tests.support.rpc_proxy import answering, error
-from tollway.chains.evm import errors, verifier
+from tollway.chains import ports
+from tollway.chains.evm import errors
 from tollway.chains.evm.schemes.exact.authorization import EARLY, EXPIRED, NONCE_USED
 from tollway.chains.ports import Refusal, Unavailable
 from tollway.devnet.evm.genesis import new_key
@@ -168,7 +169,7 @@ async def test_an_old_deposit_is_no_payment_since_it_may_have_been_returned(benc
     payload = await bench.payload(terms)
     await bench.as_stranger(bench.submission(payload))
     await bench.mine(50)
-    monkeypatch.setattr(verifier, "MAX_STRANGERS_PULL_SECONDS", 40 * bench.network.block_seconds)
+    monkeypatch.setattr(ports, "MAX_STRANGERS_PULL_SECONDS", 40 * bench.network.block_seconds)
 
     assert await refusal_of(bench.verify(payload, terms)) == (NONCE_USED, False)
 

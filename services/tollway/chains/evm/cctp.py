@@ -49,11 +49,10 @@ class Cctp(Struct, frozen=True):
     def local_minter(self) -> Invocation:
         return Invocation(self.accounts.messenger, abi.calldata("localMinter()"))
 
-    def pauses(self, minter: str) -> list[Invocation]:
+    def pauses(self, local_minter: int) -> list[Invocation]:
         """The `paused()` calls of the two contracts that can stop a mint. The messenger cannot."""
-        return [
-            Invocation(c, abi.calldata("paused()")) for c in (self.accounts.transmitter, minter)
-        ]
+        contracts = (self.accounts.transmitter, addresses.from_bytes(local_minter.to_bytes(32)))
+        return [Invocation(contract, abi.calldata("paused()")) for contract in contracts]
 
     def local_domain(self) -> Invocation:
         return Invocation(self.accounts.transmitter, abi.calldata("localDomain()"))

@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Final
 
 from tollway.cache import Shared
+from tollway.chains import ports
 from tollway.chains.evm import errors
 from tollway.chains.evm.broadcast import broadcast
 from tollway.chains.evm.builder import Draft, TransactionBuilder
@@ -15,19 +16,7 @@ from tollway.chains.evm.observer import Observer
 from tollway.chains.evm.schemes.registry import scheme_of
 from tollway.chains.evm.simulator import USUAL_GAS
 from tollway.chains.fence import is_fence
-from tollway.chains.ports import (
-    Attempt,
-    DeliveredBurn,
-    Keys,
-    Mined,
-    NeedsUpkeep,
-    Refusal,
-    Signed,
-    SignerState,
-    TransactionStatus,
-    Unavailable,
-    Void,
-)
+from tollway.chains.ports import NeedsUpkeep, Refusal, Unavailable
 from tollway.messages.calls import Call, Payment, Pull, Upkeep
 
 # For this long, the gateway's dry run of a plain key's payment stands in for ours.
@@ -39,7 +28,7 @@ FENCE_GAS: Final = PLAIN_SEND + 4000
 
 
 class EvmChain:
-    def __init__(self, client: EvmClient, keys: Keys) -> None:
+    def __init__(self, client: EvmClient, keys: ports.Keys) -> None:
         self._client = client
         self._builder = TransactionBuilder(client, keys)
         self._observer = Observer(client)
@@ -57,9 +46,8 @@ class EvmChain:
         by_treasury = client.calls.needs_treasury(call)
         if not (payers := self._builder.payers(by_treasury)):
             setting = "treasuryKey" if by_treasury else "gasKeys"
-            raise Refusal(
-                errors.NO_KEY, f"{client.network.id} has no {setting} here", can_heal=True
-            )
+            detail = f"{client.network.id} has no {setting} here"
+            raise Refusal(errors.NO_KEY, detail, can_heal=True)
         invocation = client.calls.invocation(call)
         if isinstance(call, Pull):
             gas = await self._gas_for_pull(call.payment)
@@ -73,23 +61,25 @@ class EvmChain:
         )
 
     async def sign(
-        self, drafts: Sequence[Draft], lanes: Mapping[str, SignerState]
-    ) -> Sequence[Signed | None]:
+        self, drafts: Sequence[Draft], lanes: Mapping[str, ports.SignerState]
+    ) -> Sequence[ports.Signed | None]:
         return await self._builder.sign(drafts, lanes)
 
-    async def replace(self, attempt: Attempt) -> Signed | None:
+    async def replace(self, attempt: ports.Attempt) -> ports.Signed | None:
         return await self._builder.replace(attempt)
 
-    async def broadcast(self, transactions: Sequence[Signed]) -> Mapping[str, str]:
+    async def broadcast(self, transactions: Sequence[ports.Signed]) -> Mapping[str, str]:
         return await broadcast(self._client.node, transactions, self._client.network.mempool)
 
-    async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, TransactionStatus]:
+    async def observe(
+        self, attempts: Sequence[ports.Attempt]
+    ) -> Mapping[str, ports.TransactionStatus]:
         return await self._observer.observe(attempts)
 
-    async def find(self, call: Call) -> Mined | Void | None:
+    async def find(self, call: Call) -> ports.Mined | ports.Void | None:
         return await self._observer.find(call)
 
-    async def due_upkeep(self, burns: Sequence[DeliveredBurn]) -> Sequence[Upkeep]:
+    async def due_upkeep(self, burns: Sequence[ports.DeliveredBurn]) -> Sequence[Upkeep]:
         approval = await self._approval.get()
         return [approval] if approval else []
 

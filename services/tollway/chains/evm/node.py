@@ -319,9 +319,8 @@ class Node:
         for answer in answers:
             if isinstance(answer, RpcError):
                 # Callers go on without state that is pruned, but must not when a node only lags.
-                raise (
-                    NodeBehind(answer.message) if _NO_SUCH_BLOCK.search(answer.message) else answer
-                )
+                lags = _NO_SUCH_BLOCK.search(answer.message)
+                raise NodeBehind(answer.message) if lags else answer
         return answers
 
 

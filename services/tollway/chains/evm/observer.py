@@ -55,11 +55,9 @@ class Observer:
             return None
         spending = await self._client.finder.spending(call)
         ancestry, final = self._client.ancestry, spending.tips.final
-        if spending.receipt:
-            mined = self._mined(spending.receipt, call, spending.tips)
-            if mined.depth is Depth.FINAL and not await ancestry.confirmed(
-                final, [spending.receipt]
-            ):
+        if receipt := spending.receipt:
+            mined = self._mined(receipt, call, spending.tips)
+            if mined.depth is Depth.FINAL and not await ancestry.confirmed(final, [receipt]):
                 return None
             if mined.proof:
                 return mined
@@ -151,14 +149,12 @@ class Observer:
             # If another hash has the nonce, the guard halts on it, and accounting ends this one.
             return NO_RECEIPT
         spending = await self._client.finder.spending(attempt.call)
-        if spending.receipt is None:
-            if spending.is_spent:
-                return NO_RECEIPT
-            return (
-                DISPLACED if await self._client.heads.head_is_on_chain(spending.tips) else Unseen()
-            )
-        is_ours = spending.receipt.transaction_hash == attempt.signed.tx_hash
-        return Unseen() if is_ours else DISPLACED
+        if spending.receipt:
+            is_ours = spending.receipt.transaction_hash == attempt.signed.tx_hash
+            return Unseen() if is_ours else DISPLACED
+        if spending.is_spent:
+            return NO_RECEIPT
+        return DISPLACED if await self._client.heads.head_is_on_chain(spending.tips) else Unseen()
 
 
 def _slot(attempt: Attempt) -> tuple[str, int | str]:

@@ -7,22 +7,14 @@ from typing import Any, Final
 from eth_abi.abi import encode
 from msgspec.structs import replace
 
+from tollway.chains import ports
 from tollway.chains.evm import abi, addresses, errors
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.node import Invocation, Reverted
 from tollway.chains.evm.schemes.ports import MAX_AMOUNT, EvmScheme
 from tollway.chains.evm.schemes.registry import PARSERS, scheme_of
 from tollway.chains.evm.simulator import USUAL_GAS
-from tollway.chains.ports import (
-    MAX_STATE_AGE_SECONDS,
-    MAX_STRANGERS_PULL_SECONDS,
-    Funds,
-    NeedsUpkeep,
-    Offer,
-    Refusal,
-    Terms,
-    Unavailable,
-)
+from tollway.chains.ports import Funds, NeedsUpkeep, Offer, Refusal, Terms, Unavailable
 from tollway.messages.calls import MintTarget, Payment, Pull
 
 # As in x402's own facilitators: time for the pull to reach a block.
@@ -84,15 +76,12 @@ class EvmVerifier:
     async def mint_room(self, wallet: str) -> int:
         client, cctp = self._client, self._client.calls.cctp
         head = await client.heads.latest()
-        *restrictions, minter = await client.node.views(
-            [*self._restrictions(wallet), cctp.local_minter()], head
-        )
-        self._refuse_restricted(wallet, *restrictions)
-        if any(
-            await client.node.views(cctp.pauses(addresses.from_bytes(minter.to_bytes(32))), head)
-        ):
+        questions = [*self._restrictions(wallet), cctp.local_minter()]
+        blacklisted, paused, minter = await client.node.views(questions, head)
+        self._refuse_restricted(wallet, blacklisted, paused)
+        if any(await client.node.views(cctp.pauses(minter), head)):
             raise Refusal(errors.PAUSED, f"CCTP is paused on {client.network.id}", can_heal=True)
-        if client.clock().timestamp() - head.timestamp > MAX_STATE_AGE_SECONDS:
+        if client.clock().timestamp() - head.timestamp > ports.MAX_STATE_AGE_SECONDS:
             raise Unavailable(f"the node of {client.network.id} has fallen behind")
         return MAX_AMOUNT
 
@@ -104,13 +93,10 @@ class EvmVerifier:
         queries = [scheme.spent_query(usdc) for scheme in schemes]
         questions = [usdc.balance_of(payer), *(query.state for query in queries)]
         balance, *states = await client.node.views(questions, head)
-        spent = (
-            payment.identity
-            for payment, scheme, query, state in zip(
-                payments, schemes, queries, states, strict=True
-            )
-            if state & query.mask or scheme.validity.stop <= head.timestamp
-        )
+        spent = set()
+        for payment, scheme, query, state in zip(payments, schemes, queries, states, strict=True):
+            if state & query.mask or scheme.validity.stop <= head.timestamp:
+                spent.add(payment.identity)
         return Funds(balance, frozenset(spent))
 
     def _restrictions(self, wallet: str) -> list[Invocation]:
@@ -148,18 +134,16 @@ class EvmVerifier:
         if (receipt := spending.receipt) is None or client.accounts.is_ours(receipt.sender):
             return None
         age_blocks = spending.tips.head.number - receipt.block_number
-        if age_blocks * client.network.block_seconds > MAX_STRANGERS_PULL_SECONDS:
+        if age_blocks * client.network.block_seconds > ports.MAX_STRANGERS_PULL_SECONDS:
             return None
         return int(receipt.block_number) if client.calls.proof(receipt, pull) else None
 
     async def _wallet_accepts(self, payment: Payment) -> bool:
         network = self._client.network
         signed = scheme_of(payment).digest_and_signature(network)
-        data = _ERC_1271 + encode(["bytes32", "bytes"], signed)
+        question = Invocation(payment.payer, _ERC_1271 + encode(["bytes32", "bytes"], signed))
         try:
-            answer = await self._client.node.run(
-                Invocation(payment.payer, data), None, network.max_gas
-            )
+            answer = await self._client.node.run(question, None, network.max_gas)
         except Reverted:
             return False
         return answer[:32] == _ERC_1271.ljust(32, b"\0")

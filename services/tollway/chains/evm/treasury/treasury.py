@@ -72,14 +72,11 @@ class EvmTreasury:
         client, tx_hash = self._client, tx_hash.strip().lower()
         if not _TX_HASH.fullmatch(tx_hash):
             return None
-        if tx_hash in self._receipts:
-            return self._receipts[tx_hash]
-        final = (await client.heads.tips()).final
-        receipt = (await client.node.receipts([tx_hash], under=final)).get(tx_hash)
-        if receipt and await client.ancestry.confirmed(final, [receipt]):
-            self._receipts[tx_hash] = receipt
-            return receipt
-        return None
+        if tx_hash not in self._receipts:
+            final = (await client.heads.tips()).final
+            receipts = await client.node.receipts([tx_hash], under=final)
+            self._receipts.update(await client.ancestry.confirmed(final, receipts.values()))
+        return self._receipts.get(tx_hash)
 
     async def _check(self, node: Node, url_name: str) -> None:
         network, calls = self._client.network, self._client.calls
