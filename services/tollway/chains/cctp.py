@@ -68,11 +68,8 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
         target = MintTarget(
             recipient=self.mint_recipient, caller=self.destination_caller, hook=self.hook
         )
-        return (self.amount * units_per_millionth, self.destination_domain, target) == (
-            burn.amount,
-            burn.destination_domain,
-            burn.target,
-        )
+        is_to_target = (self.destination_domain, target) == (burn.destination_domain, burn.target)
+        return is_to_target and self.amount * units_per_millionth == burn.amount
 
 
 def finality_threshold(burn: Burn) -> int:

@@ -57,13 +57,11 @@ class Iris:
         self._timeout = aiohttp.ClientTimeout(total=timeout_seconds)
 
     async def messages(self, source_domain: int, tx_hash: str) -> Answer:
-        status, body = await self._ask(
-            "GET", f"/v2/messages/{source_domain}?transactionHash={tx_hash}"
-        )
+        path = f"/v2/messages/{source_domain}?transactionHash={tx_hash}"
+        status, body = await self._ask("GET", path, expected=(200, 404))
         if status == 404:
             _read(body, dict)  # "Not yet" is JSON. An HTML 404 is a wrong URL.
             return Answer()
-        _expect_ok(status)
         messages = _read(body, _Messages).messages
         try:
             ready = [
@@ -80,22 +78,18 @@ class Iris:
 
     async def reattest(self, nonce: bytes) -> bool:
         """False when Iris refuses, as it does for a message that it holds to be final."""
-        status, _ = await self._ask("POST", f"/v2/reattest/0x{nonce.hex()}")
-        if status in (400, 404):
-            return False
-        _expect_ok(status)
-        return True
+        path = f"/v2/reattest/0x{nonce.hex()}"
+        status, _ = await self._ask("POST", path, expected=(200, 400, 404))
+        return status == 200
 
     async def fast_fee_ppm(self, source_domain: int, destination_domain: int) -> int:
         """The most to offer for a fast transfer. 0 where there is none."""
-        status, body = await self._ask(
-            "GET", f"/v2/burn/USDC/fees/{source_domain}/{destination_domain}"
-        )
-        _expect_ok(status)
+        path = f"/v2/burn/USDC/fees/{source_domain}/{destination_domain}"
+        _, body = await self._ask("GET", path, expected=(200,))
         fees = [f.minimum_fee for f in _read(body, list[_Fee]) if f.finality_threshold <= cctp.FAST]
         return math.ceil(max(fees, default=0) * 100 * FEE_HEADROOM)
 
-    async def _ask(self, method: str, path: str) -> tuple[int, bytes]:
+    async def _ask(self, method: str, path: str, expected: tuple[int, ...]) -> tuple[int, bytes]:
         try:
             async with self._http.request(method, self._url + path, timeout=self._timeout) as reply:
                 body = await reply.read()
@@ -105,12 +99,9 @@ class Iris:
         REQUESTS.labels(reply.status).inc()
         if reply.status == 429:
             raise Throttled("Iris answered 429")
+        if reply.status not in expected:
+            raise IrisAway(f"Iris answered {reply.status}")
         return reply.status, body
-
-
-def _expect_ok(status: int) -> None:
-    if status != 200:
-        raise IrisAway(f"Iris answered {status}")
 
 
 def _read(body: bytes, kind: type[_T]) -> _T:
