@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 from eth_utils.abi import function_signature_to_4byte_selector
 
-from tollway.chains.rpc import JsonRpc, RpcError
+from tollway.chains.rpc import JsonRpc, read
 from tollway.devnet.errors import DevnetError
 
 if TYPE_CHECKING:
@@ -43,13 +43,11 @@ async def transact(
 ) -> list[dict[str, Any]]:
     """Sends the transactions in order, mines them at once, and returns their receipts."""
     first = int(await rpc.call("eth_getTransactionCount", [sender, "pending"]), 16)
-    hashes = await ask_all(
-        rpc,
-        [
-            ("eth_sendTransaction", [{"from": sender, "nonce": hex(nonce), "gas": hex(GAS)} | tx])
-            for nonce, tx in enumerate(transactions, first)
-        ],
-    )
+    filled = [
+        {"from": sender, "nonce": hex(nonce), "gas": hex(GAS)} | transaction
+        for nonce, transaction in enumerate(transactions, first)
+    ]
+    hashes = await ask_all(rpc, [("eth_sendTransaction", [each]) for each in filled])
     for _ in range(MAX_BLOCKS_TO_LAND):
         await rpc.call("evm_mine")
         receipts = await ask_all(rpc, [("eth_getTransactionReceipt", [h]) for h in hashes])
@@ -63,8 +61,4 @@ async def transact(
 
 
 async def ask_all(rpc: JsonRpc, requests: Sequence[tuple[str, Any]]) -> list[Any]:
-    results = await rpc.batch(requests)
-    for result in results:
-        if isinstance(result, RpcError):
-            raise result
-    return results
+    return [read(result, object) for result in await rpc.batch(requests)]

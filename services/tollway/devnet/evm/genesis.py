@@ -38,36 +38,21 @@ def address_of(key: str) -> str:
 
 async def genesis(site: Site, rpc: JsonRpc) -> Genesis:
     network = known_networks()[site.network]
+    usdc = network["usdc"]
     treasury_key = new_key()
     gas_keys = tuple(new_key() for _ in range(GAS_KEYS))
     buyer_keys = tuple(new_key() for _ in range(BUYERS))
     code = await asyncio.to_thread(_code, network)
     await asyncio.to_thread(web3)  # Or its import would block the event loop.
-    proxy_slots = {b"implementation": TOKEN_CODE, b"admin": PROXY_ADMIN}
-    await ask_all(
-        rpc,
-        [("anvil_setCode", placed) for placed in code.items()]
-        + [
-            (
-                "anvil_setStorageAt",
-                [network["usdc"], _proxy_slot(name), "0x" + as_32_bytes(value).hex()],
-            )
-            for name, value in proxy_slots.items()
-        ]
-        + [
-            ("anvil_setBalance", [address_of(key), hex(GAS_WEI)])
-            for key in (treasury_key, *gas_keys, *buyer_keys)
-        ],
-    )
-    await transact(
-        rpc,
-        *_set_up_token(network),
-        *_set_up_cctp(network, site),
-        *(
-            call(network["usdc"], "mint(address,uint256)", address_of(key), BUYER_USDC * 10**6)
-            for key in buyer_keys
-        ),
-    )
+    await ask_all(rpc, [("anvil_setCode", placed) for placed in code.items()])
+    for name, address in {b"implementation": TOKEN_CODE, b"admin": PROXY_ADMIN}.items():
+        slot = "0x" + keccak(b"org.zeppelinos.proxy." + name).hex()
+        await rpc.call("anvil_setStorageAt", [usdc, slot, "0x" + as_32_bytes(address).hex()])
+    for key in (treasury_key, *gas_keys, *buyer_keys):
+        await rpc.call("anvil_setBalance", [address_of(key), hex(GAS_WEI)])
+    buyers = map(address_of, buyer_keys)
+    mints = [call(usdc, "mint(address,uint256)", buyer, BUYER_USDC * 10**6) for buyer in buyers]
+    await transact(rpc, *_set_up_token(network), *_set_up_cctp(network, site), *mints)
     await rpc.call("anvil_mine", [hex(FINAL_DEPTH)])
     return Genesis(
         treasury=address_of(treasury_key),
@@ -125,7 +110,3 @@ def _set_up_cctp(network: Mapping[str, Any], site: Site) -> Iterator[Transaction
 
 def _token_name(network: Mapping[str, Any]) -> str:
     return str(network.get("eip712Name", "USDC"))
-
-
-def _proxy_slot(name: bytes) -> str:
-    return "0x" + keccak(b"org.zeppelinos.proxy." + name).hex()
