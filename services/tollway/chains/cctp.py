@@ -55,7 +55,7 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
         return _LAYOUT.pack(*fixed) + bytes(hook)
 
     def as_sent(self) -> Self:
-        """Without the fields that the attester fills in."""
+        """The message as the burn emitted it, without the fields that the attester fills in."""
         return msgspec.structs.replace(
             self, nonce=bytes(32), finality_threshold_executed=0, fee_executed=0, expiration_block=0
         )

@@ -15,7 +15,7 @@ _MARK_BYTES: Final = 12
 
 
 def fence_for(epoch: str, size: int) -> list[Upkeep]:
-    """Each carries a mark of the epoch, or a forgotten fence with the same bytes would count."""
+    """The fence's upkeep, marked with the epoch so that no forgotten fence has the same bytes."""
     mark = sha256(epoch.encode()).digest()[:_MARK_BYTES]
     return [Upkeep(name=f"{_PREFIX}{mark.hex()}:{number}", data=mark) for number in range(size)]
 

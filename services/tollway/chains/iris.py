@@ -77,13 +77,13 @@ class Iris:
         return Answer(ready, next((m.delay_reason for m in messages if m.delay_reason), ""))
 
     async def reattest(self, nonce: bytes) -> bool:
-        """False when Iris refuses, as it does for a message that it holds to be final."""
+        """Asks for a new attestation. False if Iris refuses, as for a message that is final."""
         path = f"/v2/reattest/0x{nonce.hex()}"
         status, _ = await self._ask("POST", path, expected=(200, 400, 404))
         return status == 200
 
     async def fast_fee_ppm(self, source_domain: int, destination_domain: int) -> int:
-        """The most to offer for a fast transfer. 0 where there is none."""
+        """The highest fee to offer for a fast transfer, in ppm. 0 where the route has none."""
         path = f"/v2/burn/USDC/fees/{source_domain}/{destination_domain}"
         _, body = await self._ask("GET", path, expected=(200,))
         fees = [f.minimum_fee for f in _read(body, list[_Fee]) if f.finality_threshold <= cctp.FAST]
