@@ -19,14 +19,14 @@ from tollway.saga.records import Phase
 
 
 def signs_anew_on_timeout(patch):
-    ask = rounds.Rounds._ask
+    ask = rounds.Rounds._ask_chain
 
     def impatient(self, order, effect, standing):
-        if isinstance(standing, judge.InFlight) and self._signer.lingers(standing.newest):
+        if isinstance(standing, judge.InFlight) and self._submitter.lingers(standing.newest):
             standing = judge.NoLiveAttempt()
         return ask(self, order, effect, standing)
 
-    patch(rounds.Rounds, "_ask", impatient)
+    patch(rounds.Rounds, "_ask_chain", impatient)
 
 
 def broadcasts_before_the_commit(patch):
