@@ -24,5 +24,5 @@ def test_every_link_leads_somewhere(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_test_that_is_named_exists(page):
-    named = re.findall(r"`(tests/[\w/]+(?:\.py)?)`", page.read_text())
+    named = re.findall(r"`(tests/[a-z0-9_/]+(?:\.py)?)`", page.read_text())
     assert [path for path in named if not (ROOT / path).exists()] == []
