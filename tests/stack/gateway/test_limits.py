@@ -85,12 +85,17 @@ async def test_a_full_route_takes_more_only_once_its_money_has_arrived(edge, lim
     outcomes = await asyncio.gather(*map(outcome, payments))
 
     assert Counter(outcomes) == {"success": 3, "route_full": 9}
-    await edge.admin("POST", f"/merchants/{seller.id}/payouts")
     waiting = payments[outcomes.index("route_full")]
+
+    async def is_full():
+        return (await waiting.verify()).get("invalidReason") == "route_full"
 
     async def has_room():
         return (await waiting.verify())["isValid"]
 
+    # /verify may still see the usage from before these payments.
+    await until(is_full, "a full route")
+    await edge.admin("POST", f"/merchants/{seller.id}/payouts")
     await until(has_room, "room on the route")
     assert await seller.balance() > 0
 
