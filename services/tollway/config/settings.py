@@ -5,18 +5,16 @@ from typing import Annotated, Final, Literal
 from msgspec import Meta, field
 
 from tollway.chains.families import AnyNetwork
-from tollway.chains.network import Seconds, SecretRef, Section, Units
-from tollway.config.audit import Audit
+from tollway.chains.network import Count, Seconds, SecretRef, Section, Units
 from tollway.config.console import Console
-from tollway.config.discovery import Discovery
-from tollway.config.limits import Limits
-from tollway.config.retention import Retention
 from tollway.config.webhooks import Webhooks
 from tollway.messages.steps import Step
 from tollway.saga.retries import RETRIES, RetryPolicy
 
 # "host:port"
 Listen = Annotated[str, Meta(pattern=r"^\S+:\d{1,5}$")]
+Rate = Annotated[float, Meta(ge=0.001, le=10**9)]
+Days = Annotated[float, Meta(gt=0, le=36_500)]
 
 IRIS_MAINNET: Final = "https://iris-api.circle.com"
 IRIS_TESTNET: Final = "https://iris-api-sandbox.circle.com"
@@ -110,6 +108,74 @@ class Sagas(Section, frozen=True, kw_only=True):
     reply_hold_seconds: Seconds = 60
     # When a batch that is worth less than its fee is paid at the operator's cost.
     subsidy_after_seconds: Seconds = 30 * 86400
+
+
+class Audit(Section, frozen=True, kw_only=True):
+    # How often the recorders, all together, reconcile what is new.
+    period_seconds: Seconds = 300
+    # How often that run also reads again the postings that it has already passed.
+    sweep_seconds: Seconds = 86400
+    # How long a node may fail to show an effect that another node showed as final.
+    node_lag_seconds: Seconds = 120
+
+
+# Amounts in `[limits]` are in millionths of a USDC. docs/access.md explains each.
+class Allowance(Section, frozen=True, kw_only=True):
+    """What one merchant may do. None is no limit."""
+
+    requests_per_second: Rate | None = None
+    # A second's worth, unless set.
+    request_burst: Annotated[int, Meta(ge=1, le=10**9)] | None = None
+    largest_payment: Units | None = None
+    daily_volume: Units | None = None
+
+
+class MerchantLimit(Allowance, frozen=True, kw_only=True):
+    id: str
+
+
+class RouteLimit(Section, frozen=True, kw_only=True):
+    source: str = field(name="from")
+    destination: str = field(name="to")
+    in_flight: Units
+
+
+class GasLimit(Section, frozen=True, kw_only=True):
+    network: str
+    # For each merchant in 24 hours, in the smallest unit of the chain's own coin.
+    failed_pulls: Count
+
+
+class Limits(Allowance, frozen=True, kw_only=True):
+    merchants: tuple[MerchantLimit, ...] = ()
+    # For each route that `routes` does not name.
+    in_flight: Units | None = None
+    routes: tuple[RouteLimit, ...] = ()
+    gas: tuple[GasLimit, ...] = ()
+
+    # Requests in hand, for each listener of each replica.
+    max_requests: Annotated[int, Meta(ge=32)] = 4096
+    # Payments that are accepted and not yet pulled, for each network.
+    max_backlog: Count = 2000
+    body_seconds: Seconds = 10
+
+
+class Discovery(Section, frozen=True, kw_only=True):
+    # What /.well-known/x402.json calls this facilitator.
+    name: str = "Tollway"
+    self_registration: bool = False
+    registrations_per_hour: Count = 60
+    resources_per_merchant: Count = 1000
+    # A resource that no one has paid for in this long leaves the catalogue.
+    listing_seconds: Seconds = 30 * 86400
+
+
+class Retention(Section, frozen=True, kw_only=True):
+    enabled: bool = True
+    # How long a closed saga keeps its journal and its signed bytes.
+    detail_days: Days = 90
+    parked_days: Days = 90
+    every_seconds: Seconds = 600
 
 
 class Settings(Section, frozen=True, kw_only=True):

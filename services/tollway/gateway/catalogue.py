@@ -11,7 +11,7 @@ from cachetools import TTLCache
 
 from tollway.cache import MAX_ENTRIES, Recent
 from tollway.clock import Clock
-from tollway.config.discovery import Discovery
+from tollway.config.settings import Discovery
 from tollway.gateway.protocols import bazaar
 from tollway.gateway.protocols.bazaar import Declaration, Rejected
 from tollway.gateway.protocols.x402 import PaymentRequest

@@ -4,7 +4,7 @@ import asyncio
 from datetime import datetime, timedelta
 from typing import Final
 
-from tollway.config.retention import Retention
+from tollway.config.settings import Retention
 from tollway.loops import repeat
 from tollway.runtime.process import Process
 from tollway.store import retention
