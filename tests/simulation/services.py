@@ -10,8 +10,7 @@ from tests.simulation.journal import Journal, TreasuryBook
 from tests.simulation.loop import Process
 from tests.simulation.sagas import SagaStore
 from tollway.attestation_poller.poller import Poller
-from tollway.burner.fence import Fence
-from tollway.burner.guard import Guard
+from tollway.burner.guard import Fence, Guard
 from tollway.chains.sender.sender import Sender
 from tollway.config.pricing import rules_of
 from tollway.coordinator.committer import Committer

@@ -7,8 +7,7 @@ from tests.simulation import checks
 from tests.simulation.chance import Violation
 from tests.simulation.run import World
 from tollway.attestation_poller import judge as iris_judge
-from tollway.burner.fence import Fence
-from tollway.burner.guard import Guard
+from tollway.burner.guard import Fence, Guard
 from tollway.chains.ports import Depth, Unseen, Void
 from tollway.chains.sender import judge, rounds
 from tollway.chains.sender.submitter import Submitter

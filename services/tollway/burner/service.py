@@ -6,8 +6,7 @@ from functools import partial
 from typing import Any, Final
 
 from tollway.burner.destinations import Destinations
-from tollway.burner.fence import Fence
-from tollway.burner.guard import Guard
+from tollway.burner.guard import Fence, Guard
 from tollway.chains.burn_target import misaddressed
 from tollway.chains.network import Network
 from tollway.chains.ports import Chain, DeliveredBurn

@@ -17,9 +17,9 @@ from tollway.clock import Clock, wall_clock
 from tollway.config.settings import Settings
 from tollway.operations.errors import ApiError
 from tollway.operations.networks import Chains
-from tollway.store.books import check_treasuries
 from tollway.store.database import Database, open_database
 from tollway.store.schema import missing_migrations
+from tollway.store.treasuries import check_treasuries
 
 NATS_SECONDS = 15
 

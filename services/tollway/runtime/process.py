@@ -22,7 +22,7 @@ from tollway.loops import Outage, log_failure
 from tollway.messages.envelopes import OutgoingMessage
 from tollway.runtime.ops import Readiness, listening, ops_app
 from tollway.runtime.telemetry import telemetry
-from tollway.store import books, parked
+from tollway.store import parked, treasuries
 from tollway.store.database import Database, open_database
 from tollway.store.schema import missing_migrations
 
@@ -102,7 +102,7 @@ class Process:
         async def are_open() -> bool:
             while True:
                 try:
-                    return await books.check_treasuries(self.database, self.networks)
+                    return await treasuries.check_treasuries(self.database, self.networks)
                 except Outage as error:
                     log_failure("reading the treasuries", error)
                 await asyncio.sleep(RECHECK_SECONDS)

@@ -1,12 +1,14 @@
 """Each treasury's opening balance, and whether its journal can be trusted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from msgspec import Struct
 
+from tollway.chains.families import family_of
 from tollway.chains.network import Network
 from tollway.chains.ports import DeliveredBurn, History
+from tollway.config.secrets import ConfigError
 from tollway.store.database import Connection, Database, Queryable, records
 
 
@@ -40,6 +42,25 @@ async def load(source: Queryable) -> dict[str, TreasuryRow]:
                  ) AS unknown FROM treasuries) t"""
     rows = await records(source, TreasuryRow, sql)
     return {row.network: row for row in rows}
+
+
+def is_treasury(network: Network, address: str) -> bool:
+    if family_of(network.id).addresses_ignore_case:
+        return address.lower() == network.treasury.lower()
+    return address == network.treasury
+
+
+async def check_treasuries(source: Queryable, networks: Iterable[Network]) -> bool:
+    """Returns whether all the books are open. Raises `ConfigError` for another treasury's."""
+    opened = await load(source)
+    rows = [(network, opened.get(network.id)) for network in networks]
+    for network, row in rows:
+        if row is not None and not is_treasury(network, row.address):
+            raise ConfigError(
+                f'networks."{network.id}".treasury: expected {row.address}, whose books this '
+                f"database keeps, not {network.treasury}. Set it back, or use a new database"
+            )
+    return all(row is not None for _, row in rows)
 
 
 async def why_cannot_sign(source: Queryable, network: str) -> str | None:

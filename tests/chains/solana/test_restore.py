@@ -15,8 +15,7 @@ from tests.chains.solana.test_silence import (
 )
 from tests.support.hostile.solana import Backends
 from tests.support.solana_cluster import BUYER, KEYS
-from tollway.burner.fence import Fence
-from tollway.burner.guard import Guard
+from tollway.burner.guard import Fence, Guard
 from tollway.chains.ports import Unavailable, Void
 from tollway.chains.sender.attempts import EffectRequest
 from tollway.chains.solana import adapter

@@ -18,9 +18,9 @@ from tollway.config.secrets import ConfigError, is_here, reveal
 from tollway.config.settings import Settings
 from tollway.loops import Outage
 from tollway.store import treasuries
-from tollway.store.books import is_treasury
 from tollway.store.database import Database, open_database
 from tollway.store.schema import missing_migrations
+from tollway.store.treasuries import is_treasury
 
 MIGRATE: Final = "run `tollway migrate`"
 
