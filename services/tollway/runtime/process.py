@@ -6,14 +6,15 @@ import logging
 import signal
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack
-from typing import Any, Final
+from functools import partial
+from typing import Any, Final, TypeVar
 
 import aiohttp
 
 from tollway.bus.connection import Bus, open_bus
 from tollway.chains.families import adapter_of
 from tollway.chains.network import Network
-from tollway.chains.ports import Misconfigured, Treasury, Unavailable
+from tollway.chains.ports import Misconfigured, Treasury
 from tollway.chains.rpc import JsonRpc
 from tollway.clock import Clock, wall_clock
 from tollway.config.secrets import ConfigError, reveal
@@ -27,6 +28,8 @@ from tollway.store.database import Database, open_database
 from tollway.store.schema import missing_migrations
 
 log = logging.getLogger(__name__)
+
+_T = TypeVar("_T")
 
 READINESS_TIMEOUT_SECONDS: Final = 3
 RECHECK_SECONDS: Final = 1
@@ -85,27 +88,15 @@ class Process:
 
     async def check_chain(self, network: Network) -> None:
         """Returns once the chain shows that it is the configured one, however long it takes."""
-        treasury = self.treasury(network)
-        while True:
-            try:
-                return await treasury.check()
-            except Unavailable as error:
-                log_failure(f"checking {network.id}", error)
-            await asyncio.sleep(RECHECK_SECONDS)
+        await _until_answered(f"checking {network.id}", self.treasury(network).check)
 
     async def check_books(self) -> None:
         """Raises `ConfigError` if a treasury's books are kept for another address.
 
         Books that are not open yet are watched, since a burner with other settings may open them.
         """
-
-        async def are_open() -> bool:
-            while True:
-                try:
-                    return await treasuries.check_treasuries(self.database, self.networks)
-                except Outage as error:
-                    log_failure("reading the treasuries", error)
-                await asyncio.sleep(RECHECK_SECONDS)
+        check = partial(treasuries.check_treasuries, self.database, self.networks)
+        are_open = partial(_until_answered, "reading the treasuries", check)
 
         async def watch() -> None:
             while not await are_open():  # noqa: ASYNC110 (another process opens them)
@@ -198,11 +189,17 @@ async def run_service(
 
 
 async def _await_schema(database: Database) -> None:
+    check = partial(missing_migrations, database)
+    while missing := await _until_answered("reading the schema", check):
+        log.warning("waiting for `tollway migrate` to apply %s", missing[0])
+        await asyncio.sleep(RECHECK_SECONDS)
+
+
+async def _until_answered(what: str, ask: Callable[[], Awaitable[_T]]) -> _T:
+    """Returns what `ask` returns, and asks again for as long as an outage lasts."""
     while True:
         try:
-            if not (missing := await missing_migrations(database)):
-                return
-            log.warning("waiting for `tollway migrate` to apply %s", missing[0])
+            return await ask()
         except Outage as error:
-            log_failure("reading the schema", error)
+            log_failure(what, error)
         await asyncio.sleep(RECHECK_SECONDS)
