@@ -25,7 +25,7 @@ from tollway.chains.sender.attempts import (
 from tollway.messages.calls import Proof
 from tollway.saga.records import Entry, is_payout_id
 from tollway.store import doubts, sagas, treasuries
-from tollway.store.database import Connection, Database, Queryable, as_columns
+from tollway.store.database import Connection, Database, Queryable, as_columns, column
 
 MAX_TEND_PAUSE: Final = timedelta(seconds=30)
 
@@ -246,8 +246,7 @@ async def _end(
                    AND ending IS DISTINCT FROM 'landed' ORDER BY tx_hash FOR NO KEY UPDATE))
                AND (new.ending <> 'void' OR NOT a.seen_final OR slot_has_other(a))
              RETURNING a.tx_hash"""
-    ended = await connection.fetch(sql, *as_columns(rows), network, now)
-    return len(ended)
+    return len(await connection.fetch(sql, *as_columns(rows), network, now))
 
 
 async def conclude(
@@ -268,8 +267,8 @@ async def conclude(
              SELECT *, $6, $7
              FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[], $5::bytea[])
              ON CONFLICT DO NOTHING RETURNING effect_key"""
-    inserted = await connection.fetch(sql, *as_columns(claims), network, now)
-    if rest := proofs.keys() - {row[0] for row in inserted}:
+    inserted = await column(connection, sql, *as_columns(claims), network, now)
+    if rest := proofs.keys() - set(inserted):
         sql = "SELECT effect_key FROM proofs WHERE effect_key = ANY($1)"
-        rest -= {row[0] for row in await connection.fetch(sql, list(rest))}
+        rest -= set(await column(connection, sql, list(rest)))
     return rest

@@ -13,7 +13,7 @@ from tollway.messages.steps import Step, effect_key
 from tollway.saga.postings import Posting, StrayMovement, treasury_change
 from tollway.saga.records import Saga
 from tollway.store import sagas, treasuries
-from tollway.store.database import Connection, Database, Queryable, as_columns, records
+from tollway.store.database import Connection, Database, Queryable, as_columns, column, records
 from tollway.store.treasuries import TreasuryRow
 
 FIRST_ID: Final = -(2**63)
@@ -93,7 +93,7 @@ async def _snapshot(database: Database) -> AsyncIterator[Connection]:
 
 async def unaudited_effects(source: Queryable, after: str, limit: int) -> list[str]:
     sql = "SELECT effect_key FROM proofs WHERE NOT audited AND effect_key > $1 ORDER BY 1 LIMIT $2"
-    return [row[0] for row in await source.fetch(sql, after, limit)]
+    return await column(source, sql, after, limit)
 
 
 async def newest_audited_id(source: Queryable) -> int:
@@ -116,8 +116,7 @@ async def unaudited_rows(
                    FROM ledger WHERE id BETWEEN $1 AND $2) l
              FULL JOIN (SELECT * FROM audited_postings WHERE id BETWEEN $1 AND $2) a USING (id)
              WHERE l.digest IS DISTINCT FROM a.digest"""
-    found = await records(source, UnauditedRow, sql, first, last)
-    return found, last
+    return await records(source, UnauditedRow, sql, first, last), last
 
 
 async def gas_mismatches(
@@ -204,8 +203,7 @@ async def remember(
     sql = """INSERT INTO audited_postings
              SELECT * FROM unnest($1::bigint[], $2::uuid[], $3::text[], $4::text[], $5::text[])
              ON CONFLICT DO NOTHING RETURNING id"""
-    inserted = await connection.fetch(sql, *as_columns(rows))
-    new = {row["id"] for row in inserted}
+    new = set(await column(connection, sql, *as_columns(rows)))
     balances, booked = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for each in passed:
         if each.row.id in new:

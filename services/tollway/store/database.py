@@ -123,6 +123,11 @@ async def record_or_none(
     return next(iter(await records(source, kind, sql, *arguments)), None)
 
 
+async def column(source: Queryable, sql: str, *arguments: object) -> list[Any]:
+    """Runs a query, and returns the first value of each row."""
+    return [row[0] for row in await source.fetch(sql, *arguments)]
+
+
 async def insert_records(
     target: Queryable, table: str, rows: Sequence[msgspec.Struct], clause: str = ""
 ) -> None:

@@ -121,8 +121,7 @@ async def page(
 async def replay(source: Queryable, endpoint_id: str, event_id: str, now: datetime) -> bool:
     sql = """UPDATE webhook_deliveries SET status = 'pending', due_at = $3, attempts = 0
              WHERE endpoint_id = $1 AND event_id = $2 RETURNING true"""
-    rows = await source.fetch(sql, endpoint_id, event_id, now)
-    return bool(rows)
+    return bool(await source.fetch(sql, endpoint_id, event_id, now))
 
 
 async def replay_failed(source: Queryable, endpoint_id: str, now: datetime, limit: int) -> int:
@@ -131,8 +130,7 @@ async def replay_failed(source: Queryable, endpoint_id: str, now: datetime, limi
                  SELECT number FROM webhook_deliveries WHERE endpoint_id = $1 AND status = 'failed'
                  ORDER BY number LIMIT $3))
              RETURNING true"""
-    rows = await source.fetch(sql, endpoint_id, now, limit)
-    return len(rows)
+    return len(await source.fetch(sql, endpoint_id, now, limit))
 
 
 async def prune(source: Queryable, before: datetime, limit: int) -> int:
@@ -142,5 +140,4 @@ async def prune(source: Queryable, before: datetime, limit: int) -> int:
                  WHERE created_at < $1 AND (due_at IS NULL OR due_at < $1)
                  LIMIT $2 FOR UPDATE SKIP LOCKED))
              RETURNING true"""
-    rows = await source.fetch(sql, before, limit)
-    return len(rows)
+    return len(await source.fetch(sql, before, limit))

@@ -22,7 +22,7 @@ from tollway.saga.table import (
     states_with,
 )
 from tollway.store import attempts, pools, sagas
-from tollway.store.database import Connection, Database, Queryable, records
+from tollway.store.database import Connection, Database, Queryable, column, records
 from tollway.store.states import listed
 
 _UNSENT: Final = [State.NEW, *VOIDABLE]
@@ -72,11 +72,11 @@ async def unproven(source: Queryable, network: str, outflow: Outflow, limit: int
               SELECT id FROM candidate WHERE NOT EXISTS (SELECT FROM proofs WHERE effect_key = key)
               ORDER BY EXISTS (SELECT FROM attempts WHERE effect_key = key AND slot = $5) DESC,
                        created_at, id LIMIT $6"""
-    rows = await source.fetch(
-        sql, network, outflow.recipient, outflow.amount, _REFUNDING, outflow.slot, limit
+    ids = await column(
+        source, sql, network, outflow.recipient, outflow.amount, _REFUNDING, outflow.slot, limit
     )
-    found = {saga.id: saga for saga in await sagas.load(source, [row["id"] for row in rows])}
-    return [found[row["id"]] for row in rows if row["id"] in found]
+    found = {saga.id: saga for saga in await sagas.load(source, ids)}
+    return [found[id] for id in ids if id in found]
 
 
 async def payees(source: Queryable, limit: int, recipient: str) -> list[Merchant]:
@@ -190,8 +190,7 @@ async def lift(
     """Marks an unknown transaction as accounted for. Returns False if it already was."""
     sql = """UPDATE halts SET accounted_at = now(), accounted_by = $3, accounted_as = $4
              WHERE network = $1 AND tx_hash = $2 AND accounted_at IS NULL RETURNING tx_hash"""
-    rows = await connection.fetch(sql, network, tx_hash, sender, accounted_as)
-    return bool(rows)
+    return bool(await connection.fetch(sql, network, tx_hash, sender, accounted_as))
 
 
 class UnjournaledTransaction(Struct, frozen=True, kw_only=True):

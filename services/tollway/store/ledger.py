@@ -9,7 +9,7 @@ from tollway.saga.postings import Posting, postings_of
 from tollway.saga.records import SAGA_VERSION
 from tollway.saga.table import State
 from tollway.store import sagas
-from tollway.store.database import Connection, Database, Queryable, insert_records
+from tollway.store.database import Connection, Database, Queryable, column, insert_records
 
 ROWS_PER_SUM: Final = 100_000
 ROWS_PER_PAGE: Final = 2000
@@ -39,8 +39,8 @@ async def record(database: Database, saga_ids: Collection[str], backlog: int) ->
                          (SELECT version FROM payouts WHERE id = u.saga_id)) <= $2
                      ORDER BY id LIMIT $1 FOR UPDATE SKIP LOCKED))
                  RETURNING saga_id"""
-        rows = await connection.fetch(sql, backlog, SAGA_VERSION)
-        found = await sagas.load(connection, {*saga_ids, *(row["saga_id"] for row in rows)})
+        queued = await column(connection, sql, backlog, SAGA_VERSION)
+        found = await sagas.load(connection, {*saga_ids, *queued})
         await post(connection, [posting for saga in found for posting in postings_of(saga)])
     return {saga.id for saga in found}
 

@@ -9,7 +9,7 @@ import msgspec
 
 from tollway.saga.merchants import Merchant
 from tollway.saga.table import VOIDABLE
-from tollway.store.database import Connection, Queryable, record_or_none, records, upsert
+from tollway.store.database import Connection, Queryable, column, record_or_none, records, upsert
 
 # Names a key without giving it away: the start of its SHA-256.
 _KEY_ID: Final = "'key_' || left(encode(sha256, 'hex'), 12)"
@@ -81,5 +81,4 @@ async def page(source: Queryable, after: str, limit: int) -> list[Merchant]:
 async def lock_voidable_payouts(connection: Connection, merchant_id: str) -> list[str]:
     sql = """SELECT id FROM payouts WHERE state <> 'settled' AND state = ANY($2)
                AND merchant_id = $1 ORDER BY id FOR NO KEY UPDATE"""
-    rows = await connection.fetch(sql, merchant_id, list(VOIDABLE))
-    return [row["id"] for row in rows]
+    return await column(connection, sql, merchant_id, list(VOIDABLE))

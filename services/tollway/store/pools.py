@@ -11,7 +11,7 @@ from tollway.saga.pooling import Accrual, Batch, Pool, PoolSummary, takes_dust
 from tollway.saga.records import SAGA_VERSION, Payout
 from tollway.saga.table import State, Trigger
 from tollway.store import sagas
-from tollway.store.database import Connection, Database, Queryable, as_columns, records
+from tollway.store.database import Connection, Database, Queryable, as_columns, column, records
 from tollway.store.states import state_after
 
 # Members are read and written this many at a time, so that nothing holds the event loop for long.
@@ -171,8 +171,8 @@ async def start_release(connection: Connection, payout_id: str, first: Collectio
     ids = await _member_ids(connection, payout_id, "")
     sql = "SELECT members > $2 FROM payouts WHERE id = $1"
     if await connection.fetchval(sql, payout_id, MEMBERS_PER_STATEMENT):
-        refunds = await connection.fetch("SELECT saga_id FROM signals WHERE kind = 'refund'")
-        ids = [*first, *(row[0] for row in refunds)]
+        refunds = await column(connection, "SELECT saga_id FROM signals WHERE kind = 'refund'")
+        ids = [*first, *refunds]
     await release_where(connection, _LISTED_MEMBERS, payout_id, ids, skip_locked=True)
     sql = """INSERT INTO releases SELECT id, merchant_id, network FROM payouts
              WHERE id = $1 AND EXISTS (SELECT FROM settlements WHERE payout_id = $1)"""
@@ -200,8 +200,7 @@ async def release_more(database: Database) -> bool:
 async def _member_ids(connection: Connection, payout_id: str, after: str) -> list[str]:
     sql = """SELECT settlement_id FROM payout_members WHERE payout_id = $1 AND settlement_id > $2
              ORDER BY settlement_id LIMIT $3"""
-    rows = await connection.fetch(sql, payout_id, after, MEMBERS_PER_STATEMENT)
-    return [row[0] for row in rows]
+    return await column(connection, sql, payout_id, after, MEMBERS_PER_STATEMENT)
 
 
 async def bridge_rates(source: Queryable) -> dict[tuple[str, str], int]:

@@ -15,7 +15,7 @@ from tollway.chains.ports import Attempt
 from tollway.messages.calls import Upkeep
 from tollway.messages.steps import Step, effect_key
 from tollway.store.attempts import decode_attempt
-from tollway.store.database import Connection, Database, Queryable
+from tollway.store.database import Connection, Database, Queryable, column
 from tollway.store.search import CLOSED
 
 _NO_CALL: Final = Upkeep(name="trimmed")
@@ -53,8 +53,7 @@ async def forget_parked(target: Queryable, before: datetime, limit: int) -> int:
     sql = """DELETE FROM parked WHERE id = ANY(array(
                  SELECT id FROM parked WHERE parked_at < $1 ORDER BY id LIMIT $2
                  FOR UPDATE SKIP LOCKED)) RETURNING id"""
-    rows = await target.fetch(sql, before, limit)
-    return len(rows)
+    return len(await target.fetch(sql, before, limit))
 
 
 async def _take_postponed(connection: Connection, now: datetime, limit: int) -> set[str]:
@@ -62,8 +61,7 @@ async def _take_postponed(connection: Connection, now: datetime, limit: int) -> 
                  SELECT saga_id FROM retention_postponed WHERE due_at <= $1
                  ORDER BY due_at LIMIT $2))
              RETURNING saga_id"""
-    rows = await connection.fetch(sql, now, limit)
-    return {row[0] for row in rows}
+    return set(await column(connection, sql, now, limit))
 
 
 async def _advance(

@@ -11,7 +11,7 @@ from tollway.messages.steps import effect_key
 from tollway.saga.engine import Decision
 from tollway.saga.records import SAGA_VERSION, Entry, Payout, Saga, Settlement, is_payout_id
 from tollway.saga.table import State
-from tollway.store.database import Connection, Queryable, as_json, insert_records, records
+from tollway.store.database import Connection, Queryable, as_json, column, insert_records, records
 
 _TABLES: Final[dict[type[Saga], str]] = {Payout: "payouts", Settlement: "settlements"}
 
@@ -54,8 +54,7 @@ async def load(
 async def existing(source: Queryable, ids: Collection[str]) -> set[str]:
     sql = """SELECT id FROM payouts WHERE id = ANY($1)
              UNION ALL SELECT id FROM settlements WHERE id = ANY($1)"""
-    rows = await source.fetch(sql, list(ids))
-    return {row["id"] for row in rows}
+    return set(await column(source, sql, list(ids)))
 
 
 async def due(source: Queryable, now: datetime, limit: int) -> list[str]:
@@ -63,8 +62,7 @@ async def due(source: Queryable, now: datetime, limit: int) -> list[str]:
              UNION ALL
              (SELECT id FROM settlements WHERE due_at <= $1 AND version <= $3
               ORDER BY due_at LIMIT $2)"""
-    rows = await source.fetch(sql, now, limit, SAGA_VERSION)
-    return [row["id"] for row in rows]
+    return await column(source, sql, now, limit, SAGA_VERSION)
 
 
 async def signed(connection: Connection, sagas: Sequence[Saga]) -> set[str]:
@@ -75,8 +73,7 @@ async def signed(connection: Connection, sagas: Sequence[Saga]) -> set[str]:
     sql = """SELECT effect_key FROM attempts
              WHERE effect_key = ANY($1) AND (ending IS NULL OR ending = 'landed')
              UNION ALL SELECT effect_key FROM proofs WHERE effect_key = ANY($1)"""
-    rows = await connection.fetch(sql, list(ids))
-    return {ids[row["effect_key"]] for row in rows}
+    return {ids[key] for key in await column(connection, sql, list(ids))}
 
 
 async def insert(connection: Queryable, kind: type[Saga], sagas: Sequence[Saga]) -> set[str]:
@@ -85,8 +82,7 @@ async def insert(connection: Queryable, kind: type[Saga], sagas: Sequence[Saga])
     sql = f"""INSERT INTO {table}
               SELECT * FROM json_populate_recordset(NULL::{table}, $1) ORDER BY id
               ON CONFLICT (id) DO NOTHING RETURNING id"""
-    rows = await connection.fetch(sql, as_json(sagas))
-    return {row["id"] for row in rows}
+    return set(await column(connection, sql, as_json(sagas)))
 
 
 async def update(connection: Connection, decisions: Sequence[Decision]) -> None:

@@ -9,7 +9,7 @@ from tollway.chains.families import family_of
 from tollway.chains.network import Network
 from tollway.chains.ports import DeliveredBurn, History
 from tollway.config.secrets import ConfigError
-from tollway.store.database import Connection, Database, Queryable, records
+from tollway.store.database import Connection, Database, Queryable, column, records
 
 
 class TreasuryRow(Struct, frozen=True, kw_only=True):
@@ -114,7 +114,7 @@ class SqlTreasuryBook:
 
     async def seen_final(self, keys: Sequence[str]) -> set[str]:
         sql = "SELECT effect_key FROM attempts WHERE effect_key = ANY($1) AND seen_final"
-        return {row[0] for row in await self._database.fetch(sql, keys)}
+        return set(await column(self._database, sql, keys))
 
     async def compare(
         self, seen: TreasuryRow, tx_hashes: Sequence[str], cursor: str, *, clear: bool
@@ -148,5 +148,4 @@ async def _note_final(connection: Connection, network: str, tx_hashes: Sequence[
     await connection.execute(sql, network, tx_hashes)
     sql = """SELECT tx_hash FROM halts
              WHERE network = $1 AND tx_hash = ANY($2) AND accounted_at IS NULL ORDER BY place"""
-    rows = await connection.fetch(sql, network, tx_hashes)
-    return [row["tx_hash"] for row in rows]
+    return await column(connection, sql, network, tx_hashes)
