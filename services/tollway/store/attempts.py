@@ -151,14 +151,9 @@ class SqlAttemptStore:
                      $1::text[], $2::text[], $3::int[], $4::text[], $5::bigint[], $6::timestamptz[],
                      $7::bytea[]) new(tx_hash, effect_key, number, signer, slot, signed_at, body)
                  ORDER BY signer, slot, effect_key"""
+        columns = [*as_columns(rows), [msgspec.msgpack.encode(attempt) for attempt in attempts]]
         await target.execute(
-            sql,
-            *as_columns(rows),
-            [msgspec.msgpack.encode(attempt) for attempt in attempts],
-            self._patience,
-            self._network,
-            self._service,
-            replacement,
+            sql, *columns, self._patience, self._network, self._service, replacement
         )
 
     @asynccontextmanager

@@ -96,13 +96,9 @@ class Polls:
         sql = """UPDATE attestation_polls
                  SET due_at = now() + make_interval(secs => $3), reattesting = $4, attested = $5
                  WHERE payout_id = $1 AND delivery = $2"""
+        command, kept = poll.command, attested and msgspec.msgpack.encode(attested)
         await self._database.execute(
-            sql,
-            poll.command.saga_id,
-            poll.command.delivery,
-            seconds,
-            poll.reattesting,
-            attested and msgspec.msgpack.encode(attested),
+            sql, command.saga_id, command.delivery, seconds, poll.reattesting, kept
         )
 
     async def unheard(self, most: int) -> list[tuple[Poll, Attested]]:

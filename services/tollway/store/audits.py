@@ -142,17 +142,15 @@ async def evidence(database: Database, references: Collection[str]) -> Evidence:
     ids = list(references)
     async with _snapshot(database) as connection:
         found = {saga.id: saga for saga in await sagas.load(connection, ids)}
-        unreadable = await sagas.existing(connection, [id for id in ids if id not in found])
-        queued = await connection.fetchval(
-            "SELECT array(SELECT saga_id FROM unrecorded WHERE saga_id = ANY($1))", ids
-        )
+        others = [id for id in ids if id not in found]
+        unreadable = await sagas.existing(connection, others)
+        sql = "SELECT array(SELECT saga_id FROM unrecorded WHERE saga_id = ANY($1))"
+        queued = await connection.fetchval(sql, ids)
         sql = """SELECT row_to_json(m) FROM unnest($1::text[]) reference JOIN movements m
                    ON network = split_part(reference, '/', 1)
                   AND event_id = split_part(reference, '/', 2) COLLATE "C"
                  WHERE booked_as IS NOT NULL"""
-        strays = await records(
-            connection, StrayMovement, sql, [id for id in ids if id not in found]
-        )
+        strays = await records(connection, StrayMovement, sql, others)
         sql = """SELECT p.*, (SELECT amount FROM movements m
                               WHERE m.network = p.network AND m.event_id = p.event_id) AS moved
                  FROM proofs p WHERE effect_key = ANY($1)"""
@@ -215,21 +213,16 @@ async def remember(
     sql = """INSERT INTO audited_balances AS b VALUES ($1, $2, $3)
              ON CONFLICT (network, account) DO UPDATE SET balance = b.balance + $3"""
     await connection.executemany(sql, [(*key, change) for key, change in balances.items()])
-    await connection.executemany(
-        "UPDATE movements SET booked = booked + $3 WHERE network = $1 AND event_id = $2",
-        [(*key, change) for key, change in booked.items()],
-    )
+    sql = "UPDATE movements SET booked = booked + $3 WHERE network = $1 AND event_id = $2"
+    await connection.executemany(sql, [(*key, change) for key, change in booked.items()])
 
 
 async def audited_books(database: Database, network: str) -> AuditedBooks:
     async with _snapshot(database) as connection:
-        balances = await connection.fetch(
-            "SELECT account, balance FROM audited_balances WHERE network = $1", network
-        )
-        unbooked = await connection.fetchval(
-            "SELECT sum(amount - booked) FROM movements WHERE network = $1 AND booked <> amount",
-            network,
-        )
+        sql = "SELECT account, balance FROM audited_balances WHERE network = $1"
+        balances = await connection.fetch(sql, network)
+        sql = "SELECT sum(amount - booked) FROM movements WHERE network = $1 AND booked <> amount"
+        unbooked = await connection.fetchval(sql, network)
         return AuditedBooks(
             treasury=(await treasuries.load(connection)).get(network),
             balances={account: int(balance) for account, balance in balances},

@@ -78,17 +78,8 @@ async def take_due(
              FROM chosen WHERE d.number = chosen.number
                AND d.number = ANY(array(SELECT number FROM chosen))
              RETURNING json_build_object('endpoint', e, 'delivery', d)"""
-    return await records(
-        source,
-        DueDelivery,
-        sql,
-        now,
-        again_at,
-        list(in_hand),
-        list(in_hand.values()),
-        per_endpoint,
-        limit,
-    )
+    busy, held = list(in_hand), list(in_hand.values())
+    return await records(source, DueDelivery, sql, now, again_at, busy, held, per_endpoint, limit)
 
 
 async def conclude(source: Queryable, attempted: Sequence[WebhookDelivery]) -> None:
@@ -99,11 +90,8 @@ async def conclude(source: Queryable, attempted: Sequence[WebhookDelivery]) -> N
              FROM json_populate_recordset(NULL::webhook_deliveries, $1) new
              WHERE d.number = new.number AND d.number = ANY($2)
                AND (d.attempts, d.attempted_at) = (new.attempts, new.attempted_at)"""
-    await source.execute(
-        sql,
-        as_json({name: getattr(delivery, name) for name in fields} for delivery in attempted),
-        [delivery.number for delivery in attempted],
-    )
+    news = as_json({name: getattr(delivery, name) for name in fields} for delivery in attempted)
+    await source.execute(sql, news, [delivery.number for delivery in attempted])
 
 
 async def page(

@@ -46,13 +46,9 @@ async def append(database: Database, seen: TreasuryRow, page: History) -> bool:
         sql = """UPDATE treasuries SET history_cursor = $3, moved = moved + $4,
                      surplus = coalesce($5 - opening_balance - moved - $4, surplus)
                  WHERE network = $1 AND history_cursor IS NOT DISTINCT FROM $2 RETURNING network"""
+        moved = sum(movement.amount for movement in page.movements)
         if not await connection.fetch(
-            sql,
-            seen.network,
-            seen.history_cursor,
-            page.cursor,
-            sum(movement.amount for movement in page.movements),
-            page.balance,
+            sql, seen.network, seen.history_cursor, page.cursor, moved, page.balance
         ):
             return False
         sql = """INSERT INTO movements (network, event_id, tx_hash, amount, counterparty)

@@ -9,7 +9,7 @@ import msgspec
 from tollway.messages.calls import Payment
 from tollway.saga.records import Settlement
 from tollway.saga.table import AWAITING_INCLUSION
-from tollway.store.database import Queryable, as_json
+from tollway.store.database import Queryable, as_columns, as_json, column
 
 
 class Payer(NamedTuple):
@@ -35,10 +35,7 @@ async def totals(source: Queryable, payers: Sequence[Payer]) -> list[int]:
                      WHERE (network, payer) = (a.network, a.payer))
              FROM unnest($1::text[], $2::text[]) WITH ORDINALITY a(network, payer, place)
              ORDER BY place"""
-    rows = await source.fetch(
-        sql, [payer.network for payer in payers], [payer.address for payer in payers]
-    )
-    return [int(row[0] or 0) for row in rows]
+    return [int(total or 0) for total in await column(source, sql, *as_columns(payers))]
 
 
 async def summaries(source: Queryable, payers: Sequence[Payer]) -> list[PayerSummary]:
@@ -51,12 +48,7 @@ async def summaries(source: Queryable, payers: Sequence[Payer]) -> list[PayerSum
              SELECT network, payment->>'payer', payment, NULL FROM settlements
              WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($3)
                AND payment->>'payer' = ANY($2)"""
-    rows = await source.fetch(
-        sql,
-        [payer.network for payer in payers],
-        [payer.address for payer in payers],
-        list(AWAITING_INCLUSION),
-    )
+    rows = await source.fetch(sql, *as_columns(payers), list(AWAITING_INCLUSION))
     accepted, under_way = {}, defaultdict[Payer, list[Payment]](list)
     for network, address, payment, total in rows:
         if payment is None:

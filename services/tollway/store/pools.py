@@ -76,12 +76,8 @@ async def summaries(source: Queryable, *, batching: bool) -> list[PoolSummary]:
 
 async def lock(connection: Connection, keys: Collection[tuple[str, str]], limit: int) -> list[Pool]:
     """Locks and returns pools by (merchant, network), except those another coordinator holds."""
-    merchants = await records(
-        connection,
-        Merchant,
-        "SELECT row_to_json(m) FROM merchants m WHERE id = ANY($1) FOR NO KEY UPDATE SKIP LOCKED",
-        [merchant_id for merchant_id, _ in keys],
-    )
+    sql = "SELECT row_to_json(m) FROM merchants m WHERE id = ANY($1) FOR NO KEY UPDATE SKIP LOCKED"
+    merchants = await records(connection, Merchant, sql, [merchant_id for merchant_id, _ in keys])
     by_id = {merchant.id: merchant for merchant in merchants}
     if not (held := [key for key in keys if key[0] in by_id]):
         return []

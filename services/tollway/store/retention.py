@@ -92,14 +92,13 @@ async def _drop_signed_bytes(connection: Connection, saga_ids: Sequence[str]) ->
     sql = """SELECT effect_key, number, body FROM attempts
              WHERE effect_key = ANY($1) AND ending IS NOT NULL"""
     rows = await connection.fetch(sql, [effect_key(id, step) for id in saga_ids for step in Step])
-    await connection.executemany(
-        "UPDATE attempts SET body = $3 WHERE effect_key = $1 AND number = $2",
-        [
-            (key, number, trimmed)
-            for key, number, body in rows
-            if (trimmed := msgspec.msgpack.encode(_without_bytes(decode_attempt(body)))) != body
-        ],
-    )
+    changes = [
+        (key, number, trimmed)
+        for key, number, body in rows
+        if (trimmed := msgspec.msgpack.encode(_without_bytes(decode_attempt(body)))) != body
+    ]
+    sql = "UPDATE attempts SET body = $3 WHERE effect_key = $1 AND number = $2"
+    await connection.executemany(sql, changes)
 
 
 def _without_bytes(attempt: Attempt) -> Attempt:

@@ -97,11 +97,8 @@ async def update(connection: Connection, decisions: Sequence[Decision]) -> None:
         sql = f"""UPDATE {table} t SET {", ".join(assignments)}
                   FROM json_populate_recordset(NULL::{table}, $1) new
                   WHERE t.id = new.id AND t.id = ANY($2)"""
-        await connection.execute(
-            sql,
-            as_json(_news(decision, findings) for decision in changed),
-            [decision.saga.id for decision in changed],
-        )
+        news = as_json(_news(decision, findings) for decision in changed)
+        await connection.execute(sql, news, [decision.saga.id for decision in changed])
 
 
 def _news(decision: Decision, findings: Sequence[str]) -> dict[str, object]:

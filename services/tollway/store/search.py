@@ -150,13 +150,8 @@ async def transactions(source: Queryable, saga_id: str) -> list[Transaction]:
                  WHERE effect_key = ANY($1)
                    AND NOT EXISTS (SELECT FROM attempts WHERE tx_hash = p.tx_hash OFFSET 0)
              ) t ORDER BY at DESC LIMIT $2"""
-    found = await records(
-        source,
-        Transaction,
-        sql,
-        [effect_key(id, step) for id in ids for step in Step],
-        MAX_TRANSACTIONS,
-    )
+    keys = [effect_key(id, step) for id in ids for step in Step]
+    found = await records(source, Transaction, sql, keys, MAX_TRANSACTIONS)
     return found[::-1]
 
 

@@ -35,11 +35,9 @@ def claim_of(caller: str) -> str:
 
 
 async def find(database: Database, ids: Sequence[str]) -> list[Settlement | None]:
-    found = await records(
-        database, Settlement, "SELECT row_to_json(s) FROM settlements s WHERE id = ANY($1)", ids
-    )
-    by_id = {settlement.id: settlement for settlement in found}
-    return [by_id.get(id) for id in ids]
+    sql = "SELECT row_to_json(s) FROM settlements s WHERE id = ANY($1)"
+    found = {row.id: row for row in await records(database, Settlement, sql, ids)}
+    return [found.get(id) for id in ids]
 
 
 async def claim(
@@ -202,10 +200,8 @@ async def _undo(connection: Connection, settlement: Settlement, grace_ends_at: d
 
 
 async def newest_pull_hash(database: Database, settlement_id: str) -> str | None:
-    tx_hash: str | None = await database.fetchval(
-        "SELECT tx_hash FROM attempts WHERE effect_key = $1 ORDER BY number DESC LIMIT 1",
-        effect_key(settlement_id, Step.PULL),
-    )
+    sql = "SELECT tx_hash FROM attempts WHERE effect_key = $1 ORDER BY number DESC LIMIT 1"
+    tx_hash: str | None = await database.fetchval(sql, effect_key(settlement_id, Step.PULL))
     return tx_hash
 
 

@@ -86,12 +86,8 @@ async def totals(database: Database, merchant_id: str, before: datetime) -> Tota
         if sum(group["count"] for group in groups) < ROWS_PER_MARK:
             return sums
         position = groups[0]["at"], groups[0]["id"]
-        await database.execute(
-            "INSERT INTO ledger_marks VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
-            merchant_id,
-            *position,
-            as_json(sums.items()),
-        )
+        sql = "INSERT INTO ledger_marks VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING"
+        await database.execute(sql, merchant_id, *position, as_json(sums.items()))
 
 
 async def pages(

@@ -103,13 +103,9 @@ class SqlTreasuryBook:
                                          signings_cursor, opening_slot, cleared_epoch)
                  VALUES ($1, $2, $3, $4, $4, $5, database_epoch())
                  ON CONFLICT (network) DO NOTHING"""
+        network = self._network
         await self._database.execute(
-            sql,
-            self._network.id,
-            self._network.treasury,
-            opening.balance,
-            opening.cursor,
-            opening.next_slot,
+            sql, network.id, network.treasury, opening.balance, opening.cursor, opening.next_slot
         )
 
     async def seen_final(self, keys: Sequence[str]) -> set[str]:
