@@ -47,12 +47,10 @@ def settings_from(table: Table, environment: Mapping[str, str] = {}) -> Settings
         if name == "networks":
             values[name] = _networks(parts)
         elif name == "retries":
-            values[name] = dict(RETRIES) | {
-                Step(step): _section(
-                    RetryPolicy, [_table(RETRIES[Step(step)]), *rows], f"{name}.{step}"
-                )
-                for step, rows in _merge(parts, Step, name).items()
-            }
+            values[name] = dict(RETRIES)
+            for step, rows in _merge(parts, Step, name).items():
+                usual = msgspec.to_builtins(RETRIES[Step(step)])
+                values[name][Step(step)] = _section(RetryPolicy, [usual, *rows], f"{name}.{step}")
         else:
             values[field.name] = _section(field.type, parts, name)
     try:
@@ -154,10 +152,6 @@ def _override(name: str, value: Any) -> Table:
     for key in reversed(match[1].split("__")):
         value = {key: value}
     return dict(value)
-
-
-def _table(struct: msgspec.Struct) -> Table:
-    return dict(msgspec.to_builtins(struct))
 
 
 def _fold(name: str) -> str:

@@ -23,9 +23,8 @@ class EventHandler:
 
     async def handle(self, event: Event, _traceparent: str = "") -> None:
         # A saga that exists but was not loaded is in a pool or payout, or is a later release's.
-        if not await self._apply(event) and not await self._committer.store.existing(
-            [event.saga_id]
-        ):
+        was_loaded = await self._apply(event)
+        if not was_loaded and not await self._committer.store.existing([event.saga_id]):
             raise UnknownSaga(f"the database has no saga {event.saga_id}")
 
     async def wake_due(self) -> bool:

@@ -77,11 +77,9 @@ def rule(kind: SignalKind, target: Target) -> Ruling:
             return _refund(settlement)
         case SignalKind.REFUND, Settlement(), Payout(state=State.VOIDED):
             return Hold()  # It is on its way back to the pool.
-        case (SignalKind.REFUND, Settlement(), Payout() as payout) | (
-            SignalKind.VOID,
-            _,
-            Payout() as payout,
-        ):
+        case SignalKind.REFUND, Settlement(), Payout() as payout:
+            return _void(payout, target.signed)
+        case SignalKind.VOID, _, Payout() as payout:
             return _void(payout, target.signed)
     return Refuse(f"{kind} does not apply to {target.active.id}")
 

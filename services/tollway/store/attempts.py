@@ -117,7 +117,15 @@ class SqlAttemptStore:
             return await conclude(connection, self._network, endings, proofs, now)
 
     async def note_doubts(self, reasons: Mapping[str, str]) -> None:
-        await doubts.note(self._database, self._network, reasons)
+        sql = """UPDATE attempts a SET doubt = new.doubt
+                 FROM unnest($2::text[], $3::text[]) new(tx_hash, doubt)
+                 WHERE a.network = $1 AND a.tx_hash = new.tx_hash AND a.tx_hash = ANY(array(
+                     SELECT tx_hash FROM attempts
+                     JOIN unnest($2, $3) n(tx_hash, reason) USING (tx_hash)
+                     WHERE network = $1 AND ending IS NULL AND doubt IS DISTINCT FROM reason
+                     FOR NO KEY UPDATE OF attempts SKIP LOCKED))"""
+        texts = [reason.replace("\0", "") for reason in reasons.values()]
+        await self._database.execute(sql, self._network, list(reasons), texts)
 
     async def neglected(self, now: datetime, limit: int) -> Sequence[EffectRequest]:
         """Returns requests for the open attempts that no sender has tended lately.

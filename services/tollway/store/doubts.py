@@ -1,6 +1,5 @@
 """Attempts whose time is up while no node shows how they ended."""
 
-from collections.abc import Mapping
 from datetime import datetime
 
 from msgspec import Struct
@@ -16,19 +15,6 @@ class Doubt(Struct, frozen=True, kw_only=True, rename="camel"):
     reason: str
     # The treasury's history has it, so it has landed and only its receipt is missing.
     seen_final: bool
-
-
-async def note(target: Queryable, network: str, reasons: Mapping[str, str]) -> None:
-    """Records why attempts are in doubt. `reasons` is by transaction hash."""
-    sql = """UPDATE attempts a SET doubt = new.doubt
-             FROM unnest($2::text[], $3::text[]) new(tx_hash, doubt)
-             WHERE a.network = $1 AND a.tx_hash = new.tx_hash AND a.tx_hash = ANY(array(
-                 SELECT tx_hash FROM attempts JOIN unnest($2, $3) n(tx_hash, reason) USING (tx_hash)
-                 WHERE network = $1 AND ending IS NULL AND doubt IS DISTINCT FROM reason
-                 FOR NO KEY UPDATE OF attempts SKIP LOCKED))"""
-    await target.execute(
-        sql, network, list(reasons), [reason.replace("\0", "") for reason in reasons.values()]
-    )
 
 
 async def open_ones(source: Queryable, limit: int, tx_hash: str | None = None) -> list[Doubt]:
