@@ -5,15 +5,9 @@ from typing import Final
 
 from msgspec import Struct
 
+from tollway.saga import table
 from tollway.saga.records import Payout, Phase, Saga, Settlement
-from tollway.saga.table import (
-    ABANDONED_PULL,
-    AWAITING_DEPTH,
-    AWAITING_INCLUSION,
-    RESUMABLE,
-    VOIDABLE,
-    State,
-)
+from tollway.saga.table import State
 
 # The sender of a void that takes a payment out of its payout because its seller was never told.
 RETURNED_CLAIM: Final = "a returned claim"
@@ -85,9 +79,9 @@ def rule(kind: SignalKind, target: Target) -> Ruling:
 
 
 def _retry(saga: Saga) -> Ruling:
-    if saga.state in RESUMABLE:
+    if saga.state in table.RESUMABLE:
         return Apply()
-    if saga.state in ABANDONED_PULL:
+    if saga.state in table.ABANDONED_PULL:
         return Refuse("a failed pull cannot be resumed: the buyer must sign a new payment")
     if saga.state in (State.SETTLED, State.REFUNDED, State.VOIDED):
         return Refuse(f"it is already {saga.state}")
@@ -100,7 +94,7 @@ def _retry(saga: Saga) -> Ruling:
 
 
 def _cancel(settlement: Settlement, signed: bool) -> Ruling:
-    if settlement.state in ABANDONED_PULL:
+    if settlement.state in table.ABANDONED_PULL:
         return Refuse("its pull has already ended")
     if settlement.state in (State.NEW, State.PULLING) and not signed:
         return Apply()
@@ -110,9 +104,9 @@ def _cancel(settlement: Settlement, signed: bool) -> Ruling:
 def _refund(settlement: Settlement) -> Ruling:
     if settlement.direct:
         return Refuse("a direct payment never enters the treasury")
-    if settlement.state in AWAITING_INCLUSION | AWAITING_DEPTH:
+    if settlement.state in table.AWAITING_INCLUSION | table.AWAITING_DEPTH:
         return Hold()
-    if settlement.state in ABANDONED_PULL:
+    if settlement.state in table.ABANDONED_PULL:
         return Refuse("no money was pulled")
     if settlement.state in (State.UNCLAIMED, State.ACCRUING):
         return Apply()
@@ -124,6 +118,6 @@ def _void(payout: Payout, signed: bool) -> Ruling:
         return Hold()
     if payout.state is State.VOIDED:
         return Refuse("the payout is already void")
-    if payout.state not in VOIDABLE:
+    if payout.state not in table.VOIDABLE:
         return Refuse("the money has already left the treasury")
     return Hold() if signed else Apply()

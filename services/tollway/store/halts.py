@@ -10,23 +10,17 @@ from tollway.chains.network import Network
 from tollway.chains.ports import Attempt, Outflow, Signed
 from tollway.chains.sender.attempts import End, Ending
 from tollway.messages.calls import Call, Proof
+from tollway.saga import table
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Accrual
 from tollway.saga.records import Saga
-from tollway.saga.table import (
-    AWAITING_DEPTH,
-    AWAITING_INCLUSION,
-    VOIDABLE,
-    State,
-    Trigger,
-    states_with,
-)
+from tollway.saga.table import VOIDABLE, State, Trigger, states_with
 from tollway.store import attempts, pools, sagas
 from tollway.store.database import Connection, Database, Queryable, column, records
 from tollway.store.states import listed
 
 _UNSENT: Final = [State.NEW, *VOIDABLE]
-_BEING_PULLED: Final = AWAITING_INCLUSION | AWAITING_DEPTH
+_BEING_PULLED: Final = table.AWAITING_INCLUSION | table.AWAITING_DEPTH
 _REFUNDING: Final = (State.REFUNDING, State.REFUND_PENDING)
 _IN_CUSTODY: Final = [*_BEING_PULLED, *_REFUNDING, State.UNCLAIMED]
 
