@@ -76,7 +76,7 @@ def _networks(layers: list[Any]) -> dict[str, Any]:
 
 
 def _with_own_addresses(network: Network, networks: Iterable[Network]) -> Network:
-    """Within a family, one key has the same address on every network."""
+    """Returns the network with our addresses on its family's others, which are ours here too."""
     ours = [
         address
         for other in networks
@@ -88,7 +88,7 @@ def _with_own_addresses(network: Network, networks: Iterable[Network]) -> Networ
 
 
 def _section(kind: Any, layers: list[Any], where: str) -> Any:
-    """Each field is converted alone, so that an error can name it."""
+    """Returns the layers as one `kind`. Fields are converted singly, so an error can name one."""
     fields = {field.encode_name: field for field in msgspec.structs.fields(kind)}
     given = {name: parts[-1] for name, parts in _merge(layers, fields, where).items()}
     values = {}

@@ -17,7 +17,7 @@ def is_reference(value: str) -> bool:
 
 
 def is_here(reference: str) -> bool:
-    """Each pod is given only its own secrets, so one that is absent is no fault."""
+    """Whether this host has the secret. Each pod has only its own, so absence is no fault."""
     kind, _, name = reference.partition(":")
     return name in os.environ if kind == "env" else os.path.lexists(Path(name))
 
@@ -38,7 +38,7 @@ def reveal(value: str) -> str:
 
 
 def keys_of(network: Network, *, treasury: bool) -> Keys:
-    """Only the burner asks for the treasury's key. It takes gas keys too, where it is given any."""
+    """Returns the network's gas keys, if any are set, and for the burner the treasury's key."""
     needed = "treasuryKey" if treasury else "gasKeys"
     reference = network.treasury_key if treasury else network.gas_keys
     if reference is None:

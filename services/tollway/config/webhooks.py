@@ -36,7 +36,7 @@ class Webhooks(Section, frozen=True, kw_only=True):
                 ) from None
 
     def may_reach(self, text: str) -> bool:
-        """Takes an IP address. Any other spelling of one, such as 2130706433, is refused."""
+        """Whether a webhook may go to this IP address. A spelling such as 2130706433 is refused."""
         try:
             address = _carried(ip_address(text))
         except ValueError:
