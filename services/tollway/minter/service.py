@@ -1,4 +1,4 @@
-"""It holds gas keys alone, and they hold no USDC."""
+"""Delivers attested messages. It has only gas keys, which hold no USDC."""
 
 from tollway.messages.steps import Step
 from tollway.runtime.process import Process

@@ -5,8 +5,8 @@ worker's result (`apply_result`), the time (`apply_timer`), or a signal (`retry`
 decision collects the new row, its journal entries and at most one command, which then commit in
 one transaction. Nothing here does I/O: the time and the jitter arrive in `DecisionInputs`.
 
-`state` says which step the saga is at, and only `fire` changes it, by a row of `table.py`.
-`phase` says what happens within that step when `due_at` comes:
+`state` says which step the saga is at. It changes by a row of `table.py`: here through `fire`, and
+in SQL through `store/states.py`. `phase` says what happens within the step when `due_at` comes:
 
     ISSUED       a command is out            issue it again, or fail the attempt if it timed out
     WAITING      the worker said "not yet"   issue it again, in the same attempt

@@ -1,4 +1,4 @@
-"""What has been accepted from each payer, and how much of it is still to be pulled."""
+"""Inserts new settlements, and counts what each payer has promised and has still to pay."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -2,7 +2,6 @@
 
 On EVM a message is a 32-byte Keccak digest, which is signed as it is. A signature is 65 bytes of
 ECDSA over secp256k1: r, s in the lower half of its range, and the recovery id, 0 or 1.
-A remote signer limits its own waits, and raises `Unavailable` when it gets no signature.
 """
 
 import re

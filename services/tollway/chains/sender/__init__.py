@@ -1,20 +1,26 @@
 """Makes each effect (a pull, transfer, burn, mint, refund or upkeep) happen on chain once.
 
-`sender.py` holds commands, and runs their effects through rounds. A round (`rounds.py`) reads the
-stored attempts (`attempts.py`), asks the chain about each, judges them (`judge.py`) and acts.
-`submitter.py` signs an attempt, commits its bytes, and only then broadcasts it. So any replica can
-run the next round after a crash, and no transaction exists that the database does not know.
+`sender.py` holds each command for up to its `hold_seconds`, and runs its effect through rounds: one
+at once, then one at each block. A third loop runs rounds for stored attempts that no command holds.
+A round (`rounds.py`) reads the attempts (`attempts.py`), asks the chain about each, judges them
+(`judge.py`), acts, and returns a `RoundResult`. `submitter.py` signs an attempt, commits its bytes,
+and only then broadcasts it. So after a crash any replica can run the next round.
 
-    Transaction status            Effect status   The round              The command ends with
-    no live attempt               NoLiveAttempt   dry-runs, signs, sends Failed, if that is refused
-    Unseen                        InFlight        resends or reprices    Waiting, when time is up
-    Mined, proof, not final       Confirming      waits                  Waiting, when time is up
-    Mined, proof, final           Landed          stores the proof       Landed
-    Mined, failed, not final      InFlight        waits                  Waiting, when time is up
-    Mined, failed, final; Void    AttemptFailed   ends the attempt       Failed
-    Mined, no proof or failure    InFlight        never signs again      Waiting, when time is up
+    The transaction is           Effect status  The round               The command ends with
+    none that can land           NoLiveAttempt  dry-runs, signs, sends  Failed if the dry run fails
+    Unseen                       InFlight       resends or reprices     Waiting (*)
+    Mined with proof, not final  Confirming     waits                   Waiting, if finality is far
+    Mined with proof, final      Landed         stores the proof        Landed
+    failed or filler, not final  InFlight       waits                   Waiting (*)
+    the same and final, or Void  AttemptFailed  ends the attempt        Failed
+    a success with no event      InFlight       never signs again       Waiting (*)
+    not known: no one answers                   tries again             Failed (*)
 
-After `Failed` the coordinator sends a new command, whose round finds no live attempt and signs.
+(*) When the hold is over. An effect that may not be signed yet also ends so, with `Waiting`.
+After `Failed` the coordinator may send a new command, which signs anew unless it is `watch_only`.
+
+On the way, a pull yields `Included` at answer depth, which lets the gateway answer the seller, and
+`Reorganised` if it drops out. A dry run may ask for upkeep first, or end a mint with `Outdated`.
 Before it reports a failure or a long wait, a round asks `Chain.find` whether someone else made the
-pull or mint. That counts as landed. A pull that no one can make any more ends with `Voided`.
+pull or mint, which counts as landed. A pull that no one can make any more ends with `Voided`.
 """

@@ -1,4 +1,4 @@
-"""Effects and their attempts as they are stored, and the port through which the sender does so."""
+"""Effects and their attempts, and the port that stores them. `store/attempts.py` has the SQL."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime

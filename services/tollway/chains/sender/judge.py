@@ -48,7 +48,7 @@ class Judgement(Struct, frozen=True):
     standing: EffectStatus
     # The attempts that have now ended for good.
     endings: list[Ending]
-    # The attempt to keep sending. Its slot must be used up even if someone else made the call.
+    # The attempt to send again. Its slot must be used up even if someone else made the call.
     unsent: Attempt | None
     # By hash: why an attempt that is still live cannot be judged.
     doubts: Mapping[str, str] = {}

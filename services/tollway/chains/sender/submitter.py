@@ -1,4 +1,4 @@
-"""Signs, commits and only then broadcasts. Nothing else in Tollway sends a transaction."""
+"""Signs, commits and only then broadcasts. No service sends a transaction in any other way."""
 
 import asyncio
 from collections.abc import Sequence
