@@ -51,18 +51,18 @@ class Submitter:
             for _ in range(SLOT_RACES):
                 try:
                     fresh = await self._sign(drafts)
-                    barred = await self._store.append(fresh) if fresh else {}
+                    blocked = await self._store.append(fresh) if fresh else {}
                 except SlotTaken:
                     continue
                 except Refusal as refusal:
                     return waits | {drafted.order.key: refusal.detail for drafted in drafts}
-                if not barred:
+                if not blocked:
                     await self._broadcast([attempt for _, attempt in fresh])
                     return waits | {
                         request.key: self.news_of(attempt) for request, attempt in fresh
                     }
-                waits |= barred
-                drafts = [drafted for drafted in drafts if drafted.order.key not in barred]
+                waits |= blocked
+                drafts = [drafted for drafted in drafts if drafted.order.key not in blocked]
         return waits
 
     def lingers(self, attempt: Attempt) -> bool:

@@ -46,8 +46,10 @@ async def perform(request: PageRequest) -> web.Response:
         await parked.replay(gateway.database, gateway.bus, subject, sender, gateway.clock())
     elif action is Action.PAUSE:
         await gateway.controls.bar(kind, subject, sender, await _reason(request))
-    else:
+    elif action is Action.RESUME:
         await gateway.controls.lift(kind, subject, sender)
+    else:
+        raise not_found("page")
     return redirect(url(_page_of(action, subject), done=action))
 
 
