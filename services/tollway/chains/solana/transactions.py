@@ -43,7 +43,10 @@ class UnsignedTransaction(Struct, frozen=True):
     def with_signatures(self, ours: Mapping[Pubkey, Signature]) -> Signed:
         """Puts each of our signatures in its place. A buyer's stays where it is."""
         message = self.transaction.message
-        places = zip(message.account_keys, self.transaction.signatures, strict=False)
+        required = message.account_keys[: message.header.num_required_signatures]
+        if not {required[0]} <= ours.keys() <= set(required):
+            raise ValueError("the keys that signed are not the transaction's signers")
+        places = zip(required, self.transaction.signatures, strict=True)
         signatures = [ours.get(address, given) for address, given in places]
         return Signed(
             tx_hash=str(signatures[0]),

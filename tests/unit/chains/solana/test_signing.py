@@ -5,13 +5,14 @@ import json
 import pytest
 from solders.hash import Hash
 from solders.instruction import AccountMeta, Instruction
+from solders.keypair import Keypair
 from solders.transaction import VersionedTransaction
 
 from tests.support.solana_cluster import BUYER, GAS, KEYS, NETWORK, TREASURY
 from tests.support.solana_payloads import ACCEPTED, read
 from tests.support.solana_signer import RemoteSigner
 from tollway.chains.ports import Keys, Misconfigured
-from tollway.chains.solana import adapter, lookup_table
+from tollway.chains.solana import adapter, lookup_table, tokens
 from tollway.chains.solana.addresses import MEMO, Addresses
 from tollway.chains.solana.keys import Signers, first_gas_signer
 from tollway.chains.solana.transactions import TransactionPlan, sign_all, unit_price
@@ -93,6 +94,14 @@ async def test_the_released_functions_still_take_and_give_keypairs():
     plan = TransactionPlan(signers=[keyring.treasury()], instructions=[])
     terms = (Hash.default(), 150, 1)
     assert [plan.sign(*terms)] == await sign_all([plan.compile(*terms)])
+
+
+@pytest.mark.parametrize("signers", [[GAS], [GAS, Keypair()]])
+async def test_a_plan_that_lacks_a_signer_gives_no_transaction(signers):
+    spend = tokens.transfer(Addresses.of(NETWORK).usdc, TREASURY.pubkey(), GAS.pubkey(), 1)
+    plan = TransactionPlan(signers=signers, instructions=[spend])
+    with pytest.raises(ValueError, match=r"signers|shorter"):
+        await sign_all([plan.compile(Hash.default(), 150, 1)])
 
 
 def test_a_lookup_table_needs_a_solana_network_and_a_gas_key():
