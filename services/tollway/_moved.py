@@ -283,7 +283,6 @@ NAMES: Final[dict[str, str]] = {
 # A new name with a module in front is a function that takes `self`.
 MEMBERS: Final[dict[str, str]] = {
     "chains.evm.chain:EvmChain.chores": "due_upkeep",
-    "chains.evm.schemes.exact.authorization:Authorization.of": "chains.evm.schemes.exact.authorization:decode",
     "chains.evm.usdc:Usdc.is_spent": "_retired.evm:is_spent",
     "chains.evm.usdc:Usdc.pull": "_retired.evm:pull",
     "chains.evm.usdc:Usdc.pull_by_bytes": "_retired.evm:pull_by_bytes",
@@ -291,6 +290,9 @@ MEMBERS: Final[dict[str, str]] = {
     "chains.ports:Chain.chores": "due_upkeep",
     "chains.sender.attempts:EffectRequest.for_chore": "for_upkeep",
     "chains.sender.sender:Sender.do_chores": "do_upkeep",
+    # A plan's signers were keypairs.
+    "chains.solana.keys:MemorySigner.pubkey": "_keypair.pubkey",
+    "chains.solana.keys:MemorySigner.sign_message": "_keypair.sign_message",
     "chains.solana.calls:Planner.chores": "due_upkeep",
     "chains.solana.chain:SolanaChain.chores": "due_upkeep",
     "chains.solana.node:Node.holds": "_retired.solana:holds",

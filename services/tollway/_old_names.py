@@ -78,6 +78,19 @@ def _add_old_names(module: ModuleType) -> None:
         owner, old = _split(module, path)
         alias = _RetiredMethod(new) if ":" in new else property(attrgetter(new))
         setattr(owner, old, inspect.getattr_static(owner, new, alias))
+        _honour_overrides(owner, old, new)
+
+
+def _honour_overrides(owner: Any, old: str, new: str) -> None:
+    """Tollway calls a method by its new name, and a subclass may define it under the old."""
+    earlier = vars(owner).get("__init_subclass__")
+
+    def init_subclass(cls: Any, /, **options: Any) -> None:
+        (earlier.__get__(None, cls) if earlier else super(owner, cls).__init_subclass__)(**options)
+        if old in vars(cls) and new not in vars(cls):
+            setattr(cls, new, vars(cls)[old])
+
+    owner.__init_subclass__ = classmethod(init_subclass)
 
 
 class _RetiredMethod:

@@ -6,12 +6,16 @@ import pkgutil
 from importlib import import_module
 
 import pytest
+from msgspec.structs import asdict, replace
 
 import tollway
 from tests.support.paths import ROOT
+from tests.support.solana_cluster import NETWORK
 from tollway._moved import MODULES, NAMES
+from tollway.chains.ports import Chain
 from tollway.chains.sender import judge
 from tollway.chains.sender.attempts import Effect, EffectRequest
+from tollway.chains.solana.settings import SolanaNetwork
 from tollway.coordinator.committer import Committer, UnitOfWork
 from tollway.messages.calls import Upkeep
 
@@ -50,6 +54,21 @@ def test_old_methods_and_keywords_do_what_the_new_ones_do():
     upkeep = Upkeep(name="approve")
     assert EffectRequest.for_chore("eip155:1", upkeep).key == "upkeep:eip155:1:approve"
     assert judge.judge(Effect(), fates={}) == judge.judge(Effect(), statuses={})
+
+
+async def test_an_override_under_an_old_name_is_what_tollway_calls():
+    class Network(SolanaNetwork, frozen=True):
+        @property
+        def bar_to_mints(self):
+            return f"ours, not {super().bar_to_mints}"
+
+    class Idle(Chain):
+        async def chores(self, burns):
+            return ["ours"]
+
+    network = Network(**asdict(replace(NETWORK, lookup_table="a table")))
+    assert network.why_cannot_mint == "ours, not None"
+    assert await Idle().due_upkeep([]) == ["ours"]
 
 
 def test_the_source_imports_nothing_by_an_old_name():

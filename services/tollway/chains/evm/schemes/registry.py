@@ -17,7 +17,7 @@ PARSERS: Final[Mapping[str, Callable[[EvmNetwork, Accounts], SchemeParser]]] = {
 }
 # By the key `scheme` in the JSON of `Payment.authorization`.
 DECODERS: Final[Mapping[str, Callable[[Payment], EvmScheme]]] = {
-    "exact": authorization.decode,
+    "exact": authorization.Authorization.of,
 }
 
 

@@ -1,6 +1,6 @@
 """An EIP-3009 authorization: what the payer signed, its call, revert texts and events."""
 
-from typing import ClassVar, Final
+from typing import ClassVar, Final, Self
 
 import msgspec
 from eth_abi.abi import encode
@@ -56,6 +56,10 @@ class Authorization(msgspec.Struct, frozen=True, kw_only=True):
     # From an ERC-6492 wrapper: the factory call that makes the payer's wallet.
     deployment: Invocation | None = None
     plain: bool = False
+
+    @classmethod
+    def of(cls, payment: Payment) -> Self:
+        return msgspec.json.decode(payment.authorization, type=cls)
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)
@@ -118,7 +122,3 @@ class Authorization(msgspec.Struct, frozen=True, kw_only=True):
         places = {log.log_index + 1 for log in logs if (log.address, log.topics) == used}
         moves = usdc.moves(log for log in logs if log.log_index in places)
         return first_move(moves, self.payer, self.pay_to, self.value)
-
-
-def decode(payment: Payment) -> Authorization:
-    return msgspec.json.decode(payment.authorization, type=Authorization)
