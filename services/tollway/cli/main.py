@@ -3,31 +3,13 @@
 import argparse
 import gc
 import sys
+from importlib import import_module
 from importlib.metadata import version
 from typing import Final, NoReturn
 
 import uvloop
 
 from tollway.chains.ports import Misconfigured
-from tollway.cli import (
-    attempts,
-    audit,
-    check,
-    contracts,
-    controls,
-    demo,
-    dev,
-    init,
-    keys,
-    ledger,
-    merchants,
-    migrate,
-    parked,
-    run,
-    settlements,
-    solana,
-    treasury,
-)
 from tollway.cli.common import CommandError
 from tollway.cli.output import plain
 from tollway.config.secrets import ConfigError
@@ -38,23 +20,23 @@ ALLOCATIONS_PER_COLLECTION: Final = 50_000
 
 # A new module of commands is added here. `tollway --help` keeps this order.
 _COMMAND_MODULES: Final = (
-    attempts,
-    audit,
-    check,
-    contracts,
-    controls,
-    demo,
-    dev,
-    init,
-    keys,
-    ledger,
-    merchants,
-    migrate,
-    parked,
-    run,
-    settlements,
-    solana,
-    treasury,
+    "tollway.cli.attempts",
+    "tollway.cli.audit",
+    "tollway.cli.check",
+    "tollway.cli.contracts",
+    "tollway.cli.controls",
+    "tollway.cli.demo",
+    "tollway.cli.dev",
+    "tollway.cli.init",
+    "tollway.cli.keys",
+    "tollway.cli.ledger",
+    "tollway.cli.merchants",
+    "tollway.cli.migrate",
+    "tollway.cli.parked",
+    "tollway.cli.run",
+    "tollway.cli.settlements",
+    "tollway.cli.solana",
+    "tollway.cli.treasury",
 )
 
 
@@ -65,8 +47,8 @@ def parser() -> argparse.ArgumentParser:
     root.add_argument("--version", action="version", version=version("tollway"))
     root.add_argument("--config", metavar="FILE", help="the settings (default: $TOLLWAY_CONFIG)")
     commands = root.add_subparsers(metavar="COMMAND", required=True)
-    for module in _COMMAND_MODULES:
-        module.register(commands)
+    for name in _COMMAND_MODULES:
+        import_module(name).register(commands)
     return root
 
 
