@@ -1,6 +1,7 @@
 """What a merchant can see and do with its own money. Another merchant's gives a 404."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
+from functools import partial
 from typing import Final
 
 from aiohttp import web
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.shared_api.payouts import list_members, list_payouts, show_payout
-from tollway.gateway.web.http import Access, Handler, Routes
+from tollway.gateway.web.http import MERCHANT_PREFIXES, Access, Routes
 from tollway.loops import log_failure
 from tollway.operations import statements
 from tollway.operations.errors import bad_request, not_found
@@ -21,20 +22,12 @@ from tollway.saga.signals import SignalKind
 from tollway.store.search import SettlementWithPayout
 
 routes = Routes("seller")
+_merchant_route = partial(routes, access=Access.MERCHANT, under=MERCHANT_PREFIXES)
 
 _FORMATS: Final = {
     "json": ("application/json", statements.as_json),
     "csv": ("text/csv; charset=utf-8", statements.as_csv),
 }
-
-
-def _merchant_route(method: str, path: str, **details: object) -> Callable[[Handler], Handler]:
-    def add(handler: Handler) -> Handler:
-        for prefix in ("", "/m/{merchantId}"):
-            routes(method, prefix + path, Access.MERCHANT, **details)(handler)
-        return handler
-
-    return add
 
 
 @_merchant_route("GET", "/balance")

@@ -7,7 +7,7 @@ from msgspec import Meta, convert, field
 from msgspec.structs import asdict
 
 from tollway.gateway.context import ApiRequest
-from tollway.gateway.web.http import Access, Routes
+from tollway.gateway.web.http import MERCHANT_PREFIXES, Access, Routes
 from tollway.operations.json_body import Json
 from tollway.operations.parsing import named_network
 
@@ -75,8 +75,7 @@ class Matches(Json, kw_only=True):
     pagination: SearchPagination
 
 
-@routes("GET", "/m/{merchantId}/discovery/resources", Access.PUBLIC, query=ListQuery)
-@routes("GET", "/discovery/resources", Access.PUBLIC, query=ListQuery)
+@routes("GET", "/discovery/resources", Access.PUBLIC, under=MERCHANT_PREFIXES, query=ListQuery)
 async def resources(call: ApiRequest) -> Resources:
     """Resources that have been paid for, of the merchants that opted in."""
     query = call.query(ListQuery)
@@ -84,8 +83,7 @@ async def resources(call: ApiRequest) -> Resources:
     return Resources(x402_version=2, items=items, pagination=page)
 
 
-@routes("GET", "/m/{merchantId}/discovery/search", Access.PUBLIC, query=SearchQuery)
-@routes("GET", "/discovery/search", Access.PUBLIC, query=SearchQuery)
+@routes("GET", "/discovery/search", Access.PUBLIC, under=MERCHANT_PREFIXES, query=SearchQuery)
 async def search(call: ApiRequest) -> Matches:
     """Those whose address, description, name or tags hold every word of the query."""
     query = call.query(SearchQuery)

@@ -1,7 +1,6 @@
 """/supported, /verify and /settle. A refused payment is HTTP 200, as every stock seller expects."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import Final
 
@@ -17,7 +16,7 @@ from tollway.gateway.protocols.x402 import Kind, PaymentRequest, SettleReply, Su
 from tollway.gateway.seller_api.replies import send_success
 from tollway.gateway.settle.payments import ParsedPayment
 from tollway.gateway.settle.success_claims import PullPending
-from tollway.gateway.web.http import Access, Handler, Routes
+from tollway.gateway.web.http import Access, Routes
 from tollway.loops import Outage, log_failure
 from tollway.operations.errors import ApiError, busy
 from tollway.runtime.telemetry import context_of, tracer
@@ -32,18 +31,9 @@ EXTENSION_HEADER: Final = "EXTENSION-RESPONSES"
 ANSWERS: Final = Counter("tollway_payment_answers", "Answers to sellers", ["route", "reason"])
 
 
-def _under_every_prefix(method: str, path: str, **details: object) -> Callable[[Handler], Handler]:
-    def add(handler: Handler) -> Handler:
-        for prefix in PREFIXES:
-            # What a facilitator supports is no secret, and tools ask for it without a key.
-            access = Access.FACILITATOR if prefix or method == "POST" else Access.PUBLIC
-            routes(method, prefix + path, access, **details)(handler)
-        return handler
-
-    return add
-
-
-@_under_every_prefix("GET", "/supported")
+@routes("GET", "/supported", Access.FACILITATOR, under=PREFIXES[1:])
+# What a facilitator supports is no secret, and tools ask for it without a key.
+@routes("GET", "/supported", Access.PUBLIC)
 async def supported(call: ApiRequest) -> Supported:
     """The networks that buyers can pay on, whether or not their chains are up."""
     kinds: list[Kind] = []
@@ -62,7 +52,7 @@ async def supported(call: ApiRequest) -> Supported:
     return Supported(kinds=kinds, extensions=["bazaar"], signers=signers)
 
 
-@_under_every_prefix("POST", "/verify", body=PaymentRequest, refusals=(429,))
+@routes("POST", "/verify", Access.FACILITATOR, under=PREFIXES, body=PaymentRequest, refusals=(429,))
 async def verify(call: ApiRequest) -> VerifyReply:
     """Says whether the payment could be pulled and delivered now. It reserves nothing."""
     body, payer = await call.request.read(), ""
@@ -84,9 +74,11 @@ async def verify(call: ApiRequest) -> VerifyReply:
     )
 
 
-@_under_every_prefix(
+@routes(
     "POST",
     "/settle",
+    Access.FACILITATOR,
+    under=PREFIXES,
     body=PaymentRequest,
     refusals=(429,),
     headers=(EXTENSION_HEADER, idempotency.HEADER),

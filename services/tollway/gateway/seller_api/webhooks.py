@@ -1,9 +1,9 @@
 """The seller API for webhooks."""
 
 from tollway.gateway.shared_api.webhooks import serve_webhooks
-from tollway.gateway.web.http import Access, Routes
+from tollway.gateway.web.http import MERCHANT_PREFIXES, Access, Routes
 
 routes = Routes("seller")
 
-for prefix in ("", "/m/{merchantId}"):
+for prefix in MERCHANT_PREFIXES:
     serve_webhooks(routes, prefix, Access.MERCHANT, Access.MERCHANT)

@@ -28,6 +28,9 @@ BYTES_PER_PLACE: Final = 16 * 1024
 # For the replies that are no JSON of ours, and so cannot hold `ignoredFields`.
 IGNORED_HEADER: Final = "Ignored-Fields"
 
+# A merchant's routes are served at the root, and at its own URL.
+MERCHANT_PREFIXES: Final = ("", "/m/{merchantId}")
+
 TURNED_AWAY: Final = Counter("tollway_requests_turned_away", "Replies of 429 and 503", ["reason"])
 
 
@@ -48,6 +51,7 @@ class Admitted(Protocol):
 
 
 Handler = Callable[[Any], Awaitable[Any]]
+Prefixes = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -82,10 +86,13 @@ class Routes:
     table: list[ApiRoute] = field(default_factory=list)
 
     def __call__(
-        self, method: str, path: str, access: Access, **details: Any
+        self, method: str, path: str, access: Access, *, under: Prefixes = ("",), **details: Any
     ) -> Callable[[Handler], Handler]:
+        """Returns a decorator that serves a handler at `path`, below each prefix in `under`."""
+
         def add(handler: Handler) -> Handler:
-            self.table.append(ApiRoute(method, path, access, handler, **details))
+            for prefix in under:
+                self.table.append(ApiRoute(method, prefix + path, access, handler, **details))
             return handler
 
         return add
