@@ -5,14 +5,8 @@ from collections.abc import AsyncIterator, Sequence
 
 from tollway.chains.findings import Finding, Verdict, failed, ok
 from tollway.chains.network import Network
-from tollway.cli.common import (
-    Arguments,
-    Commands,
-    add_command,
-    add_networks,
-    networks_of,
-    settings_of,
-)
+from tollway.cli import common
+from tollway.cli.common import Arguments, Commands, add_command, add_networks
 from tollway.cli.output import plain, print_json
 from tollway.config.secrets import ConfigError
 from tollway.config.settings import Settings
@@ -25,8 +19,8 @@ def register(commands: Commands) -> None:
 
 async def run(arguments: Arguments) -> int:
     try:
-        settings = settings_of(arguments)
-        networks = networks_of(settings, arguments.network)
+        settings = common.settings_of(arguments)
+        networks = common.networks_of(settings, arguments.network)
     except ConfigError as error:
         mend = "correct it; `tollway init` writes a file to start from"
         _report([failed("configuration", error, mend)], as_json=arguments.json)

@@ -2,14 +2,8 @@
 
 import argparse
 
-from tollway.cli.common import (
-    Arguments,
-    CommandError,
-    Commands,
-    add_command,
-    add_group,
-    request_from,
-)
+from tollway.cli import common
+from tollway.cli.common import Arguments, CommandError, Commands, add_command, add_group
 from tollway.cli.connections import operator, with_chains
 from tollway.cli.output import print_listing, print_record
 from tollway.operations.merchants import MerchantChange, Merchants, MerchantView, NewMerchant
@@ -56,14 +50,15 @@ def _details(arguments: Arguments) -> dict[str, object]:
 
 
 async def add(arguments: Arguments) -> int:
-    new = request_from(NewMerchant, **_details(arguments))
+    new = common.request_from(NewMerchant, **_details(arguments))
     async with with_chains(Merchants, arguments) as merchants:
         print_record(arguments, await merchants.add(new, operator()))
     return 0
 
 
 async def update(arguments: Arguments) -> int:
-    change = request_from(MerchantChange, suspended=arguments.suspended, **_details(arguments))
+    details = _details(arguments)
+    change = common.request_from(MerchantChange, suspended=arguments.suspended, **details)
     if arguments.immediate:
         if change.payout:
             raise CommandError("--immediate contradicts --threshold")

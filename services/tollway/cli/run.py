@@ -3,14 +3,8 @@
 from importlib import import_module
 from typing import Final
 
-from tollway.cli.common import (
-    Arguments,
-    Commands,
-    add_command,
-    add_networks,
-    networks_of,
-    settings_of,
-)
+from tollway.cli import common
+from tollway.cli.common import Arguments, Commands, add_command, add_networks
 from tollway.config.secrets import ConfigError
 
 SERVICES: Final = (
@@ -33,10 +27,10 @@ def register(commands: Commands) -> None:
 async def run(arguments: Arguments) -> int:
     from tollway.runtime.process import run_service
 
-    settings = settings_of(arguments)
+    settings = common.settings_of(arguments)
     if arguments.network and arguments.service in ("gateway", "coordinator"):
         raise ConfigError(f"--network: the {arguments.service} serves every network")
-    networks = networks_of(settings, arguments.network)
+    networks = common.networks_of(settings, arguments.network)
     module = import_module(f"tollway.{arguments.service.replace('-', '_')}.service")
     await run_service(arguments.service, module.start, settings, networks)
     return 0

@@ -9,14 +9,8 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from tollway.cli.common import (
-    Arguments,
-    CommandError,
-    Commands,
-    add_command,
-    add_group,
-    request_from,
-)
+from tollway.cli import common
+from tollway.cli.common import Arguments, CommandError, Commands, add_command, add_group
 from tollway.cli.connections import operating, operator
 from tollway.cli.output import print_json, print_listing, print_record, print_table
 from tollway.clock import wall_clock
@@ -90,14 +84,13 @@ def _filters(arguments: Arguments) -> dict[str, object]:
 
 @asynccontextmanager
 async def _settlements(arguments: Arguments) -> AsyncIterator[Settlements]:
-
     async with operating(arguments) as (settings, database):
         yield Settlements(settings, database, wall_clock)
 
 
 async def list_matches(arguments: Arguments) -> int:
     async with _settlements(arguments) as settlements:
-        query = request_from(Query, limit=arguments.limit, **_filters(arguments))
+        query = common.request_from(Query, limit=arguments.limit, **_filters(arguments))
         page = await settlements.page(query)
     header = ("SETTLEMENT", "ACCEPTED", "STATUS", "FROM", "TO", "AMOUNT", "REASON")
     print_listing(arguments, page, header, map(_settlement_row, page.items))
@@ -113,7 +106,7 @@ def _settlement_row(view: SettlementView) -> tuple[object, ...]:
 
 async def count(arguments: Arguments) -> int:
     async with _settlements(arguments) as settlements:
-        counts = await settlements.counts(request_from(Criteria, **_filters(arguments)))
+        counts = await settlements.counts(common.request_from(Criteria, **_filters(arguments)))
     rows: list[tuple[str, int]] = []
     for status, number in counts.by_status.items():
         rows.append((status, number))
@@ -161,7 +154,7 @@ async def retry(arguments: Arguments) -> int:
     if arguments.id:
         return await signal(SignalKind.RETRY, arguments)
     async with _settlements(arguments) as settlements:
-        request = request_from(BulkRetry, dryRun=arguments.dry_run, **filters)
+        request = common.request_from(BulkRetry, dryRun=arguments.dry_run, **filters)
         retried = await settlements.retry_all(request, operator())
     if arguments.json:
         print_json(retried)

@@ -7,16 +7,12 @@ from msgspec.structs import replace
 
 from tollway.clock import Clock
 from tollway.config.settings import Settings
+from tollway.operations import views
 from tollway.operations.errors import ApiError, not_found
 from tollway.operations.filters import Criteria, Query, filter_of
 from tollway.operations.json_body import Json
 from tollway.operations.paging import cursor_after, split_page
-from tollway.operations.views import (
-    SettlementView,
-    journal_lines,
-    settlement_view,
-    transaction_lines,
-)
+from tollway.operations.views import SettlementView, settlement_view
 from tollway.saga.records import is_payout_id
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import RESUMABLE, TRAITS, Status
@@ -85,8 +81,9 @@ class Settlements:
     async def show(self, reference: str) -> SettlementView:
         found = await self.locate(reference)
         view, id = settlement_view(found), found.settlement.id
-        view.journal = journal_lines(found.settlement, await search.journal(self._database, id))
-        view.transactions = transaction_lines(await search.transactions(self._database, id))
+        journal = await search.journal(self._database, id)
+        view.journal = views.journal_lines(found.settlement, journal)
+        view.transactions = views.transaction_lines(await search.transactions(self._database, id))
         return view
 
     async def page(self, query: Query) -> SettlementPage:

@@ -11,14 +11,8 @@ from tollway.chains.network import Network
 from tollway.messages.calls import Proof
 from tollway.messages.steps import Step, effect_key
 from tollway.operations.audit.report import Books, Difference, DifferenceKind
-from tollway.saga.postings import (
-    IN_TREASURY,
-    Account,
-    Posting,
-    opening_postings,
-    postings_of,
-    stray_postings,
-)
+from tollway.saga import postings
+from tollway.saga.postings import IN_TREASURY, Account, Posting
 from tollway.saga.records import Saga, Settlement
 from tollway.store.audits import (
     AuditedBooks,
@@ -105,9 +99,9 @@ def judge(reference: str, evidence: Evidence, view: ChainView) -> Verdict:
     expected: list[Posting] = []
     stray, network = evidence.strays.get(reference), view.networks.get(reference.split("/")[0])
     if network and stray:
-        expected = stray_postings(stray, network.decimals)
+        expected = postings.stray_postings(stray, network.decimals)
     elif network and (treasury := evidence.treasuries.get(network.id)):
-        opening = opening_postings(network.id, treasury.opening_balance, network.decimals)
+        opening = postings.opening_postings(network.id, treasury.opening_balance, network.decimals)
         expected = [posting for posting in opening if posting.reference == reference]
     if differences := list(_compare(reference, expected, rows, may_lag=False)):
         return Verdict(differences=differences)
@@ -123,7 +117,7 @@ def _judge_saga(
     def unproven(network: str, detail: str) -> Difference:
         return Difference(DifferenceKind.EFFECT_UNPROVEN, network, saga.id, detail)
 
-    expected = postings_of(saga)
+    expected = postings.postings_of(saga)
     may_lag = saga.id in evidence.queued or saga.step is Step.RECORD
     verdict = Verdict(
         differences=list(_compare(saga.id, expected, rows, may_lag=may_lag)),

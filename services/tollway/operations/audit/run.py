@@ -13,23 +13,10 @@ from tollway.chains.rpc import RpcError
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.messages.calls import Mint, Proof, Pull
+from tollway.operations.audit import judge
 from tollway.operations.audit.history import catch_up
-from tollway.operations.audit.judge import (
-    ChainView,
-    ExpectedEffect,
-    close_books,
-    expected_effects,
-    judge,
-    tampering,
-)
-from tollway.operations.audit.report import (
-    MAX_LISTED,
-    Books,
-    Difference,
-    DifferenceKind,
-    Findings,
-    Report,
-)
+from tollway.operations.audit.judge import ChainView, ExpectedEffect
+from tollway.operations.audit.report import MAX_LISTED, Difference, DifferenceKind, Findings, Report
 from tollway.saga.commands import task_for
 from tollway.store import attempts, audits, movements
 from tollway.store.database import Database
@@ -70,9 +57,10 @@ class Auditor:
         if whole:
             await self._check_strays()
             await self._check_gas()
-        books: dict[str, Books] = {}
+        books = {}
         for id, network in self._networks.items():
-            closed, differences = close_books(network, await audits.audited_books(database, id))
+            audited = await audits.audited_books(database, id)
+            closed, differences = judge.close_books(network, audited)
             findings.add(*differences)
             if closed:
                 books[id] = closed
@@ -126,7 +114,7 @@ class Auditor:
         """Checks the ledger from the row `first` on, for rows that are new, changed or gone."""
         while first <= audits.LAST_ID:
             suspects, last = await audits.unaudited_rows(self._database, first, ROWS_PER_SCAN)
-            self._findings.add(*(tampering(suspect) for suspect in suspects if suspect.audited))
+            self._findings.add(*(judge.tampering(row) for row in suspects if row.audited))
             references = sorted({suspect.reference for suspect in suspects})
             for start in range(0, len(references), REFERENCES_PER_BATCH):
                 await self._check(references[start : start + REFERENCES_PER_BATCH])
@@ -159,7 +147,7 @@ class Auditor:
         passed: list[audits.VerifiedPosting] = []
         proofs: dict[str, audits.StoredProof] = {}
         for reference in references:
-            verdict = judge(reference, evidence, view)
+            verdict = judge.judge(reference, evidence, view)
             self._findings.add(*verdict.differences)
             if verdict.pending and not verdict.differences:
                 self._findings.pending.add(reference)
@@ -198,7 +186,7 @@ class Auditor:
             *(
                 ask(effect, lost=proven is None)
                 for saga in evidence.sagas.values()
-                for effect in expected_effects(saga)
+                for effect in judge.expected_effects(saga)
                 if (proven := evidence.proofs.get(effect.key)) is None
                 or not (effect.moved or proven.audited)
             )

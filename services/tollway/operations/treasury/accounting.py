@@ -11,14 +11,8 @@ from tollway.clock import Clock
 from tollway.config.pricing import route_of, rules_of
 from tollway.messages.calls import Call, Proof, Transfer, Upkeep
 from tollway.messages.steps import effect_key
-from tollway.operations.treasury import recovery
-from tollway.operations.treasury.matching import (
-    MAX_NAMED,
-    OutflowMatcher,
-    is_burn,
-    outgoing,
-    outgoing_hash,
-)
+from tollway.operations.treasury import matching, recovery
+from tollway.operations.treasury.matching import OutflowMatcher, is_burn, outgoing, outgoing_hash
 from tollway.saga.engine import Decision, DecisionInputs
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Accrual, PoolRoute
@@ -226,7 +220,7 @@ class Accountant:
 
     async def _refuse_alike(self, connection: Connection, outflow: Outflow) -> bool:
         """Refuses an outflow that could be a debt's money. Returns whether there is any debt."""
-        debts = await halts.debts(connection, self._network.id, outflow, MAX_NAMED)
+        debts = await halts.debts(connection, self._network.id, outflow, matching.MAX_NAMED)
         if alike := [f"{debt.id} ({debt.state}, {debt.amount})" for debt in debts if debt.alike]:
             raise AccountingRefused(
                 f"it could be the same money as {', '.join(alike)}, which would then be paid "
