@@ -1,8 +1,7 @@
 """`tollway solana`: what a Solana network needs once, before its first payment."""
 
-import aiohttp
-
 from tollway.cli.common import Arguments, Commands, add_command, add_group, settings_of
+from tollway.cli.connections import open_rpc
 from tollway.cli.output import print_json
 from tollway.config.secrets import keys_of
 
@@ -15,12 +14,11 @@ def register(commands: Commands) -> None:
 
 async def make_lookup_table(arguments: Arguments) -> int:
     from tollway.chains.solana import lookup_table
-    from tollway.runtime.process import rpc_of
 
     network = lookup_table.network_among(settings_of(arguments).networks.values())
     keys = keys_of(network, treasury=False)
-    async with aiohttp.ClientSession() as http:
-        table = await lookup_table.create(network, rpc_of(http, network), keys)
+    async with open_rpc() as rpc:
+        table = await lookup_table.create(network, rpc(network), keys)
     if arguments.json:
         print_json({"network": network.id, "lookupTable": table})
     else:

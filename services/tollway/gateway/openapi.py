@@ -37,13 +37,14 @@ _REFUSALS: Final[dict[int, tuple[str, tuple[str, ...]]]] = {
     429: ("Over the request rate", ("Retry-After",)),
     503: ("Not now: repeat the same request", ("Retry-After",)),
 }
-# Headers that a success echoes from its request.
-_ECHOED: Final = {
-    idempotency.HEADER: {
-        "description": "The seller's own name for one request, never taken from the buyer. "
-        "The same merchant, payment and key get the same success again.",
-        "schema": {"type": "string", "maxLength": idempotency.MAX_KEY_LENGTH},
-    }
+# The one header that a success echoes from its request.
+_IDEMPOTENCY_KEY: Final = {
+    "name": idempotency.HEADER,
+    "in": "header",
+    "required": False,
+    "description": "The seller's own name for one request, never taken from the buyer. "
+    "The same merchant, payment and key get the same success again.",
+    "schema": {"type": "string", "maxLength": idempotency.MAX_KEY_LENGTH},
 }
 
 
@@ -109,11 +110,7 @@ def _parameters(route: ApiRoute, schemas: Schemas) -> list[dict[str, Any]]:
         {"name": name, "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
         for name in re.findall(r"\{(\w+)\}", route.path)
     ]
-    in_headers = [
-        {"name": name, "in": "header", "required": False, **details}
-        for name, details in _ECHOED.items()
-        if name in route.headers
-    ]
+    in_headers = [_IDEMPOTENCY_KEY] if idempotency.HEADER in route.headers else []
     in_query = [
         {"name": name, "in": "query", "required": required, "schema": schemas[kind]}
         for (name, required), kind in _query(route).items()

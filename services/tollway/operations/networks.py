@@ -1,7 +1,8 @@
 """Asks the configured chains whether a payment can be pulled, and a merchant paid."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 from tollway.cache import Recent
@@ -35,7 +36,7 @@ class Chains:
         self._confirmed: set[str] = set()
         self._has_gas = Recent(self._ask_gas, FRESH_SECONDS)
         self._room = Recent(self.room, FRESH_SECONDS)
-        self._mint_room = Recent(self._ask_mint_room, FRESH_SECONDS)
+        self._mint_room = Recent(partial(self.room, bridged=True), FRESH_SECONDS)
 
     async def check_source(self, network: str) -> None:
         """Raises `Refusal` if no gas key could pay for a pull on the network."""
@@ -45,34 +46,27 @@ class Chains:
     async def check_destination(
         self, merchant: Merchant, amount: int, *, bridged: bool = False
     ) -> None:
-        room = await (self._mint_room if bridged else self._room)(
-            (merchant.network, merchant.wallet)
-        )
+        account = (merchant.network, merchant.wallet)
+        room = await (self._mint_room(account) if bridged else self._room(account))
         if isinstance(room, Refusal):
             raise Refusal(room.code, room.detail)
         if room is not None and room < amount:
             raise Refusal("recipient_cannot_receive", "the merchant's wallet is at its limit")
 
-    async def room(self, account: tuple[str, str]) -> int | Refusal | None:
+    async def room(
+        self, account: tuple[str, str], *, bridged: bool = False
+    ) -> int | Refusal | None:
         """Returns how much a (network, wallet) can receive, or None if its chain is away."""
         network, wallet = account
-        return await self._ask_wallet(network, wallet, self.verifiers[network].room)
-
-    async def _ask_mint_room(self, account: tuple[str, str]) -> int | Refusal | None:
-        network, wallet = account
-        return await self._ask_wallet(network, wallet, self.verifiers[network].mint_room)
-
-    async def _ask_wallet(
-        self, network: str, wallet: str, ask: Callable[[str], Awaitable[int]]
-    ) -> int | Refusal | None:
+        verifier = self.verifiers[network]
         try:
             # It may have become one of our own addresses since it was registered.
-            self.verifiers[network].wallet(wallet)
+            verifier.wallet(wallet)
         except ValueError as error:
             return Refusal("recipient_cannot_receive", f"the merchant's wallet: {error}")
         try:
             async with asyncio.timeout(DESTINATION_SECONDS):
-                return await ask(wallet)
+                return await (verifier.mint_room(wallet) if bridged else verifier.room(wallet))
         except Refusal as refusal:
             return refusal
         except (Unavailable, TimeoutError):
