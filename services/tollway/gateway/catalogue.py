@@ -89,9 +89,8 @@ class Catalogue:
             return await listings.find(self._database, wanted, since, limit, offset)
 
     async def _put(self, merchant_id: str, declared: Declaration) -> None:
-        row = listings.ListingRow(
-            declared.listing, {declared.network: declared.terms}, self._clock()
-        )
+        accepts = {declared.network: declared.terms}
+        row = listings.ListingRow(declared.listing, accepts, self._clock())
         most = self._settings.resources_per_merchant
         async with self._database.transaction() as connection:
             await listings.put(connection, merchant_id, declared.key, row, declared.words, most)

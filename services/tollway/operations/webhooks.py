@@ -207,10 +207,8 @@ class Endpoints:
             await self._journal(connection, endpoint, event)
 
     async def _journal(self, connection: Connection, endpoint: Endpoint, event: str) -> None:
-        now = self._clock()
-        await journal.record(
-            connection, endpoint.merchant_id, event, self._sender, now, endpoint.id
-        )
+        subject, now = endpoint.merchant_id, self._clock()
+        await journal.record(connection, subject, event, self._sender, now, endpoint.id)
 
 
 def checked_url(text: str, settings: Webhooks) -> str:

@@ -148,15 +148,12 @@ class Payments:
             return PullPending()
 
     async def route(self, source: str, destination: str) -> PoolRoute:
-        if destination not in self._settings.networks:
+        networks = self._settings.networks
+        if destination not in networks:
             raise Refusal("unsupported_route", f"the network {destination} is no longer served")
-        if source != destination and (bar := self._settings.networks[destination].why_cannot_mint):
+        if source != destination and (bar := networks[destination].why_cannot_mint):
             raise Refusal("unsupported_route", bar)
-        rates = (
-            await self._rates(self._database)
-            if self._settings.networks[source].fast_transfers
-            else {}
-        )
+        rates = await self._rates(self._database) if networks[source].fast_transfers else {}
         return route_of(self._settings, source, destination, rates)
 
     async def _find_or_check(self, parsed: ParsedPayment) -> tuple[Settlement, bool]:
