@@ -383,3 +383,8 @@ PARAMETERS: Final[dict[str, dict[str, str]]] = {
     "store.outbox:put": {"letters": "messages"},
     "store.parked:park": {"letter": "message"},
 }
+
+# By today's function: a decorator that lets it take an object written to a released port.
+DECORATORS: Final[dict[str, str]] = {
+    "coordinator.committer:Committer.__init__": "_retired.ports:taking_released_stores",
+}

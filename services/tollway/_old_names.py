@@ -15,7 +15,7 @@ from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any, Final, TypeVar
 
-from tollway._moved import MEMBERS, MODULES, NAMES, PARAMETERS
+from tollway._moved import DECORATORS, MEMBERS, MODULES, NAMES, PARAMETERS
 
 _T = TypeVar("_T")
 
@@ -32,6 +32,7 @@ def _by_module(table: Mapping[str, _T]) -> dict[str, dict[str, _T]]:
 _NAMES: Final = _by_module(NAMES)
 _MEMBERS: Final = _by_module(MEMBERS)
 _PARAMETERS: Final = _by_module(PARAMETERS)
+_DECORATORS: Final = _by_module(DECORATORS)
 
 
 class OldNameFinder(MetaPathFinder, Loader):
@@ -40,7 +41,7 @@ class OldNameFinder(MetaPathFinder, Loader):
     ) -> ModuleSpec | None:
         if name.startswith("tollway.") and name.removeprefix("tollway.") in MODULES:
             return ModuleSpec(name, self, is_package=True)
-        if name not in _NAMES and name not in _MEMBERS and name not in _PARAMETERS:
+        if not any(name in table for table in (_NAMES, _MEMBERS, _PARAMETERS, _DECORATORS)):
             return None
         if (spec := PathFinder.find_spec(name, path)) and spec.origin:
             spec.loader = _LoaderWithOldNames(name, spec.origin)
@@ -78,7 +79,11 @@ def _add_old_names(module: ModuleType) -> None:
         owner, old = _split(module, path)
         alias = _RetiredMethod(new) if ":" in new else property(attrgetter(new))
         setattr(owner, old, inspect.getattr_static(owner, new, alias))
-        _honour_overrides(owner, old, new)
+        if new.isidentifier():
+            _honour_overrides(owner, old, new)
+    for path, decorator in _DECORATORS.get(module.__name__, {}).items():
+        owner, name = _split(module, path)
+        setattr(owner, name, resolve_name(f"tollway.{decorator}")(getattr(owner, name)))
 
 
 def _honour_overrides(owner: Any, old: str, new: str) -> None:
@@ -112,7 +117,9 @@ def _with_old_keywords(function: Callable[..., Any], new_by_old: Mapping[str, st
     """Returns a function that takes both keywords, and whose signature shows the released one."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **{new_by_old.get(key, key): kwargs[key] for key in kwargs})
+        # `dataclasses.replace` passes a field under both names, and means the old one.
+        renamed = {new: kwargs.pop(old) for old, new in new_by_old.items() if old in kwargs}
+        return function(*args, **kwargs | renamed)
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         return await call(*args, **kwargs)

@@ -1,6 +1,7 @@
 """Released names lead to today's code, and today's code does not use them."""
 
 import ast
+import dataclasses
 import pickle
 import pkgutil
 from importlib import import_module
@@ -17,6 +18,7 @@ from tollway.chains.sender import judge
 from tollway.chains.sender.attempts import Effect, EffectRequest
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.coordinator.committer import Committer, UnitOfWork
+from tollway.gateway.context import GatewayContext
 from tollway.messages.calls import Upkeep
 
 
@@ -54,6 +56,12 @@ def test_old_methods_and_keywords_do_what_the_new_ones_do():
     upkeep = Upkeep(name="approve")
     assert EffectRequest.for_chore("eip155:1", upkeep).key == "upkeep:eip155:1:approve"
     assert judge.judge(Effect(), fates={}) == judge.judge(Effect(), statuses={})
+
+
+def test_replace_takes_a_field_by_its_old_name():
+    gateway = GatewayContext(*range(len(dataclasses.fields(GatewayContext))))
+    changed = dataclasses.replace(gateway, registry="ours")
+    assert changed.registry == changed.merchants == "ours"
 
 
 async def test_an_override_under_an_old_name_is_what_tollway_calls():

@@ -11,6 +11,7 @@ from tests.store.rows import (
     POOL,
     apply_signals,
     at,
+    committer_of,
     merchant,
     open_payout,
     payable,
@@ -170,6 +171,35 @@ async def test_a_member_that_is_locked_is_released_later_and_its_pool_waits(stor
     assert await pool_of(store) is None
     await store.sagas.finish_releases()
     assert await payable(store) == ["stl_1", "stl_2"]
+
+
+class ReleasedStore:
+    """A store with the released port's methods, and no others."""
+
+    def __init__(self, store):
+        self.tallied = []
+        self._store = store
+        self.transaction, self.bridge_rates = store.transaction, store.bridge_rates
+        self.take_letters, self.forget_letters = store.take_letters, store.forget_letters
+
+    async def tallies(self, *, batching):
+        self.tallied.append(batching)
+        return await self._store.tallies(batching=batching)
+
+
+async def test_a_store_written_to_the_released_port_still_serves_the_coordinator(database):
+    store = await SqlStore.emptied(database)
+    await void_with_a_member_locked(store)
+    assert committer_of(store).store is store.sagas
+    store.sagas = released = ReleasedStore(store.sagas)
+    committer = committer_of(store)
+
+    await committer.store.finish_releases()
+    await committer.store.pool_summaries(batching=True)
+    await committer.sweep()
+
+    assert released.tallied == [True]
+    assert await states(store, "stl_1", "stl_2") == [State.ACCRUING, State.ACCRUING]
 
 
 async def test_the_released_calls_still_release_members(database):

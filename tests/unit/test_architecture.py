@@ -12,7 +12,7 @@ from tests.support.paths import ROOT
 from tollway.chains.families import FAMILIES
 
 SOURCE = ROOT / "services" / "tollway"
-# Released names, some of which take keypairs. No service imports them.
+# Released names, some of which take keypairs. No service calls them.
 UNUSED_BY_TOLLWAY = ["_moved.py", "_retired/*"]
 
 KEY_LIBRARIES = re.compile(

@@ -36,7 +36,7 @@ class Chains:
         self._confirmed: set[str] = set()
         self._has_gas = Recent(self._ask_gas, FRESH_SECONDS)
         self._room = Recent(self.room, FRESH_SECONDS)
-        self._mint_room = Recent(partial(self.room, bridged=True), FRESH_SECONDS)
+        self._mint_room = Recent(partial(self._ask_room, bridged=True), FRESH_SECONDS)
 
     async def check_source(self, network: str) -> None:
         """Raises `Refusal` if no gas key could pay for a pull on the network."""
@@ -53,10 +53,11 @@ class Chains:
         if room is not None and room < amount:
             raise Refusal("recipient_cannot_receive", "the merchant's wallet is at its limit")
 
-    async def room(
-        self, account: tuple[str, str], *, bridged: bool = False
-    ) -> int | Refusal | None:
+    async def room(self, account: tuple[str, str]) -> int | Refusal | None:
         """Returns how much a (network, wallet) can receive, or None if its chain is away."""
+        return await self._ask_room(account, bridged=False)
+
+    async def _ask_room(self, account: tuple[str, str], bridged: bool) -> int | Refusal | None:
         network, wallet = account
         verifier = self.verifiers[network]
         try:
