@@ -192,7 +192,7 @@ NAMES: Final[dict[str, str]] = {
     "devnet.stellar.methods:TIMING_KEY": "devnet.stellar.configuration:TIMING_KEY",
     "devnet.stellar.server:HOST": "LOOPBACK",
     "devnet.stellar.store:Stored": "StoredEntry",
-    "devnet.stellar.tls:PEM": "_retired.stellar_devnet:PEM",
+    "devnet.stellar.tls:PEM": "devnet._retired:PEM",
     "gateway.access:Doorkeeper": "Authenticator",
     "gateway.access:MERCHANT_FRESH_SECONDS": "operations.api_keys:MERCHANT_FRESH_SECONDS",
     "gateway.admission:lost_cause": "final_refusal",
