@@ -1,5 +1,5 @@
 # Each story has a case that must fire and, beside it, cases that must not.
-rule_files: [../../helm/tollway/files/alerts.yaml]
+rule_files: [../../../helm/tollway/files/alerts.yaml]
 
 tests:
   - interval: 1m
