@@ -162,6 +162,14 @@ class Stages:
 
     async def signals(self):
         """One refund comes too late for its transfer, and the other has no coordinator to hear."""
+
+        async def has_mint_command():
+            commands = (await stream_contents(self.world.stack.nats))[COMMANDS_STREAM]
+            return any(msgspec.msgpack.decode(body)["step"] == "mint" for body in commands)
+
+        # The other workers finish their commands once no coordinator sends more.
+        freeze(self.world, "minter-0")
+        await until(has_mint_command, "a command that no minter finishes")
         await self.world.stack.kill("coordinator-0", hold=True)
         for payment in (*self.payments["transfer sent"], *self.payments["refund asked"]):
             status, reply = await payment.signal("refund")

@@ -100,7 +100,16 @@ class Victims:
                 sent.add(raw_in(call))
             return reply
 
+        async def all_stored():
+            # A round that asks for a receipt fails whole. So an effect that was not signed in its
+            # first round needs one of its own, which a retry gives it.
+            unsigned = set(keys) - (await self.stored(keys)).keys()
+            for key in unsigned:
+                await self.world.admin("POST", f"/settlements/{key.partition(':')[0]}/retry")
+            return not unsigned
+
         self.let_work(blind)
+        await until(all_stored, "an attempt for each effect")
         await self.have_offered(keys, sent)
         assert not await self.proven(keys)
 
