@@ -93,7 +93,7 @@ class Sender:
 
     async def do_upkeep(self, upkeeps: Sequence[Upkeep]) -> Mapping[str, RoundResult]:
         """Runs one round for the upkeep. `_follow_neglected` sees its attempts to their end."""
-        requests = [EffectRequest.for_upkeep(self._network.id, chore) for chore in upkeeps]
+        requests = [EffectRequest.for_upkeep(self._network.id, upkeep) for upkeep in upkeeps]
         return await self._rounds.run(requests) if requests else {}
 
     async def _start_new(self) -> None:
