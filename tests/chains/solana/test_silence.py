@@ -120,13 +120,26 @@ async def test_a_pull_is_found_in_the_blocks_whatever_its_anchor(cluster, keys, 
     assert await adapter.chain(cluster.network, cluster.rpc, wall_clock, keys).find(noted) == mined
 
 
+async def test_an_anchor_from_a_short_fork_does_not_end_a_pull_that_can_land(cluster):
+    cluster.ledger.skip(1000, 0)
+    pull = await cluster.pull()
+    noted = Pull(msgspec.structs.replace(pull.payment, anchor=pull.payment.anchor - 300))
+    cluster.ledger.skip(20, 20)
+    assert await cluster.chain.find(noted) is None
+
+    mined = await cluster.make("pull", pull)
+    cluster.ledger.skip(1000, 1000)
+    cluster.distortions |= NO_HISTORY
+    assert await adapter.chain(cluster.network, cluster.rpc, wall_clock, KEYS).find(noted) == mined
+
+
 async def test_a_pull_under_the_blockhash_of_a_dropped_fork_is_dead(cluster):
     payment = (await cluster.pull()).payment
     old = VersionedTransaction.from_bytes(payment.authorization).message
     forked = MessageV0(old.header, old.account_keys, Hash.new_unique(), old.instructions, [])
     raw = bytes(VersionedTransaction(forked, [NullSigner(GAS.pubkey()), BUYER]))
     payment = msgspec.structs.replace(payment, authorization=raw)
-    cluster.ledger.skip(1000, 0)
+    cluster.ledger.skip(1000, 1000)
 
     assert isinstance(await cluster.chain.find(Pull(payment)), Void)
     assert await cluster.chain.find(Pull(msgspec.structs.replace(payment, checked_at=None))) is None

@@ -102,10 +102,15 @@ class BlockSearch:
                     break
             else:
                 # Only we can send a pull, so it is in no block from before we saw it.
-                time = block.header.block_time
-                if time is not None and target.first_seen and time < target.first_seen:
+                start, seen = block.header.block_time, target.first_seen
+                end = (await self._at(top, tip, deadline)).header.block_time
+                if start is None or end is None or seen is None or start >= seen:
+                    detail = f"no block from height {height} to {top} has its blockhash"
+                    raise SearchUnfinished(detail)
+                if end > seen:
                     return None
-                raise SearchUnfinished(f"no block from height {height} to {top} has its blockhash")
+                # Its last height came from a short fork, so its blockhash may be further up.
+                height = top
             if height + LIFE_BLOCKS <= top:
                 return None
             top = height + LIFE_BLOCKS
