@@ -128,6 +128,17 @@ def stuck_at(height):
     return rule
 
 
+def final_at(height):
+    """op-node calls the block at which it finished syncing final, though it may yet be replaced."""
+
+    async def rule(call, forward):
+        if call["params"][:1] in (["safe"], ["finalized"]):
+            call = call | {"params": [hex(height), *call["params"][1:]]}
+        return await forward(call)
+
+    return rule
+
+
 def pruned(states_kept):
     """A node that is no archive."""
 

@@ -17,6 +17,8 @@ from tollway.messages.calls import Pull, Transfer
 
 WORST = Odds(lagging=0.3, split_batch=0.5, wrong_reply=0.15, seconds_between_outages=10**6)
 MOST_TRIES = 500
+# How far anvil's `finalized` is behind its head.
+FINALIZED_DEPTH = 64
 
 
 def transfer(amount=1000):
@@ -135,6 +137,92 @@ async def test_a_revert_that_only_an_abandoned_fork_holds_is_never_final(
 
     assert (await bench.final(attempt)).proof.amount == 1000
     assert (await bench.treasury.outflow(attempt.signed.tx_hash)).amount == 1000
+
+
+async def reverted_transfer(bench):
+    [attempt] = await bench.sign(transfer())
+    await bench.as_owner("blacklist(address)", attempt.call.recipient)
+    await bench.chain.broadcast([attempt.signed])
+    await bench.mine()
+    return attempt
+
+
+@pytest.mark.parametrize("tag", ["safe", "finalized"])
+async def test_a_revert_is_not_final_on_the_word_of_one_block(bench, tag):
+    bench.configure(final_depth=tag)
+    attempt = await reverted_transfer(bench)
+
+    with bench.proxy.using(evm_rules.final_at(await bench.height())):
+        for _ in range(3):
+            status = await bench.fate(attempt)
+            assert status.failure
+            assert status.depth is not Depth.FINAL
+            await bench.mine()
+
+    await bench.reorganise(5)
+    await bench.chain.broadcast([attempt.signed])
+    await bench.mine(FINALIZED_DEPTH + 1)
+    assert (await bench.final(attempt)).proof
+    assert await bench.balance(attempt.call.recipient) == 1000
+
+
+async def test_a_revert_is_final_once_a_second_final_block_shows_it(bench):
+    bench.configure(final_depth="finalized")
+    attempt = await reverted_transfer(bench)
+    await bench.mine(FINALIZED_DEPTH)
+    assert (await bench.fate(attempt)).depth is not Depth.FINAL
+
+    await bench.mine()
+
+    status = await bench.fate(attempt)
+    assert status.failure
+    assert status.depth is Depth.FINAL
+
+
+@pytest.mark.parametrize("how", ["expired", "spent on another transfer"])
+async def test_an_authorization_is_not_void_on_the_word_of_one_block(bench, how):
+    bench.configure(final_depth="finalized")
+    terms = bench.terms(1000)
+    payload = await bench.payload(terms)
+    pull, nonce = Pull(await bench.verify(payload, terms)), payload["authorization"]["nonce"]
+    if how == "expired":
+        await bench.pass_time(301)
+    else:
+        rival = await bench.payload(bench.terms(1000, new_address()), nonce=nonce)
+        await bench.as_stranger(bench.submission(rival))
+
+    with bench.proxy.using(evm_rules.final_at(await bench.height())):
+        for _ in range(3):
+            assert await bench.chain.find(pull) is None
+            await bench.mine()
+
+    await bench.mine(FINALIZED_DEPTH)
+    assert isinstance(await bench.chain.find(pull), Void)
+
+
+async def test_a_backend_from_before_a_pull_does_not_say_that_it_lost_its_nonce(bench):
+    [attempt] = await bench.send(await bench.pull(1000))
+    lagging, has_fallen_behind = evm_rules.stuck_at(await bench.height()), False
+    await bench.mine()
+
+    async def mislays_the_receipt(call, forward):
+        is_receipt = call["method"] == "eth_getTransactionReceipt"
+        return result(None) if is_receipt else await forward(call)
+
+    async def falls_behind_after_one_head(call, forward):
+        nonlocal has_fallen_behind
+        if call["params"] != ["latest", False]:
+            return await forward(call)
+        was_behind, has_fallen_behind = has_fallen_behind, True
+        return await (lagging(call, forward) if was_behind else forward(call))
+
+    with bench.proxy.using(mislays_the_receipt):
+        assert await bench.fate(attempt) == Unseen()
+        await bench.mine(FINAL_DEPTH)
+        with bench.proxy.using(falls_behind_after_one_head):
+            assert await bench.fate(attempt) == Unseen()
+
+    assert (await bench.final(attempt)).proof
 
 
 @pytest.mark.parametrize("is_pruned", [False, True])

@@ -52,9 +52,9 @@ class Finder:
         self._logs = LogReader(node, network.log_span_blocks)
         self._searches: LRUCache[tuple[Invocation, int], _Search] = LRUCache(MAX_SEARCHES)
 
-    async def spending(self, call: Pull | Mint) -> Spending:
+    async def spending(self, call: Pull | Mint, tips: Tips | None = None) -> Spending:
         query, anchor = self._query(call), call.payment.anchor if isinstance(call, Pull) else 0
-        tips = await self._heads.tips()
+        tips = tips or await self._heads.tips()
         head = tips.head
         # Unspent at the head means unspent at the final block, whose state a node may have pruned.
         if not await self._node.view(query.state, head) & query.mask:

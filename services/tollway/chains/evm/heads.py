@@ -5,6 +5,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import Final
 
+from cachetools import FIFOCache
 from msgspec import Struct
 
 from tollway.cache import Shared
@@ -20,6 +21,8 @@ LONGEST_WAIT_SECONDS: Final = 2
 STALLED_AFTER: Final = 5
 # It is also left when its newest block is this old.
 LAGGING_AFTER_SECONDS: Final = 60
+# Enough for a few backends that each name another one.
+REMEMBERED_FINAL_BLOCKS: Final = 4
 
 
 class Tips(Struct, frozen=True):
@@ -44,6 +47,7 @@ class Heads:
         self._tips = Shared(self._fetch_tips)
         self._next = Shared(self._poll)
         self._last_tips: Tips | None = None
+        self._tagged_final: FIFOCache[str, Block] = FIFOCache(REMEMBERED_FINAL_BLOCKS)
         self._announced = -1
         self._stalls = StallWatch()
 
@@ -60,6 +64,17 @@ class Heads:
     async def head_is_on_chain(self, tips: Tips) -> bool:
         """Whether the head descends from the final block. If not, its state proves nothing."""
         return await self.ancestry.is_under(tips.head, tips.final.number, tips.final.hash)
+
+    def second_final(self, tips: Tips) -> Block | None:
+        """Another final block, which must also show a failure before money is sent or given up.
+
+        A node that has just synced may tag its newest block as final, even on a fork. Its tag then
+        stands still until true finality passes it, so it names no second block of that fork.
+        """
+        if isinstance(self._network.final_depth, int):
+            return tips.final
+        others = [block for block in self._tagged_final.values() if block.hash != tips.final.hash]
+        return max(others, key=lambda block: block.number, default=None)
 
     async def next_block(self) -> None:
         await self._next.get()
@@ -95,6 +110,7 @@ class Heads:
             return Tips(head, head)
         if isinstance(depth, str):
             final = await self._node.block(depth, under=head)
+            self._tagged_final.setdefault(final.hash, final)
             # A head that is not above the final block came from a backend that lags, or has forked.
             return Tips(head if final.number < head.number else final, final)
         final = await self._node.block(max(0, head.number - depth + 1), under=head)

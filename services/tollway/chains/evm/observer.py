@@ -6,13 +6,14 @@ from contextlib import suppress
 from typing import Final
 
 from cachetools import LRUCache
+from msgspec.structs import replace
 
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.heads import Tips
 from tollway.chains.evm.node import Block, Receipt
 from tollway.chains.evm.schemes.registry import scheme_of
 from tollway.chains.ports import Attempt, Depth, Mined, TransactionStatus, Unavailable, Unseen, Void
-from tollway.messages.calls import Call, Mint, Pull, Upkeep
+from tollway.messages.calls import Burn, Call, Mint, Pull, Transfer, Upkeep
 
 # About 3 KB each. One that falls out is fetched again.
 MAX_RECEIPTS: Final = 10_000
@@ -39,11 +40,12 @@ class Observer:
             await self._follow(tips.head)
             missing = await self._fetch_receipts(attempts, tips.head)
             await self._drop_abandoned(attempts, tips.final)
-            statuses = {attempt.signed.tx_hash: self._status(attempt, tips) for attempt in attempts}
+            statuses = {a.signed.tx_hash: await self._status(a, tips) for a in attempts}
             for attempt in missing:
                 with suppress(Unavailable):
                     if await self._lost_its_nonce(attempt, tips):
-                        statuses[attempt.signed.tx_hash] = await self._without_receipt(attempt)
+                        tx_hash = attempt.signed.tx_hash
+                        statuses[tx_hash] = await self._without_receipt(attempt, tips)
             for tx_hash, status in statuses.items():
                 # The sender journals it now, and asks no more.
                 if isinstance(status, Mined) and status.depth is Depth.FINAL:
@@ -54,21 +56,34 @@ class Observer:
         if not isinstance(call, Pull | Mint):
             return None
         spending = await self._client.finder.spending(call)
-        ancestry, final = self._client.ancestry, spending.tips.final
+        ancestry, tips = self._client.ancestry, spending.tips
         if receipt := spending.receipt:
-            mined = self._mined(receipt, call, spending.tips)
-            if mined.depth is Depth.FINAL and not await ancestry.confirmed(final, [receipt]):
+            mined = self._mined(receipt, call, tips)
+            is_final = mined.depth is Depth.FINAL
+            if is_final and not await ancestry.confirmed(tips.final, [receipt]):
                 return None
             if mined.proof:
                 return mined
-            if isinstance(call, Pull) and mined.depth is Depth.FINAL:
+            if isinstance(call, Pull) and is_final and await self._is_final_twice(receipt, tips):
                 return Void("the authorization was cancelled, or spent on another transfer")
-        if spending.is_spent or isinstance(call, Mint):
-            return None
-        has_expired = final.timestamp >= scheme_of(call.payment).validity.stop
-        if has_expired and await self._client.heads.head_is_on_chain(spending.tips):
+        if isinstance(call, Pull) and not spending.is_spent and await self._has_expired(call, tips):
             return Void("the authorization expired unused")
         return None
+
+    async def _has_expired(self, pull: Pull, tips: Tips) -> bool:
+        """Whether the head descends from both final blocks, and both are past the pull's time."""
+        expires_at = scheme_of(pull.payment).validity.stop
+        for final in (tips.final, self._client.heads.second_final(tips)):
+            if final is None or final.timestamp < expires_at:
+                return False
+            if not await self._client.ancestry.is_under(tips.head, final.number, final.hash):
+                return False
+        return True
+
+    async def _is_final_twice(self, receipt: Receipt, tips: Tips) -> bool:
+        """Whether the second final block also holds a receipt that `tips.final` holds."""
+        second = self._client.heads.second_final(tips)
+        return bool(second and await self._client.ancestry.confirmed(second, [receipt]))
 
     async def _drop_abandoned(self, attempts: Sequence[Attempt], final: Block) -> None:
         """Forgets receipts at a final height whose block the final one does not descend from."""
@@ -108,10 +123,18 @@ class Observer:
         won = {_slot(a) for a in attempts if a.signed.tx_hash in self._receipts}
         return [a for a in attempts if _slot(a) not in won]
 
-    def _status(self, attempt: Attempt, tips: Tips) -> TransactionStatus:
+    async def _status(self, attempt: Attempt, tips: Tips) -> TransactionStatus:
         if (receipt := self._receipts.get(attempt.signed.tx_hash)) is None:
             return Unseen()
-        return self._mined(receipt, None if attempt.signed.filler else attempt.call, tips)
+        mined = self._mined(receipt, None if attempt.signed.filler else attempt.call, tips)
+        # These are signed again after a final revert, and nothing on chain refuses a second one.
+        pays_out = isinstance(attempt.call, Transfer | Burn)
+        if pays_out and mined.failure and mined.depth is Depth.FINAL:
+            with suppress(Unavailable):
+                if await self._is_final_twice(receipt, tips):
+                    return mined
+            return replace(mined, depth=Depth.ANSWER)
+        return mined
 
     def _mined(self, receipt: Receipt, call: Call | None, tips: Tips) -> Mined:
         client, number = self._client, receipt.block_number
@@ -140,7 +163,7 @@ class Observer:
             return False
         return not await client.node.receipts([signed.tx_hash], under=tips.final)
 
-    async def _without_receipt(self, attempt: Attempt) -> Void | Unseen:
+    async def _without_receipt(self, attempt: Attempt, tips: Tips) -> Void | Unseen:
         """The status of an attempt whose nonce is used for good, and which has no receipt."""
         # A node can mislay a receipt, so its absence alone ends only what moves no money.
         if attempt.signed.filler or isinstance(attempt.call, Upkeep):
@@ -148,13 +171,16 @@ class Observer:
         if not isinstance(attempt.call, Pull | Mint):
             # If another hash has the nonce, the guard halts on it, and accounting ends this one.
             return NO_RECEIPT
-        spending = await self._client.finder.spending(attempt.call)
-        if spending.receipt:
-            is_ours = spending.receipt.transaction_hash == attempt.signed.tx_hash
-            return Unseen() if is_ours else DISPLACED
-        if spending.is_spent:
+        # Under the same tips: fresh ones may come from a backend that has not seen the nonce used.
+        client = self._client
+        spending = await client.finder.spending(attempt.call, tips)
+        if receipt := spending.receipt:
+            is_ours = receipt.transaction_hash == attempt.signed.tx_hash
+            if is_ours or not await client.ancestry.confirmed(tips.head, [receipt]):
+                return Unseen()
+        elif spending.is_spent:
             return NO_RECEIPT
-        return DISPLACED if await self._client.heads.head_is_on_chain(spending.tips) else Unseen()
+        return DISPLACED if await client.heads.head_is_on_chain(tips) else Unseen()
 
 
 def _slot(attempt: Attempt) -> tuple[str, int | str]:
