@@ -133,6 +133,21 @@ async def test_an_anchor_from_a_short_fork_does_not_end_a_pull_that_can_land(clu
     assert await adapter.chain(cluster.network, cluster.rpc, wall_clock, KEYS).find(noted) == mined
 
 
+async def test_a_search_that_has_moved_up_does_not_start_again(cluster, monkeypatch):
+    monkeypatch.setattr(blocks, "REMEMBERED_BLOCKS", blocks.MAX_DEPTH + 2 * blocks.LIFE_BLOCKS)
+    monkeypatch.setattr(observer, "READING_SECONDS", 600)
+    chain = adapter.chain(cluster.network, cluster.rpc, wall_clock, KEYS)
+    cluster.ledger.skip(2000, 0)
+    pull = await cluster.pull()
+    noted = Pull(msgspec.structs.replace(pull.payment, anchor=pull.payment.anchor - 1000))
+    calls = counting(cluster, "getBlock")
+    assert await chain.find(noted) is None
+    assert calls.pop("getBlock") > blocks.REMEMBERED_BLOCKS
+
+    assert await chain.find(noted) is None
+    assert calls["getBlock"] < blocks.LIFE_BLOCKS
+
+
 async def test_a_pull_under_the_blockhash_of_a_dropped_fork_is_dead(cluster):
     payment = (await cluster.pull()).payment
     old = VersionedTransaction.from_bytes(payment.authorization).message

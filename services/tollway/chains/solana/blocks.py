@@ -35,6 +35,8 @@ MAX_DEPTH: Final = 5 * BLOCKHASH_BLOCKS
 BLOCKS_PER_REQUEST: Final = 10
 # Each takes 8 bytes a transaction.
 REMEMBERED_BLOCKS: Final = 2048
+# A search that falls out starts again from its last height.
+REMEMBERED_SEARCHES: Final = 10_000
 
 
 class SearchTarget(Struct, frozen=True, kw_only=True):
@@ -74,6 +76,7 @@ class BlockSearch:
         self._node = node
         self._only = only
         self._by_height: FIFOCache[int, _CachedBlock] = FIFOCache(REMEMBERED_BLOCKS)
+        self._moved_up: FIFOCache[SearchTarget, int] = FIFOCache(REMEMBERED_SEARCHES)
         self._searching = asyncio.Lock()
 
     async def search(self, target: SearchTarget, tip: Tip, deadline: float) -> int | None:
@@ -86,7 +89,7 @@ class BlockSearch:
             return await self._search(target, tip, deadline)
 
     async def _search(self, target: SearchTarget, tip: Tip, deadline: float) -> int | None:
-        top = target.last_height + 1
+        top = self._moved_up.get(target, target.last_height + 1)
         while top <= tip.block_height:
             child = None
             for height in range(top, max(top - MAX_DEPTH, -1), -1):
@@ -110,7 +113,7 @@ class BlockSearch:
                 if end > seen:
                     return None
                 # Its last height came from a short fork, so its blockhash may be further up.
-                height = top
+                height = self._moved_up[target] = top
             if height + LIFE_BLOCKS <= top:
                 return None
             top = height + LIFE_BLOCKS
