@@ -1,6 +1,7 @@
 """What counts as proof on EVM, when each call may be answered by another backend."""
 
 from contextlib import suppress
+from datetime import timedelta
 from itertools import count
 
 import pytest
@@ -197,6 +198,23 @@ async def test_an_authorization_is_not_void_on_the_word_of_one_block(bench, how)
             await bench.mine()
 
     await bench.mine(FINALIZED_DEPTH)
+    assert isinstance(await bench.chain.find(pull), Void)
+
+
+@pytest.mark.parametrize("depth", ["finalized", FINAL_DEPTH])
+async def test_a_node_whose_blocks_are_hours_late_shows_no_authorization_void(bench, depth):
+    bench.configure(final_depth=depth)
+    pull = await bench.pull(1000)
+    await bench.pass_time(301)
+    bench.clock.ahead += timedelta(hours=12)
+
+    try:
+        for _ in range(3):
+            await bench.mine(FINALIZED_DEPTH)
+            assert await bench.chain.find(pull) is None
+    finally:
+        await bench.pass_time(0)
+
     assert isinstance(await bench.chain.find(pull), Void)
 
 

@@ -13,8 +13,8 @@ from cachetools import FIFOCache
 from tollway.chains.evm.node import Block, Node, NodeBehind, Receipt
 from tollway.chains.rpc import MAX_BATCH
 
-# No abandoned fork is this long. So a block with so many linked on top of it is on the chain, and
-# the walk to an old block need not start at the top.
+# A block with so many linked on top of it is taken to be on the chain, so the walk to an old block
+# need not start at the top. Only a node that has left its network has a fork this long.
 LONGEST_FORK: Final = 4096
 TRIES: Final = 2
 

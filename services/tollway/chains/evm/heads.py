@@ -21,6 +21,8 @@ LONGEST_WAIT_SECONDS: Final = 2
 STALLED_AFTER: Final = 5
 # It is also left when its newest block is this old.
 LAGGING_AFTER_SECONDS: Final = 60
+# An op-node that has lost its sequencer makes and finalizes empty blocks of its own, 12 hours late.
+MAX_HEAD_AGE_SECONDS: Final = 3600
 # Enough for a few backends that each name another one.
 REMEMBERED_FINAL_BLOCKS: Final = 4
 
@@ -69,8 +71,10 @@ class Heads:
         """Another final block, which must also show a failure before money is sent or given up.
 
         A node that has just synced may tag its newest block as final, even on a fork. Its tag then
-        stands still until true finality passes it, so it names no second block of that fork.
+        stands still until true finality passes it.
         """
+        if self._age_seconds(tips.head) > MAX_HEAD_AGE_SECONDS:
+            return None
         if isinstance(self._network.final_depth, int):
             return tips.final
         others = [block for block in self._tagged_final.values() if block.hash != tips.final.hash]
@@ -78,6 +82,9 @@ class Heads:
 
     async def next_block(self) -> None:
         await self._next.get()
+
+    def _age_seconds(self, block: Block) -> float:
+        return self._clock().timestamp() - block.timestamp
 
     async def _poll(self) -> None:
         deadline, height = monotonic() + LONGEST_WAIT_SECONDS, self._announced
@@ -92,7 +99,7 @@ class Heads:
     async def _fetch_latest(self) -> Block:
         head = await self._node.block("latest")
         self.ancestry.remember(head)
-        is_current = self._clock().timestamp() - head.timestamp < LAGGING_AFTER_SECONDS
+        is_current = self._age_seconds(head) < LAGGING_AFTER_SECONDS
         patience = STALLED_AFTER * max(1, self._network.block_seconds)
         if self._stalls.is_stalled(head.number if is_current else -1, patience):
             self._node.move_on()
