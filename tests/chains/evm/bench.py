@@ -22,6 +22,8 @@ from tollway.messages.calls import Burn, Mint, MintTarget
 
 GWEI = 10**9
 FINAL_DEPTH = 3
+# anvil finalizes after two epochs of 32 blocks.
+FINALIZED_DEPTH = 64
 FUNDS = 1_000_000_000
 # The CREATE2 proxy that anvil, like most chains, has at this address.
 FACTORY = "0x4e59b44847b379578588920cA78FbF26c0B4956C"

@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from tests.chains.evm.bench import FINAL_DEPTH, FUNDS, new_address
+from tests.chains.evm.bench import FINAL_DEPTH, FINALIZED_DEPTH, FUNDS, new_address
 from tests.support import evm_rules
 from tests.support.hostile.provider import Odds, hostile_provider
 from tests.support.rpc_proxy import answering, result
@@ -18,8 +18,6 @@ from tollway.messages.calls import Pull, Transfer
 
 WORST = Odds(lagging=0.3, split_batch=0.5, wrong_reply=0.15, seconds_between_outages=10**6)
 MOST_TRIES = 500
-# How far anvil's `finalized` is behind its head.
-FINALIZED_DEPTH = 64
 
 
 def transfer(amount=1000):
@@ -223,10 +221,6 @@ async def test_a_backend_from_before_a_pull_does_not_say_that_it_lost_its_nonce(
     lagging, has_fallen_behind = evm_rules.stuck_at(await bench.height()), False
     await bench.mine()
 
-    async def mislays_the_receipt(call, forward):
-        is_receipt = call["method"] == "eth_getTransactionReceipt"
-        return result(None) if is_receipt else await forward(call)
-
     async def falls_behind_after_one_head(call, forward):
         nonlocal has_fallen_behind
         if call["params"] != ["latest", False]:
@@ -234,7 +228,7 @@ async def test_a_backend_from_before_a_pull_does_not_say_that_it_lost_its_nonce(
         was_behind, has_fallen_behind = has_fallen_behind, True
         return await (lagging(call, forward) if was_behind else forward(call))
 
-    with bench.proxy.using(mislays_the_receipt):
+    with bench.proxy.using(answering("eth_getTransactionReceipt", result(None))):
         assert await bench.fate(attempt) == Unseen()
         await bench.mine(FINAL_DEPTH)
         with bench.proxy.using(falls_behind_after_one_head):

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from tests.chains.evm.bench import FINAL_DEPTH, FUNDS, new_address
+from tests.chains.evm.bench import FINAL_DEPTH, FINALIZED_DEPTH, FUNDS, new_address
 from tests.support import evm_rules
 from tests.support.rpc_proxy import answering, result
 from tollway.chains.evm import errors
@@ -45,7 +45,7 @@ async def test_the_nodes_own_tag_can_decide_what_is_final(bench):
     bench.configure(final_depth="finalized")
     [attempt] = await bench.send(transfer())
 
-    await bench.mine(64)  # anvil finalizes after two epochs of 32 blocks.
+    await bench.mine(FINALIZED_DEPTH)
     assert (await bench.fate(attempt)).depth is Depth.ANSWER
     await bench.mine()
     assert (await bench.fate(attempt)).depth is Depth.FINAL

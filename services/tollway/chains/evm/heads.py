@@ -73,7 +73,7 @@ class Heads:
         A node that has just synced may tag its newest block as final, even on a fork. Its tag then
         stands still until true finality passes it.
         """
-        if self._age_seconds(tips.head) > MAX_HEAD_AGE_SECONDS:
+        if self.age_seconds(tips.head) > MAX_HEAD_AGE_SECONDS:
             return None
         if isinstance(self._network.final_depth, int):
             return tips.final
@@ -83,7 +83,7 @@ class Heads:
     async def next_block(self) -> None:
         await self._next.get()
 
-    def _age_seconds(self, block: Block) -> float:
+    def age_seconds(self, block: Block) -> float:
         return self._clock().timestamp() - block.timestamp
 
     async def _poll(self) -> None:
@@ -99,7 +99,7 @@ class Heads:
     async def _fetch_latest(self) -> Block:
         head = await self._node.block("latest")
         self.ancestry.remember(head)
-        is_current = self._age_seconds(head) < LAGGING_AFTER_SECONDS
+        is_current = self.age_seconds(head) < LAGGING_AFTER_SECONDS
         patience = STALLED_AFTER * max(1, self._network.block_seconds)
         if self._stalls.is_stalled(head.number if is_current else -1, patience):
             self._node.move_on()

@@ -81,7 +81,7 @@ class EvmVerifier:
         self._refuse_restricted(wallet, blacklisted, paused)
         if any(await client.node.views(cctp.pauses(minter), head)):
             raise Refusal(errors.PAUSED, f"CCTP is paused on {client.network.id}", can_heal=True)
-        if client.clock().timestamp() - head.timestamp > ports.MAX_STATE_AGE_SECONDS:
+        if client.heads.age_seconds(head) > ports.MAX_STATE_AGE_SECONDS:
             raise Unavailable(f"the node of {client.network.id} has fallen behind")
         return MAX_AMOUNT
 
