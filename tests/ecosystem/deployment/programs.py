@@ -21,8 +21,9 @@ CONDA_PACKAGES = {
     "etcd": "etcd",
     "docker-compose": "docker-compose",
 }
-# The oldest that docs/kubernetes.md recommends for a cluster. Debian 13 has it.
-CLUSTER_NATS = (2, 10, 27)
+# Debian 13's 2.10.27 does not always rejoin its cluster: see docs/kubernetes.md.
+CLUSTER_NATS = (2, 15, 1)
+CLUSTER_NATS_SUITE = "forky"
 DEBIAN_KEYS = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 
@@ -40,25 +41,25 @@ def nats_for_clusters():
         version = re.findall(r"\d+", _output(found, "--version"))
         if tuple(map(int, version[:3])) >= CLUSTER_NATS:
             return found
-    folder = cached("nats-server-trixie", partial(_from_debian_13, "nats-server"))
+    folder = cached(f"nats-server-{CLUSTER_NATS_SUITE}", _nats_from_newer_debian)
     return str(next(folder.glob("usr/*bin/nats-server")))
 
 
-def _from_debian_13(package, into):
+def _nats_from_newer_debian(into):
     """The package alone, from the Debian mirror that the machine uses. Nothing is installed."""
-    cure = f"put {package} {'.'.join(map(str, CLUSTER_NATS))} or later on PATH"
+    cure = f"put nats-server {'.'.join(map(str, CLUSTER_NATS))} or later on PATH"
     assert DEBIAN_KEYS.exists(), cure
     sources = _output("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)")
     mirrors = [uri for uri in sources.split() if uri.endswith("/debian/")]
     assert mirrors, cure
     with TemporaryDirectory(dir=into) as scratch:
         Path(scratch, "lists/partial").mkdir(parents=True)
-        source = Path(scratch, "trixie.list")
-        source.write_text(f"deb [signed-by={DEBIAN_KEYS}] {mirrors[0]} trixie main\n")
+        source = Path(scratch, "newer.list")
+        source.write_text(f"deb [signed-by={DEBIAN_KEYS}] {mirrors[0]} {CLUSTER_NATS_SUITE} main\n")
         apt = ["apt-get", "-qq", f"-oDir::Etc::SourceList={source}", "-oDir::Etc::SourceParts=-"]
         apt += [f"-oDir::State::Lists={scratch}/lists", f"-oDir::Cache={scratch}"]
         _output(*apt, "update")
-        _output(*apt, "download", package, cwd=scratch)
+        _output(*apt, "download", "nats-server", cwd=scratch)
         _output("dpkg", "-x", *Path(scratch).glob("*.deb"), into)
 
 
