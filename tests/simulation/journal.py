@@ -157,8 +157,10 @@ class Journal(Client):
             row = self.tables.treasuries.get(self._network)
             if row is None or row.unknown or row.cleared_epoch != str(self.database.epoch):
                 return "the treasury is halted or in doubt"
-        if not self._is_next(attempt):
-            return "another worker has just signed it"
+        effect = self._effect(attempt.effect_key)
+        has_landed = effect.proof is not None or End.LANDED in effect.ends.values()
+        if why := port.why_effect_blocks(attempt, len(effect.attempts), has_landed):
+            return why
         stopped = [
             sagas[id].payout_id if kind is SignalKind.REFUND else id
             for id, kind in self.tables.signals

@@ -60,6 +60,27 @@ async def test_what_has_landed_stays_landed(journal):
     assert (await effect(journal)).ends == {"pay_1-1": End.LANDED}
 
 
+@pytest.mark.parametrize(
+    ("voided", "landed", "proven"),
+    [(1, True, True), (1, True, False), (1, False, True), (0, False, True)],
+    ids=["its void attempt", "its void attempt, unproven", "another's attempt", "no attempt"],
+)
+async def test_nothing_is_signed_for_an_effect_that_landed_since_it_was_read(
+    journal, voided, landed, proven
+):
+    """None of these adds an attempt, so the draft still has the next number."""
+    if voided:
+        await journal.append([signing()])
+        await journal.conclude([Ending("pay_1-1", End.VOID)], {}, NOW)
+    read = await effect(journal)
+    endings = [Ending("pay_1-1", End.LANDED)] if landed else []
+    await journal.conclude(endings, {KEY: PROOF} if proven else {}, NOW)
+
+    drafted = signing(number=len(read.attempts) + 1, slot=1)
+    assert await journal.append([drafted]) == {KEY: "it has just been found on chain"}
+    assert (await effect(journal)).attempts == read.attempts
+
+
 async def test_one_event_proves_one_effect(journal):
     assert not await journal.conclude([], {KEY: PROOF}, NOW)
     refused = await journal.conclude([], {KEY: PROOF, "pay_2:transfer": PROOF}, NOW)

@@ -20,6 +20,7 @@ from tollway.chains.sender.attempts import (
     Ending,
     JournalChanged,
     SlotTaken,
+    why_effect_blocks,
     why_saga_blocks,
 )
 from tollway.messages.calls import Proof
@@ -193,16 +194,18 @@ class SqlAttemptStore:
                          THEN (SELECT payout_id FROM settlements WHERE id = saga_id)
                          ELSE saga_id END
                      FROM signals WHERE kind <> 'retry'),
-                     array(SELECT (SELECT coalesce(max(number), 0) FROM attempts
-                                   WHERE effect_key = k)
-                           FROM unnest($1::text[]) WITH ORDINALITY keys(k, n) ORDER BY n)"""
-        [(stopped, numbers)] = await connection.fetch(sql, [request.key for request, _ in fresh])
+                     coalesce(array_agg(last_number ORDER BY n), '{}'),
+                     coalesce(array_agg((landed OR proven) IS TRUE ORDER BY n), '{}')
+                 FROM unnest($1::text[]) WITH ORDINALITY keys(k, n),
+                 LATERAL (SELECT coalesce(max(number), 0), bool_or(ending = 'landed'),
+                                 (SELECT true FROM proofs WHERE effect_key = k)
+                          FROM attempts WHERE effect_key = k) effect(last_number, landed, proven)"""
+        keys = [request.key for request, _ in fresh]
+        [(stopped, numbers, landed)] = await connection.fetch(sql, keys)
 
         refusals = {}
-        for (request, attempt), last_number in zip(fresh, numbers, strict=True):
-            if attempt.number != last_number + 1:
-                refusals[request.key] = "another worker has just signed it"
-            elif why := why_saga_blocks(
+        for (request, attempt), last_number, has_landed in zip(fresh, numbers, landed, strict=True):
+            if why := why_effect_blocks(attempt, last_number, has_landed) or why_saga_blocks(
                 request, states.get(request.saga_id or ""), request.saga_id in stopped
             ):
                 refusals[request.key] = why

@@ -7,7 +7,7 @@ from tests.stack.audit.operating import account, closed_books, tollway, unknown
 from tests.support import evm_rules
 from tests.support.processes import killed
 from tests.support.rpc_proxy import answering, error, result
-from tests.support.world import BASE, QUICK, open_world, until
+from tests.support.world import BASE, QUICK, holds, open_world, until
 
 BATCHING = {"threshold": "9000000000", "maxAgeSeconds": 86400}
 THOUSAND = 1_000_000_000
@@ -142,20 +142,40 @@ async def test_a_restart_costs_one_window_of_empty_transactions(base):
     await closed_books(base)
 
 
-async def test_a_landed_transaction_that_the_journal_calls_void_halts_the_treasury(base):
-    proxy, payment = base.proxies[BASE], await owed(base)
+def dry_runs_a_transfer(call):
+    return TRANSFER.hex() in str(call["params"])
+
+
+async def halted_on_a_void_transfer(world):
+    """A payment whose transfer has landed, though the journal calls it void."""
+    proxy, payment = world.proxies[BASE], await owed(world)
     sending = proxy.withhold(evm_rules.SEND, reply=True, when=lambda c: sends_to(c, payment))
     await payment.seller.pay_now()
     await sending.reached()
-    async with killed(base, "burner"):
+    async with killed(world, "burner"):
         tx_hash = (await transfer_of(payment))["tx_hash"]
-        await base.sql("UPDATE attempts SET ending = 'void' WHERE tx_hash = $1", tx_hash)
+        await world.sql("UPDATE attempts SET ending = 'void' WHERE tx_hash = $1", tx_hash)
         # Nothing may be signed in its place before the guard has read the block.
-        proxy.drop("eth_call", times=10**6, when=lambda call: TRANSFER.hex() in str(call["params"]))
+        proxy.drop("eth_call", times=10**6, when=dry_runs_a_transfer)
 
-    await until(lambda: base.sql("SELECT FROM halts WHERE tx_hash = $1", tx_hash), "a halt")
+    await until(lambda: world.sql("SELECT FROM halts WHERE tx_hash = $1", tx_hash), "a halt")
     proxy.reset()
+    return payment
+
+
+async def test_a_landed_transaction_that_the_journal_calls_void_halts_the_treasury(base):
+    payment = await halted_on_a_void_transfer(base)
     assert (await account(base, "--auto"))[0] == "accounted"
+    await settles_once(base, payment)
+    await closed_books(base)
+
+
+async def test_a_transfer_drafted_before_the_operator_accounts_for_it_is_not_sent(base):
+    payment = await halted_on_a_void_transfer(base)
+    dry_run = base.proxies[BASE].withhold("eth_call", reply=True, when=dry_runs_a_transfer)
+    await holds(lambda: dry_run.call, "the burner to draft the transfer again")
+    assert (await account(base, "--auto"))[0] == "accounted"
+    dry_run.release()
     await settles_once(base, payment)
     await closed_books(base)
 

@@ -36,6 +36,14 @@ class EffectRequest(Struct, frozen=True, kw_only=True):
         return cls(key=f"upkeep:{network}:{upkeep.name}", call=upkeep)
 
 
+def why_effect_blocks(attempt: Attempt, last_number: int, has_landed: bool) -> str | None:
+    """Why the attempt is no longer its effect's next, or None."""
+    if attempt.number != last_number + 1:
+        return "another worker has just signed it"
+    # An operator can prove an effect, or a void attempt can be found, without a new attempt.
+    return "it has just been found on chain" if has_landed else None
+
+
 def why_saga_blocks(request: EffectRequest, state: str | None, signalled: bool) -> str | None:
     """Why no fresh bytes may be stored for the request, or None. Its saga's row is locked."""
     if request.step is None:
@@ -105,8 +113,8 @@ class AttemptStore(Protocol):
         """Stores all the attempts or none, so that no slot is skipped.
 
         Returns the reasons, by key, when any is blocked: its saga has left the step or has a signal
-        waiting to stop it, the effect has gained an attempt, or the treasury is halted or being
-        checked, which blocks all but its fence. Raises `SlotTaken`.
+        waiting to stop it, the effect has gained an attempt or has landed, or the treasury is
+        halted or being checked, which blocks all but its fence. Raises `SlotTaken`.
         """
 
     async def append_replacement(self, attempt: Attempt) -> bool:
