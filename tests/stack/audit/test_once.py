@@ -79,7 +79,7 @@ async def settles_once(world, *payments):
 
 @pytest.mark.parametrize("survivor", ["is replaced", "lands"])
 async def test_a_forgotten_payout_behind_a_nonce_gap_is_paid_once(base, tmp_path, survivor):
-    proxy, queued = base.proxies[BASE], []
+    proxy, queued, replaced = base.proxies[BASE], [], []
     first, second = await owed(base), await owed(base)
     await dump(base, tmp_path / "dump")
 
@@ -100,6 +100,18 @@ async def test_a_forgotten_payout_behind_a_nonce_gap_is_paid_once(base, tmp_path
             return error("replacement transaction underpriced")
         return await forward(call)
 
+    async def replaces_the_second_first(call, forward):
+        """The forgotten transaction could be mined the moment that the gap is filled."""
+        if replaced or call["method"] != evm_rules.SEND:
+            return await forward(call)
+        sent, forgotten = evm_rules.sent_in(call), evm_rules.sent_in(queued[0])
+        if sent[:2] == (forgotten.sender, forgotten.nonce - 1):
+            return result("0x" + "00" * 32)
+        reply = await forward(call)
+        if sent[:2] == forgotten[:2] and "result" in reply:
+            replaced.append(call)
+        return reply
+
     proxy.rules.append(drops_the_first)
     await first.seller.pay_now()
     await transfer_of(first)
@@ -108,7 +120,7 @@ async def test_a_forgotten_payout_behind_a_nonce_gap_is_paid_once(base, tmp_path
     lost = (await transfer_of(second))["tx_hash"]
     async with killed(base, "burner", "coordinator"):
         await restore(base, tmp_path / "dump")
-        proxy.rules = [keeps_the_second] if survivor == "lands" else []
+        proxy.rules = [keeps_the_second] if survivor == "lands" else [replaces_the_second_first]
         if survivor == "is replaced":
             # The fence bids more than the forgotten transaction did.
             proxy.rules.append(answering("eth_maxPriorityFeePerGas", result(hex(50 * 10**9))))
