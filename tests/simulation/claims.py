@@ -105,7 +105,7 @@ class Claims(SagaStore):
             if caller != settlement.claim and not await self._leaves_last(transaction, id, caller):
                 return
             if payout is not None and not settlement.pay_unclaimed:
-                if target.signed or payout.state not in VOIDABLE | {State.NEW, State.VOIDED}:
+                if target.signed or payout.state not in VOIDABLE | {State.VOIDED}:
                     self.sim.reach("claim: kept, since its payout is signed", id[:10])
                     return
                 self.sim.reach("claim: taken out of its payout", id[:10])

@@ -114,6 +114,8 @@ class Journal(Client):
     def conclude(self, endings, proofs, now):
         self._refuse_another_epoch()
         attempts, proven = self.tables.attempts, self.tables.proofs
+        if self._treasury and (refuted := self._refute_voids(endings)):
+            raise port.VoidAttemptLanded(refuted[0])
         for ending in sorted(endings, key=lambda ending: ending.end is End.VOID):
             if (row := attempts.get(ending.tx_hash)) and row.end is not End.LANDED:
                 is_refuted = row.seen_final and not _slot_has_other(self.tables, row)
@@ -125,6 +127,19 @@ class Journal(Client):
             if self.is_unspent(proof):
                 proven.setdefault(key, proof)
         return [key for key in proofs if key not in proven]
+
+    def _refute_voids(self, endings):
+        tables = self.tables
+        landed = [
+            e.tx_hash for e in endings if e.end is End.LANDED and e.tx_hash in tables.attempts
+        ]
+        refuted = [h for h in landed if _landed_though_void(tables, tables.attempts[h])]
+        for tx_hash in refuted:
+            tables.attempts[tx_hash] = replace(tables.attempts[tx_hash], seen_final=True)
+            row = tables.treasuries[self._network]
+            unknown = list(dict.fromkeys([*row.unknown, tx_hash]))
+            tables.treasuries[self._network] = replace(row, unknown=unknown)
+        return refuted
 
     @statement
     def note_doubts(self, reasons):

@@ -54,7 +54,10 @@ def release(database, id):
 def is_signed(tables, saga):
     key = effect_key(saga.id, saga.step)
     rows = [tables.attempts[tx_hash] for tx_hash in tables.effects.get(key, ())]
-    return key in tables.proofs or any(row.end in (None, End.LANDED) for row in rows)
+    halting = {tx_hash for treasury in tables.treasuries.values() for tx_hash in treasury.unknown}
+    return key in tables.proofs or any(
+        row.end in (None, End.LANDED) or row.attempt.signed.tx_hash in halting for row in rows
+    )
 
 
 def payouts_of(tables, merchant_id):

@@ -24,13 +24,13 @@ from tollway.saga.table import CLAIMABLE, CUSTODY, DIRECT, State
 GRACE_END = at(600)
 
 
-async def claim_in_payout(store, **changes):
+async def claim_in_payout(store, payout_state=State.TRANSFERRING, **changes):
     """The gateway is so late to give `stl_1` back that a payout has it, together with `stl_2`."""
     await store.save(merchant())
     await store.put(settlement(1, **changes), settlement(2, claim="told"))
     await store.claim("stl_1", "key/1")
     await store.end_holds(at(1))
-    assert (await open_payout(store)).members == 2
+    assert (await open_payout(store, state=payout_state)).members == 2
 
 
 async def test_a_payment_is_accepted_once(store):
@@ -159,6 +159,14 @@ async def test_a_claim_stays_if_its_payout_can_land(store, end, claim):
     await store.give_back("stl_1", "key/1", GRACE_END)
     assert (await store.get("stl_1")).claim == claim
     assert await waiting_signals(store) == ([] if claim else [("pay_1", SignalKind.VOID)])
+
+
+async def test_a_claim_stays_if_an_operator_has_just_rebuilt_its_payout(store):
+    """Such a payout has paid, though it has no step until the coordinator starts it."""
+    await claim_in_payout(store, payout_state=State.NEW)
+    await store.give_back("stl_1", "key/1", GRACE_END)
+    row = await store.get("stl_1")
+    assert (row.claim, row.payout_id) == ("key", "pay_1")
 
 
 async def test_a_merchant_that_takes_unclaimed_payments_keeps_its_payout(store):

@@ -4,9 +4,11 @@ import pytest
 from msgspec.structs import replace
 
 from tests.store.rows import NETWORK, NOW, OTHER_NETWORK, payout, signing
+from tests.support.sagas import PROOF
 from tollway.chains.fence import fence_for
 from tollway.chains.ports import History
 from tollway.chains.sender.attempts import EffectRequest, End, Ending
+from tollway.loops import Outage
 
 OPENING = History(cursor="10", balance=500)
 
@@ -102,6 +104,37 @@ async def test_a_void_attempt_that_landed_halts_the_treasury(store, book, replac
     await journal.conclude([Ending("pay_1-1", End.VOID)], {}, NOW)
     assert await finds(book, "pay_1-1") == halts
     assert (await book.read()).unknown == halts
+
+
+async def test_a_sender_that_finds_a_void_attempt_landed_halts_the_treasury(store, book):
+    """Its round began before the attempt was declared void, and the step may be paid again."""
+    journal = store.journal(treasury=True)
+    await journal.append([signing()])
+    await journal.conclude([Ending("pay_1-1", End.VOID)], {}, NOW)
+    with pytest.raises(Outage, match="pay_1-1"):
+        await journal.conclude([Ending("pay_1-1", End.LANDED)], {"pay_1:transfer": PROOF}, NOW)
+    assert (await book.read()).unknown == ["pay_1-1"]
+    effect = (await journal.effects(["pay_1:transfer"]))["pay_1:transfer"]
+    assert (effect.ends, effect.proof) == ({"pay_1-1": End.VOID}, None)
+
+
+async def test_two_senders_may_credit_a_transaction_and_its_fee_bump(store, book):
+    journal = store.journal(treasury=True)
+    await journal.append([signing()])
+    await journal.append_replacement(signing(number=2)[1])
+    for landed, void in (("pay_1-2", "pay_1-1"), ("pay_1-1", "pay_1-2")):
+        endings = [Ending(landed, End.LANDED), Ending(void, End.VOID)]
+        assert not await journal.conclude(endings, {"pay_1:transfer": PROOF}, NOW)
+    assert (await book.read()).state == "open"
+
+
+async def test_a_step_counts_as_signed_while_its_void_attempt_halts_the_treasury(store, book):
+    journal = store.journal(treasury=True)
+    await journal.append([signing(), signing("pay_2", slot=1)])
+    await journal.conclude([Ending("pay_1-1", End.VOID), Ending("pay_2-1", End.VOID)], {}, NOW)
+    await finds(book, "pay_1-1")
+    async with store.sagas.transaction() as transaction:
+        assert await transaction.signed([payout(1), payout(2)]) == {"pay_1"}
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import secrets
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Final
 
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
@@ -13,7 +13,7 @@ from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.operations import journal
 from tollway.operations.api_keys import new_key
-from tollway.operations.errors import bad_request
+from tollway.operations.errors import ApiError, bad_request
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_merchant, find_network
 from tollway.operations.networks import Chains
@@ -24,6 +24,8 @@ from tollway.saga.merchants import Merchant, PayoutPolicy
 from tollway.saga.signals import SignalKind
 from tollway.store import listings, merchants, pools, signals
 from tollway.store.database import Database
+
+_DESTINATION: Final = frozenset({"network", "wallet"})
 
 Name = Annotated[str, Meta(max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
 
@@ -119,13 +121,18 @@ class Merchants:
         changes.pop("discoverable", None)
         if "payout" in changes:
             changes["policy"] = _policy(changes.pop("payout"))
-        if changes.keys() & {"network", "wallet"}:
+        if named := changes.keys() & _DESTINATION:
             network = changes.get("network", current.network)
             changes |= await self._destination(network, changes.get("wallet", current.wallet))
 
         # The lock keeps the coordinator from opening a payout to the old wallet meanwhile.
         async with self._database.transaction() as connection:
             old = await merchants.get(connection, current.id, lock=True) or current
+            # The half that the change does not name was read before the lock.
+            for field in _DESTINATION - named if named else ():
+                if getattr(old, field) != getattr(current, field):
+                    message = f"the merchant's {field} changed meanwhile: look, and try again"
+                    raise ApiError(409, "merchant_changed", message)
             await merchants.save(connection, new := replace(old, **changes))
             if (new.network, new.wallet) != (old.network, old.wallet):
                 payouts = await merchants.lock_voidable_payouts(connection, new.id)

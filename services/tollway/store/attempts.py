@@ -20,6 +20,7 @@ from tollway.chains.sender.attempts import (
     Ending,
     JournalChanged,
     SlotTaken,
+    VoidAttemptLanded,
     why_effect_blocks,
     why_saga_blocks,
 )
@@ -115,7 +116,10 @@ class SqlAttemptStore:
         self, endings: Sequence[Ending], proofs: Mapping[str, Proof], now: datetime
     ) -> set[str]:
         async with self._writing() as connection:
-            return await conclude(connection, self._network, endings, proofs, now)
+            refuted = self._treasury and await _refute_voids(connection, self._network, endings)
+            if not refuted:
+                return await conclude(connection, self._network, endings, proofs, now)
+        raise VoidAttemptLanded(refuted[0])
 
     async def note_doubts(self, reasons: Mapping[str, str]) -> None:
         sql = """UPDATE attempts a SET doubt = new.doubt
@@ -236,6 +240,23 @@ async def declare_void(
         )
         await sagas.write_journal(connection, [entry])
     return True
+
+
+async def _refute_voids(
+    connection: Connection, network: str, endings: Sequence[Ending]
+) -> list[str]:
+    """Marks and returns the void attempts that have landed. A trigger then halts the treasury."""
+    if not (landed := [ending.tx_hash for ending in endings if ending.end is End.LANDED]):
+        return []
+    # Locked first, so that none can be declared void between this look and its ending.
+    sql = """SELECT FROM attempts WHERE tx_hash = ANY($2) AND network = $1
+             ORDER BY tx_hash FOR NO KEY UPDATE"""
+    await connection.execute(sql, network, [ending.tx_hash for ending in endings])
+    sql = """UPDATE attempts a SET seen_final = true
+             WHERE tx_hash = ANY($2) AND network = $1 AND ending = 'void'
+               AND effect_key NOT LIKE 'upkeep:%' AND NOT slot_has_other(a)
+             RETURNING tx_hash"""
+    return await column(connection, sql, network, landed)
 
 
 async def _end(

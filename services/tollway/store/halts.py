@@ -13,7 +13,7 @@ from tollway.messages.calls import Call, Proof
 from tollway.saga import table
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Accrual
-from tollway.saga.records import Saga
+from tollway.saga.records import Payout, Saga
 from tollway.saga.table import VOIDABLE, State, Trigger, states_with
 from tollway.store import attempts, pools, sagas
 from tollway.store.database import Connection, Database, Queryable, column, records
@@ -71,6 +71,25 @@ async def unproven(source: Queryable, network: str, outflow: Outflow, limit: int
     )
     found = {saga.id: saga for saga in await sagas.load(source, ids)}
     return [found[id] for id in ids if id in found]
+
+
+async def proven(source: Queryable, network: str, tx_hash: str) -> tuple[Saga, str] | None:
+    """Returns the saga for which the hash was signed and its proof's event, if it has a proof."""
+    sql = """SELECT split_part(effect_key, ':', 1), event_id
+             FROM attempts a JOIN proofs USING (effect_key)
+             WHERE a.tx_hash = $1 AND a.network = $2"""
+    for saga_id, event_id in await source.fetch(sql, tx_hash, network):
+        if found := await sagas.load(source, [saga_id]):
+            return found[0], event_id
+    return None
+
+
+async def has_lost_member(source: Queryable, saga: Saga) -> bool:
+    """Whether a returned claim has taken a payment out of this payout, which is not void yet."""
+    if not isinstance(saga, Payout) or saga.state not in VOIDABLE:
+        return False
+    sql = "SELECT count(*) < $2 FROM settlements WHERE payout_id = $1"
+    return bool(await source.fetchval(sql, saga.id, saga.members))
 
 
 async def payees(source: Queryable, limit: int, recipient: str) -> list[Merchant]:
@@ -145,8 +164,7 @@ async def lock_accruals(
     """
     which = (
         f"""payout_id IS NULL AND state <> 'accruing'
-            AND state IN ({listed(states_with(Trigger.RECOVERED))})
-            AND NOT EXISTS (SELECT FROM attempts WHERE effect_key = id || ':refund')"""
+            AND state IN ({listed(states_with(Trigger.RECOVERED))})"""
         if unclaimed
         else "state = 'accruing'"
     )
@@ -156,7 +174,15 @@ async def lock_accruals(
                   WHERE {which} AND merchant_id = $1 AND network = $2
                   ORDER BY id FOR NO KEY UPDATE) locked
               ORDER BY pulled_at, id"""
-    return [Accrual(*row) for row in await connection.fetch(sql, merchant_id, network)]
+    locked = [Accrual(*row) for row in await connection.fetch(sql, merchant_id, network)]
+    if not unclaimed:
+        return locked
+    # Read after the locks, to see a refund that a burner was storing meanwhile.
+    sql = """SELECT id FROM unnest($1::text[]) id
+             WHERE EXISTS (SELECT FROM attempts WHERE effect_key = id || ':refund')
+                OR EXISTS (SELECT FROM proofs WHERE effect_key = id || ':refund')"""
+    refunds = set(await column(connection, sql, [accrual.settlement_id for accrual in locked]))
+    return [accrual for accrual in locked if accrual.settlement_id not in refunds]
 
 
 async def stop_timers(connection: Connection, settlement_ids: Sequence[str]) -> None:

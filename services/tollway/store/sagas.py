@@ -70,8 +70,11 @@ async def signed(connection: Connection, sagas: Sequence[Saga]) -> set[str]:
     ids = {effect_key(saga.id, saga.step): saga.id for saga in sagas if saga.step}
     if not ids:
         return set()
+    # A void attempt that halts its treasury has landed.
     sql = """SELECT effect_key FROM attempts
-             WHERE effect_key = ANY($1) AND (ending IS NULL OR ending = 'landed')
+             WHERE effect_key = ANY($1) AND (ending IS NULL OR ending = 'landed'
+                 OR (network, tx_hash) IN (SELECT network, tx_hash FROM halts
+                                           WHERE accounted_at IS NULL))
              UNION ALL SELECT effect_key FROM proofs WHERE effect_key = ANY($1)"""
     return {ids[key] for key in await column(connection, sql, list(ids))}
 

@@ -176,7 +176,8 @@ async def give_back(
 
 
 def _can_be_stopped(target: Target) -> bool:
-    return target.active.state in VOIDABLE | {State.NEW, State.VOIDED} and not target.signed
+    # Not a new one: only an operator's accounting stores such a payout, and it has paid.
+    return target.active.state in VOIDABLE | {State.VOIDED} and not target.signed
 
 
 async def _leaves_last(connection: Connection, settlement_id: str, caller: str) -> bool:

@@ -96,6 +96,13 @@ class JournalChanged(Outage):
         super().__init__("the database restarted, or was restored, since the journal was read")
 
 
+class VoidAttemptLanded(Outage):
+    """Its step may have been paid again, so only an operator can say what it stands for."""
+
+    def __init__(self, tx_hash: str) -> None:
+        super().__init__(f"halting the treasury: {tx_hash} has landed, though it was called void")
+
+
 class AttemptStore(Protocol):
     """One service's view of one network. Each method is one transaction.
 
@@ -125,7 +132,9 @@ class AttemptStore(Protocol):
     ) -> set[str]:
         """Stores endings and proofs. Returns the keys whose event already proves another effect.
 
-        An attempt that the treasury's guard has seen in a final block is not made void.
+        An attempt that the treasury's guard has seen in a final block is not made void. Nor
+        is a treasury's void attempt made landed: that halts the treasury, stores nothing else, and
+        raises `VoidAttemptLanded`.
         """
 
     async def note_doubts(self, reasons: Mapping[str, str]) -> None:

@@ -32,7 +32,7 @@ async def show_merchant(call: ApiRequest) -> MerchantView:
     return await call.gateway.merchants.show(call.path("id"))
 
 
-@routes("PATCH", "/merchants/{id}", Access.ADMIN_WRITE, body=MerchantChange)
+@routes("PATCH", "/merchants/{id}", Access.ADMIN_WRITE, body=MerchantChange, refusals=(409,))
 async def change_merchant(call: ApiRequest) -> MerchantView:
     """Changes a merchant. A new wallet voids its payouts that have not left the treasury."""
     change = await call.body(MerchantChange)

@@ -49,7 +49,10 @@ class Accountant:
                 f"{tx_hash} is not the {step} of {call.amount} that {saga_id} needs"
             )
         meaning = f"the {step} of {saga_id}"
+        credited = await self._matcher.credited_to(tx_hash)
         async with self._lifting(tx_hash, meaning) as (connection, outflow):
+            if credited and credited.id == saga_id:
+                return meaning
             [saga] = await sagas.load(connection, [saga_id], lock=True)
             unstarted = saga.state is State.NEW and not isinstance(saga, Settlement)
             if not (saga.step is step or unstarted or outgoing_hash(saga) == proof.tx_hash):
@@ -58,6 +61,11 @@ class Accountant:
                     advice = ""
                 raise AccountingRefused(
                     f"{saga_id} is {saga.state}, and waits for no {step}{advice}"
+                )
+            if await halts.has_lost_member(connection, saga):
+                raise AccountingRefused(
+                    f"a payment has left {saga_id}, and would be refunded too: "
+                    f"use --merchant {saga.merchant_id} --with-unclaimed"
                 )
             await self._credit(connection, tx_hash, outflow, saga, proof)
         return meaning

@@ -68,6 +68,11 @@ def outgoing_hash(saga: Saga) -> str | None:
     return saga.refund_tx
 
 
+def _match(saga: Saga, *, certain: bool) -> Match:
+    kind: Literal["payout", "refund"] = "payout" if isinstance(saga, Payout) else "refund"
+    return Match(kind=kind, id=saga.id, merchant_id=saga.merchant_id, certain=certain)
+
+
 class OutflowMatcher:
     """Matches one network's unknown outflows to sagas. It caches the chain's final answers."""
 
@@ -105,20 +110,29 @@ class OutflowMatcher:
         burn = Burn(amount=amount, destination_domain=destination.domain, target=merchant.target)
         return await self.prove(tx_hash, burn)
 
+    async def credited_to(self, tx_hash: str) -> Saga | None:
+        """Returns the saga whose stored proof is this transaction's event.
+
+        A Stellar fee bump that lands also shows under the hash that it wraps, which may be void.
+        """
+        if (found := await halts.proven(self.database, self.network.id, tx_hash)) is None:
+            return None
+        saga, event_id = found
+        proof = await self.prove(tx_hash, outgoing(saga)[1])
+        return saga if proof and proof.event_id == event_id else None
+
     async def matches(self, tx_hash: str) -> list[Match]:
+        if credited := await self.credited_to(tx_hash):
+            return [_match(credited, certain=True)]
         outflow = await self.outflow(tx_hash)
         return [
-            Match(
-                kind="payout" if isinstance(saga, Payout) else "refund",
-                id=saga.id,
-                merchant_id=saga.merchant_id,
-                certain=outgoing_hash(saga) is not None,
-            )
+            _match(saga, certain=outgoing_hash(saga) is not None)
             for saga in await halts.unproven(
                 self.database, self.network.id, outflow, MAX_CANDIDATES
             )
             if (proof := await self.prove(tx_hash, outgoing(saga)[1]))
             and outgoing_hash(saga) in (None, proof.tx_hash)
+            and not await halts.has_lost_member(self.database, saga)
         ]
 
     async def describe(self, tx_hash: str) -> UnknownOutflow:
