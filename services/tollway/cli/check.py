@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 
+from tollway.chains.families import adapter_of
 from tollway.chains.findings import Finding, Verdict, failed, ok
 from tollway.chains.network import Network
 from tollway.cli import common
@@ -38,6 +39,9 @@ async def _examine(settings: Settings, networks: Sequence[Network]) -> list[Find
     async def collect(check: AsyncIterator[Finding]) -> list[Finding]:
         return [finding async for finding in check]
 
+    # On a pod with little CPU, loading a family's libraries would use up the probes' timeouts.
+    for network in networks:
+        await asyncio.to_thread(adapter_of, network)
     async with http_client() as http:
         checks = (
             servers.check_database(settings),

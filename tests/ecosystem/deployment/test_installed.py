@@ -263,7 +263,8 @@ async def test_check_passes_in_a_pod_and_says_which_keys_it_lacks(installed):
         installed.check("gateway"), installed.check("burner-base", "--network", BASE)
     )
 
-    assert (status, burners_status) == (0, 0), (found, burners)
+    assert [f for f in (*found.values(), *burners.values()) if f["status"] == "failed"] == []
+    assert (status, burners_status) == (0, 0)
     assert {name: f["status"] for name, f in found.items() if f["status"] != "ok"} == {
         "replication": "warning",
         **{f"{id} {key}": "not checked" for id in ALIASES for key in ("treasuryKey", "gasKeys")},

@@ -17,7 +17,7 @@ from tollway.runtime.process import rpc_of
 
 
 async def check_network(network: Network, http: aiohttp.ClientSession) -> AsyncIterator[Finding]:
-    id, adapter = network.id, await asyncio.to_thread(adapter_of, network)
+    id, adapter = network.id, adapter_of(network)
     table = f'networks."{id}"'
     try:
         rpc = rpc_of(http, network)
