@@ -152,6 +152,20 @@ def pruned(states_kept):
     return rule
 
 
+def false_revert(tx_hash, *, in_logs_too):
+    """Erigon makes receipts by running a transaction again, and has called successes reverts."""
+
+    async def rule(call, forward):
+        reply = await forward(call)
+        if call["method"] == "eth_getTransactionReceipt" and call["params"] == [tx_hash]:
+            return result(reply["result"] | {"status": "0x0", "logs": []})
+        if call["method"] == "eth_getLogs" and in_logs_too:
+            return result([log for log in reply["result"] if log["transactionHash"] != tx_hash])
+        return reply
+
+    return rule
+
+
 def unsealed_receipts():
     """Base gives a receipt with a zero block hash before the block is sealed."""
 

@@ -178,6 +178,49 @@ async def test_a_revert_is_final_once_a_second_final_block_shows_it(bench):
     assert status.depth is Depth.FINAL
 
 
+@pytest.mark.parametrize(
+    ("in_logs_too", "states_kept"),
+    [(False, 0), (True, 2), (True, 1000)],
+    ids=["the logs tell", "the balance told while it was kept", "the balance tells"],
+)
+async def test_a_transfer_that_a_node_calls_reverted_is_paid_once(bench, in_logs_too, states_kept):
+    [attempt] = await bench.send(transfer())
+    await bench.mine()
+    wrong = evm_rules.false_revert(attempt.signed.tx_hash, in_logs_too=in_logs_too)
+
+    async def prunes_usdc(call, forward):
+        is_call = call["method"] == "eth_call"
+        return await (evm_rules.pruned(states_kept)(call, forward) if is_call else forward(call))
+
+    with bench.proxy.using(wrong, prunes_usdc):
+        await bench.fate(attempt)
+        await bench.mine(FINAL_DEPTH)
+        status = await bench.fate(attempt)
+    if isinstance(status, Mined) and status.depth is Depth.FINAL:
+        # As the sender does after a final revert.
+        await bench.send(attempt.call)
+        await bench.mine()
+
+    assert await bench.balance(attempt.call.recipient) == 1000
+    assert status.is_in_block
+    assert "receipt says that it reverted" in status.doubt
+    assert (await bench.final(attempt)).proof.amount == 1000
+
+
+@pytest.mark.parametrize("states_kept", [1, 1000])
+async def test_a_revert_is_final_beside_a_transfer_in_its_block(bench, states_kept):
+    reverts, lands = await bench.sign(transfer(), transfer())
+    await bench.as_owner("blacklist(address)", reverts.call.recipient)
+    await bench.chain.broadcast([reverts.signed, lands.signed])
+    await bench.mine(1 + FINAL_DEPTH)
+
+    with bench.proxy.using(evm_rules.pruned(states_kept)):
+        status = await bench.fate(reverts)
+
+    assert (status.depth, status.failure) == (Depth.FINAL, "the transaction reverted")
+    assert await bench.balance(lands.call.recipient) == 1000
+
+
 @pytest.mark.parametrize("how", ["expired", "spent on another transfer"])
 async def test_an_authorization_is_not_void_on_the_word_of_one_block(bench, how):
     bench.configure(final_depth="finalized")

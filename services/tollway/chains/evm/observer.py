@@ -12,6 +12,7 @@ from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.heads import Tips
 from tollway.chains.evm.node import Block, Receipt
 from tollway.chains.evm.schemes.registry import scheme_of
+from tollway.chains.evm.treasury.reverts import RevertCheck
 from tollway.chains.ports import Attempt, Depth, Mined, TransactionStatus, Unavailable, Unseen, Void
 from tollway.messages.calls import Burn, Call, Mint, Pull, Transfer, Upkeep
 
@@ -20,11 +21,16 @@ MAX_RECEIPTS: Final = 10_000
 
 DISPLACED: Final = Void("another transaction used its nonce")
 NO_RECEIPT: Final = Unseen("its nonce is used, and no node shows by which transaction")
+CONTRADICTED: Final = Unseen(
+    "its receipt says that it reverted, but the treasury's logs or balance do not fit that",
+    is_in_block=True,
+)
 
 
 class Observer:
     def __init__(self, client: EvmClient) -> None:
         self._client = client
+        self._reverts = RevertCheck(client)
         self._one_at_a_time = asyncio.Lock()
         # Every receipt here is in `_head` or in an ancestor of it.
         self._receipts: LRUCache[str, Receipt] = LRUCache(MAX_RECEIPTS)
@@ -128,13 +134,21 @@ class Observer:
             return Unseen()
         mined = self._mined(receipt, None if attempt.signed.filler else attempt.call, tips)
         # These are signed again after a final revert, and nothing on chain refuses a second one.
-        pays_out = isinstance(attempt.call, Transfer | Burn)
-        if pays_out and mined.failure and mined.depth is Depth.FINAL:
-            with suppress(Unavailable):
-                if await self._is_final_twice(receipt, tips):
-                    return mined
-            return replace(mined, depth=Depth.ANSWER)
+        if mined.failure and isinstance(attempt.call, Transfer | Burn):
+            return await self._reverted_payout(receipt, mined, tips)
         return mined
+
+    async def _reverted_payout(self, receipt: Receipt, mined: Mined, tips: Tips) -> Mined | Unseen:
+        with suppress(Unavailable):
+            # Read early, while the node still has the block's state.
+            await self._reverts.balance_change(receipt, tips)
+            if mined.depth is Depth.FINAL and await self._is_final_twice(receipt, tips):
+                if not await self._reverts.is_contradicted(receipt, tips):
+                    return mined
+                # The next backend may have the true one.
+                del self._receipts[receipt.transaction_hash]
+                return CONTRADICTED
+        return replace(mined, depth=Depth.ANSWER) if mined.depth is Depth.FINAL else mined
 
     def _mined(self, receipt: Receipt, call: Call | None, tips: Tips) -> Mined:
         client, number = self._client, receipt.block_number

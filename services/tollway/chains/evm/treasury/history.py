@@ -64,6 +64,11 @@ class HistoryReader:
         after = replace(cursor, block=blocks[-1], balance=balance)
         return History(movements=self._movements(logs), cursor=str(after))
 
+    async def movements_in(self, number: int, under: Block) -> list[Movement]:
+        """One block's movements by its logs alone, unchecked against the balance."""
+        logs = await self._logs.whole(self._filters, range(number, number + 1), under)
+        return self._movements(logs)
+
     async def _tips(self) -> Tips:
         """The tips. A head on a fork is refused, since a fork's logs fit that fork's balance."""
         tips = await self._client.heads.tips()
