@@ -29,15 +29,27 @@ class Row(Struct, frozen=True):
     doubt: str | None = None
 
 
-def _slot_has_other(tables, row):
+def _others_in_slot(tables, row):
     signed = row.attempt.signed
     others = [tables.attempts[h] for h in tables.effects[row.attempt.effect_key]]
-    return signed.slot is not None and any(
-        (other.attempt.signed.signer, other.attempt.signed.slot) == (signed.signer, signed.slot)
-        and other.end in (End.LANDED, End.MISSED)
+    return [
+        other
         for other in others
-        if other.attempt.number != row.attempt.number
-    )
+        if signed.slot is not None and other.attempt.number != row.attempt.number
+        if (other.attempt.signed.signer, other.attempt.signed.slot) == (signed.signer, signed.slot)
+    ]
+
+
+def _slot_has_other(tables, row):
+    return any(other.end in (End.LANDED, End.MISSED) for other in _others_in_slot(tables, row))
+
+
+def _halt(tables, network, tx_hash):
+    """Halts the treasury on the hash, unless it is halted on an attempt of the same slot."""
+    treasury, row = tables.treasuries[network], tables.attempts.get(tx_hash)
+    others = [other.attempt.signed.tx_hash for other in _others_in_slot(tables, row)] if row else []
+    if {tx_hash, *others}.isdisjoint(treasury.unknown):
+        tables.treasuries[network] = replace(treasury, unknown=[*treasury.unknown, tx_hash])
 
 
 def _landed_though_void(tables, row):
@@ -136,9 +148,7 @@ class Journal(Client):
         refuted = [h for h in landed if _landed_though_void(tables, tables.attempts[h])]
         for tx_hash in refuted:
             tables.attempts[tx_hash] = replace(tables.attempts[tx_hash], seen_final=True)
-            row = tables.treasuries[self._network]
-            unknown = list(dict.fromkeys([*row.unknown, tx_hash]))
-            tables.treasuries[self._network] = replace(row, unknown=unknown)
+            _halt(tables, self._network, tx_hash)
         return refuted
 
     @statement
@@ -256,6 +266,7 @@ class TreasuryBook(Client):
             row,
             signings_cursor=cursor,
             cleared_epoch=seen.epoch if clear else row.cleared_epoch,
-            unknown=list(dict.fromkeys(row.unknown + unknown)),
         )
-        return unknown
+        for tx_hash in unknown:
+            _halt(self.tables, row.network, tx_hash)
+        return [h for h in self.tables.treasuries[row.network].unknown if h in unknown]

@@ -1,6 +1,7 @@
 """What an operator decides from one read and commits later, on the SQL store."""
 
 import asyncio
+from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
@@ -23,6 +24,7 @@ from tests.store.stores import SqlStore
 from tests.support.world import until
 from tollway.chains.ports import History, Outflow
 from tollway.chains.sender.attempts import End, Ending
+from tollway.config.settings import Settings
 from tollway.messages.calls import Proof
 from tollway.messages.steps import Step
 from tollway.operations.errors import ApiError
@@ -113,6 +115,54 @@ async def test_a_payout_is_credited_only_while_it_has_all_its_members(
             await accountant.as_saga(PROOF.tx_hash, "pay_1")
     states = (await store.get("stl_1")).state, (await store.book().read()).state
     assert states == {"stays": ("in_payout", "open"), "leaves": ("unclaimed", "halted")}[member]
+
+
+async def test_the_guard_does_not_wait_for_a_halt_that_is_being_lifted(store):
+    """The guard holds the attempt's row, which the operator locks next."""
+    await store.put(payout())
+    journal = store.journal(treasury=True)
+    await journal.append([signing()])
+    await journal.conclude([Ending("pay_1-1", End.VOID)], {}, NOW)
+    await halt(store)
+    sql = "SELECT FROM pg_stat_activity WHERE $1 = ANY(pg_blocking_pids(pid))"
+
+    async with store.database.transaction() as operator:
+        assert await halts.lift(operator, NETWORK.id, "pay_1-1", "operator", "a payout")
+        guard = asyncio.create_task(halt(store))
+
+        async def is_done_or_waits():
+            return guard.done() or await store.database.fetch(sql, operator.get_server_pid())
+
+        await until(is_done_or_waits, "the guard")
+        has_waited = not guard.done()
+    await asyncio.wait([guard])
+    assert not has_waited
+    guard.result()
+
+
+@pytest.mark.parametrize("member", ["stays", "leaves"])
+async def test_a_halted_payout_is_voided_for_a_lost_one_only_if_it_cannot_be_credited(
+    store, matcher, accountant, member
+):
+    """Two that have each lost a member would otherwise wait for one another."""
+    matcher.settings = Settings(database=None, nats=None, networks={})
+    await store.put(settlement(1), settlement(2, claim="told"))
+    await store.claim("stl_1", "key/1")
+    await store.end_holds(at(1))
+    await open_payout(store, gross=PROOF.amount)
+    journal = store.journal(treasury=True)
+    await journal.append([signing()])
+    await journal.conclude([Ending("pay_1-1", End.VOID)], {}, NOW)
+    if member == "leaves":
+        await store.give_back("stl_1", "key/1", at(600))
+    await halt(store)
+
+    with pytest.raises(AccountingRefused) if member == "stays" else nullcontext():
+        async with store.database.transaction() as connection:
+            await accountant._void_payouts(connection, merchant(), "another")
+
+    states = (await store.get("pay_1")).state, (await store.book().read()).state
+    assert states == ({"stays": "transferring", "leaves": "voided"}[member], "halted")
 
 
 async def lock_unclaimed(store):

@@ -118,6 +118,22 @@ async def test_a_sender_that_finds_a_void_attempt_landed_halts_the_treasury(stor
     assert (effect.ends, effect.proof) == ({"pay_1-1": End.VOID}, None)
 
 
+@pytest.mark.parametrize("first", ["guard", "sender"])
+async def test_a_void_transaction_and_its_fee_bump_are_one_halt(store, book, first):
+    """Their one outflow can be booked once, so a second halt could never be lifted."""
+    journal = store.journal(treasury=True)
+    await journal.append([signing()])
+    await journal.append_replacement(signing(number=2)[1])
+    await journal.conclude([Ending("pay_1-1", End.VOID), Ending("pay_1-2", End.VOID)], {}, NOW)
+    if first == "guard":
+        await finds(book, "pay_1-1")
+    with pytest.raises(Outage):
+        await journal.conclude([Ending("pay_1-2", End.LANDED)], {}, NOW)
+    halt = {"guard": "pay_1-1", "sender": "pay_1-2"}[first]
+    assert await finds(book, "pay_1-1", "pay_1-2") == [halt]
+    assert (await book.read()).unknown == [halt]
+
+
 async def test_two_senders_may_credit_a_transaction_and_its_fee_bump(store, book):
     journal = store.journal(treasury=True)
     await journal.append([signing()])

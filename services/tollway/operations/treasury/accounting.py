@@ -258,7 +258,9 @@ class Accountant:
     async def _void_payouts(self, connection: Connection, merchant: Merchant, tx_hash: str) -> None:
         """Voids the merchant's unsent payouts. Members that were not paid form new ones."""
         payouts = await halts.lock_unsent_payouts(connection, merchant.id, self._network.id)
-        if signed := await sagas.signed(connection, payouts):
+        # One that has lost a member is never signed again, and only `--merchant` lifts its halt.
+        intact = [each for each in payouts if not await halts.has_lost_member(connection, each)]
+        if signed := await sagas.signed(connection, intact):
             raise AccountingRefused(
                 f"a transaction of {min(signed)} can still land: wait until it ends"
             )
