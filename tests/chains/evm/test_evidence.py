@@ -9,7 +9,7 @@ import pytest
 from tests.chains.evm.bench import FINAL_DEPTH, FINALIZED_DEPTH, FUNDS, new_address
 from tests.support import evm_rules
 from tests.support.hostile.provider import Odds, hostile_provider
-from tests.support.rpc_proxy import answering, result
+from tests.support.rpc_proxy import answering, error, result
 from tollway.chains.evm import ancestry, broadcast, errors
 from tollway.chains.fence import fence_for
 from tollway.chains.ports import Depth, Mined, Refusal, Unavailable, Unseen, Void
@@ -178,21 +178,14 @@ async def test_a_revert_is_final_once_a_second_final_block_shows_it(bench):
     assert status.depth is Depth.FINAL
 
 
-@pytest.mark.parametrize(
-    ("in_logs_too", "states_kept"),
-    [(False, 0), (True, 2), (True, 1000)],
-    ids=["the logs tell", "the balance told while it was kept", "the balance tells"],
-)
+@pytest.mark.parametrize("states_kept", [1, 2, 1000], ids=["no state", "early state", "archive"])
+@pytest.mark.parametrize("in_logs_too", [False, True])
 async def test_a_transfer_that_a_node_calls_reverted_is_paid_once(bench, in_logs_too, states_kept):
     [attempt] = await bench.send(transfer())
     await bench.mine()
     wrong = evm_rules.false_revert(attempt.signed.tx_hash, in_logs_too=in_logs_too)
 
-    async def prunes_usdc(call, forward):
-        is_call = call["method"] == "eth_call"
-        return await (evm_rules.pruned(states_kept)(call, forward) if is_call else forward(call))
-
-    with bench.proxy.using(wrong, prunes_usdc):
+    with bench.proxy.using(wrong, evm_rules.pruned(states_kept)):
         await bench.fate(attempt)
         await bench.mine(FINAL_DEPTH)
         status = await bench.fate(attempt)
@@ -207,18 +200,45 @@ async def test_a_transfer_that_a_node_calls_reverted_is_paid_once(bench, in_logs
     assert (await bench.final(attempt)).proof.amount == 1000
 
 
-@pytest.mark.parametrize("states_kept", [1, 1000])
-async def test_a_revert_is_final_beside_a_transfer_in_its_block(bench, states_kept):
+async def revert_beside_a_transfer(bench):
     reverts, lands = await bench.sign(transfer(), transfer())
     await bench.as_owner("blacklist(address)", reverts.call.recipient)
     await bench.chain.broadcast([reverts.signed, lands.signed])
-    await bench.mine(1 + FINAL_DEPTH)
+    await bench.mine()
+    assert await bench.balance(lands.call.recipient) == 1000
+    return reverts
 
-    with bench.proxy.using(evm_rules.pruned(states_kept)):
-        status = await bench.fate(reverts)
+
+async def test_a_revert_that_was_seen_early_is_final_on_a_pruned_node(bench):
+    attempt = await revert_beside_a_transfer(bench)
+
+    with bench.proxy.using(evm_rules.pruned(2)):
+        await bench.fate(attempt)
+        await bench.mine(FINAL_DEPTH)
+        with bench.proxy.using(answering("eth_getLogs", result([]))):
+            assert "do not fit" in (await bench.fate(attempt)).doubt
+        status = await bench.fate(attempt)
 
     assert (status.depth, status.failure) == (Depth.FINAL, "the transaction reverted")
-    assert await bench.balance(lands.call.recipient) == 1000
+
+
+@pytest.mark.parametrize(
+    ("reply", "doubt"),
+    [
+        (error("missing trie node"), "no node shows the treasury's balance"),
+        (result("0x"), "no node shows the treasury's balance"),
+        (result("0x" + "00" * 32), "do not fit"),
+    ],
+)
+async def test_a_revert_waits_for_a_node_that_has_its_state_and_says_so(bench, reply, doubt):
+    attempt = await revert_beside_a_transfer(bench)
+    await bench.mine(FINAL_DEPTH)
+
+    with bench.proxy.using(answering("eth_call", reply)):
+        assert doubt in (await bench.fate(attempt)).doubt
+
+    status = await bench.fate(attempt)
+    assert (status.depth, status.failure) == (Depth.FINAL, "the transaction reverted")
 
 
 @pytest.mark.parametrize("how", ["expired", "spent on another transfer"])

@@ -21,10 +21,6 @@ MAX_RECEIPTS: Final = 10_000
 
 DISPLACED: Final = Void("another transaction used its nonce")
 NO_RECEIPT: Final = Unseen("its nonce is used, and no node shows by which transaction")
-CONTRADICTED: Final = Unseen(
-    "its receipt says that it reverted, but the treasury's logs or balance do not fit that",
-    is_in_block=True,
-)
 
 
 class Observer:
@@ -139,16 +135,17 @@ class Observer:
         return mined
 
     async def _reverted_payout(self, receipt: Receipt, mined: Mined, tips: Tips) -> Mined | Unseen:
+        if mined.depth is not Depth.FINAL:
+            await self._reverts.read_early(receipt, tips)
+            return mined
         with suppress(Unavailable):
-            # Read early, while the node still has the block's state.
-            await self._reverts.balance_change(receipt, tips)
-            if mined.depth is Depth.FINAL and await self._is_final_twice(receipt, tips):
-                if not await self._reverts.is_contradicted(receipt, tips):
+            if await self._is_final_twice(receipt, tips):
+                if not (doubt := await self._reverts.doubt(receipt, tips)):
                     return mined
-                # The next backend may have the true one.
+                # The next backend may have another receipt.
                 del self._receipts[receipt.transaction_hash]
-                return CONTRADICTED
-        return replace(mined, depth=Depth.ANSWER) if mined.depth is Depth.FINAL else mined
+                return Unseen(f"its receipt says that it reverted, but {doubt}", is_in_block=True)
+        return replace(mined, depth=Depth.ANSWER)
 
     def _mined(self, receipt: Receipt, call: Call | None, tips: Tips) -> Mined:
         client, number = self._client, receipt.block_number

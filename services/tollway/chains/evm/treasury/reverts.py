@@ -12,35 +12,42 @@ from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.heads import Tips
 from tollway.chains.evm.node import BlockHash, Receipt
 from tollway.chains.evm.treasury.history import HistoryReader
-from tollway.chains.rpc import RpcError
+from tollway.chains.ports import Unavailable
 
 MAX_BLOCKS: Final = 10_000
+
+NO_STATE: Final = "no node shows the treasury's balance around its block"
+CONTRADICTED: Final = "the treasury's logs and balance do not fit that"
 
 
 class RevertCheck:
     def __init__(self, client: EvmClient) -> None:
         self._client = client
         self._history = HistoryReader(client)
+        # By block hash: what the block added to the treasury's USDC.
         self._changes: LRUCache[str, int] = LRUCache(MAX_BLOCKS)
 
-    async def balance_change(self, receipt: Receipt, tips: Tips) -> int | None:
-        """What the receipt's block added to the treasury's USDC, or None if its state is pruned.
+    async def read_early(self, receipt: Receipt, tips: Tips) -> None:
+        """Reads the balances now, since a node may prune them before the block is final."""
+        if receipt.block_hash not in self._changes:
+            await self._read_change(receipt, tips)
 
-        The answer is kept, since a node may prune the state before the block is final.
-        """
-        client, block, parent = self._client, receipt.block_hash, receipt.block_number - 1
-        if block not in self._changes:
-            balance = client.calls.usdc.balance_of(client.accounts.treasury)
-            hashes = await client.ancestry.hashes(tips.head, [parent])
-            with suppress(RpcError):
-                before = await client.node.view(balance, BlockHash(hashes[parent]))
-                self._changes[block] = await client.node.view(balance, BlockHash(block)) - before
-        return self._changes.get(block)
-
-    async def is_contradicted(self, receipt: Receipt, tips: Tips) -> bool:
-        """Whether the logs of a final block name the transaction, or miss some of its movements."""
+    async def doubt(self, receipt: Receipt, tips: Tips) -> str | None:
+        """Why a revert in a final block is not proven, or None if it is."""
         movements = await self._history.movements_in(receipt.block_number, tips.final)
         if any(movement.tx_hash == receipt.transaction_hash for movement in movements):
-            return True
-        change = await self.balance_change(receipt, tips)
-        return change is not None and change != sum(movement.amount for movement in movements)
+            return CONTRADICTED
+        logged = sum(movement.amount for movement in movements)
+        if self._changes.get(receipt.block_hash) != logged:
+            await self._read_change(receipt, tips)
+        if (change := self._changes.get(receipt.block_hash)) is None:
+            return NO_STATE
+        return None if change == logged else CONTRADICTED
+
+    async def _read_change(self, receipt: Receipt, tips: Tips) -> None:
+        client, block, parent = self._client, receipt.block_hash, receipt.block_number - 1
+        balance = client.calls.usdc.balance_of(client.accounts.treasury)
+        with suppress(Unavailable):
+            hashes = await client.ancestry.hashes(tips.head, [parent])
+            before = await client.node.view(balance, BlockHash(hashes[parent]))
+            self._changes[block] = await client.node.view(balance, BlockHash(block)) - before
