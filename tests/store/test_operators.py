@@ -140,9 +140,9 @@ async def test_the_guard_does_not_wait_for_a_halt_that_is_being_lifted(store):
     guard.result()
 
 
-@pytest.mark.parametrize("member", ["stays", "leaves"])
-async def test_a_halted_payout_is_voided_for_a_lost_one_only_if_it_cannot_be_credited(
-    store, matcher, accountant, member
+@pytest.mark.parametrize("payout_has", ["all members", "lost one", "lost one, and a live bump"])
+async def test_a_lost_payout_waits_for_a_halted_one_unless_that_cannot_be_credited(
+    store, matcher, accountant, payout_has
 ):
     """Two that have each lost a member would otherwise wait for one another."""
     matcher.settings = Settings(database=None, nats=None, networks={})
@@ -153,16 +153,18 @@ async def test_a_halted_payout_is_voided_for_a_lost_one_only_if_it_cannot_be_cre
     journal = store.journal(treasury=True)
     await journal.append([signing()])
     await journal.conclude([Ending("pay_1-1", End.VOID)], {}, NOW)
-    if member == "leaves":
+    if payout_has != "all members":
         await store.give_back("stl_1", "key/1", at(600))
+    if "bump" in payout_has:
+        assert await journal.append_replacement(signing(number=2)[1])
     await halt(store)
 
-    with pytest.raises(AccountingRefused) if member == "stays" else nullcontext():
+    with nullcontext() if payout_has == "lost one" else pytest.raises(AccountingRefused):
         async with store.database.transaction() as connection:
             await accountant._void_payouts(connection, merchant(), "another")
 
-    states = (await store.get("pay_1")).state, (await store.book().read()).state
-    assert states == ({"stays": "transferring", "leaves": "voided"}[member], "halted")
+    assert (await store.get("pay_1")).state == "transferring"
+    assert (await store.get("stl_2")).payout_id == "pay_1"
 
 
 async def lock_unclaimed(store):

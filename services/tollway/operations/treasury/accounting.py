@@ -258,12 +258,16 @@ class Accountant:
     async def _void_payouts(self, connection: Connection, merchant: Merchant, tx_hash: str) -> None:
         """Voids the merchant's unsent payouts. Members that were not paid form new ones."""
         payouts = await halts.lock_unsent_payouts(connection, merchant.id, self._network.id)
-        # One that has lost a member is never signed again, and only `--merchant` lifts its halt.
-        intact = [each for each in payouts if not await halts.has_lost_member(connection, each)]
-        if signed := await sagas.signed(connection, intact):
-            raise AccountingRefused(
-                f"a transaction of {min(signed)} can still land: wait until it ends"
-            )
+        signed = await sagas.signed(connection, payouts)
+        for payout in (each for each in payouts if each.id in signed):
+            key = effect_key(payout.id, outgoing(payout)[0])
+            is_live = await halts.rival(connection, key, None)
+            # A halted one that has lost a member keeps the rest for a `--merchant` of its own.
+            if is_live or not await halts.has_lost_member(connection, payout):
+                raise AccountingRefused(
+                    f"a transaction of {payout.id} can still land: wait until it ends"
+                )
+        payouts = [each for each in payouts if each.id not in signed]
         inputs = DecisionInputs(now=self._clock(), rules=rules_of(self._matcher.settings))
         for payout in payouts:
             decision = Decision(payout, inputs)
