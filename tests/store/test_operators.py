@@ -21,6 +21,7 @@ from tests.store.rows import (
     signing,
 )
 from tests.store.stores import SqlStore
+from tests.support.locks import blocks_another, is_blocking
 from tests.support.world import until
 from tollway.chains.ports import History, Outflow
 from tollway.chains.sender.attempts import End, Ending
@@ -124,14 +125,13 @@ async def test_the_guard_does_not_wait_for_a_halt_that_is_being_lifted(store):
     await journal.append([signing()])
     await journal.conclude([Ending("pay_1-1", End.VOID)], {}, NOW)
     await halt(store)
-    sql = "SELECT FROM pg_stat_activity WHERE $1 = ANY(pg_blocking_pids(pid))"
 
     async with store.database.transaction() as operator:
         assert await halts.lift(operator, NETWORK.id, "pay_1-1", "operator", "a payout")
         guard = asyncio.create_task(halt(store))
 
         async def is_done_or_waits():
-            return guard.done() or await store.database.fetch(sql, operator.get_server_pid())
+            return guard.done() or await is_blocking(store.database.fetch, operator)
 
         await until(is_done_or_waits, "the guard")
         has_waited = not guard.done()
@@ -184,8 +184,7 @@ async def test_a_refund_that_is_being_signed_is_no_member_of_a_lost_payout(store
     async with store.database.transaction() as burner:
         await burner.execute("SELECT FROM settlements WHERE id = 'stl_1' FOR SHARE")
         locking = asyncio.create_task(lock_unclaimed(store))
-        sql = "SELECT FROM pg_stat_activity WHERE $1 = ANY(pg_blocking_pids(pid))"
-        await until(lambda: store.database.fetch(sql, burner.get_server_pid()), "a wait")
+        await blocks_another(store.database, burner)
         await store.journal().insert(burner, [signing("stl_1", Step.REFUND)[1]], replacement=False)
     assert await locking == ["stl_2"]
 

@@ -8,6 +8,7 @@ import asyncpg
 import pytest
 from yarl import URL
 
+from tests.support.locks import blocks_another
 from tests.support.sagas import START, payout, settlement
 from tests.support.world import until
 from tollway.config.settings import Database
@@ -65,11 +66,6 @@ async def new_payout(database, members=0, **fields):
     sql = "INSERT INTO payout_members SELECT $1, unnest($2::text[]), 0"
     await database.execute(sql, row.id, ids)
     return row.id, ids
-
-
-async def blocks_another(database, connection):
-    sql = "SELECT FROM pg_stat_activity WHERE $1 = ANY(pg_blocking_pids(pid))"
-    await until(lambda: database.fetch(sql, connection.get_server_pid()), "a wait for its lock")
 
 
 async def may_be_told(database, id, *callers):

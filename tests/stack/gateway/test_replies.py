@@ -12,6 +12,7 @@ import asyncpg
 import pytest
 
 from tests.support.gateways import left_pending, paid, rows, slow_chain
+from tests.support.locks import is_blocking
 from tests.support.world import BASE, until
 from tollway.clock import wall_clock
 from tollway.config.load import load_settings
@@ -71,12 +72,11 @@ async def claiming(payment, call):
     """Makes the call, and keeps its claim from committing until the block ends."""
     world = payment.world
     database = await asyncpg.connect(world.stack.database)
-    blocked = "SELECT FROM pg_stat_activity WHERE $1 = ANY(pg_blocking_pids(pid))"
     try:
         await database.execute("BEGIN")
         await database.execute("SELECT FROM settlements WHERE id = $1 FOR UPDATE", payment.id)
         task = asyncio.create_task(call)
-        await until(lambda: world.sql(blocked, database.get_server_pid()), "the claim to wait")
+        await until(lambda: is_blocking(world.sql, database), "the claim to wait")
         yield task
     finally:
         await database.close()
