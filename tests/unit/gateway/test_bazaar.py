@@ -1,5 +1,6 @@
 """Which discovery declarations are listed, and what a listing holds."""
 
+import gc
 import json
 from copy import deepcopy
 
@@ -11,6 +12,14 @@ from tollway.gateway.protocols import bazaar, x402
 
 CASES = read_vectors("x402-wire")["cases"]
 WIRE = {case["name"]: case["body"] for case in CASES}
+
+
+@pytest.fixture(autouse=True)
+def frozen_heap():
+    """As in a service. One collection of pytest's heap would use up a schema's CPU time."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 def checked(body):
