@@ -10,7 +10,7 @@ import uvloop
 
 from benchmarks.seeding import HASH, ID, copy_rows
 from tests.support.world import BASE, open_world
-from tollway.config.settings import Database
+from tollway.config.connections import Database
 from tollway.devnet.stack import SERVICES
 from tollway.store import gauges
 from tollway.store.database import open_database

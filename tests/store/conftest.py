@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.store.stores import CopiedStore, SqlStore
-from tollway.config.settings import Database
+from tollway.config.connections import Database
 from tollway.devnet.cache import quiet
 from tollway.devnet.servers import start_postgres
 from tollway.devnet.supervisor import Supervisor

@@ -8,7 +8,8 @@ import pytest
 from tests.store.rows import NOW, settlement
 from tests.store.stores import SqlStore
 from tollway.chains.ports import Refusal
-from tollway.config.settings import Limits, Settings
+from tollway.config.limits import Limits
+from tollway.config.settings import Settings
 from tollway.gateway.settle.limits import Limiter
 from tollway.gateway.settle.writer import SettlementWriter
 

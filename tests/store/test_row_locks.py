@@ -11,7 +11,7 @@ from yarl import URL
 from tests.support.locks import blocks_another
 from tests.support.sagas import START, payout, settlement
 from tests.support.world import until
-from tollway.config.settings import Database
+from tollway.config.connections import Database
 from tollway.saga.records import Payout, Settlement
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import State

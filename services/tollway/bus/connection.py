@@ -13,8 +13,9 @@ from nats.js import JetStreamContext
 
 from tollway.bus.publisher import NATS_ERRORS, REQUEST_TIMEOUT_SECONDS, BusAway, Publisher
 from tollway.bus.streams import Queue, all_queues, ensure_queue, ensure_streams
+from tollway.config.connections import Nats
 from tollway.config.secrets import ConfigError, reveal
-from tollway.config.settings import Nats, Settings
+from tollway.config.settings import Settings
 from tollway.messages.envelopes import OutgoingMessage
 
 log = logging.getLogger(__name__)

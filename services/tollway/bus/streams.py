@@ -8,7 +8,8 @@ from msgspec import Struct
 from nats.js import JetStreamContext, api
 from nats.js.errors import NotFoundError
 
-from tollway.config.settings import Nats, Settings
+from tollway.config.connections import Nats
+from tollway.config.settings import Settings
 from tollway.messages.envelopes import EVENTS_SUBJECT, command_subject
 from tollway.messages.steps import Step
 

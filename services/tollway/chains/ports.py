@@ -91,6 +91,15 @@ class Funds(Struct, frozen=True):
     spent: frozenset[str] = frozenset()
 
 
+class BurnTerms(Struct, frozen=True, kw_only=True):
+    """What CCTP's contracts ask of the treasury's burns on one network."""
+
+    # The most that one burn may carry, in the network's own units.
+    limit: int
+    # The least `max_fee` that a burn must offer, in parts of its amount per ten million.
+    min_fee_parts: int = 0
+
+
 class Verifier(Protocol):
     @property
     def schemes(self) -> Sequence[str]:

@@ -34,7 +34,7 @@ async def run(arguments: Arguments) -> int:
 async def _examine(settings: Settings, networks: Sequence[Network]) -> list[Finding]:
     from tollway.cli.checks import servers
     from tollway.cli.checks.networks import check_network
-    from tollway.runtime.process import http_client
+    from tollway.runtime.outbound import http_client
 
     async def collect(check: AsyncIterator[Finding]) -> list[Finding]:
         return [finding async for finding in check]
@@ -42,7 +42,7 @@ async def _examine(settings: Settings, networks: Sequence[Network]) -> list[Find
     # On a pod with little CPU, loading a family's libraries would use up the probes' timeouts.
     for network in networks:
         await asyncio.to_thread(adapter_of, network)
-    async with http_client() as http:
+    async with http_client(settings.outbound) as http:
         checks = (
             servers.check_database(settings),
             servers.check_streams(settings),

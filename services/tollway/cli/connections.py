@@ -46,7 +46,8 @@ async def operating(arguments: Arguments) -> AsyncIterator[tuple[Settings, Datab
 async def open_rpc() -> AsyncIterator[Callable[[Network], JsonRpc]]:
     """Yields a function that returns the client for a network's nodes."""
     # It brings in OpenTelemetry, which would slow the start of every command.
-    from tollway.runtime.process import http_client, rpc_of
+    from tollway.runtime.outbound import http_client
+    from tollway.runtime.process import rpc_of
 
     async with http_client() as http:
         yield partial(rpc_of, http)

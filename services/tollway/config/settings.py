@@ -6,39 +6,20 @@ from msgspec import Meta, field
 
 from tollway.chains.families import AnyNetwork
 from tollway.chains.network import Count, Seconds, SecretRef, Section, Units
+from tollway.config.connections import Database, Nats, Outbound
 from tollway.config.console import Console
+from tollway.config.health import Health
+from tollway.config.limits import Limits
 from tollway.config.webhooks import Webhooks
 from tollway.messages.steps import Step
 from tollway.saga.retries import RETRIES, RetryPolicy
 
 # "host:port"
 Listen = Annotated[str, Meta(pattern=r"^\S+:\d{1,5}$")]
-Rate = Annotated[float, Meta(ge=0.001, le=10**9)]
 Days = Annotated[float, Meta(gt=0, le=36_500)]
 
 IRIS_MAINNET: Final = "https://iris-api.circle.com"
 IRIS_TESTNET: Final = "https://iris-api-sandbox.circle.com"
-
-
-class Database(Section, frozen=True, kw_only=True):
-    # A postgresql:// URL, or a secret reference to one.
-    url: str
-    pool_size: Annotated[int, Meta(ge=2)] = 6
-    timeout_seconds: Seconds = 30
-
-
-class Nats(Section, frozen=True, kw_only=True):
-    # nats:// or tls:// URLs, or secret references to them.
-    urls: Annotated[tuple[str, ...], Meta(min_length=1)]
-    # A user's JWT and seed. A user and password, or a token, go in the URL instead.
-    credentials_file: str | None = None
-    # For a private authority, and for a server that asks for a client certificate.
-    ca_file: str | None = None
-    cert_file: str | None = None
-    key_file: str | None = None
-    replicas: Annotated[int, Meta(ge=1, le=5)] = 1
-    # A message whose holder sends no heartbeat for this long goes to another replica.
-    ack_wait_seconds: Annotated[float, Meta(ge=1)] = 10
 
 
 class AdminToken(Section, frozen=True, kw_only=True):
@@ -119,47 +100,6 @@ class Audit(Section, frozen=True, kw_only=True):
     node_lag_seconds: Seconds = 120
 
 
-# Amounts in `[limits]` are in millionths of a USDC. docs/access.md explains each.
-class Allowance(Section, frozen=True, kw_only=True):
-    """What one merchant may do. None is no limit."""
-
-    requests_per_second: Rate | None = None
-    # A second's worth, unless set.
-    request_burst: Annotated[int, Meta(ge=1, le=10**9)] | None = None
-    largest_payment: Units | None = None
-    daily_volume: Units | None = None
-
-
-class MerchantLimit(Allowance, frozen=True, kw_only=True):
-    id: str
-
-
-class RouteLimit(Section, frozen=True, kw_only=True):
-    source: str = field(name="from")
-    destination: str = field(name="to")
-    in_flight: Units
-
-
-class GasLimit(Section, frozen=True, kw_only=True):
-    network: str
-    # For each merchant in 24 hours, in the smallest unit of the chain's own coin.
-    failed_pulls: Count
-
-
-class Limits(Allowance, frozen=True, kw_only=True):
-    merchants: tuple[MerchantLimit, ...] = ()
-    # For each route that `routes` does not name.
-    in_flight: Units | None = None
-    routes: tuple[RouteLimit, ...] = ()
-    gas: tuple[GasLimit, ...] = ()
-
-    # Requests in hand, for each listener of each replica.
-    max_requests: Annotated[int, Meta(ge=32)] = 4096
-    # Payments that are accepted and not yet pulled, for each network.
-    max_backlog: Count = 2000
-    body_seconds: Seconds = 10
-
-
 class Discovery(Section, frozen=True, kw_only=True):
     # What /.well-known/x402.json calls this facilitator.
     name: str = "Tollway"
@@ -193,6 +133,8 @@ class Settings(Section, frozen=True, kw_only=True):
     discovery: Discovery = Discovery()
     retention: Retention = Retention()
     console: Console = Console()
+    outbound: Outbound = Outbound()
+    health: Health = Health()
     retries: dict[Step, RetryPolicy] = field(default_factory=lambda: dict(RETRIES))
 
     def __post_init__(self) -> None:

@@ -22,6 +22,7 @@ from tollway.config.settings import Settings
 from tollway.loops import Outage, log_failure
 from tollway.messages.envelopes import OutgoingMessage
 from tollway.runtime.ops import Readiness, listening, ops_app
+from tollway.runtime.outbound import http_client
 from tollway.runtime.telemetry import telemetry
 from tollway.store import parked, treasuries
 from tollway.store.database import Database, open_database
@@ -33,13 +34,6 @@ _T = TypeVar("_T")
 
 READINESS_TIMEOUT_SECONDS: Final = 3
 RECHECK_SECONDS: Final = 1
-# Per host, so that one chain that hangs cannot use up the connections of the others.
-MAX_CONNECTIONS_PER_HOST: Final = 100
-
-
-def http_client() -> aiohttp.ClientSession:
-    connector = aiohttp.TCPConnector(limit=0, limit_per_host=MAX_CONNECTIONS_PER_HOST)
-    return aiohttp.ClientSession(connector=connector)
 
 
 def rpc_of(http: aiohttp.ClientSession, network: Network) -> JsonRpc:
@@ -115,8 +109,7 @@ class Process:
             return "NATS is away"
         try:
             async with asyncio.timeout(READINESS_TIMEOUT_SECONDS):
-                await self.database.fetchval("SELECT 1")
-                for check in self.readiness_checks:
+                for check in (self.database.problem, *self.readiness_checks):
                     if problem := await check():
                         return problem
         except (Outage, TimeoutError):
@@ -154,7 +147,7 @@ async def run_service(
         async with (
             open_database(settings.database, service) as database,
             open_bus(settings.nats, service, on_closed=on_bus_closed) as bus,
-            http_client() as http,
+            http_client(settings.outbound) as http,
             asyncio.TaskGroup() as tasks,
         ):
             await _await_schema(database)

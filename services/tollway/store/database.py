@@ -9,8 +9,8 @@ from typing import Any, Final, TypeAlias, TypeVar, cast
 import asyncpg
 import msgspec
 
+from tollway.config.connections import Database as DatabaseSettings
 from tollway.config.secrets import reveal
-from tollway.config.settings import Database as DatabaseSettings
 from tollway.loops import Outage
 
 _T = TypeVar("_T")
@@ -57,6 +57,11 @@ class Database:
     async def transaction(self) -> AsyncIterator[Connection]:
         async with self.connection() as connection, connection.transaction():
             yield connection
+
+    async def problem(self) -> str | None:
+        """Why nothing can be written now, or None. It may raise `DatabaseAway` instead."""
+        await self.fetchval("SELECT 1")
+        return None
 
     async def execute(self, sql: str, *arguments: object) -> None:
         async with self.connection() as connection:

@@ -7,7 +7,8 @@ import pytest
 
 from tests.support.processes import stopped
 from tests.support.world import ARBITRUM, BASE, until
-from tollway.config.settings import Database, Retention
+from tollway.config.connections import Database
+from tollway.config.settings import Retention
 from tollway.messages.steps import Step, effect_key
 from tollway.recorder.retention import sweep
 from tollway.store.attempts import SqlAttemptStore

@@ -10,7 +10,7 @@ from nats.js.api import ClusterInfo, PeerInfo
 from tollway.bus import streams
 from tollway.bus.connection import open_bus
 from tollway.bus.streams import EVENTS_QUEUE, ensure_queue
-from tollway.config.settings import Nats
+from tollway.config.connections import Nats
 from tollway.devnet.cache import quiet
 from tollway.devnet.servers import start_nats
 from tollway.devnet.supervisor import Supervisor

@@ -6,7 +6,7 @@ from nats.aio.client import Client
 
 from tollway.bus.connection import open_bus
 from tollway.bus.publisher import BusAway
-from tollway.config.settings import Nats
+from tollway.config.connections import Nats
 
 
 async def test_the_wait_for_nats_ends_even_if_a_cancellation_is_lost(monkeypatch):

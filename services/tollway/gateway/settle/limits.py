@@ -10,8 +10,9 @@ from msgspec.structs import asdict
 from tollway.cache import Recent
 from tollway.chains.ports import Refusal
 from tollway.clock import Clock
+from tollway.config.limits import Allowance
 from tollway.config.secrets import ConfigError
-from tollway.config.settings import Allowance, Settings
+from tollway.config.settings import Settings
 from tollway.loops import Batcher
 from tollway.operations.errors import ApiError
 from tollway.operations.parsing import named_network

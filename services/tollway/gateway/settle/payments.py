@@ -13,16 +13,16 @@ from msgspec.structs import replace
 from opentelemetry import trace
 
 from tollway.bus.connection import Bus
-from tollway.cache import Recent
 from tollway.chains.ports import Offer, Refusal, Terms
 from tollway.clock import Clock
-from tollway.config.pricing import route_of
 from tollway.config.settings import Settings
 from tollway.gateway.protocols import x402
 from tollway.gateway.settle.admission import admit, check_repeat, final_refusal
 from tollway.gateway.settle.limits import Limiter
+from tollway.gateway.settle.routes import Routes
 from tollway.gateway.settle.solvency import Solvency
 from tollway.gateway.settle.success_claims import PullPending, SuccessClaims
+from tollway.gateway.settle.treasuries import Treasuries
 from tollway.gateway.settle.writer import SettlementWriter
 from tollway.gateway.web.overload import Backlog, ConcurrencyLimit
 from tollway.loops import Batcher, Outage
@@ -33,11 +33,9 @@ from tollway.runtime.telemetry import traceparent_of
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import PoolRoute
 from tollway.saga.records import Settlement, settlement_id
-from tollway.store import challenges, pools, treasuries
+from tollway.store import challenges
 from tollway.store.database import Database
 
-HALT_FRESH_SECONDS: Final = 1
-RATES_FRESH_SECONDS: Final = 5
 RETRY_SECONDS: Final = 0.25
 # For each network, so that a slow node holds up no other.
 MAX_CHECKS_AT_ONCE: Final = 256
@@ -91,8 +89,8 @@ class Payments:
             id: ConcurrencyLimit(MAX_CHECKS_AT_ONCE, f"payments on {id}")
             for id in settings.networks
         }
-        self._treasuries = Recent(treasuries.load, HALT_FRESH_SECONDS)
-        self._rates = Recent(pools.bridge_rates, RATES_FRESH_SECONDS)
+        self._treasuries = Treasuries(settings, database, clock)
+        self._routes = Routes(settings, database, chains)
         self._record_answer = Batcher(partial(challenges.record, database))
         self._nudges: set[asyncio.Task[None]] = set()
 
@@ -148,13 +146,7 @@ class Payments:
             return PullPending()
 
     async def route(self, source: str, destination: str) -> PoolRoute:
-        networks = self._settings.networks
-        if destination not in networks:
-            raise Refusal("unsupported_route", f"the network {destination} is no longer served")
-        if source != destination and (bar := networks[destination].why_cannot_mint):
-            raise Refusal("unsupported_route", bar)
-        rates = await self._rates(self._database) if networks[source].fast_transfers else {}
-        return route_of(self._settings, source, destination, rates)
+        return await self._routes.between(source, destination)
 
     async def _find_or_check(self, parsed: ParsedPayment) -> tuple[Settlement, bool]:
         """Returns the payment's settlement, and whether it is yet to be stored."""
@@ -196,14 +188,8 @@ class Payments:
         settlement = admit(payment, merchant, route, treasury, parsed.protocol, self._clock())
         await self.limiter.check(settlement)
         if not settlement.direct:
-            row = (await self._treasuries(self._database)).get(network)
-            if row is None or row.unknown:
-                why = "is halted" if row else "has not been opened by a burner yet"
-                raise Refusal("treasury_unavailable", f"the treasury on {network} {why}")
-            delivered = route.tariff.quote(payment.amount).seller_receives
-            await self._chains.check_destination(
-                merchant, delivered, bridged=network != merchant.network
-            )
+            await self._treasuries.check(network)
+            await self._routes.check_delivery(payment, merchant, route)
         await self._chains.check_source(network)
         async with self._checks_at_once[network]:
             self._solvency.prefetch(payment)

@@ -13,7 +13,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from prometheus_client import Counter
 
-from tollway.config.settings import Limits
+from tollway.config.limits import Limits
 from tollway.gateway.web import fields
 from tollway.loops import Outage, log_failure
 from tollway.operations.errors import ApiError, bad_request, busy

@@ -68,6 +68,9 @@ class EvmTreasury:
         address = addresses.address(address)
         return int((await self._client.node.balances([address]))[address])
 
+    async def head_time(self) -> float:
+        return float((await self._client.heads.latest()).timestamp)
+
     async def _final_receipt(self, tx_hash: str) -> Receipt | None:
         client, tx_hash = self._client, tx_hash.strip().lower()
         if not _TX_HASH.fullmatch(tx_hash):

@@ -10,11 +10,10 @@ import msgspec
 from prometheus_client import Counter
 
 from tollway.chains.ports import Misconfigured, Unavailable
+from tollway.chains.rpc.diagnosis import Trouble, diagnose
 
 # Providers cap a batch, commonly at 100 requests.
 MAX_BATCH: Final = 100
-# The codes with which providers say "slow down" inside an HTTP 200.
-THROTTLED: Final = frozenset({429, -32005, -32007, -32016, -32090})
 # A node that has lost its backend answers promptly, with an error for everything.
 MAX_ERRORS_IN_A_ROW: Final = 5
 
@@ -33,6 +32,7 @@ class RpcError(Unavailable):
         self.code = code
         self.message = message
         self.data = data
+        self.kind = diagnose(code, message, data).kind
 
 
 class _Error(msgspec.Struct):
@@ -195,7 +195,6 @@ async def check_each(checks: Iterable[Awaitable[None]]) -> None:
 def _outcome(reply: _Reply) -> Any:
     if (error := reply.error) is None:
         return reply.result
-    # Solana's nodes give -32007 for a block that they lack, which says nothing of the other calls.
-    if error.code in THROTTLED and "was skipped" not in error.message:
+    if diagnose(error.code, error.message, error.data).kind is Trouble.RATE:
         raise RpcError(error.code, error.message)
     return RpcError(error.code, error.message, error.data)
