@@ -17,6 +17,7 @@ COMPUTE_BUDGET: Final = Pubkey.from_string("ComputeBudget11111111111111111111111
 LOOKUP_TABLES: Final = Pubkey.from_string("AddressLookupTab1e1111111111111111111111111")
 MEMO: Final = Pubkey.from_string("MemoSq4gqABAXKb96qnH8TysNcWxMyWCqXgDLGmfcHr")
 LIGHTHOUSE: Final = Pubkey.from_string("L2TExMFKdjpN9kozasaurPirfHy9P8sbXoAN1qA3S95")
+CLOCK: Final = Pubkey.from_string("SysvarC1ock11111111111111111111111111111111")
 INCINERATOR: Final = Pubkey.from_string("1nc1nerator11111111111111111111111111111111")
 
 NEVER_WALLETS: Final = frozenset(

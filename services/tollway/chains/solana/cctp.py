@@ -44,6 +44,19 @@ def local_domain(message_transmitter: Account) -> int:
     return int.from_bytes(message_transmitter.data[137:141], "little")
 
 
+def min_fee(token_messenger: Account) -> int:
+    """The least `max_fee` of a burn, in parts of its amount per ten million."""
+    return int.from_bytes(token_messenger.data[173:177], "little")
+
+
+def burn_limit(local_token: Account) -> int:
+    return int.from_bytes(local_token.data[72:80], "little")
+
+
+def is_paused(message_transmitter: Account, token_minter: Account) -> bool:
+    return any(message_transmitter.data[136:137] + token_minter.data[72:73])
+
+
 class Cctp:
     def __init__(self, addresses: Addresses) -> None:
         self._ours = addresses
@@ -58,7 +71,8 @@ class Cctp:
         self._transmitter_events = derived(transmitter, b"__event_authority")
         self._messenger_events = derived(messenger, b"__event_authority")
         self.minter_state = derived(messenger, b"token_minter")
-        self._local_token = derived(messenger, b"local_token", bytes(self._usdc))
+        self.local_token = derived(messenger, b"local_token", bytes(self._usdc))
+        self.denylist_entry = derived(messenger, b"denylist_account", bytes(addresses.treasury))
         self._custody = derived(messenger, b"custody", bytes(self._usdc))
 
     def used_nonce(self, message: Message) -> Pubkey:
@@ -90,12 +104,12 @@ class Cctp:
             writable(rent_payer, signer=True),
             readonly(derived(self._messenger, b"sender_authority")),
             writable(self._ours.treasury_tokens),
-            readonly(derived(self._messenger, b"denylist_account", bytes(owner))),
+            readonly(self.denylist_entry),
             writable(self.transmitter_state),
             readonly(self.messenger_state),
             readonly(self._remote_messenger(burn.destination_domain)),
             readonly(self.minter_state),
-            writable(self._local_token),
+            writable(self.local_token),
             writable(self._usdc),
             writable(event, signer=True),
             *map(readonly, (self._transmitter, self._messenger, TOKEN, SYSTEM)),
@@ -116,7 +130,7 @@ class Cctp:
             readonly(self.messenger_state),
             readonly(self._remote_messenger(domain)),
             readonly(self.minter_state),
-            writable(self._local_token),
+            writable(self.local_token),
             readonly(derived(self._messenger, b"token_pair", b"%d" % domain, message.burn_token)),
             writable(self._ours.tokens_of(fees_to)),
             writable(Pubkey(message.mint_recipient)),
@@ -135,7 +149,7 @@ class Cctp:
             self.messenger_state,
             self._messenger_events,
             self.minter_state,
-            self._local_token,
+            self.local_token,
             self._custody,
             self._ours.tokens_of(fees_to),
             self._usdc,

@@ -8,11 +8,13 @@ from itertools import chain
 from typing import Any, Final, Generic, Literal, TypeVar
 
 from solders.account import Account
+from solders.clock import Clock
 from solders.hash import Hash
 from solders.pubkey import Pubkey
 
 from tollway.chains.ports import Unavailable
 from tollway.chains.rpc import JsonRpc, Request, RpcError, StallWatch, read
+from tollway.chains.solana.addresses import CLOCK
 from tollway.chains.solana.receipts import Receipt, Reply, TokenAmount
 
 T = TypeVar("T")
@@ -195,7 +197,18 @@ class Node:
         pieces = _pieces(list(map(str, addresses)), MAX_ACCOUNTS)
         replies = await self.rpc.batch([("getMultipleAccounts", [p, options]) for p in pieces])
         found = (read(reply, _AtSlot[list[_Account | None]]).value for reply in replies)
-        return [account.parsed() if account else None for account in chain.from_iterable(found)]
+        accounts = [each.parsed() if each else None for each in chain.from_iterable(found)]
+        if len(accounts) != len(addresses):
+            raise Unavailable("the node's accounts are not those that were asked for")
+        return accounts
+
+    async def accounts_with_time(self, *addresses: Pubkey) -> tuple[int, list[Account | None]]:
+        """The newest state of each account, and the time of the block that it is from."""
+        clock, *accounts = await self.accounts([CLOCK, *addresses])
+        # A missing account means something only in a reply that shows one that must be there.
+        if clock is None:
+            raise Unavailable("the node does not show the cluster's clock")
+        return Clock.from_bytes(clock.data).unix_timestamp, accounts
 
     async def final_accounts(
         self, *addresses: Pubkey, min_slot: int = 0

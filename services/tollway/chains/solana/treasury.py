@@ -189,5 +189,9 @@ class SolanaTreasury:
         receipt = await self._receipt(tx_hash)
         return None if receipt is None else self._prover.proof(receipt, call)
 
+    async def head_time(self) -> float:
+        time, _ = await self._node.accounts_with_time()
+        return float(time)
+
     async def gas_balance(self, address: str) -> int:
         return await self._node.lamports(parse_address(address))

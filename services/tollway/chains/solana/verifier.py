@@ -1,6 +1,5 @@
 """Accepts payments on Solana, and judges the wallets that are to be paid there."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
@@ -8,10 +7,17 @@ import msgspec
 from solders.account import Account
 from solders.pubkey import Pubkey
 
-from tollway.chains.ports import MAX_STATE_AGE_SECONDS, Funds, Offer, Refusal, Terms, Unavailable
-from tollway.chains.solana import errors, tokens
+from tollway.chains.ports import (
+    MAX_STATE_AGE_SECONDS,
+    BurnTerms,
+    Funds,
+    Offer,
+    Refusal,
+    Terms,
+    Unavailable,
+)
+from tollway.chains.solana import cctp, errors, tokens
 from tollway.chains.solana.addresses import NEVER_WALLETS, Addresses, parse_address
-from tollway.chains.solana.cctp import Cctp
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.schemes import exact
 from tollway.chains.solana.settings import SolanaNetwork
@@ -20,8 +26,6 @@ from tollway.messages.calls import MintTarget, Payment
 
 # All the USDC there is fits in one token account, so this only has to be large.
 ROOM: Final = 2**63 - 1
-# Where CCTP's transmitter and token minter keep their pause: after a tag, and four or two roles.
-PAUSE_OFFSETS: Final = (136, 72)
 # No call reads a balance and its payments at one slot, so both are read again while it moves.
 MAX_FUNDS_READS: Final = 3
 
@@ -32,7 +36,7 @@ class SolanaVerifier:
     def __init__(self, network: SolanaNetwork, node: Node, clock: Clock) -> None:
         self._network = network
         self._ours = Addresses.of(network)
-        self._cctp = Cctp(self._ours)
+        self._cctp = cctp.Cctp(self._ours)
         self._node = node
         self._clock = clock
 
@@ -83,26 +87,52 @@ class SolanaVerifier:
         return ROOM
 
     async def mint_room(self, wallet: str) -> int:
-        owner, cctp = parse_address(wallet), self._cctp
-        addresses = [owner, self._ours.tokens_of(owner), cctp.transmitter_state, cctp.minter_state]
-        # The newest state shows a bar soonest, and only the final one comes with its age.
-        newest, (slot, final) = await asyncio.gather(
-            self._node.accounts(addresses), self._node.final_accounts(*addresses)
+        owner, programs = parse_address(wallet), self._cctp
+        account, held, *switches = await self._fresh_accounts(
+            owner, self._ours.tokens_of(owner), programs.transmitter_state, programs.minter_state
         )
-        for accounts in (newest, final):
-            self._refuse_barred(owner, accounts)
-        if self._clock().timestamp() - await self._node.block_time(slot) > MAX_STATE_AGE_SECONDS:
-            raise Unavailable(f"the node of {self._network.id} has fallen behind")
+        is_paused = cctp.is_paused(*self._present(switches))
+        tokens.receiving(owner, account, held)
+        if is_paused:
+            raise Refusal("paused", f"CCTP is paused on {self._network.id}", can_heal=True)
         return ROOM
 
-    def _refuse_barred(self, owner: Pubkey, accounts: Sequence[Account | None]) -> None:
-        # A wallet's accounts may be missing. CCTP's, in the same reply, show that it is a real one.
-        switches = [account for account in accounts[2:] if account is not None]
-        if len(switches) != len(PAUSE_OFFSETS):
+    async def burn_terms(self) -> BurnTerms:
+        programs, network = self._cctp, self._network.id
+        denial, held, *states = await self._fresh_accounts(
+            programs.denylist_entry,
+            self._ours.treasury_tokens,
+            programs.transmitter_state,
+            programs.minter_state,
+            programs.messenger_state,
+            programs.local_token,
+        )
+        transmitter, minter, messenger, token = self._present(states)
+        if cctp.is_paused(transmitter, minter):
+            raise Refusal("contract_paused", f"CCTP is paused on {network}", can_heal=True)
+        # Anyone can send the entry's address lamports. Only Circle can give it data.
+        if denial is not None and denial.data:
+            detail = f"the treasury is on CCTP's denylist on {network}"
+            raise Refusal("account_blacklisted", detail, can_heal=True)
+        if (holding := tokens.TokenAccountInfo.of(held)) and holding.frozen:
+            detail = f"the treasury's USDC account on {network} is frozen"
+            raise Refusal("account_blacklisted", detail, can_heal=True)
+        if not (limit := cctp.burn_limit(token)):
+            raise Refusal("cctp_refused", f"CCTP's burn limit on {network} is 0", can_heal=True)
+        return BurnTerms(limit=limit, min_fee_parts=cctp.min_fee(messenger))
+
+    async def _fresh_accounts(self, *addresses: Pubkey) -> list[Account | None]:
+        time, accounts = await self._node.accounts_with_time(*addresses)
+        if self._clock().timestamp() - time > MAX_STATE_AGE_SECONDS:
+            self._node.rpc.move_on()
+            raise Unavailable(f"the node of {self._network.id} has fallen behind")
+        return accounts
+
+    def _present(self, states: Sequence[Account | None]) -> list[Account]:
+        present = [state for state in states if state is not None]
+        if len(present) != len(states):
             raise Unavailable(f"the node of {self._network.id} does not show CCTP's accounts")
-        tokens.receiving(owner, accounts[0], accounts[1])
-        if any(state.data[at] for state, at in zip(switches, PAUSE_OFFSETS, strict=True)):
-            raise Refusal("paused", f"CCTP is paused on {self._network.id}", can_heal=True)
+        return present
 
     async def funds(self, payer: str, payments: Sequence[Payment] = ()) -> Funds:
         """The payer's funds. If the balance keeps moving, the puller's simulation decides."""

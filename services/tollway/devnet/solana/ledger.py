@@ -20,6 +20,7 @@ from solders.message import to_bytes_versioned
 from solders.pubkey import Pubkey
 from solders.transaction import VersionedTransaction
 
+from tollway.chains.solana.addresses import CLOCK
 from tollway.chains.solana.tokens import TokenAccountInfo, mint_decimals
 from tollway.devnet.solana.bank import Bank, InnerInstruction
 from tollway.devnet.solana.loading import LoadedTransaction, TransactionDropped, load
@@ -167,10 +168,23 @@ class Ledger:
         return self.height if commitment == "processed" else self.height - 1
 
     def account(self, address: Pubkey, commitment: str | None) -> Account | None:
+        if address == CLOCK and (sysvar := self.bank.get(CLOCK)):
+            clock = self._clock_at(self.height_at(commitment))
+            return Account(sysvar.lamports, bytes(clock), sysvar.owner)
         overwritten = self._overwritten.get(self.height, {})
         if commitment != "processed" and address in overwritten:
             return overwritten[address]
         return self.bank.get(address)
+
+    def write(self, address: Pubkey, account: Account | None) -> None:
+        """Changes an account in the open block, by no transaction."""
+        self._overwritten.setdefault(self.height, {}).setdefault(address, self.bank.get(address))
+        self.bank.put(address, account)
+
+    def _clock_at(self, height: int) -> Clock:
+        slot, now = FIRST_SLOT + height, self.block_time(height)
+        epoch = slot // SLOTS_PER_EPOCH
+        return Clock(slot, now, epoch, epoch + 1, now)
 
     def block(self, height: int) -> Sequence[TransactionRecord]:
         def through(last: int) -> int:
@@ -232,10 +246,9 @@ class Ledger:
                 raise TransactionDropped("AlreadyProcessed")
         slot = FIRST_SLOT + self.height
         if self._entered != slot:
-            epoch, now = slot // SLOTS_PER_EPOCH, self.block_time(self.height)
             earlier = range(self.height - 1, max(-1, self.height - 1 - SLOT_HASHES), -1)
             hashes = [(FIRST_SLOT + height, Hash.default()) for height in earlier]
-            self.bank.enter(Clock(slot, now, epoch, epoch + 1, now), hashes)
+            self.bank.enter(self._clock_at(self.height), hashes)
             self._entered = slot
         return load(transaction, self.bank.get, slot)
 

@@ -94,6 +94,7 @@ def _burn(frame: Frame, *, with_hook: bool) -> None:
     call.require(denylisted is None or not denylisted.data, "DenylistedAccount")
     call.require(any(recipient), "InvalidMintRecipient")
     call.require(amount > max_fee, "MaxFeeMustBeLessThanAmount")
+    call.require(amount > 1 or not min_fee, "InvalidAmount")
     least_fee = min_fee and max(1, amount * min_fee // MIN_FEE_SCALE)
     call.require(max_fee >= least_fee, "InsufficientMaxFee")
     _require_running(call)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import dropwhile, islice, takewhile
 from typing import Any, Final
 
+import msgspec
 from base58 import b58decode
 from solders.account import Account
 from solders.errors import BincodeError
@@ -20,10 +21,12 @@ from solders.system_program import transfer
 from solders.token.state import Mint
 from solders.transaction import SanitizeError, VersionedTransaction
 
-from tollway.chains.solana.addresses import MEMO, TOKEN
+from tollway.chains.families import known_networks
+from tollway.chains.solana.addresses import MEMO, SYSTEM, TOKEN
 from tollway.chains.solana.tokens import TokenAccountInfo, mint_decimals
 from tollway.devnet.rpc_server import MethodError
 from tollway.devnet.solana import views
+from tollway.devnet.solana.controls import Controls
 from tollway.devnet.solana.faucet import FAUCET
 from tollway.devnet.solana.ledger import (
     BLOCKHASH_BLOCKS,
@@ -366,6 +369,18 @@ class RpcMethods:
 
     def skip_ahead(self, blocks: int, seconds: int = 0) -> None:
         self._ledger.skip(max(0, blocks), max(0, seconds))
+
+    def set_cctp(self, controls: Json) -> None:
+        ledger, usdc = self._ledger, Pubkey.from_string(known_networks()[self._network]["usdc"])
+        changed = dict(msgspec.convert(controls, Controls).accounts(ledger.bank, usdc))
+        for address, account in changed.items():
+            ledger.write(address, account)
+
+    def pay_reward(self, address: str, lamports: int) -> None:
+        """Credits an account by no transaction, as a validator's commission does."""
+        key = Pubkey.from_string(address)
+        old = self._ledger.bank.get(key) or Account(0, b"", SYSTEM)
+        self._ledger.write(key, Account(old.lamports + max(0, lamports), old.data, old.owner))
 
     def ask_behind(self, blocks: int, method: str, params: Sequence[Any] | None = None) -> Any:
         """The answer of a node that lacks the newest blocks."""
