@@ -23,7 +23,7 @@ from tollway.devnet import attester
 from tollway.devnet.stellar.admission import Submission
 from tollway.devnet.stellar.client import Client
 from tollway.devnet.stellar.ledger import Ledger, State
-from tollway.devnet.stellar.methods import Methods
+from tollway.devnet.stellar.methods import AS_CIRCLE, Methods
 from tollway.devnet.stellar.server import application
 from tollway.messages.calls import Mint, Pull
 
@@ -112,6 +112,9 @@ class Model:
 
     def sequence(self, source):
         return self.ledger.changes().account(source.public_key).seq_num.sequence_number.int64
+
+    def as_circle(self, **controls):
+        self.methods.call(AS_CIRCLE, controls)
 
     # What a stranger can do.
 

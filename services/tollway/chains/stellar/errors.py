@@ -33,6 +33,8 @@ _KNOWN: Final[dict[str, tuple[str, str, bool]]] = {
     "Contract, #13": ("no_trustline", "an account has no USDC trustline", True),
     "Contract, #1000": ("paused", "CCTP is paused", True),
     "Contract, #6100": ("denylisted", "CCTP has denylisted the treasury", True),
+    "Contract, #6202": ("amount_too_small", "the amount cannot bear CCTP's minimum fee", False),
+    "Contract, #6303": ("burn_limit", "CCTP's limit for one burn is zero", True),
     "Contract, #6304": ("burn_limit", "the amount is above CCTP's limit for one burn", False),
     "Contract, #6905": ("wrong_domain", "the message is for another chain", False),
     "Contract, #6906": ("wrong_caller", "the message names another caller", False),

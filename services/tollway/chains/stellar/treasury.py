@@ -128,6 +128,9 @@ class StellarTreasury:
         account = (await self._node.accounts([address])).get(address)
         return account.balance if account else 0
 
+    async def head_time(self) -> float:
+        return float((await self._node.span()).latest_ledger_close_time)
+
     async def _transaction(self, tx_hash: str) -> Transaction | None:
         tx_hash = tx_hash.strip().lower().removeprefix("0x")
         return (await self._node.fetch([tx_hash])).get(tx_hash)

@@ -12,6 +12,7 @@ from tollway.chains.cctp import forwarded_target
 from tollway.chains.ports import (
     MAX_STATE_AGE_SECONDS,
     MAX_STRANGERS_PULL_SECONDS,
+    BurnTerms,
     Funds,
     Offer,
     Refusal,
@@ -36,7 +37,6 @@ EARLY_WAIT_SECONDS: Final = 2
 
 # SEP-29: the data entry with which an account, such as an exchange's, asks for a memo.
 _MEMO_REQUIRED: Final = b"config.memo_required"
-_NO_SUCH_FUNCTION: Final = "WasmVm, MissingValue"
 
 
 class StellarVerifier:
@@ -133,14 +133,46 @@ class StellarVerifier:
         network = self._network
         cctp = (addresses.forwarder(network), network.message_transmitter, network.token_messenger)
         room, room_ledger = await self._room(wallet)
-        ledgers = await asyncio.gather(*map(self._refuse_pause, cctp))
-        # Each answer may come from another backend, so the oldest decides.
-        span = await self._node.span()
-        behind = max(0, span.latest_ledger - min(*ledgers, room_ledger or span.latest_ledger))
-        age = self._clock().timestamp() - span.latest_ledger_close_time
-        if age + behind * network.block_seconds > MAX_STATE_AGE_SECONDS:
-            raise Unavailable(f"the node of {network.id} has fallen behind")
+        answers = await self._read(*(calls.without_auth(contract, "paused") for contract in cctp))
+        if any(scval.from_bool(answer.value) for answer in answers):
+            raise Refusal("paused", f"CCTP is paused on {network.id}", can_heal=True)
+        await self._require_fresh(room_ledger, *(answer.latest_ledger for answer in answers))
         return room
+
+    async def burn_terms(self) -> BurnTerms:
+        network, messenger = self._network, self._network.token_messenger
+        treasury, usdc = scval.to_address(network.treasury), scval.to_address(network.usdc)
+        answers = await self._read(
+            calls.without_auth(messenger, "paused"),
+            calls.without_auth(network.message_transmitter, "paused"),
+            calls.without_auth(messenger, "is_denylisted", treasury),
+            calls.without_auth(messenger, "get_max_burn_amount_per_message", usdc),
+            calls.without_auth(messenger, "get_min_fee", usdc),
+        )
+        line, line_ledger = await self._node.trustline(network.treasury)
+        await self._require_fresh(line_ledger, *(answer.latest_ledger for answer in answers))
+        *pauses, is_denylisted, limit, min_fee = (scval.to_native(each.value) for each in answers)
+        if any(pauses):
+            raise Refusal("contract_paused", f"CCTP is paused on {network.id}", can_heal=True)
+        if is_denylisted or (line and not _is_authorized(line)):
+            act = "denylisted the treasury" if is_denylisted else "frozen the treasury's trustline"
+            raise Refusal("account_blacklisted", f"Circle has {act} on {network.id}", can_heal=True)
+        if not isinstance(limit, int) or limit < network.units_per_millionth:
+            raise Refusal("cctp_refused", f"CCTP burns no USDC on {network.id}", can_heal=True)
+        if not isinstance(min_fee, int):
+            raise Unavailable("the node's answer for CCTP's minimum fee is no number")
+        return BurnTerms(limit=limit - limit % network.units_per_millionth, min_fee_parts=min_fee)
+
+    async def _read(self, *questions: transactions.Invocation) -> list[Simulation]:
+        return await asyncio.gather(*map(self._node.simulate, questions))
+
+    async def _require_fresh(self, *ledgers: int | None) -> None:
+        """Each answer may come from another backend, so the oldest of their ledgers decides."""
+        span = await self._node.span()
+        behind = max(0, span.latest_ledger - min(filter(None, ledgers)))
+        age = self._clock().timestamp() - span.latest_ledger_close_time
+        if age + behind * self._network.block_seconds > MAX_STATE_AGE_SECONDS:
+            raise Unavailable(f"the node of {self._network.id} has fallen behind")
 
     async def _room(self, wallet: str) -> tuple[int, int | None]:
         """How much the wallet can receive, and the ledger at which that was read, if any."""
@@ -155,14 +187,6 @@ class StellarVerifier:
             detail = f"{holder} requires a memo, which no payout can carry: use its M address"
             raise Refusal("memo_required", detail)
         return _room_in(line.data.trust_line if line else None, holder), ledger
-
-    async def _refuse_pause(self, contract: str) -> int:
-        """Raises `Refusal` if the contract is paused. Returns the ledger at which it was not."""
-        answer = await self._node.simulate(calls.without_auth(contract, "paused"))
-        has_no_switch = answer.error and errors.host_error(answer.error) == _NO_SUCH_FUNCTION
-        if not has_no_switch and scval.from_bool(answer.value):
-            raise Refusal("paused", f"CCTP is paused on {self._network.id}", can_heal=True)
-        return answer.latest_ledger
 
     async def funds(self, payer: str, payments: Sequence[Payment] = ()) -> Funds:
         balance, ledger = await self._balance(payer)
@@ -199,10 +223,14 @@ def _memo_flag(account: str) -> xdr.LedgerKey:
     return xdr.LedgerKey(xdr.LedgerEntryType.DATA, data=data)
 
 
+def _is_authorized(line: xdr.TrustLineEntry) -> bool:
+    return bool(line.flags.uint32 & xdr.TrustLineFlags.AUTHORIZED_FLAG)
+
+
 def _room_in(line: xdr.TrustLineEntry | None, holder: str) -> int:
     if line is None:
         raise Refusal("no_trustline", f"{holder} has no USDC trustline", can_heal=True)
-    if not line.flags.uint32 & xdr.TrustLineFlags.AUTHORIZED_FLAG:
+    if not _is_authorized(line):
         detail = f"the issuer has frozen the USDC trustline of {holder}"
         raise Refusal("trustline_not_authorized", detail, can_heal=True)
     on_order = line.ext.v1.liabilities.buying.int64 if line.ext.v1 else 0

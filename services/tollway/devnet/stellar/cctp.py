@@ -13,12 +13,15 @@ from tollway.chains.cctp import Message
 from tollway.chains.families import known_networks
 from tollway.chains.stellar import addresses, entries
 from tollway.devnet.addresses import as_32_bytes
+from tollway.devnet.stellar.controls import Controls
 from tollway.devnet.stellar.host import Host, HostError, arguments, require
+from tollway.devnet.stellar.store import Changes
 from tollway.devnet.stellar.usdc import Token
 
 # USDC has seven decimals here, and six in a message.
 SCALE: Final = 10
 BURN_LIMIT: Final = 10**14
+MIN_FEE_SCALE: Final = 10**7
 SIGNATURE_BYTES: Final = 65
 LOWEST_FINALITY: Final = 500
 FEE_RECIPIENT: Final = StrKey.encode_contract(b"CCTP fee recipient".ljust(32))
@@ -27,12 +30,16 @@ _BURN: Final = "address i128 u32 bytes32 address bytes32 i128 u32"
 
 
 class Error(IntEnum):
+    PAUSED = 1000
     ATTESTATION_LENGTH = 6000
     SIGNATURE_ORDER = 6001
     NOT_AN_ATTESTER = 6002
     SIGNATURE_RECOVERY = 6003
     RECOVERY_ID = 6013
+    DENYLISTED = 6100
+    TOO_SMALL_FOR_A_FEE = 6202
     TOKEN_NOT_SUPPORTED = 6302
+    NO_BURN_LIMIT = 6303
     BURN_LIMIT = 6304
     REMOTE_MESSENGER = 6403
     MESSAGE_FORMAT = 6904
@@ -43,6 +50,7 @@ class Error(IntEnum):
     ZERO_AMOUNT = 7102
     ZERO_RECIPIENT = 7103
     MAX_FEE_NOT_BELOW_AMOUNT = 7104
+    MAX_FEE_TOO_LOW = 7105
     UNKNOWN_DOMAIN = 7106
     EMPTY_HOOK = 7107
     BODY_VERSION = 7112
@@ -111,6 +119,7 @@ class Cctp:
         }
 
     def invoke(self, host: Host, contract: str, call: xdr.InvokeContractArgs) -> xdr.SCVal:
+        controls = self.controls(host.changes)
         match contract, call.function_name.sc_symbol:
             case self.messenger, b"deposit_for_burn":
                 self._burn(host, call, hook=b"")
@@ -118,6 +127,18 @@ class Cctp:
                 hook = arguments(call.args, f"{_BURN} bytes")[-1]
                 require(hook, Error.EMPTY_HOOK)
                 self._burn(host, call, hook)
+            case self.messenger | self.transmitter | self.forwarder, b"paused":
+                arguments(call.args, "")
+                return scval.to_bool(controls.is_paused(contract))
+            case self.messenger, b"is_denylisted":
+                return scval.to_bool(controls.is_denylisted(*arguments(call.args, "address")))
+            case self.messenger, b"get_max_burn_amount_per_message":
+                is_usdc = arguments(call.args, "address") == [self._token.id]
+                limit = controls.burn_limit(BURN_LIMIT)
+                return scval.to_int128(limit) if is_usdc else scval.to_void()
+            case self.messenger, b"get_min_fee":
+                is_usdc = arguments(call.args, "address") == [self._token.id]
+                return scval.to_int128(controls.min_fee() if is_usdc else 0)
             case self.transmitter, b"is_nonce_used":
                 [nonce] = arguments(call.args, "bytes32")
                 return scval.to_bool(host.changes.get(self.nonce_key(nonce)) is not None)
@@ -138,6 +159,12 @@ class Cctp:
                 raise HostError("Storage", "MissingValue")
         return scval.to_void()
 
+    def controls(self, changes: Changes) -> Controls:
+        return Controls(changes, self.messenger, self._token.id)
+
+    def _require_running(self, host: Host, contract: str) -> None:
+        require(not self.controls(host.changes).is_paused(contract), Error.PAUSED)
+
     def nonce_key(self, nonce: bytes) -> xdr.LedgerKey:
         key = scval.to_enum("UsedNonce", scval.to_bytes(nonce))
         return entries.contract_data(self.transmitter, key)
@@ -145,7 +172,10 @@ class Cctp:
     def _burn(self, host: Host, call: xdr.InvokeContractArgs, hook: bytes) -> None:
         values = arguments(call.args[:-1] if hook else call.args, _BURN)
         caller, amount, domain, recipient, token, destination_caller, max_fee, finality = values
+        controls = self.controls(host.changes)
+        self._require_running(host, self.messenger)
         host.require_auth(caller, call)
+        require(not controls.is_denylisted(caller), Error.DENYLISTED)
         require(amount > 0, Error.ZERO_AMOUNT)
         require(any(recipient), Error.ZERO_RECIPIENT)
         require(max_fee >= 0, Error.NEGATIVE_MAX_FEE)
@@ -153,10 +183,16 @@ class Cctp:
         amount, max_fee = amount // SCALE, max_fee // SCALE
         require(amount > 0, Error.AMOUNT_TOO_SMALL)
         require(max_fee < amount, Error.MAX_FEE_NOT_BELOW_AMOUNT)
+        if parts := controls.min_fee():
+            require(amount > 1, Error.TOO_SMALL_FOR_A_FEE)
+            require(max_fee >= max(1, amount * parts // MIN_FEE_SCALE), Error.MAX_FEE_TOO_LOW)
         require(domain in self._remotes, Error.UNKNOWN_DOMAIN)
-        require(amount * SCALE <= BURN_LIMIT, Error.BURN_LIMIT)
+        limit = controls.burn_limit(BURN_LIMIT)
+        require(limit > 0, Error.NO_BURN_LIMIT)
+        require(amount * SCALE <= limit, Error.BURN_LIMIT)
         self._token.transfer_from(host, self.messenger, caller, self.messenger, amount * SCALE)
         self._token.burn(host, self.messenger, amount * SCALE)
+        self._require_running(host, self.transmitter)
         message = Message(
             source_domain=self._domain,
             destination_domain=domain,
@@ -186,6 +222,7 @@ class Cctp:
         host.emit(self.messenger, "deposit_for_burn", topics, scval.to_struct(deposit))
 
     def _mint_and_forward(self, host: Host, raw: bytes, attestation: bytes) -> None:
+        self._require_running(host, self.forwarder)
         message = _decode(raw, Error.FORWARDER_MESSAGE_FORMAT)
         require(message.version == 1, Error.FORWARDER_MESSAGE_VERSION)
         require(message.body_version == 1, Error.FORWARDER_BODY_VERSION)
@@ -208,6 +245,7 @@ class Cctp:
         host.emit(self.forwarder, "mint_and_forward", [], scval.to_struct(forwarded))
 
     def _receive(self, host: Host, caller: str, raw: bytes, attestation: bytes) -> int:
+        self._require_running(host, self.transmitter)
         self._check_attestation(raw, attestation)
         message = _decode(raw, Error.MESSAGE_FORMAT)
         require(message.destination_domain == self._domain, Error.DESTINATION_DOMAIN)
@@ -232,6 +270,7 @@ class Cctp:
         return minted
 
     def _mint(self, host: Host, message: Message) -> int:
+        self._require_running(host, self.messenger)
         remote, fee = self._remotes.get(message.source_domain), message.fee_executed
         require(remote and remote.messenger == message.sender, Error.REMOTE_MESSENGER)
         require(message.finality_threshold_executed >= LOWEST_FINALITY, Error.FINALITY)

@@ -14,6 +14,7 @@ from tollway.chains.stellar.transactions import BASE_RESERVE, MIN_BID
 from tollway.devnet.rpc_server import MethodError
 from tollway.devnet.stellar import configuration
 from tollway.devnet.stellar.admission import Submission
+from tollway.devnet.stellar.cctp import MIN_FEE_SCALE
 from tollway.devnet.stellar.host import Credentials, Host, HostError, event
 from tollway.devnet.stellar.ledger import AppliedTransaction, EmittedEvent, Ledger
 from tollway.devnet.stellar.operations import resource_fee
@@ -29,6 +30,8 @@ INVALID_PARAMS: Final = -32602
 
 # The model's own method: another method's reply, from a node that lacks the newest ledgers.
 BEHIND: Final = "model_behind"
+# Another: it sets at once what only Circle can, in CCTP's contracts and as USDC's issuer.
+AS_CIRCLE: Final = "model_asCircle"
 
 Json = dict[str, Any]
 _Pattern = Annotated[list[str], Meta(max_length=5)]
@@ -93,6 +96,15 @@ class _Behind(Params, frozen=True):
     params: Any = None
 
 
+class _AsCircle(Params, frozen=True, forbid_unknown_fields=True):
+    # By contract or account.
+    paused: dict[str, bool] = {}
+    denylisted: dict[str, bool] = {}
+    authorized: dict[str, bool] = {}
+    burn_limit: Annotated[int, Meta(ge=0)] | None = None
+    min_fee: Annotated[int, Meta(ge=0, lt=MIN_FEE_SCALE)] | None = None
+
+
 def _fits(pattern: Sequence[str], topics: Sequence[str]) -> bool:
     if pattern and pattern[-1] == "**":
         pattern, topics = pattern[:-1], topics[: len(pattern) - 1]
@@ -129,6 +141,7 @@ class Methods:
             "sendTransaction": (_Envelope, self._send),
             "simulateTransaction": (_Envelope, self._simulate),
             BEHIND: (_Behind, self._behind),
+            AS_CIRCLE: (_AsCircle, self._as_circle),
         }
 
     def call(self, method: str, params: Any) -> Json:
@@ -144,6 +157,22 @@ class Methods:
     def _behind(self, params: _Behind) -> Json:
         earlier = Methods(self._ledger.behind(params.ledgers), self._block_seconds)
         return earlier.call(params.method, params.params)
+
+    def _as_circle(self, params: _AsCircle) -> Json:
+        changes = self._ledger.changes()
+        controls = self._ledger.cctp.controls(changes)
+        for contract, paused in params.paused.items():
+            controls.set_paused(contract, paused)
+        for account, listed in params.denylisted.items():
+            controls.set_denylisted(account, listed)
+        for account, authorized in params.authorized.items():
+            changes.set_authorized(account, self._ledger.token.asset, authorized)
+        if params.burn_limit is not None:
+            controls.set_burn_limit(params.burn_limit)
+        if params.min_fee is not None:
+            controls.set_min_fee(params.min_fee)
+        changes.commit()
+        return {}
 
     def _require_ledger(self, ledger: int) -> None:
         oldest, latest = self._state.oldest, self._state.latest

@@ -125,6 +125,14 @@ class Changes:
             )
         )
 
+    def set_authorized(self, address: str, asset: Asset, authorized: bool) -> None:
+        """Freezes or thaws a trustline. No transaction does it, so its last change stays."""
+        if line := self.trustline(address, asset):
+            line.flags = xdr.Uint32(xdr.TrustLineFlags.AUTHORIZED_FLAG if authorized else 0)
+            name = entries.trustline(address, asset).to_xdr()
+            data = xdr.LedgerEntryData(xdr.LedgerEntryType.TRUSTLINE, trust_line=line)
+            self.written[name] = replace(self._stored[name], xdr=data.to_xdr())
+
     def value(self, key: xdr.LedgerKey) -> xdr.SCVal | None:
         data = self.get(key)
         return data.contract_data.val if data and data.contract_data else None
