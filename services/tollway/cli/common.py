@@ -8,6 +8,7 @@ from typing import TypeAlias, TypeVar
 
 import msgspec
 
+from tollway.chains.names import choices, id_of, names_of
 from tollway.chains.network import Network
 from tollway.config.load import load_settings
 from tollway.config.secrets import ConfigError
@@ -46,7 +47,7 @@ def add_command(
 
 def add_networks(command: argparse.ArgumentParser, help: str, default: str = "all") -> None:
     help = f"{help}; may be repeated (default: {default})"
-    command.add_argument("--network", action="append", metavar="ID", help=help)
+    command.add_argument("--network", action="append", metavar="NETWORK", help=help)
 
 
 def _add_config(parser: argparse.ArgumentParser) -> None:
@@ -60,20 +61,20 @@ def settings_of(arguments: Arguments) -> Settings:
 
 
 def network_of(settings: Settings, text: str) -> Network:
-    """Returns the network that `--network` gives by id or by name, in any letter case."""
-    for network in settings.networks.values():
-        if text.strip().casefold() in (network.id.casefold(), network.name.casefold()):
-            return network
-    raise CommandError(f"--network: expected one of {', '.join(settings.networks)}, got {text!r}")
+    """Returns the network that `--network` gives by id or by name."""
+    return _named(settings, text, CommandError)
 
 
 def networks_of(settings: Settings, ids: Sequence[str] | None) -> list[Network]:
     """Returns the networks that a repeated `--network` names, or all if it names none."""
-    by_id = {id.lower(): network for id, network in settings.networks.items()}
-    wanted = dict.fromkeys(id.strip().lower() for id in ids or by_id)
-    for id in wanted.keys() - by_id.keys():
-        raise ConfigError(f"--network: expected one of {', '.join(settings.networks)}, got {id}")
-    return [by_id[id] for id in wanted]
+    named = (_named(settings, text, ConfigError) for text in ids or settings.networks)
+    return list({network.id: network for network in named}.values())
+
+
+def _named(settings: Settings, text: str, error: type[Exception]) -> Network:
+    if (id := id_of(text, names := names_of(settings.networks))) is None:
+        raise error(f"--network: expected one of {choices(names)}, got {text!r}")
+    return settings.networks[id]
 
 
 def request_from(kind: type[_T], **options: object) -> _T:

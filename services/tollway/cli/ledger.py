@@ -14,6 +14,9 @@ from tollway.chains.families import family_of
 from tollway.cli.common import Arguments, CommandError, Commands, add_command, network_of
 from tollway.cli.connections import operating
 from tollway.cli.output import print_listing
+from tollway.clock import wall_clock
+from tollway.operations.errors import ApiError
+from tollway.operations.filters import parse_time
 from tollway.saga.postings import Account
 from tollway.spreadsheet import csv_lines
 from tollway.store import ledger
@@ -23,9 +26,9 @@ def register(commands: Commands) -> None:
     command = add_command(commands, "ledger", balances, "print the balances, or export postings")
     actions = command.add_subparsers(metavar="[ACTION]")
     action = add_command(actions, "export", export, "print the postings of a period", json=False)
-    action.add_argument("--since", type=_time, metavar="TIME", help="ISO 8601; UTC unless it says")
+    action.add_argument("--since", type=_time, metavar="TIME", help="a time, or an age such as 7d")
     action.add_argument("--until", type=_time, metavar="TIME", help="the first moment to leave out")
-    action.add_argument("--network", metavar="ID")
+    action.add_argument("--network", help="by id or by name")
     action.add_argument("--gas", action="store_true", help="gas and rent instead of USDC")
     action.add_argument("--format", choices=("csv", "json"), type=str.lower, default="csv")
     action.add_argument(
@@ -33,14 +36,11 @@ def register(commands: Commands) -> None:
     )
 
 
-def _time(text: str) -> datetime:
+def _time(text: str) -> datetime | None:
     try:
-        moment = datetime.fromisoformat(text.strip().upper())
-    except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"expected a date such as 2026-01-31, got {text!r}"
-        ) from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return parse_time(repr(text), text, wall_clock())
+    except ApiError as error:
+        raise argparse.ArgumentTypeError(error.problem.message) from None
 
 
 async def balances(arguments: Arguments) -> int:

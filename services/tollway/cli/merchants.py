@@ -23,7 +23,7 @@ def register(commands: Commands) -> None:
 
 def _add_details(command: argparse.ArgumentParser, *, new: bool) -> None:
     command.add_argument("--wallet", required=new, help="where it is paid")
-    command.add_argument("--network", required=new, help="the wallet's network, as a CAIP-2 id")
+    command.add_argument("--network", required=new, help="the wallet's network, by id or by name")
     command.add_argument("--name")
     command.add_argument("--threshold", help="batch payouts up to this many millionths of a USDC")
     command.add_argument("--max-age-seconds", type=int, help="and for at most this long")

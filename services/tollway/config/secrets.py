@@ -3,9 +3,13 @@
 import os
 import re
 from pathlib import Path
+from typing import Final
 
 from tollway.chains.network import Network
 from tollway.chains.ports import Keys
+
+# A key file's array of bytes, or a word. Brackets and quotes around a list of either are skipped.
+_KEY: Final = re.compile(r"""\[\s*\d+(?:\s*,\s*\d+)+\s*\]|[^\s,\[\]"']+""")
 
 
 class ConfigError(Exception):
@@ -43,5 +47,5 @@ def keys_of(network: Network, *, treasury: bool) -> Keys:
     reference = network.treasury_key if treasury else network.gas_keys
     if reference is None:
         raise ConfigError(f'networks."{network.id}".{needed}: expected env:NAME or file:PATH')
-    gas = re.findall(r"[^\s,]+", reveal(network.gas_keys)) if network.gas_keys else []
+    gas = _KEY.findall(reveal(network.gas_keys)) if network.gas_keys else []
     return Keys(gas=tuple(gas), treasury=reveal(reference) if treasury else None)

@@ -12,6 +12,7 @@ import aiohttp
 import msgspec
 
 from tollway.chains.families import BY_NAMESPACE, AnyNetwork, known_networks
+from tollway.chains.names import id_of, known_names
 from tollway.chains.ports import Keys, Unavailable
 from tollway.chains.rpc import JsonRpc
 from tollway.devnet.attester import attesters
@@ -33,11 +34,9 @@ SAVE_SECONDS: Final = 120
 
 
 def network_named(text: str) -> str:
-    """The id of a known network, from its id or its name in any letter case."""
-    wanted = text.strip().casefold().replace("-", " ")
-    for network, table in known_networks().items():
-        if wanted in (network.casefold(), table["name"].casefold()):
-            return network
+    """The id of a known network, from its id or its name."""
+    if network := id_of(text, known_names()):
+        return network
     choices = (f"\n  {table['name']:18}{network}" for network, table in known_networks().items())
     raise DevnetError(f"unknown network {text!r}. These are known:{''.join(choices)}")
 

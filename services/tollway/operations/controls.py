@@ -7,6 +7,7 @@ from typing import Annotated, Final
 from msgspec import Meta
 
 from tollway.cache import Recent
+from tollway.chains.names import choices, id_of, names_of
 from tollway.chains.ports import Refusal
 from tollway.clock import Clock
 from tollway.config.settings import Settings
@@ -16,7 +17,6 @@ from tollway.operations.errors import bad_request, not_found
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_merchant
 from tollway.operations.networks import Chains
-from tollway.operations.parsing import named_network
 from tollway.saga.merchants import Merchant
 from tollway.store import controls
 from tollway.store.controls import Bar, Kind
@@ -110,9 +110,9 @@ class Controls:
     async def _subject(self, kind: Kind, name: str) -> str:
         """Returns the stored spelling of a network's, a merchant's or an address's name."""
         if kind is Kind.NETWORK:
-            if network := named_network(name, self._settings.networks):
-                return network.id
-            raise not_found(f"network; expected one of {', '.join(self._settings.networks)}")
+            if id := id_of(name, names := names_of(self._settings.networks)):
+                return id
+            raise not_found(f"network; expected one of {choices(names)}")
         if kind is Kind.MERCHANT:
             return (await find_merchant(self._database, name)).id
         for verifier in self._chains.verifiers.values():

@@ -9,8 +9,8 @@ from tollway.chains.network import Network
 from tollway.messages.steps import Step
 from tollway.operations.errors import bad_request
 from tollway.operations.json_body import Json
+from tollway.operations.lookups import find_network
 from tollway.operations.paging import Limit, parse_cursor
-from tollway.operations.parsing import named_network
 from tollway.saga.table import TRAITS, State, Status
 from tollway.store.search import Filter
 
@@ -20,6 +20,7 @@ ERRORS: Final = tuple(
     for state, traits in TRAITS.items()
     if traits.status is Status.FAILED and traits.step
 )
+_TIMES: Final = "an RFC 3339 time, a date such as 2026-01-31, or an age such as 1h"
 _UNITS: Final = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
@@ -93,7 +94,7 @@ def parse_time(field: str, text: str | None, now: datetime) -> datetime | None:
         )
         return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
     except (ValueError, OverflowError):
-        raise bad_request(f"{field}: expected an RFC 3339 time, or an age such as 1h") from None
+        raise bad_request(f"{field}: expected {_TIMES}") from None
 
 
 def _states(asked: Criteria) -> frozenset[State] | None:
@@ -120,17 +121,7 @@ def _choice(field: str, text: str | None, choices: Collection[str]) -> str | Non
 
 
 def _network(field: str, text: str | None, networks: Mapping[str, Network]) -> str | None:
-    """Returns a network's id from its id, its name, or a first word that only its name has."""
-    if text is None:
-        return None
-    if network := named_network(text, networks):
-        return network.id
-    words = text.lower().split()
-    for length in (None, 1):
-        named = [n.id for n in networks.values() if n.name.lower().split()[:length] == words]
-        if len(named) == 1:
-            return named[0]
-    raise bad_request(f"{field}: expected one of {', '.join(networks)}")
+    return None if text is None else find_network(field, text, networks).id
 
 
 def _word(field: str, text: str | None) -> str | None:

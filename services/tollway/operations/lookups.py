@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from tollway.chains.names import choices, id_of, names_of
 from tollway.chains.network import Network
 from tollway.operations.errors import bad_request, not_found
-from tollway.operations.parsing import named_network
 from tollway.saga.merchants import Merchant
 from tollway.store import merchants
 from tollway.store.database import Queryable
@@ -17,6 +17,7 @@ async def find_merchant(source: Queryable, id: str, *, lock: bool = False) -> Me
 
 
 def find_network(field: str, name: str, networks: Mapping[str, Network]) -> Network:
-    if (network := named_network(name, networks)) is None:
-        raise bad_request(f"{field}: expected one of {', '.join(networks)}")
-    return network
+    names = names_of(networks)
+    if (id := id_of(name, names)) is None:
+        raise bad_request(f"{field}: expected one of {choices(names)}")
+    return networks[id]

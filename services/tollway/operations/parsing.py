@@ -7,15 +7,15 @@ from typing import Any
 from msgspec import UNSET, Struct
 from msgspec.structs import asdict
 
+from tollway.chains.names import id_in_full, names_of
 from tollway.chains.network import Network
 from tollway.operations.errors import bad_request
 from tollway.saga.fees import MAX_AMOUNT
 
 
 def named_network(name: str, networks: Mapping[str, Network]) -> Network | None:
-    """Returns the network with this CAIP-2 id or x402 version 1 name, in any letter case."""
-    name = name.strip().lower()
-    return next((n for n in networks.values() if name in (n.id.lower(), n.x402_v1_name)), None)
+    """Returns the network with this id or whole name, whatever its case and separators."""
+    return networks.get(id_in_full(name, names_of(networks)) or "")
 
 
 def atomic_units(value: object) -> int:

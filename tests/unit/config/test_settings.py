@@ -2,6 +2,7 @@ import pytest
 
 from tollway.config.load import load_settings
 from tollway.config.secrets import ConfigError, keys_of
+from tollway.config.urls import reveal_url
 from tollway.messages.steps import Step
 
 BASE = "eip155:84532"
@@ -105,3 +106,56 @@ def test_only_the_burner_reads_the_treasury_key(load, tmp_path):
     assert keys_of(network, treasury=False).gas == ("one", "two")
     with pytest.raises(ConfigError, match="not-mounted"):
         keys_of(network, treasury=True)
+
+
+def test_a_settings_word_may_be_in_any_case(load):
+    settings = load(MINIMAL + 'finalDepth = " Safe"\n[ops]\nlogLevel = "INFO"')
+    assert (settings.networks[BASE].final_depth, settings.ops.log_level) == ("safe", "info")
+    assert load(MINIMAL, TOLLWAY_OPS__LOG_LEVEL="Debug").ops.log_level == "debug"
+    with pytest.raises(ConfigError, match=r"ops\.logLevel: .*debug, error, info, warning"):
+        load(MINIMAL + '[ops]\nlogLevel = "loud"')
+
+
+@pytest.mark.parametrize(
+    ("url", "missing"),
+    [
+        ("pay.example.com/k3y", "scheme"),
+        ("pay.example.com:8402/k3y", "scheme"),
+        ("wss://pay.example.com/k3y", "scheme"),
+        ("https:/pay.example.com/k3y", "scheme"),
+        ("https:///k3y", "host"),
+        ("https://me:k3y/", "port"),
+        ("https://[k3y", "host"),
+        ("https://pay example.com/k3y", "host"),
+    ],
+)
+def test_a_url_needs_its_scheme_and_host_and_is_never_quoted(load, monkeypatch, url, missing):
+    monkeypatch.setenv("NODE", url)
+    for setting, attempt in {
+        "gateway.publicUrl": lambda: load(f'{MINIMAL}[gateway]\npublicUrl = "{url}"'),
+        "iris.url": lambda: load(MINIMAL, TOLLWAY_IRIS__URL=url),
+        f'networks."{BASE}".rpcUrls[0]': lambda: load(MINIMAL.replace("http://node:8545", url)),
+        "rpcUrls[1]": lambda: reveal_url("env:NODE", "rpcUrls[1]"),
+    }.items():
+        with pytest.raises(ConfigError, match=missing) as refused:
+            attempt()
+        assert str(refused.value).startswith(f"{setting}: ")
+        assert "k3y" not in str(refused.value)
+
+
+def test_a_setting_names_a_network_as_a_command_does(load):
+    def naming(table, network):
+        route = f'from = "{network}"\nto = "{network}"'
+        return load(f"""{MINIMAL.replace(f'"{BASE}"', table)}
+            [[fees.routes]]\n{route}
+            [[limits.routes]]\n{route}\ninFlight = 1
+            [[limits.gas]]\nnetwork = "{network}"\nfailedPulls = 1
+            [console.explorers]\n"{network}" = ""
+        """)
+
+    by_id = naming(f'"{BASE}"', BASE)
+    assert naming('"Base Sepolia"', "BASE sepolia") == naming("base-sepolia", "base") == by_id
+    overridden = load(MINIMAL, TOLLWAY_NETWORKS__BASE_SEPOLIA__FINAL_DEPTH="7")
+    assert overridden.networks[BASE].final_depth == 7
+    with pytest.raises(ConfigError, match=f"{BASE} is given twice"):
+        load(f"{MINIMAL}[networks.base-sepolia]")

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from tollway.chains.network import Network
 from tollway.chains.ports import Refusal, Terms
 from tollway.gateway.web import bodies
-from tollway.operations.parsing import atomic_units, named_network
+from tollway.operations.parsing import atomic_units
 
 # The scheme in the examples that Tollway writes. `Verifier.schemes` says which are served.
 SCHEME: Final = "exact"
@@ -116,7 +116,7 @@ def network_of(
     if echo is None or echo.scheme is None or echo.network is None:
         missing = "`accepted`" if version == 2 else "`scheme` and `network`"
         raise Refusal("invalid_payload", f"a version {version} paymentPayload needs {missing}")
-    network = named_network(required.network, networks)
+    network = _on_the_wire(required.network, networks)
     expected = schemes[network.id] if schemes and network else [SCHEME]
     for scheme in (required.scheme, echo.scheme):
         if scheme.strip().lower() not in expected:
@@ -125,7 +125,7 @@ def network_of(
         expected = [scheme.strip().lower()]
     if network is None:
         raise Refusal("invalid_network", f"the network {required.network[:80]!r} is not served")
-    if named_network(echo.network, networks) is not network:
+    if _on_the_wire(echo.network, networks) is not network:
         raise Refusal("network_mismatch", "the buyer signed for another network than was required")
     return network
 
@@ -144,3 +144,9 @@ def terms_of(required: Requirements) -> Terms:
         max_timeout_seconds=required.max_timeout_seconds,
         extra=required.extra or {},
     )
+
+
+def _on_the_wire(name: str, networks: Mapping[str, Network]) -> Network | None:
+    """Returns the network with this id or version 1 name. x402 knows no other spelling."""
+    name = name.strip().lower()
+    return next((n for n in networks.values() if name in (n.id.lower(), n.x402_v1_name)), None)
