@@ -18,6 +18,8 @@ from tollway.devnet.errors import DevnetError
 MAX_REPLICAS: Final = 8
 MIN_BLOCK_SECONDS: Final = 0.01
 EXTRA_MODULES: Final = ("tomli_w", "vyper", "trustme", "x402", "fastapi", "uvicorn", "httpx")
+# What `tollway init` turns on.
+NEW_INSTALLATION: Final = {"gateway": {"refuseUnknownFields": True}}
 
 
 def register(commands: Commands) -> None:
@@ -45,6 +47,12 @@ def register(commands: Commands) -> None:
         action="append",
         metavar="NETWORK",
         help="run only this one, by id or by name; repeat for more (default: four testnets)",
+    )
+    parser.add_argument(
+        "--settings",
+        type=Path,
+        metavar="FILE",
+        help="a TOML file to merge over the generated configuration",
     )
     parser.set_defaults(run=run)
 
@@ -92,9 +100,15 @@ async def _serve(args: Arguments) -> int:
     from tollway.devnet.chains import NETWORKS
     from tollway.devnet.stack import Options, Stack
 
-    networks = args.network or NETWORKS
-    settings = {"gateway": {"refuseUnknownFields": True}}
-    options = Options(args.dir, args.replicas, args.block_time, networks, settings, progress=say)
+    options = Options(
+        args.dir,
+        args.replicas,
+        args.block_time,
+        args.network or NETWORKS,
+        NEW_INSTALLATION,
+        progress=say,
+        settings_file=getattr(args, "settings", None),
+    )
     async with Stack(options) as stack:
         rows = {
             "gateway": stack.gateway,

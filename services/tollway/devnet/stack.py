@@ -14,7 +14,9 @@ import tomli_w
 from msgspec import Struct
 
 from tollway.chains.families import known_networks
-from tollway.devnet import files
+from tollway.config.load import layered, settings_from
+from tollway.config.secrets import reveal
+from tollway.devnet import files, own_settings
 from tollway.devnet.cache import Progress, quiet
 from tollway.devnet.chains import NETWORKS, RunningChain, network_named, start_chain
 from tollway.devnet.errors import DevnetError
@@ -52,6 +54,8 @@ class Options(Struct, frozen=True):
     # With none, the schema is not migrated either.
     services: Sequence[str] = SERVICES
     progress: Progress = quiet
+    # A TOML file that is merged over all of that, as people write it.
+    settings_file: Path | None = None
 
 
 class Stack:
@@ -72,6 +76,8 @@ class Stack:
         self.ops: dict[str, str] = {}
         self._networks = tuple(dict.fromkeys(map(network_named, options.networks)))
         self._peers = _peers(self._networks)
+        file = options.settings_file
+        self._own_settings = own_settings.read(file, self._networks) if file else None
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as exits:
@@ -184,6 +190,11 @@ class Stack:
         if inspect.isawaitable(changes):
             changes = await changes
         self.config = files.merged(config, changes or {})
+        if self._own_settings is not None:
+            self.config = layered(self.config, self._own_settings)
+            gateway = settings_from(self.config).gateway
+            self.gateway, self.admin = f"http://{gateway.listen}", f"http://{gateway.admin_listen}"
+            self.admin_token = reveal(gateway.admin_token or self.admin_token)
         files.write_private(self.config_file, tomli_w.dumps(self.config))
 
     async def _start_services(self) -> None:

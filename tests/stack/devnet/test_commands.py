@@ -7,12 +7,15 @@ import re
 import subprocess
 import sys
 from contextlib import asynccontextmanager
+from pathlib import Path
 from signal import SIGKILL
 
 import aiohttp
 import psutil
 import pytest
 
+from tollway.config.load import load_settings
+from tollway.devnet.chains import BASE
 from tollway.devnet.stack import SERVICES
 
 TOLLWAY = (sys.executable, "-m", "tollway")
@@ -25,9 +28,9 @@ def tollway(*arguments, **env):
 
 
 @asynccontextmanager
-async def dev(folder):
+async def dev(folder, *arguments):
     process = await asyncio.create_subprocess_exec(
-        *(*TOLLWAY, "dev", "--dir", folder, "--network", "base sepolia"),
+        *(*TOLLWAY, "dev", "--dir", folder, "--network", "base sepolia", *arguments),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     )
@@ -52,9 +55,22 @@ async def is_ready(http, url):
         return False
 
 
+async def fees(http, devnet):
+    query = {"from": BASE, "to": BASE, "amount": "1000000"}
+    async with http.get(f"{devnet['gateway']}/bridge/fees", params=query) as response:
+        quote = await response.json()
+    return quote["platformFee"], quote["pullFee"]
+
+
 async def test_dev_restarts_a_service_keeps_its_state_and_stops_with_a_dead_chain(tmp_path):
+    own = tmp_path / "own.toml"
+    own.write_text(
+        '[Fees]\nplatform_bps = 25\npull = 7\n[networks."Base Sepolia"]\nfinal-depth = 4'
+    )
     async with aiohttp.ClientSession() as http:
-        async with dev(tmp_path) as (process, devnet):
+        async with dev(tmp_path, "--settings", own) as (process, devnet):
+            assert await fees(http, devnet) == ("2500", "7")
+            assert load_settings(Path(devnet["config"]), {}).networks[BASE].final_depth == 4
             first = pids(tmp_path)
             servers = {"nats", "postgres", "iris", "eip155-84532"}
             assert first.keys() == servers | {f"{service}-0" for service in SERVICES}
@@ -75,7 +91,9 @@ async def test_dev_restarts_a_service_keeps_its_state_and_stops_with_a_dead_chai
         assert process.returncode == 0
         assert not any(map(psutil.pid_exists, running.values()))
 
-        async with dev(tmp_path) as (process, again):
+        own.write_text("[fees]\npull = 8")
+        async with dev(tmp_path, "--settings", own) as (process, again):
+            assert await fees(http, again) == ("0", "8")
             assert again == devnet
             listed = await asyncio.to_thread(
                 tollway, "merchants", "list", "--config", again["config"]
@@ -120,3 +138,13 @@ def test_bad_arguments_are_named(arguments, complaint):
     assert done.returncode != 0
     assert complaint in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_dev_refuses_bad_settings_before_it_starts_anything(tmp_path):
+    (own := tmp_path / "own.toml").write_text("[fees]\nplatformBps = 6000")
+
+    done = tollway("dev", "--dir", tmp_path / "stack", "--settings", own)
+
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr.startswith(f"tollway: {own}: fees.platformBps: ")
+    assert not (tmp_path / "stack").exists()
