@@ -13,6 +13,7 @@ from tollway.chains.rpc import RpcError
 from tollway.chains.solana import adapter
 from tollway.clock import wall_clock
 from tollway.devnet.solana.cctp_state import BURN_LIMIT
+from tollway.devnet.solana.local import LOCAL
 
 OURS = str(TREASURY.pubkey())
 
@@ -64,6 +65,7 @@ async def test_a_standard_burn_offers_the_minimum_fee_rounded_down_but_never_0(
 ):
     await cluster.rpc.call("setCctp", [{"minFee": 1000, "burnLimit": amount}])
     assert await cluster.verifier.burn_terms() == BurnTerms(limit=amount, min_fee_parts=1000)
+    assert await LOCAL.min_fee_parts(cluster.network.id, cluster.rpc) == 1000
 
     with pytest.raises(Refusal, match="InsufficientMaxFee"):
         await cluster.chain.prepare("burn", replace(BURN, amount=amount, max_fee=least - 1))
@@ -88,6 +90,11 @@ async def test_state_that_is_old_or_missing_clears_no_burn(cluster):
     cluster.distortions["getMultipleAccounts"] = lambda r: r | {"value": [None] * len(r["value"])}
     with pytest.raises(Unavailable):
         await cluster.verifier.burn_terms()
+
+
+async def test_burns_go_only_to_domains_with_a_messenger(cluster):
+    cluster.bank.credit(PROGRAMS.remote_messenger(99), 10**6)
+    assert [await cluster.verifier.burns_to(domain) for domain in (6, 98, 99)] == [1, 0, 0]
 
 
 async def test_the_head_time_is_the_clusters_own(cluster):

@@ -82,7 +82,7 @@ class Cctp:
         """Whether CCTP made this nonce or event account. Anyone can send its address lamports."""
         return account is not None and account.owner == self._transmitter
 
-    def _remote_messenger(self, domain: int) -> Pubkey:
+    def remote_messenger(self, domain: int) -> Pubkey:
         return derived(self._messenger, b"remote_token_messenger", b"%d" % domain)
 
     def burn(self, burn: Burn, rent_payer: Pubkey, event: Pubkey) -> Instruction:
@@ -107,7 +107,7 @@ class Cctp:
             readonly(self.denylist_entry),
             writable(self.transmitter_state),
             readonly(self.messenger_state),
-            readonly(self._remote_messenger(burn.destination_domain)),
+            readonly(self.remote_messenger(burn.destination_domain)),
             readonly(self.minter_state),
             writable(self.local_token),
             writable(self._usdc),
@@ -128,7 +128,7 @@ class Cctp:
             writable(self.used_nonce(message)),
             *map(readonly, (self._messenger, SYSTEM, self._transmitter_events, self._transmitter)),
             readonly(self.messenger_state),
-            readonly(self._remote_messenger(domain)),
+            readonly(self.remote_messenger(domain)),
             readonly(self.minter_state),
             writable(self.local_token),
             readonly(derived(self._messenger, b"token_pair", b"%d" % domain, message.burn_token)),

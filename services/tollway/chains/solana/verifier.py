@@ -121,6 +121,10 @@ class SolanaVerifier:
             raise Refusal("cctp_refused", f"CCTP's burn limit on {network} is 0", can_heal=True)
         return BurnTerms(limit=limit, min_fee_parts=cctp.min_fee(messenger))
 
+    async def burns_to(self, domain: int) -> bool:
+        _, [remote] = await self._node.accounts_with_time(self._cctp.remote_messenger(domain))
+        return remote is not None and remote.owner == self._ours.messenger
+
     async def _fresh_accounts(self, *addresses: Pubkey) -> list[Account | None]:
         time, accounts = await self._node.accounts_with_time(*addresses)
         if self._clock().timestamp() - time > MAX_STATE_AGE_SECONDS:

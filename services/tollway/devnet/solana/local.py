@@ -19,14 +19,14 @@ from solders.transaction import VersionedTransaction
 from tollway.chains.families import known_networks
 from tollway.chains.ports import Unavailable
 from tollway.chains.rpc import JsonRpc, RpcError
-from tollway.chains.solana import lookup_table, tokens
-from tollway.chains.solana.addresses import MEMO, parse_address, token_account
+from tollway.chains.solana import cctp, lookup_table, tokens
+from tollway.chains.solana.addresses import MEMO, derived, parse_address, token_account
 from tollway.chains.solana.keys import parse_key
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.transactions import TransactionPlan
 from tollway.devnet.chains import RunningChain
 from tollway.devnet.ports import BUYER_USDC, BUYERS, Genesis, LocalChain, Site
-from tollway.devnet.solana.cctp_state import TRANSMITTER
+from tollway.devnet.solana.cctp_state import MESSENGER, TRANSMITTER
 from tollway.devnet.solana.faucet import FAUCET, SOL, mint_to
 from tollway.devnet.solana.transmitter import MESSAGE_AT
 
@@ -120,6 +120,10 @@ class LocalSolana:
         # An event account signs its own making, and the message is in no log.
         accounts = await node.accounts(list(map(parse_address, receipt.signers)))
         return [each.data[MESSAGE_AT:] for each in accounts if each and each.owner == TRANSMITTER]
+
+    async def min_fee_parts(self, network: str, rpc: JsonRpc) -> int:
+        [messenger] = await Node(rpc).accounts([derived(MESSENGER, b"token_messenger")])
+        return cctp.min_fee(messenger) if messenger else 0
 
     async def height(self, rpc: JsonRpc) -> int:
         return (await Node(rpc).tip()).absolute_slot
