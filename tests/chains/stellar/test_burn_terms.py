@@ -7,6 +7,7 @@ from tests.chains.stellar.test_sending import BURN, allow
 from tests.support.stellar_model import OTHER, TREASURY, settings
 from tollway.chains.cctp import Message
 from tollway.chains.ports import BurnTerms, Refusal, Unavailable
+from tollway.devnet.stellar.local import LOCAL
 
 NETWORK, OURS = settings(), TREASURY.public_key
 
@@ -45,6 +46,13 @@ async def test_a_paused_forwarder_stops_mints_and_no_burn(model):
         await model.sign(model.mint(OTHER.public_key))
 
 
+async def test_a_domain_that_the_messenger_does_not_know_is_seen_beforehand(model):
+    assert await model.verifier.burns_to(BURN.destination_domain)
+    assert not await model.verifier.burns_to(99)
+    with pytest.raises(Refusal, match="unknown_domain"):
+        await model.sign(replace(BURN, destination_domain=99))
+
+
 async def test_the_limit_is_the_most_that_a_burn_can_carry(model):
     await allow(model)
     model.as_circle(burnLimit=50_007)
@@ -62,6 +70,7 @@ async def test_the_minimum_fee_is_counted_in_whole_millionths(model, amount, lea
     model.as_circle(minFee=1_000)
 
     assert (await model.verifier.burn_terms()).min_fee_parts == 1_000
+    assert await LOCAL.min_fee_parts(NETWORK.id, model.rpc) == 1_000
     with pytest.raises(Refusal, match="max_fee_too_low"):
         await model.sign(replace(BURN, amount=amount, max_fee=least - 1))
     burned = await model.land(replace(BURN, amount=amount, max_fee=least))

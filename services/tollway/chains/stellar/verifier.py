@@ -163,6 +163,11 @@ class StellarVerifier:
             raise Unavailable("the node's answer for CCTP's minimum fee is no number")
         return BurnTerms(limit=limit - limit % network.units_per_millionth, min_fee_parts=min_fee)
 
+    async def burns_to(self, domain: int) -> bool:
+        question = "get_remote_token_messenger", scval.to_uint32(domain)
+        [answer] = await self._read(calls.without_auth(self._network.token_messenger, *question))
+        return answer.value.type != xdr.SCValType.SCV_VOID
+
     async def _read(self, *questions: transactions.Invocation) -> list[Simulation]:
         return await asyncio.gather(*map(self._node.simulate, questions))
 

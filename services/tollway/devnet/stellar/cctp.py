@@ -139,6 +139,9 @@ class Cctp:
             case self.messenger, b"get_min_fee":
                 is_usdc = arguments(call.args, "address") == [self._token.id]
                 return scval.to_int128(controls.min_fee() if is_usdc else 0)
+            case self.messenger, b"get_remote_token_messenger":
+                remote = self._remotes.get(*arguments(call.args, "u32"))
+                return scval.to_bytes(remote.messenger) if remote else scval.to_void()
             case self.transmitter, b"is_nonce_used":
                 [nonce] = arguments(call.args, "bytes32")
                 return scval.to_bool(host.changes.get(self.nonce_key(nonce)) is not None)

@@ -6,10 +6,10 @@ from math import ceil
 from typing import Any, Final
 
 import msgspec
-from stellar_sdk import Keypair, xdr
+from stellar_sdk import Keypair, scval, xdr
 
 from tollway.chains.rpc import JsonRpc
-from tollway.chains.stellar import cctp
+from tollway.chains.stellar import calls, cctp
 from tollway.chains.stellar.replies import Transaction
 from tollway.chains.stellar.settings import assumed_ledger_seconds
 from tollway.devnet.listeners import LOOPBACK
@@ -69,6 +69,12 @@ class LocalStellar:
         if not isinstance(found, Transaction) or found.hash != tx_hash:
             return []
         return [message for _, message in cctp.sent_messages(client.network, found.events)]
+
+    async def min_fee_parts(self, network: str, rpc: JsonRpc) -> int:
+        client = Client(network, rpc)
+        usdc = scval.to_address(client.network.usdc)
+        question = calls.without_auth(client.network.token_messenger, "get_min_fee", usdc)
+        return scval.from_int128((await client.node.simulate(question)).value)
 
     async def height(self, rpc: JsonRpc) -> int:
         return int((await rpc.call("getHealth", None))["latestLedger"])
