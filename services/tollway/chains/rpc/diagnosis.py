@@ -48,25 +48,29 @@ class Diagnosis(Struct, frozen=True):
 # The first that matches decides, so the narrower wording of two comes first.
 _BY_WORDING: Final = (
     (wordings.OF_A_TRANSACTION, Trouble.OTHER),
+    (wordings.QUOTA_OF_A_PERIOD, Trouble.QUOTA),
+    (wordings.RATE, Trouble.RATE),
+    (wordings.BATCH, Trouble.BATCH),
     (wordings.NO_SUCH_TAG, Trouble.UNSUPPORTED),
     (wordings.BEHIND, Trouble.BEHIND),
-    (wordings.BATCH, Trouble.BATCH),
-    (wordings.QUOTA, Trouble.QUOTA),
-    (wordings.PER_SECOND, Trouble.RATE),
     (wordings.PRUNED, Trouble.PRUNED),
     (wordings.RANGE, Trouble.RANGE),
+    (wordings.QUOTA, Trouble.QUOTA),
     (wordings.BUSY, Trouble.RATE),
     (wordings.NO_SUCH_METHOD, Trouble.UNSUPPORTED),
     (wordings.NO_SUCH_BLOCK, Trouble.BEHIND),
     (wordings.DENIED, Trouble.DENIED),
     (wordings.OUTAGE, Trouble.OUTAGE),
 )
+_LIMITS: Final = {Trouble.RATE, Trouble.QUOTA, Trouble.BATCH, Trouble.RANGE}
+_OF_A_PLAN: Final = _LIMITS | {Trouble.PRUNED, Trouble.UNSUPPORTED}
+# What a status means, and the meanings of a text that overrule it.
 _BY_STATUS: Final = {
-    401: Trouble.DENIED,
-    402: Trouble.QUOTA,
-    403: Trouble.DENIED,
-    413: Trouble.BATCH,
-    429: Trouble.RATE,
+    401: (Trouble.DENIED, _OF_A_PLAN),
+    402: (Trouble.QUOTA, _OF_A_PLAN),
+    403: (Trouble.DENIED, _OF_A_PLAN | {Trouble.OTHER}),
+    413: (Trouble.BATCH, _LIMITS),
+    429: (Trouble.RATE, _LIMITS),
 }
 _BY_CODE: Final = dict.fromkeys(THROTTLED, Trouble.RATE) | {
     3: Trouble.REVERT,
@@ -77,18 +81,23 @@ _BY_CODE: Final = dict.fromkeys(THROTTLED, Trouble.RATE) | {
 _ANSWERED: Final = (200, 400)
 _SECONDS_IN: Final = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 
-_BYTES: Final = r"0x((?:[0-9a-f]{2})*)"
+# The selectors of Solidity's Error(string) and Panic(uint256).
+_SOLIDITY_ERRORS: Final = (bytes.fromhex("08c379a0"), bytes.fromhex("4e487b71"))
+_BYTES: Final = r"0x((?:[0-9a-f]{2})*+)"
 _REVERT_BYTES: Final = re.compile(rf"(?:revert(?:ed)?:? )?{_BYTES}", re.I)
-_REVERT_BYTES_IN_TEXT: Final = re.compile(rf"revert\w*(?: with data)?[:,]? \(?{_BYTES}\)?$", re.I)
+_REVERT_BYTES_IN_TEXT: Final = re.compile(
+    rf"revert(?:ed)?(?: with data)?[:,]? \(?{_BYTES}\)?$", re.I
+)
 
 
 def diagnose(code: int, message: str, data: Any = None, status: int = 200) -> Diagnosis:
     """`status` is the reply's HTTP status. A body that is no JSON-RPC error has the code 0."""
-    said = wordings.plain(message)
-    text = f"{said}; {wordings.plain('; '.join(wordings.texts_in(data)))}".strip("; ")
-    if (code or status in _ANSWERED) and _ran_and_failed(code, text, data):
-        return Diagnosis(Trouble.REVERT)
-    kind = _kind(code, text, status)
+    details = "; ".join(wordings.texts_in(data))
+    text = f"{wordings.plain(message)}; {wordings.plain(details)}".strip("; ")
+    from_a_node = bool(code) or (status in _ANSWERED and not wordings.is_page(message))
+    if from_a_node and (kind := _of_execution(code, text, data)):
+        return Diagnosis(kind)
+    kind = _of_refusal(code, text, status, from_a_node)
     waits = kind in (Trouble.RATE, Trouble.QUOTA, Trouble.OUTAGE)
     return Diagnosis(kind, _limit(kind, text) or None, _wait(text) if waits else None)
 
@@ -103,45 +112,56 @@ def revert_data(message: str, data: Any) -> bytes | None:
     return bytes.fromhex(found[1]) if found else None
 
 
-def _ran_and_failed(code: int, text: str, data: Any) -> bool:
-    if wordings.REVERTED.search(text) or (code == 3 and revert_data("", data)):
-        return True
-    return bool(wordings.HALTED.search(text)) and not wordings.CUT_SHORT.search(text)
+def _of_execution(code: int, text: str, data: Any) -> Trouble | None:
+    """Comes before all else, since a contract can put any words in its failure."""
+    if wordings.REVERTED.match(text):
+        return Trouble.REVERT
+    returned = revert_data("", data)
+    if returned is not None and (code == 3 or returned.startswith(_SOLIDITY_ERRORS)):
+        return Trouble.REVERT
+    if wordings.HALTED.match(text):
+        return Trouble.OUTAGE if wordings.CUT_SHORT.match(text) else Trouble.REVERT
+    return None
 
 
-def _kind(code: int, text: str, status: int) -> Trouble:
-    if heights := wordings.HEAD_AND_ASKED.search(text):
-        return Trouble.PRUNED if int(heights[2]) < int(heights[1]) else Trouble.BEHIND
+def _of_refusal(code: int, text: str, status: int, from_a_node: bool) -> Trouble:
+    worded = _by_wording(code, text)
+    if status in _BY_STATUS:
+        kind, overruling = _BY_STATUS[status]
+        return worded if worded and worded in overruling else kind
+    if not from_a_node:
+        return worded if worded and worded in _LIMITS else Trouble.OUTAGE
+    if status in _ANSWERED:
+        return worded or _BY_CODE.get(code, Trouble.OTHER)
+    return worded or (Trouble.UNSUPPORTED if code == -32601 else Trouble.OUTAGE)
+
+
+def _by_wording(code: int, text: str) -> Trouble | None:
+    for figures in wordings.ASKED_AND_HELD:
+        if found := figures.search(text):
+            return Trouble.PRUNED if int(found["asked"]) < int(found["held"]) else Trouble.BEHIND
     if "was skipped" in text:
         # Solana cannot tell a slot without a block from one that it has lost.
         return Trouble.OTHER
     if code == -32003 and text == "response too large":
         # geth gives this for each member past its limit on a batch's whole reply.
         return Trouble.BATCH
-    worded = next((kind for wording, kind in _BY_WORDING if wording.search(text)), None)
-    if status == 429 and worded not in (Trouble.QUOTA, Trouble.BATCH, Trouble.RANGE):
-        return Trouble.RATE
-    if not code and status >= 500 and worded is not Trouble.RATE:
-        return Trouble.OUTAGE
-    otherwise = Trouble.OTHER if status in _ANSWERED else Trouble.OUTAGE
-    return worded or _BY_STATUS.get(status) or _BY_CODE.get(code) or otherwise
+    return next((kind for wording, kind in _BY_WORDING if wording.match(text)), None)
 
 
 def _limit(kind: Trouble, text: str) -> int | None:
+    # A text may give what was asked as well, which is more than the cap.
+    cap = min(map(int, wordings.NAMED_CAP.findall(text)), default=None)
     if kind is Trouble.RATE and (rate := wordings.CALLS_A_SECOND.search(text)):
         return int(rate[1] or rate[2])
     if kind is Trouble.BATCH and "batch" in text and "response" not in text:
-        if cap := wordings.NAMED_CAP.search(text):
-            return int(cap[1])
-        return 1 if wordings.NO_BATCHES.search(text) and "large" not in text else None
+        return cap or (1 if wordings.NO_BATCHES.match(text) else None)
     if kind is Trouble.RANGE:
-        if cap := wordings.BLOCKS_A_RANGE.search(text):
-            return int(cap[1])
-        of_blocks = wordings.OF_BLOCKS.search(text) and not wordings.OF_RESULTS.search(text)
-        if of_blocks and (cap := wordings.NAMED_CAP.search(text)):
-            return int(cap[1])
+        if blocks := wordings.BLOCKS_A_RANGE.search(text):
+            return int(blocks[1])
         if span := wordings.SUGGESTED_RANGE.search(text):
             return max(0, int(span[2]) - int(span[1]) + 1)
+        return cap if wordings.OF_BLOCKS.match(text) else None
     return None
 
 

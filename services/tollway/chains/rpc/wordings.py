@@ -39,20 +39,25 @@ def texts_in(data: object, depth: int = MAX_DATA_DEPTH) -> Iterator[str]:
             yield from texts_in(value, depth - 1)
 
 
+def is_page(text: str) -> bool:
+    return text.lstrip().startswith("<")
+
+
 def plain(text: str) -> str:
     """Lower-case words and decimal numbers, with "method" for any method's name."""
-    if text.lstrip().startswith("<"):
+    if is_page(text):
         # A page's scripts and small print are full of words that mean nothing here.
         text = title[1] if (title := _TITLE.search(text)) else text
     text = _URL.sub("", text[:MAX_CHARACTERS])
     text = _LONG_HEX.sub("hash", _METHOD.sub("method", text))
-    text = _HEX.sub(lambda number: str(int(number[0], 16)), text)
     text = _KILO.sub("000", _THOUSANDS.sub("", text))
+    text = _HEX.sub(lambda number: str(int(number[0], 16)), text)
     return _WORD_BREAK.sub(" ", text).lower().replace("n't", " not").strip()
 
 
-def _any(*wordings: str) -> re.Pattern[str]:
-    return re.compile("|".join(rf"(?:\b(?:{wording}))" for wording in wordings))
+def _any(*wordings: str, unless: str = "(?!)") -> re.Pattern[str]:
+    """Matches a text in which some word begins one of the wordings."""
+    return re.compile(rf"^(?!.*\b(?:{unless})).*?\b(?:{'|'.join(wordings)})")
 
 
 def _both(subject: str, complaint: str) -> str:
@@ -61,68 +66,83 @@ def _both(subject: str, complaint: str) -> str:
 
 _TOO_MUCH: Final = (
     r"exceed|limit|max|too (many|much|large|big|wide|long|high|broad)|(more|greater|larger) than"
-    r"|over\b|above|up to|at most|no more|reduce|smaller|narrow|less than|capped|oversize"
+    r"|over\b|above|up to|at most|no more|reduc|smaller|narrow|less than|capped|oversize"
 )
-_USED_UP: Final = r"exceed|exhaust|reached|limit|used up|out of|insufficient|not enough|depleted"
+_USED_UP: Final = r"exceed|exhaust|reached|limit|used|out of|insufficient|not enough|depleted"
 _NOT_OFFERED: Final = (
     r"not (\w+ ){0,2}(support|allow|availab|enabl|implement|permit|includ|whitelist|activ|offer)"
     r"|un(support|availab|implement)|disabled|disallowed|restricted|blocked|forbidden"
     r"|only (available|for|on)|(available|supported) (only|for paid|on paid)|upgrade"
 )
 _MISSING: Final = (
-    r"not (be |been |yet )?(found|find|available|exist|known|indexed|processed|reached|synced)"
-    r"|unknown|unavailable|missing|no such|can ?not (find|get|fetch|load)"
+    r"not (be |been |yet )?(found|find|available|exist|known|contain|processed|reached)"
+    r"|unknown|unavailable|missing|no such|cannot (find|be found)|(unable|failed) to (load|find)"
+)
+_GAVE_UP: Final = r"time ?out|timed out|deadline|took too long|processing limit"
+_DOWN: Final = (
+    r"temporar|unreachable|offline|bad gateway|maintenance|shutting down|crashed|eof\b"
+    r"|connection (refused|reset|closed)|(backend|upstream) error|(not|no \w+ is) (\w+ )?healthy"
 )
 
+# Execution
+
 # What follows these words is the contract's own text, and may say anything.
-REVERTED: Final = _any(r"revert", r"host error", r"error processing instruction")
+REVERTED: Final = _any(r"revert(ed|s)?\b(?! protect)|host error|error processing instruction")
 HALTED: Final = _any(
-    r"out ?of ?gas|gas required exceeds|intrinsic gas too low|call gas cost more than gas limit",
-    r"(invalid|bad) (opcode|fe ?opcode|instruction$|jump)|stack (underflow|overflow|limit reached)",
+    r"out ?of ?gas|gas required exceeds|intrinsic gas (too low|exceeds)|call gas cost more than",
+    r"(invalid|bad) (opcode|fe ?opcode|instruction\b|jump)|stack (underflow|overflow|limit)",
     r"evm error|vm (exception|execution error)|write protection|return data out of bounds",
-    r"max call depth|execution fail(s|ed)$",
+    r"max call depth|gas uint64 overflow",
 )
 # The node gave up on the call, which says nothing of how it would have ended.
 CUT_SHORT: Final = _any(
-    r"time ?out|timed out|deadline|abort|cancel|database|fatal external|trie node",
+    _GAVE_UP,
+    r"abort|cancel|database|fatal external|trie node",
     r"(rpc|node|provider|global|configured) gas (cap|limit)|gas ?cap",
 )
-
 OF_A_TRANSACTION: Final = _any(
-    r"nonce|underpriced|already (known|imported|exists|in|have|been processed)|known transaction",
-    r"(tx|mem|transaction) ?pool|insufficient funds|fee (cap|per gas|too)|base ?fee|tx fee",
-    r"gas (price|limit|cap|too)|intrinsic gas|higher priority|in flight transaction",
-    r"account limit exceeded|oversized data|transaction (type|size|too large|simulation failed)",
-    r"blockhash not found|rlp\b|invalid (sender|transaction|signature)|replay protected",
+    r"nonce|underpriced|already (known|imported|exists|in\b|have|been processed)|known transaction",
+    r"(tx|mem|transaction) ?pool|insufficient (funds|balance)|upfront cost|fee (cap|per gas|too)",
+    r"base ?fee|tx fee|gas (price|limit|cap|too)|intrinsic gas|higher priority|sender (is )?not",
+    r"sender account|account limit exceeded|oversized data|blockhash not found|rlp\b|^rejected$",
+    r"transaction (type|size|version|blob|limit|too large|simulation failed|rejected)",
+    r"invalid (sender|transaction|signature)|replay protected",
 )
 
-PER_SECOND: Final = _any(
-    r"rate ?limit|throttl|too many (\w+ )?(request|connection)|slow down|rps\b|code: 1015",
-    r"(per|a|each) (second|sec\b|minute)|(request|call|rate|throughput) rate|throughput",
-    r"\d+ ?\w*/ ?(s|sec|second|min|minute)\b|concurren",
+# Limits
+
+QUOTA_OF_A_PERIOD: Final = _any(
+    _both(r"daily|monthly|(per|a|this|the) (day|month)|\d+/(day|month)|today", _USED_UP)
+)
+RATE: Final = _any(
+    r"rate ?limit|throttl|slow down|rps\b|code: 1015|(request|call) rate|throughput|concurren",
+    r"(per|a|each) (\d+ )?(second|sec\b|minute)|\d+ ?\w*/ ?(s|sec|second|min|minute)\b",
 )
 QUOTA: Final = _any(
-    _both(r"daily|monthly|(per|a|this|the) (day|month)|\d+/(day|month)", _USED_UP),
-    _both(r"credits?\b|balance", _USED_UP),
-    r"(quota|usage) (\w+ ){0,3}(exceeded|reached|exhausted)|payment required|billing",
-    r"(exceeded|reached|out of|used) (\w+ ){0,4}(quota|usage|free tier|cu\b|compute units)",
-    r"limit for your current plan",
+    _both(r"credits?\b|quota|usage|allowance|budget", _USED_UP),
+    r"(exceeded|reached|out of|used) (\w+ ){0,4}(free tier|cu\b|balance|(compute|request) units)",
+    r"payment required|billing|limit for your current plan",
 )
-BUSY: Final = _any(
-    _both(r"requests?\b|calls\b|capacity|compute units?", r"exceeded|limit(ed| reached)"),
-    r"too much load|overloaded|too busy|server is busy|upgrade your tier",
-)
-
 BATCH: Final = _any(
-    _both(r"batch", f"{_TOO_MUCH}|{_NOT_OFFERED}"),
+    _both(r"batch", f"{_TOO_MUCH}|{_NOT_OFFERED}|validation errors"),
     r"(request|payload|body|entity|content length) (\w+ ){0,2}too (large|big)",
 )
 RANGE: Final = _any(
-    _both(r"ranges?\b|span\b|distance|window", _TOO_MUCH),
+    _both(r"ranges?\b|span\b|distance", _TOO_MUCH),
     rf"({_TOO_MUCH}).*\b(blocks|logs|results|events|ledgers|slots|addresses|topics|filters)\b",
-    r"(logs|results?|responses?|blocks|query|filters)\b.*\b(exceed|too (large|big|many)|limit)",
-    r"(try with|retry with) (this|the) (block )?range|paginat|less number of|returned more than",
+    r"(logs|results?|responses?|blocks|query|filters|key count)\b"
+    r".*\b(exceed|too (large|big|many)|limit|over\b|(greater|smaller|larger) than)",
+    r"range should work|paginat|less number of|returned more than|method is limited$",
+    unless=r"^query timeout( exceeded)?$",
 )
+BUSY: Final = _any(
+    _both(r"requests?\b|calls\b|capacity|compute units?|queue", r"exceed|limit|full\b"),
+    r"too many (\w+ )?(request|call|connection)|too much load|overloaded|busy|over capacity",
+    r"upgrade your tier|limit (exceeded|reached)|has exceeded",
+    unless=_GAVE_UP,
+)
+
+# Blocks that the node lacks
 
 # A tag that the node does not know is no sign that it lags.
 NO_SUCH_TAG: Final = _any(
@@ -130,61 +150,76 @@ NO_SUCH_TAG: Final = _any(
     r"not a supported commitment|malformed blocknumber|unsupported (block )?tag",
 )
 BEHIND: Final = _any(
-    r"(beyond|ahead of|after|(greater|higher|newer|larger) than|exceeds) (the )?(\w+ )?"
-    r"(head|latest|current|last|tip)",
-    r"block ahead of|in the future|future block|behind|syncing|catching up|not (yet )?synced",
-    r"less than or equal to the (current|latest|head)|minimum context slot|unfinalized",
-    r"not (currently )?canonical|indexing is in progress|not (available|indexed) yet|not yet",
-    r"latency .* too high|not initialized|is unhealthy",
+    r"(beyond|ahead of|after|above|(greater|higher|newer|larger) than|exceeds) (the )?(\w+ )?"
+    r"(head|latest|tip|(current|last) (\w+ )?(block|height|slot|ledger))",
+    r"block ahead of|in the future|future block|behind|catching up|pending state",
+    r"syncing|not (yet )?synced|sync is (\w+ )?in progress|indexing is in progress|indexed yet",
+    r"height must be less than|minimum context slot|unfinalized|not (currently )?canonical",
+    r"not yet|not available yet|latency .* too high|not initialized|node is unhealthy",
+    # A node that only guesses at pruning says the same of a block that it has yet to see.
+    r"(might|may) be (\w+ ){0,2}(historical|pruned)",
 )
 PRUNED: Final = _any(
-    r"prun(ed|ing)|archiv|missing trie|trie does not|cleaned up|too old|too far (back|in the past)",
+    r"prun(ed|ing)|archiv|missing trie|trie does not|cleaned up|discarded|purged",
     _both(r"histor", f"{_MISSING}|{_NOT_OFFERED}"),
-    r"no (historical|state)|(lowest|earliest|oldest|first available) (\w+ )?(height|block|state)",
+    r"no (historical|state)|(lowest|earliest|first available) (\w+ )?(height|block|state)",
     r"state\b.{0,40}\b(not available|unavailable|not found)|(unknown|missing) state",
-    r"older than|retention|distance to target block",
+    r"too old|too far (back|in the past)|older than|retention|distance to target block",
+    r"(last|latest|recent) \d+ (blocks|slots|ledgers|days)",
+    unless=f"{_GAVE_UP}|{_DOWN}",
 )
 NO_SUCH_BLOCK: Final = _any(
-    _both(r"headers?\b|blocks?\b|height", _MISSING),
-    r"invalid block range|block out of range|height passed is invalid|block number from id",
+    _both(r"headers?\b|blocks?\b|height|ledger|receipts?|transaction|resource|data\b", _MISSING),
+    r"(invalid|unsupported) (block (range|height|number)|blockhash finalized)|block number from id",
+    r"block (is )?out of range|height passed is invalid|chain exception: unexpected error",
     r"must be (within the ledger range|between the oldest)",
+    unless=f"{_GAVE_UP}|{_DOWN}",
 )
+
+# The rest
 
 NO_SUCH_METHOD: Final = _any(
     _both(r"methods?\b|module|namespace", f"{_NOT_OFFERED}|{_MISSING}"),
-    r"not included in your (current )?plan",
+    r"not included in your (current )?plan|not supported by this endpoint",
+    unless=f"{_GAVE_UP}|{_DOWN}",
 )
 DENIED: Final = _any(
     r"unauthori[sz]ed|unauthenticated|authenticat|forbidden|access denied|not allowed to access",
-    r"api ?key|access key|project id|(white|allow) ?list",
+    r"api ?key|access key|project id|(white|allow) ?list|token is invalid|invalid (access )?token$",
     _both(r"key\b|token\b|account\b|app\b", r"inactive|disabled|suspended|revoked|expired"),
-    r"token is invalid|invalid (access )?token$",
 )
 OUTAGE: Final = _any(
-    r"time ?out|timed out|deadline|internal (\w+ )?error|unavailable|bad gateway|temporar",
-    r"backend|upstream|no (\w+ )?(server|node|provider)s?\b|unhealthy|unreachable|maintenance",
-    r"connection (refused|reset|closed)|try again|please retry|shutting down|crashed|eof\b",
+    _GAVE_UP,
+    _DOWN,
+    r"internal (\w+ )?(error|issue)|server error|unavailable|unhealthy|try again|please retry",
+    r"backend|upstream|forwarding|no (\w+ )?(server|node|provider)s?\b",
 )
 
-_CAP: Final = (
-    r"(?:max(?:imum)?|limit(?:ed)?|up to|at most|more than|greater than|over|exceeds?|under)"
-)
-_NO_OTHER_UNIT: Final = r"\b(?! ?(?:results|logs|events|bytes|[km]b|addresses|filters|topics))"
+# Figures
+
+_NUMBER: Final = r"(\d{1,12})\b"
+_CAP: Final = r"\b(?:max(?:imum)?|limit(?:ed)?|up to|at most|(?:more|greater) than|over|exceeds?)\b"
+_OTHER_UNIT: Final = r" ?(?:results|logs|events|bytes|addresses|filters|topics|>)"
+
+NAMED_CAP: Final = re.compile(rf"(?:{_CAP}[^\d.]{{0,40}}|\d > ){_NUMBER}(?!{_OTHER_UNIT})")
+NO_BATCHES: Final = _any(_NOT_OFFERED, unless=r"large|big|many|size|exceed")
 CALLS_A_SECOND: Final = re.compile(
-    r"(\d+) ?(?:requests?|reqs?|calls?)? ?(?:(?:/|per |a ) ?s(?:ec|econd)?\b|rps)"
-    r"|(?:allowed|max|limit) rps\D{0,5}(\d+)"
+    r"(?<![\d.])(?<!credits limited to )(\d{1,9}) ?(?:requests?|reqs?|calls?)? ?"
+    r"(?:(?:/|per |a ) ?s(?:ec|econd)?\b|rps\b)"
+    rf"|(?:allowed|max|limit) rps\D{{0,5}}{_NUMBER}"
 )
-NO_BATCHES: Final = _any(_NOT_OFFERED)
-NAMED_CAP: Final = re.compile(rf"\b{_CAP}\b[^\d.]{{0,40}}(\d+){_NO_OTHER_UNIT}")
-OF_BLOCKS: Final = _any(r"range|blocks|span|distance")
-OF_RESULTS: Final = _any(r"results|logs\b.*exceeds|size|too big")
-BLOCKS_A_RANGE: Final = re.compile(rf"\b{_CAP}\b[^\d.]{{0,20}}(\d+) (?:blocks?|range)")
+BLOCKS_A_RANGE: Final = re.compile(rf"{_CAP}[^\d.]{{0,20}}{_NUMBER} (?:blocks?|range)")
+OF_BLOCKS: Final = _any(r"range|blocks|span|distance", unless=r"results|logs\b.*exceeds|bytes")
 SUGGESTED_RANGE: Final = re.compile(
-    r"(?:range|from)[^\d.]{0,20}(\d+)(?:, ?| ?- ?| to |\W+to\W+)(\d+)"
+    rf"(?:try|should work|suggest)[^\d.]{{0,30}}{_NUMBER}(?:, ?| ?- ?| to ){_NUMBER}"
 )
 WAIT: Final = re.compile(
     r"(?:again|retry|wait|back ?off|resets?)(?: in| after| for)?\W{1,3}"
-    r"(?:(\d+)m(?=\d))?(\d+(?:\.\d+)?) ?(ms|milli|s|m|h)"
+    r"(?:(\d{1,9})m(?=\d))?(\d{1,9}(?:\.\d+)?) ?(ms|milli|s|m|h)"
 )
-WAIT_FIELD: Final = re.compile(r"(?:backoff seconds|retry after)\W{1,3}(\d+(?:\.\d+)?)")
-HEAD_AND_ASKED: Final = re.compile(r"height is (\d+) but requested was (\d+)")
+WAIT_FIELD: Final = re.compile(r"(?:backoff seconds|retry after)\W{1,3}(\d{1,9}(?:\.\d+)?)")
+# anvil and stellar-rpc word "too old" and "too new" alike. Their figures tell which it is.
+ASKED_AND_HELD: Final = (
+    re.compile(r"height is (?P<held>\d+) but requested was (?P<asked>\d+)"),
+    re.compile(r"ledger \((?P<asked>\d+)\) must be between the oldest ledger: (?P<held>\d+)"),
+)
