@@ -25,12 +25,12 @@ _KILO: Final = re.compile(r"(?<=\d)[kK]\b")
 
 
 def texts_in(data: object, depth: int = MAX_DATA_DEPTH) -> Iterator[str]:
-    """The texts in an error's data. A number is given after its key."""
+    """The texts in an error's data. A figure is given after its key."""
     if isinstance(data, str):
         yield data
     elif isinstance(data, dict) and depth:
         for key, value in data.items():
-            if isinstance(value, int | float) or (isinstance(value, str) and _HEX.fullmatch(value)):
+            if isinstance(value, int | float) or (isinstance(value, str) and value[:1].isdigit()):
                 yield f"{key} {value}"[:MAX_CHARACTERS]
             else:
                 yield from texts_in(value, depth - 1)
@@ -78,7 +78,7 @@ _MISSING: Final = (
     r"not (be |been |yet )?(found|find|available|exist|known|contain|processed|reached)"
     r"|unknown|unavailable|missing|no such|cannot (find|be found)|(unable|failed) to (load|find)"
 )
-_GAVE_UP: Final = r"time ?out|timed out|deadline|took too long|processing limit"
+_GAVE_UP: Final = r"time ?out|timed out|deadline|took too long"
 _DOWN: Final = (
     r"temporar|unreachable|offline|bad gateway|maintenance|shutting down|crashed|eof\b"
     r"|connection (refused|reset|closed)|(backend|upstream) error|(not|no \w+ is) (\w+ )?healthy"
@@ -133,12 +133,13 @@ RANGE: Final = _any(
     r"(logs|results?|responses?|blocks|query|filters|key count)\b"
     r".*\b(exceed|too (large|big|many)|limit|over\b|(greater|smaller|larger) than)",
     r"range should work|paginat|less number of|returned more than|method is limited$",
-    unless=r"^query timeout( exceeded)?$",
+    # The time that one call may take limits its range too.
+    r"too many inputs|limit must not exceed|processing limit",
 )
 BUSY: Final = _any(
     _both(r"requests?\b|calls\b|capacity|compute units?|queue", r"exceed|limit|full\b"),
     r"too many (\w+ )?(request|call|connection)|too much load|overloaded|busy|over capacity",
-    r"upgrade your tier|limit (exceeded|reached)|has exceeded",
+    r"upgrade your tier|limit (exceeded|reached)|has exceeded|resource exhausted",
     unless=_GAVE_UP,
 )
 
@@ -165,7 +166,7 @@ PRUNED: Final = _any(
     r"no (historical|state)|(lowest|earliest|first available) (\w+ )?(height|block|state)",
     r"state\b.{0,40}\b(not available|unavailable|not found)|(unknown|missing) state",
     r"too old|too far (back|in the past)|older than|retention|distance to target block",
-    r"(last|latest|recent) \d+ (blocks|slots|ledgers|days)",
+    r"(last|latest|recent) \d+ (blocks|slots|ledgers|days)|not contain metadata for ledger",
     unless=f"{_GAVE_UP}|{_DOWN}",
 )
 NO_SUCH_BLOCK: Final = _any(
@@ -179,7 +180,7 @@ NO_SUCH_BLOCK: Final = _any(
 # The rest
 
 NO_SUCH_METHOD: Final = _any(
-    _both(r"methods?\b|module|namespace", f"{_NOT_OFFERED}|{_MISSING}"),
+    _both(r"methods?\b|module|namespace|rpc endpoint", f"{_NOT_OFFERED}|{_MISSING}"),
     r"not included in your (current )?plan|not supported by this endpoint",
     unless=f"{_GAVE_UP}|{_DOWN}",
 )
@@ -192,7 +193,7 @@ OUTAGE: Final = _any(
     _GAVE_UP,
     _DOWN,
     r"internal (\w+ )?(error|issue)|server error|unavailable|unhealthy|try again|please retry",
-    r"backend|upstream|forwarding|no (\w+ )?(server|node|provider)s?\b",
+    r"backend|upstream|forwarding|cannot fulfill|no (\w+ )?(server|node|provider)s?\b",
 )
 
 # Figures
@@ -208,7 +209,7 @@ CALLS_A_SECOND: Final = re.compile(
     r"(?:(?:/|per |a ) ?s(?:ec|econd)?\b|rps\b)"
     rf"|(?:allowed|max|limit) rps\D{{0,5}}{_NUMBER}"
 )
-BLOCKS_A_RANGE: Final = re.compile(rf"{_CAP}[^\d.]{{0,20}}{_NUMBER} (?:blocks?|range)")
+BLOCKS_A_RANGE: Final = re.compile(rf"{_CAP}[^\d.]{{0,20}}(?:0 - )?{_NUMBER} (?:blocks?|range)")
 OF_BLOCKS: Final = _any(r"range|blocks|span|distance", unless=r"results|logs\b.*exceeds|bytes")
 SUGGESTED_RANGE: Final = re.compile(
     rf"(?:try|should work|suggest)[^\d.]{{0,30}}{_NUMBER}(?:, ?| ?- ?| to ){_NUMBER}"
