@@ -8,6 +8,7 @@ from typing import Final
 
 from msgspec.structs import replace
 from opentelemetry import trace
+from prometheus_client import Gauge
 
 from tollway.attestation_poller.judge import MAX_POLL_SECONDS, attestation_in, poll_pause_seconds
 from tollway.chains.cctp import Message
@@ -29,6 +30,8 @@ log = logging.getLogger(__name__)
 MAX_LATENESS_SECONDS: Final = 0.3
 MAX_UNHEARD: Final = 2000
 RATE_MAX_AGE_SECONDS: Final = 60
+
+UNREACHABLE: Final = Gauge("tollway_iris_unreachable", "1 while a poller's probe gets no answer")
 
 
 class Poller:
@@ -86,6 +89,19 @@ class Poller:
                 await self._pause_for_penalty()
                 return
             await self._polls.set_rate(*route, ppm)
+
+    async def probe(self, source: Network, destination: Network) -> None:
+        """Asks Iris for a price, so that an outage shows before a burn waits for it."""
+        if not await self._await_turn():
+            return
+        try:
+            await self._iris.fast_fee_ppm(source.domain, destination.domain)
+        except Throttled:
+            await self._pause_for_penalty()
+        except IrisAway:
+            UNREACHABLE.set(1)
+            raise
+        UNREACHABLE.set(0)
 
     async def _await_turn(self) -> bool:
         """Waits for a turn in the shared rate budget. False while Iris's penalty lasts."""

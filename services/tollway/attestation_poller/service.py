@@ -26,6 +26,8 @@ async def start(process: Process) -> None:
     )
     process.spawn(repeat(poller.ask_due, DUE_SECONDS, poller.has_new))
     process.spawn(repeat(poller.repeat_unheard, HOUSEKEEPING_SECONDS))
+    if len(route := list(settings.networks.values())[:2]) == 2:
+        process.spawn(repeat(partial(poller.probe, *route), settings.health.probe_seconds))
     for network in process.networks:
         process.spawn(serve_step(process, Step.ATTESTATION, network.id, poller.accept))
         if network.fast_transfers:

@@ -7,9 +7,11 @@ import logging
 from collections.abc import Sequence
 from typing import Protocol
 
+from msgspec import Struct
+
 from tollway.chains.fence import fence_for
 from tollway.chains.network import Network
-from tollway.chains.ports import History, Treasury
+from tollway.chains.ports import History, SignedHashes, Treasury
 from tollway.chains.sender.attempts import EffectRequest
 from tollway.chains.sender.sender import Sender
 from tollway.messages.outcomes import Failed
@@ -31,6 +33,18 @@ class TreasuryBook(Protocol):
         """Returns the effects that have an attempt in the final history read so far."""
 
 
+class Tally(Struct, frozen=True):
+    """What a guard has read since it was made."""
+
+    # Pages that moved the cursor or found nothing new, and those that reached the end.
+    advances: int = 0
+    catch_ups: int = 0
+
+    def after(self, page: SignedHashes, cursor: str) -> "Tally":
+        has_advanced = page.caught_up or page.cursor != cursor
+        return Tally(self.advances + has_advanced, self.catch_ups + page.caught_up)
+
+
 class Fence:
     """Sends a treasury's nonce fence, and tells the guard when all of it is final."""
 
@@ -38,6 +52,8 @@ class Fence:
         self._network = network
         self._sender = sender
         self._book = book
+        # Why its transactions could not be sent last time, if they could not.
+        self.obstacle = ""
 
     async def is_final(self, epoch: str) -> bool:
         """Sends the fence's missing transactions, and returns whether all are final.
@@ -53,7 +69,9 @@ class Fence:
         seen = await self._book.seen_final(list(fence)) if fence else set()
         missing = [upkeep for key, upkeep in fence.items() if key not in seen]
         results = await self._sender.do_upkeep(missing)
-        if failed := next((each for each in results.values() if isinstance(each, Failed)), None):
+        failed = next((each for each in results.values() if isinstance(each, Failed)), None)
+        self.obstacle = f"the nonce fence is held up: {failed.reason}" if failed else ""
+        if failed:
             log.warning("the nonce fence on %s is held up: %s", network.id, failed.reason)
         return not missing
 
@@ -63,6 +81,7 @@ class Guard:
         self._treasury = treasury
         self._book = book
         self._fence = fence
+        self.tally = Tally()
         self._waited_out_epoch: str | None = None
         self._caught_up_epoch: str | None = None
 
@@ -85,9 +104,12 @@ class Guard:
         if is_first_catch_up:
             self._caught_up_epoch = row.epoch
         if not (in_doubt or page.tx_hashes or page.cursor != row.signings_cursor):
+            self.tally = self.tally.after(page, row.signings_cursor)
             return False
         clear = is_fenced and page.caught_up
         unknown = await self._book.compare(row, page.tx_hashes, page.cursor, clear=clear)
+        if unknown is not None:
+            self.tally = self.tally.after(page, row.signings_cursor)
         for tx_hash in unknown or ():
             log.error("halting the treasury on %s: %s is unaccounted for", row.network, tx_hash)
         return not page.caught_up or (in_doubt and (unknown is None or is_first_catch_up))

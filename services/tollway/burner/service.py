@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from tollway.burner.destinations import Destinations
 from tollway.burner.guard import Fence, Guard
+from tollway.burner.heartbeat import Heartbeat
 from tollway.chains.burn_target import misaddressed
 from tollway.chains.network import Network
 from tollway.chains.ports import Chain, DeliveredBurn
@@ -29,22 +30,26 @@ MAX_RECLAIMS_PER_ROUND: Final = 200
 
 async def start(process: Process) -> None:
     process.readiness_checks.append(partial(_unopened_treasury, process))
-    destinations = Destinations(process)
+    health, destinations = process.settings.health, Destinations(process)
     process.readiness_checks.append(destinations.unreachable)
     for network in process.networks:
         sender, chain = sender_for(process, network, treasury=True, wrap=destinations.guarding)
         book = SqlTreasuryBook(process.database, network)
-        guard = Guard(process.treasury(network), book, Fence(network, sender, book))
+        fence = Fence(network, sender, book)
+        guard = Guard(process.treasury(network), book, fence)
+        heartbeat = Heartbeat(process, network, guard, fence)
         handlers: dict[Step, Handler] = {
-            Step.TRANSFER: sender.perform,
-            Step.REFUND: sender.perform,
-            Step.BURN: partial(_burn, process.settings, sender),
+            Step.TRANSFER: partial(heartbeat.perform, sender.perform),
+            Step.REFUND: partial(heartbeat.perform, sender.perform),
+            Step.BURN: partial(heartbeat.perform, partial(_burn, process.settings, sender)),
         }
-        watch = partial(repeat, guard.look, network.treasury_watch_seconds)
+        watch = partial(repeat, heartbeat.look, network.treasury_watch_seconds)
         upkeeps = partial(
             repeat, partial(_do_upkeep, process, network, sender, chain), UPKEEP_SECONDS
         )
-        process.spawn(send_on(process, network, handlers, sender.run, watch, upkeeps))
+        gas = partial(repeat, heartbeat.read_gas, health.probe_seconds)
+        process.spawn(send_on(process, network, handlers, sender.run, watch, upkeeps, gas))
+        process.spawn(repeat(heartbeat.report, health.beat_seconds))
 
 
 async def _burn(settings: Settings, sender: Sender, command: Command) -> AsyncIterator[Outcome]:
@@ -67,6 +72,9 @@ async def _do_upkeep(process: Process, network: Network, sender: Sender, chain: 
 
 
 async def _unopened_treasury(process: Process) -> str | None:
-    opened = await treasuries.load(process.database)
-    waiting = [network.id for network in process.networks if network.id not in opened]
+    """One network's lasting fault must not keep a burner of several from being ready."""
+    opened, faults = await treasuries.load(process.database), process.chain_checks.faults
+    served = [network.id for network in process.networks]
+    sound = [id for id in served if not (id in faults and faults[id].is_lasting)]
+    waiting = [id for id in sound or served if id not in opened]
     return f"no opening balance yet on {', '.join(waiting)}" if waiting else None

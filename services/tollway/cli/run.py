@@ -1,11 +1,16 @@
 """`tollway run`: one service, as in production."""
 
+import re
+from collections.abc import Iterator
 from importlib import import_module
 from typing import Final
 
+import msgspec
+
 from tollway.cli import common
 from tollway.cli.common import Arguments, Commands, add_command, add_networks
-from tollway.config.secrets import ConfigError
+from tollway.config.secrets import ConfigError, is_reference
+from tollway.config.settings import Settings
 
 SERVICES: Final = (
     "gateway",
@@ -32,5 +37,30 @@ async def run(arguments: Arguments) -> int:
         raise ConfigError(f"--network: the {arguments.service} serves every network")
     networks = common.networks_of(settings, arguments.network)
     module = import_module(f"tollway.{arguments.service.replace('-', '_')}.service")
-    await run_service(arguments.service, module.start, settings, networks)
+    try:
+        await run_service(arguments.service, module.start, settings, networks)
+    except ConfigError as error:
+        raise ConfigError(_with_setting(str(error), settings)) from None
     return 0
+
+
+def _with_setting(message: str, settings: Settings) -> str:
+    """A secret is read far from its setting, so its error names only the reference."""
+    named = [
+        path
+        for path, reference in _references(msgspec.to_builtins(settings))
+        if re.search(rf"secret {re.escape(reference)}[: ]", message) and path not in message
+    ]
+    return f"{', '.join(named)}: {message}" if named else message
+
+
+def _references(value: object, path: str = "") -> Iterator[tuple[str, str]]:
+    match value:
+        case str() if is_reference(value):
+            yield path.lstrip("."), value
+        case dict():
+            for key, item in value.items():
+                yield from _references(item, f'{path}."{key}"' if ":" in key else f"{path}.{key}")
+        case list() | tuple():
+            for number, item in enumerate(value):
+                yield from _references(item, f"{path}[{number}]")

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
+from itertools import product
 from typing import Final, NoReturn
 
 import nats
@@ -11,17 +12,20 @@ from prometheus_client import Gauge
 
 from tollway.bus.publisher import BusAway
 from tollway.bus.streams import COMMANDS_STREAM, EVENTS_QUEUE, EVENTS_STREAM, command_queue
-from tollway.chains.families import adapter_of, family_of
 from tollway.chains.network import Network
+from tollway.config.health import Health
 from tollway.loops import repeat
 from tollway.messages.steps import Step
+from tollway.recorder.network_gauges import GAS as GAS
+from tollway.recorder.network_gauges import checked_node, read_gas
 from tollway.runtime.process import Process
 from tollway.saga.table import ABANDONED_PULL, RESUMABLE, TRAITS, State, Status
-from tollway.store import gauges
+from tollway.store import gauges, progress, treasuries
 from tollway.store.gauges import StateCount
+from tollway.store.progress import Stall
 
-STATE_SECONDS: Final = 15
-GAS_SECONDS: Final = 60
+STATE_SECONDS: Final = Health().watch_seconds
+GAS_SECONDS: Final = Health().probe_seconds
 
 _BY_STEP: Final = ("step", "network")
 WAITING: Final = Gauge("tollway_queue_waiting", "Messages that no worker has taken", _BY_STEP)
@@ -37,9 +41,15 @@ IN_DOUBT: Final = Gauge("tollway_attempts_in_doubt", "No node shows how they end
 PARKED: Final = Gauge("tollway_parked_messages", "Messages that wait for an operator")
 IRIS_BUDGET: Final = Gauge("tollway_iris_budget_requests_per_second", "For all pollers together")
 IRIS_PAUSED: Final = Gauge("tollway_iris_paused_seconds", "What is left of a penalty")
-GAS: Final = Gauge("tollway_gas_balance", "In the chain's coin", ["network", "role", "address"])
+STALLED: Final = Gauge("tollway_treasury_stalled_seconds", "So far", ["network", "cause"])
+BEHIND: Final = Gauge("tollway_guard_behind_seconds", "Since it last caught up", ["network"])
+CLOSED: Final = Gauge("tollway_treasury_closed", "1 while it takes no money", ["network", "cause"])
+PAUSED: Final = Gauge("tollway_network_paused", "1 while an operator has it paused", ["network"])
+NEEDED: Final = Gauge("tollway_service_needed", "Money stops without it", ["component", "network"])
 READ_AT: Final = Gauge("tollway_gauges_read_timestamp_seconds", "When last read", ["source"])
 
+_ALWAYS_NEEDED: Final = ("gateway", "coordinator", "puller", "burner", "recorder")
+_NEEDED_TO_BRIDGE: Final = ("attestation-poller", "minter")
 _IN_TREASURY: Final = {Step.TRANSFER, Step.BURN, Step.REFUND}
 _BURNED: Final = {Step.ATTESTATION, Step.MINT}
 
@@ -47,11 +57,15 @@ Series = dict[tuple[str, ...], float]
 
 
 async def start(process: Process) -> None:
-    IRIS_BUDGET.set(process.settings.iris.requests_per_second)
-    process.spawn(_keep_reading("database", partial(_read_database, process), STATE_SECONDS))
-    process.spawn(_keep_reading("queues", partial(_read_queues, process), STATE_SECONDS))
+    settings, seconds = process.settings, process.settings.health.watch_seconds
+    IRIS_BUDGET.set(settings.iris.requests_per_second)
+    needed = (*_ALWAYS_NEEDED, *(_NEEDED_TO_BRIDGE if len(settings.networks) > 1 else ()))
+    for labels in product(needed, settings.networks):
+        NEEDED.labels(*labels).set(1)
+    process.spawn(_keep_reading("database", partial(_read_database, process), seconds))
+    process.spawn(_keep_reading("queues", partial(_read_queues, process), seconds))
     for network in process.networks:
-        process.spawn(_keep_reading(network.id, partial(_read_gas, process, network), GAS_SECONDS))
+        process.spawn(_watch_network(process, network))
 
 
 def figures_of(tallies: Iterable[StateCount], networks: Iterable[str]) -> Mapping[Gauge, Series]:
@@ -93,6 +107,16 @@ async def _keep_reading(
     await repeat(read_gauges, seconds)
 
 
+async def _watch_network(process: Process, network: Network) -> None:
+    READ_AT.labels(network.id).set(0)
+    node = await checked_node(process, network)
+    seconds = process.settings.health.probe_seconds
+    await asyncio.gather(
+        _keep_reading(network.id, partial(read_gas, process, network, node), seconds),
+        repeat(partial(process.clocks.compare_with, network, node), seconds),
+    )
+
+
 async def _read_database(process: Process) -> None:
     networks = process.settings.networks
     for gauge, series in figures_of(await gauges.state_counts(process.database), networks).items():
@@ -106,6 +130,21 @@ async def _read_database(process: Process) -> None:
         HALTED.labels(id).set(id in obstacles.halted)
         CHECKING.labels(id).set(id in obstacles.checking)
         IN_DOUBT.labels(id).set(obstacles.in_doubt.get(id, 0))
+        PAUSED.labels(id).set(id in obstacles.paused)
+    await _read_treasuries(process)
+
+
+async def _read_treasuries(process: Process) -> None:
+    opened, reports = await treasuries.load(process.database), await progress.load(process.database)
+    limit = process.settings.health.close_after_seconds
+    for id in process.settings.networks:
+        report = reports.get(id)
+        closed_by = report and report.stall_beyond(limit)
+        CLOSED.labels(id, "unopened").set(id not in opened)
+        BEHIND.labels(id).set(report.behind_seconds if report else 0)
+        for stall in Stall:
+            STALLED.labels(id, stall).set(report.stalls[stall] if report else 0)
+            CLOSED.labels(id, stall).set(stall is closed_by)
 
 
 async def _read_queues(process: Process) -> None:
@@ -123,12 +162,3 @@ async def _read_queues(process: Process) -> None:
             if consumer.name in labels:
                 WAITING.labels(*labels[consumer.name]).set(consumer.num_pending or 0)
                 IN_HAND.labels(*labels[consumer.name]).set(consumer.num_ack_pending or 0)
-
-
-async def _read_gas(process: Process, network: Network) -> None:
-    await asyncio.to_thread(adapter_of, network)  # Importing an SDK takes a second.
-    treasury = process.treasury(network)
-    for address in (network.treasury, *network.gas_addresses):
-        coins = await treasury.gas_balance(address) / 10 ** family_of(network.id).gas_decimals
-        role = "treasury" if address == network.treasury else "gas"
-        GAS.labels(network.id, role, address).set(coins)

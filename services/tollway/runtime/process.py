@@ -5,11 +5,12 @@ import gc
 import logging
 import signal
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
-from typing import Any, Final, TypeVar
+from typing import Any, Final, NoReturn, TypeVar
 
 import aiohttp
+from prometheus_client import Gauge
 
 from tollway.bus.connection import Bus, open_bus
 from tollway.chains.families import adapter_of
@@ -17,12 +18,22 @@ from tollway.chains.network import Network
 from tollway.chains.ports import Misconfigured, Treasury
 from tollway.chains.rpc import JsonRpc
 from tollway.clock import Clock, wall_clock
-from tollway.config.secrets import ConfigError, reveal
+from tollway.config.secrets import ConfigError
 from tollway.config.settings import Settings
-from tollway.loops import Outage, log_failure
+from tollway.config.urls import reveal_url
+from tollway.loops import Outage, log_failure, repeat
 from tollway.messages.envelopes import OutgoingMessage
+from tollway.runtime.chain_checks import ChainChecks
+from tollway.runtime.clocks import Clocks
 from tollway.runtime.ops import Readiness, listening, ops_app
 from tollway.runtime.outbound import http_client
+from tollway.runtime.readiness import (
+    READINESS_TIMEOUT_SECONDS,
+    Lack,
+    Unready,
+    export,
+    first_problem,
+)
 from tollway.runtime.telemetry import telemetry
 from tollway.store import parked, treasuries
 from tollway.store.database import Database, open_database
@@ -32,15 +43,17 @@ log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 
-READINESS_TIMEOUT_SECONDS: Final = 3
 RECHECK_SECONDS: Final = 1
+
+RUNNING: Final = Gauge("tollway_service_running", "1 once it has started", ["component", "network"])
 
 
 def rpc_of(http: aiohttp.ClientSession, network: Network) -> JsonRpc:
     async def check(node: JsonRpc) -> None:
         await adapter_of(network).treasury(network, node, wall_clock).check()
 
-    urls = [reveal(url) for url in network.rpc_urls]
+    setting = f'networks."{network.id}".rpcUrls'
+    urls = [reveal_url(url, f"{setting}[{number}]") for number, url in enumerate(network.rpc_urls)]
     # A lone node passes its check before a service starts. One of several may be down then.
     return JsonRpc(
         http, network.id, urls, network.rpc_timeout_seconds, check if len(urls) > 1 else None
@@ -67,6 +80,8 @@ class Process:
         # Unwound first at SIGTERM, while the loops still run.
         self.draining = AsyncExitStack()
         self.readiness_checks: list[Readiness] = []
+        self.chain_checks = ChainChecks(network.id for network in networks)
+        self.clocks = Clocks(self.database, self.clock)
         self._tasks = tasks
         self._spawned: list[asyncio.Task[Any]] = []
 
@@ -80,9 +95,19 @@ class Process:
     def treasury(self, network: Network) -> Treasury:
         return adapter_of(network).treasury(network, self.rpc(network), self.clock)
 
-    async def check_chain(self, network: Network) -> None:
-        """Returns once the chain shows that it is the configured one, however long it takes."""
-        await _until_answered(f"checking {network.id}", self.treasury(network).check)
+    async def check_chain(self, network: Network, *, is_needed: bool = True) -> None:
+        """Returns once the chain shows that it is the configured one, however long it takes.
+
+        Raises `ConfigError` once all of the process's chains are wrong, unless it needs none.
+        """
+        check = self.treasury(network).check
+        await self.chain_checks.until_passed(network.id, check, is_needed=is_needed)
+
+    async def watch_chain(self, network: Network) -> NoReturn:
+        """Checks the chain, and then keeps comparing its time with ours."""
+        await self.check_chain(network)
+        compare = partial(self.clocks.compare_with, network, self.treasury(network))
+        await repeat(compare, self.settings.health.probe_seconds)
 
     async def check_books(self) -> None:
         """Raises `ConfigError` if a treasury's books are kept for another address.
@@ -104,17 +129,16 @@ class Process:
         await parked.park(self.database, self.service, letter, reason)
 
     async def readiness(self) -> str | None:
-        """Why the process is not ready, or None. A chain that is down does not count."""
-        if not self.bus.is_connected:
-            return "NATS is away"
-        try:
-            async with asyncio.timeout(READINESS_TIMEOUT_SECONDS):
-                for check in (self.database.problem, *self.readiness_checks):
-                    if problem := await check():
-                        return problem
-        except (Outage, TimeoutError):
-            return "PostgreSQL is away"
-        return None
+        """Why the process is not ready, or None.
+
+        A chain, Iris or a clock does not count: a fault that all replicas share would take them all
+        out of service, for the other networks and for status queries too.
+        """
+        unready: Unready | None = Unready(Lack.NATS, "NATS is away")
+        if self.bus.is_connected:
+            unready = await first_problem(self.database.problem, *self.readiness_checks)
+        export(unready)
+        return unready.reason if unready else None
 
     def stop_loops(self) -> None:
         for task in self._spawned:
@@ -128,64 +152,110 @@ async def run_service(
     networks: Sequence[Network],
 ) -> None:
     """Serves until SIGTERM or SIGINT. Raises `ConfigError` for what an operator must mend."""
-    stop = asyncio.Event()
+    life = _Life(service, settings, networks)
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    serving: Process | None = None
-    start_ended = False
+        asyncio.get_running_loop().add_signal_handler(number, life.stop.set)
+    with telemetry(service, settings.ops.log_level):
+        async with listening(ops_app(life.readiness), settings.ops.listen, "ops.listen"):
+            try:
+                await life.run(start)
+            except* (ConfigError, Misconfigured) as errors:
+                raise ConfigError(str(_first(errors))) from None
 
-    async def readiness() -> str | None:
-        if stop.is_set():
+
+class _Life:
+    """A process from its first connection to its drain. Only a signal ends it without an error."""
+
+    def __init__(self, service: str, settings: Settings, networks: Sequence[Network]) -> None:
+        self.stop = asyncio.Event()
+        self._service = service
+        self._settings = settings
+        self._networks = networks
+        self._bus_closed = asyncio.Event()
+        self._serving: Process | None = None
+        self._awaited = "starting"
+
+    async def readiness(self) -> str | None:
+        if self.stop.is_set():
             return "draining"
-        return await serving.readiness() if serving else "starting"
+        return await self._serving.readiness() if self._serving else self._awaited
 
-    async def on_bus_closed() -> None:
-        stop.set()
+    async def run(self, start: Callable[[Process], Awaitable[None]]) -> None:
+        serving = asyncio.create_task(self._serve(start))
+        serving.add_done_callback(lambda _: self.stop.set())
+        await self.stop.wait()
+        drain_seconds = self._settings.ops.drain_seconds if self._serving else 0
+        await asyncio.wait([serving], timeout=drain_seconds)
+        serving.cancel()
+        await asyncio.wait([serving])
+        if not serving.cancelled():
+            serving.result()
 
-    async def serve() -> None:
-        nonlocal serving, start_ended
+    async def _serve(self, start: Callable[[Process], Awaitable[None]]) -> None:
+        service, settings = self._service, self._settings
+        self._wait_for(Lack.NATS, "NATS has not answered yet")
         async with (
             open_database(settings.database, service) as database,
-            open_bus(settings.nats, service, on_closed=on_bus_closed) as bus,
+            open_bus(settings.nats, service, on_closed=self._on_bus_closed) as bus,
             http_client(settings.outbound) as http,
             asyncio.TaskGroup() as tasks,
         ):
-            await _await_schema(database)
-            process = Process(service, settings, networks, (database, bus, http), tasks)
+            process = Process(service, settings, self._networks, (database, bus, http), tasks)
+            process.spawn(self._end_with_bus())
+            await self._await_schema(database)
+            self._wait_for(Lack.SERVICE, "the service is not up yet")
+            await _until_answered("reading the time", process.clocks.compare_with_database)
             async with process.draining:
-                try:
-                    await process.check_books()
-                    await start(process)
-                finally:
-                    start_ended = True
-                serving = process
+                await process.check_books()
+                await start(process)
+                process.spawn(repeat(partial(_watch, process), settings.health.watch_seconds))
+                for network in self._networks:
+                    RUNNING.labels(service, network.id).set(1)
+                self._serving = process
                 gc.freeze()  # Modules and connections stay, so no collection need visit them.
                 log.info("serving")
-                await stop.wait()
+                await self.stop.wait()
                 log.info("draining")
             process.stop_loops()
 
-    with telemetry(service, settings.ops.log_level):
-        async with listening(ops_app(readiness), settings.ops.listen, "ops.listen"):
-            life = asyncio.create_task(serve())
-            life.add_done_callback(lambda _: stop.set())
-            await stop.wait()
-            # A start that failed closes the bus, which sets `stop`. Its error must still come out.
-            await asyncio.wait([life], timeout=settings.ops.drain_seconds if start_ended else 0)
-            life.cancel()
-            await asyncio.wait([life])
+    async def _on_bus_closed(self) -> None:
+        self._bus_closed.set()
+
+    async def _end_with_bus(self) -> NoReturn:
+        await self._bus_closed.wait()
+        raise ConfigError(
+            "nats.urls: NATS closed the connection for good. Check the login there, or in "
+            "nats.credentialsFile, and the server's log"
+        )
+
+    async def _await_schema(self, database: Database) -> None:
+        self._wait_for(Lack.DATABASE, "PostgreSQL has not answered yet")
+        while True:
             try:
-                if not life.cancelled():
-                    life.result()
-            except* (ConfigError, Misconfigured) as errors:
-                raise ConfigError(str(errors.exceptions[0])) from None
+                if not (missing := await missing_migrations(database)):
+                    return
+                log.warning("waiting for `tollway migrate` to apply %s", missing[0])
+                self._wait_for(Lack.SCHEMA, f"`tollway migrate` has not applied {missing[0]}")
+            except Outage as error:
+                log_failure("reading the schema", error)
+                self._wait_for(Lack.DATABASE, str(error))
+            await asyncio.sleep(RECHECK_SECONDS)
+
+    def _wait_for(self, lack: Lack, reason: str) -> None:
+        self._awaited = f"starting: {reason}"
+        export(Unready(lack, reason))
 
 
-async def _await_schema(database: Database) -> None:
-    check = partial(missing_migrations, database)
-    while missing := await _until_answered("reading the schema", check):
-        log.warning("waiting for `tollway migrate` to apply %s", missing[0])
-        await asyncio.sleep(RECHECK_SECONDS)
+async def _watch(process: Process) -> None:
+    """Keeps the gauges true where nothing asks /readyz."""
+    await process.readiness()
+    with suppress(Outage, TimeoutError):
+        async with asyncio.timeout(READINESS_TIMEOUT_SECONDS):
+            await process.clocks.compare_with_database()
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 async def _until_answered(what: str, ask: Callable[[], Awaitable[_T]]) -> _T:

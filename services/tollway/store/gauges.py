@@ -6,10 +6,15 @@ from typing import Final
 from msgspec import Struct
 
 from tollway.saga.table import ABANDONED_PULL, TRAITS, State
+from tollway.store.controls import Kind
 from tollway.store.database import Queryable, records
 
 # A failed pull stays failed for ever, so only recent ones are counted.
 FAILED_PULL_WINDOW: Final = timedelta(days=1)
+
+# The rate at which gas is spent is taken over this time, or over so many transactions if less.
+GAS_WINDOW: Final = timedelta(hours=1)
+MAX_GAS_ROWS: Final = 50_000
 
 _AT_A_STEP: Final = [s for s, traits in TRAITS.items() if traits.step and s not in ABANDONED_PULL]
 _OPEN: Final = [State.NEW, State.UNCLAIMED, *_AT_A_STEP]
@@ -34,6 +39,7 @@ class Obstacles(Struct, frozen=True):
     checking: list[str] = []
     # The number of attempts in doubt, by network.
     in_doubt: dict[str, int] = {}
+    paused: list[str] = []
 
 
 async def state_counts(source: Queryable) -> list[StateCount]:
@@ -71,8 +77,25 @@ async def obstacles(source: Queryable) -> Obstacles:
                  'in_doubt', (SELECT coalesce(json_object_agg(network, count), '{}') FROM (
                      SELECT network, count(*) FROM attempts
                      WHERE ending IS NULL AND doubt IS NOT NULL GROUP BY network) doubts),
+                 'paused', array(SELECT subject FROM bars WHERE kind = $1),
                  'parked', (SELECT count(*) FROM parked WHERE replayed_at IS NULL),
                  'iris_paused_seconds', greatest(extract(epoch FROM paused_until - now()), 0))
              FROM iris_budget"""
-    [row] = await records(source, Obstacles, sql)
+    [row] = await records(source, Obstacles, sql, Kind.NETWORK)
     return row
+
+
+async def gas_per_second(source: Queryable, network: str) -> dict[str, float]:
+    """Returns what each account has lately spent, by its address in lower case."""
+    sql = """WITH lately AS (
+                 SELECT at, payer, cost FROM gas_ledger
+                 WHERE at > now() - $2::interval AND network = $1 ORDER BY at DESC LIMIT $3
+             ), span AS (
+                 SELECT greatest(1, extract(epoch FROM
+                     CASE WHEN count(*) < $3 THEN $2 ELSE now() - min(at) END)) AS seconds
+                 FROM lately
+             )
+             SELECT lower(payer), (sum(cost) / seconds)::float8 FROM lately, span
+             GROUP BY lower(payer), seconds"""
+    rows = await source.fetch(sql, network, GAS_WINDOW, MAX_GAS_ROWS)
+    return {row[0]: row[1] for row in rows}

@@ -1,0 +1,56 @@
+"""Keeps a fault of this gateway's from being blamed on a payment."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tollway.chains.ports import Misconfigured, Refusal, Unavailable
+from tollway.loops import log_failure
+from tollway.operations.errors import ApiError
+from tollway.runtime.chain_checks import Cause, ChainChecks
+from tollway.runtime.clocks import TOLERANCE_SECONDS, Clocks, describe
+from tollway.store.database import DatabaseAway
+
+
+class NodesAway(Unavailable):
+    """Its message is fit for sellers: it quotes no provider."""
+
+
+class OwnFaults:
+    def __init__(self, checks: ChainChecks, clocks: Clocks) -> None:
+        self._checks = checks
+        self._clocks = clocks
+
+    @contextmanager
+    def named(self, source: str, destination: str) -> Iterator[None]:
+        """Wraps the checks of a new payment. Raises `Refusal` with the cause, where it is ours."""
+        for network in (source, destination):
+            if (fault := self._checks.faults.get(network)) and fault.cause is Cause.WRONG:
+                raise _not_served(network, fault.detail)
+        try:
+            yield
+        except Misconfigured as error:
+            raise _not_served(source, str(error)) from None
+        except Refusal as refusal:
+            error_seconds = self._clocks.error_seconds
+            # Each scheme and protocol has a code of its own for this, and all use the word.
+            if error_seconds > TOLERANCE_SECONDS and "expired" in str(refusal):
+                detail = (
+                    f"this facilitator's clock is {describe(error_seconds)}, "
+                    "so it cannot tell whether the payment is still in time"
+                )
+                raise Refusal("unready", detail) from None
+            raise
+        except (ApiError, DatabaseAway):
+            raise
+        except Exception as error:
+            fault = self._checks.faults.get(source)
+            if fault and fault.cause is Cause.ODD:
+                raise NodesAway(fault.detail) from error
+            if isinstance(error, Unavailable):
+                log_failure(f"checking a payment on {source}", error)
+                raise NodesAway(f"no node of {source} gave a usable answer") from error
+            raise
+
+
+def _not_served(network: str, cause: str) -> Refusal:
+    return Refusal("unsupported_route", f"{network} is not served for now: {cause}")

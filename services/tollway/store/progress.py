@@ -1,0 +1,133 @@
+"""For how long each treasury has been unable to pay out, and why. Times are the database's."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from enum import StrEnum, auto
+from typing import Final
+
+from msgspec import Struct
+
+from tollway.messages.steps import Step
+from tollway.saga.table import TRAITS
+from tollway.store.database import Queryable, records
+
+# Refusals that hold up every payout of a treasury. One about a wallet, a destination, an amount or
+# CCTP is not here: the other payouts go on, and the gateway refuses those payments by itself.
+GAS_CODES: Final = ("out_of_gas_funds", "out_of_gas", "facilitator_out_of_gas")
+TREASURY_CODES: Final = ("gas_price_above_ceiling", "key_missing", "treasury_short")
+# A payout whose transactions keep expiring has signed another within this time.
+RESIGNED_WITHIN: Final = timedelta(minutes=10)
+
+_LEAVING: Final = [s for s, traits in TRAITS.items() if traits.step in (Step.TRANSFER, Step.BURN)]
+
+
+class Stall(StrEnum):
+    """Why a treasury cannot pay out. An earlier one explains those after it."""
+
+    BURNER = auto()
+    GUARD = auto()
+    GAS = auto()
+    CHECKING = auto()
+    PAYOUTS = auto()
+
+
+_WORDS: Final = {
+    Stall.BURNER: "no burner has run",
+    Stall.GUARD: "its guard has not been able to read its history",
+    Stall.GAS: "it has had too little gas",
+    Stall.CHECKING: "it has been checking its history after a restart of the database",
+    Stall.PAYOUTS: "none of its payouts has landed",
+}
+
+
+class Beat(Struct, frozen=True, kw_only=True):
+    """What a burner has seen since its last report."""
+
+    # The guard read some of the history, or found nothing new in it.
+    guard_advanced: bool = False
+    guard_caught_up: bool = False
+    # A payout or a refund has left the treasury.
+    landed: bool = False
+    is_out_of_gas: bool = False
+    obstacle: str = ""
+
+
+class Progress(Struct, frozen=True, kw_only=True):
+    network: str
+    silent_seconds: float
+    guard_seconds: float
+    behind_seconds: float
+    checking_seconds: float
+    gas_seconds: float
+    payouts_seconds: float
+    obstacle: str
+
+    @property
+    def stalls(self) -> Mapping[Stall, float]:
+        """For how many seconds each has lasted."""
+        return {
+            Stall.BURNER: self.silent_seconds,
+            Stall.GUARD: self.guard_seconds + self.silent_seconds,
+            Stall.GAS: self.gas_seconds,
+            Stall.CHECKING: self.checking_seconds,
+            Stall.PAYOUTS: self.payouts_seconds,
+        }
+
+    def stall_beyond(self, seconds: float | None) -> Stall | None:
+        """The first stall that has lasted longer. None too if there is no limit."""
+        if seconds is None:
+            return None
+        over = next((stall for stall, lasted in self.stalls.items() if lasted > seconds), None)
+        # The guard's time includes the silence, so it passes the limit a moment sooner.
+        is_silence = over is Stall.GUARD and self.silent_seconds > self.guard_seconds
+        return Stall.BURNER if is_silence else over
+
+    def describe(self, stall: Stall) -> str:
+        return f"{_WORDS[stall]} for {self.stalls[stall]:.0f} s"
+
+
+async def load(source: Queryable) -> dict[str, Progress]:
+    sql = """SELECT row_to_json(t) FROM (
+                 SELECT *, greatest(extract(epoch FROM now() - heard_at), 0) AS silent_seconds
+                 FROM treasury_progress) t"""
+    return {row.network: row for row in await records(source, Progress, sql)}
+
+
+async def report(target: Queryable, network: str, beat: Beat, longest_seconds: float) -> None:
+    """Adds the time since any burner's last report to each stall that lasts, and ends the others.
+
+    A gap over `longest_seconds` is time without a burner, and adds only that much.
+    """
+    sql = """WITH leaving AS NOT MATERIALIZED (
+                 SELECT id, reason_code FROM payouts
+                 WHERE state <> 'settled' AND state = ANY($2) AND network = $1
+             ), found AS (
+                 SELECT EXISTS (SELECT FROM leaving WHERE reason_code = ANY($3)) AS lacks_gas,
+                        EXISTS (SELECT FROM leaving WHERE reason_code = ANY($4)) OR EXISTS (
+                            SELECT FROM leaving JOIN attempts
+                                ON effect_key IN (id || ':transfer', id || ':burn')
+                            WHERE reason_code IN ('', 'transaction_failed')
+                              AND (ending IS NULL AND doubt IS NULL
+                                   OR ending = 'void' AND ended_at > now() - $5::interval)
+                        ) AS is_held_up,
+                        EXISTS (SELECT FROM treasuries WHERE network = $1
+                                AND cleared_epoch <> database_epoch()) AS is_checking
+             )
+             INSERT INTO treasury_progress AS old (network, obstacle) VALUES ($1, $7)
+             ON CONFLICT (network) DO UPDATE SET heard_at = now(), obstacle = $7,
+                 (guard_seconds, behind_seconds, checking_seconds, gas_seconds, payouts_seconds) = (
+                 SELECT CASE WHEN $8 THEN 0 ELSE old.guard_seconds + passed END,
+                        CASE WHEN $9 THEN 0 ELSE old.behind_seconds + passed END,
+                        CASE WHEN is_checking THEN old.checking_seconds + passed ELSE 0 END,
+                        CASE WHEN $11 OR lacks_gas AND NOT $10
+                             THEN old.gas_seconds + passed ELSE 0 END,
+                        CASE WHEN is_held_up AND NOT $10
+                             THEN old.payouts_seconds + passed ELSE 0 END
+                 FROM found, least(greatest(extract(epoch FROM now() - old.heard_at), 0),
+                                   $6::float8) AS passed)"""
+    await target.execute(
+        sql,
+        *(network, _LEAVING, GAS_CODES, TREASURY_CODES, RESIGNED_WITHIN, longest_seconds),
+        *(beat.obstacle, beat.guard_advanced, beat.guard_caught_up, beat.landed),
+        beat.is_out_of_gas,
+    )
