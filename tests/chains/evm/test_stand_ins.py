@@ -12,7 +12,7 @@ from tollway.chains.cctp import Message
 from tollway.chains.rpc import RpcError
 from tollway.devnet import attester
 from tollway.devnet.chains import ARBITRUM, BASE, local_chain
-from tollway.devnet.evm.calls import call, transact
+from tollway.devnet.evm.calls import OWNER, call, transact
 
 VECTORS = read_vectors("cctp-evm")
 SETUP, KEYS = VECTORS["setup"], VECTORS["throwawayKeys"]
@@ -186,6 +186,26 @@ BURNS = {
     "token minter paused": [call(TOKEN_MINTER, "pause()"), burn()],
     "token paused": [call(SOURCE_USDC, "pause()"), burn()],
 }
+
+
+@pytest.mark.parametrize(
+    ("control", "sender", "text"),
+    [
+        (call(TRANSMITTER, "pause()"), MINTER, "Pausable: caller is not the pauser"),
+        (burn_limit(1), MINTER, "Caller is not tokenController"),
+        (MIN_FEE, MINTER, "Caller is not the min fee controller"),
+        (
+            call(MESSENGER, "denylist(address)", SELLER),
+            MINTER,
+            "Denylistable: caller is not denylister",
+        ),
+        (call(MESSENGER, "setMinFee(uint256)", 10**7), OWNER, "Min fee too high"),
+        (call(MESSENGER, "removeRemoteTokenMessenger(uint32)", 99), OWNER, "No TokenMessenger set"),
+    ],
+)
+async def test_a_control_refuses_in_circles_words(source, control, sender, text):
+    assert await revert_of(source, sender, control) == text
+
 
 ATTESTED = Message.decode(raw(VECTORS["transfers"][0]["attestedMessage"]))
 GOOD = ATTESTED.encode()

@@ -1,5 +1,13 @@
 # pragma version 0.4.3
-# The owner and the pause switch that the stand-ins share.
+# The owner, who holds every role, and the pause switch that the stand-ins share.
+
+event Pause:
+    pass
+
+
+event Unpause:
+    pass
+
 
 owner: public(address)
 paused: public(bool)
@@ -25,12 +33,20 @@ def only_running():
 
 
 @external
+@view
+def pauser() -> address:
+    return self.owner
+
+
+@external
 def pause():
-    self.only_owner()
+    assert msg.sender == self.owner, "Pausable: caller is not the pauser"
     self.paused = True
+    log Pause()
 
 
 @external
 def unpause():
-    self.only_owner()
+    assert msg.sender == self.owner, "Pausable: caller is not the pauser"
     self.paused = False
+    log Unpause()

@@ -12,8 +12,8 @@ BUFFER: constant(uint256) = 9000
 FIXED_BODY: constant(uint256) = 228
 MAX_HOOK: constant(uint256) = BUFFER - FIXED_BODY
 LOWEST_FINALITY: constant(uint32) = 500
-MIN_FEE_SCALE: constant(uint256) = 10_000_000
 
+MIN_FEE_MULTIPLIER: public(constant(uint256)) = 10_000_000
 messageBodyVersion: public(constant(uint32)) = 1
 
 
@@ -50,6 +50,18 @@ event MintAndWithdraw:
     feeCollected: uint256
 
 
+event MinFeeSet:
+    minFee: uint256
+
+
+event Denylisted:
+    account: indexed(address)
+
+
+event UnDenylisted:
+    account: indexed(address)
+
+
 localMessageTransmitter: public(address)
 localMinter: public(address)
 feeRecipient: public(address)
@@ -69,7 +81,16 @@ def initialize(transmitter: address, minter: address, feeRecipient: address):
 @external
 def addRemoteTokenMessenger(domain: uint32, messenger: bytes32):
     controls.only_owner()
+    assert messenger != empty(bytes32), "bytes32(0) not allowed"
+    assert self.remoteTokenMessengers[domain] == empty(bytes32), "TokenMessenger already set"
     self.remoteTokenMessengers[domain] = messenger
+
+
+@external
+def removeRemoteTokenMessenger(domain: uint32):
+    controls.only_owner()
+    assert self.remoteTokenMessengers[domain] != empty(bytes32), "No TokenMessenger set"
+    self.remoteTokenMessengers[domain] = empty(bytes32)
 
 
 @external
@@ -79,21 +100,37 @@ def setFeeRecipient(account: address):
 
 
 @external
+@view
+def minFeeController() -> address:
+    return controls.owner
+
+
+@external
 def setMinFee(fee: uint256):
-    controls.only_owner()
+    assert msg.sender == controls.owner, "Caller is not the min fee controller"
+    assert fee < MIN_FEE_MULTIPLIER, "Min fee too high"
     self.minFee = fee
+    log MinFeeSet(minFee=fee)
+
+
+@external
+@view
+def denylister() -> address:
+    return controls.owner
 
 
 @external
 def denylist(account: address):
-    controls.only_owner()
+    assert msg.sender == controls.owner, "Denylistable: caller is not denylister"
     self.isDenylisted[account] = True
+    log Denylisted(account=account)
 
 
 @external
 def unDenylist(account: address):
-    controls.only_owner()
+    assert msg.sender == controls.owner, "Denylistable: caller is not denylister"
     self.isDenylisted[account] = False
+    log UnDenylisted(account=account)
 
 
 @external
@@ -226,7 +263,7 @@ def _mint(domain: uint32, body: Bytes[BUFFER]):
 def _min_fee(amount: uint256) -> uint256:
     if self.minFee == 0:
         return 0
-    return max(1, amount * self.minFee // MIN_FEE_SCALE)
+    return max(1, amount * self.minFee // MIN_FEE_MULTIPLIER)
 
 
 @internal

@@ -12,6 +12,11 @@ interface Token:
     def mint(to: address, amount: uint256) -> bool: nonpayable
 
 
+event SetBurnLimitPerMessage:
+    token: indexed(address)
+    burnLimitPerMessage: uint256
+
+
 localTokenMessenger: public(address)
 burnLimitsPerMessage: public(HashMap[address, uint256])
 getLocalToken: public(HashMap[uint32, HashMap[bytes32, address]])
@@ -24,9 +29,16 @@ def initialize(messenger: address):
 
 
 @external
+@view
+def tokenController() -> address:
+    return controls.owner
+
+
+@external
 def setMaxBurnAmountPerMessage(token: address, limit: uint256):
-    controls.only_owner()
+    assert msg.sender == controls.owner, "Caller is not tokenController"
     self.burnLimitsPerMessage[token] = limit
+    log SetBurnLimitPerMessage(token=token, burnLimitPerMessage=limit)
 
 
 @external
