@@ -1,5 +1,7 @@
 """Rules for `rpc_proxy` that make anvil as strict, or as unreliable, as real EVM nodes."""
 
+import copy
+import zlib
 from typing import NamedTuple
 
 import rlp
@@ -74,19 +76,48 @@ def no_mempool():
     return rule
 
 
-def data_gas(per_byte):
-    """Arbitrum takes the cost of posting a transaction to Ethereum out of its gas limit."""
+def nitro(per_byte):
+    """Arbitrum takes the cost of posting a call to Ethereum out of its gas, in dry runs too.
+
+    The cost goes by compressed size. anvil cannot charge it to a real transaction.
+    """
+
+    def posting(data):
+        return per_byte * (len(zlib.compress(data)) + 100)
+
+    def posting_of(message):
+        return posting(bytes.fromhex(message.get("data", "0x")[2:]))
 
     async def rule(call, forward):
-        if call["method"] == SEND:
-            size = len(call["params"][0]) // 2
-            if sent_in(call).gas < 21_000 + size * per_byte:
-                return error("intrinsic gas too low")
+        method, messages, call = call["method"], [], copy.deepcopy(call)
+        if method == SEND and (sent := sent_in(call)).gas < 21_000 + posting(sent.data):
+            return error("intrinsic gas too low")
+        if method in ("eth_call", "eth_estimateGas"):
+            messages = call["params"][:1]
+        elif method == "eth_simulateV1":
+            messages = call["params"][0]["blockStateCalls"][0]["calls"]
+        for message in messages:
+            if "gas" in message:
+                if (left := int(message["gas"], 16) - posting_of(message)) < 21_000:
+                    return error("err: intrinsic gas too low")
+                message["gas"] = hex(left)
         reply = await forward(call)
-        if call["method"] == "eth_estimateGas" and "result" in reply:
-            size = len(call["params"][0]["data"]) // 2 + 110
-            return result(hex(int(reply["result"], 16) + size * per_byte))
+        if method == "eth_estimateGas" and "result" in reply:
+            return result(hex(int(reply["result"], 16) + posting_of(messages[0])))
         return reply
+
+    return rule
+
+
+def total_fee_cap(
+    wei, words="tx fee ({fee:.2f} ether) exceeds the configured cap ({cap:.2f} ether)"
+):
+    """bor, like any geth, refuses a transaction whose gas limit times fee cap is over a cap."""
+
+    async def rule(call, forward):
+        if call["method"] == SEND and (fee := sent_in(call).gas * sent_in(call).cap) > wei:
+            return error(words.format(fee=fee / 10**18, cap=wei / 10**18))
+        return await forward(call)
 
     return rule
 

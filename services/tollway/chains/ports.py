@@ -136,6 +136,12 @@ class Verifier(Protocol):
     async def mint_room(self, wallet: str) -> int:
         """As `room`, and refuses while CCTP is paused. A node that lags is `Unavailable`."""
 
+    async def burn_terms(self) -> BurnTerms:
+        """Raises `Refusal` while the treasury cannot burn. A node that lags is `Unavailable`."""
+
+    async def burns_to(self, domain: int) -> bool:
+        """Whether CCTP's messenger here knows the messenger of that domain."""
+
     async def funds(self, payer: str, payments: Sequence[Payment] = ()) -> Funds:
         """The payer's balance. Each payment that has already left it is in `spent`."""
 
@@ -362,6 +368,9 @@ class Treasury(Protocol):
 
     async def prove(self, tx_hash: str, call: Call) -> Proof | None:
         """The final event in that transaction that does what the call asks, under any key."""
+
+    async def head_time(self) -> float:
+        """The Unix time of the newest block that the node shows."""
 
     async def gas_balance(self, address: str) -> int:
         """The account's balance, in the smallest unit of the chain's own coin."""

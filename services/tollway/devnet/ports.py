@@ -59,6 +59,9 @@ class LocalChain(Protocol):
     async def height(self, rpc: JsonRpc) -> int:
         """What an attestation's `expirationBlock` is compared with."""
 
+    async def min_fee_parts(self, network: str, rpc: JsonRpc) -> int:
+        """For Iris: the minimum fee of a burn, in parts of its amount per ten million."""
+
     async def balance(self, network: str, rpc: JsonRpc, wallet: str) -> int:
         """USDC in atomic units, straight from the chain."""
 

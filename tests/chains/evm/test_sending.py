@@ -190,12 +190,12 @@ async def test_a_sequencer_without_a_mempool_gets_each_nonce_in_its_turn(bench):
 
 async def test_gas_limits_leave_room_for_data_where_it_is_charged_in_gas(bench):
     bench.configure(charges_data_gas=True)
-    with bench.proxy.using(evm_rules.data_gas(per_byte=1000)):
+    with bench.proxy.using(evm_rules.nitro(per_byte=1000)):
         assert await all_land(bench, await bench.send(bench.mint(), await bench.pull(1000)))
         [attempt] = await bench.sign(transfer())
 
     bench.restart()
-    with bench.proxy.using(evm_rules.data_gas(per_byte=10_000)):
+    with bench.proxy.using(evm_rules.nitro(per_byte=10_000)):
         assert await bench.chain.broadcast([attempt.signed])
         assert await all_land(bench, [await bench.replaced(attempt)])
 

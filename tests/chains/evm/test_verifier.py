@@ -6,6 +6,7 @@ from eth_abi import encode
 from eth_utils import keccak, to_checksum_address
 
 from tests.chains.evm.bench import FACTORY, FUNDS, GWEI, new_address, padded, wallet_artifact
+from tests.support import evm_rules
 from tests.support.rpc_proxy import answering, error
 from tollway.chains import ports
 from tollway.chains.evm import errors
@@ -39,6 +40,17 @@ async def smart_wallet(bench):
 
 async def deploy(bench, deployment):
     await bench.as_stranger({"to": FACTORY, "data": f"0x{deployment.hex()}", "gas": hex(10**6)})
+
+
+async def make_costly(bench, rounds):
+    """The buyer counts down from `rounds` at 26 gas each, then accepts any signature."""
+    code = f"0x61{rounds:04x}5b600190038060035750631626ba7e60e01b60005260206000f3"
+    await bench.anvil.call("anvil_setCode", [bench.buyer, code])
+
+
+def behind_nitro(bench, per_byte):
+    bench.configure(charges_data_gas=True)
+    bench.proxy.rules.append(evm_rules.nitro(per_byte))
 
 
 def wrapped(payload, deployment):
@@ -229,14 +241,77 @@ async def test_a_delegated_account_is_judged_by_its_delegate_and_not_by_its_key(
 
 @pytest.mark.parametrize(("rounds", "is_accepted"), [(15_000, True), (60_000, False)])
 async def test_a_costly_wallet_gets_the_gas_it_needs_up_to_the_cap(bench, rounds, is_accepted):
-    # Counts down from `rounds` at 26 gas each, then accepts any signature.
-    code = f"0x61{rounds:04x}5b600190038060035750631626ba7e60e01b60005260206000f3"
-    await bench.anvil.call("anvil_setCode", [bench.buyer, code])
+    await make_costly(bench, rounds)
 
     if is_accepted:
         assert (await bench.land(await bench.pull(1000))).amount == 1000
     else:
         assert (await refusal_for(bench))[1] is False
+
+
+async def test_on_nitro_a_plain_payment_still_costs_one_dry_run(bench):
+    behind_nitro(bench, per_byte=1000)
+
+    await bench.pull(1000)
+
+    # The estimate is the price of posting, which all payments share.
+    assert [bench.proxy.methods.count(m) for m in ("eth_call", "eth_estimateGas")] == [1, 1]
+
+
+@pytest.mark.parametrize("padding", [0, 8000])
+@pytest.mark.parametrize(("rounds", "is_accepted"), [(30_000, True), (40_000, False)])
+async def test_on_nitro_the_room_for_posting_buys_a_wallet_no_gas(
+    bench, rounds, is_accepted, padding
+):
+    behind_nitro(bench, per_byte=500)
+    await make_costly(bench, rounds)
+    terms = bench.terms(1000)
+    payload = await bench.payload(terms)
+    payload["signature"] += "00" * padding
+
+    if is_accepted:
+        assert (await bench.land(Pull(await bench.verify(payload, terms)))).amount == 1000
+    else:
+        assert (await refusal_of(bench.verify(payload, terms)))[1] is False
+
+
+async def test_on_nitro_wallets_pay_though_posting_costs_more_than_max_gas(bench):
+    bench.configure(wallet_factories=(FACTORY,))
+    behind_nitro(bench, per_byte=5000)
+    wallet, deployment = await smart_wallet(bench)
+    terms = bench.terms(1000)
+    first, relayed = [await bench.payload(terms, **{"from": wallet}) for _ in range(2)]
+
+    await bench.land(Pull(await bench.verify(wrapped(first, deployment), terms)))
+    await bench.as_stranger(bench.submission(relayed))
+
+    assert (await bench.verify(relayed, terms)).payer == wallet
+    assert await bench.balance(wallet) == 3000
+
+
+async def test_a_node_that_is_hours_behind_clears_no_payment_and_no_burn(bench):
+    height = await bench.height()
+    await bench.pass_time(3 * 3600)
+
+    with bench.proxy.using(evm_rules.stuck_at(height)):
+        for question in (bench.pull(1000), bench.verifier.burn_terms()):
+            with pytest.raises(Unavailable, match="fallen behind, our clock is fast, or the chain"):
+                await question
+        bench.configure(max_head_age_seconds=86400)
+        assert await bench.pull(1000)
+
+
+async def test_a_payment_that_has_expired_by_our_fast_clock_alone_is_not_called_expired(bench):
+    terms = bench.terms(1000)
+    await bench.pass_time(0)
+    good, expired = [await bench.payload(terms, validBefore=bench.now() + s) for s in (60, -60)]
+    true_clock = bench.clock
+    bench.clock = lambda: true_clock() + timedelta(seconds=120)
+    bench.restart()
+
+    with pytest.raises(Unavailable, match="our clock is fast"):
+        await bench.verify(good, terms)
+    assert await refusal_of(bench.verify(expired, terms)) == (EXPIRED, False)
 
 
 async def test_an_undeployed_wallet_is_deployed_only_through_a_listed_factory(bench):

@@ -1,7 +1,6 @@
 """Chooses the account, nonce and price of each transaction, and has the account's key sign it."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Final
 
 from msgspec import Struct
@@ -17,6 +16,7 @@ from tollway.chains.evm.schemes.registry import scheme_of
 from tollway.chains.evm.transactions import Unsigned, hash_of, with_pauses
 from tollway.chains.ports import Attempt, Keys, Refusal, Signed, SignerState
 from tollway.chains.rpc import RpcError
+from tollway.chains.rpc.diagnosis import Trouble
 from tollway.chains.signing import sign_batched
 from tollway.messages.calls import Pull
 
@@ -109,10 +109,11 @@ class TransactionBuilder:
         window = network.fence_size - states.get(client.accounts.treasury, SignerState()).open_slots
         if any(draft.by_treasury for draft in drafts):
             await self._place_treasury(queues[client.accounts.treasury], states, drafts, window)
-        fees = (await client.gas.market()).bid(network)
+        bid = (await client.gas.market()).bid(network)
         plans: list[_Plan | None] = []
         async for draft in with_pauses(drafts):
             gas = await client.gas.limit(draft.call, draft.execution_gas)
+            fees = bid.under(client.gas.cap.ceiling(gas))
             candidates = (queues[payer] for payer in self.payers(draft.by_treasury))
             most_waiting = network.max_pending_per_key
             if draft.is_fence:
@@ -138,7 +139,7 @@ class TransactionBuilder:
         return plans
 
     async def _plan_replacement(self, attempt: Attempt) -> _Plan | None:
-        """A filler or a dearer copy for the attempt's nonce, or None if the old bytes will do."""
+        """A filler or a repriced copy for the attempt's nonce, or None if the old bytes will do."""
         client, signed, address = self._client, attempt.signed, attempt.signed.signer
         if not signed.raw or address not in self._signers:
             return None
@@ -147,25 +148,33 @@ class TransactionBuilder:
         if ahead < 0:
             return None
         market, balance = await client.gas.market(), (await client.gas.balances())[address]
-        fees = market.bump(old.fees, client.network)
+        cap, fees = client.gas.cap, market.bump(old.fees, client.network)
         notes = {"since": int(attempt.signed_at.timestamp()), **signed.notes}
 
         is_blocking = ahead == 0 and not market.outbids(old.fees)
         if await self._should_give_way(attempt, is_blocking, can_pay=old.most_cost <= balance):
             nothing = Invocation(address, b"")
             gas = await client.gas.limit(nothing, PLAIN_SEND)
-            filler = replace(old, fees=fees, gas=gas, call=nothing)
+            filler = replace(old, fees=fees.under(cap.ceiling(gas)), gas=gas, call=nothing)
             if filler.most_cost <= balance:
                 return _Plan(address, filler, notes | {"gas": PLAIN_SEND}, filler=True)
 
         gas = await client.gas.limit(old.call, int(notes.get("gas", old.gas)))
-        new = replace(old, fees=fees, gas=max(gas, old.gas))
+        if cap.refuses(old.most_cost):
+            # No node took these bytes, so a cheaper copy has nothing to outbid. Its odd gas limit
+            # keeps it apart from an earlier attempt at the same price: a hash is stored only once.
+            gas += attempt.number
+            new = replace(old, fees=market.bid(client.network).under(cap.ceiling(gas)), gas=gas)
+            return _Plan(address, new, notes, signed.filler) if new.most_cost <= balance else None
+
+        limit = max(gas, old.gas)
+        new = replace(old, fees=fees.under(cap.ceiling(limit)), gas=limit)
         age_seconds = (client.clock() - attempt.signed_at).total_seconds()
         is_overdue = ahead == 0 and age_seconds > BUMP_ANYWAY_SECONDS
         # The old limit had as much again to spare for data, so a small rise changes nothing.
         lacks_gas = gas > old.gas * 3 // 2
         is_needed = market.outbids(old.fees) or is_overdue or lacks_gas
-        if is_needed and fees.replaces(old.fees) and new.most_cost <= balance:
+        if is_needed and new.fees.replaces(old.fees) and new.most_cost <= balance:
             return _Plan(address, new, notes, filler=signed.filler)
         return None
 
@@ -199,9 +208,14 @@ class TransactionBuilder:
         queue.next_slot = journaled = states.get(treasury, SignerState()).next_slot
         if all(draft.is_fence for draft in drafts):
             # Not the newest count: a reorganisation could leave a gap that nothing fills.
-            with suppress(RpcError):  # The node has pruned that state.
-                final = (await client.heads.tips()).final
+            final = (await client.heads.tips()).final
+            try:
                 queue.next_slot = max(journaled, int(await client.node.count(treasury, final)))
+            except RpcError as error:
+                # Without the count, fences only lose their nonces for longer. So a refusal in
+                # words that we do not know, which may mean pruned, must not stop them for good.
+                if error.kind not in (Trouble.PRUNED, Trouble.OTHER):
+                    raise
             return
         used = max(queue.mined, await client.node.count(treasury, "pending"))
         if used > journaled:

@@ -50,9 +50,24 @@ class Cctp(Struct, frozen=True):
         return Invocation(self.accounts.messenger, abi.calldata("localMinter()"))
 
     def pauses(self, local_minter: int) -> list[Invocation]:
-        """The `paused()` calls of the two contracts that can stop a mint. The messenger cannot."""
+        """The `paused()` calls of the two contracts that can be paused. The messenger cannot."""
         contracts = (self.accounts.transmitter, addresses.from_bytes(local_minter.to_bytes(32)))
         return [Invocation(contract, abi.calldata("paused()")) for contract in contracts]
+
+    def burn_limit(self, local_minter: int) -> Invocation:
+        question = abi.calldata("burnLimitsPerMessage(address)", self.accounts.usdc)
+        return Invocation(addresses.from_bytes(local_minter.to_bytes(32)), question)
+
+    def is_denylisted(self, account: str) -> Invocation:
+        return Invocation(self.accounts.messenger, abi.calldata("isDenylisted(address)", account))
+
+    def min_fee(self) -> Invocation:
+        """Reverts on version 2.0, which has no minimum fee."""
+        return Invocation(self.accounts.messenger, abi.calldata("minFee()"))
+
+    def remote_messenger(self, domain: int) -> Invocation:
+        question = abi.calldata("remoteTokenMessengers(uint32)", domain)
+        return Invocation(self.accounts.messenger, question)
 
     def local_domain(self) -> Invocation:
         return Invocation(self.accounts.transmitter, abi.calldata("localDomain()"))

@@ -15,6 +15,7 @@ from tollway.chains.evm.node import Invocation, Reverted
 from tollway.chains.evm.observer import Observer
 from tollway.chains.evm.schemes.registry import scheme_of
 from tollway.chains.evm.simulator import USUAL_GAS
+from tollway.chains.evm.transactions import Unsigned
 from tollway.chains.fence import is_fence
 from tollway.chains.ports import NeedsUpkeep, Refusal, Unavailable
 from tollway.messages.calls import Call, Payment, Pull, Upkeep
@@ -69,7 +70,12 @@ class EvmChain:
         return await self._builder.replace(attempt)
 
     async def broadcast(self, transactions: Sequence[ports.Signed]) -> Mapping[str, str]:
-        return await broadcast(self._client.node, transactions, self._client.network.mempool)
+        client = self._client
+        complaints = await broadcast(client.node, transactions, client.network.mempool)
+        for signed in transactions:
+            if signed.raw and (complaint := complaints.get(signed.tx_hash)):
+                client.gas.cap.learn(complaint, Unsigned.within(signed.raw).most_cost)
+        return complaints
 
     async def observe(
         self, attempts: Sequence[ports.Attempt]

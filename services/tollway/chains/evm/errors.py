@@ -56,7 +56,7 @@ _PAYOUT: Final[Rules] = (
     ("exceeds per tx limit", CCTP_REFUSED, False),
     ("exceeds max", CCTP_REFUSED, False),
     ("exceeds amount", CCTP_REFUSED, False),
-    ("Insufficient max fee", CCTP_REFUSED, False),
+    ("Insufficient max fee", CCTP_REFUSED, True),
     ("No TokenMessenger for domain", CCTP_REFUSED, False),
     ("not supported", CCTP_REFUSED, False),
     ("nsupported", CCTP_REFUSED, False),

@@ -19,6 +19,9 @@ class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
     final_depth: BlockDepth = "finalized"
     # Fee bumps stop here.
     max_fee_per_gas_wei: Count = 500 * 10**9
+    # The most that a node lets one transaction's gas limit times fee cap come to: geth's
+    # `--rpc.txfeecap`. A lower cap is learned from the node's complaint.
+    max_transaction_fee_wei: Count | None = None
     min_tip_wei: Units = 1
     fee_bump_percent: Annotated[int, Meta(ge=10, le=400)] = 15
     # The widest `eth_getLogs` range to ask for. It is halved while a node refuses.
@@ -34,8 +37,11 @@ class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
     mempool: bool = True
     # True where posting a transaction to Ethereum is paid out of its gas limit, as on Arbitrum.
     charges_data_gas: bool = False
-    # The most gas that one transaction may use. It bounds what a smart wallet can cost us.
+    # The most gas that one transaction may execute. It bounds what a smart wallet can cost us.
     max_gas: Annotated[int, Meta(ge=400_000, le=16_000_000)] = 1_000_000
+    # No payment is accepted while the newest block is older. Raise it for a chain that makes
+    # blocks only on demand.
+    max_head_age_seconds: Seconds = 300
     # The factories through which a gas key may deploy a payer's ERC-6492 wallet.
     wallet_factories: tuple[str, ...] = ()
 

@@ -1,5 +1,6 @@
 """Tries a call on the newest state, to learn whether it works and how much gas it needs."""
 
+from contextlib import suppress
 from typing import Final
 
 from tollway.chains.evm import errors
@@ -33,14 +34,21 @@ class Simulator:
 
     async def gas_for(self, call: Invocation, sender: str, usual_gas: int) -> int:
         """The gas for a call: `usual_gas`, or an estimate if that is short. Raises `Reverted`."""
-        try:
-            await self._node.run(call, sender, usual_gas - EMPTY_RECIPIENT_GAS)
-        except Reverted:
-            most = self._network.max_gas
-            estimate = await self._node.estimate(call, sender, await self._gas.limit(call, most))
-            headroom = max(EMPTY_RECIPIENT_GAS, estimate * ESTIMATE_HEADROOM_PERCENT // 100)
-            return min(most, estimate + headroom)
-        return usual_gas
+        most = self._network.max_gas
+        # What posting leaves unused is free for the call, which must still stay within `maxGas`.
+        if (gas := usual_gas + await self._gas.most_for_posting(call)) <= most:
+            with suppress(Reverted):
+                await self._node.run(call, sender, gas - EMPTY_RECIPIENT_GAS)
+                return usual_gas
+        posting = await self._gas.for_posting(call)
+        estimate = await self._node.estimate(call, sender, most + posting) - posting
+        headroom = max(EMPTY_RECIPIENT_GAS, estimate * ESTIMATE_HEADROOM_PERCENT // 100)
+        # The estimate and the price of posting may be of different blocks.
+        return min(most, max(usual_gas, estimate + headroom))
+
+    async def most_for(self, call: Invocation) -> int:
+        """The gas for a dry run in which the call may execute `maxGas`."""
+        return self._network.max_gas + await self._gas.for_posting(call)
 
     async def check_window(self, scheme: EvmScheme, margin_seconds: float) -> None:
         now = max(self._clock().timestamp(), (await self._heads.recent()).timestamp)
@@ -64,14 +72,17 @@ class Simulator:
         raise refusal
 
     async def _pull_after(self, deployment: Invocation, scheme: EvmScheme) -> None:
-        calls, most = self._calls, self._network.max_gas
+        calls = self._calls
         if deployment.to not in calls.accounts.factories:
             detail = f"the payer's wallet is not deployed, and {deployment.to} is no listed factory"
             raise Refusal(errors.FACTORY, detail)
-        sender = calls.accounts.gas[0]
+        sender, pull = calls.accounts.gas[0], scheme.invocation(calls.usdc)
+        most = await self.most_for(deployment)
         try:
             await self._node.run(deployment, sender, most)
         except Reverted as error:
             raise Refusal(errors.DEPLOYMENT, error.reason[: errors.MAX_REASON_CHARACTERS]) from None
-        await self._node.run_in_turn([deployment, scheme.invocation(calls.usdc)], sender, most)
+        await self._node.run_in_turn(
+            [deployment, pull], sender, max(most, await self.most_for(pull))
+        )
         raise NeedsUpkeep(calls.wallet_deployment(scheme.payer, deployment))

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from tollway.chains import ports
 from tollway.chains.evm import abi, addresses, errors
+from tollway.chains.evm.burn_controls import BurnControls
 from tollway.chains.evm.client import EvmClient
-from tollway.chains.evm.node import Invocation, Reverted
+from tollway.chains.evm.node import Block, Invocation, Reverted
 from tollway.chains.evm.schemes.ports import MAX_AMOUNT, EvmScheme
 from tollway.chains.evm.schemes.registry import PARSERS, scheme_of
 from tollway.chains.evm.simulator import USUAL_GAS
-from tollway.chains.ports import Funds, NeedsUpkeep, Offer, Refusal, Terms, Unavailable
+from tollway.chains.ports import BurnTerms, Funds, NeedsUpkeep, Offer, Refusal, Terms, Unavailable
 from tollway.messages.calls import MintTarget, Payment, Pull
 
 # As in x402's own facilitators: time for the pull to reach a block.
@@ -29,6 +30,7 @@ class EvmVerifier:
     def __init__(self, client: EvmClient) -> None:
         self._client = client
         self._parsers = {n: new(client.network, client.accounts) for n, new in PARSERS.items()}
+        self._controls = BurnControls(client)
         self.schemes = tuple(self._parsers)
 
     def supported_extra(self) -> Mapping[str, Any]:
@@ -49,8 +51,11 @@ class EvmVerifier:
     async def check(self, offer: Offer, terms: Terms) -> Payment:
         client, scheme = self._client, scheme_of(offer.payment)
         margin = max(EXPIRY_MARGIN_SECONDS, client.network.block_seconds)
+        head = await self._current_head()
+        if head.timestamp + margin <= scheme.validity.stop < client.clock().timestamp() + margin:
+            # It has expired by our clock alone, which may be the one that is wrong.
+            self._require_fresh(head, ports.MAX_STATE_AGE_SECONDS)
         await client.simulator.check_window(scheme, margin)
-        anchor = int((await client.heads.recent()).number)
         try:
             gas = await self._simulate(scheme)
         except Refusal as refusal:
@@ -65,7 +70,7 @@ class EvmVerifier:
         return replace(
             offer.payment,
             authorization=scheme.encode_checked(plain),
-            anchor=anchor,
+            anchor=int(head.number),
             checked_at=client.clock(),
         )
 
@@ -81,9 +86,15 @@ class EvmVerifier:
         self._refuse_restricted(wallet, blacklisted, paused)
         if any(await client.node.views(cctp.pauses(minter), head)):
             raise Refusal(errors.PAUSED, f"CCTP is paused on {client.network.id}", can_heal=True)
-        if client.heads.age_seconds(head) > ports.MAX_STATE_AGE_SECONDS:
-            raise Unavailable(f"the node of {client.network.id} has fallen behind")
+        self._require_fresh(head, ports.MAX_STATE_AGE_SECONDS)
         return MAX_AMOUNT
+
+    async def burn_terms(self) -> BurnTerms:
+        await self._current_head()
+        return await self._controls.terms()
+
+    async def burns_to(self, domain: int) -> bool:
+        return bool(await self._client.node.view(self._client.calls.cctp.remote_messenger(domain)))
 
     async def funds(self, payer: str, payments: Sequence[Payment] = ()) -> Funds:
         client, usdc = self._client, self._client.calls.usdc
@@ -98,6 +109,18 @@ class EvmVerifier:
             if state & query.mask or scheme.validity.stop <= head.timestamp:
                 spent.add(payment.identity)
         return Funds(balance, frozenset(spent))
+
+    async def _current_head(self) -> Block:
+        head = await self._client.heads.recent()
+        self._require_fresh(head, self._client.network.max_head_age_seconds)
+        return head
+
+    def _require_fresh(self, head: Block, seconds: float) -> None:
+        if (age := self._client.heads.age_seconds(head)) > seconds:
+            raise Unavailable(
+                f"the newest block of {self._client.network.id} is {age:.0f} s old: its node has "
+                "fallen behind, our clock is fast, or the chain makes blocks only on demand"
+            )
 
     def _restrictions(self, wallet: str) -> list[Invocation]:
         usdc = self._client.calls.usdc
@@ -139,11 +162,13 @@ class EvmVerifier:
         return int(receipt.block_number) if client.calls.proof(receipt, pull) else None
 
     async def _wallet_accepts(self, payment: Payment) -> bool:
-        network = self._client.network
-        signed = scheme_of(payment).digest_and_signature(network)
+        client = self._client
+        signed = scheme_of(payment).digest_and_signature(client.network)
         question = Invocation(payment.payer, _ERC_1271 + encode(["bytes32", "bytes"], signed))
         try:
-            answer = await self._client.node.run(question, None, network.max_gas)
+            answer = await client.node.run(
+                question, None, await client.simulator.most_for(question)
+            )
         except Reverted:
             return False
         return answer[:32] == _ERC_1271.ljust(32, b"\0")

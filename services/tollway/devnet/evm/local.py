@@ -9,7 +9,8 @@ from eth_abi.abi import decode
 from eth_hash.auto import keccak
 
 from tollway.chains.families import known_networks
-from tollway.chains.rpc import JsonRpc
+from tollway.chains.rpc import JsonRpc, RpcError
+from tollway.chains.rpc.diagnosis import Trouble
 from tollway.devnet import programs
 from tollway.devnet.evm import bytecode
 from tollway.devnet.evm.calls import call, web3
@@ -73,6 +74,15 @@ class LocalEvm:
 
     async def height(self, rpc: JsonRpc) -> int:
         return int(await rpc.call("eth_blockNumber"), 16)
+
+    async def min_fee_parts(self, network: str, rpc: JsonRpc) -> int:
+        question = call(known_networks()[network]["tokenMessenger"], "minFee()")
+        try:
+            return int(await rpc.call("eth_call", [question, "latest"]), 16)
+        except RpcError as error:
+            if error.kind is not Trouble.REVERT:
+                raise
+        return 0  # Circle's version 2.0 has none.
 
     async def balance(self, network: str, rpc: JsonRpc, wallet: str) -> int:
         question = call(known_networks()[network]["usdc"], "balanceOf(address)", wallet.lower())

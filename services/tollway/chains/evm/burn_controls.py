@@ -1,0 +1,57 @@
+"""Reads the controls with which Circle can stop, limit or charge for the treasury's burns."""
+
+import asyncio
+from typing import Final
+
+from tollway.cache import Shared
+from tollway.chains.evm import errors
+from tollway.chains.evm.client import EvmClient
+from tollway.chains.ports import BurnTerms, Refusal
+from tollway.chains.rpc import RpcError
+from tollway.chains.rpc.diagnosis import Trouble
+
+# Each read checks that the messenger still names this minter.
+MINTER_LASTS_SECONDS: Final = 3600
+
+
+class BurnControls:
+    def __init__(self, client: EvmClient) -> None:
+        self._client = client
+        self._minter = Shared(lambda: client.node.view(client.calls.cctp.local_minter()))
+
+    async def terms(self) -> BurnTerms:
+        client, network = self._client, self._client.network.id
+        cctp, usdc, treasury = client.calls.cctp, client.calls.usdc, client.accounts.treasury
+        minter = await self._minter.get(MINTER_LASTS_SECONDS) or await self._minter.get()
+        if not minter:
+            raise Refusal(errors.CCTP_REFUSED, f"CCTP has no minter on {network}", can_heal=True)
+        questions = [
+            cctp.local_minter(),
+            cctp.burn_limit(minter),
+            cctp.is_denylisted(treasury),
+            usdc.is_blacklisted(treasury),
+            usdc.is_paused(),
+            *cctp.pauses(minter),
+        ]
+        answers, min_fee = await asyncio.gather(client.node.views(questions), self._min_fee())
+        named_minter, limit, denylisted, blacklisted, usdc_paused, *pauses = answers
+        if named_minter != minter and await self._minter.get() != minter:
+            return await self.terms()
+        for is_barred, code, what in (
+            (usdc_paused, errors.PAUSED, "USDC is paused"),
+            (any(pauses), errors.PAUSED, "CCTP is paused"),
+            (denylisted, errors.BLACKLISTED, "the treasury is on CCTP's denylist"),
+            (blacklisted, errors.BLACKLISTED, "USDC has blacklisted the treasury"),
+            (not limit, errors.CCTP_REFUSED, "CCTP's burn limit is 0"),
+        ):
+            if is_barred:
+                raise Refusal(code, f"{what} on {network}", can_heal=True)
+        return BurnTerms(limit=limit, min_fee_parts=min_fee)
+
+    async def _min_fee(self) -> int:
+        try:
+            return await self._client.node.view(self._client.calls.cctp.min_fee())
+        except RpcError as error:
+            if error.kind is not Trouble.REVERT:
+                raise
+        return 0

@@ -1,0 +1,85 @@
+"""What the verifier reads of Circle's controls, against what a burn then does."""
+
+import pytest
+
+from tests.support.rpc_proxy import error
+from tollway.chains.evm import abi, errors
+from tollway.chains.ports import BurnTerms, Refusal, Unavailable
+from tollway.devnet.evm.calls import call
+from tollway.devnet.evm.genesis import BURN_LIMIT, TOKEN_MINTER
+
+
+@pytest.fixture(autouse=True)
+async def undone_afterwards(bench):
+    await bench.land(bench.burn())
+    snapshot = await bench.anvil.call("evm_snapshot")
+    yield
+    assert await bench.anvil.call("evm_revert", [snapshot])
+    await bench.set_chain_clock()
+
+
+def limit_of(network, amount):
+    return call(TOKEN_MINTER, "setMaxBurnAmountPerMessage(address,uint256)", network.usdc, amount)
+
+
+def answering_min_fee(reply):
+    async def rule(call, forward):
+        is_min_fee = call["method"] == "eth_call" and call["params"][0]["data"] == (
+            "0x" + abi.selector("minFee()").hex()
+        )
+        return reply if is_min_fee else await forward(call)
+
+    return rule
+
+
+BARS = {
+    "transmitter paused": (lambda n: call(n.message_transmitter, "pause()"), errors.PAUSED),
+    "minter paused": (lambda n: call(TOKEN_MINTER, "pause()"), errors.PAUSED),
+    "USDC paused": (lambda n: call(n.usdc, "pause()"), errors.PAUSED),
+    "denylist": (
+        lambda n: call(n.token_messenger, "denylist(address)", n.treasury),
+        errors.BLACKLISTED,
+    ),
+    "blacklist": (lambda n: call(n.usdc, "blacklist(address)", n.treasury), errors.BLACKLISTED),
+    "limit 0": (lambda n: limit_of(n, 0), errors.CCTP_REFUSED),
+}
+
+
+@pytest.mark.parametrize(("control", "code"), BARS.values(), ids=BARS)
+async def test_what_stops_a_burn_is_known_beforehand(bench, control, code):
+    assert await bench.verifier.burn_terms() == BurnTerms(limit=BURN_LIMIT)
+
+    await bench.as_stranger(control(bench.network))
+
+    for question in (bench.verifier.burn_terms(), bench.sign(bench.burn())):
+        with pytest.raises(Refusal) as caught:
+            await question
+        assert caught.value.code == code
+
+
+async def test_the_limit_and_the_minimum_fee_are_read_in_few_calls(bench):
+    await bench.verifier.burn_terms()
+    await bench.as_stranger(limit_of(bench.network, 5000))
+    await bench.as_stranger(call(bench.network.token_messenger, "setMinFee(uint256)", 1300))
+    bench.proxy.methods.clear()
+
+    assert await bench.verifier.burn_terms() == BurnTerms(limit=5000, min_fee_parts=1300)
+    assert len(bench.proxy.methods) < 10
+
+
+async def test_only_a_revert_means_a_messenger_that_has_no_minimum_fee(bench):
+    with bench.proxy.using(answering_min_fee(error("execution reverted"))):
+        assert await bench.verifier.burn_terms() == BurnTerms(limit=BURN_LIMIT)
+    with bench.proxy.using(answering_min_fee(error("internal error"))), pytest.raises(Unavailable):
+        await bench.verifier.burn_terms()
+
+
+async def test_a_domain_whose_messenger_was_removed_is_not_burned_to(bench):
+    assert await bench.verifier.burns_to(3)
+
+    remove = call(bench.network.token_messenger, "removeRemoteTokenMessenger(uint32)", 3)
+    await bench.as_stranger(remove)
+
+    assert not await bench.verifier.burns_to(3)
+    with pytest.raises(Refusal, match="No TokenMessenger for domain"):
+        await bench.sign(bench.burn())
