@@ -23,7 +23,7 @@ from tollway.devnet import attester
 from tollway.devnet.stellar.admission import Submission
 from tollway.devnet.stellar.client import Client
 from tollway.devnet.stellar.ledger import Ledger, State
-from tollway.devnet.stellar.methods import AS_CIRCLE, Methods
+from tollway.devnet.stellar.methods import ACT_AS, AS_CIRCLE, Methods
 from tollway.devnet.stellar.server import application
 from tollway.messages.calls import Mint, Pull
 
@@ -88,6 +88,9 @@ class Model:
         self.chain = adapter.chain(self.network, self.rpc, self.clock, keys)
         self.treasury = adapter.treasury(self.network, self.rpc, self.clock)
 
+    def fresh_chain(self):
+        return adapter.chain(self.network, self.rpc, self.clock, Keys())
+
     def clock(self):
         return datetime.fromtimestamp(self.now, UTC)
 
@@ -115,6 +118,9 @@ class Model:
 
     def as_circle(self, **controls):
         self.methods.call(AS_CIRCLE, controls)
+
+    def act_as(self, **node):
+        self.methods.call(ACT_AS, node)
 
     # What a stranger can do.
 

@@ -16,8 +16,13 @@ async def verify(model, payload, terms=TERMS):
     return await model.verifier.check(model.verifier.parse(payload, terms), terms)
 
 
+WITH_AND_WITHOUT_EVENTS = pytest.mark.parametrize("debug", [True, False], ids=["debug", "no debug"])
+
+
+@WITH_AND_WITHOUT_EVENTS
 @named(PAYLOADS["valid"] + PAYLOADS["alsoValid"])
-async def test_a_valid_payload_passes_and_its_pull_lands(model, case):
+async def test_a_valid_payload_passes_and_its_pull_lands(model, case, debug):
+    model.act_as(preflightEnableDebug=debug)
     terms = terms_of(case.get("paymentRequirements", FIRST["paymentRequirements"]))
     payload = case["paymentPayload"]["payload"] if "paymentPayload" in case else case
     before = await model.balance(TREASURY)
@@ -34,8 +39,10 @@ async def test_a_valid_payload_passes_and_its_pull_lands(model, case):
     assert await model.balance(TREASURY) == before + terms.amount
 
 
+@WITH_AND_WITHOUT_EVENTS
 @named(INVALID)
-async def test_an_invalid_payload_gets_its_stated_reason(model, case):
+async def test_an_invalid_payload_gets_its_stated_reason(model, case, debug):
+    model.act_as(preflightEnableDebug=debug)
     with pytest.raises(Refusal) as refused:
         await verify(model, case)
 
@@ -107,7 +114,8 @@ async def test_a_simulation_must_show_the_transfer_and_nothing_else(
     def tampered(method, params):
         reply = asked(method, params)
         real = xdr.DiagnosticEvent.from_xdr(reply["events"][-1]).event
-        return reply | {"events": [xdr.DiagnosticEvent(True, e).to_xdr() for e in events(real)]}
+        shown = [xdr.DiagnosticEvent(True, each).to_xdr() for each in events(real)]
+        return reply | {"events": [reply["events"][0], *shown]}
 
     monkeypatch.setattr(model.methods, "call", tampered)
 

@@ -173,25 +173,26 @@ class StellarChain:
         self, drafts: Sequence[Draft], free: Sequence[str], lanes: Mapping[str, SignerState]
     ) -> dict[int, _Built]:
         """The envelopes of the drafts that get a free channel, by their positions in `drafts`."""
-        accounts, span, going_bid = await asyncio.gather(
-            self._node.accounts(free), self._node.span(may_be_stale=False), self._node.going_bid()
-        )
+        accounts = await self._node.accounts(free)
+        span, going_bid = await asyncio.gather(self._node.newest_span(), self._node.going_bid())
         self._ledger = max(self._ledger, span.latest_ledger)
         bid = min(max(going_bid, MIN_BID), self._network.max_bid_stroops)
-        fee = bid + max(draft.resources.resource_fee.int64 for draft in drafts)
-        funded = [
-            name
-            for name, account in accounts.items()
-            if account.balance - transactions.reserve(account.sub_entries) >= fee
-        ]
-        if not funded and len(free) == len(self.signers):
-            raise Unavailable(f"no gas account of {self._network.id} has the XLM for a fee")
+        fees = [bid + draft.resources.resource_fee.int64 for draft in drafts]
+        most = max((account.spendable for account in accounts.values()), default=0)
+        if most < min(fees) and len(free) == len(self.signers):
+            raise Unavailable(
+                f"no gas account of {self._network.id} has the XLM for a fee of {min(fees)} "
+                "stroops above its reserve"
+            )
         # Pullers, minters and burners share the channels. Each starts from a different one.
-        funded.sort(key=lambda name: sha256(f"{drafts[0].effect_key}{name}".encode()).digest())
+        idle = sorted(
+            accounts, key=lambda n: sha256(f"{drafts[0].effect_key}{n}".encode()).digest()
+        )
         built: dict[int, _Built] = {}
-        for number, draft in enumerate(drafts):
-            if funded and draft.outlives(span.latest_ledger):
-                name = funded.pop()
+        for number, (draft, fee) in enumerate(zip(drafts, fees, strict=True)):
+            name = next((name for name in idle if accounts[name].spendable >= fee), None)
+            if name and draft.outlives(span.latest_ledger):
+                idle.remove(name)
                 slot = lanes.get(name, SignerState()).next_slot
                 built[number] = self._build(draft, name, accounts[name], slot, span, bid)
         return built

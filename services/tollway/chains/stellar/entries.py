@@ -2,7 +2,7 @@
 
 from stellar_sdk import Address, Asset, scval, xdr
 
-from tollway.chains.stellar.addresses import to_account_id
+from tollway.chains.stellar.addresses import is_contract, to_account_id
 from tollway.chains.stellar.settings import StellarNetwork
 
 
@@ -33,6 +33,17 @@ def contract_data(contract: str, key: xdr.SCVal, *, temporary: bool = False) -> 
         kinds.TEMPORARY if temporary else kinds.PERSISTENT,
     )
     return xdr.LedgerKey(xdr.LedgerEntryType.CONTRACT_DATA, contract_data=data)
+
+
+def contract_balance(token: str, holder: str) -> xdr.LedgerKey:
+    return contract_data(token, scval.to_enum("Balance", scval.to_address(holder)))
+
+
+def usdc_balance(network: StellarNetwork, holder: str) -> xdr.LedgerKey:
+    """Where the USDC of a G or C address is kept."""
+    if is_contract(holder):
+        return contract_balance(network.usdc, holder)
+    return trustline(holder, usdc_asset(network))
 
 
 def used_nonce(payer: str, nonce: int) -> xdr.LedgerKey:

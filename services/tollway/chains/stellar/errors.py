@@ -10,6 +10,11 @@ NONCE_USED: Final = "Auth, ExistingValue"
 
 _HOST_ERROR: Final = re.compile(r"Error\((\w+, #?\w+)\)")
 
+# A node takes an entry that it failed to read for one that is absent. That cannot cause these.
+_CERTAIN: Final = (NONCE_USED, "Auth, InvalidInput", "Contract, #1000", "Contract, #6908")
+# A contract, or a part of its own state, is absent. Only a node's failed read makes ours seem so.
+_UNREAD: Final = "Storage, MissingValue"
+
 _STALE: Final = {
     "Contract, #6000": "the number of signatures that CCTP asks for has changed",
     "Contract, #6001": "the attestation's signatures are not those of this message",
@@ -46,16 +51,26 @@ _KNOWN: Final[dict[str, tuple[str, str, bool]]] = {
 }
 
 
+def is_the_calls_failure(text: str) -> bool:
+    """False where a simulation's error is the node's own, such as a full queue."""
+    found = _HOST_ERROR.search(text)
+    return found is not None and not found[1].endswith("InternalError")
+
+
 def host_error(text: str) -> str:
     """The host error in a failed simulation's text, such as `Contract, #10`."""
-    if found := _HOST_ERROR.search(text):
+    if (found := _HOST_ERROR.search(text)) and is_the_calls_failure(text):
         return found[1]
-    # The node failed, and not the call.
     raise Unavailable(f"the node could not simulate: {text[:200]}")
 
 
+def may_be_a_failed_read(text: str) -> bool:
+    return host_error(text) not in _CERTAIN
+
+
 def refusal(text: str) -> Refusal:
-    error = host_error(text)
+    if (error := host_error(text)) == _UNREAD:
+        raise Unavailable(f"the node's simulation misses a contract's own state ({error})")
     if error in _STALE:
         return StaleAttestation(_STALE[error])
     code, detail, can_heal = _KNOWN.get(error, ("call_failed", "the call would fail", True))

@@ -10,21 +10,25 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any, Final, TypeVar
 
+from cachetools import TTLCache
 from stellar_sdk import StrKey, xdr
 
 from tollway.chains.ports import Unavailable
 from tollway.chains.rpc import JsonRpc, RpcError, read
-from tollway.chains.stellar import entries, replies, transactions
+from tollway.chains.stellar import entries, errors, replies, transactions
 from tollway.chains.stellar.events import Event
 from tollway.chains.stellar.replies import Entry, IndexedEvent, LedgerSpan, Simulation, Transaction
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.chains.stellar.transactions import Invocation
+from tollway.loops import Batcher
 
 # What a node takes in one `getLedgerEntries`.
 MAX_KEYS: Final = 200
 EVENTS_PER_PAGE: Final = 200
 POLLS_PER_LEDGER: Final = 10
 MIN_POLL_SECONDS: Final = 0.05
+# No ledger is looked for until this share of the usual time has passed since the one before.
+EARLIEST_CLOSE: Final = 0.8
 
 # How often a question is put before a lagging or empty reply is given up on.
 TRIES: Final = 4
@@ -36,9 +40,11 @@ HEIGHT_SECONDS: Final = 60
 TRIMMED_LEDGERS: Final = 64
 # Every network has this entry. A reply that lacks it says nothing about the other keys.
 WITNESS_KEY: Final = entries.setting(xdr.ConfigSettingID.CONFIG_SETTING_SCP_TIMING).to_xdr()
+NO_HASH: Final = "0" * 64
 
 T = TypeVar("T")
-Dated = TypeVar("Dated", LedgerSpan, replies.Entries, Simulation)
+Dated = TypeVar("Dated", replies.Health, LedgerSpan, replies.Entries, Simulation)
+_Snapshot = tuple[list[Entry | None], int]
 
 
 def _read(result: Any, shape: type[T]) -> T:
@@ -56,6 +62,12 @@ class Node:
         }
         self._height = 0
         self._height_seen_at = 0.0
+        # A ledger whose close was watched, and the earliest time at which the next is expected.
+        self._next_close = 0, 0.0
+        # These change only with the ledger, so each is kept for one.
+        self._spans: TTLCache[int, LedgerSpan] = TTLCache(1, network.block_seconds)
+        self._bids: TTLCache[int, int] = TTLCache(1, network.block_seconds)
+        self._snapshots = Batcher(self._read_together)
 
     def each(self) -> list["Node"]:
         return [Node(self._network, rpc) for rpc in self._rpc.each()]
@@ -93,42 +105,85 @@ class Node:
         return str(_read(await self._rpc.call("getNetwork", None), dict).get("passphrase"))
 
     async def span(self, *, may_be_stale: bool = True) -> LedgerSpan:
+        return await self._dated(await self._health(may_be_stale=may_be_stale))
+
+    async def newest_span(self) -> LedgerSpan:
+        """A span that reaches the newest ledger seen. The node is asked once for each ledger."""
+        return self._spans.get(self._newest_ledger()) or await self.span(may_be_stale=False)
+
+    async def _health(self, *, may_be_stale: bool = True) -> replies.Health:
         # Not `getLatestLedger`, whose reply carries the whole ledger.
         try:
-            return await self._recent("getHealth", None, LedgerSpan, lambda _: may_be_stale)
+            return await self._recent("getHealth", None, replies.Health, lambda _: may_be_stale)
         except RpcError:
             self.move_on()  # This is how a node says that it has fallen behind.
             raise
 
+    async def _dated(self, health: replies.Health) -> LedgerSpan:
+        ledger, known = health.latest_ledger, self._spans.get(health.latest_ledger)
+        if closed := health.latest_ledger_close_time or (known and known.latest_ledger_close_time):
+            span = LedgerSpan(
+                latest_ledger=ledger,
+                latest_ledger_close_time=closed,
+                oldest_ledger=health.oldest_ledger,
+            )
+        else:
+            # Any lookup tells the time. Its backend must be no older than the one found healthy.
+            span = await self._recent(
+                "getTransaction", {"hash": NO_HASH}, LedgerSpan, lambda s: s.latest_ledger >= ledger
+            )
+        self._spans[span.latest_ledger] = span
+        return span
+
     async def span_after(self, ledger: int, patience_seconds: float) -> LedgerSpan:
         """The node's span, once a ledger after this one has closed or the time is up."""
-        now = asyncio.get_running_loop().time
-        deadline = now() + patience_seconds
-        pause = max(MIN_POLL_SECONDS, self._network.block_seconds / POLLS_PER_LEDGER)
+        now, block_seconds = time.monotonic, self._network.block_seconds
+        deadline, open_at = now() + patience_seconds, None
+        watched, expected_at = self._next_close
+        if watched == ledger:
+            await asyncio.sleep(min(expected_at, deadline) - now())
         while True:
-            span = await self.span()
-            if span.latest_ledger > ledger or now() >= deadline:
-                return span
-            await asyncio.sleep(pause)
+            asked_at, health = now(), await self._health()
+            if health.latest_ledger > ledger or now() >= deadline:
+                break
+            open_at = asked_at if health.latest_ledger == ledger else open_at
+            await asyncio.sleep(max(MIN_POLL_SECONDS, block_seconds / POLLS_PER_LEDGER))
+        if open_at and health.latest_ledger > ledger:
+            self._next_close = health.latest_ledger, open_at + EARLIEST_CLOSE * block_seconds
+        return await self._dated(health)
 
     async def going_bid(self) -> int:
-        stats = _read(await self._rpc.call("getFeeStats", None), replies.FeeStats)
-        return stats.soroban_inclusion_fee.p90
+        if (bid := self._bids.get(ledger := self._newest_ledger())) is None:
+            stats = _read(await self._rpc.call("getFeeStats", None), replies.FeeStats)
+            bid = self._bids[ledger] = stats.soroban_inclusion_fee.p90
+        return bid
 
     async def entry(self, key: xdr.LedgerKey) -> tuple[Entry | None, int]:
         """The key's ledger entry, if it exists, and the ledger at which it was read."""
         [entry], ledger = await self.snapshot([key])
         return entry, ledger
 
-    async def snapshot(self, keys: Sequence[xdr.LedgerKey]) -> tuple[list[Entry | None], int]:
+    async def snapshot(self, keys: Sequence[xdr.LedgerKey]) -> _Snapshot:
         """Each key's entry or None, all read at one ledger, and that ledger."""
-        names = [key.to_xdr() for key in keys]
-        request = {"keys": [*names, WITNESS_KEY]}
-        reply = await self._recent("getLedgerEntries", request, replies.Entries)
+        return await self._snapshots([key.to_xdr() for key in keys])
+
+    async def _read_together(self, wanted: list[list[str]]) -> list[_Snapshot]:
+        """Serves the callers that came while a request was out with as few more as will do."""
+        groups: list[list[list[str]]] = [[]]
+        for names in wanted:
+            if groups[-1] and sum(map(len, groups[-1])) + len(names) >= MAX_KEYS:
+                groups.append([])
+            groups[-1].append(names)
+        read = await asyncio.gather(*map(self._read_entries, groups))
+        return [snapshot for snapshots in read for snapshot in snapshots]
+
+    async def _read_entries(self, wanted: list[list[str]]) -> list[_Snapshot]:
+        keys = dict.fromkeys(name for names in (*wanted, [WITNESS_KEY]) for name in names)
+        reply = await self._recent("getLedgerEntries", {"keys": list(keys)}, replies.Entries)
         found = {entry.key: entry for entry in reply.entries or ()}
         if WITNESS_KEY not in found:
             raise Unavailable("the node's reply lacks an entry that every ledger has")
-        return [found.get(name) for name in names], reply.latest_ledger
+        return [([found.get(name) for name in names], reply.latest_ledger) for names in wanted]
 
     async def trustline(self, address: str) -> tuple[xdr.TrustLineEntry | None, int]:
         key = entries.trustline(address, entries.usdc_asset(self._network))
@@ -147,22 +202,35 @@ class Node:
                         sequence=account.seq_num.sequence_number.int64,
                         balance=account.balance.int64,
                         sub_entries=account.num_sub_entries.uint32,
+                        spendable=transactions.spendable(account),
                         ledger=ledger,
                         unchanged_since=_sequence_ledger(account) or entry.last_modified_ledger_seq,
                     )
         return accounts
 
     async def simulate(self, invocation: Invocation) -> Simulation:
+        """The call's result or its own failure. A failure of the node raises `Unavailable`."""
         envelope = transactions.build(
             invocation, self._network.passphrase, source=self._network.gas_addresses[0]
         )
         # Left to itself, a node makes up the authorizations of a call that brings none.
         request = {"transaction": envelope.to_xdr(), "authMode": "enforce"}
+        simulation = await self._simulation(request)
+        if simulation.error and errors.may_be_a_failed_read(simulation.error):
+            simulation = await self._simulation(request)
+        return simulation
+
+    async def _simulation(self, request: Mapping[str, str]) -> Simulation:
         # A refusal must not rest on old state. What passes there is judged again in its ledger.
         simulation = await self._recent(
-            "simulateTransaction", request, Simulation, lambda reply: not reply.error
+            "simulateTransaction",
+            request,
+            Simulation,
+            lambda reply: not errors.is_the_calls_failure(reply.error),
         )
-        if not (simulation.error or simulation.transaction_data):
+        if simulation.error:
+            errors.host_error(simulation.error)  # It raises the node's own failures.
+        elif not simulation.transaction_data:
             raise Unavailable("the node's simulation has neither a result nor an error")
         return simulation
 

@@ -52,13 +52,15 @@ class PullFinder:
         expiration, watched = authorization.expiration, _name(payment)
         nonce = entries.used_nonce(payment.payer, authorization.nonce)
         self._node.has_closed(payment.anchor)
-        (used, archival), ledger = await self._node.snapshot([nonce, ARCHIVAL_KEY])
+        balance = entries.usdc_balance(self._network, payment.payer)
+        (used, archival, held), ledger = await self._node.snapshot([nonce, ARCHIVAL_KEY, balance])
         first = max(payment.anchor, self._unused_at.get(watched, 0))
         if used is None:
             if ledger < expiration:
                 self._unused_at[watched] = ledger
                 return None
-            if ledger <= remembered_until(expiration, first, archival):
+            is_untouched = held is not None and 0 < held.last_modified_ledger_seq < first
+            if is_untouched or ledger <= remembered_until(expiration, first, archival):
                 return EXPIRED
             return await self._in_history(payment, first, expiration, EXPIRED)
 
@@ -108,7 +110,7 @@ class PullFinder:
         payer, payee = map(scval.to_address, (payment.payer, addresses.base(payment.pay_to)))
         topics = pattern(scval.to_symbol("transfer"), payer, payee, ANY)
         transfers = event_filter(self._network.usdc, topics)
-        oldest = (await self._node.span()).oldest_ledger
+        oldest = (await self._node.newest_span()).oldest_ledger
         async for transaction in self._node.search([transfers], max(first, oldest), last):
             if calls.proof(self._network, transaction, Pull(payment)):
                 return transaction

@@ -24,6 +24,13 @@ class LedgerSpan(Reply, frozen=True, kw_only=True):
     oldest_ledger: int
 
 
+class Health(Reply, frozen=True, kw_only=True):
+    latest_ledger: int
+    oldest_ledger: int
+    # Only from stellar-rpc 27.1.
+    latest_ledger_close_time: int = 0
+
+
 class Entry(Reply, frozen=True, kw_only=True):
     key: str
     encoded: str = msgspec.field(name="xdr")
@@ -48,10 +55,20 @@ class Account(Struct, frozen=True, kw_only=True):
     ledger: int
     # The sequence number has not changed after this ledger.
     unchanged_since: int | None = None
+    # What is left for fees, above the reserve.
+    spendable: int = 0
 
 
 class _Returned(Reply, frozen=True):
     xdr: str
+
+
+class StateChange(Reply, frozen=True):
+    """An entry that a simulated call would write: its key, and its states if it has them."""
+
+    key: str
+    before: str | None = None
+    after: str | None = None
 
 
 class Simulation(Reply, frozen=True, kw_only=True):
@@ -60,6 +77,7 @@ class Simulation(Reply, frozen=True, kw_only=True):
     transaction_data: str = ""
     results: list[_Returned] | None = None
     events: list[str] | None = None
+    state_changes: list[StateChange] | None = None
 
     @property
     def resources(self) -> xdr.SorobanTransactionData:

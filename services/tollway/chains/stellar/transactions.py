@@ -103,6 +103,16 @@ def reserve(sub_entries: int) -> int:
     return (2 + sub_entries) * BASE_RESERVE
 
 
+def spendable(account: xdr.AccountEntry) -> int:
+    """The stroops that are neither reserve nor on offer in the exchange."""
+    first = account.ext.v1
+    second = first.ext.v2 if first else None
+    sponsorships = second.num_sponsoring.uint32 - second.num_sponsored.uint32 if second else 0
+    on_offer = first.liabilities.selling.int64 if first else 0
+    kept = reserve(account.num_sub_entries.uint32 + sponsorships) + on_offer
+    return max(0, account.balance.int64 - kept)
+
+
 def describe(result: xdr.TransactionResult) -> str:
     bumped = result.result.inner_result_pair
     outcome = bumped.result.result if bumped else result.result

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from typing import Final
 
+from cachetools import TTLCache
 from stellar_sdk import scval
 
 from tollway.chains.cctp import Message
@@ -28,6 +29,10 @@ from tollway.messages.calls import Call, Proof
 PAUSE_AFTER_ERROR_SECONDS: Final = 0.25
 # A node whose latest ledger is older than this refuses `getHealth`, unless it is set otherwise.
 HEALTHY_LAG_SECONDS: Final = 30
+# Fees never drain an account to the stroop. Less than this is no use: it may not pay for a pull.
+LEAST_GAS_STROOPS: Final = 50_000
+# How long the other gas balances that came with one wait to be asked for.
+GAS_READ_SECONDS: Final = 1
 
 
 class StellarTreasury:
@@ -38,6 +43,9 @@ class StellarTreasury:
         self._clock = clock
         self._reader = HistoryReader(network, node)
         self._topic = scval.to_address(network.treasury).to_xdr()
+        self._unasked_gas: TTLCache[str, int] = TTLCache(
+            len(network.gas_addresses) + 2, GAS_READ_SECONDS
+        )
 
     async def check(self) -> None:
         network = self._network
@@ -125,8 +133,14 @@ class StellarTreasury:
         return None if transaction is None else calls.proof(self._network, transaction, call)
 
     async def gas_balance(self, address: str) -> int:
-        account = (await self._node.accounts([address])).get(address)
-        return account.balance if account else 0
+        # Callers go through all of our accounts in turn, and one request reads them all.
+        if (spendable := self._unasked_gas.pop(address, None)) is None:
+            names = list({address, self._network.treasury, *self._network.gas_addresses})
+            accounts = await self._node.accounts(names)
+            read = {name: accounts[name].spendable if name in accounts else 0 for name in names}
+            spendable = read.pop(address)
+            self._unasked_gas.update(read)
+        return spendable if spendable >= LEAST_GAS_STROOPS else 0
 
     async def head_time(self) -> float:
         return float((await self._node.span()).latest_ledger_close_time)

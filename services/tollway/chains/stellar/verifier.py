@@ -19,7 +19,7 @@ from tollway.chains.ports import (
     Terms,
     Unavailable,
 )
-from tollway.chains.stellar import addresses, calls, entries, errors, events, transactions
+from tollway.chains.stellar import addresses, calls, dry_runs, entries, errors, transactions
 from tollway.chains.stellar.node import MAX_KEYS, Node
 from tollway.chains.stellar.observer import Observer
 from tollway.chains.stellar.replies import LedgerSpan, Simulation, Transaction
@@ -78,7 +78,7 @@ class StellarVerifier:
         anchor = simulation.latest_ledger
         await self._check_expiration(Authorization.behind(payment).expiration, anchor, terms)
         if not simulation.error:
-            _check_simulation(self._network, simulation, payment)
+            dry_runs.check_pull(self._network, simulation, payment)
         elif submitted := await self._submitted_by_another(payment, simulation):
             anchor = submitted.ledger
         else:
@@ -169,11 +169,17 @@ class StellarVerifier:
         return answer.value.type != xdr.SCValType.SCV_VOID
 
     async def _read(self, *questions: transactions.Invocation) -> list[Simulation]:
-        return await asyncio.gather(*map(self._node.simulate, questions))
+        return await asyncio.gather(*map(self._read_one, questions))
+
+    async def _read_one(self, question: transactions.Invocation) -> Simulation:
+        answer = await self._node.simulate(question)
+        # "None" is also what a contract says of an entry that the node failed to read.
+        is_none = answer.value.type == xdr.SCValType.SCV_VOID
+        return await self._node.simulate(question) if is_none else answer
 
     async def _require_fresh(self, *ledgers: int | None) -> None:
         """Each answer may come from another backend, so the oldest of their ledgers decides."""
-        span = await self._node.span()
+        span = await self._node.newest_span()
         behind = max(0, span.latest_ledger - min(filter(None, ledgers)))
         age = self._clock().timestamp() - span.latest_ledger_close_time
         if age + behind * self._network.block_seconds > MAX_STATE_AGE_SECONDS:
@@ -243,27 +249,3 @@ def _room_in(line: xdr.TrustLineEntry | None, holder: str) -> int:
     if room <= 0:
         raise Refusal("trustline_full", f"the USDC trustline of {holder} is full", can_heal=True)
     return room
-
-
-def _check_simulation(network: StellarNetwork, simulation: Simulation, payment: Payment) -> None:
-    fee = simulation.resources.resource_fee.int64
-    if fee > network.max_pull_fee_stroops:
-        detail = f"the pull would cost {fee} stroops; the limit is {network.max_pull_fee_stroops}"
-        raise refuse("fee_exceeds_maximum", detail)
-    diagnostics = [xdr.DiagnosticEvent.from_xdr(text) for text in simulation.events or ()]
-    emitted = [d.event for d in diagnostics if d.event.type == xdr.ContractEventType.CONTRACT]
-    if not emitted:
-        raise refuse("no_transfer_events", "the call would transfer nothing")
-    if len(emitted) > 1:
-        raise refuse("multiple_transfers", "the call would do more than one transfer")
-    if events.contract_of(emitted[0]) != network.usdc:
-        raise refuse("event_wrong_asset", "the call would not move USDC")
-    moves = calls.usdc_moves(network, [events.Event.decode(emitted[0])])
-    if not moves or moves[0].kind != "transfer":
-        raise refuse("event_not_transfer", "the call would not be a transfer")
-    if moves[0].sender != payment.payer:
-        raise refuse("event_wrong_from", "the transfer would not come from the payer")
-    if not moves[0].reaches(payment.pay_to):
-        raise refuse("event_wrong_to", "the transfer would not go to payTo")
-    if moves[0].amount != payment.amount:
-        raise refuse("event_wrong_amount", "the transfer would be of another amount")

@@ -202,24 +202,27 @@ class Ledger:
             changes.put_account(payer)
         if source := changes.account(submission.source):
             source.seq_num = submission.inner.tx.seq_num
-            source.ext = _sequence_extension(self.state.latest, self.state.close_times[-1])
+            source.ext = _sequence_extension(source, self.state.latest, self.state.close_times[-1])
             changes.put_account(source)
         changes.commit()
         return fee
 
 
-def _sequence_extension(ledger: int, close_time: int) -> xdr.AccountEntryExt:
-    """The account extension that records when the sequence number was last set."""
+def _sequence_extension(
+    account: xdr.AccountEntry, ledger: int, close_time: int
+) -> xdr.AccountEntryExt:
+    """The account's extension, with a record of when the sequence number was last set."""
     when = xdr.AccountEntryExtensionV3(
         xdr.ExtensionPoint(0), xdr.Uint32(ledger), xdr.TimePoint(xdr.Uint64(close_time))
     )
-    sponsors = xdr.AccountEntryExtensionV2(
-        xdr.Uint32(0), xdr.Uint32(0), [], xdr.AccountEntryExtensionV2Ext(3, when)
+    none = xdr.Liabilities(xdr.Int64(0), xdr.Int64(0))
+    first = account.ext.v1 or xdr.AccountEntryExtensionV1(none, xdr.AccountEntryExtensionV1Ext(0))
+    second = first.ext.v2 or xdr.AccountEntryExtensionV2(
+        xdr.Uint32(0), xdr.Uint32(0), [], xdr.AccountEntryExtensionV2Ext(0)
     )
-    liabilities = xdr.AccountEntryExtensionV1(
-        xdr.Liabilities(xdr.Int64(0), xdr.Int64(0)), xdr.AccountEntryExtensionV1Ext(2, sponsors)
-    )
-    return xdr.AccountEntryExt(1, liabilities)
+    second.ext = xdr.AccountEntryExtensionV2Ext(3, when)
+    first.ext = xdr.AccountEntryExtensionV1Ext(2, second)
+    return xdr.AccountEntryExt(1, first)
 
 
 def _result(

@@ -8,19 +8,18 @@ from typing import Annotated, Any, Final, Literal
 
 import msgspec
 from msgspec import Meta, Struct
-from stellar_sdk import scval, xdr
+from stellar_sdk import xdr
 
 from tollway.chains.stellar.transactions import BASE_RESERVE, MIN_BID
 from tollway.devnet.rpc_server import MethodError
 from tollway.devnet.stellar import configuration
 from tollway.devnet.stellar.admission import Submission
 from tollway.devnet.stellar.cctp import MIN_FEE_SCALE
-from tollway.devnet.stellar.host import Credentials, Host, HostError, event
+from tollway.devnet.stellar.host import Credentials
 from tollway.devnet.stellar.ledger import AppliedTransaction, EmittedEvent, Ledger
-from tollway.devnet.stellar.operations import resource_fee
-from tollway.devnet.stellar.store import Changes
+from tollway.devnet.stellar.node_settings import PROTOCOL, NodeSettings
+from tollway.devnet.stellar.simulation import simulate
 
-PROTOCOL: Final = 27
 SCAN_LEDGERS: Final = 10_000
 DEFAULT_EVENTS: Final = 100
 DEFAULT_TRANSACTIONS: Final = 50
@@ -32,6 +31,8 @@ INVALID_PARAMS: Final = -32602
 BEHIND: Final = "model_behind"
 # Another: it sets at once what only Circle can, in CCTP's contracts and as USDC's issuer.
 AS_CIRCLE: Final = "model_asCircle"
+# And one that takes `NodeSettings`, by which it answers from then on.
+ACT_AS: Final = "model_actAs"
 
 Json = dict[str, Any]
 _Pattern = Annotated[list[str], Meta(max_length=5)]
@@ -70,7 +71,7 @@ class _Filter(Params, frozen=True):
 
 class _EventPagination(Params, frozen=True):
     cursor: Annotated[str, Meta(pattern=r"^(\d{1,19}-\d{1,10})?$")] | None = None
-    limit: Annotated[int, Meta(ge=0, le=10_000)] | None = None
+    limit: Annotated[int, Meta(ge=0)] | None = None
 
 
 class _EventSearch(Params, frozen=True):
@@ -82,7 +83,7 @@ class _EventSearch(Params, frozen=True):
 
 class _TransactionPagination(Params, frozen=True):
     cursor: Annotated[str, Meta(pattern=r"^\d{0,19}$")] | None = None
-    limit: Annotated[int, Meta(ge=0, le=200)] | None = None
+    limit: Annotated[int, Meta(ge=0)] | None = None
 
 
 class _TransactionSearch(Params, frozen=True):
@@ -127,8 +128,9 @@ class Methods:
         self._ledger = ledger
         self._state = ledger.state
         self._block_seconds = block_seconds
+        self._node = NodeSettings()
         self._state.entries |= configuration.settings(block_seconds)
-        self._methods: dict[str, tuple[type[Params], Callable[[Any], Json]]] = {
+        self._methods: dict[str, tuple[type[Struct], Callable[[Any], Json]]] = {
             "getEvents": (_EventSearch, self._events),
             "getFeeStats": (Params, self._fee_stats),
             "getHealth": (Params, self._health),
@@ -142,6 +144,7 @@ class Methods:
             "simulateTransaction": (_Envelope, self._simulate),
             BEHIND: (_Behind, self._behind),
             AS_CIRCLE: (_AsCircle, self._as_circle),
+            ACT_AS: (NodeSettings, self._act_as),
         }
 
     def call(self, method: str, params: Any) -> Json:
@@ -156,7 +159,12 @@ class Methods:
 
     def _behind(self, params: _Behind) -> Json:
         earlier = Methods(self._ledger.behind(params.ledgers), self._block_seconds)
+        earlier._node = self._node
         return earlier.call(params.method, params.params)
+
+    def _act_as(self, node: NodeSettings) -> Json:
+        self._node = node
+        return {}
 
     def _as_circle(self, params: _AsCircle) -> Json:
         changes = self._ledger.changes()
@@ -189,14 +197,18 @@ class Methods:
         }
 
     def _health(self, _: Params) -> Json:
-        return {"status": "healthy", "ledgerRetentionWindow": self._ledger.retention} | self._span()
+        span = self._span()
+        if not self._node.is_from(27, 1):
+            del span["latestLedgerCloseTime"], span["oldestLedgerCloseTime"]
+        return {"status": "healthy", "ledgerRetentionWindow": self._ledger.retention} | span
 
     def _network(self, _: Params) -> Json:
-        return {"passphrase": self._ledger.passphrase, "protocolVersion": PROTOCOL}
+        return {"passphrase": self._ledger.passphrase, "protocolVersion": self._node.protocol}
 
     def _version(self, _: Params) -> Json:
         unknown = dict.fromkeys(("commitHash", "buildTimestamp", "captiveCoreVersion"), "")
-        return {"version": "tollway-model", "protocolVersion": PROTOCOL} | unknown
+        version = f"{self._node.version}-tollway-model"
+        return {"version": version, "protocolVersion": self._node.protocol} | unknown
 
     def _fee_stats(self, _: Params) -> Json:
         names = ["max", "min", "mode", *(f"p{n}" for n in (*range(10, 100, 10), 95, 99))]
@@ -263,6 +275,7 @@ class Methods:
 
     def _transactions(self, params: _TransactionSearch) -> Json:
         state, page = self._state, params.pagination or _TransactionPagination()
+        _require_limit(page.limit, self._node.max_transactions_limit, INVALID_REQUEST)
         if bool(page.cursor) == bool(params.start_ledger):
             raise MethodError(INVALID_REQUEST, "give either a ledger or a cursor")
         place = int(page.cursor or 0)
@@ -294,34 +307,18 @@ class Methods:
         }
 
     def _simulate(self, params: _Envelope) -> Json:
-        submission, reply = self._decode(params), {"latestLedger": self._state.latest}
-        operations = submission.inner.tx.operations
-        if len(operations) != 1 or not (invoke := operations[0].body.invoke_host_function_op):
-            return reply | {"error": "Transaction must hold one Soroban operation"}
-        if submission.inner.tx.memo.type != xdr.MemoType.MEMO_NONE:
-            return reply | {"error": "Soroban transactions do not support memos"}
-        record = None
-        if not invoke.auth and params.auth_mode != "enforce":
-            record = Credentials.SOROBAN_CREDENTIALS_ADDRESS
-            if params.use_upgraded_auth:
-                record = Credentials.SOROBAN_CREDENTIALS_ADDRESS_V2
-        source, call = submission.source_of(operations[0]), invoke.host_function.invoke_contract
-        host = Host(self._ledger.changes(), self._ledger.passphrase, source, invoke.auth, record)
-        try:
-            value = self._ledger.operations.invoke(host, call)
-        except HostError as error:
-            return reply | {"error": str(error)}
-        events = [event(None, [scval.to_symbol("fn_call")], scval.to_void()), *host.events]
-        auth = [entry.to_xdr() for entry in host.recorded or invoke.auth]
-        return reply | {
-            "transactionData": _resources(host.changes, resource_fee(call)).to_xdr(),
-            "minResourceFee": str(resource_fee(call)),
-            "results": [{"auth": auth, "xdr": value.to_xdr()}],
-            "events": [xdr.DiagnosticEvent(True, each).to_xdr() for each in events],
-        }
+        record: Credentials | None = Credentials.SOROBAN_CREDENTIALS_ADDRESS
+        if params.auth_mode == "enforce":
+            record = None
+        elif params.use_upgraded_auth and self._node.is_from(27, 1):
+            record = Credentials.SOROBAN_CREDENTIALS_ADDRESS_V2
+        debug = self._node.preflight_enable_debug
+        reply = simulate(self._ledger, self._decode(params), record, debug=debug)
+        return reply | {"latestLedger": self._state.latest}
 
     def _events(self, params: _EventSearch) -> Json:
         state, page = self._state, params.pagination or _EventPagination()
+        _require_limit(page.limit, self._node.max_events_limit, INVALID_PARAMS)
         if bool(page.cursor) == bool(params.start_ledger) or (page.cursor and params.end_ledger):
             raise MethodError(INVALID_PARAMS, "give either a ledger range or a cursor")
         start = _position_after(page.cursor) if page.cursor else (params.start_ledger or 0, 0, 0, 0)
@@ -358,6 +355,11 @@ class Methods:
         }
 
 
+def _require_limit(limit: int | None, most: int, code: int) -> None:
+    if limit and limit > most:
+        raise MethodError(code, f"limit must not exceed {most}")
+
+
 def _details(applied: AppliedTransaction) -> Json:
     return {
         "status": "SUCCESS" if applied.succeeded else "FAILED",
@@ -369,17 +371,6 @@ def _details(applied: AppliedTransaction) -> Json:
         "events": {"transactionEventsXdr": [], "contractEventsXdr": applied.events},
         "ledger": applied.ledger,
     }
-
-
-def _resources(changes: Changes, fee: int) -> xdr.SorobanTransactionData:
-    footprint = xdr.LedgerFootprint(
-        [xdr.LedgerKey.from_xdr(key) for key in sorted(changes.read - changes.written.keys())],
-        [xdr.LedgerKey.from_xdr(key) for key in changes.written],
-    )
-    resources = xdr.SorobanResources(
-        footprint, xdr.Uint32(800_000), xdr.Uint32(400), xdr.Uint32(400)
-    )
-    return xdr.SorobanTransactionData(xdr.SorobanTransactionDataExt(0), resources, xdr.Int64(fee))
 
 
 def _header(sequence: int, close_time: int) -> xdr.LedgerHeader:

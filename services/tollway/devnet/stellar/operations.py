@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from stellar_sdk import Address, Asset, MuxedAccount, StrKey, xdr
 
-from tollway.chains.stellar import addresses, entries
+from tollway.chains.stellar import addresses, entries, transactions
 from tollway.chains.stellar.transactions import BASE_RESERVE, reserve
 from tollway.devnet.stellar import usdc
 from tollway.devnet.stellar.cctp import Cctp
@@ -33,7 +33,7 @@ def resource_fee(call: xdr.InvokeContractArgs | None) -> int:
 
 
 def spendable(account: xdr.AccountEntry) -> int:
-    return account.balance.int64 - reserve(account.num_sub_entries.uint32)
+    return transactions.spendable(account)
 
 
 def _result(kind: xdr.OperationType, **result: Any) -> xdr.OperationResult:

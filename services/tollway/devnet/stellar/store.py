@@ -1,5 +1,7 @@
 """Ledger entries, and changes to them that can be thrown away."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 from msgspec.structs import replace
 from stellar_sdk import Asset, xdr
@@ -66,6 +68,14 @@ class Changes:
             elif old:
                 changes.append(_Change(_Kind.LEDGER_ENTRY_REMOVED, removed=key))
         return changes
+
+    def differences(self) -> Iterator[tuple[str, xdr.LedgerEntry | None, xdr.LedgerEntry | None]]:
+        """Each written entry's key, and its old and new state. Call it before `commit`."""
+        for name, new in self.written.items():
+            old = self._stored.get(name)
+            old = old if old and (old.live_until or self.ledger) >= self.ledger else None
+            before, after = (_as_ledger_entry(each) if each else None for each in (old, new))
+            yield name, before, after
 
     def commit(self) -> None:
         for name, entry in self.written.items():

@@ -143,7 +143,7 @@ class Token:
         return line
 
     def _balance_key(self, holder: str) -> xdr.LedgerKey:
-        return entries.contract_data(self.id, scval.to_enum("Balance", scval.to_address(holder)))
+        return entries.contract_balance(self.id, holder)
 
     def _emit(self, host: Host, name: str, parties: list[str], data: xdr.SCVal) -> None:
         host.emit(self.id, name, [*map(scval.to_address, parties), self._name], data)
