@@ -10,6 +10,7 @@ import aiohttp
 import asyncpg
 
 from tests.support.hostile.provider import hostile_provider
+from tests.support.metered import metered_provider
 from tests.support.rpc_proxy import rpc_proxy
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.families import BY_NAMESPACE
@@ -228,22 +229,27 @@ class World:
 
 
 @asynccontextmanager
-async def open_world(folder, *, settings=QUICK, proxied=False, hostile_seed=None, **options):
+async def open_world(
+    folder, *, settings=QUICK, proxied=False, hostile_seed=None, plan=None, **options
+):
     """`settings` is merged into the configuration, and may be a function of it.
 
-    With `hostile_seed`, each proxy is a hostile provider. Other options are the stack's.
+    With `hostile_seed`, each proxy is a hostile provider, and with `plan` a metered one. Other
+    options are the stack's.
     """
     async with AsyncExitStack() as exits:
         proxies = {}
 
         def proxy_for(network, url):
+            if plan is not None:
+                return metered_provider(url, plan)
             if hostile_seed is None:
                 return rpc_proxy(url)
             family = BY_NAMESPACE[network.partition(":")[0]].__struct_config__.tag
             return hostile_provider(family, url, f"{hostile_seed}:{network}")
 
         async def configure(config):
-            has_proxies = proxied or hostile_seed is not None
+            has_proxies = proxied or hostile_seed is not None or plan is not None
             for network, table in config["networks"].items() if has_proxies else ():
                 proxy = proxy_for(network, table["rpcUrls"][0])
                 proxies[network] = await exits.enter_async_context(proxy)

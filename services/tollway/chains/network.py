@@ -11,6 +11,7 @@ SecretRef = NewType("SecretRef", str)
 Count = Annotated[int, Meta(ge=1)]
 Units = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Seconds = Annotated[float, Meta(gt=0, le=10**9)]
+CallRate = Annotated[float, Meta(ge=0.2, le=10**6)]
 
 
 class Section(Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
@@ -25,6 +26,10 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
     # Tried in order. An entry may be a secret reference, since providers put keys in URLs.
     rpc_urls: Annotated[tuple[str, ...], Meta(min_length=1)]
     rpc_timeout_seconds: Seconds = 5
+    # A plan's limits, where they are known in advance. Lower ones are learned from its refusals.
+    rpc_batch_size: Annotated[int, Meta(ge=1, le=1000)] = 100
+    rpc_calls_per_second: CallRate | None = None
+    rpc_method_calls_per_second: dict[str, CallRate] = {}
     block_seconds: Seconds
 
     usdc: str

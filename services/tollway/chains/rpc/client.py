@@ -2,52 +2,31 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from copy import copy
 from time import monotonic
 from typing import Any, Final, TypeVar, cast
 
 import aiohttp
 import msgspec
+from msgspec.structs import replace
 from prometheus_client import Counter
 
 from tollway.chains.ports import Misconfigured, Unavailable
-from tollway.chains.rpc.diagnosis import Trouble, diagnose
+from tollway.chains.rpc.diagnosis import Trouble
+from tollway.chains.rpc.errors import RpcError, Throttled
+from tollway.chains.rpc.limits import SizeLimit, StatedLimits
+from tollway.chains.rpc.provider import Channel, Provider, provider_of
+from tollway.chains.rpc.throttle import HISTORY, MONEY
+from tollway.chains.rpc.wire import Request
 
-# Providers cap a batch, commonly at 100 requests.
-MAX_BATCH: Final = 100
 # A node that has lost its backend answers promptly, with an error for everything.
 MAX_ERRORS_IN_A_ROW: Final = 5
+# How long a batch waits for a throttled URL while another has not been tried.
+PATIENCE_WITH_A_SPARE_SECONDS: Final = 1
 
-CALLS = Counter("tollway_rpc_calls", "JSON-RPC calls made", ["network", "method"])
 FAILURES = Counter("tollway_rpc_failures", "Requests that a node did not answer", ["network"])
 
-Request = tuple[str, Any]
 _Shape = TypeVar("_Shape")
-
-
-class RpcError(Unavailable):
-    """A node's error reply. Unless the caller knows what it means, it proves nothing."""
-
-    def __init__(self, code: int, message: str, data: Any = None) -> None:
-        super().__init__(f"the node answered {code}: {message}")
-        self.code = code
-        self.message = message
-        self.data = data
-        self.kind = diagnose(code, message, data).kind
-
-
-class _Error(msgspec.Struct):
-    code: int = 0
-    message: str = ""
-    data: Any = None
-
-
-class _Reply(msgspec.Struct):
-    id: int | None = None
-    result: Any = None
-    error: _Error | None = None
-
-
-_decode: Final = msgspec.json.Decoder(_Reply | list[_Reply]).decode
 
 
 class JsonRpc:
@@ -63,32 +42,56 @@ class JsonRpc:
         urls: Sequence[str],
         timeout_seconds: float,
         check: Callable[["JsonRpc"], Awaitable[None]] | None = None,
+        stated: StatedLimits | None = None,
     ) -> None:
-        self._http = http
         self._network = network
-        self._urls = urls
-        self._timeout_seconds = timeout_seconds
-        self._timeout = aiohttp.ClientTimeout(total=timeout_seconds)
+        self._channel = Channel(http, aiohttp.ClientTimeout(total=timeout_seconds), MONEY)
+        self._providers = [provider_of(http, network, u, stated or StatedLimits()) for u in urls]
         self._check = check
-        self._passed: set[str] = set()
+        self._passed: set[Provider] = set()
         self._current = 0
         self._errors_in_a_row = 0
 
     def each(self) -> list["JsonRpc"]:
-        """One client per URL, for questions that every node must answer alike."""
-        return [
-            JsonRpc(self._http, self._network, [url], self._timeout_seconds) for url in self._urls
-        ]
+        """One client per URL, for questions that every node must answer alike. None is checked."""
+        nodes = self.each_checked()
+        for node in nodes:
+            node._check = None
+        return nodes
+
+    def each_checked(self) -> list["JsonRpc"]:
+        """One client per URL, which uses its node only once that has passed the check."""
+        nodes = [copy(self) for _ in self._providers]
+        for node, provider in zip(nodes, self._providers, strict=True):
+            node._providers, node._current = [provider], 0
+        return nodes
 
     def pinned(self) -> "JsonRpc":
         """The current node alone, for answers that prove something only if one node gave all."""
-        node = self.each()[self._current]
-        node._check, node._passed = self._check, self._passed
-        return node
+        return self.each_checked()[self._current]
+
+    def for_history(self) -> "JsonRpc":
+        """A client whose calls give way, under a rate limit, to those that move money."""
+        client = copy(self)
+        client._channel = replace(self._channel, urgency=HISTORY)
+        return client
+
+    @property
+    def is_rate_limited(self) -> bool:
+        """Whether calls are scarce now, so that polling should be too."""
+        return self._providers[self._current].throttle.is_limited
+
+    @property
+    def is_for_history(self) -> bool:
+        return self._channel.urgency is HISTORY
+
+    def page_limit(self, method: str, most: int) -> SizeLimit:
+        """What this process has learned of how much one such call may ask the current node for."""
+        return self._providers[self._current].page_limit(method, most)
 
     def move_on(self) -> None:
         """Leaves a node that answers but is not keeping up."""
-        self._current = (self._current + 1) % len(self._urls)
+        self._current = (self._current + 1) % len(self._providers)
         self._errors_in_a_row = 0
 
     async def call(self, method: str, params: Any = ()) -> Any:
@@ -98,63 +101,56 @@ class JsonRpc:
         return result
 
     async def batch(self, requests: Sequence[Request]) -> list[Any]:
-        """The results in order, with an `RpcError` in the place of each that failed."""
-        results: list[Any] = []
-        for start in range(0, len(requests), MAX_BATCH):
-            results += await self._with_failover(requests[start : start + MAX_BATCH])
-        return results
+        """The results in order, with an `RpcError` in the place of each that failed.
 
-    async def _with_failover(self, requests: Sequence[Request]) -> list[Any]:
-        first, problem = self._current, ""
-        for offset in range(len(self._urls)):
-            index = (first + offset) % len(self._urls)
+        One URL gives them all, in as many requests as its limits call for.
+        """
+        if not requests:
+            return []
+        count, problem = len(self._providers), ""
+        hurried = replace(self._channel.urgency, patience_seconds=PATIENCE_WITH_A_SPARE_SECONDS)
+        channel = replace(self._channel, urgency=hurried) if count > 1 else self._channel
+        tries = [((self._current + offset) % count, channel) for offset in range(count)]
+        for position, (index, channel) in enumerate(tries):
             try:
                 await self._check_once(index)
-                results = await self._post(self._urls[index], requests)
+                results = await self._providers[index].ask(channel, requests)
             except Misconfigured:
                 problem = "one does not fit the settings: run `tollway check`"
             except Unavailable as error:
                 problem = str(error)
-            except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
-                problem = type(error).__name__
+                if isinstance(error, Throttled) and len(tries) == count > 1:
+                    # If no other answers either, this is the one to wait for.
+                    tries.append((index, self._channel))
             else:
-                if offset:
+                if position:
                     self._current = index
                 self._count_errors(results)
                 return results
             FAILURES.labels(self._network).inc()
         raise Unavailable(f"no node of {self._network} answered ({problem})")
 
+    async def once(self, requests: Sequence[Request]) -> list[Any]:
+        """As `batch`, but in one request that is neither paced nor repeated, to show the limits.
+
+        Raises the `RpcError` with which the current node refuses the request as a whole.
+        """
+        reply = await self._providers[self._current].post(self._channel, requests)
+        if isinstance(reply, RpcError):
+            raise reply
+        left_out = RpcError(0, "the batch is too large: its reply leaves this call out")
+        return [reply.get(number, left_out) for number in range(len(requests))]
+
     async def _check_once(self, index: int) -> None:
-        if self._check and self._urls[index] not in self._passed:
+        if self._check and self._providers[index] not in self._passed:
             await self._check(self.each()[index])
-            self._passed.add(self._urls[index])
+            self._passed.add(self._providers[index])
 
     def _count_errors(self, results: Sequence[Any]) -> None:
-        # An error with data is the chain's own answer, such as a revert.
-        useless = all(isinstance(each, RpcError) and each.data is None for each in results)
+        useless = all(isinstance(each, RpcError) and not _is_chains_own(each) for each in results)
         self._errors_in_a_row = self._errors_in_a_row + 1 if useless else 0
         if self._errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
             self.move_on()
-
-    async def _post(self, url: str, requests: Sequence[Request]) -> list[Any]:
-        calls = []
-        for number, (method, params) in enumerate(requests):
-            CALLS.labels(self._network, method).inc()
-            calls.append({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
-        async with self._http.post(
-            url,
-            data=msgspec.json.encode(calls if len(calls) > 1 else calls[0]),
-            headers={"Content-Type": "application/json"},
-            timeout=self._timeout,
-        ) as response:
-            if response.status not in (200, 400):
-                raise Unavailable(f"HTTP {response.status}")
-            decoded = _decode(await response.read())
-        replies = {r.id: r for r in (decoded if isinstance(decoded, list) else [decoded])}
-        if replies.keys() != set(range(len(requests))):
-            raise Unavailable("the reply does not match the request")
-        return [_outcome(replies[number]) for number in range(len(requests))]
 
 
 class StallWatch:
@@ -192,9 +188,8 @@ async def check_each(checks: Iterable[Awaitable[None]]) -> None:
         raise problems[0]
 
 
-def _outcome(reply: _Reply) -> Any:
-    if (error := reply.error) is None:
-        return reply.result
-    if diagnose(error.code, error.message, error.data).kind is Trouble.RATE:
-        raise RpcError(error.code, error.message)
-    return RpcError(error.code, error.message, error.data)
+def _is_chains_own(error: RpcError) -> bool:
+    """Whether the error shows a node at work, as a revert does."""
+    return error.kind in (Trouble.REVERT, Trouble.RANGE) or (
+        error.kind is Trouble.OTHER and error.data is not None
+    )
