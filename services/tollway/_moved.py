@@ -215,6 +215,7 @@ NAMES: Final[dict[str, str]] = {
     "gateway.overload:GATE_WAIT_SECONDS": "QUEUE_WAIT_SECONDS",
     "gateway.overload:Gate": "ConcurrencyLimit",
     "gateway.paging:position": "parse_cursor",
+    "chains.evm.logs:WIDEN_AFTER": "_retired.evm:WIDEN_AFTER",
     "chains.rpc:THROTTLED": "chains.rpc.diagnosis:THROTTLED",
     "gateway.payments:HALT_FRESH_SECONDS": "gateway.settle.treasuries:HALT_FRESH_SECONDS",
     "gateway.payments:RATES_FRESH_SECONDS": "gateway.settle.routes:RATES_FRESH_SECONDS",

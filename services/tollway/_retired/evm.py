@@ -4,6 +4,8 @@ from tollway.chains.evm.schemes.exact.authorization import Authorization
 from tollway.chains.evm.transactions import Unsigned
 from tollway.chains.evm.usdc import Usdc
 
+WIDEN_AFTER = 16
+
 
 class Key:
     def __init__(self, secret: str) -> None:

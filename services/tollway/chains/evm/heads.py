@@ -17,6 +17,8 @@ from tollway.chains.rpc import StallWatch
 from tollway.clock import Clock
 
 LONGEST_WAIT_SECONDS: Final = 2
+# Under a rate limit, the calls are better spent on payments.
+POLL_SECONDS_WHEN_LIMITED: Final = 1
 # A node is left when it shows no new block for this many block times, or seconds if that is more.
 STALLED_AFTER: Final = 5
 # It is also left when its newest block is this old.
@@ -51,6 +53,7 @@ class Heads:
         self._last_tips: Tips | None = None
         self._tagged_final: FIFOCache[str, Block] = FIFOCache(REMEMBERED_FINAL_BLOCKS)
         self._announced = -1
+        self._polled_at = 0.0
         self._stalls = StallWatch()
 
     async def latest(self, max_age_seconds: float = 0) -> Block:
@@ -89,6 +92,9 @@ class Heads:
     async def _poll(self) -> None:
         deadline, height = monotonic() + LONGEST_WAIT_SECONDS, self._announced
         while monotonic() < deadline:
+            if self._node.rpc.is_rate_limited:
+                await asyncio.sleep(self._polled_at + POLL_SECONDS_WHEN_LIMITED - monotonic())
+            self._polled_at = monotonic()
             with suppress(Unavailable):
                 height = await self._node.height()
             if height > self._announced:

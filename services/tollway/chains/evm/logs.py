@@ -1,18 +1,20 @@
 """Reads logs in ranges that the node accepts."""
 
-import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from time import monotonic
 from typing import Any, Final
 
 from tollway.chains.evm.node import Block, Log, Node, NodeBehind
 from tollway.chains.ports import Unavailable
+from tollway.chains.rpc import RpcError
+from tollway.chains.rpc.diagnosis import Trouble
+from tollway.chains.rpc.errors import Throttled
 
 # A page with more logs than this makes the next one narrower.
 CROWDED: Final = 5000
-# After this many full pages in a row, a wider one is tried again.
-WIDEN_AFTER: Final = 16
-
-_TOO_WIDE: Final = re.compile(r"range|results|size|too (large|wide|many (blocks|logs))|413", re.I)
+# Where a node allows only short ranges, so many of them make one page.
+RANGES_PER_PAGE: Final = 16
 
 Filters = Sequence[Mapping[str, Any]]
 
@@ -31,28 +33,48 @@ def log_filter(contract: str, *topics: bytes | Sequence[bytes] | None) -> dict[s
 class LogReader:
     def __init__(self, node: Node, widest_span: int) -> None:
         self._node = node
-        self._widest = self._span = widest_span
-        self._full_pages = 0
+        self._widest = widest_span
 
     async def page(
         self, filters: Filters, blocks: range, under: Block, *, from_end: bool = False
     ) -> tuple[range, list[Log]]:
         """The part of `blocks` that one request could cover, and the logs in it."""
+        limit = self._node.rpc.page_limit("eth_getLogs", self._widest)
         while blocks:
-            part = blocks[-self._span :] if from_end else blocks[: self._span]
+            span = limit.size(monotonic())
+            part = blocks[-span:] if from_end else blocks[:span]
             try:
                 logs = await self._node.logs(filters, part, under)
-            except NodeBehind:
+            except (NodeBehind, Throttled):
                 raise
             except Unavailable as error:
-                # A timeout may be about the range too, so any failure narrows the next try.
-                self._narrow(len(part))
-                if len(part) == 1 or not _TOO_WIDE.search(str(error)):
+                # A timeout, or words that we do not know, may be about the range too.
+                refusal = error if isinstance(error, RpcError) else None
+                named = refusal.limit if refusal and refusal.kind is Trouble.RANGE else None
+                if len(part) > 1:
+                    limit.note_refusal(len(part), named, monotonic())
+                elif refusal:
+                    limit.forget()
+                if len(part) == 1 or not refusal:
                     raise
             else:
-                self._adapt(len(part), len(logs))
+                if len(logs) > CROWDED and len(part) > 1:
+                    limit.note_refusal(len(part), None, monotonic())
+                else:
+                    limit.note_pass(len(part))
                 return part, logs
         return blocks, []
+
+    async def pages(self, filters: Filters, blocks: range, under: Block) -> tuple[range, list[Log]]:
+        """As `page`, over several requests. One that fails ends it, and loses nothing before it."""
+        read, logs = await self.page(filters, blocks, under)
+        with suppress(Unavailable):
+            for _ in range(RANGES_PER_PAGE - 1):
+                if len(logs) > CROWDED or not (rest := blocks[len(read) : self._widest]):
+                    break
+                part, found = await self.page(filters, rest, under)
+                read, logs = blocks[: len(read) + len(part)], logs + found
+        return read, logs
 
     async def whole(self, filters: Filters, blocks: range, under: Block) -> list[Log]:
         logs: list[Log] = []
@@ -61,14 +83,3 @@ class LogReader:
             logs += found
             blocks = blocks[len(part) :]
         return logs
-
-    def _narrow(self, width: int) -> None:
-        self._span, self._full_pages = max(1, width // 2), 0
-
-    def _adapt(self, width: int, logs: int) -> None:
-        if logs > CROWDED:
-            self._narrow(width)
-        elif width == self._span:
-            self._full_pages += 1
-            if self._full_pages >= WIDEN_AFTER:
-                self._span, self._full_pages = min(self._widest, 2 * width), 0

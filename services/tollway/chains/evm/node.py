@@ -2,10 +2,9 @@
 
 A node that lags answers "nothing" where it should say "I do not know". So a question whose empty
 answer matters is asked `under` a block, and counts only if the node shows that block in the same
-request.
+batch.
 """
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Final, Self, TypeVar
 
@@ -15,20 +14,26 @@ from msgspec import Struct
 from tollway.chains.evm import addresses
 from tollway.chains.ports import Unavailable
 from tollway.chains.rpc import MAX_BATCH, JsonRpc, Request, RpcError, read
+from tollway.chains.rpc.diagnosis import Trouble, revert_data
 
 T = TypeVar("T")
 
 _ERROR_STRING: Final = "0x08c379a0"
-_EXECUTION_FAILED: Final = re.compile(
-    r"revert|out ?of ?gas|gas required exceeds|intrinsic gas|invalid opcode|evm error", re.I
-)
-_NO_SUCH_BLOCK: Final = re.compile(
-    r"(header|block)[ \w]* not found|unknown block|block ahead of", re.I
-)
+_NEWEST: Final = ("latest", "pending")
+# Of a node that is up, and has the block. Providers word a lack of old state in many ways.
+_LACKS_STATE: Final = (Trouble.PRUNED, Trouble.DENIED, Trouble.UNSUPPORTED, Trouble.OTHER)
 
 
 class NodeBehind(Unavailable):
     """The node lacks a block that we have seen, or has another in its place."""
+
+
+class StatePruned(RpcError):
+    """The node does not give the state of a block that was asked for by its number or hash."""
+
+    def __init__(self, error: RpcError) -> None:
+        super().__init__(error.code, error.message, error.data, error.status)
+        self.kind = Trouble.PRUNED
 
 
 class Reverted(Exception):
@@ -147,18 +152,18 @@ At = str | int | Block | BlockHash
 
 class Node:
     def __init__(self, rpc: JsonRpc) -> None:
-        self._rpc = rpc
+        self.rpc = rpc
 
     def move_on(self) -> None:
-        self._rpc.move_on()
+        self.rpc.move_on()
 
     # Blocks
 
     async def chain_id(self) -> int:
-        return _read(await self._rpc.call("eth_chainId"), Quantity)
+        return _read(await self.rpc.call("eth_chainId"), Quantity)
 
     async def height(self) -> int:
-        return _read(await self._rpc.call("eth_blockNumber"), Quantity)
+        return _read(await self.rpc.call("eth_blockNumber"), Quantity)
 
     async def block(self, at: str | int, under: Block | None = None) -> Block:
         [reply] = await self._ask([_block(at)], under)
@@ -169,7 +174,7 @@ class Node:
 
     async def blocks_it_has(self, numbers: Iterable[int]) -> list[Block]:
         """The blocks that the node has at these heights, on whichever fork it is."""
-        replies = await self._rpc.batch([_block(number) for number in numbers])
+        replies = await self.rpc.batch([_block(number) for number in numbers])
         return _read([reply for reply in replies if isinstance(reply, dict)], list[Block])
 
     async def hashes(self, numbers: Iterable[int], under: Block) -> dict[int, str]:
@@ -239,7 +244,7 @@ class Node:
     async def send(self, raws: Sequence[bytes]) -> list[str | None]:
         """Broadcasts the transactions. Returns the node's complaint about each, or None."""
         requests = [("eth_sendRawTransaction", ["0x" + raw.hex()]) for raw in raws]
-        replies = await self._rpc.batch(requests)
+        replies = await self.rpc.batch(requests)
         return [reply.message if isinstance(reply, RpcError) else None for reply in replies]
 
     # State
@@ -255,10 +260,10 @@ class Node:
         return await self._per_account("eth_getBalance", accounts, "latest")
 
     async def has_code(self, account: str) -> bool:
-        return bool(_read(await self._rpc.call("eth_getCode", [account, "latest"]), Data))
+        return bool(_read(await self.rpc.call("eth_getCode", [account, "latest"]), Data))
 
     async def tip(self) -> int:
-        return _read(await self._rpc.call("eth_maxPriorityFeePerGas"), Quantity)
+        return _read(await self.rpc.call("eth_maxPriorityFeePerGas"), Quantity)
 
     async def view(self, question: Invocation, at: At = "latest") -> int:
         """The answer of a contract function that returns one word."""
@@ -266,16 +271,18 @@ class Node:
 
     async def views(self, questions: Sequence[Invocation], at: At = "latest") -> list[int]:
         """The one-word answers of several contract functions, read in one batch."""
-        replies = await self._ask([("eth_call", [each.wire(), _at(at)]) for each in questions])
+        replies = await self._state([("eth_call", [q.wire(), _at(at)]) for q in questions], at)
         answers = _read(replies, list[Data])
         for question, answer in zip(questions, answers, strict=True):
             if len(answer) != 32:
-                raise Unavailable(f"the node knows no contract at {question.to}")
+                why = f"the node knows no contract at {question.to}"
+                # Erigon 2 takes the state that it has pruned for empty.
+                raise Unavailable(why) if at in _NEWEST else StatePruned(RpcError(0, why))
         return list(map(int.from_bytes, answers))
 
     # Dry runs. Each raises `Reverted`.
 
-    async def run(self, call: Invocation, sender: str | None, gas: int) -> bytes:
+    async def run(self, call: Invocation, sender: str | None, gas: int | None) -> bytes:
         return _read(await self._execute("eth_call", [call.wire(sender, gas), "latest"]), Data)
 
     async def estimate(
@@ -295,32 +302,41 @@ class Node:
 
     async def _execute(self, method: str, params: list[Any]) -> object:
         try:
-            return await self._rpc.call(method, params)
+            return await self.rpc.call(method, params)
         except RpcError as error:
-            if reason := revert_text(error.data):
+            data = revert_data(error.message, error.data) or b""
+            if reason := revert_text("0x" + data.hex()):
                 raise Reverted(reason) from None
-            if error.code == 3 or _EXECUTION_FAILED.search(error.message):
+            if error.kind is Trouble.REVERT:
                 raise Reverted(error.message.removeprefix("execution reverted: ")) from None
             raise
 
     async def _per_account(self, method: str, accounts: Sequence[str], at: At) -> dict[str, int]:
-        replies = await self._ask([(method, [account, _at(at)]) for account in accounts])
+        replies = await self._state([(method, [account, _at(at)]) for account in accounts], at)
         return dict(zip(accounts, _read(replies, list[Quantity]), strict=True))
+
+    async def _state(self, requests: Sequence[Request], at: At) -> list[Any]:
+        try:
+            return await self._ask(requests)
+        except RpcError as error:
+            if at in _NEWEST or error.kind not in _LACKS_STATE:
+                raise
+            raise StatePruned(error) from None
 
     async def _ask(self, requests: Sequence[Request], under: Block | None = None) -> list[Any]:
         answers = []
         witness = [_block(under.number)] if under else []
         size = MAX_BATCH - len(witness)
         for start in range(0, len(requests), size):
-            replies = await self._rpc.batch([*witness, *requests[start : start + size]])
-            if under and not _is_block(replies.pop(0), under):
-                raise NodeBehind(f"the node does not have block {under.number} as we saw it")
+            replies = await self.rpc.batch([*witness, *requests[start : start + size]])
+            if under and not _is_block(shown := replies.pop(0), under):
+                said = f" ({shown})" if isinstance(shown, RpcError) else ""
+                raise NodeBehind(f"the node does not have block {under.number} as we saw it{said}")
             answers += replies
         for answer in answers:
             if isinstance(answer, RpcError):
                 # Callers go on without state that is pruned, but must not when a node only lags.
-                lags = _NO_SUCH_BLOCK.search(answer.message)
-                raise NodeBehind(answer.message) if lags else answer
+                raise NodeBehind(str(answer)) if answer.kind is Trouble.BEHIND else answer
         return answers
 
 

@@ -41,8 +41,11 @@ class Observer:
             tips = await self._client.heads.tips()
             await self._follow(tips.head)
             missing = await self._fetch_receipts(attempts, tips.head)
-            await self._drop_abandoned(attempts, tips.final)
-            statuses = {a.signed.tx_hash: await self._status(a, tips) for a in attempts}
+            unlinked = await self._drop_abandoned(attempts, tips.final)
+            statuses = {
+                a.signed.tx_hash: await self._status(a, tips, a.signed.tx_hash not in unlinked)
+                for a in attempts
+            }
             for attempt in missing:
                 with suppress(Unavailable):
                     if await self._lost_its_nonce(attempt, tips):
@@ -87,14 +90,18 @@ class Observer:
         second = self._client.heads.second_final(tips)
         return bool(second and await self._client.ancestry.confirmed(second, [receipt]))
 
-    async def _drop_abandoned(self, attempts: Sequence[Attempt], final: Block) -> None:
-        """Forgets receipts at a final height whose block the final one does not descend from."""
+    async def _drop_abandoned(self, attempts: Sequence[Attempt], final: Block) -> set[str]:
+        """Forgets receipts at a final height whose block the final one does not descend from.
+
+        Returns the hashes of those of which that is not known yet.
+        """
         held = [self._receipts.get(attempt.signed.tx_hash) for attempt in attempts]
         deep = [receipt for receipt in held if receipt and receipt.block_number <= final.number]
-        confirmed = await self._client.ancestry.confirmed(final, deep)
+        hashes = await self._client.ancestry.hashes_so_far(final, (r.block_number for r in deep))
         for receipt in deep:
-            if receipt.transaction_hash not in confirmed:
+            if hashes.get(receipt.block_number, receipt.block_hash) != receipt.block_hash:
                 self._receipts.pop(receipt.transaction_hash, None)
+        return {receipt.transaction_hash for receipt in deep if receipt.block_number not in hashes}
 
     async def _follow(self, head: Block) -> None:
         """Moves to a new head, and forgets the receipts in blocks that it has replaced."""
@@ -117,7 +124,11 @@ class Observer:
             a for a in unknown if a.signed.slot is None or a.signed.slot < counts[a.signed.signer]
         ]
         receipts = await self._client.node.receipts(a.signed.tx_hash for a in due)
-        self._receipts.update(await self._client.ancestry.confirmed(head, receipts.values()))
+        numbers = (receipt.block_number for receipt in receipts.values())
+        hashes = await self._client.ancestry.hashes_so_far(head, numbers)
+        self._receipts.update(
+            {h: r for h, r in receipts.items() if hashes.get(r.block_number) == r.block_hash}
+        )
         return [a for a in self._without_winner(due) if a.signed.tx_hash not in receipts]
 
     def _without_winner(self, attempts: Sequence[Attempt]) -> list[Attempt]:
@@ -125,10 +136,12 @@ class Observer:
         won = {_slot(a) for a in attempts if a.signed.tx_hash in self._receipts}
         return [a for a in attempts if _slot(a) not in won]
 
-    async def _status(self, attempt: Attempt, tips: Tips) -> TransactionStatus:
+    async def _status(self, attempt: Attempt, tips: Tips, is_linked: bool) -> TransactionStatus:
         if (receipt := self._receipts.get(attempt.signed.tx_hash)) is None:
             return Unseen()
         mined = self._mined(receipt, None if attempt.signed.filler else attempt.call, tips)
+        if not is_linked:
+            return replace(mined, depth=Depth.ANSWER)
         # These are signed again after a final revert, and nothing on chain refuses a second one.
         if mined.failure and isinstance(attempt.call, Transfer | Burn):
             return await self._reverted_payout(receipt, mined, tips)

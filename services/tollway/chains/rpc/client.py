@@ -107,18 +107,17 @@ class JsonRpc:
         """
         if not requests:
             return []
-        count, problem = len(self._providers), ""
-        hurried = replace(self._channel.urgency, patience_seconds=PATIENCE_WITH_A_SPARE_SECONDS)
-        channel = replace(self._channel, urgency=hurried) if count > 1 else self._channel
+        count, problem = len(self._providers), Unavailable()
+        channel = self._channel if count == 1 else _hurried(self._channel)
         tries = [((self._current + offset) % count, channel) for offset in range(count)]
         for position, (index, channel) in enumerate(tries):
             try:
                 await self._check_once(index)
                 results = await self._providers[index].ask(channel, requests)
             except Misconfigured:
-                problem = "one does not fit the settings: run `tollway check`"
+                problem = Unavailable("one does not fit the settings: run `tollway check`")
             except Unavailable as error:
-                problem = str(error)
+                problem = error
                 if isinstance(error, Throttled) and len(tries) == count > 1:
                     # If no other answers either, this is the one to wait for.
                     tries.append((index, self._channel))
@@ -128,7 +127,8 @@ class JsonRpc:
                 self._count_errors(results)
                 return results
             FAILURES.labels(self._network).inc()
-        raise Unavailable(f"no node of {self._network} answered ({problem})")
+        kind = Throttled if isinstance(problem, Throttled) else Unavailable
+        raise kind(f"no node of {self._network} answered ({problem})")
 
     async def once(self, requests: Sequence[Request]) -> list[Any]:
         """As `batch`, but in one request that is neither paced nor repeated, to show the limits.
@@ -186,6 +186,11 @@ async def check_each(checks: Iterable[Awaitable[None]]) -> None:
             raise problem
     if len(problems) == len(outcomes):
         raise problems[0]
+
+
+def _hurried(channel: Channel) -> Channel:
+    urgency = replace(channel.urgency, patience_seconds=PATIENCE_WITH_A_SPARE_SECONDS)
+    return replace(channel, urgency=urgency)
 
 
 def _is_chains_own(error: RpcError) -> bool:

@@ -100,8 +100,8 @@ class RateLimit:
         while self._recent[0][0] < now - WINDOW_SECONDS:
             self._recent.popleft()
 
-    def cut(self, sent_at: float, now: float) -> bool:
-        """Lowers the rate after a refusal, and returns whether it did."""
+    def cut(self, sent_at: float, now: float, *, yields: bool = False) -> bool:
+        """Lowers the rate after a refusal, by more if it `yields`. Returns whether it did."""
         # A request that left before the last cut says nothing of the new rate.
         if sent_at < self._cut_at:
             return False
@@ -112,5 +112,6 @@ class RateLimit:
             return False
         rate = min(self.per_second(now), offered)
         kept = min(0.8 * rate, max(0.5 * rate, 0.9 * passed / WINDOW_SECONDS))
+        kept = kept / 3 if yields else kept
         self._cut_to, self._cut_at = max(LEAST_CALLS_PER_SECOND, kept), now
         return True

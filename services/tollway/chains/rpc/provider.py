@@ -70,7 +70,7 @@ class Provider:
         while pending:
             # The last, since a batch may start with a call that only tests the backend.
             method = requests[pending[-1]][0]
-            burst = self.throttle.most_at_once(method, channel.urgency)
+            burst = self.throttle.most_at_once(method)
             size = max(1, int(min(self._batch_limits[method].size(monotonic()), burst)))
             some = pending[: max(size, CALLS_AT_ONCE // size * size)]
             batches = [{n: requests[n] for n in some[i:][:size]} for i in range(0, len(some), size)]

@@ -22,13 +22,10 @@ class Urgency(Struct, frozen=True, kw_only=True):
     patience_seconds: float
     # Others that come up to this much later go first. So it is served last, but never starved.
     yields_seconds: float = 0
-    # What each call counts for against a limited rate. This is what makes a process that only
-    # reads history leave most of a shared plan to the others.
-    weight: int = 1
 
 
 MONEY: Final = Urgency(patience_seconds=10)
-HISTORY: Final = Urgency(patience_seconds=30, yields_seconds=3, weight=2)
+HISTORY: Final = Urgency(patience_seconds=30, yields_seconds=3)
 
 
 class Throttle:
@@ -37,7 +34,7 @@ class Throttle:
         self._all = Pacer(stated.calls_per_second)
         self._by_method: dict[str, Pacer] = {}
         self._refused_at: dict[str, float] = {}
-        self._paused_until = -math.inf
+        self._paused_until = self._money_at = -math.inf
         # Since when every call has been refused.
         self._shut_since = math.inf
         self._reason = "its rate limit is used up"
@@ -46,22 +43,22 @@ class Throttle:
     def is_limited(self) -> bool:
         return any(pacer.burst() < math.inf for pacer in (self._all, *self._by_method.values()))
 
-    def most_at_once(self, method: str, urgency: Urgency) -> float:
-        return min(self._all.burst(), self._pacer(method).burst()) / urgency.weight
+    def most_at_once(self, method: str) -> float:
+        return min(self._all.burst(), self._pacer(method).burst())
 
     async def await_turn(self, method: str, calls: int, urgency: Urgency, deadline: float) -> None:
         """Raises `Throttled` if the turn does not come by the deadline."""
         now = monotonic()
         if max(now, self._paused_until) > deadline:
             raise Throttled(self._reason)
-        tokens, rank = calls * urgency.weight, now + urgency.yields_seconds
+        rank = now + urgency.yields_seconds
         try:
             async with asyncio.timeout(deadline - now):
                 while True:
                     if (pause := self._paused_until - monotonic()) > 0:
                         await asyncio.sleep(pause)
-                    await self._pacer(method).take(tokens, rank)
-                    await self._all.take(tokens, rank)
+                    await self._pacer(method).take(calls, rank)
+                    await self._all.take(calls, rank)
                     if self._paused_until <= monotonic():
                         return
         except TimeoutError:
@@ -76,15 +73,19 @@ class Throttle:
         """Learns from one request. Returns whether the method's rate fell."""
         now, own = monotonic(), self._pacer(method).limit
         for limit in (own, self._all.limit):
-            limit.note((calls - refused) * urgency.weight, refused * urgency.weight, now)
+            limit.note(calls - refused, refused, now)
+        if not urgency.yields_seconds:
+            self._money_at = now
         self._shut_since = min(self._shut_since, now) if refused == calls else math.inf
         if not refused:
             return False
         self._refused_at[method] = now
+        # A process that only reads history leaves most of a shared plan to the others.
+        yields = now - self._money_at > WINDOW_SECONDS
         # While one method alone is refused, the limit may be its own, and the others go on.
         if sum(now - at < WINDOW_SECONDS for at in self._refused_at.values()) > 1:
-            self._all.limit.cut(sent_at, now)
-        return own.cut(sent_at, now)
+            self._all.limit.cut(sent_at, now, yields=yields)
+        return own.cut(sent_at, now, yields=yields)
 
     async def back_off(self, refusal: RpcError, urgency: Urgency) -> None:
         """Returns when refused calls may be asked again. Raises `Throttled` if that is in vain."""

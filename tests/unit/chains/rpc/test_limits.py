@@ -42,36 +42,36 @@ def test_the_size_follows_a_cap_that_moves():
         assert 0.8 * cap <= settle(limit, cap, turn * (FORGET_SECONDS + 1))[0] <= cap
 
 
-def share_a_plan(per_second, weights, seconds=120):
+def share_a_plan(per_second, yielding, seconds=120):
     """Greedy processes on one plan. Gives the calls that each got through, and those refused."""
-    limits = [RateLimit(math.inf) for _ in weights]
-    due = [n / 1000 for n in range(len(weights))]
-    passed, refused, by_second = [0] * len(weights), 0, {}
+    limits = [RateLimit(math.inf) for _ in yielding]
+    due = [n / 1000 for n in range(len(yielding))]
+    passed, refused, by_second = [0] * len(yielding), 0, {}
     while (now := min(due)) < seconds:
         who = due.index(now)
-        limit, weight = limits[who], weights[who]
+        limit = limits[who]
         by_second[int(now)] = by_second.get(int(now), 0) + 1
         is_refused = by_second[int(now)] > per_second
-        limit.note(weight * (not is_refused), weight * is_refused, now)
+        limit.note(int(not is_refused), int(is_refused), now)
         if is_refused:
-            limit.cut(now, now)
+            limit.cut(now, now, yields=yielding[who])
         passed[who] += not is_refused
         refused += is_refused
-        due[who] = now + max(0.02, weight / limit.per_second(now))
+        due[who] = now + max(0.02, 1 / limit.per_second(now))
     return passed, refused
 
 
 @pytest.mark.parametrize("processes", [1, 2, 5])
 def test_processes_that_know_nothing_of_each_other_share_a_plan(processes):
-    passed, refused = share_a_plan(25, [1] * processes)
+    passed, refused = share_a_plan(25, [False] * processes)
     assert sum(passed) > 0.75 * 25 * 120
     assert refused < 0.3 * sum(passed)
     assert min(passed) > 0.5 * max(passed)
 
 
 def test_a_process_that_reads_history_leaves_most_to_one_that_moves_money():
-    (money, history), _ = share_a_plan(25, [1, 2])
-    assert money > 1.3 * history > 0
+    (money, history), _ = share_a_plan(25, [False, True])
+    assert money > 2 * history > 0
 
 
 def test_a_stray_refusal_is_no_limit():

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Final
 
+from cachetools import LRUCache
 from eth_hash.auto import keccak
 from msgspec.structs import replace
 
@@ -10,11 +12,15 @@ from tollway.chains.evm import addresses
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.heads import Tips
 from tollway.chains.evm.logs import LogReader, log_filter
-from tollway.chains.evm.node import Block, Log, NodeBehind
+from tollway.chains.evm.node import Block, Log, NodeBehind, StatePruned
 from tollway.chains.evm.treasury.cursor import Cursor
+from tollway.chains.evm.treasury.nonces import nonces_used_at
+from tollway.chains.evm.treasury.recent import RecentLogs
 from tollway.chains.evm.usdc import TRANSFER
 from tollway.chains.ports import History, Movement
-from tollway.chains.rpc import RpcError
+
+HEADERS_PER_REQUEST: Final = 25
+REMEMBERED_BLOCKS: Final = 20_000
 
 
 class HistoryReader:
@@ -26,22 +32,26 @@ class HistoryReader:
             log_filter(usdc, TRANSFER, treasury),
             log_filter(usdc, TRANSFER, None, treasury),
         ]
+        self._recent = RecentLogs(self._logs, self._filters, client.ancestry)
+        # By block hash: the treasury's transfer logs, as its receipts have them.
+        self._receipt_logs: LRUCache[str, list[Log]] = LRUCache(REMEMBERED_BLOCKS)
         self._bloom = _bloom(addresses.to_bytes(usdc), TRANSFER, treasury)
         self._balance = client.calls.usdc.balance_of(client.accounts.treasury)
 
     async def opening(self) -> History:
         client = self._client
         tips = await self._tips()
-        logs = await self._logs.whole(self._filters, _not_final(tips), tips.head)
-        final_balance = await self._old_balance(tips.final.number)
+        # State first: the node may prune it while a slow plan gives the logs.
         head_balance = await client.node.view(self._balance, tips.head)
+        final_balance = await self._old_balance(tips.final.number)
+        try:
+            nonces_used = await nonces_used_at(client, tips.final)
+        except StatePruned:
+            nonces_used = await nonces_used_at(client, tips.head)
+        logs = await self._recent.under(tips)
         if final_balance is not None and final_balance + self._sum(logs) != head_balance:
             logs = await self._from_receipts(_not_final(tips), tips.head)
         balance = head_balance - self._sum(logs)
-        try:
-            nonces_used = await client.node.count(client.accounts.treasury, tips.final)
-        except RpcError:  # The node has pruned that state.
-            nonces_used = await client.node.count(client.accounts.treasury, tips.head)
         cursor = Cursor(tips.final.number, balance, nonces_used)
         return History(
             cursor=str(cursor),
@@ -53,7 +63,7 @@ class HistoryReader:
     async def page(self, cursor: Cursor) -> History:
         tips = await self._tips()
         unread = cursor.final_blocks_after(tips)
-        blocks, logs = await self._logs.page(self._filters, unread, tips.final)
+        blocks, logs = await self._logs.pages(self._filters, unread, tips.final)
         if len(blocks) == len(unread):
             return await self._last_page(cursor, logs, tips)
         balance = await self._old_balance(blocks[-1])
@@ -79,8 +89,8 @@ class HistoryReader:
     async def _last_page(self, cursor: Cursor, logs: list[Log], tips: Tips) -> History:
         """The page that ends at the final block. Its balance is counted back from the head's."""
         head = tips.head
-        logs = logs + await self._logs.whole(self._filters, _not_final(tips), head)
         head_balance = await self._client.node.view(self._balance, head)
+        logs = logs + await self._recent.under(tips)
         if cursor.balance + self._sum(logs) != head_balance:
             logs = await self._from_receipts(range(cursor.block + 1, head.number + 1), head)
         final = [log for log in logs if log.block_number <= tips.final.number]
@@ -98,19 +108,34 @@ class HistoryReader:
 
         If these do not add up either, the balance really is off, and that is for the audit.
         """
-        client, logs = self._client, list[Log]()
+        client = self._client
+        self._recent.forget()
         hashes = await client.ancestry.hashes(under, blocks)
-        for block in await client.node.blocks(blocks, under):
-            bits = int(block.logs_bloom.removeprefix("0x") or "0", 16)
-            may_hold_any = bits & self._bloom == self._bloom
-            receipts = await client.node.receipts_in(block.number, under) if may_hold_any else []
-            if {block.hash, *(each.block_hash for each in receipts)} != {hashes[block.number]}:
-                raise NodeBehind(f"the node gave block {block.number} of an abandoned fork")
-            logs += (moved.log for each in receipts for moved in client.calls.usdc.moves(each.logs))
+        found = {number: self._receipt_logs.get(hashes[number]) for number in blocks}
+        unread = [number for number, logs in found.items() if logs is None]
+        for start in range(0, len(unread), HEADERS_PER_REQUEST):
+            for block in await client.node.blocks(unread[start:][:HEADERS_PER_REQUEST], under):
+                if block.hash != hashes[block.number]:
+                    raise NodeBehind(f"the node gave block {block.number} of an abandoned fork")
+                found[block.number] = await self._logs_in_receipts(block, under)
+        # They were kept in case this failed halfway. A receipt can be wrong too, so no longer.
+        self._receipt_logs.clear()
+        return [log for logs in found.values() for log in logs or ()]
+
+    async def _logs_in_receipts(self, block: Block, under: Block) -> list[Log]:
+        client, treasury = self._client, self._client.accounts.treasury
+        bits = int(block.logs_bloom.removeprefix("0x") or "0", 16)
+        may_hold_any = bits & self._bloom == self._bloom
+        receipts = await client.node.receipts_in(block.number, under) if may_hold_any else []
+        if any(each.block_hash != block.hash for each in receipts):
+            raise NodeBehind(f"the node gave block {block.number} of an abandoned fork")
+        moves = (moved for each in receipts for moved in client.calls.usdc.moves(each.logs))
+        logs = [moved.log for moved in moves if treasury in (moved.sender, moved.recipient)]
+        self._receipt_logs[block.hash] = logs
         return logs
 
     async def _old_balance(self, number: int) -> int | None:
-        with suppress(RpcError):  # The node has pruned that state.
+        with suppress(StatePruned):
             return await self._client.node.view(self._balance, number)
         return None
 

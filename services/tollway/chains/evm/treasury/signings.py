@@ -8,23 +8,26 @@ final block by its hash.
 from collections.abc import Sequence
 from typing import Final
 
+from cachetools import LRUCache
 from msgspec.structs import replace
 
 from tollway.chains.evm import addresses
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.heads import Tips
 from tollway.chains.evm.logs import LogReader, log_filter
-from tollway.chains.evm.node import Block, BlockHash, NodeBehind, Transaction
+from tollway.chains.evm.node import Block, BlockHash, NodeBehind, StatePruned, Transaction
 from tollway.chains.evm.transactions import signer_of
 from tollway.chains.evm.treasury.cursor import Cursor
+from tollway.chains.evm.treasury.nonces import nonces_used_at
 from tollway.chains.evm.usdc import APPROVAL, TRANSFER
 from tollway.chains.ports import SignedHashes
-from tollway.chains.rpc import RpcError
 
 # The size of a page when the node has no old state, so that whole blocks must be read.
 BLOCKS_PER_SCAN: Final = 50
 # A busy chain's block is most of a megabyte.
 BLOCKS_PER_REQUEST: Final = 5
+TRANSACTIONS_PER_REQUEST: Final = 25
+MAX_REMEMBERED: Final = 20_000
 
 # A block's number and a transaction's hash.
 _Place = tuple[int, str]
@@ -37,11 +40,15 @@ class SigningsReader:
         self._logs = LogReader(client.node, client.network.log_span_blocks)
         owner = addresses.padded(self._treasury)
         self._filters = [log_filter(client.accounts.usdc, (TRANSFER, APPROVAL), owner)]
+        # By hash, so true for good. A page that fails does not have to ask for them again.
+        self._senders: LRUCache[str, str] = LRUCache(MAX_REMEMBERED)
+        self._counts: LRUCache[str, int] = LRUCache(MAX_REMEMBERED)
+        self._signed_in: LRUCache[str, list[tuple[str, int]]] = LRUCache(MAX_REMEMBERED)
 
     async def page(self, cursor: Cursor) -> SignedHashes:
         tips = await self._client.heads.tips()
         unread = cursor.final_blocks_after(tips)
-        blocks, logs = await self._logs.page(self._filters, unread, tips.final)
+        blocks, logs = await self._logs.pages(self._filters, unread, tips.final)
         hashes = await self._client.ancestry.hashes(tips.final, (log.block_number for log in logs))
         if any(log.block_hash != hashes.get(log.block_number) for log in logs):
             raise NodeBehind("the node gave logs of an abandoned fork")
@@ -50,11 +57,10 @@ class SigningsReader:
             for log in logs
             if log.topics[0] == APPROVAL or any(log.data)
         }
-        sent = await self._client.node.transactions(logged)
-        own = [logged[each.hash] for each in sent if each.sender == self._treasury]
+        own = [logged[tx_hash] for tx_hash in await self._sent_by_treasury(list(logged))]
         try:
             others, used = await self._unlogged(blocks, cursor.nonces_used, own, tips)
-        except RpcError:  # The node has pruned the state of these blocks.
+        except StatePruned:
             others, used = [], cursor.nonces_used + len(own)
             if not await self._is_all_so_far(used, tips):
                 blocks = blocks[:BLOCKS_PER_SCAN]
@@ -66,6 +72,15 @@ class SigningsReader:
             cursor=str(replace(cursor, block=cursor.block + len(blocks), nonces_used=used)),
             caught_up=len(blocks) == len(unread),
         )
+
+    async def _sent_by_treasury(self, tx_hashes: Sequence[str]) -> list[str]:
+        unread = [tx_hash for tx_hash in tx_hashes if tx_hash not in self._senders]
+        senders = {tx_hash: self._senders.get(tx_hash) for tx_hash in tx_hashes}
+        for start in range(0, len(unread), TRANSACTIONS_PER_REQUEST):
+            some = unread[start : start + TRANSACTIONS_PER_REQUEST]
+            for each in await self._client.node.transactions(some):
+                senders[each.hash] = self._senders[each.hash] = each.sender
+        return [tx_hash for tx_hash in tx_hashes if senders[tx_hash] == self._treasury]
 
     async def _is_all_so_far(self, used: int, tips: Tips) -> bool:
         client = self._client
@@ -84,7 +99,9 @@ class SigningsReader:
 
     async def _count_at(self, number: int, final: Block) -> int:
         hashes = await self._client.ancestry.hashes(final, [number])
-        return await self._client.node.count(self._treasury, BlockHash(hashes[number]))
+        if not self._counts.get(block := hashes[number]):
+            self._counts[block] = await nonces_used_at(self._client, BlockHash(block))
+        return self._counts[block]
 
     async def _bisect(
         self, blocks: range, before: int, after: int, own: Sequence[int], final: Block
@@ -103,14 +120,18 @@ class SigningsReader:
 
     async def _scan(self, blocks: range, used: int, final: Block) -> tuple[list[_Place], int]:
         places, hashes = [], await self._client.ancestry.hashes(final, blocks)
-        for start in range(0, len(blocks), BLOCKS_PER_REQUEST):
-            some = {number: hashes[number] for number in blocks[start:][:BLOCKS_PER_REQUEST]}
+        unread = [number for number in blocks if hashes[number] not in self._signed_in]
+        for start in range(0, len(unread), BLOCKS_PER_REQUEST):
+            some = {number: hashes[number] for number in unread[start:][:BLOCKS_PER_REQUEST]}
             for number, transactions in (await self._client.node.transactions_of(some)).items():
-                for transaction in transactions:
-                    # A stranger can repeat a delegation that is used up, to no effect.
-                    if (nonce := self._highest_nonce(transaction)) >= used:
-                        places.append((number, transaction.hash))
-                        used = nonce + 1
+                nonces = ((each.hash, self._highest_nonce(each)) for each in transactions)
+                self._signed_in[hashes[number]] = [(h, nonce) for h, nonce in nonces if nonce >= 0]
+        for number in blocks:
+            for tx_hash, nonce in self._signed_in[hashes[number]]:
+                # A stranger can repeat a delegation that is used up, to no effect.
+                if nonce >= used:
+                    places.append((number, tx_hash))
+                    used = nonce + 1
         return places, used
 
     def _highest_nonce(self, transaction: Transaction) -> int:

@@ -18,7 +18,6 @@ from tollway.messages.calls import Call, Proof
 
 MAX_RECEIPTS: Final = 1000
 
-_VIEW_GAS: Final = 200_000
 _TX_HASH: Final = re.compile(r"0x[0-9a-f]{64}")
 
 
@@ -104,6 +103,7 @@ class EvmTreasury:
 async def _answer(node: Node, question: Invocation) -> bytes:
     """A contract's answer. Empty if there is no contract, or it lacks the function."""
     try:
-        return await node.run(question, None, _VIEW_GAS)
+        # With no gas limit, out of which Arbitrum would take the cost of posting to Ethereum.
+        return await node.run(question, None, None)
     except Reverted:
         return b""
