@@ -40,12 +40,19 @@ class Observer:
         async with self._one_at_a_time:
             tips = await self._client.heads.tips()
             await self._follow(tips.head)
-            missing = await self._fetch_receipts(attempts, tips.head)
+            missing, far = await self._fetch_receipts(attempts, tips.head)
             unlinked = await self._drop_abandoned(attempts, tips.final)
             statuses = {
                 a.signed.tx_hash: await self._status(a, tips, a.signed.tx_hash not in unlinked)
                 for a in attempts
             }
+            for attempt in attempts:
+                # Not even a seller is answered on a receipt that may be of an abandoned fork.
+                if receipt := far.get(attempt.signed.tx_hash):
+                    mined = self._mined(
+                        receipt, None if attempt.signed.filler else attempt.call, tips
+                    )
+                    statuses[attempt.signed.tx_hash] = replace(mined, depth=Depth.INCLUDED)
             for attempt in missing:
                 with suppress(Unavailable):
                     if await self._lost_its_nonce(attempt, tips):
@@ -116,8 +123,14 @@ class Observer:
                     del self._receipts[receipt.transaction_hash]
         self._head = head
 
-    async def _fetch_receipts(self, attempts: Sequence[Attempt], head: Block) -> list[Attempt]:
-        """Fetches receipts for used nonces. Returns the attempts at those that still have none."""
+    async def _fetch_receipts(
+        self, attempts: Sequence[Attempt], head: Block
+    ) -> tuple[list[Attempt], dict[str, Receipt]]:
+        """Fetches receipts for used nonces.
+
+        Returns the attempts at those that still have none, and by hash the receipts whose block the
+        headers from the head down have not reached yet.
+        """
         unknown = self._without_winner(attempts)
         counts = await self._client.node.counts(list({a.signed.signer for a in unknown}))
         due = [
@@ -129,7 +142,13 @@ class Observer:
         self._receipts.update(
             {h: r for h, r in receipts.items() if hashes.get(r.block_number) == r.block_hash}
         )
-        return [a for a in self._without_winner(due) if a.signed.tx_hash not in receipts]
+        missing = [a for a in self._without_winner(due) if a.signed.tx_hash not in receipts]
+        far = {
+            h: r
+            for h, r in receipts.items()
+            if r.block_number <= head.number and r.block_number not in hashes
+        }
+        return missing, far
 
     def _without_winner(self, attempts: Sequence[Attempt]) -> list[Attempt]:
         """The attempts for whose nonce no receipt is held, their own or a rival's."""
