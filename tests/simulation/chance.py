@@ -62,6 +62,7 @@ FAULTS = {
     "gateway: dies after claiming": 0.3,
     "chain: fails a step": 0.5,
     "chain: hides a pull": 0.6,
+    "circle: changes its terms": 0.5,
 }
 SHARE_OF_FAULTS_PER_RUN = 0.45
 

@@ -77,7 +77,7 @@ class Checks:
         self.require(payout.wallet == merchant.wallet, ON_CHAIN, f"{payout.id} has an old wallet")
         self.sim.reached["payout: of several"] += payout.members > 1
         self.sim.reached["payout: takes up dust"] += payout.dust_in > 0
-        self.sim.reached["payout: fast"] += payout.bridge_fee > 0
+        self.sim.reached["payout: fast"] += payout.is_fast
         self.sim.reached["payout: subsidised"] += payout.payout_fee == 0
 
     def _carried_by(self, receipt):

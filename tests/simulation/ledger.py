@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from tollway.chains.cctp import Message, finality_threshold
 from tollway.chains.fence import is_fence
+from tollway.chains.ports import BurnTerms
 from tollway.messages.calls import Burn, Call, Mint, Proof, Pull, Transfer, Upkeep
 
 BLOCK_SECONDS = 4
@@ -67,6 +68,7 @@ class Ledger:
         self.signed = {}
         self.followers = []
         self.troubles = {}
+        self.terms = BurnTerms(limit=10**13)
         self._next_block()
 
     @property
@@ -95,11 +97,26 @@ class Ledger:
             return "the token is paused"
         if isinstance(call, Mint) and not self.sim.iris.stands_by(call):
             return STALE
+        if isinstance(call, Burn) and call.max_fee < self._min_fee(call.amount):
+            return "the burn offers too low a fee"
+        if isinstance(call, Burn) and call.amount > self.terms.limit:
+            return "the burn is above the limit"
         if isinstance(call, Burn) and self.family != "solana" and "approval" not in self.spent:
             return UNAPPROVED
         if any(self.balances[wallet] + change < 0 for wallet, change in self._moves(call)):
             return "the balance is too low"
         return None
+
+    def _min_fee(self, amount):
+        parts, units = self.terms.min_fee_parts, self.network.units_per_millionth
+        return parts and max(1, amount // units * parts // 10**7) * units
+
+    def change_terms(self):
+        """A payment above the limit would wait for a person, so each one so far still fits."""
+        random, payments = self.sim.random, self.sim.checks.payments.values()
+        largest = max(p.amount for p in payments if p.network == self.network.id)
+        parts = random.choice((0, 1000, 50_000, 3_000_000))
+        self.terms = BurnTerms(limit=random.choice((largest, 10**13)), min_fee_parts=parts)
 
     def submit(self, transaction):
         """Gives the node's complaint, if it has one."""

@@ -169,7 +169,7 @@ class People:
 
     def _admit(self, payment, merchant):
         sim, ledger = self.sim, self.sim.ledgers[payment.network]
-        route = route_of(sim.settings, payment.network, merchant.network, sim.rates)
+        route = route_of(sim.settings, payment.network, merchant.network, sim.rates, ledger.terms)
         treasury, now = ledger.network.treasury, self.process.clock()
         settlement = admission.admit(payment, merchant, route, treasury, "x402", now)
         spender = ledger.spent.get(payment.identity)

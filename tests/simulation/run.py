@@ -159,6 +159,8 @@ class World(Simulation):
         if saga.state in PAYING_OUT and self.strikes("chain: fails a step"):
             outage = self.random.choice(("chain: token paused", "chain: congested"))
             ledger.troubles[outage] = self.loop.now + 35
+        if saga.state is State.BURNING and self.strikes("circle: changes its terms"):
+            self.outside(self.random.choice((0, 0, 3, 10)), ledger.change_terms)
         if saga.state in AWAITING_DEPTH and self.strikes("chain: hides a pull"):
             self.outside(self.random.uniform(2, 9), ledger.undo_pull, saga.payment)
         if saga.state is State.REPULLING and self.strikes("chain: hides a pull"):

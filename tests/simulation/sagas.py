@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from tests.simulation.database import Client, Transaction, poll, statement
 from tollway.chains.sender.attempts import End
 from tollway.messages.steps import effect_key
+from tollway.saga.fees import Tariff
 from tollway.saga.pooling import Accrual, Pool, PoolSummary, takes_dust
 from tollway.saga.postings import postings_of
-from tollway.saga.records import SAGA_VERSION, Payout, is_payout_id
-from tollway.saga.signals import Refuse, Signal, SignalKind, Target, rule
+from tollway.saga.records import SAGA_VERSION, Payout, Phase, is_payout_id
+from tollway.saga.signals import CHANGED_TERMS, Refuse, Signal, SignalKind, Target, rule
 from tollway.saga.table import VOIDABLE, State
 from tollway.store.signals import UnknownSaga
 
@@ -58,6 +59,15 @@ def is_signed(tables, saga):
     return key in tables.proofs or any(
         row.end in (None, End.LANDED) or row.attempt.signed.tx_hash in halting for row in rows
     )
+
+
+def is_outdated(payout, terms):
+    fees = dict.fromkeys(("platform_bps", "pull_fee", "payout_fee"), 0)
+    tariff = Tariff(
+        **fees, min_fee_parts=terms.min_fee_parts, decimals=payout.decimals, bridged=True
+    )
+    is_too_large = payout.amount > terms.limit and payout.members > 1
+    return is_too_large or payout.bridge_fee < tariff.min_fee(payout.amount)
 
 
 def payouts_of(tables, merchant_id):
@@ -279,6 +289,28 @@ class SagaStore(Client):
         return self.sim.rates
 
     @poll
+    def burn_terms(self):
+        return dict(self.tables.burn_terms)
+
+    async def void_outdated(self, now):
+        self.connect()
+        tables = self.tables
+        ids = [
+            saga.id
+            for saga in tables.sagas.values()
+            if saga.state in (State.BURNING, State.BURN_PENDING) and saga.phase is Phase.BACKING_OFF
+            if readable(tables, saga.id) and (saga.id, SignalKind.VOID) not in tables.signals
+            if (terms := tables.burn_terms.get(saga.network)) and is_outdated(saga, terms)
+            if (row := tables.treasuries.get(saga.network)) and not row.unknown
+            if row.cleared_epoch == str(self.database.epoch)
+        ]
+        if ids:
+            self.sim.reach("payout: outdated by CCTP's terms")
+            async with self.transaction() as transaction:
+                for id in ids:
+                    transaction.put_signal(id, SignalKind.VOID, CHANGED_TERMS)
+
+    @poll
     def take_unpublished(self, now, again_at, limit):
         return _take_due(self.tables.outbox, now, again_at, limit)
 
@@ -310,6 +342,12 @@ class SagaStore(Client):
                 for payout in payouts_of(self.tables, id):
                     if payout.state in VOIDABLE:
                         transaction.put_signal(payout.id, SignalKind.VOID)
+
+    # The burner's
+
+    @poll
+    def save_terms(self, network, terms):
+        self.tables.burn_terms[network] = terms
 
     # The recorder's
 

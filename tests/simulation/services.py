@@ -64,6 +64,11 @@ def _sender(service, *, steps, treasury=False):
             book = TreasuryBook(sim.database, service, network)
             guard = Guard(node, book, Fence(network, sender, book))
             service.spawn(repeat(guard.look, network.treasury_watch_seconds))
+            service.spawn(repeat(partial(_store_terms, service, ledger), 2 * IDLE_POLL_SECONDS))
+
+
+async def _store_terms(service, ledger):
+    await service.store.save_terms(ledger.network.id, ledger.terms)
 
 
 def _poller(service):

@@ -32,6 +32,10 @@ def test_the_invariants_hold_under_every_fault(reached):
     assert [fault for fault in FAULTS if not reached[fault]] == []
 
 
+def test_payouts_are_made_again_when_circle_changes_its_terms(reached):
+    assert reached["payout: outdated by CCTP's terms"]
+
+
 def test_every_state_is_reached(reached):
     assert [state for state in State if not reached[f"state: {state}"]] == []
 

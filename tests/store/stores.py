@@ -12,7 +12,7 @@ from tests.simulation.claims import Claims
 from tests.simulation.database import Database
 from tests.simulation.journal import Journal, TreasuryBook
 from tests.store.rows import NETWORK, NOW
-from tollway.store import merchants, payers, sagas, settlements, signals
+from tollway.store import burn_terms, merchants, payers, sagas, settlements, signals
 from tollway.store.attempts import SqlAttemptStore
 from tollway.store.coordination import SqlSagaStore
 from tollway.store.treasuries import SqlTreasuryBook
@@ -45,6 +45,9 @@ class SqlStore:
     async def save(self, merchant):
         async with self.database.transaction() as connection:
             await merchants.save(connection, merchant)
+
+    async def save_terms(self, network, terms):
+        await burn_terms.save(self.database, network, terms)
 
     async def put(self, *rows):
         for saga in rows:

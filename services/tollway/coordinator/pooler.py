@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Final
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from opentelemetry import trace
 from opentelemetry.context import Context
 
+from tollway.chains.ports import BurnTerms
 from tollway.config.pricing import BridgeRates, route_of
 from tollway.config.settings import Settings
 from tollway.coordinator.committer import Committer
@@ -59,6 +60,10 @@ class Pooler:
         await asyncio.sleep(min(max(spent, 0) * SUMMING_PAUSE_FACTOR, SUMMING_PAUSE_FACTOR))
         return more
 
+    async def void_outdated(self) -> None:
+        """Voids the payouts that CCTP now refuses. Their members then form ones that it takes."""
+        await self._committer.store.void_outdated(self._committer.clock())
+
     def _due(self, summaries: Sequence[PoolSummary]) -> list[PoolSummary]:
         now = self._committer.clock()
 
@@ -84,6 +89,8 @@ class Pooler:
         """Opens the pools' payouts in one transaction. Returns whether a pool may hold more."""
         fast = any(network.fast_transfers for network in self._settings.networks.values())
         rates = await self._committer.store.bridge_rates() if fast else {}
+        bridged = any(summary.network != summary.merchant.network for summary in due)
+        terms = await self._committer.store.burn_terms() if bridged else {}
         summaries = {(summary.merchant.id, summary.network): summary for summary in due}
         limit = MAX_MEMBERS if batching else MAX_IMMEDIATE_PER_POOL
         async with self._committer.unit_of_work() as work:
@@ -91,7 +98,7 @@ class Pooler:
             batches = []
             for pool in pools:
                 summary = summaries[pool.merchant.id, pool.network]
-                planning = partial(self._plan, pool, summary, rates, batching=batching)
+                planning = partial(self._plan, pool, summary, rates, terms, batching=batching)
                 large = len(pool.accruals) > MAX_PLANNED_IN_LOOP
                 for batch in await asyncio.to_thread(planning) if large else planning():
                     decision = work.decide(_traced(batch).payout)
@@ -102,7 +109,13 @@ class Pooler:
         return bool(batches) and any(pool.full for pool in pools)
 
     def _plan(
-        self, pool: Pool, summary: PoolSummary, rates: BridgeRates, *, batching: bool
+        self,
+        pool: Pool,
+        summary: PoolSummary,
+        rates: BridgeRates,
+        terms: Mapping[str, BurnTerms],
+        *,
+        batching: bool,
     ) -> list[Batch]:
         # Before we got the lock, the policy may have changed or another coordinator paid the pool.
         if not pool.accruals or (pool.merchant.policy is not None and not batching):
@@ -110,7 +123,9 @@ class Pooler:
         summary, now = pool.summary(summary), self._committer.clock()
         if not (is_due(summary, now) and self._served(summary)):
             return []
-        route = route_of(self._settings, pool.network, pool.merchant.network, rates)
+        route = route_of(
+            self._settings, pool.network, pool.merchant.network, rates, terms.get(pool.network)
+        )
         return plan(pool, route, now, self._subsidy_after)
 
     def _served(self, summary: PoolSummary) -> bool:

@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from typing import Protocol
 
+from tollway.chains.ports import BurnTerms
 from tollway.messages.envelopes import OutgoingMessage
 from tollway.saga.engine import Decision
 from tollway.saga.pooling import Batch, Pool, PoolSummary
@@ -58,6 +59,11 @@ class SagaStore(Protocol):
         """Returns the pools that are paid in batches, or else those that are paid at once."""
 
     async def bridge_rates(self) -> Mapping[tuple[str, str], int]: ...
+
+    async def burn_terms(self) -> Mapping[str, BurnTerms]: ...
+
+    async def void_outdated(self, now: datetime) -> None:
+        """Signals the payouts that have failed to burn, and would meet the terms if made again."""
 
     async def take_unpublished(
         self, now: datetime, again_at: datetime, limit: int

@@ -35,6 +35,7 @@ async def coordinate(committer: Committer, settings: Settings, events: Inbox, pa
         loops.create_task(repeat(lambda: apply_due_signals(committer), POLL_SECONDS))
         loops.create_task(repeat(pooler.pay_immediate, SWEEP_SECONDS, committer.accrued))
         loops.create_task(repeat(pooler.pay_batches, POLL_SECONDS))
+        loops.create_task(repeat(pooler.void_outdated, SWEEP_SECONDS))
         loops.create_task(repeat(committer.sweep, SWEEP_SECONDS))
 
 

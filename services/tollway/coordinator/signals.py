@@ -7,7 +7,16 @@ from msgspec.structs import replace
 
 from tollway.coordinator.committer import Committer, UnitOfWork
 from tollway.loops import Outage, log_failure
-from tollway.saga.signals import RETURNED_CLAIM, Hold, Refuse, Signal, SignalKind, Target, rule
+from tollway.saga.signals import (
+    CHANGED_TERMS,
+    RETURNED_CLAIM,
+    Hold,
+    Refuse,
+    Signal,
+    SignalKind,
+    Target,
+    rule,
+)
 from tollway.saga.table import CUSTODY, State, Trigger
 
 MAX_BATCH: Final = 100
@@ -15,6 +24,10 @@ RECONSIDER_AFTER: Final = timedelta(seconds=1)
 _WHY_VOID: Final = {
     SignalKind.VOID: "the merchant's wallet changed",
     SignalKind.CANCEL: "it was cancelled",
+}
+_WHY_BY_SENDER: Final = {
+    RETURNED_CLAIM: "a member's seller was never told of success",
+    CHANGED_TERMS: "CCTP has lowered its burn limit or raised its minimum fee",
 }
 
 
@@ -54,8 +67,7 @@ async def _void(work: UnitOfWork, signal: Signal, target: Target) -> None:
     """Voids the target's payout. Its members go back to their pool, unless to be refunded."""
     refunded = target.settlement if signal.kind is SignalKind.REFUND else None
     why = f"{refunded.id} is refunded" if refunded else _WHY_VOID[signal.kind]
-    if signal.sender == RETURNED_CLAIM:
-        why = "a member's seller was never told of success"
+    why = _WHY_BY_SENDER.get(signal.sender, why)
     work.decide(target.active).fire(Trigger.VOID, why, sender=signal.sender)
     await work.transaction.release_members(target.active.id)
     if refunded:

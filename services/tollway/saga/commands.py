@@ -43,7 +43,7 @@ def task_for(saga: Saga, step: Step) -> Pull | Transfer | Burn | Mint | Attest |
                 destination_domain=payout.seller_domain,
                 target=_known(payout.target),
                 max_fee=payout.bridge_fee,
-                fast=payout.bridge_fee > 0,
+                fast=payout.is_fast,
             )
         case Payout() as payout, Step.ATTESTATION:
             return Attest(

@@ -9,6 +9,8 @@ from msgspec import Struct
 
 # A billion USDC at seven decimals. Sums of many such amounts still fit PostgreSQL's bigint.
 MAX_AMOUNT: Final = 10**16
+# CCTP states its minimum fee in parts of this.
+MIN_FEE_SCALE: Final = 10_000_000
 
 
 class Quote(Struct, frozen=True, kw_only=True):
@@ -16,7 +18,7 @@ class Quote(Struct, frozen=True, kw_only=True):
     pull_fee: int
     payout_fee: int
     bridge_fee: int
-    # In the units of the seller's network. For a fast transfer, the least that can arrive.
+    # In the units of the seller's network. With a bridge fee, the least that can arrive.
     seller_receives: int
 
     @property
@@ -32,6 +34,8 @@ class Tariff(Struct, frozen=True, kw_only=True):
     payout_fee: int
     # The most that Circle may take for a fast transfer, in parts per million. 0 for a standard one.
     bridge_ppm: int = 0
+    # The least that any burn must offer Circle, in parts of `MIN_FEE_SCALE`.
+    min_fee_parts: int = 0
     decimals: int = 6
     seller_decimals: int = 6
     bridged: bool
@@ -46,7 +50,19 @@ class Tariff(Struct, frozen=True, kw_only=True):
 
     def bridge_fee(self, amount: int) -> int:
         grains = amount // self.grain
-        return -(-grains * self.bridge_ppm // 1_000_000) * self.grain
+        return max(-(-grains * self.bridge_ppm // 1_000_000) * self.grain, self.min_fee(amount))
+
+    def min_fee(self, amount: int) -> int:
+        """As Circle's contracts round it: down, but never to nothing."""
+        if not (self.min_fee_parts and (grains := amount // self.grain) > 0):
+            return 0
+        return max(1, grains * self.min_fee_parts // MIN_FEE_SCALE) * self.grain
+
+    def top_up(self, amount: int, promised: int, most: int) -> int:
+        """What to add to a burn, up to `most`, so that `promised` is left after the minimum fee."""
+        extras = range(0, most + 1, self.grain)
+        enough = bisect_left(extras, promised, key=lambda n: amount + n - self.min_fee(amount + n))
+        return extras[min(enough, len(extras) - 1)]
 
     def quote(self, amount: int) -> Quote:
         """Prices a payment with a payout of its own. The seller receives 0 if fees take it all."""

@@ -166,9 +166,16 @@ def _batch(
     nets = [member.net for member in members]
     left = sum(nets) + dust_in - payout_fee
     amount = left - tariff.dust(left)
-    bridge_fee = tariff.bridge_fee(amount)
+    dust_out, bridge_fee = left - amount, tariff.bridge_fee(amount)
+    fast = tariff.bridge_ppm > 0
     if as_quoted and tariff.bridged:
-        bridge_fee = members[0].bridge_fee
+        [member] = members
+        bridge_fee, fast = member.bridge_fee, fast and member.bridge_fee > 0
+        if bridge_fee < tariff.min_fee(amount):
+            # Circle has raised its fee since the quote. Our own fees pay for that, while they last.
+            extra = tariff.top_up(amount, amount - bridge_fee, payout_fee + member.fee)
+            amount, payout_fee = amount + extra, payout_fee - extra
+            bridge_fee = tariff.min_fee(amount)
     if amount <= max(bridge_fee, 0) or sum(nets) < payout_fee:
         return None
 
@@ -195,9 +202,10 @@ def _batch(
         member_fees=gross - sum(nets),
         payout_fee=payout_fee,
         dust_in=dust_in,
-        dust_out=left - amount,
+        dust_out=dust_out,
         amount=amount,
         bridge_fee=bridge_fee,
+        fast=fast,
         created_at=now,
     )
     return Batch(payout, members, share(payout_fee, nets))

@@ -112,13 +112,16 @@ class Payout(_Saga, frozen=True, kw_only=True):
 
     gross: int
     member_fees: int = 0
+    # Below zero where it gives back member fees, to keep a quote after Circle raised its own fee.
     payout_fee: int = 0
     # What CCTP's six decimals could not carry: taken up from earlier payouts, and left by this one.
     dust_in: int = 0
     dust_out: int = 0
     amount: int
-    # The most that Circle may take out of `amount`. Above zero, the transfer is a fast one.
+    # The most that Circle may take out of `amount`.
     bridge_fee: int = 0
+    # None in the rows of a release that knew no minimum fee.
+    fast: bool | None = None
 
     departure: Proof | None = None
     departed_at: datetime | None = None
@@ -129,6 +132,10 @@ class Payout(_Saga, frozen=True, kw_only=True):
         spent = self.member_fees + self.payout_fee + self.amount + self.dust_out
         if self.gross + self.dust_in != spent or self.amount <= self.bridge_fee:
             raise ValueError(f"the amounts of payout {self.id} do not add up")
+
+    @property
+    def is_fast(self) -> bool:
+        return self.bridge_fee > 0 if self.fast is None else self.fast
 
     @property
     def bridged(self) -> bool:

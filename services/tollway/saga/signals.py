@@ -11,13 +11,15 @@ from tollway.saga.table import State
 
 # The sender of a void that takes a payment out of its payout because its seller was never told.
 RETURNED_CLAIM: Final = "a returned claim"
+# The sender of a void for a payout that is above CCTP's burn limit, or below its minimum fee.
+CHANGED_TERMS: Final = "CCTP's terms"
 
 
 class SignalKind(StrEnum):
     RETRY = auto()
     REFUND = auto()
     CANCEL = auto()
-    # Sent to a payout when its merchant's wallet changes, or a member's claim is given back.
+    # Sent to a payout when its wallet or CCTP's terms change, or a member's claim is given back.
     VOID = auto()
 
 

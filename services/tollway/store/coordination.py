@@ -4,13 +4,14 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
 
+from tollway.chains.ports import BurnTerms
 from tollway.messages.envelopes import OutgoingMessage
 from tollway.saga.changes import change_of
 from tollway.saga.engine import Decision
 from tollway.saga.pooling import Batch, Pool, PoolSummary
 from tollway.saga.records import Saga
 from tollway.saga.signals import Signal, Target
-from tollway.store import changes, outbox, pools, sagas, signals
+from tollway.store import burn_terms, changes, outbox, pools, sagas, signals
 from tollway.store.database import Connection, Database
 
 
@@ -86,6 +87,12 @@ class SqlSagaStore:
 
     async def bridge_rates(self) -> Mapping[tuple[str, str], int]:
         return await pools.bridge_rates(self._database)
+
+    async def burn_terms(self) -> Mapping[str, BurnTerms]:
+        return await burn_terms.load(self._database)
+
+    async def void_outdated(self, now: datetime) -> None:
+        await burn_terms.void_outdated(self._database, now)
 
     async def take_unpublished(
         self, now: datetime, again_at: datetime, limit: int

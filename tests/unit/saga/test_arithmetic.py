@@ -28,6 +28,7 @@ def tariffs(draw):
         pull_fee=draw(st.integers(0, 500)) * scale,
         payout_fee=draw(st.integers(0, 5000)) * scale,
         bridge_ppm=draw(st.sampled_from([0, 130])) if bridged else 0,
+        min_fee_parts=draw(st.sampled_from([0, 1000, 2_000_000])) if bridged else 0,
         decimals=decimals,
         seller_decimals=draw(st.sampled_from([6, 7])) if bridged else decimals,
         bridged=bridged,

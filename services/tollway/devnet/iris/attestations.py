@@ -16,6 +16,7 @@ from tollway.chains.rpc import JsonRpc
 from tollway.devnet.attester import attest, nonce_of
 from tollway.devnet.iris.behaviour import Behaviour
 from tollway.devnet.ports import LocalChain
+from tollway.saga.fees import MIN_FEE_SCALE
 
 SCHEMA: Final = """
     PRAGMA journal_mode = WAL;
@@ -79,6 +80,10 @@ class Attestations:
         self._remember(replace(burn, waiting_since=burn.waiting_since or time.time()))
         return True
 
+    async def min_fee_parts(self, domain: int) -> int:
+        source = self.sources[domain]
+        return await source.local.min_fee_parts(source.network, source.rpc)
+
     async def _sent(self, domain: int, tx_hash: str) -> Sequence[bytes]:
         source = self.sources[domain]
         try:
@@ -109,15 +114,19 @@ class Attestations:
         finality, fee, expiration = STANDARD, 0, 0
         if burn.message:
             fee = Message.decode(burn.message).fee_executed
-        elif sent.min_finality_threshold <= FAST and not burn.delay_reason:
+        else:
+            is_fast = sent.min_finality_threshold <= FAST and not burn.delay_reason
             try:
-                height = await self._height(sent.destination_domain)
+                fee = await self._min_fee(sent)
+                height = await self._height(sent.destination_domain) if is_fast else 0
             except Unavailable:
                 return burn
             if (latest := self.recall(burn.nonce)) and latest != burn:
                 return latest  # Another request signed it meanwhile.
-            finality, fee = FAST, min(self._fee(sent), sent.max_fee)
-            expiration = height + behaviour.expiry_blocks
+            if is_fast:
+                finality, fee = FAST, max(fee, self._fee(sent))
+                expiration = height + behaviour.expiry_blocks
+            fee = min(fee, sent.max_fee)
         generation = behaviour.attester_generation
         message, attestation = attest(
             burn.sent,
@@ -130,6 +139,11 @@ class Attestations:
         )
         signed = replace(burn, message=message, attestation=attestation, generation=generation)
         return self._remember(replace(signed, waiting_since=None))
+
+    async def _min_fee(self, message: Message) -> int:
+        """What the source's messenger asks of every burn, of either speed."""
+        parts = message.max_fee and await self.min_fee_parts(message.source_domain)
+        return parts and max(1, message.amount * parts // MIN_FEE_SCALE)
 
     async def _height(self, domain: int) -> int:
         destination = self.sources.get(domain)

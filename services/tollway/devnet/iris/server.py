@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Final
 
@@ -10,9 +11,11 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from tollway.chains.cctp import FAST, STANDARD
+from tollway.chains.ports import Unavailable
 from tollway.devnet.iris.attestations import Attestations, Burn
 from tollway.devnet.iris.behaviour import Behaviour, RateLimit
 from tollway.devnet.iris.replies import describe
+from tollway.saga.fees import MIN_FEE_SCALE
 
 NOT_FOUND: Final = {"error": "Message not found for provided parameters"}
 FAST_ALLOWANCE_USDC: Final = 10_000_000.0
@@ -71,7 +74,11 @@ class IrisServer:
         ends = {int(request.match_info[end]) for end in ("source", "destination")}
         if len(ends & self._attestations.sources.keys()) < 2:
             return _json({"error": "Invalid source/destination domain id"}, 400)
-        fees = {FAST: self._attestations.behaviour.fast_fee_bps, STANDARD: 0}
+        least = 0.0
+        with suppress(Unavailable):
+            parts = await self._attestations.min_fee_parts(int(request.match_info["source"]))
+            least = parts * 10_000 / MIN_FEE_SCALE
+        fees = {FAST: max(self._attestations.behaviour.fast_fee_bps, least), STANDARD: least}
         return _json([{"finalityThreshold": t, "minimumFee": fee} for t, fee in fees.items()])
 
     async def _allowance(self, _: web.Request) -> web.Response:

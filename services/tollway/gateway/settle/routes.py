@@ -1,19 +1,27 @@
 """What a route costs now, and whether it can deliver a payment."""
 
+import asyncio
+from contextlib import suppress
 from typing import Final
 
 from tollway.cache import Recent
-from tollway.chains.ports import Refusal
+from tollway.chains.ports import BurnTerms, Refusal, Unavailable
 from tollway.config.pricing import route_of
 from tollway.config.settings import Settings
+from tollway.loops import Outage
 from tollway.messages.calls import Payment
+from tollway.operations.burns import read_terms, why_no_route
 from tollway.operations.networks import Chains
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import PoolRoute
-from tollway.store import pools
+from tollway.store import burn_terms, pools
 from tollway.store.database import Database
 
 RATES_FRESH_SECONDS: Final = 5
+# Reading Circle's controls takes several calls, so all payments from a network share one reading.
+TERMS_FRESH_SECONDS: Final = 10
+# A price is given from the last known terms if the node takes longer than this.
+QUOTE_PATIENCE_SECONDS: Final = 2
 
 
 class Routes:
@@ -22,6 +30,9 @@ class Routes:
         self._database = database
         self._chains = chains
         self._rates = Recent(pools.bridge_rates, RATES_FRESH_SECONDS)
+        self._stored_terms = Recent(burn_terms.load, RATES_FRESH_SECONDS)
+        self._terms = Recent(self._read_terms, TERMS_FRESH_SECONDS)
+        self._bar = Recent(self._why_no_route, TERMS_FRESH_SECONDS)
 
     async def between(self, source: str, destination: str) -> PoolRoute:
         networks = self._settings.networks
@@ -30,10 +41,39 @@ class Routes:
         if source != destination and (bar := networks[destination].why_cannot_mint):
             raise Refusal("unsupported_route", bar)
         rates = await self._rates(self._database) if networks[source].fast_transfers else {}
-        return route_of(self._settings, source, destination, rates)
+        terms = await self._terms_to_quote(source) if source != destination else None
+        return route_of(self._settings, source, destination, rates, terms)
 
     async def check_delivery(self, payment: Payment, merchant: Merchant, route: PoolRoute) -> None:
         """Raises `Refusal` if the payment could not go on from the treasury to the merchant."""
         delivered = route.tariff.quote(payment.amount).seller_receives
         bridged = payment.network != merchant.network
+        if bridged:
+            await self._check_burn(payment.network, merchant.network, route)
         await self._chains.check_destination(merchant, delivered, bridged=bridged)
+
+    async def _check_burn(self, source: str, destination: str, priced: PoolRoute) -> None:
+        if isinstance(terms := await self._terms(source), Refusal):
+            raise Refusal(terms.code, terms.detail)
+        if bar := await self._bar((source, destination)):
+            raise Refusal(bar.code, bar.detail)
+        live = route_of(self._settings, source, destination, {}, terms)
+        if (live.limit, live.tariff.min_fee_parts) != (priced.limit, priced.tariff.min_fee_parts):
+            raise Unavailable(f"CCTP's terms on {source} have just changed")
+
+    async def _terms_to_quote(self, source: str) -> BurnTerms | None:
+        """The live terms, or else the last known: a route has a price while it is closed too."""
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(QUOTE_PATIENCE_SECONDS):
+                if isinstance(terms := await self._terms(source), BurnTerms):
+                    return terms
+        with suppress(Outage):
+            return (await self._stored_terms(self._database)).get(source)
+        return None
+
+    async def _read_terms(self, source: str) -> BurnTerms | Refusal:
+        return await read_terms(self._chains.verifiers[source], source, self._database)
+
+    async def _why_no_route(self, route: tuple[str, str]) -> Refusal | None:
+        source, destination = (self._settings.networks[id] for id in route)
+        return await why_no_route(self._chains.verifiers[source.id], source, destination)

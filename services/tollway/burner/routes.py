@@ -1,0 +1,88 @@
+"""Follows Circle's controls on a network, for the coordinator and for the operator's alerts."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from typing import Final
+
+from prometheus_client import Gauge
+
+from tollway.chains.families import adapter_of
+from tollway.chains.network import Network
+from tollway.chains.ports import BurnTerms, Refusal
+from tollway.loops import log_failure, repeat
+from tollway.messages.envelopes import Command
+from tollway.messages.outcomes import Failed, Outcome
+from tollway.operations.burns import read_terms, why_no_route
+from tollway.runtime.process import Process
+from tollway.runtime.worker import Handler
+from tollway.saga.fees import MIN_FEE_SCALE
+
+log = logging.getLogger(__name__)
+
+WATCH_SECONDS: Final = 30
+# However many burns are refused, looks are this far apart: each costs several calls.
+LEAST_PAUSE_SECONDS: Final = 3
+
+CLOSED: Final = Gauge(
+    "tollway_route_closed",
+    "1 while CCTP would refuse every burn on a route",
+    ["source", "destination", "reason"],
+)
+LIMIT: Final = Gauge("tollway_burn_limit_usdc", "The most that CCTP burns at once", ["network"])
+MIN_FEE: Final = Gauge(
+    "tollway_burn_min_fee_ratio", "The least share of a burn that CCTP takes", ["network"]
+)
+
+
+class RouteWatch:
+    def __init__(self, process: Process, network: Network) -> None:
+        self._database = process.database
+        self._network = network
+        self._others = [n for n in process.settings.networks.values() if n.id != network.id]
+        self._verifier = adapter_of(network).verifier(network, process.rpc(network), process.clock)
+        self._was_refused = asyncio.Event()
+        # By destination: the code of its bar.
+        self._closed: dict[str, str] = {}
+
+    async def run(self) -> None:
+        await repeat(self._look_and_pause, WATCH_SECONDS - LEAST_PAUSE_SECONDS, self._was_refused)
+
+    async def perform(self, handler: Handler, command: Command) -> AsyncIterator[Outcome]:
+        """The outcomes of a burn. A refusal may mean new terms, so it brings the next look on."""
+        async for outcome in handler(command):
+            if isinstance(outcome, Failed) and outcome.code:
+                self._was_refused.set()
+            yield outcome
+
+    async def look(self) -> None:
+        if not self._others:
+            return
+        network = self._network
+        terms = await read_terms(self._verifier, network.id, self._database)
+        if isinstance(terms, BurnTerms):
+            LIMIT.labels(network.id).set(terms.limit / 10**network.decimals)
+            MIN_FEE.labels(network.id).set(terms.min_fee_parts / MIN_FEE_SCALE)
+        for other in self._others:
+            if isinstance(terms, Refusal):
+                self._show(other.id, terms)
+            else:
+                self._show(other.id, await why_no_route(self._verifier, network, other))
+
+    async def _look_and_pause(self) -> None:
+        try:
+            await self.look()
+        except Exception as error:
+            log_failure(f"reading CCTP's terms on {self._network.id}", error)
+        await asyncio.sleep(LEAST_PAUSE_SECONDS)
+
+    def _show(self, destination: str, bar: Refusal | None) -> None:
+        source, old = self._network.id, self._closed.pop(destination, None)
+        if bar:
+            self._closed[destination] = bar.code
+            CLOSED.labels(source, destination, bar.code).set(1)
+        if old != (bar.code if bar else None):
+            state = f"closed: {bar.detail}" if bar else "open again"
+            log.warning("the route from %s to %s is %s", source, destination, state)
+            if old:
+                CLOSED.remove(source, destination, old)
