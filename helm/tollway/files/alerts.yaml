@@ -16,6 +16,54 @@ groups:
         annotations:
           summary: The treasury on {{ $labels.network }} has paid nothing since the database restarted.
           runbook_url: docs/monitoring.md#tollwaytreasurychecking
+      - alert: TollwayTreasuryClosed
+        expr: max by (namespace, network, cause) (tollway_treasury_closed) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The treasury on {{ $labels.network }} takes no payments ({{ $labels.cause }}).
+          runbook_url: docs/monitoring.md#a-treasury-that-cannot-pay-out
+      - alert: TollwayGuardStuck
+        expr: max by (namespace, network) (tollway_treasury_stalled_seconds{cause="guard"}) > 600
+        labels: {severity: critical}
+        annotations:
+          summary: No guard has read the history of the treasury on {{ $labels.network }} for ten minutes.
+          runbook_url: docs/monitoring.md#tollwayguardstuck-tollwayguardbehind
+      - alert: TollwayGuardBehind
+        expr: max by (namespace, network) (tollway_guard_behind_seconds) > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: The guard on {{ $labels.network }} has not reached the end of the history for an hour.
+          runbook_url: docs/monitoring.md#tollwayguardstuck-tollwayguardbehind
+      - alert: TollwayPayoutsStalled
+        expr: |
+          max by (namespace, network, cause) (tollway_treasury_stalled_seconds{cause="gas"}) > 300
+            or max by (namespace, network, cause) (tollway_treasury_stalled_seconds{cause="payouts"}) > 2700
+        labels: {severity: critical}
+        annotations:
+          summary: Nothing leaves the treasury on {{ $labels.network }} ({{ $labels.cause }}).
+          runbook_url: docs/monitoring.md#a-treasury-that-cannot-pay-out
+      - alert: TollwayProvidersDisagree
+        expr: max by (namespace, network) (tollway_provider_disagreements) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Money on {{ $labels.network }} waits for two providers to agree.
+          runbook_url: docs/monitoring.md#tollwayprovidersdisagree
+      - alert: TollwayRouteClosed
+        expr: max by (namespace, source, destination, reason) (tollway_route_closed) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: CCTP takes no burn from {{ $labels.source }} to {{ $labels.destination }} ({{ $labels.reason }}).
+          runbook_url: docs/monitoring.md#tollwayrouteclosed
+      - alert: TollwayNetworkPaused
+        expr: max by (namespace, network) (tollway_network_paused) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: An operator has had {{ $labels.network }} paused for an hour.
+          runbook_url: docs/monitoring.md#tollwaynetworkpaused
       - alert: TollwayAttemptInDoubt
         expr: max by (namespace, network) (tollway_attempts_in_doubt) > 0
         for: 15m
@@ -53,6 +101,24 @@ groups:
         annotations:
           summary: Over a quarter of the attempts to pull on {{ $labels.network }} fail.
           runbook_url: docs/runbook.md#pull_failed
+      - alert: TollwayPaymentsRefused
+        # The reasons that neither a buyer nor a seller can mend.
+        expr: |
+          sum by (namespace, reason) (rate(tollway_payment_answers_total{
+            reason=~".*out_of_gas.*|gas_price_above_ceiling|fee_above_limit|contract_paused|paused|cctp_refused|denylisted|route_full|unsupported_route|treasury_unavailable|unready"
+          }[10m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Payments are refused as {{ $labels.reason }}.
+          runbook_url: docs/monitoring.md#tollwaypaymentsrefused
+      - alert: TollwayPullsTimingOut
+        expr: sum by (namespace, network) (rate(tollway_pulls_timed_out_total[5m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Payments on {{ $labels.network }} are refused because no pull gets signed in time.
+          runbook_url: docs/monitoring.md#tollwaypullstimingout
       - alert: TollwaySagaOld
         expr: max by (namespace, network, step) (tollway_oldest_saga_age_seconds{step!="attestation"}) > 7200
         for: 10m
@@ -81,12 +147,22 @@ groups:
           summary: No {{ $labels.role }} account on {{ $labels.network }} can pay for gas.
           runbook_url: docs/runbook.md#gas-running-low
       - alert: TollwayGasLow
-        expr: predict_linear(max by (namespace, network, address) (tollway_gas_balance)[3h:5m], 86400) < 0
+        # The first goes by what Tollway spent, so a small top-up does not hide it. The second sees any drain.
+        expr: |
+          max by (namespace, network, address) (tollway_gas_lasts_seconds) < 86400
+            or predict_linear(max by (namespace, network, address) (tollway_gas_balance)[3h:5m], 86400) < 0
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.address }} on {{ $labels.network }} will be out of gas within a day."
           runbook_url: docs/runbook.md#gas-running-low
+      - alert: TollwayIrisUnreachable
+        expr: max by (namespace) (tollway_iris_unreachable) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Iris does not answer, so no burn can be attested.
+          runbook_url: docs/monitoring.md#tollwayirisunreachable
       - alert: TollwayIrisPaused
         expr: max by (namespace) (tollway_iris_paused_seconds) > 0
         labels: {severity: warning}
@@ -102,6 +178,35 @@ groups:
         annotations:
           summary: Attestations wait for their turn at Iris.
           runbook_url: docs/runbook.md#iris-throttling
+      - alert: TollwayNetworkUnusable
+        expr: max by (namespace, network, cause) (tollway_network_unusable) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A service has not taken up {{ $labels.network }}, whose node is {{ $labels.cause }}.
+          runbook_url: docs/monitoring.md#tollwaynetworkunusable
+      - alert: TollwayNodeLagging
+        expr: max by (namespace, network) (tollway_node_lag_seconds) > 120
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The newest block that a node of {{ $labels.network }} shows is minutes old.
+          runbook_url: docs/monitoring.md#tollwaynodelagging
+      - alert: TollwayNodeThrottling
+        # The client finds a limit by meeting it, so a few refusals are usual.
+        expr: sum by (namespace, network) (rate(tollway_rpc_refusals_total{kind="rate limit"}[5m])) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A provider of {{ $labels.network }} keeps refusing calls for their rate.
+          runbook_url: docs/monitoring.md#tollwaynodethrottling-tollwaynoderefusing
+      - alert: TollwayNodeRefusing
+        expr: sum by (namespace, network, kind) (rate(tollway_rpc_refusals_total{kind=~"quota|access denied"}[5m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A provider of {{ $labels.network }} refuses calls ({{ $labels.kind }}).
+          runbook_url: docs/monitoring.md#tollwaynodethrottling-tollwaynoderefusing
       - alert: TollwayNodesFailing
         expr: sum by (namespace, network) (rate(tollway_rpc_failures_total[5m])) > 0.1
         for: 5m
@@ -112,6 +217,44 @@ groups:
 
   - name: tollway-services
     rules:
+      - alert: TollwayDatabaseUnwritable
+        expr: max by (namespace) (tollway_unready{cause="database"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: PostgreSQL is read-only or away. /readyz says which.
+          runbook_url: docs/monitoring.md#tollwaydatabaseunwritable
+      - alert: TollwayNatsAway
+        expr: max by (namespace) (tollway_unready{cause="nats"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A service cannot reach NATS.
+          runbook_url: docs/monitoring.md#tollwaynatsaway
+      - alert: TollwayNotReady
+        expr: max by (namespace, pod, cause) (tollway_unready{cause=~"schema|service"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} is not ready ({{ $labels.cause }}). Its /readyz says why."
+          runbook_url: docs/monitoring.md#tollwayservicemissing-tollwaynotready
+      - alert: TollwayServiceMissing
+        # A process that hangs answers no scrape, so it is missing too.
+        expr: |
+          max by (namespace, component, network) (tollway_service_needed)
+            unless max by (namespace, component, network) (tollway_service_running)
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: No {{ $labels.component }} runs for {{ $labels.network }}.
+          runbook_url: docs/monitoring.md#tollwayservicemissing-tollwaynotready
+      - alert: TollwayClockSkewed
+        expr: max by (namespace, pod, against) (abs(tollway_clock_skew_seconds)) > 30
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: The clock of {{ $labels.pod }} is {{ $value | humanizeDuration }} off, against the {{ $labels.against }}.
+          runbook_url: docs/monitoring.md#tollwayclockskewed
       - alert: TollwayQueueUnserved
         expr: |
           max by (namespace, network, step) (tollway_queue_waiting) > 0

@@ -14,7 +14,7 @@ from tollway.config.settings import Settings
 
 
 def register(commands: Commands) -> None:
-    summary = "test the configuration, the servers, the chains, the keys and the gas"
+    summary = "test the configuration, the servers, the chains, the keys, gas and the clock"
     add_networks(add_command(commands, "check", run, summary), "a network to check")
 
 
@@ -27,13 +27,15 @@ async def run(arguments: Arguments) -> int:
         _report([failed("configuration", error, mend)], as_json=arguments.json)
         return 2
     findings = [ok("configuration", ", ".join(network.name for network in networks))]
-    findings += await _examine(settings, networks)
+    findings += await examine(settings, networks)
     return 0 if _report(findings, as_json=arguments.json) else 1
 
 
-async def _examine(settings: Settings, networks: Sequence[Network]) -> list[Finding]:
+async def examine(settings: Settings, networks: Sequence[Network]) -> list[Finding]:
     from tollway.cli.checks import servers
+    from tollway.cli.checks.clock import check_clock
     from tollway.cli.checks.networks import check_network
+    from tollway.cli.checks.payouts import check_payouts
     from tollway.runtime.outbound import http_client
 
     async def collect(check: AsyncIterator[Finding]) -> list[Finding]:
@@ -48,6 +50,8 @@ async def _examine(settings: Settings, networks: Sequence[Network]) -> list[Find
             servers.check_streams(settings),
             servers.check_admin_tokens(settings),
             *(check_network(network, http) for network in networks),
+            check_payouts(settings, networks),
+            check_clock(settings, networks, http),
             servers.check_iris(settings, http),
         )
         return [each for found in await asyncio.gather(*map(collect, checks)) for each in found]

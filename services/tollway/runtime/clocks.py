@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterable, Mapping
-from typing import Any, Final, cast
+from typing import Final
 
 from msgspec import Struct
 from prometheus_client import Gauge
@@ -62,7 +62,7 @@ async def read_head(network: Network, node: Treasury, clock: Clock) -> Head:
 
     async def read() -> tuple[float, float]:
         asked = clock().timestamp()
-        made = await cast(Any, node).head_time()
+        made = await node.head_time()
         return made, max(asked - made, 0) + min(clock().timestamp() - made, 0)
 
     first, age = await read()

@@ -232,3 +232,255 @@ tests:
       - eval_time: 6m
         expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayGaugesStale", alertstate="firing"})
         exp_samples: [{labels: '{}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_treasury_closed{network="bad", cause="gas"}
+        values: 1x8
+      - series: tollway_treasury_closed{network="new", cause="unopened"}
+        values: 0x6 1x2
+    promql_expr_test:
+      - eval_time: 7m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayTreasuryClosed", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad", cause="gas"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_treasury_stalled_seconds{network="bad", cause="guard"}
+        values: 0+60x15
+      - series: tollway_treasury_stalled_seconds{network="slow", cause="guard"}
+        values: 0+60x8 0+60x6
+      - series: tollway_treasury_stalled_seconds{network="good", cause="payouts"}
+        values: 0+60x15
+    promql_expr_test:
+      - eval_time: 12m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayGuardStuck", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_guard_behind_seconds{network="bad"}
+        values: 0+60x65
+      - series: tollway_guard_behind_seconds{network="passing"}
+        values: 0+60x50 0x15
+    promql_expr_test:
+      - eval_time: 62m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayGuardBehind", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_treasury_stalled_seconds{network="bad", cause="gas"}
+        values: 0x35 0+60x15
+      - series: tollway_treasury_stalled_seconds{network="bad", cause="payouts"}
+        values: 0+60x50
+      - series: tollway_treasury_stalled_seconds{network="awaits finality", cause="payouts"}
+        values: 0x25 0+60x25
+    promql_expr_test:
+      - eval_time: 47m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayPayoutsStalled", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad", cause="gas"}', value: 1}, {labels: '{network="bad", cause="payouts"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_provider_disagreements{network="bad"}
+        values: 1x8
+      - series: tollway_provider_disagreements{network="passing"}
+        values: 0x6 1x2
+    promql_expr_test:
+      - eval_time: 7m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayProvidersDisagree", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_route_closed{source="bad", destination="b", reason="contract_paused"}
+        values: 1x5
+      - series: tollway_route_closed{source="passing", destination="b", reason="contract_paused"}
+        values: 0x3 1x2
+    promql_expr_test:
+      - eval_time: 4m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayRouteClosed", alertstate="firing"})
+        exp_samples: [{labels: '{source="bad", destination="b", reason="contract_paused"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_network_paused{network="bad"}
+        values: 1x63
+      - series: tollway_network_paused{network="passing"}
+        values: 0x61 1x2
+    promql_expr_test:
+      - eval_time: 62m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayNetworkPaused", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_payment_answers_total{reason="out_of_gas_funds"}
+        values: 0+1x20
+      - series: tollway_payment_answers_total{reason="insufficient_funds"}
+        values: 0+9x20
+      - series: tollway_payment_answers_total{reason="merchant_paused"}
+        values: 0+9x20
+      - series: tollway_payment_answers_total{reason="contract_paused"}
+        values: 0 1x19
+    promql_expr_test:
+      - eval_time: 15m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayPaymentsRefused", alertstate="firing"})
+        exp_samples: [{labels: '{reason="out_of_gas_funds"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_pulls_timed_out_total{network="bad"}
+        values: 0+1x15
+      - series: tollway_pulls_timed_out_total{network="passing"}
+        values: 0x9 3x5
+    promql_expr_test:
+      - eval_time: 13m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayPullsTimingOut", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_iris_unreachable{namespace="bad"}
+        values: 1x8
+      - series: tollway_iris_unreachable{namespace="passing"}
+        values: 0x6 1x2
+    promql_expr_test:
+      - eval_time: 7m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayIrisUnreachable", alertstate="firing"})
+        exp_samples: [{labels: '{namespace="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_network_unusable{network="bad", cause="wrong"}
+        values: 1x5
+      - series: tollway_network_unusable{network="passing", cause="down"}
+        values: 0x3 1x2
+    promql_expr_test:
+      - eval_time: 4m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayNetworkUnusable", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad", cause="wrong"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_node_lag_seconds{network="bad"}
+        values: 0+60x10
+      - series: tollway_node_lag_seconds{network="good"}
+        values: 14x10
+    promql_expr_test:
+      - eval_time: 9m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayNodeLagging", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_rpc_refusals_total{network="bad", kind="rate limit"}
+        values: 0+30x20
+      - series: tollway_rpc_refusals_total{network="paced", kind="rate limit"}
+        values: 0+2x20
+      - series: tollway_rpc_refusals_total{network="good", kind="range limit"}
+        values: 0+30x20
+    promql_expr_test:
+      - eval_time: 19m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayNodeThrottling", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_rpc_refusals_total{network="bad", kind="quota"}
+        values: 0+1x10
+      - series: tollway_rpc_refusals_total{network="bad", kind="access denied"}
+        values: 0+1x10
+      - series: tollway_rpc_refusals_total{network="once", kind="access denied"}
+        values: 0x4 1x5
+      - series: tollway_rpc_refusals_total{network="good", kind="revert"}
+        values: 0+30x10
+    promql_expr_test:
+      - eval_time: 8m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayNodeRefusing", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad", kind="quota"}', value: 1}, {labels: '{network="bad", kind="access denied"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_unready{namespace="bad", cause="database"}
+        values: 1x4
+      - series: tollway_unready{namespace="passing", cause="database"}
+        values: 0 0 0 1
+      - series: tollway_unready{namespace="other", cause="nats"}
+        values: 1x4
+    promql_expr_test:
+      - eval_time: 3m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayDatabaseUnwritable", alertstate="firing"})
+        exp_samples: [{labels: '{namespace="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_unready{namespace="bad", cause="nats"}
+        values: 1x4
+      - series: tollway_unready{namespace="passing", cause="nats"}
+        values: 0 0 0 1
+      - series: tollway_unready{namespace="other", cause="database"}
+        values: 1x4
+    promql_expr_test:
+      - eval_time: 3m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayNatsAway", alertstate="firing"})
+        exp_samples: [{labels: '{namespace="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_unready{pod="bad", cause="schema"}
+        values: 1x13
+      - series: tollway_unready{pod="new", cause="service"}
+        values: 0x11 1x2
+    promql_expr_test:
+      - eval_time: 12m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayNotReady", alertstate="firing"})
+        exp_samples: [{labels: '{pod="bad", cause="schema"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_service_needed{component="minter", network="bad"}
+        values: 1x8
+      - series: tollway_service_needed{component="minter", network="rolling"}
+        values: 1x8
+      - series: tollway_service_running{component="minter", network="bad"}
+        values: 1 stale
+      - series: tollway_service_running{component="puller", network="bad"}
+        values: 1x8
+      - series: tollway_service_running{component="minter", network="rolling", pod="old"}
+        values: 1x3 stale
+      - series: tollway_service_running{component="minter", network="rolling", pod="new"}
+        values: _x5 1x3
+    promql_expr_test:
+      - eval_time: 6m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayServiceMissing", alertstate="firing"})
+        exp_samples: [{labels: '{component="minter", network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_clock_skew_seconds{pod="fast", against="database"}
+        values: 120x6
+      - series: tollway_clock_skew_seconds{pod="slow", against="chains"}
+        values: -120x6
+      - series: tollway_clock_skew_seconds{pod="good", against="database"}
+        values: 2x6
+    promql_expr_test:
+      - eval_time: 5m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayClockSkewed", alertstate="firing"})
+        exp_samples: [{labels: '{pod="fast", against="database"}', value: 1}, {labels: '{pod="slow", against="chains"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: tollway_gas_balance{address="topped up"}
+        values: 10x20 100x30
+      - series: tollway_gas_lasts_seconds{address="topped up"}
+        values: 3600x20 36000x30
+      - series: tollway_gas_balance{address="idle"}
+        values: 10x50
+      - series: tollway_gas_lasts_seconds{address="idle"}
+        values: 900000x50
+    promql_expr_test:
+      - eval_time: 45m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayGasLow", alertstate="firing"})
+        exp_samples: [{labels: '{address="topped up"}', value: 1}]

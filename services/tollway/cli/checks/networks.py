@@ -43,7 +43,9 @@ async def check_network(network: Network, http: aiohttp.ClientSession) -> AsyncI
             mend = "check the URL and its key, and that the node is in reach"
             yield (warning if sound else failed)(check, outcome, mend)
         else:
-            raise outcome
+            # One network's odd answer must not hide what the other checks found.
+            detail = f"its answer cannot be read ({type(outcome).__name__})"
+            yield failed(check, detail, f"check that the URL is that of a node of {network.name}")
 
     yield _check_key(network, rpc, "treasuryKey", network.treasury_key)
     yield _check_key(network, rpc, "gasKeys", network.gas_keys)

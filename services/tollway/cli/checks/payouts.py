@@ -1,0 +1,57 @@
+"""What the burners report of each treasury, and the operator's own pauses."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from typing import Final
+
+import asyncpg
+
+from tollway.chains.findings import Finding, failed, ok, warning
+from tollway.chains.network import Network
+from tollway.config.secrets import ConfigError
+from tollway.config.settings import Settings
+from tollway.loops import Outage
+from tollway.store import controls, progress
+from tollway.store.controls import Kind
+from tollway.store.database import open_database
+from tollway.store.progress import Progress, Stall
+
+# How long each may last before it is a fault, as in the alerts, and what to do then.
+_PATIENCE: Final = {
+    Stall.BURNER: (120, "start this network's burner, and read its log if it exits"),
+    Stall.GUARD: (600, "give the burner a node that serves the treasury's history"),
+    Stall.GAS: (300, "send the treasury the chain's own coin"),
+    Stall.CHECKING: (2700, "look for finality that has stalled, and read the burner's log"),
+    Stall.PAYOUTS: (2700, "`tollway settlements list --status failed` gives the reasons"),
+}
+
+
+async def check_payouts(settings: Settings, networks: Sequence[Network]) -> AsyncIterator[Finding]:
+    findings: list[Finding] = []
+    # The database's own check says why it cannot be read.
+    with suppress(ConfigError, Outage, asyncpg.PostgresError, ValueError):
+        async with open_database(settings.database, "check") as database:
+            reports, bars = await progress.load(database), await controls.load(database)
+        paused = {bar.subject: bar for bar in bars if bar.kind is Kind.NETWORK}
+        for id in (network.id for network in networks):
+            if report := reports.get(id):
+                findings.append(_judge(report, settings.health.close_after_seconds))
+            if bar := paused.get(id):
+                detail = f"{bar.sender} paused it at {bar.since:%Y-%m-%d %H:%M} UTC"
+                findings.append(warning(f"{id} pause", detail, f"run `tollway pauses resume {id}`"))
+    for finding in findings:
+        yield finding
+
+
+def _judge(report: Progress, close_after_seconds: float | None) -> Finding:
+    check, closed_by = f"{report.network} payouts", report.stall_beyond(close_after_seconds)
+    lasting = (stall for stall, seconds in report.stalls.items() if seconds > _PATIENCE[stall][0])
+    if (stall := closed_by or next(lasting, None)) is None:
+        return ok(check, "a burner runs, and reports no lasting stall")
+    detail = report.describe(stall)
+    if report.obstacle and stall is not Stall.BURNER:
+        detail += f" ({report.obstacle})"
+    if closed_by:
+        detail += ", so the treasury takes no payments"
+    # This command is also run before the services start.
+    return (warning if stall is Stall.BURNER else failed)(check, detail, _PATIENCE[stall][1])
