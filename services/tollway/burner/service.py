@@ -8,6 +8,7 @@ from typing import Any, Final
 from tollway.burner.destinations import Destinations
 from tollway.burner.guard import Fence, Guard
 from tollway.burner.heartbeat import Heartbeat
+from tollway.burner.routes import RouteWatch
 from tollway.chains.burn_target import misaddressed
 from tollway.chains.network import Network
 from tollway.chains.ports import Chain, DeliveredBurn
@@ -38,17 +39,21 @@ async def start(process: Process) -> None:
         fence = Fence(network, sender, book)
         guard = Guard(process.treasury(network), book, fence)
         heartbeat = Heartbeat(process, network, guard, fence)
+        routes = RouteWatch(process, network)
+        burn = partial(routes.perform, partial(_burn, process.settings, sender))
         handlers: dict[Step, Handler] = {
             Step.TRANSFER: partial(heartbeat.perform, sender.perform),
             Step.REFUND: partial(heartbeat.perform, sender.perform),
-            Step.BURN: partial(heartbeat.perform, partial(_burn, process.settings, sender)),
+            Step.BURN: partial(heartbeat.perform, burn),
         }
         watch = partial(repeat, heartbeat.look, network.treasury_watch_seconds)
         upkeeps = partial(
             repeat, partial(_do_upkeep, process, network, sender, chain), UPKEEP_SECONDS
         )
         gas = partial(repeat, heartbeat.read_gas, health.probe_seconds)
-        process.spawn(send_on(process, network, handlers, sender.run, watch, upkeeps, gas))
+        process.spawn(
+            send_on(process, network, handlers, sender.run, watch, upkeeps, gas, routes.run)
+        )
         process.spawn(repeat(heartbeat.report, health.beat_seconds))
 
 

@@ -49,7 +49,7 @@ async def examine(settings: Settings, networks: Sequence[Network]) -> list[Findi
             servers.check_database(settings),
             servers.check_streams(settings),
             servers.check_admin_tokens(settings),
-            *(check_network(network, http) for network in networks),
+            *(check_network(network, http, settings.networks.values()) for network in networks),
             check_payouts(settings, networks),
             check_clock(settings, networks, http),
             servers.check_iris(settings, http),

@@ -17,6 +17,7 @@ from tollway.chains.families import adapter_of
 from tollway.chains.network import Network
 from tollway.chains.ports import Misconfigured, Treasury
 from tollway.chains.rpc import JsonRpc
+from tollway.chains.rpc.limits import StatedLimits
 from tollway.clock import Clock, wall_clock
 from tollway.config.secrets import ConfigError
 from tollway.config.settings import Settings
@@ -55,9 +56,9 @@ def rpc_of(http: aiohttp.ClientSession, network: Network) -> JsonRpc:
     setting = f'networks."{network.id}".rpcUrls'
     urls = [reveal_url(url, f"{setting}[{number}]") for number, url in enumerate(network.rpc_urls)]
     # A lone node passes its check before a service starts. One of several may be down then.
-    return JsonRpc(
-        http, network.id, urls, network.rpc_timeout_seconds, check if len(urls) > 1 else None
-    )
+    first_use = check if len(urls) > 1 else None
+    stated = StatedLimits.of(network)
+    return JsonRpc(http, network.id, urls, network.rpc_timeout_seconds, first_use, stated)
 
 
 class Process:
@@ -93,7 +94,7 @@ class Process:
         return rpc_of(self.http, network)
 
     def treasury(self, network: Network) -> Treasury:
-        return adapter_of(network).treasury(network, self.rpc(network), self.clock)
+        return adapter_of(network).treasury(network, self.rpc(network).for_history(), self.clock)
 
     async def check_chain(self, network: Network, *, is_needed: bool = True) -> None:
         """Returns once the chain shows that it is the configured one, however long it takes.

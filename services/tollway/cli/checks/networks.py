@@ -1,7 +1,7 @@
 """One network's nodes, contracts, keys and gas."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 
 import aiohttp
 from msgspec.structs import replace
@@ -13,10 +13,14 @@ from tollway.chains.ports import Misconfigured, Treasury, Unavailable
 from tollway.chains.rpc import JsonRpc
 from tollway.clock import wall_clock
 from tollway.config.secrets import ConfigError, is_here, keys_of
+from tollway.operations.burns import check_burns
 from tollway.runtime.process import rpc_of
 
 
-async def check_network(network: Network, http: aiohttp.ClientSession) -> AsyncIterator[Finding]:
+async def check_network(
+    network: Network, http: aiohttp.ClientSession, networks: Iterable[Network] = ()
+) -> AsyncIterator[Finding]:
+    """`networks` are all that are configured, to which this one must be able to burn."""
     id, adapter = network.id, adapter_of(network)
     table = f'networks."{id}"'
     try:
@@ -31,6 +35,15 @@ async def check_network(network: Network, http: aiohttp.ClientSession) -> AsyncI
     by_name = {f"{id} rpcUrls[{number}]": node for number, node in enumerate(rpc.each())}
     results = dict(zip(by_name, outcomes, strict=True))
     passed = {name: node for name, node in by_name.items() if results[name] is None}
+    # The family's probes come last, since they may get a node to throttle.
+    try:
+        gas = await _check_gas(network, sound[0]) if sound else not_checked(f"{id} gas", "no node")
+    except Unavailable as error:
+        gas = failed(f"{id} gas", error, "check the node, and try again")
+    burns = [
+        await check_burns(adapter.verifier(network, node, wall_clock), network, networks)
+        for node in list(passed.values())[:1]
+    ]
     own = {finding.check: finding for finding in await adapter.checks(network, passed)}
     for check, outcome in results.items():
         if outcome is None:
@@ -49,12 +62,8 @@ async def check_network(network: Network, http: aiohttp.ClientSession) -> AsyncI
 
     yield _check_key(network, rpc, "treasuryKey", network.treasury_key)
     yield _check_key(network, rpc, "gasKeys", network.gas_keys)
-    for finding in own.values():
+    for finding in (*own.values(), gas, *burns):
         yield finding
-    try:
-        yield await _check_gas(network, sound[0]) if sound else not_checked(f"{id} gas", "no node")
-    except Unavailable as error:
-        yield failed(f"{id} gas", error, "check the node, and try again")
 
 
 def _check_key(network: Network, rpc: JsonRpc, setting: str, reference: str | None) -> Finding:
