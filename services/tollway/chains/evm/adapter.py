@@ -5,13 +5,15 @@ from collections.abc import Mapping
 from tollway.chains.evm.builder import Draft
 from tollway.chains.evm.chain import EvmChain
 from tollway.chains.evm.client import EvmClient
+from tollway.chains.evm.probes import CHEAP_CALL, NodeProbe
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.evm.treasury.treasury import EvmTreasury
 from tollway.chains.evm.verifier import EvmVerifier
 from tollway.chains.findings import Finding
 from tollway.chains.ports import Chain, Keys, Treasury, Verifier
+from tollway.chains.probes import probe_limits
 from tollway.chains.rpc import JsonRpc
-from tollway.clock import Clock
+from tollway.clock import Clock, wall_clock
 
 
 def verifier(network: EvmNetwork, rpc: JsonRpc, clock: Clock) -> Verifier:
@@ -27,4 +29,9 @@ def treasury(network: EvmNetwork, rpc: JsonRpc, clock: Clock) -> Treasury:
 
 
 async def checks(network: EvmNetwork, nodes: Mapping[str, JsonRpc]) -> list[Finding]:
-    return []
+    """What each node serves of all that the services will ask, and within which limits."""
+    findings = []
+    for name, node in nodes.items():
+        probe = NodeProbe(name, EvmClient(network, node, wall_clock))
+        findings += [finding async for finding in probe.findings()]
+    return findings + await probe_limits(network, nodes, CHEAP_CALL)
