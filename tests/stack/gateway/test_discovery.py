@@ -1,6 +1,8 @@
 import asyncio
 import json
 from base64 import b64decode
+from dataclasses import replace
+from functools import partial
 
 from x402.extensions.bazaar import facilitator_client as sdk
 from x402.http import HTTPFacilitatorClientSync
@@ -20,10 +22,13 @@ async def sell(world, seller, network, url, extensions=STOCK):
     resource = {"url": url, "description": "Tides at the Café, 100% sure"}
     payment.body["paymentPayload"] |= {"resource": resource, "extensions": extensions}
     headers = {"Authorization": f"Bearer {seller.key}"}
-    async with world.http.post(f"{seller.url}/settle", json=payment.body, headers=headers) as reply:
-        assert (await reply.json())["success"]
-        verdict = reply.headers.get("EXTENSION-RESPONSES")
-    return verdict and json.loads(b64decode(verdict))["bazaar"]["status"]
+    post = partial(world.http.post, f"{seller.url}/settle", json=payment.body, headers=headers)
+    while True:
+        async with post() as reply:
+            body, verdict = await reply.json(), reply.headers.get("EXTENSION-RESPONSES")
+        if body.get("errorReason") not in ("settlement_pending", "unexpected_settle_error"):
+            assert body["success"], body
+            return verdict and json.loads(b64decode(verdict))["bazaar"]["status"]
 
 
 async def test_the_stock_client_finds_what_merchants_that_opted_in_have_sold(edge, hasty):
@@ -36,7 +41,7 @@ async def test_the_stock_client_finds_what_merchants_that_opted_in_have_sold(edg
         sell(edge, seller, BASE, "https://shop.test/untrue", wrong),
         sell(edge, shy, BASE, "https://shop.test/hidden"),
     )
-    assert (untrue, hidden) == ("processing", None)
+    assert (untrue, hidden) == ("rejected", None)
     sales = [sell(edge, seller, n, "https://shop.test/tides?day=1") for n in (BASE, STELLAR)]
     await asyncio.gather(old.succeeds(), *sales)
     client = sdk.BazaarExtension(HTTPFacilitatorClientSync({"url": f"{hasty.url}/m/{shy.id}"}))
@@ -66,6 +71,14 @@ async def test_the_stock_client_finds_what_merchants_that_opted_in_have_sold(edg
 
     _, changed = await edge.admin("PATCH", f"/merchants/{seller.id}", {"discoverable": False})
     assert (changed["discoverable"], await listed()) == (False, {})
+
+
+async def test_a_replica_that_never_saw_a_bad_schema_says_rejected(edge, hasty):
+    seller = await edge.seller(BASE, discoverable=True)
+    wrong = {"bazaar": STOCK["bazaar"] | {"schema": {"required": ["absent"]}}}
+    for url in (seller.url, f"{hasty.url}/m/{seller.id}"):
+        at_replica = replace(seller, url=url)
+        assert await sell(edge, at_replica, BASE, "https://shop.test/a", wrong) == "rejected"
 
 
 async def test_a_seller_registers_itself_only_where_the_operator_allows_it(edge, main, hasty):

@@ -79,3 +79,22 @@ def test_a_pattern_is_never_run():
 def test_a_listing_holds_nothing_of_one_buyers(template, path):
     body = declaring("https://me:pw@shop.test/u/7?token=1#x", routeTemplate=template)
     assert checked(body).listing["resource"] == "https://shop.test" + path
+
+
+def labels(**resource):
+    body = declaring()
+    body["paymentPayload"]["resource"] |= resource
+    listing = checked(body).listing
+    return listing.get("serviceName"), listing.get("tags")
+
+
+def test_a_long_name_is_dropped_and_five_tags_are_kept():
+    tags = [f"tag {number}" for number in range(12)]
+    assert labels(serviceName="n" * 160, tags=tags) == (None, tags[:5])
+
+
+def test_only_what_the_extension_allows_counts_as_a_name_or_a_tag():
+    for bad in ("", "n" * 33, "Café", "two\nlines", "end\n", "\0", 7):
+        assert labels(serviceName=bad, tags=[bad]) == (None, None)
+    tags = ["", "Tides", "tides", "é", *"abcde"]
+    assert labels(serviceName="n" * 32, tags=tags) == ("n" * 32, ["Tides", *"abcd"])

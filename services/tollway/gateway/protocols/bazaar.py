@@ -19,7 +19,10 @@ from tollway.gateway.protocols.x402 import PaymentRequest, terms_of
 MAX_DECLARATION_BYTES: Final = 32 * 1024
 MAX_URL_CHARACTERS: Final = 2048
 MAX_SCHEMA_CPU_SECONDS: Final = 0.1
+MAX_TAGS: Final = 5
 
+# A service's name or a tag: up to 32 printable ASCII characters.
+_LABEL: Final = re.compile(r"[ -~]{1,32}")
 # One use of these can run for ever without coming back to look at the clock.
 _UNCHECKED: Final = ("pattern", "uniqueItems", "unevaluatedItems", "unevaluatedProperties")
 _ROUTE_TEMPLATE: Final = re.compile(r"/[\w/:.~%-]{1,512}", re.ASCII)
@@ -83,7 +86,9 @@ def declaration_of(request: PaymentRequest, network: str) -> Declaration:
         raise Rejected(f"the declaration is over {MAX_DECLARATION_BYTES} bytes")
     if rb"\u0000" in encoded:
         raise Rejected("the declaration holds a NUL")
-    identity = [url, input.get("method"), input.get("toolName"), listing["x402Version"]]
+    # Earlier versions of the extension call it `tool`.
+    tool = input.get("toolName", input.get("tool"))
+    identity = [url, input.get("method"), tool, listing["x402Version"]]
     key = sha256(msgspec.json.encode(identity)).hexdigest()[:32]
     return Declaration(key=key, listing=listing, network=network, terms=terms)
 
@@ -148,11 +153,20 @@ def _is_route(template: str) -> bool:
 
 
 def _labels(about: dict[str, Any]) -> dict[str, Any]:
-    names = ("description", "mimeType", "serviceName")
+    """Returns what describes a resource. A name or tag that the extension forbids is dropped."""
+    names = ("description", "mimeType")
     labels: dict[str, Any] = {n: about[n] for n in names if isinstance(about.get(n), str)}
-    if isinstance(tags := about.get("tags"), list):
-        labels["tags"] = [tag for tag in tags if isinstance(tag, str)]
-    return labels
+    if _is_label(name := about.get("serviceName")):
+        labels["serviceName"] = name
+    tags: dict[str, str] = {}
+    for tag in given if isinstance(given := about.get("tags"), list) else ():
+        if len(tags) < MAX_TAGS and _is_label(tag):
+            tags.setdefault(tag.lower(), tag)
+    return labels | ({"tags": list(tags.values())} if tags else {})
+
+
+def _is_label(value: object) -> bool:
+    return isinstance(value, str) and bool(_LABEL.fullmatch(value))
 
 
 def _bazaar(request: PaymentRequest) -> object:
