@@ -12,11 +12,17 @@ PRICE = {"amount": "0.05", "description": "Weather at the café"}
 RELAYED = ("Content-Type", "Cache-Control", "WWW-Authenticate", "Payment-Receipt", "Retry-After")
 
 
+def payment_of(request):
+    """The buyer's Payment credential, without any token that is meant for this shop alone."""
+    listed = ",".join(request.headers.getall("Authorization", ())).split(",")
+    return ",".join(each for each in listed if each.strip().lower().startswith("payment "))
+
+
 def shop(gateway, merchant_id):
     charge = f"{gateway}/merchants/{merchant_id}/mpp/charge"
 
     async def weather(request):
-        credential = {"Authorization": request.headers.get("Authorization", "")}
+        credential = {"Authorization": payment_of(request)}
         async with (
             aiohttp.ClientSession() as http,
             http.post(charge, params=PRICE, headers=credential) as reply,

@@ -1,6 +1,7 @@
 """MPP's `charge` on the wire: challenges, credentials, receipts and problems. Pure."""
 
 import hmac
+import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from datetime import datetime
 from typing import Any, Final
@@ -11,12 +12,16 @@ from msgspec.structs import asdict, replace
 
 from tollway.chains.ports import Refusal
 from tollway.gateway.web import bodies
+from tollway.operations.errors import bad_request
 from tollway.operations.json_body import Json
 from tollway.saga.table import ABANDONED_PULL
 
 METHOD: Final = "stellar"
 INTENT: Final = "charge"
 PROBLEMS: Final = "https://paymentauth.org/problems/"
+
+# One of a header's comma-separated members. A comma in a quoted string separates nothing.
+_MEMBER: Final = re.compile(r'(?=[^\s,])(?:"(?:[^"\\]|\\.)*+"?|[^",])++')
 
 # Any other refusal is `verification-failed`.
 _PROBLEM_OF: Final = {
@@ -84,12 +89,18 @@ def timestamp(moment: datetime) -> str:
 
 
 def read_credential(authorization: str) -> Credential:
-    """Returns the credential in an `Authorization: Payment` header. Raises `Refusal`."""
-    scheme, _, token = authorization.strip().partition(" ")
-    if scheme.lower() != "payment":
+    """Returns the `Payment` credential among an `Authorization` header's. Raises `Refusal`.
+
+    Raises `ApiError` for two, which MPP answers with 400.
+    """
+    listed = (member.split(maxsplit=1) for member in _MEMBER.findall(authorization))
+    tokens = {"".join(words[1:]).strip() for words in listed if words[0].lower() == "payment"}
+    if not tokens:
         raise Refusal("payment_required", "answer the challenge with `Authorization: Payment`")
+    if len(tokens) > 1:
+        raise bad_request("Authorization: expected one Payment credential")
     try:
-        credential = bodies.decode(urlsafe_b64decode(token.strip() + "=="), Credential)
+        credential = bodies.decode(urlsafe_b64decode(tokens.pop() + "=="), Credential)
     except ValueError as error:
         raise Refusal("malformed_credential", str(error)) from None
     if credential.payload.get("type") != "transaction":
