@@ -19,7 +19,7 @@ MAX_REPLICAS: Final = 8
 MIN_BLOCK_SECONDS: Final = 0.01
 EXTRA_MODULES: Final = ("tomli_w", "vyper", "trustme", "x402", "fastapi", "uvicorn", "httpx")
 # What `tollway init` turns on.
-NEW_INSTALLATION: Final = {"gateway": {"refuseUnknownFields": True}}
+NEW_INSTALLATION: Final = {"gateway": {"refuseUnknownFields": True, "cancelUnsignedPulls": True}}
 
 
 def register(commands: Commands) -> None:

@@ -42,6 +42,8 @@ class Gateway(Section, frozen=True, kw_only=True):
     settle_wait_seconds: Annotated[float, Meta(gt=0, le=25)] = 25
     # Off, a field that its route does not know is named in the reply instead.
     refuse_unknown_fields: bool = False
+    # Off, a call that runs out of time with nothing signed is pending, with no hash.
+    cancel_unsigned_pulls: bool = False
 
 
 class Ops(Section, frozen=True, kw_only=True):

@@ -11,6 +11,7 @@ from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.gateway.catalogue import Catalogue
 from tollway.gateway.settle.charges import Charges
+from tollway.gateway.settle.overdue import OverdueCalls
 from tollway.gateway.settle.payments import Payments
 from tollway.gateway.web import bodies
 from tollway.gateway.web.access import Authenticator
@@ -42,6 +43,11 @@ class GatewayContext:
     settlements: Settlements
     authenticator: Authenticator
     readiness: Readiness
+    overdue: OverdueCalls = field(init=False)
+
+    def __post_init__(self) -> None:
+        overdue = OverdueCalls(self.settings, self.database, self.bus, self.clock)
+        object.__setattr__(self, "overdue", overdue)
 
     async def admit(self, route: ApiRoute, request: web.Request) -> "ApiRequest":
         if route.access is Access.PUBLIC:

@@ -201,8 +201,13 @@ async def _undo(connection: Connection, settlement: Settlement, grace_ends_at: d
 
 
 async def newest_pull_hash(database: Database, settlement_id: str) -> str | None:
-    sql = "SELECT tx_hash FROM attempts WHERE effect_key = $1 ORDER BY number DESC LIMIT 1"
-    tx_hash: str | None = await database.fetchval(sql, effect_key(settlement_id, Step.PULL))
+    """Returns the hash of our last attempt, or else of a pull that someone else submitted."""
+    sql = """SELECT coalesce(
+                 (SELECT tx_hash FROM attempts WHERE effect_key = $1 ORDER BY number DESC LIMIT 1),
+                 (SELECT tx_hash FROM proofs WHERE effect_key = $1),
+                 (SELECT pull_tx FROM settlements WHERE id = $2))"""
+    key = effect_key(settlement_id, Step.PULL)
+    tx_hash: str | None = await database.fetchval(sql, key, settlement_id)
     return tx_hash
 
 

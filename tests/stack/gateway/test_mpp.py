@@ -12,10 +12,13 @@ import aiohttp
 import mpp
 import msgspec
 import pytest
+from stellar_sdk import Keypair, Payment
 
+from tests.support.books import attempts
 from tests.support.gateways import paid, rows
 from tests.support.paths import ROOT
 from tests.support.world import BASE, STELLAR, until
+from tollway.devnet.stellar.client import Client
 from tollway.gateway.protocols.mpp import Challenge
 
 EXAMPLE = ROOT / "examples/mpp_stellar"
@@ -123,6 +126,53 @@ async def test_a_challenge_whose_payment_failed_takes_another(edge, main, hasty)
     assert (status, problem["type"].rpartition("/")[2]) == (402, "settlement-failed")
     assert (await decided(edge, hasty, seller, answer(echo, second)))[0] == 200
     await paid(seller, await second.quote())
+
+
+async def test_a_pull_that_fails_on_chain_is_settlement_failed(edge, main):
+    seller, chain, released = await edge.seller(STELLAR), edge.chains[STELLAR], asyncio.Event()
+    client, buyer, sent = Client(STELLAR, chain.rpc), Keypair.random(), []
+    await client.send(client.opening(buyer.public_key, lumens=3, usdc=1), client.root, buyer)
+    echo = (await challenge_for(edge, main, seller)).to_echo()
+    payment = await edge.sign(seller, STELLAR, key=buyer.secret)
+
+    async def after_the_buyer_has_spent_it(call, forward):
+        if call["method"] == "sendTransaction" and not sent:
+            sent.append(call)
+            await client.send([Payment(client.root.public_key, client.usdc, "1")], buyer)
+            released.set()
+        if call["method"] == "sendTransaction":
+            await released.wait()
+        return await forward(call)
+
+    async def given_up():
+        """The buyer might add funds, so the pull is tried ten times. A retry cuts a pause short."""
+        return released.is_set() and (await payment.signal("retry"))[0] == 409
+
+    with edge.proxies[STELLAR].using(after_the_buyer_has_spent_it):
+        waiting = asyncio.create_task(decided(edge, main, seller, answer(echo, payment)))
+        payment.id = (await until(lambda: rows(edge, seller)))[0]["id"]
+        await until(given_up, "the pull to fail")
+        status, headers, problem = await waiting
+
+    assert (status, problem["type"].rpartition("/")[2]) == (402, "settlement-failed")
+    assert mpp.Challenge.from_www_authenticate(headers["WWW-Authenticate"]).id != echo.id
+    assert "missed" in [attempt["ending"] for attempt in await attempts(payment, "pull")]
+    assert await seller.balance() == 0
+
+
+async def test_a_credential_is_found_beside_a_shops_own_token_and_works_once(edge, main):
+    seller = await edge.seller(STELLAR)
+    echo = (await challenge_for(edge, main, seller)).to_echo()
+    credential = answer(echo, payment := await edge.sign(seller, STELLAR))
+
+    assert (await decided(edge, main, seller, f"Bearer shop-token, {credential}"))[0] == 200
+
+    lines = [("Authorization", "Bearer shop-token"), ("Authorization", credential)]
+    url = f"{main.url}/merchants/{seller.id}/mpp/charge"
+    async with edge.http.get(url, params=PRICE, headers=lines) as reply:
+        problem = await reply.json()
+    assert (reply.status, problem["type"].rpartition("/")[2]) == (402, "invalid-challenge")
+    await paid(seller, await payment.quote())
 
 
 async def test_an_evm_challenge_that_one_wallet_has_paid_takes_nothing_from_another(edge, main):

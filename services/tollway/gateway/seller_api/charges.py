@@ -94,15 +94,20 @@ async def _charge(call: ApiRequest) -> Paid | web.Response:
     merchant = await gateway.authenticator.merchant_by_id(call.path("id"))
     asked = await gateway.charges.open(merchant, price)
     try:
-        parsed = gateway.charges.parse(asked, call.request.headers.get("Authorization", ""))
+        authorization = ", ".join(call.request.headers.getall("Authorization", ()))
+        parsed = gateway.charges.parse(asked, authorization)
         # The buyer writes this request, so its Idempotency-Key does not count.
         parsed = replace(parsed, caller=settlements.new_caller())
         outcome = await gateway.payments.settle(parsed, call.is_connected)
     except Refusal as refusal:
         outcome = refusal
     if isinstance(outcome, PullPending):
-        ANSWERS.labels("charge", "settlement_pending").inc()
-        raise busy("settlement_pending", "the pull may still land: send the same credential again")
+        late = await gateway.overdue.answer(parsed.id, is_connected=call.is_connected())
+        if not late.is_final:
+            ANSWERS.labels("charge", "settlement_pending").inc()
+            detail = "the pull may still land: send the same credential again"
+            raise busy("settlement_pending", detail)
+        outcome = late.refusal
     if isinstance(outcome, Refusal):
         ANSWERS.labels("charge", outcome.code).inc()
         if outcome.code == "payment_in_progress":

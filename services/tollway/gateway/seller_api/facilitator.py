@@ -1,7 +1,6 @@
 """/supported, /verify and /settle. A refused payment is HTTP 200, as every stock seller expects."""
 
-import asyncio
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from typing import Final
 
 from aiohttp import web
@@ -14,10 +13,12 @@ from tollway.gateway.context import ApiRequest
 from tollway.gateway.protocols import idempotency, x402
 from tollway.gateway.protocols.x402 import Kind, PaymentRequest, SettleReply, Supported, VerifyReply
 from tollway.gateway.seller_api.replies import send_success
+from tollway.gateway.settle import overdue
+from tollway.gateway.settle.own_faults import NodesAway
 from tollway.gateway.settle.payments import ParsedPayment
 from tollway.gateway.settle.success_claims import PullPending
 from tollway.gateway.web.http import Access, Routes
-from tollway.loops import Outage, log_failure
+from tollway.loops import log_failure
 from tollway.operations.errors import ApiError, busy
 from tollway.runtime.telemetry import context_of, tracer
 from tollway.store import settlements
@@ -25,7 +26,9 @@ from tollway.store import settlements
 routes = Routes("seller")
 
 PREFIXES: Final = ("", "/m/{merchantId}", "/m/{merchantId}/mpp")
-HASH_LOOKUP_SECONDS: Final = 1
+HASH_LOOKUP_SECONDS: Final = overdue.ANSWER_SECONDS
+# After these the pull may still land.
+UNDECIDED: Final = ("settlement_pending", "unexpected_settle_error")
 EXTENSION_HEADER: Final = "EXTENSION-RESPONSES"
 
 ANSWERS: Final = Counter("tollway_payment_answers", "Answers to sellers", ["route", "reason"])
@@ -104,7 +107,7 @@ async def settle(call: ApiRequest) -> SettleReply | web.Response:
         reply.success = True
         return await send_success(call, outcome, reply)
     ANSWERS.labels("settle", outcome.code).inc()
-    if outcome.code == "settlement_pending" and _protocol(call) == "mpp":
+    if outcome.code in UNDECIDED and _protocol(call) == "mpp":
         raise busy(outcome.code, outcome.detail)
     reply.error_reason, reply.error_message = outcome.code, outcome.detail
     return reply
@@ -123,7 +126,8 @@ async def _settle(
         call.reply_headers[idempotency.HEADER] = key
     parsed = replace(parsed, caller=settlements.new_caller(key))
     # Asked first: once the success is claimed, nothing may wait before the reply.
-    opted_in = await catalogue.opted_in(call.merchant.id, request)
+    if opted_in := await catalogue.opted_in(call.merchant.id, request):
+        catalogue.preview(request, parsed.offer.payment.network)
     outcome = await call.gateway.payments.settle(parsed, call.is_connected)
     reply.extra = extra
     if isinstance(outcome, Refusal):
@@ -138,12 +142,9 @@ async def _settle(
             # The success is claimed, and a listing must not cost it.
             log_failure("offering a resource", error)
         return parsed
-    with suppress(Outage, TimeoutError):
-        async with asyncio.timeout(HASH_LOOKUP_SECONDS):
-            reply.transaction = (
-                await settlements.newest_pull_hash(call.gateway.database, parsed.id) or ""
-            )
-    return Refusal("settlement_pending", "the pull may still land: repeat this call")
+    late = await call.gateway.overdue.answer(parsed.id, is_connected=call.is_connected())
+    reply.transaction = late.tx_hash
+    return late.refusal
 
 
 def _parse(call: ApiRequest, request: PaymentRequest) -> ParsedPayment:
@@ -158,7 +159,8 @@ def _unexpected(call: ApiRequest, route: str, error: Exception) -> Refusal:
     if isinstance(error, ApiError):
         raise error
     log_failure(route, error)
-    detail = "a chain or the database did not answer; try again"
+    cause = error if isinstance(error, NodesAway) else "a chain or the database did not answer"
+    detail = f"{cause}; try again"
     if _protocol(call) == "mpp":
         # Any well-formed refusal makes an MPP buyer pay again, and this may be a repeat.
         raise busy(f"unexpected_{route}_error", detail)
