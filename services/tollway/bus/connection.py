@@ -2,19 +2,20 @@
 
 import asyncio
 import logging
-import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Final
+from functools import partial
+from typing import Any, Final
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 
+from tollway.bus.access import connect_options, refusal_in
 from tollway.bus.publisher import NATS_ERRORS, REQUEST_TIMEOUT_SECONDS, BusAway, Publisher
 from tollway.bus.streams import Queue, all_queues, ensure_queue, ensure_streams
 from tollway.config.connections import Nats
-from tollway.config.secrets import ConfigError, reveal
+from tollway.config.secrets import ConfigError
 from tollway.config.settings import Settings
 from tollway.messages.envelopes import OutgoingMessage
 
@@ -134,34 +135,18 @@ async def open_bus(
     within_seconds: float | None = None,
     on_closed: Callable[[], Awaitable[None]] | None = None,
 ) -> AsyncIterator[Bus]:
-    """Waits for a first connection, and reconnects for ever. `on_closed` means that it gave up."""
+    """Waits for a first connection, and reconnects for ever. `on_closed` means that it gave up.
 
-    async def on_error(error: Exception) -> None:
-        log.warning("NATS: %s", type(error).__name__)
-
-    client = Client()
-    connecting = asyncio.create_task(
-        client.connect(
-            [reveal(url) for url in settings.urls],
-            name=f"tollway-{name}",
-            tls=_tls(settings),
-            user_credentials=settings.credentials_file,
-            max_reconnect_attempts=-1,
-            reconnect_time_wait=RECONNECT_SECONDS,  # type: ignore[arg-type]
-            ping_interval=PING_SECONDS,
-            error_cb=on_error,
-            closed_cb=on_closed,
-        )
-    )
-    try:
-        await asyncio.wait([connecting], timeout=within_seconds)
-        if not connecting.done():
-            raise BusAway(f"NATS: no server answered in {within_seconds} s")
-        connecting.result()
-    finally:
-        # A cancellation is lost if it comes just as a try fails, and the client would try for ever.
-        while connecting.cancel():
-            await asyncio.wait([connecting], timeout=RECONNECT_SECONDS)
+    Raises `ConfigError` if the settings cannot be read, or the servers refuse them at first.
+    """
+    *others, last = connect_options(settings)
+    connect = partial(_connect, name, within_seconds, on_closed)
+    for options in others:
+        with suppress(ConfigError):
+            client = await connect(options)
+            break
+    else:
+        client = await connect(last)
     publisher = Publisher(client)
     publishing = asyncio.create_task(publisher.run())
     try:
@@ -172,13 +157,46 @@ async def open_bus(
             await client.close()
 
 
-def _tls(settings: Nats) -> ssl.SSLContext | None:
-    if not (settings.ca_file or settings.cert_file):
-        return None
+async def _connect(
+    name: str,
+    within_seconds: float | None,
+    on_closed: Callable[[], Awaitable[None]] | None,
+    options: dict[str, Any],
+) -> Client:
+    refused: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+    refusals = 0
+
+    async def on_error(error: Exception) -> None:
+        nonlocal refusals
+        why = refusal_in(error)
+        if why is None or connecting.done():
+            log.warning("NATS: %s", why or type(error).__name__)
+        # The client tries the servers in turn, so by now each has had its chance.
+        elif (refusals := refusals + 1) == len(options["servers"]):
+            refused.set_result(why)
+
+    client = Client()
+    connecting = asyncio.create_task(
+        client.connect(
+            **options,
+            name=f"tollway-{name}",
+            max_reconnect_attempts=-1,
+            reconnect_time_wait=RECONNECT_SECONDS,  # type: ignore[arg-type]
+            ping_interval=PING_SECONDS,
+            error_cb=on_error,
+            closed_cb=on_closed,
+        )
+    )
+    outcomes: list[asyncio.Future[Any]] = [connecting, refused]
     try:
-        context = ssl.create_default_context(cafile=settings.ca_file)
-        if settings.cert_file:
-            context.load_cert_chain(settings.cert_file, settings.key_file)
-    except OSError as error:
-        raise ConfigError(f"nats: cannot load caFile, certFile and keyFile: {error}") from None
-    return context
+        await asyncio.wait(outcomes, timeout=within_seconds, return_when=asyncio.FIRST_COMPLETED)
+        if connecting.done():
+            connecting.result()
+            return client
+        if refused.done():
+            raise ConfigError(refused.result())
+        raise BusAway(f"NATS: no server answered in {within_seconds} s: check nats.urls")
+    finally:
+        # A cancellation is lost if it comes just as a try fails, and the client would try for ever.
+        while connecting.cancel():
+            await asyncio.wait([connecting], timeout=RECONNECT_SECONDS)

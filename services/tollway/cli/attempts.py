@@ -33,7 +33,7 @@ async def list_in_doubt(arguments: Arguments) -> int:
 async def void(arguments: Arguments) -> int:
     if not arguments.reason:
         raise CommandError("--reason: expected how you know that it never landed")
-    async with operating(arguments) as (settings, database), open_rpc() as rpc:
+    async with operating(arguments) as (settings, database), open_rpc(settings.outbound) as rpc:
         if not (found := await doubts.open_ones(database, 1, arguments.hash)):
             raise CommandError(f"{arguments.hash} is not in doubt: see `tollway attempts list`")
         [doubt] = found

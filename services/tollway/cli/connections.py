@@ -14,6 +14,7 @@ from tollway.chains.rpc import JsonRpc
 from tollway.cli.common import Arguments, CommandError, settings_of
 from tollway.cli.output import print_json
 from tollway.clock import Clock, wall_clock
+from tollway.config.connections import Outbound
 from tollway.config.settings import Settings
 from tollway.operations.errors import ApiError
 from tollway.operations.networks import Chains
@@ -30,7 +31,7 @@ _T = TypeVar("_T")
 async def operating(arguments: Arguments) -> AsyncIterator[tuple[Settings, Database]]:
     """Yields the settings and the database, on which commands work with no gateway up."""
     settings = settings_of(arguments)
-    async with open_database(settings.database, "cli") as database:
+    async with open_database(settings.database, "cli", may_be_read_only=True) as database:
         if await missing_migrations(database):
             raise CommandError("the database's schema is behind: run `tollway migrate`")
         await check_treasuries(database, settings.networks.values())
@@ -43,19 +44,19 @@ async def operating(arguments: Arguments) -> AsyncIterator[tuple[Settings, Datab
 
 
 @asynccontextmanager
-async def open_rpc() -> AsyncIterator[Callable[[Network], JsonRpc]]:
+async def open_rpc(outbound: Outbound | None = None) -> AsyncIterator[Callable[[Network], JsonRpc]]:
     """Yields a function that returns the client for a network's nodes."""
     # It brings in OpenTelemetry, which would slow the start of every command.
     from tollway.runtime.outbound import http_client
     from tollway.runtime.process import rpc_of
 
-    async with http_client() as http:
+    async with http_client(outbound) as http:
         yield partial(rpc_of, http)
 
 
 @asynccontextmanager
 async def treasuries_of(settings: Settings) -> AsyncIterator[dict[str, Treasury]]:
-    async with open_rpc() as rpc:
+    async with open_rpc(settings.outbound) as rpc:
         yield {
             id: adapter_of(network).treasury(network, rpc(network), wall_clock)
             for id, network in settings.networks.items()
@@ -67,7 +68,7 @@ async def with_chains(
     kind: Callable[[Settings, Database, Chains, Clock], _T], arguments: Arguments
 ) -> AsyncIterator[_T]:
     """Yields operations that need the chains too, such as `Merchants`."""
-    async with operating(arguments) as (settings, database), open_rpc() as rpc:
+    async with operating(arguments) as (settings, database), open_rpc(settings.outbound) as rpc:
         yield kind(settings, database, Chains(settings, rpc, wall_clock), wall_clock)
 
 

@@ -15,9 +15,10 @@ def register(commands: Commands) -> None:
 async def make_lookup_table(arguments: Arguments) -> int:
     from tollway.chains.solana import lookup_table
 
-    network = lookup_table.network_among(settings_of(arguments).networks.values())
+    settings = settings_of(arguments)
+    network = lookup_table.network_among(settings.networks.values())
     keys = keys_of(network, treasury=False)
-    async with open_rpc() as rpc:
+    async with open_rpc(settings.outbound) as rpc:
         table = await lookup_table.create(network, rpc(network), keys)
     if arguments.json:
         print_json({"network": network.id, "lookupTable": table})

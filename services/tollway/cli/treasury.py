@@ -90,7 +90,7 @@ def _print_unknown(unknown: UnknownOutflow) -> None:
 async def account(arguments: Arguments) -> int:
     _check_options(arguments)
     items: list[dict[str, str]] = []
-    async with operating(arguments) as (settings, database), open_rpc() as rpc:
+    async with operating(arguments) as (settings, database), open_rpc(settings.outbound) as rpc:
         rows = await treasuries.load(database)
         halted = {h: id for id in settings.networks if id in rows for h in rows[id].unknown}
         chosen = _chosen(arguments.hashes, halted)
@@ -180,7 +180,7 @@ async def _account(
 
 async def withdraw(arguments: Arguments) -> int:
     amount = None if arguments.amount == "all" else arguments.amount
-    async with operating(arguments) as (settings, database), open_rpc() as rpc:
+    async with operating(arguments) as (settings, database), open_rpc(settings.outbound) as rpc:
         network = network_of(settings, arguments.network)
         verifier = adapter_of(network).verifier(network, rpc(network), wall_clock)
         try:

@@ -1,6 +1,6 @@
 """How Tollway reaches its database, its bus and the outside."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -12,6 +12,8 @@ class Database(Section, frozen=True, kw_only=True):
     url: str
     pool_size: Annotated[int, Meta(ge=2)] = 6
     timeout_seconds: Seconds = 30
+    # Whether a connection keeps its session, or a pooler lends it one for each transaction.
+    pooling: Literal["auto", "session", "transaction"] = "auto"
 
 
 class Nats(Section, frozen=True, kw_only=True):
@@ -30,3 +32,8 @@ class Nats(Section, frozen=True, kw_only=True):
 
 class Outbound(Section, frozen=True, kw_only=True):
     """For nodes, Iris and webhooks."""
+
+    # PEM certificates of authorities that are trusted beside the system's.
+    ca_file: str | None = None
+    # Off, HTTPS_PROXY and HTTP_PROXY are ignored.
+    use_proxy: bool = True

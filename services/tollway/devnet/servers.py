@@ -72,8 +72,8 @@ async def start_iris(
 async def start_postgres(supervisor: Supervisor, resources: ExitStack, progress: Progress) -> str:
     found = await asyncio.to_thread(programs.postgres, progress)
     home = supervisor.folder / "postgres"
-    password = _prepare_home(home)
-    program, seen_as = _as_its_owner(home, resources)
+    password = prepare_home(home)
+    program, seen_as = as_its_owner(home, resources)
     program = replace(program, env=found.env)
 
     if not (home / "data").exists():
@@ -99,7 +99,7 @@ async def start_postgres(supervisor: Supervisor, resources: ExitStack, progress:
     return f"{server}/tollway"
 
 
-def _prepare_home(home: Path) -> str:
+def prepare_home(home: Path) -> str:
     """Makes PostgreSQL's folder. Returns the password that keeps other local users out."""
     home.mkdir(mode=0o700, exist_ok=True)
     password = home / "password"
@@ -111,7 +111,7 @@ def _prepare_home(home: Path) -> str:
     return password.read_text()
 
 
-def _as_its_owner(home: Path, resources: ExitStack) -> tuple[Program, str]:
+def as_its_owner(home: Path, resources: ExitStack) -> tuple[Program, str]:
     """How to run PostgreSQL's programs, and the path by which they reach their folder."""
     # SIGTERM would wait for every client to leave.
     program = Program(name="postgres", command=(), stop_signal=SIGINT, is_server=True)

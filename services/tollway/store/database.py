@@ -2,23 +2,34 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import cache
+from time import monotonic
 from typing import Any, Final, TypeAlias, TypeVar, cast
 
 import asyncpg
 import msgspec
 
 from tollway.config.connections import Database as DatabaseSettings
-from tollway.config.secrets import reveal
-from tollway.loops import Outage
+from tollway.config.secrets import ConfigError
+from tollway.loops import Outage, repeat
+from tollway.store.connection import TAKES_WRITES, DirectConnection, ServerChanged
+from tollway.store.primary import CONNECT_TIMEOUT_SECONDS, READ_ONLY, NoPrimary, Primary, ReadOnly
 
 _T = TypeVar("_T")
 Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
-CONNECT_TIMEOUT_SECONDS: Final = 5
 # A frozen process must not keep its row locks.
 IDLE_TRANSACTION_MS: Final = 10_000
+_PARAMETERS: Final = {
+    "idle_in_transaction_session_timeout": str(IDLE_TRANSACTION_MS),
+    "timezone": "UTC",
+    "jit": "off",
+    # Queues go from empty to large in seconds. A plan made for an empty one must not scan.
+    "enable_seqscan": "off",
+}
+# When a connection has been in use for this long, a new one asks whether the primary has moved.
+STALL_SECONDS: Final = 2
 
 # Errors that go away by themselves, unlike a fault in a statement or its data.
 _PASSING: Final = (
@@ -38,20 +49,44 @@ class DatabaseAway(Outage):
     """PostgreSQL is unavailable. A write that ends in this may or may not have been committed."""
 
 
+class DatabaseReadOnly(DatabaseAway):
+    """PostgreSQL answers, but takes no writes."""
+
+
 class Database:
-    def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]", timeout_seconds: float) -> None:
+    def __init__(
+        self,
+        pool: "asyncpg.Pool[asyncpg.Record]",
+        timeout_seconds: float,
+        primary: Primary | None = None,
+    ) -> None:
         self._pool = pool
         self._timeout_seconds = timeout_seconds
+        self.primary = primary
+        # When each connection that is in use was taken, oldest first.
+        self._in_use: dict[object, float] = {}
+        self._asking: asyncio.Task[str | None] | None = None
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
+        use = object()
         try:
             async with self._pool.acquire(timeout=self._timeout_seconds) as connection:
+                self._in_use[use] = monotonic()
                 yield cast(Connection, connection)
+        except (ReadOnly, asyncpg.ReadOnlySQLTransactionError) as error:
+            await self._pool.expire_connections()
+            raise DatabaseReadOnly(READ_ONLY) from error
+        except NoPrimary as error:
+            raise DatabaseAway(str(error)) from None
         except (*_PASSING, asyncpg.InterfaceError) as error:
             if isinstance(error, ValueError):  # An argument that asyncpg could not encode.
                 raise
+            if isinstance(error, ServerChanged):
+                await self._pool.expire_connections()
             raise DatabaseAway(f"PostgreSQL: {type(error).__name__}: {error}") from error
+        finally:
+            self._in_use.pop(use, None)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
@@ -59,9 +94,37 @@ class Database:
             yield connection
 
     async def problem(self) -> str | None:
-        """Why nothing can be written now, or None. It may raise `DatabaseAway` instead."""
-        await self.fetchval("SELECT 1")
-        return None
+        """Why nothing can be written now, or None."""
+        if self._asking is None or self._asking.done():
+            self._asking = asyncio.create_task(self._ask_for_problem())
+        # A caller that gives up must not wait for a silent server to confirm the cancellation.
+        return await asyncio.shield(self._asking)
+
+    async def _ask_for_problem(self) -> str | None:
+        try:
+            return None if await self.fetchval(f"SELECT {TAKES_WRITES}") else READ_ONLY
+        except DatabaseReadOnly:
+            return READ_ONLY
+        except (DatabaseAway, ConfigError) as error:
+            return f"PostgreSQL is away: {error}"
+
+    async def follow_primary(self) -> None:
+        """Frees statements that wait on a silent server, once another has taken its place.
+
+        Time alone cuts nothing: a slow statement runs on while its server is the primary.
+        """
+        oldest = next(iter(self._in_use.values()), None)
+        if self.primary and oldest is not None and monotonic() - oldest > STALL_SECONDS:
+            with suppress(NoPrimary):
+                (await self.primary.connect()).terminate()
+
+    async def close(self) -> None:
+        if self._asking:
+            self._asking.cancel()
+        try:
+            await asyncio.wait_for(self._pool.close(), CONNECT_TIMEOUT_SECONDS)
+        except TimeoutError:
+            self._pool.terminate()
 
     async def execute(self, sql: str, *arguments: object) -> None:
         async with self.connection() as connection:
@@ -80,35 +143,33 @@ Queryable: TypeAlias = "Database | Connection"
 
 
 @asynccontextmanager
-async def open_database(settings: DatabaseSettings, name: str) -> AsyncIterator[Database]:
-    """Opens a pool that connects on first use, so a service can start before its database."""
+async def open_database(
+    settings: DatabaseSettings, name: str, *, may_be_read_only: bool = False
+) -> AsyncIterator[Database]:
+    """Opens a pool that connects on first use, so a service can start before its database.
+
+    A service must not read from a standby: that has the epoch which it will keep once promoted.
+    """
+    primary = Primary(settings, name, _PARAMETERS, may_be_read_only=may_be_read_only)
+
+    async def connect(*_: Any, **__: Any) -> Any:
+        return await primary.connect()
+
+    async def on_release(connection: Any) -> None:
+        """Replaces the pool's reset query, a needless round trip."""
+        if cast(DirectConnection, connection).has_turned_read_only():
+            await pool.expire_connections()
+
     pool = await asyncpg.create_pool(
-        reveal(settings.url),
-        min_size=0,
-        max_size=settings.pool_size,
-        timeout=CONNECT_TIMEOUT_SECONDS,
-        command_timeout=settings.timeout_seconds,
-        reset=_keep_session,
-        server_settings={
-            "application_name": f"tollway-{name}",
-            "idle_in_transaction_session_timeout": str(IDLE_TRANSACTION_MS),
-            "timezone": "UTC",
-            "jit": "off",
-            # Queues go from empty to large in seconds. A plan made for an empty one must not scan.
-            "enable_seqscan": "off",
-        },
+        min_size=0, max_size=settings.pool_size, connect=connect, reset=on_release
     )
+    database = Database(pool, settings.timeout_seconds, primary)
+    following = asyncio.create_task(repeat(database.follow_primary, STALL_SECONDS))
     try:
-        yield Database(pool, settings.timeout_seconds)
+        yield database
     finally:
-        try:
-            await asyncio.wait_for(pool.close(), CONNECT_TIMEOUT_SECONDS)
-        except TimeoutError:
-            pool.terminate()
-
-
-async def _keep_session(_: object) -> None:
-    """Skips the pool's reset query, a needless round trip since nothing sets session state."""
+        following.cancel()
+        await database.close()
 
 
 @cache

@@ -26,7 +26,8 @@ async def missing_migrations(database: Database) -> list[str]:
 async def migrate(database: Database) -> list[str]:
     """Applies all missing migrations or none, and returns their names. Concurrent runs wait."""
     async with database.transaction() as connection:
-        await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
+        sql = "SELECT pg_advisory_xact_lock($1)"
+        await connection.execute(sql, _LOCK, timeout=MIGRATION_TIMEOUT_SECONDS)
         await connection.execute(
             """CREATE TABLE IF NOT EXISTS migrations
                (name text PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"""

@@ -67,13 +67,13 @@ def issue_certificates(folder):
     return made
 
 
-def _run_nats(supervisor, program, name, **config):
+def run_nats(supervisor, program, name, **config):
     """Gives its address for clients, and the URL of its monitor."""
     address, monitor = (supervisor.listeners.address(f"{name}{end}") for end in ("", "-monitor"))
     store = {"store_dir": str(supervisor.folder / name)}
     file = supervisor.folder / f"{name}.conf"
     common = {"server_name": name, "listen": address, "http": monitor, "jetstream": store}
-    file.write_text(json.dumps(common | config, indent=2))
+    file.write_text(json.dumps(common | config, indent=2, ensure_ascii=False))
     command = [str(program), "--config", str(file)]
     supervisor.add(Program(name=name, command=command, stop_signal=SIGINT, is_server=True))
     return address, f"http://{monitor}"
@@ -86,7 +86,7 @@ async def start_nats_cluster(supervisor, http):
     routes = {name: supervisor.listeners.address(f"{name}-route") for name in names}
     peers = [f"nats://{route}" for route in routes.values()]
     servers = {
-        name: _run_nats(
+        name: run_nats(
             supervisor, program, name, cluster={"name": "c", "listen": route, "routes": peers}
         )
         for name, route in routes.items()
@@ -121,7 +121,7 @@ async def start_secure_nats(supervisor, http, tls):
     )
     free = dict.fromkeys(("subs", "data", "payload"), -1)
     more = dict.fromkeys(("conn", "mem_storage", "disk_storage", "streams", "consumer"), -1)
-    address, monitor = _run_nats(
+    address, monitor = run_nats(
         supervisor,
         programs.nats_server(),
         "secure-nats",
@@ -162,13 +162,13 @@ def _jwt(issuer, subject, **claims):
 
 
 async def offer_tls_on_postgres(world, tls):
-    await asyncio.to_thread(_install, tls, world.stack.dir / "postgres/data")
+    await asyncio.to_thread(install_certificate, tls, world.stack.dir / "postgres/data")
     await world.sql("ALTER SYSTEM SET ssl = on")
     await world.sql("SELECT pg_reload_conf()")
     await until(lambda: world.sql("SELECT FROM pg_stat_ssl WHERE ssl"), "TLS on PostgreSQL")
 
 
-def _install(tls, data):
+def install_certificate(tls, data):
     for source, name in ((tls.certificate, "server.crt"), (tls.key, "server.key")):
         shutil.copy(source, data / name)
         os.chown(data / name, data.stat().st_uid, data.stat().st_gid)

@@ -1,7 +1,10 @@
 """PostgreSQL, NATS, Iris and the admin tokens."""
 
+import asyncio
 import logging
+import os
 from collections.abc import AsyncIterator
+from os.path import isfile
 from typing import Final
 
 import aiohttp
@@ -9,15 +12,20 @@ import asyncpg
 import nats
 from nats.js.errors import NotFoundError
 
+from tollway.bus.access import connect_options
 from tollway.bus.connection import Bus, open_bus
 from tollway.bus.streams import COMMANDS_STREAM, EVENTS_STREAM, all_queues
 from tollway.chains.findings import Finding, failed, not_checked, ok, warning
 from tollway.chains.iris import Iris, IrisAway
+from tollway.cli.checks.database_access import check_access
 from tollway.cli.connections import NATS_SECONDS
-from tollway.config.secrets import ConfigError, is_here, reveal
+from tollway.config.database_url import read_database_url
+from tollway.config.secrets import ConfigError, is_here, is_reference, reveal
 from tollway.config.settings import Settings
 from tollway.loops import Outage
+from tollway.runtime.outbound import proxies_of, trust_of
 from tollway.store import treasuries
+from tollway.store.connection import TAKES_WRITES
 from tollway.store.database import Database, open_database
 from tollway.store.schema import missing_migrations
 from tollway.store.treasuries import is_treasury
@@ -25,26 +33,47 @@ from tollway.store.treasuries import is_treasury
 MIGRATE: Final = "run `tollway migrate`"
 
 
+def check_addresses(settings: Settings) -> None:
+    """Raises `ConfigError` for a URL that cannot be read. A secret that is absent is no fault."""
+
+    def can_read(*urls: str) -> bool:
+        return all(is_here(url) for url in urls if is_reference(url))
+
+    if can_read(settings.database.url):
+        read_database_url(reveal(settings.database.url), os.environ)
+    if can_read(*settings.nats.urls):
+        connect_options(settings.nats)
+    proxies_of(settings.outbound)
+    trust_of(settings.outbound)
+
+
 async def check_database(settings: Settings) -> AsyncIterator[Finding]:
     try:
-        async with open_database(settings.database, "check") as database:
+        async with open_database(settings.database, "check", may_be_read_only=True) as database:
             async for finding in _inspect_database(settings, database):
                 yield finding
-    except (ConfigError, Outage, asyncpg.PostgresError, ValueError) as error:
-        # A ValueError may quote the URL, password and all.
-        detail = "the URL cannot be read" if isinstance(error, ValueError) else error
+    except (ConfigError, Outage, asyncpg.PostgresError) as error:
         mend = "start PostgreSQL, and check the host, password and sslmode in database.url"
-        yield failed("database", detail, mend)
+        yield failed("database", error, mend)
 
 
 async def _inspect_database(settings: Settings, database: Database) -> AsyncIterator[Finding]:
+    if database.primary:
+        for finding in await check_access(settings.database, database.primary):
+            yield finding
     [server] = await database.fetch(
-        """SELECT current_setting('server_version') AS version, pg_is_in_recovery() AS is_standby,
-                  current_setting('synchronous_standby_names') <> ''
-                  AND current_setting('synchronous_commit') NOT IN ('off', 'local') AS waits"""
+        f"""SELECT current_setting('server_version') AS version, pg_is_in_recovery() AS is_standby,
+                   {TAKES_WRITES} AS takes_writes,
+                   current_setting('synchronous_standby_names') <> ''
+                   AND current_setting('synchronous_commit') NOT IN ('off', 'local') AS waits"""
     )
     if server["is_standby"]:
-        yield failed("database", "it is a standby", "point database.url at the primary")
+        yield failed(
+            "database", "it is a standby, so read-only", "point database.url at the primary"
+        )
+    elif not server["takes_writes"]:
+        mend = "point database.url at the primary, or turn default_transaction_read_only off"
+        yield failed("database", "it is read-only", mend)
     else:
         yield ok("database", f"PostgreSQL {server['version']}")
     if server["waits"]:
@@ -97,6 +126,16 @@ async def _inspect_streams(settings: Settings, bus: Bus) -> Finding:
     if missing := [queue.name for queue in all_queues(settings) if queue.name not in consumers]:
         return failed("streams", f"the consumer {missing[0]} is missing", MIGRATE)
     return ok("streams", f"{len(consumers)} consumers, replicas: {wanted}")
+
+
+async def check_outbound(settings: Settings) -> AsyncIterator[Finding]:
+    """Says nothing unless a proxy or an authority is set."""
+    for scheme, proxy in proxies_of(settings.outbound).by_scheme.items():
+        yield ok(
+            "proxy", f"{scheme}:// goes through {proxy.variable}, but for loopback and NO_PROXY"
+        )
+    if (path := os.environ.get("SSL_CERT_FILE")) and not await asyncio.to_thread(isfile, path):
+        yield warning("authorities", "SSL_CERT_FILE names no file", "correct it, or unset it")
 
 
 async def check_iris(settings: Settings, http: aiohttp.ClientSession) -> AsyncIterator[Finding]:

@@ -6,15 +6,22 @@ import socket
 from base64 import b64decode, b64encode
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import datetime
-from typing import Final
+from functools import partial
+from typing import Final, cast
 
 import aiohttp
+from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
 from aiohttp.abc import AbstractResolver, ResolveResult
+from aiohttp.connector import Connection
 from msgspec import Struct
+from yarl import URL
 
+from tollway.config.connections import Outbound
+from tollway.config.proxies import Proxies, Proxy
 from tollway.config.webhooks import Webhooks
+from tollway.runtime.outbound import proxies_of, send_through, trust_of
 
 MAX_LOOKUPS: Final = 64
 BARRED: Final = "the address is not public, and the operator has not allowed it"
@@ -46,35 +53,110 @@ class WebhookClient:
 
     async def post(self, url: str, body: bytes, headers: dict[str, str]) -> EndpointReply:
         try:
-            async with self._http.post(
-                url, data=body, headers=headers, allow_redirects=False
-            ) as reply:
-                return EndpointReply(reply.status, f"HTTP {reply.status}")
+            status = await self._post(URL(url), body, headers)
         except (aiohttp.ClientError, TimeoutError, OSError, ValueError) as error:
             return EndpointReply(None, _explained(error))
+        return EndpointReply(status, f"HTTP {status}")
+
+    async def _post(self, url: URL, body: bytes, headers: dict[str, str]) -> int:
+        async with self._http.post(url, data=body, headers=headers, allow_redirects=False) as reply:
+            return reply.status
+
+
+class _ProxiedClient(WebhookClient):
+    """Gives the proxy an address that has been checked. Given a name, it could find another."""
+
+    def __init__(
+        self,
+        direct: aiohttp.ClientSession,
+        proxied: aiohttp.ClientSession,
+        proxies: Proxies,
+        resolver: AbstractResolver,
+        settings: Webhooks,
+    ) -> None:
+        super().__init__(direct)
+        self._proxied = proxied
+        self._proxies = proxies
+        self._resolver = resolver
+        self._settings = settings
+
+    async def _post(self, url: URL, body: bytes, headers: dict[str, str]) -> int:
+        if (proxy := self._proxies.for_url(url)) is None:
+            return await super()._post(url, body, headers)
+        async with asyncio.timeout(self._settings.timeout_seconds):
+            targets = await self._allowed_targets(url)
+            if not all(map(self._proxies.for_url, targets)):
+                return await super()._post(url, body, headers)
+            for target in targets[:-1]:
+                with suppress(aiohttp.ClientHttpProxyError):  # No tunnel, so nothing was sent.
+                    return await self._post_through(proxy, target, url, body, headers)
+            return await self._post_through(proxy, targets[-1], url, body, headers)
+
+    async def _allowed_targets(self, url: URL) -> list[URL]:
+        """The URL with each address that it may reach. IPv4 is first: few proxies have IPv6."""
+        found = await self._resolver.resolve(url.raw_host or "", url.port or 0, socket.AF_UNSPEC)
+        addresses = [each["host"] for each in sorted(found, key=lambda each: each["family"])]
+        if allowed := list(filter(self._settings.may_reach, addresses)):
+            return [url.with_host(address) for address in allowed]
+        raise PermissionError(BARRED)
+
+    async def _post_through(
+        self, proxy: Proxy, target: URL, url: URL, body: bytes, headers: dict[str, str]
+    ) -> int:
+        async def route(request: ClientRequest, send: ClientHandlerType) -> ClientResponse:
+            send_through(proxy, request)
+            cast(_PinnedRequest, request).named_host = url.host_port_subcomponent or ""
+            return await send(request)
+
+        async with self._proxied.post(
+            target,
+            data=body,
+            headers=headers,
+            allow_redirects=False,
+            server_hostname=(url.raw_host or "").rstrip(".") if url.scheme == "https" else None,
+            middlewares=[route],
+        ) as reply:
+            return reply.status
+
+
+class _PinnedRequest(ClientRequest):
+    """Names its host only once connected, since aiohttp copies `Host` into the tunnel's request."""
+
+    named_host: str
+
+    async def send(self, conn: Connection) -> ClientResponse:
+        self.headers["Host"] = self.named_host
+        return await super().send(conn)
 
 
 @asynccontextmanager
-async def open_client(settings: Webhooks) -> AsyncIterator[WebhookClient]:
+async def open_client(
+    settings: Webhooks, outbound: Outbound | None = None
+) -> AsyncIterator[WebhookClient]:
     def guarded_socket(target: aiohttp.AddrInfoType) -> socket.socket:
-        # Every connection passes here with the very address that it is about to use.
+        # Every direct connection passes here with the very address that it is about to use.
         family, kind, protocol, _, address = target
         if not settings.may_reach(str(address[0])):
             raise PermissionError(BARRED)
         return socket.socket(family, kind, protocol)
 
-    resolver = _Resolver()
+    outbound = outbound or Outbound()
+    proxies, resolver = proxies_of(outbound), _Resolver()
+    connector = partial(aiohttp.TCPConnector, limit=0, resolver=resolver, ssl=trust_of(outbound))
+    session = partial(
+        aiohttp.ClientSession,
+        timeout=aiohttp.ClientTimeout(settings.timeout_seconds),
+        headers={"Content-Type": "application/json", "User-Agent": "tollway"},
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+    )
     try:
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=0, resolver=resolver, socket_factory=guarded_socket
-            ),
-            timeout=aiohttp.ClientTimeout(settings.timeout_seconds),
-            headers={"Content-Type": "application/json", "User-Agent": "tollway"},
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-        ) as http:
-            yield WebhookClient(http)
+        async with (
+            session(connector=connector(socket_factory=guarded_socket)) as direct,
+            # It connects to the proxy alone, whose own address is seldom public.
+            session(connector=connector(), request_class=_PinnedRequest) as proxied,
+        ):
+            yield _ProxiedClient(direct, proxied, proxies, resolver, settings)
     finally:
         await resolver.close()
 
@@ -106,11 +188,17 @@ def _explained(error: Exception) -> str:
     match error:
         case TimeoutError():
             return "no answer in time"
+        case aiohttp.ClientHttpProxyError():
+            return f"the proxy answered HTTP {error.status}"
+        case aiohttp.ClientProxyConnectionError():
+            return "no connection to the proxy"
         case aiohttp.ClientSSLError():
             return "TLS failed"
-        case aiohttp.ClientConnectorDNSError():
+        case aiohttp.ClientConnectorDNSError() | socket.gaierror():
             return "the name was not found"
         case aiohttp.ClientConnectorError() if BARRED in str(error.os_error):
+            return BARRED
+        case PermissionError():
             return BARRED
         case aiohttp.ClientConnectorError():
             return "no connection"

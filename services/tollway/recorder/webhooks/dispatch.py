@@ -134,7 +134,7 @@ class Dispatcher:
 async def start(process: Process) -> None:
     async def run() -> None:
         settings = process.settings.webhooks
-        async with open_client(settings) as client:
+        async with open_client(settings, process.settings.outbound) as client:
             await Dispatcher(settings, process.database, client, process.clock).run()
 
     process.spawn(run())

@@ -1,0 +1,222 @@
+"""Finds the server that takes writes, and cuts the connections to one that no longer does."""
+
+import asyncio
+import logging
+import os
+import ssl
+from collections.abc import Mapping, Sequence
+from typing import Final
+from weakref import WeakSet
+
+import asyncpg
+
+from tollway.config.connections import Database as DatabaseSettings
+from tollway.config.database_url import mistake, read_database_url
+from tollway.config.secrets import ConfigError, reveal
+from tollway.store.connection import SERVER, TAKES_WRITES, DirectConnection, PooledConnection
+
+log = logging.getLogger(__name__)
+
+# For each host, unless the URL has a connect_timeout.
+CONNECT_TIMEOUT_SECONDS: Final = 5
+# A try at a silent server must end in time to find its successor.
+MAX_CONNECT_TIMEOUT_SECONDS: Final = 10
+# How long a host is tried alone, before the next is tried beside it.
+HEAD_START_SECONDS: Final = 0.25
+READ_ONLY: Final = "PostgreSQL is read-only: database.url leads to no server that takes writes"
+_FAILURES: Final = (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError)
+
+
+class NoPrimary(Exception):
+    """No host gave a connection that can be used. The message says why, and holds no secret."""
+
+
+class ReadOnly(NoPrimary):
+    pass
+
+
+class Refused(NoPrimary):
+    """A failure that waiting will not mend."""
+
+
+class Primary:
+    """Makes a pool's connections. They all lead to one server, the last that was found."""
+
+    def __init__(
+        self,
+        settings: DatabaseSettings,
+        name: str,
+        parameters: Mapping[str, str],
+        *,
+        may_be_read_only: bool,
+    ) -> None:
+        self.url = read_database_url(reveal(settings.url), os.environ)
+        self._settings = settings
+        self._parameters = {**self.url.parameters, **parameters}
+        self._may_be_read_only = may_be_read_only
+        self._startup = {"application_name": f"tollway-{name}"}
+        if self.url.options:
+            self._startup["options"] = self.url.options
+        timeout = self.url.numbers.get("connect_timeout") or CONNECT_TIMEOUT_SECONDS
+        self._timeout = min(timeout, MAX_CONNECT_TIMEOUT_SECONDS)
+        # The host that last took writes is first, so an old primary that returns is not used.
+        self._dsns = list(self.url.dsns)
+        self._is_pooled = settings.pooling == "transaction" or (
+            settings.pooling == "auto" and self.url.is_pooled
+        )
+        self._server: str | None = None
+        self._connections = WeakSet[DirectConnection]()
+
+    async def connect(self) -> DirectConnection:
+        """Raises `NoPrimary`, or `ConfigError` for a URL that is refused and has never worked."""
+        try:
+            connection = await self._find()
+        except Refused as error:
+            if self._server is None:
+                raise ConfigError(str(error)) from None
+            raise
+        if connection.server != self._server and self._server is not None:
+            log.warning("PostgreSQL has restarted or failed over")
+            self.cut_all()
+        self._server = connection.server
+        self._connections.add(connection)
+        return connection
+
+    def cut_all(self) -> None:
+        for connection in self._connections:
+            connection.cut()
+        self._connections.clear()
+
+    async def survey(self) -> list[DirectConnection | NoPrimary]:
+        """Tries every host, and returns what each gave. The connections are closed."""
+        tries = [asyncio.create_task(self._try(dsn)) for dsn in self.url.dsns]
+        try:
+            return await asyncio.gather(*tries)
+        finally:
+            _close(tries)
+
+    async def _find(self) -> DirectConnection:
+        waiting = list(self._dsns)
+        tries: dict[asyncio.Task[DirectConnection | NoPrimary], str] = {}
+        chosen = None
+        try:
+            while waiting or not all(each.done() for each in tries):
+                if waiting:
+                    dsn = waiting.pop(0)
+                    tries[asyncio.create_task(self._try(dsn))] = dsn
+                await asyncio.wait(
+                    [each for each in tries if not each.done()],
+                    timeout=HEAD_START_SECONDS if waiting else None,
+                    return_when=asyncio.FIRST_COMPLETED,
+                )
+                for each, dsn in tries.items():
+                    found = each.result() if each.done() else None
+                    if isinstance(found, DirectConnection) and found.takes_writes:
+                        self._dsns = list(dict.fromkeys([dsn, *self._dsns]))
+                        return (chosen := found)
+            return (chosen := self._settle_for([each.result() for each in tries]))
+        finally:
+            _close(list(tries), but=chosen)
+
+    def _settle_for(self, outcomes: Sequence[DirectConnection | NoPrimary]) -> DirectConnection:
+        """Raises why no host takes writes, unless a read-only one will do."""
+        failures = [each for each in outcomes if isinstance(each, NoPrimary)]
+        reasons = list(dict.fromkeys(map(str, failures)))
+        for each in outcomes:
+            if isinstance(each, DirectConnection):
+                if self._may_be_read_only:
+                    return each
+                raise ReadOnly("; ".join([READ_ONLY, *reasons]))
+        is_hopeless = all(isinstance(each, Refused) for each in failures)
+        raise (Refused if is_hopeless else NoPrimary)("; ".join(reasons))
+
+    async def _try(self, dsn: str) -> DirectConnection | NoPrimary:
+        try:
+            async with asyncio.timeout(self._timeout):
+                connection = await self._open(dsn)
+                if connection.is_pooled == self._is_pooled:
+                    return connection
+                connection.terminate()  # It has found a pooler, which needs the other kind.
+                return await self._open(dsn)
+        except _FAILURES as error:
+            return _explained(error)
+
+    async def _open(self, dsn: str) -> DirectConnection:
+        connection: DirectConnection = await asyncpg.connect(  # type: ignore[call-overload]
+            dsn,
+            connection_class=PooledConnection if self._is_pooled else DirectConnection,
+            command_timeout=self._settings.timeout_seconds,
+            server_settings=self._startup,
+            target_session_attrs="any",
+            **({"statement_cache_size": 0} if self._is_pooled else {}),
+        )
+        try:
+            connection.keep_alive(self.url.numbers)
+            await _look_at(connection)
+            if connection.found_pooler and self._settings.pooling == "auto":
+                self._is_pooled = True
+            # Leaving a read-only server inside the transaction makes a pooler drop that session.
+            if connection.takes_writes or self._may_be_read_only:
+                await connection.execute("ROLLBACK")
+                if connection.is_pooled == self._is_pooled:
+                    await connection.begin_with(self._parameters)
+        except BaseException:
+            connection.terminate()
+            raise
+        return connection
+
+
+async def _look_at(connection: DirectConnection) -> None:
+    """Begins a transaction, and notes what answers. This is safe through any pooler."""
+    await connection.execute("BEGIN")
+    sql = f"SELECT {SERVER}, {TAKES_WRITES}, pg_backend_pid()"
+    [row] = await (await connection.prepare(sql, name="")).fetch()
+    connection.server, connection.takes_writes = row[0], row[1]
+    # A pooler greets its client with a process id that it has made up.
+    connection.found_pooler = row[2] != connection.get_server_pid()
+
+
+def _close(
+    tries: Sequence[asyncio.Task[DirectConnection | NoPrimary]], but: DirectConnection | None = None
+) -> None:
+    def close(ended: asyncio.Task[DirectConnection | NoPrimary]) -> None:
+        found = None if ended.cancelled() or ended.exception() else ended.result()
+        if isinstance(found, DirectConnection) and found is not but:
+            found.terminate()
+
+    for each in tries:
+        each.cancel()
+        each.add_done_callback(close)
+
+
+def _explained(error: Exception) -> NoPrimary:
+    """Quotes no name from the URL: in one that is mistyped, it may be a part of the password."""
+    text = str(error)
+    match error:
+        case ssl.SSLCertVerificationError():
+            return _refused(f"sslrootcert does not vouch for the server: {error.verify_message}")
+        case asyncpg.InvalidAuthorizationSpecificationError() if "pg_hba" in text:
+            return _refused("pg_hba.conf does not admit this user from here, with this sslmode")
+        case asyncpg.InvalidAuthorizationSpecificationError():
+            return _refused("the server refuses the user or password")
+        case asyncpg.PostgresError() if "authentication failed" in text:
+            return _refused("the pooler refuses the user or password")
+        case asyncpg.PostgresError() if "parameter" in text or "command-line" in text:
+            return _refused(f"the server refuses a parameter: {text}")
+        case asyncpg.InsufficientPrivilegeError():
+            return _refused("the user may not connect to this database")
+        case ConnectionError() if "rejected SSL" in text:
+            return _refused("TLS is asked for, and the server has none")
+        case ValueError() if "root certificate" in text:
+            return _refused("this sslmode needs sslrootcert=FILE, or sslrootcert=system")
+        case ValueError():
+            return _refused("a host, a TLS option or a PG variable cannot be read")
+        case asyncpg.InvalidCatalogNameError():
+            return NoPrimary("PostgreSQL has no database of the name in database.url")
+        case asyncpg.PostgresError():
+            return NoPrimary(f"PostgreSQL: {type(error).__name__}: {text}")
+    return NoPrimary(f"PostgreSQL does not answer at database.url ({type(error).__name__})")
+
+
+def _refused(why: str) -> Refused:
+    return Refused(str(mistake(why)))
