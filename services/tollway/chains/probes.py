@@ -77,8 +77,11 @@ async def _probe_rate(check: str, network: Network, node: JsonRpc, call: Request
     if isinstance(refusal, RpcError) and refusal.kind is Trouble.QUOTA:
         return failed(check, f"its plan is used up ({refusal})", "top it up, or use another node")
     await _rest(node, call)
-    rate = _named(refusal, Trouble.RATE, below=count) or passed
-    plan = f"about {rate} a second" if rate else "the plan's rate"
+    if named := _named(refusal, Trouble.RATE, below=count):
+        plan = f"{named} a second"
+    else:
+        # A burst may draw on two seconds' allowance.
+        plan = "the plan's rate" + (f", which seems to be {passed} or less" if passed else "")
     mend = (
         "the services slow down to fit; to spare them the refusals, set rpcCallsPerSecond to "
         f"each process's share of {plan}"
