@@ -30,6 +30,10 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
     rpc_batch_size: Annotated[int, Meta(ge=1, le=1000)] = 100
     rpc_calls_per_second: CallRate | None = None
     rpc_method_calls_per_second: dict[str, CallRate] = {}
+    # Two of `rpc_urls` must each show a pull as final, or an attempt as dead.
+    require_agreement: bool = False
+    # How long one may fail to show it before that counts as a disagreement.
+    agreement_seconds: Seconds = 600
     block_seconds: Seconds
 
     usdc: str

@@ -9,6 +9,7 @@ import msgspec
 from prometheus_client import Gauge
 
 from tollway.chains.families import adapter_of
+from tollway.chains.ports import Treasury
 from tollway.loops import repeat
 from tollway.operations.audit.report import Report
 from tollway.operations.audit.run import Auditor
@@ -30,6 +31,8 @@ async def start(process: Process) -> None:
     period = timedelta(seconds=settings.audit.period_seconds)
     sweep = timedelta(seconds=settings.audit.sweep_seconds)
     started = process.clock()
+    # Kept from one audit to the next, with all that they have read of a page that failed.
+    chains: dict[str, Treasury] = {}
 
     async def audit_if_due() -> None:
         # On a new database the burners get one period to open their treasuries.
@@ -38,10 +41,10 @@ async def start(process: Process) -> None:
             return
         if (whole := await audits.claim_turn(database, period, sweep)) is None:
             return
-        chains = {}
         for id, network in settings.networks.items():
-            await asyncio.to_thread(adapter_of, network)  # Importing an SDK takes a second.
-            chains[id] = process.treasury(network)
+            if id not in chains:
+                await asyncio.to_thread(adapter_of, network)  # Importing an SDK takes a second.
+                chains[id] = process.treasury(network)
         report = await Auditor(settings, database, chains, process.clock).run(whole=whole)
         log.info("audited", extra={"fields": {"differences": sum(report.counts.values())}})
         for found in report.differences:

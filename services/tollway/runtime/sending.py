@@ -4,15 +4,31 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from tollway.chains.agreement.chain import AgreeingChain
 from tollway.chains.families import adapter_of
 from tollway.chains.network import Network
-from tollway.chains.ports import Chain
+from tollway.chains.ports import Chain, Keys
+from tollway.chains.rpc import JsonRpc
 from tollway.chains.sender.sender import Sender
-from tollway.config.secrets import keys_of
+from tollway.clock import Clock
+from tollway.config.secrets import ConfigError, keys_of
 from tollway.messages.steps import Step
 from tollway.runtime.process import Process
 from tollway.runtime.worker import Handler, serve_step
 from tollway.store.attempts import SqlAttemptStore
+
+
+def chain_of(network: Network, rpc: JsonRpc, clock: Clock, keys: Keys) -> Chain[Any]:
+    """The network's `Chain`, whose verdicts wait for two providers if the settings ask for that."""
+    adapter = adapter_of(network)
+    chain = adapter.chain(network, rpc, clock, keys)
+    if not network.require_agreement:
+        return chain
+    if not rpc.has_independent_urls:
+        why = "expected two rpcUrls or more, each of another provider"
+        raise ConfigError(f'networks."{network.id}".requireAgreement: {why}')
+    each = [adapter.chain(network, node, clock, Keys()) for node in rpc.each_checked()]
+    return AgreeingChain(network, chain, each)
 
 
 def sender_for(
@@ -23,7 +39,7 @@ def sender_for(
     wrap: Callable[[Network, Chain[Any]], Chain[Any]] = lambda _, chain: chain,
 ) -> tuple[Sender, Chain[Any]]:
     keys = keys_of(network, treasury=treasury)
-    chain = adapter_of(network).chain(network, process.rpc(network), process.clock, keys)
+    chain = chain_of(network, process.rpc(network), process.clock, keys)
     journal = SqlAttemptStore(process.database, network, process.service, treasury=treasury)
     return Sender(network, wrap(network, chain), journal, process.clock), chain
 

@@ -82,6 +82,11 @@ class JsonRpc:
         return self._providers[self._current].throttle.is_limited
 
     @property
+    def has_independent_urls(self) -> bool:
+        """Whether it has several URLs, and none of them twice."""
+        return len(set(self._providers)) == len(self._providers) > 1
+
+    @property
     def is_for_history(self) -> bool:
         return self._channel.urgency is HISTORY
 

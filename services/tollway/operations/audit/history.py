@@ -1,14 +1,17 @@
 """Keeps the copy of a treasury's movements up to date, and books those that are no saga's."""
 
 import asyncio
-from collections.abc import Sequence
-from typing import Final
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Final, TypeVar
 
 from tollway.chains.network import Network
-from tollway.chains.ports import History, Movement, Treasury, Unavailable
+from tollway.chains.ports import Movement, Treasury, Unavailable
 from tollway.saga.postings import opening_postings
 from tollway.store import ledger, movements, treasuries
 from tollway.store.database import Database
+
+_T = TypeVar("_T")
 
 MAX_DEPOSITS_PER_TRANSACTION: Final = 1000
 # A node's index can trail its state for a moment.
@@ -26,7 +29,9 @@ async def catch_up(
         if row.history_cursor is None:
             await ledger.post(connection, opening)
     while True:
-        page = await _page(treasury, row.history_cursor or row.opening_cursor)
+        page = await with_retries(
+            partial(treasury.history, row.history_cursor or row.opening_cursor)
+        )
         if await movements.append(database, row, page) and page.balance is not None:
             break
         row = (await treasuries.load(database))[network.id]
@@ -37,10 +42,10 @@ async def catch_up(
     return page.unconfirmed
 
 
-async def _page(treasury: Treasury, cursor: str) -> History:
+async def with_retries(ask: Callable[[], Awaitable[_T]]) -> _T:
     for pause in PAUSES_BEFORE_RETRIES:
         try:
-            return await treasury.history(cursor)
+            return await ask()
         except Unavailable:
             await asyncio.sleep(pause)
-    return await treasury.history(cursor)
+    return await ask()

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Final
 
 import msgspec
@@ -14,7 +15,7 @@ from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.messages.calls import Mint, Proof, Pull
 from tollway.operations.audit import judge
-from tollway.operations.audit.history import catch_up
+from tollway.operations.audit.history import catch_up, with_retries
 from tollway.operations.audit.judge import ChainView, ExpectedEffect
 from tollway.operations.audit.report import MAX_LISTED, Difference, DifferenceKind, Findings, Report
 from tollway.saga.commands import task_for
@@ -81,7 +82,7 @@ class Auditor:
         treasury, began = self._treasuries[network.id], self._clock()
         unconfirmed = None
         try:
-            await treasury.check()
+            await with_retries(treasury.check)
             unconfirmed = await catch_up(self._database, network, treasury)
             self._reaches[network.id] = began - self._node_lag
         except _CHAIN_TROUBLE as error:
@@ -173,7 +174,9 @@ class Auditor:
                 if effect.network not in self._reaches or not isinstance(call, Pull | Mint):
                     return
                 try:
-                    proof = await self._treasuries[effect.network].prove(effect.tx_hash, call)
+                    proof = await with_retries(
+                        partial(self._treasuries[effect.network].prove, effect.tx_hash, call)
+                    )
                 except _CHAIN_TROUBLE as error:
                     self._mark_unreadable(effect.network, error)
                     return
