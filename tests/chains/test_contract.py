@@ -9,6 +9,7 @@ from tests.support.rpc_proxy import answering, result, rpc_proxy
 from tollway.chains.cctp import Message
 from tollway.chains.families import adapter_of, known_networks
 from tollway.chains.ports import (
+    Depth,
     Keys,
     Mined,
     Misconfigured,
@@ -24,6 +25,7 @@ from tollway.devnet.chains import ARBITRUM, BASE, SOLANA, STELLAR, family_of, lo
 from tollway.devnet.ports import BUYER_USDC
 from tollway.messages.calls import Burn, Mint, MintTarget, Pull, Transfer
 from tollway.runtime.process import rpc_of
+from tollway.runtime.sending import chain_of
 
 BLOCK_SECONDS = {BASE: 0.1, SOLANA: 0.1, STELLAR: 0.25}
 PEER = known_networks()[ARBITRUM]
@@ -276,6 +278,33 @@ async def test_a_node_that_gives_no_answer_proves_nothing(rig, proxied, fault):
 
     proxy.reset()
     assert isinstance(await other.fate(attempt), Mined)
+
+
+async def test_under_agreement_a_pull_is_final_only_once_the_second_provider_shows_it(rig):
+    network = replace(rig.network, require_agreement=True)
+    pull = await rig.pull(rig.units(100))
+    [attempt] = await rig.send(pull)
+    final = await rig.final(attempt)
+
+    async with rpc_proxy(rig.running.url) as second, aiohttp.ClientSession() as http:
+        rpc = JsonRpc(http, network.id, [rig.running.url, second.url], 30)
+        chain = chain_of(network, rpc, rig.clock, Keys())
+
+        async def fates():
+            return [
+                (await chain.observe([attempt]))[attempt.signed.tx_hash],
+                await chain.find(pull),
+            ]
+
+        async def are_final():
+            return all(fate.depth is Depth.FINAL for fate in await fates())
+
+        second.down = True
+        assert [(fate.depth, fate.proof) for fate in await fates()] == [
+            (Depth.ANSWER, final.proof)
+        ] * 2
+        second.down = False
+        await rig.until(are_final)
 
 
 async def test_a_key_for_another_account_is_refused_and_not_shown(rig):

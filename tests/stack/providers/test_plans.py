@@ -62,5 +62,4 @@ async def test_thirty_payments_at_once_are_paid_or_never_pulled(tmp_path, plan):
         assert status == 0, report
         assert [await buyers_hold(world, network) for network in ROUTES] == left
         for network, provider in world.proxies.items():
-            print(network, provider.refused, provider.served)
-            assert provider.refused, f"{network} never met a limit"
+            assert provider.refused.total(), f"{network} never met a limit"

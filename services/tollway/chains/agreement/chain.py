@@ -110,11 +110,8 @@ class AgreeingChain:
                 log.error("%s on %s waits, since %s", subject, self._network.id, doubt)
             self._disputes[subject] = doubt
         # A seller is still answered while a provider merely lags.
-        if (
-            isinstance(verdict, Mined)
-            and not count.is_contradicted
-            and (verdict.proof or not doubt)
-        ):
+        only_lags = not count.is_contradicted
+        if isinstance(verdict, Mined) and only_lags and (verdict.proof or not doubt):
             return replace(verdict, depth=Depth.ANSWER, final_in_seconds=ASK_AGAIN_SECONDS)
         shown = (verdict, *(view.status for view in views.values()))
         return Unseen(doubt, is_in_block=any(isinstance(each, Mined) for each in shown))

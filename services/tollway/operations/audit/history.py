@@ -29,9 +29,8 @@ async def catch_up(
         if row.history_cursor is None:
             await ledger.post(connection, opening)
     while True:
-        page = await with_retries(
-            partial(treasury.history, row.history_cursor or row.opening_cursor)
-        )
+        cursor = row.history_cursor or row.opening_cursor
+        page = await with_retries(partial(treasury.history, cursor))
         if await movements.append(database, row, page) and page.balance is not None:
             break
         row = (await treasuries.load(database))[network.id]

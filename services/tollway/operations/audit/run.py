@@ -173,10 +173,9 @@ class Auditor:
             async with self._questions:
                 if effect.network not in self._reaches or not isinstance(call, Pull | Mint):
                     return
+                prove = partial(self._treasuries[effect.network].prove, effect.tx_hash, call)
                 try:
-                    proof = await with_retries(
-                        partial(self._treasuries[effect.network].prove, effect.tx_hash, call)
-                    )
+                    proof = await with_retries(prove)
                 except _CHAIN_TROUBLE as error:
                     self._mark_unreadable(effect.network, error)
                     return
