@@ -2,13 +2,15 @@
 
 import asyncio
 import json
+import multiprocessing
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import quantiles
 
 import aiohttp
 import psutil
+import uvloop
 
 from tests.support.world import BASE, until
 
@@ -34,6 +36,24 @@ async def drive(url, key, bodies, callers, verdict):
         began = time.perf_counter()
         await asyncio.gather(*(call(http) for _ in range(callers)))
         return time.perf_counter() - began, latencies
+
+
+@contextmanager
+def in_another_process(load, *arguments):
+    """Runs an async function until the block ends, where it cannot delay the measuring loop."""
+    process = multiprocessing.get_context("spawn").Process(target=_run, args=(load, arguments))
+    process.start()
+    try:
+        yield
+        if not process.is_alive():
+            raise RuntimeError("the load ended before the measurement did")
+    finally:
+        process.kill()
+        process.join()
+
+
+def _run(load, arguments):
+    uvloop.run(load(*arguments))
 
 
 def cpu_seconds(world):

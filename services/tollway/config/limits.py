@@ -48,3 +48,8 @@ class Limits(Allowance, frozen=True, kw_only=True):
     # Payments that are accepted and not yet pulled, for each network.
     max_backlog: Count = 2000
     body_seconds: Seconds = 10
+    header_seconds: Seconds = 10
+    # For each listener of each replica. Unless set, it is well above `max_requests`.
+    max_connections: Annotated[int, Meta(ge=64)] | None = None
+    # Shares out `in_flight`, and paces a busy merchant while others use its network.
+    fair_shares: bool = False

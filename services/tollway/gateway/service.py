@@ -1,26 +1,38 @@
 """Puts the gateway together and opens its two listeners."""
 
+from typing import Final
+
+from msgspec.structs import replace
+
 from tollway.gateway.catalogue import Catalogue
 from tollway.gateway.console.mount import mount
 from tollway.gateway.context import GatewayContext
 from tollway.gateway.listeners import routes_of
 from tollway.gateway.settle.charges import Charges
+from tollway.gateway.settle.own_faults import OwnFaults
 from tollway.gateway.settle.payments import Payments
 from tollway.gateway.web.access import Authenticator
 from tollway.gateway.web.http import application
+from tollway.gateway.web.slashes import merge_slashes
 from tollway.messages.envelopes import PULLS_DECIDED_SUBJECT
 from tollway.operations.controls import Controls
 from tollway.operations.merchants import Merchants
 from tollway.operations.networks import Chains
 from tollway.operations.settlements import Settlements
-from tollway.runtime.ops import listening, metrics
+from tollway.runtime.connections import ConnectionLimits
+from tollway.runtime.ops import connections_allowed, listening, metrics
 from tollway.runtime.process import Process
+
+# Beyond those with a request in hand: an ingress's idle pool, and requests on their way.
+SPARE_CONNECTIONS: Final = 2048
+ADMIN_CONNECTIONS: Final = 1024
 
 
 async def start(process: Process) -> None:
     settings, database, clock = process.settings, process.database, process.clock
     chains = Chains(settings, process.rpc, clock)
     controls = Controls(settings, database, chains, clock)
+    own_faults = OwnFaults(process.chain_checks, process.clocks)
     gateway = GatewayContext(
         settings=settings,
         database=database,
@@ -28,7 +40,7 @@ async def start(process: Process) -> None:
         clock=clock,
         chains=chains,
         controls=controls,
-        payments=Payments(settings, database, process.bus, chains, controls, clock),
+        payments=Payments(settings, database, process.bus, chains, controls, clock, own_faults),
         charges=Charges(settings, database, chains, clock),
         catalogue=Catalogue(settings.discovery, database, clock),
         merchants=Merchants(settings, database, chains, clock),
@@ -36,31 +48,44 @@ async def start(process: Process) -> None:
         authenticator=Authenticator(settings.gateway, database),
         readiness=process.readiness,
     )
-    await process.bus.listen(PULLS_DECIDED_SUBJECT, gateway.payments.claims.wake)
+    await process.bus.listen(PULLS_DECIDED_SUBJECT, gateway.payments.pulls_decided)
     process.spawn(gateway.catalogue.run())
     for network in settings.networks.values():
-        process.spawn(process.check_chain(network))
+        process.spawn(process.watch_chain(network))
+    process.draining.push_async_callback(gateway.payments.claims.drain)
+    await _listen(process, gateway)
 
-    options = settings.gateway
-    admin, seller = (
-        application(
+
+async def _listen(process: Process, gateway: GatewayContext) -> None:
+    options, limits = process.settings.gateway, process.settings.limits
+    # As many requests again as are in hand may wait for their keys to be looked up.
+    wanted = limits.max_connections or 2 * limits.max_requests + SPARE_CONNECTIONS
+    for_admin, for_sellers = connections_allowed([min(wanted, ADMIN_CONNECTIONS), wanted])
+    for listener, address, setting, connections in (
+        ("admin", options.admin_listen, "gateway.adminListen", for_admin),
+        ("seller", options.listen, "gateway.listen", for_sellers),
+    ):
+        # Requests in hand are never shed, so they must leave connections for others.
+        in_hand = min(limits.max_requests, connections // 2)
+        app = application(
             routes_of(listener),
             gateway.admit,
-            settings.limits,
+            replace(limits, max_requests=in_hand),
             refuse_unknown_fields=options.refuse_unknown_fields,
         )
-        for listener in ("admin", "seller")
-    )
-    admin.router.add_get("/metrics", metrics)
-    mount(admin, gateway)
-    process.draining.push_async_callback(gateway.payments.claims.drain)
-    for app, address, setting in (
-        (admin, options.admin_listen, "gateway.adminListen"),
-        (seller, options.listen, "gateway.listen"),
-    ):
-        drain_seconds = options.settle_wait_seconds + 2
+        if listener == "admin":
+            app.router.add_get("/metrics", metrics)
+            mount(app, gateway)
+        else:
+            # It calls the route's handler itself, so it must come last.
+            app.middlewares.append(merge_slashes)
         await process.draining.enter_async_context(
             listening(
-                app, address, setting, reuse_port=options.reuse_port, drain_seconds=drain_seconds
+                app,
+                address,
+                setting,
+                reuse_port=options.reuse_port,
+                drain_seconds=options.settle_wait_seconds + 2,
+                limits=ConnectionLimits(connections, limits.header_seconds, limits.body_seconds),
             )
         )

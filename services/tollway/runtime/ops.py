@@ -1,15 +1,25 @@
 """/healthz, /readyz and /metrics, on a listener of their own."""
 
+import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+import resource
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Final, cast
 
 import prometheus_client
 from aiohttp import web
 
 from tollway.config.secrets import ConfigError
+from tollway.runtime.connections import ConnectionLimits, Connections
+from tollway.runtime.framing import MAX_HEADER_BYTES, MAX_HEADER_LINES
 
 log = logging.getLogger(__name__)
+
+# For the database, NATS, nodes and the listener for probes.
+RESERVED_FILES: Final = 1024
+# How far a compressed body is inflated before a handler asks for it.
+UNREAD_BODY_BYTES: Final = 16 * 1024
 
 # Gives what stands in the way of serving, or None.
 Readiness = Callable[[], Awaitable[str | None]]
@@ -38,6 +48,23 @@ def ops_app(readiness: Readiness) -> web.Application:
     return app
 
 
+def connections_allowed(wanted: Sequence[int]) -> list[int]:
+    """Raises the process's file limit, and returns how many connections each listener may have."""
+    files, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = sum(wanted) + RESERVED_FILES
+    if files != resource.RLIM_INFINITY and files < needed:
+        raised = needed if ceiling == resource.RLIM_INFINITY else min(needed, ceiling)
+        # macOS has a ceiling that it does not show.
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (raised, ceiling))
+            files = raised
+        if files < needed:
+            spare = max(files - RESERVED_FILES, files // 2)
+            log.warning("the file limit of %d allows only %d connections", files, spare)
+            return [min(most, most * spare // sum(wanted) + 1) for most in wanted]
+    return list(wanted)
+
+
 @asynccontextmanager
 async def listening(
     app: web.Application,
@@ -46,18 +73,30 @@ async def listening(
     *,
     reuse_port: bool = False,
     drain_seconds: float = 1,
+    limits: ConnectionLimits = ConnectionLimits(),  # noqa: B008 (frozen)
 ) -> AsyncIterator[None]:
     """Serves until the block ends, then lets requests in hand finish."""
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=drain_seconds)
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        shutdown_timeout=drain_seconds,
+        max_line_size=MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
+        max_headers=2 * MAX_HEADER_LINES,  # Trailers count too.
+        read_bufsize=UNREAD_BODY_BYTES,
+    )
     await runner.setup()
+    connections = Connections(cast(web.Server, runner.server), setting, limits)
     host, _, port = address.rpartition(":")
-    try:
-        site = web.TCPSite(runner, host.strip("[]"), int(port), reuse_port=reuse_port, backlog=2048)
+    async with AsyncExitStack() as exits:
+        exits.push_async_callback(runner.cleanup)
+        exits.callback(connections.close_unused)
         try:
-            await site.start()
+            server = await asyncio.get_running_loop().create_server(
+                connections, host.strip("[]"), int(port), reuse_port=reuse_port, backlog=2048
+            )
         except (OSError, OverflowError) as error:
             raise ConfigError(f"{setting}: cannot listen on {address}: {error}") from None
-        log.info("%s is %s:%s", setting, *runner.addresses[0][:2])
+        exits.callback(server.close)
+        log.info("%s is %s:%s", setting, *server.sockets[0].getsockname()[:2])
         yield
-    finally:
-        await runner.cleanup()

@@ -62,16 +62,24 @@ async def set_volume(connection: Connection, merchant_id: str, day: datetime, to
 
 async def in_flight(source: Queryable, network: str, seller_network: str) -> int:
     """Returns the sum accepted on a route and not delivered or refunded, in `network`'s units."""
-    sql = f"""SELECT coalesce(sum(amount), 0) FROM (
-                  SELECT amount, network, seller_network FROM settlements
+    return sum((await in_flight_by_merchant(source, network, seller_network)).values())
+
+
+async def in_flight_by_merchant(
+    source: Queryable, network: str, seller_network: str
+) -> dict[str, int]:
+    sql = f"""SELECT merchant_id, sum(amount) FROM (
+                  SELECT merchant_id, amount, network, seller_network FROM settlements
                   WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($3) AND NOT direct
                   UNION ALL
-                  SELECT amount, network, seller_network FROM settlements WHERE state = 'accruing'
+                  SELECT merchant_id, amount, network, seller_network FROM settlements
+                  WHERE state = 'accruing'
                   UNION ALL
-                  SELECT gross, network, seller_network FROM payouts
+                  SELECT merchant_id, gross, network, seller_network FROM payouts
                   WHERE state <> 'settled' AND state <> '{State.VOIDED}'
-              ) open WHERE network = $1 AND seller_network = $2"""
-    return int(await source.fetchval(sql, network, seller_network, _BEFORE_PAYOUT))
+              ) open WHERE network = $1 AND seller_network = $2 GROUP BY merchant_id"""
+    rows = await source.fetch(sql, network, seller_network, _BEFORE_PAYOUT)
+    return {merchant_id: int(amount) for merchant_id, amount in rows}
 
 
 async def failed_pull_gas(source: Queryable, network: str, since: datetime) -> dict[str, int]:
@@ -85,6 +93,19 @@ async def failed_pull_gas(source: Queryable, network: str, since: datetime) -> d
 
 
 async def backlog(source: Queryable, network: str) -> int:
-    sql = """SELECT count(*) FROM settlements
-             WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($2) AND network = $1"""
-    return int(await source.fetchval(sql, network, list(AWAITING_INCLUSION)))
+    return sum((await backlog_by_merchant(source, network)).values())
+
+
+async def backlog_by_merchant(source: Queryable, network: str) -> dict[str, int]:
+    sql = """SELECT merchant_id, count(*) FROM settlements
+             WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($2) AND network = $1
+             GROUP BY merchant_id"""
+    rows = await source.fetch(sql, network, list(AWAITING_INCLUSION))
+    return {row["merchant_id"]: row["count"] for row in rows}
+
+
+async def last_paid(source: Queryable, network: str, since: datetime) -> dict[str, datetime]:
+    """Returns when each merchant last had a payment accepted on the network, if since then."""
+    sql = """SELECT merchant_id, max(created_at) FROM settlements
+             WHERE created_at > $2 AND network = $1 GROUP BY merchant_id"""
+    return {row["merchant_id"]: row["max"] for row in await source.fetch(sql, network, since)}

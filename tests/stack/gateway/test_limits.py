@@ -24,6 +24,7 @@ async def limited(edge):
             {"id": sellers.daily.id, "dailyVolume": 5 * AMOUNT},
         ],
         "routes": [{"from": BASE, "to": STELLAR, "inFlight": 3 * AMOUNT}],
+        "fairShares": False,
         "gas": [{"network": BASE, "failedPulls": 1}],
     }
     async with replicas(edge, *[{"limits": limits}] * 2) as sellers.replicas:

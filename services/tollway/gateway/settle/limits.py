@@ -13,6 +13,7 @@ from tollway.clock import Clock
 from tollway.config.limits import Allowance
 from tollway.config.secrets import ConfigError
 from tollway.config.settings import Settings
+from tollway.gateway.web.shares import has_room
 from tollway.loops import Batcher
 from tollway.operations.errors import ApiError
 from tollway.operations.parsing import named_network
@@ -33,8 +34,11 @@ class DailyVolume(NamedTuple):
     day: datetime
     most: int
 
-    async def used(self, source: Queryable) -> int:
-        return await limits.volume(source, self.merchant_id, self.day)
+    async def used(self, source: Queryable) -> Counter[str]:
+        return Counter({self.merchant_id: await limits.volume(source, self.merchant_id, self.day)})
+
+    def admits(self, used: Counter[str], merchant_id: str, amount: int) -> bool:
+        return used[merchant_id] + amount <= self.most
 
     def refusal(self) -> Refusal:
         return Refusal("daily_volume_exceeded", "it would pass this merchant's limit for the day")
@@ -44,9 +48,14 @@ class InFlightCap(NamedTuple):
     source: str
     destination: str
     most: int
+    in_shares: bool = False
 
-    async def used(self, source: Queryable) -> int:
-        return await limits.in_flight(source, self.source, self.destination)
+    async def used(self, source: Queryable) -> Counter[str]:
+        return Counter(await limits.in_flight_by_merchant(source, self.source, self.destination))
+
+    def admits(self, used: Counter[str], merchant_id: str, amount: int) -> bool:
+        own = used[merchant_id] if self.in_shares else 0
+        return has_room(own, used.total(), amount, self.most)
 
     def refusal(self) -> Refusal:
         detail = f"too much is on its way from {self.source} to {self.destination}"
@@ -73,7 +82,7 @@ class Limiter:
         }
         self._gas_budgets = {network(g.network, "gas"): g.failed_pulls for g in given.gas}
         self._take = Batcher(self._take_all)
-        self._used = Recent[Cap, int](lambda cap: cap.used(database), USAGE_FRESH_SECONDS)
+        self._used = Recent[Cap, Counter[str]](lambda cap: cap.used(database), USAGE_FRESH_SECONDS)
         self._gas_spent = Recent[str, dict[str, int]](
             lambda network: limits.failed_pull_gas(database, network, clock() - GAS_WINDOW),
             USAGE_FRESH_SECONDS,
@@ -101,7 +110,7 @@ class Limiter:
             if spent.get(settlement.merchant_id, 0) >= budget:
                 raise Refusal("gas_budget_spent", "too many pulls for this merchant have failed")
         for cap, share in self.shares(settlement).items():
-            if await self._used(cap) + share > cap.most:
+            if not cap.admits(await self._used(cap), settlement.merchant_id, share):
                 raise cap.refusal()
 
     def shares(self, settlement: Settlement) -> dict[Cap, int]:
@@ -114,7 +123,8 @@ class Limiter:
         route = (settlement.network, settlement.seller_network)
         most = self._routes.get(route, self._limits.in_flight)
         if most is not None and not settlement.direct:
-            shares[InFlightCap(*route, _scaled(most, settlement))] = settlement.amount
+            in_flight = InFlightCap(*route, _scaled(most, settlement), self._limits.fair_shares)
+            shares[in_flight] = settlement.amount
         return shares
 
     def _allowance(self, merchant_id: str) -> Allowance:

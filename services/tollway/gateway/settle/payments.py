@@ -1,8 +1,14 @@
 """Verifies payments, and accepts each one once."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    nullcontext,
+    suppress,
+)
 from datetime import datetime
 from functools import partial
 from hashlib import sha256
@@ -19,16 +25,22 @@ from tollway.config.settings import Settings
 from tollway.gateway.protocols import x402
 from tollway.gateway.settle.admission import admit, check_repeat, final_refusal
 from tollway.gateway.settle.limits import Limiter
+from tollway.gateway.settle.own_faults import OwnFaults
+from tollway.gateway.settle.pacing import MAX_WAIT_SECONDS, Company, Pacer, Turn
 from tollway.gateway.settle.routes import Routes
 from tollway.gateway.settle.solvency import Solvency
 from tollway.gateway.settle.success_claims import PullPending, SuccessClaims
 from tollway.gateway.settle.treasuries import Treasuries
 from tollway.gateway.settle.writer import SettlementWriter
-from tollway.gateway.web.overload import Backlog, ConcurrencyLimit
+from tollway.gateway.web.overload import Backlog, FairLimit
+from tollway.gateway.web.shares import Shares
 from tollway.loops import Batcher, Outage
 from tollway.messages.envelopes import Nudge, encode
 from tollway.operations.controls import Controls
+from tollway.operations.errors import ApiError, busy
 from tollway.operations.networks import Chains
+from tollway.runtime.chain_checks import ChainChecks
+from tollway.runtime.clocks import Clocks
 from tollway.runtime.telemetry import traceparent_of
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import PoolRoute
@@ -63,6 +75,11 @@ class ParsedPayment(Struct, frozen=True, kw_only=True):
     def id(self) -> str:
         return settlement_id(self.offer.payment)
 
+    @property
+    def holder(self) -> str:
+        """Whose share it takes. Keyless buyers cannot use up their merchant's."""
+        return self.merchant.id + "/public" * (self.ticket is not None)
+
 
 class Payments:
     def __init__(
@@ -73,6 +90,7 @@ class Payments:
         chains: Chains,
         controls: Controls,
         clock: Clock,
+        own_faults: OwnFaults | None = None,
     ) -> None:
         self.claims = SuccessClaims(database, clock, settings.sagas.unclaimed_grace_seconds)
         self.limiter = Limiter(settings, database, clock)
@@ -82,13 +100,21 @@ class Payments:
         self._chains = chains
         self._controls = controls
         self._clock = clock
+        self._own_faults = own_faults or OwnFaults(ChainChecks(()), Clocks(database, clock))
         self._writer = SettlementWriter(database, self.limiter)
         self._backlog = Backlog(database, settings.limits.max_backlog)
         self._solvency = Solvency(database, chains.verifiers)
         self._checks_at_once = {
-            id: ConcurrencyLimit(MAX_CHECKS_AT_ONCE, f"payments on {id}")
-            for id in settings.networks
+            id: FairLimit(MAX_CHECKS_AT_ONCE, f"payments on {id}") for id in settings.networks
         }
+        self._new_in_hand = Shares(settings.limits.max_requests)
+        wait_seconds = min(MAX_WAIT_SECONDS, settings.gateway.settle_wait_seconds / 2)
+        self._pacers = {
+            id: Pacer(network.block_seconds, wait_seconds)
+            for id, network in settings.networks.items()
+            if settings.limits.fair_shares
+        }
+        self._company = {id: Company(database, id, clock) for id in self._pacers}
         self._treasuries = Treasuries(settings, database, clock)
         self._routes = Routes(settings, database, chains)
         self._record_answer = Batcher(partial(challenges.record, database))
@@ -108,8 +134,13 @@ class Payments:
     async def verify(self, presented: ParsedPayment) -> None:
         """Raises `Refusal` if the payment cannot settle, or `ApiError` if we are only busy."""
         payment = presented.offer.payment
+
+        async def check() -> Settlement:
+            with self._place(presented):
+                return await self._check_new(presented)
+
         (settlement, is_new), accepted = await asyncio.gather(
-            self._find_or_check(presented), self._solvency.accepted(payment)
+            self._find_or_check(presented, check), self._solvency.accepted(payment)
         )
         if is_new:
             await self._solvency.check(payment, accepted)
@@ -124,40 +155,84 @@ class Payments:
     ) -> Settlement | Refusal | PullPending:
         """Returns the settlement if this call got its success. Raises only if it stored nothing."""
         deadline = asyncio.get_running_loop().time() + self._settings.gateway.settle_wait_seconds
-        async with asyncio.timeout_at(deadline):
-            settlement, first = await self._find_or_check(presented)
-        span = trace.get_current_span()
-        span.set_attributes(settlement.labels)
-        try:
-            # The last try at the claim starts at the deadline.
-            async with asyncio.timeout_at(deadline + 1):
-                if first:
-                    settlement = replace(settlement, traceparent=traceparent_of(span))
-                    async with self._backlog.place(settlement.network):
-                        first = await self._store(settlement, presented)
-                return await self.claims.claim(
-                    settlement.id,
-                    first=first,
-                    deadline=deadline,
-                    is_connected=is_connected,
-                    caller=presented.caller,
-                )
-        except TimeoutError:
-            return PullPending()
+        async with AsyncExitStack() as held:
+            turn = Turn()
+
+            async def check() -> Settlement:
+                nonlocal turn
+                held.enter_context(self._place(presented))
+                turn = await held.enter_async_context(self._turn(presented))
+                if turn.has_waited and not is_connected():
+                    raise busy("overloaded", "the caller left while the payment waited")
+                return await self._check_new(presented)
+
+            async with asyncio.timeout_at(deadline):
+                settlement, first = await self._find_or_check(presented, check)
+            span = trace.get_current_span()
+            span.set_attributes(settlement.labels)
+            try:
+                # The last try at the claim starts at the deadline.
+                async with asyncio.timeout_at(deadline + 1):
+                    if first:
+                        settlement = replace(settlement, traceparent=traceparent_of(span))
+                        first = await self._accept(settlement, presented)
+                    if first:
+                        turn.stored(settlement.id)
+                    outcome = await self.claims.claim(
+                        settlement.id,
+                        first=first,
+                        deadline=deadline,
+                        is_connected=is_connected,
+                        caller=presented.caller,
+                    )
+            except TimeoutError:
+                return PullPending()
+            turn.has_landed = isinstance(outcome, Settlement)
+            return outcome
+
+    def pulls_decided(self, announcement: bytes) -> None:
+        self.claims.wake(announcement)
+        for pacer in self._pacers.values():
+            pacer.decided(announcement.decode(errors="replace").split())
 
     async def route(self, source: str, destination: str) -> PoolRoute:
         return await self._routes.between(source, destination)
 
-    async def _find_or_check(self, parsed: ParsedPayment) -> tuple[Settlement, bool]:
+    def _place(self, parsed: ParsedPayment) -> AbstractContextManager[None]:
+        if not self._new_in_hand.has_room(parsed.holder):
+            raise busy("overloaded", "too many new payments are in hand; try again")
+        return self._new_in_hand.holding(parsed.holder)
+
+    def _turn(self, parsed: ParsedPayment) -> AbstractAsyncContextManager[Turn]:
+        network = parsed.offer.payment.network
+        if network not in self._pacers:
+            return nullcontext(Turn())
+        has_company = partial(self._company[network].has_others, parsed.merchant.id)
+        return self._pacers[network].turn(parsed.holder, has_company)
+
+    async def _find_or_check(
+        self, parsed: ParsedPayment, check: Callable[[], Awaitable[Settlement]]
+    ) -> tuple[Settlement, bool]:
         """Returns the payment's settlement, and whether it is yet to be stored."""
         if known := await self._find_stored(parsed):
             return known, False
         try:
-            return await self._check_new(parsed), True
-        except Refusal:
-            # A concurrent call may have had it pulled meanwhile, which makes it look spent.
+            with self._own_faults.named(parsed.offer.payment.network, parsed.merchant.network):
+                return await check(), True
+        except (Refusal, ApiError):
+            # A concurrent call may have had it accepted meanwhile, and even pulled.
             if known := await self._find_stored(parsed):
                 return known, False
+            raise
+
+    async def _accept(self, settlement: Settlement, parsed: ParsedPayment) -> bool:
+        """Returns whether this call made the row."""
+        try:
+            async with self._backlog.place(settlement.network, settlement.merchant_id):
+                return await self._store(settlement, parsed)
+        except ApiError:
+            if await self._find_stored(parsed):
+                return False
             raise
 
     async def _find_stored(self, parsed: ParsedPayment) -> Settlement | None:
@@ -180,7 +255,7 @@ class Payments:
         network = payment.network
         if parsed.ticket and parsed.ticket.expires_at <= self._clock():
             raise Refusal("challenge_expired", "the challenge has expired")
-        await self._backlog.check(network)
+        await self._backlog.check(network, merchant.id)
         await self.limiter.meter(merchant.id, by_stranger=parsed.ticket is not None)
         await self._controls.check(payment, merchant)
         route = await self.route(network, merchant.network)
@@ -191,7 +266,7 @@ class Payments:
             await self._treasuries.check(network)
             await self._routes.check_delivery(payment, merchant, route)
         await self._chains.check_source(network)
-        async with self._checks_at_once[network]:
+        async with self._checks_at_once[network].place(parsed.holder):
             self._solvency.prefetch(payment)
             checked = await self._chains.verifiers[network].check(parsed.offer, parsed.terms)
         if settlement.direct:

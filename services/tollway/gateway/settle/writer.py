@@ -39,12 +39,16 @@ class SettlementWriter:
             known = await sagas.existing(connection, [settlement.id for settlement in batch])
             used = {cap: await cap.used(connection) for cap in set[Cap]().union(*shares)}
             for settlement, its_shares in zip(batch, shares, strict=True):
+                merchant = settlement.merchant_id
                 if settlement.id in known:
                     verdicts.append(False)
-                elif full := [c for c, share in its_shares.items() if used[c] + share > c.most]:
+                elif full := [
+                    c for c, n in its_shares.items() if not c.admits(used[c], merchant, n)
+                ]:
                     verdicts.append(full[0].refusal())
                 else:
-                    used |= {cap: used[cap] + share for cap, share in its_shares.items()}
+                    for cap, share in its_shares.items():
+                        used[cap][merchant] += share
                     known.add(settlement.id)
                     verdicts.append(True)
             fitting = [place for place, verdict in enumerate(verdicts) if verdict is True]
@@ -53,8 +57,9 @@ class SettlementWriter:
             for place in fitting:
                 if batch[place].id not in new:
                     verdicts[place] = False
-                    used |= {cap: used[cap] - share for cap, share in shares[place].items()}
-            for cap, total in used.items():
+                    for cap, share in shares[place].items():
+                        used[cap][batch[place].merchant_id] -= share
+            for cap, held in used.items():
                 if isinstance(cap, DailyVolume):
-                    await limits.set_volume(connection, cap.merchant_id, cap.day, total)
+                    await limits.set_volume(connection, cap.merchant_id, cap.day, held.total())
         return verdicts

@@ -3,8 +3,10 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from functools import partial
 from typing import Any, Final, Protocol
 from urllib.parse import quote
 
@@ -15,15 +17,17 @@ from prometheus_client import Counter
 
 from tollway.config.limits import Limits
 from tollway.gateway.web import fields
+from tollway.gateway.web.shares import HELD_PER_FREE, Shares
 from tollway.loops import Outage, log_failure
 from tollway.operations.errors import ApiError, bad_request, busy
+from tollway.runtime.framing import MAX_BODY_BYTES
 
 log = logging.getLogger(__name__)
 
-# The largest body from a stock SDK, with a Bazaar declaration, is a few kilobytes.
-MAX_BODY_BYTES: Final = 256 * 1024
-# Each such part of a body counts as one more request against `maxRequests`, to bound memory.
+# Each such part of a request counts as one more against `maxRequests`, to bound memory.
 BYTES_PER_PLACE: Final = 16 * 1024
+# Above the share of new payments, so that a merchant who has used that up can still repeat one.
+REQUESTS_HELD_PER_FREE: Final = 2 * HELD_PER_FREE + 1
 
 # For the replies that are no JSON of ours, and so cannot hold `ignoredFields`.
 IGNORED_HEADER: Final = "Ignored-Fields"
@@ -45,6 +49,10 @@ class Access(StrEnum):
 
 class Admitted(Protocol):
     """A request whose caller may use its route. The route's handler receives it."""
+
+    @property
+    def sender(self) -> str:
+        """The merchant or admin. It is empty for strangers, who all have one share."""
 
     @property
     def reply_headers(self) -> dict[str, str]: ...
@@ -116,16 +124,26 @@ def application(
     *,
     refuse_unknown_fields: bool = False,
 ) -> web.Application:
-    in_hand = 0
+    # Whose a request is shows only when its key has been looked up. So those count apart.
+    unidentified = Shares(limits.max_requests, ratio=limits.max_requests)
+    in_hand = Shares(limits.max_requests, REQUESTS_HELD_PER_FREE)
 
-    async def answer(route: ApiRoute, request: web.Request) -> web.StreamResponse:
+    async def handle(route: ApiRoute, request: web.Request) -> web.StreamResponse:
         if not all(text.isprintable() for text in (request.path, *request.query.values())):
             raise bad_request("the URL holds a control character")
-        admitted = await admit(route, request)
+        with _place(unidentified, "", route, request):
+            admitted = await admit(route, request)
         # What a buyer posts to a hosted charge is the buyer's own.
         checks_body = route.is_ours and not route.problem and request.body_exists
         if route.body or checks_body:
+            # A slow body takes no place. The listener bounds those, and sheds the oldest.
             await _receive(request, limits.body_seconds)
+        with _place(in_hand, admitted.sender, route, request):
+            return await answer(route, request, admitted, checks_body=checks_body)
+
+    async def answer(
+        route: ApiRoute, request: web.Request, admitted: Admitted, *, checks_body: bool
+    ) -> web.StreamResponse:
         headers, ignored = admitted.reply_headers, []
         if route.access is not Access.FACILITATOR:
             body = await request.read() if checks_body else b""
@@ -142,27 +160,10 @@ def application(
             reply = msgspec.to_builtins(reply) | {"ignoredFields": ignored}
         return json_reply(reply, route.status, headers)
 
-    def serve(route: ApiRoute) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
-        # A replica that is busy is not one to restart.
-        is_probe = route.path in ("/healthz", "/readyz")
-
-        async def handle(request: web.Request) -> web.StreamResponse:
-            nonlocal in_hand
-            places = 1 + _body_bytes(request) // BYTES_PER_PLACE
-            if in_hand + places > limits.max_requests and not is_probe:
-                raise busy("overloaded", "too many requests are in hand; try again")
-            in_hand += places
-            try:
-                return await answer(route, request)
-            finally:
-                in_hand -= places
-
-        return handle
-
     logging.getLogger("aiohttp.server").addFilter(_without_request_bytes)
     app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[_problems_as_json])
     for route in routes:
-        app.router.add_route(route.method, route.path, serve(route))
+        app.router.add_route(route.method, route.path, partial(handle, route))
     return app
 
 
@@ -181,13 +182,18 @@ def _ignored(route: ApiRoute, query: Mapping[str, str], body: bytes, *, strict: 
     return names
 
 
-def _body_bytes(request: web.Request) -> int:
-    """Returns the most bytes that the request's body can have, once it is decompressed."""
-    if not request.body_exists:
-        return 0
-    if request.content_length is None or "Content-Encoding" in request.headers:
-        return MAX_BODY_BYTES
-    return min(request.content_length, MAX_BODY_BYTES)
+def _place(
+    shares: Shares, holder: str, route: ApiRoute, request: web.Request
+) -> AbstractContextManager[None]:
+    # A replica that is busy is not one to restart.
+    if route.path in ("/healthz", "/readyz"):
+        return nullcontext()
+    size = len(request.raw_path) + sum(len(k) + len(v) for k, v in request.raw_headers)
+    if request.body_exists:
+        size += min(max(request.content.total_bytes, request.content_length or 0), MAX_BODY_BYTES)
+    if not shares.has_room(holder, places := 1 + size // BYTES_PER_PLACE):
+        raise busy("overloaded", "too many requests are in hand; try again")
+    return shares.holding(holder, places)
 
 
 async def _receive(request: web.Request, seconds: float) -> None:
