@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Final
 
 from tollway.chains.families import family_of, known_networks
+from tollway.chains.names import id_of, known_names
 from tollway.cli.common import Arguments, CommandError, Commands, add_command, add_networks
 from tollway.config.secrets import ConfigError
 from tollway.config.settings import Fees
@@ -37,6 +38,8 @@ adminListen = "127.0.0.1:8403"
 adminToken = "env:ADMIN_TOKEN"
 # A request with a field that its route does not know gets a 400. x402 and MPP bodies are exempt.
 refuseUnknownFields = true
+# A /settle that runs out of time with nothing signed cancels its pull, and refuses.
+cancelUnsignedPulls = true
 
 [fees]
 # Your share of each payment, in hundredths of a percent.
@@ -53,6 +56,8 @@ _NETWORK: Final = """
 [networks."{id}"]
 # Tried in order.
 rpcUrls = ["env:{prefix}_RPC_URL"]
+# With a second provider's URL, money can wait for both to agree.
+# requireAgreement = true
 # The address that buyers pay. Only the burner reads its key, and nothing else may sign with it.
 treasury = "FILL_IN"
 treasuryKey = "env:{prefix}_TREASURY_KEY"
@@ -91,9 +96,8 @@ def configuration(names: Sequence[str]) -> str:
 
 
 def _network_named(text: str) -> str:
-    for id, table in known_networks().items():
-        if _spelled(text) in (_spelled(id), _spelled(table["name"])):
-            return id
+    if id := id_of(text, known_names()):
+        return id
     names = ", ".join(table["name"] for table in known_networks().values())
     raise ConfigError(f"--network: expected the id or name of one of {names}; got {text!r}")
 

@@ -10,7 +10,7 @@ from tests.chains.evm.bench import FINAL_DEPTH, FUNDS, new_address
 from tests.support import evm_rules
 from tests.support.metered import MeteredProvider, Plan, Wording
 from tests.support.rpc_proxy import HangUp, error, result, serving
-from tollway.chains.ports import Depth, Unavailable
+from tollway.chains.ports import Depth, Refusal, Unavailable
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.rpc.limits import StatedLimits
 from tollway.devnet.evm.calls import OWNER
@@ -129,6 +129,16 @@ async def test_the_start_up_calls_pass_where_posting_to_ethereum_is_dear(bench):
     with bench.proxy.using(evm_rules.nitro(per_byte=5000)):
         await bench.treasury.check()
         assert (await bench.treasury.opening()).balance == FUNDS
+
+
+async def test_a_revert_that_a_node_gives_as_a_result_is_a_revert(bench):
+    async def as_result(call, forward):
+        reply = await forward(call)
+        is_revert = call["method"] == "eth_call" and "error" in reply
+        return result(reply["error"]["data"]) if is_revert else reply
+
+    with bench.proxy.using(as_result), pytest.raises(Refusal, match="insufficient_balance"):
+        await bench.pull(2 * FUNDS)
 
 
 def allowance(method, calls):

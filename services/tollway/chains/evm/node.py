@@ -283,7 +283,11 @@ class Node:
     # Dry runs. Each raises `Reverted`.
 
     async def run(self, call: Invocation, sender: str | None, gas: int | None) -> bytes:
-        return _read(await self._execute("eth_call", [call.wire(sender, gas), "latest"]), Data)
+        answer = _read(await self._execute("eth_call", [call.wire(sender, gas), "latest"]), Data)
+        # Some nodes give a revert's bytes as the result. A true result is whole words.
+        if len(answer) % 32 == 4 and (reason := revert_text("0x" + answer.hex())):
+            raise Reverted(reason)
+        return answer
 
     async def estimate(
         self, call: Invocation, sender: str | None, most_gas: int | None = None
