@@ -1,12 +1,15 @@
 """What the verifier reads of Circle's controls, against what a burn then does."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.rpc_proxy import error
 from tollway.chains.evm import abi, errors
+from tollway.chains.findings import Verdict
 from tollway.chains.ports import BurnTerms, Refusal, Unavailable
 from tollway.devnet.evm.calls import call
 from tollway.devnet.evm.genesis import BURN_LIMIT, TOKEN_MINTER
+from tollway.operations.burns import check_burns
 
 
 @pytest.fixture(autouse=True)
@@ -83,3 +86,19 @@ async def test_a_domain_whose_messenger_was_removed_is_not_burned_to(bench):
     assert not await bench.verifier.burns_to(3)
     with pytest.raises(Refusal, match="No TokenMessenger for domain"):
         await bench.sign(bench.burn())
+
+
+async def test_the_check_names_a_closed_route_and_a_minimum_fee(bench):
+    network = bench.network
+
+    async def finds(status, words, domain=3):
+        networks = [network, replace(network, id="eip155:1", domain=domain)]
+        finding = await check_burns(bench.verifier, network, networks)
+        assert (finding.status, words in finding.detail) == (status, True), finding
+
+    await finds(Verdict.OK, "10,000,000.00 USDC")
+    await finds(Verdict.FAILED, "does not know domain 99", domain=99)
+    await bench.as_stranger(call(network.token_messenger, "setMinFee(uint256)", 1300))
+    await finds(Verdict.WARNING, "0.013%")
+    await bench.as_stranger(call(network.message_transmitter, "pause()"))
+    await finds(Verdict.FAILED, "CCTP is paused")
