@@ -237,16 +237,20 @@ async def test_a_backend_with_a_hole_does_not_lose_the_blocks_that_others_gave(c
 
 
 @pytest.mark.parametrize(
-    ("method", "code"), [("getSignatureStatuses", -32005), ("getTransaction", -32015)]
+    ("method", "refusal"),
+    [
+        ("getSignatureStatuses", error("Node is unhealthy", -32005)),
+        ("getTransaction", error("Transaction version (2) is not supported", -32015)),
+    ],
 )
-async def test_a_failure_over_an_old_transaction_holds_up_no_other(cluster, method, code):
+async def test_a_failure_over_an_old_transaction_holds_up_no_other(cluster, method, refusal):
     landed = await cluster.send(old := await cluster.signed("old", REFUND))
     cluster.ledger.skip(1000, 0)
     await cluster.send(new := await cluster.signed("new", REFUND))
 
     async def fails_over_the_old(call, forward):
         if call["method"] == method and call["params"][0] in (tx_hash, [tx_hash]):
-            return error("it cannot be looked up", code)
+            return refusal
         return await forward(call)
 
     tx_hash = old.signed.tx_hash

@@ -57,6 +57,16 @@ WRONG_REPLIES = {
 }
 
 
+def accounts_cap(most, refusal):
+    """A rule for a node that takes only so many accounts in one call."""
+
+    async def rule(call, forward):
+        is_over = call["method"] == "getMultipleAccounts" and len(call["params"][0]) > most
+        return refusal if is_over else await forward(call)
+
+    return rule
+
+
 class Backends:
     SEND = "sendTransaction"
     MOST_LAG = 40

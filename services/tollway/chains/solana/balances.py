@@ -4,13 +4,13 @@ Each receipt has the balance before and after it, so one that is left out breaks
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 from solders.pubkey import Pubkey
 
-from tollway.chains.solana.receipts import Receipt
+from tollway.chains.solana.receipts import Receipt, Reward
 
 
 class BalanceChange(NamedTuple):
@@ -24,6 +24,22 @@ class BalanceAtSlot(NamedTuple):
 
     slot: int
     amount: int
+
+
+class Mismatch(NamedTuple):
+    """The first balance that the changes before it do not lead to."""
+
+    slot: int
+    is_higher: bool
+
+
+def reward_changes(by_slot: Mapping[int, Sequence[Reward]], address: Pubkey) -> list[BalanceChange]:
+    return [
+        BalanceChange(slot, reward.post_balance - reward.lamports, reward.post_balance)
+        for slot, rewards in by_slot.items()
+        for reward in rewards
+        if reward.pubkey == str(address)
+    ]
 
 
 def lamport_changes(receipts: Iterable[Receipt], address: Pubkey) -> list[BalanceChange]:
@@ -54,18 +70,31 @@ def first_balance(changes: Sequence[BalanceChange]) -> int:
     return next(iter(Counter(befores) - Counter(afters)), first[0].before)
 
 
+def last_balance(changes: Sequence[BalanceChange]) -> int:
+    """The balance after the last slot of these changes."""
+    return first_balance([BalanceChange(c.slot, c.after, c.before) for c in reversed(changes)])
+
+
 def accounted_through(
     start: BalanceAtSlot, changes: Sequence[BalanceChange], end: BalanceAtSlot | None
-) -> int:
-    """The last slot up to which no change is missing. `changes` need be in order only by slot."""
+) -> tuple[int, Mismatch | None]:
+    """The last slot up to which no change is missing. `changes` need be in order only by slot.
+
+    Without a mismatch, only a later balance is needed to get further.
+    """
     through, amount = start
-    for slot, group in groupby(changes, key=lambda change: change.slot):
+    for slot, of_slot in groupby(changes, key=lambda change: change.slot):
+        group = list(of_slot)
         _, befores, afters = zip(*group, strict=True)
         closing = amount + sum(afters) - sum(befores)
         if amount not in befores or Counter([*befores, closing]) != Counter([amount, *afters]):
-            return through
+            return through, Mismatch(slot, first_balance(group) >= amount)
         through, amount = slot - 1, closing
-    return end.slot if end and end.amount == amount else through
+    if end is None:
+        return through, None
+    if end.amount != amount:
+        return through, Mismatch(end.slot, end.amount > amount)
+    return end.slot, None
 
 
 def amount_at(slot: int, opening: int, changes: Iterable[BalanceChange]) -> int:

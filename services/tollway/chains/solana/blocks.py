@@ -138,9 +138,11 @@ class BlockSearch:
             slots = await self._node.slots(max(0, latest - MAX_SKIPPED_SLOTS), latest)
         known = {block.slot for block in self._by_height.values()}
         slots = [slot for slot in slots[-BLOCKS_PER_REQUEST:] if slot not in known]
-        blocks = await self._node.blocks(slots)
+        shown = await self._node.blocks(slots)
+        blocks = {slot: each for slot, each in shown.items() if isinstance(each, Block)}
         if not blocks:
-            raise Unavailable(f"the node does not show the block at height {height}")
+            why = f": {shown[slots[-1]]}" if slots else ""
+            raise Unavailable(f"the node does not show the block at height {height}{why}")
         for slot, block in blocks.items():
             signatures = block.signatures
             if self._only:

@@ -40,6 +40,8 @@ from tollway.chains.solana.transactions import (
 from tollway.messages.calls import Call, Mint, Pull, Upkeep
 
 PRICE_AGE_SECONDS: Final = 5
+# Under a rate limit, looks at what has landed must leave calls for sending.
+SCARCE_POLL_SECONDS: Final = 1
 
 # The buyer has fixed every byte of a pull.
 Draft = TransactionPlan | Pull
@@ -61,7 +63,8 @@ class SolanaChain:
 
     async def next_block(self) -> None:
         # Blocks come so fast that asking for the height would cost as much as observing.
-        await asyncio.sleep(self._network.block_seconds)
+        least = SCARCE_POLL_SECONDS if self._node.rpc.is_rate_limited else 0
+        await asyncio.sleep(max(self._network.block_seconds, least))
 
     async def prepare(self, effect_key: str, call: Call) -> Draft:
         if isinstance(call, Pull):

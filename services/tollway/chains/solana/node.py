@@ -3,19 +3,20 @@
 import asyncio
 from base64 import b64encode
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import nullcontext, suppress
-from itertools import chain
-from typing import Any, Final, Generic, Literal, TypeVar
+from typing import Any, Final, Literal, TypeVar
 
+from msgspec import Struct
 from solders.account import Account
-from solders.clock import Clock
 from solders.hash import Hash
 from solders.pubkey import Pubkey
 
+from tollway.cache import Shared
 from tollway.chains.ports import Unavailable
 from tollway.chains.rpc import JsonRpc, Request, RpcError, StallWatch, read
-from tollway.chains.solana.addresses import CLOCK
-from tollway.chains.solana.receipts import Receipt, Reply, TokenAmount
+from tollway.chains.rpc.errors import Throttled
+from tollway.chains.solana import accounts as account_reads
+from tollway.chains.solana.accounts import AccountReader, AtSlot, Snapshot, parse_accounts
+from tollway.chains.solana.receipts import Receipt, Reply, Reward
 
 T = TypeVar("T")
 Commitment = Literal["processed", "finalized"]
@@ -23,7 +24,7 @@ Commitment = Literal["processed", "finalized"]
 # How many blocks a blockhash lasts.
 BLOCKHASH_BLOCKS: Final = 150
 # A node's limits for one request.
-MAX_ACCOUNTS: Final = 100
+MAX_ACCOUNTS: Final = account_reads.MAX_ACCOUNTS
 MAX_STATUSES: Final = 256
 MAX_LISTED: Final = 1000
 # Most looks at an address's history need only its last few entries.
@@ -37,7 +38,17 @@ MAX_SKIPPED_SLOTS: Final = 20_000
 # One URL is many backends: what one of them lacks is asked for this often, this far apart.
 TRIES: Final = 4
 PAUSE_SECONDS: Final = 0.2
+# The pauses, in those units, for which a check waits for a blockhash that the node does not know.
+LATE_BLOCKHASH_PAUSES: Final = (1, 2, 2)
+# For this many blocks after a payment has passed, such a node is taken to be late, not it expired.
+LATE_BLOCKS: Final = 15
+# A height is worked out from a tip that is at most this old. Skipped slots make it a little high.
+TIP_SECONDS: Final = 5
+TIP_SLOTS: Final = 50
+RENT_SECONDS: Final = 3600
 
+# A simulation that fails with one of these has met the node's trouble, not the transaction's.
+_NODES_OWN: Final = ("ClusterMaintenance", "ProgramCacheHitMaxLimit")
 _FINAL: Final[dict[str, Commitment]] = {"commitment": "finalized"}
 _NEWEST: Final[dict[str, Commitment]] = {"commitment": "processed"}
 
@@ -63,6 +74,11 @@ class Simulation(Reply, frozen=True):
     logs: list[str] | None = None
     units_consumed: int = 0
 
+    @property
+    def lacks_blockhash(self) -> bool:
+        """It has expired, or is too new for this node."""
+        return bool(self.err == "BlockhashNotFound")
+
 
 class ListedTransaction(Reply, frozen=True):
     signature: str
@@ -80,28 +96,21 @@ class Block(Reply, frozen=True):
     block_time: int | None = None
 
 
+class FullBlock(Struct, frozen=True):
+    parent_slot: int
+    # In the order in which they ran.
+    receipts: Sequence[Receipt]
+    rewards: Sequence[Reward]
+
+
+class _Rewards(Reply, frozen=True):
+    rewards: list[Reward] | None = None
+
+
 class _FullBlock(Reply, frozen=True):
     parent_slot: int
     transactions: list[dict[str, Any]]
-
-
-class _Context(Reply, frozen=True):
-    slot: int
-
-
-class _AtSlot(Reply, Generic[T], frozen=True):
-    context: _Context
-    value: T
-
-
-class _Account(Reply, frozen=True):
-    lamports: int
-    owner: str
-    executable: bool
-    data: tuple[bytes, str]
-
-    def parsed(self) -> Account:
-        return Account(self.lamports, self.data[0], Pubkey.from_string(self.owner), self.executable)
+    rewards: list[Reward] | None = None
 
 
 class _Blockhash(Reply, frozen=True):
@@ -121,9 +130,16 @@ def _pieces(items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def _block(slot: int, details: str) -> Request:
-    options = {"transactionDetails": details, "rewards": False, "maxSupportedTransactionVersion": 1}
-    return "getBlock", [slot, {"encoding": "json", **options, **_FINAL}]
+def _block(slot: int, details: str, *, rewards: bool = False) -> Request:
+    options = {"transactionDetails": details, "maxSupportedTransactionVersion": 1}
+    return "getBlock", [slot, {"encoding": "json", "rewards": rewards, **options, **_FINAL}]
+
+
+def _or_error(reply: object, shape: type[T]) -> T | Unavailable:
+    try:
+        return read(reply, shape)
+    except Unavailable as error:
+        return error
 
 
 def _simulation(raw: bytes, *, any_blockhash: bool, min_slot: int = 0) -> Request:
@@ -137,6 +153,13 @@ def _simulation(raw: bytes, *, any_blockhash: bool, min_slot: int = 0) -> Reques
     return "simulateTransaction", [b64encode(raw).decode(), options]
 
 
+def _simulated(reply: object) -> AtSlot[Simulation]:
+    simulation = read(reply, AtSlot[Simulation])
+    if simulation.value.err in _NODES_OWN:
+        raise Unavailable(f"the node cannot simulate now: {simulation.value.err}")
+    return simulation
+
+
 async def ask_again(
     ask: Callable[[], Awaitable[T]],
     *,
@@ -145,9 +168,13 @@ async def ask_again(
 ) -> T:
     """The first answer that `until` accepts, or else the last. A try may reach another backend."""
     for _ in range(TRIES - 1):
-        with suppress(Unavailable) if also_on_failure else nullcontext():
+        try:
             if until(answer := await ask()):
                 return answer
+        except Unavailable as error:
+            # The client has waited for a rate limit already, and more calls would only feed it.
+            if not also_on_failure or isinstance(error, Throttled):
+                raise
         await asyncio.sleep(PAUSE_SECONDS)
     return await ask()
 
@@ -156,6 +183,10 @@ class Node:
     def __init__(self, rpc: JsonRpc) -> None:
         self.rpc = rpc
         self._stalls = StallWatch()
+        self._newest = AccountReader(rpc, "processed")
+        self._final = AccountReader(rpc, "finalized")
+        self._recent_head = Shared(self._head)
+        self._rent = Shared(lambda: self._ask(int, "getMinimumBalanceForRentExemption", 0))
 
     async def _ask(self, shape: type[T], method: str, *params: Any) -> T:
         return read(await self.rpc.call(method, params), shape)
@@ -174,41 +205,32 @@ class Node:
             self.rpc.move_on()
         return tip
 
+    async def _head(self) -> Tip:
+        """The newest block, final or not."""
+        return await self._ask(Tip, "getEpochInfo", _NEWEST)
+
     async def block_time(self, slot: int) -> int:
         return await self._ask(int, "getBlockTime", slot)
 
     async def blockhash(self) -> tuple[Hash, int]:
         """A final blockhash, which no fork can undo, and the last height at which it is valid."""
-        latest = (await self._ask(_AtSlot[_Blockhash], "getLatestBlockhash", _FINAL)).value
+        latest = (await self._ask(AtSlot[_Blockhash], "getLatestBlockhash", _FINAL)).value
         return Hash.from_string(latest.blockhash), latest.last_valid_block_height
 
     async def lamports(self, address: Pubkey) -> int:
-        return (await self._ask(_AtSlot[int], "getBalance", str(address), _FINAL)).value
+        return (await self._ask(AtSlot[int], "getBalance", str(address), _FINAL)).value
 
-    async def token_balance(self, account: Pubkey) -> tuple[int, int]:
-        """The newest balance of a token account, final or not, and the slot at which it held."""
-        method = "getTokenAccountBalance"
-        reply = await self._ask(_AtSlot[TokenAmount], method, str(account), _NEWEST)
-        return int(reply.value.amount), reply.context.slot
+    async def rent_exempt_minimum(self) -> int:
+        """The lamports that a wallet must keep."""
+        return await self._rent.get(RENT_SECONDS)
 
     async def accounts(self, addresses: Sequence[Pubkey]) -> list[Account | None]:
         """The newest state of each account, final or not. None for one that does not exist."""
-        options = {"encoding": "base64", **_NEWEST}
-        pieces = _pieces(list(map(str, addresses)), MAX_ACCOUNTS)
-        replies = await self.rpc.batch([("getMultipleAccounts", [p, options]) for p in pieces])
-        found = (read(reply, _AtSlot[list[_Account | None]]).value for reply in replies)
-        accounts = [each.parsed() if each else None for each in chain.from_iterable(found)]
-        if len(accounts) != len(addresses):
-            raise Unavailable("the node's accounts are not those that were asked for")
-        return accounts
+        return (await self._newest.read(addresses)).accounts
 
-    async def accounts_with_time(self, *addresses: Pubkey) -> tuple[int, list[Account | None]]:
-        """The newest state of each account, and the time of the block that it is from."""
-        clock, *accounts = await self.accounts([CLOCK, *addresses])
-        # A missing account means something only in a reply that shows one that must be there.
-        if clock is None:
-            raise Unavailable("the node does not show the cluster's clock")
-        return Clock.from_bytes(clock.data).unix_timestamp, accounts
+    async def snapshot(self, *addresses: Pubkey, final: bool = False) -> Snapshot:
+        """Like `accounts`, with their slot and time."""
+        return await (self._final if final else self._newest).read(addresses)
 
     async def final_accounts(
         self, *addresses: Pubkey, min_slot: int = 0
@@ -216,11 +238,11 @@ class Node:
         """A final slot, and the state of each account at that slot."""
         options = {"encoding": "base64", "minContextSlot": min_slot, **_FINAL}
         names = list(map(str, addresses))
-        shape = _AtSlot[list[_Account | None]]
-        reply = await self._insist(shape, "getMultipleAccounts", names, options)
-        if reply.context.slot < min_slot or len(reply.value) != len(names):
-            raise Unavailable("the node's accounts are not those that were asked for")
-        return reply.context.slot, [each.parsed() if each else None for each in reply.value]
+        reply = await self._insist(dict, account_reads.METHOD, names, options)
+        slot, accounts = parse_accounts(reply, len(names))
+        if slot < min_slot:
+            raise Unavailable(f"the node has not reached slot {min_slot}")
+        return slot, accounts
 
     async def recent_prices(self, written: Sequence[Pubkey]) -> list[int]:
         """Per recent block, the lowest price at which a writer of these accounts got in."""
@@ -230,36 +252,49 @@ class Node:
 
     async def simulate(self, raw: bytes, *, any_blockhash: bool) -> Simulation:
         reply = await self.rpc.call(*_simulation(raw, any_blockhash=any_blockhash))
-        return read(reply, _AtSlot[Simulation]).value
+        return _simulated(reply).value
 
     async def simulate_each(self, raws: Sequence[bytes], min_slot: int) -> list[Simulation]:
         """Simulates each under its own blockhash, on a backend that has reached that slot."""
         requests = [_simulation(raw, any_blockhash=False, min_slot=min_slot) for raw in raws]
-        return [read(reply, _AtSlot[Simulation]).value for reply in await self.rpc.batch(requests)]
+        return [_simulated(reply).value for reply in await self.rpc.batch(requests)]
+
+    async def _simulate_from(self, raw: bytes, head: Tip) -> AtSlot[Simulation]:
+        method, params = _simulation(raw, any_blockhash=False, min_slot=head.absolute_slot)
+        return _simulated(await self._insist(dict, method, *params))
 
     async def simulate_since(self, raw: bytes, height: int) -> Simulation:
-        """Simulates under the transaction's blockhash, on a backend that has reached the height."""
-        tip = await self._ask(Tip, "getEpochInfo", _NEWEST)
-        if tip.block_height < height:
+        """Simulates under the transaction's blockhash, which a node knew at that height."""
+        head = await self._recent_head.get()
+        if head.block_height < height:
             raise Unavailable(f"the node has not reached height {height}")
-        method, params = _simulation(raw, any_blockhash=False, min_slot=tip.absolute_slot)
-        return (await self._insist(_AtSlot[Simulation], method, *params)).value
+        simulation = (await self._simulate_from(raw, head)).value
+        if simulation.lacks_blockhash and head.block_height < height + LATE_BLOCKS:
+            raise Unavailable("the node does not know the payment's blockhash yet")
+        return simulation
 
     async def simulate_with_height(self, raw: bytes) -> tuple[Simulation, int]:
         """A simulation under the transaction's blockhash, and a height no lower than its own."""
-        requests = [_simulation(raw, any_blockhash=False), ("getEpochInfo", [_NEWEST])]
-        for tries_left in reversed(range(TRIES)):
-            replies = await self.rpc.batch(requests)
-            simulation, tip = read(replies[0], _AtSlot[Simulation]), read(replies[1], Tip)
-            lead = simulation.context.slot - tip.absolute_slot
-            # The buyer's node may have shown a blockhash or a deposit before ours did.
-            err = simulation.value.err
-            if not tries_left or not (err == "BlockhashNotFound" or (err and lead < 0)):
-                break
-            await asyncio.sleep(PAUSE_SECONDS)
+        reply, head = await asyncio.gather(
+            self.rpc.call(*_simulation(raw, any_blockhash=False)),
+            self._recent_head.get(TIP_SECONDS),
+        )
+        simulation = _simulated(reply)
+        if simulation.value.err:
+            # The buyer's node may have shown a deposit or a blockhash before this backend did.
+            head = await self._recent_head.get()
+            if simulation.context.slot < head.absolute_slot:
+                simulation = await self._simulate_from(raw, head)
+        for pause in LATE_BLOCKHASH_PAUSES:
+            if simulation.value.lacks_blockhash:
+                await asyncio.sleep(pause * PAUSE_SECONDS)
+                simulation = await self._simulate_from(raw, head)
+        if abs(lead := simulation.context.slot - head.absolute_slot) > TIP_SLOTS:
+            head = await self._recent_head.get()
+            lead = simulation.context.slot - head.absolute_slot
         if abs(lead) > BLOCKHASH_BLOCKS:
             raise Unavailable(f"the node's backends are {abs(lead)} slots apart")
-        return simulation.value, tip.block_height + max(0, lead)
+        return simulation.value, head.block_height + max(0, lead)
 
     async def send(self, transactions: Sequence[bytes]) -> list[str | None]:
         """Sends without a second simulation. Returns the node's complaint about each, or None."""
@@ -276,7 +311,7 @@ class Node:
         options = {"searchTransactionHistory": search_history}
         pieces = _pieces(hashes, MAX_STATUSES)
         replies = await self.rpc.batch([("getSignatureStatuses", [p, options]) for p in pieces])
-        answers = [read(reply, _AtSlot[list[SignatureStatus | None]]) for reply in replies]
+        answers = [read(reply, AtSlot[list[SignatureStatus | None]]) for reply in replies]
         statuses = [status for answer in answers for status in answer.value]
         if len(statuses) != len(hashes):
             raise Unavailable("the node left out some statuses")
@@ -285,18 +320,29 @@ class Node:
 
     async def receipts(self, hashes: Sequence[str]) -> list[Receipt | None]:
         """The receipt of each hash. None if it is not final, or the backend fails to find it."""
+        receipts = []
+        for shown in await self.receipts_or_errors(hashes):
+            if isinstance(shown, Unavailable):
+                raise shown
+            receipts.append(shown)
+        return receipts
+
+    async def receipts_or_errors(self, hashes: Sequence[str]) -> list[Receipt | Unavailable | None]:
+        """Like `receipts`, but an error over one does not lose the others."""
         options = {"encoding": "json", "maxSupportedTransactionVersion": 1, **_FINAL}
         replies = await self.rpc.batch([("getTransaction", [each, options]) for each in hashes])
-        return [None if reply is None else read(reply, Receipt) for reply in replies]
+        return [None if reply is None else _or_error(reply, Receipt) for reply in replies]
 
     async def receipt(self, tx_hash: str) -> Receipt | None:
         """The receipt of a transaction that should be final. A null or a failure is retried."""
         [found] = await ask_again(lambda: self.receipts([tx_hash]), until=all, also_on_failure=True)
         return found
 
-    async def listing(self, address: Pubkey, min_slot: int = 0) -> AsyncIterator[ListedTransaction]:
+    async def listing(
+        self, address: Pubkey, min_slot: int = 0, *, before: str | None = None
+    ) -> AsyncIterator[ListedTransaction]:
         """The final transactions that name the address, newest first, as of `min_slot` or later."""
-        limit, before = FIRST_LISTED, None
+        limit = MAX_LISTED if before else FIRST_LISTED
         while True:
             options = {"limit": limit, "before": before, "minContextSlot": min_slot, **_FINAL}
             method = "getSignaturesForAddress"
@@ -315,20 +361,24 @@ class Node:
         """The slots in the range that have a final block. A backend omits blocks that it lacks."""
         return await self._ask(list[int], "getBlocks", first, last, _FINAL)
 
-    async def blocks(self, slots: Sequence[int]) -> dict[int, Block]:
-        """The blocks that the node shows, by slot, with signatures in the place of transactions."""
+    async def blocks(self, slots: Sequence[int]) -> dict[int, Block | Unavailable]:
+        """By slot, the block with signatures in the place of transactions, or why it is missing."""
         replies = await self.rpc.batch([_block(slot, "signatures") for slot in slots])
-        shown = {}
-        for slot, reply in zip(slots, replies, strict=True):
-            with suppress(Unavailable):
-                shown[slot] = read(reply, Block)
-        return shown
+        return {slot: _or_error(reply, Block) for slot, reply in zip(slots, replies, strict=True)}
 
-    async def block_receipts(self, slot: int) -> tuple[int, list[Receipt]]:
-        """The slot of a block's parent, and the block's receipts in order. It can be megabytes."""
-        block = read(await self.rpc.call(*_block(slot, "full")), _FullBlock)
+    async def rewards(self, slots: Sequence[int]) -> dict[int, Sequence[Reward] | Unavailable]:
+        replies = await self.rpc.batch([_block(slot, "none", rewards=True) for slot in slots])
+        shown = (_or_error(reply, _Rewards) for reply in replies)
+        return {
+            slot: (each.rewards or ()) if isinstance(each, _Rewards) else each
+            for slot, each in zip(slots, shown, strict=True)
+        }
+
+    async def full_block(self, slot: int) -> FullBlock:
+        """It can be megabytes."""
+        block = read(await self.rpc.call(*_block(slot, "full", rewards=True)), _FullBlock)
         receipts = [read(each | {"slot": slot}, Receipt) for each in block.transactions]
-        return block.parent_slot, receipts
+        return FullBlock(block.parent_slot, receipts, block.rewards or ())
 
     async def height_at(self, slot: int) -> int:
         return read(await self.rpc.call(*_block(slot, "none")), _BlockHeight).block_height

@@ -6,23 +6,25 @@ from contextlib import suppress
 from time import monotonic
 from typing import Final
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 from solders.message import to_bytes_versioned
 from solders.signature import Signature
 from solders.transaction import VersionedTransaction
 
 from tollway.chains.cctp import Message
 from tollway.chains.ports import Attempt, Depth, Mined, TransactionStatus, Unavailable, Unseen, Void
+from tollway.chains.rpc.errors import Throttled
 from tollway.chains.solana import errors
 from tollway.chains.solana.addresses import Addresses, parse_address
 from tollway.chains.solana.blocks import BlockSearch, SearchTarget, SearchUnfinished
 from tollway.chains.solana.calls import Prover
 from tollway.chains.solana.cctp import Cctp
 from tollway.chains.solana.keys import Signers, fee_payer_of
-from tollway.chains.solana.node import Node, SignatureStatus, Tip
+from tollway.chains.solana.node import TIP_SECONDS, Node, SignatureStatus, Tip
 from tollway.chains.solana.receipts import Receipt
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.solana.transactions import LAST_HEIGHT, last_height_of, sign_all, unsigned_pull
+from tollway.loops import Batcher
 from tollway.messages.calls import Call, Mint, Payment, Proof, Pull
 
 log = logging.getLogger(__name__)
@@ -51,20 +53,36 @@ class Observer:
         self._signers = signers
         self._blocks = BlockSearch(node)
         self._keyless: LRUCache[str, BlockSearch] = LRUCache(MAX_KEYLESS_SEARCHES)
+        self._tips: TTLCache[str, Tip] = TTLCache(maxsize=1, ttl=TIP_SECONDS)
+        # A round asks about each pull that lingers, and one call answers for all.
+        self._status_of_one = Batcher(self._statuses_of_each)
 
     async def observe(self, attempts: Sequence[Attempt]) -> dict[str, TransactionStatus]:
         return await self._statuses({a.signed.tx_hash: (a.call, _target_of(a)) for a in attempts})
 
+    async def _statuses_of_each(
+        self, asked: Sequence[tuple[str, WatchedCall]]
+    ) -> list[TransactionStatus]:
+        statuses = await self._statuses(dict(asked))
+        return [statuses[tx_hash] for tx_hash, _ in asked]
+
     async def _statuses(self, watched: Mapping[str, WatchedCall]) -> dict[str, TransactionStatus]:
-        statuses, _ = await self._node.statuses(list(watched), search_history=False)
+        statuses, slot = await self._node.statuses(list(watched), search_history=False)
         results: dict[str, TransactionStatus] = {
             each: Unseen(is_in_block=bool(status and status.final))
             for each, status in statuses.items()
         }
         results |= await self._landed(statuses, watched)
-        if unseen := {each: watched[each] for each, status in statuses.items() if status is None}:
+        unseen = {each: watched[each] for each, status in statuses.items() if status is None}
+        if any(self._may_be_overdue(target, slot) for _, target in unseen.values()):
             results |= await self._statuses_of_unseen(unseen)
         return results
+
+    def _may_be_overdue(self, target: SearchTarget | None, slot: int) -> bool:
+        """Judges by a recent tip, since no slot adds more than one block."""
+        if target is None or (tip := self._tips.get("tip")) is None:
+            return True
+        return tip.block_height + max(0, slot - tip.absolute_slot) > target.last_height
 
     async def _landed(
         self, statuses: Mapping[str, SignatureStatus | None], watched: Mapping[str, WatchedCall]
@@ -78,7 +96,7 @@ class Observer:
         self, unseen: Mapping[str, WatchedCall]
     ) -> dict[str, TransactionStatus]:
         """The statuses of overdue transactions. Only blocks can show that one has not landed."""
-        tip = await self._node.tip()
+        tip = self._tips["tip"] = await self._node.tip()
         old = [each for each, (_, target) in unseen.items() if not target or target.is_overdue(tip)]
         statuses: Mapping[str, SignatureStatus | None] = {}
         slot, landed = tip.absolute_slot, dict[str, TransactionStatus]()
@@ -119,11 +137,12 @@ class Observer:
         try:
             if (slot := await blocks.search(target, tip, deadline)) is None:
                 return EXPIRED
-            _, receipts = await self._node.block_receipts(slot)
+            receipts = (await self._node.full_block(slot)).receipts
         except SearchUnfinished as gap:
             return Unseen(doubt=str(gap))
         except Unavailable as gap:
-            self._node.rpc.move_on()
+            if not isinstance(gap, Throttled):
+                self._node.rpc.move_on()
             log.debug("on %s a search of the blocks stopped: %s", self._network.id, gap)
             return Unseen(doubt=str(gap)) if slot is None else NO_RECEIPT
         for receipt in receipts:
@@ -157,8 +176,7 @@ class Observer:
                 return None
 
     async def _status_of_pull(self, call: Pull, tx_hash: str) -> TransactionStatus:
-        statuses = await self._statuses({tx_hash: (call, _target_of_pull(call.payment, tx_hash))})
-        return statuses[tx_hash]
+        return await self._status_of_one((tx_hash, (call, _target_of_pull(call.payment, tx_hash))))
 
     async def _status_without_key(self, call: Pull) -> TransactionStatus:
         """The status of a pull whose fee payer was retired, found by verifying signatures."""
@@ -184,10 +202,10 @@ class Observer:
 
     async def find_mint(self, call: Mint) -> Mined | None:
         nonce = self._cctp.used_nonce(Message.decode(call.message))
-        slot, [account] = await self._node.final_accounts(nonce)
-        if not self._cctp.made(account):
+        snapshot = await self._node.snapshot(nonce, final=True)
+        if not self._cctp.made(*snapshot.accounts):
             return None
-        async for entry in self._node.listing(nonce, slot):
+        async for entry in self._node.listing(nonce, snapshot.slot):
             if entry.err is None:
                 [receipt] = await self._node.receipts([entry.signature])
                 if receipt is not None and (mined := self._mined(receipt, call)).proof:

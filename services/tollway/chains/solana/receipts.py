@@ -64,6 +64,14 @@ class _Meta(Reply, frozen=True):
     loaded_addresses: _Loaded = _Loaded()
 
 
+class Reward(Reply, frozen=True):
+    """Lamports that a block gave to an account by no transaction."""
+
+    pubkey: str
+    lamports: int
+    post_balance: int
+
+
 class TokenChange(Struct, frozen=True):
     """What a transaction added to one token account, all its instructions taken together."""
 

@@ -3,31 +3,38 @@
 A node's listing of an address can trail, end early or have a hole, and going on then would skip a
 transaction for good. So a cursor holds balances with its slot, and moves only as far as receipts
 account for them. The treasury pays its own fees, so its lamports show each transaction that it
-signs, even one whose USDC a deposit makes up for. Where listings do not add up, blocks are read.
+signs, even one whose USDC a deposit makes up for. Where listings do not add up, blocks are read:
+first their rewards alone, if the balance is too high, and then whole.
 """
 
-from collections import deque
 from collections.abc import Sequence
 from itertools import chain
+from time import monotonic
 from typing import Final, NamedTuple, Self
 
 from msgspec import Struct
-from solders.pubkey import Pubkey
+from msgspec.structs import replace
 
 from tollway.chains.ports import Unavailable
+from tollway.chains.rpc.errors import Throttled
 from tollway.chains.solana import balances, tokens
 from tollway.chains.solana.addresses import Addresses
-from tollway.chains.solana.balances import BalanceAtSlot
-from tollway.chains.solana.node import MAX_SKIPPED_SLOTS, TRIES, ListedTransaction, Node
+from tollway.chains.solana.balances import BalanceAtSlot, BalanceChange
+from tollway.chains.solana.listings import Gap, Lister, Listing, ReceiptReader
+from tollway.chains.solana.node import MAX_SKIPPED_SLOTS, FullBlock, Node
 from tollway.chains.solana.receipts import Receipt
+from tollway.chains.solana.rewards import RewardSearch
 
 # A node writes its listings after its accounts, so the newest slots are listed again next time.
 UNSETTLED_SLOTS: Final = 32
-RECEIPTS_PER_REQUEST: Final = 25
-# Whole blocks are dear, and most gaps are gone at the next look.
+# Blocks are dear, and most gaps are gone at the next look.
 GAPS_BEFORE_BLOCKS: Final = 2
+# Dust that only names an account shows no balance. A page grows until one does, up to this size.
 PAGE_GROWTH: Final = 4
+MAX_PAGE: Final = 100_000
 BLOCKS_PER_PAGE: Final = 100
+# The audit takes the last page's balance for the present one.
+MAX_BALANCE_AGE_SECONDS: Final = 60
 
 
 class Checkpoint(NamedTuple):
@@ -56,19 +63,31 @@ class StatementPage(Struct, frozen=True):
     later: Sequence[Receipt] = ()
 
 
-class _Listing(Struct, frozen=True):
-    """An address's transactions in the first slots after a cursor, and one slot to confirm them."""
+class _Surplus(Gap):
+    """At this slot the treasury has more lamports than its transactions gave it."""
 
-    entries: Sequence[ListedTransaction]
-    # Where a page of them ends, and where the entries do.
-    page_slot: int
-    last_slot: int
-    later: Sequence[ListedTransaction]
-    reached_cursor: bool
+    def __init__(self, slot: int) -> None:
+        super().__init__(f"the node's history does not explain the lamports at slot {slot}")
+        self.slot = slot
 
 
-class _Gap(Unavailable):
-    """The node's answer left out a transaction."""
+class _Account(NamedTuple):
+    """One balance of the treasury, and what should lead from its opening to its closing."""
+
+    listing: Listing
+    opening: BalanceAtSlot
+    changes: Sequence[BalanceChange]
+    closing: BalanceAtSlot
+
+    def accounted_through(self) -> tuple[int, balances.Mismatch | None]:
+        last = self.listing.last_slot
+        listed = [change for change in self.changes if change.slot <= last]
+        closing = self.closing if last == self.closing.slot else None
+        slot, mismatch = balances.accounted_through(self.opening, listed, closing)
+        return min(slot, self.listing.page_slot), mismatch
+
+    def amount_at(self, slot: int) -> int:
+        return balances.amount_at(slot, self.opening.amount, self.changes)
 
 
 async def checkpoint_now(ours: Addresses, node: Node, min_slot: int = 0) -> Checkpoint:
@@ -90,148 +109,151 @@ class StatementReader:
         self._node = node
         self._with_usdc = with_usdc
         self._addresses = [ours.treasury_tokens, ours.treasury] if with_usdc else [ours.treasury]
+        self._listers = [Lister(node, address) for address in self._addresses]
+        self._receipts = ReceiptReader(node, self._shows_a_balance)
+        self._rewards = RewardSearch(node, ours.treasury)
         self._gaps_in_a_row = 0
         # The chain may grow faster than its blocks are read, so the goal stays where it was.
-        self._goal = Checkpoint(0)
-        # The receipts of the page at hand, so that a failure does not lose what was read.
-        self._receipts: dict[str, Receipt] = {}
+        self._goal, self._goal_read_at = Checkpoint(0), 0.0
 
     async def after(
         self, start: Checkpoint, size: int, *, min_slot: int = 0, strict: bool = False
     ) -> StatementPage:
         """The next page. If `strict`, the node's listings must reach back to before `start`."""
         now = await checkpoint_now(self._ours, self._node, max(start.slot, min_slot))
+        read_at = monotonic()
         if now.slot == start.slot:
             return StatementPage((), self._checkpoint(*now), caught_up=True)
-        # Dust that only names an account shows no balance, so what confirms it may lie further on.
-        size *= PAGE_GROWTH ** min(self._gaps_in_a_row, GAPS_BEFORE_BLOCKS)
-        try:
-            listings = [
-                await self._list(each, start.slot, now.slot, size) for each in self._addresses
-            ]
-            if strict and start.lamports and not all(each.reached_cursor for each in listings):
-                raise _Gap(f"the node's listing does not reach back to slot {start.slot}")
-            page = await self._from_listings(listings, start, now)
-            self._gaps_in_a_row, self._receipts = 0, {}
-            return page
-        except _Gap:
-            self._gaps_in_a_row += 1
-            if self._gaps_in_a_row <= GAPS_BEFORE_BLOCKS:
+        self._receipts.forget_through(start.slot)
+        self._rewards.start_after(start.slot)
+        while True:
+            try:
+                page = await self._from_listings(start, now, size, strict=strict)
+            except Gap as gap:
+                if isinstance(gap, _Surplus) and await self._finds_a_reward(gap.slot):
+                    continue
+                self._gaps_in_a_row += 1
+                if self._gaps_in_a_row > GAPS_BEFORE_BLOCKS:
+                    break
                 self._node.rpc.move_on()
                 raise
+            else:
+                self._gaps_in_a_row = 0
+                return self._unless_stale(page, read_at)
         if self._goal.slot <= start.slot or self._goal.slot < min_slot:
-            self._goal = now
-        return await self._from_blocks(start, self._goal)
+            self._goal, self._goal_read_at = now, read_at
+        return self._unless_stale(await self._from_blocks(start, self._goal), self._goal_read_at)
 
-    async def _list(self, address: Pubkey, after: int, until: int, size: int) -> _Listing:
-        """The oldest transactions in the range of slots. A node lists the newest first."""
-        slots: deque[list[ListedTransaction]] = deque()
-        later: list[ListedTransaction] = []
-        count, last_slot, reached_cursor = 0, until, False
-        async for entry in self._node.listing(address, until):
-            if reached_cursor := entry.slot <= after:
-                break
-            if entry.slot > until:
-                later.append(entry)
-                continue
-            if not slots or slots[0][0].slot != entry.slot:
-                slots.appendleft([])
-            slots[0].append(entry)
-            count += 1
-            while len(slots) > 2 and count - len(slots[-1]) - len(slots[-2]) >= size:
-                count -= len(slots.pop())
-                last_slot = slots[-1][0].slot
-        if not reached_cursor and await self._node.oldest_slot() > after + 1:
-            raise _Gap(f"the node's history does not reach back to slot {after}")
-        is_full = len(slots) > 1 and count - len(slots[-1]) >= size
-        return _Listing(
-            entries=list(chain.from_iterable(map(reversed, slots))),
-            page_slot=slots[-2][0].slot if is_full else until,
-            last_slot=last_slot,
-            later=later[::-1],
-            reached_cursor=reached_cursor,
-        )
+    async def _finds_a_reward(self, until: int) -> bool:
+        # A validator that has paid the treasury once will again, so then there is no wait.
+        is_due = self._rewards.has_ever_found or self._gaps_in_a_row >= GAPS_BEFORE_BLOCKS
+        return is_due and await self._rewards.finds_more(until)
+
+    def _unless_stale(self, page: StatementPage, read_at: float) -> StatementPage:
+        is_stale = self._with_usdc and monotonic() - read_at > MAX_BALANCE_AGE_SECONDS
+        return replace(page, caught_up=False, later=()) if is_stale else page
+
+    def _shows_a_balance(self, receipt: Receipt) -> bool:
+        ours = self._ours
+        has_tokens = balances.token_changes([receipt], ours.treasury_tokens)
+        return bool(has_tokens) or receipt.names(ours.treasury)
 
     async def _from_listings(
-        self, listings: Sequence[_Listing], start: Checkpoint, now: Checkpoint
+        self, start: Checkpoint, now: Checkpoint, size: int, *, strict: bool
     ) -> StatementPage:
-        later = listings[0].later if self._with_usdc else ()
-        shown = await self._read([*chain(*(each.entries for each in listings)), *later])
-        receipts = sorted((r for r in shown if r.slot <= now.slot), key=lambda r: r.slot)
+        sizes = dict.fromkeys(self._listers, size)
+        while True:
+            listings = [await each.oldest(start.slot, now.slot, sizes[each]) for each in sizes]
+            if strict and start.lamports and not all(each.reached_cursor for each in listings):
+                raise Gap(f"the node's listing does not reach back to slot {start.slot}")
+            receipts = await self._receipts.read(chain(*(each.entries for each in listings)))
+            receipts.sort(key=lambda receipt: receipt.slot)
+            accounts = self._accounts(listings, receipts, start, now)
+            reach = [account.accounted_through() for account in accounts]
+            if (slot := min(through for through, _ in reach)) > start.slot:
+                break
+            for lister, (through, mismatch) in zip(self._listers, reach, strict=True):
+                if through > start.slot:
+                    continue
+                if mismatch and mismatch.is_higher and lister is self._listers[-1]:
+                    raise _Surplus(mismatch.slot)
+                if mismatch or sizes[lister] >= MAX_PAGE:
+                    raise Gap(
+                        f"the node's history after slot {slot} does not add up to the balance"
+                    )
+                sizes[lister] = min(sizes[lister] * PAGE_GROWTH, MAX_PAGE)
 
-        changes = balances.lamport_changes(receipts, self._ours.treasury)
+        if slot < now.slot:
+            usdc, lamports = accounts[0].amount_at(slot), accounts[-1].amount_at(slot)
+            reached = self._checkpoint(slot, usdc, lamports)
+            return StatementPage([r for r in receipts if r.slot <= slot], reached, caught_up=False)
+        changed = (c.slot for account in accounts for c in account.changes if c.slot <= now.slot)
+        slot = max(start.slot, now.slot - UNSETTLED_SLOTS, *changed)
+        later = await self._receipts.read(listings[0].later) if self._with_usdc else ()
+        reached = self._checkpoint(slot, now.usdc, now.lamports)
+        return StatementPage(receipts, reached, caught_up=True, later=later)
+
+    def _accounts(
+        self,
+        listings: Sequence[Listing],
+        receipts: Sequence[Receipt],
+        start: Checkpoint,
+        now: Checkpoint,
+    ) -> list[_Account]:
+        """One for each listing."""
+        paid = balances.lamport_changes(receipts, self._ours.treasury)
+        paid = sorted([*paid, *self._rewards.found], key=lambda change: change.slot)
         lamports = start.lamports
         if self._with_usdc and not lamports:
             # A stored cursor of the history may lack them.
-            lamports = balances.first_balance(changes) if changes else now.lamports
-        accounts = [(listings[-1], lamports, changes, now.lamports)]
+            lamports = balances.first_balance(paid) if paid else now.lamports
+        sides = [(lamports, paid, now.lamports)]
         if self._with_usdc:
-            changes = balances.token_changes(receipts, self._ours.treasury_tokens)
-            accounts.append((listings[0], start.usdc, changes, now.usdc))
-
-        slot = min(each.page_slot for each in listings)
-        for listing, opening, changes, closing in accounts:
-            listed = [change for change in changes if change.slot <= listing.last_slot]
-            begin = BalanceAtSlot(start.slot, opening)
-            end = BalanceAtSlot(now.slot, closing) if listing.last_slot == now.slot else None
-            slot = min(slot, balances.accounted_through(begin, listed, end))
-        if slot == now.slot:
-            slot = max(start.slot, now.slot - UNSETTLED_SLOTS, *(r.slot for r in receipts))
-            newer = [receipt for receipt in shown if receipt.slot > now.slot]
-            reached = self._checkpoint(slot, now.usdc, now.lamports)
-            return StatementPage(receipts, reached, caught_up=True, later=newer)
-        if slot == start.slot:
-            raise _Gap(f"the node's history after slot {slot} does not add up to the balance")
-        amounts = [
-            balances.amount_at(slot, opening, changes) for _, opening, changes, _ in accounts
+            moved = balances.token_changes(receipts, self._ours.treasury_tokens)
+            sides.insert(0, (start.usdc, moved, now.usdc))
+        return [
+            _Account(each, BalanceAtSlot(start.slot, first), changes, BalanceAtSlot(now.slot, last))
+            for each, (first, changes, last) in zip(listings, sides, strict=True)
         ]
-        reached = self._checkpoint(slot, usdc=amounts[-1], lamports=amounts[0])
-        return StatementPage([r for r in receipts if r.slot <= slot], reached, caught_up=False)
 
     def _checkpoint(self, slot: int, usdc: int, lamports: int) -> Checkpoint:
         return Checkpoint(slot, usdc if self._with_usdc else 0, lamports)
 
-    async def _read(self, entries: Sequence[ListedTransaction]) -> list[Receipt]:
-        wanted = dict.fromkeys(entry.signature for entry in entries)
-        found = self._receipts = {h: r for h, r in self._receipts.items() if h in wanted}
-        for _ in range(TRIES):
-            missing = [each for each in wanted if each not in found]
-            for first in range(0, len(missing), RECEIPTS_PER_REQUEST):
-                receipts = await self._node.receipts(missing[first : first + RECEIPTS_PER_REQUEST])
-                found |= {receipt.tx_hash: receipt for receipt in receipts if receipt}
-        if wanted.keys() - found.keys():
-            raise _Gap("the node lists a transaction that it cannot show")
-        return [found[each] for each in wanted]
-
     async def _from_blocks(self, start: Checkpoint, goal: Checkpoint) -> StatementPage:
         """A page from whole blocks. They omit nothing, so unexplained lamports are accepted."""
-        slot, receipts = await self._walk(start.slot, goal.slot)
-        usdc, caught_up = start.usdc, slot == goal.slot
+        blocks = await self._walk(start.slot, goal.slot)
+        receipts = [receipt for block in blocks.values() for receipt in block.receipts]
+        usdc, caught_up = start.usdc, (slot := max(blocks)) == goal.slot
         if self._with_usdc:
             changes = balances.token_changes(receipts, self._ours.treasury_tokens)
             usdc = balances.amount_at(slot, start.usdc, changes)
             if caught_up and usdc != goal.usdc:
                 raise Unavailable(f"the blocks lead to {usdc} of USDC, which is not the balance")
-        changes = balances.lamport_changes(receipts, self._ours.treasury)
-        lamports = goal.lamports if caught_up else changes[-1].after if changes else start.lamports
-        return StatementPage(receipts, self._checkpoint(slot, usdc, lamports), caught_up)
+        treasury, rewards = self._ours.treasury, {at: each.rewards for at, each in blocks.items()}
+        changes = balances.lamport_changes(receipts, treasury)
+        changes += balances.reward_changes(rewards, treasury)
+        changes.sort(key=lambda change: change.slot)
+        lamports = balances.last_balance(changes) if changes else start.lamports
+        reached = self._checkpoint(slot, usdc, goal.lamports if caught_up else lamports)
+        return StatementPage(receipts, reached, caught_up)
 
-    async def _walk(self, after: int, until: int) -> tuple[int, list[Receipt]]:
-        """The last slot of an unbroken run of blocks, and the treasury's transactions in them."""
-        last, receipts = after, []
+    async def _walk(self, after: int, until: int) -> dict[int, FullBlock]:
+        """An unbroken run of blocks by slot, each with only what concerns the treasury."""
+        last, blocks = after, {}
         try:
             slots = await self._node.slots(after + 1, min(until, after + MAX_SKIPPED_SLOTS))
             for slot in slots[:BLOCKS_PER_PAGE]:
-                parent, block = await self._node.block_receipts(slot)
-                if parent > last:
+                if (block := await self._node.full_block(slot)).parent_slot > last:
                     break
-                receipts += [each for each in block if any(map(each.names, self._addresses))]
-                last = slot
-        except Unavailable:
-            if last == after:
-                self._node.rpc.move_on()
+                ours = [each for each in block.receipts if any(map(each.names, self._addresses))]
+                paid = [each for each in block.rewards if each.pubkey == str(self._ours.treasury)]
+                blocks[last := slot] = FullBlock(block.parent_slot, ours, paid)
+        except Unavailable as error:
+            if not blocks:
+                if not isinstance(error, Throttled):
+                    self._node.rpc.move_on()
                 raise
-        if last == after:
+        if not blocks:
             self._node.rpc.move_on()
             raise Unavailable(f"neither the node's history nor its blocks go on from slot {after}")
-        return last, receipts
+        return blocks

@@ -29,10 +29,12 @@ from tollway.messages.calls import Call, Proof
 
 T = TypeVar("T")
 
-# Transactions in one page, plus whatever else its last slot holds.
-PAGE: Final = 500
+# Transactions in one page, plus whatever else its last slot holds. A restart loses one page.
+PAGE: Final = 100
 # A node whose newest final block is this old is left for the next.
 LAGGING_SECONDS: Final = 60
+# Two signatures. An account with less to spare pays for no pull.
+PULL_LAMPORTS: Final = 10_000
 RETRY_BLOCKS: Final = 5
 REMEMBERED_RECEIPTS: Final = 256
 # How far past a restore the signings are read strictly. It allows for the fence, and for lag.
@@ -190,8 +192,10 @@ class SolanaTreasury:
         return None if receipt is None else self._prover.proof(receipt, call)
 
     async def head_time(self) -> float:
-        time, _ = await self._node.accounts_with_time()
-        return float(time)
+        return float((await self._node.snapshot()).time)
 
     async def gas_balance(self, address: str) -> int:
-        return await self._node.lamports(parse_address(address))
+        """What the account can spend: a fee may not take it below its rent-exempt minimum."""
+        held = await self._node.lamports(parse_address(address))
+        spare = held - await self._node.rent_exempt_minimum()
+        return spare if spare >= PULL_LAMPORTS else 0

@@ -1,5 +1,6 @@
 """Accepts payments on Solana, and judges the wallets that are to be paid there."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
@@ -18,7 +19,7 @@ from tollway.chains.ports import (
 )
 from tollway.chains.solana import cctp, errors, tokens
 from tollway.chains.solana.addresses import NEVER_WALLETS, Addresses, parse_address
-from tollway.chains.solana.node import Node
+from tollway.chains.solana.node import Node, Simulation
 from tollway.chains.solana.schemes import exact
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.clock import Clock
@@ -26,6 +27,8 @@ from tollway.messages.calls import MintTarget, Payment
 
 # All the USDC there is fits in one token account, so this only has to be large.
 ROOM: Final = 2**63 - 1
+# A node that is further behind than this knows no new blockhash, so it can call none expired.
+MAX_LAG_SECONDS: Final = 10
 # No call reads a balance and its payments at one slot, so both are read again while it moves.
 MAX_FUNDS_READS: Final = 3
 
@@ -66,15 +69,16 @@ class SolanaVerifier:
         # Only our fee payer can submit it, so one that is on chain already is never a stranger's.
         simulation, height = await self._node.simulate_with_height(offer.payment.authorization)
         if simulation.err is not None:
-            await self._refuse_missing_accounts(offer.payment)
+            await self._refuse_missing_accounts(offer.payment, simulation)
             raise errors.pull_refusal(simulation)
         return msgspec.structs.replace(offer.payment, anchor=height, checked_at=self._clock())
 
-    async def _refuse_missing_accounts(self, paid: Payment) -> None:
+    async def _refuse_missing_accounts(self, paid: Payment, simulation: Simulation) -> None:
         """Says who lacks a token account, which the Token program's own error does not."""
         wallets = {"payTo": paid.pay_to, "the buyer": paid.payer}
-        accounts = await self._node.accounts(
-            [self._ours.tokens_of(parse_address(wallet)) for wallet in wallets.values()]
+        accounts = await self._fresh_accounts(
+            *(self._ours.tokens_of(parse_address(wallet)) for wallet in wallets.values()),
+            max_age_seconds=MAX_LAG_SECONDS if simulation.lacks_blockhash else math.inf,
         )
         for (role, wallet), account in zip(wallets.items(), accounts, strict=True):
             if tokens.TokenAccountInfo.of(account) is None:
@@ -122,15 +126,17 @@ class SolanaVerifier:
         return BurnTerms(limit=limit, min_fee_parts=cctp.min_fee(messenger))
 
     async def burns_to(self, domain: int) -> bool:
-        _, [remote] = await self._node.accounts_with_time(self._cctp.remote_messenger(domain))
+        [remote] = await self._node.accounts([self._cctp.remote_messenger(domain)])
         return remote is not None and remote.owner == self._ours.messenger
 
-    async def _fresh_accounts(self, *addresses: Pubkey) -> list[Account | None]:
-        time, accounts = await self._node.accounts_with_time(*addresses)
-        if self._clock().timestamp() - time > MAX_STATE_AGE_SECONDS:
+    async def _fresh_accounts(
+        self, *addresses: Pubkey, max_age_seconds: float = MAX_STATE_AGE_SECONDS
+    ) -> list[Account | None]:
+        snapshot = await self._node.snapshot(*addresses)
+        if (age := self._clock().timestamp() - snapshot.time) > max_age_seconds:
             self._node.rpc.move_on()
-            raise Unavailable(f"the node of {self._network.id} has fallen behind")
-        return accounts
+            raise Unavailable(f"the node of {self._network.id} has fallen behind by {age:.0f} s")
+        return snapshot.accounts
 
     def _present(self, states: Sequence[Account | None]) -> list[Account]:
         present = [state for state in states if state is not None]
@@ -141,14 +147,22 @@ class SolanaVerifier:
     async def funds(self, payer: str, payments: Sequence[Payment] = ()) -> Funds:
         """The payer's funds. If the balance keeps moving, the puller's simulation decides."""
         account = self._ours.tokens_of(parse_address(payer))
-        balance, slot = await self._node.token_balance(account)
+        balance, slot = await self._balance(account)
         funds = Funds(balance)
         for _ in range(MAX_FUNDS_READS if payments else 0):
             funds = Funds(balance, await self._spent(payments, slot))
-            balance, slot = await self._node.token_balance(account)
+            balance, slot = await self._balance(account)
             if balance == funds.balance:
                 break
         return funds
+
+    async def _balance(self, account: Pubkey) -> tuple[int, int]:
+        """The newest balance of a token account, and the slot at which it held."""
+        snapshot = await self._node.snapshot(account)
+        # The payment has passed a simulation, so a backend without the account lags.
+        if (holding := tokens.TokenAccountInfo.of(*snapshot.accounts)) is None:
+            raise Unavailable(f"the node does not show the token account {account}")
+        return holding.amount, snapshot.slot
 
     async def _spent(self, payments: Sequence[Payment], min_slot: int) -> frozenset[str]:
         """The identities of the payments that have landed or expired."""

@@ -20,7 +20,7 @@ from solders.message import to_bytes_versioned
 from solders.pubkey import Pubkey
 from solders.transaction import VersionedTransaction
 
-from tollway.chains.solana.addresses import CLOCK
+from tollway.chains.solana.addresses import CLOCK, SYSTEM
 from tollway.chains.solana.tokens import TokenAccountInfo, mint_decimals
 from tollway.devnet.solana.bank import Bank, InnerInstruction
 from tollway.devnet.solana.loading import LoadedTransaction, TransactionDropped, load
@@ -79,6 +79,12 @@ class TransactionRecord(Struct, frozen=True, kw_only=True):
         return FIRST_SLOT + self.height
 
 
+class RewardRecord(Struct, frozen=True, array_like=True):
+    address: str
+    lamports: int
+    balance_after: int
+
+
 class SavedLedger(Struct, frozen=True, kw_only=True):
     seed: bytes
     height: int = 1
@@ -86,6 +92,8 @@ class SavedLedger(Struct, frozen=True, kw_only=True):
     # Address, lamports, owner, data.
     accounts: list[tuple[bytes, int, bytes, bytes]] = []
     records: list[TransactionRecord] = []
+    # By height.
+    rewards: dict[int, list[RewardRecord]] = {}
 
 
 class Ledger:
@@ -104,6 +112,7 @@ class Ledger:
         # By height, what each recent block has overwritten, for reading an earlier state.
         self._overwritten: dict[int, dict[Pubkey, Account | None]] = {}
 
+        self.rewards = dict(saved.rewards)
         self.records: list[TransactionRecord] = []
         self.by_signature: dict[str, TransactionRecord] = {}
         self.by_address: defaultdict[str, list[TransactionRecord]] = defaultdict(list)
@@ -125,6 +134,7 @@ class Ledger:
             seconds_ahead=self._seconds_ahead,
             accounts=accounts,
             records=self.records,
+            rewards=self.rewards,
         )
 
     def catch_up(self) -> None:
@@ -180,6 +190,12 @@ class Ledger:
         """Changes an account in the open block, by no transaction."""
         self._overwritten.setdefault(self.height, {}).setdefault(address, self.bank.get(address))
         self.bank.put(address, account)
+
+    def reward(self, address: Pubkey, lamports: int) -> None:
+        old = self.bank.get(address) or Account(0, b"", SYSTEM)
+        self.write(address, Account(balance := old.lamports + lamports, old.data, old.owner))
+        record = RewardRecord(str(address), lamports, balance)
+        self.rewards.setdefault(self.height, []).append(record)
 
     def _clock_at(self, height: int) -> Clock:
         slot, now = FIRST_SLOT + height, self.block_time(height)

@@ -22,7 +22,7 @@ from solders.token.state import Mint
 from solders.transaction import SanitizeError, VersionedTransaction
 
 from tollway.chains.families import known_networks
-from tollway.chains.solana.addresses import MEMO, SYSTEM, TOKEN
+from tollway.chains.solana.addresses import MEMO, TOKEN
 from tollway.chains.solana.tokens import TokenAccountInfo, mint_decimals
 from tollway.devnet.rpc_server import MethodError
 from tollway.devnet.solana import views
@@ -357,7 +357,7 @@ class RpcMethods:
             "blockTime": ledger.block_time(height),
         }
         if given.get("rewards", True):
-            block["rewards"] = []
+            block["rewards"] = list(map(views.reward, ledger.rewards.get(height, ())))
         details = given.get("transactionDetails", "full")
         if details == "signatures":
             block["signatures"] = [record.signature for record in ledger.block(height)]
@@ -378,9 +378,7 @@ class RpcMethods:
 
     def pay_reward(self, address: str, lamports: int) -> None:
         """Credits an account by no transaction, as a validator's commission does."""
-        key = Pubkey.from_string(address)
-        old = self._ledger.bank.get(key) or Account(0, b"", SYSTEM)
-        self._ledger.write(key, Account(old.lamports + max(0, lamports), old.data, old.owner))
+        self._ledger.reward(Pubkey.from_string(address), max(0, lamports))
 
     def ask_behind(self, blocks: int, method: str, params: Sequence[Any] | None = None) -> Any:
         """The answer of a node that lacks the newest blocks."""

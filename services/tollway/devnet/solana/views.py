@@ -16,7 +16,7 @@ from solders.transaction import VersionedTransaction
 
 from tollway.chains.solana.addresses import MEMO, TOKEN
 from tollway.chains.solana.tokens import TokenAccountInfo, mint_decimals
-from tollway.devnet.solana.ledger import Balances, InnerCall, TransactionRecord
+from tollway.devnet.solana.ledger import Balances, InnerCall, RewardRecord, TransactionRecord
 
 Json = dict[str, Any]
 
@@ -209,3 +209,13 @@ def _token_instruction(data: bytes, accounts: Sequence[str]) -> Json | None:
     [amount] = struct.unpack_from("<Q", data, 1)
     size = {"tokenAmount": token_amount(amount, data[9])} if data[9:] else {"amount": str(amount)}
     return {"type": kind, "info": dict(zip(names, accounts, strict=False)) | size}
+
+
+def reward(record: RewardRecord) -> Json:
+    return {
+        "pubkey": record.address,
+        "lamports": record.lamports,
+        "postBalance": record.balance_after,
+        "rewardType": "Fee",
+        "commission": None,
+    }
