@@ -85,7 +85,7 @@ async def test_an_empty_page_and_a_later_deposit_hide_no_payout(model, proxy, ca
 async def test_no_single_transaction_can_be_left_out(
     model, proxy, monkeypatch, beside, ledgers_per_page
 ):
-    monkeypatch.setattr(history, "MAX_MOVING_LEDGERS", ledgers_per_page)
+    monkeypatch.setattr(history, "MAX_LOOKUPS", ledgers_per_page)
     start = (await model.treasury.opening()).cursor
     hashes, attempt = [deposit(model)], await model.sign(PAYOUT)
     if beside == "an earlier deposit":

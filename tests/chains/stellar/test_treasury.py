@@ -1,15 +1,12 @@
 import asyncio
 
-import aiohttp
 import pytest
 from stellar_sdk import Account, TransactionBuilder, scval
 
 from tests.chains.stellar.test_sending import BURN, PAYOUT, allow
-from tests.support.rpc_proxy import answering, error
 from tests.support.stellar_model import BUYER, CHANNELS, NOTRUST, OTHER, TREASURY, settings
 from tollway.chains.ports import Misconfigured, Outflow, Unavailable
 from tollway.chains.stellar import adapter, node
-from tollway.cli.checks.networks import check_network
 
 
 def pay_classically(model, sender, recipient, *amounts, close=True):
@@ -130,14 +127,3 @@ async def test_settings_that_the_chain_contradicts_are_named(model, changes, hin
 
     with pytest.raises(Misconfigured, match=hint):
         await adapter.treasury(settings(**changes), model.rpc, model.clock).check()
-
-
-async def test_check_names_a_node_that_lists_no_transactions(model, proxy):
-    async def first_finding():
-        async with aiohttp.ClientSession() as http:
-            return await anext(check_network(settings(rpc_urls=(proxy.url,)), http))
-
-    assert (await first_finding()).status == "ok"
-    with proxy.using(answering("getTransactions", error("method not found", -32601))):
-        finding = await first_finding()
-    assert (finding.status, finding.detail.split()[0]) == ("warning", "getTransactions")

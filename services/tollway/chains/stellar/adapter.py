@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 
-from tollway.chains.findings import Finding, warning
+from tollway.chains.findings import Finding
 from tollway.chains.network import Network
-from tollway.chains.ports import Chain, Keys, Misconfigured, Treasury, Unavailable, Verifier
+from tollway.chains.ports import Chain, Keys, Misconfigured, Treasury, Verifier
+from tollway.chains.probes import probe_limits
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.stellar import addresses
 from tollway.chains.stellar.chain import Draft, StellarChain
 from tollway.chains.stellar.node import Node
+from tollway.chains.stellar.probes import CHEAP_CALL, NodeProbe
 from tollway.chains.stellar.settings import StellarNetwork
 from tollway.chains.stellar.treasury import StellarTreasury
 from tollway.chains.stellar.verifier import StellarVerifier
@@ -28,22 +30,20 @@ def treasury(network: Network, rpc: JsonRpc, clock: Clock) -> Treasury:
 
 
 async def checks(network: Network, nodes: Mapping[str, JsonRpc]) -> list[Finding]:
-    """A warning for each node without `getTransactions`, which only rare evidence needs."""
+    """What each node serves of all that the services will ask, and within which limits."""
     findings = []
     for name, node in nodes.items():
-        try:
-            held = await node.call("getHealth", None)
-            # Between the ends, so that every backend has it.
-            start = (held["oldestLedger"] + held["latestLedger"]) // 2
-            await node.call("getTransactions", {"startLedger": start, "pagination": {"limit": 1}})
-        except Unavailable as error:
-            mend = "use a node that serves it, or money can wait for evidence"
-            findings.append(warning(name, f"getTransactions was not served: {error}", mend))
-    return findings
+        findings += await NodeProbe(name, _stellar(network), node).findings()
+    return findings + await probe_limits(network, nodes, CHEAP_CALL)
 
 
-def _connect(network: Network, rpc: JsonRpc) -> tuple[StellarNetwork, Node]:
+def _stellar(network: Network) -> StellarNetwork:
     if not isinstance(network, StellarNetwork):
         raise Misconfigured(f"{network.id} is not a Stellar network")
     addresses.check_settings(network)
-    return network, Node(network, rpc)
+    return network
+
+
+def _connect(network: Network, rpc: JsonRpc) -> tuple[StellarNetwork, Node]:
+    stellar = _stellar(network)
+    return stellar, Node(stellar, rpc)

@@ -3,25 +3,35 @@
 A trustline names the ledger of its last change, and a transaction records the trustline as it was
 before. So the changes link back from the chain's state to the cursor, and each ledger's events must
 add up to its change. Unlike one sum, that also shows omitted ledgers that cancel out.
+
+What a page has read outlives a failed call: it ends early, or the next try goes on from there.
 """
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from itertools import takewhile
+from time import monotonic
 from typing import Final
 
+from cachetools import LRUCache
 from msgspec import Struct
 from stellar_sdk import StrKey, scval, xdr
 
-from tollway.chains.ports import Unavailable
+from tollway.chains.ports import MAX_STATE_AGE_SECONDS, Unavailable
 from tollway.chains.stellar import calls, entries, ledgers
 from tollway.chains.stellar.events import ANY, Event, event_filter, pattern
-from tollway.chains.stellar.node import Node
+from tollway.chains.stellar.node import Contradiction, Node
 from tollway.chains.stellar.replies import EventTransactions, IndexedEvent, Transaction
 from tollway.chains.stellar.settings import StellarNetwork
 
-# The most ledgers with USDC moves in one page; at least two. Each costs a call to the node.
-MAX_MOVING_LEDGERS: Final = 32
+# A page ends at the first ledger that would take more lookups of transactions than this.
+MAX_LOOKUPS: Final = 50
+# A batch that fails is lost whole.
+LOOKUPS_PER_BATCH: Final = 10
+MAX_WHOLE_LEDGERS: Final = 20_000
+
+_Wanted = Callable[[IndexedEvent], bool]
 
 
 class TrustlineState(Struct, frozen=True):
@@ -40,6 +50,58 @@ class _LedgerChange(Struct):
 
     first_hash: str
     amount: int = 0
+
+
+class _Stretch(Struct, kw_only=True):
+    """The ledgers after a cursor: the state at their end, and the events read so far."""
+
+    read: int
+    latest: int
+    held: TrustlineState
+    allowance_since: int
+    # The last ledger that `indexed` covers.
+    last: int
+    indexed: list[IndexedEvent] = []
+    moved: dict[int, _LedgerChange] = {}
+
+    def ends(self) -> dict[str, int]:
+        """By hash, each first move before which a page can end, and the ledger where it then does.
+
+        Short of the trustline's last change, only a move shows what was held by then.
+        """
+        later = (item for item in self.moved.items() if item[0] > self.read + 1)
+        return {change.first_hash: ledger - 1 for ledger, change in later}
+
+    def can_end(self) -> bool:
+        return self.last >= self.held.since or bool(self.ends())
+
+    def needed(self, is_wanted: _Wanted) -> list[str]:
+        """The transactions to look up, in order: the wanted, and each ledger's first move."""
+        firsts = {change.first_hash for change in self.moved.values()}
+        hashes = (e.tx_hash for e in self.indexed if e.tx_hash in firsts or is_wanted(e))
+        return list(dict.fromkeys(hashes))
+
+    def lookups(self, is_wanted: _Wanted) -> list[str]:
+        """As many of those as one page takes."""
+        needed, ends = self.needed(is_wanted), self.ends()
+        counts = (n for n, h in enumerate(needed, start=1) if h in ends and n >= MAX_LOOKUPS)
+        return needed[: next(counts, None)]
+
+    def end_with(self, found: Container[str], is_wanted: _Wanted) -> int | None:
+        """The last ledger at which a page can end with these transactions, if there is one."""
+        needed, ends = self.needed(is_wanted), self.ends()
+        leading = list(takewhile(found.__contains__, needed))
+        if leading == needed and self.last >= self.held.since:
+            return self.last
+        return max((ends[tx_hash] for tx_hash in leading if tx_hash in ends), default=None)
+
+
+class _WholeLedger(Struct, frozen=True):
+    """What a ledger's own transactions say of the treasury."""
+
+    before: TrustlineState
+    # By hash, how many of its events each has.
+    events: Counter[str]
 
 
 def trustline_before(meta: str, line: xdr.LedgerKeyTrustLine | None) -> TrustlineState | None:
@@ -72,56 +134,63 @@ class HistoryReader:
         self._everything = event_filter(
             network.usdc, paid_out_or_approved, minted_or_burned, paid_in
         )
+        # What the unfinished page has read. A closed ledger is final, so none of it ages.
+        self._unfinished: LRUCache[int, _Stretch] = LRUCache(1)
+        self._found: dict[str, Transaction] = {}
+        self._whole: LRUCache[int, _WholeLedger] = LRUCache(MAX_WHOLE_LEDGERS)
 
-    async def page(
-        self, read: int, is_wanted: Callable[[IndexedEvent], bool]
-    ) -> tuple[EventTransactions, int | None]:
-        """The wanted transactions after ledger `read`; on the last page, also the balance."""
+    async def page(self, read: int, is_wanted: _Wanted) -> tuple[EventTransactions, int | None]:
+        """The wanted transactions after ledger `read`; on the last page, also the balance.
+
+        A page that got further, but not to the end of a ledger, is empty and ends at `read`.
+        """
+        resumed, began_at = self._unfinished.pop(read, None), monotonic()
+        stretch = resumed or await self._begin(read)
+        progress = stretch.last, len(self._found)
+        try:
+            await self._read_events(stretch)
+            await self._look_up(stretch, stretch.lookups(is_wanted))
+        except Contradiction:
+            raise
+        except Unavailable:
+            self._unfinished[read] = stretch
+            if progress == (stretch.last, len(self._found)):
+                raise
+        found = dict(self._found)
+        if (last := stretch.end_with(found, is_wanted)) is None:
+            return EventTransactions([], read), None
+
+        # If the proof fails, the events may be at fault, so the next try reads them anew.
+        self._unfinished.clear()
+        await self._prove(stretch, last, found)
+        self._found.clear()
+        self._whole.clear()
+        events = (event for event in stretch.indexed if event.ledger <= last and is_wanted(event))
+        wanted = dict.fromkeys(event.tx_hash for event in events)
+        page = EventTransactions([found[tx_hash] for tx_hash in wanted], last)
+        # The last page's balance is taken for the present one.
+        is_current = not resumed and monotonic() - began_at < MAX_STATE_AGE_SECONDS
+        return page, stretch.held.balance if is_current and last == stretch.latest else None
+
+    async def _begin(self, read: int) -> _Stretch:
         (line, allowance), latest = await self._node.snapshot([self._line, self._allowance])
         if line is None or (trusted := line.data.trust_line) is None:
             raise Unavailable(f"the node shows no USDC trustline of {self._network.treasury}")
-        if latest < read:
-            raise Unavailable(f"the node is at ledger {latest}, behind ledger {read}")
         held = TrustlineState(trusted.balance.int64, line.last_modified_ledger_seq)
-        indexed, moved, last = await self._read_events(read, latest, held)
-
-        # Short of the last change, a page ends before a move, which shows what was held by then.
-        is_partial = last < held.since or len(moved) > MAX_MOVING_LEDGERS
-        moved = dict(list(moved.items())[:MAX_MOVING_LEDGERS])
-        if is_partial:
-            last = max(moved) - 1
-        wanted = dict.fromkeys(e.tx_hash for e in indexed if e.ledger <= last and is_wanted(e))
-        needed = {*wanted, *(each.first_hash for each in moved.values())}
-        found = await self._node.transactions_of([e for e in indexed if e.tx_hash in needed])
-
-        shown = Counter(event.tx_hash for event in indexed)
-        if is_partial:
-            first = found[moved[last + 1].first_hash]
-            held = await self._before(first) or await self._read_whole(last + 1, shown)
-        await self._link_back(held, read, moved, found, shown)
+        if latest < (known := max(read, held.since)):
+            raise Unavailable(f"the node is at ledger {latest}, behind ledger {known}")
         changed = allowance.last_modified_ledger_seq if allowance else 0
-        if read < changed <= last and all(event.ledger != changed for event in indexed):
-            await self._read_whole(changed, shown)
-        page = EventTransactions([found[tx_hash] for tx_hash in wanted], last)
-        return page, held.balance if last == latest else None
+        return _Stretch(read=read, latest=latest, held=held, allowance_since=changed, last=read)
 
-    async def _read_events(
-        self, read: int, latest: int, held: TrustlineState
-    ) -> tuple[list[IndexedEvent], dict[int, _LedgerChange], int]:
-        """The events after ledger `read`, their sums by ledger, and the last ledger covered.
-
-        It reads up to the trustline's last change, or to a move that a page could end before.
-        """
-        indexed: list[IndexedEvent] = []
-        moved: dict[int, _LedgerChange] = {}
-        last = read
-        while last < latest:
-            more, last = await self._node.indexed_events([self._everything], last + 1, latest)
-            indexed += more
-            moved |= self._moved(more)
-            if last >= held.since or max(moved, default=0) > read + 1:
-                break
-        return indexed, moved, last
+    async def _read_events(self, stretch: _Stretch) -> None:
+        """Reads on until a page can end, and at least once."""
+        while stretch.last < stretch.latest and not (
+            stretch.last > stretch.read and stretch.can_end()
+        ):
+            first, filters = stretch.last + 1, [self._everything]
+            more, stretch.last = await self._node.indexed_events(filters, first, stretch.latest)
+            stretch.indexed += more
+            stretch.moved |= self._moved(more)
 
     def _moved(self, indexed: Sequence[IndexedEvent]) -> dict[int, _LedgerChange]:
         treasury = self._network.treasury
@@ -134,47 +203,62 @@ class HistoryReader:
                 total.amount += sign * move.amount
         return moved
 
-    async def _link_back(
-        self,
-        held: TrustlineState,
-        read: int,
-        moved: Mapping[int, _LedgerChange],
-        found: Mapping[str, Transaction],
-        shown: Counter[str],
-    ) -> None:
-        """Checks each change of the trustline against its events, from `held` back to `read`."""
-        while (ledger := held.since) > read:
+    async def _look_up(self, stretch: _Stretch, hashes: Sequence[str]) -> None:
+        missing = [tx_hash for tx_hash in hashes if tx_hash not in self._found]
+        for start in range(0, len(missing), LOOKUPS_PER_BATCH):
+            some = set(missing[start : start + LOOKUPS_PER_BATCH])
+            events = [event for event in stretch.indexed if event.tx_hash in some]
+            self._found |= await self._node.transactions_of(events)
+
+    async def _prove(self, stretch: _Stretch, last: int, found: Mapping[str, Transaction]) -> None:
+        """Checks each change of the trustline against its events, back from ledger `last`."""
+        held, shown = stretch.held, Counter(event.tx_hash for event in stretch.indexed)
+        if following := stretch.moved.get(last + 1):
+            before = await self._before(found[following.first_hash])
+            held = before or await self._check_whole(last + 1, shown)
+        while (ledger := held.since) > stretch.read:
             if (
-                (events := moved.get(ledger))
+                (events := stretch.moved.get(ledger))
                 and (before := await self._before(found[events.first_hash]))
                 and before.since < ledger
                 and before.balance + events.amount == held.balance
             ):
                 held = before
             else:
-                held = await self._read_whole(ledger, shown)
+                held = await self._check_whole(ledger, shown)
+        changed = stretch.allowance_since
+        if stretch.read < changed <= last and all(e.ledger != changed for e in stretch.indexed):
+            await self._check_whole(changed, shown)
 
     async def _before(self, transaction: Transaction) -> TrustlineState | None:
         if not transaction.meta:
+            self._found.pop(transaction.hash, None)
             raise Unavailable(f"the node gives no resultMetaXdr for {transaction.hash}")
         return await asyncio.to_thread(trustline_before, transaction.meta, self._line.trust_line)
 
-    async def _read_whole(self, ledger: int, shown: Counter[str]) -> TrustlineState:
+    async def _check_whole(self, ledger: int, shown: Counter[str]) -> TrustlineState:
         """The trustline before that ledger. Raises `Unavailable` if `shown` lacks an event of it.
 
         A trustline can change without an event, as when its limit is set.
         """
-        before = None
+        if (whole := self._whole.get(ledger)) is None:
+            whole = self._whole[ledger] = await self._read_whole(ledger)
+        if left_out := whole.events - shown:
+            self._whole.pop(ledger, None)
+            self._node.move_on()
+            raise Unavailable(f"the node's events leave out {next(iter(left_out))}")
+        return whole.before
+
+    async def _read_whole(self, ledger: int) -> _WholeLedger:
+        before, events = None, Counter[str]()
         async for listed in ledgers.within(self._node, ledger):
             if listed.may_touch(self._key):
                 transaction = self._node.decode(listed)
-                if sum(map(self._is_ours, transaction.events)) > shown[transaction.hash]:
-                    self._node.move_on()
-                    raise Unavailable(f"the node's events leave out {transaction.hash}")
+                events[transaction.hash] = sum(map(self._is_ours, transaction.events))
                 before = before or await self._before(transaction)
         if before and before.since >= ledger:
             raise Unavailable(f"the node's list of ledger {ledger} lacks a change of the treasury")
-        return before or UNRECORDED
+        return _WholeLedger(before or UNRECORDED, events)
 
     def _is_ours(self, event: Event) -> bool:
         """Whether the event is a move into or out of the treasury, or its approval."""

@@ -12,6 +12,7 @@ from tollway.chains.stellar.replies import ListedTransaction
 
 # The most that a node gives.
 TRANSACTIONS_PER_PAGE: Final = 200
+# Of that size, in one search.
 MAX_PAGES: Final = 100
 # How long ledgers that held more than that are left alone.
 UNREADABLE_SECONDS: Final = 3600
@@ -25,8 +26,9 @@ async def starting_at(node: Node, first: int) -> AsyncIterator[ListedTransaction
     """Every transaction from that ledger to the node's latest. Raises on a gap, or on none."""
     start: int | str = first
     ledger, order = first, 0
-    for _ in range(MAX_PAGES):
-        page = await node.list_transactions(start, TRANSACTIONS_PER_PAGE)
+    most = unread = MAX_PAGES * TRANSACTIONS_PER_PAGE
+    while unread > 0:
+        page, limit = await node.list_transactions(start, TRANSACTIONS_PER_PAGE)
         # Even after a full page, an empty one does not show that the ledger has ended.
         if not page.transactions:
             raise Unavailable(f"the node lists no more transactions from ledger {ledger} on")
@@ -36,10 +38,9 @@ async def starting_at(node: Node, first: int) -> AsyncIterator[ListedTransaction
                 raise Unavailable(f"the node's list of ledger {listed.ledger} has a gap")
             ledger, order = place
             yield listed
-        if len(page.transactions) < TRANSACTIONS_PER_PAGE:
+        if not page.is_cut(limit):
             return
-        start = page.cursor
-    most = MAX_PAGES * TRANSACTIONS_PER_PAGE
+        start, unread = page.cursor, unread - len(page.transactions)
     raise TooManyTransactions(f"over {most} transactions from ledger {first} on must be read")
 
 

@@ -15,7 +15,8 @@ from stellar_sdk import StrKey, xdr
 
 from tollway.chains.ports import Unavailable
 from tollway.chains.rpc import JsonRpc, RpcError, read
-from tollway.chains.stellar import entries, errors, replies, transactions
+from tollway.chains.rpc.diagnosis import Trouble
+from tollway.chains.stellar import entries, errors, paging, replies, transactions
 from tollway.chains.stellar.events import Event
 from tollway.chains.stellar.replies import Entry, IndexedEvent, LedgerSpan, Simulation, Transaction
 from tollway.chains.stellar.settings import StellarNetwork
@@ -27,13 +28,14 @@ MAX_KEYS: Final = 200
 EVENTS_PER_PAGE: Final = 200
 POLLS_PER_LEDGER: Final = 10
 MIN_POLL_SECONDS: Final = 0.05
+# Under a rate limit, polls leave the plan to the calls that move money.
+POLLS_PER_LEDGER_IF_LIMITED: Final = 3
+MIN_POLL_SECONDS_IF_LIMITED: Final = 1
 # No ledger is looked for until this share of the usual time has passed since the one before.
 EARLIEST_CLOSE: Final = 0.8
 
 # How often a question is put before a lagging or empty reply is given up on.
 TRIES: Final = 4
-# The error for a ledger that a node lacks.
-OUT_OF_RANGE: Final = -32600
 # How long the newest ledger seen rules out older replies, so that one wrong height passes.
 HEIGHT_SECONDS: Final = 60
 # A node reads its range of ledgers before their events, and may drop its oldest in between.
@@ -45,6 +47,10 @@ NO_HASH: Final = "0" * 64
 T = TypeVar("T")
 Dated = TypeVar("Dated", replies.Health, LedgerSpan, replies.Entries, Simulation)
 _Snapshot = tuple[list[Entry | None], int]
+
+
+class Contradiction(Unavailable):
+    """Two replies cannot both be whole, so neither is worth keeping."""
 
 
 def _read(result: Any, shape: type[T]) -> T:
@@ -147,10 +153,16 @@ class Node:
             if health.latest_ledger > ledger or now() >= deadline:
                 break
             open_at = asked_at if health.latest_ledger == ledger else open_at
-            await asyncio.sleep(max(MIN_POLL_SECONDS, block_seconds / POLLS_PER_LEDGER))
+            await asyncio.sleep(self._poll_seconds())
         if open_at and health.latest_ledger > ledger:
             self._next_close = health.latest_ledger, open_at + EARLIEST_CLOSE * block_seconds
         return await self._dated(health)
+
+    def _poll_seconds(self) -> float:
+        block_seconds = self._network.block_seconds
+        if self._rpc.is_rate_limited:
+            return max(MIN_POLL_SECONDS_IF_LIMITED, block_seconds / POLLS_PER_LEDGER_IF_LIMITED)
+        return max(MIN_POLL_SECONDS, block_seconds / POLLS_PER_LEDGER)
 
     async def going_bid(self) -> int:
         if (bid := self._bids.get(ledger := self._newest_ledger())) is None:
@@ -265,12 +277,30 @@ class Node:
             found |= {tx_hash: each for tx_hash, each in answers if isinstance(each, Transaction)}
         return found
 
-    async def list_transactions(self, start: int | str, limit: int) -> replies.TransactionList:
-        """One page of all transactions, from a ledger or from an earlier page's cursor."""
-        request: dict[str, Any] = {"startLedger": start, "pagination": {"limit": limit}}
-        if isinstance(start, str):
-            request = {"pagination": {"cursor": start, "limit": limit}}
-        return _read(await self._ask_history("getTransactions", request), replies.TransactionList)
+    async def list_transactions(
+        self, start: int | str, most: int
+    ) -> tuple[replies.TransactionList, int]:
+        """One page of all transactions from a ledger or a cursor, and the size asked for."""
+
+        async def ask(items: int, _: int) -> replies.TransactionList:
+            reply = await self._ask_history("getTransactions", _paged(start, items))
+            return _read(reply, replies.TransactionList)
+
+        return await paging.fitted(self._rpc, "getTransactions", ask, most)
+
+    async def events_page(
+        self, filters: Sequence[Mapping[str, Any]], start: int | str, last: int
+    ) -> tuple[replies.Events, int]:
+        """One page of matching events from a ledger or a cursor, and the size asked for."""
+
+        async def ask(items: int, ledgers: int) -> replies.Events:
+            # A node takes no end together with a cursor.
+            end = {"endLedger": start + ledgers} if isinstance(start, int) else {}
+            request = {"filters": filters, **_paged(start, items), **end}
+            return _read(await self._ask_history("getEvents", request), replies.Events)
+
+        ledgers = last - start + 1 if isinstance(start, int) else 1
+        return await paging.fitted(self._rpc, "getEvents", ask, EVENTS_PER_PAGE, ledgers)
 
     async def _ask_history(self, method: str, request: Mapping[str, Any]) -> Any:
         """The method's result, asked for again while backends say that they lack the ledger."""
@@ -278,7 +308,9 @@ class Node:
             [reply] = await self._rpc.batch([(method, request)])
             if not isinstance(reply, RpcError):
                 return reply
-            if reply.code != OUT_OF_RANGE:
+            if paging.may_be_about_size(reply):
+                raise reply
+            if reply.code != paging.OUT_OF_RANGE and reply.kind is not Trouble.BEHIND:
                 break
             await asyncio.sleep(tried * MIN_POLL_SECONDS)
         self.move_on()  # It may have forgotten ledgers that another still holds.
@@ -345,7 +377,7 @@ class Node:
         wanted = Counter(event.tx_hash for event in indexed)
         found = await self.fetch(list(wanted))
         if any(h not in found or len(found[h].events) < count for h, count in wanted.items()):
-            raise Unavailable("the node lacks a transaction whose events it has shown")
+            raise Contradiction("the node lacks a transaction whose events it has shown")
         return {tx_hash: found[tx_hash] for tx_hash in wanted}
 
     async def _ask_events(
@@ -354,20 +386,17 @@ class Node:
         """The events of whole ledgers from `first` on, the last of those, and the oldest held."""
         oldest = 0
         indexed: list[IndexedEvent] = []
-        request: dict[str, Any] = {"startLedger": first, "pagination": {"limit": EVENTS_PER_PAGE}}
+        start: int | str = first
         complete = first - 1
         while complete < first:
-            reply = await self._ask_history("getEvents", {"filters": filters, **request})
-            found = _read(reply, replies.Events)
+            found, limit = await self.events_page(filters, start, last)
             indexed += found.events or ()
             oldest = max(oldest, found.oldest_ledger)
-            # A cursor starts with the ledger where the search ended, shifted by 32 bits.
-            reached = int(found.cursor.partition("-")[0]) >> 32
-            if len(found.events or ()) == EVENTS_PER_PAGE:
-                complete = reached - 1
-            elif (complete := reached) < first:
+            if found.is_cut(limit):
+                complete = found.last_ledger - 1
+            elif (complete := found.last_ledger) < first:
                 raise Unavailable(f"the node has not reached ledger {first}")
-            request = {"pagination": {"cursor": found.cursor, "limit": EVENTS_PER_PAGE}}
+            start = found.cursor
         complete = min(complete, last)
         return [event for event in indexed if event.ledger <= complete], complete, oldest
 
@@ -380,6 +409,12 @@ class Node:
             for transaction in page.transactions:
                 yield transaction
             first = page.last_ledger + 1
+
+
+def _paged(start: int | str, limit: int) -> dict[str, Any]:
+    if isinstance(start, str):
+        return {"pagination": {"cursor": start, "limit": limit}}
+    return {"startLedger": start, "pagination": {"limit": limit}}
 
 
 def _sequence_ledger(account: xdr.AccountEntry) -> int:

@@ -27,8 +27,14 @@ class LedgerSpan(Reply, frozen=True, kw_only=True):
 class Health(Reply, frozen=True, kw_only=True):
     latest_ledger: int
     oldest_ledger: int
+    ledger_retention_window: int = 0
     # Only from stellar-rpc 27.1.
     latest_ledger_close_time: int = 0
+
+
+class VersionInfo(Reply, frozen=True):
+    version: str
+    protocol_version: int = 0
 
 
 class Entry(Reply, frozen=True, kw_only=True):
@@ -131,6 +137,11 @@ class TransactionList(Reply, frozen=True, kw_only=True):
     cursor: str
     transactions: list[ListedTransaction] | None = None
 
+    def is_cut(self, limit: int) -> bool:
+        """Whether the node holds more. A provider may give fewer than were asked for."""
+        is_full = len(self.transactions or ()) >= limit
+        return is_full or _ledger_of(self.cursor) < self.latest_ledger
+
 
 class Transaction(Struct, frozen=True, kw_only=True):
     """A decoded transaction that is in a ledger, and so final."""
@@ -156,12 +167,23 @@ class IndexedEvent(Reply, frozen=True):
     tx_hash: str
     topic: tuple[str, ...]
     value: str
+    id: str = ""
 
 
 class Events(Reply, frozen=True):
     cursor: str
     oldest_ledger: int
     events: list[IndexedEvent] | None = None
+
+    @property
+    def last_ledger(self) -> int:
+        """The ledger in which the search ended."""
+        return _ledger_of(self.cursor)
+
+    def is_cut(self, limit: int) -> bool:
+        """Whether the search ended at an event, and not at the end of a ledger."""
+        events = self.events or []
+        return len(events) >= limit or any(event.id == self.cursor for event in events[-1:])
 
 
 class EventTransactions(Struct, frozen=True):
@@ -182,3 +204,10 @@ class _Percentiles(Reply, frozen=True):
 
 class FeeStats(Reply, frozen=True):
     soroban_inclusion_fee: _Percentiles
+
+
+def _ledger_of(cursor: str) -> int:
+    """A cursor starts with a ledger, shifted by 32 bits."""
+    if not (place := cursor.partition("-")[0]).isdecimal():
+        raise Unavailable(f"the node's cursor is malformed: {cursor[:50]!r}")
+    return int(place) >> 32
