@@ -63,7 +63,13 @@ def having(**properties: Schema) -> Schema:
 TEXT, FLAG, OBJECT = {"type": "string"}, {"type": "boolean"}, {"type": "object"}
 FILLED, OBJECTS = {"type": "string", "minLength": 1}, many(OBJECT)
 LABELS = OBJECT | {"additionalProperties": TEXT}
+CONTAINERS = many(OBJECT | having(name=FILLED, image=FILLED))
 SECRET, SERVICE = {"$ref": "#/definitions/secret"}, {"$ref": "#/definitions/service"}
+
+
+def spellings(word: Any) -> list[Any]:
+    """The services read a word in any case. These are the ones in which people write it."""
+    return [word, word.capitalize(), word.upper()] if isinstance(word, str) else [word]
 
 
 def section(kind: Any, without: set[str] | frozenset[str] = frozenset()) -> Schema:
@@ -79,6 +85,8 @@ def section(kind: Any, without: set[str] | frozenset[str] = frozenset()) -> Sche
             return node
         if "$ref" in node:
             return inlined(document["$defs"][node["$ref"].rpartition("/")[2]])
+        if isinstance(node.get("enum"), list):
+            return one_of(*dict.fromkeys(s for word in node["enum"] for s in spellings(word)))
         notes = ("default", "title", "description") if "type" in node or "anyOf" in node else ()
         return {key: inlined(value) for key, value in node.items() if key not in notes}
 
@@ -144,6 +152,9 @@ def service() -> Schema:
         cpuPercent=count(),
         resources=table(requests=OBJECT, limits=OBJECT),
         env=OBJECT | {"additionalProperties": {"type": ["string", "object"]}},
+        initContainers=CONTAINERS,
+        sidecars=CONTAINERS,
+        extraContainers=CONTAINERS,
         volumes=OBJECTS,
         volumeMounts=OBJECTS,
         podAnnotations=LABELS,
@@ -153,6 +164,7 @@ def service() -> Schema:
         affinity=OBJECT,
         priorityClassName=TEXT,
         serviceAccountName=TEXT,
+        automountServiceAccountToken=FLAG,
     )
 
 
@@ -188,6 +200,14 @@ def values() -> Schema:
                 table("name", "secret", name=text(r"^[\w.@-]{1,64}$"), secret=SECRET, readOnly=FLAG)
             ),
         ),
+        outbound=table(
+            proxyUrl=text(r"^(https?://[^\s@]+)?$"),
+            proxyUrlSecret=SECRET,
+            noProxy=many(text(r"^[^\s,]+$")),
+            caSecret=SECRET,
+            caConfigMap=SECRET,
+        ),
+        serviceAccount=table(create=FLAG, annotations=LABELS),
         networks=many(network()),
         settings=settings(),
         services=table(**dict.fromkeys(("defaults", *SERVICES, "migrate"), SERVICE)),
@@ -205,7 +225,10 @@ def values() -> Schema:
         ingress=table(enabled=FLAG, className=TEXT, host=TEXT, certificate=TEXT, annotations=LABELS)
         | {"if": having(enabled={"const": True}), "then": having(host=text("^[-.a-z0-9]+$"))},
         networkPolicy=table(
-            enabled=FLAG, sellerFrom=OBJECTS, adminFrom=OBJECTS, metricsFrom=OBJECTS, egress=OBJECTS
+            enabled=FLAG,
+            **dict.fromkeys(("sellerFrom", "adminFrom", "metricsFrom"), OBJECTS),
+            egress=OBJECTS,
+            proxyTo=OBJECTS,
         ),
         monitoring=table(
             serviceMonitor=FLAG,

@@ -36,6 +36,22 @@ admin:
   # More of them: {name: alice, secret: {name: …, key: …}, readOnly: true}
   tokens: []
 
+# The way out to nodes, Iris and webhooks.
+outbound:
+  # Sets HTTPS_PROXY and HTTP_PROXY. A URL with a password goes in a Secret instead.
+  proxyUrl: ""
+  # proxyUrlSecret: {name: tollway-proxy, key: url}
+  # What is reached directly: domains, addresses and ranges.
+  noProxy: [.svc, .cluster.local]
+  # Authorities to trust beside the image's, from either.
+  # caSecret: {name: company-authorities, key: ca.crt}
+  # caConfigMap: {name: company-authorities, key: ca.crt}
+
+# For workload identity. It makes two accounts: NAME, and NAME-migrate for the migration.
+serviceAccount:
+  create: false
+  annotations: {}
+
 # Each gets a puller, a burner and a minter.
 networks: []
 #  - id: eip155:84532
@@ -52,7 +68,7 @@ networks: []
 # Any other setting of docs/configuration.md, by section: {fees: {platformBps: 25}}
 settings: {}
 
-# `defaults`, then the service's own, then those of its network.
+# `defaults`, then the service's own, then those of its network. Maps merge, and lists replace.
 services:
   defaults:
     # The least, when autoscaling.
@@ -67,7 +83,13 @@ services:
       limits: {memory: 512Mi}
     # A map of name to text, or to {secretKeyRef: …} and the like. The OTEL_* variables go here.
     env: {}
+    # Containers, as in a pod. The first run to their end; sidecars then start before Tollway and
+    # stop after it. The last are plain ones beside it, which the migration leaves out.
+    initContainers: []
+    sidecars: []
+    extraContainers: []
     volumes: []
+    # Of Tollway's own container.
     volumeMounts: []
     podAnnotations: {}
     podLabels: {}
@@ -75,7 +97,10 @@ services:
     tolerations: []
     affinity: {}
     priorityClassName: ""
+    # An account of your own, in place of `serviceAccount`'s.
     serviceAccountName: ""
+    # For a sidecar that signs in with the pod's API token.
+    automountServiceAccountToken: false
   gateway:
     resources:
       requests: {cpu: 250m, memory: 192Mi}
@@ -133,6 +158,8 @@ networkPolicy:
     - namespaceSelector: {}
   # Egress rules. With any, pods reach nothing else but DNS.
   egress: []
+  # The peers of `outbound`'s proxy, which pods then reach too.
+  proxyTo: []
 
 monitoring:
   # These two need the Prometheus Operator.

@@ -50,6 +50,7 @@ networks:
 settings:
   gateway:
     refuseUnknownFields: true
+    cancelUnsignedPulls: true
   fees:
     platformBps: 10
 

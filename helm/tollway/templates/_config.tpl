@@ -34,5 +34,8 @@
 
 {{- $database := dict "url" (printf "file:%s/database-url" $secrets) -}}
 {{- $config := dict "database" $database "nats" $nats "gateway" $gateway "networks" $networks -}}
+{{- if or (.Values.outbound).caSecret (.Values.outbound).caConfigMap -}}
+  {{- $_ := set $config "outbound" (dict "caFile" (print $secrets "/outbound-ca.crt")) -}}
+{{- end -}}
 {{- mergeOverwrite $config (deepCopy .Values.settings) | toToml -}}
 {{- end }}

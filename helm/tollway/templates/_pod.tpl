@@ -14,7 +14,7 @@ metadata:
 spec:
   restartPolicy: {{ ternary "Always" "Never" $serves }}
   # With no token, a pod cannot ask the API for another's Secret.
-  automountServiceAccountToken: false
+  automountServiceAccountToken: {{ $options.automountServiceAccountToken | default false }}
   enableServiceLinks: false
   # The drain, the gateway's 5 s before it, and time to close connections and flush traces.
   terminationGracePeriodSeconds: {{ dig "ops" "drainSeconds" 28 $values.settings | ceil | add 15 }}
@@ -34,6 +34,12 @@ spec:
       whenUnsatisfiable: ScheduleAnyway
       labelSelector:
         matchLabels: {{- toYaml $workload.selector | nindent 10 }}
+  {{- /* A native sidecar outlives the drain, and does not keep a Job from completing. */}}
+  {{- $early := $options.initContainers | default list }}
+  {{- range $options.sidecars }}{{ $early = append $early (set . "restartPolicy" "Always") }}{{ end }}
+  {{- with $early }}
+  initContainers: {{- include "tollway.containers" . | trim | nindent 4 }}
+  {{- end }}
   containers:
     - name: {{ $workload.service }}
       image: {{ printf "%s:%s" $values.image.repository ($values.image.tag | default .root.Chart.AppVersion) | quote }}
@@ -75,14 +81,14 @@ spec:
       {{- end }}
       resources: {{- toYaml $options.resources | nindent 8 }}
       terminationMessagePolicy: FallbackToLogsOnError
-      securityContext:
-        readOnlyRootFilesystem: true
-        allowPrivilegeEscalation: false
-        capabilities: {drop: [ALL]}
+      securityContext: {{- include "tollway.restricted" . | nindent 8 }}
       volumeMounts:
         - {name: config, mountPath: /etc/tollway/config, readOnly: true}
         - {name: secrets, mountPath: /etc/tollway/secrets, readOnly: true}
         {{- with $options.volumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
+    {{- if and $serves $options.extraContainers }}
+    {{- include "tollway.containers" $options.extraContainers | trim | nindent 4 }}
+    {{- end }}
   volumes:
     - name: config
       configMap:
@@ -96,5 +102,23 @@ spec:
               name: {{ quote $secret.name }}
               items: [{key: {{ quote $secret.key }}, path: {{ quote $path }}}]
           {{- end }}
+          {{- with ($values.outbound).caConfigMap }}
+          - configMap:
+              name: {{ quote .name }}
+              items: [{key: {{ quote .key }}, path: outbound-ca.crt}]
+          {{- end }}
     {{- with $options.volumes }}{{ toYaml . | nindent 4 }}{{ end }}
+{{- end }}
+
+{{- define "tollway.restricted" -}}
+readOnlyRootFilesystem: true
+allowPrivilegeEscalation: false
+capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* Takes the operator's containers. One that has no securityContext gets ours. */}}
+{{- define "tollway.containers" -}}
+{{- range . }}
+- {{ set . "securityContext" (.securityContext | default (include "tollway.restricted" . | fromYaml)) | toJson }}
+{{- end }}
 {{- end }}

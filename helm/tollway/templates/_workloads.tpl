@@ -24,6 +24,13 @@
 {{- $secrets := "/etc/tollway/secrets" -}}
 {{- $env := dict "TOLLWAY_CONFIG" "/etc/tollway/config/tollway.toml" "PGSSLMODE" $values.database.sslMode -}}
 {{- $_ := set $env "TOLLWAY_OPS__LISTEN" (print $values.listenHost ":9402") -}}
+{{- with $values.outbound -}}
+  {{- $proxy := .proxyUrl -}}
+  {{- with .proxyUrlSecret }}{{ $proxy = dict "secretKeyRef" . }}{{ end -}}
+  {{- if $proxy -}}
+    {{- $env = merge $env (dict "HTTPS_PROXY" $proxy "HTTP_PROXY" $proxy "NO_PROXY" (join "," .noProxy)) -}}
+  {{- end -}}
+{{- end -}}
 
 {{- /* File names in the secrets' folder, and where each comes from. */ -}}
 {{- $files := dict "database-url" $values.database.urlSecret -}}
@@ -37,6 +44,7 @@
   {{- $_ := set $env "PGSSLCERT" (print $secrets "/database.crt") -}}
   {{- $_ := set $env "PGSSLKEY" (print $secrets "/database.key") -}}
 {{- end -}}
+{{- with ($values.outbound).caSecret }}{{ $_ := set $files "outbound-ca.crt" . }}{{ end -}}
 {{- range $n, $secret := $values.nats.urlSecrets }}{{ $_ := set $files (print "nats-url-" $n) $secret }}{{ end -}}
 {{- with $values.nats.credentialsSecret }}{{ $_ := set $files "nats.creds" . }}{{ end -}}
 {{- with $values.nats.caSecret }}{{ $_ := set $files "nats-ca.crt" . }}{{ end -}}
@@ -78,6 +86,12 @@
   {{- end -}}
 {{- end -}}
 
+{{- if and ($values.serviceAccount).create (not $options.serviceAccountName) -}}
+  {{- $_ := set $options "serviceAccountName" (ternary $name (include "tollway.name" .root) (eq $service "migrate")) -}}
+{{- end -}}
+{{- /* An entry of `env` replaces the chart's own whole, even where both are references. */ -}}
+{{- range $name, $value := $options.env }}{{ $_ := set $env $name $value }}{{ end -}}
+
 {{- $steps := dict "puller" (list "pull") "burner" (list "transfer" "burn" "refund") "minter" (list "mint") "attestation-poller" (list "attestation") "recorder" (list "record") -}}
 {{- $queues := ternary (list (dict "stream" "TOLLWAY_EVENTS" "consumer" "coordinator")) list (eq $service "coordinator") -}}
 {{- range $step := get $steps $service | default list -}}
@@ -86,5 +100,5 @@
   {{- end -}}
 {{- end -}}
 
-{{- dict "name" $name "service" $service "selector" $selector "options" $options "args" $args "env" (mergeOverwrite $env ($options.env | default dict)) "files" $files "queues" $queues | toJson -}}
+{{- dict "name" $name "service" $service "selector" $selector "options" $options "args" $args "env" $env "files" $files "queues" $queues | toJson -}}
 {{- end }}

@@ -37,8 +37,15 @@ spec:
   minReplicas: {{ max 1 .options.replicas }}
   maxReplicas: {{ int .options.maxReplicas }}
   metrics:
+    {{- if or .options.sidecars .options.initContainers .options.extraContainers }}
+    # Another container would blur the figure, and one with no CPU request would stop the scaling.
+    - type: ContainerResource
+      containerResource:
+        container: {{ .service }}
+    {{- else }}
     - type: Resource
       resource:
+    {{- end }}
         name: cpu
         target: {type: Utilization, averageUtilization: {{ int .options.cpuPercent }}}
 {{- end }}

@@ -4,6 +4,20 @@
 {{- if and (hasPrefix "verify" .Values.database.sslMode) (not .Values.database.caSecret) -}}
   {{- fail (printf "database.caSecret: sslMode %s needs the authority's certificate" .Values.database.sslMode) -}}
 {{- end -}}
+{{- if and (.Values.serviceAccount).annotations (not (.Values.serviceAccount).create) -}}
+  {{- fail "serviceAccount.create: expected true, since it has annotations" -}}
+{{- end -}}
+{{- if dig "migrate" "extraContainers" list .Values.services -}}
+  {{- fail "services.migrate.extraContainers: the Job would never complete; use sidecars" -}}
+{{- end -}}
+{{- with .Values.outbound -}}
+  {{- if and .proxyUrl .proxyUrlSecret }}{{ fail "outbound.proxyUrl: expected this or proxyUrlSecret, not both" }}{{ end -}}
+  {{- if and .caSecret .caConfigMap }}{{ fail "outbound.caSecret: expected this or caConfigMap, not both" }}{{ end -}}
+  {{- $policy := $.Values.networkPolicy -}}
+  {{- if and (or .proxyUrl .proxyUrlSecret) $policy.enabled $policy.egress (not $policy.proxyTo) -}}
+    {{- fail "networkPolicy.proxyTo: expected the proxy's peers, since egress is restricted" -}}
+  {{- end -}}
+{{- end -}}
 
 {{- $seen := dict -}}
 {{- range $n, $network := .Values.networks -}}

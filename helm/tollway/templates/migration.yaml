@@ -5,10 +5,7 @@ kind: ConfigMap
 metadata:
   name: {{ $workload.name }}
   labels: {{- include "tollway.labels" . | nindent 4 }}
-  annotations:
-    helm.sh/hook: pre-install,pre-upgrade
-    helm.sh/hook-weight: "-1"
-    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+  annotations: {{- include "tollway.beforeMigration" . | nindent 4 }}
 data:
   tollway.toml: | {{- include "tollway.config" . | nindent 4 }}
 ---

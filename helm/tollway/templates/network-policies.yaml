@@ -14,10 +14,24 @@ spec:
   ingress:
     - {ports: [{port: 9402}], from: {{ toJson . }}}
   {{- end }}
-  {{- with .egress }}
-  egress:
-    - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
-    {{- toYaml . | nindent 4 }}
+  {{- if .egress }}
+  {{- $egress := prepend .egress (fromYaml "ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]") }}
+  {{- with .proxyTo }}{{ $egress = append $egress (dict "to" .) }}{{ end }}
+  egress: {{- toYaml $egress | nindent 4 }}
+---
+# The migration runs before the policy above is made or changed, so it brings a copy.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "tollway.name" $ }}-migrate
+  labels: {{- include "tollway.labels" $ | nindent 4 }}
+  annotations: {{- include "tollway.beforeMigration" $ | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "tollway.selector" $ | nindent 6 }}
+      app.kubernetes.io/component: migrate
+  policyTypes: [Ingress, Egress]
+  egress: {{- toYaml $egress | nindent 4 }}
   {{- end }}
 ---
 apiVersion: networking.k8s.io/v1

@@ -16,6 +16,7 @@ from tollway.devnet.supervisor import Program, Supervisor
 
 GROUPS = {
     "deployments": "apis/apps/v1",
+    "networkpolicies": "apis/networking.k8s.io/v1",
     "jobs": "apis/batch/v1",
     "horizontalpodautoscalers": "apis/autoscaling/v2",
     "scaledobjects": "apis/keda.sh/v1alpha1",

@@ -50,10 +50,7 @@ class Kubelet:
         assert not await self.namespace.all("deployments")
         _, program = await self._prepare(name, job["spec"]["template"]["spec"])
         await self.supervisor.run(program)
-        now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-        conditions = [{"type": t, "status": "True"} for t in ("SuccessCriteriaMet", "Complete")]
-        status = {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions}
-        await self.namespace.call("PATCH", f"jobs/{name}/status", {"status": status})
+        await complete(self.namespace, name)
 
     async def run_deployments(self):
         """One pod of each. Returns once every probe of every pod passes."""
@@ -100,11 +97,22 @@ class Kubelet:
             return (await self.namespace.call("GET", f"configmaps/{source['name']}"))["data"]
         files = {}
         for source in volume["projected"]["sources"]:
+            if given := source.get("configMap"):
+                data = await self._content({"configMap": given})
+                files |= {item["path"]: data[item["key"]] for item in given["items"]}
+                continue
             data = (await self.namespace.call("GET", f"secrets/{source['secret']['name']}"))["data"]
             files |= {
                 i["path"]: b64decode(data[i["key"]]).decode() for i in source["secret"]["items"]
             }
         return files
+
+
+async def complete(namespace, job):
+    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    conditions = [{"type": t, "status": "True"} for t in ("SuccessCriteriaMet", "Complete")]
+    status = {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions}
+    await namespace.call("PATCH", f"jobs/{job}/status", {"status": status})
 
 
 def _in_image(command):

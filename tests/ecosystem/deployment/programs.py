@@ -13,6 +13,7 @@ from tollway.devnet.packages import from_apt, from_conda
 
 CHART = ROOT / "helm/tollway"
 EXAMPLE = CHART / "examples/testnet.yaml"
+CLOUD_EXAMPLE = CHART / "examples/cloud.yaml"
 
 CONDA_PACKAGES = {
     "helm": "kubernetes-helm",

@@ -5,7 +5,7 @@ import tomllib
 import pytest
 import yaml
 
-from tests.ecosystem.deployment.programs import CHART, EXAMPLE, ROOT, run
+from tests.ecosystem.deployment.programs import CHART, CLOUD_EXAMPLE, EXAMPLE, ROOT, run
 from tests.support.world import BASE, NETWORKS
 from tollway.bus.streams import all_queues
 from tollway.config.load import settings_from
@@ -52,6 +52,7 @@ def objects():
 def test_helm_lint_passes():
     run("helm", "lint", CHART)
     run("helm", "lint", "--strict", CHART, "--values", EXAMPLE)
+    run("helm", "lint", "--strict", CHART, "--values", EXAMPLE, "--values", CLOUD_EXAMPLE)
 
 
 def test_the_schema_knows_every_setting():
@@ -126,6 +127,7 @@ def test_any_setting_arrives_as_it_was_written():
                 "settings.gateway.publicUrl": 'https://a.example/"{{ x }}"\n#',
                 "settings.nats.ackWaitSeconds": 1.5,
                 "settings.ops.drainSeconds": 60,
+                "settings.ops.logLevel": "DEBUG",
                 "admin.tokens": [alice],
                 "networks.0.settings": {
                     "finalDepth": 12,
@@ -143,7 +145,7 @@ def test_any_setting_arrives_as_it_was_written():
     assert (base.final_depth, base.mempool) == (12, False)
     assert base.max_fee_per_gas_wei == 5_000_000_000_001
     assert (settings.fees.pull, settings.fees.routes[0].payout) == (0, 10_000_000)
-    assert settings.retries["mint"].attempts == 3
+    assert (settings.retries["mint"].attempts, settings.ops.log_level) == (3, "debug")
     assert settings.gateway.public_url == 'https://a.example/"{{ x }}"\n#'
     assert [(t.name, t.read_only) for t in settings.gateway.admin_tokens] == [("alice", True)]
     assert (settings.nats.ack_wait_seconds, settings.nats.replicas) == (1.5, 3)
@@ -157,6 +159,84 @@ def test_a_long_release_name_leaves_room_for_kedas_own():
     objects = render(changed({"networks.2.alias": None}), release="r" * 53)
     assert max(len(f"keda-hpa-{name}") for name in objects["ScaledObject"]) <= 63
     assert len(objects["Deployment"]) == 16
+
+
+def pods_of(objects):
+    return {
+        name.removeprefix("tollway-"): item["spec"]["template"]
+        for name, item in (objects["Deployment"] | objects["Job"]).items()
+    }
+
+
+def test_every_pod_takes_the_operators_containers_volumes_and_identity():
+    socket = {"name": "socket", "mountPath": "/run/database"}
+    writable = {"readOnlyRootFilesystem": False}
+    own = {
+        "initContainers": [{"name": "fetch", "image": "fetch", "securityContext": writable}],
+        "sidecars": [{"name": "proxy", "image": "proxy", "volumeMounts": [socket]}],
+        "extraContainers": [{"name": "logs", "image": "logs", "args": ["{{ x }}\n#"]}],
+        "volumes": [{"name": "socket", "emptyDir": {}}],
+        "volumeMounts": [socket],
+        "podLabels": {"azure.workload.identity/use": "true"},
+    }
+    burner = {"serviceAccountName": "signer", "automountServiceAccountToken": True}
+    changes = {"services.defaults": own, "networks.0.services": {"burner": burner}}
+    objects = render(changed(changes | {"serviceAccount.create": True}))
+
+    accounts = {}
+    for name, pod in pods_of(objects).items():
+        spec = pod["spec"]
+        (fetch, proxy), (ours, *others) = spec["initContainers"], spec["containers"]
+        assert fetch == own["initContainers"][0]
+        restricted = {"securityContext": ours["securityContext"]}
+        assert proxy == own["sidecars"][0] | restricted | {"restartPolicy": "Always"}
+        assert others == ([] if name == "migrate" else [own["extraContainers"][0] | restricted])
+        assert (ours["volumeMounts"][-1], spec["volumes"][-1]) == (socket, own["volumes"][0])
+        assert pod["metadata"]["labels"]["azure.workload.identity/use"] == "true"
+        accounts[name] = (spec["serviceAccountName"], spec["automountServiceAccountToken"])
+    assert accounts.pop("burner-base-sepolia") == ("signer", True)
+    assert accounts.pop("migrate") == ("tollway-migrate", False)
+    assert set(accounts.values()) == {("tollway", False)}
+    [metric] = objects["HorizontalPodAutoscaler"]["tollway-gateway"]["spec"]["metrics"]
+    assert metric["containerResource"]["container"] == "gateway"
+
+
+def test_pods_get_the_proxy_and_the_authority_and_may_reach_the_proxy(objects):
+    url, ca = ({"name": "way-out", "key": key} for key in ("url", "ca.crt"))
+    database, proxy = ([{"podSelector": {"matchLabels": {"app": app}}}] for app in ("db", "proxy"))
+    changes = {
+        "outbound": {"proxyUrlSecret": url, "caSecret": ca, "noProxy": [".svc", "10.0.0.0/8"]},
+        "networkPolicy": {"egress": [{"to": database}], "proxyTo": proxy},
+        "services.recorder.env": {"HTTP_PROXY": {"configMapKeyRef": url}},
+    }
+    proxied = render(changed(changes))
+
+    folder, _, file = settings_in(proxied).outbound.ca_file.rpartition("/")
+    for name, pod in pods_of(proxied).items():
+        [container] = pod["spec"]["containers"]
+        env = {e["name"]: e.get("value") or e["valueFrom"] for e in container["env"]}
+        assert (env["HTTPS_PROXY"], env["NO_PROXY"]) == ({"secretKeyRef": url}, ".svc,10.0.0.0/8")
+        assert env["HTTP_PROXY"] == {
+            "configMapKeyRef" if name == "recorder" else "secretKeyRef": url
+        }
+        assert container["volumeMounts"][1]["mountPath"] == folder
+        source = {"secret": {"name": "way-out", "items": [{"key": "ca.crt", "path": file}]}}
+        assert source in pod["spec"]["volumes"][1]["projected"]["sources"]
+    for name in ("tollway", "tollway-migrate"):
+        dns, *rules = proxied["NetworkPolicy"][name]["spec"]["egress"]
+        assert (dns["ports"][0]["port"], rules) == (53, [{"to": database}, {"to": proxy}])
+    assert "PROXY" not in json.dumps(pods_of(objects))
+    assert "ServiceAccount" not in objects
+
+    del changes["networkPolicy"]["proxyTo"]
+    assert "networkPolicy.proxyTo" in template(changed(changes), check=False).stderr
+
+
+def test_an_upgrade_that_reuses_a_releases_values_lacks_the_newer_ones(objects):
+    lists = dict.fromkeys(("initContainers", "sidecars", "extraContainers"))
+    values = example() | {"outbound": None, "serviceAccount": None}
+    values["services"]["defaults"] |= lists | {"automountServiceAccountToken": None}
+    assert render(values) == objects
 
 
 BASE_TREASURY = example()["networks"][0]["treasuryKeySecret"]
@@ -184,6 +264,13 @@ BASE_TREASURY = example()["networks"][0]["treasuryKeySecret"]
         ("settings.fees.platformBsp", 1, "platformBsp"),
         ("services.puller.replicas", 7, "maxReplicas"),
         ("autoscaling.keda.monitoringEndpoint", "", "monitoringEndpoint"),
+        ("outbound.proxyUrl", "http://user:password@proxy:3128", "outbound/proxyUrl"),
+        ("outbound.proxyUrl", "proxy:3128", "outbound/proxyUrl"),
+        ("outbound", dict.fromkeys(("caSecret", "caConfigMap"), BASE_TREASURY), "not both"),
+        ("outbound.caSecret", BASE_TREASURY, "networks[0].treasuryKeySecret"),
+        ("serviceAccount.annotations", {"role": "a"}, "serviceAccount.create"),
+        ("services.defaults.sidecars", [{"name": "proxy"}], "services/defaults/sidecars/0"),
+        ("services.migrate.extraContainers", [{"name": "a", "image": "a"}], "never complete"),
         ("ingress.host", "", "ingress/host"),
     ],
 )

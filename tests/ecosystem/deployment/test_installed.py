@@ -10,8 +10,8 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.ecosystem.deployment.cluster import open_cluster
-from tests.ecosystem.deployment.kubelet import Kubelet
-from tests.ecosystem.deployment.programs import CHART, EXAMPLE
+from tests.ecosystem.deployment.kubelet import Kubelet, complete
+from tests.ecosystem.deployment.programs import CHART, CLOUD_EXAMPLE, EXAMPLE
 from tests.ecosystem.deployment.servers import (
     issue_certificates,
     offer_tls_on_postgres,
@@ -75,6 +75,8 @@ async def values_for(world, namespace):
         ca=tls.authority.read_text(),
         token=stack.admin_token,
     )
+    authorities = {"metadata": {"name": "authorities"}, "data": {"pem": tls.authority.read_text()}}
+    await namespace.call("POST", "configmaps", authorities)
     networks = []
     for id, alias in ALIASES.items():
         chain = world.chains[id]
@@ -89,6 +91,7 @@ async def values_for(world, namespace):
     return {
         "database": {"urlSecret": url, "caSecret": ca},
         "nats": bus | {"credentialsSecret": creds, "caSecret": ca},
+        "outbound": {"caConfigMap": {"name": "authorities", "key": "pem"}},
         "admin": {"tokenSecret": token},
         "networks": networks,
         "settings": QUICK
@@ -135,6 +138,46 @@ async def test_the_example_installs_and_upgrades(cluster):
         # The namespace admits only what meets the restricted standard.
         pod = {"metadata": {"name": name}, "spec": template["spec"]}
         await namespace.call("POST", "pods?dryRun=All", pod)
+
+
+async def test_the_migration_has_its_sidecar_account_and_way_out_before_all_else(cluster):
+    namespace, identity = await cluster.namespace("cloud"), "iam.gke.io/gcp-service-account"
+
+    async def release(verb, account, port):
+        values = {
+            "serviceAccount": {"annotations": {identity: account}},
+            "networkPolicy": {"egress": [{"ports": [{"port": port}]}]},
+        }
+        examples = (f"--values={EXAMPLE}", f"--values={CLOUD_EXAMPLE}")
+        helm = asyncio.create_task(namespace.helm(verb, *examples, values=values))
+
+        async def hook():
+            return await (helm if helm.done() else namespace.all("jobs"))
+
+        [(name, job)] = (await until(hook, "the hook")).items()
+        pod = job["spec"]["template"]["spec"]
+        own = await namespace.call("GET", f"serviceaccounts/{pod['serviceAccountName']}")
+        policy = await namespace.call("GET", f"networkpolicies/{name}")
+        await complete(namespace, name)
+        await helm
+
+        assert own["metadata"]["annotations"][identity] == account
+        assert policy["spec"]["egress"][1]["ports"][0]["port"] == port
+        selected = policy["spec"]["podSelector"]["matchLabels"]
+        assert selected.items() <= job["spec"]["template"]["metadata"]["labels"].items()
+        deployments = (await namespace.all("deployments")).values()
+        for spec in (pod, *(each["spec"]["template"]["spec"] for each in deployments)):
+            assert [c["restartPolicy"] for c in spec["initContainers"]] == ["Always"]
+            await namespace.call(
+                "POST", "pods?dryRun=All", {"metadata": {"name": "p"}, "spec": spec}
+            )
+        [kept] = (await namespace.all("serviceaccounts")).values()
+        assert spec["serviceAccountName"] == kept["metadata"]["name"]
+        assert kept["metadata"]["annotations"][identity] == account
+        return kept["metadata"]["uid"]
+
+    # A pod's token is bound to the account's uid.
+    assert await release("install", "first", 3307) == await release("upgrade", "second", 5432)
 
 
 async def test_payments_settle_through_the_rendered_pods_over_tls(installed, paid):
@@ -193,6 +236,12 @@ async def test_rules_and_dashboard_name_only_what_the_services_export(installed,
     queries += [variable["query"] for variable in dashboard["templating"]["list"]]
     missing = set(re.findall(r"\b(?:tollway|process)_\w+", "\n".join(queries)))
     assert len(missing) > 20
+    # These have no sample before their fault, which the stack's tests stage.
+    missing -= {
+        "tollway_route_closed",
+        "tollway_rpc_refusals_total",
+        "tollway_provider_disagreements",
+    }
 
     # A counter has no sample until something has been counted.
     await installed.world.stack.stop(process_name(BASE))
