@@ -155,7 +155,11 @@ async def test_no_key_is_asked_when_the_treasurys_is_missing(model, channels):
 async def test_a_signer_of_another_account_names_its_setting(model):
     stranger = RemoteSigner(OTHER)
 
-    with pytest.raises(Misconfigured, match=f"{OTHER.public_key}, which is not in gasAddresses"):
+    with pytest.raises(
+        Misconfigured, match=f"testnet: gasKeys: .*{OTHER.public_key}.* gasAddresses"
+    ):
         use(model, [stranger], None)
-    with pytest.raises(Misconfigured, match=f"{OTHER.public_key}, which is not in treasury"):
+    with pytest.raises(
+        Misconfigured, match=f"testnet: treasuryKey: .*{OTHER.public_key}.* treasury"
+    ):
         use(model, [], stranger)

@@ -1,13 +1,16 @@
 """What an account can spend on fees, once its reserve and its offers are set aside."""
 
+from types import SimpleNamespace
+
 import pytest
 from stellar_sdk import xdr
 
 from tests.chains.stellar.test_sending import PAYOUT
 from tests.support.stellar_model import CHANNELS, LUMEN, OTHER, TREASURY
-from tollway.chains.ports import Unavailable, Void
+from tollway.chains.ports import Refusal, Unavailable, Void
 from tollway.chains.stellar.transactions import MIN_BID
 from tollway.devnet.stellar.operations import USUAL_RESOURCE_FEE
+from tollway.operations.networks import Chains
 
 CHANNEL = CHANNELS[0]
 FEE = MIN_BID + USUAL_RESOURCE_FEE
@@ -45,6 +48,20 @@ async def test_the_gas_balance_is_what_can_be_spent(model, shape, kept):
         set_account(model, CHANNEL, kept + spare, *shape)
 
         assert await model.treasury.gas_balance(CHANNEL.public_key) == shown
+
+
+async def test_the_gateway_takes_payments_only_while_a_channel_can_pay(model):
+    async def check_source():
+        settings = SimpleNamespace(networks={model.network.id: model.network})
+        await Chains(settings, lambda _: model.rpc, model.clock).check_source(model.network.id)
+
+    for channel in CHANNELS[:-1]:
+        set_account(model, channel, LUMEN)
+    await check_source()
+    set_account(model, CHANNELS[-1], LUMEN + FEE - 1)
+
+    with pytest.raises(Refusal, match="facilitator_out_of_gas"):
+        await check_source()
 
 
 @ACCOUNTS

@@ -4,7 +4,8 @@ A message is the 32-byte hash of a transaction or a fee bump, which covers the n
 A signature is the 64 bytes of plain Ed25519 over that message. A signer's address starts with G.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from stellar_sdk import FeeBumpTransactionEnvelope, Keypair, StrKey, TransactionEnvelope
 from stellar_sdk.decorated_signature import DecoratedSignature
@@ -34,8 +35,10 @@ class Signers:
         self._network = network
         self._treasury: dict[str, KeySigner] = {}
         if keys.treasury is not None:
-            self._treasury = _by_address([keys.treasury], (network.treasury,), "treasury")
-        gas = _by_address(keys.gas, network.gas_addresses, "gasAddresses")
+            with _naming(network, "treasuryKey"):
+                self._treasury = _by_address([keys.treasury], (network.treasury,), "treasury")
+        with _naming(network, "gasKeys"):
+            gas = _by_address(keys.gas, network.gas_addresses, "gasAddresses")
         self._all = gas | self._treasury
         # The accounts that can be a transaction's source.
         self.channels = list(gas or self._treasury)
@@ -76,6 +79,14 @@ def keypair(secret: str, allowed: tuple[str, ...], setting: str) -> Keypair:
     key = Keypair.from_secret(secret)
     _require_allowed(key.public_key, allowed, setting)
     return key
+
+
+@contextmanager
+def _naming(network: StellarNetwork, setting: str) -> Iterator[None]:
+    try:
+        yield
+    except Misconfigured as error:
+        raise Misconfigured(f"{network.id}: {setting}: {error}") from None
 
 
 def _by_address(
