@@ -17,7 +17,7 @@ from tests.support.rpc_proxy import HangUp
 from tests.support.solana_cluster import TREASURY, USDC
 from tollway.chains.ports import Unavailable
 from tollway.chains.rpc import JsonRpc
-from tollway.chains.solana import adapter, statements, treasury
+from tollway.chains.solana import adapter, statements
 from tollway.chains.solana.addresses import MEMO, token_account
 from tollway.clock import wall_clock
 from tollway.devnet.chains import SOLANA
@@ -102,13 +102,13 @@ async def test_a_node_that_fails_every_few_calls_loses_no_progress(cluster, kind
 
 async def test_a_restart_loses_one_page_at_most(cluster):
     cursor = (await backup(cluster)).cursor
-    sprinkle(cluster, 3 * treasury.PAGE + 50)
+    sprinkle(cluster, 350)
     calls, pages = counting(cluster, "getTransaction"), []
 
     while not (pages and pages[-1].caught_up):
         pages.append(await watch(cluster).signings(cursor))
         cursor = pages[-1].cursor
-        assert calls.pop("getTransaction") < 1.2 * treasury.PAGE
+        assert calls.pop("getTransaction") < 120
     assert len(pages) == 4
 
 

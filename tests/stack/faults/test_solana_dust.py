@@ -25,7 +25,6 @@ async def test_sellers_are_still_paid_and_the_audit_passes(tmp_path):
         await world.stack.start("postgres")
 
         payment = await world.pay(seller, SOLANA, 250_000)
-        await payment.accrues()
         # The fence's second transaction would wait half a minute for the first's blockhash.
         await until(lambda: world.sql(FENCE_HAS_BEGUN), "the fence's first transaction")
         await chain.rpc.call("skipAhead", [151])
