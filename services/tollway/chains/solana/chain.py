@@ -16,6 +16,7 @@ from tollway.chains.ports import (
     DeliveredBurn,
     Keys,
     Mined,
+    Misconfigured,
     Refusal,
     Signed,
     SignerState,
@@ -52,7 +53,10 @@ class SolanaChain:
         self._network = network
         self._ours = Addresses.of(network)
         self._node = node
-        self._signers = Signers(keys, self._ours)
+        try:
+            self._signers = Signers(keys, self._ours)
+        except Misconfigured as error:
+            raise Misconfigured(f"{network.id}: {error}") from None
         self._planner = Planner(network, node, self._signers)
         self._observer = Observer(network, node, self._signers)
         self._prices: TTLCache[str, int] = TTLCache(maxsize=1, ttl=PRICE_AGE_SECONDS)

@@ -53,6 +53,13 @@ def _signer(key: str | Key) -> KeySigner:
     return MemorySigner(key) if isinstance(key, Keypair) else key
 
 
+def _signer_in(setting: str, key: str | Key) -> KeySigner:
+    try:
+        return _signer(key)
+    except Misconfigured as error:
+        raise Misconfigured(f"{setting}: {error}") from None
+
+
 def address_of(key: Key) -> Pubkey:
     try:
         return Pubkey.from_string(_signer(key).address)
@@ -63,7 +70,7 @@ def address_of(key: Key) -> Pubkey:
 def first_gas_signer(keys: Keys, network: str) -> KeySigner:
     if not keys.gas:
         raise Misconfigured(f'networks."{network}".gasKeys: expected at least one key')
-    return _signer(keys.gas[0])
+    return _signer_in(f"{network}: gasKeys", keys.gas[0])
 
 
 def _event_keypair(seed: bytes, network: str, effect_key: str) -> Keypair:
@@ -94,8 +101,9 @@ class Signers:
     """The signers that one process has, checked against the configured addresses."""
 
     def __init__(self, keys: Keys, ours: Addresses) -> None:
-        self.gas = {address_of(signer): signer for signer in map(_signer, keys.gas)}
-        self._treasury = _signer(keys.treasury) if keys.treasury else None
+        gas = [_signer_in("gasKeys", key) for key in keys.gas]
+        self.gas = {address_of(signer): signer for signer in gas}
+        self._treasury = _signer_in("treasuryKey", keys.treasury) if keys.treasury else None
         for address in self.gas.keys() - set(ours.gas):
             raise Misconfigured(f"gasKeys holds the key of {address}, which is not in gasAddresses")
         if self.gas:

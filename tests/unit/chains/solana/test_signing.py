@@ -109,3 +109,11 @@ def test_a_lookup_table_needs_a_solana_network_and_a_gas_key():
         lookup_table.network_among([])
     with pytest.raises(Misconfigured, match="gasKeys: expected at least one key"):
         first_gas_signer(Keys(), NETWORK.id)
+
+
+@pytest.mark.parametrize("key", ["not a key", str(Keypair())], ids=["malformed", "another's"])
+@pytest.mark.parametrize("setting", ["treasuryKey", "gasKeys"])
+def test_a_wrong_key_names_its_network_and_setting(setting, key):
+    keys = Keys(gas=(key,)) if setting == "gasKeys" else Keys(treasury=key)
+    with pytest.raises(Misconfigured, match=f"^{NETWORK.id}: {setting}"):
+        adapter.chain(NETWORK, None, None, keys)
