@@ -145,6 +145,11 @@ class Settings(Section, frozen=True, kw_only=True):
             raise ValueError("networks: expected mainnets alone or testnets alone")
         if len({network.domain for network in self.networks.values()}) < len(self.networks):
             raise ValueError("networks: expected a different CCTP domain for each")
+        for id, network in self.networks.items():
+            urls = network.rpc_urls
+            if network.require_agreement and len(set(urls)) < max(2, len(urls)):
+                expected = "two rpcUrls or more, each of another provider"
+                raise ValueError(f'networks."{id}".requireAgreement: expected {expected}')
         for route in self.fees.routes:
             for end in {route.source, route.destination} - self.networks.keys():
                 raise ValueError(f"fees.routes: expected a configured network, got {end!r}")

@@ -83,6 +83,7 @@ def test_case_separators_and_line_ends_change_nothing(load):
         ('[networks."eip155:42161"]' + NODE, "expected mainnets alone or testnets alone"),
         ('[networks."eip155:777"]' + NODE, 'networks."eip155:777".name: expected a value'),
         ('[networks."cosmos:hub"]', "expected a CAIP-2 id in eip155, solana, stellar"),
+        ("requireAgreement = true", "requireAgreement: expected two rpcUrls or more"),
         ("= 3", "cannot read"),
     ],
 )
