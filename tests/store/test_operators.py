@@ -201,7 +201,10 @@ async def test_a_change_of_destination_undoes_no_other_change(store, change, mea
     async def slow_node(destination):
         await store.save(merchant(**meanwhile))
 
-    networks = {each.id: Mock(id=each.id) for each in (NETWORK, OTHER_NETWORK)}
+    networks = {
+        id: SimpleNamespace(id=id, name=id, x402_v1_name=None)
+        for id in (NETWORK.id, OTHER_NETWORK.id)
+    }
     verifier = SimpleNamespace(wallet=str, mint_target=lambda wallet: merchant().target)
     chains = Mock(verifiers=dict.fromkeys(networks, verifier), room=slow_node)
     changing = Merchants(Mock(networks=networks), store.database, chains, lambda: NOW).change(
