@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.support.rpc_proxy import error
+from tests.support.rpc_proxy import error, result
 from tollway.chains.evm import abi, errors
 from tollway.chains.findings import Verdict
 from tollway.chains.ports import BurnTerms, Refusal, Unavailable
@@ -71,8 +71,9 @@ async def test_the_limit_and_the_minimum_fee_are_read_in_few_calls(bench):
 
 
 async def test_only_a_revert_means_a_messenger_that_has_no_minimum_fee(bench):
-    with bench.proxy.using(answering_min_fee(error("execution reverted"))):
-        assert await bench.verifier.burn_terms() == BurnTerms(limit=BURN_LIMIT)
+    for revert in (error("execution reverted"), result("0x")):
+        with bench.proxy.using(answering_min_fee(revert)):
+            assert await bench.verifier.burn_terms() == BurnTerms(limit=BURN_LIMIT)
     with bench.proxy.using(answering_min_fee(error("internal error"))), pytest.raises(Unavailable):
         await bench.verifier.burn_terms()
 

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from tests.chains.evm.bench import FINAL_DEPTH, FUNDS, GWEI, new_address
 from tests.support import evm_rules
 from tests.support.evm_rules import SEND
-from tests.support.rpc_proxy import rpc_proxy
+from tests.support.rpc_proxy import error, rpc_proxy
 from tollway.chains.evm import errors
 from tollway.chains.evm.transactions import Unsigned
+from tollway.chains.fence import fence_for
 from tollway.chains.ports import Depth, Keys, Mined, NeedsUpkeep, Refusal, Unavailable, Unseen
 from tollway.chains.rpc import JsonRpc
 from tollway.messages.calls import Transfer
@@ -198,6 +199,17 @@ async def test_gas_limits_leave_room_for_data_where_it_is_charged_in_gas(bench):
     with bench.proxy.using(evm_rules.nitro(per_byte=10_000)):
         assert await bench.chain.broadcast([attempt.signed])
         assert await all_land(bench, [await bench.replaced(attempt)])
+
+
+async def test_a_fence_does_without_the_final_count_if_that_is_pruned_and_not_in_an_outage(bench):
+    async def fails_on_old_state(call, forward):
+        is_old = call["method"] == "eth_getTransactionCount" and call["params"][1] != "latest"
+        return error("internal error", -32603) if is_old else await forward(call)
+
+    with bench.proxy.using(fails_on_old_state), pytest.raises(Unavailable):
+        await bench.sign(*fence_for("epoch", 1))
+    with bench.proxy.using(evm_rules.pruned(1)):
+        assert await bench.sign(*fence_for("epoch", 1))
 
 
 async def test_a_lost_reply_to_a_broadcast_costs_nothing(bench):

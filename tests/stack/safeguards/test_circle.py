@@ -2,13 +2,13 @@
 
 import asyncio
 from base64 import b64decode
-from contextlib import AsyncExitStack, asynccontextmanager
 
 from tests.stack.safeguards import acts
 from tests.support.books import HELD, Books, gives_reason, payout_id
 from tests.support.processes import stopped
 from tests.support.world import ARBITRUM, BASE, SOLANA, STELLAR, until
 from tollway.chains.cctp import STANDARD, Message
+from tollway.devnet.evm.calls import call
 from tollway.devnet.evm.genesis import BURN_LIMIT, TOKEN_MINTER
 
 SOURCES = (BASE, SOLANA, STELLAR)
@@ -71,14 +71,6 @@ async def attested(payment):
     return Message.decode(b64decode(message))
 
 
-@asynccontextmanager
-async def afterwards(undo):
-    """Other tests share the stack, and its gateway must have seen the change undone."""
-    async with AsyncExitStack() as exits:
-        exits.push_async_callback(on_each, undo)
-        yield
-
-
 async def test_new_terms_are_quoted_and_money_that_is_already_pulled_still_arrives(stack):
     async def pay(source, millionths, seller=None, **policy):
         seller = seller or await stack.seller(ARBITRUM, **policy)
@@ -124,12 +116,15 @@ async def test_new_terms_are_quoted_and_money_that_is_already_pulled_still_arriv
         await set_terms(stack, source, BURN_LIMIT, 0)
         await quotes_a_fee(stack, source, False)
 
-    async with afterwards(undo):
+    try:
         async with stopped(stack, "burner-0"):
             pulled = await on_each(before)
         await on_each(after, pulled)
         status, audit = await stack.cli("audit", "--json")
         assert status == 0, audit
+    finally:
+        # Other tests share the stack, and its gateway must have seen the change undone.
+        await on_each(undo)
 
 
 async def test_a_pause_refuses_bridged_payments_before_the_pull_and_no_others(stack):
@@ -162,3 +157,21 @@ async def test_a_pause_refuses_bridged_payments_before_the_pull_and_no_others(st
         await verifies_as(await stack.sign(far, source), None)
 
     await on_each(story)
+
+
+async def test_payments_share_one_reading_of_the_controls(stack):
+    seller, readings = await stack.seller(ARBITRUM), []
+    payments = [await stack.sign(seller, BASE) for _ in range(30)]
+    min_fee = call(stack.chains[BASE].network.token_messenger, "minFee()")["data"]
+
+    async def counting(request, forward):
+        if request["method"] == "eth_call" and request["params"][0]["data"] == min_fee:
+            readings.append(request)
+        return await forward(request)
+
+    with stack.proxies[BASE].using(counting):
+        replies = await asyncio.gather(*(payment.verify() for payment in payments))
+
+    assert all(reply["isValid"] for reply in replies)
+    # The burner reads them too, and a slow machine may outlast a reading.
+    assert len(readings) < 10

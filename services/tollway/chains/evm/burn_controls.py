@@ -6,9 +6,8 @@ from typing import Final
 from tollway.cache import Shared
 from tollway.chains.evm import errors
 from tollway.chains.evm.client import EvmClient
+from tollway.chains.evm.node import Reverted
 from tollway.chains.ports import BurnTerms, Refusal
-from tollway.chains.rpc import RpcError
-from tollway.chains.rpc.diagnosis import Trouble
 
 # Each read checks that the messenger still names this minter.
 MINTER_LASTS_SECONDS: Final = 3600
@@ -49,9 +48,9 @@ class BurnControls:
         return BurnTerms(limit=limit, min_fee_parts=min_fee)
 
     async def _min_fee(self) -> int:
+        """Version 2.0 has none: the call reverts, which some nodes show as an empty result."""
         try:
-            return await self._client.node.view(self._client.calls.cctp.min_fee())
-        except RpcError as error:
-            if error.kind is not Trouble.REVERT:
-                raise
-        return 0
+            answer = await self._client.node.run(self._client.calls.cctp.min_fee(), None, None)
+        except Reverted:
+            return 0
+        return int.from_bytes(answer)

@@ -196,6 +196,8 @@ def test_only_the_reverts_that_time_can_mend_are_retried():
         "Denylistable: account is on denylist",
         "ERC20: transfer amount exceeds allowance",
         "ERC20: transfer amount exceeds balance",
+        # The payout is made again meanwhile, so its seller need not be told of a failure.
+        "Insufficient max fee",
     }
     assert healing("mint", errors.of_payout) == barred | {
         "FiatToken: mint amount exceeds minterAllowance"
