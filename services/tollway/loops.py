@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Generic, NoReturn, TypeVar
 
 log = logging.getLogger(__name__)
@@ -30,8 +31,12 @@ async def repeat(
             if await work():
                 continue
         except Exception as error:
-            log_failure(getattr(work, "__qualname__", "a loop"), error)
+            log_failure(_name_of(work), error)
         await wait_for(wake, seconds)
+
+
+def _name_of(work: object) -> str:
+    return getattr(work.func if isinstance(work, partial) else work, "__qualname__", "a loop")
 
 
 class Outage(Exception):

@@ -19,9 +19,12 @@ def register(commands: Commands) -> None:
 
 
 async def run(arguments: Arguments) -> int:
+    from tollway.cli.checks.servers import check_addresses
+
     try:
         settings = common.settings_of(arguments)
         networks = common.networks_of(settings, arguments.network)
+        check_addresses(settings)
     except ConfigError as error:
         mend = "correct it; `tollway init` writes a file to start from"
         _report([failed("configuration", error, mend)], as_json=arguments.json)
@@ -45,16 +48,19 @@ async def examine(settings: Settings, networks: Sequence[Network]) -> list[Findi
     for network in networks:
         await asyncio.to_thread(adapter_of, network)
     async with http_client(settings.outbound) as http:
+        # First, since a provider may answer the probes of its limits with a long pause.
+        clock = await collect(check_clock(settings, networks, http))
         checks = (
             servers.check_database(settings),
             servers.check_streams(settings),
             servers.check_admin_tokens(settings),
+            servers.check_outbound(settings),
             *(check_network(network, http, settings.networks.values()) for network in networks),
             check_payouts(settings, networks),
-            check_clock(settings, networks, http),
             servers.check_iris(settings, http),
         )
-        return [each for found in await asyncio.gather(*map(collect, checks)) for each in found]
+        others = await asyncio.gather(*map(collect, checks))
+    return [each for found in (*others, clock) for each in found]
 
 
 def _report(findings: Sequence[Finding], *, as_json: bool) -> bool:

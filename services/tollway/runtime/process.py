@@ -5,7 +5,7 @@ import gc
 import logging
 import signal
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, Final, NoReturn, TypeVar
 
@@ -28,13 +28,8 @@ from tollway.runtime.chain_checks import ChainChecks
 from tollway.runtime.clocks import Clocks
 from tollway.runtime.ops import Readiness, listening, ops_app
 from tollway.runtime.outbound import http_client
-from tollway.runtime.readiness import (
-    READINESS_TIMEOUT_SECONDS,
-    Lack,
-    Unready,
-    export,
-    first_problem,
-)
+from tollway.runtime.readiness import READINESS_TIMEOUT_SECONDS as READINESS_TIMEOUT_SECONDS
+from tollway.runtime.readiness import Lack, Unready, export, first_problem
 from tollway.runtime.telemetry import telemetry
 from tollway.store import parked, treasuries
 from tollway.store.database import Database, open_database
@@ -209,7 +204,9 @@ class _Life:
             async with process.draining:
                 await process.check_books()
                 await start(process)
-                process.spawn(repeat(partial(_watch, process), settings.health.watch_seconds))
+                seconds = settings.health.watch_seconds
+                process.spawn(repeat(partial(_export_readiness, process), seconds))
+                process.spawn(repeat(process.clocks.compare_with_database, seconds))
                 for network in self._networks:
                     RUNNING.labels(service, network.id).set(1)
                 self._serving = process
@@ -247,12 +244,9 @@ class _Life:
         export(Unready(lack, reason))
 
 
-async def _watch(process: Process) -> None:
-    """Keeps the gauges true where nothing asks /readyz."""
+async def _export_readiness(process: Process) -> None:
+    """Keeps the gauge true where nothing asks /readyz."""
     await process.readiness()
-    with suppress(Outage, TimeoutError):
-        async with asyncio.timeout(READINESS_TIMEOUT_SECONDS):
-            await process.clocks.compare_with_database()
 
 
 def _first(error: BaseException) -> BaseException:

@@ -1,6 +1,7 @@
 """One network's fault holds back that network alone."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
@@ -76,3 +77,19 @@ async def test_a_process_that_needs_no_chain_outlives_them_all():
     errors.clear()
     await task
     assert not checks.faults
+
+
+@pytest.mark.parametrize(
+    ("ahead_seconds", "error", "said"),
+    [
+        (180, Refusal("challenge_expired", "too late"), "unready: .* 180 s fast"),
+        (180, Unavailable("the newest block is 181 s old"), "unready: .* 180 s fast"),
+        (180, Refusal("insufficient_funds", "too little"), "insufficient_funds"),
+        (-180, Refusal("challenge_expired", "too late"), "challenge_expired"),
+        (5, Refusal("challenge_expired", "too late"), "challenge_expired"),
+    ],
+)
+def test_a_fast_clock_is_named_where_it_may_be_the_cause(ahead_seconds, error, said):
+    faults = OwnFaults(ChainChecks("a"), SimpleNamespace(error_seconds=ahead_seconds))
+    with pytest.raises(Refusal, match=said), faults.named("a", "a"):
+        raise error

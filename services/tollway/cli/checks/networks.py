@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from tollway.chains.families import adapter_of, family_of
 from tollway.chains.findings import Finding, failed, not_checked, ok, warning
 from tollway.chains.network import Network
-from tollway.chains.ports import Misconfigured, Treasury, Unavailable
+from tollway.chains.ports import Keys, Misconfigured, Treasury, Unavailable
 from tollway.chains.rpc import JsonRpc
 from tollway.clock import wall_clock
 from tollway.config.secrets import ConfigError, is_here, keys_of
 from tollway.operations.burns import check_burns
 from tollway.runtime.process import rpc_of
+from tollway.runtime.sending import chain_of
 
 
 async def check_network(
@@ -25,6 +26,7 @@ async def check_network(
     table = f'networks."{id}"'
     try:
         rpc = rpc_of(http, network)
+        chain_of(network, rpc, wall_clock, Keys())  # As a sender starts.
         nodes = [adapter.treasury(network, node, wall_clock) for node in rpc.each()]
     except (ConfigError, Misconfigured) as error:
         yield failed(f"{id} settings", error, f"correct it in {table}")

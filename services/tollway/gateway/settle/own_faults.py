@@ -31,14 +31,9 @@ class OwnFaults:
         except Misconfigured as error:
             raise _not_served(source, str(error)) from None
         except Refusal as refusal:
-            error_seconds = self._clocks.error_seconds
             # Each scheme and protocol has a code of its own for this, and all use the word.
-            if error_seconds > TOLERANCE_SECONDS and "expired" in str(refusal):
-                detail = (
-                    f"this facilitator's clock is {describe(error_seconds)}, "
-                    "so it cannot tell whether the payment is still in time"
-                )
-                raise Refusal("unready", detail) from None
+            if "expired" in str(refusal):
+                self._check_clock()
             raise
         except (ApiError, DatabaseAway):
             raise
@@ -48,8 +43,17 @@ class OwnFaults:
                 raise NodesAway(fault.detail) from error
             if isinstance(error, Unavailable):
                 log_failure(f"checking a payment on {source}", error)
+                self._check_clock()  # To a fast clock, every node seems to lag.
                 raise NodesAway(f"no node of {source} gave a usable answer") from error
             raise
+
+    def _check_clock(self) -> None:
+        if (error_seconds := self._clocks.error_seconds) > TOLERANCE_SECONDS:
+            detail = (
+                f"this facilitator's clock is {describe(error_seconds)}, "
+                "so it cannot tell whether the payment is still in time"
+            )
+            raise Refusal("unready", detail) from None
 
 
 def _not_served(network: str, cause: str) -> Refusal:
