@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from functools import partial
 
 import aiohttp
 import pytest
@@ -14,7 +15,7 @@ from tests.support.hostile.solana import accounts_cap
 from tests.support.metered import FREE_PLAN, UNBATCHED_PLAN, Plan, metered_provider
 from tests.support.rpc_proxy import answering, error, result
 from tests.support.solana_cluster import GAS, KEYS, mint_for, put_tokens
-from tollway.chains.ports import Attempt, Mined, Refusal, Unavailable, Void
+from tollway.chains.ports import Attempt, Keys, Mined, Refusal, Unavailable, Void
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.solana import adapter, node
 from tollway.clock import wall_clock
@@ -164,12 +165,14 @@ async def test_a_fresh_chain_reaches_each_verdict_from_the_attempt_alone(cluster
     cluster.distortions |= distortions
 
     async with metered(cluster, UNBATCHED_PLAN) as (_, rpc):
+        fresh = partial(adapter.chain, cluster.network, rpc, wall_clock, Keys())
         for attempt, mined in zip(landed, truth, strict=True):
-            assert [*(await ports(cluster, rpc)[1].observe([attempt])).values()] == [mined]
+            assert [*(await fresh().observe([attempt])).values()] == [mined]
         for attempt in lost[:3]:
-            [verdict] = (await ports(cluster, rpc)[1].observe([attempt])).values()
+            [verdict] = (await fresh().observe([attempt])).values()
             assert isinstance(verdict, Void)
-        assert isinstance(await ports(cluster, rpc)[1].find(lost[2].call), Void)
+        assert await fresh().find(landed[2].call) == truth[2]
+        assert isinstance(await fresh().find(lost[2].call), Void)
 
 
 # Thrift
