@@ -33,7 +33,7 @@ def on_virtual_time(story):
 class Network:
     def __init__(self, seed=0, *, block=1.0, pulls_a_block=40, lag=0.05, replicas=1, company=True):
         self.random, self.block, self.lag, self.company = Random(seed), block, lag, company
-        self.pulls_a_block = pulls_a_block
+        self.pulls_a_block, self.newest_first, self.jitter = pulls_a_block, False, 0
         self.pacers = [Pacer(block) for _ in range(replicas)]
         self.pool, self.ids, self.landed = deque(), count(), Counter()
         self.loop = asyncio.get_running_loop()
@@ -45,6 +45,8 @@ class Network:
     async def mine(self):
         while True:
             await asyncio.sleep(self.block)
+            if self.newest_first:
+                self.pool = deque(sorted(self.pool, key=lambda pull: -int(pull[0])))
             pulls = [self.pool.popleft() for _ in range(min(self.pulls_a_block, len(self.pool)))]
             self.loop.call_later(self.lag * self.random.uniform(0.5, 1.5), self.announce, pulls)
 
@@ -59,6 +61,7 @@ class Network:
         async with self.random.choice(self.pacers).turn(merchant, self.has_company) as turn:
             turn.stored(id)
             await asyncio.sleep(self.lag * self.random.uniform(0.5, 1.5))
+            await asyncio.sleep(self.jitter * self.random.random())
             self.pool.append((id, landed))
             await landed.wait()
             turn.has_landed = True
@@ -104,6 +107,32 @@ def test_a_flood_keeps_most_of_the_chain_and_a_quiet_merchant_its_latency(
     slowdown, used = on_virtual_time(story())
     assert slowdown < 2
     assert used > 0.8
+
+
+def test_no_queue_forms_on_a_chain_that_takes_the_newest_pulls_first():
+    async def story():
+        network = Network()
+        network.newest_first = True
+        network.flood("flood", 400)
+        await asyncio.sleep(20)
+        return await network.quiet_latency(), network.landed["flood"] / network.loop.time()
+
+    latency, per_second = on_virtual_time(story())
+    assert latency < 1.2
+    assert per_second > 25
+
+
+def test_an_erratic_node_is_not_taken_for_a_queue():
+    async def story():
+        network = Network(block=0.25, pulls_a_block=1000)
+        network.jitter = 1.5
+        network.flood("busy", 100)
+        await asyncio.sleep(120)
+        before = network.landed["busy"]
+        await asyncio.sleep(30)
+        return (network.landed["busy"] - before) / 30
+
+    assert on_virtual_time(story()) > 70
 
 
 def test_two_floods_get_equal_parts_however_hard_each_pushes():
@@ -172,13 +201,17 @@ def test_the_pace_falls_only_for_a_queue_and_by_half_at_most(seed):
         last = Round(
             seconds=random.uniform(1, 30),
             pulls=random.randint(1, 500),
-            quickest_seconds=random.expovariate(3 / pace.block_seconds),
+            quickest_seconds=(quickest := random.expovariate(3 / pace.block_seconds)),
+            mean_seconds=quickest + random.uniform(0, pace.block_seconds),
             was_limited=random.random() < 0.7,
         )
         after = pace.after(last)
-        if last.quickest_seconds <= pace.tolerated_seconds:
+        if (
+            last.quickest_seconds < pace.block_seconds / 10
+            and last.mean_seconds < pace.usual_seconds
+        ):
             assert after.per_second >= pace.per_second
-        elif last.was_limited and last.quickest_seconds > 2 * pace.block_seconds:
+        elif last.quickest_seconds > pace.usual_seconds + pace.block_seconds:
             assert pace.per_second / 2 <= after.per_second <= pace.per_second
         assert after.per_second >= LEAST_PULLS_PER_BLOCK / pace.block_seconds
         pace = after

@@ -87,8 +87,8 @@ class Pacer:
         self._ticking: asyncio.TimerHandle | None = None
         self._tokens, self._filled_at = self._pace.burst, self._loop.time()
         self._quickest_by_period: dict[int, float] = {}
-        self._round_began, self._round_pulls = self._loop.time(), 0
-        self._round_quickest, self._was_limited = math.inf, False
+        self._round_began, self._was_limited = self._loop.time(), False
+        self._round_times: list[float] = []
 
     @asynccontextmanager
     async def turn(
@@ -96,7 +96,7 @@ class Pacer:
     ) -> AsyncIterator[Turn]:
         self._forget_old()
         if not self._under_way:
-            self._begin_round()
+            self._end_round()
         is_busy = self._under_way[holder] >= FREE_PAYMENTS or holder in self._waiting
         if must_wait := is_busy and await has_company():
             await self._wait(holder)
@@ -121,12 +121,13 @@ class Pacer:
         """Takes the news that these pulls, of any network and replica, have landed or failed."""
         now = self._loop.time()
         ours = [pull for id in ids if (pull := self._pulls.pop(id, None))]
-        if ours and now - self._round_began >= self._pace.round_seconds:
-            self._end_round(now)
+        if not ours:
+            return
+        if now - self._round_began >= self._pace.round_seconds:
+            self._end_round()
         for holder, stored_at in ours:
             self._end(holder)
-            self._round_pulls += 1
-            self._round_quickest = min(self._round_quickest, now - stored_at)
+            self._round_times.append(now - stored_at)
 
     def _note_landed(self, seconds: float) -> None:
         period = int(self._loop.time() // BASE_PERIOD_SECONDS)
@@ -198,20 +199,19 @@ class Pacer:
         while self._pulls and self._pulls[id := next(iter(self._pulls))].stored_at < oldest:
             self._end(self._pulls.pop(id).holder)
 
-    def _begin_round(self) -> None:
-        self._round_began, self._round_pulls = self._loop.time(), 0
-        self._round_quickest, self._was_limited = math.inf, False
-
-    def _end_round(self, now: float) -> None:
-        if self._round_pulls:
+    def _end_round(self) -> None:
+        now = self._loop.time()
+        if times := self._round_times:
             last = Round(
-                seconds=now - self._round_began,
-                pulls=self._round_pulls,
-                quickest_seconds=self._round_quickest,
+                seconds=max(now - self._round_began, self._pace.block_seconds),
+                pulls=len(times),
+                quickest_seconds=min(times),
+                mean_seconds=sum(times) / len(times),
                 was_limited=self._was_limited,
+                ended_idle=not self._under_way,
             )
             self._pace = self._pace.after(last)
-        self._begin_round()
+        self._round_began, self._was_limited, self._round_times = now, False, []
 
 
 def _too_many() -> ApiError:
