@@ -19,12 +19,16 @@ from tollway.runtime.framing import MAX_BODY_BYTES, MAX_HEADER_BYTES, Body, TooL
 
 # For a listener's unfinished requests, and as much again for its idle connections.
 MAX_WAITING_BYTES: Final = 40 * 2**20
+# What aiohttp is given in one turn of the loop. It frees nothing until a later turn.
+MAX_BYTES_PER_TURN: Final = 2 * 2**20
 MAX_PIPELINED_BYTES: Final = MAX_HEADER_BYTES + MAX_BODY_BYTES
 # Roughly what aiohttp keeps, beside the text, for a connection's latest request and each header.
 REQUEST_OVERHEAD_BYTES: Final = 10 * 1024
 HEADER_OVERHEAD_BYTES: Final = 256
 # A refused peer's input is read and dropped this long, or a reset could overtake the reply.
 LINGER_SECONDS: Final = 2
+# How long a listener that stops waits for the bodies of requests that it has begun.
+LAST_BODY_SECONDS: Final = 1
 
 CLOSED: Final = Counter(
     "tollway_connections_closed", "Connections that a limit ended", ["listener", "reason"]
@@ -67,6 +71,9 @@ class Connections:
         self.open: set[Connection] = set()
         # Apart, so that a flood of unfinished requests does not cost an ingress its idle pool.
         self.unfinished, self.idle = _Queue(), _Queue()
+        self.is_draining = False
+        self._passed_bytes = 0
+        self._postponed = OrderedDict["Connection", None]()
         self._handle, server.request_handler = server.request_handler, self._serve
 
     def __call__(self) -> "Connection":
@@ -78,8 +85,28 @@ class Connections:
             # On a tie an idle one goes, since the only unfinished one may be the newcomer.
             max(self.idle, self.unfinished, key=lambda queue: len(queue.members)).shed_oldest()
 
-    def close_unused(self) -> None:
-        """Closes those that aiohttp has not met, and so would not drain."""
+    def may_pass(self, connection: "Connection", size: int) -> bool:
+        """Whether aiohttp can have that much now. If not, the connection is advanced later."""
+        if self._passed_bytes >= MAX_BYTES_PER_TURN:
+            self._postponed[connection] = None
+            return False
+        if not self._passed_bytes:
+            asyncio.get_running_loop().call_soon(self._next_turn)
+        self._passed_bytes += size
+        return True
+
+    def _next_turn(self) -> None:
+        self._passed_bytes = 0
+        while self._postponed and self._passed_bytes < MAX_BYTES_PER_TURN:
+            self._postponed.popitem(last=False)[0].advance()
+
+    async def stop_taking(self) -> None:
+        """Comes before aiohttp's own drain, which takes no more input, not even a body."""
+        self.is_draining = True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LAST_BODY_SECONDS):
+                while any(each.awaits_body for each in self.open):  # noqa: ASYNC110 (once, briefly)
+                    await asyncio.sleep(LAST_BODY_SECONDS / 100)
         for connection in list(self.open):
             connection.close_if_unused()
 
@@ -91,7 +118,7 @@ class Connections:
         try:
             response = await self._handle(request)
         finally:
-            is_reusable = connection.finish(request)
+            is_reusable = connection.finish()
         if not is_reusable:
             response.force_close()
         return response
@@ -113,13 +140,17 @@ class Connection(asyncio.Protocol):
         self._stage = _Stage.HEAD
         self._received = bytearray()
         self._searched = 0
-        self._body = Body(0)
+        self._body, self._is_compressed = Body(0), False
         self._content: StreamReader | None = None
         self._is_answering = False
         self._is_write_blocked = False
         # What aiohttp holds of the latest request. It lets go only when the next one comes.
         self._parsed_bytes = 0
         self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def awaits_body(self) -> bool:
+        return self._stage in (_Stage.PARSING, _Stage.BODY)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -130,7 +161,7 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._stage is not _Stage.DISCARDING:
             self._received += data
-            self._advance()
+            self.advance()
 
     def pause_writing(self) -> None:
         self._is_write_blocked = True
@@ -156,24 +187,24 @@ class Connection(asyncio.Protocol):
         if request.body_exists:
             is_chunked = hdrs.TRANSFER_ENCODING in request.headers
             self._body = Body(None if is_chunked else request.content_length or 0)
+            self._is_compressed = hdrs.CONTENT_ENCODING in request.headers
             self._stage, self._content = _Stage.BODY, request.content
             # The gateway's own refusal comes first, on the routes that have one.
             self._set_timer(self._listener.limits.body_seconds + 1)
         else:
             self._stage, self._content = _Stage.HEAD, None
             self._set_timer(None)
-        self._advance()
+        self.advance()
         if not request.content.is_eof():
             request.content.on_eof(self._queue_up)
 
-    def finish(self, request: web.BaseRequest) -> bool:
+    def finish(self) -> bool:
         """Returns whether the connection can take another request."""
         if self._content is None or self._http is None:
             return True
-        is_compressed = hdrs.CONTENT_ENCODING in request.headers
-        if is_compressed:
+        if self._is_compressed:
             self._parsed_bytes += self._content.total_bytes
-        if self._content.is_eof() or (self._stage is _Stage.BODY and not is_compressed):
+        if self._content.is_eof() or (self._stage is _Stage.BODY and not self._is_compressed):
             return self._stage is not _Stage.DISCARDING
         # aiohttp would inflate all that is left, only to drop it.
         self._http.close()
@@ -188,6 +219,7 @@ class Connection(asyncio.Protocol):
         self._abort()
 
     def close_if_unused(self) -> None:
+        """aiohttp drains only the connections that it has met."""
         if self._http is None:
             self._abort()
 
@@ -195,14 +227,16 @@ class Connection(asyncio.Protocol):
         self._is_answering = False
         if self._stage is _Stage.DISCARDING and self._http:
             self._linger()
-        self._advance()
+        self.advance()
 
-    def _advance(self) -> None:
+    def advance(self) -> None:
+        """Passes on whatever is whole."""
         if self._stage is _Stage.BODY:
             self._pass_body()
         if self._stage is _Stage.HEAD and not self._is_answering:
             self._pass_head()
-        if len(self._received) > MAX_PIPELINED_BYTES and self._stage is _Stage.HEAD:
+        must_wait = self._is_answering or self._listener.is_draining
+        if must_wait and self._stage is _Stage.HEAD and len(self._received) > MAX_PIPELINED_BYTES:
             # The request in hand is answered. HTTP has the client send the others again.
             self._discard_input()
         self._queue_up()
@@ -210,7 +244,7 @@ class Connection(asyncio.Protocol):
     def _pass_head(self) -> None:
         if self._received.startswith((b"\r", b"\n")):
             self._received = self._received.lstrip(b"\r\n")
-        if not self._received:
+        if not self._received or self._listener.is_draining:
             return
         if self._timer is None:
             self._set_timer(self._listener.limits.header_seconds)
@@ -220,7 +254,7 @@ class Connection(asyncio.Protocol):
             self._refuse(431, "headers_too_large", str(limit))
             return
         self._searched = 0 if end else len(self._received)
-        if end:
+        if end and self._listener.may_pass(self, REQUEST_OVERHEAD_BYTES + end):
             lines = self._received.count(b"\n", 0, end)
             self._parsed_bytes = REQUEST_OVERHEAD_BYTES + lines * HEADER_OVERHEAD_BYTES
             self._stage = _Stage.PARSING
@@ -232,7 +266,9 @@ class Connection(asyncio.Protocol):
         except TooLarge as limit:
             self._refuse(413, "body_too_large", str(limit))
             return
-        if end is not None:
+        if end is None:
+            return
+        if self._listener.may_pass(self, MAX_BODY_BYTES if self._is_compressed else end + 1):
             self._stage = _Stage.HEAD
             self._set_timer(None)
             self._pass_on(end)

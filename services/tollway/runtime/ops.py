@@ -90,7 +90,7 @@ async def listening(
     host, _, port = address.rpartition(":")
     async with AsyncExitStack() as exits:
         exits.push_async_callback(runner.cleanup)
-        exits.callback(connections.close_unused)
+        exits.push_async_callback(connections.stop_taking)
         try:
             server = await asyncio.get_running_loop().create_server(
                 connections, host.strip("[]"), int(port), reuse_port=reuse_port, backlog=2048

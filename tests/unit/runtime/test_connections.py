@@ -39,6 +39,7 @@ def on_uvloop(test):
 @pytest.fixture(autouse=True)
 def no_fault_is_logged(caplog):
     yield
+    # aiohttp logs malformed HTTP as an error. The gateway turns that into a warning.
     faults = [r for r in caplog.get_records("call") if r.levelno >= logging.ERROR]
     assert [r.getMessage() for r in faults if "Error handling request" not in r.msg] == []
 
@@ -245,6 +246,26 @@ async def test_waiting_connections_hold_bounded_memory(sent, monkeypatch):
 
 
 @on_uvloop
+async def test_a_burst_of_large_requests_is_parsed_a_little_at_a_time(monkeypatch):
+    monkeypatch.setattr(connections, "MAX_WAITING_BYTES", 500_000)
+    monkeypatch.setattr(connections, "MAX_BYTES_PER_TURN", 200_000)
+    request = GET + b"X: " + b"a" * 30_000 + b"\r\n\r\n"
+    async with serving() as listener:
+        peers = [await listener.connect() for _ in range(200)]
+        assert await peers[-1].is_served()
+        tracemalloc.start()
+        try:
+            for peer in peers:
+                peer.send(request)
+            statuses = {(await peer.reply())[0] for peer in peers}
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert statuses == {200, 503}
+    assert peak < 4_000_000
+
+
+@on_uvloop
 async def test_a_compressed_body_that_no_one_reads_is_not_inflated():
     async with serving() as listener:
         peer = await listener.connect(sized(BOMB, UNREAD + GZIP))
@@ -332,6 +353,27 @@ async def test_too_much_pipelined_ends_the_connection_after_the_request_in_hand(
         listener.release.set()
         assert await peer.reply() == (200, b"held")
         assert await peer.is_closed()
+
+
+@on_uvloop
+async def test_a_listener_that_stops_answers_the_request_that_it_has_begun(monkeypatch):
+    monkeypatch.setattr(connections, "LAST_BODY_SECONDS", 30)
+
+    async def finish(peer):
+        await asyncio.sleep(0.05)
+        peer.send(b"abc")
+        return await peer.reply()
+
+    async with serving() as listener:
+        peer = await listener.connect(sized(b"abc", POST + b"Expect: 100-continue\r\n")[:-3])
+        await peer.reader.readuntil(b"\r\n\r\n")
+        silent = await listener.connect()
+        assert await (await listener.connect()).is_served()
+        listener.peers.clear()
+        finishing = asyncio.create_task(finish(peer))
+
+    assert await finishing == (200, b"abc")
+    assert await silent.is_closed()
 
 
 @pytest.mark.parametrize(

@@ -225,20 +225,28 @@ async def _problems_as_json(
 ) -> web.StreamResponse:
     try:
         return await handler(request)
-    except ApiError as refused:
-        error = refused
-    except web.HTTPClientError as refused:
-        allow = {"Allow": refused.headers["Allow"]} if "Allow" in refused.headers else None
-        code = refused.reason.lower().replace(" ", "_")
-        error = ApiError(refused.status, code, refused.text or refused.reason, allow)
-    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
-        error = bad_request("the body could not be read")
-    except (Outage, TimeoutError) as outage:
-        log_failure(request.path, outage)
-        error = busy("unavailable", "something that the gateway needs is away; try again")
-    except Exception as fault:
-        log_failure(request.path, fault)
-        error = ApiError(500, "internal_error", "the gateway's log has the cause")
+    except Exception as failure:
+        # No variable keeps the error: its traceback holds the body, and would make a cycle.
+        return _problem_reply(_as_api_error(failure, request.path))
+
+
+def _as_api_error(failure: Exception, path: str) -> ApiError:
+    match failure:
+        case ApiError():
+            return failure
+        case web.HTTPClientError():
+            allow = {"Allow": failure.headers["Allow"]} if "Allow" in failure.headers else None
+            code = failure.reason.lower().replace(" ", "_")
+            return ApiError(failure.status, code, failure.text or failure.reason, allow)
+        case web.RequestPayloadError() | HttpProcessingError() | ConnectionError():
+            return bad_request("the body could not be read")
+    log_failure(path, failure)
+    if isinstance(failure, Outage | TimeoutError):
+        return busy("unavailable", "something that the gateway needs is away; try again")
+    return ApiError(500, "internal_error", "the gateway's log has the cause")
+
+
+def _problem_reply(error: ApiError) -> web.Response:
     if error.status in (429, 503):
         TURNED_AWAY.labels(error.problem.error).inc()
     return json_reply(error.problem, error.status, error.headers)
