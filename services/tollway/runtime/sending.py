@@ -27,7 +27,8 @@ def chain_of(network: Network, rpc: JsonRpc, clock: Clock, keys: Keys) -> Chain[
     if not rpc.has_independent_urls:
         why = "expected two rpcUrls or more, each of another provider"
         raise ConfigError(f'networks."{network.id}".requireAgreement: {why}')
-    each = [adapter.chain(network, node, clock, Keys()) for node in rpc.each_checked()]
+    # They sign nothing that is sent. Solana needs the keys to know a pull's hash.
+    each = [adapter.chain(network, node, clock, keys) for node in rpc.each_checked()]
     return AgreeingChain(network, chain, each)
 
 

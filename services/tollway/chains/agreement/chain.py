@@ -36,6 +36,7 @@ DISAGREEMENTS: Final = Gauge(
 # How long a round waits for the providers. A later answer counts in the next round.
 ANSWER_SECONDS: Final = 1
 ASK_AGAIN_SECONDS: Final = 2
+WATCH_SECONDS: Final = 30
 # Another replica may have seen the providers agree since.
 DISPUTE_LASTS_SECONDS: Final = 300
 
@@ -48,6 +49,7 @@ class AgreeingChain:
         self._witnesses = [Witness(f"rpcUrls[{n}]", alone) for n, alone in enumerate(each)]
         self._held_since: LRUCache[str, float] = LRUCache(MAX_VIEWS)
         self._disputes: TTLCache[str, str] = TTLCache(MAX_VIEWS, DISPUTE_LASTS_SECONDS)
+        self._watched: TTLCache[str, bool] = TTLCache(MAX_VIEWS, WATCH_SECONDS)
         DISAGREEMENTS.labels(network.id).set_function(self._disputes.__len__)
 
     async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, TransactionStatus]:
@@ -80,9 +82,12 @@ class AgreeingChain:
 
     async def find(self, call: Call) -> Mined | Void | None:
         found = await self._chain.find(call)
-        if found is None or not isinstance(call, Pull) or not releases_money(call, found):
+        if not isinstance(call, Pull):
             return found
         subject = f"the payment {call.payment.identity}"
+        if found is None or not releases_money(call, found):
+            self._keep_watching(subject, call)
+            return found
         await _answers(
             witness.find(subject, call)
             for witness in self._witnesses
@@ -93,6 +98,13 @@ class AgreeingChain:
                 raise Unavailable(status.doubt)
             return None
         return status
+
+    def _keep_watching(self, subject: str, pull: Pull) -> None:
+        """That an authorization expired unused may show only to one who saw it unused before."""
+        if subject not in self._watched:
+            self._watched[subject] = True
+            for witness in self._witnesses:
+                witness.find(subject, pull)
 
     def _agreed(self, subject: str, verdict: Mined | Void) -> TransactionStatus:
         """The verdict if it is agreed, and else a status under which its money waits."""

@@ -211,7 +211,9 @@ class Node:
     ) -> list[Log]:
         """The logs that match any of the filters, once each and in the chain's order."""
         span = {"fromBlock": hex(blocks[0]), "toBlock": hex(blocks[-1])}
-        replies = await self._ask([("eth_getLogs", [{**f, **span}]) for f in filters], under)
+        requests = [("eth_getLogs", [{**f, **span}]) for f in filters]
+        # Older nodes give no logs, and no error, for blocks that they lack.
+        replies = await self._ask(requests, under, together=True)
         found = {
             (log.block_number, log.log_index): log
             for reply in replies
@@ -327,12 +329,15 @@ class Node:
                 raise
             raise StatePruned(error) from None
 
-    async def _ask(self, requests: Sequence[Request], under: Block | None = None) -> list[Any]:
+    async def _ask(
+        self, requests: Sequence[Request], under: Block | None = None, *, together: bool = False
+    ) -> list[Any]:
         answers = []
         witness = [_block(under.number)] if under else []
         size = MAX_BATCH - len(witness)
         for start in range(0, len(requests), size):
-            replies = await self.rpc.batch([*witness, *requests[start : start + size]])
+            batch = [*witness, *requests[start : start + size]]
+            replies = await self.rpc.batch(batch, together=together)
             if under and not _is_block(shown := replies.pop(0), under):
                 said = f" ({shown})" if isinstance(shown, RpcError) else ""
                 raise NodeBehind(f"the node does not have block {under.number} as we saw it{said}")

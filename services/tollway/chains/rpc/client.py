@@ -17,7 +17,7 @@ from tollway.chains.rpc.errors import RpcError, Throttled
 from tollway.chains.rpc.limits import SizeLimit, StatedLimits
 from tollway.chains.rpc.provider import Channel, Provider, provider_of
 from tollway.chains.rpc.throttle import HISTORY, MONEY
-from tollway.chains.rpc.wire import Request
+from tollway.chains.rpc.wire import ANSWERED, Request
 
 # A node that has lost its backend answers promptly, with an error for everything.
 MAX_ERRORS_IN_A_ROW: Final = 5
@@ -105,20 +105,22 @@ class JsonRpc:
             raise result
         return result
 
-    async def batch(self, requests: Sequence[Request]) -> list[Any]:
+    async def batch(self, requests: Sequence[Request], *, together: bool = False) -> list[Any]:
         """The results in order, with an `RpcError` in the place of each that failed.
 
-        One URL gives them all, in as many requests as its limits call for.
+        One URL gives them all, in as many requests as its limits call for. With `together` that is
+        one request, and so most likely one backend, unless the plan takes no batch that large.
         """
         if not requests:
             return []
         count, problem = len(self._providers), Unavailable()
         channel = self._channel if count == 1 else _hurried(self._channel)
         tries = [((self._current + offset) % count, channel) for offset in range(count)]
+        turned_away: list[Any] | None = None
         for position, (index, channel) in enumerate(tries):
             try:
                 await self._check_once(index)
-                results = await self._providers[index].ask(channel, requests)
+                results = await self._providers[index].ask(channel, requests, together=together)
             except Misconfigured:
                 problem = Unavailable("one does not fit the settings: run `tollway check`")
             except Unavailable as error:
@@ -127,11 +129,16 @@ class JsonRpc:
                     # If no other answers either, this is the one to wait for.
                     tries.append((index, self._channel))
             else:
+                if count > 1 and any(map(_is_providers_own, results)):
+                    turned_away = turned_away or results
+                    continue
                 if position:
                     self._current = index
                 self._count_errors(results)
                 return results
             FAILURES.labels(self._network).inc()
+        if turned_away:
+            return turned_away
         kind = Throttled if isinstance(problem, Throttled) else Unavailable
         raise kind(f"no node of {self._network} answered ({problem})")
 
@@ -196,6 +203,14 @@ async def check_each(checks: Iterable[Awaitable[None]]) -> None:
 def _hurried(channel: Channel) -> Channel:
     urgency = replace(channel.urgency, patience_seconds=PATIENCE_WITH_A_SPARE_SECONDS)
     return replace(channel, urgency=urgency)
+
+
+def _is_providers_own(outcome: object) -> bool:
+    """Whether it is a refusal that another provider may not give, such as of a method."""
+    return isinstance(outcome, RpcError) and (
+        outcome.kind is Trouble.UNSUPPORTED
+        or (outcome.status not in ANSWERED and not _is_chains_own(outcome))
+    )
 
 
 def _is_chains_own(error: RpcError) -> bool:

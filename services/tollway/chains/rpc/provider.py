@@ -58,26 +58,34 @@ class Provider:
         self._batch_limits = defaultdict[str, SizeLimit](lambda: SizeLimit(stated.batch_size))
         self._page_limits: dict[tuple[str, int], SizeLimit] = {}
         self._answered_at = -math.inf
+        self._failed_batches: set[str] = set()
         self._errors_seen_alone: LRUCache[tuple[str, int, str], bool] = LRUCache(REMEMBERED_ERRORS)
 
     def page_limit(self, method: str, most: int) -> SizeLimit:
         return self._page_limits.setdefault((method, most), SizeLimit(most))
 
-    async def ask(self, channel: Channel, requests: Sequence[Request]) -> list[Any]:
-        """The results in order, with an `RpcError` in the place of each that the node refused."""
+    async def ask(
+        self, channel: Channel, requests: Sequence[Request], *, together: bool = False
+    ) -> list[Any]:
+        """The results in order, with an `RpcError` in the place of each that the node refused.
+
+        With `together` they come from one request, unless the plan takes no batch that large.
+        """
         results: _Outcomes = {}
         pending, progress_at = list(range(len(requests))), monotonic()
         while pending:
             # The last, since a batch may start with a call that only tests the backend.
             method = requests[pending[-1]][0]
-            burst = self.throttle.most_at_once(method)
-            size = max(1, int(min(self._batch_limits[method].size(monotonic()), burst)))
+            size = self._batch_limits[method].size(monotonic())
+            if not (all_or_none := together and size >= len(requests)):
+                size = max(1, int(min(size, self.throttle.most_at_once(method))))
             some = pending[: max(size, CALLS_AT_ONCE // size * size)]
             batches = [{n: requests[n] for n in some[i:][:size]} for i in range(0, len(some), size)]
             deadline = progress_at + channel.urgency.patience_seconds
             for answers in await _all([self._send(channel, b, method, deadline) for b in batches]):
-                results |= answers
-                progress_at = monotonic() if answers else progress_at
+                if len(answers) >= (len(pending) if all_or_none else 1):
+                    results |= answers
+                    progress_at = monotonic()
             pending = [number for number in pending if number not in results]
         return [results[number] for number in range(len(requests))]
 
@@ -115,10 +123,16 @@ class Provider:
         try:
             reply = await self.post(channel, list(batch.values()))
         except Unavailable as error:
-            if isinstance(error.__cause__, TimeoutError) and len(batch) > 1 and self._is_up():
+            is_slow = isinstance(error.__cause__, TimeoutError) and len(batch) > 1
+            if is_slow and self._is_up() and self._fails_again(method):
                 size_limit.note_refusal(len(batch), None, monotonic())
             raise Unavailable(str(error)) from None
         is_whole = isinstance(reply, RpcError)
+        if len(batch) > 1:
+            if not (isinstance(reply, RpcError) and reply.kind is Trouble.OUTAGE):
+                self._failed_batches.discard(method)
+            elif not self._fails_again(method):
+                return {}
         outcomes = {numbers[place]: each for place, each in _spread(reply, len(batch)).items()}
         errors = _errors(outcomes)
         if len(errors) < len(outcomes):
@@ -179,6 +193,12 @@ class Provider:
         if is_down:
             self._batch_limits[method].forget()
             raise Unavailable(str(error))
+
+    def _fails_again(self, method: str) -> bool:
+        """Notes that a batch met an outage. Only a second in a row may be about its size."""
+        is_again = method in self._failed_batches
+        self._failed_batches.add(method)
+        return is_again
 
     def _is_up(self) -> bool:
         return monotonic() - self._answered_at < RECENT_SECONDS

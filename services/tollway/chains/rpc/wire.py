@@ -13,10 +13,12 @@ from tollway.chains.rpc.errors import RpcError
 
 Request = tuple[str, Any]
 
+# Some nodes give a call's own error with HTTP 400.
+ANSWERED: Final = (200, 400)
 # Enough of a body that is no JSON-RPC reply to find its cause in.
 MAX_TEXT_BYTES: Final = 16_384
 # A part of a URL this long may be its key. Shorter ones are words such as "v2" or "solana".
-_KEY_IN_URL: Final = re.compile(r"[\w.~%-]{12,}")
+_KEY_IN_URL: Final = re.compile(r"(?=\d*[a-zA-Z])[\w.~%-]{12,}")
 
 
 class _Error(msgspec.Struct):
@@ -62,7 +64,7 @@ def outcomes(url: str, status: int, body: bytes, count: int) -> dict[int, Any] |
     # geth refuses a batch with one error, under the id of its first call.
     if errors and len(errors) == len(replies) and len(found) < count:
         return errors[0]
-    if found:
+    if found and (errors or status in ANSWERED):
         return found
     text = body[:MAX_TEXT_BYTES].decode(errors="replace")
     return RpcError(0, _without_key(url, text), status=status)
@@ -80,11 +82,9 @@ def retry_after_seconds(header: str, now: float) -> float:
 def _error(url: str, status: int, error: _Error | str) -> RpcError:
     if isinstance(error, str):
         error = _Error(message=error)
-    data = _without_key(url, error.data) if isinstance(error.data, str) else error.data
+    data = msgspec.json.decode(_without_key(url, msgspec.json.encode(error.data).decode()))
     code = error.code if isinstance(error.code, int) else 0
-    refusal = RpcError(code, _without_key(url, error.message), data, status)
-    refusal.args = (_without_key(url, str(refusal)),)
-    return refusal
+    return RpcError(code, _without_key(url, error.message), data, status)
 
 
 def _without_key(url: str, text: str) -> str:

@@ -1,6 +1,7 @@
 """The client against providers on loopback, whose node gives each call its parameter back."""
 
 import asyncio
+import json
 import time
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -25,6 +26,7 @@ from tollway.chains.rpc import JsonRpc, RpcError, limits, wire
 from tollway.chains.rpc.diagnosis import Trouble
 from tollway.chains.rpc.limits import StatedLimits
 from tollway.chains.rpc.pacer import Pacer
+from tollway.chains.rpc.throttle import HISTORY, MONEY, Throttle
 
 KEY = "k3y-0f-the-0perator"
 
@@ -190,11 +192,66 @@ async def test_a_throttled_url_is_waited_for_when_the_spare_is_down():
         assert await rpc.call("echo", [7]) == 7
 
 
+@pytest.mark.parametrize(
+    "wording",
+    [
+        Wording(-32601, "method not available on your plan", status=403),
+        Wording(-32601, "the method does not exist/is not available"),
+        Wording(-32000, "node is syncing", status=503),
+        Wording(-32002, "Archive requests are not available on your plan", status=403),
+    ],
+    ids=lambda wording: wording.message,
+)
+async def test_a_call_that_one_provider_turns_away_goes_to_the_spare(wording):
+    async with behind(Plan()) as (_, spare), behind(Plan(), spare) as (rpc, provider):
+        await rpc.call("echo", [0])
+        provider.intercept = lambda body: wording.of_whole()
+        assert await rpc.call("barred", [7]) == 7
+
+        spare.intercept = provider.intercept
+        with pytest.raises(RpcError, match=wording.message):
+            await rpc.call("barred", [7])
+
+
+async def test_one_stray_outage_splits_no_batch():
+    async with behind(Plan()) as (rpc, provider):
+        outage = Wording(0, "Bad Gateway", status=502)
+        provider.intercept = lambda body: None if provider.sizes[1:] else outage.of_whole()
+        assert await rpc.batch(calls(2)) == [0, 1]
+        assert provider.sizes == [2, 2]
+
+
+async def test_calls_that_belong_together_are_repeated_together():
+    async with behind(Plan(), calls_per_second=4) as (rpc, provider):
+        throttled = error(RATE_BY_MEMBER.message, RATE_BY_MEMBER.code)
+        half = [{"id": 0} | result("of another backend"), {"id": 1} | throttled]
+        provider.intercept = lambda body: None if provider.sizes[1:] else web.json_response(half)
+        assert await rpc.batch(calls(2), together=True) == [0, 1]
+        assert provider.sizes == [2, 2]
+
+
+async def test_a_null_beside_a_failing_status_is_no_answer():
+    async with behind(Plan()) as (rpc, provider):
+        provider.intercept = lambda body: web.json_response({"id": 0, "result": None}, status=503)
+        with pytest.raises(Unavailable, match="HTTP 503"):
+            await rpc.call("echo", [1])
+
+
+def test_a_key_is_taken_out_of_an_errors_data_too():
+    body = json.dumps({"id": 0, "error": {"code": 1, "message": "no", "data": {"key": KEY}}})
+    [refusal] = wire.outcomes(f"https://node.test/{KEY}", 403, body.encode(), 1).values()
+    assert KEY not in f"{refusal} {refusal.data}"
+
+
 async def test_money_goes_ahead_of_history_that_came_first():
-    async with behind(Plan(), calls_per_second=50) as (rpc, provider):
-        history = [rpc.for_history().call("history", [n]) for n in range(12)]
-        await asyncio.gather(*history, *(rpc.call("money", [n]) for n in range(6)))
-        assert provider.methods[-3:] == ["history"] * 3
+    throttle, served = Throttle(StatedLimits(calls_per_second=20)), []
+
+    async def call(urgency):
+        await throttle.await_turn("echo", 4, urgency, time.monotonic() + 60)
+        served.append(urgency)
+
+    await asyncio.gather(*map(call, [HISTORY] * 3 + [MONEY] * 2))
+    assert served[-1] is HISTORY
 
 
 async def test_a_waiter_that_gives_up_costs_no_turn():

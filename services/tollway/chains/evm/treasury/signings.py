@@ -21,6 +21,7 @@ from tollway.chains.evm.treasury.cursor import Cursor
 from tollway.chains.evm.treasury.nonces import nonces_used_at
 from tollway.chains.evm.usdc import APPROVAL, TRANSFER
 from tollway.chains.ports import SignedHashes
+from tollway.chains.rpc import RpcError
 
 # The size of a page when the node has no old state, so that whole blocks must be read.
 BLOCKS_PER_SCAN: Final = 50
@@ -95,6 +96,8 @@ class SigningsReader:
         if not blocks or (is_old and await self._is_all_so_far(before + len(own), tips)):
             return [], before + len(own)
         after = await self._count_at(blocks[-1], tips.final)
+        if not after and (before or own):
+            raise StatePruned(RpcError(0, "a backend takes the treasury for unused"))
         return await self._bisect(blocks, before, after, own, tips.final), after
 
     async def _count_at(self, number: int, final: Block) -> int:
