@@ -41,6 +41,11 @@ refuseUnknownFields = true
 # A /settle that runs out of time with nothing signed cancels its pull, and refuses.
 cancelUnsignedPulls = true
 
+[health]
+# A treasury that has been unable to pay out for this long takes no new payments. Allow for two
+# waits for finality: on Linea, many hours.
+closeAfterSeconds = 3600
+
 [fees]
 # Your share of each payment, in hundredths of a percent.
 platformBps = {fees.platform_bps}

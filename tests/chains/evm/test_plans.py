@@ -10,6 +10,8 @@ from tests.chains.evm.bench import FINAL_DEPTH, FUNDS, new_address
 from tests.support import evm_rules
 from tests.support.metered import MeteredProvider, Plan, Wording
 from tests.support.rpc_proxy import HangUp, error, result, serving
+from tollway.chains.evm.block_hashes import HISTORY_CONTRACT, BlockHashes
+from tollway.chains.evm.node import Node
 from tollway.chains.ports import Depth, Refusal, Unavailable
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.rpc.limits import StatedLimits
@@ -220,6 +222,39 @@ async def test_logs_that_were_kept_go_with_the_blocks_that_a_reorganisation_repl
     assert "eth_getBlockReceipts" not in bench.proxy.methods
 
 
+async def without_history_contract(call, forward):
+    is_to_it = call["method"] == "eth_call" and call["params"][0]["to"] == HISTORY_CONTRACT
+    return result("0x") if is_to_it else await forward(call)
+
+
+@pytest.mark.parametrize("has_contract", [True, False])
+async def test_a_block_far_below_is_linked_by_the_chains_state_or_else_by_headers(
+    bench, has_contract
+):
+    [attempt] = await bench.send(await bench.pull(100))
+    await bench.mine(60)
+    bench.proxy.rules += [evm_rules.pruned(states_kept=1)]
+    bench.proxy.rules += [] if has_contract else [without_history_contract]
+    bench.proxy.methods.clear()
+
+    assert (await bench.fate(attempt)).depth is Depth.FINAL
+    assert (bench.proxy.methods.count("eth_getBlockByNumber") < 20) is has_contract
+
+
+async def test_the_chains_state_links_nothing_to_a_block_of_an_abandoned_fork(bench):
+    node = Node(bench.rpc)
+    shared = await node.block("latest")
+    await bench.deposit(1)
+    await bench.mine(20)
+    abandoned = await node.block("latest")
+    await bench.reorganise(21)
+    await bench.mine(2)
+    hashes = BlockHashes(node)
+
+    assert await hashes.ancestor(await node.block(abandoned.number), shared.number) == shared.hash
+    assert await hashes.ancestor(abandoned, shared.number + 1) is None
+
+
 async def test_a_long_walk_of_headers_on_a_slow_plan_holds_up_no_other_payment(bench):
     [old] = await bench.send(await bench.pull(100))
     await bench.mine(45)
@@ -235,7 +270,7 @@ async def test_a_long_walk_of_headers_on_a_slow_plan_holds_up_no_other_payment(b
         return await forward(call)
 
     async with behind(bench, Plan(), calls_per_second=1000) as provider:
-        provider.rules = [slow_for_old_headers]
+        provider.rules = [without_history_contract, slow_for_old_headers]
 
         async def depths():
             fates = await bench.chain.observe([old, new])

@@ -1,4 +1,4 @@
-"""Proves that one block is an ancestor of another, by following parent hashes.
+"""Proves that one block is an ancestor of another, by parent hashes or by its own state.
 
 A backend that is stuck on an abandoned fork gives that fork's blocks, logs and receipts by number.
 A header's parent hash is true whichever backend gave it.
@@ -6,10 +6,12 @@ A header's parent hash is true whichever backend gave it.
 
 import asyncio
 from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
 from typing import Final
 
 from cachetools import FIFOCache
 
+from tollway.chains.evm.block_hashes import BlockHashes
 from tollway.chains.evm.node import Block, Node, NodeBehind, Receipt
 from tollway.chains.ports import Unavailable
 from tollway.chains.rpc import MAX_BATCH
@@ -18,6 +20,8 @@ from tollway.chains.rpc import MAX_BATCH
 # need not start at the top. Only a node that has left its network has a fork this long.
 LONGEST_FORK: Final = 4096
 TRIES: Final = 2
+# Past this many headers that are not read yet, the chain's state is asked instead.
+LONGEST_WALK: Final = 32
 # Under a rate limit, fewer headers are asked for at once, so that a refusal loses less.
 HEADERS_WHEN_LIMITED: Final = 20
 # A walk can then take minutes. Whoever moves money waits only this long for it, and asks again.
@@ -29,6 +33,7 @@ class Ancestry:
         self._node = node
         self._parents: FIFOCache[str, str] = FIFOCache(4 * LONGEST_FORK)
         self._heights: FIFOCache[int, bool] = FIFOCache(4 * LONGEST_FORK)
+        self.block_hashes = BlockHashes(node)
         self._one_reader = asyncio.Lock()
         self._long_walk: asyncio.Task[None] | None = None
 
@@ -82,6 +87,10 @@ class Ancestry:
     async def _walk(self, top: Block, numbers: Iterable[int], found: dict[int, str]) -> None:
         height, reached = int(top.number), top.hash
         for number in numbers:
+            if self._is_far(height, number) and (
+                known := await self.block_hashes.ancestor(top, number)
+            ):
+                height, reached = number, known
             # A round number, so that neighbours share the headers that were read.
             if (start := (number // LONGEST_FORK + 2) * LONGEST_FORK) < height:
                 height, reached = start, (await self._node.block(start)).hash
@@ -90,6 +99,10 @@ class Ancestry:
                     await self._read(reached, self._unread(height, number))
                 height, reached = height - 1, self._parents[reached]
             found[number] = reached
+
+    def _is_far(self, height: int, number: int) -> bool:
+        unread = (each for each in range(height, number, -1) if each not in self._heights)
+        return next(islice(unread, LONGEST_WALK, None), None) is not None
 
     def _unread(self, height: int, number: int) -> list[int]:
         """The heights to ask for next. Below the first, those that were read before are skipped."""

@@ -105,6 +105,7 @@ class Heads:
     async def _fetch_latest(self) -> Block:
         head = await self._node.block("latest")
         self.ancestry.remember(head)
+        self.ancestry.block_hashes.note_head(head)
         is_current = self.age_seconds(head) < LAGGING_AFTER_SECONDS
         patience = STALLED_AFTER * max(1, self._network.block_seconds)
         if self._stalls.is_stalled(head.number if is_current else -1, patience):
