@@ -3,7 +3,9 @@
 from typing import Final
 
 from tollway.chains.families import adapter_of
-from tollway.chains.ports import Keys, Mined, Unseen
+from tollway.chains.network import Network
+from tollway.chains.ports import Attempt, Keys, Mined, Unavailable, Unseen
+from tollway.chains.rpc import JsonRpc
 from tollway.cli.common import Arguments, CommandError, Commands, add_command, add_group
 from tollway.cli.connections import open_rpc, operating, operator
 from tollway.cli.output import print_listing, print_record
@@ -39,12 +41,8 @@ async def void(arguments: Arguments) -> int:
         [doubt] = found
         if (network := settings.networks.get(doubt.network)) is None:
             raise CommandError(f"{doubt.network} is not configured")
-        chain = adapter_of(network).chain(network, rpc(network), wall_clock, Keys())
-        statuses = await chain.observe([await attempts.load(database, network.id, doubt.tx_hash)])
-        status = statuses[doubt.tx_hash]
-        is_in_block = isinstance(status, Mined) or (
-            isinstance(status, Unseen) and status.is_in_block
-        )
+        attempt = await attempts.load(database, network.id, doubt.tx_hash)
+        is_in_block = await _any_shows_in_block(network, rpc(network), attempt)
         if is_in_block or not await attempts.declare_void(
             database, doubt, arguments.reason, operator(), wall_clock()
         ):
@@ -53,3 +51,20 @@ async def void(arguments: Arguments) -> int:
             )
     print_record(arguments, {"txHash": doubt.tx_hash, "network": network.id, "ending": "void"})
     return 0
+
+
+async def _any_shows_in_block(network: Network, nodes: JsonRpc, attempt: Attempt) -> bool:
+    """Asks each URL, since providers may disagree. Raises `Unavailable` if none answers."""
+    each, failures = nodes.each_checked(), []
+    for node in each:
+        chain = adapter_of(network).chain(network, node, wall_clock, Keys())
+        try:
+            status = (await chain.observe([attempt]))[attempt.tx_hash]
+        except Unavailable as error:
+            failures.append(error)
+            continue
+        if isinstance(status, Mined) or (isinstance(status, Unseen) and status.is_in_block):
+            return True
+    if len(failures) == len(each):
+        raise failures[0]
+    return False

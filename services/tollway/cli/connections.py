@@ -58,7 +58,7 @@ async def open_rpc(outbound: Outbound | None = None) -> AsyncIterator[Callable[[
 async def treasuries_of(settings: Settings) -> AsyncIterator[dict[str, Treasury]]:
     async with open_rpc(settings.outbound) as rpc:
         yield {
-            id: adapter_of(network).treasury(network, rpc(network), wall_clock)
+            id: adapter_of(network).treasury(network, rpc(network).for_history(), wall_clock)
             for id, network in settings.networks.items()
         }
 
