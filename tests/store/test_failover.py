@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.databases import open_replicated, sql, start_pgbouncer
 from tests.support.world import until
+from tollway.cli.checks.database_access import check_access
 from tollway.config.connections import Database
 from tollway.store import database as pools
 from tollway.store.database import DatabaseAway, DatabaseReadOnly, open_database
@@ -87,6 +88,8 @@ async def test_a_silent_primary_is_left_with_statements_in_flight(servers, route
     routes["hosts"].primary.cut_all()
     await until(partial(writes, routes["hosts"], "later"))
     assert await sql(servers.primary, "SELECT true FROM notes WHERE route = 'later'")
+    findings = await check_access(Database(url=servers.all_hosts), routes["hosts"].primary)
+    assert [each.check for each in findings if each.status == "failed"] == ["database hosts"]
 
 
 async def test_a_primary_that_turns_read_only_is_named_and_left(servers, routes):

@@ -6,6 +6,7 @@ import asyncpg
 import pytest
 
 from tests.support.databases import PGBOUNCERS, sql, start_pgbouncer
+from tollway.cli.checks.database_access import check_access
 from tollway.config.connections import Database
 from tollway.config.secrets import ConfigError
 from tollway.devnet.supervisor import Supervisor
@@ -79,6 +80,17 @@ async def test_what_the_pooler_refuses_is_named(pooled):
         async with open_database(Database(url=url), "test") as database:
             with pytest.raises(ConfigError, match=f"database.url: .*{cause}"):
                 await database.execute("SELECT")
+
+
+async def test_check_notices_a_pooler_that_the_setting_denies(pooled, postgres_url):
+    async def verdicts(url, pooling):
+        settings = Database(url=url, pooling=pooling)
+        async with open_database(settings, "test") as database:
+            return [each.status for each in await check_access(settings, database.primary)]
+
+    assert await verdicts(pooled, "auto") == ["ok"]
+    assert await verdicts(postgres_url, "auto") == []
+    assert await verdicts(pooled, "session") == ["warning"]
 
 
 async def test_a_direct_connection_keeps_its_statements_and_needs_no_transaction(postgres_url):

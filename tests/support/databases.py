@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from yarl import URL
 
 from tests.support.debian import from_debian_suite
-from tests.support.world import until
+from tests.support.world import open_world, until
 from tollway.devnet import programs
 from tollway.devnet.cache import cached, quiet
 from tollway.devnet.listeners import LOOPBACK
@@ -103,6 +103,7 @@ class Replicated:
         await self.supervisor.run(replace(program, name="basebackup", command=copy))
         command = [str(found.bin / "postgres"), "-D", f"{seen_as}/data", "-p", str(port)]
         command += [f"--{setting}" for setting in POSTGRES_SETTINGS]
+        command.append("--wal_receiver_status_interval=1")  # It counts as synchronous sooner.
         self.supervisor.add(replace(program, name=name, command=command))
         await self.supervisor.until(name, partial(_answers, self.standby))
         await self.set("synchronous_standby_names", "*")
@@ -135,6 +136,14 @@ class Replicated:
             with suppress(psutil.NoSuchProcess):
                 self.frozen.pop().resume()
 
+    async def remove_frozen(self):
+        """Fences the old primary: it ends without another word to anyone."""
+        for process in self.frozen[1:]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        await self.supervisor.kill(self._names[self._turn - 1], hold=True)
+        self.frozen.clear()
+
     async def promote(self):
         """Returns once the standby takes writes, and the name leads to it."""
         assert await sql(self.standby, "SELECT pg_promote()")
@@ -156,7 +165,7 @@ async def open_replicated(folder, failovers=1):
 
 
 async def start_pgbouncer(supervisor, url, suite="bookworm", sessions=20):
-    """Gives the URL of a PgBouncer in transaction mode, with its other settings as they come."""
+    """Gives the URL of a PgBouncer in transaction mode, set up as docs/database.md says."""
     name, server = f"pgbouncer-{suite}-{sessions}", URL(url)
     port, users = supervisor.listeners.port(name), supervisor.folder / f"{name}.users"
     users.write_text(f'"{server.user}" "{server.password}"\n')
@@ -172,6 +181,8 @@ auth_file = {users}
 pool_mode = transaction
 default_pool_size = {sessions}
 max_client_conn = 500
+server_connect_timeout = 3
+server_login_retry = 1
 {"user = nobody" if os.geteuid() == 0 else ""}
 """)
     command = [*await asyncio.to_thread(_pgbouncer, suite), str(settings)]
@@ -191,3 +202,18 @@ def _pgbouncer(suite):
     # It needs its own suite's C library, and so that library's loader.
     [loader] = folder.glob("usr/lib/*-linux-gnu*/ld-linux*")
     return [str(loader), "--library-path", str(loader.parent), str(folder / "usr/sbin/pgbouncer")]
+
+
+@asynccontextmanager
+async def open_replicated_world(folder, route, *, settings, failovers=1, **options):
+    """A stack whose services reach a `Replicated` by "name", "hosts" or "pgbouncer".
+
+    `world.sql` leads to the stack's own PostgreSQL, which stays empty.
+    """
+    async with open_replicated(folder / "servers", failovers) as servers:
+        url = servers.all_hosts if route == "hosts" else servers.by_name
+        if route == "pgbouncer":
+            url = await start_pgbouncer(servers.supervisor, url)
+        settings = settings | {"database": {"url": url}}
+        async with open_world(folder / "stack", settings=settings, **options) as world:
+            yield world, servers

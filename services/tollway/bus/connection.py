@@ -122,9 +122,13 @@ class Bus:
         return Inbox(self, queue)
 
     async def migrate(self, settings: Settings) -> None:
-        await ensure_streams(self.js, self.settings, update=True)
-        for queue in all_queues(settings):
-            await ensure_queue(self.js, self.settings, queue)
+        try:
+            await ensure_streams(self.js, self.settings, update=True)
+            for queue in all_queues(settings):
+                await ensure_queue(self.js, self.settings, queue)
+        except NATS_ERRORS as error:
+            mend = "check nats.replicas, and that the login in nats.urls may use JetStream"
+            raise BusAway(f"NATS: {error!r}: {mend}") from error
 
 
 @asynccontextmanager

@@ -106,7 +106,10 @@ def read_database_url(text: str, environment: Mapping[str, str] = {}) -> Databas
         query["search_path"] = '"{}"'.format(schema.replace('"', '""'))
     options, parameters = _split_options(query.pop("options", ""))
     return DatabaseUrl(
-        tuple(f"postgresql://?{urlencode(driver | host, quote_via=quote)}" for host in hosts),
+        tuple(
+            f"postgresql://?{urlencode(driver | host, quote_via=quote, errors='replace')}"
+            for host in hosts
+        ),
         parameters | query,
         options,
         numbers,

@@ -1,8 +1,13 @@
 """Applies the numbered migrations."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.resources import files
 from typing import Final
 
+import asyncpg
+
+from tollway.config.database_url import mistake
 from tollway.store.database import Database
 
 _LOCK: Final = 0x746F6C6C  # Any number that every `tollway migrate` agrees on.
@@ -19,12 +24,18 @@ async def missing_migrations(database: Database) -> list[str]:
     """Returns the migrations not yet applied. Newer ones in the database are fine in a deploy."""
     applied = []
     if await database.fetchval("SELECT to_regclass('migrations') IS NOT NULL"):
-        applied = await database.fetchval("SELECT array(SELECT name FROM migrations)")
+        with _naming_the_user():
+            applied = await database.fetchval("SELECT array(SELECT name FROM migrations)")
     return [name for name in migrations() if name not in applied]
 
 
 async def migrate(database: Database) -> list[str]:
     """Applies all missing migrations or none, and returns their names. Concurrent runs wait."""
+    with _naming_the_user():
+        return await _apply_missing(database)
+
+
+async def _apply_missing(database: Database) -> list[str]:
     async with database.transaction() as connection:
         sql = "SELECT pg_advisory_xact_lock($1)"
         await connection.execute(sql, _LOCK, timeout=MIGRATION_TIMEOUT_SECONDS)
@@ -38,3 +49,11 @@ async def migrate(database: Database) -> list[str]:
             await connection.execute(sql, timeout=MIGRATION_TIMEOUT_SECONDS)
             await connection.execute("INSERT INTO migrations (name) VALUES ($1)", name)
     return list(missing)
+
+
+@contextmanager
+def _naming_the_user() -> Iterator[None]:
+    try:
+        yield
+    except (asyncpg.InsufficientPrivilegeError, asyncpg.InvalidSchemaNameError) as error:
+        raise mistake(f"its user needs a schema, and the rights to it: {error}") from None

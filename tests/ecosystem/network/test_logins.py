@@ -147,6 +147,8 @@ async def test_a_silent_first_host_does_not_hold_up_the_next(servers, monkeypatc
         ("run gateway", "TOLLWAY_NATS__URLS", "nats://odd:hunter2", "nats.urls"),
         ("run puller", "TOLLWAY_NATS__CREDENTIALS_FILE", __file__, "nats.credentialsFile"),
         ("run recorder", "TOLLWAY_OUTBOUND__CA_FILE", __file__, "outbound.caFile"),
+        ("migrate", "TOLLWAY_DATABASE__URL", "{url}?schema=none", "database.url"),
+        ("check", "TOLLWAY_DATABASE__URL", "postgres://u:hunter2/db", "database.url"),
         ("check", "HTTPS_PROXY", "socks5://u:hunter2@127.0.0.1:1", "HTTPS_PROXY"),
     ],
 )

@@ -11,6 +11,7 @@ import aiohttp
 import asyncpg
 import nats
 from nats.js.errors import NotFoundError
+from yarl import URL
 
 from tollway.bus.access import connect_options
 from tollway.bus.connection import Bus, open_bus
@@ -144,12 +145,13 @@ async def check_iris(settings: Settings, http: aiohttp.ClientSession) -> AsyncIt
         yield not_checked("iris", "one network needs no bridge")
         return
     iris = Iris(http, settings.iris_url, settings.iris.timeout_seconds)
+    shown = str(URL(settings.iris_url).origin())  # The rest may hold a key.
     try:
         await iris.fast_fee_ppm(domains[0], domains[1])
     except IrisAway as error:
-        yield failed("iris", error, f"check iris.url, and that {settings.iris_url} is in reach")
+        yield failed("iris", error, f"check iris.url, and that {shown} is in reach")
     else:
-        yield ok("iris", settings.iris_url)
+        yield ok("iris", shown)
 
 
 async def check_admin_tokens(settings: Settings) -> AsyncIterator[Finding]:
