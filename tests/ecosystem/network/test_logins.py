@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from urllib.parse import quote
 
 import aiohttp
 import pytest
+import uvloop
 from yarl import URL
 
 from tests.ecosystem.deployment.servers import install_certificate, issue_certificates, run_nats
@@ -175,3 +177,20 @@ async def test_a_mistake_exits_2_with_its_setting(
     assert (process.returncode, setting in said) == (2, True), said
     assert "Traceback" not in said
     assert "hunter2" not in said
+
+
+def test_a_statement_is_cut_under_tls_on_the_services_own_event_loop(servers):
+    async def cut():
+        async with open_database(
+            Database(url=f"{servers.url}?sslmode=require"), "test"
+        ) as database:
+            sleeping = asyncio.create_task(database.execute("SELECT pg_sleep(3600)"))
+            asleep = "SELECT true FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+            await until(partial(sql, servers.url, asleep))
+            database.primary.cut_all()
+            with pytest.raises(DatabaseAway, match="closed"):
+                await sleeping
+            assert await database.problem() is None
+
+    with ThreadPoolExecutor() as threads:
+        threads.submit(uvloop.run, cut()).result()
