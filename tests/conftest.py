@@ -30,6 +30,8 @@ async def receivers():
 SLOW_FIRST = (
     "tests/stack/faults/families",
     "tests/stack/faults/evm",
+    "tests/stack/health",
+    "tests/stack/providers",
     "tests/release/test_upgrade",
     "shared",
     "tests/stack/audit",

@@ -373,4 +373,4 @@ class Treasury(Protocol):
         """The Unix time of the newest block that the node shows."""
 
     async def gas_balance(self, address: str) -> int:
-        """The account's balance, in the smallest unit of the chain's own coin."""
+        """What the account can spend above any rent or reserve, in its coin's smallest unit."""

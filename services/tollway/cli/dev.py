@@ -19,7 +19,11 @@ MAX_REPLICAS: Final = 8
 MIN_BLOCK_SECONDS: Final = 0.01
 EXTRA_MODULES: Final = ("tomli_w", "vyper", "trustme", "x402", "fastapi", "uvicorn", "httpx")
 # What `tollway init` turns on.
-NEW_INSTALLATION: Final = {"gateway": {"refuseUnknownFields": True, "cancelUnsignedPulls": True}}
+NEW_INSTALLATION: Final[dict[str, dict[str, object]]] = {
+    "gateway": {"refuseUnknownFields": True, "cancelUnsignedPulls": True},
+    "limits": {"fairShares": True},
+    "health": {"closeAfterSeconds": 3600},
+}
 
 
 def register(commands: Commands) -> None:

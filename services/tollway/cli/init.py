@@ -41,6 +41,10 @@ refuseUnknownFields = true
 # A /settle that runs out of time with nothing signed cancels its pull, and refuses.
 cancelUnsignedPulls = true
 
+[limits]
+# One merchant's flood leaves the others their part of each route, and their speed.
+fairShares = true
+
 [health]
 # A treasury that has been unable to pay out for this long takes no new payments. Allow for two
 # waits for finality: on Linea, many hours.

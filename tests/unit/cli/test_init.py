@@ -2,10 +2,12 @@
 
 import tomllib
 
+import msgspec
 import pytest
 
 from tests.support.world import BASE, NETWORKS, SOLANA
 from tollway.chains.families import known_networks
+from tollway.cli.dev import NEW_INSTALLATION
 from tollway.cli.init import DEFAULT_NETWORKS, configuration
 from tollway.config.load import settings_from
 from tollway.config.secrets import ConfigError
@@ -31,5 +33,9 @@ def test_a_choice_that_cannot_work_is_refused(names, cause):
         configuration(names)
 
 
-def test_init_turns_the_setting_on():
-    assert tomllib.loads(configuration([BASE]))["gateway"]["refuseUnknownFields"] is True
+@pytest.mark.parametrize("section", NEW_INSTALLATION)
+def test_init_turns_on_what_dev_does_and_an_existing_installation_lacks(section):
+    text = configuration([BASE])
+    assert NEW_INSTALLATION[section].items() <= tomllib.loads(text)[section].items()
+    defaults = msgspec.to_builtins(getattr(settings_from(tomllib.loads(text)), section).__class__())
+    assert not any(defaults[name] for name in NEW_INSTALLATION[section])
