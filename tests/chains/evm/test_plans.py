@@ -9,7 +9,9 @@ import pytest
 from tests.chains.evm.bench import FINAL_DEPTH, FUNDS, new_address
 from tests.support import evm_rules
 from tests.support.metered import MeteredProvider, Plan, Wording
-from tests.support.rpc_proxy import HangUp, error, result, serving
+from tests.support.rpc_proxy import HangUp, answering, error, result, serving
+from tollway.chains.evm import ancestry
+from tollway.chains.evm.ancestry import Ancestry
 from tollway.chains.evm.block_hashes import HISTORY_CONTRACT, BlockHashes
 from tollway.chains.evm.node import Node
 from tollway.chains.ports import Depth, Refusal, Unavailable
@@ -239,6 +241,24 @@ async def test_a_block_far_below_is_linked_by_the_chains_state_or_else_by_header
 
     assert (await bench.fate(attempt)).depth is Depth.FINAL
     assert (bench.proxy.methods.count("eth_getBlockByNumber") < 20) is has_contract
+
+
+async def test_a_backend_that_lacks_the_head_leaves_the_linking_to_headers(bench):
+    [attempt] = await bench.send(await bench.pull(100))
+    await bench.mine(60)
+
+    with bench.proxy.using(answering("eth_call", error("header for hash not found"))):
+        assert (await bench.fate(attempt)).depth is Depth.FINAL
+
+
+async def test_the_chains_state_is_waited_for_where_headers_would_not_be(bench, monkeypatch):
+    monkeypatch.setattr(ancestry, "PATIENCE_SECONDS", 0)
+    old = await Node(bench.rpc).block("latest")
+    await bench.mine(60)
+
+    async with behind(bench, Plan(), calls_per_second=1000):
+        node = Node(bench.rpc)
+        assert await Ancestry(node).is_under(await node.block("latest"), old.number, old.hash)
 
 
 async def test_the_chains_state_links_nothing_to_a_block_of_an_abandoned_fork(bench):

@@ -35,6 +35,7 @@ class Ancestry:
         self._heights: FIFOCache[int, bool] = FIFOCache(4 * LONGEST_FORK)
         self.block_hashes = BlockHashes(node)
         self._one_reader = asyncio.Lock()
+        self._reading: set[object] = set()
         self._long_walk: asyncio.Task[None] | None = None
 
     def remember(self, block: Block) -> None:
@@ -69,7 +70,8 @@ class Ancestry:
         rpc, walk = self._node.rpc, asyncio.create_task(self._walk(top, wanted, found))
         try:
             while not (await asyncio.wait([walk], timeout=PATIENCE_SECONDS))[0]:
-                if rpc.is_rate_limited and not rpc.is_for_history:
+                # Headers that were read are kept. An answer of the chain's state is for one top.
+                if walk in self._reading and rpc.is_rate_limited and not rpc.is_for_history:
                     self._let_finish(walk)
                     return dict(found)
             walk.result()
@@ -87,17 +89,18 @@ class Ancestry:
     async def _walk(self, top: Block, numbers: Iterable[int], found: dict[int, str]) -> None:
         height, reached = int(top.number), top.hash
         for number in numbers:
-            if self._is_far(height, number) and (
-                known := await self.block_hashes.ancestor(top, number)
-            ):
-                height, reached = number, known
-            # A round number, so that neighbours share the headers that were read.
-            if (start := (number // LONGEST_FORK + 2) * LONGEST_FORK) < height:
-                height, reached = start, (await self._node.block(start)).hash
             while height > number:
-                if reached not in self._parents:
+                if reached in self._parents:
+                    height, reached = height - 1, self._parents[reached]
+                elif self._is_far(height, number) and (
+                    known := await self.block_hashes.ancestor(top, number)
+                ):
+                    height, reached = number, known
+                # A round number, so that neighbours share the headers that were read.
+                elif (start := (number // LONGEST_FORK + 2) * LONGEST_FORK) < height:
+                    height, reached = start, (await self._node.block(start)).hash
+                else:
                     await self._read(reached, self._unread(height, number))
-                height, reached = height - 1, self._parents[reached]
             found[number] = reached
 
     def _is_far(self, height: int, number: int) -> bool:
@@ -114,12 +117,16 @@ class Ancestry:
         return [height, *(each for each in below if each not in self._heights)]
 
     async def _read(self, wanted: str, heights: Sequence[int]) -> None:
-        async with self._one_reader:
-            # A long walk meets many backends, and one null must not end it.
-            for _ in range(TRIES):
-                if wanted in self._parents:
-                    return
-                for block in await self._node.blocks_it_has(heights):
-                    self.remember(block)
+        self._reading.add(walk := asyncio.current_task())
+        try:
+            async with self._one_reader:
+                # A long walk meets many backends, and one null must not end it.
+                for _ in range(TRIES):
+                    if wanted in self._parents:
+                        return
+                    for block in await self._node.blocks_it_has(heights):
+                        self.remember(block)
+        finally:
+            self._reading.discard(walk)
         if wanted not in self._parents:
             raise NodeBehind(f"the node does not have block {heights[0]} as we saw it")

@@ -10,7 +10,7 @@ from typing import Final
 from cachetools import LRUCache
 
 from tollway.chains.evm.node import Block, Invocation, Node
-from tollway.chains.rpc import RpcError
+from tollway.chains.ports import Unavailable
 
 # The same on Arbitrum, whose contract counts that chain's own blocks.
 HISTORY_CONTRACT: Final = "0x0000F90827F1C53a10cb7A02335B175320002935"
@@ -33,19 +33,22 @@ class BlockHashes:
         """The hash of `top`'s ancestor at this height. None if the contract cannot tell."""
         if (known := self._known.get((top.hash, number))) is not None:
             return known
-        # The state of `top` may be pruned. A head that descends from it has the same ancestors.
-        if (head := self._head) is None or monotonic() - self._head_at > MAX_HEAD_AGE_SECONDS:
-            self.note_head(head := await self._node.block("latest"))
-        head = head if head.number > top.number else top
-        # A hash that we know also shows that the contract is the one that we take it for.
-        check = (top.number - 1, top.parent_hash) if head is top else (top.number, top.hash)
-        questions = [Invocation(HISTORY_CONTRACT, n.to_bytes(32)) for n in (check[0], number)]
         try:
+            head = await self._head_above(top)
+            # A hash that we know also shows that the contract is the one that we take it for.
+            check = (top.number - 1, top.parent_hash) if head is top else (top.number, top.hash)
+            questions = [Invocation(HISTORY_CONTRACT, n.to_bytes(32)) for n in (check[0], number)]
             shown, found = await self._node.views(questions, head)
-        except RpcError:  # The chain has no such contract, or the block is beyond its reach.
+        except Unavailable:  # There is no contract, the block is beyond it, or the backend lags.
             return None
         # It holds zero for the blocks before it was installed.
         if shown != int(check[1], 16) or not found:
             return None
         self._known[top.hash, number] = f"0x{found:064x}"
         return self._known[top.hash, number]
+
+    async def _head_above(self, top: Block) -> Block:
+        """The state of `top` may be pruned. A head that descends from it has the same ancestors."""
+        if (head := self._head) is None or monotonic() - self._head_at > MAX_HEAD_AGE_SECONDS:
+            self.note_head(head := await self._node.block("latest"))
+        return head if head.number > top.number else top
