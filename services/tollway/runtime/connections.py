@@ -71,6 +71,7 @@ class Connections:
         self.open: set[Connection] = set()
         # Apart, so that a flood of unfinished requests does not cost an ingress its idle pool.
         self.unfinished, self.idle = _Queue(), _Queue()
+        self.loop = asyncio.get_running_loop()
         self.is_draining = False
         self._passed_bytes = 0
         self._postponed = OrderedDict["Connection", None]()
@@ -91,7 +92,7 @@ class Connections:
             self._postponed[connection] = None
             return False
         if not self._passed_bytes:
-            asyncio.get_running_loop().call_soon(self._next_turn)
+            self.loop.call_soon(self._next_turn)
         self._passed_bytes += size
         return True
 
@@ -183,18 +184,21 @@ class Connection(asyncio.Protocol):
         """Gives the request its body, if that is here already."""
         self._is_answering = True
         # The task ends when the reply is written, which is later than the handler's return.
-        cast(asyncio.Task[object], asyncio.current_task()).add_done_callback(self._answered)
+        cast("asyncio.Task[object]", asyncio.current_task(self._listener.loop)).add_done_callback(
+            self._answered
+        )
         if request.body_exists:
             is_chunked = hdrs.TRANSFER_ENCODING in request.headers
             self._body = Body(None if is_chunked else request.content_length or 0)
             self._is_compressed = hdrs.CONTENT_ENCODING in request.headers
             self._stage, self._content = _Stage.BODY, request.content
-            # The gateway's own refusal comes first, on the routes that have one.
-            self._set_timer(self._listener.limits.body_seconds + 1)
         else:
             self._stage, self._content = _Stage.HEAD, None
             self._set_timer(None)
         self.advance()
+        if self._stage is _Stage.BODY:
+            # The gateway's own refusal comes first, on the routes that have one.
+            self._set_timer(self._listener.limits.body_seconds + 1)
         if not request.content.is_eof():
             request.content.on_eof(self._queue_up)
 
@@ -306,7 +310,7 @@ class Connection(asyncio.Protocol):
     def _set_timer(self, seconds: float | None) -> None:
         if self._timer:
             self._timer.cancel()
-        loop = asyncio.get_running_loop()
+        loop = self._listener.loop
         self._timer = None if seconds is None else loop.call_later(seconds, self._time_out)
 
     def _time_out(self) -> None:
@@ -359,7 +363,7 @@ class Connection(asyncio.Protocol):
             http.transport = None
             http.force_close()
             # Later, as a transport would: aiohttp's task for the connection may not have begun.
-            asyncio.get_running_loop().call_soon(http.connection_lost, error)
+            self._listener.loop.call_soon(http.connection_lost, error)
         if content and not content.is_eof() and not self._is_answering:
             # aiohttp waits for the rest of a body that it has answered, and holds its request.
             content.feed_eof()
