@@ -6,6 +6,7 @@ from yarl import URL
 
 from tests.support.gateways import paid, replicas, rows, slow_chain
 from tests.support.world import BASE, holds, until
+from tollway.gateway.settle.pace import Pace
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +93,31 @@ async def test_a_merchant_whose_new_payments_fill_its_share_can_repeat_an_old_on
         finally:
             released.set()
     assert 503 in {status for status, _ in await asyncio.gather(*calls)}
+
+
+async def test_a_flood_waits_in_the_gateway_where_a_quiet_merchant_passes_it(edge):
+    seller, quiet = await edge.seller(BASE), await edge.seller(BASE)
+    # Paid directly, which spares the stack as many payouts.
+    seller.pay_to = {BASE: seller.wallet}
+    # Through another replica.
+    await edge.pay(quiet, BASE)
+    settings = {"limits": {"fairShares": True}, "gateway": {"settleWaitSeconds": 10}}
+    async with replicas(edge, settings) as [fair]:
+        payments = [fair.serving(await edge.sign(seller, BASE, 10_000)) for _ in range(150)]
+        quiet_payment = fair.serving(await edge.sign(quiet, BASE))
+
+        with slow_chain(edge):
+            calls = settling(payments)
+            await until(lambda: rows(edge, seller))
+            passing = asyncio.create_task(quiet_payment.succeeds())
+            await decided(edge, seller, calls)
+        await passing
+        replies = await asyncio.gather(*calls)
+
+    accepted = len(await rows(edge, seller))
+    assert accepted <= Pace.first(1).most_under_way < len(payments)
+    assert {reply["error"] for status, reply in replies if status != 200} == {"backlog_full"}
+    await paid(seller, accepted * 10_000)
 
 
 async def test_unfinished_requests_lock_out_neither_sellers_nor_probes(edge, small):
