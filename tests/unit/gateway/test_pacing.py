@@ -147,6 +147,18 @@ def test_two_floods_get_equal_parts_however_hard_each_pushes():
     assert landed["mild"] > 0.85 * landed["hard"]
 
 
+def test_a_quiet_merchant_does_not_wait_for_a_floods_queue_to_drain():
+    async def story():
+        network = Network(pulls_a_block=0)
+        network.flood("flood", 400)
+        await asyncio.sleep(5)
+        calls = [asyncio.create_task(network.pay("quiet")) for _ in range(2 * FREE_PAYMENTS)]
+        await asyncio.sleep(1)
+        return len(network.pool) - len(calls)
+
+    assert on_virtual_time(story()) == Pace.first(1).most_under_way
+
+
 def test_a_lone_merchant_never_waits():
     async def story():
         network = Network(pulls_a_block=1000, company=False)
@@ -173,7 +185,7 @@ def test_a_stopped_chain_turns_a_flood_away_and_lost_news_is_forgotten():
 
     at_once, refusals, started = on_virtual_time(story())
     assert at_once > 300
-    assert (refusals, started) == ({"backlog_full"}, 128)
+    assert (refusals, started) == ({"backlog_full"}, 96)
 
 
 def test_payments_that_are_refused_or_abandoned_use_up_no_turn():
@@ -194,7 +206,7 @@ def test_payments_that_are_refused_or_abandoned_use_up_no_turn():
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_the_pace_falls_only_for_a_queue_and_by_half_at_most(seed):
+def test_the_pace_falls_only_for_a_queue(seed):
     random = Random(seed)
     pace = Pace.first(random.choice([0.25, 1, 12]))
     for _ in range(200):
@@ -212,6 +224,6 @@ def test_the_pace_falls_only_for_a_queue_and_by_half_at_most(seed):
         ):
             assert after.per_second >= pace.per_second
         elif last.quickest_seconds > pace.usual_seconds + pace.block_seconds:
-            assert pace.per_second / 2 <= after.per_second <= pace.per_second
+            assert after.per_second <= pace.per_second
         assert after.per_second >= LEAST_PULLS_PER_BLOCK / pace.block_seconds
         pace = after

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 LEAST_BLOCK_SECONDS: Final = 0.5
 FIRST_PULLS_PER_BLOCK: Final = 64
 LEAST_PULLS_PER_BLOCK: Final = 1
+LEAST_UNDER_WAY: Final = 8
 BURST_BLOCKS: Final = 0.2
 # What a queue may add to every pull, and to their mean, as parts of a pull's usual time.
 TOLERATED_DELAY: Final = 0.2
@@ -67,8 +68,9 @@ class Pace(Struct, frozen=True, kw_only=True):
 
     @property
     def most_under_way(self) -> int:
-        """Ends a flood early on a chain that has stopped, where no round ever ends."""
-        return math.ceil(self.per_second * (self.base_seconds + 2 * self.block_seconds))
+        """For each merchant. It ends a flood on a chain that has stopped, where no round ends."""
+        pulls = self.per_second * (self.round_seconds + 2 * self.jitter_seconds)
+        return max(math.ceil(pulls), LEAST_UNDER_WAY)
 
     def after(self, last: Round) -> "Pace":
         is_slowest = self.per_second * self.block_seconds < 2 * LEAST_PULLS_PER_BLOCK
@@ -98,7 +100,10 @@ class Pace(Struct, frozen=True, kw_only=True):
         if delay := self.queue_seconds(last):
             # Slow enough to empty the queue in a few rounds.
             draining = landed_per_second * (1 - min(delay / (2 * last.seconds), 0.5))
-            rate = max(min(draining, self.per_second), self.per_second / 2)
+            rate = min(draining, self.per_second)
+            if delay < self.block_seconds:
+                # It may be chance, as when a burst comes just after a block.
+                rate = max(rate, self.per_second / 2)
             least = LEAST_PULLS_PER_BLOCK / self.block_seconds
             return replace(self, per_second=max(rate, least), calm_rounds=0)
         steps = min(self.calm_rounds + 1, MOST_GROWTH_STEPS)

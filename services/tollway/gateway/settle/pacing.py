@@ -152,20 +152,23 @@ class Pacer:
                 self._give_back(holder)
             elif granted in (queue := self._waiting.get(holder, deque())):
                 queue.remove(granted)
+                if not queue:
+                    del self._waiting[holder]
             if isinstance(error, TimeoutError):
                 raise _too_many() from None
             raise
 
     def _grant(self) -> None:
         self._fill()
-        room = self._pace.most_under_way - self._under_way.total()
-        while self._waiting and self._tokens >= 1 and room > 0:
-            holder = next(iter(self._waiting))
+        most = self._pace.most_under_way
+        while self._tokens >= 1:
+            holder = next((each for each in self._waiting if self._under_way[each] < most), None)
+            if holder is None:
+                break
             queue = self._waiting.pop(holder)
-            if queue and not (granted := queue.popleft()).done():
+            if not (granted := queue.popleft()).done():
                 granted.set_result(None)
                 self._start(holder)
-                room -= 1
             if queue:
                 self._waiting[holder] = queue
         if self._waiting and self._ticking is None:
