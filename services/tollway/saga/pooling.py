@@ -137,6 +137,11 @@ def plan(pool: Pool, route: PoolRoute, now: datetime, subsidy_after: timedelta) 
     return batches
 
 
+def top_up(quoted: Accrual, amount: int, tariff: Tariff) -> int:
+    """What our own fees add to a quoted burn, while they last, if Circle has raised its minimum."""
+    return tariff.top_up(amount, amount - quoted.bridge_fee, (quoted.payout_fee or 0) + quoted.fee)
+
+
 def _split(accruals: Sequence[Accrual], limit: int) -> Iterator[list[Accrual]]:
     members: list[Accrual] = []
     total = 0
@@ -172,8 +177,7 @@ def _batch(
         [member] = members
         bridge_fee, fast = member.bridge_fee, fast and member.bridge_fee > 0
         if bridge_fee < tariff.min_fee(amount):
-            # Circle has raised its fee since the quote. Our own fees pay for that, while they last.
-            extra = tariff.top_up(amount, amount - bridge_fee, payout_fee + member.fee)
+            extra = top_up(member, amount, tariff)
             amount, payout_fee = amount + extra, payout_fee - extra
             bridge_fee = tariff.min_fee(amount)
     if amount <= max(bridge_fee, 0) or sum(nets) < payout_fee:

@@ -1,16 +1,17 @@
 import csv
 import io
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from tollway.messages.calls import MintTarget
 from tollway.operations.treasury import recovery
 from tollway.operations.treasury.matching import Match, sole_match
 from tollway.saga.fees import Tariff
 from tollway.saga.merchants import Merchant
-from tollway.saga.pooling import Accrual, PoolRoute
+from tollway.saga.pooling import Accrual, Pool, PoolRoute, plan
 from tollway.spreadsheet import csv_lines
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -45,6 +46,34 @@ def test_a_rebuilt_batch_takes_every_known_member_and_no_later_payment():
         assert members == accruals[: min(batched, known)]
         assert sum(batch.fee_shares) == batch.payout.payout_fee <= tariff.payout_fee
         assert batch.payout.dust_out < tariff.grain
+
+
+@pytest.mark.parametrize("decimals", [6, 7])
+def test_a_rebuilt_immediate_payout_has_the_member_and_the_figures_of_the_lost_one(decimals):
+    random = Random(9)
+    quoted = Tariff(platform_bps=10, pull_fee=500, payout_fee=2000, decimals=decimals, bridged=True)
+    target = MintTarget(recipient=b"")
+    merchant = Merchant(id="m", wallet="w", network="there", target=target, created_at=NOW)
+    for _ in range(300):
+        amounts = [random.randint(10**4, 10 ** random.randint(5, 10)) for _ in range(8)]
+        accruals = [
+            Accrual(f"stl_{n}", amount, 500 + amount // 1000, 2000, 0, NOW, NOW, "x402", "")
+            for n, amount in enumerate(amounts)
+        ]
+        tariff = replace(quoted, min_fee_parts=random.choice([0, 1000, 50_000]))
+        route = PoolRoute(tariff=tariff, seller_domain=6, limit=10**14)
+        pool = Pool(merchant=merchant, network="here", next_sequence=1, dust=0, accruals=accruals)
+        lost = random.choice(plan(pool, route, NOW, timedelta(days=1)))
+        amount = lost.payout.amount
+
+        members = recovery.paid_accruals(merchant, accruals, amount, route, deposits=10**14)
+        batch = recovery.rebuild_payout(
+            merchant, "here", route, members, amount=amount, tx_hash="h", sequence=1, now=NOW
+        )
+
+        assert (members, batch.fee_shares) == (lost.members, lost.fee_shares)
+        for figure in ("gross", "member_fees", "payout_fee", "dust_out"):
+            assert getattr(batch.payout, figure) == getattr(lost.payout, figure)
 
 
 def test_a_match_is_sole_when_the_others_are_the_same_merchants_money():

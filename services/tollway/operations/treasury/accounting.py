@@ -18,7 +18,7 @@ from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Accrual, PoolRoute
 from tollway.saga.records import Entry, Payout, Saga, Settlement
 from tollway.saga.table import State, Trigger
-from tollway.store import halts, ledger, merchants, movements, pools, sagas, treasuries
+from tollway.store import burn_terms, halts, ledger, merchants, movements, pools, sagas, treasuries
 from tollway.store.database import Connection
 
 
@@ -84,7 +84,8 @@ class Accountant:
             )
         await self._refuse_matches(tx_hash)
         earlier = await self._earlier_to_same_recipient(tx_hash)
-        route = route_of(matcher.settings, network, merchant.network, {})
+        terms = (await burn_terms.load(self._database)).get(network)
+        route = route_of(matcher.settings, network, merchant.network, {}, terms)
 
         meaning = f"a payout to {merchant_id}"
         async with self._lifting(tx_hash, meaning) as (connection, outflow):
@@ -94,8 +95,9 @@ class Accountant:
                     f"{pulling} may be part of it: wait until its pull has ended"
                 )
             await self._void_payouts(connection, merchant, tx_hash)
+            deposits = (await movements.unowed_funds(connection, network)).deposits
             members = await self._members(
-                connection, merchant, route, outflow.amount, with_unclaimed, force
+                connection, merchant, route, outflow.amount, deposits, with_unclaimed, force
             )
             if members and earlier:
                 raise AccountingRefused(
@@ -103,7 +105,6 @@ class Accountant:
                 )
             if lost := recovery.lost_part(members, outflow.amount):
                 [movement] = await self._movements(connection, tx_hash, outflow)
-                deposits = (await movements.unowed_funds(connection, network)).deposits
                 if lost > deposits and not force:
                     raise AccountingRefused(_uncovered(lost, deposits))
                 stray = recovery.charge_outflow(network, movement, lost, deposits, merchant_id)
@@ -283,6 +284,7 @@ class Accountant:
         merchant: Merchant,
         route: PoolRoute,
         amount: int,
+        deposits: int,
         with_unclaimed: bool,
         force: bool,
     ) -> list[Accrual]:
@@ -290,13 +292,14 @@ class Accountant:
         # In the order that a settlement goes through them, so that none slips between the two.
         unclaimed = await halts.lock_accruals(connection, merchant.id, network, unclaimed=True)
         claimed = await halts.lock_accruals(connection, merchant.id, network, unclaimed=False)
-        members = recovery.covered_accruals(claimed, amount, route)
-        with_them = recovery.covered_accruals([*claimed, *unclaimed], amount, route)
+        members = recovery.paid_accruals(merchant, claimed, amount, route, deposits)
+        with_them = recovery.paid_accruals(merchant, claimed + unclaimed, amount, route, deposits)
         if with_unclaimed:
             return with_them
-        if len(with_them) > len(members) and not force:
+        if (doubtful := set(unclaimed).intersection(with_them)) and not force:
+            first = min(accrual.settlement_id for accrual in doubtful)
             raise AccountingRefused(
-                f"{with_them[len(members)].settlement_id} is unclaimed or due a refund, but this "
+                f"{first} is unclaimed or due a refund, but this "
                 "may have paid it out: use --with-unclaimed if it did, or --force"
             )
         return members

@@ -6,15 +6,58 @@ from datetime import datetime
 from tollway.chains.network import Network
 from tollway.chains.ports import Movement
 from tollway.messages.calls import Transfer
-from tollway.saga.fees import share
+from tollway.saga.fees import Tariff, share
 from tollway.saga.merchants import Merchant
-from tollway.saga.pooling import Accrual, Batch, PoolRoute
+from tollway.saga.pooling import Accrual, Batch, PoolRoute, top_up
 from tollway.saga.postings import BookedAs, StrayMovement
 from tollway.saga.records import Payout, payout_id
 
 
+def paid_accruals(
+    merchant: Merchant, accruals: Sequence[Accrual], amount: int, route: PoolRoute, deposits: int
+) -> list[Accrual]:
+    """Returns the payments that a payout of this amount most likely carried.
+
+    `deposits` are the unattributed ones, which hold the pull of any payment that the journal lost.
+    """
+    tariff, batch = route.tariff, covered_accruals(accruals, amount, route)
+    if merchant.policy is not None:
+        return batch
+    # Without a policy, each quoted payment has a payout of its own.
+    quoted = [accrual for accrual in accruals if accrual.payout_fee is not None]
+    in_reach = [a for a in quoted if _as_quoted(a, tariff) <= amount <= a.amount]
+    for accrual in in_reach:
+        if amount in (_as_quoted(accrual, tariff), _as_topped_up(accrual, tariff)):
+            return [accrual]
+    if sum(member.net for member in batch) >= amount + tariff.payout_fee:
+        # It adds up to the unit, so it is a batch, perhaps under a policy that was lost.
+        return batch
+    for accrual in in_reach if tariff.bridged else ():
+        # Circle's minimum may have changed again since it was topped up.
+        if deposits < amount or _as_topped_up(accrual, tariff) > _as_quoted(accrual, tariff):
+            return [accrual]
+    return covered_accruals([a for a in accruals if a.payout_fee is None], amount, route)
+
+
+def _as_quoted(accrual: Accrual, tariff: Tariff) -> int:
+    left = accrual.net - (accrual.payout_fee or 0)
+    return left - tariff.dust(left)
+
+
+def _as_topped_up(accrual: Accrual, tariff: Tariff) -> int:
+    amount = _as_quoted(accrual, tariff)
+    return amount + top_up(accrual, amount, tariff)
+
+
+def _sole_quoted(members: Sequence[Accrual], amount: int) -> Accrual | None:
+    """Returns the only member, if it has a quote and our fees on it can make up the amount."""
+    if len(members) == 1 and members[0].payout_fee is not None and amount <= members[0].amount:
+        return members[0]
+    return None
+
+
 def covered_accruals(accruals: Sequence[Accrual], amount: int, route: PoolRoute) -> list[Accrual]:
-    """Returns the oldest payments that a payout of this amount can have carried."""
+    """Returns the oldest payments that a batch of this amount can have carried."""
     room = amount + route.tariff.payout_fee + route.tariff.grain - 1
     members = []
     for accrual in accruals:
@@ -26,6 +69,8 @@ def covered_accruals(accruals: Sequence[Accrual], amount: int, route: PoolRoute)
 
 def lost_part(members: Sequence[Accrual], amount: int) -> int:
     """Returns the part of the amount that came from payments that the journal no longer has."""
+    if _sole_quoted(members, amount):
+        return 0
     return max(amount - sum(member.net for member in members), 0)
 
 
@@ -41,8 +86,13 @@ def rebuild_payout(
     now: datetime,
 ) -> Batch:
     tariff, nets = route.tariff, [member.net for member in members]
-    kept = max(sum(nets) - amount, 0)
+    lost = lost_part(members, amount)
+    # Negative where our fees topped the burn up.
+    kept = sum(nets) + lost - amount
     payout_fee = min(kept, tariff.payout_fee)
+    if (only := _sole_quoted(members, amount)) and amount >= _as_quoted(only, tariff):
+        dust = tariff.dust(only.net - (only.payout_fee or 0))
+        payout_fee = max(kept - dust, -only.fee)
     payout = Payout(
         id=payout_id(merchant.id, network, sequence, tx_hash),
         merchant_id=merchant.id,
@@ -55,7 +105,7 @@ def rebuild_payout(
         seller_domain=route.seller_domain,
         target=merchant.target if tariff.bridged else None,
         members=len(members),
-        gross=sum(member.amount for member in members) + lost_part(members, amount),
+        gross=sum(member.amount for member in members) + lost,
         member_fees=sum(member.fee for member in members),
         payout_fee=payout_fee,
         dust_out=kept - payout_fee,
