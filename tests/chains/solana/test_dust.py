@@ -7,18 +7,21 @@ import aiohttp
 import pytest
 from solders.instruction import Instruction
 from solders.message import Message
+from solders.signature import Signature
 from solders.system_program import transfer
 from solders.transaction import VersionedTransaction
 
 from tests.chains.solana.test_restore import Restored, backup
 from tests.chains.solana.test_silence import REFUND, counting, hide, made, read_through, through
+from tests.support.hostile.solana import Backends
 from tests.support.metered import UNBATCHED_PLAN, Plan, metered_provider
-from tests.support.rpc_proxy import HangUp
+from tests.support.rpc_proxy import HangUp, error, result
 from tests.support.solana_cluster import TREASURY, USDC
 from tollway.chains.ports import Unavailable
 from tollway.chains.rpc import JsonRpc
-from tollway.chains.solana import adapter, statements
+from tollway.chains.solana import adapter, listings, statements
 from tollway.chains.solana.addresses import MEMO, token_account
+from tollway.chains.solana.node import FIRST_LISTED
 from tollway.clock import wall_clock
 from tollway.devnet.chains import SOLANA
 from tollway.devnet.solana.faucet import FAUCET
@@ -100,6 +103,29 @@ async def test_a_node_that_fails_every_few_calls_loses_no_progress(cluster, kind
     assert receipts.total() < 2 * 121
 
 
+async def test_a_bookmark_that_the_node_does_not_know_is_given_up(cluster, monkeypatch):
+    monkeypatch.setattr(listings, "ENTRIES_BETWEEN_BOOKMARKS", 15)
+    opening, unknown, asked = await backup(cluster), str(Signature.new_unique()), []
+    sprinkle(cluster, 240, per_block=2)
+    sent = [await made(cluster, REFUND)]
+
+    async def wrong_once(call, forward):
+        if call["method"] != "getSignaturesForAddress":
+            return await forward(call)
+        asked.append(before := call["params"][1]["before"])
+        if before == unknown:
+            return error(f"Transaction {unknown} not found", -32020)
+        reply = await forward(call)
+        if len(asked) == 2:
+            # The 45th entry, from which the second page is listed.
+            reply["result"][44 - FIRST_LISTED]["signature"] = unknown
+        return reply
+
+    async with through(cluster, wrong_once) as rpc:
+        assert (await read_through(watch(cluster, rpc), "signings", opening.cursor, 6))[0] == sent
+    assert unknown in asked
+
+
 async def test_a_restart_loses_one_page_at_most(cluster):
     cursor = (await backup(cluster)).cursor
     sprinkle(cluster, 350)
@@ -158,6 +184,24 @@ async def test_a_treasury_long_stuck_at_a_reward_recovers_without_whole_blocks(c
     await reward(cluster, 10**9)
     sent = [await made(cluster, REFUND)]
     assert (await read_through(cluster.treasury, kind, cursor, 6))[0] == sent
+    assert "whole" not in read
+
+
+@pytest.mark.parametrize("fault", ["lags", "lists nothing"])
+async def test_a_reward_past_a_short_list_of_blocks_is_still_found(cluster, fault):
+    cursor, faults = (await backup(cluster)).cursor, [fault] * 2
+    cluster.ledger.skip(20, 0)
+    await reward(cluster, 5)
+    read = blocks_read(cluster)
+
+    async def short(call, forward):
+        if call["method"] != "getBlocks" or not faults:
+            return await forward(call)
+        return await Backends().behind(5, call, forward) if faults.pop() == "lags" else result([])
+
+    async with through(cluster, short) as rpc:
+        await read_through(watch(cluster, rpc), "signings", cursor, 4)
+    assert not faults
     assert "whole" not in read
 
 

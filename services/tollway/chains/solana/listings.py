@@ -12,6 +12,7 @@ from msgspec import Struct
 from solders.pubkey import Pubkey
 
 from tollway.chains.ports import Unavailable
+from tollway.chains.rpc import RpcError
 from tollway.chains.solana.node import TRIES, ListedTransaction, Node
 from tollway.chains.solana.receipts import Receipt
 
@@ -49,7 +50,13 @@ class Lister:
         self._bookmarks = {slot: each for slot, each in self._bookmarks.items() if slot > after}
         usable = sorted(slot for slot in self._bookmarks if slot <= until)
         for slot in usable[size // ENTRIES_BETWEEN_BOOKMARKS :]:
-            listing = await self._walk(after, slot - 1, size, before=self._bookmarks[slot])
+            try:
+                listing = await self._walk(after, slot - 1, size, before=self._bookmarks[slot])
+            except RpcError:
+                # A node refuses a signature that it does not know. Only this bookmark goes, so
+                # that a node that refuses everything does not cost the whole backlog's.
+                self._bookmarks.pop(slot, None)
+                raise
             if listing.page_slot < slot - 1:
                 break
         else:

@@ -6,6 +6,7 @@ without its transactions.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Final
 
 from solders.pubkey import Pubkey
@@ -13,7 +14,7 @@ from solders.pubkey import Pubkey
 from tollway.chains.ports import Unavailable
 from tollway.chains.solana import balances
 from tollway.chains.solana.balances import BalanceChange
-from tollway.chains.solana.node import MAX_SKIPPED_SLOTS, TRIES, Node
+from tollway.chains.solana.node import MAX_SKIPPED_SLOTS, TRIES, Node, ask_again
 from tollway.chains.solana.receipts import Reward
 
 BLOCKS_PER_REQUEST: Final = 10
@@ -37,10 +38,12 @@ class RewardSearch:
         self.found = [change for change in self.found if change.slot > slot]
 
     async def finds_more(self, until: int) -> bool:
-        """Searches on, as far as the next reward or that slot."""
+        """Searches on, as far as the next reward or the block at that slot."""
         while (done := self._searched_through) < until:
             last = min(until, done + MAX_SKIPPED_SLOTS)
-            slots = await self._node.slots(done + 1, last)
+            # A backend that lags ends its list early, so only a block that was read is progress.
+            if not (slots := await ask_again(partial(self._node.slots, done + 1, last), until=any)):
+                break
             for first in range(0, len(slots), BLOCKS_PER_REQUEST):
                 some = slots[first : first + BLOCKS_PER_REQUEST]
                 changes = await self._read(some)
@@ -49,7 +52,6 @@ class RewardSearch:
                 if changes:
                     self.has_ever_found = True
                     return True
-            self._searched_through = last
         return False
 
     async def _read(self, slots: Sequence[int]) -> list[BalanceChange]:
