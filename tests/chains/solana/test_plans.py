@@ -110,6 +110,16 @@ async def test_the_puller_waits_for_a_late_blockhash_but_not_for_an_expired_one(
             await chain.prepare("pull", pull)
 
 
+async def test_a_pull_counts_against_the_balance_until_its_blockhash_cannot_be_late(cluster):
+    payment, unchecked = (await cluster.pull()).payment, (await cluster.offer())[0].payment
+
+    async with unaware(cluster, lambda: True) as rpc:
+        for blocks, spent in [(0, set()), (node.LATE_BLOCKS - 1, set()), (1, {payment.identity})]:
+            cluster.ledger.skip(blocks, 0)
+            verifier, _ = ports(cluster, rpc)
+            assert (await verifier.funds(payment.payer, [payment, unchecked])).spent == spent
+
+
 async def test_a_payments_anchor_is_never_below_the_height_at_which_it_passed(cluster):
     for blocks in (0, 1, 30, 40, 1000):
         cluster.ledger.skip(blocks, 0)

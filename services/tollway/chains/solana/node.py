@@ -209,6 +209,10 @@ class Node:
         """The newest block, final or not."""
         return await self._ask(Tip, "getEpochInfo", _NEWEST)
 
+    async def recent_head(self) -> Tip:
+        """A block that was the newest a few seconds ago at most."""
+        return await self._recent_head.get(TIP_SECONDS)
+
     async def block_time(self, slot: int) -> int:
         return await self._ask(int, "getBlockTime", slot)
 
@@ -277,7 +281,7 @@ class Node:
         """A simulation under the transaction's blockhash, and a height no lower than its own."""
         reply, head = await asyncio.gather(
             self.rpc.call(*_simulation(raw, any_blockhash=False)),
-            self._recent_head.get(TIP_SECONDS),
+            self.recent_head(),
         )
         simulation = _simulated(reply)
         if simulation.value.err:

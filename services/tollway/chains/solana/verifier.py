@@ -19,7 +19,7 @@ from tollway.chains.ports import (
 )
 from tollway.chains.solana import cctp, errors, tokens
 from tollway.chains.solana.addresses import NEVER_WALLETS, Addresses, parse_address
-from tollway.chains.solana.node import Node, Simulation
+from tollway.chains.solana.node import LATE_BLOCKS, Node, Simulation
 from tollway.chains.solana.schemes import exact
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.clock import Clock
@@ -166,10 +166,19 @@ class SolanaVerifier:
 
     async def _spent(self, payments: Sequence[Payment], min_slot: int) -> frozenset[str]:
         """The identities of the payments that have landed or expired."""
+        head = await self._node.recent_head()
         # A payment's hash needs the fee payer's key, but a simulation knows its message.
-        simulations = await self._node.simulate_each([p.authorization for p in payments], min_slot)
+        simulations = await self._node.simulate_each(
+            [payment.authorization for payment in payments], max(min_slot, head.absolute_slot)
+        )
         return frozenset(
             payment.identity
             for payment, simulation in zip(payments, simulations, strict=True)
-            if simulation.err in ("AlreadyProcessed", "BlockhashNotFound")
+            if simulation.err == "AlreadyProcessed"
+            or (simulation.lacks_blockhash and not _may_be_too_new(payment, head.block_height))
         )
+
+
+def _may_be_too_new(payment: Payment, height: int) -> bool:
+    """Whether a backend at that height may have yet to learn the payment's blockhash."""
+    return not payment.anchor or height < payment.anchor + LATE_BLOCKS
