@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
-from stellar_sdk import Account, TransactionBuilder
+from stellar_sdk import Account, TransactionBuilder, xdr
 
 from tests.chains.stellar.test_evidence import CHANNEL, NO_EVENTS, lagging, on
 from tests.chains.stellar.test_sending import PAYOUT
 from tests.chains.stellar.test_treasury import pay_classically, read_all
-from tests.support.rpc_proxy import result
+from tests.support.rpc_proxy import answering, error, result
 from tests.support.stellar_model import BUYER, OTHER, TREASURY
 from tollway.burner.guard import Guard
 from tollway.chains.ports import Unavailable
@@ -132,6 +132,65 @@ async def test_a_listed_transaction_that_lacks_a_part_proves_nothing(model, prox
 
     with proxy.using(leaving_out(paid.tx_hash), lacking), pytest.raises(Unavailable):
         await signings(model, start)
+
+
+def cut_short(meta):
+    return meta[:40]
+
+
+def with_trustlines(change):
+    def changed(meta):
+        decoded = xdr.TransactionMeta.from_xdr(meta)
+        for each in decoded.v4.operations[0].changes.ledger_entry_changes:
+            if each.state:
+                change(each.state)
+        return decoded.to_xdr()
+
+    return changed
+
+
+@with_trustlines
+def richer(entry):
+    entry.data.trust_line.balance.int64 += 1
+
+
+@with_trustlines
+def changed_later(entry):
+    entry.last_modified_ledger_seq.uint32 += 1000
+
+
+@pytest.mark.parametrize("spoil", [cut_short, richer, changed_later], ids=["cut", "sum", "ledger"])
+@pytest.mark.parametrize("place", [0, 1], ids=["in the page", "after the page"])
+async def test_a_transaction_with_a_wrong_meta_is_fetched_again(
+    model, proxy, monkeypatch, spoil, place
+):
+    monkeypatch.setattr(history, "MAX_LOOKUPS", 2)
+    start = (await model.treasury.opening()).cursor
+    hashes = [(await model.land(PAYOUT)).tx_hash, deposit(model), deposit(model)]
+
+    async def spoiled(call, forward):
+        reply = (await forward(call))["result"]
+        if call["params"]["hash"] == hashes[place]:
+            reply["resultMetaXdr"] = spoil(reply["resultMetaXdr"])
+        return result(reply)
+
+    with proxy.using(answering("getTransactions", error("method not found", -32601))):
+        with proxy.using(on("getTransaction", spoiled)), pytest.raises(Unavailable):
+            await signings(model, start)
+        assert await signings(model, start) == hashes[:1]
+
+
+async def test_an_event_that_is_cut_short_is_read_again(model, proxy):
+    start = (await model.treasury.opening()).cursor
+    paid = await model.land(PAYOUT)
+
+    async def cut(call, forward):
+        page = (await forward(call))["result"]
+        return result(page | {"events": [e | {"value": e["value"][:8]} for e in page["events"]]})
+
+    with proxy.using(on("getEvents", cut)), pytest.raises(Unavailable, match="not valid XDR"):
+        await signings(model, start)
+    assert await signings(model, start) == [paid.tx_hash]
 
 
 async def test_a_local_chain_that_kept_no_entry_changes_is_still_read(model, monkeypatch):

@@ -9,7 +9,8 @@ What a page has read outlives a failed call: it ends early, or the next try goes
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import takewhile
 from time import monotonic
 from typing import Final
@@ -104,6 +105,14 @@ class _WholeLedger(Struct, frozen=True):
     events: Counter[str]
 
 
+@contextmanager
+def _decoding(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The SDK has no one type for bytes that it cannot read.
+        raise Unavailable(f"the node's {what} is not valid XDR") from error
+
+
 def trustline_before(meta: str, line: xdr.LedgerKeyTrustLine | None) -> TrustlineState | None:
     """The trustline before the transaction with this meta. None if it did not change it."""
     decoded = xdr.TransactionMeta.from_xdr(meta)
@@ -188,15 +197,17 @@ class HistoryReader:
             stretch.last > stretch.read and stretch.can_end()
         ):
             first, filters = stretch.last + 1, [self._everything]
-            more, stretch.last = await self._node.indexed_events(filters, first, stretch.latest)
-            stretch.indexed += more
+            more, last = await self._node.indexed_events(filters, first, stretch.latest)
             stretch.moved |= self._moved(more)
+            stretch.indexed += more
+            stretch.last = last
 
     def _moved(self, indexed: Sequence[IndexedEvent]) -> dict[int, _LedgerChange]:
         treasury = self._network.treasury
         moved: dict[int, _LedgerChange] = {}
         for event in indexed:
-            decoded = Event.of(self._network.usdc, event.topic, event.value)
+            with _decoding(f"event of {event.tx_hash}"):
+                decoded = Event.of(self._network.usdc, event.topic, event.value)
             for move in calls.usdc_moves(self._network, [decoded]):
                 sign = (move.receiver == treasury) - (move.sender == treasury)
                 total = moved.setdefault(event.ledger, _LedgerChange(event.tx_hash))
@@ -215,7 +226,11 @@ class HistoryReader:
         held, shown = stretch.held, Counter(event.tx_hash for event in stretch.indexed)
         if following := stretch.moved.get(last + 1):
             before = await self._before(found[following.first_hash])
-            held = before or await self._check_whole(last + 1, shown)
+            if before and before.since <= last:
+                held = before
+            else:
+                self._forget(following)
+                held = await self._check_whole(last + 1, shown)
         while (ledger := held.since) > stretch.read:
             if (
                 (events := stretch.moved.get(ledger))
@@ -225,16 +240,28 @@ class HistoryReader:
             ):
                 held = before
             else:
+                # No sum checks the move after the page, so it may be the one at fault.
+                self._forget(events, following)
                 held = await self._check_whole(ledger, shown)
         changed = stretch.allowance_since
         if stretch.read < changed <= last and all(e.ledger != changed for e in stretch.indexed):
             await self._check_whole(changed, shown)
 
+    def _forget(self, *changes: _LedgerChange | None) -> None:
+        """Has their first moves fetched again, should this page fail."""
+        for change in filter(None, changes):
+            self._found.pop(change.first_hash, None)
+
     async def _before(self, transaction: Transaction) -> TrustlineState | None:
-        if not transaction.meta:
+        meta, line = transaction.meta, self._line.trust_line
+        try:
+            if not meta:
+                raise Unavailable(f"the node gives no resultMetaXdr for {transaction.hash}")
+            with _decoding(f"resultMetaXdr of {transaction.hash}"):
+                return await asyncio.to_thread(trustline_before, meta, line)
+        except Unavailable:
             self._found.pop(transaction.hash, None)
-            raise Unavailable(f"the node gives no resultMetaXdr for {transaction.hash}")
-        return await asyncio.to_thread(trustline_before, transaction.meta, self._line.trust_line)
+            raise
 
     async def _check_whole(self, ledger: int, shown: Counter[str]) -> TrustlineState:
         """The trustline before that ledger. Raises `Unavailable` if `shown` lacks an event of it.
