@@ -12,6 +12,7 @@ from tests.support.rpc_proxy import answering, error, result
 from tests.support.stellar_model import BUYER, CHANNELS, NOTRUST, OTHER, TREASURY
 from tollway.chains.ports import Mined, Refusal, Unavailable, Void
 from tollway.chains.stellar import calls, dry_runs, entries
+from tollway.chains.stellar.replies import StateChange
 from tollway.devnet.stellar.host import MIN_TEMPORARY_TTL
 from tollway.messages.calls import Pull
 
@@ -104,6 +105,38 @@ async def test_without_events_a_smart_wallet_may_write_its_own_storage(model):
         replace(simulation, state_changes=[*backwards, own]),
         replace(payment, payer=CONTRACT, pay_to=BUYER.public_key),
     )
+
+
+def restoring(simulation, *keys):
+    """The simulation as the host gives it when these entries are archived: as if they were new."""
+    data, changes = simulation.resources, {each.key: each for each in simulation.state_changes}
+    for key in keys:
+        changes[key] = StateChange(key, after=changes[key].after if key in changes else None)
+    data.resources.footprint.read_write = list(map(xdr.LedgerKey.from_xdr, changes))
+    places = [xdr.Uint32(list(changes).index(key)) for key in keys]
+    data.ext = xdr.SorobanTransactionDataExt(1, xdr.SorobanResourcesExtV0(places))
+    return replace(simulation, transaction_data=data.to_xdr(), state_changes=[*changes.values()])
+
+
+async def test_without_events_archived_entries_are_restored_and_the_rest_is_checked(model):
+    model.act_as(preflightEnableDebug=False)
+    await model.land(await model.pull(500, CONTRACT))
+    payment = (await model.pull(100, CONTRACT)).payment
+    simulation = await model.client.node.simulate(calls.pull(payment))
+    _, paid, got = (each.key for each in simulation.state_changes)
+    other = stored_by(model.network.token_messenger)["key"]
+
+    for archived in ([got], [paid], [paid, got], [other]):
+        dry_runs.check_pull(model.network, restoring(simulation, *archived), payment)
+
+    for archived in (got, paid, other):
+        with pytest.raises(Refusal, match="event_wrong_amount"):
+            dry_runs.check_pull(
+                model.network, restoring(simulation, archived), replace(payment, amount=99)
+            )
+    writes_more = replace(simulation, state_changes=[*simulation.state_changes, StateChange(other)])
+    with pytest.raises(Refusal, match="multiple_transfers"):
+        dry_runs.check_pull(model.network, restoring(writes_more, got), payment)
 
 
 @pytest.mark.parametrize("debug", [True, False], ids=["debug", "no debug"])

@@ -3,7 +3,7 @@
 A node gives events only with `PREFLIGHT_ENABLE_DEBUG`. It always gives the entries that change.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from stellar_sdk import scval, xdr
 
@@ -24,7 +24,7 @@ def check_pull(network: StellarNetwork, simulation: Simulation, payment: Payment
     if simulation.events:
         _check_events(network, simulation.events, payment)
     elif simulation.state_changes:
-        _check_changes(network, simulation.state_changes, payment)
+        _check_changes(network, simulation.state_changes, simulation.archived_keys, payment)
     else:
         # Any pull that succeeds writes its nonce, so this is the node's omission.
         raise Unavailable("the node's simulation has neither events nor stateChanges")
@@ -51,13 +51,16 @@ def _check_events(network: StellarNetwork, encoded: Sequence[str], payment: Paym
 
 
 def _check_changes(
-    network: StellarNetwork, changes: Sequence[StateChange], payment: Payment
+    network: StellarNetwork,
+    changes: Sequence[StateChange],
+    archived: Container[str],
+    payment: Payment,
 ) -> None:
     payer, payee = payment.payer, addresses.base(payment.pay_to)
     if network.usdc_issuer in (payer, payee):
         raise refuse("event_not_transfer", "the call would not be a transfer")
     holders = {entries.usdc_balance(network, each).to_xdr(): each for each in (payer, payee)}
-    moved = {holders[c.key]: _held(c.after) - _held(c.before) for c in changes if c.key in holders}
+    moved = {holders[change.key]: change for change in changes if change.key in holders}
     if not moved:
         raise refuse("no_transfer_events", "the call would transfer nothing")
     if payer not in moved:
@@ -65,9 +68,13 @@ def _check_changes(
     if payee not in moved:
         raise refuse("event_wrong_to", "the transfer would not go to payTo")
     amount = payment.amount if payer != payee else 0
-    if (moved[payer], moved[payee]) != (-amount, amount):
-        raise refuse("event_wrong_amount", "the transfer would be of another amount")
-    if not all(change.key in holders or _is_stored_by(change.key, payer) for change in changes):
+    # An archived entry shows no earlier state. The call itself fixes the amount, and no wallet can
+    # re-enter USDC's contract to move more.
+    for change, expected in ((moved[payer], -amount), (moved[payee], amount)):
+        if change.key not in archived and _held(change.after) - _held(change.before) != expected:
+            raise refuse("event_wrong_amount", "the transfer would be of another amount")
+    live = (change.key for change in changes if change.key not in archived)
+    if not all(key in holders or _is_stored_by(key, payer) for key in live):
         raise refuse("multiple_transfers", "the call would change more than the two balances")
 
 

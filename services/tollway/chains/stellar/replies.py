@@ -90,6 +90,14 @@ class Simulation(Reply, frozen=True, kw_only=True):
         return xdr.SorobanTransactionData.from_xdr(self.transaction_data)
 
     @property
+    def archived_keys(self) -> set[str]:
+        """The entries that the call would restore. `state_changes` shows them as new."""
+        data = self.resources
+        listed = data.ext.resource_ext.archived_soroban_entries if data.ext.resource_ext else ()
+        places, written = {each.uint32 for each in listed}, data.resources.footprint.read_write
+        return {key.to_xdr() for place, key in enumerate(written) if place in places}
+
+    @property
     def value(self) -> xdr.SCVal:
         if not self.results:
             raise Unavailable(f"a read failed: {self.error.partition(chr(10))[0]}")
