@@ -8,7 +8,7 @@ import pytest
 
 from tests.chains.evm.bench import FINAL_DEPTH, FINALIZED_DEPTH, FUNDS, new_address
 from tests.support import evm_rules
-from tests.support.hostile.provider import Odds, hostile_provider
+from tests.support.hostile.provider import Odds, hostile_provider, skip_throttle_pauses
 from tests.support.rpc_proxy import answering, error, result
 from tollway.chains.evm import ancestry, broadcast, errors
 from tollway.chains.fence import fence_for
@@ -391,7 +391,8 @@ async def test_a_backend_that_lags_is_not_taken_for_one_that_has_pruned(bench):
 
 
 @pytest.mark.parametrize("seed", range(2))
-async def test_behind_a_hostile_provider_every_conclusion_is_true(bench, seed):
+async def test_behind_a_hostile_provider_every_conclusion_is_true(bench, seed, monkeypatch):
+    skip_throttle_pauses(monkeypatch)
     opening, unused = await bench.treasury.opening(), await bench.pull(500)
     landed = await bench.send(await bench.pull(1000), bench.mint(), transfer(300), transfer(40))
     await bench.mine()

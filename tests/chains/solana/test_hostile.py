@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 
 from tests.chains.solana.test_silence import lamports_to_treasury, read_through
-from tests.support.hostile.provider import Odds, hostile_provider
+from tests.support.hostile.provider import Odds, hostile_provider, skip_throttle_pauses
 from tests.support.solana_cluster import BUYER, KEYS, TREASURY, USDC
 from tollway.chains.ports import Mined, Unavailable, Unseen, Void
 from tollway.chains.rpc import JsonRpc
@@ -31,7 +31,8 @@ def random(request):
 
 
 @pytest.fixture
-async def hostile(cluster, random):
+async def hostile(cluster, random, monkeypatch):
+    skip_throttle_pauses(monkeypatch)
     async with (
         hostile_provider("solana", cluster.url, random.random(), ODDS) as provider,
         aiohttp.ClientSession() as http,

@@ -6,10 +6,9 @@ from random import Random
 import pytest
 
 from tests.chains.stellar.test_treasury import pay_classically
-from tests.support.hostile.provider import Odds, hostile_provider
+from tests.support.hostile.provider import Odds, hostile_provider, skip_throttle_pauses
 from tests.support.stellar_model import BUYER, CHANNELS, OTHER, TREASURY
 from tollway.chains.ports import Mined, Unavailable, Unseen, Void
-from tollway.chains.rpc import limits, throttle
 from tollway.chains.stellar import calls, ledgers, node
 from tollway.messages.calls import Transfer
 
@@ -26,8 +25,7 @@ def seed(request):
 @pytest.fixture
 async def provider(model, seed, monkeypatch):
     monkeypatch.setattr(node, "MIN_POLL_SECONDS", 0)
-    monkeypatch.setattr(throttle, "PAUSE_AFTER_REFUSAL_SECONDS", 0)
-    monkeypatch.setattr(limits, "LEAST_CALLS_PER_SECOND", 10_000)
+    skip_throttle_pauses(monkeypatch)
     monkeypatch.setattr(node, "EVENTS_PER_PAGE", 4)
     monkeypatch.setattr(ledgers, "TRANSACTIONS_PER_PAGE", 4)
     async with (

@@ -24,6 +24,7 @@ from random import Random
 from aiohttp import ClientError, web
 
 from tests.support.rpc_proxy import HangUp, RpcProxy, error, serving
+from tollway.chains.rpc import limits, throttle
 
 
 @dataclass(frozen=True)
@@ -130,3 +131,9 @@ async def _throttle(call, forward):
 
 def hostile_provider(family, upstream, seed, odds=USUAL_ODDS):
     return serving(partial(HostileProvider, upstream=upstream, family=family, seed=seed, odds=odds))
+
+
+def skip_throttle_pauses(monkeypatch):
+    """The provider throttles at random, so a client in this process gains nothing by waiting."""
+    monkeypatch.setattr(throttle, "PAUSE_AFTER_REFUSAL_SECONDS", 0)
+    monkeypatch.setattr(limits, "LEAST_CALLS_PER_SECOND", 10_000)
