@@ -32,10 +32,15 @@ _SSL_SPELLINGS: Final = {
 }
 # libpq's variables that bear on what is decided here. asyncpg reads the others itself.
 _VARIABLES: Final = {
-    "PGSSLMODE": "sslmode",
     "PGSSLROOTCERT": "sslrootcert",
     "PGCHANNELBINDING": "channel_binding",
+    "PGGSSENCMODE": "gssencmode",
+    "PGSSLCERTMODE": "sslcertmode",
+    "PGREQUIREAUTH": "require_auth",
+    "PGREQUIREPEER": "requirepeer",
+    "PGSSLCRLDIR": "sslcrldir",
 }
+_JDBC_NAMES: Final = {"channelbinding": "channel_binding", "requireauth": "require_auth"}
 # What asyncpg takes from a URL itself.
 _DRIVERS: Final = (
     *("user", "password", "dbname", "database", "passfile", "service", "krbsrvname", "gsslib"),
@@ -87,14 +92,15 @@ def read_database_url(text: str, environment: Mapping[str, str] = {}) -> Databas
             "expected postgresql://user:password@host:port/database?name=value, without quotes"
         )
     query = {name: environment[key] for key, name in _VARIABLES.items() if environment.get(key)}
-    query |= _query(parts["query"] or "")
+    query |= (written := _query(parts["query"] or ""))
     user, _, password = (parts["credentials"] or "").partition(":")
     named = {"user": user, "password": password, "dbname": parts["database"]}
     query |= {name: decoded(value) for name, value in named.items() if value}
 
     hosts = _hosts(parts["hosts"], query.pop("host", ""), query.pop("port", ""))
-    _refuse_what_cannot_hold(query)
-    replaces_channel_binding = _settle_tls(query, hosts)
+    sources = {name: key for key, name in _VARIABLES.items() if name not in written}
+    _refuse_what_cannot_hold(query, sources)
+    replaces_channel_binding = _settle_tls(query, hosts, environment)
     _check_tls_files(query)
     driver = {name: query.pop(name) for name in _DRIVERS if name in query}
     numbers: dict[str, int] = {
@@ -125,7 +131,8 @@ def mistake(what: str) -> ConfigError:
 
 def _query(text: str) -> dict[str, str]:
     pairs = (pair.partition("=") for pair in text.split("&") if pair)
-    return {name.lower(): decoded(value.replace("+", " ")) for name, _, value in pairs if value}
+    found = {name.lower(): decoded(value.replace("+", " ")) for name, _, value in pairs if value}
+    return {_JDBC_NAMES.get(name, name): value for name, value in found.items()}
 
 
 def _hosts(in_authority: str, in_query: str, in_port: str) -> list[dict[str, str]]:
@@ -148,20 +155,36 @@ def _hosts(in_authority: str, in_query: str, in_port: str) -> list[dict[str, str
     return found
 
 
-def _refuse_what_cannot_hold(query: dict[str, str]) -> None:
+def _refuse_what_cannot_hold(query: dict[str, str], variables: Mapping[str, str]) -> None:
     for name, harmless in _UNSUPPORTED.items():
         if name in query and query.pop(name).lower() not in harmless:
-            raise mistake(f"{name} cannot be honoured: leave it out, and use sslmode=verify-full")
+            what = f"the variable {variables[name]}" if name in variables else name
+            raise mistake(f"{what} cannot be honoured: leave it out, and use sslmode=verify-full")
     if query.pop("target_session_attrs", "any") not in ("any", "read-write", "primary"):
         raise mistake("target_session_attrs: expected read-write, primary or any")
 
 
-def _settle_tls(query: dict[str, str], hosts: list[dict[str, str]]) -> bool:
-    """Leaves the strictest sslmode that is asked for. Returns whether channel binding is."""
-    written = [query.pop(name, "").lower() for name in ("sslmode", "ssl", "requiressl")]
-    modes = [_SSL_SPELLINGS.get(mode, mode.replace("_", "-")) for mode in written if mode]
+def _ssl_modes(query: dict[str, str], environment: Mapping[str, str]) -> list[str]:
+    """Takes out every sslmode that is asked for, in whichever way."""
+    mode, use_ssl, required = (query.pop(n, "").lower() for n in ("sslmode", "ssl", "requiressl"))
+    if use_ssl == "true" and not mode:
+        query["sslaccept"] = "strict"  # To JDBC and Node.js, this alone means verification.
+    # A service's file overrules the environment, and asyncpg reads both in that order.
+    if not mode and (use_ssl or required or "service" not in query):
+        by_old_variable = "require" if environment.get("PGREQUIRESSL") == "1" else ""
+        mode = environment.get("PGSSLMODE", "").lower() or by_old_variable
+    written = (mode, use_ssl, "prefer" if required in ("0", "false") else required)
+    modes = [_SSL_SPELLINGS.get(each, each.replace("_", "-")) for each in written if each]
     if not set(modes) <= set(_SSL_MODES):
         raise mistake(f"sslmode: expected one of {', '.join(_SSL_MODES)}")
+    return modes
+
+
+def _settle_tls(
+    query: dict[str, str], hosts: list[dict[str, str]], environment: Mapping[str, str]
+) -> bool:
+    """Leaves the strictest sslmode that is asked for. Returns whether channel binding is."""
+    modes = _ssl_modes(query, environment)
     binding = query.pop("channel_binding", "disable").lower()
     if binding not in ("disable", "prefer", "require"):
         raise mistake("channel_binding: expected disable, prefer or require")
@@ -169,8 +192,7 @@ def _settle_tls(query: dict[str, str], hosts: list[dict[str, str]]) -> bool:
         raise mistake("channel_binding=require needs TLS, which a socket does not have")
 
     # Channel binding keeps out a server in the middle. asyncpg lacks it, so the certificate must.
-    # To JDBC and Node.js, ssl=true alone means verification too, as sslaccept does to Prisma.
-    is_strict = query.pop("sslaccept", "").lower() == "strict" or written == ["", "true", ""]
+    is_strict = query.pop("sslaccept", "").lower() == "strict"
     if binding == "require" or is_strict:
         modes.append("verify-full")
         query.setdefault("sslrootcert", "system")

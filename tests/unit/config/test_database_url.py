@@ -89,6 +89,9 @@ def test_parameters_are_parted_from_what_is_for_a_proxy():
         ("sslrootcert=system", {}),
         ("sslmode=verify-ca&sslrootcert=system", {}),
         ("ssl=true", {}),
+        ("ssl=true", {"PGSSLMODE": "prefer"}),
+        ("ssl=true&requiressl=1", {}),
+        ("channelBinding=require", {}),
         ("sslmode=require&sslaccept=strict", {}),
     ],
 )
@@ -125,3 +128,30 @@ def test_a_mistake_is_named_and_never_quoted(text, cause):
     with pytest.raises(ConfigError, match=f"^database.url: .*{cause}") as raised:
         read_database_url(text)
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("query", "environment", "mode"),
+    [
+        ("requiressl=0", {}, "prefer"),
+        ("requiressl=1", {"PGSSLMODE": "disable"}, "require"),
+        ("", {"PGREQUIRESSL": "1"}, "require"),
+        ("", {"PGREQUIRESSL": "1", "PGSSLMODE": "allow"}, "allow"),
+        ("ssl=false", {"PGSSLMODE": "require"}, "require"),
+        ("ssl=true&sslmode=require", {}, "require"),
+        ("sslmode=disable", {"PGSSLMODE": "require", "PGGSSENCMODE": "prefer"}, "disable"),
+        # The driver reads the service's file first, and then the variable.
+        ("service=pay", {"PGSSLMODE": "prefer"}, None),
+    ],
+)
+def test_the_url_and_the_environment_give_one_sslmode(query, environment, mode):
+    [host] = hosts_of(f"{START}?{query}", environment)
+    assert host.get("sslmode") == mode
+
+
+@pytest.mark.parametrize(
+    "variable", ["PGREQUIREAUTH", "PGGSSENCMODE", "PGREQUIREPEER", "PGSSLCERTMODE", "PGSSLCRLDIR"]
+)
+def test_a_protection_that_cannot_hold_is_refused_in_the_environment_too(variable):
+    with pytest.raises(ConfigError, match=f"{variable}.* cannot be honoured"):
+        read_database_url(START, {variable: "require"})
