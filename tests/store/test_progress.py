@@ -97,7 +97,12 @@ async def test_an_empty_account_closes_it_while_payments_only_accrue(store):
 
 @pytest.mark.parametrize(
     ("code", "cause"),
-    [("out_of_gas_funds", "too little gas"), ("gas_price_above_ceiling", "none of its payouts")],
+    [
+        ("out_of_gas_funds", "too little gas"),
+        ("gas_price_above_ceiling", "none of its payouts"),
+        ("fee_above_limit", "none of its payouts"),
+        ("insufficient_funds", "none of its payouts"),
+    ],
 )
 async def test_a_refusal_that_meets_every_payout_closes_it_until_one_lands(store, code, cause):
     await store.put(payout(state=State.BURN_PENDING, reason_code=code))
@@ -105,6 +110,40 @@ async def test_a_refusal_that_meets_every_payout_closes_it_until_one_lands(store
     assert cause in await refusal(store)
     await runs(store, 1, landed=True)
     assert not await refusal(store)
+
+
+@pytest.mark.parametrize("code", ["out_of_gas_funds", "gas_price_above_ceiling"])
+async def test_a_refusal_stops_counting_once_a_payout_is_signed(store, code):
+    """Both keep their code: one waits for finality, and the other for its next try."""
+    await store.put(payout(1, reason_code=code), payout(2, State.BURN_PENDING, reason_code=code))
+    await runs(store, 45)
+    assert await store.journal(treasury=True).append([signing()]) == {}
+    await runs(store, 40)
+    assert not await refusal(store)
+    await runs(store, 21)  # No node takes it.
+    assert "none of its payouts has landed" in await refusal(store)
+
+
+async def test_a_refusal_counts_on_when_what_was_signed_has_expired(store):
+    await store.put(payout(reason_code="out_of_gas_funds"))
+    await runs(store, 45)
+    journal = store.journal(treasury=True)
+    await journal.append([signing()])
+    await runs(store, 2)
+    await journal.conclude([Ending("pay_1-1", End.VOID)], {}, NOW)
+    await runs(store, 16)
+    assert "too little gas" in await refusal(store)
+
+
+@pytest.mark.parametrize(("state", "counts"), [("burn_pending", True), ("transfer_pending", False)])
+async def test_on_stellar_a_transfer_that_lacks_funds_may_be_a_full_wallet(store, state, counts):
+    network = "stellar:testnet"
+    await store.put(payout(1, State(state), network=network, reason_code="insufficient_funds"))
+    for _ in range(2):
+        await progress.report(store.database, network, Beat(**READS), HOUR)
+        await silence(store, 10)
+    stalls = (await progress.load(store.database))[network].stalls
+    assert bool(stalls[progress.Stall.PAYOUTS]) == counts
 
 
 @pytest.mark.parametrize("has_expired", [False, True])

@@ -14,11 +14,15 @@ from tollway.store.database import Queryable, records
 # Refusals that hold up every payout of a treasury. One about a wallet, a destination, an amount or
 # CCTP is not here: the other payouts go on, and the gateway refuses those payments by itself.
 GAS_CODES: Final = ("out_of_gas_funds", "out_of_gas", "facilitator_out_of_gas")
-TREASURY_CODES: Final = ("gas_price_above_ceiling", "key_missing", "treasury_short")
+TREASURY_CODES: Final = (
+    *("gas_price_above_ceiling", "fee_above_limit", "key_missing"),
+    *("treasury_short", "insufficient_funds"),
+)
 # A payout whose transactions keep expiring has signed another within this time.
 RESIGNED_WITHIN: Final = timedelta(minutes=10)
 
 _LEAVING: Final = [s for s, traits in TRAITS.items() if traits.step in (Step.TRANSFER, Step.BURN)]
+_TRANSFERRING: Final = [s for s, traits in TRAITS.items() if traits.step is Step.TRANSFER]
 
 
 class Stall(StrEnum):
@@ -59,7 +63,9 @@ class Progress(Struct, frozen=True, kw_only=True):
     behind_seconds: float
     checking_seconds: float
     gas_seconds: float
+    # With a payout signed, and with one refused for a reason in `TREASURY_CODES`.
     payouts_seconds: float
+    refused_seconds: float = 0
     obstacle: str
 
     @property
@@ -70,7 +76,7 @@ class Progress(Struct, frozen=True, kw_only=True):
             Stall.GUARD: self.guard_seconds + self.silent_seconds,
             Stall.GAS: self.gas_seconds,
             Stall.CHECKING: self.checking_seconds,
-            Stall.PAYOUTS: self.payouts_seconds,
+            Stall.PAYOUTS: max(self.payouts_seconds, self.refused_seconds),
         }
 
     def stall_beyond(self, seconds: float | None) -> Stall | None:
@@ -97,37 +103,54 @@ async def report(target: Queryable, network: str, beat: Beat, longest_seconds: f
     """Adds the time since any burner's last report to each stall that lasts, and ends the others.
 
     A gap over `longest_seconds` is time without a burner, and adds only that much.
+
+    A payout keeps its last refusal after the cause is mended. So while any payout has a live
+    attempt, the time of refusals stands still, and the wait for that attempt is counted by itself.
+    Each goes on from where it stood, until a payout lands or none is held up.
     """
     sql = """WITH leaving AS NOT MATERIALIZED (
                  SELECT id, reason_code FROM payouts
                  WHERE state <> 'settled' AND state = ANY($2) AND network = $1
-             ), found AS (
+                   -- Stellar's token has one error for a short sender and a full recipient.
+                   AND NOT (reason_code = 'insufficient_funds' AND state = ANY($12)
+                            AND network LIKE 'stellar:%')
+             ), signed AS NOT MATERIALIZED (
+                 SELECT reason_code, ending, ended_at, doubt FROM leaving
+                 JOIN attempts ON effect_key IN (id || ':transfer', id || ':burn')
+             ), found AS MATERIALIZED (
                  SELECT EXISTS (SELECT FROM leaving WHERE reason_code = ANY($3)) AS lacks_gas,
-                        EXISTS (SELECT FROM leaving WHERE reason_code = ANY($4)) OR EXISTS (
-                            SELECT FROM leaving JOIN attempts
-                                ON effect_key IN (id || ':transfer', id || ':burn')
-                            WHERE reason_code IN ('', 'transaction_failed')
-                              AND (ending IS NULL AND doubt IS NULL
-                                   OR ending = 'void' AND ended_at > now() - $5::interval)
-                        ) AS is_held_up,
+                        EXISTS (SELECT FROM leaving WHERE reason_code = ANY($4)) AS is_refused,
+                        EXISTS (SELECT FROM signed WHERE ending IS NULL AND doubt IS NULL)
+                            AS is_live,
+                        EXISTS (SELECT FROM signed
+                                WHERE reason_code IN ('', 'transaction_failed')
+                                  AND ending = 'void' AND ended_at > now() - $5::interval)
+                            AS has_expired,
                         EXISTS (SELECT FROM treasuries WHERE network = $1
                                 AND cleared_epoch <> database_epoch()) AS is_checking
              )
              INSERT INTO treasury_progress AS old (network, obstacle) VALUES ($1, $7)
              ON CONFLICT (network) DO UPDATE SET heard_at = now(), obstacle = $7,
-                 (guard_seconds, behind_seconds, checking_seconds, gas_seconds, payouts_seconds) = (
+                 (guard_seconds, behind_seconds, checking_seconds,
+                  gas_seconds, refused_seconds, payouts_seconds) = (
                  SELECT CASE WHEN $8 THEN 0 ELSE old.guard_seconds + passed END,
                         CASE WHEN $9 THEN 0 ELSE old.behind_seconds + passed END,
                         CASE WHEN is_checking THEN old.checking_seconds + passed ELSE 0 END,
-                        CASE WHEN $11 OR lacks_gas AND NOT $10
-                             THEN old.gas_seconds + passed ELSE 0 END,
-                        CASE WHEN is_held_up AND NOT $10
-                             THEN old.payouts_seconds + passed ELSE 0 END
+                        CASE WHEN $11 THEN old.gas_seconds + passed
+                             WHEN $10 THEN 0
+                             WHEN is_live THEN old.gas_seconds
+                             WHEN lacks_gas THEN old.gas_seconds + passed ELSE 0 END,
+                        CASE WHEN $10 THEN 0
+                             WHEN is_live THEN old.refused_seconds
+                             WHEN is_refused THEN old.refused_seconds + passed ELSE 0 END,
+                        CASE WHEN $10 THEN 0
+                             WHEN is_live OR has_expired THEN old.payouts_seconds + passed
+                             WHEN lacks_gas OR is_refused THEN old.payouts_seconds ELSE 0 END
                  FROM found, least(greatest(extract(epoch FROM now() - old.heard_at), 0),
                                    $6::float8) AS passed)"""
     await target.execute(
         sql,
         *(network, _LEAVING, GAS_CODES, TREASURY_CODES, RESIGNED_WITHIN, longest_seconds),
         *(beat.obstacle, beat.guard_advanced, beat.guard_caught_up, beat.landed),
-        beat.is_out_of_gas,
+        *(beat.is_out_of_gas, _TRANSFERRING),
     )
