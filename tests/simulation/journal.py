@@ -123,6 +123,10 @@ class Journal(Client):
         return fits
 
     @statement
+    def confirm(self, tx_hashes):
+        return {row.attempt.signed.tx_hash for row in self._rows()} & set(tx_hashes)
+
+    @statement
     def conclude(self, endings, proofs, now):
         self._refuse_another_epoch()
         attempts, proven = self.tables.attempts, self.tables.proofs

@@ -7,11 +7,12 @@ from functools import partial
 import pytest
 
 from tests.support.databases import open_replicated, sql, start_pgbouncer
-from tests.support.world import until
+from tests.support.world import holds, until
 from tollway.cli.checks.database_access import check_access
 from tollway.config.connections import Database
 from tollway.store import database as pools
 from tollway.store.database import DatabaseAway, DatabaseReadOnly, open_database
+from tollway.store.primary import NoPrimary
 from tollway.store.schema import migrate
 
 # No statement times out in these tests, so only the search for the primary can free one.
@@ -106,6 +107,67 @@ async def test_a_primary_that_turns_read_only_is_named_and_left(servers, routes)
 
     await servers.promote()
     await all_write_on_the_new_primary(servers, routes, epoch)
+
+
+async def test_an_old_primary_that_takes_writes_is_used_only_once_the_new_one_does_not(servers):
+    old, old_port = servers.primary, servers.name.port
+    await servers.set("synchronous_standby_names", "")
+    await servers.promote()
+    new_port, name = servers.name.port, servers.supervisor.listeners.port("name")
+    # The superuser is exempt from a limit on connections.
+    for server in (old, servers.primary):
+        await sql(server, "CREATE ROLE limited LOGIN PASSWORD 'secret'")
+
+    async def port_of(database):
+        connection = await database.primary.connect()
+        try:
+            return await connection.fetchval("SELECT inet_server_port()")
+        finally:
+            connection.terminate()
+
+    def opened(*ports):
+        url = f"{servers.url_at(*ports).rpartition('@')[2]}?connect_timeout=10"
+        return open_database(Database(url=f"postgresql://limited:secret@{url}"), "test")
+
+    async with opened(name, old_port) as hosts, opened(name) as named:
+        await sql(old, "ALTER ROLE limited NOLOGIN")
+        assert await port_of(hosts) == new_port
+        await sql(old, "ALTER ROLE limited LOGIN")
+
+        servers.name.delay_seconds = 1
+        assert await port_of(hosts) == new_port, "the new primary is only slow"
+
+        servers.name.port, servers.name.delay_seconds = old_port, 0
+        gate = servers.name.hold_next = asyncio.Event()
+        late = asyncio.create_task(port_of(named))
+        await holds(lambda: servers.name.hold_next is None, "a try at the old primary")
+        servers.name.port = new_port
+        assert await port_of(named) == new_port
+        gate.set()
+        assert await late == new_port, "a try from before the name moved"
+
+        await sql(servers.primary, "ALTER ROLE limited CONNECTION LIMIT 0")
+        with pytest.raises(NoPrimary, match="TooManyConnections"):
+            await port_of(hosts)
+        await sql(servers.primary, "ALTER ROLE limited CONNECTION LIMIT -1")
+
+        await servers.turn_read_only()
+        assert await port_of(hosts) == old_port, "a deliberate switch back"
+
+
+async def test_a_silent_host_is_left_though_each_caller_gives_up_before_its_try_does(servers):
+    settings = Database(url=f"{servers.all_hosts}?connect_timeout=3")
+    async with open_database(settings, "test") as database:
+
+        async def connects():
+            with suppress(TimeoutError, NoPrimary):
+                (await asyncio.wait_for(database.primary.connect(), 2)).terminate()
+                return True
+
+        await until(connects)
+        await servers.go_silent()
+        await servers.promote()
+        await until(connects)
 
 
 async def test_a_service_never_reads_the_epoch_of_a_standby(servers):

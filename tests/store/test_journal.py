@@ -53,6 +53,12 @@ async def test_an_effect_holds_its_attempts_their_ends_and_its_proof(journal):
     assert await effect(journal) == Effect(attempts=[first[1], second[1]], ends=ends, proof=PROOF)
 
 
+async def test_only_what_is_stored_for_the_network_is_confirmed(store, journal):
+    await journal.append([signing()])
+    assert await journal.confirm(["pay_1-1", "unknown"]) == {"pay_1-1"}
+    assert await store.journal(OTHER_NETWORK).confirm(["pay_1-1"]) == set()
+
+
 async def test_what_has_landed_stays_landed(journal):
     await journal.append([signing()])
     for end in (End.VOID, End.LANDED, End.VOID):

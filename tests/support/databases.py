@@ -43,6 +43,10 @@ class MovingName:
 
     def __init__(self, port):
         self.port = port
+        # How long a new connection takes.
+        self.delay_seconds = 0
+        # An event that the next connection waits for, once it has been told where to go.
+        self.hold_next = None
 
     async def relay(self, reader, writer):
         async def copy(source, target):
@@ -52,8 +56,12 @@ class MovingName:
                     await target.drain()
             target.close()
 
+        port, gate, self.hold_next = self.port, self.hold_next, None
+        if gate:
+            await gate.wait()
+        await asyncio.sleep(self.delay_seconds)
         try:
-            far_reader, far_writer = await asyncio.open_connection(LOOPBACK, self.port)
+            far_reader, far_writer = await asyncio.open_connection(LOOPBACK, port)
         except OSError:
             writer.close()
         else:

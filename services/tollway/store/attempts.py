@@ -112,6 +112,15 @@ class SqlAttemptStore:
             return False
         return True
 
+    async def confirm(self, tx_hashes: Sequence[str]) -> set[str]:
+        """A commit whose wait for the standby was cut short can be read, and still be lost.
+
+        A row lock is written to the WAL, so its commit waits until the standby has all that came
+        before. This kind of lock neither waits for an update of the row nor holds one up.
+        """
+        sql = "SELECT tx_hash FROM attempts WHERE tx_hash = ANY($2) AND network = $1 FOR KEY SHARE"
+        return set(await column(self._database, sql, self._network, tx_hashes))
+
     async def conclude(
         self, endings: Sequence[Ending], proofs: Mapping[str, Proof], now: datetime
     ) -> set[str]:

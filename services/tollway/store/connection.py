@@ -18,6 +18,10 @@ SERVER: Final = "extract(epoch FROM pg_postmaster_start_time())::text"
 TAKES_WRITES: Final = (
     "NOT pg_is_in_recovery() AND current_setting('default_transaction_read_only') = 'off'"
 )
+# A commit of any of our processes has waited long for a synchronous standby.
+_LACKS_STANDBY: Final = """SELECT EXISTS (SELECT FROM pg_stat_activity
+    WHERE wait_event = 'SyncRep' AND datname = current_database()
+      AND query_start < clock_timestamp() - interval '2 s')"""
 # By libpq's names: the socket's option, and its default. A dead peer is noticed in about 10 s.
 _TCP: Final = {
     "keepalives": (socket.SOL_SOCKET, "SO_KEEPALIVE", 1),
@@ -39,6 +43,7 @@ class DirectConnection(_Connection):
     # What it found when it was made.
     server: str
     takes_writes: bool
+    lacks_standby: bool
     found_pooler: bool
 
     def __init__(self, protocol: Any, transport: asyncio.Transport, *others: Any) -> None:
@@ -64,6 +69,14 @@ class DirectConnection(_Connection):
         """Costs no round trip: PostgreSQL announces the change with its next reply."""
         announced = getattr(self.get_settings(), "default_transaction_read_only", "off")
         return self.takes_writes and announced == "on"
+
+
+async def lacks_standby(connection: _Connection) -> bool:
+    """Needs a transaction, and must be its last statement."""
+    try:
+        return bool(await (await connection.prepare(_LACKS_STANDBY, name="")).fetchval())
+    except asyncpg.InsufficientPrivilegeError:  # Some servers hide the view from their users.
+        return False
 
 
 def _in_a_transaction(method: Callable[..., Awaitable[Any]]) -> Any:

@@ -1,8 +1,8 @@
 """The connection pool, and rows as typed records."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cache
 from time import monotonic
 from typing import Any, Final, TypeAlias, TypeVar, cast
@@ -13,7 +13,7 @@ import msgspec
 from tollway.config.connections import Database as DatabaseSettings
 from tollway.config.secrets import ConfigError
 from tollway.loops import Outage, repeat
-from tollway.store.connection import TAKES_WRITES, DirectConnection, ServerChanged
+from tollway.store.connection import TAKES_WRITES, DirectConnection, ServerChanged, lacks_standby
 from tollway.store.primary import CONNECT_TIMEOUT_SECONDS, READ_ONLY, NoPrimary, Primary, ReadOnly
 
 _T = TypeVar("_T")
@@ -25,11 +25,14 @@ _PARAMETERS: Final = {
     "idle_in_transaction_session_timeout": str(IDLE_TRANSACTION_MS),
     "timezone": "UTC",
     "jit": "off",
+    # Only a warning tells that a commit has not reached the standby.
+    "client_min_messages": "warning",
     # Queues go from empty to large in seconds. A plan made for an empty one must not scan.
     "enable_seqscan": "off",
 }
 # When a connection has been in use for this long, a new one asks whether the primary has moved.
 STALL_SECONDS: Final = 2
+NO_STANDBY: Final = "PostgreSQL's commits wait for a synchronous standby that does not answer"
 
 # Errors that go away by themselves, unlike a fault in a statement or its data.
 _PASSING: Final = (
@@ -53,6 +56,24 @@ class DatabaseReadOnly(DatabaseAway):
     """PostgreSQL answers, but takes no writes."""
 
 
+@contextmanager
+def _only_confirmed_commits(connection: Connection) -> Iterator[None]:
+    """A commit whose wait for the standby is cancelled succeeds, with nothing but a warning."""
+    sources = set[str | None]()
+
+    def note(_: object, message: Any) -> None:
+        sources.add(message.server_source_function)  # Its words depend on the server's language.
+
+    connection.add_log_listener(note)
+    try:
+        yield
+    finally:
+        with suppress(asyncpg.InterfaceError):  # It has been closed.
+            connection.remove_log_listener(note)
+    if "SyncRepWaitForLSN" in sources:
+        raise DatabaseAway("PostgreSQL has committed, but no standby has confirmed it")
+
+
 class Database:
     def __init__(
         self,
@@ -66,6 +87,7 @@ class Database:
         # When each connection that is in use was taken, oldest first.
         self._in_use: dict[object, float] = {}
         self._asking: asyncio.Task[str | None] | None = None
+        self._stalls_on_standby = False
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
@@ -73,7 +95,8 @@ class Database:
         try:
             async with self._pool.acquire(timeout=self._timeout_seconds) as connection:
                 self._in_use[use] = monotonic()
-                yield cast(Connection, connection)
+                with _only_confirmed_commits(cast(Connection, connection)):
+                    yield cast(Connection, connection)
         except (ReadOnly, asyncpg.ReadOnlySQLTransactionError) as error:
             await self._pool.expire_connections()
             raise DatabaseReadOnly(READ_ONLY) from error
@@ -95,6 +118,8 @@ class Database:
 
     async def problem(self) -> str | None:
         """Why nothing can be written now, or None."""
+        if self._stalls_on_standby:  # The pool may have no connection left to ask with.
+            return NO_STANDBY
         if self._asking is None or self._asking.done():
             self._asking = asyncio.create_task(self._ask_for_problem())
         # A caller that gives up must not wait for a silent server to confirm the cancellation.
@@ -102,7 +127,10 @@ class Database:
 
     async def _ask_for_problem(self) -> str | None:
         try:
-            return None if await self.fetchval(f"SELECT {TAKES_WRITES}") else READ_ONLY
+            async with self.transaction() as connection:
+                if not await connection.fetchval(f"SELECT {TAKES_WRITES}"):
+                    return READ_ONLY
+                return NO_STANDBY if await lacks_standby(connection) else None
         except DatabaseReadOnly:
             return READ_ONLY
         except (DatabaseAway, ConfigError) as error:
@@ -114,9 +142,13 @@ class Database:
         Time alone cuts nothing: a slow statement runs on while its server is the primary.
         """
         oldest = next(iter(self._in_use.values()), None)
+        stalls_on_standby = False
         if self.primary and oldest is not None and monotonic() - oldest > STALL_SECONDS:
             with suppress(NoPrimary):
-                (await self.primary.connect()).terminate()
+                connection = await self.primary.connect()
+                connection.terminate()
+                stalls_on_standby = connection.lacks_standby
+        self._stalls_on_standby = stalls_on_standby
 
     async def close(self) -> None:
         if self._asking:

@@ -5,6 +5,7 @@ import logging
 import os
 import ssl
 from collections.abc import Mapping, Sequence
+from time import monotonic
 from typing import Final
 from weakref import WeakSet
 
@@ -13,7 +14,13 @@ import asyncpg
 from tollway.config.connections import Database as DatabaseSettings
 from tollway.config.database_url import mistake, read_database_url
 from tollway.config.secrets import ConfigError, reveal
-from tollway.store.connection import SERVER, TAKES_WRITES, DirectConnection, PooledConnection
+from tollway.store.connection import (
+    SERVER,
+    TAKES_WRITES,
+    DirectConnection,
+    PooledConnection,
+    lacks_standby,
+)
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +30,8 @@ CONNECT_TIMEOUT_SECONDS: Final = 5
 MAX_CONNECT_TIMEOUT_SECONDS: Final = 10
 # How long a host is tried alone, before the next is tried beside it.
 HEAD_START_SECONDS: Final = 0.25
+# Tries with a longer pause between them do not add up to one silence.
+SAME_SILENCE_SECONDS: Final = 3
 READ_ONLY: Final = "PostgreSQL is read-only: database.url leads to no server that takes writes"
 _FAILURES: Final = (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError)
 
@@ -37,6 +46,10 @@ class ReadOnly(NoPrimary):
 
 class Refused(NoPrimary):
     """A failure that waiting will not mend."""
+
+
+class Full(NoPrimary):
+    """The host is alive, and has no connection to spare."""
 
 
 class Primary:
@@ -59,8 +72,11 @@ class Primary:
             self._startup["options"] = self.url.options
         timeout = self.url.numbers.get("connect_timeout") or CONNECT_TIMEOUT_SECONDS
         self._timeout = min(timeout, MAX_CONNECT_TIMEOUT_SECONDS)
-        # The host that last took writes is first, so an old primary that returns is not used.
-        self._dsns = list(self.url.dsns)
+        # The host that last took writes. It is left only once it has had its time to answer, so
+        # an old primary that returns cannot win by being quicker.
+        self._current: str | None = None
+        self._unanswered_since: float | None = None
+        self._tried_at = 0.0
         self._is_pooled = settings.pooling == "transaction" or (
             settings.pooling == "auto" and self.url.is_pooled
         )
@@ -69,12 +85,19 @@ class Primary:
 
     async def connect(self) -> DirectConnection:
         """Raises `NoPrimary`, or `ConfigError` for a URL that is refused and has never worked."""
-        try:
-            connection = await self._find()
-        except Refused as error:
-            if self._server is None:
-                raise ConfigError(str(error)) from None
-            raise
+        while True:
+            before = self._server
+            try:
+                dsn, connection = await self._find()
+            except Refused as error:
+                if self._server is None:
+                    raise ConfigError(str(error)) from None
+                raise
+            if self._server in (before, connection.server):
+                break
+            connection.terminate()  # Another try has found a new primary since this one began.
+        if connection.takes_writes:
+            self._current, self._unanswered_since = dsn, None
         if connection.server != self._server and self._server is not None:
             log.warning("PostgreSQL has restarted or failed over")
             self.cut_all()
@@ -95,9 +118,14 @@ class Primary:
         finally:
             _close(tries)
 
-    async def _find(self) -> DirectConnection:
-        waiting = list(self._dsns)
+    async def _find(self) -> tuple[str, DirectConnection]:
+        current, now = self._current, monotonic()
+        if self._unanswered_since is None or now - self._tried_at > SAME_SILENCE_SECONDS:
+            self._unanswered_since = now
+        self._tried_at = now
+        waiting = sorted(self.url.dsns, key=lambda dsn: dsn != current)
         tries: dict[asyncio.Task[DirectConnection | NoPrimary], str] = {}
+        ended: dict[str, DirectConnection | NoPrimary] = {}
         chosen = None
         try:
             while waiting or not all(each.done() for each in tries):
@@ -109,23 +137,38 @@ class Primary:
                     timeout=HEAD_START_SECONDS if waiting else None,
                     return_when=asyncio.FIRST_COMPLETED,
                 )
-                for each, dsn in tries.items():
-                    found = each.result() if each.done() else None
-                    if isinstance(found, DirectConnection) and found.takes_writes:
-                        self._dsns = list(dict.fromkeys([dsn, *self._dsns]))
-                        return (chosen := found)
-            return (chosen := self._settle_for([each.result() for each in tries]))
+                ended = {dsn: each.result() for each, dsn in tries.items() if each.done()}
+                may_leave = current is None or self._may_leave(ended.get(current))
+                for dsn, found in ended.items():
+                    is_allowed = may_leave or dsn == current
+                    if is_allowed and isinstance(found, DirectConnection) and found.takes_writes:
+                        return dsn, (chosen := found)
+            dsn, chosen = self._settle_for(ended)
+            return dsn, chosen
         finally:
+            self._tried_at = monotonic()
             _close(list(tries), but=chosen)
 
-    def _settle_for(self, outcomes: Sequence[DirectConnection | NoPrimary]) -> DirectConnection:
-        """Raises why no host takes writes, unless a read-only one will do."""
-        failures = [each for each in outcomes if isinstance(each, NoPrimary)]
+    def _may_leave(self, outcome: DirectConnection | NoPrimary | None) -> bool:
+        """Whether another host may be used, given what this try at the current one has found."""
+        if isinstance(outcome, DirectConnection):
+            return not outcome.takes_writes
+        if isinstance(outcome, Full):
+            self._unanswered_since = None
+        if self._unanswered_since is None:  # It has answered since this try began.
+            return False
+        return outcome is not None or monotonic() - self._unanswered_since >= self._timeout
+
+    def _settle_for(
+        self, outcomes: Mapping[str, DirectConnection | NoPrimary]
+    ) -> tuple[str, DirectConnection]:
+        """Raises why no host can be written to, unless a read-only one will do."""
+        failures = [each for each in outcomes.values() if isinstance(each, NoPrimary)]
         reasons = list(dict.fromkeys(map(str, failures)))
-        for each in outcomes:
-            if isinstance(each, DirectConnection):
+        for dsn, each in outcomes.items():
+            if isinstance(each, DirectConnection) and not each.takes_writes:
                 if self._may_be_read_only:
-                    return each
+                    return dsn, each
                 raise ReadOnly("; ".join([READ_ONLY, *reasons]))
         is_hopeless = all(isinstance(each, Refused) for each in failures)
         raise (Refused if is_hopeless else NoPrimary)("; ".join(reasons))
@@ -174,6 +217,7 @@ async def _look_at(connection: DirectConnection) -> None:
     connection.server, connection.takes_writes = row[0], row[1]
     # A pooler greets its client with a process id that it has made up.
     connection.found_pooler = row[2] != connection.get_server_pid()
+    connection.lacks_standby = await lacks_standby(connection)
 
 
 def _close(
@@ -213,6 +257,8 @@ def _explained(error: Exception) -> NoPrimary:
             return _refused("a host, a TLS option or a PG variable cannot be read")
         case asyncpg.InvalidCatalogNameError():
             return NoPrimary("PostgreSQL has no database of the name in database.url")
+        case asyncpg.PostgresError() if error.sqlstate == "53300" or "no more connections" in text:
+            return Full(f"PostgreSQL: {type(error).__name__}: {text}")
         case asyncpg.PostgresError():
             return NoPrimary(f"PostgreSQL: {type(error).__name__}: {text}")
     return NoPrimary(f"PostgreSQL does not answer at database.url ({type(error).__name__})")

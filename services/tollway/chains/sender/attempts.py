@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum, auto
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from msgspec import Struct
 
@@ -142,3 +142,11 @@ class AttemptStore(Protocol):
 
     async def neglected(self, now: datetime, limit: int) -> Sequence[EffectRequest]:
         """Returns the effects whose live attempt is due for a check, and schedules the next."""
+
+
+@runtime_checkable
+class ReplicatedStore(Protocol):
+    """What an `AttemptStore` adds if it can show an attempt that a failover would forget."""
+
+    async def confirm(self, tx_hashes: Sequence[str]) -> set[str]:
+        """Returns those of the hashes that are stored, once no failover can lose them."""

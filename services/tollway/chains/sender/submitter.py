@@ -9,7 +9,7 @@ from cachetools import LRUCache
 from msgspec import Struct
 
 from tollway.chains.ports import Attempt, Chain, Refusal, Unavailable
-from tollway.chains.sender.attempts import AttemptStore, EffectRequest, SlotTaken
+from tollway.chains.sender.attempts import AttemptStore, EffectRequest, ReplicatedStore, SlotTaken
 from tollway.clock import Clock
 from tollway.loops import log_failure
 
@@ -76,11 +76,20 @@ class Submitter:
         """Resends or reprices the attempts that are due. Each comes with its successor's number."""
         now = self._clock()
         due = [(a, number) for a, number in unsent if self._last_broadcast(a)[0] <= now]
+        lost = await self._not_stored([attempt.signed.tx_hash for attempt, _ in due])
+        due = [(a, number) for a, number in due if a.signed.tx_hash not in lost]
         best: list[Attempt] = []
         for start in range(0, len(due), MAX_CONCURRENT_REPRICINGS):
             some = due[start : start + MAX_CONCURRENT_REPRICINGS]
             best += await asyncio.gather(*(self._repriced(*each) for each in some))
         await self._broadcast(best)
+
+    async def _not_stored(self, tx_hashes: Sequence[str]) -> set[str]:
+        """Waits until the others are safe from a failover, as all that this process sent are."""
+        only_read = [tx_hash for tx_hash in tx_hashes if tx_hash not in self._broadcasts]
+        if only_read and isinstance(self._store, ReplicatedStore):
+            return set(only_read) - await self._store.confirm(only_read)
+        return set()
 
     async def _repriced(self, attempt: Attempt, number: int) -> Attempt:
         if not self.lingers(attempt):
