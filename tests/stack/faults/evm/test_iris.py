@@ -28,6 +28,15 @@ async def booked(payment, kind):
     return [row[0] for row in await payment.world.sql(query, await payout_id(payment), kind)]
 
 
+async def has_a_fast_price(mesh):
+    """Until Iris has named one, transfers go standard."""
+
+    async def is_quoted():
+        return int((await mesh.quote(ARBITRUM, BASE, TEN_USDC))["bridgeFee"])
+
+    await until(is_quoted, "the price of a fast transfer")
+
+
 async def test_after_one_429_no_replica_asks_until_the_penalty_is_over(mesh):
     async with open_books(mesh) as books:
         await mesh.stack.steer_iris(outageStatus=429)
@@ -59,6 +68,7 @@ async def test_an_overdue_attestation_shows_as_stuck_is_in_flight_and_is_still_p
 
 
 async def test_a_fast_transfer_books_its_fee_and_is_attested_again_when_it_expires(mesh):
+    await has_a_fast_price(mesh)
     async with open_books(mesh) as books:
         await mesh.stack.steer_iris(expiryBlocks=0)
         payment = await books.pay(ARBITRUM, BASE, TEN_USDC)
@@ -72,6 +82,7 @@ async def test_a_fast_transfer_books_its_fee_and_is_attested_again_when_it_expir
 
 
 async def test_a_fee_that_has_become_too_low_shows_the_reason_and_goes_standard(mesh):
+    await has_a_fast_price(mesh)
     async with open_books(mesh) as books:
         with frozen(mesh, "burner"):
             payment = await books.pay(ARBITRUM, BASE, TEN_USDC)

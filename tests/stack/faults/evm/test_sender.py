@@ -141,7 +141,8 @@ async def test_either_url_takes_over_from_one_that_fails_in_any_way(mesh):
             await all_reach(one_for_each_replica, "settled")
 
 
-async def test_a_node_of_another_chain_stops_the_service_at_its_start(mesh):
-    changes = {"networks": {BASE: {"rpcUrls": [mesh.chains[ARBITRUM].url]}}}
-    with pytest.raises(DevnetError, match=r"(?s)exited with status.*421614"):
+async def test_nodes_of_other_chains_stop_the_service_at_its_start(mesh):
+    swapped = ((BASE, ARBITRUM), (ARBITRUM, BASE))
+    changes = {"networks": {id: {"rpcUrls": [mesh.chains[other].url]} for id, other in swapped}}
+    with pytest.raises(DevnetError, match=r"(?s)exited with status 2.*serves chain 421614"):
         await mesh.stack.supervisor.run(variant(mesh, "burner", "misconfigured", changes))
