@@ -35,8 +35,9 @@ async def answer(store, id="stl_1", *, cancels=True, is_connected=True):
             "networks": {NETWORK.id: node},
         }
     )
-    calls = OverdueCalls(settings, store.database, AsyncMock(), lambda: NOW)
+    calls = OverdueCalls(settings, store.database, AsyncMock(), lambda: NOW, AsyncMock())
     late = await calls.answer(id, is_connected=is_connected)
+    await calls.drain()
     return late.refusal.code, late.tx_hash, late.is_final
 
 

@@ -46,7 +46,7 @@ class GatewayContext:
     overdue: OverdueCalls = field(init=False)
 
     def __post_init__(self) -> None:
-        overdue = OverdueCalls(self.settings, self.database, self.bus, self.clock)
+        overdue = OverdueCalls(self.settings, self.database, self.bus, self.clock, self.payments)
         object.__setattr__(self, "overdue", overdue)
 
     async def admit(self, route: ApiRoute, request: web.Request) -> "ApiRequest":

@@ -53,6 +53,7 @@ async def start(process: Process) -> None:
     for network in settings.networks.values():
         process.spawn(process.watch_chain(network))
     process.draining.push_async_callback(gateway.payments.claims.drain)
+    process.draining.push_async_callback(gateway.overdue.drain)
     await _listen(process, gateway)
 
 

@@ -19,7 +19,8 @@ from tollway.clock import Clock
 from tollway.config.pricing import rules_of
 from tollway.config.settings import Settings
 from tollway.gateway.settle.admission import final_refusal
-from tollway.loops import Batcher, Outage
+from tollway.gateway.settle.payments import RETRY_SECONDS, Payments
+from tollway.loops import Batcher, Outage, log_failure
 from tollway.messages.envelopes import PULLS_DECIDED_SUBJECT, encode
 from tollway.saga.engine import Decision, DecisionInputs
 from tollway.saga.records import Settlement
@@ -30,6 +31,9 @@ from tollway.store.coordination import SqlSagaStore
 from tollway.store.database import Database
 
 ANSWER_SECONDS: Final = 1.5
+# How long to keep trying to cancel a pull whose caller got no answer from the database.
+LATE_CANCEL_SECONDS: Final = 600
+DRAIN_SECONDS: Final = 5
 # What the journal shows.
 SENDER: Final = "the gateway"
 TIMED_OUT: Final = "no transaction was signed before the call ran out of time"
@@ -47,13 +51,17 @@ class LateAnswer(NamedTuple):
 
 
 class OverdueCalls:
-    def __init__(self, settings: Settings, database: Database, bus: Bus, clock: Clock) -> None:
+    def __init__(
+        self, settings: Settings, database: Database, bus: Bus, clock: Clock, payments: Payments
+    ) -> None:
         self._cancels = settings.gateway.cancel_unsigned_pulls
         self._rules = rules_of(settings)
         self._database = database
         self._bus = bus
         self._clock = clock
+        self._payments = payments
         self._cancel = Batcher(self._cancel_all)
+        self._late_cancels: set[asyncio.Task[None]] = set()
         for network in settings.networks:
             CANCELLED.labels(network)
 
@@ -70,8 +78,27 @@ class OverdueCalls:
         if tx_hash or not (self._cancels and is_connected):
             detail = "the pull may still land: repeat this call"
             return LateAnswer(Refusal("settlement_pending", detail), tx_hash or "")
+        # A stock seller takes this answer as final.
+        self._late_cancels.add(task := asyncio.create_task(self._cancel_late(id)))
+        task.add_done_callback(self._late_cancels.discard)
         detail = "the database did not say in time what became of the pull: repeat this call"
         return LateAnswer(Refusal("unexpected_settle_error", detail))
+
+    async def drain(self) -> None:
+        if self._late_cancels:
+            await asyncio.wait(self._late_cancels, timeout=DRAIN_SECONDS)
+
+    async def _cancel_late(self, id: str) -> None:
+        """Cancels the pull once its insert has ended, and any repeat here has had its wait."""
+        try:
+            async with asyncio.timeout(LATE_CANCEL_SECONDS):
+                while await self._payments.left_behind(id):
+                    with suppress(Outage):
+                        await self._cancel(id)
+                        return
+                    await asyncio.sleep(RETRY_SECONDS)
+        except Exception as error:
+            log_failure(f"cancelling the pull of {id}", error)
 
     async def _cancel_all(self, ids: list[str]) -> list[Refusal | None]:
         inputs = DecisionInputs(now=self._clock(), rules=self._rules)

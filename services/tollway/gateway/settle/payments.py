@@ -24,6 +24,7 @@ from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.gateway.protocols import x402
 from tollway.gateway.settle.admission import admit, check_repeat, final_refusal
+from tollway.gateway.settle.in_hand import InHand
 from tollway.gateway.settle.limits import Limiter
 from tollway.gateway.settle.own_faults import OwnFaults
 from tollway.gateway.settle.pacing import MAX_WAIT_SECONDS, Company, Pacer, Turn
@@ -118,6 +119,7 @@ class Payments:
         self._treasuries = Treasuries(settings, database, clock)
         self._routes = Routes(settings, database, chains)
         self._record_answer = Batcher(partial(challenges.record, database))
+        self._settling = InHand()
         self._nudges: set[asyncio.Task[None]] = set()
 
     def parse(
@@ -156,6 +158,7 @@ class Payments:
         """Returns the settlement if this call got its success. Raises only if it stored nothing."""
         deadline = asyncio.get_running_loop().time() + self._settings.gateway.settle_wait_seconds
         async with AsyncExitStack() as held:
+            held.enter_context(self._settling.holding(presented.id))
             turn = Turn()
 
             async def check() -> Settlement:
@@ -189,6 +192,14 @@ class Payments:
                 return PullPending()
             turn.has_landed = isinstance(outcome, Settlement)
             return outcome
+
+    async def left_behind(self, id: str) -> bool:
+        """Waits until no write or call here has the payment. Returns whether it may be stored."""
+        if await self._writer.stores_nothing(id):
+            return False
+        while id in self._settling:  # noqa: ASYNC110
+            await asyncio.sleep(RETRY_SECONDS)
+        return True
 
     def pulls_decided(self, announcement: bytes) -> None:
         self.claims.wake(announcement)
