@@ -53,7 +53,7 @@ def gateway_on(database, **caps):
     )
     payments._find_or_check = AsyncMock(return_value=(NEW, True))
     payments._solvency = Mock(ceiling=AsyncMock(return_value=None))
-    return GatewayContext(**{f.name: parts[f.name] for f in fields(GatewayContext) if f.init})
+    return GatewayContext(**{f.name: parts[f.name] for f in fields(GatewayContext)})
 
 
 async def runs_out_of_time(gateway, blocker):

@@ -1,6 +1,7 @@
 """What a route's handler is given: its request, and the parts of the gateway."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeVar
 
 import msgspec
@@ -43,11 +44,10 @@ class GatewayContext:
     settlements: Settlements
     authenticator: Authenticator
     readiness: Readiness
-    overdue: OverdueCalls = field(init=False)
 
-    def __post_init__(self) -> None:
-        overdue = OverdueCalls(self.settings, self.database, self.bus, self.clock, self.payments)
-        object.__setattr__(self, "overdue", overdue)
+    @cached_property
+    def overdue(self) -> OverdueCalls:
+        return OverdueCalls(self.settings, self.database, self.bus, self.clock, self.payments)
 
     async def admit(self, route: ApiRoute, request: web.Request) -> "ApiRequest":
         if route.access is Access.PUBLIC:
