@@ -1,9 +1,10 @@
 """The settings that every network has. Each family adds its own in its `settings` module."""
 
 from collections.abc import Mapping
-from typing import Annotated, NewType
+from typing import Annotated, NewType, Self
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 # "env:NAME" or "file:PATH". Only a process that needs the secret reads it.
 SecretRef = NewType("SecretRef", str)
@@ -16,6 +17,13 @@ CallRate = Annotated[float, Meta(ge=0.2, le=10**6)]
 
 class Section(Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
     """A table in the configuration file."""
+
+
+class OtherTreasury(Section, frozen=True, kw_only=True):
+    """A treasury that is about to replace the network's, or that has been replaced."""
+
+    address: str
+    key: SecretRef | None = None
 
 
 class Network(Section, frozen=True, kw_only=True, tag_field="family"):
@@ -52,6 +60,7 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
 
     treasury: str
     treasury_key: SecretRef | None = None
+    other_treasuries: tuple[OtherTreasury, ...] = ()
     gas_addresses: Annotated[tuple[str, ...], Meta(min_length=1)]
     # One secret that holds all gas keys, apart by commas or white space.
     gas_keys: SecretRef | None = None
@@ -64,6 +73,19 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
     @property
     def family(self) -> str:
         return str(self.__struct_config__.tag)
+
+    @property
+    def treasury_addresses(self) -> tuple[str, ...]:
+        """Every treasury that these settings allow. The database says what each is used for."""
+        return (self.treasury, *(other.address for other in self.other_treasuries))
+
+    def with_treasury(self, address: str) -> Self:
+        """These settings with one of `treasury_addresses` as `treasury`, for its own adapters."""
+        first = OtherTreasury(address=self.treasury, key=self.treasury_key)
+        others = {each.address: each for each in (first, *self.other_treasuries)}
+        chosen = others.pop(address)
+        rest = tuple(others.values())
+        return replace(self, treasury=address, treasury_key=chosen.key, other_treasuries=rest)
 
     @property
     def why_cannot_mint(self) -> str | None:

@@ -135,7 +135,7 @@ def _with_own_addresses(network: Network, networks: Iterable[Network]) -> Networ
         address
         for other in networks
         if other.family == network.family and other is not network
-        for address in (other.treasury, *other.gas_addresses)
+        for address in (*other.treasury_addresses, *other.gas_addresses)
     ]
     own_addresses = tuple(dict.fromkeys([*network.own_addresses, *ours]))
     return replace(network, own_addresses=own_addresses)
