@@ -16,6 +16,7 @@ from tollway.devnet.cache import bytecode_folder
 from tollway.devnet.errors import DevnetError
 
 MAX_REPLICAS: Final = 8
+MAX_SPARE_TREASURIES: Final = 4
 MIN_BLOCK_SECONDS: Final = 0.01
 EXTRA_MODULES: Final = ("tomli_w", "vyper", "trustme", "x402", "fastapi", "uvicorn", "httpx")
 # What `tollway init` turns on.
@@ -57,6 +58,14 @@ def register(commands: Commands) -> None:
         type=Path,
         metavar="FILE",
         help="a TOML file to merge over the generated configuration",
+    )
+    parser.add_argument(
+        "--spare-treasuries",
+        type=int,
+        choices=range(MAX_SPARE_TREASURIES + 1),
+        default=0,
+        metavar="N",
+        help="further treasuries on each network, to rehearse a replacement (default: 0)",
     )
     parser.set_defaults(run=run)
 
@@ -112,6 +121,7 @@ async def _serve(args: Arguments) -> int:
         NEW_INSTALLATION,
         progress=say,
         settings_file=getattr(args, "settings", None),
+        spare_treasuries=getattr(args, "spare_treasuries", 0),
     )
     async with Stack(options) as stack:
         rows = {

@@ -6,10 +6,11 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Final, cast
+from typing import Any, Final, Self, cast
 
 import aiohttp
 import msgspec
+from msgspec.structs import replace
 
 from tollway.chains.families import BY_NAMESPACE, AnyNetwork, known_networks
 from tollway.chains.names import id_of, known_names
@@ -19,7 +20,7 @@ from tollway.devnet.attester import attesters
 from tollway.devnet.cache import Progress, quiet
 from tollway.devnet.errors import DevnetError
 from tollway.devnet.listeners import LOOPBACK
-from tollway.devnet.ports import Genesis, LocalChain, Site
+from tollway.devnet.ports import Account, Genesis, LocalChain, Site
 from tollway.devnet.supervisor import Program, Supervisor
 
 BASE: Final = "eip155:84532"
@@ -91,6 +92,23 @@ class RunningChain(msgspec.Struct, frozen=True, kw_only=True):
     async def new_wallet(self) -> str:
         return await self.local.new_wallet(self.site.network, self.rpc)
 
+    async def new_account(self, *, holds_usdc: bool) -> Account:
+        return await self.local.new_account(self.site.network, self.rpc, holds_usdc=holds_usdc)
+
+    async def with_spare_treasuries(self, count: int) -> Self:
+        """This chain with at least so many. They are remembered, as one may come to hold money."""
+        spares = list(self.genesis.spare_treasuries)
+        while len(spares) < count:
+            spares.append(await self.new_account(holds_usdc=True))
+        genesis = replace(self.genesis, spare_treasuries=tuple(spares))
+        if genesis != self.genesis:
+            _genesis_file(self.site).write_bytes(msgspec.json.encode(genesis))
+        return replace(self, genesis=genesis)
+
+
+def _genesis_file(site: Site) -> Path:
+    return site.folder.with_name(f"{site.folder.name}.json")
+
 
 @asynccontextmanager
 async def local_chain(
@@ -125,7 +143,7 @@ async def start_chain(
         attesters=attesters(),
     )
     site.folder.mkdir(parents=True, exist_ok=True)
-    remembered = site.folder.with_name(f"{name}.json")
+    remembered = _genesis_file(site)
     if not remembered.exists():
         # Forget what an unfinished genesis left behind.
         shutil.rmtree(site.folder)

@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from tollway.chains.families import known_networks
 from tollway.devnet.chains import RunningChain, process_name
+from tollway.devnet.ports import Account
 
 # Local finality takes 3 s, so this allows about 30 payouts a second.
 TREASURY_WINDOW: Final = 128
@@ -38,11 +39,18 @@ def network_table(folder: Path, chain: RunningChain) -> dict[str, Any]:
         "evm": {"treasuryWindow": TREASURY_WINDOW},
         "solana": {"treasuryFence": True},
     }
+    spares = [treasury_entry(folder, spare) for spare in chain.genesis.spare_treasuries]
     return chain.table | {
+        **({"otherTreasuries": spares} if spares else {}),
         **fences.get(chain.network.family, {}),
         "treasuryKey": secret(folder, f"{name}-treasury", chain.genesis.treasury_key),
         "gasKeys": secret(folder, f"{name}-gas", "\n".join(chain.genesis.gas_keys)),
     }
+
+
+def treasury_entry(folder: Path, account: Account) -> dict[str, str]:
+    """A row of `otherTreasuries`."""
+    return {"address": account.address, "key": secret(folder, account.address, account.key)}
 
 
 def network_entry(chain: RunningChain) -> dict[str, Any]:
@@ -50,6 +58,7 @@ def network_entry(chain: RunningChain) -> dict[str, Any]:
         "rpc": chain.url,
         "usdc": known_networks()[chain.site.network]["usdc"],
         "treasury": chain.genesis.treasury,
+        "spareTreasuries": [spare.address for spare in chain.genesis.spare_treasuries],
         "buyerKeys": list(chain.genesis.buyer_keys),
         **chain.local.details(chain.site),
     }

@@ -29,6 +29,11 @@ class Site(Struct, frozen=True, kw_only=True):
     attesters: tuple[str, ...]
 
 
+class Account(Struct, frozen=True):
+    address: str
+    key: str
+
+
 class Genesis(Struct, frozen=True, kw_only=True):
     """The funded accounts of a local chain, and how Tollway should be set up for it."""
 
@@ -39,6 +44,8 @@ class Genesis(Struct, frozen=True, kw_only=True):
     buyer_keys: tuple[str, ...]
     # More keys for the network's table in the configuration file, such as `blockSeconds`.
     settings: dict[str, Any] = {}
+    # Made later, for rehearsing a replacement. The settings list them as `otherTreasuries`.
+    spare_treasuries: tuple[Account, ...] = ()
 
 
 class LocalChain(Protocol):
@@ -67,6 +74,9 @@ class LocalChain(Protocol):
 
     async def new_wallet(self, network: str, rpc: JsonRpc) -> str:
         """The address of a new, empty wallet that can receive USDC."""
+
+    async def new_account(self, network: str, rpc: JsonRpc, *, holds_usdc: bool) -> Account:
+        """A new account with gas. With `holds_usdc` it can be a treasury."""
 
     def address_of(self, key: str) -> str: ...
 

@@ -56,6 +56,8 @@ class Options(Struct, frozen=True):
     progress: Progress = quiet
     # A TOML file that is merged over all of that, as people write it.
     settings_file: Path | None = None
+    # For each network, listed in its `otherTreasuries`.
+    spare_treasuries: int = 0
 
 
 class Stack:
@@ -142,6 +144,21 @@ class Stack:
         self.supervisor.start(name)
         await self.supervisor.until_ready(name)
 
+    def reconfigure(self, changes: Mapping[str, Any]) -> None:
+        """Merges changes into the configuration file. A process reads it when it next starts."""
+        self.config = files.merged(self.config, changes)
+        files.write_private(self.config_file, tomli_w.dumps(self.config))
+
+    async def restart(self, *services: str) -> None:
+        """Restarts these services, or all, as a rolling deploy does: one replica at a time."""
+
+        async def roll(service: str) -> None:
+            for name in self.replicas(service):
+                await self.stop(name)
+                await self.start(name)
+
+        await _together(*map(roll, services or self.options.services))
+
     async def steer_iris(self, **changes: object) -> dict[str, Any]:
         """Changes Iris's `Behaviour`, by camelCase keys. Returns it, with the request counts."""
         async with self.http.patch(f"{self.iris}/control", json=changes) as response:
@@ -164,9 +181,11 @@ class Stack:
                 self.iris = await start_iris(supervisor, self.http, self._networks)
 
         async def chain(network: str) -> None:
-            self.chains[network] = await start_chain(
+            started = await start_chain(
                 supervisor, self.http, network, self.options.block_seconds, self._peers, progress
             )
+            spares = self.options.spare_treasuries
+            self.chains[network] = await started.with_spare_treasuries(spares)
 
         names = [known_networks()[network]["name"] for network in self._networks]
         progress(f"Starting {', '.join(['PostgreSQL', 'NATS', *names])}")

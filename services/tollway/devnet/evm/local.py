@@ -14,9 +14,9 @@ from tollway.chains.rpc.diagnosis import Trouble
 from tollway.devnet import programs
 from tollway.devnet.evm import bytecode
 from tollway.devnet.evm.calls import call, web3
-from tollway.devnet.evm.genesis import address_of, genesis, new_key
+from tollway.devnet.evm.genesis import GAS_WEI, address_of, genesis, new_key
 from tollway.devnet.listeners import LOOPBACK
-from tollway.devnet.ports import Genesis, LocalChain, Site
+from tollway.devnet.ports import Account, Genesis, LocalChain, Site
 
 BLOCK_GAS: Final = 300_000_000
 # As many past states as geth keeps. Beyond that anvil would write each one to disk.
@@ -90,6 +90,11 @@ class LocalEvm:
 
     async def new_wallet(self, network: str, rpc: JsonRpc) -> str:
         return address_of(new_key())
+
+    async def new_account(self, network: str, rpc: JsonRpc, *, holds_usdc: bool) -> Account:
+        key = new_key()
+        await rpc.call("anvil_setBalance", [address_of(key), hex(GAS_WEI)])
+        return Account(address_of(key), key)
 
     def address_of(self, key: str) -> str:
         return address_of(key)

@@ -25,7 +25,7 @@ from tollway.chains.solana.keys import parse_key
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.transactions import TransactionPlan
 from tollway.devnet.chains import RunningChain
-from tollway.devnet.ports import BUYER_USDC, BUYERS, Genesis, LocalChain, Site
+from tollway.devnet.ports import BUYER_USDC, BUYERS, Account, Genesis, LocalChain, Site
 from tollway.devnet.solana.cctp_state import MESSENGER, TRANSMITTER
 from tollway.devnet.solana.faucet import FAUCET, SOL, mint_to
 from tollway.devnet.solana.transmitter import MESSAGE_AT
@@ -137,6 +137,11 @@ class LocalSolana:
         wallet = Keypair().pubkey()
         await fund(network, rpc, wallet, sol=0, usdc=0)
         return str(wallet)
+
+    async def new_account(self, network: str, rpc: JsonRpc, *, holds_usdc: bool) -> Account:
+        key = Keypair()
+        await fund(network, rpc, key.pubkey(), sol=OUR_SOL, usdc=0 if holds_usdc else None)
+        return Account(str(key.pubkey()), str(key))
 
     def address_of(self, key: str) -> str:
         return str(parse_key(key).pubkey())

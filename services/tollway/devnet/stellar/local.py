@@ -13,7 +13,7 @@ from tollway.chains.stellar import calls, cctp
 from tollway.chains.stellar.replies import Transaction
 from tollway.chains.stellar.settings import assumed_ledger_seconds
 from tollway.devnet.listeners import LOOPBACK
-from tollway.devnet.ports import BUYER_USDC, BUYERS, Genesis, LocalChain, Site
+from tollway.devnet.ports import BUYER_USDC, BUYERS, Account, Genesis, LocalChain, Site
 from tollway.devnet.stellar import server
 from tollway.devnet.stellar.client import Client
 from tollway.devnet.stellar.configuration import TIMING_KEY
@@ -86,6 +86,12 @@ class LocalStellar:
         client, key = Client(network, rpc), Keypair.random()
         await client.send(client.opening(key.public_key, lumens=2, usdc=0), client.root, key)
         return key.public_key
+
+    async def new_account(self, network: str, rpc: JsonRpc, *, holds_usdc: bool) -> Account:
+        client, key = Client(network, rpc), Keypair.random()
+        operations = client.opening(key.public_key, LUMENS, usdc=0 if holds_usdc else None)
+        await client.send(operations, client.root, *([key] if holds_usdc else []))
+        return Account(key.public_key, key.secret)
 
     def address_of(self, key: str) -> str:
         return Keypair.from_secret(key).public_key
