@@ -168,8 +168,8 @@ class SqlAttemptStore:
             for a in attempts
         ]
         sql = """INSERT INTO attempts (tx_hash, effect_key, number, signer, slot, signed_at, body,
-                                       tend_at, network, service, replacement)
-                 SELECT new.*, signed_at + $8::interval, $9, $10, $11 FROM unnest(
+                                       tend_at, network, service, replacement, knows_holds)
+                 SELECT new.*, signed_at + $8::interval, $9, $10, $11, true FROM unnest(
                      $1::text[], $2::text[], $3::int[], $4::text[], $5::bigint[], $6::timestamptz[],
                      $7::bytea[]) new(tx_hash, effect_key, number, signer, slot, signed_at, body)
                  ORDER BY signer, slot, effect_key"""

@@ -1,0 +1,70 @@
+"""The holds that stand, and the lock that orders them against signing."""
+
+from datetime import datetime
+from enum import StrEnum, auto
+from typing import Final
+
+from msgspec import Struct
+
+from tollway.store.database import Connection, Queryable, records
+
+_LOCK: Final = 0x686F6C64  # The trigger `refuse_held` has the same number.
+
+
+class Kind(StrEnum):
+    MERCHANT = auto()
+    NETWORK = auto()
+    SETTLEMENT = auto()
+    # One that belongs to no merchant, such as a withdrawal. Others are held through their members.
+    PAYOUT = auto()
+    # An entry of the deny list, which has a table of its own.
+    ADDRESS = auto()
+
+
+class Cause(StrEnum):
+    OPERATOR = auto()
+    SCREENING = auto()
+
+
+class Hold(Struct, frozen=True, kw_only=True):
+    kind: Kind
+    subject: str
+    cause: Cause
+    # For operators only: it may name a sanctions list.
+    reason: str
+    sender: str
+    since: datetime
+
+
+async def lock_for_signing(connection: Connection) -> None:
+    """Keeps new holds back until the transaction ends. Take it after any saga's row lock."""
+    await connection.execute("SELECT pg_advisory_xact_lock_shared($1)", _LOCK)
+
+
+async def lock_against_signing(connection: Connection) -> None:
+    """Waits for the attempts that are being stored, and keeps others back until the commit.
+
+    So an attempt is either visible to this transaction, or checked against its hold.
+    """
+    await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
+
+
+async def put(connection: Connection, hold: Hold) -> bool:
+    """Stores a hold. Returns False if its subject is already held for that cause."""
+    await lock_against_signing(connection)
+    sql = """INSERT INTO holds (kind, subject, cause, reason, sender, since)
+             VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING RETURNING true"""
+    fields = (hold.kind, hold.subject, hold.cause, hold.reason, hold.sender, hold.since)
+    return bool(await connection.fetchval(sql, *fields))
+
+
+async def remove(connection: Connection, subject: str, cause: Cause | None) -> list[Hold]:
+    """Removes and returns a subject's holds: all of them, if no cause is given."""
+    sql = """DELETE FROM holds h WHERE subject = $1 AND cause = coalesce($2, cause)
+             RETURNING row_to_json(h)"""
+    return await records(connection, Hold, sql, subject, cause)
+
+
+async def of_subject(source: Queryable, subject: str) -> list[Hold]:
+    sql = "SELECT row_to_json(h) FROM holds h WHERE subject = $1 ORDER BY since"
+    return await records(source, Hold, sql, subject)
