@@ -8,6 +8,7 @@ from tests.chains.rig import Rig
 from tests.support.rpc_proxy import answering, result, rpc_proxy
 from tollway.chains.cctp import Message
 from tollway.chains.families import adapter_of, known_networks
+from tollway.chains.network import OtherTreasury
 from tollway.chains.ports import (
     Depth,
     Keys,
@@ -98,6 +99,17 @@ async def test_our_own_accounts_and_the_token_are_no_wallets(rig):
     for account in (rig.network.treasury, *rig.network.gas_addresses, rig.network.usdc):
         with pytest.raises(ValueError, match=r"\w"):
             rig.verifier.wallet(account)
+
+
+async def test_another_treasury_is_neither_wallet_nor_payer(rig):
+    others = (OtherTreasury(address=rig.buyer),)
+    listing = Rig(rig.running, network=replace(rig.network, other_treasuries=others))
+    terms = rig.terms(rig.units(1000))
+
+    with pytest.raises(ValueError, match="own"):
+        listing.verifier.wallet(rig.buyer)
+    with pytest.raises(Refusal):
+        listing.verifier.parse(await rig.payload(terms), terms)
 
 
 async def test_a_new_wallet_has_room(rig):
@@ -391,6 +403,23 @@ async def test_the_treasurys_past_matches_the_proofs(rig):
     signings = await rig.signings_since(opening.cursor)
     assert signings.tx_hashes == [paid.tx_hash, burned.tx_hash]
     assert not (await rig.signings_since(signings.cursor)).tx_hashes
+
+
+async def test_a_pull_into_another_treasury_shows_in_that_ones_past_alone(rig):
+    spare = (await rig.running.new_account(holds_usdc=True)).address
+    network = replace(rig.network, other_treasuries=(OtherTreasury(address=spare),))
+    puller = Rig(rig.running, network=network)
+    other = Rig(rig.running, network=network.with_treasury(spare), keys=Keys())
+    openings = [await each.treasury.opening() for each in (puller, other)]
+
+    proof = await puller.land(await puller.pull(rig.units(1000), spare))
+
+    async def moved():
+        return (await other.history_since(openings[1].cursor)).movements
+
+    [movement] = await rig.until(moved)
+    assert (movement.event_id, movement.amount) == (proof.event_id, proof.amount)
+    assert not (await puller.history_since(openings[0].cursor)).movements
 
 
 async def test_an_operator_can_account_for_a_transaction(rig):

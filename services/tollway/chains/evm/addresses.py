@@ -62,6 +62,7 @@ class Accounts(Struct, frozen=True, kw_only=True):
     factories: tuple[str, ...]
     # Our addresses on other networks, in lower case. Those networks' settings validate them.
     elsewhere: frozenset[str] = frozenset()
+    other_treasuries: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, network: EvmNetwork) -> Self:
@@ -79,13 +80,20 @@ class Accounts(Struct, frozen=True, kw_only=True):
             gas=tuple(checked("gasAddresses", text) for text in network.gas_addresses),
             factories=tuple(checked("walletFactories", text) for text in network.wallet_factories),
             elsewhere=frozenset(text.strip().lower() for text in network.own_addresses),
+            other_treasuries=tuple(
+                checked("otherTreasuries", other.address) for other in network.other_treasuries
+            ),
         )
-        if accounts.treasury in accounts.gas:
+        if set(accounts.treasuries) & set(accounts.gas):
             raise Misconfigured(f"{network.id}: gasAddresses: the treasury cannot be a gas key")
         return accounts
 
+    @property
+    def treasuries(self) -> tuple[str, ...]:
+        return (self.treasury, *self.other_treasuries)
+
     def is_ours(self, account: str) -> bool:
-        return account == self.treasury or account in self.gas
+        return account in self.treasuries or account in self.gas
 
     def wallet(self, text: str) -> str:
         wallet, digits = address(text), text.strip()[2:]

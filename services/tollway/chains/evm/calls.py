@@ -107,14 +107,18 @@ class Calls:
         """Yields each transfer with its event id.
 
         Log indexes count through a block and change in a reorganisation, so transfers are numbered
-        within their transaction. The treasury's are numbered apart: its history sees no others.
+        within their transaction. The treasuries' are numbered apart: a history sees no others.
         """
         seen: Counter[str] = Counter()
         for moved in moves:
-            is_treasurys = self.accounts.treasury in (moved.sender, moved.recipient)
+            is_treasurys = self.touches_a_treasury(moved)
             series = f"{moved.log.transaction_hash}:{'' if is_treasurys else 'other:'}"
             yield f"{series}{seen[series]}", moved
             seen[series] += 1
+
+    def touches_a_treasury(self, moved: Moved) -> bool:
+        treasuries = self.accounts.treasuries
+        return moved.sender in treasuries or moved.recipient in treasuries
 
     def _burned(
         self, receipt: Receipt, moves: list[Moved], burn: Burn

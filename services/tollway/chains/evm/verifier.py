@@ -146,9 +146,9 @@ class EvmVerifier:
             await self._client.heads.next_block()
 
     async def _submitted_by_another(self, offer: Offer) -> int | None:
-        """The block number at which a stranger made this very pull into the treasury, or None."""
+        """The block number at which a stranger made this very pull into a treasury, or None."""
         client, pull = self._client, Pull(offer.payment)
-        if offer.payment.pay_to != client.accounts.treasury:
+        if offer.payment.pay_to not in client.accounts.treasuries:
             return None
         # The dry run never got to the signature. Without that, anyone could claim a deposit.
         if not (offer.signature_checked or await self._wallet_accepts(offer.payment)):

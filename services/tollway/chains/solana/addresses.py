@@ -50,6 +50,7 @@ class Addresses(msgspec.Struct, frozen=True, kw_only=True):
     treasury: Pubkey
     gas: tuple[Pubkey, ...]
     lookup_table: Pubkey | None
+    other_treasuries: tuple[Pubkey, ...] = ()
 
     @classmethod
     def of(cls, network: SolanaNetwork) -> Self:
@@ -67,10 +68,17 @@ class Addresses(msgspec.Struct, frozen=True, kw_only=True):
             treasury=setting("treasury", network.treasury),
             gas=tuple(setting("gasAddresses", text) for text in network.gas_addresses),
             lookup_table=setting("lookupTable", table) if table else None,
+            other_treasuries=tuple(
+                setting("otherTreasuries", other.address) for other in network.other_treasuries
+            ),
         )
-        if addresses.treasury in addresses.gas:
+        if set(addresses.treasuries) & set(addresses.gas):
             raise Misconfigured(f"the treasury of {network.id} must not be a gas address too")
         return addresses
+
+    @property
+    def treasuries(self) -> tuple[Pubkey, ...]:
+        return (self.treasury, *self.other_treasuries)
 
     @property
     def treasury_tokens(self) -> Pubkey:
@@ -80,4 +88,4 @@ class Addresses(msgspec.Struct, frozen=True, kw_only=True):
         return token_account(wallet, self.usdc)
 
     def is_ours(self, address: Pubkey) -> bool:
-        return address == self.treasury or address in self.gas
+        return address in self.treasuries or address in self.gas

@@ -52,7 +52,7 @@ class SolanaVerifier:
     def wallet(self, text: str) -> str:
         wallet, ours = parse_address(text), self._ours
         is_listed = str(wallet) in self._network.own_addresses
-        if is_listed or ours.is_ours(wallet) or wallet == ours.treasury_tokens:
+        if is_listed or ours.is_ours(wallet) or wallet in map(ours.tokens_of, ours.treasuries):
             raise ValueError("this address is the facilitator's own")
         if wallet in NEVER_WALLETS or wallet in (ours.usdc, ours.messenger, ours.transmitter):
             raise ValueError("this address is no wallet: USDC sent to it would be lost")

@@ -54,7 +54,7 @@ def of_value(value: xdr.SCVal) -> str | None:
 
 
 def ours(network: StellarNetwork) -> frozenset[str]:
-    return frozenset({network.treasury, *network.gas_addresses})
+    return frozenset({*network.treasury_addresses, *network.gas_addresses})
 
 
 def forwarder(network: StellarNetwork) -> str:
@@ -67,6 +67,7 @@ def check_settings(network: StellarNetwork) -> None:
     if network.decimals != 7:
         raise Misconfigured(f"{network.id}: decimals is 7 on Stellar")
     accounts = [("treasury", network.treasury), ("usdcIssuer", network.usdc_issuer)]
+    accounts += [("otherTreasuries", other.address) for other in network.other_treasuries]
     for name, address in accounts + [("gasAddresses", gas) for gas in network.gas_addresses]:
         if not is_account(address):
             raise Misconfigured(f"{network.id}: {name} takes G addresses, in capitals")

@@ -113,7 +113,7 @@ class StellarVerifier:
         self, payment: Payment, failed: Simulation
     ) -> Transaction | None:
         is_spent = errors.host_error(failed.error) == errors.NONCE_USED
-        if not is_spent or payment.pay_to != self._network.treasury:
+        if not is_spent or payment.pay_to not in self._network.treasury_addresses:
             return None
         found = await self._observer.find_pull(payment)
         if not isinstance(found, Transaction):

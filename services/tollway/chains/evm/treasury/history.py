@@ -28,10 +28,10 @@ class HistoryReader:
         self._client = client
         self._logs = LogReader(client.node, client.network.log_span_blocks)
         usdc, treasury = client.accounts.usdc, addresses.padded(client.accounts.treasury)
-        self._filters = [
-            log_filter(usdc, TRANSFER, treasury),
-            log_filter(usdc, TRANSFER, None, treasury),
-        ]
+        # One transaction can pay two treasuries, and its transfers are numbered across both.
+        others = list(map(addresses.padded, client.accounts.other_treasuries))
+        ours = [treasury, *others] if others else treasury
+        self._filters = [log_filter(usdc, TRANSFER, ours), log_filter(usdc, TRANSFER, None, ours)]
         self._recent = RecentLogs(self._logs, self._filters, client.ancestry)
         # By block hash: the treasury's transfer logs, as its receipts have them.
         self._receipt_logs: LRUCache[str, list[Log]] = LRUCache(REMEMBERED_BLOCKS)
@@ -123,14 +123,14 @@ class HistoryReader:
         return [log for logs in found.values() for log in logs or ()]
 
     async def _logs_in_receipts(self, block: Block, under: Block) -> list[Log]:
-        client, treasury = self._client, self._client.accounts.treasury
+        client = self._client
         bits = int(block.logs_bloom.removeprefix("0x") or "0", 16)
         may_hold_any = bits & self._bloom == self._bloom
         receipts = await client.node.receipts_in(block.number, under) if may_hold_any else []
         if any(each.block_hash != block.hash for each in receipts):
             raise NodeBehind(f"the node gave block {block.number} of an abandoned fork")
         moves = (moved for each in receipts for moved in client.calls.usdc.moves(each.logs))
-        logs = [moved.log for moved in moves if treasury in (moved.sender, moved.recipient)]
+        logs = [moved.log for moved in moves if client.calls.touches_a_treasury(moved)]
         self._receipt_logs[block.hash] = logs
         return logs
 
