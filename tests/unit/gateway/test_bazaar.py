@@ -50,7 +50,7 @@ DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
     [
         (declaring(schema={"required": ["output"]}), "does not meet"),
         (declaring(schema={"$ref": "other.json"}), "only to itself"),
-        (declaring(schema={"$ref": "#"}), "usable|too long"),
+        (declaring(schema={"$ref": "#"}), "keywords deep"),
         (declaring(schema={"$ref": "#/$defs/0", "$defs": DOUBLING}), "too long"),
         (declaring(schema={"allOf": [DRAFT_7 | {"$ref": "#/$defs/0"}], "$defs": DOUBLING}), "long"),
         (declaring(schema={"patternProperties": {"(a+)+$": {}}}), "not supported"),

@@ -4,7 +4,7 @@ A version 2 declaration passes through the buyer's hands, so nothing in it is tr
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from hashlib import sha256
 from time import thread_time
@@ -19,6 +19,8 @@ from tollway.gateway.protocols.x402 import PaymentRequest, terms_of
 MAX_DECLARATION_BYTES: Final = 32 * 1024
 MAX_URL_CHARACTERS: Final = 2048
 MAX_SCHEMA_CPU_SECONDS: Final = 0.1
+# Python's recursion limit is no bound: a library can raise it past what the stack holds.
+MAX_SCHEMA_DEPTH: Final = 200
 MAX_TAGS: Final = 5
 
 # A service's name or a tag: up to 32 printable ASCII characters.
@@ -100,16 +102,24 @@ def check_schema(declaration: Declaration) -> None:
     if not isinstance(bazaar["schema"], dict):
         raise Rejected("schema must be an object")
     deadline = thread_time() + MAX_SCHEMA_CPU_SECONDS
+    depth = 0
 
-    def timed(check: Callable[..., Any]) -> Callable[..., Any]:
-        def run(*arguments: Any) -> Any:
+    def bounded(check: Callable[..., Any]) -> Callable[..., Iterator[Any]]:
+        def run(*arguments: Any) -> Iterator[Any]:
+            nonlocal depth
             if thread_time() > deadline:
                 raise Rejected("the schema takes too long to check")
-            return check(*arguments)
+            if depth >= MAX_SCHEMA_DEPTH:
+                raise Rejected(f"the schema nests more than {MAX_SCHEMA_DEPTH} keywords deep")
+            depth += 1
+            try:
+                yield from check(*arguments) or ()
+            finally:
+                depth -= 1
 
         return run
 
-    keywords = {name: timed(check) for name, check in Draft202012Validator.VALIDATORS.items()}
+    keywords = {name: bounded(check) for name, check in Draft202012Validator.VALIDATORS.items()}
     keywords |= dict.fromkeys(_UNCHECKED, lambda *_: ())
     validator = validators.extend(Draft202012Validator, keywords)  # type: ignore[no-untyped-call]
     try:
