@@ -120,7 +120,7 @@ def check_schema(declaration: Declaration) -> None:
         return run
 
     keywords = {name: bounded(check) for name, check in Draft202012Validator.VALIDATORS.items()}
-    keywords |= dict.fromkeys(_UNCHECKED, lambda *_: ())
+    keywords |= dict.fromkeys(_UNCHECKED, lambda *_: iter(()))
     validator = validators.extend(Draft202012Validator, keywords)  # type: ignore[no-untyped-call]
     try:
         error = next(validator(_contained(bazaar["schema"])).iter_errors(bazaar["info"]), None)
