@@ -6,7 +6,7 @@ from typing import Final
 from msgspec import Struct
 
 from tollway.saga.fees import rescale
-from tollway.saga.records import Payout, Saga, Settlement
+from tollway.saga.records import Payout, Purpose, Saga, Settlement
 
 
 class Account(StrEnum):
@@ -19,6 +19,9 @@ class Account(StrEnum):
     FEES = auto()
     UNATTRIBUTED = auto()
     OPERATOR = auto()
+    # A move leaves one treasury and enters another through these two, so both are always zero.
+    MOVED = auto()
+    BETWEEN_TREASURIES = auto()
     # Burned, and not yet minted.
     IN_FLIGHT = auto()
     # Where money ends.
@@ -28,7 +31,10 @@ class Account(StrEnum):
     WITHDRAWN = auto()
 
 
-IN_TREASURY: Final = frozenset({Account.OWED, Account.FEES, Account.UNATTRIBUTED, Account.OPERATOR})
+IN_TREASURY: Final = frozenset(
+    {Account.OWED, Account.FEES, Account.UNATTRIBUTED, Account.OPERATOR, Account.MOVED}
+)
+MOVE_IN: Final = "move_in"
 
 
 class Posting(Struct, frozen=True, kw_only=True):
@@ -145,6 +151,11 @@ def _payout_legs(payout: Payout) -> list[_Leg]:
     if payout.departure is None:
         return []
     left_in = payout.departure.tx_hash
+    if payout.purpose is Purpose.MOVE:
+        return [
+            ("move_out", Account.MOVED, Account.BETWEEN_TREASURIES, payout.amount, left_in),
+            (MOVE_IN, Account.BETWEEN_TREASURIES, Account.MOVED, payout.amount, left_in),
+        ]
     if payout.merchant_id is None:
         return [("withdrawal", Account.FEES, Account.WITHDRAWN, payout.amount, left_in)]
     # A fee is earned only when its payout is final.

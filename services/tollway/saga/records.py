@@ -14,7 +14,9 @@ from tollway.saga import table
 from tollway.saga.table import State
 
 # Raise it when a flow changes so that an older coordinator would take a wrong step.
-SAGA_VERSION: Final = 1
+SAGA_VERSION: Final = 2
+# What every saga has but a transfer with a `Purpose`, which version 1 would book as a withdrawal.
+PLAIN_VERSION: Final = 1
 
 
 class Phase(StrEnum):
@@ -26,9 +28,16 @@ class Phase(StrEnum):
     BACKING_OFF = auto()
 
 
+class Purpose(StrEnum):
+    """Why a treasury makes a transfer that pays no merchant and withdraws no fees."""
+
+    # From a replaced treasury to its successor.
+    MOVE = auto()
+
+
 class _Saga(Struct, frozen=True, kw_only=True):
     id: str
-    version: int = SAGA_VERSION
+    version: int = PLAIN_VERSION
     network: str
     decimals: int
     traceparent: str = ""
@@ -97,8 +106,11 @@ class Payout(_Saga, frozen=True, kw_only=True):
     gross + dust_in = member_fees + payout_fee + amount + dust_out
     """
 
-    # None when the operator withdraws earned fees.
+    # None when the operator withdraws earned fees, or the transfer has a `purpose`.
     merchant_id: str | None
+    purpose: Purpose | None = None
+    # The address of the only treasury that may send it. None for whichever is current.
+    treasury: str | None = None
     sequence: int
     wallet: str
     seller_network: str

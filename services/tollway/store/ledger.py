@@ -73,7 +73,7 @@ async def _sums(
 async def withdrawals(source: Queryable, network: str) -> tuple[int, int]:
     """Returns the count of all withdrawals of fees, and the sum of those that are not void."""
     sql = """SELECT count(*), coalesce(sum(amount) FILTER (WHERE state <> $2), 0)
-             FROM payouts WHERE merchant_id IS NULL AND network = $1"""
+             FROM payouts WHERE merchant_id IS NULL AND purpose IS NULL AND network = $1"""
     [(count, total)] = await source.fetch(sql, network, State.VOIDED)
     return count, int(total)
 

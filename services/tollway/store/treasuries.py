@@ -2,65 +2,80 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import Final
 
-from msgspec import Struct
+from msgspec.structs import replace
 
-from tollway.chains.families import family_of
 from tollway.chains.network import Network
 from tollway.chains.ports import DeliveredBurn, History
 from tollway.config.secrets import ConfigError
 from tollway.store.database import Connection, Database, Queryable, column, records
+from tollway.store.rosters import Roster, Standing, same_address
+from tollway.store.rosters import TreasuryRow as TreasuryRow
+
+_COLUMNS: Final = """network, address, opened_at, opening_balance, opening_cursor, opening_slot,
+    signings_cursor, cleared_epoch, history_cursor, moved, surplus"""
+# A subquery. A view would keep `pg_restore --clean` from loading an older dump.
+ALL: Final = f"""(SELECT {_COLUMNS}, '' AS tag, NULL AS ready_at FROM treasuries
+    UNION ALL SELECT {_COLUMNS}, address, ready_at FROM later_treasuries)"""
 
 
-class TreasuryRow(Struct, frozen=True, kw_only=True):
-    network: str
-    address: str
-    opened_at: datetime
-    opening_balance: int
-    opening_cursor: str
-    signings_cursor: str
-    history_cursor: str | None = None
-    moved: int = 0
-    surplus: int = 0
-    cleared_epoch: str
-    epoch: str
-    # Its transactions that the journal lacks or calls void, and that no one has accounted for.
-    unknown: list[str]
+def table_of(row: TreasuryRow) -> str:
+    return "later_treasuries" if row.tag else "treasuries"
 
-    @property
-    def state(self) -> str:
-        if self.unknown:
-            return "halted"
-        return "open" if self.cleared_epoch == self.epoch else "checking"
+
+async def load_all(source: Queryable) -> list[TreasuryRow]:
+    """Returns every treasury of every network, oldest first, from one statement."""
+    sql = f"""SELECT row_to_json(found) FROM (
+                  SELECT t.*, database_epoch() AS epoch, halting.*, accepted_until,
+                      coalesce(standing, CASE tag WHEN '' THEN 'current' ELSE 'standby' END)
+                          AS standing,
+                      extract(epoch FROM accepted_until - now()) AS overlap_seconds_left,
+                      extract(epoch FROM now() - ready_at) AS ready_seconds_ago,
+                      closed_at IS NOT NULL AS is_closed, coalesce(remaining, '') AS remaining,
+                      is_given_up IS TRUE AS is_given_up
+                  FROM {ALL} t LEFT JOIN treasury_standings USING (network, address), LATERAL (
+                      SELECT coalesce(array_agg(tx_hash ORDER BY place), '{{}}') AS unknown,
+                             coalesce(array_agg(tx_hash ORDER BY place) FILTER (WHERE EXISTS (
+                                 SELECT FROM attempts a
+                                 WHERE a.tx_hash = h.tx_hash AND a.network = h.network
+                             )), '{{}}') AS refuted
+                      FROM halts h
+                      WHERE h.network = t.network AND h.treasury = t.tag AND accounted_at IS NULL
+                  ) halting ORDER BY tag <> '', opened_at, address) found"""
+    return await records(source, TreasuryRow, sql)
+
+
+async def rosters(source: Queryable, networks: Iterable[Network]) -> dict[str, Roster]:
+    rows = await load_all(source)
+    return {n.id: Roster(n, [row for row in rows if row.network == n.id]) for n in networks}
+
+
+async def roster(source: Queryable, network: Network) -> Roster:
+    return (await rosters(source, [network]))[network.id]
 
 
 async def load(source: Queryable) -> dict[str, TreasuryRow]:
-    sql = """SELECT row_to_json(t) FROM (
-                 SELECT *, database_epoch() AS epoch, array(
-                     SELECT tx_hash FROM halts h
-                     WHERE h.network = treasuries.network AND accounted_at IS NULL ORDER BY place
-                 ) AS unknown FROM treasuries) t"""
-    rows = await records(source, TreasuryRow, sql)
-    return {row.network: row for row in rows}
+    """Returns each network's current treasury, or else its first, with all that halts payouts."""
+    rows, found = await load_all(source), dict[str, TreasuryRow]()
+    for row in rows:
+        if row.network not in found or row.standing is Standing.CURRENT:
+            halts = [h for each in rows if each.network == row.network for h in each.halts_for_all]
+            found[row.network] = replace(row, unknown=halts)
+    return found
 
 
 def is_treasury(network: Network, address: str) -> bool:
-    if family_of(network.id).addresses_ignore_case:
-        return address.lower() == network.treasury.lower()
-    return address == network.treasury
+    return same_address(network.id, address, network.treasury)
 
 
 async def check_treasuries(source: Queryable, networks: Iterable[Network]) -> bool:
-    """Returns whether all the books are open. Raises `ConfigError` for another treasury's."""
-    opened = await load(source)
-    rows = [(network, opened.get(network.id)) for network in networks]
-    for network, row in rows:
-        if row is not None and not is_treasury(network, row.address):
-            raise ConfigError(
-                f'networks."{network.id}".treasury: expected {row.address}, whose books this '
-                f"database keeps, not {network.treasury}. Set it back, or use a new database"
-            )
-    return all(row is not None for _, row in rows)
+    """Returns whether all the books are open. Raises `ConfigError` if the settings lack one."""
+    found = (await rosters(source, networks)).values()
+    for each in found:
+        if why := each.why_settings_are_wrong():
+            raise ConfigError(why)
+    return all(each.rows for each in found)
 
 
 async def why_cannot_sign(source: Queryable, network: str) -> str | None:
@@ -88,25 +103,31 @@ async def unreclaimed(
 
 
 class SqlTreasuryBook:
-    """The treasury guard's store for one network."""
+    """The guard's store for `network.treasury`, which has the tag."""
 
-    def __init__(self, database: Database, network: Network) -> None:
+    def __init__(self, database: Database, network: Network, tag: str = "") -> None:
         self._database = database
         self._network = network
+        self._tag = tag
 
     async def read(self) -> TreasuryRow | None:
-        return (await load(self._database)).get(self._network.id)
+        return (await roster(self._database, self._network)).tagged(self._tag)
 
     async def open(self, opening: History) -> None:
         # Naming the key makes this fail while a dump is half loaded: keys come after the rows.
-        sql = """INSERT INTO treasuries (network, address, opening_balance, opening_cursor,
-                                         signings_cursor, opening_slot, cleared_epoch)
-                 VALUES ($1, $2, $3, $4, $4, $5, database_epoch())
-                 ON CONFLICT (network) DO NOTHING"""
-        network = self._network
+        table, key = ("later_treasuries", ", address") if self._tag else ("treasuries", "")
+        sql = f"""INSERT INTO {table} (network, address, opening_balance, opening_cursor,
+                                       signings_cursor, opening_slot, cleared_epoch)
+                  VALUES ($1, $2, $3, $4, $4, $5, database_epoch())
+                  ON CONFLICT (network{key}) DO NOTHING"""
+        id, address = self._network.id, self._tag or self._network.treasury
         await self._database.execute(
-            sql, network.id, network.treasury, opening.balance, opening.cursor, opening.next_slot
+            sql, id, address, opening.balance, opening.cursor, opening.next_slot
         )
+
+    async def note_ready(self) -> None:
+        sql = "UPDATE later_treasuries SET ready_at = now() WHERE network = $1 AND address = $2"
+        await self._database.execute(sql, self._network.id, self._tag)
 
     async def seen_final(self, keys: Sequence[str]) -> set[str]:
         sql = "SELECT effect_key FROM attempts WHERE effect_key = ANY($1) AND seen_final"
@@ -120,28 +141,32 @@ class SqlTreasuryBook:
         Returns None, having written nothing, if the treasury's row has changed since `seen`.
         """
         async with self._database.transaction() as connection:
-            sql = """UPDATE treasuries SET signings_cursor = $2,
-                         cleared_epoch = CASE WHEN $5 THEN $4 ELSE cleared_epoch END
-                     WHERE network = $1 AND signings_cursor = $3 AND database_epoch() = $4
-                     RETURNING network"""
+            sql = f"""UPDATE {table_of(seen)} SET signings_cursor = $2,
+                          cleared_epoch = CASE WHEN $5 THEN $4 ELSE cleared_epoch END
+                      WHERE network = $1 AND address = $6
+                        AND signings_cursor = $3 AND database_epoch() = $4
+                      RETURNING network"""
             if not await connection.fetch(
-                sql, self._network.id, cursor, seen.signings_cursor, seen.epoch, clear
+                sql, seen.network, cursor, seen.signings_cursor, seen.epoch, clear, seen.address
             ):
                 return None
-            return await _note_final(connection, self._network.id, tx_hashes) if tx_hashes else []
+            return await _note_final(connection, seen, tx_hashes) if tx_hashes else []
 
 
-async def _note_final(connection: Connection, network: str, tx_hashes: Sequence[str]) -> list[str]:
+async def _note_final(
+    connection: Connection, treasury: TreasuryRow, tx_hashes: Sequence[str]
+) -> list[str]:
+    network = treasury.network
     # A database trigger halts the treasury if one of these attempts is void.
     sql = """UPDATE attempts SET seen_final = true WHERE network = $1 AND tx_hash = ANY(array(
                  SELECT tx_hash FROM attempts WHERE tx_hash = ANY($2) AND network = $1
                  ORDER BY tx_hash FOR NO KEY UPDATE))"""
     await connection.execute(sql, network, tx_hashes)
-    sql = """INSERT INTO halts (network, tx_hash)
-             SELECT $1, hash FROM unnest($2::text[]) hash
+    sql = """INSERT INTO halts (network, tx_hash, treasury)
+             SELECT $1, hash, $3 FROM unnest($2::text[]) hash
              WHERE NOT EXISTS (SELECT FROM attempts WHERE tx_hash = hash AND network = $1)
              ON CONFLICT DO NOTHING"""
-    await connection.execute(sql, network, tx_hashes)
+    await connection.execute(sql, network, tx_hashes, treasury.tag)
     sql = """SELECT tx_hash FROM halts
              WHERE network = $1 AND tx_hash = ANY($2) AND accounted_at IS NULL ORDER BY place"""
     return await column(connection, sql, network, tx_hashes)
