@@ -112,6 +112,38 @@ groups:
         annotations:
           summary: Payments are refused as {{ $labels.reason }}.
           runbook_url: docs/monitoring.md#tollwaypaymentsrefused
+      - alert: TollwayScreeningListStale
+        expr: max by (namespace, pod) (tollway_screening_list_stale) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The screening list of {{ $labels.pod }} is out of date.
+          runbook_url: docs/screening.md#tollwayscreeningliststale
+      - alert: TollwayScreeningListBroken
+        expr: max by (namespace, pod) (tollway_screening_list_broken) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The screening list of {{ $labels.pod }} cannot be read whole.
+          runbook_url: docs/screening.md#tollwayscreeninglistbroken
+      - alert: TollwayScreeningListShrank
+        expr: |
+          min by (namespace) (tollway_screening_list_addresses)
+            < max by (namespace) (max_over_time(tollway_screening_list_addresses[1h])) / 2
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The screening list is down to {{ $value }} addresses.
+          runbook_url: docs/screening.md#tollwayscreeninglistshrank
+      - alert: TollwayScreeningHookFailing
+        expr: |
+          sum by (namespace, pod) (rate(tollway_screening_hook_calls_total{outcome="failed"}[5m]))
+            / sum by (namespace, pod) (rate(tollway_screening_hook_calls_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The screening hook fails over 5% of the calls from {{ $labels.pod }}.
+          runbook_url: docs/screening.md#tollwayscreeninghookfailing
       - alert: TollwayPullsTimingOut
         expr: sum by (namespace, network) (rate(tollway_pulls_timed_out_total[5m])) > 0
         for: 10m

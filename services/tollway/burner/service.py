@@ -9,6 +9,7 @@ from tollway.burner.destinations import Destinations
 from tollway.burner.guard import Fence, Guard
 from tollway.burner.heartbeat import Heartbeat
 from tollway.burner.routes import RouteWatch
+from tollway.burner.screening import start_screening
 from tollway.chains.burn_target import misaddressed
 from tollway.chains.network import Network
 from tollway.chains.ports import Chain, DeliveredBurn
@@ -33,8 +34,9 @@ async def start(process: Process) -> None:
     process.readiness_checks.append(partial(_unopened_treasury, process))
     health, destinations = process.settings.health, Destinations(process)
     process.readiness_checks.append(destinations.unreachable)
+    wrap = (await start_screening(process)).guarding(destinations.guarding)
     for network in process.networks:
-        sender, chain = sender_for(process, network, treasury=True, wrap=destinations.guarding)
+        sender, chain = sender_for(process, network, treasury=True, wrap=wrap)
         book = SqlTreasuryBook(process.database, network)
         fence = Fence(network, sender, book)
         guard = Guard(process.treasury(network), book, fence)

@@ -39,6 +39,7 @@ async def examine(settings: Settings, networks: Sequence[Network]) -> list[Findi
     from tollway.cli.checks.clock import check_clock
     from tollway.cli.checks.networks import check_network
     from tollway.cli.checks.payouts import check_payouts
+    from tollway.cli.checks.screening import check_screening
     from tollway.runtime.outbound import http_client
 
     async def collect(check: AsyncIterator[Finding]) -> list[Finding]:
@@ -58,6 +59,7 @@ async def examine(settings: Settings, networks: Sequence[Network]) -> list[Findi
             *(check_network(network, http, settings.networks.values()) for network in networks),
             check_payouts(settings, networks),
             servers.check_iris(settings, http),
+            check_screening(settings, http),
         )
         others = await asyncio.gather(*map(collect, checks))
     return [each for found in (*others, clock) for each in found]

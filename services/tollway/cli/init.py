@@ -50,6 +50,17 @@ fairShares = true
 # waits for finality: on Linea, many hours.
 closeAfterSeconds = 3600
 
+# Refuses listed payers and recipients, and holds their money if it is already pulled.
+# [screening]
+# Plain addresses, or OFAC's SDN.XML. It is read again when it changes.
+# listFile = "/var/lib/tollway/SDN.XML"
+# A vendor, by the contract in docs/screening.md.
+# hookUrl = "https://screening.example.com/check"
+# hookToken = "env:SCREENING_TOKEN"
+# While the hook fails, payments are refused and payouts wait. "allow" lets them go.
+# hookFailureBeforePull = "refuse"
+# hookFailureAfterPull = "wait"
+
 [fees]
 # Your share of each payment, in hundredths of a percent.
 platformBps = {fees.platform_bps}

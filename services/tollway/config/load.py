@@ -23,7 +23,7 @@ from tollway.saga.retries import RETRIES, RetryPolicy
 # TOLLWAY_GATEWAY__ADMIN_LISTEN. Kubernetes injects names such as TOLLWAY_GATEWAY_PORT, and the
 # double underscore keeps those apart.
 _OVERRIDE: Final = re.compile(r"TOLLWAY_(.+__.+)", re.IGNORECASE)
-_SECRETS: Final = frozenset({"treasuryKey", "gasKeys", "adminToken", "token"})
+_SECRETS: Final = frozenset({"treasuryKey", "gasKeys", "adminToken", "hookToken", "token"})
 _URLS: Final = frozenset({"gateway.publicUrl", "iris.url"})
 
 Table = dict[str, Any]

@@ -10,6 +10,7 @@ from tollway.config.connections import Database, Nats, Outbound
 from tollway.config.console import Console
 from tollway.config.health import Health
 from tollway.config.limits import Limits
+from tollway.config.screening import Screening
 from tollway.config.webhooks import Webhooks
 from tollway.messages.steps import Step
 from tollway.saga.retries import RETRIES, RetryPolicy
@@ -137,6 +138,7 @@ class Settings(Section, frozen=True, kw_only=True):
     console: Console = Console()
     outbound: Outbound = Outbound()
     health: Health = Health()
+    screening: Screening = Screening()
     retries: dict[Step, RetryPolicy] = field(default_factory=lambda: dict(RETRIES))
 
     def __post_init__(self) -> None:

@@ -22,6 +22,7 @@ from tollway.operations.settlements import Settlements
 from tollway.runtime.connections import ConnectionLimits
 from tollway.runtime.ops import connections_allowed, listening, metrics
 from tollway.runtime.process import Process
+from tollway.screening.sources import open_sources
 
 # Beyond those with a request in hand: an ingress's idle pool, and requests on their way.
 SPARE_CONNECTIONS: Final = 2048
@@ -33,6 +34,7 @@ async def start(process: Process) -> None:
     chains = Chains(settings, process.rpc, clock)
     controls = Controls(settings, database, chains, clock)
     own_faults = OwnFaults(process.chain_checks, process.clocks)
+    screening = await open_sources(process)
     gateway = GatewayContext(
         settings=settings,
         database=database,
@@ -40,7 +42,9 @@ async def start(process: Process) -> None:
         clock=clock,
         chains=chains,
         controls=controls,
-        payments=Payments(settings, database, process.bus, chains, controls, clock, own_faults),
+        payments=Payments(
+            settings, database, process.bus, chains, controls, clock, own_faults, screening
+        ),
         charges=Charges(settings, database, chains, clock),
         catalogue=Catalogue(settings.discovery, database, clock),
         merchants=Merchants(settings, database, chains, clock),

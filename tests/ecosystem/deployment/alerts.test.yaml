@@ -459,6 +459,40 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: tollway_screening_list_stale{pod="old"}
+        values: 1x15
+      - series: tollway_screening_list_stale{pod="good"}
+        values: 0x15
+      - series: tollway_screening_list_broken{pod="torn"}
+        values: 1x15
+      - series: tollway_screening_list_broken{pod="mended"}
+        values: 0x10 1 0x4
+      - series: tollway_screening_list_addresses{namespace="cut"}
+        values: 100x5 10x10
+      - series: tollway_screening_list_addresses{namespace="delisted"}
+        values: 100x5 90x10
+      - series: tollway_screening_hook_calls_total{pod="cut off", outcome="failed"}
+        values: 0+1x15
+      - series: tollway_screening_hook_calls_total{pod="busy", outcome="failed"}
+        values: 0+1x15
+      - series: tollway_screening_hook_calls_total{pod="busy", outcome="clear"}
+        values: 0+100x15
+    promql_expr_test:
+      - eval_time: 14m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayScreeningListStale", alertstate="firing"})
+        exp_samples: [{labels: '{pod="old"}', value: 1}]
+      - eval_time: 14m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayScreeningListBroken", alertstate="firing"})
+        exp_samples: [{labels: '{pod="torn"}', value: 1}]
+      - eval_time: 14m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayScreeningListShrank", alertstate="firing"})
+        exp_samples: [{labels: '{namespace="cut"}', value: 1}]
+      - eval_time: 14m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayScreeningHookFailing", alertstate="firing"})
+        exp_samples: [{labels: '{pod="cut off"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - series: tollway_clock_skew_seconds{pod="fast", against="database"}
         values: 120x6
       - series: tollway_clock_skew_seconds{pod="slow", against="chains"}

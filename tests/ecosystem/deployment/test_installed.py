@@ -242,6 +242,8 @@ async def test_rules_and_dashboard_name_only_what_the_services_export(installed,
         "tollway_rpc_refusals_total",
         "tollway_provider_disagreements",
     }
+    # These need a screening list or hook, which this installation lacks.
+    missing = {name for name in missing if not name.startswith("tollway_screening_")}
 
     # A counter has no sample until something has been counted.
     await installed.world.stack.stop(process_name(BASE))

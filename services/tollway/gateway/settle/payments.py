@@ -29,6 +29,7 @@ from tollway.gateway.settle.limits import Limiter
 from tollway.gateway.settle.own_faults import OwnFaults
 from tollway.gateway.settle.pacing import MAX_WAIT_SECONDS, Company, Pacer, Turn
 from tollway.gateway.settle.routes import Routes
+from tollway.gateway.settle.screening import PaymentScreening
 from tollway.gateway.settle.solvency import Solvency
 from tollway.gateway.settle.success_claims import PullPending, SuccessClaims
 from tollway.gateway.settle.treasuries import Treasuries
@@ -46,6 +47,7 @@ from tollway.runtime.telemetry import traceparent_of
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import PoolRoute
 from tollway.saga.records import Settlement, settlement_id
+from tollway.screening.sources import Sources
 from tollway.store import challenges
 from tollway.store.database import Database
 
@@ -92,6 +94,7 @@ class Payments:
         controls: Controls,
         clock: Clock,
         own_faults: OwnFaults | None = None,
+        screening: Sources | None = None,
     ) -> None:
         self.claims = SuccessClaims(database, clock, settings.sagas.unclaimed_grace_seconds)
         self.limiter = Limiter(settings, database, clock)
@@ -102,6 +105,7 @@ class Payments:
         self._controls = controls
         self._clock = clock
         self._own_faults = own_faults or OwnFaults(ChainChecks(()), Clocks(database, clock))
+        self._screening = PaymentScreening(settings.screening, screening or Sources())
         self._writer = SettlementWriter(database, self.limiter)
         self._backlog = Backlog(database, settings.limits.max_backlog)
         self._solvency = Solvency(database, chains.verifiers)
@@ -269,6 +273,7 @@ class Payments:
         await self._backlog.check(network, merchant.id)
         await self.limiter.meter(merchant.id, by_stranger=parsed.ticket is not None)
         await self._controls.check(payment, merchant)
+        self._screening.check_list(payment, merchant)
         route = await self.route(network, merchant.network)
         treasury = self._chains.treasury_addresses[network]
         settlement = admit(payment, merchant, route, treasury, parsed.protocol, self._clock())
@@ -283,6 +288,8 @@ class Payments:
         if settlement.direct:
             # No dry run shows that a wallet wants a memo.
             await self._chains.check_destination(merchant, payment.amount)
+        # Last, so that only a payment that could be pulled costs a call to a vendor.
+        await self._screening.check_hook(payment, merchant)
         # The chain may have taken seconds, and a pause holds from the moment that it is confirmed.
         await self._controls.check(payment, merchant)
         return replace(settlement, payment=checked, offer_digest=_offer_digest(parsed))

@@ -1,0 +1,80 @@
+"""Whose addresses the money in a treasury involves, and the hits that have been held."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from enum import StrEnum, auto
+from typing import Final
+
+from msgspec import Struct
+
+from tollway.store.database import Connection, Queryable, as_columns, records
+from tollway.store.holds import Kind
+
+_ACCRUING: Final = f"""
+    SELECT '{Kind.SETTLEMENT}' AS kind, id AS subject, network, payment->>'payer' AS address
+    FROM settlements WHERE state = 'accruing' AND network = $1
+    UNION ALL SELECT '{Kind.MERCHANT}', id, network, wallet FROM merchants
+    WHERE id IN (SELECT merchant_id FROM settlements WHERE state = 'accruing' AND network = $1)"""
+
+
+class Source(StrEnum):
+    LIST = auto()
+    HOOK = auto()
+
+
+class Exposure(Struct, frozen=True, gc=False):
+    """An address, and what is held if it is a hit."""
+
+    kind: Kind
+    subject: str
+    network: str
+    address: str
+
+
+class Hit(Struct, frozen=True):
+    subject: str
+    address: str
+    source: Source
+
+
+async def exposures_of(source: Queryable, saga_ids: Sequence[str]) -> list[list[Exposure]]:
+    """Returns, for each payout or refund, its merchant's wallet and its payers."""
+    sql = f"""SELECT (SELECT coalesce(json_agg(e), '[]') FROM (
+                  SELECT CASE WHEN merchant_id IS NULL THEN '{Kind.PAYOUT}'
+                              ELSE '{Kind.MERCHANT}' END,
+                         coalesce(merchant_id, id), seller_network, wallet
+                  FROM payouts WHERE id = saga_id
+                  UNION ALL SELECT '{Kind.MERCHANT}', m.id, m.network, m.wallet
+                  FROM settlements s JOIN merchants m ON m.id = merchant_id WHERE s.id = saga_id
+                  UNION ALL SELECT '{Kind.SETTLEMENT}', id, network, payment->>'payer'
+                  FROM settlements WHERE id = saga_id OR payout_id = saga_id
+              ) e(kind, subject, network, address))
+              FROM unnest($1::text[]) WITH ORDINALITY sagas(saga_id, place) ORDER BY place"""
+    return await records(source, list[Exposure], sql, saga_ids)
+
+
+async def accruing_addresses(source: Queryable, network: str) -> list[str]:
+    """Returns the payers and the merchants' wallets of the money that waits for a payout."""
+    sql = f"SELECT coalesce(array_agg(DISTINCT address), '{{}}') FROM ({_ACCRUING}) e"
+    return list(await source.fetchval(sql, network))
+
+
+async def accruing_exposures(
+    source: Queryable, network: str, addresses: Collection[str]
+) -> list[Exposure]:
+    sql = f"SELECT row_to_json(e) FROM ({_ACCRUING}) e WHERE address = ANY($2)"
+    return await records(source, Exposure, sql, network, list(addresses))
+
+
+async def known_hits(source: Queryable, subjects: Collection[str]) -> set[Hit]:
+    sql = "SELECT row_to_json(h) FROM screening_hits h WHERE subject = ANY($1)"
+    return set(await records(source, Hit, sql, list(subjects)))
+
+
+async def add_hits(connection: Connection, hits: Collection[Hit], now: datetime) -> list[Hit]:
+    """Stores hits, and returns those that are new."""
+    sql = """INSERT INTO screening_hits AS h (subject, address, source, found_at)
+             SELECT *, $4 FROM unnest($1::text[], $2::text[], $3::text[])
+             ON CONFLICT DO NOTHING RETURNING row_to_json(h)"""
+    columns = as_columns([(hit.subject, hit.address, hit.source) for hit in hits])
+    return await records(connection, Hit, sql, *columns, now)
