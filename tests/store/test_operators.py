@@ -25,6 +25,7 @@ from tests.support.locks import blocks_another, is_blocking
 from tests.support.world import until
 from tollway.chains.ports import History, Outflow
 from tollway.chains.sender.attempts import End, Ending
+from tollway.config.changes import Changes
 from tollway.config.settings import Settings
 from tollway.messages.calls import Proof
 from tollway.messages.steps import Step
@@ -207,9 +208,9 @@ async def test_a_change_of_destination_undoes_no_other_change(store, change, mea
     }
     verifier = SimpleNamespace(wallet=str, mint_target=lambda wallet: merchant().target)
     chains = Mock(verifiers=dict.fromkeys(networks, verifier), room=slow_node)
-    changing = Merchants(Mock(networks=networks), store.database, chains, lambda: NOW).change(
-        "mer_1", MerchantChange(**change), "operator"
-    )
+    changing = Merchants(
+        Mock(networks=networks, changes=Changes()), store.database, chains, lambda: NOW
+    ).change("mer_1", MerchantChange(**change), "operator")
     if outcome == "made":
         await changing
     else:

@@ -158,6 +158,12 @@ groups:
         annotations:
           summary: A saga at {{ $labels.step }} on {{ $labels.network }} is over two hours old.
           runbook_url: docs/monitoring.md#tollwaysagaold
+      - alert: TollwayWalletChangePending
+        expr: max by (namespace) (tollway_wallet_changes_pending) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} merchants are about to be paid at another wallet."
+          runbook_url: docs/changes.md#tollwaywalletchangepending
       - alert: TollwayMessagesParked
         expr: max by (namespace) (tollway_parked_messages) > 0
         for: 5m

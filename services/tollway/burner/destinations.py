@@ -17,6 +17,7 @@ from tollway.chains.ports import Chain, Misconfigured, Refusal, Unavailable, Ver
 from tollway.config.secrets import ConfigError
 from tollway.loops import Batcher, log_failure
 from tollway.messages.calls import Burn, Call, Transfer
+from tollway.operations.treasury.destinations import why_unlisted
 from tollway.runtime.process import Process
 from tollway.saga.records import Payout, is_payout_id
 from tollway.store import sagas
@@ -128,6 +129,7 @@ class Destination:
 
 class Destinations:
     def __init__(self, process: Process) -> None:
+        self._settings = process.settings
         self._database = process.database
         self._by_id = {id: Destination(process, n) for id, n in process.settings.networks.items()}
         self._by_domain = {each.network.domain: each for each in self._by_id.values()}
@@ -142,12 +144,12 @@ class Destinations:
 
     async def check(self, source: Network, effect_key: str, call: Call) -> None:
         saga_id = effect_key.partition(":")[0]
+        if self._settings.changes.withdrawals_are_limited and is_payout_id(saga_id):
+            await self._check_listed(source, await self._known_payout(saga_id), call)
         match call:
             case Burn():
                 # A burn names a token account or a forwarder, and only its payout the wallet.
-                payout = await self._payout(saga_id)
-                if payout is None:
-                    raise Unavailable("the journal does not know its payout")
+                payout = await self._known_payout(saga_id)
                 destination = self._by_domain[call.destination_domain]
                 millionths = call.amount // source.units_per_millionth
                 amount = millionths * destination.network.units_per_millionth
@@ -158,6 +160,20 @@ class Destinations:
             case Transfer() if not family_of(source.id).dry_run_clears_wallet:
                 destination = self._by_id[source.id]
                 await destination.check(effect_key, call.recipient, call.amount, minted=False)
+
+    async def _check_listed(self, source: Network, payout: Payout, call: Call) -> None:
+        """Limits every payout without a merchant, since its purpose is only what a row says."""
+        if payout.merchant_id is not None:
+            return
+        if not isinstance(call, Transfer):
+            raise Refusal("address_unlisted", "only a merchant is paid across chains")
+        if why := why_unlisted(self._settings, source, call.recipient):
+            raise Refusal("address_unlisted", why, can_heal=True)
+
+    async def _known_payout(self, id: str) -> Payout:
+        if (payout := await self._payout(id)) is None:
+            raise Unavailable("the journal does not know its payout")
+        return payout
 
     async def _payouts(self, ids: Sequence[str]) -> list[Payout | None]:
         found = await sagas.load(self._database, ids)

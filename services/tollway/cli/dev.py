@@ -19,7 +19,7 @@ MAX_REPLICAS: Final = 8
 MAX_SPARE_TREASURIES: Final = 4
 MIN_BLOCK_SECONDS: Final = 0.01
 EXTRA_MODULES: Final = ("tomli_w", "vyper", "trustme", "x402", "fastapi", "uvicorn", "httpx")
-# What `tollway init` turns on.
+# What `tollway init` turns on, but for `[changes]`: here a wallet changes at once.
 NEW_INSTALLATION: Final[dict[str, dict[str, object]]] = {
     "gateway": {"refuseUnknownFields": True, "cancelUnsignedPulls": True},
     "limits": {"fairShares": True},

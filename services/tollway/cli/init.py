@@ -61,6 +61,15 @@ closeAfterSeconds = 3600
 # hookFailureBeforePull = "refuse"
 # hookFailureAfterPull = "wait"
 
+[changes]
+# A change of a merchant's wallet waits a day. The merchant is told, and can cancel it.
+walletDelaySeconds = 86400
+# Once gateway.adminTokens names a second person, let it need the approval of both.
+# walletNeedsApproval = true
+# The burner sends your fees only to these addresses.
+limitWithdrawals = true
+# withdrawalAddresses = {{ "NETWORK" = ["ADDRESS"] }}
+
 [fees]
 # Your share of each payment, in hundredths of a percent.
 platformBps = {fees.platform_bps}

@@ -28,6 +28,7 @@ _COMMAND_MODULES: Final = (
     "tollway.cli.demo",
     "tollway.cli.dev",
     "tollway.cli.init",
+    "tollway.cli.journal",
     "tollway.cli.keys",
     "tollway.cli.ledger",
     "tollway.cli.merchants",
@@ -37,6 +38,7 @@ _COMMAND_MODULES: Final = (
     "tollway.cli.settlements",
     "tollway.cli.solana",
     "tollway.cli.treasury",
+    "tollway.cli.wallet_changes",
 )
 
 

@@ -82,6 +82,8 @@ async def list_all(arguments: Arguments) -> int:
 
 def _row(view: MerchantView) -> tuple[str, ...]:
     policy, state = view.payout, "suspended" if view.suspended else ""
+    if pending := view.pending_wallet_change:
+        state = f"{state} changing to {pending.wallet}".strip()
     payouts = f"at {policy.threshold} or {policy.max_age_seconds} s" if policy else "immediate"
     return view.merchant_id, view.name, view.network, view.wallet, payouts, state
 

@@ -12,6 +12,7 @@ from tollway.clock import wall_clock
 from tollway.operations.audit.history import catch_up
 from tollway.operations.treasury import withdrawal
 from tollway.operations.treasury.accounting import Accountant, AccountingRefused
+from tollway.operations.treasury.destinations import why_unlisted
 from tollway.operations.treasury.matching import OutflowMatcher, UnknownOutflow, sole_match
 from tollway.store import treasuries
 
@@ -185,6 +186,8 @@ async def withdraw(arguments: Arguments) -> int:
         verifier = adapter_of(network).verifier(network, rpc(network), wall_clock)
         try:
             wallet = verifier.wallet(arguments.to.strip())
+            if unlisted := why_unlisted(settings, network, wallet):
+                raise ValueError(unlisted)
             if await verifier.room(wallet) < (amount or 1):
                 raise ValueError("the wallet is at its limit")
         except (ValueError, Refusal) as error:

@@ -127,6 +127,11 @@ def _with_network_ids(sections: Mapping[str, Any], names: Names) -> Iterator[tup
     if console := sections.get("console"):
         explorers = {id(name): url for name, url in console.explorers.items()}
         yield "console", replace(console, explorers=explorers)
+    if changes := sections.get("changes"):
+        listed: dict[str, tuple[str, ...]] = {}
+        for name, addresses in changes.withdrawal_addresses.items():
+            listed[id(name)] = (*listed.get(id(name), ()), *addresses)
+        yield "changes", replace(changes, withdrawal_addresses=listed)
 
 
 def _with_own_addresses(network: Network, networks: Iterable[Network]) -> Network:

@@ -6,6 +6,7 @@ from msgspec import Meta, field
 
 from tollway.chains.families import AnyNetwork
 from tollway.chains.network import Count, Seconds, SecretRef, Section, Units
+from tollway.config.changes import Changes
 from tollway.config.connections import Database, Nats, Outbound
 from tollway.config.console import Console
 from tollway.config.health import Health
@@ -139,6 +140,7 @@ class Settings(Section, frozen=True, kw_only=True):
     outbound: Outbound = Outbound()
     health: Health = Health()
     screening: Screening = Screening()
+    changes: Changes = Changes()
     retries: dict[Step, RetryPolicy] = field(default_factory=lambda: dict(RETRIES))
 
     def __post_init__(self) -> None:
@@ -155,6 +157,9 @@ class Settings(Section, frozen=True, kw_only=True):
         for route in self.fees.routes:
             for end in {route.source, route.destination} - self.networks.keys():
                 raise ValueError(f"fees.routes: expected a configured network, got {end!r}")
+        for name in self.changes.withdrawal_addresses.keys() - self.networks.keys():
+            expected = f"expected a configured network, got {name!r}"
+            raise ValueError(f"changes.withdrawalAddresses: {expected}")
 
     @property
     def iris_url(self) -> str:

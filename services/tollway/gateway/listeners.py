@@ -4,10 +4,26 @@ from functools import cache
 from typing import Any, Final
 
 from tollway.gateway import openapi
-from tollway.gateway.admin_api import controls, merchants, parked, payouts, settlements
+from tollway.gateway.admin_api import (
+    controls,
+    journal,
+    merchants,
+    parked,
+    payouts,
+    settlements,
+    wallet_changes,
+)
 from tollway.gateway.admin_api import webhooks as admin_webhooks
 from tollway.gateway.context import ApiRequest
-from tollway.gateway.seller_api import account, bridge, charges, discovery, facilitator, signup
+from tollway.gateway.seller_api import (
+    account,
+    bridge,
+    charges,
+    discovery,
+    facilitator,
+    signup,
+    wallet,
+)
 from tollway.gateway.seller_api import webhooks as seller_webhooks
 from tollway.gateway.web.http import Access, ApiRoute, Routes
 from tollway.operations.errors import busy
@@ -15,8 +31,17 @@ from tollway.operations.json_body import Json
 
 # A new module of routes is added here. The OpenAPI documents keep this order.
 _MODULES: Final = {
-    "seller": (bridge, charges, discovery, facilitator, account, signup, seller_webhooks),
-    "admin": (controls, admin_webhooks, merchants, parked, payouts, settlements),
+    "seller": (bridge, charges, discovery, facilitator, account, signup, seller_webhooks, wallet),
+    "admin": (
+        controls,
+        admin_webhooks,
+        merchants,
+        parked,
+        payouts,
+        settlements,
+        wallet_changes,
+        journal,
+    ),
 }
 LISTENERS: Final = tuple(_MODULES)
 

@@ -4,6 +4,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from tollway.config.approvers import check_approvers
 from tollway.gateway.catalogue import Catalogue
 from tollway.gateway.console.mount import mount
 from tollway.gateway.context import GatewayContext
@@ -14,7 +15,9 @@ from tollway.gateway.settle.payments import Payments
 from tollway.gateway.web.access import Authenticator
 from tollway.gateway.web.http import application
 from tollway.gateway.web.slashes import merge_slashes
+from tollway.loops import repeat
 from tollway.messages.envelopes import PULLS_DECIDED_SUBJECT
+from tollway.operations import wallet_changes
 from tollway.operations.controls import Controls
 from tollway.operations.merchants import Merchants
 from tollway.operations.networks import Chains
@@ -58,6 +61,8 @@ async def start(process: Process) -> None:
         process.spawn(process.watch_chain(network))
     process.draining.push_async_callback(gateway.payments.claims.drain)
     process.draining.push_async_callback(gateway.overdue.drain)
+    check_approvers(settings)
+    process.spawn(repeat(gateway.merchants.wallet_changes.apply_due, wallet_changes.POLL_SECONDS))
     await _listen(process, gateway)
 
 

@@ -12,7 +12,7 @@ from tollway.operations.errors import not_found
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_merchant
 from tollway.store import merchants
-from tollway.store.database import Database
+from tollway.store.database import Connection, Database
 from tollway.store.merchants import Key
 
 # A change to a merchant or its keys reaches every replica within this time.
@@ -53,11 +53,11 @@ class ApiKeys:
         api_key = new_key()
         async with self._database.transaction() as connection:
             id = (await find_merchant(connection, id, lock=True)).id
+            before = await merchants.keys(connection, id)
             await merchants.expire_keys(connection, id, rotation.overlap_seconds)
             key_id = await merchants.add_key(connection, id, api_key)
             detail = f"{key_id}; older keys end within {rotation.overlap_seconds} s"
-            await journal.record(connection, id, "key_rotated", sender, self._clock(), detail)
-            items = await merchants.keys(connection, id)
+            items = await self._journal(connection, id, "key_rotated", sender, detail, before)
         await asyncio.sleep(MERCHANT_FRESH_SECONDS)
         return KeyList(items=items, api_key=api_key)
 
@@ -65,9 +65,20 @@ class ApiKeys:
         key_id = key_id.strip().lower()
         async with self._database.transaction() as connection:
             id = (await find_merchant(connection, id, lock=True)).id
+            before = await merchants.keys(connection, id)
             if not await merchants.remove_key(connection, id, key_id):
                 raise not_found("key; expected a `keyId` from the merchant's list of keys")
-            await journal.record(connection, id, "key_revoked", sender, self._clock(), key_id)
-            items = await merchants.keys(connection, id)
+            items = await self._journal(connection, id, "key_revoked", sender, key_id, before)
         await asyncio.sleep(MERCHANT_FRESH_SECONDS)
         return KeyList(items=items)
+
+    async def _journal(
+        self, connection: Connection, id: str, event: str, sender: str, detail: str, old: list[Key]
+    ) -> list[Key]:
+        """Returns the keys that work now."""
+        new = await merchants.keys(connection, id)
+        before, after = {"keys": old}, {"keys": new}
+        await journal.record(
+            connection, id, event, sender, self._clock(), detail, before=before, after=after
+        )
+        return new

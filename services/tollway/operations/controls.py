@@ -66,15 +66,17 @@ class Controls:
         async with self._database.transaction() as connection:
             bar = Bar(kind=kind, subject=subject, reason=reason, sender=sender, since=now)
             if await controls.put(connection, bar):
-                await journal.record(connection, subject, _EVENTS[kind][0], sender, now, reason)
+                event = _EVENTS[kind][0]
+                await journal.record(connection, subject, event, sender, now, reason, after=bar)
         await asyncio.sleep(FRESH_SECONDS)
         return Standing(kind=kind, subject=subject, barred=True)
 
     async def lift(self, kind: Kind, name: str, sender: str) -> Standing:
         subject, now = await self._subject(kind, name), self._clock()
         async with self._database.transaction() as connection:
-            if await controls.lift(connection, kind, subject):
-                await journal.record(connection, subject, _EVENTS[kind][1], sender, now)
+            bar = await controls.get(connection, kind, subject)
+            if bar and await controls.lift(connection, kind, subject):
+                await journal.record(connection, subject, _EVENTS[kind][1], sender, now, before=bar)
         await asyncio.sleep(FRESH_SECONDS)
         return Standing(kind=kind, subject=subject, barred=False)
 

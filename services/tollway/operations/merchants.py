@@ -20,10 +20,10 @@ from tollway.operations.networks import Chains
 from tollway.operations.paging import MAX_PAGE
 from tollway.operations.parsing import atomic_units, changed_fields
 from tollway.operations.settlements import Journaled
+from tollway.operations.wallet_changes import Admin, PendingChange, WalletChanges, view_of
 from tollway.saga.merchants import Merchant, PayoutPolicy
-from tollway.saga.signals import SignalKind
-from tollway.store import listings, merchants, pools, signals
-from tollway.store.database import Database
+from tollway.store import listings, merchants, pools, wallet_changes
+from tollway.store.database import Connection, Database
 
 _DESTINATION: Final = frozenset({"network", "wallet"})
 
@@ -75,6 +75,7 @@ class MerchantView(Json, kw_only=True):
     facilitator_addresses: dict[str, str]
     # Shown once, at registration.
     api_key: str | None = None
+    pending_wallet_change: PendingChange | None = None
 
 
 class MerchantPage(Json):
@@ -96,6 +97,7 @@ class Merchants:
         self._database = database
         self._chains = chains
         self._clock = clock
+        self.wallet_changes = WalletChanges(settings, database, chains, clock)
 
     async def add(self, new: NewMerchant, sender: str) -> MerchantView:
         merchant = Merchant(
@@ -112,10 +114,14 @@ class Merchants:
             await merchants.save(connection, merchant)
             await merchants.add_key(connection, merchant.id, api_key)
             await listings.set_discoverable(connection, merchant.id, new.discoverable)
-            await journal.record(connection, merchant.id, "registered", sender, self._clock())
+            after, now = _details(merchant, new.discoverable), self._clock()
+            await journal.record(connection, merchant.id, "registered", sender, now, after=after)
         return replace(self.view(merchant, new.discoverable), api_key=api_key)
 
-    async def change(self, id: str, change: MerchantChange, sender: str) -> MerchantView:
+    async def change(
+        self, id: str, change: MerchantChange, sender: str, *, token: str | None = None
+    ) -> MerchantView:
+        """`token` is the sender's admin token, which counts as one of a wallet's approvals."""
         changes = changed_fields(change)
         current = await self.get(id)
         changes.pop("discoverable", None)
@@ -133,21 +139,51 @@ class Merchants:
                 if getattr(old, field) != getattr(current, field):
                     message = f"the merchant's {field} changed meanwhile: look, and try again"
                     raise ApiError(409, "merchant_changed", message)
-            await merchants.save(connection, new := replace(old, **changes))
-            if (new.network, new.wallet) != (old.network, old.wallet):
-                payouts = await merchants.lock_voidable_payouts(connection, new.id)
-                await signals.put(connection, payouts, SignalKind.VOID, sender, self._clock())
-            if change.discoverable is not UNSET:
-                await listings.set_discoverable(connection, new.id, change.discoverable)
-            detail = msgspec.json.encode(change).decode()
-            await journal.record(connection, new.id, "changed", sender, self._clock(), detail)
+            new = replace(old, **changes)
+            if (new.network, new.wallet) == (old.network, old.wallet):
+                await merchants.save(connection, new)
+            elif self._settings.changes.wallets_wait:
+                admin = Admin(sender, token)
+                await self.wallet_changes.request(connection, old, new.network, new.wallet, admin)
+                new = replace(new, network=old.network, wallet=old.wallet, target=old.target)
+                await merchants.save(connection, new)
+            else:
+                await self.wallet_changes.move(connection, new, sender)
+            await self._finish(connection, old, new, change, sender)
         return await self.show(new.id)
+
+    async def _finish(
+        self,
+        connection: Connection,
+        old: Merchant,
+        new: Merchant,
+        change: MerchantChange,
+        sender: str,
+    ) -> None:
+        """Sets whether the merchant is listed, and journals the whole change."""
+        listed = was_listed = old.id in await listings.discoverable(connection, [old.id])
+        if change.discoverable is not UNSET:
+            await listings.set_discoverable(connection, old.id, listed := change.discoverable)
+        before, after = _details(old, was_listed), _details(new, listed)
+        detail, now = msgspec.json.encode(change).decode(), self._clock()
+        await journal.record(
+            connection, old.id, "changed", sender, now, detail, before=before, after=after
+        )
 
     async def pay_now(self, id: str, sender: str) -> Journaled:
         merchant, now = await self.get(id), self._clock()
         async with self._database.transaction() as connection:
             await pools.pay_now(connection, merchant.id, now)
-            await journal.record(connection, merchant.id, "pay_now_requested", sender, now)
+            before, after = {"payNowAt": merchant.pay_now_at}, {"payNowAt": now}
+            await journal.record(
+                connection,
+                merchant.id,
+                "pay_now_requested",
+                sender,
+                now,
+                before=before,
+                after=after,
+            )
         return Journaled(id=id, signal="pay_now")
 
     async def get(self, id: str) -> Merchant:
@@ -162,19 +198,23 @@ class Merchants:
         return MerchantPage(items=await self._views(found), next_cursor=next_cursor)
 
     async def _views(self, found: list[Merchant]) -> list[MerchantView]:
-        opted_in = await listings.discoverable(self._database, [m.id for m in found])
-        return [self.view(merchant, merchant.id in opted_in) for merchant in found]
+        ids = [merchant.id for merchant in found]
+        opted_in = await listings.discoverable(self._database, ids)
+        pending = await wallet_changes.of_merchants(self._database, ids)
+        views = [self.view(merchant, merchant.id in opted_in) for merchant in found]
+        for view in views:
+            if change := pending.get(view.merchant_id):
+                view.pending_wallet_change = view_of(change)
+        return views
 
     def view(self, merchant: Merchant, discoverable: bool | None = None) -> MerchantView:
-        base, policy = public_url(self._settings), merchant.policy
+        base = public_url(self._settings)
         return MerchantView(
             merchant_id=merchant.id,
             name=merchant.name,
             wallet=merchant.wallet,
             network=merchant.network,
-            payout=Policy(threshold=str(policy.threshold), max_age_seconds=policy.max_age_seconds)
-            if policy
-            else None,
+            payout=_policy_view(merchant.policy),
             pay_unclaimed=merchant.pay_unclaimed,
             keyless=merchant.keyless,
             suspended=merchant.suspended,
@@ -196,6 +236,26 @@ class Merchants:
         if isinstance(room, Refusal) and not room.can_heal:
             raise bad_request(f"wallet: {room.detail}")
         return {"network": network.id, "wallet": wallet, "target": verifier.mint_target(wallet)}
+
+
+def _details(merchant: Merchant, discoverable: bool) -> MerchantChange:
+    """Returns all that can be changed, for the journal."""
+    return MerchantChange(
+        wallet=merchant.wallet,
+        network=merchant.network,
+        payout=_policy_view(merchant.policy),
+        name=merchant.name,
+        pay_unclaimed=merchant.pay_unclaimed,
+        keyless=merchant.keyless,
+        suspended=merchant.suspended,
+        discoverable=discoverable,
+    )
+
+
+def _policy_view(policy: PayoutPolicy | None) -> Policy | None:
+    if policy is None:
+        return None
+    return Policy(threshold=str(policy.threshold), max_age_seconds=policy.max_age_seconds)
 
 
 def _policy(policy: Policy | None) -> PayoutPolicy | None:

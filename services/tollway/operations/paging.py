@@ -1,4 +1,4 @@
-"""Page sizes, and cursors over sagas in order of age."""
+"""Page sizes, and cursors over rows in order of age."""
 
 import re
 from collections.abc import Callable
@@ -26,7 +26,11 @@ def split_page(
 
 
 def cursor_after(last: Saga) -> str:
-    return f"{(last.created_at - _EPOCH) // _MICROSECOND}.{last.id}"
+    return cursor_at(last.created_at, last.id)
+
+
+def cursor_at(time: datetime, id: object) -> str:
+    return f"{(time - _EPOCH) // _MICROSECOND}.{id}"
 
 
 def parse_cursor(cursor: str | None, id_prefix: str) -> tuple[datetime, str] | None:

@@ -56,7 +56,12 @@ async def replay(database: Database, bus: Bus, id: str, sender: str, now: dateti
     )
     async with database.transaction() as connection:
         await parked.mark_replayed(connection, message.id)
-        await journal.record(connection, f"parked:{message.id}", "replayed", sender, now)
+        before = _summary(message)
+        after = before | {"replayedAt": now}
+        subject = f"parked:{message.id}"
+        await journal.record(
+            connection, subject, "replayed", sender, now, before=before, after=after
+        )
     return await inspect(database, id)
 
 
@@ -66,5 +71,16 @@ async def discard(database: Database, id: str, sender: str, now: datetime) -> In
     message, subject = inspected.message, f"parked:{inspected.message.id}"
     async with database.transaction() as connection:
         await parked.delete(connection, message.id)
-        await journal.record(connection, subject, "discarded", sender, now, message.reason)
+        await journal.record(
+            connection, subject, "discarded", sender, now, message.reason, before=_summary(message)
+        )
     return inspected
+
+
+def _summary(message: Parked) -> dict[str, object]:
+    """Without the body, which may hold a buyer's signature."""
+    return {
+        "subject": message.subject,
+        "messageId": message.message_id,
+        "replayedAt": message.replayed_at,
+    }

@@ -118,8 +118,8 @@ class Settlements:
         stuck = [one for one in found if one.active.state in RESUMABLE]
         if not query.dry_run:
             async with self._database.transaction() as connection:
-                ids = sorted({one.active.id for one in stuck})
-                await signals.put(connection, ids, SignalKind.RETRY, sender, self._clock())
+                states, now = {one.active.id: one.active.state for one in stuck}, self._clock()
+                await signals.put(connection, sorted(states), SignalKind.RETRY, sender, now, states)
         matched = [one.settlement.id for one in stuck]
         return Retried(dry_run=query.dry_run, settlement_ids=matched, next_cursor=cursor)
 

@@ -5,6 +5,7 @@ from base64 import b64encode
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
+from hashlib import sha256
 from ipaddress import ip_address
 from typing import Annotated, Any, Final
 
@@ -15,7 +16,7 @@ from yarl import URL
 
 from tollway.clock import Clock
 from tollway.config.webhooks import Webhooks
-from tollway.operations import journal
+from tollway.operations import journal, wallet_notices
 from tollway.operations.errors import ApiError, bad_request, not_found
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_merchant
@@ -100,6 +101,8 @@ class Endpoints:
         clock: Clock,
         owner: Merchant | str,
         sender: str,
+        *,
+        keeps_former: bool = False,
     ) -> None:
         self._settings = settings
         self._database = database
@@ -107,6 +110,8 @@ class Endpoints:
         # The merchant, or an id that has yet to be looked up.
         self._owner = owner
         self._sender = sender
+        # Whether an endpoint that is edited still gets wallet notices as it was.
+        self._keeps_former = keeps_former
 
     async def add(self, new: NewEndpoint) -> EndpointView:
         endpoint = Endpoint(
@@ -123,7 +128,7 @@ class Endpoints:
             if len(existing) >= MAX_ENDPOINTS:
                 raise ApiError(409, "too_many_endpoints", f"a merchant has at most {MAX_ENDPOINTS}")
             await endpoints.save(connection, endpoint)
-            await self._journal(connection, endpoint, "webhook_added")
+            await self._journal(connection, endpoint, "webhook_added", None, _details(endpoint))
         return replace(_view(endpoint), secret=endpoint.secret)
 
     async def list_all(self) -> EndpointList:
@@ -170,13 +175,20 @@ class Endpoints:
 
     async def replay_one(self, id: str, event_id: str) -> Replayed:
         endpoint, event_id = await self._find_enabled(id), event_id.strip().lower()
-        if not await deliveries.replay(self._database, endpoint.id, event_id, self._clock()):
-            raise not_found("event")
+        async with self._database.transaction() as connection:
+            if not await deliveries.replay(connection, endpoint.id, event_id, self._clock()):
+                raise not_found("event")
+            after = {"eventId": event_id, "status": DeliveryStatus.PENDING}
+            await self._journal(connection, endpoint, "webhook_replayed", None, after)
         return Replayed(replayed=1, more=False)
 
     async def replay_failed(self, id: str) -> Replayed:
-        id = (await self._find_enabled(id)).id
-        count = await deliveries.replay_failed(self._database, id, self._clock(), MAX_REPLAYED)
+        endpoint, now = await self._find_enabled(id), self._clock()
+        async with self._database.transaction() as connection:
+            count = await deliveries.replay_failed(connection, endpoint.id, now, MAX_REPLAYED)
+            before = {"events": count, "status": DeliveryStatus.FAILED}
+            after = before | {"status": DeliveryStatus.PENDING}
+            await self._journal(connection, endpoint, "webhook_replayed", before, after)
         return Replayed(replayed=count, more=count == MAX_REPLAYED)
 
     async def _merchant_id(self) -> str:
@@ -200,15 +212,25 @@ class Endpoints:
         """Locks the endpoint in a transaction, which journals `event` before it commits."""
         seen = await self._find(id)
         async with self._database.transaction() as connection:
+            # A change of wallet is asked for under this lock, so its notice misses no version.
+            await merchants.get(connection, seen.merchant_id, lock=True)
             endpoint = await endpoints.get(connection, seen.merchant_id, seen.id, lock=True)
             if endpoint is None:
                 raise not_found("endpoint")
+            if self._keeps_former:
+                await wallet_notices.keep_informed(connection, endpoint, self._clock())
             yield connection, endpoint
-            await self._journal(connection, endpoint, event)
+            changed = await endpoints.get(connection, seen.merchant_id, seen.id)
+            after = changed and _details(changed)
+            await self._journal(connection, endpoint, event, _details(endpoint), after)
 
-    async def _journal(self, connection: Connection, endpoint: Endpoint, event: str) -> None:
-        subject, now = endpoint.merchant_id, self._clock()
-        await journal.record(connection, subject, event, self._sender, now, endpoint.id)
+    async def _journal(
+        self, connection: Connection, endpoint: Endpoint, event: str, before: object, after: object
+    ) -> None:
+        subject, sender, now = endpoint.merchant_id, self._sender, self._clock()
+        await journal.record(
+            connection, subject, event, sender, now, endpoint.id, before=before, after=after
+        )
 
 
 def checked_url(text: str, settings: Webhooks) -> str:
@@ -243,6 +265,17 @@ def _new_secret() -> str:
     return f"whsec_{b64encode(secrets.token_bytes(32)).decode()}"
 
 
+def _details(endpoint: Endpoint) -> dict[str, object]:
+    """For the journal. A URL's path or query may be a secret, so only a digest of it is kept."""
+    return {
+        "origin": str(URL(endpoint.url).origin()),
+        "urlDigest": sha256(endpoint.url.encode()).hexdigest()[:8],
+        "types": endpoint.types,
+        "enabled": endpoint.enabled,
+        "oldSecretUntil": endpoint.old_secret_until,
+    }
+
+
 def _view(endpoint: Endpoint) -> EndpointView:
     return EndpointView(
         endpoint_id=endpoint.id,
@@ -254,6 +287,9 @@ def _view(endpoint: Endpoint) -> EndpointView:
 
 
 def _delivery_view(delivery: WebhookDelivery) -> DeliveryView:
+    event = msgspec.json.decode(delivery.body)
+    # A read-only token can list deliveries, and must not come by the means to cancel a change.
+    event["data"].pop("cancelToken", None)
     return DeliveryView(
         event_id=delivery.event_id,
         status=delivery.status,
@@ -261,5 +297,5 @@ def _delivery_view(delivery: WebhookDelivery) -> DeliveryView:
         last_attempt_at=delivery.attempted_at,
         last_result=delivery.result or None,
         next_attempt_at=delivery.due_at,
-        event=msgspec.json.decode(delivery.body),
+        event=event,
     )

@@ -39,6 +39,7 @@ HALTED: Final = Gauge("tollway_treasury_halted", "1 while it may not sign", ["ne
 CHECKING: Final = Gauge("tollway_treasury_checking", "1 until a restart is cleared", ["network"])
 IN_DOUBT: Final = Gauge("tollway_attempts_in_doubt", "No node shows how they ended", ["network"])
 PARKED: Final = Gauge("tollway_parked_messages", "Messages that wait for an operator")
+WALLET_CHANGES: Final = Gauge("tollway_wallet_changes_pending", "They can still be cancelled")
 IRIS_BUDGET: Final = Gauge("tollway_iris_budget_requests_per_second", "For all pollers together")
 IRIS_PAUSED: Final = Gauge("tollway_iris_paused_seconds", "What is left of a penalty")
 STALLED: Final = Gauge("tollway_treasury_stalled_seconds", "So far", ["network", "cause"])
@@ -125,6 +126,7 @@ async def _read_database(process: Process) -> None:
             gauge.labels(*labels).set(value)
     obstacles = await gauges.obstacles(process.database)
     PARKED.set(obstacles.parked)
+    WALLET_CHANGES.set(obstacles.wallet_changes)
     IRIS_PAUSED.set(obstacles.iris_paused_seconds)
     for id in networks:
         HALTED.labels(id).set(id in obstacles.halted)

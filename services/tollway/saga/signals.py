@@ -13,6 +13,10 @@ from tollway.saga.table import State
 RETURNED_CLAIM: Final = "a returned claim"
 # The sender of a void for a payout that is above CCTP's burn limit, or below its minimum fee.
 CHANGED_TERMS: Final = "CCTP's terms"
+# The sender of a cancel for a pull that was still unsigned when its call ran out of time.
+OVERDUE_CALL: Final = "the gateway"
+# What these send is no administrative change. No admin token's name has a space.
+OWN_SENDERS: Final = (RETURNED_CLAIM, CHANGED_TERMS, OVERDUE_CALL)
 
 
 class SignalKind(StrEnum):

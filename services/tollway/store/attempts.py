@@ -25,9 +25,10 @@ from tollway.chains.sender.attempts import (
     why_saga_blocks,
 )
 from tollway.messages.calls import Proof
-from tollway.saga.records import Entry, is_payout_id
+from tollway.saga.records import is_payout_id
 from tollway.store import doubts, sagas, treasuries
 from tollway.store.database import Connection, Database, Queryable, as_columns, column
+from tollway.store.journal import AdminEntry
 
 MAX_TEND_PAUSE: Final = timedelta(seconds=30)
 
@@ -239,13 +240,15 @@ async def declare_void(
         if not await _end(connection, doubt.network, [ending], now):
             return False
         is_upkeep = doubt.effect_key.startswith("upkeep:")
-        entry = Entry(
+        entry = AdminEntry(
             saga_id=doubt.network if is_upkeep else doubt.effect_key.partition(":")[0],
             at=now,
             event="declared_void",
             detail=reason,
             tx_hash=doubt.tx_hash,
             sender=sender,
+            before={"doubt": doubt.reason},
+            after={"ending": End.VOID},
         )
         await sagas.write_journal(connection, [entry])
     return True

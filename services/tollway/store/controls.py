@@ -5,7 +5,7 @@ from enum import StrEnum, auto
 
 from msgspec import Struct
 
-from tollway.store.database import Connection, Queryable, records
+from tollway.store.database import Connection, Queryable, record_or_none, records
 
 
 class Kind(StrEnum):
@@ -35,6 +35,11 @@ async def lift(connection: Connection, kind: Kind, subject: str) -> bool:
     """Removes a pause or a denied address. Returns whether it was there."""
     sql = "DELETE FROM bars WHERE kind = $1 AND subject = $2 RETURNING true"
     return bool(await connection.fetchval(sql, kind, subject))
+
+
+async def get(source: Queryable, kind: Kind, subject: str) -> Bar | None:
+    sql = "SELECT row_to_json(b) FROM bars b WHERE kind = $1 AND subject = $2"
+    return await record_or_none(source, Bar, sql, kind, subject)
 
 
 async def load(source: Queryable) -> list[Bar]:

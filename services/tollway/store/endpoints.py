@@ -32,7 +32,7 @@ class Endpoint(Struct, frozen=True, kw_only=True):
 
 async def of_merchants(source: Queryable, merchant_ids: Collection[str]) -> list[Endpoint]:
     sql = """SELECT row_to_json(e) FROM webhook_endpoints e WHERE merchant_id = ANY($1)
-             ORDER BY created_at, id"""
+             AND kept_until IS NULL ORDER BY created_at, id"""
     return await records(source, Endpoint, sql, list(merchant_ids))
 
 
@@ -40,7 +40,7 @@ async def get(
     source: Queryable, merchant_id: str, id: str, *, lock: bool = False
 ) -> Endpoint | None:
     sql = f"""SELECT row_to_json(e) FROM webhook_endpoints e WHERE merchant_id = $1 AND id = $2
-              {"FOR UPDATE" * lock}"""
+              AND kept_until IS NULL {"FOR UPDATE" * lock}"""
     return await record_or_none(source, Endpoint, sql, merchant_id, id)
 
 

@@ -40,6 +40,7 @@ class Obstacles(Struct, frozen=True):
     # The number of attempts in doubt, by network.
     in_doubt: dict[str, int] = {}
     paused: list[str] = []
+    wallet_changes: int = 0
 
 
 async def state_counts(source: Queryable) -> list[StateCount]:
@@ -78,6 +79,7 @@ async def obstacles(source: Queryable) -> Obstacles:
                      SELECT network, count(*) FROM attempts
                      WHERE ending IS NULL AND doubt IS NOT NULL GROUP BY network) doubts),
                  'paused', array(SELECT subject FROM bars WHERE kind = $1),
+                 'wallet_changes', (SELECT count(*) FROM wallet_changes),
                  'parked', (SELECT count(*) FROM parked WHERE replayed_at IS NULL),
                  'iris_paused_seconds', greatest(extract(epoch FROM paused_until - now()), 0))
              FROM iris_budget"""

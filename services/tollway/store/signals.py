@@ -1,12 +1,14 @@
 """Signals that wait for the coordinator."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 
-from tollway.saga.records import Entry, Payout, Settlement, is_payout_id
+from tollway.saga.records import Payout, Settlement, is_payout_id
 from tollway.saga.signals import Refuse, Signal, SignalKind, Target, rule
 from tollway.store import sagas
 from tollway.store.database import Connection, Database, Queryable, records
+from tollway.store.journal import AdminEntry
 
 
 class UnknownSaga(LookupError):
@@ -47,21 +49,36 @@ async def send(
 ) -> Refuse | None:
     """Journals a signal, or says why it can never apply. Raises `UnknownSaga`."""
     async with database.transaction() as connection:
-        ruling = rule(kind, await lock_target(connection, saga_id))
+        target = await lock_target(connection, saga_id)
+        ruling = rule(kind, target)
         if isinstance(ruling, Refuse):
             return ruling
-        await put(connection, [saga_id], kind, sender, now)
+        await put(connection, [saga_id], kind, sender, now, {saga_id: target.active.state})
     return None
 
 
 async def put(
-    connection: Connection, saga_ids: list[str], kind: SignalKind, sender: str, now: datetime
+    connection: Connection,
+    saga_ids: list[str],
+    kind: SignalKind,
+    sender: str,
+    now: datetime,
+    states: Mapping[str, str] = {},
 ) -> None:
+    """`states` says, for the journal, what the sender found."""
     sql = """INSERT INTO signals (saga_id, kind, sender, due_at)
              SELECT unnest($1::text[]), $2, $3, $4 ON CONFLICT DO NOTHING"""
     await connection.execute(sql, saga_ids, kind, sender, now)
     entries = [
-        Entry(saga_id=id, at=now, event=f"{kind}_requested", sender=sender) for id in saga_ids
+        AdminEntry(
+            saga_id=id,
+            at=now,
+            event=f"{kind}_requested",
+            sender=sender,
+            before={"state": states[id]} if id in states else None,
+            after={"signal": kind},
+        )
+        for id in saga_ids
     ]
     await sagas.write_journal(connection, entries)
 

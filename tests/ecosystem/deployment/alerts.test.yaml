@@ -102,6 +102,17 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: tollway_wallet_changes_pending{namespace="bad"}
+        values: 1x10
+      - series: tollway_wallet_changes_pending{namespace="good"}
+        values: 0x10
+    promql_expr_test:
+      - eval_time: 1m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayWalletChangePending", alertstate="firing"})
+        exp_samples: [{labels: '{namespace="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - series: tollway_parked_messages{namespace="bad"}
         values: 1x10
       - series: tollway_parked_messages{namespace="good"}

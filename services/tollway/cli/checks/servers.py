@@ -20,6 +20,7 @@ from tollway.chains.findings import Finding, failed, not_checked, ok, warning
 from tollway.chains.iris import Iris, IrisAway
 from tollway.cli.checks.database_access import check_access
 from tollway.cli.connections import NATS_SECONDS
+from tollway.config.approvers import check_approvers
 from tollway.config.database_url import read_database_url
 from tollway.config.secrets import ConfigError, is_here, is_reference, reveal
 from tollway.config.settings import Settings
@@ -167,3 +168,8 @@ async def check_admin_tokens(settings: Settings) -> AsyncIterator[Finding]:
             yield ok(check, f"{len([reveal(reference) for reference in given])} can be read")
         except ConfigError as error:
             yield failed(check, error, "put a long random token there: `openssl rand -hex 32`")
+            return
+        try:
+            check_approvers(settings)
+        except ConfigError as error:
+            yield failed(check, error, "give each admin a name and a token of their own")

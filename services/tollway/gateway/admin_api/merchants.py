@@ -1,6 +1,7 @@
 """The admin API for merchants."""
 
 from tollway.gateway.context import ApiRequest
+from tollway.gateway.web.access import bearer
 from tollway.gateway.web.http import Access, Routes
 from tollway.operations.api_keys import ApiKeys, KeyList, Rotation
 from tollway.operations.json_body import Json
@@ -34,9 +35,9 @@ async def show_merchant(call: ApiRequest) -> MerchantView:
 
 @routes("PATCH", "/merchants/{id}", Access.ADMIN_WRITE, body=MerchantChange, refusals=(409,))
 async def change_merchant(call: ApiRequest) -> MerchantView:
-    """Changes a merchant. A new wallet voids its payouts that have not left the treasury."""
-    change = await call.body(MerchantChange)
-    view = await call.gateway.merchants.change(call.path("id"), change, call.sender)
+    """Changes a merchant. A new wallet may have to wait, and then voids the unsent payouts."""
+    change, token = await call.body(MerchantChange), bearer(call.request)
+    view = await call.gateway.merchants.change(call.path("id"), change, call.sender, token=token)
     call.gateway.authenticator.forget()
     return view
 

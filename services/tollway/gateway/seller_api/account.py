@@ -1,6 +1,5 @@
 """What a merchant can see and do with its own money. Another merchant's gives a 404."""
 
-from collections.abc import AsyncIterator
 from functools import partial
 from typing import Final
 
@@ -9,8 +8,8 @@ from msgspec.structs import replace
 
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.shared_api.payouts import list_members, list_payouts, show_payout
+from tollway.gateway.web.downloads import download
 from tollway.gateway.web.http import MERCHANT_PREFIXES, Access, Routes
-from tollway.loops import log_failure
 from tollway.operations import statements
 from tollway.operations.errors import bad_request, not_found
 from tollway.operations.filters import Query
@@ -24,10 +23,7 @@ from tollway.store.search import SettlementWithPayout
 routes = Routes("seller")
 _merchant_route = partial(routes, access=Access.MERCHANT, under=MERCHANT_PREFIXES)
 
-_FORMATS: Final = {
-    "json": ("application/json", statements.as_json),
-    "csv": ("text/csv; charset=utf-8", statements.as_csv),
-}
+_FORMATS: Final = {"json": statements.as_json, "csv": statements.as_csv}
 
 
 @_merchant_route("GET", "/balance")
@@ -43,11 +39,9 @@ async def statement(call: ApiRequest) -> Statement | web.StreamResponse:
     accepted = "csv" if "text/csv" in call.request.headers.get("Accept", "").lower() else "json"
     if (format := (period.format or accepted).lower()) not in _FORMATS:
         raise bad_request(f"format: expected one of {', '.join(_FORMATS)}")
-    media, write = _FORMATS[format]
     heading = await statements.heading(database, call.merchant.id, period)
-    disposition = 'attachment; filename="statement.csv"' if format == "csv" else "inline"
-    headers = {"Content-Type": media, "Content-Disposition": disposition, **call.reply_headers}
-    return await _stream(call.request, headers, write(database, heading))
+    chunks = _FORMATS[format](database, heading)
+    return await download(call.request, "statement", format, chunks, call.reply_headers)
 
 
 @_merchant_route("GET", "/settlements", query=Query)
@@ -82,20 +76,3 @@ async def _settlement(call: ApiRequest) -> SettlementWithPayout:
     if found.settlement.merchant_id != call.merchant.id:
         raise not_found("settlement")
     return found
-
-
-async def _stream(
-    request: web.Request, headers: dict[str, str], chunks: AsyncIterator[bytes]
-) -> web.StreamResponse:
-    reply = web.StreamResponse(headers=headers)
-    await reply.prepare(request)
-    try:
-        async for chunk in chunks:
-            await reply.write(chunk)
-    except Exception as error:
-        if not isinstance(error, ConnectionError):
-            log_failure(request.path, error)
-        # The status has gone out. A broken connection keeps a part from passing for the whole.
-        if request.transport:
-            request.transport.abort()
-    return reply

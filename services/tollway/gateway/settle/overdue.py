@@ -24,7 +24,7 @@ from tollway.loops import Batcher, Outage, log_failure
 from tollway.messages.envelopes import PULLS_DECIDED_SUBJECT, encode
 from tollway.saga.engine import Decision, DecisionInputs
 from tollway.saga.records import Settlement
-from tollway.saga.signals import Apply, SignalKind, Target, rule
+from tollway.saga.signals import OVERDUE_CALL, Apply, SignalKind, Target, rule
 from tollway.saga.table import ABANDONED_PULL, Trigger
 from tollway.store import settlements
 from tollway.store.coordination import SqlSagaStore
@@ -35,7 +35,7 @@ ANSWER_SECONDS: Final = 1.5
 LATE_CANCEL_SECONDS: Final = 600
 DRAIN_SECONDS: Final = 5
 # What the journal shows.
-SENDER: Final = "the gateway"
+SENDER: Final = OVERDUE_CALL
 TIMED_OUT: Final = "no transaction was signed before the call ran out of time"
 
 CANCELLED: Final = Counter(

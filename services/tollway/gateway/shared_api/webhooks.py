@@ -19,9 +19,9 @@ def serve_webhooks(routes: Routes, prefix: str, reading: Access, writing: Access
     routes("POST", every, writing, status=201, body=NewEndpoint, refusals=(409,))(add_endpoint)
     routes("GET", every, reading)(list_endpoints)
     routes("GET", one, reading)(show_endpoint)
-    routes("PATCH", one, writing, body=EndpointChange)(change_endpoint)
-    routes("DELETE", one, writing)(remove_endpoint)
-    routes("POST", f"{one}/secret", writing)(rotate_secret)
+    routes("PATCH", one, writing, body=EndpointChange, refusals=(409,))(change_endpoint)
+    routes("DELETE", one, writing, refusals=(409,))(remove_endpoint)
+    routes("POST", f"{one}/secret", writing, refusals=(409,))(rotate_secret)
     routes("GET", f"{one}/deliveries", reading, query=DeliveryQuery)(list_deliveries)
     for path, replay in ((f"{one}/deliveries/{{eventId}}", replay_one), (one, replay_failed)):
         routes("POST", f"{path}/replay", writing, status=202, refusals=(409,))(replay)
@@ -75,4 +75,11 @@ async def replay_failed(call: ApiRequest) -> Replayed:
 def _endpoints(call: ApiRequest) -> Endpoints:
     """Returns the calling merchant's endpoints or, for an operator, those that the path names."""
     gateway, owner = call.gateway, call.authenticated or call.path("merchantId")
-    return Endpoints(gateway.settings.webhooks, gateway.database, gateway.clock, owner, call.sender)
+    return Endpoints(
+        gateway.settings.webhooks,
+        gateway.database,
+        gateway.clock,
+        owner,
+        call.sender,
+        keeps_former=gateway.settings.changes.wallets_wait,
+    )

@@ -5,6 +5,7 @@ from functools import partial
 from aiohttp import web
 
 from tollway.cache import Recent
+from tollway.config.approvers import admins_in
 from tollway.config.secrets import reveal
 from tollway.config.settings import AdminToken
 from tollway.config.settings import Gateway as GatewaySettings
@@ -31,7 +32,7 @@ class Authenticator:
         self._with_id.forget()
 
     def admin(self, request: web.Request, *, writing: bool) -> AdminToken:
-        admin = self._admins.get(merchants.key_hash(_bearer(request)))
+        admin = self._admins.get(merchants.key_hash(bearer(request)))
         if admin is None:
             raise _unauthorized("an admin token")
         if writing and admin.read_only:
@@ -41,7 +42,7 @@ class Authenticator:
     async def merchant(self, request: web.Request, *, keyless_allowed: bool) -> Merchant:
         named = request.match_info.get("merchantId", "").strip().lower()
         merchant = None
-        if key := _bearer(request):
+        if key := bearer(request):
             merchant = await self._with_key(merchants.key_hash(key))
         elif named and keyless_allowed:
             merchant = await self._with_id(named)
@@ -58,13 +59,10 @@ class Authenticator:
 
 def admins_of(settings: GatewaySettings) -> dict[str, AdminToken]:
     """Returns the configured admins, by their secret tokens."""
-    admins = list(settings.admin_tokens)
-    if settings.admin_token:
-        admins.append(AdminToken(name="admin", token=settings.admin_token))
-    return {reveal(admin.token): admin for admin in admins}
+    return {reveal(admin.token): admin for admin in admins_in(settings)}
 
 
-def _bearer(request: web.Request) -> str:
+def bearer(request: web.Request) -> str:
     scheme, _, token = request.headers.get("Authorization", "").strip().partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
 

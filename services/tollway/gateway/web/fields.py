@@ -28,6 +28,7 @@ _UNSUPPORTED: Final = (
     ("(POST|PUT|PATCH|DELETE) .*", "dryRun simulate preview", "this route has no dry run"),
     (".*/refund", f"{_AMOUNTS} refundAmount {UNREADABLE}", "a refund is of the whole payment"),
     (".*/refund", f"{_ELSEWHERE} {_MEMOS} {_ASSETS}", "a refund goes to the payer, as it was paid"),
+    (".*/wallet-changes/.*", _ELSEWHERE, "a change stays as it was asked for: its id names it"),
     (".*/(cancel|retry)", f"{_AMOUNTS} {_ELSEWHERE} {UNREADABLE}", "a payment's terms are fixed"),
     (
         "POST .*/payouts",

@@ -16,10 +16,11 @@ from tollway.operations.treasury.matching import OutflowMatcher, is_burn, outgoi
 from tollway.saga.engine import Decision, DecisionInputs
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Accrual, PoolRoute
-from tollway.saga.records import Entry, Payout, Saga, Settlement
+from tollway.saga.records import Payout, Saga, Settlement
 from tollway.saga.table import State, Trigger
 from tollway.store import burn_terms, halts, ledger, merchants, movements, pools, sagas, treasuries
 from tollway.store.database import Connection
+from tollway.store.journal import AdminEntry
 
 
 class AccountingRefused(Exception):
@@ -201,13 +202,15 @@ class Accountant:
             raise AccountingRefused(f"{tx_hash} already proves another effect")
 
     async def _journal(self, connection: Connection, id: str, tx_hash: str, detail: str) -> None:
-        entry = Entry(
+        entry = AdminEntry(
             saga_id=id,
             at=self._clock(),
             event="accounted",
             detail=detail,
             tx_hash=tx_hash,
             sender=self._sender,
+            before={"accountedAs": None},
+            after={"accountedAs": detail},
         )
         await sagas.write_journal(connection, [entry])
 

@@ -44,5 +44,9 @@ async def withdraw(
         payout = withdrawal(network, Transfer(recipient=wallet, amount=amount), count + 1, now)
         await sagas.insert(connection, Payout, [payout])
         detail = f"{amount} to {wallet}"
-        await journal.record(connection, payout.id, "withdrawal", sender, now, detail)
+        before = {"available": str(available)}
+        after = {"available": str(available - amount), "network": network.id, "to": wallet}
+        await journal.record(
+            connection, payout.id, "withdrawal", sender, now, detail, before=before, after=after
+        )
     return payout

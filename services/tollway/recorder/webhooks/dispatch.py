@@ -23,7 +23,7 @@ from tollway.recorder.webhooks.client import (
 )
 from tollway.recorder.webhooks.fanout import fan_out
 from tollway.runtime.process import Process
-from tollway.store import deliveries, endpoints
+from tollway.store import deliveries, endpoints, former_endpoints
 from tollway.store.database import Database
 from tollway.store.deliveries import DeliveryStatus, DueDelivery, WebhookDelivery
 
@@ -128,6 +128,7 @@ class Dispatcher:
 
     async def _prune(self) -> bool:
         before = self._clock() - timedelta(days=self._settings.keep_days)
+        await former_endpoints.prune(self._database, before)
         return await deliveries.prune(self._database, before, MAX_PRUNED) == MAX_PRUNED
 
 
