@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from random import Random
 from unittest.mock import AsyncMock
 
 import pytest
@@ -9,9 +10,13 @@ import pytest
 from tests.store.rows import NETWORK, NOW, merchant, settlement, signing, states
 from tests.store.stores import SqlStore
 from tests.support.locks import blocks_another
+from tests.support.sagas import RULES
 from tollway.chains.sender.attempts import End, Ending
 from tollway.config.load import settings_from
+from tollway.coordinator.committer import Committer
+from tollway.coordinator.events import EventHandler
 from tollway.gateway.settle.overdue import OverdueCalls
+from tollway.messages.envelopes import COMMANDS
 from tollway.messages.steps import Step
 from tollway.saga.table import State
 
@@ -53,7 +58,10 @@ async def test_an_unsigned_pull_is_cancelled_and_watched_and_can_no_longer_be_si
 
     assert await states(store, "stl_1", "stl_2") == [State.PULL_CANCELLED] * 2
     assert await store.journal().append([PULL]) == {"stl_1:pull": "its saga is not at this step"}
-    assert (await store.sagas.take_unpublished(NOW, NOW, 10)).keys() == {"stl_1", "stl_2"}
+    bus = AsyncMock()
+    await EventHandler(Committer(store.sagas, bus, lambda: NOW, RULES, Random(0))).wake_due()
+    watches = [COMMANDS.read(call.args[0].body) for call in bus.publish.await_args_list]
+    assert [(w.saga_id, w.watch_only) for w in watches] == [("stl_1", True), ("stl_2", True)]
     told = await store.database.fetch("SELECT saga_id, sender FROM journal ORDER BY id")
     assert list(map(tuple, told)) == [("stl_1", "the gateway"), ("stl_2", "the gateway")]
 

@@ -39,6 +39,9 @@ async def replicas(world, *settings):
         config = files.merged(stack.config, {"gateway": {"listen": listen, "adminListen": admin}})
         file = stack.dir / f"{name}.toml"
         files.write_private(file, tomli_w.dumps(files.merged(config, changes)))
+        if changes.get("discovery", {}).get("selfRegistration"):  # It needs further grants.
+            migrate = [*stack.command("migrate")[:-1], str(file)]
+            await supervisor.run(Program(name=f"{name}-migrate", command=migrate))
         command = [*stack.command("run", "gateway")[:-1], str(file)]
         supervisor.add(Program(name=name, command=command, env=stack.options.env))
         started.append(name)

@@ -254,6 +254,7 @@ async def open_world(
                 proxy = proxy_for(network, table["rpcUrls"][0])
                 proxies[network] = await exits.enter_async_context(proxy)
                 table["rpcUrls"] = [proxies[network].url]
+            config["roles"] = {"enabled": True}
             return files.merged(config, settings(config) if callable(settings) else settings)
 
         # No connection is kept: a test may have killed the gateway at its other end.

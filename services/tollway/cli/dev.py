@@ -21,6 +21,7 @@ MIN_BLOCK_SECONDS: Final = 0.01
 EXTRA_MODULES: Final = ("tomli_w", "vyper", "trustme", "x402", "fastapi", "uvicorn", "httpx")
 # What `tollway init` turns on, but for `[changes]`: here a wallet changes at once.
 NEW_INSTALLATION: Final[dict[str, dict[str, object]]] = {
+    "roles": {"enabled": True},
     "gateway": {"refuseUnknownFields": True, "cancelUnsignedPulls": True},
     "limits": {"fairShares": True},
     "health": {"closeAfterSeconds": 3600},

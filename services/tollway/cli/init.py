@@ -22,6 +22,12 @@ _COMMON: Final = """\
 # postgresql://USER:PASSWORD@HOST/DATABASE. Production needs synchronous replication.
 url = "env:DATABASE_URL"
 
+[roles]
+# Each service acts as a role of its own, which `tollway migrate` makes. Its user needs CREATEROLE.
+enabled = true
+# With a URL of its own, a service needs no database.url. docs/roles.md has one for each role.
+# sellerUrl = "env:SELLER_DATABASE_URL"
+
 [nats]
 urls = ["nats://127.0.0.1:4222"]
 # Use 3 on a cluster.

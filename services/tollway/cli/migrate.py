@@ -14,7 +14,7 @@ def register(commands: Commands) -> None:
 async def run(arguments: Arguments) -> int:
     settings = settings_of(arguments)
     async with open_database(settings.database, "migrate") as database:
-        for name in await migrate(database):
+        for name in await migrate(database, settings):
             print(f"applied {name}")
     async with open_bus(settings.nats, "migrate", within_seconds=NATS_SECONDS) as bus:
         await bus.migrate(settings)

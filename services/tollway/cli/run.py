@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from importlib import import_module
 from typing import Final
 
@@ -9,6 +10,7 @@ import msgspec
 
 from tollway.cli import common
 from tollway.cli.common import Arguments, Commands, add_command, add_networks
+from tollway.config.roles import role_of
 from tollway.config.secrets import ConfigError, is_reference
 from tollway.config.settings import Settings
 
@@ -27,6 +29,12 @@ def register(commands: Commands) -> None:
     command = add_command(commands, "run", run, "run one service", json=False)
     command.add_argument("service", choices=SERVICES, type=lambda s: s.lower().replace("_", "-"))
     add_networks(command, "a network for a worker to serve")
+    command.add_argument(
+        "--listener",
+        choices=("seller", "admin"),
+        type=str.lower,
+        help="the gateway's only listener (default: both)",
+    )
 
 
 async def run(arguments: Arguments) -> int:
@@ -37,8 +45,14 @@ async def run(arguments: Arguments) -> int:
         raise ConfigError(f"--network: the {arguments.service} serves every network")
     networks = common.networks_of(settings, arguments.network)
     module = import_module(f"tollway.{arguments.service.replace('-', '_')}.service")
+    start, listener = module.start, getattr(arguments, "listener", None)
+    if listener and arguments.service != "gateway":
+        raise ConfigError("--listener: only the gateway has listeners")
+    if listener:
+        start = partial(start, listeners=(listener,))
+    role = role_of(arguments.service, listener)
     try:
-        await run_service(arguments.service, module.start, settings, networks)
+        await run_service(arguments.service, start, settings, networks, role)
     except ConfigError as error:
         raise ConfigError(_with_setting(str(error), settings)) from None
     return 0

@@ -14,6 +14,7 @@ from msgspec import Struct
 from tollway.config.secrets import ConfigError
 from tollway.config.server_urls import decoded
 
+URL_SETTING: Final = "database.url"
 MAX_PORT: Final = 65_535
 _HOST: Final = r"(?:[\w.%-]*|\[[\w:.%]+\])(?::[0-9]*)?"
 # The credentials are the shortest start that leaves a whole URL, so they may hold / ? # and @.
@@ -126,7 +127,12 @@ def read_database_url(text: str, environment: Mapping[str, str] = {}) -> Databas
 
 
 def mistake(what: str) -> ConfigError:
-    return ConfigError(f"database.url: {what}")
+    return ConfigError(f"{URL_SETTING}: {what}")
+
+
+def renamed(error: Exception, setting: str) -> ConfigError:
+    """The same mistake, in a URL that came from another setting."""
+    return ConfigError(str(error).replace(URL_SETTING, setting))
 
 
 def _query(text: str) -> dict[str, str]:

@@ -11,6 +11,7 @@ from tollway.config.connections import Database, Nats, Outbound
 from tollway.config.console import Console
 from tollway.config.health import Health
 from tollway.config.limits import Limits
+from tollway.config.roles import DatabaseRoles
 from tollway.config.screening import Screening
 from tollway.config.webhooks import Webhooks
 from tollway.messages.steps import Step
@@ -126,6 +127,7 @@ class Settings(Section, frozen=True, kw_only=True):
     database: Database
     nats: Nats
     networks: Annotated[dict[str, AnyNetwork], Meta(min_length=1)]
+    roles: DatabaseRoles = DatabaseRoles()
     gateway: Gateway = Gateway()
     ops: Ops = Ops()
     iris: Iris = Iris()

@@ -1,12 +1,16 @@
 """The files that describe a local stack: its configuration, its secrets and devnet.json."""
 
+import hmac
 import os
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Final
 
+from yarl import URL
+
 from tollway.chains.families import known_networks
+from tollway.config.roles import Role
 from tollway.devnet.chains import RunningChain, process_name
 from tollway.devnet.ports import Account
 
@@ -26,6 +30,17 @@ def write_private(path: Path, text: str) -> Path:
 def secret(folder: Path, name: str, value: str) -> str:
     """Stores the value, and gives the reference by which a configuration names it."""
     return f"file:{write_private(folder / 'secrets' / name, value)}"
+
+
+def role_logins(folder: Path, owner_url: str, config: Mapping[str, Any]) -> dict[str, str]:
+    """A URL for each database role. Its password follows from the owner's, so it lasts."""
+    owner, logins = URL(owner_url), {}
+    prefix = config.get("roles", {}).get("prefix", owner.name)
+    for role in Role:
+        password = hmac.new(owner_url.encode(), role.encode(), "sha256").hexdigest()
+        url = owner.with_user(f"{prefix}_{role}").with_password(password)
+        logins[f"{role}Url"] = secret(folder, f"database-{role}", str(url))
+    return logins
 
 
 def admin_token(folder: Path) -> str:

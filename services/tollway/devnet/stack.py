@@ -192,8 +192,9 @@ class Stack:
         await _together(postgres(), nats(), iris(), *map(chain, self._networks))
 
     async def _configure(self) -> None:
+        own_database = files.secret(self.dir, "database", self.database)
         config: Config = {
-            "database": {"url": files.secret(self.dir, "database", self.database)},
+            "database": {"url": own_database},
             "nats": {"urls": [self.nats]},
             "gateway": {
                 "listen": self.supervisor.listeners.address("gateway"),
@@ -214,6 +215,10 @@ class Stack:
             gateway = settings_from(self.config).gateway
             self.gateway, self.admin = f"http://{gateway.listen}", f"http://{gateway.admin_listen}"
             self.admin_token = reveal(gateway.admin_token or self.admin_token)
+        has_roles = self.config.get("roles", {}).get("enabled")
+        if has_roles and self.config["database"]["url"] == own_database:
+            logins = files.role_logins(self.dir, self.database, self.config)
+            self.config = files.merged({"roles": logins}, self.config)
         files.write_private(self.config_file, tomli_w.dumps(self.config))
 
     async def _start_services(self) -> None:

@@ -1,14 +1,17 @@
-"""Puts the gateway together and opens its two listeners."""
+"""Puts the gateway together and opens its listeners."""
 
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Final
 
 from msgspec.structs import replace
 
 from tollway.config.approvers import check_approvers
+from tollway.config.roles import Role
 from tollway.gateway.catalogue import Catalogue
 from tollway.gateway.console.mount import mount
 from tollway.gateway.context import GatewayContext
-from tollway.gateway.listeners import routes_of
+from tollway.gateway.listeners import LISTENERS, routes_of
 from tollway.gateway.settle.charges import Charges
 from tollway.gateway.settle.own_faults import OwnFaults
 from tollway.gateway.settle.payments import Payments
@@ -25,19 +28,24 @@ from tollway.operations.settlements import Settlements
 from tollway.runtime.connections import ConnectionLimits
 from tollway.runtime.ops import connections_allowed, listening, metrics
 from tollway.runtime.process import Process
-from tollway.screening.sources import open_sources
+from tollway.screening.sources import Sources, open_sources
+from tollway.store.logins import open_as
 
 # Beyond those with a request in hand: an ingress's idle pool, and requests on their way.
 SPARE_CONNECTIONS: Final = 2048
 ADMIN_CONNECTIONS: Final = 1024
 
 
-async def start(process: Process) -> None:
+async def start(process: Process, listeners: Sequence[str] = LISTENERS) -> None:
+    """The process's own pool acts as the role of the first listener."""
     settings, database, clock = process.settings, process.database, process.clock
     chains = Chains(settings, process.rpc, clock)
     controls = Controls(settings, database, chains, clock)
+    tokens = settings.gateway
+    if "admin" not in listeners:
+        tokens = replace(tokens, admin_token=None, admin_tokens=())
     own_faults = OwnFaults(process.chain_checks, process.clocks)
-    screening = await open_sources(process)
+    screening = await open_sources(process) if "seller" in listeners else Sources()
     gateway = GatewayContext(
         settings=settings,
         database=database,
@@ -52,21 +60,40 @@ async def start(process: Process) -> None:
         catalogue=Catalogue(settings.discovery, database, clock),
         merchants=Merchants(settings, database, chains, clock),
         settlements=Settlements(settings, database, clock),
-        authenticator=Authenticator(settings.gateway, database),
+        authenticator=Authenticator(tokens, database),
         readiness=process.readiness,
     )
-    await process.bus.listen(PULLS_DECIDED_SUBJECT, gateway.payments.pulls_decided)
-    process.spawn(gateway.catalogue.run())
+    contexts = dict.fromkeys(listeners, gateway)
+    if len(contexts) > 1 and settings.roles.enabled:
+        contexts["admin"] = await _as_admin(process, gateway)
     for network in settings.networks.values():
         process.spawn(process.watch_chain(network))
-    process.draining.push_async_callback(gateway.payments.claims.drain)
-    process.draining.push_async_callback(gateway.overdue.drain)
-    check_approvers(settings)
-    process.spawn(repeat(gateway.merchants.wallet_changes.apply_due, wallet_changes.POLL_SECONDS))
-    await _listen(process, gateway)
+    if admin := contexts.get("admin"):
+        check_approvers(settings)
+        process.spawn(repeat(admin.merchants.wallet_changes.apply_due, wallet_changes.POLL_SECONDS))
+    if "seller" in contexts:
+        await process.bus.listen(PULLS_DECIDED_SUBJECT, gateway.payments.pulls_decided)
+        process.spawn(gateway.catalogue.run())
+        process.draining.push_async_callback(gateway.payments.claims.drain)
+        process.draining.push_async_callback(gateway.overdue.drain)
+    await _listen(process, contexts)
 
 
-async def _listen(process: Process, gateway: GatewayContext) -> None:
+async def _as_admin(process: Process, gateway: GatewayContext) -> GatewayContext:
+    """Returns the gateway with a second pool, so that the seller API never has the admin's role."""
+    settings, chains, clock = gateway.settings, gateway.chains, gateway.clock
+    database = await process.closing.enter_async_context(open_as(settings, Role.ADMIN, "admin"))
+    process.readiness_checks.append(database.problem)
+    return dataclasses.replace(
+        gateway,
+        database=database,
+        controls=Controls(settings, database, chains, clock),
+        merchants=Merchants(settings, database, chains, clock),
+        settlements=Settlements(settings, database, clock),
+    )
+
+
+async def _listen(process: Process, contexts: Mapping[str, GatewayContext]) -> None:
     options, limits = process.settings.gateway, process.settings.limits
     # As many requests again as are in hand may wait for their keys to be looked up.
     wanted = limits.max_connections or 2 * limits.max_requests + SPARE_CONNECTIONS
@@ -75,6 +102,8 @@ async def _listen(process: Process, gateway: GatewayContext) -> None:
         ("admin", options.admin_listen, "gateway.adminListen", for_admin),
         ("seller", options.listen, "gateway.listen", for_sellers),
     ):
+        if (gateway := contexts.get(listener)) is None:
+            continue
         # Requests in hand are never shed, so they must leave connections for others.
         in_hand = min(limits.max_requests, connections // 2)
         app = application(

@@ -111,9 +111,10 @@ class Merchants:
         )
         api_key = new_key()
         async with self._database.transaction() as connection:
-            await merchants.save(connection, merchant)
+            await merchants.add(connection, merchant)
             await merchants.add_key(connection, merchant.id, api_key)
-            await listings.set_discoverable(connection, merchant.id, new.discoverable)
+            if new.discoverable:
+                await listings.set_discoverable(connection, merchant.id, True)
             after, now = _details(merchant, new.discoverable), self._clock()
             await journal.record(connection, merchant.id, "registered", sender, now, after=after)
         return replace(self.view(merchant, new.discoverable), api_key=api_key)

@@ -19,6 +19,7 @@ from tollway.chains.ports import Misconfigured, Treasury
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.rpc.limits import StatedLimits
 from tollway.clock import Clock, wall_clock
+from tollway.config.roles import Role, role_of
 from tollway.config.secrets import ConfigError
 from tollway.config.settings import Settings
 from tollway.config.urls import reveal_url
@@ -31,8 +32,10 @@ from tollway.runtime.outbound import http_client
 from tollway.runtime.readiness import READINESS_TIMEOUT_SECONDS as READINESS_TIMEOUT_SECONDS
 from tollway.runtime.readiness import Lack, Unready, export, first_problem
 from tollway.runtime.telemetry import telemetry
-from tollway.store import parked, treasuries
-from tollway.store.database import Database, open_database
+from tollway.store import parked, roles, treasuries
+from tollway.store.database import Database
+from tollway.store.grants import Grant
+from tollway.store.logins import open_as
 from tollway.store.schema import missing_migrations
 
 log = logging.getLogger(__name__)
@@ -75,6 +78,8 @@ class Process:
         self.clock: Clock = wall_clock
         # Unwound first at SIGTERM, while the loops still run.
         self.draining = AsyncExitStack()
+        # Unwound last, once the loops have ended.
+        self.closing = AsyncExitStack()
         self.readiness_checks: list[Readiness] = []
         self.chain_checks = ChainChecks(network.id for network in networks)
         self.clocks = Clocks(self.database, self.clock)
@@ -146,9 +151,10 @@ async def run_service(
     start: Callable[[Process], Awaitable[None]],
     settings: Settings,
     networks: Sequence[Network],
+    role: Role | None = None,
 ) -> None:
     """Serves until SIGTERM or SIGINT. Raises `ConfigError` for what an operator must mend."""
-    life = _Life(service, settings, networks)
+    life = _Life(service, settings, networks, role)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, life.stop.set)
     with telemetry(service, settings.ops.log_level):
@@ -162,8 +168,11 @@ async def run_service(
 class _Life:
     """A process from its first connection to its drain. Only a signal ends it without an error."""
 
-    def __init__(self, service: str, settings: Settings, networks: Sequence[Network]) -> None:
+    def __init__(
+        self, service: str, settings: Settings, networks: Sequence[Network], role: Role | None
+    ) -> None:
         self.stop = asyncio.Event()
+        self._role = role or role_of(service)
         self._service = service
         self._settings = settings
         self._networks = networks
@@ -191,12 +200,14 @@ class _Life:
         service, settings = self._service, self._settings
         self._wait_for(Lack.NATS, "NATS has not answered yet")
         async with (
-            open_database(settings.database, service) as database,
+            open_as(settings, self._role, service) as database,
             open_bus(settings.nats, service, on_closed=self._on_bus_closed) as bus,
             http_client(settings.outbound) as http,
+            AsyncExitStack() as closing,
             asyncio.TaskGroup() as tasks,
         ):
             process = Process(service, settings, self._networks, (database, bus, http), tasks)
+            closing.push_async_exit(process.closing)
             process.spawn(self._end_with_bus())
             await self._await_schema(database)
             self._wait_for(Lack.SERVICE, "the service is not up yet")
@@ -230,14 +241,23 @@ class _Life:
         self._wait_for(Lack.DATABASE, "PostgreSQL has not answered yet")
         while True:
             try:
-                if not (missing := await missing_migrations(database)):
+                if missing := await missing_migrations(database):
+                    log.warning("waiting for `tollway migrate` to apply %s", missing[0])
+                    self._wait_for(Lack.SCHEMA, f"`tollway migrate` has not applied {missing[0]}")
+                elif lacking := await self._missing_grants(database):
+                    log.warning("waiting for `tollway migrate` to grant %s", lacking[0])
+                    self._wait_for(Lack.SCHEMA, f"`tollway migrate` has not granted {lacking[0]}")
+                else:
                     return
-                log.warning("waiting for `tollway migrate` to apply %s", missing[0])
-                self._wait_for(Lack.SCHEMA, f"`tollway migrate` has not applied {missing[0]}")
             except Outage as error:
                 log_failure("reading the schema", error)
                 self._wait_for(Lack.DATABASE, str(error))
             await asyncio.sleep(RECHECK_SECONDS)
+
+    async def _missing_grants(self, database: Database) -> list[Grant]:
+        if not self._settings.roles.enabled:
+            return []
+        return await roles.missing_grants(database, self._role, self._settings)
 
     def _wait_for(self, lack: Lack, reason: str) -> None:
         self._awaited = f"starting: {reason}"

@@ -42,6 +42,7 @@ class DirectConnection(_Connection):
     is_pooled = False
     # What it found when it was made.
     server: str
+    database: str
     takes_writes: bool
     lacks_standby: bool
     found_pooler: bool

@@ -1,7 +1,7 @@
 """The connection pool, and rows as typed records."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cache
 from time import monotonic
@@ -11,6 +11,7 @@ import asyncpg
 import msgspec
 
 from tollway.config.connections import Database as DatabaseSettings
+from tollway.config.database_url import URL_SETTING
 from tollway.config.secrets import ConfigError
 from tollway.loops import Outage, repeat
 from tollway.store.connection import TAKES_WRITES, DirectConnection, ServerChanged, lacks_standby
@@ -32,6 +33,8 @@ _PARAMETERS: Final = {
 }
 # When a connection has been in use for this long, a new one asks whether the primary has moved.
 STALL_SECONDS: Final = 2
+# How long a process stays unready after its role was refused something.
+DENIED_SECONDS: Final = 10
 NO_STANDBY: Final = "PostgreSQL's commits wait for a synchronous standby that does not answer"
 
 # Errors that go away by themselves, unlike a fault in a statement or its data.
@@ -54,6 +57,10 @@ class DatabaseAway(Outage):
 
 class DatabaseReadOnly(DatabaseAway):
     """PostgreSQL answers, but takes no writes."""
+
+
+class MissingGrant(DatabaseAway):
+    """The service's role lacks a privilege. As in any outage, the work waits and is not lost."""
 
 
 @contextmanager
@@ -80,7 +87,12 @@ class Database:
         pool: "asyncpg.Pool[asyncpg.Record]",
         timeout_seconds: float,
         primary: Primary | None = None,
+        *,
+        has_role: bool = False,
     ) -> None:
+        self._has_role = has_role
+        # The last privilege that the role lacked, and until when that counts as a problem.
+        self._denied = ("", 0.0)
         self._pool = pool
         self._timeout_seconds = timeout_seconds
         self.primary = primary
@@ -102,6 +114,12 @@ class Database:
             raise DatabaseReadOnly(READ_ONLY) from error
         except NoPrimary as error:
             raise DatabaseAway(str(error)) from None
+        except asyncpg.InsufficientPrivilegeError as error:
+            if not self._has_role:
+                raise
+            reason = f"PostgreSQL: {error}. `tollway migrate` grants what this service's role needs"
+            self._denied = (reason, monotonic() + DENIED_SECONDS)
+            raise MissingGrant(reason) from error
         except (*_PASSING, asyncpg.InterfaceError) as error:
             if isinstance(error, ValueError):  # An argument that asyncpg could not encode.
                 raise
@@ -120,6 +138,8 @@ class Database:
         """Why nothing can be written now, or None."""
         if self._stalls_on_standby:  # The pool may have no connection left to ask with.
             return NO_STANDBY
+        if monotonic() < self._denied[1]:
+            return self._denied[0]
         if self._asking is None or self._asking.done():
             self._asking = asyncio.create_task(self._ask_for_problem())
         # A caller that gives up must not wait for a silent server to confirm the cancellation.
@@ -130,6 +150,8 @@ class Database:
             async with self.transaction() as connection:
                 if not await connection.fetchval(f"SELECT {TAKES_WRITES}"):
                     return READ_ONLY
+                if self._has_role:  # A role cannot see the waits of the user that acts as it.
+                    await connection.execute("SET LOCAL ROLE NONE")
                 return NO_STANDBY if await lacks_standby(connection) else None
         except DatabaseReadOnly:
             return READ_ONLY
@@ -176,13 +198,25 @@ Queryable: TypeAlias = "Database | Connection"
 
 @asynccontextmanager
 async def open_database(
-    settings: DatabaseSettings, name: str, *, may_be_read_only: bool = False
+    settings: DatabaseSettings,
+    name: str,
+    *,
+    may_be_read_only: bool = False,
+    role_in: Callable[[str], str] | None = None,
+    setting: str = URL_SETTING,
 ) -> AsyncIterator[Database]:
     """Opens a pool that connects on first use, so a service can start before its database.
 
     A service must not read from a standby: that has the epoch which it will keep once promoted.
     """
-    primary = Primary(settings, name, _PARAMETERS, may_be_read_only=may_be_read_only)
+    primary = Primary(
+        settings,
+        name,
+        _PARAMETERS,
+        may_be_read_only=may_be_read_only,
+        role_in=role_in,
+        setting=setting,
+    )
 
     async def connect(*_: Any, **__: Any) -> Any:
         return await primary.connect()
@@ -195,7 +229,7 @@ async def open_database(
     pool = await asyncpg.create_pool(
         min_size=0, max_size=settings.pool_size, connect=connect, reset=on_release
     )
-    database = Database(pool, settings.timeout_seconds, primary)
+    database = Database(pool, settings.timeout_seconds, primary, has_role=role_in is not None)
     following = asyncio.create_task(repeat(database.follow_primary, STALL_SECONDS))
     try:
         yield database

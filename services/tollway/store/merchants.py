@@ -9,7 +9,15 @@ import msgspec
 
 from tollway.saga.merchants import Merchant
 from tollway.saga.table import VOIDABLE
-from tollway.store.database import Connection, Queryable, column, record_or_none, records, upsert
+from tollway.store.database import (
+    Connection,
+    Queryable,
+    column,
+    insert_records,
+    record_or_none,
+    records,
+    upsert,
+)
 
 # Names a key without giving it away: the start of its SHA-256.
 _KEY_ID: Final = "'key_' || left(encode(sha256, 'hex'), 12)"
@@ -24,6 +32,10 @@ class Key(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
 
 def key_hash(api_key: str) -> bytes:
     return sha256(api_key.encode(errors="replace")).digest()
+
+
+async def add(connection: Connection, merchant: Merchant) -> None:
+    await insert_records(connection, "merchants", [merchant])
 
 
 async def save(connection: Connection, merchant: Merchant) -> None:

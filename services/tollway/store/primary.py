@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import ssl
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from time import monotonic
 from typing import Final
 from weakref import WeakSet
@@ -12,7 +12,7 @@ from weakref import WeakSet
 import asyncpg
 
 from tollway.config.connections import Database as DatabaseSettings
-from tollway.config.database_url import mistake, read_database_url
+from tollway.config.database_url import URL_SETTING, mistake, read_database_url, renamed
 from tollway.config.secrets import ConfigError, reveal
 from tollway.store.connection import (
     SERVER,
@@ -48,6 +48,10 @@ class Refused(NoPrimary):
     """A failure that waiting will not mend."""
 
 
+class NoRole(NoPrimary):
+    """The role to act as is not there yet, or the user is not yet a member of it."""
+
+
 class Full(NoPrimary):
     """The host is alive, and has no connection to spare."""
 
@@ -62,8 +66,16 @@ class Primary:
         parameters: Mapping[str, str],
         *,
         may_be_read_only: bool,
+        role_in: Callable[[str], str] | None = None,
+        setting: str = URL_SETTING,
     ) -> None:
-        self.url = read_database_url(reveal(settings.url), os.environ)
+        """`role_in` gives the role to act as, from the database's name."""
+        self._role_in = role_in
+        self._setting = setting
+        try:
+            self.url = read_database_url(reveal(settings.url), os.environ)
+        except ConfigError as error:
+            raise renamed(error, setting) from None
         self._settings = settings
         self._parameters = {**self.url.parameters, **parameters}
         self._may_be_read_only = may_be_read_only
@@ -91,7 +103,7 @@ class Primary:
                 dsn, connection = await self._find()
             except Refused as error:
                 if self._server is None:
-                    raise ConfigError(str(error)) from None
+                    raise renamed(error, self._setting) from None
                 raise
             if self._server in (before, connection.server):
                 break
@@ -181,6 +193,8 @@ class Primary:
                     return connection
                 connection.terminate()  # It has found a pooler, which needs the other kind.
                 return await self._open(dsn)
+        except NoRole as error:
+            return error
         except _FAILURES as error:
             return _explained(error)
 
@@ -202,19 +216,31 @@ class Primary:
             if connection.takes_writes or self._may_be_read_only:
                 await connection.execute("ROLLBACK")
                 if connection.is_pooled == self._is_pooled:
-                    await connection.begin_with(self._parameters)
+                    await self._begin(connection)
         except BaseException:
             connection.terminate()
             raise
         return connection
 
+    async def _begin(self, connection: DirectConnection) -> None:
+        if self._role_in is None:
+            await connection.begin_with(self._parameters)
+            return
+        role = self._role_in(connection.database)
+        try:
+            await connection.begin_with({**self._parameters, "role": role})
+        except (asyncpg.InsufficientPrivilegeError, asyncpg.InvalidParameterValueError) as error:
+            if role not in str(error):
+                raise
+            raise NoRole(f"`tollway migrate` has not let this user act as {role}") from None
+
 
 async def _look_at(connection: DirectConnection) -> None:
     """Begins a transaction, and notes what answers. This is safe through any pooler."""
     await connection.execute("BEGIN")
-    sql = f"SELECT {SERVER}, {TAKES_WRITES}, pg_backend_pid()"
+    sql = f"SELECT {SERVER}, {TAKES_WRITES}, pg_backend_pid(), current_database()"
     [row] = await (await connection.prepare(sql, name="")).fetch()
-    connection.server, connection.takes_writes = row[0], row[1]
+    connection.server, connection.takes_writes, connection.database = row[0], row[1], row[3]
     # A pooler greets its client with a process id that it has made up.
     connection.found_pooler = row[2] != connection.get_server_pid()
     connection.lacks_standby = await lacks_standby(connection)

@@ -94,14 +94,15 @@ async def update(connection: Connection, decisions: Sequence[Decision]) -> None:
         changed = [d for d in decisions if d.changed and isinstance(d.saga, kind)]
         if not changed:
             continue
-        table = _TABLES[kind]
+        table, news = _TABLES[kind], [_news(decision, findings) for decision in changed]
         assignments = [f"{column} = new.{column}" for column in _PROGRESS]
-        assignments += [f"{column} = coalesce(new.{column}, t.{column})" for column in findings]
+        # The gateway cancels pulls, and its role may not name these columns.
+        if any(name in row for row in news for name in findings):
+            assignments += [f"{name} = coalesce(new.{name}, t.{name})" for name in findings]
         sql = f"""UPDATE {table} t SET {", ".join(assignments)}
                   FROM json_populate_recordset(NULL::{table}, $1) new
                   WHERE t.id = new.id AND t.id = ANY($2)"""
-        news = as_json(_news(decision, findings) for decision in changed)
-        await connection.execute(sql, news, [decision.saga.id for decision in changed])
+        await connection.execute(sql, as_json(news), [decision.saga.id for decision in changed])
 
 
 def _news(decision: Decision, findings: Sequence[str]) -> dict[str, object]:

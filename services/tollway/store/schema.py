@@ -8,6 +8,8 @@ from typing import Final
 import asyncpg
 
 from tollway.config.database_url import mistake
+from tollway.config.settings import Settings
+from tollway.store import roles
 from tollway.store.database import Database
 
 _LOCK: Final = 0x746F6C6C  # Any number that every `tollway migrate` agrees on.
@@ -29,13 +31,16 @@ async def missing_migrations(database: Database) -> list[str]:
     return [name for name in migrations() if name not in applied]
 
 
-async def migrate(database: Database) -> list[str]:
-    """Applies all missing migrations or none, and returns their names. Concurrent runs wait."""
+async def migrate(database: Database, settings: Settings | None = None) -> list[str]:
+    """Applies all missing migrations or none, and returns their names. Concurrent runs wait.
+
+    The roles that `settings` asks for get their privileges in the same transaction.
+    """
     with _naming_the_user():
-        return await _apply_missing(database)
+        return await _apply_missing(database, settings)
 
 
-async def _apply_missing(database: Database) -> list[str]:
+async def _apply_missing(database: Database, settings: Settings | None) -> list[str]:
     async with database.transaction() as connection:
         sql = "SELECT pg_advisory_xact_lock($1)"
         await connection.execute(sql, _LOCK, timeout=MIGRATION_TIMEOUT_SECONDS)
@@ -48,6 +53,9 @@ async def _apply_missing(database: Database) -> list[str]:
         for name, sql in missing.items():
             await connection.execute(sql, timeout=MIGRATION_TIMEOUT_SECONDS)
             await connection.execute("INSERT INTO migrations (name) VALUES ($1)", name)
+        if settings and settings.roles.enabled:
+            # A later release has granted what it needs, and its replicas may still run.
+            await roles.apply(connection, settings, may_revoke=set(applied) <= migrations().keys())
     return list(missing)
 
 

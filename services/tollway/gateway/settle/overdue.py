@@ -21,9 +21,9 @@ from tollway.config.settings import Settings
 from tollway.gateway.settle.admission import final_refusal
 from tollway.gateway.settle.payments import RETRY_SECONDS, Payments
 from tollway.loops import Batcher, Outage, log_failure
-from tollway.messages.envelopes import PULLS_DECIDED_SUBJECT, encode
+from tollway.messages.envelopes import PULLS_DECIDED_SUBJECT
 from tollway.saga.engine import Decision, DecisionInputs
-from tollway.saga.records import Settlement
+from tollway.saga.records import Phase, Settlement
 from tollway.saga.signals import OVERDUE_CALL, Apply, SignalKind, Target, rule
 from tollway.saga.table import ABANDONED_PULL, Trigger
 from tollway.store import settlements
@@ -118,9 +118,7 @@ async def cancel_unsigned(
         signed = await transaction.signed(found)
         decisions = [d for s in found if (d := _cancelled(s, s.id in signed, inputs))]
         await transaction.update(decisions)
-        # Each command watches for a stranger's submission. A coordinator's sweep publishes it.
-        watches = {d.saga.id: encode(d.command, d.saga.traceparent) for d in decisions if d.command}
-        await transaction.journal(decisions, watches, inputs.now)
+        await transaction.journal(decisions, {}, inputs.now)
     for decision in decisions:
         CANCELLED.labels(decision.saga.network).inc()
     rows = [*found, *(decision.saga for decision in decisions)]
@@ -134,4 +132,6 @@ def _cancelled(settlement: Settlement, signed: bool, inputs: DecisionInputs) -> 
     reason = f"{TIMED_OUT}: {settlement.reason}" if settlement.reason else TIMED_OUT
     decision = Decision(replace(settlement, reason=reason), inputs)
     decision.fire(Trigger.CANCEL, reason, sender=SENDER)
+    # A stranger may yet submit it. Only a coordinator issues commands: its timer starts the watch.
+    decision.saga = replace(decision.saga, phase=Phase.WAITING, due_at=inputs.now)
     return decision

@@ -10,7 +10,7 @@ from tollway.config.pricing import route_of
 from tollway.config.settings import Settings
 from tollway.loops import Outage
 from tollway.messages.calls import Payment
-from tollway.operations.burns import read_terms, why_no_route
+from tollway.operations.burns import why_no_route
 from tollway.operations.networks import Chains
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import PoolRoute
@@ -72,7 +72,11 @@ class Routes:
         return None
 
     async def _read_terms(self, source: str) -> BurnTerms | Refusal:
-        return await read_terms(self._chains.verifiers[source], source, self._database)
+        """Payouts are priced by the stored terms, so only the burner stores them."""
+        try:
+            return await self._chains.verifiers[source].burn_terms()
+        except Refusal as refusal:
+            return refusal
 
     async def _why_no_route(self, route: tuple[str, str]) -> Refusal | None:
         source, destination = (self._settings.networks[id] for id in route)

@@ -1,0 +1,200 @@
+"""What each database role may do. `tollway migrate` grants all of this, and revokes the rest.
+
+The operator's role may read and write every table. Triggers run with the rights of whoever fires
+them, and identity columns need none. Keep a grant for as long as the release before needs it.
+"""
+
+from collections.abc import Mapping
+from typing import Final, NamedTuple
+
+from tollway.config.roles import Role
+from tollway.config.settings import Settings
+
+
+class Privilege(NamedTuple):
+    verb: str
+    # Empty for the whole table.
+    column: str = ""
+
+
+Privileges = frozenset[Privilege]
+
+
+def _on(verb: str, columns: str) -> Privileges:
+    return frozenset(Privilege(verb, column) for column in columns.split())
+
+
+def update(columns: str) -> Privileges:
+    return _on("UPDATE", columns)
+
+
+def lock(key: str) -> Privileges:
+    """A row lock needs the right to update some column. The trigger `fixed_key` guards this one."""
+    return update(key)
+
+
+READ, INSERT, UPDATE, DELETE = (
+    frozenset({Privilege(verb)}) for verb in ("SELECT", "INSERT", "UPDATE", "DELETE")
+)
+WRITE: Final = READ | INSERT | UPDATE | DELETE
+
+SELLER, ADMIN, COORDINATOR = {Role.SELLER}, {Role.ADMIN}, {Role.COORDINATOR}
+PULLER, BURNER, MINTER = {Role.PULLER}, {Role.BURNER}, {Role.MINTER}
+POLLER, RECORDER = {Role.POLLER}, {Role.RECORDER}
+GATEWAY: Final = SELLER | ADMIN
+SENDERS: Final = PULLER | BURNER | MINTER
+EVERYONE: Final = set(Role)
+
+_PROGRESS: Final = update(
+    "state phase due_at attempt attempt_started_at delivery silences reason reason_code"
+)
+
+Grants = Mapping[str, list[tuple[set[Role], Privileges]]]
+
+GRANTS: Final[Grants] = {
+    "migrations": [(EVERYONE, READ)],
+    # Merchants
+    "merchants": [
+        (SELLER, READ | lock("id")),
+        (ADMIN, READ | INSERT | UPDATE),
+        (COORDINATOR, READ | lock("id")),
+        (BURNER | RECORDER, READ),
+    ],
+    "api_keys": [(SELLER, READ), (ADMIN, READ | INSERT | update("expires_at") | DELETE)],
+    "bars": [(SELLER | COORDINATOR | BURNER | RECORDER, READ), (ADMIN, WRITE)],
+    "holds": [
+        (COORDINATOR | RECORDER, READ),
+        (BURNER, READ | INSERT),
+        (ADMIN, READ | INSERT | DELETE),
+    ],
+    "screening_hits": [(BURNER, READ | INSERT)],
+    "wallet_changes": [(SELLER, READ | DELETE), (ADMIN, WRITE), (RECORDER, READ)],
+    "console_sessions": [(ADMIN, READ | INSERT | DELETE)],
+    # Sagas. Triggers hold the seller's writes to what intake does: see the migration `intake`.
+    "settlements": [
+        (EVERYONE - POLLER, READ),
+        (SELLER, INSERT | _PROGRESS | update("claim payout_id")),
+        (COORDINATOR, _PROGRESS | update("pull_tx pulled_at refund_tx payout_id seller_network")),
+        (ADMIN | SENDERS, lock("id")),
+        (RECORDER, update("due_at")),
+    ],
+    "payouts": [
+        (EVERYONE, READ),
+        (COORDINATOR, INSERT | _PROGRESS | update("departure departed_at attested arrival")),
+        (GATEWAY | SENDERS, lock("id")),
+    ],
+    "payout_members": [(GATEWAY | RECORDER, READ), (COORDINATOR, READ | INSERT)],
+    "releases": [(COORDINATOR, READ | INSERT | update("after") | DELETE)],
+    "journal": [
+        (GATEWAY | COORDINATOR | BURNER, INSERT),
+        (GATEWAY | RECORDER, READ),
+        (RECORDER, DELETE),
+    ],
+    "signals": [
+        (GATEWAY | COORDINATOR | SENDERS, READ),
+        (GATEWAY | COORDINATOR, INSERT),
+        (COORDINATOR, update("due_at") | DELETE),
+    ],
+    "outbox": [(COORDINATOR, WRITE), (RECORDER, READ | DELETE)],
+    "parked": [
+        (EVERYONE - GATEWAY, INSERT),
+        (ADMIN | RECORDER, READ | update("replayed_at") | DELETE),
+    ],
+    # Intake
+    "replies_in_doubt": [
+        (SELLER, WRITE),
+        (ADMIN | RECORDER, READ),
+        (COORDINATOR, READ | update("held_since")),
+    ],
+    "challenge_secret": [(SELLER, READ)],
+    "challenge_answers": [(SELLER, READ | INSERT | update("settlement_id"))],
+    "payer_totals": [(SELLER, READ | INSERT | update("accepted added"))],
+    "request_buckets": [(SELLER, READ | INSERT | update("tokens granted counted_at"))],
+    "daily_volumes": [(SELLER, READ | INSERT | update("day volume"))],
+    "discoverable_merchants": [
+        (SELLER, READ | lock("merchant_id")),
+        (ADMIN, READ | INSERT | DELETE),
+    ],
+    "listings": [(SELLER, WRITE)],
+    # Chains
+    "attempts": [
+        (EVERYONE - POLLER, READ),
+        (SENDERS, INSERT | update("tend_at ending ended_at detail cost doubt")),
+        (BURNER, update("seen_final")),
+        (POLLER, _on("SELECT", "tx_hash network")),
+        (RECORDER, update("body")),
+    ],
+    "proofs": [(EVERYONE - POLLER, READ), (SENDERS, INSERT), (RECORDER, update("audited"))],
+    "treasuries": [
+        (EVERYONE, READ),
+        (BURNER, INSERT | update("signings_cursor cleared_epoch")),
+        (RECORDER, update("history_cursor moved surplus")),
+    ],
+    "later_treasuries": [
+        (EVERYONE, READ),
+        (BURNER, INSERT | update("signings_cursor cleared_epoch ready_at")),
+        (RECORDER, update("history_cursor moved surplus")),
+    ],
+    "treasury_standings": [(EVERYONE, READ), (BURNER, update("closed_at remaining"))],
+    "halts": [(EVERYONE, READ), (BURNER, INSERT)],
+    "treasury_progress": [(GATEWAY | RECORDER, READ), (BURNER, READ | INSERT | UPDATE)],
+    "burn_terms": [(GATEWAY | COORDINATOR, READ), (BURNER, READ | INSERT | UPDATE)],
+    "attestation_polls": [(POLLER, WRITE)],
+    "iris_budget": [(POLLER, READ | UPDATE), (RECORDER, READ)],
+    "bridge_rates": [(GATEWAY | COORDINATOR, READ), (POLLER, READ | INSERT | UPDATE)],
+    # Books
+    "ledger": [(GATEWAY, READ), (RECORDER, READ | INSERT)],
+    "ledger_marks": [(SELLER, READ | INSERT)],
+    "gas_ledger": [(SENDERS, INSERT), (RECORDER, READ)],
+    "unrecorded": [(COORDINATOR, INSERT), (RECORDER, READ | update("saga_id") | DELETE)],
+    "movements": [(RECORDER, READ | INSERT | update("booked booked_as"))],
+    "audited_postings": [(RECORDER, READ | INSERT)],
+    "audited_balances": [(RECORDER, READ | INSERT | update("balance"))],
+    "audit_schedule": [(ADMIN, READ), (RECORDER, READ | UPDATE)],
+    "retention_cursor": [(RECORDER, READ | UPDATE)],
+    "retention_postponed": [(RECORDER, READ | INSERT | DELETE)],
+    # Webhooks
+    "webhook_endpoints": [
+        (GATEWAY, WRITE),
+        (COORDINATOR, _on("SELECT", "merchant_id enabled")),
+        (RECORDER, READ | update("enabled") | DELETE),
+    ],
+    "webhook_changes": [
+        (SELLER | COORDINATOR, INSERT),
+        (RECORDER, READ | INSERT | update("after") | DELETE),
+    ],
+    "webhook_deliveries": [
+        (GATEWAY, READ | INSERT | update("status due_at attempts")),
+        (RECORDER, WRITE),
+    ],
+}
+
+# Only with `discovery.selfRegistration`. A trigger allows a key only for a merchant just made.
+SELF_REGISTRATION: Final[Grants] = {
+    "merchants": [(SELLER, INSERT)],
+    "api_keys": [(SELLER, INSERT)],
+}
+
+
+class Grant(NamedTuple):
+    table: str
+    privilege: Privilege
+
+    def __str__(self) -> str:
+        verb, column = self.privilege
+        return f"{verb} ({column}) ON {self.table}" if column else f"{verb} ON {self.table}"
+
+
+def grants_of(role: Role, settings: Settings) -> set[Grant]:
+    if role is Role.OPERATOR:
+        by_table = {table: READ if table == "migrations" else WRITE for table in GRANTS}
+        return {Grant(table, each) for table, allowed in by_table.items() for each in allowed}
+    tables = [GRANTS, SELF_REGISTRATION] if settings.discovery.self_registration else [GRANTS]
+    return {
+        Grant(table, privilege)
+        for grants in tables
+        for table, rows in grants.items()
+        for roles, privileges in rows
+        if role in roles
+        for privilege in privileges
+    }
