@@ -22,6 +22,7 @@ class Rig:
         self.clock = clock
         self.buyer_key = running.genesis.buyer_keys[0]
         self.next_slots = {}
+        self.retired = set()
         self.attempts = []
         self._open = {}
         self._effects = count(1)
@@ -79,7 +80,9 @@ class Rig:
     def lanes(self):
         signers = [attempt.signed.signer for attempt in self._open.values()]
         return {
-            signer: SignerState(self.next_slots.get(signer, 0), signers.count(signer))
+            signer: SignerState(
+                self.next_slots.get(signer, 0), signers.count(signer), signer in self.retired
+            )
             for signer in self.chain.signers
         }
 

@@ -257,6 +257,22 @@ async def test_a_mint_pays_the_wallet_once_and_anyone_can_find_it(rig, inbound):
         await rig.chain.prepare("again", call)
 
 
+async def test_a_retired_gas_key_gets_new_work_only_where_there_is_no_other(rig, inbound):
+    sender, (*others, heir) = Rig(rig.running), rig.network.gas_addresses
+    mints = [mint(rig, inbound, await rig.running.new_wallet(), 1000) for _ in range(4)]
+
+    async def signers():
+        drafts = [await sender.chain.prepare(f"mint-{n}", call) for n, call in enumerate(mints)]
+        return {each.signer for each in await sender.chain.sign(drafts, sender.lanes()) if each}
+
+    assert await signers() != {heir}
+    sender.retired = set(others)
+    assert await signers() <= {heir}
+    assert await signers() == {heir}
+    sender.retired.add(heir)
+    assert await signers()
+
+
 @pytest.mark.parametrize("flaw", [{"generation": 1}, {"expiration_block": 1}], ids=str)
 async def test_a_stale_attestation_is_told_apart(rig, inbound, flaw):
     call = mint(rig, inbound, await rig.running.new_wallet(), 9000, **flaw)

@@ -194,6 +194,13 @@ groups:
         annotations:
           summary: "{{ $labels.address }} on {{ $labels.network }} will be out of gas within a day."
           runbook_url: docs/runbook.md#gas-running-low
+      - alert: TollwayGasKeyDropped
+        expr: max by (namespace, network) (tollway_dropped_gas_key_attempts) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A gas key on {{ $labels.network }} left the settings while its transactions can still land.
+          runbook_url: docs/runbook.md#a-gas-key-that-was-dropped-too-early
       - alert: TollwayIrisUnreachable
         expr: max by (namespace) (tollway_iris_unreachable) > 0
         for: 5m

@@ -118,6 +118,8 @@ class Family(Struct, frozen=True, kw_only=True):
     gas_decimals: int
     # False where the gas accounts pay for the treasury's transactions too.
     treasury_pays_gas: bool = True
+    # True where a payment says which gas key must submit it.
+    buyer_names_gas_key: bool = False
     addresses_ignore_case: bool = False
     # False where a transfer can pass its dry run and still be lost, as for want of a memo.
     dry_run_clears_wallet: bool = True

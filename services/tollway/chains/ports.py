@@ -57,6 +57,7 @@ class NeedsUpkeep(Exception):
 MAX_STRANGERS_PULL_SECONDS: Final = 600
 # State that is older than this cannot clear a burn, which no one can undo.
 MAX_STATE_AGE_SECONDS: Final = 60
+FEE_PAYER_NOT_MANAGED: Final = "fee_payer_not_managed_by_facilitator"
 
 
 class Terms(Struct, frozen=True, kw_only=True):
@@ -81,6 +82,8 @@ class Offer(Struct, frozen=True):
     challenge_hash: str = ""
     # The payload's amounts and times. They name no payment, so an idempotency key may equal one.
     quantity_fields: tuple[str, ...] = ()
+    # The gas key that must submit it, in schemes where the buyer names one.
+    gas_address: str = ""
 
 
 class Funds(Struct, frozen=True):
@@ -181,6 +184,13 @@ class SignerState(Struct, frozen=True):
     next_slot: int = 0
     # How many of its slots hold an attempt that is neither landed nor dead.
     open_slots: int = 0
+    # A gas key that an operator has retired. It finishes what it has.
+    is_retired: bool = False
+
+
+def for_new_work(signers: Sequence[str], lanes: Mapping[str, SignerState]) -> Sequence[str]:
+    """The signers that are not retired. A process that has no other goes on with those that are."""
+    return [name for name in signers if not lanes.get(name, SignerState()).is_retired] or signers
 
 
 class Signed(Struct, frozen=True, kw_only=True):

@@ -27,6 +27,7 @@ _COMMAND_MODULES: Final = (
     "tollway.cli.controls",
     "tollway.cli.demo",
     "tollway.cli.dev",
+    "tollway.cli.gas",
     "tollway.cli.init",
     "tollway.cli.journal",
     "tollway.cli.keys",

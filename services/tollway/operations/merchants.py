@@ -12,6 +12,7 @@ from tollway.chains.ports import Refusal
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.operations import journal
+from tollway.operations.addresses import Addresses
 from tollway.operations.api_keys import new_key
 from tollway.operations.errors import ApiError, bad_request
 from tollway.operations.json_body import Json
@@ -22,7 +23,7 @@ from tollway.operations.parsing import atomic_units, changed_fields
 from tollway.operations.settlements import Journaled
 from tollway.operations.wallet_changes import Admin, PendingChange, WalletChanges, view_of
 from tollway.saga.merchants import Merchant, PayoutPolicy
-from tollway.store import listings, merchants, pools, wallet_changes
+from tollway.store import listings, merchants, pools, treasuries, wallet_changes
 from tollway.store.database import Connection, Database
 
 _DESTINATION: Final = frozenset({"network", "wallet"})
@@ -96,6 +97,7 @@ class Merchants:
         self._settings = settings
         self._database = database
         self._chains = chains
+        self._addresses = Addresses(settings, database, chains)
         self._clock = clock
         self.wallet_changes = WalletChanges(settings, database, chains, clock)
 
@@ -109,7 +111,8 @@ class Merchants:
             created_at=self._clock(),
             **await self._destination(new.network, new.wallet),
         )
-        api_key = new_key()
+        # Read first: once the merchant is stored, nothing may keep its key from being shown.
+        api_key, pay_to = new_key(), await self._addresses.pay_to()
         async with self._database.transaction() as connection:
             await merchants.add(connection, merchant)
             await merchants.add_key(connection, merchant.id, api_key)
@@ -117,7 +120,7 @@ class Merchants:
                 await listings.set_discoverable(connection, merchant.id, True)
             after, now = _details(merchant, new.discoverable), self._clock()
             await journal.record(connection, merchant.id, "registered", sender, now, after=after)
-        return replace(self.view(merchant, new.discoverable), api_key=api_key)
+        return replace(self.view(merchant, new.discoverable, pay_to), api_key=api_key)
 
     async def change(
         self, id: str, change: MerchantChange, sender: str, *, token: str | None = None
@@ -202,13 +205,19 @@ class Merchants:
         ids = [merchant.id for merchant in found]
         opted_in = await listings.discoverable(self._database, ids)
         pending = await wallet_changes.of_merchants(self._database, ids)
-        views = [self.view(merchant, merchant.id in opted_in) for merchant in found]
+        pay_to = await self._addresses.pay_to()
+        views = [self.view(merchant, merchant.id in opted_in, pay_to) for merchant in found]
         for view in views:
             if change := pending.get(view.merchant_id):
                 view.pending_wallet_change = view_of(change)
         return views
 
-    def view(self, merchant: Merchant, discoverable: bool | None = None) -> MerchantView:
+    def view(
+        self,
+        merchant: Merchant,
+        discoverable: bool | None = None,
+        pay_to: dict[str, str] | None = None,
+    ) -> MerchantView:
         base = public_url(self._settings)
         return MerchantView(
             merchant_id=merchant.id,
@@ -222,7 +231,7 @@ class Merchants:
             discoverable=discoverable,
             created_at=merchant.created_at,
             facilitator_url=f"{base}/m/{merchant.id}",
-            facilitator_addresses=self._chains.treasury_addresses,
+            facilitator_addresses=self._chains.treasury_addresses if pay_to is None else pay_to,
         )
 
     async def _destination(self, network_name: str, text: str) -> dict[str, Any]:
@@ -232,6 +241,8 @@ class Merchants:
             wallet = verifier.wallet(text.strip())
         except ValueError as error:
             raise bad_request(f"wallet: {error}") from None
+        if (await treasuries.roster(self._database, network)).find(wallet):
+            raise bad_request("wallet: this was one of Tollway's own treasuries")
         # What the merchant can mend later, such as a missing trustline, refuses payments instead.
         room = await self._chains.room((network.id, wallet))
         if isinstance(room, Refusal) and not room.can_heal:

@@ -1,7 +1,7 @@
 """Asks the configured chains whether a payment can be pulled, and a merchant paid."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Final
 
@@ -24,10 +24,14 @@ class Chains:
         self._settings = settings
         self.verifiers: dict[str, Verifier] = {}
         self._treasuries: dict[str, Treasury] = {}
+        self._clock = clock
+        self._nodes = {id: rpc(network) for id, network in settings.networks.items()}
+        self._variants: dict[tuple[str, str, tuple[str, ...]], Verifier] = {}
         for id, network in settings.networks.items():
-            adapter, node = adapter_of(network), rpc(network)
+            adapter, node = adapter_of(network), self._nodes[id]
             self.verifiers[id] = adapter.verifier(network, node, clock)
             self._treasuries[id] = adapter.treasury(network, node, clock)
+        # Each network's `treasury` setting. `Addresses` knows which treasury is current.
         self.treasury_addresses = {
             id: self.verifiers[id].address(network.treasury)
             for id, network in settings.networks.items()
@@ -38,9 +42,25 @@ class Chains:
         self._room = Recent(self.room, FRESH_SECONDS)
         self._mint_room = Recent(partial(self._ask_room, bridged=True), FRESH_SECONDS)
 
-    async def check_source(self, network: str) -> None:
-        """Raises `Refusal` if no gas key could pay for a pull on the network."""
-        if not await self._has_gas(network):
+    def gas_addresses(self, network: str) -> list[str]:
+        """Returns the network's gas addresses, each in its one spelling."""
+        listed = self._settings.networks[network].gas_addresses
+        return list(map(self.verifiers[network].address, listed))
+
+    def verifier_of(self, network: Network) -> Verifier:
+        """Returns a verifier for a network whose treasury or gas keys differ from the settings'."""
+        if network == self._settings.networks[network.id]:
+            return self.verifiers[network.id]
+        key = (network.id, network.treasury, network.gas_addresses)
+        if key not in self._variants:
+            node = self._nodes[network.id]
+            self._variants[key] = adapter_of(network).verifier(network, node, self._clock)
+        return self._variants[key]
+
+    async def check_source(self, network: str, gas_addresses: Sequence[str] = ()) -> None:
+        """Raises `Refusal` if none of these gas keys, or of all, could pay for a pull."""
+        payers = tuple(gas_addresses) or self._settings.networks[network].gas_addresses
+        if not await self._has_gas((network, payers)):
             raise Refusal("facilitator_out_of_gas", f"no gas key on {network} has any gas")
 
     async def check_destination(
@@ -73,12 +93,13 @@ class Chains:
         except (Unavailable, TimeoutError):
             return None
 
-    async def _ask_gas(self, network: str) -> bool:
+    async def _ask_gas(self, question: tuple[str, tuple[str, ...]]) -> bool:
+        network, payers = question
         treasury = self._treasuries[network]
         if network not in self._confirmed:
             await treasury.check()
             self._confirmed.add(network)
-        for address in self._settings.networks[network].gas_addresses:
+        for address in payers:
             if await treasury.gas_balance(address):
                 return True
         return False

@@ -81,12 +81,12 @@ class SqlAttemptStore:
                          (SELECT opening_slot FROM treasuries
                           WHERE network = $1 AND lower(address) = lower(key))),
                      (SELECT count(DISTINCT slot) FROM attempts
-                      WHERE network = $1 AND signer = key AND ending IS NULL)
+                      WHERE network = $1 AND signer = key AND ending IS NULL),
+                     EXISTS (SELECT FROM gas_keys
+                             WHERE network = $1 AND address = key AND accepted_until IS NOT NULL)
                  FROM unnest($2::text[]) key"""
         rows = await self._database.fetch(sql, self._network, signers)
-        return {
-            signer: SignerState(next_slot, open_slots) for signer, next_slot, open_slots in rows
-        }
+        return {signer: SignerState(*state) for signer, *state in rows}
 
     async def append(self, fresh: Sequence[tuple[EffectRequest, Attempt]]) -> Mapping[str, str]:
         try:

@@ -86,7 +86,7 @@ GRANTS: Final[Grants] = {
     "payout_members": [(GATEWAY | RECORDER, READ), (COORDINATOR, READ | INSERT)],
     "releases": [(COORDINATOR, READ | INSERT | update("after") | DELETE)],
     "journal": [
-        (GATEWAY | COORDINATOR | BURNER, INSERT),
+        (GATEWAY | COORDINATOR | BURNER | RECORDER, INSERT),
         (GATEWAY | RECORDER, READ),
         (RECORDER, DELETE),
     ],
@@ -136,6 +136,10 @@ GRANTS: Final[Grants] = {
         (RECORDER, update("history_cursor moved surplus")),
     ],
     "treasury_standings": [(EVERYONE, READ), (BURNER, update("closed_at remaining"))],
+    "gas_keys": [
+        (GATEWAY | SENDERS | RECORDER, READ),
+        (RECORDER, _on("INSERT", "network address") | update("is_listed")),
+    ],
     "halts": [(EVERYONE, READ), (BURNER, INSERT)],
     "treasury_progress": [(GATEWAY | RECORDER, READ), (BURNER, READ | INSERT | UPDATE)],
     "burn_terms": [(GATEWAY | COORDINATOR, READ), (BURNER, READ | INSERT | UPDATE)],

@@ -150,6 +150,17 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: tollway_dropped_gas_key_attempts{network="bad"}
+        values: 2x8
+      - series: tollway_dropped_gas_key_attempts{network="good"}
+        values: 2 2 0x6
+    promql_expr_test:
+      - eval_time: 6m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayGasKeyDropped", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - series: tollway_iris_paused_seconds{namespace="bad"}
         values: 300-60x4
       - series: tollway_iris_paused_seconds{namespace="good"}

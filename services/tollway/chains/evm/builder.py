@@ -14,7 +14,7 @@ from tollway.chains.evm.keys import signers_of
 from tollway.chains.evm.node import Invocation
 from tollway.chains.evm.schemes.registry import scheme_of
 from tollway.chains.evm.transactions import Unsigned, hash_of, with_pauses
-from tollway.chains.ports import Attempt, Keys, Refusal, Signed, SignerState
+from tollway.chains.ports import Attempt, Keys, Refusal, Signed, SignerState, for_new_work
 from tollway.chains.rpc import RpcError
 from tollway.chains.rpc.diagnosis import Trouble
 from tollway.chains.signing import sign_batched
@@ -114,7 +114,8 @@ class TransactionBuilder:
         async for draft in with_pauses(drafts):
             gas = await client.gas.limit(draft.call, draft.execution_gas)
             fees = bid.under(client.gas.cap.ceiling(gas))
-            candidates = (queues[payer] for payer in self.payers(draft.by_treasury))
+            payers = for_new_work(self.payers(draft.by_treasury), states)
+            candidates = (queues[payer] for payer in payers)
             most_waiting = network.max_pending_per_key
             if draft.is_fence:
                 # Or a database that restarts again and again would pile fence upon fence.

@@ -30,6 +30,8 @@ class Planner:
         self._cctp = cctp.Cctp(self._ours)
         self._node = node
         self._signers = signers
+        # The gas keys that get no mints, as the journal last showed them.
+        self.retired = set[str]()
 
     async def plan(self, effect_key: str, call: Transfer | Burn | Mint | Upkeep) -> TransactionPlan:
         match call:
@@ -68,7 +70,7 @@ class Planner:
         return TransactionPlan(signers=[treasury, event], instructions=[burn, memo(effect_key)])
 
     async def _mint(self, effect_key: str, call: Mint) -> TransactionPlan:
-        ours, signer = self._ours, self._signers.any_gas(effect_key)
+        ours, signer = self._ours, self._signers.any_gas(effect_key, self.retired)
         message, wallet = Message.decode(call.message), parse_address(call.wallet)
         if message.mint_recipient != bytes(ours.tokens_of(wallet)):
             detail = f"the message does not pay the USDC account of {wallet}"

@@ -6,6 +6,7 @@ expires, and only then is anything signed anew.
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Final
 
 import msgspec
@@ -22,11 +23,12 @@ from tollway.chains.ports import (
     SignerState,
     TransactionStatus,
     Void,
+    for_new_work,
 )
 from tollway.chains.solana import errors
 from tollway.chains.solana.addresses import Addresses
 from tollway.chains.solana.calls import Planner
-from tollway.chains.solana.keys import Signers
+from tollway.chains.solana.keys import Signers, address_of
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.observer import Observer
 from tollway.chains.solana.settings import SolanaNetwork
@@ -63,7 +65,7 @@ class SolanaChain:
 
     @property
     def signers(self) -> Sequence[str]:
-        return ()
+        return list(map(str, self._signers.gas))
 
     async def next_block(self) -> None:
         # Blocks come so fast that asking for the height would cost as much as observing.
@@ -92,7 +94,17 @@ class SolanaChain:
 
     async def sign(
         self, drafts: Sequence[Draft], lanes: Mapping[str, SignerState]
-    ) -> Sequence[Signed]:
+    ) -> Sequence[Signed | None]:
+        names = self.signers
+        self._planner.retired = retired = set(names) - set(for_new_work(names, lanes))
+        # A mint is planned before the journal is read. The next round gives it another key.
+        are_usable = [
+            isinstance(d, Pull) or str(address_of(d.signers[0])) not in retired for d in drafts
+        ]
+        signed = iter(await self._sign(list(compress(drafts, are_usable))))
+        return [next(signed) if is_usable else None for is_usable in are_usable]
+
+    async def _sign(self, drafts: Sequence[Draft]) -> Sequence[Signed]:
         unsigned, terms = [], None
         for draft in drafts:
             if isinstance(draft, Pull):

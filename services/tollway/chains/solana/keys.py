@@ -7,7 +7,7 @@ signature each time, as in RFC 8032: a pull is found on chain by signing it agai
 
 import hmac
 import zlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import msgspec
 from base58 import b58decode
@@ -145,8 +145,8 @@ class Signers:
             raise _missing(f"the key of the fee payer {address}")
         return self.gas[address]
 
-    def any_gas(self, effect_key: str) -> KeySigner:
+    def any_gas(self, effect_key: str, retired: Container[str] = ()) -> KeySigner:
         """The gas signer for an effect. Effects are spread evenly over the keys."""
-        if not self.gas:
+        if not (keys := [key for address, key in self.gas.items() if str(address) not in retired]):
             raise _missing("a gas key")
-        return list(self.gas.values())[zlib.crc32(effect_key.encode()) % len(self.gas)]
+        return keys[zlib.crc32(effect_key.encode()) % len(keys)]

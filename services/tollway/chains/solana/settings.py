@@ -41,6 +41,7 @@ FAMILY: Final = Family(
     settings=SolanaNetwork,
     gas_unit="lamports",
     gas_decimals=9,
+    buyer_names_gas_key=True,
     init_text="""\
 # Mints need the table that `tollway solana lookup-table` makes.
 # lookupTable = ""

@@ -19,6 +19,7 @@ from tollway.chains.ports import (
 )
 from tollway.chains.solana import cctp, errors, tokens
 from tollway.chains.solana.addresses import NEVER_WALLETS, Addresses, parse_address
+from tollway.chains.solana.keys import fee_payer_of
 from tollway.chains.solana.node import LATE_BLOCKS, Node, Simulation
 from tollway.chains.solana.schemes import exact
 from tollway.chains.solana.settings import SolanaNetwork
@@ -63,9 +64,11 @@ class SolanaVerifier:
 
     def parse(self, payload: Mapping[str, Any], terms: Terms) -> Offer:
         parsed = exact.parse(payload, terms, self._network, self._ours)
-        return Offer(parsed, signature_checked=True)
+        return Offer(parsed, signature_checked=True, gas_address=str(fee_payer_of(parsed)))
 
     async def check(self, offer: Offer, terms: Terms) -> Payment:
+        if fee_payer_of(offer.payment) not in self._ours.gas:
+            raise exact.unknown_fee_payer()
         # Only our fee payer can submit it, so one that is on chain already is never a stranger's.
         simulation, height = await self._node.simulate_with_height(offer.payment.authorization)
         if simulation.err is not None:

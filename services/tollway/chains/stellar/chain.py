@@ -28,6 +28,7 @@ from tollway.chains.ports import (
     TransactionStatus,
     Unavailable,
     Void,
+    for_new_work,
 )
 from tollway.chains.stellar import calls, cctp, errors, transactions
 from tollway.chains.stellar.allowance import UPKEEP_PREFIX, Allowance
@@ -158,7 +159,8 @@ class StellarChain:
     ) -> Sequence[Signed | None]:
         if drafts and not self.signers:
             raise Misconfigured(f"{self._network.id}: set gasKeys, to send transactions")
-        free = [name for name in self.signers if not lanes.get(name, SignerState()).open_slots]
+        channels = for_new_work(self.signers, lanes)
+        free = [name for name in channels if not lanes.get(name, SignerState()).open_slots]
         built = await self._assign(drafts, free, lanes) if free and drafts else {}
         # The time bounds are already fixed, so a slow key cannot make a transaction last longer.
         await self._signers.sign([each.envelope for each in built.values()])
@@ -179,7 +181,7 @@ class StellarChain:
         bid = min(max(going_bid, MIN_BID), self._network.max_bid_stroops)
         fees = [bid + draft.resources.resource_fee.int64 for draft in drafts]
         most = max((account.spendable for account in accounts.values()), default=0)
-        if most < min(fees) and len(free) == len(self.signers):
+        if most < min(fees) and len(free) == len(for_new_work(self.signers, lanes)):
             raise Unavailable(
                 f"no gas account of {self._network.id} has the XLM for a fee of {min(fees)} "
                 "stroops above its reserve"

@@ -1,4 +1,4 @@
-"""What the burners report of each treasury, and the operator's own pauses."""
+"""What the burners report of each treasury, the operator's pauses, and retired gas keys."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
@@ -11,6 +11,7 @@ from tollway.chains.network import Network
 from tollway.config.secrets import ConfigError
 from tollway.config.settings import Settings
 from tollway.loops import Outage
+from tollway.operations.gas_keys import GasKeyStanding, GasKeyView, views_of
 from tollway.store import controls, progress
 from tollway.store.controls import Kind
 from tollway.store.database import open_database
@@ -32,6 +33,8 @@ async def check_payouts(settings: Settings, networks: Sequence[Network]) -> Asyn
     with suppress(ConfigError, Outage, asyncpg.PostgresError, ValueError):
         async with open_database(settings.database, "check") as database:
             reports, bars = await progress.load(database), await controls.load(database)
+            keys = [view for network in networks for view in await views_of(database, network)]
+        findings += filter(None, map(_judge_gas_key, keys))
         paused = {bar.subject: bar for bar in bars if bar.kind is Kind.NETWORK}
         for id in (network.id for network in networks):
             if report := reports.get(id):
@@ -41,6 +44,19 @@ async def check_payouts(settings: Settings, networks: Sequence[Network]) -> Asyn
                 findings.append(warning(f"{id} pause", detail, f"run `tollway pauses resume {id}`"))
     for finding in findings:
         yield finding
+
+
+def _judge_gas_key(key: GasKeyView) -> Finding | None:
+    check, why = f"{key.network} gas key {key.address}", key.needed_because
+    match key.standing:
+        case GasKeyStanding.DROPPED:
+            mend = (
+                "put it back in gasAddresses and gasKeys, and retire it with `tollway gas retire`"
+            )
+            return failed(check, f"it is not in gasAddresses, but {why}", mend)
+        case GasKeyStanding.RETIRED:
+            return ok(check, f"retired, and {f'still needed: {why}' if why else 'safe to drop'}")
+    return None
 
 
 def _judge(report: Progress, close_after_seconds: float | None) -> Finding:

@@ -60,6 +60,10 @@ class Credential(Struct, frozen=True):
     source: str | None = None
 
 
+class _Addressed(Struct):
+    recipient: str
+
+
 class Receipt(Json, kw_only=True):
     status: str
     method: str
@@ -116,6 +120,19 @@ def check_echo(echo: Challenge, asked: Challenge, key: bytes) -> datetime:
     if echo.request != asked.request:
         raise Refusal("invalid_challenge", "it was made for another charge")
     return datetime.fromisoformat(echo.expires)
+
+
+def recipient_of(echo: Challenge) -> str | None:
+    """Returns whom a challenge says to pay. Only `check_echo` shows that it is ours."""
+    try:
+        return bodies.decode(urlsafe_b64decode(echo.request + "=="), _Addressed).recipient
+    except ValueError:
+        return None
+
+
+def with_recipient(asked: Challenge, recipient: str) -> Challenge:
+    request = msgspec.json.decode(urlsafe_b64decode(asked.request + "=="))
+    return replace(asked, request=encode(request | {"recipient": recipient}))
 
 
 def problem_of(refusal: Refusal, challenge: Challenge) -> PaymentProblem:

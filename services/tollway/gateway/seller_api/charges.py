@@ -49,7 +49,7 @@ async def config(call: ApiRequest) -> ChargeConfig:
     method = ChargeMethod(
         name=mpp.METHOD,
         intent=mpp.INTENT,
-        recipient=call.gateway.chains.treasury_addresses[network.id],
+        recipient=await call.gateway.charges.recipient(),
         currency=network.usdc,
         network=network.id,
     )

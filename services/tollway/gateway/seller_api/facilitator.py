@@ -41,8 +41,9 @@ async def supported(call: ApiRequest) -> Supported:
     """The networks that buyers can pay on, whether or not their chains are up."""
     kinds: list[Kind] = []
     signers: dict[str, list[str]] = {}
-    for id, network in call.gateway.settings.networks.items():
-        verifier = call.gateway.chains.verifiers[id]
+    for id, standing in (await call.gateway.payments.addresses.last_known()).items():
+        network = standing.network
+        verifier = call.gateway.chains.verifier_of(network)
         extra = dict(verifier.supported_extra()) or None
         kinds += [
             Kind(x402_version=version, scheme=scheme, network=name, extra=extra)
@@ -51,7 +52,7 @@ async def supported(call: ApiRequest) -> Supported:
             if name
         ]
         family = signers.setdefault(f"{id.partition(':')[0]}:*", [])
-        family += [a for a in map(verifier.address, network.gas_addresses) if a not in family]
+        family += [address for address in standing.gas if address not in family]
     return Supported(kinds=kinds, extensions=["bazaar"], signers=signers)
 
 

@@ -100,11 +100,14 @@ async def discover(call: ApiRequest) -> Discovered:
     merchant = await gateway.authenticator.merchant_by_id(call.query(DiscoverQuery).merchant_id)
     accepted = []
     for id, network in gateway.settings.networks.items():
-        supported = gateway.chains.verifiers[id].supported_extra()
+        standing = await gateway.payments.addresses.recent(id)
+        if standing.treasury is None:
+            continue
+        supported = gateway.chains.verifier_of(standing.network).supported_extra()
         accepted.append(
             AcceptedNetwork(
                 network=id,
-                pay_to=gateway.chains.treasury_addresses[id],
+                pay_to=standing.treasury,
                 asset=network.usdc,
                 max_timeout_seconds=TIMEOUT_SECONDS,
                 extra={"merchantId": merchant.id, **supported, **network.token_extra},

@@ -9,6 +9,7 @@ from typing import Annotated, Final
 from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from tollway.cache import Recent
 from tollway.chains.families import family_of
@@ -18,7 +19,8 @@ from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.gateway.protocols import mpp
 from tollway.gateway.settle.payments import ChallengeTicket, ParsedPayment
-from tollway.operations.errors import bad_request, not_found
+from tollway.operations.addresses import Addresses
+from tollway.operations.errors import bad_request, busy, not_found
 from tollway.operations.json_body import Json
 from tollway.operations.merchants import public_url
 from tollway.operations.networks import Chains
@@ -57,6 +59,7 @@ class Charges:
         self._realm = urlsplit(public_url(settings)).hostname or "tollway"
         self._database = database
         self._chains = chains
+        self._addresses = Addresses(settings, database, chains)
         self._clock = clock
         self._secret = Recent(settlements.challenge_secret, SECRET_FRESH_SECONDS)
 
@@ -67,12 +70,18 @@ class Charges:
                 return network
         raise not_found("network: hosted charges need Stellar, which is not served")
 
+    async def recipient(self) -> str:
+        id = self.network.id
+        if (treasury := (await self._addresses.recent(id)).treasury) is None:
+            raise busy("treasury_unavailable", f"the treasury on {id} is being replaced")
+        return treasury
+
     async def open(self, merchant: Merchant, price: Price) -> Charge:
         network = self.network
         # Never the merchant's own wallet: with no fee deducted, strangers could spend our gas.
         terms = Terms(
             asset=network.usdc,
-            pay_to=self._chains.treasury_addresses[network.id],
+            pay_to=await self.recipient(),
             amount=_units(price.amount, network.decimals),
             max_timeout_seconds=CHALLENGE_SECONDS,
         )
@@ -96,13 +105,17 @@ class Charges:
     def parse(self, charge: Charge, authorization: str) -> ParsedPayment:
         """Returns the payment in the buyer's `Authorization` header. Raises `Refusal`."""
         credential, network = mpp.read_credential(authorization), charge.network.id
-        expires_at = mpp.check_echo(credential.challenge, charge.challenge, charge.key)
-        offer = self._chains.verifiers[network].parse(credential.payload, charge.terms)
+        # The treasury may have been replaced since. It is judged as any payment's `payTo` is.
+        pay_to = mpp.recipient_of(credential.challenge) or charge.terms.pay_to
+        terms = replace(charge.terms, pay_to=pay_to)
+        asked = mpp.with_recipient(charge.challenge, pay_to)
+        expires_at = mpp.check_echo(credential.challenge, asked, charge.key)
+        offer = self._chains.verifiers[network].parse(credential.payload, terms)
         if credential.source not in (None, f"did:pkh:{network}:{offer.payment.payer}"):
             raise Refusal("malformed_credential", "source is not the payer")
         return ParsedPayment(
             offer=offer,
-            terms=charge.terms,
+            terms=terms,
             merchant=charge.merchant,
             protocol="mpp",
             ticket=ChallengeTicket(credential.challenge.id, expires_at),

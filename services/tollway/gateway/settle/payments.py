@@ -26,6 +26,7 @@ from tollway.gateway.protocols import x402
 from tollway.gateway.settle.admission import admit, check_repeat, final_refusal
 from tollway.gateway.settle.in_hand import InHand
 from tollway.gateway.settle.limits import Limiter
+from tollway.gateway.settle.named_addresses import check_named, count_outdated
 from tollway.gateway.settle.own_faults import OwnFaults
 from tollway.gateway.settle.pacing import MAX_WAIT_SECONDS, Company, Pacer, Turn
 from tollway.gateway.settle.routes import Routes
@@ -38,6 +39,7 @@ from tollway.gateway.web.overload import Backlog, FairLimit
 from tollway.gateway.web.shares import Shares
 from tollway.loops import Batcher, Outage
 from tollway.messages.envelopes import Nudge, encode
+from tollway.operations.addresses import Addresses
 from tollway.operations.controls import Controls
 from tollway.operations.errors import ApiError, busy
 from tollway.operations.networks import Chains
@@ -98,6 +100,7 @@ class Payments:
     ) -> None:
         self.claims = SuccessClaims(database, clock, settings.sagas.unclaimed_grace_seconds)
         self.limiter = Limiter(settings, database, clock)
+        self.addresses = Addresses(settings, database, chains)
         self._settings = settings
         self._database = database
         self._bus = bus
@@ -121,7 +124,7 @@ class Payments:
         }
         self._company = {id: Company(database, id, clock) for id in self._pacers}
         self._treasuries = Treasuries(settings, database, clock)
-        self._routes = Routes(settings, database, chains)
+        self._routes = Routes(settings, database, chains, self.addresses)
         self._record_answer = Batcher(partial(challenges.record, database))
         self._settling = InHand()
         self._nudges: set[asyncio.Task[None]] = set()
@@ -275,13 +278,15 @@ class Payments:
         await self._controls.check(payment, merchant)
         self._screening.check_list(payment, merchant)
         route = await self.route(network, merchant.network)
-        treasury = self._chains.treasury_addresses[network]
+        standing = await check_named(self.addresses, parsed.offer, merchant)
+        is_accepted = standing.accepts_treasury(payment.pay_to)
+        treasury = payment.pay_to if is_accepted else standing.treasury or ""
         settlement = admit(payment, merchant, route, treasury, parsed.protocol, self._clock())
         await self.limiter.check(settlement)
         if not settlement.direct:
             await self._treasuries.check(network)
             await self._routes.check_delivery(payment, merchant, route)
-        await self._chains.check_source(network)
+        await self._chains.check_source(network, standing.gas)
         async with self._checks_at_once[network].place(parsed.holder):
             self._solvency.prefetch(payment)
             checked = await self._chains.verifiers[network].check(parsed.offer, parsed.terms)
@@ -308,10 +313,13 @@ class Payments:
                     break
                 if await self._find_stored(parsed):
                     return False
+                # Either its treasury has just stopped taking payments, or its ceiling was low.
+                await check_named(self.addresses, parsed.offer, parsed.merchant, fresh=True)
             except Outage:
                 await asyncio.sleep(RETRY_SECONDS)
             else:
                 ceiling = await self._solvency.exact_ceiling(settlement.payment)
+        count_outdated(self.addresses, parsed.offer)
         nudge = asyncio.create_task(self._nudge(settlement))
         self._nudges.add(nudge)
         nudge.add_done_callback(self._nudges.discard)

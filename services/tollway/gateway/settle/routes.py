@@ -10,6 +10,7 @@ from tollway.config.pricing import route_of
 from tollway.config.settings import Settings
 from tollway.loops import Outage
 from tollway.messages.calls import Payment
+from tollway.operations.addresses import Addresses
 from tollway.operations.burns import why_no_route
 from tollway.operations.networks import Chains
 from tollway.saga.merchants import Merchant
@@ -25,10 +26,17 @@ QUOTE_PATIENCE_SECONDS: Final = 2
 
 
 class Routes:
-    def __init__(self, settings: Settings, database: Database, chains: Chains) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        chains: Chains,
+        addresses: Addresses | None = None,
+    ) -> None:
         self._settings = settings
         self._database = database
         self._chains = chains
+        self._addresses = addresses or Addresses(settings, database, chains)
         self._rates = Recent(pools.bridge_rates, RATES_FRESH_SECONDS)
         self._stored_terms = Recent(burn_terms.load, RATES_FRESH_SECONDS)
         self._terms = Recent(self._read_terms, TERMS_FRESH_SECONDS)
@@ -73,8 +81,10 @@ class Routes:
 
     async def _read_terms(self, source: str) -> BurnTerms | Refusal:
         """Payouts are priced by the stored terms, so only the burner stores them."""
+        # Circle can bar one treasury and not another, and it is the current one that will burn.
+        current = (await self._addresses.last_known())[source].network
         try:
-            return await self._chains.verifiers[source].burn_terms()
+            return await self._chains.verifier_of(current).burn_terms()
         except Refusal as refusal:
             return refusal
 

@@ -17,7 +17,7 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature
 from solders.transaction import SanitizeError, VersionedTransaction
 
-from tollway.chains.ports import Refusal, Terms
+from tollway.chains.ports import FEE_PAYER_NOT_MANAGED, Refusal, Terms
 from tollway.chains.solana import addresses
 from tollway.chains.solana.addresses import Addresses, parse_address
 from tollway.chains.solana.settings import SolanaNetwork
@@ -59,7 +59,7 @@ def _invalid(reason: str, detail: str) -> Refusal:
 def parse(
     payload: Mapping[str, Any], terms: Terms, network: SolanaNetwork, ours: Addresses
 ) -> Payment:
-    fee_payer = _fee_payer(terms, ours)
+    fee_payer = _fee_payer(terms, network, ours)
     transaction = _decode(payload.get("transaction"))
     message = transaction.message
     keys = message.account_keys
@@ -105,14 +105,18 @@ def _address(value: object) -> Pubkey | None:
         return None
 
 
-def _fee_payer(terms: Terms, ours: Addresses) -> Pubkey:
+def _fee_payer(terms: Terms, network: SolanaNetwork, ours: Addresses) -> Pubkey:
     if not (named := terms.extra.get("feePayer")):
         raise _invalid("missing_fee_payer", "extra.feePayer must name the one in /supported")
     fee_payer = _address(named)
-    if fee_payer is None or fee_payer not in ours.gas:
-        detail = "extra.feePayer is not one of the signers in /supported"
-        raise Refusal("fee_payer_not_managed_by_facilitator", detail)
+    # A key that has moved to `ownAddresses` still parses, so that a repeat finds its settlement.
+    if fee_payer is None or not (fee_payer in ours.gas or str(fee_payer) in network.own_addresses):
+        raise unknown_fee_payer()
     return fee_payer
+
+
+def unknown_fee_payer() -> Refusal:
+    return Refusal(FEE_PAYER_NOT_MANAGED, "extra.feePayer is not one of the signers in /supported")
 
 
 def _decode(text: object) -> VersionedTransaction:
