@@ -358,6 +358,15 @@ class Outflow(Struct, frozen=True, kw_only=True):
     slot: int | None = None
 
 
+class Origin(Struct, frozen=True, kw_only=True):
+    """How USDC came into the treasury."""
+
+    # One key's account sent all of it. A mint, or a contract, may be unable to take it back.
+    is_from_wallet: bool
+    # It may have spent a buyer's authorization, which `Verifier.check` passes while it is recent.
+    may_be_payment: bool
+
+
 class Treasury(Protocol):
     async def check(self) -> None:
         """Raises `Misconfigured` unless the nodes serve the configured chain and token."""
@@ -375,6 +384,9 @@ class Treasury(Protocol):
 
     async def outflow(self, tx_hash: str) -> Outflow | None:
         """What the transaction took from the treasury. None unless it is final."""
+
+    async def origin(self, inflow: Movement) -> Origin | None:
+        """None unless the node shows its transaction as final."""
 
     async def prove(self, tx_hash: str, call: Call) -> Proof | None:
         """The final event in that transaction that does what the call asks, under any key."""

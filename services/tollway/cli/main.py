@@ -26,6 +26,7 @@ _COMMAND_MODULES: Final = (
     "tollway.cli.contracts",
     "tollway.cli.controls",
     "tollway.cli.demo",
+    "tollway.cli.deposits",
     "tollway.cli.dev",
     "tollway.cli.gas",
     "tollway.cli.init",

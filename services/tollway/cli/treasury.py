@@ -30,6 +30,7 @@ def register(commands: Commands) -> None:
     way.add_argument("--refund", metavar="SETTLEMENT", type=str.strip, help="it made this refund")
     way.add_argument("--merchant", metavar="ID", type=str.strip, help="it made a lost payout")
     way.add_argument("--withdrawal", action="store_true", help="it was a withdrawal of fees")
+    way.add_argument("--deposit", metavar="ID", type=str.strip, help="it returned this deposit")
     way.add_argument("--operator", action="store_true", help="it paid nothing that is owed")
     way.add_argument("--auto", action="store_true", help="all with one match, or without USDC")
     command.add_argument("--dry-run", action="store_true", help="with --auto: change nothing")
@@ -128,8 +129,8 @@ def _check_options(arguments: Arguments) -> None:
         raise CommandError("--with-unclaimed: expected only with --merchant")
     if not (arguments.hashes or arguments.auto):
         raise CommandError("expected a HASH from `tollway treasury status`")
-    if (arguments.payout or arguments.refund) and len(arguments.hashes) > 1:
-        raise CommandError("expected one HASH: a payout or a refund is one transaction")
+    if (arguments.payout or arguments.refund or arguments.deposit) and len(arguments.hashes) > 1:
+        raise CommandError("expected one HASH: a payout, a refund or a return is one transaction")
     for option, id, prefix in (
         ("--payout", arguments.payout, "pay_"),
         ("--refund", arguments.refund, "stl_"),
@@ -165,6 +166,8 @@ async def _account(
         )
     if arguments.withdrawal:
         return "accounted", await accountant.as_withdrawal(tx_hash)
+    if arguments.deposit:
+        return "accounted", await accountant.as_return(tx_hash, arguments.deposit)
     if arguments.auto and (await matcher.outflow(tx_hash)).amount:
         matches = [match for match in await matcher.matches(tx_hash) if match.id not in taken]
         if (match := sole_match(matches)) is None:

@@ -11,10 +11,11 @@ from tollway.operations.errors import bad_request
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_network
 from tollway.operations.paging import Limit, parse_cursor
+from tollway.saga.records import ASSIGNED_DEPOSIT
 from tollway.saga.table import TRAITS, State, Status
 from tollway.store.search import Filter
 
-PROTOCOLS: Final = ("x402", "mpp")
+PROTOCOLS: Final = ("x402", "mpp", ASSIGNED_DEPOSIT)
 ERRORS: Final = tuple(
     state.upper()
     for state, traits in TRAITS.items()

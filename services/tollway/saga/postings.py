@@ -56,6 +56,8 @@ class BookedAs(StrEnum):
     DEPOSIT = auto()
     # A deposit that turned out to be a payment's pull.
     ATTRIBUTED = auto()
+    # A deposit that the operator has taken as its own.
+    KEPT = auto()
     # An outflow that the operator answers for.
     OPERATOR = auto()
     # A payout, some of whose payments the journal has lost.
@@ -101,6 +103,8 @@ def stray_postings(stray: StrayMovement, decimals: int) -> list[Posting]:
         legs = [("deposit", Account.STRANGERS, Account.UNATTRIBUTED, amount, tx_hash)]
         if stray.booked_as is BookedAs.ATTRIBUTED:
             legs.append(("attributed", Account.UNATTRIBUTED, Account.STRANGERS, amount, tx_hash))
+        elif stray.booked_as is BookedAs.KEPT:
+            legs.append(("kept", Account.UNATTRIBUTED, Account.OPERATOR, amount, tx_hash))
     else:
         how = stray.booked_as
         to = Account.OWED if how is BookedAs.RECOVERED else Account.WITHDRAWN
@@ -156,6 +160,8 @@ def _payout_legs(payout: Payout) -> list[_Leg]:
             ("move_out", Account.MOVED, Account.BETWEEN_TREASURIES, payout.amount, left_in),
             (MOVE_IN, Account.BETWEEN_TREASURIES, Account.MOVED, payout.amount, left_in),
         ]
+    if payout.purpose is Purpose.RETURN:
+        return [("returned", Account.UNATTRIBUTED, Account.STRANGERS, payout.amount, left_in)]
     if payout.merchant_id is None:
         return [("withdrawal", Account.FEES, Account.WITHDRAWN, payout.amount, left_in)]
     # A fee is earned only when its payout is final.

@@ -17,6 +17,8 @@ from tollway.saga.table import State
 SAGA_VERSION: Final = 2
 # What every saga has but a transfer with a `Purpose`, which version 1 would book as a withdrawal.
 PLAIN_VERSION: Final = 1
+# The `protocol` of a settlement that an operator made of an unattributed deposit.
+ASSIGNED_DEPOSIT: Final = "deposit"
 
 
 class Phase(StrEnum):
@@ -33,6 +35,8 @@ class Purpose(StrEnum):
 
     # From a replaced treasury to its successor.
     MOVE = auto()
+    # Of an unattributed deposit.
+    RETURN = auto()
 
 
 class _Saga(Struct, frozen=True, kw_only=True):
@@ -121,6 +125,8 @@ class Payout(_Saga, frozen=True, kw_only=True):
     # Set when the payout has one member, whose trace it continues.
     settlement_id: str | None = None
     protocol: str | None = None
+    # The event of the unattributed deposit that it sends back.
+    deposit: str | None = None
 
     gross: int
     member_fees: int = 0

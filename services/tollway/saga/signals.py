@@ -6,7 +6,7 @@ from typing import Final
 from msgspec import Struct
 
 from tollway.saga import table
-from tollway.saga.records import Payout, Phase, Saga, Settlement
+from tollway.saga.records import ASSIGNED_DEPOSIT, Payout, Phase, Saga, Settlement
 from tollway.saga.table import State
 
 # The sender of a void that takes a payment out of its payout because its seller was never told.
@@ -73,6 +73,9 @@ def rule(kind: SignalKind, target: Target) -> Ruling:
             return _cancel(settlement, target.signed)
         case SignalKind.CANCEL, None, Payout(merchant_id=None) as withdrawal:
             return _void(withdrawal, target.signed)
+        case SignalKind.REFUND, Settlement(protocol=protocol), _ if protocol == ASSIGNED_DEPOSIT:
+            # Its sender may be a mint or a contract.
+            return Refuse("an assigned deposit has no buyer to refund")
         case SignalKind.REFUND, Settlement() as settlement, None:
             return _refund(settlement)
         case SignalKind.REFUND, Settlement(), Payout(state=State.VOIDED):

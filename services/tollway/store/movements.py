@@ -16,7 +16,7 @@ from tollway.store.database import Connection, Database, Queryable, as_json, rec
 from tollway.store.treasuries import TreasuryRow
 
 _LOCK: Final = 0x626F6F6B  # Any number that all who write here agree on.
-_PULL_STATES: Final = [state for state, traits in TRAITS.items() if traits.step is Step.PULL]
+PULL_STATES: Final = [state for state, traits in TRAITS.items() if traits.step is Step.PULL]
 
 # An event id starts with the hash that was signed, which a stranger's fee bump leaves as it is.
 _ITS_ATTEMPTS: Final = """SELECT FROM attempts a WHERE a.network = $1
@@ -72,7 +72,7 @@ async def book_deposits(database: Database, network: Network, limit: int) -> int
                               AND NOT direct)
                       LIMIT $3))
                   RETURNING row_to_json(movements)"""
-        deposits = await records(connection, StrayMovement, sql, network.id, _PULL_STATES, limit)
+        deposits = await records(connection, StrayMovement, sql, network.id, PULL_STATES, limit)
         await _post(connection, deposits, network)
     return len(deposits)
 
@@ -116,9 +116,11 @@ async def charge(connection: Connection, network: Network, outflow: StrayMovemen
 
 
 async def unowed_funds(source: Queryable, network: str) -> UnowedFunds:
-    sql = """SELECT coalesce(sum(amount * (booked_as = 'deposit')::int - from_deposits), 0),
+    sql = f"""SELECT coalesce(sum(amount * (booked_as = 'deposit')::int - from_deposits), 0)
+                        - (SELECT coalesce(sum(amount), 0) FROM payouts WHERE network = $1
+                             AND deposit IS NOT NULL AND state <> '{State.VOIDED}'),
                     coalesce((SELECT opening_balance FROM treasuries WHERE network = $1), 0)
-                        - coalesce(sum(from_operator), 0)
+                        + coalesce(sum(amount * (booked_as = 'kept')::int - from_operator), 0)
              FROM movements WHERE network = $1 AND booked_as IS NOT NULL"""
     [row] = await source.fetch(sql, network)
     return UnowedFunds(*map(int, row))

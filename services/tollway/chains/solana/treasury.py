@@ -11,6 +11,7 @@ from tollway.chains.ports import (
     History,
     Misconfigured,
     Movement,
+    Origin,
     Outflow,
     SignedHashes,
     Unavailable,
@@ -186,6 +187,15 @@ class SolanaTreasury:
         if movement is None or movement.amount > 0:
             return Outflow(amount=0)
         return Outflow(amount=-movement.amount, recipient=movement.counterparty)
+
+    async def origin(self, inflow: Movement) -> Origin | None:
+        if (receipt := await self._receipt(inflow.tx_hash)) is None:
+            return None
+        senders = [c.owner for c in receipt.changes(self._ours.usdc).values() if c.amount < 0]
+        # A program's account, such as the one from which CCTP pays, cannot sign.
+        is_from_wallet = len(senders) == 1 and parse_address(senders[0]).is_on_curve()
+        # Only our fee payer can submit a payment.
+        return Origin(is_from_wallet=is_from_wallet, may_be_payment=False)
 
     async def prove(self, tx_hash: str, call: Call) -> Proof | None:
         receipt = await self._receipt(tx_hash)

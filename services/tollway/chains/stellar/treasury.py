@@ -5,19 +5,20 @@ from collections.abc import Iterator
 from typing import Final
 
 from cachetools import TTLCache
-from stellar_sdk import scval
+from stellar_sdk import scval, xdr
 
 from tollway.chains.cctp import Message
 from tollway.chains.ports import (
     History,
     Misconfigured,
     Movement,
+    Origin,
     Outflow,
     SignedHashes,
     Unavailable,
 )
 from tollway.chains.rpc import check_each
-from tollway.chains.stellar import addresses, calls, cctp, entries
+from tollway.chains.stellar import addresses, calls, cctp, entries, transactions
 from tollway.chains.stellar.events import UsdcMove
 from tollway.chains.stellar.history import HistoryReader
 from tollway.chains.stellar.node import Node
@@ -127,6 +128,19 @@ class StellarTreasury:
             for _, message in cctp.sent_messages(self._network, transaction.events):
                 recipient = Message.decode(message).mint_recipient.hex()
         return Outflow(amount=sum(move.amount for move in spent), recipient=recipient)
+
+    async def origin(self, inflow: Movement) -> Origin | None:
+        if (transaction := await self._transaction(inflow.tx_hash)) is None:
+            return None
+        network, sender = self._network, inflow.counterparty
+        signed = transactions.inner_of(xdr.TransactionEnvelope.from_xdr(transaction.envelope))
+        may_be_payment = (
+            signed is not None
+            and signed.tx.operations[0].body.invoke_host_function_op is not None
+            and addresses.of_source(signed.tx.source_account) not in addresses.ours(network)
+        )
+        is_from_wallet = addresses.is_account(sender) and sender != network.usdc_issuer
+        return Origin(is_from_wallet=is_from_wallet, may_be_payment=may_be_payment)
 
     async def prove(self, tx_hash: str, call: Call) -> Proof | None:
         transaction = await self._transaction(tx_hash)

@@ -11,7 +11,7 @@ from tollway.clock import Clock
 from tollway.config.pricing import route_of, rules_of
 from tollway.messages.calls import Call, Proof, Transfer, Upkeep
 from tollway.messages.steps import effect_key
-from tollway.operations.treasury import matching, recovery
+from tollway.operations.treasury import disposal, matching, recovery
 from tollway.operations.treasury.matching import OutflowMatcher, is_burn, outgoing, outgoing_hash
 from tollway.saga.engine import Decision, DecisionInputs
 from tollway.saga.merchants import Merchant
@@ -140,6 +140,24 @@ class Accountant:
             count, _ = await ledger.withdrawals(connection, self._network.id)
             payout = recovery.withdrawal(self._network, call, count + 1, self._clock())
             await sagas.insert(connection, Payout, [payout])
+            await self._credit(connection, tx_hash, outflow, payout, proof)
+        return f"{meaning}: {payout.id}"
+
+    async def as_return(self, tx_hash: str, reference: str) -> str:
+        """Books the transaction as a deposit's return, so that it cannot be disposed of again."""
+        outflow, network = await self._matcher.outflow(tx_hash), self._network
+        deposit = await disposal.find(self._database, [network.id], reference)
+        call = Transfer(recipient=outflow.recipient, amount=deposit.amount)
+        if is_burn(outflow) or (proof := await self._matcher.prove(tx_hash, call)) is None:
+            raise AccountingRefused(f"{tx_hash} is not one transfer of {deposit.amount}")
+        await self._refuse_matches(tx_hash)
+        meaning = f"the return of the deposit {deposit.event_id}"
+        async with self._lifting(tx_hash, meaning) as (connection, outflow):
+            await self._refuse_alike(connection, outflow)
+            await disposal.take(connection, deposit, None, force=True)
+            payout = await disposal.open_return(
+                connection, network, deposit, call.recipient, self._clock()
+            )
             await self._credit(connection, tx_hash, outflow, payout, proof)
         return f"{meaning}: {payout.id}"
 

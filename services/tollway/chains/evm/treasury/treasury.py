@@ -12,7 +12,7 @@ from tollway.chains.evm.treasury.cursor import Cursor
 from tollway.chains.evm.treasury.history import HistoryReader
 from tollway.chains.evm.treasury.signings import SigningsReader
 from tollway.chains.evm.usdc import domain_separator
-from tollway.chains.ports import History, Misconfigured, Outflow, SignedHashes
+from tollway.chains.ports import History, Misconfigured, Movement, Origin, Outflow, SignedHashes
 from tollway.chains.rpc import check_each
 from tollway.messages.calls import Call, Proof
 
@@ -58,6 +58,20 @@ class EvmTreasury:
         burns = [m.mint_recipient.hex() for m, _ in client.calls.cctp.treasury_burns(receipt.logs)]
         recipient = next(iter(burns or [moved.recipient for moved in left]), "")
         return Outflow(amount=sum(moved.amount for moved in left), recipient=recipient, slot=slot)
+
+    async def origin(self, inflow: Movement) -> Origin | None:
+        client, sender = self._client, inflow.counterparty
+        if (receipt := await self._final_receipt(inflow.tx_hash)) is None:
+            return None
+        if not int(sender, 16):
+            return Origin(is_from_wallet=False, may_be_payment=False)
+        # An account that sends a transaction has a key, even if it has delegated to a contract.
+        sent_it = receipt.sender == sender
+        is_plain_transfer = sent_it and len(receipt.logs) == 1
+        return Origin(
+            is_from_wallet=sent_it or not await client.node.has_code(sender),
+            may_be_payment=not (is_plain_transfer or client.accounts.is_ours(receipt.sender)),
+        )
 
     async def prove(self, tx_hash: str, call: Call) -> Proof | None:
         receipt = await self._final_receipt(tx_hash)

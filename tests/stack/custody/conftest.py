@@ -1,0 +1,11 @@
+import pytest
+
+from tests.support.world import BASE, SOLANA, STELLAR, open_world
+
+
+@pytest.fixture(scope="package")
+async def custody(tmp_path_factory):
+    """One network of each family. Its tests send money past the services."""
+    folder, networks = tmp_path_factory.mktemp("custody"), [BASE, SOLANA, STELLAR]
+    async with open_world(folder, networks=networks, spare_treasuries=1) as world:
+        yield world
