@@ -55,6 +55,8 @@ FAULTS = {
     "operator: retries": 0.8,
     "operator: cancels": 0.35,
     "operator: refunds a payout": 0.35,
+    "operator: holds": 0.05,
+    "operator: holds what is leaving": 0.4,
     "stranger: pulls late": 0.8,
     "gateway: dies after accepting": 0.8,
     "seller: sends a key": 0.7,

@@ -11,6 +11,7 @@ from tollway.saga.table import ABANDONED_PULL, FLOWS, State, Trigger
 ONE_SUCCESS = "one success per payment"
 GIVEN_BACK = "a claim that is given back was never told, and is never paid out"
 LEAVES_ONCE = "pulled money leaves once"
+HOLDS_STOP = "held money leaves only by what was signed before its hold"
 AFTER_DEPTH = "money leaves only after its pull is final"
 COMMITTED_FIRST = "every broadcast was committed first"
 ON_CHAIN = "what is booked is final on chain, once"
@@ -37,6 +38,8 @@ class Checks:
         self.payments, self.members, self.effect_of = {}, {}, {}
         # The claim that each success was told to, and the payments whose claim went back.
         self.successes, self.given_back = {}, set()
+        # By a hold's subject: the transactions that it came too late for.
+        self.too_late = {}
 
     def require(self, holds, invariant, detail):
         if not holds:
@@ -59,11 +62,31 @@ class Checks:
     def committed(self, attempt, replacement):
         key, signed = attempt.effect_key, attempt.signed
         self.effect_of[signed.tx_hash] = key
+        for hashes in self.too_late.values() if replacement else ():
+            if not hashes.isdisjoint(self.tables.effects[key]):
+                hashes.add(signed.tx_hash)
         kind = "filler" if signed.filler else "bump" if replacement else "fresh"
         what = (
             "attempt: signed anew" if kind == "fresh" and attempt.number > 1 else f"attempt: {kind}"
         )
         self.sim.reach(what, f"{key[:10]}:{key.split(':')[-1]} {signed.tx_hash} {signed.slot}")
+
+    def held(self, subject):
+        self.sim.reach("hold: placed", subject[:10])
+        self.too_late[subject] = {h for h, row in self.tables.attempts.items() if not row.end}
+
+    def _check_holds(self, ledger, receipt, id):
+        call, settlement = receipt.transaction.call, self.tables.sagas[id]
+        subjects = [id, settlement.merchant_id, ledger.network.id]
+        if isinstance(call, Burn):
+            networks = {n.domain: n.id for n in self.sim.settings.networks.values()}
+            wallet = call.target.recipient.rstrip(b"\0").decode()
+            subjects += [networks[call.destination_domain], wallet]
+        else:
+            subjects.append(call.recipient)
+        for subject in filter(self.tables.holds.__contains__, subjects):
+            self.sim.reach("hold: too late", id[:10])
+            self.require(receipt.tx_hash in self.too_late[subject], HOLDS_STOP, (subject, id))
 
     def broadcast(self, signed):
         self.require(signed.tx_hash in self.effect_of, COMMITTED_FIRST, signed.tx_hash)
@@ -92,6 +115,9 @@ class Checks:
             self.require(len(exits) == 1, LEAVES_ONCE, f"{id} left in {exits}")
             pull = ledger.spent.get(self.payments[id].identity)
             self.require(ledger.is_final(pull) and pull.proof, AFTER_DEPTH, id)
+            # A restore forgets the holds that were placed since the backup.
+            if not self.sim.restored:
+                self._check_holds(ledger, receipt, id)
             if self._pays_out(receipt, id):
                 self.require(id not in self.given_back or self.sim.restored, GIVEN_BACK, id)
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tests.simulation.database import Client, poll, statement
+from tests.simulation.holds import is_stopped
 from tollway.chains.fence import is_fence
 from tollway.chains.ports import Attempt, SignerState
 from tollway.chains.sender import attempts as port
@@ -196,7 +197,8 @@ class Journal(Client):
             if kind is not SignalKind.RETRY
         ]
         saga = sagas.get(order.saga_id)
-        return port.why_saga_blocks(order, saga and saga.state, order.saga_id in stopped)
+        is_held = self._treasury and saga is not None and is_stopped(self.tables, saga)
+        return port.why_saga_blocks(order, saga and saga.state, order.saga_id in stopped, is_held)
 
     def _is_next(self, attempt):
         return attempt.number == len(self.tables.effects.get(attempt.effect_key, ())) + 1

@@ -8,6 +8,7 @@ from itertools import count
 from tests.simulation.bus import Connection
 from tests.simulation.chains import solana_pull
 from tests.simulation.claims import Claims
+from tests.simulation.holds import consider_holding
 from tests.simulation.ledger import Transaction
 from tests.simulation.loop import Process
 from tollway.chains.ports import Refusal
@@ -204,6 +205,7 @@ class People:
             self._signal(saga, SignalKind.REFUND)
         if state is State.NEW and sim.strikes("operator: cancels"):
             self._signal(saga, SignalKind.CANCEL)
+        consider_holding(self, saga)
         if state in (*ABANDONED_PULL, State.REPULLING) and sim.strikes("stranger: pulls late"):
             self._pull_as_stranger(saga.payment, self.random.uniform(0, 4))
 

@@ -6,13 +6,22 @@ from itertools import islice
 from msgspec.structs import replace
 
 from tests.simulation.database import Client, Transaction, poll, statement
+from tests.simulation.holds import is_stopped
 from tollway.chains.sender.attempts import End
 from tollway.messages.steps import effect_key
 from tollway.saga.fees import Tariff
 from tollway.saga.pooling import Accrual, Pool, PoolSummary, takes_dust
 from tollway.saga.postings import postings_of
-from tollway.saga.records import SAGA_VERSION, Payout, Phase, is_payout_id
-from tollway.saga.signals import CHANGED_TERMS, Refuse, Signal, SignalKind, Target, rule
+from tollway.saga.records import HELD, SAGA_VERSION, Payout, Phase, is_payout_id
+from tollway.saga.signals import (
+    CHANGED_TERMS,
+    HELD_MEMBER,
+    Refuse,
+    Signal,
+    SignalKind,
+    Target,
+    rule,
+)
 from tollway.saga.table import VOIDABLE, State
 from tollway.store.signals import UnknownSaga
 
@@ -61,6 +70,10 @@ def is_signed(tables, saga):
     )
 
 
+def waits_for_release(tables, saga):
+    return is_stopped(tables, saga) and not (saga.step and is_signed(tables, saga))
+
+
 def is_outdated(payout, terms):
     fees = dict.fromkeys(("platform_bps", "pull_fee", "payout_fee"), 0)
     tariff = Tariff(
@@ -86,6 +99,9 @@ class SagaTransaction(Transaction):
 
     async def signed(self, locked):
         return {saga.id for saga in locked if is_signed(self.tables, saga)}
+
+    async def held(self, locked):
+        return {saga.id for saga in locked if waits_for_release(self.tables, saga)}
 
     async def lock_target(self, saga_id):
         sagas = self.tables.sagas
@@ -142,6 +158,7 @@ class SagaTransaction(Transaction):
             )
             for s in _accruing(tables).get((merchant_id, network), ())
             if (s.id, SignalKind.REFUND) not in tables.signals and not is_held(tables, s)
+            if s.id not in tables.holds
             if readable(tables, s.id) and self.try_lock(s.id)
         )
         accruals = list(islice(free, limit))
@@ -240,10 +257,11 @@ class SagaStore(Client):
         pools = _accruing(self.tables)
         left_from_batches = [id for (id, _), p in pools.items() for s in p if s.payout_fee is None]
         return [
-            self._summary(merchant, network, pool)
+            self._summary(merchant, network, free)
             for (id, network), pool in pools.items()
             if bool((merchant := self.tables.merchants[id]).policy or id in left_from_batches)
             == batching
+            if (free := [s for s in pool if not is_stopped(self.tables, s)])
         ]
 
     def _summary(self, merchant, network, pool):
@@ -310,6 +328,28 @@ class SagaStore(Client):
                 for id in ids:
                     transaction.put_signal(id, SignalKind.VOID, CHANGED_TERMS)
 
+    async def review_holds(self, now):
+        self.connect()
+        tables = self.tables
+        for saga in [s for s in tables.sagas.values() if s.reason_code == HELD and s.due_at > now]:
+            if not (waits_for_release(tables, saga) or self.database.is_locked(saga.id)):
+                self.sim.reach("hold: a saga is woken")
+                self.database.write_saga(replace(saga, due_at=now))
+        payout_ids = [getattr(tables.sagas.get(id), "payout_id", None) for id in tables.holds]
+        ids = [
+            payout.id
+            for id in dict.fromkeys(payout_ids)
+            if (payout := readable(tables, id)) and payout.state in VOIDABLE and payout.members > 1
+            if (id, SignalKind.VOID) not in tables.signals
+            if (row := tables.treasuries.get(payout.network)) and not row.unknown
+            if row.cleared_epoch == str(self.database.epoch)
+        ]
+        if ids:
+            self.sim.reach("hold: a payment leaves its batch")
+            async with self.transaction() as transaction:
+                for id in ids:
+                    transaction.put_signal(id, SignalKind.VOID, HELD_MEMBER)
+
     @poll
     def take_unpublished(self, now, again_at, limit):
         return _take_due(self.tables.outbox, now, again_at, limit)
@@ -331,6 +371,16 @@ class SagaStore(Client):
                 return ruling
             transaction.put_signal(saga_id, kind)
         return None
+
+    @statement
+    def hold(self, subject):
+        if subject not in self.tables.holds:
+            self.tables.holds[subject] = None
+            self.sim.checks.held(subject)
+
+    @statement
+    def release(self, subject):
+        self.tables.holds.pop(subject, None)
 
     async def change_merchant(self, id, **changes):
         async with self.transaction() as transaction:

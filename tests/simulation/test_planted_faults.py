@@ -9,8 +9,9 @@ from tests.simulation.run import World
 from tollway.attestation_poller import judge as iris_judge
 from tollway.burner.guard import Fence, Guard
 from tollway.chains.ports import Depth, Unseen, Void
-from tollway.chains.sender import judge, rounds
+from tollway.chains.sender import attempts, judge, rounds
 from tollway.chains.sender.submitter import Submitter
+from tollway.coordinator.events import EventHandler
 from tollway.saga import signals
 from tollway.saga.engine import Decision
 from tollway.saga.fees import Tariff
@@ -89,6 +90,18 @@ def sends_no_fence_after_a_restore(patch):
     patch(Fence, "is_final", is_final)
 
 
+def signs_what_is_held(patch):
+    blocks = attempts.why_saga_blocks
+    patch(attempts, "why_saga_blocks", lambda *facts: blocks(*facts[:3], is_held=False))
+
+
+def sleeps_through_a_release(patch):
+    async def review_holds(self):
+        pass
+
+    patch(EventHandler, "review_holds", review_holds)
+
+
 # Each with the invariant that it must break, and the fault of the world that brings it out.
 PLANTED = [
     (signs_anew_on_timeout, checks.LEAVES_ONCE, "chain: congested"),
@@ -101,6 +114,8 @@ PLANTED = [
     (trusts_a_restored_database, checks.LEAVES_ONCE, "restore"),
     (takes_a_null_for_proof_of_death, checks.LEAVES_ONCE, "chain: null reply"),
     (sends_no_fence_after_a_restore, checks.LEAVES_ONCE, "restore"),
+    (signs_what_is_held, checks.HOLDS_STOP, "operator: holds what is leaving"),
+    (sleeps_through_a_release, checks.CONVERGES, "operator: holds what is leaving"),
 ]
 
 

@@ -33,7 +33,7 @@ def test_each_way_is_reached():
 
 def signs_a_payout_that_is_to_be_voided(patch):
     bar = attempts.why_saga_blocks
-    patch(attempts, "why_saga_blocks", lambda order, state, signalled: bar(order, state, False))
+    patch(attempts, "why_saga_blocks", lambda order, state, _, held: bar(order, state, False, held))
 
 
 def pays_out_what_no_one_claims(patch):

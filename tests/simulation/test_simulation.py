@@ -36,6 +36,11 @@ def test_payouts_are_made_again_when_circle_changes_its_terms(reached):
     assert reached["payout: outdated by CCTP's terms"]
 
 
+@pytest.mark.parametrize("event", ["too late", "a saga is woken", "a payment leaves its batch"])
+def test_holds_meet_each_case(reached, event):
+    assert reached[f"hold: {event}"]
+
+
 def test_every_state_is_reached(reached):
     assert [state for state in State if not reached[f"state: {state}"]] == []
 

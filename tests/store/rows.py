@@ -18,6 +18,7 @@ from tollway.saga.merchants import Merchant, PayoutPolicy
 from tollway.saga.pooling import Batch
 from tollway.saga.records import Payout, Settlement
 from tollway.saga.table import State
+from tollway.store.holds import Cause, Hold, Kind
 
 # Later than the database's own clock, which dates a few rows.
 NOW = datetime(2100, 1, 1, tzinfo=UTC)
@@ -83,6 +84,17 @@ def payout(number=1, state=State.TRANSFERRING, *, gross=1000, **changes):
         "amount": gross + changes.get("dust_in", 0) - changes.get("dust_out", 0),
     }
     return Payout(**fields | changes)
+
+
+def hold(subject, cause=Cause.OPERATOR):
+    kinds = {
+        "mer_": Kind.MERCHANT,
+        "eip1": Kind.NETWORK,
+        "stl_": Kind.SETTLEMENT,
+        "pay_": Kind.PAYOUT,
+    }
+    kind = kinds.get(subject[:4], Kind.ADDRESS)
+    return Hold(kind=kind, subject=subject, cause=cause, reason="why", sender="ann", since=NOW)
 
 
 def signing(saga_id="pay_1", step=Step.TRANSFER, *, number=1, slot=0, signer="key", tx_hash=None):

@@ -11,17 +11,29 @@ from unittest.mock import Mock
 from tests.simulation.claims import Claims
 from tests.simulation.database import Database
 from tests.simulation.journal import Journal, TreasuryBook
-from tests.store.rows import NETWORK, NOW
-from tollway.store import burn_terms, merchants, payers, sagas, settlements, signals
+from tests.store.rows import NETWORK, NOW, hold
+from tollway.store import (
+    burn_terms,
+    controls,
+    holds,
+    merchants,
+    payers,
+    sagas,
+    settlements,
+    signals,
+)
 from tollway.store.attempts import SqlAttemptStore
 from tollway.store.coordination import SqlSagaStore
+from tollway.store.held import HoldRules
 from tollway.store.treasuries import SqlTreasuryBook
+
+HOLD_RULES = HoldRules(deny_list=True)
 
 
 class SqlStore:
     def __init__(self, database):
         self.database, self.now = database, NOW
-        self.sagas = SqlSagaStore(database)
+        self.sagas = SqlSagaStore(database, HOLD_RULES)
 
     @classmethod
     async def emptied(cls, database):
@@ -37,7 +49,9 @@ class SqlStore:
 
     def journal(self, network=NETWORK, *, treasury=False):
         service = "burner" if treasury else "puller"
-        return SqlAttemptStore(self.database, network, service, treasury=treasury)
+        return SqlAttemptStore(
+            self.database, network, service, treasury=treasury, hold_rules=HOLD_RULES
+        )
 
     def book(self, network=NETWORK):
         return SqlTreasuryBook(self.database, network)
@@ -86,6 +100,20 @@ class SqlStore:
 
     async def send_signal(self, id, kind):
         return await signals.send(self.database, id, kind, "operator", self.now)
+
+    async def hold(self, subject):
+        async with self.database.transaction() as connection:
+            if (new := hold(subject)).kind is holds.Kind.ADDRESS:
+                details = {"reason": new.reason, "sender": new.sender, "since": new.since}
+                bar = controls.Bar(kind=controls.Kind.ADDRESS, subject=subject, **details)
+                await controls.put(connection, bar)
+            else:
+                await holds.put(connection, new)
+
+    async def release(self, subject):
+        async with self.database.transaction() as connection:
+            await holds.remove(connection, subject, None)
+            await controls.lift(connection, controls.Kind.ADDRESS, subject)
 
 
 class _CalmProcess:

@@ -64,6 +64,13 @@ groups:
         annotations:
           summary: An operator has had {{ $labels.network }} paused for an hour.
           runbook_url: docs/monitoring.md#tollwaynetworkpaused
+      - alert: TollwayHoldOld
+        expr: max by (namespace, kind, cause) (tollway_oldest_hold_age_seconds) > 86400
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The oldest {{ $labels.cause }} hold of kind {{ $labels.kind }} has stood for over a day.
+          runbook_url: docs/runbook.md#an-old-hold
       - alert: TollwayAttemptInDoubt
         expr: max by (namespace, network) (tollway_attempts_in_doubt) > 0
         for: 15m

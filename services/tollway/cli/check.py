@@ -37,6 +37,7 @@ async def run(arguments: Arguments) -> int:
 async def examine(settings: Settings, networks: Sequence[Network]) -> list[Finding]:
     from tollway.cli.checks import servers
     from tollway.cli.checks.clock import check_clock
+    from tollway.cli.checks.holds import check_holds
     from tollway.cli.checks.networks import check_network
     from tollway.cli.checks.payouts import check_payouts
     from tollway.cli.checks.screening import check_screening
@@ -58,6 +59,7 @@ async def examine(settings: Settings, networks: Sequence[Network]) -> list[Findi
             servers.check_outbound(settings),
             *(check_network(network, http, settings.networks.values()) for network in networks),
             check_payouts(settings, networks),
+            check_holds(settings),
             servers.check_iris(settings, http),
             check_screening(settings, http),
         )

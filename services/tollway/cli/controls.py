@@ -1,7 +1,10 @@
 """`tollway pauses` and `tollway denied`."""
 
+from msgspec.structs import replace
+
 from tollway.cli.common import Arguments, Commands, add_command, add_group, request_from
 from tollway.cli.connections import operator, with_chains
+from tollway.cli.holds import print_outcome
 from tollway.cli.output import print_listing, print_record
 from tollway.operations.controls import Controls, Why, pause_kind
 from tollway.store.controls import Kind
@@ -30,7 +33,11 @@ async def bar(arguments: Arguments) -> int:
     reason = request_from(Why, reason=arguments.reason).reason
     async with with_chains(Controls, arguments) as controls:
         standing = await controls.bar(_kind(arguments), arguments.subject, operator(), reason)
-    print_record(arguments, standing)
+    if arguments.json or not standing.message:
+        print_record(arguments, standing)
+    else:
+        print_record(arguments, replace(standing, message=None, too_late=None))
+        print_outcome(standing.message, standing.too_late)
     return 0
 
 

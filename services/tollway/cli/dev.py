@@ -25,6 +25,7 @@ NEW_INSTALLATION: Final[dict[str, dict[str, object]]] = {
     "gateway": {"refuseUnknownFields": True, "cancelUnsignedPulls": True},
     "limits": {"fairShares": True},
     "health": {"closeAfterSeconds": 3600},
+    "holds": {"denyList": True},
 }
 
 

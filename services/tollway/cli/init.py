@@ -76,6 +76,10 @@ walletDelaySeconds = 86400
 limitWithdrawals = true
 # withdrawalAddresses = {{ "NETWORK" = ["ADDRESS"] }}
 
+[holds]
+# The deny list also holds the payouts and refunds to an address.
+denyList = true
+
 [fees]
 # Your share of each payment, in hundredths of a percent.
 platformBps = {fees.platform_bps}

@@ -29,6 +29,7 @@ _COMMAND_MODULES: Final = (
     "tollway.cli.deposits",
     "tollway.cli.dev",
     "tollway.cli.gas",
+    "tollway.cli.holds",
     "tollway.cli.init",
     "tollway.cli.journal",
     "tollway.cli.keys",

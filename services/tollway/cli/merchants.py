@@ -4,8 +4,10 @@ import argparse
 
 from tollway.cli import common
 from tollway.cli.common import Arguments, CommandError, Commands, add_command, add_group
-from tollway.cli.connections import operator, with_chains
+from tollway.cli.connections import operating, operator, with_chains
 from tollway.cli.output import print_listing, print_record
+from tollway.clock import wall_clock
+from tollway.operations.holds import Holds
 from tollway.operations.merchants import MerchantChange, Merchants, MerchantView, NewMerchant
 
 
@@ -75,6 +77,8 @@ async def list_all(arguments: Arguments) -> int:
             following = await merchants.page(page.next_cursor)
             page.items += following.items
             page.next_cursor = following.next_cursor
+    async with operating(arguments) as (settings, database):
+        await Holds(settings, database, wall_clock).mark_merchants(page.items)
     header = ("MERCHANT", "NAME", "NETWORK", "WALLET", "PAYOUTS", "")
     print_listing(arguments, page, header, map(_row, page.items))
     return 0
@@ -85,6 +89,8 @@ def _row(view: MerchantView) -> tuple[str, ...]:
     if pending := view.pending_wallet_change:
         state = f"{state} changing to {pending.wallet}".strip()
     payouts = f"at {policy.threshold} or {policy.max_age_seconds} s" if policy else "immediate"
+    if view.held:
+        state = f"{state} held: {view.held.reason}".strip()
     return view.merchant_id, view.name, view.network, view.wallet, payouts, state
 
 

@@ -16,6 +16,7 @@ from tollway.cli.output import print_json, print_listing, print_record, print_ta
 from tollway.clock import wall_clock
 from tollway.messages.steps import Step
 from tollway.operations.filters import Criteria, Query
+from tollway.operations.holds import Holds
 from tollway.operations.settlements import BulkRetry, Settlements
 from tollway.operations.views import JournalLine, SettlementView
 from tollway.saga.signals import SignalKind
@@ -89,9 +90,10 @@ async def _settlements(arguments: Arguments) -> AsyncIterator[Settlements]:
 
 
 async def list_matches(arguments: Arguments) -> int:
-    async with _settlements(arguments) as settlements:
+    async with operating(arguments) as (settings, database):
         query = common.request_from(Query, limit=arguments.limit, **_filters(arguments))
-        page = await settlements.page(query)
+        page = await Settlements(settings, database, wall_clock).page(query)
+        await Holds(settings, database, wall_clock).mark_settlements(page.items)
     header = ("SETTLEMENT", "ACCEPTED", "STATUS", "FROM", "TO", "AMOUNT", "REASON")
     print_listing(arguments, page, header, map(_settlement_row, page.items))
     if page.next_cursor and not arguments.json:
@@ -101,7 +103,8 @@ async def list_matches(arguments: Arguments) -> int:
 
 def _settlement_row(view: SettlementView) -> tuple[object, ...]:
     id, accepted, status = view.settlement_id, f"{view.created_at:%F %T}", view.error or view.status
-    return id, accepted, status, view.buyer_network, view.seller_network, view.amount, view.reason
+    reason = f"held: {view.held.reason}" if view.held else view.reason
+    return id, accepted, status, view.buyer_network, view.seller_network, view.amount, reason
 
 
 async def count(arguments: Arguments) -> int:
@@ -117,8 +120,9 @@ async def count(arguments: Arguments) -> int:
 
 
 async def show(arguments: Arguments) -> int:
-    async with _settlements(arguments) as settlements:
-        view = await settlements.show(arguments.id)
+    async with operating(arguments) as (settings, database):
+        view = await Settlements(settings, database, wall_clock).show(arguments.id)
+        await Holds(settings, database, wall_clock).mark_settlements([view])
     if arguments.json:
         print_json(view)
         return 0

@@ -10,6 +10,7 @@ from tollway.config.changes import Changes
 from tollway.config.connections import Database, Nats, Outbound
 from tollway.config.console import Console
 from tollway.config.health import Health
+from tollway.config.holds import Holds
 from tollway.config.limits import Limits
 from tollway.config.roles import DatabaseRoles
 from tollway.config.screening import Screening
@@ -143,6 +144,7 @@ class Settings(Section, frozen=True, kw_only=True):
     health: Health = Health()
     screening: Screening = Screening()
     changes: Changes = Changes()
+    holds: Holds = Holds()
     retries: dict[Step, RetryPolicy] = field(default_factory=lambda: dict(RETRIES))
 
     def __post_init__(self) -> None:

@@ -29,10 +29,14 @@ class UnitOfWork:
         self.decisions: list[Decision] = []
         self._committer = committer
 
-    def decide(self, saga: Saga, *, signed: bool = False) -> Decision:
+    def decide(self, saga: Saga, *, signed: bool = False, held: bool = False) -> Decision:
         committer = self._committer
         inputs = DecisionInputs(
-            now=committer.clock(), rules=committer.rules, chance=committer.chance(), signed=signed
+            now=committer.clock(),
+            rules=committer.rules,
+            chance=committer.chance(),
+            signed=signed,
+            held=held,
         )
         self.decisions.append(decision := Decision(saga, inputs))
         return decision

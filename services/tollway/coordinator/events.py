@@ -7,7 +7,9 @@ from typing import Final
 from tollway.coordinator.committer import Committer
 from tollway.loops import Batcher, Outage, log_failure
 from tollway.messages.envelopes import Event, Nudge, Result
-from tollway.saga.table import State
+from tollway.messages.outcomes import Landed
+from tollway.saga.records import Saga
+from tollway.saga.table import LEAVING, State
 
 MAX_BATCH: Final = 500
 
@@ -39,6 +41,9 @@ class EventHandler:
             log_failure(f"waking {id}", error)
         return len(ids) >= MAX_BATCH and not failed
 
+    async def review_holds(self) -> None:
+        await self._committer.store.review_holds(self._committer.clock())
+
     async def _apply_all(self, events: list[Event]) -> list[bool]:
         results = defaultdict[str, list[Result]](list)
         for event in events:
@@ -50,11 +55,18 @@ class EventHandler:
             # Only a pull's failure depends on what was signed.
             pulling = [s for s in sagas if s.state is State.PULLING]
             signed = await transaction.signed(pulling)
+            held = await transaction.held([s for s in sagas if _may_be_held(s, results[s.id])])
             for saga in sagas:
-                decision = work.decide(saga, signed=saga.id in signed)
+                decision = work.decide(saga, signed=saga.id in signed, held=saga.id in held)
                 for result in results[saga.id]:
                     decision.apply_result(result)
                 decision.apply_timer()
             await transaction.update(work.decisions)
         found = {saga.id for saga in sagas}
         return [event.saga_id in found for event in events]
+
+
+def _may_be_held(saga: Saga, results: list[Result]) -> bool:
+    """Whether a hold could matter. Most payouts are seen only when they land, and need no look."""
+    has_landed = any(r.step is saga.step and isinstance(r.outcome, Landed) for r in results)
+    return saga.state is State.UNCLAIMED or (saga.state in LEAVING and not has_landed)

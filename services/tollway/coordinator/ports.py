@@ -20,6 +20,9 @@ class Transaction(Protocol):
     async def signed(self, locked: Sequence[Saga]) -> set[str]:
         """Returns the ids of the sagas whose current step has landed or can land."""
 
+    async def held(self, locked: Sequence[Saga]) -> set[str]:
+        """Returns the ids of the sagas that a hold stops, except those that are signed."""
+
     async def lock_target(self, saga_id: str) -> Target: ...
 
     async def remove_signal(self, signal: Signal) -> bool: ...
@@ -56,7 +59,10 @@ class SagaStore(Protocol):
         """Sends back to their pools the members that voided payouts still hold."""
 
     async def pool_summaries(self, *, batching: bool) -> list[PoolSummary]:
-        """Returns the pools that are paid in batches, or else those that are paid at once."""
+        """Returns the pools that are paid in batches, or else those that are paid at once.
+
+        Held money is left out.
+        """
 
     async def bridge_rates(self) -> Mapping[tuple[str, str], int]: ...
 
@@ -64,6 +70,9 @@ class SagaStore(Protocol):
 
     async def void_outdated(self, now: datetime) -> None:
         """Signals the payouts that have failed to burn, and would meet the terms if made again."""
+
+    async def review_holds(self, now: datetime) -> None:
+        """Makes released sagas due, and signals the batches that have a held member."""
 
     async def take_unpublished(
         self, now: datetime, again_at: datetime, limit: int

@@ -19,6 +19,7 @@ from tollway.runtime.consumer import Consumer, Inbox, Park
 from tollway.runtime.process import Process
 from tollway.store import settlements
 from tollway.store.coordination import SqlSagaStore
+from tollway.store.held import HoldRules
 
 TIMER_SECONDS: Final = 0.25
 POLL_SECONDS: Final = 0.5
@@ -36,14 +37,14 @@ async def coordinate(committer: Committer, settings: Settings, events: Inbox, pa
         loops.create_task(repeat(pooler.pay_immediate, SWEEP_SECONDS, committer.accrued))
         loops.create_task(repeat(pooler.pay_batches, POLL_SECONDS))
         loops.create_task(repeat(pooler.void_outdated, SWEEP_SECONDS))
+        loops.create_task(repeat(handler.review_holds, SWEEP_SECONDS))
         loops.create_task(repeat(committer.sweep, SWEEP_SECONDS))
 
 
 async def start(process: Process) -> None:
     settings, bus = process.settings, process.bus
-    committer = Committer(
-        SqlSagaStore(process.database), bus, process.clock, rules_of(settings), Random()
-    )
+    store = SqlSagaStore(process.database, HoldRules.of(settings))
+    committer = Committer(store, bus, process.clock, rules_of(settings), Random())
     process.spawn(coordinate(committer, settings, bus.inbox(EVENTS_QUEUE), process.park))
     end_holds = partial(settlements.end_holds, process.database)
     holds = ReplyHolds(end_holds, process.clock, settings.sagas.reply_hold_seconds)

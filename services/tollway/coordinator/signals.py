@@ -9,6 +9,7 @@ from tollway.coordinator.committer import Committer, UnitOfWork
 from tollway.loops import Outage, log_failure
 from tollway.saga.signals import (
     CHANGED_TERMS,
+    HELD_MEMBER,
     RETURNED_CLAIM,
     Hold,
     Refuse,
@@ -28,6 +29,7 @@ _WHY_VOID: Final = {
 _WHY_BY_SENDER: Final = {
     RETURNED_CLAIM: "a member's seller was never told of success",
     CHANGED_TERMS: "CCTP has lowered its burn limit or raised its minimum fee",
+    HELD_MEMBER: "a member is held",
 }
 
 

@@ -19,6 +19,7 @@ from tollway.gateway.web.access import Authenticator
 from tollway.gateway.web.http import Access, ApiRoute
 from tollway.operations.controls import Controls
 from tollway.operations.errors import bad_request
+from tollway.operations.holds import Holds
 from tollway.operations.merchants import Merchants
 from tollway.operations.networks import Chains
 from tollway.operations.settlements import Settlements
@@ -48,6 +49,10 @@ class GatewayContext:
     @cached_property
     def overdue(self) -> OverdueCalls:
         return OverdueCalls(self.settings, self.database, self.bus, self.clock, self.payments)
+
+    @cached_property
+    def holds(self) -> Holds:
+        return Holds(self.settings, self.database, self.clock)
 
     async def admit(self, route: ApiRoute, request: web.Request) -> "ApiRequest":
         if route.access is Access.PUBLIC:

@@ -6,6 +6,7 @@ from typing import Any, Final
 from tollway.gateway import openapi
 from tollway.gateway.admin_api import (
     controls,
+    holds,
     journal,
     merchants,
     parked,
@@ -34,6 +35,7 @@ _MODULES: Final = {
     "seller": (bridge, charges, discovery, facilitator, account, signup, seller_webhooks, wallet),
     "admin": (
         controls,
+        holds,
         admin_webhooks,
         merchants,
         parked,

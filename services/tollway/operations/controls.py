@@ -1,4 +1,4 @@
-"""Pauses and the deny list. They stop new payments; what was accepted goes on."""
+"""Pauses and the deny list. They stop new payments. The deny list may also hold money."""
 
 import asyncio
 from contextlib import suppress
@@ -14,13 +14,15 @@ from tollway.config.settings import Settings
 from tollway.messages.calls import Payment
 from tollway.operations import journal
 from tollway.operations.errors import bad_request, not_found
+from tollway.operations.hold_views import LateView, in_words, late_views
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_merchant
 from tollway.operations.networks import Chains
 from tollway.saga.merchants import Merchant
-from tollway.store import controls
+from tollway.store import controls, holds, outgoing
 from tollway.store.controls import Bar, Kind
-from tollway.store.database import Database
+from tollway.store.database import Connection, Database
+from tollway.store.held import HoldRules
 
 # How old a replica's copy may be. A change waits this long, so it holds everywhere on return.
 FRESH_SECONDS: Final = 0.25
@@ -41,6 +43,9 @@ class Standing(Json):
     kind: Kind
     subject: str
     barred: bool
+    # For a denied address: whether the money that it is owed is held, and what is signed already.
+    message: str | None = None
+    too_late: list[LateView] | None = None
 
 
 def pause_kind(subject: str) -> Kind:
@@ -58,6 +63,7 @@ class Controls:
         self._database = database
         self._chains = chains
         self._clock = clock
+        self._rules = HoldRules.of(settings)
         self._recent = Recent(self._read, FRESH_SECONDS)
         self._copy: tuple[str, frozenset[tuple[Kind, str]]] = ("", frozenset())
 
@@ -68,8 +74,11 @@ class Controls:
             if await controls.put(connection, bar):
                 event = _EVENTS[kind][0]
                 await journal.record(connection, subject, event, sender, now, reason, after=bar)
+            standing = Standing(kind=kind, subject=subject, barred=True)
+            if kind is Kind.ADDRESS:
+                await self._hold_money(connection, standing)
         await asyncio.sleep(FRESH_SECONDS)
-        return Standing(kind=kind, subject=subject, barred=True)
+        return standing
 
     async def lift(self, kind: Kind, name: str, sender: str) -> Standing:
         subject, now = await self._subject(kind, name), self._clock()
@@ -98,9 +107,27 @@ class Controls:
         for network in (payment.network, merchant.network):
             if (Kind.NETWORK, network) in barred:
                 raise Refusal("network_paused", f"the operator has paused {network}")
-        for whose, address in (("payer", payment.payer), ("merchant", merchant.wallet)):
-            if (Kind.ADDRESS, address) in barred:
+        for whose, network, address in (
+            ("payer", payment.network, payment.payer),
+            ("merchant", merchant.network, merchant.wallet),
+        ):
+            # Where an alias would hold the money, it is not taken in the first place.
+            names = self._rules.aliases(network, address) if self._rules.deny_list else {address}
+            if any((Kind.ADDRESS, name) in barred for name in names):
                 raise Refusal("address_denied", f"the operator does not serve the {whose}'s wallet")
+
+    async def _hold_money(self, connection: Connection, denial: Standing) -> None:
+        """Orders a denial against signing, and notes in it what it came too late for."""
+        if not self._rules.deny_list:
+            denial.message = "What it is owed is still paid, since holds.denyList is off."
+            return
+        await holds.lock_against_signing(connection)
+        late = [
+            each
+            for each in await outgoing.under_way(connection)
+            if denial.subject in self._rules.aliases(each.destination, each.recipient)
+        ]
+        denial.message, denial.too_late = in_words(late), late_views(late)
 
     async def _read(self, _: None) -> frozenset[tuple[Kind, str]]:
         fingerprint, copy = await controls.fingerprint(self._database), self._copy

@@ -15,6 +15,7 @@ from tollway.operations import journal
 from tollway.operations.addresses import Addresses
 from tollway.operations.api_keys import new_key
 from tollway.operations.errors import ApiError, bad_request
+from tollway.operations.hold_views import Held
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_merchant, find_network
 from tollway.operations.networks import Chains
@@ -77,6 +78,8 @@ class MerchantView(Json, kw_only=True):
     # Shown once, at registration.
     api_key: str | None = None
     pending_wallet_change: PendingChange | None = None
+    # Only operators see it.
+    held: Held | None = None
 
 
 class MerchantPage(Json):

@@ -8,6 +8,7 @@ from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.operations.errors import bad_request, not_found
 from tollway.operations.filters import parse_time
+from tollway.operations.hold_views import Held
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_network
 from tollway.operations.paging import Limit, bad_cursor, cursor_after, parse_cursor, split_page
@@ -61,6 +62,8 @@ class PayoutView(Json, kw_only=True):
     mint_tx_hash: str | None = None
     error: str | None = None
     reason: str | None = None
+    # Only operators see it.
+    held: Held | None = None
     journal: list[JournalLine] | None = None
 
 

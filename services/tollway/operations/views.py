@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec.structs import asdict
 
 from tollway.messages.steps import Step
+from tollway.operations.hold_views import Held
 from tollway.operations.json_body import Json
 from tollway.saga.records import Entry, Saga, Settlement
 from tollway.saga.table import RESUMABLE, TRAITS, State, Status
@@ -69,6 +70,8 @@ class SettlementView(StatusView, kw_only=True):
     reply_in_doubt: bool | None = None
     created_at: datetime
     trace_id: str | None = None
+    # Only operators see it.
+    held: Held | None = None
     journal: list[JournalLine] | None = None
     transactions: list[TransactionLine] | None = None
 

@@ -20,8 +20,9 @@ from tollway.recorder.network_gauges import GAS as GAS
 from tollway.recorder.network_gauges import checked_node, read_gas
 from tollway.runtime.process import Process
 from tollway.saga.table import ABANDONED_PULL, RESUMABLE, TRAITS, State, Status
-from tollway.store import gauges, progress, treasuries
+from tollway.store import gauges, held, holds, progress, treasuries
 from tollway.store.gauges import StateCount
+from tollway.store.held import HoldRules
 from tollway.store.progress import Stall
 
 STATE_SECONDS: Final = Health().watch_seconds
@@ -46,6 +47,8 @@ STALLED: Final = Gauge("tollway_treasury_stalled_seconds", "So far", ["network",
 BEHIND: Final = Gauge("tollway_guard_behind_seconds", "Since it last caught up", ["network"])
 CLOSED: Final = Gauge("tollway_treasury_closed", "1 while it takes no money", ["network", "cause"])
 PAUSED: Final = Gauge("tollway_network_paused", "1 while an operator has it paused", ["network"])
+HOLDS: Final = Gauge("tollway_holds", "Holds that wait for an operator", ["kind", "cause"])
+OLDEST_HOLD: Final = Gauge("tollway_oldest_hold_age_seconds", "Since placed", ["kind", "cause"])
 NEEDED: Final = Gauge("tollway_service_needed", "Money stops without it", ["component", "network"])
 READ_AT: Final = Gauge("tollway_gauges_read_timestamp_seconds", "When last read", ["source"])
 
@@ -134,6 +137,16 @@ async def _read_database(process: Process) -> None:
         IN_DOUBT.labels(id).set(obstacles.in_doubt.get(id, 0))
         PAUSED.labels(id).set(id in obstacles.paused)
     await _read_treasuries(process)
+    await _read_holds(process)
+
+
+async def _read_holds(process: Process) -> None:
+    tallies = await held.tallies(process.database, HoldRules.of(process.settings))
+    found, now = {(tally.kind, tally.cause): tally for tally in tallies}, process.clock()
+    for labels in product(holds.Kind, holds.Cause):
+        tally = found.get(labels)
+        HOLDS.labels(*labels).set(tally.count if tally else 0)
+        OLDEST_HOLD.labels(*labels).set((now - tally.since).total_seconds() if tally else 0)
 
 
 async def _read_treasuries(process: Process) -> None:

@@ -16,6 +16,7 @@ from tollway.messages.steps import Step
 from tollway.runtime.process import Process
 from tollway.runtime.worker import Handler, serve_step
 from tollway.store.attempts import SqlAttemptStore
+from tollway.store.held import HoldRules
 
 
 def chain_of(network: Network, rpc: JsonRpc, clock: Clock, keys: Keys) -> Chain[Any]:
@@ -41,7 +42,13 @@ def sender_for(
 ) -> tuple[Sender, Chain[Any]]:
     keys = keys_of(network, treasury=treasury)
     chain = chain_of(network, process.rpc(network), process.clock, keys)
-    journal = SqlAttemptStore(process.database, network, process.service, treasury=treasury)
+    journal = SqlAttemptStore(
+        process.database,
+        network,
+        process.service,
+        treasury=treasury,
+        hold_rules=HoldRules.of(process.settings),
+    )
     return Sender(network, wrap(network, chain), journal, process.clock), chain
 
 

@@ -19,6 +19,8 @@ chain (included, landed, voided) counts whichever delivery reports it. A report 
 
 When its attempts run out, a pull is given up, unless signed bytes can still land, and is then
 only watched. Any other step shows as failed, and is still tried on a slow timer.
+
+A saga whose money is held issues no command and spends no attempt until it is released.
 """
 
 from collections.abc import Mapping
@@ -42,9 +44,9 @@ from tollway.messages.outcomes import (
 )
 from tollway.messages.steps import Step
 from tollway.saga.commands import command_for
-from tollway.saga.records import Entry, Phase, Saga, Settlement
+from tollway.saga.records import HELD, Entry, Phase, Saga, Settlement
 from tollway.saga.retries import RetryPolicy
-from tollway.saga.table import ABANDONED_PULL, RESUMABLE, State, Trigger
+from tollway.saga.table import ABANDONED_PULL, LEAVING, RESUMABLE, State, Trigger
 
 MAX_REASON_LENGTH: Final = 500
 MAX_WAIT_SECONDS: Final = 3600
@@ -69,6 +71,8 @@ class DecisionInputs(Struct, frozen=True, kw_only=True):
     chance: float = 0
     # The step has a signed attempt that landed or still can. Read under the saga's row lock.
     signed: bool = False
+    # A hold stops its money, and nothing that is signed can still move it.
+    held: bool = False
 
 
 class Refused(Exception):
@@ -118,6 +122,7 @@ class Decision:
         if result.step is not self.saga.step or self.saga.phase is Phase.IDLE:
             return
         latest = result.delivery == self.saga.delivery and self.saga.phase is not Phase.BACKING_OFF
+        latest &= not self._is_held()
         match result.outcome:
             case Attested() as attested if attested == getattr(self.saga, "attested", None):
                 # Iris may repeat an outdated attestation. Only the delivery tells that from a
@@ -147,10 +152,16 @@ class Decision:
         saga, now = self.saga, self._inputs.now
         if saga.state is State.NEW:
             self.fire(Trigger.START)
+        elif self._is_held():
+            self._wait_for_release()
         elif saga.due_at is None or saga.due_at > now:
             return
         elif isinstance(saga, Settlement) and saga.state is State.UNCLAIMED:
             self._end_grace(saga)
+        elif saga.reason_code == HELD:
+            self.journal("resumed")
+            self._set(attempt_started_at=now, silences=0)
+            self._issue()
         elif saga.phase is Phase.BACKING_OFF:
             self._set(attempt=saga.attempt + 1, attempt_started_at=now)
             self._issue()
@@ -216,8 +227,22 @@ class Decision:
             self.fire(Trigger.CLAIMED)
         elif settlement.pay_unclaimed:
             self.fire(Trigger.CLAIMED, "no one claimed its success; the merchant chose to be paid")
+        elif self._inputs.held:
+            self._wait_for_release()
         else:
             self.fire(Trigger.REFUND, "no one claimed its success")
+
+    def _is_held(self) -> bool:
+        return self._inputs.held and self.saga.state in LEAVING
+
+    def _wait_for_release(self) -> None:
+        saga = self.saga
+        if saga.reason_code != HELD:
+            # Anyone can read `reason`, so it says nothing of the hold.
+            self._set(reason=saga.reason if saga.state in RESUMABLE else "", reason_code=HELD)
+            self.journal("stopped_by_hold")
+        # A release brings the due time forward.
+        self._pause(Phase.WAITING if saga.step else Phase.IDLE, MAX_WAIT_SECONDS)
 
     def _wait(self, waiting: Waiting) -> None:
         if waiting.stalled and self._attempt_timed_out():
@@ -262,6 +287,7 @@ class Decision:
         patience = min(self._inputs.rules.silence_seconds, timeout)
         # The deadline doubles, so that commands do not pile up for a worker that is down.
         deadline = self._after(min(patience * 2 ** min(self.saga.silences, 16), timeout))
+        self._forget_hold()
         self._set(phase=Phase.ISSUED, delivery=self.saga.delivery + 1, due_at=deadline)
         self.command = command_for(self.saga, hold_seconds=patience / 2)
 
@@ -270,7 +296,12 @@ class Decision:
 
     def _rest(self, seconds: float | None = None) -> None:
         self._set(phase=Phase.IDLE, due_at=None if seconds is None else self._after(seconds))
+        self._forget_hold()
         self.command = None
+
+    def _forget_hold(self) -> None:
+        if self.saga.reason_code == HELD:
+            self._set(reason_code="")
 
     def _attempt_timed_out(self) -> bool:
         started = self.saga.attempt_started_at or self._inputs.now

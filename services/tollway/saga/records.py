@@ -19,6 +19,8 @@ SAGA_VERSION: Final = 2
 PLAIN_VERSION: Final = 1
 # The `protocol` of a settlement that an operator made of an unattributed deposit.
 ASSIGNED_DEPOSIT: Final = "deposit"
+# The `reason_code` of a saga that waits for a hold's release.
+HELD: Final = "held"
 
 
 class Phase(StrEnum):

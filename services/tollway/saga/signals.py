@@ -13,17 +13,19 @@ from tollway.saga.table import State
 RETURNED_CLAIM: Final = "a returned claim"
 # The sender of a void for a payout that is above CCTP's burn limit, or below its minimum fee.
 CHANGED_TERMS: Final = "CCTP's terms"
+# The sender of a void that takes a held payment out of its batch.
+HELD_MEMBER: Final = "a hold"
 # The sender of a cancel for a pull that was still unsigned when its call ran out of time.
 OVERDUE_CALL: Final = "the gateway"
 # What these send is no administrative change. No admin token's name has a space.
-OWN_SENDERS: Final = (RETURNED_CLAIM, CHANGED_TERMS, OVERDUE_CALL)
+OWN_SENDERS: Final = (RETURNED_CLAIM, CHANGED_TERMS, HELD_MEMBER, OVERDUE_CALL)
 
 
 class SignalKind(StrEnum):
     RETRY = auto()
     REFUND = auto()
     CANCEL = auto()
-    # Sent to a payout when its wallet or CCTP's terms change, or a member's claim is given back.
+    # Sent to a payout when its wallet or CCTP's terms change, or one of its members must leave.
     VOID = auto()
 
 
@@ -130,3 +132,20 @@ def _void(payout: Payout, signed: bool) -> Ruling:
     if payout.state not in table.VOIDABLE:
         return Refuse("the money has already left the treasury")
     return Hold() if signed else Apply()
+
+
+def why_too_late_to_hold(target: Target) -> str | None:
+    """Why no hold could keep the money in the treasury, whatever becomes of its attempts."""
+    settlement, payout = target.settlement, target.payout
+    if payout and payout.departure:
+        return f"the money has already left the treasury, in {payout.departure.tx_hash}"
+    if settlement is None:
+        return "it was cancelled" if target.active.state is State.VOIDED else None
+    if settlement.direct:
+        return "a direct payment never enters the treasury"
+    if settlement.refund_tx:
+        return f"it was already refunded, in {settlement.refund_tx}"
+    # Until its authorization is void, a failed pull can still bring money to be refunded.
+    if settlement.state in table.ABANDONED_PULL and settlement.due_at is None:
+        return "no money was pulled"
+    return None

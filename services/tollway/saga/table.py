@@ -199,6 +199,8 @@ def states_with(trigger: Trigger) -> frozenset[State]:
 
 RESUMABLE: Final = states_with(T.RETRY)
 VOIDABLE: Final = states_with(T.VOID)
+# The step takes money out of a treasury.
+LEAVING: Final = VOIDABLE | {S.REFUNDING, S.REFUND_PENDING}
 ABANDONED_PULL: Final = frozenset({S.PULL_FAILED, S.PULL_CANCELLED, S.PULL_REVERSED})
 AWAITING_INCLUSION: Final = frozenset({S.NEW, S.PULLING, S.REPULLING})
 AWAITING_DEPTH: Final = states_with(T.REORGANISED)

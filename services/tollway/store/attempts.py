@@ -1,7 +1,7 @@
 """The sender's journal, on PostgreSQL."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Container, Mapping, Sequence
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from datetime import datetime, timedelta
@@ -26,8 +26,9 @@ from tollway.chains.sender.attempts import (
 )
 from tollway.messages.calls import Proof
 from tollway.saga.records import is_payout_id
-from tollway.store import doubts, sagas, treasuries
+from tollway.store import doubts, held, holds, sagas, treasuries
 from tollway.store.database import Connection, Database, Queryable, as_columns, column
+from tollway.store.held import NO_DENY_LIST, HoldRules
 from tollway.store.journal import AdminEntry
 
 MAX_TEND_PAUSE: Final = timedelta(seconds=30)
@@ -39,13 +40,20 @@ _READ_IN_EPOCH: Final = ContextVar("read_in_epoch", default="")
 
 class SqlAttemptStore:
     def __init__(
-        self, database: Database, network: Network, service: str, *, treasury: bool
+        self,
+        database: Database,
+        network: Network,
+        service: str,
+        *,
+        treasury: bool,
+        hold_rules: HoldRules = NO_DENY_LIST,
     ) -> None:
         self._database = database
         self._network = network.id
         self._patience = timedelta(seconds=network.resend_seconds)
         self._service = service
         self._treasury = treasury
+        self._hold_rules = hold_rules
 
     async def effects(self, keys: Sequence[str]) -> Mapping[str, Effect]:
         # One statement, so that a landed attempt is never seen without its proof.
@@ -99,6 +107,7 @@ class SqlAttemptStore:
         return {}
 
     async def append_replacement(self, attempt: Attempt) -> bool:
+        """No hold stops this: it was too late for the slot, and later slots wait behind it."""
         try:
             async with self._writing() as connection:
                 # After a restore, what it replaces may be unknown here, or be in another slot.
@@ -217,10 +226,17 @@ class SqlAttemptStore:
         keys = [request.key for request, _ in fresh]
         [(stopped, numbers, landed)] = await connection.fetch(sql, keys)
 
+        on_hold: Container[str | None] = ()
+        if self._treasury and ids:
+            # Likewise a hold waits until the bytes are committed, or they wait until it is.
+            await holds.lock_for_signing(connection)
+            on_hold = await held.on(connection, ids, self._hold_rules)
+
         refusals = {}
         for (request, attempt), last_number, has_landed in zip(fresh, numbers, landed, strict=True):
+            id = request.saga_id
             if why := why_effect_blocks(attempt, last_number, has_landed) or why_saga_blocks(
-                request, states.get(request.saga_id or ""), request.saga_id in stopped
+                request, states.get(id or ""), id in stopped, id in on_hold
             ):
                 refusals[request.key] = why
         return refusals

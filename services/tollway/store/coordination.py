@@ -11,13 +11,15 @@ from tollway.saga.engine import Decision
 from tollway.saga.pooling import Batch, Pool, PoolSummary
 from tollway.saga.records import Saga
 from tollway.saga.signals import Signal, Target
-from tollway.store import burn_terms, changes, outbox, pools, sagas, signals
+from tollway.store import burn_terms, changes, held, outbox, pools, sagas, signals
 from tollway.store.database import Connection, Database
+from tollway.store.held import NO_DENY_LIST, HoldRules
 
 
 class SqlTransaction:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, hold_rules: HoldRules = NO_DENY_LIST) -> None:
         self._connection = connection
+        self._hold_rules = hold_rules
         self._targets: list[str] = []
 
     async def lock(self, ids: Collection[str]) -> list[Saga]:
@@ -25,6 +27,10 @@ class SqlTransaction:
 
     async def signed(self, locked: Sequence[Saga]) -> set[str]:
         return await sagas.signed(self._connection, locked)
+
+    async def held(self, locked: Sequence[Saga]) -> set[str]:
+        found = await held.on(self._connection, [saga.id for saga in locked], self._hold_rules)
+        return found.keys() - await self.signed([saga for saga in locked if saga.id in found])
 
     async def lock_target(self, saga_id: str) -> Target:
         self._targets.append(saga_id)
@@ -61,13 +67,14 @@ class SqlTransaction:
 
 
 class SqlSagaStore:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, hold_rules: HoldRules = NO_DENY_LIST) -> None:
         self._database = database
+        self._hold_rules = hold_rules
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[SqlTransaction]:
         async with self._database.transaction() as connection:
-            yield SqlTransaction(connection)
+            yield SqlTransaction(connection, self._hold_rules)
 
     async def existing(self, ids: Collection[str]) -> set[str]:
         return await sagas.existing(self._database, ids)
@@ -83,7 +90,8 @@ class SqlSagaStore:
             pass
 
     async def pool_summaries(self, *, batching: bool) -> list[PoolSummary]:
-        return await pools.summaries(self._database, batching=batching)
+        deny_list = self._hold_rules.deny_list
+        return await pools.summaries(self._database, batching=batching, deny_list=deny_list)
 
     async def bridge_rates(self) -> Mapping[tuple[str, str], int]:
         return await pools.bridge_rates(self._database)
@@ -93,6 +101,10 @@ class SqlSagaStore:
 
     async def void_outdated(self, now: datetime) -> None:
         await burn_terms.void_outdated(self._database, now)
+
+    async def review_holds(self, now: datetime) -> None:
+        await held.wake_released(self._database, self._hold_rules, now)
+        await held.void_batches(self._database, now)
 
     async def take_unpublished(
         self, now: datetime, again_at: datetime, limit: int

@@ -5,6 +5,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from tollway.saga.records import HELD
 from tollway.saga.table import ABANDONED_PULL, TRAITS, State
 from tollway.store.controls import Kind
 from tollway.store.database import Queryable, records
@@ -45,11 +46,13 @@ class Obstacles(Struct, frozen=True):
 
 async def state_counts(source: Queryable) -> list[StateCount]:
     # Each condition repeats that of a partial index, which the planner could not prove otherwise.
-    sql = """WITH sagas (is_payout, state, network, seller_network, amount, decimals, since) AS (
+    # A held saga has no age, since holds have an alert of their own.
+    since = f"CASE WHEN reason_code <> '{HELD}' THEN created_at END"
+    sql = f"""WITH sagas (is_payout, state, network, seller_network, amount, decimals, since) AS (
                  SELECT false, state, network, seller_network, amount, decimals, created_at
                  FROM settlements WHERE state = 'accruing'
                  UNION ALL
-                 SELECT false, state, network, seller_network, amount, decimals, created_at
+                 SELECT false, state, network, seller_network, amount, decimals, {since}
                  FROM settlements
                  WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($1)
                  UNION ALL
@@ -59,13 +62,13 @@ async def state_counts(source: Queryable) -> list[StateCount]:
                    AND created_at > now() - $3::interval
                  UNION ALL
                  SELECT true, state, network, seller_network,
-                        CASE WHEN departure IS NULL THEN gross ELSE amount END, decimals, created_at
+                        CASE WHEN departure IS NULL THEN gross ELSE amount END, decimals, {since}
                  FROM payouts WHERE state <> 'settled' AND state = ANY($1)
              )
              SELECT row_to_json(t) FROM (
                  SELECT is_payout, state, network, seller_network, count(*),
                         sum(amount) / 10 ^ decimals AS usdc,
-                        extract(epoch FROM now() - min(since)) AS oldest_seconds
+                        coalesce(extract(epoch FROM now() - min(since)), 0) AS oldest_seconds
                  FROM sagas GROUP BY is_payout, state, network, seller_network, decimals) t"""
     return await records(source, StateCount, sql, _OPEN, list(ABANDONED_PULL), FAILED_PULL_WINDOW)
 

@@ -1,5 +1,6 @@
 """The holds that stand, and the lock that orders them against signing."""
 
+from collections.abc import Collection
 from datetime import datetime
 from enum import StrEnum, auto
 from typing import Final
@@ -36,6 +37,14 @@ class Hold(Struct, frozen=True, kw_only=True):
     since: datetime
 
 
+class Tally(Struct, frozen=True, kw_only=True):
+    kind: Kind
+    cause: Cause
+    count: int
+    # When the oldest was placed.
+    since: datetime
+
+
 async def lock_for_signing(connection: Connection) -> None:
     """Keeps new holds back until the transaction ends. Take it after any saga's row lock."""
     await connection.execute("SELECT pg_advisory_xact_lock_shared($1)", _LOCK)
@@ -68,3 +77,21 @@ async def remove(connection: Connection, subject: str, cause: Cause | None) -> l
 async def of_subject(source: Queryable, subject: str) -> list[Hold]:
     sql = "SELECT row_to_json(h) FROM holds h WHERE subject = $1 ORDER BY since"
     return await records(source, Hold, sql, subject)
+
+
+async def oldest(source: Queryable, limit: int) -> list[Hold]:
+    sql = "SELECT row_to_json(h) FROM holds h ORDER BY since, subject LIMIT $1"
+    return await records(source, Hold, sql, limit)
+
+
+async def denials(source: Queryable, addresses: Collection[str]) -> dict[str, Hold]:
+    """Returns those of the addresses that are on the deny list, each with its entry as a hold."""
+    sql = f"""SELECT to_jsonb(b) || '{{"cause": "{Cause.OPERATOR}"}}' FROM bars b
+              WHERE kind = '{Kind.ADDRESS}' AND subject = ANY($1)"""
+    return {hold.subject: hold for hold in await records(source, Hold, sql, list(addresses))}
+
+
+async def tallies(source: Queryable) -> list[Tally]:
+    sql = """SELECT row_to_json(t) FROM (
+                 SELECT kind, cause, count(*), min(since) AS since FROM holds GROUP BY 1, 2) t"""
+    return await records(source, Tally, sql)

@@ -21,12 +21,16 @@ ACCRUAL_COLUMNS: Final = """id, amount, fee, payout_fee, bridge_fee, created_at,
     protocol, traceparent"""
 # With `payout_id = $1`, the planner could read all of the payout's members to find these few.
 _LISTED_MEMBERS: Final = "id = ANY($2) AND payout_id IS NOT DISTINCT FROM $1"
+_HELD: Final = "SELECT subject FROM holds"
 
 
-async def summaries(source: Queryable, *, batching: bool) -> list[PoolSummary]:
+async def summaries(
+    source: Queryable, *, batching: bool, deny_list: bool = False
+) -> list[PoolSummary]:
     """Returns the pools that are paid in batches, or else those that are paid at once.
 
     A merchant is paid in batches if it has a policy, or payments that it accepted under one.
+    Held money is left out, so that it neither makes a pool due nor is summed again and again.
     """
     # Hops from merchant to merchant in the index, so immediate payouts never sum a large batch.
     sql = f"""WITH RECURSIVE owing(id) AS (
@@ -35,8 +39,13 @@ async def summaries(source: Queryable, *, batching: bool) -> list[PoolSummary]:
                   SELECT (SELECT min(merchant_id) FROM settlements
                           WHERE state = 'accruing' AND merchant_id > owing.id)
                   FROM owing WHERE id IS NOT NULL
-              ), chosen AS MATERIALIZED (
+              ), unheld AS MATERIALIZED (
                   SELECT m.* FROM owing JOIN merchants m USING (id)
+                  WHERE NOT EXISTS (SELECT FROM holds WHERE subject IN (m.id, m.network))
+                    AND NOT ($2 AND EXISTS (SELECT FROM bars
+                                            WHERE kind = 'address' AND subject = wallet OFFSET 0))
+              ), chosen AS MATERIALIZED (
+                  SELECT * FROM unheld m
                   WHERE $1 = (policy IS NOT NULL OR (
                       SELECT true FROM settlements WHERE state = 'accruing' AND merchant_id = m.id
                         AND payout_fee IS NULL LIMIT 1) IS TRUE)
@@ -49,6 +58,7 @@ async def summaries(source: Queryable, *, batching: bool) -> list[PoolSummary]:
                   SELECT network, decimals, sum(amount - fee) AS owed,
                          min(created_at) AS accepted, min(pulled_at) AS pulled
                   FROM settlements WHERE state = 'accruing' AND merchant_id = (m).id
+                    AND id NOT IN ({_HELD}) AND network NOT IN ({_HELD})
                   GROUP BY network, decimals
               ) pool, LATERAL (
                   SELECT accepted <= (m).pay_now_at IS TRUE AND EXISTS (
@@ -69,9 +79,10 @@ async def summaries(source: Queryable, *, batching: bool) -> list[PoolSummary]:
                          AS released_until
                   FROM settlements s
                   WHERE state = 'accruing' AND merchant_id = (m).id AND network = pool.network
+                    AND id NOT IN ({_HELD})
                   ORDER BY pulled_at LIMIT 1
               ) oldest"""
-    return await records(source, PoolSummary, sql, batching)
+    return await records(source, PoolSummary, sql, batching, deny_list)
 
 
 async def lock(connection: Connection, keys: Collection[tuple[str, str]], limit: int) -> list[Pool]:
@@ -90,6 +101,7 @@ async def lock(connection: Connection, keys: Collection[tuple[str, str]], limit:
                   WHERE state = 'accruing' AND merchant_id = pool.merchant
                     AND network = pool.network AND version <= $4
                     AND id NOT IN (SELECT saga_id FROM signals WHERE kind = 'refund')
+                    AND id NOT IN ({_HELD})
                     AND id NOT IN (SELECT settlement_id FROM replies_in_doubt
                                    WHERE held_since IS NOT NULL)
                   ORDER BY pulled_at LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED) s"""

@@ -327,6 +327,17 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: tollway_oldest_hold_age_seconds{kind="settlement", cause="screening"}
+        values: 86500+60x10
+      - series: tollway_oldest_hold_age_seconds{kind="merchant", cause="operator"}
+        values: 3600+60x10
+    promql_expr_test:
+      - eval_time: 7m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayHoldOld", alertstate="firing"})
+        exp_samples: [{labels: '{kind="settlement", cause="screening"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - series: tollway_network_paused{network="bad"}
         values: 1x63
       - series: tollway_network_paused{network="passing"}

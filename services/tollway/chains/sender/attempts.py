@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum, auto
-from typing import Protocol, runtime_checkable
+from typing import Final, Protocol, runtime_checkable
 
 from msgspec import Struct
 
@@ -12,6 +12,9 @@ from tollway.loops import Outage
 from tollway.messages.calls import Call, Proof, Upkeep
 from tollway.messages.steps import Step, effect_key
 from tollway.saga.table import TRAITS, State, may_sign
+
+# Why the store takes no bytes for held money. It never reaches a saga's `reason`, which is public.
+IS_HELD: Final = "it is held"
 
 
 class EffectRequest(Struct, frozen=True, kw_only=True):
@@ -44,7 +47,9 @@ def why_effect_blocks(attempt: Attempt, last_number: int, has_landed: bool) -> s
     return "it has just been found on chain" if has_landed else None
 
 
-def why_saga_blocks(request: EffectRequest, state: str | None, signalled: bool) -> str | None:
+def why_saga_blocks(
+    request: EffectRequest, state: str | None, signalled: bool, is_held: bool = False
+) -> str | None:
     """Why no fresh bytes may be stored for the request, or None. Its saga's row is locked."""
     if request.step is None:
         return None
@@ -52,7 +57,7 @@ def why_saga_blocks(request: EffectRequest, state: str | None, signalled: bool) 
         return "its saga is not at this step"
     if signalled and request.step in (Step.PULL, Step.TRANSFER, Step.BURN):
         return "a signal is waiting to stop it"
-    return None
+    return IS_HELD if is_held else None
 
 
 class End(StrEnum):
@@ -120,8 +125,9 @@ class AttemptStore(Protocol):
         """Stores all the attempts or none, so that no slot is skipped.
 
         Returns the reasons, by key, when any is blocked: its saga has left the step or has a signal
-        waiting to stop it, the effect has gained an attempt or has landed, or the treasury is
-        halted or being checked, which blocks all but its fence. Raises `SlotTaken`.
+        waiting to stop it, its money is held, the effect has gained an attempt or has landed, or
+        the treasury is halted or being checked, which blocks all but its fence.
+        Raises `SlotTaken`.
         """
 
     async def append_replacement(self, attempt: Attempt) -> bool:

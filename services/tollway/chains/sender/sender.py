@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from tollway.chains.network import Network
 from tollway.chains.ports import Chain, Depth
-from tollway.chains.sender.attempts import AttemptStore, EffectRequest
+from tollway.chains.sender.attempts import IS_HELD, AttemptStore, EffectRequest
 from tollway.chains.sender.judge import Confirming
 from tollway.chains.sender.rounds import Pending, RoundResult, Rounds, Unknown, Unused
 from tollway.clock import Clock
@@ -22,6 +22,8 @@ MAX_NEGLECTED_PER_ROUND: Final = 1000
 MAX_DEPTH_WAIT_SECONDS: Final = 30
 WATCH_SECONDS: Final = 10
 PAUSE_AFTER_OUTAGE_SECONDS: Final = 1
+# A coordinator that sees the hold too waits for its release instead.
+HELD_SECONDS: Final = 2
 
 
 class _Job:
@@ -150,6 +152,8 @@ def _final_outcome(result: RoundResult, seconds_left: float) -> Outcome | None:
             if out_of_reach or not seconds_left:
                 return Waiting(min(final_in, MAX_DEPTH_WAIT_SECONDS) if out_of_reach else 0)
             return None
+        case Pending(reason) if reason == IS_HELD:
+            return Waiting(HELD_SECONDS)
         case Pending(reason):
             return None if seconds_left else Waiting(0, reason, stalled=True)
         case Unknown(reason):

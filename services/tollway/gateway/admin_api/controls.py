@@ -51,7 +51,7 @@ async def list_denied(call: ApiRequest) -> Bars:
 
 @routes("PUT", "/denied/{address}", Access.ADMIN_WRITE, body=Why)
 async def deny(call: ApiRequest) -> Standing:
-    """Refuses new payments from an address, and to merchants that are paid at it."""
+    """Refuses new payments from an address, and to it. With `holds.denyList`, holds its money."""
     return await _bar(call, Kind.ADDRESS, call.path("address"))
 
 

@@ -24,13 +24,17 @@ async def add_merchant(call: ApiRequest) -> MerchantView:
 @routes("GET", "/merchants", Access.ADMIN_READ, query=PageQuery)
 async def list_merchants(call: ApiRequest) -> MerchantPage:
     """All merchants, a page at a time."""
-    return await call.gateway.merchants.page(call.query(PageQuery).cursor)
+    page = await call.gateway.merchants.page(call.query(PageQuery).cursor)
+    await call.gateway.holds.mark_merchants(page.items)
+    return page
 
 
 @routes("GET", "/merchants/{id}", Access.ADMIN_READ)
 async def show_merchant(call: ApiRequest) -> MerchantView:
     """One merchant."""
-    return await call.gateway.merchants.show(call.path("id"))
+    view = await call.gateway.merchants.show(call.path("id"))
+    await call.gateway.holds.mark_merchants([view])
+    return view
 
 
 @routes("PATCH", "/merchants/{id}", Access.ADMIN_WRITE, body=MerchantChange, refusals=(409,))
@@ -39,6 +43,7 @@ async def change_merchant(call: ApiRequest) -> MerchantView:
     change, token = await call.body(MerchantChange), bearer(call.request)
     view = await call.gateway.merchants.change(call.path("id"), change, call.sender, token=token)
     call.gateway.authenticator.forget()
+    await call.gateway.holds.mark_merchants([view])
     return view
 
 

@@ -13,7 +13,9 @@ routes = Routes("admin")
 @routes("GET", "/settlements", Access.ADMIN_READ, query=Query)
 async def list_settlements(call: ApiRequest) -> SettlementPage:
     """Settlements that match every filter, newest first."""
-    return await call.gateway.settlements.page(call.query(Query))
+    page = await call.gateway.settlements.page(call.query(Query))
+    await call.gateway.holds.mark_settlements(page.items)
+    return page
 
 
 @routes("GET", "/settlements/counts", Access.ADMIN_READ, query=Criteria)
@@ -31,7 +33,9 @@ async def retry_settlements(call: ApiRequest) -> Retried:
 @routes("GET", "/settlements/{id}", Access.ADMIN_READ)
 async def show_settlement(call: ApiRequest) -> SettlementView:
     """One settlement, by its id or any of its hashes, with its journal and transactions."""
-    return await call.gateway.settlements.show(call.path("id"))
+    view = await call.gateway.settlements.show(call.path("id"))
+    await call.gateway.holds.mark_settlements([view])
+    return view
 
 
 @routes("POST", "/settlements/{id}/retry", Access.ADMIN_WRITE, status=202)

@@ -1,7 +1,7 @@
 """What an operator can change. Each is a page that asks, and a form that acts."""
 
 from enum import StrEnum, auto
-from typing import Final
+from typing import Final, TypeVar
 
 import msgspec
 from aiohttp import web
@@ -11,8 +11,11 @@ from tollway.gateway.console.request import PageRequest, redirect
 from tollway.operations import parked
 from tollway.operations.controls import Why, pause_kind
 from tollway.operations.errors import ApiError, bad_request, not_found
+from tollway.operations.holds import NewHold, Release
 from tollway.saga import signals
 from tollway.saga.records import is_payout_id
+
+_T = TypeVar("_T")
 
 
 class Action(StrEnum):
@@ -22,6 +25,8 @@ class Action(StrEnum):
     REPLAY = auto()
     PAUSE = auto()
     RESUME = auto()
+    HOLD = auto()
+    RELEASE = auto()
 
 
 PATH: Final = f"/{{action:{'|'.join(Action)}}}/{{subject}}"
@@ -45,9 +50,18 @@ async def perform(request: PageRequest) -> web.Response:
     elif action is Action.REPLAY:
         await parked.replay(gateway.database, gateway.bus, subject, sender, gateway.clock())
     elif action is Action.PAUSE:
-        await gateway.controls.bar(kind, subject, sender, await _reason(request))
+        await gateway.controls.bar(kind, subject, sender, (await _form(request, Why)).reason)
     elif action is Action.RESUME:
         await gateway.controls.lift(kind, subject, sender)
+    elif action is Action.HOLD:
+        new = await _form(request, NewHold)
+        reply = await gateway.holds.hold(gateway.holds.kind_of(subject), subject, new, sender)
+        return request.render("hold", reply=reply, back=url(_page_of(action, subject)))
+    elif action is Action.RELEASE:
+        release = await _form(request, Release, cause=request.http.query.get("cause"))
+        holds = gateway.holds
+        reply = await holds.release(holds.kind_of(subject), subject, release, sender)
+        return request.render("hold", reply=reply, back=url(_page_of(action, subject)))
     else:
         raise not_found("page")
     return redirect(url(_page_of(action, subject), done=action))
@@ -64,13 +78,14 @@ def _authorized(request: PageRequest) -> tuple[Action, str, str]:
 
 
 def _page_of(action: Action, subject: str) -> str:
-    if action in SIGNALS:
+    if action in SIGNALS or subject.startswith(("stl_", "pay_")):
         return f"/{'payouts' if is_payout_id(subject) else 'settlements'}/{subject}"
     return "/parked" if action is Action.REPLAY else "/controls"
 
 
-async def _reason(request: PageRequest) -> str:
+async def _form(request: PageRequest, kind: type[_T], **others: str | None) -> _T:
     try:
-        return msgspec.convert({"reason": (await request.field("reason")).strip()}, Why).reason
-    except msgspec.ValidationError:
-        raise bad_request("reason: expected one line of at most 500 characters") from None
+        return msgspec.convert({"reason": (await request.field("reason")).strip(), **others}, kind)
+    except msgspec.ValidationError as error:
+        wrong = "$.reason" in str(error) and "reason: expected one line of at most 500 characters"
+        raise bad_request(wrong or str(error)) from None

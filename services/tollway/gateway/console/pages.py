@@ -18,7 +18,7 @@ from tollway.operations import parked, views
 from tollway.operations.errors import ApiError, not_found
 from tollway.operations.filters import ERRORS, PROTOCOLS, Query
 from tollway.saga.records import Payout, Settlement, is_payout_id
-from tollway.saga.signals import Refuse, SignalKind, Target, rule
+from tollway.saga.signals import Refuse, SignalKind, Target, rule, why_too_late_to_hold
 from tollway.saga.table import ABANDONED_PULL, RESUMABLE, TRAITS, State, Status
 from tollway.store import audits, payouts, search, treasuries
 from tollway.store.parked import count_waiting
@@ -71,6 +71,7 @@ async def overview(request: PageRequest) -> web.Response:
         decimals=DECIMALS,
         halted=[row for row in (await treasuries.load(database)).values() if row.unknown],
         paused=await request.gateway.controls.pauses(),
+        holds=(await request.gateway.holds.standing()).total,
         parked=await count_waiting(database),
         audit_failed=report and not msgspec.json.decode(report)["ok"],
     )
@@ -146,8 +147,12 @@ async def _saga_page(
     # The page of a failed saga does not reload, unless the operator has just acted on it.
     moving = active.state not in CLOSED | RESUMABLE | {State.ACCRUING, State.UNCLAIMED}
     awaited = "done" in request.http.query and active.state not in CLOSED
+    held = (await request.gateway.holds.of_sagas({saga.id: active.id})).get(saga.id)
+    can_hold = (settlement or not active.merchant_id) and not why_too_late_to_hold(target)
     return request.render(
         template,
+        held=held,
+        can_hold=can_hold and not (held and held.subject == saga.id),
         settlement=settlement,
         payout=payout,
         reply_in_doubt=reply_in_doubt,
@@ -158,7 +163,7 @@ async def _saga_page(
         trimmed=active.state in CLOSED and all(entry.sender for entry in journal),
         transactions=views.transaction_lines(await search.transactions(database, saga.id)),
         offered=[a for a in SIGNALS if not isinstance(rule(SignalKind(a), target), Refuse)],
-        refresh=REFRESH_SECONDS if moving or awaited else None,
+        refresh=REFRESH_SECONDS if (moving and not held) or awaited else None,
     )
 
 
@@ -185,6 +190,7 @@ async def controls(request: PageRequest) -> web.Response:
     bars = await request.gateway.controls.pauses()
     return request.render(
         "controls",
+        holds=await request.gateway.holds.standing(),
         treasuries=await treasuries.load(request.gateway.database),
         paused={bar.subject: bar for bar in bars if bar.kind == "network"},
         merchants=[bar for bar in bars if bar.kind == "merchant"],

@@ -6,17 +6,26 @@ from tollway.operations import payouts
 
 async def list_payouts(call: ApiRequest) -> payouts.PayoutPage:
     """Payouts that match every filter, newest first."""
-    return await _payouts(call).page(call.query(payouts.PayoutQuery))
+    page = await _payouts(call).page(call.query(payouts.PayoutQuery))
+    await _mark_held(call, page.items)
+    return page
 
 
 async def show_payout(call: ApiRequest) -> payouts.PayoutView:
     """One payout. The operator gets its journal too."""
-    return await _payouts(call).show(call.path("id"))
+    view = await _payouts(call).show(call.path("id"))
+    await _mark_held(call, [view])
+    return view
 
 
 async def list_members(call: ApiRequest) -> payouts.MemberPage:
     """The settlements that a payout was made of, each with its fees."""
     return await _payouts(call).members(call.path("id"), call.query(payouts.MemberQuery))
+
+
+async def _mark_held(call: ApiRequest, views: list[payouts.PayoutView]) -> None:
+    if call.authenticated is None:
+        await call.gateway.holds.mark_payouts(views)
 
 
 def _payouts(call: ApiRequest) -> payouts.Payouts:
