@@ -1,5 +1,6 @@
 """The addresses that stand for a wallet, since what is sent to the wallet ends up in them."""
 
+from tollway.chains.address_forms import without_muxed_id
 from tollway.chains.network import Network
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.stellar.settings import StellarNetwork
@@ -9,10 +10,8 @@ def aliases_of(network: Network, wallet: str) -> set[str]:
     """Takes a wallet in its stored spelling. Returns it with its aliases, spelled likewise."""
     if isinstance(network, SolanaNetwork):
         return {wallet, _token_account(wallet, network.usdc)}
-    if isinstance(network, StellarNetwork) and wallet.startswith("M"):
-        from tollway.chains.stellar.addresses import base
-
-        return {wallet, base(wallet)}
+    if isinstance(network, StellarNetwork):
+        return {wallet, without_muxed_id(wallet)}
     return {wallet}
 
 
