@@ -52,7 +52,10 @@ async def store(database):
 @pytest.fixture
 def operator(database):
     ids = (NETWORK.id, OTHER_NETWORK.id)
-    networks = {id: SimpleNamespace(name=id, x402_v1_name=None) for id in ids}
+    networks = {
+        id: SimpleNamespace(name=id, x402_v1_name=None, aliases_of=lambda wallet: {wallet})
+        for id in ids
+    }
     settings = SimpleNamespace(networks=networks, holds=HoldSettings(deny_list=True))
     return Holds(settings, database, lambda: NOW)
 

@@ -87,6 +87,10 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
         rest = tuple(others.values())
         return replace(self, treasury=address, treasury_key=chosen.key, other_treasuries=rest)
 
+    def aliases_of(self, wallet: str) -> set[str]:
+        """A wallet, and the addresses in which what is sent to it ends up."""
+        return {wallet}
+
     @property
     def why_cannot_mint(self) -> str | None:
         """Why these settings could not deliver a mint here."""

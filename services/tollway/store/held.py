@@ -6,7 +6,6 @@ from typing import Final, Self
 
 from msgspec import Struct
 
-from tollway.chains.aliases import aliases_of
 from tollway.chains.network import Network
 from tollway.config.settings import Settings
 from tollway.saga.records import HELD, SAGA_VERSION, Purpose
@@ -38,7 +37,7 @@ class HoldRules(Struct, frozen=True, kw_only=True):
         return cls(deny_list=settings.holds.deny_list, networks=settings.networks)
 
     def aliases(self, network: str, wallet: str) -> set[str]:
-        return aliases_of(self.networks[network], wallet) if network in self.networks else {wallet}
+        return self.networks[network].aliases_of(wallet) if network in self.networks else {wallet}
 
 
 NO_DENY_LIST: Final = HoldRules()

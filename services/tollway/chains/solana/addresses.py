@@ -1,18 +1,19 @@
 """Addresses: the well-known ones, the configured ones, and those that people type."""
 
-from functools import lru_cache
 from typing import Final, Self
 
 import msgspec
 from solders.pubkey import Pubkey
 
 from tollway.chains.ports import Misconfigured
+from tollway.chains.solana.derivation import ASSOCIATED_TOKEN as ASSOCIATED_TOKEN
+from tollway.chains.solana.derivation import TOKEN as TOKEN
+from tollway.chains.solana.derivation import derived as derived
+from tollway.chains.solana.derivation import token_account as token_account
 from tollway.chains.solana.settings import SolanaNetwork
 
 SYSTEM: Final = Pubkey.default()
-TOKEN: Final = Pubkey.from_string("TokenkegQfeZyiNwAJbNbGKPFXCWuBvf9Ss623VQ5DA")
 TOKEN_2022: Final = Pubkey.from_string("TokenzQdBNbLqP5VEhdkAS6EPFLC1PHnBqCXEpPxuEb")
-ASSOCIATED_TOKEN: Final = Pubkey.from_string("ATokenGPvbdGVxr1b2hvZbsiqW5xWH25efTNsLJA8knL")
 COMPUTE_BUDGET: Final = Pubkey.from_string("ComputeBudget111111111111111111111111111111")
 LOOKUP_TABLES: Final = Pubkey.from_string("AddressLookupTab1e1111111111111111111111111")
 MEMO: Final = Pubkey.from_string("MemoSq4gqABAXKb96qnH8TysNcWxMyWCqXgDLGmfcHr")
@@ -30,15 +31,6 @@ def parse_address(text: str) -> Pubkey:
         return Pubkey.from_string(text.strip())
     except ValueError:
         raise ValueError("a Solana address is 32 bytes in base58") from None
-
-
-@lru_cache(maxsize=4096)
-def derived(program: Pubkey, *seeds: bytes) -> Pubkey:
-    return Pubkey.find_program_address(seeds, program)[0]
-
-
-def token_account(wallet: Pubkey, mint: Pubkey) -> Pubkey:
-    return derived(ASSOCIATED_TOKEN, bytes(wallet), bytes(TOKEN), bytes(mint))
 
 
 class Addresses(msgspec.Struct, frozen=True, kw_only=True):

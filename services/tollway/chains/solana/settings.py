@@ -27,6 +27,14 @@ class SolanaNetwork(Network, frozen=True, kw_only=True, tag="solana"):
         if self.min_price_micro_lamports > self.max_price_micro_lamports:
             raise ValueError("maxPriceMicroLamports must be at least minPriceMicroLamports")
 
+    def aliases_of(self, wallet: str) -> set[str]:
+        # Imported here, since every installation loads this module, with or without Solana.
+        from solders.pubkey import Pubkey
+
+        from tollway.chains.solana.derivation import token_account
+
+        return {wallet, str(token_account(*map(Pubkey.from_string, (wallet, self.usdc))))}
+
     @property
     def fence_size(self) -> int:
         return 2 if self.treasury_fence else 0

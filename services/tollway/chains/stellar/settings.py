@@ -5,6 +5,7 @@ from typing import Annotated, Final
 
 from msgspec import Meta
 
+from tollway.chains.address_forms import without_muxed_id
 from tollway.chains.network import Family, Network, Seconds
 
 # A transaction's fee is 32 bits wide, and holds a bid and a resource fee.
@@ -35,6 +36,9 @@ class StellarNetwork(Network, frozen=True, kw_only=True, tag="stellar"):
     @property
     def expiry_ledger_seconds(self) -> float:
         return self.buyer_ledger_seconds or assumed_ledger_seconds(self.block_seconds)
+
+    def aliases_of(self, wallet: str) -> set[str]:
+        return {wallet, without_muxed_id(wallet)}
 
 
 def assumed_ledger_seconds(block_seconds: float) -> float:
