@@ -20,7 +20,7 @@ def _subjects(tables, saga):
     if isinstance(saga, Payout):
         if saga.state not in (State.NEW, *VOIDABLE):
             return []
-        members = [id for id in tables.members.get(saga.id, ()) if _is_in(tables, id, saga)]
+        members = tables.members.get(saga.id, ())
         networks = [] if saga.purpose is Purpose.MOVE else [saga.network, saga.seller_network]
         return [saga.id, saga.merchant_id, saga.wallet, *networks, *members]
     has_ended = saga.state in ABANDONED_PULL and saga.due_at is None
@@ -32,10 +32,6 @@ def _subjects(tables, saga):
         return [*own, saga.payment.payer]
     merchant = tables.merchants.get(saga.merchant_id)
     return [*own, merchant.network, merchant.wallet] if merchant else own
-
-
-def _is_in(tables, settlement_id, payout):
-    return tables.sagas[settlement_id].payout_id == payout.id
 
 
 def consider_holding(people, saga):

@@ -335,10 +335,10 @@ class SagaStore(Client):
             if not (waits_for_release(tables, saga) or self.database.is_locked(saga.id)):
                 self.sim.reach("hold: a saga is woken")
                 self.database.write_saga(replace(saga, due_at=now))
-        payout_ids = [getattr(tables.sagas.get(id), "payout_id", None) for id in tables.holds]
         ids = [
             payout.id
-            for id in dict.fromkeys(payout_ids)
+            for id, members in tables.members.items()
+            if not tables.holds.keys().isdisjoint(members)
             if (payout := readable(tables, id)) and payout.state in VOIDABLE and payout.members > 1
             if (id, SignalKind.VOID) not in tables.signals
             if (row := tables.treasuries.get(payout.network)) and not row.unknown

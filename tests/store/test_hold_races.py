@@ -117,6 +117,14 @@ async def test_a_burner_from_before_holds_waits_for_one_that_is_being_placed(sto
         await storing
 
 
+async def test_a_member_that_is_cut_loose_from_its_payout_still_holds_it(store, database):
+    await store.put(settlement())
+    await open_payout(store)
+    await store.hold("stl_1")
+    await database.execute("UPDATE settlements SET payout_id = NULL, state = 'unclaimed'")
+    assert await store.journal(treasury=True).append([signing()]) == {"pay_1:transfer": IS_HELD}
+
+
 async def test_a_signed_settlement_is_too_late_and_stays_held_in_case(store, operator):
     await store.put(settlement(1, State.REFUNDING))
     burner = store.journal(treasury=True)

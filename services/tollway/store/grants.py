@@ -83,7 +83,7 @@ GRANTS: Final[Grants] = {
         (COORDINATOR, INSERT | _PROGRESS | update("departure departed_at attested arrival")),
         (GATEWAY | SENDERS, lock("id")),
     ],
-    "payout_members": [(GATEWAY | RECORDER, READ), (COORDINATOR, READ | INSERT)],
+    "payout_members": [(GATEWAY | BURNER | RECORDER, READ), (COORDINATOR, READ | INSERT)],
     "releases": [(COORDINATOR, READ | INSERT | update("after") | DELETE)],
     "journal": [
         (GATEWAY | COORDINATOR | BURNER | RECORDER, INSERT),

@@ -17,6 +17,9 @@ from tollway.store.holds import Cause, Hold, Kind, Tally
 from tollway.store.states import listed
 
 _REFUNDING: Final = listed(LEAVING - VOIDABLE)
+# Members as they were frozen: the seller's role can clear a settlement's own `payout_id`.
+_HELD_MEMBERS: Final = """holds h, LATERAL (
+    SELECT payout_id FROM payout_members WHERE settlement_id = h.subject OFFSET 0) member"""
 # The conditions repeat those of partial indexes, which the planner could not prove otherwise.
 _WAITING: Final = f"""
     SELECT id FROM payouts
@@ -77,15 +80,12 @@ async def on(source: Queryable, ids: Collection[str], rules: HoldRules) -> dict[
                     AND state NOT IN ('{State.IN_PAYOUT}', '{State.REFUNDED}')
                     -- A failed pull can bring money only while it is watched.
                     AND (state NOT IN ({listed(ABANDONED_PULL)}) OR due_at IS NOT NULL)
-              ), of_members AS MATERIALIZED (
-                  SELECT (SELECT payout_id FROM settlements WHERE id = subject), h AS hold
-                  FROM holds h WHERE kind = '{Kind.SETTLEMENT}'
               ), found(id, hold) AS (
                   SELECT id, h FROM owed
                   JOIN holds h ON subject = ANY(ARRAY[id, merchant_id, network, destination])
                   -- A move between our treasuries takes nothing out. After a leak it cannot wait.
                   WHERE NOT (stays_ours AND kind = '{Kind.NETWORK}')
-                  UNION ALL SELECT * FROM of_members WHERE payout_id IS NOT NULL
+                  UNION ALL SELECT payout_id, h FROM {_HELD_MEMBERS}
               )
               SELECT row_to_json(t) FROM (
                   SELECT owed.*, coalesce(holds, '[]') AS holds FROM owed LEFT JOIN (
@@ -161,11 +161,9 @@ async def wake_released(database: Database, rules: HoldRules, now: datetime) -> 
 
 async def void_batches(database: Database, now: datetime) -> None:
     """Asks to void each batch with a held member, so that the others can form a new one."""
-    sql = f"""SELECT p.network, array_agg(DISTINCT p.id) FROM holds, LATERAL (
-                  SELECT * FROM payouts
-                  WHERE id = (SELECT payout_id FROM settlements WHERE id = subject) OFFSET 0) p
-              WHERE kind = '{Kind.SETTLEMENT}' AND members > 1 AND version <= $1
-                AND state IN ({listed(VOIDABLE)})
+    sql = f"""SELECT p.network, array_agg(DISTINCT p.id) FROM {_HELD_MEMBERS},
+                  LATERAL (SELECT * FROM payouts WHERE id = member.payout_id OFFSET 0) p
+              WHERE members > 1 AND version <= $1 AND state IN ({listed(VOIDABLE)})
                 AND p.id NOT IN (SELECT saga_id FROM signals WHERE kind = '{SignalKind.VOID}')
               GROUP BY p.network"""
     for network, ids in await database.fetch(sql, SAGA_VERSION):

@@ -25,7 +25,8 @@ BEGIN
             SELECT merchant_id, seller_network FROM payouts WHERE id = saga_id
             UNION ALL SELECT merchant_id, network FROM settlements WHERE id = saga_id) saga
         WHERE subject IN (saga_id, merchant_id, NEW.network, seller_network)
-           OR (SELECT payout_id FROM settlements WHERE id = subject) = saga_id
+           OR EXISTS (SELECT FROM payout_members
+                      WHERE payout_id = saga_id AND settlement_id = subject OFFSET 0)
     ) THEN
         -- Sellers can read a step's last error, so this one does not say why.
         RAISE EXCEPTION 'this burner is older than the database';
