@@ -22,7 +22,7 @@ from tollway.operations.paging import MAX_PAGE, split_page
 from tollway.operations.wallet_notices import Notice
 from tollway.saga.merchants import Merchant
 from tollway.saga.signals import SignalKind
-from tollway.store import merchants, signals, wallet_changes
+from tollway.store import merchants, signals, treasuries, wallet_changes
 from tollway.store.database import Connection, Database
 from tollway.store.wallet_changes import WalletChange
 
@@ -188,8 +188,10 @@ class WalletChanges:
 
     async def _bar(self, change: WalletChange) -> Refusal | None:
         """Returns why the new wallet cannot be paid now. A chain that is away is no answer."""
-        if change.network not in self._chains.verifiers:
+        if (network := self._settings.networks.get(change.network)) is None:
             return Refusal("unsupported_route", f"{change.network} is not served", can_heal=True)
+        if (await treasuries.roster(self._database, network)).find(change.wallet):
+            return Refusal("recipient_cannot_receive", "it is one of Tollway's own treasuries")
         room = await self._chains.room((change.network, change.wallet))
         if room is None:
             detail = f"{change.network} has not said whether the wallet can be paid"

@@ -5,6 +5,7 @@ import pytest
 from tests.stack.audit.backups import approvals_landed, dump, histories_read, restore
 from tests.stack.audit.operating import account, closed_books, tollway, unknown
 from tests.support import evm_rules
+from tests.support.journaling import journaled_command
 from tests.support.processes import killed
 from tests.support.rpc_proxy import answering, error, result
 from tests.support.world import BASE, QUICK, holds, open_world, until
@@ -227,8 +228,7 @@ async def test_an_operator_can_void_an_attempt_in_doubt_and_it_is_paid_once(base
     await chain.rpc.call("eth_sendTransaction", [{"from": treasury, "to": treasury}])
     await until(lambda: base.sql("SELECT FROM attempts WHERE doubt IS NOT NULL AND ending IS NULL"))
 
-    status, why = await tollway(base, "attempts", "void", tx_hash[2:].upper(), "--reason", "looked")
-    assert status == 0, why
+    await journaled_command(base, "attempts void", tx_hash[2:].upper(), "--reason", "looked")
     proxy.reset()
     await until(lambda: unknown(base, BASE), "the guard to halt on the other transaction")
 

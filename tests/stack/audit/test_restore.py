@@ -6,6 +6,7 @@ import pytest
 
 from tests.stack.audit.backups import dump, histories_read, restore
 from tests.stack.audit.operating import account, closed_books, differences, tollway, unknown
+from tests.support.journaling import journaled
 from tests.support.processes import killed
 from tests.support.world import BASE, QUICK, SOLANA, STELLAR, open_world, until
 from tollway.devnet.stack import SERVICES
@@ -164,7 +165,8 @@ async def test_a_restore_with_the_services_stopped(dumped, tmp_path):
 
     _, plan = await tollway(dumped, "treasury", "account", "--auto", "--dry-run", "--json")
     assert plan["unknownCount"] == len(plan["items"])
-    status, done = await tollway(dumped, "treasury", "account", "--auto", "--json")
+    async with journaled(dumped, "treasury account"):
+        status, done = await tollway(dumped, "treasury", "account", "--auto", "--json")
     assert (status, done["unknownCount"]) == (0, 4 * len(ROUTES)), done
     assert [i["result"] == "planned" for i in plan["items"]] == [
         i["result"] == "accounted" for i in done["items"]
