@@ -8,6 +8,8 @@ FROM ${BASE} AS build
 # For a mirror of PyPI. Behind a private authority, pass the whole bundle as the secret "ca".
 ARG PIP_INDEX_URL
 ARG UV_DEFAULT_INDEX
+# The clients of signers, apart by commas: pkcs11, awskms, gcpkms, vault.
+ARG EXTRAS
 ENV PIP_CERT=/etc/ssl/certs/ca-certificates.crt SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt
 # Debian's own Python takes no packages outside a virtual environment.
 RUN --mount=type=secret,id=ca,target=/etc/ssl/certs/ca-certificates.crt \
@@ -20,7 +22,8 @@ COPY services services
 # The root file system is read-only at run time, so the bytecode is made now.
 RUN --mount=type=secret,id=ca,target=/etc/ssl/certs/ca-certificates.crt \
     uv venv --python python3 /opt/tollway && \
-    uv pip install --python /opt/tollway --no-cache --compile-bytecode --constraint requirements.lock .
+    uv pip install --python /opt/tollway --no-cache --compile-bytecode --constraint requirements.lock \
+    ".${EXTRAS:+[$EXTRAS]}"
 
 FROM ${BASE}
 # Some bases ship the standard library without bytecode.

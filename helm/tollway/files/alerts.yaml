@@ -237,6 +237,22 @@ groups:
         annotations:
           summary: A service has not taken up {{ $labels.network }}, whose node is {{ $labels.cause }}.
           runbook_url: docs/monitoring.md#tollwaynetworkunusable
+      - alert: TollwaySignerFailing
+        expr: max by (namespace, network, address) (tollway_signer_failing) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The signer of {{ $labels.address }} on {{ $labels.network }} does not sign.
+          runbook_url: docs/runbook.md#a-signer-is-slow-or-away
+      - alert: TollwaySignerSlow
+        expr: >-
+          sum by (namespace, network) (rate(tollway_signer_seconds_sum[5m]))
+          / sum by (namespace, network) (rate(tollway_signer_seconds_count[5m])) > 2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A signer of {{ $labels.network }} takes seconds over a batch.
+          runbook_url: docs/runbook.md#a-signer-is-slow-or-away
       - alert: TollwayNodeLagging
         expr: max by (namespace, network) (tollway_node_lag_seconds) > 120
         for: 5m

@@ -9,6 +9,7 @@ from tollway.chains.rpc import JsonRpc
 from tollway.chains.solana import keys as solana_keys
 from tollway.chains.solana import lookup_table
 from tollway.chains.solana.addresses import Addresses
+from tollway.chains.solana.event_seed import EventSeed
 from tollway.chains.solana.node import BLOCKHASH_BLOCKS, SEARCHED_SLOTS, Node, Tip
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.solana.transactions import TransactionPlan, UnsignedTransaction, unsigned_pull
@@ -40,7 +41,7 @@ class Keyring(solana_keys.Signers):
 
 
 def event_key(treasury: Keypair, network: str, effect_key: str) -> Keypair:
-    return solana_keys._event_keypair(treasury.secret(), network, effect_key)
+    return solana_keys._event_keypair(EventSeed.of_secret(treasury.secret()), network, effect_key)
 
 
 def _sign(unsigned: UnsignedTransaction) -> Signed:

@@ -13,6 +13,8 @@ from tollway.chains.evm import settings as evm
 from tollway.chains.findings import Finding
 from tollway.chains.network import Family, Network
 from tollway.chains.ports import Chain, Keys, Treasury, Verifier
+from tollway.chains.remote_keys import RemoteKey
+from tollway.chains.remote_signer import RemoteSigner
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.solana import settings as solana
 from tollway.chains.stellar import settings as stellar
@@ -29,13 +31,19 @@ EXPLORERS: Final[dict[str, str]] = {id: table.pop("explorer", "") for id, table 
 
 
 class Adapter(Protocol):
-    """The `adapter` module of a family. Each raises `Misconfigured` for a bad address or key."""
+    """The `adapter` module of a family. Each raises `Misconfigured` for a bad address or key.
+
+    A family whose networks have a `seed` adds `check_event_seed`, as Solana's does.
+    """
 
     def verifier(self, network: Network, rpc: JsonRpc, clock: Clock) -> Verifier: ...
 
     def chain(self, network: Network, rpc: JsonRpc, clock: Clock, keys: Keys) -> Chain[Any]: ...
 
     def treasury(self, network: Network, rpc: JsonRpc, clock: Clock) -> Treasury: ...
+
+    def signer(self, network: Network, key: RemoteKey) -> RemoteSigner:
+        """The signer for a key on the family's curve."""
 
     async def checks(self, network: Network, nodes: Mapping[str, JsonRpc]) -> Sequence[Finding]:
         """The family's own findings for `tollway check`.

@@ -6,6 +6,8 @@ from typing import Annotated, NewType, Self
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from tollway.chains.remote_keys import Curve
+
 # "env:NAME" or "file:PATH". Only a process that needs the secret reads it.
 SecretRef = NewType("SecretRef", str)
 
@@ -62,7 +64,7 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
     treasury_key: SecretRef | None = None
     other_treasuries: tuple[OtherTreasury, ...] = ()
     gas_addresses: Annotated[tuple[str, ...], Meta(min_length=1)]
-    # One secret that holds all gas keys, apart by commas or white space.
+    # Secrets and remote keys, apart by commas or white space. A secret may hold several of either.
     gas_keys: SecretRef | None = None
     # Never wallets. The loader adds the treasuries and gas addresses of the family's networks.
     own_addresses: tuple[str, ...] = ()
@@ -90,6 +92,11 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
     def aliases_of(self, wallet: str) -> set[str]:
         """A wallet, and the addresses in which what is sent to it ends up."""
         return {wallet}
+
+    @property
+    def seed(self) -> SecretRef | None:
+        """The secret that a burner needs beside its key, in a family that has one."""
+        return None
 
     @property
     def why_cannot_mint(self) -> str | None:
@@ -120,6 +127,7 @@ class Family(Struct, frozen=True, kw_only=True):
     # The smallest unit of the chain's own coin, and how many decimals the coin has.
     gas_unit: str
     gas_decimals: int
+    curve: Curve = Curve.ED25519
     # False where the gas accounts pay for the treasury's transactions too.
     treasury_pays_gas: bool = True
     # True where a payment says which gas key must submit it.

@@ -5,12 +5,14 @@
 Any coroutine here may raise `Unavailable`, which proves nothing about the chain.
 """
 
-from collections.abc import Mapping, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
 from enum import IntEnum
-from typing import Any, Final, Protocol, TypeVar
+from typing import Any, Final, Protocol, Self, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tollway.loops import Outage
 from tollway.messages.calls import Call, MintTarget, Payment, Proof, Upkeep
@@ -20,6 +22,10 @@ Draft = TypeVar("Draft")
 
 class Unavailable(Outage):
     """No node gave a usable answer."""
+
+
+class SignerUnavailable(Unavailable):
+    """A key gave no usable signature. Nothing that it was asked for has been sent."""
 
 
 class Misconfigured(Exception):
@@ -171,8 +177,25 @@ class Keys(Struct, frozen=True, kw_only=True):
     gas: tuple[str | KeySigner, ...] = ()
     treasury: str | KeySigner | None = None
     # Solana derives each burn's event account from this. It defaults to the treasury's secret,
-    # which a remote signer does not give out. Burns in flight need it to stay the same.
-    event_seed: bytes | None = None
+    # which a remote signer does not give out. Text is the value of the setting `eventSeed`.
+    event_seed: bytes | str | None = None
+
+    @property
+    def are_remote(self) -> bool:
+        return not all(isinstance(key, str | None) for key in (*self.gas, self.treasury))
+
+    async def mapped(
+        self, change: Callable[[str, str | KeySigner], Awaitable[str | KeySigner]]
+    ) -> Self:
+        """These keys, all changed at once. `change` is given a key's setting, and the key."""
+        named = [("gasKeys", key) for key in self.gas]
+        named += [("treasuryKey", self.treasury)] if self.treasury else []
+        changes = [asyncio.ensure_future(change(*each)) for each in named]
+        # All end before a failure is raised, so that none is left half done.
+        await asyncio.gather(*changes, return_exceptions=True)
+        keys = [each.result() for each in changes]
+        treasury = keys.pop() if self.treasury else None
+        return replace(self, gas=tuple(keys), treasury=treasury)
 
     def __repr__(self) -> str:
         return "Keys(…)"

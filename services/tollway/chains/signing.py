@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Final
 
-from tollway.chains.ports import KeySigner, Unavailable
+from tollway.chains.ports import KeySigner, SignerUnavailable
 
 # The network's next batch waits for this one, and some transactions expire in about this time.
 SIGNING_SECONDS: Final = 30
@@ -23,7 +23,7 @@ async def sign_batched(requests: Sequence[tuple[KeySigner, bytes]]) -> list[byte
         async with asyncio.timeout(SIGNING_SECONDS):
             replies = await asyncio.gather(*calls)
     except TimeoutError:
-        raise Unavailable("a signer did not answer in time") from None
+        raise SignerUnavailable("a signer did not answer in time") from None
     finally:
         for call in calls:
             call.cancel()

@@ -57,7 +57,10 @@ async def examine(settings: Settings, networks: Sequence[Network]) -> list[Findi
             servers.check_streams(settings),
             servers.check_admin_tokens(settings),
             servers.check_outbound(settings),
-            *(check_network(network, http, settings.networks.values()) for network in networks),
+            *(
+                check_network(network, http, settings.networks.values(), settings.outbound)
+                for network in networks
+            ),
             check_payouts(settings, networks),
             check_holds(settings),
             servers.check_iris(settings, http),

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from tollway.chains.families import BY_NAMESPACE, known_networks
 from tollway.chains.names import Names, fold, id_in_full, id_of, known_names, names_of
 from tollway.chains.network import Network
-from tollway.config.secrets import ConfigError, is_reference
+from tollway.config.secrets import ConfigError, check_key_setting, is_reference
 from tollway.config.settings import Settings
 from tollway.config.urls import http_url
 from tollway.messages.steps import Step
@@ -23,7 +23,8 @@ from tollway.saga.retries import RETRIES, RetryPolicy
 # TOLLWAY_GATEWAY__ADMIN_LISTEN. Kubernetes injects names such as TOLLWAY_GATEWAY_PORT, and the
 # double underscore keeps those apart.
 _OVERRIDE: Final = re.compile(r"TOLLWAY_(.+__.+)", re.IGNORECASE)
-_SECRETS: Final = frozenset({"treasuryKey", "gasKeys", "adminToken", "hookToken", "token"})
+_SECRETS: Final = frozenset({"eventSeed", "adminToken", "hookToken", "token"})
+_KEYS: Final = re.compile(r"networks\..*\.(treasuryKey|gasKeys|otherTreasuries\[\d+\]\.key)")
 _URLS: Final = frozenset({"gateway.publicUrl", "iris.url"})
 
 Table = dict[str, Any]
@@ -162,6 +163,10 @@ def _section(kind: Any, layers: list[Any], where: str) -> Any:
 
 def _value(kind: Any, value: Any, where: str) -> Any:
     shape = inspect.type_info(kind)
+    if where.endswith(".gasKeys") and isinstance(value, list):
+        for number, item in enumerate(value):
+            check_key_setting(str(item).strip(), f"{where}[{number}]")
+        value = ", ".join(item.strip() for item in value)
     if isinstance(shape, inspect.VarTupleType):
         if isinstance(value, str):
             value = re.findall(r"[^\s,]+", value)
@@ -177,6 +182,8 @@ def _value(kind: Any, value: Any, where: str) -> Any:
         value = next((word for word in _words(shape) if fold(word) == fold(value)), value)
         if value and where in _URLS:
             http_url(value, where)
+        if _KEYS.fullmatch(where):
+            check_key_setting(value, where)
         if where.rpartition(".")[2] in _SECRETS and not is_reference(value):
             raise ConfigError(f"{where}: expected env:NAME or file:PATH, not the secret itself")
     try:

@@ -58,9 +58,22 @@ def network_table(folder: Path, chain: RunningChain) -> dict[str, Any]:
     return chain.table | {
         **({"otherTreasuries": spares} if spares else {}),
         **fences.get(chain.network.family, {}),
+        **event_seed(folder, chain),
         "treasuryKey": secret(folder, f"{name}-treasury", chain.genesis.treasury_key),
         "gasKeys": secret(folder, f"{name}-gas", "\n".join(chain.genesis.gas_keys)),
     }
+
+
+def event_seed(folder: Path, chain: RunningChain) -> dict[str, str]:
+    """Solana's setting: the seed of the first treasury, so that any other may take its place."""
+    if chain.network.family != "solana":
+        return {}
+    from tollway.chains.solana.keys import event_seed_of
+
+    seed = event_seed_of(chain.keys)
+    assert seed is not None
+    name = f"{process_name(chain.site.network)}-event-seed"
+    return {"eventSeed": secret(folder, name, seed.reveal())}
 
 
 def treasury_entry(folder: Path, account: Account) -> dict[str, str]:

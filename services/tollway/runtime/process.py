@@ -27,6 +27,7 @@ from tollway.loops import Outage, log_failure, repeat
 from tollway.messages.envelopes import OutgoingMessage
 from tollway.runtime.chain_checks import ChainChecks
 from tollway.runtime.clocks import Clocks
+from tollway.runtime.keys import PROBE_SECONDS, ProcessKeys
 from tollway.runtime.ops import Readiness, listening, ops_app
 from tollway.runtime.outbound import http_client
 from tollway.runtime.readiness import READINESS_TIMEOUT_SECONDS as READINESS_TIMEOUT_SECONDS
@@ -80,7 +81,9 @@ class Process:
         self.draining = AsyncExitStack()
         # Unwound last, once the loops have ended.
         self.closing = AsyncExitStack()
-        self.readiness_checks: list[Readiness] = []
+        self.keys = ProcessKeys(settings.outbound, self.database, self.clock)
+        self.closing.push_async_exit(self.keys.remote)
+        self.readiness_checks: list[Readiness] = [self.keys.problem]
         self.chain_checks = ChainChecks(network.id for network in networks)
         self.clocks = Clocks(self.database, self.clock)
         self._tasks = tasks
@@ -208,6 +211,7 @@ class _Life:
         ):
             process = Process(service, settings, self._networks, (database, bus, http), tasks)
             closing.push_async_exit(process.closing)
+            process.spawn(repeat(process.keys.probe_failing, PROBE_SECONDS))
             process.spawn(self._end_with_bus())
             await self._await_schema(database)
             self._wait_for(Lack.SERVICE, "the service is not up yet")

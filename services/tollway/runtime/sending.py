@@ -39,8 +39,10 @@ def sender_for(
     *,
     treasury: bool,
     wrap: Callable[[Network, Chain[Any]], Chain[Any]] = lambda _, chain: chain,
+    keys: Keys | None = None,
 ) -> tuple[Sender, Chain[Any]]:
-    keys = keys_of(network, treasury=treasury)
+    """`keys` are from `process.keys.open`. Without them, only keys in memory can sign."""
+    keys = keys or keys_of(network, treasury=treasury)
     chain = chain_of(network, process.rpc(network), process.clock, keys)
     journal = SqlAttemptStore(
         process.database,
@@ -49,7 +51,10 @@ def sender_for(
         treasury=treasury,
         hold_rules=HoldRules.of(process.settings),
     )
-    return Sender(network, wrap(network, chain), journal, process.clock), chain
+    sender = Sender(
+        network, wrap(network, chain), journal, process.clock, signs_remotely=keys.are_remote
+    )
+    return sender, chain
 
 
 async def send_on(
@@ -67,6 +72,10 @@ async def send_on(
 
 
 async def start_with_gas_keys(process: Process, step: Step) -> None:
+    async def serve(network: Network) -> None:
+        keys = await process.keys.open(network, treasury=False)
+        sender, _ = sender_for(process, network, treasury=False, keys=keys)
+        await send_on(process, network, {step: sender.perform}, sender.run)
+
     for network in process.networks:
-        sender, _ = sender_for(process, network, treasury=False)
-        process.spawn(send_on(process, network, {step: sender.perform}, sender.run))
+        process.spawn(serve(network))

@@ -397,6 +397,28 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: tollway_signer_failing{network="bad", address="a"}
+        values: 1x10
+      - series: tollway_signer_failing{network="good", address="b"}
+        values: 1 0x9
+      - series: tollway_signer_seconds_sum{network="bad"}
+        values: 0+30x10
+      - series: tollway_signer_seconds_count{network="bad"}
+        values: 0+10x10
+      - series: tollway_signer_seconds_sum{network="good"}
+        values: 0+30x10
+      - series: tollway_signer_seconds_count{network="good"}
+        values: 0+600x10
+    promql_expr_test:
+      - eval_time: 9m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwaySignerFailing", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad", address="a"}', value: 1}]
+      - eval_time: 9m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwaySignerSlow", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - series: tollway_node_lag_seconds{network="bad"}
         values: 0+60x10
       - series: tollway_node_lag_seconds{network="good"}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from tollway.chains.evm.builder import Draft
 from tollway.chains.evm.chain import EvmChain
 from tollway.chains.evm.client import EvmClient
+from tollway.chains.evm.keys import EvmRemoteSigner
 from tollway.chains.evm.probes import CHEAP_CALL, NodeProbe
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.evm.treasury.treasury import EvmTreasury
@@ -12,6 +13,7 @@ from tollway.chains.evm.verifier import EvmVerifier
 from tollway.chains.findings import Finding
 from tollway.chains.ports import Chain, Keys, Treasury, Verifier
 from tollway.chains.probes import probe_limits
+from tollway.chains.remote_keys import RemoteKey
 from tollway.chains.rpc import JsonRpc
 from tollway.clock import Clock, wall_clock
 
@@ -26,6 +28,10 @@ def chain(network: EvmNetwork, rpc: JsonRpc, clock: Clock, keys: Keys) -> Chain[
 
 def treasury(network: EvmNetwork, rpc: JsonRpc, clock: Clock) -> Treasury:
     return EvmTreasury(EvmClient(network, rpc, clock))
+
+
+def signer(network: EvmNetwork, key: RemoteKey) -> EvmRemoteSigner:
+    return EvmRemoteSigner(network.id, key)
 
 
 async def checks(network: EvmNetwork, nodes: Mapping[str, JsonRpc]) -> list[Finding]:

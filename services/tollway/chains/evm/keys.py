@@ -8,12 +8,15 @@ import re
 from collections.abc import Sequence
 from typing import Final
 
-from coincurve import PrivateKey
+from coincurve import PrivateKey, PublicKey
+from coincurve.utils import GROUP_ORDER_INT
 
 from tollway.chains.evm import addresses
 from tollway.chains.evm.addresses import Accounts
 from tollway.chains.evm.transactions import with_pauses
 from tollway.chains.ports import Keys, KeySigner, Misconfigured
+from tollway.chains.remote_keys import RemoteKey
+from tollway.chains.remote_signer import RemoteSigner
 
 _SECRET: Final = re.compile(r"(?:0[xX])?([0-9a-fA-F]{64})")
 
@@ -32,6 +35,24 @@ class MemorySigner:
 
     def sign_digest(self, digest: bytes) -> bytes:
         return self._key.sign_recoverable(digest, hasher=None)
+
+
+class EvmRemoteSigner(RemoteSigner):
+    def __init__(self, network_id: str, key: RemoteKey) -> None:
+        try:
+            address = addresses.of_public_key(PublicKey(key.public_key))
+        except ValueError:
+            raise Misconfigured("the signer's public key is not one of secp256k1") from None
+        super().__init__(network_id, key, address)
+
+    def checked(self, message: bytes, signature: bytes) -> bytes | None:
+        r, s = signature[:32], int.from_bytes(signature[32:])
+        if not 0 < s < GROUP_ORDER_INT:
+            return None
+        # Nodes refuse a high s. No signer gives the recovery id, so both are tried.
+        low = r + min(s, GROUP_ORDER_INT - s).to_bytes(32)
+        both = (low + b"\0", low + b"\1")
+        return next((one for one in both if addresses.recover(message, one) == self.address), None)
 
 
 def signers_of(keys: Keys, network_id: str, accounts: Accounts) -> dict[str, KeySigner]:

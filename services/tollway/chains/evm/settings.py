@@ -6,6 +6,7 @@ from typing import Annotated, Final, Literal
 from msgspec import Meta
 
 from tollway.chains.network import Count, Family, Network, Seconds, Units
+from tollway.chains.remote_keys import Curve
 
 # A number of blocks, counting the one that holds the transaction, or one of the node's own tags.
 BlockDepth = Count | Literal["safe", "finalized"]
@@ -67,6 +68,7 @@ class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
 FAMILY: Final = Family(
     namespace="eip155",
     settings=EvmNetwork,
+    curve=Curve.SECP256K1,
     gas_unit="wei",
     gas_decimals=18,
     addresses_ignore_case=True,

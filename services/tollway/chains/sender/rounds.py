@@ -14,6 +14,7 @@ from tollway.chains.ports import (
     Mined,
     NeedsUpkeep,
     Refusal,
+    SignerUnavailable,
     StaleAttestation,
     Unavailable,
     Void,
@@ -29,7 +30,8 @@ from tollway.chains.sender.judge import (
     judge,
     status_of,
 )
-from tollway.chains.sender.submitter import Drafted, Submitter
+from tollway.chains.sender.remote import RemoteSubmitter
+from tollway.chains.sender.submitter import Drafted, Submitter, Unsigned
 from tollway.clock import Clock
 from tollway.loops import log_failure
 from tollway.messages.calls import Call, Pull
@@ -56,7 +58,9 @@ class Unused(Struct, frozen=True):
     age_seconds: float
 
 
-RoundResult = Landed | Confirming | Pending | Unknown | Unused | Failed | Voided | Outdated
+RoundResult = (
+    Landed | Confirming | Pending | Unsigned | Unknown | Unused | Failed | Voided | Outdated
+)
 _Decision = RoundResult | InFlight | Drafted | NeedsUpkeep
 
 
@@ -68,12 +72,15 @@ class Rounds:
         store: AttemptStore,
         clock: Clock,
         resend_seconds: float,
+        *,
+        signs_remotely: bool = False,
     ) -> None:
         self._network = network
         self._chain = chain
         self._store = store
         self._clock = clock
-        self._submitter = Submitter(chain, store, clock, resend_seconds)
+        submitter = RemoteSubmitter if signs_remotely else Submitter
+        self._submitter = submitter(chain, store, clock, resend_seconds)
         self._questions = asyncio.Semaphore(MAX_CONCURRENT_QUESTIONS)
 
     async def run(self, requests: Sequence[EffectRequest]) -> Mapping[str, RoundResult]:
@@ -83,6 +90,9 @@ class Rounds:
         except Exception as error:
             log_failure(f"a round on {self._network}", error)
             return {request.key: Unknown(str(error)) for request in requests}
+
+    def close(self) -> None:
+        self._submitter.close()
 
     async def _run(self, requests: Mapping[str, EffectRequest]) -> Mapping[str, RoundResult]:
         effects = await self._store.effects(list(requests))
@@ -126,7 +136,9 @@ class Rounds:
             # One effect's trouble must not hold up the rest of the round.
             if not isinstance(error, Unavailable):
                 log_failure(request.key, error)
-            return status if isinstance(status, InFlight) else Unknown(str(error))
+            if isinstance(status, InFlight):
+                return status
+            return (Unsigned if isinstance(error, SignerUnavailable) else Unknown)(str(error))
 
     async def _ask_chain(
         self,
@@ -191,14 +203,16 @@ class Rounds:
                     results[key] = decision
         return results
 
-    async def _send_fresh(self, drafts: Sequence[Drafted]) -> Mapping[str, Pending | Unknown]:
+    async def _send_fresh(self, drafts: Sequence[Drafted]) -> Mapping[str, RoundResult]:
         """Does not raise: a failure to sign must not hide that other effects have landed."""
         try:
             waits = await self._submitter.send_fresh(drafts)
         except Exception as error:
             log_failure(f"signing on {self._network}", error)
             return {drafted.order.key: Unknown(str(error)) for drafted in drafts}
-        return {key: Pending(reason) for key, reason in waits.items()}
+        return {
+            key: Pending(wait) if isinstance(wait, str) else wait for key, wait in waits.items()
+        }
 
 
 def _after_upkeep(need: NeedsUpkeep, upkeep: RoundResult) -> RoundResult:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import closing
 from typing import Any, Final
 
 from tollway.chains.network import Network
@@ -9,6 +10,7 @@ from tollway.chains.ports import Chain, Depth
 from tollway.chains.sender.attempts import IS_HELD, AttemptStore, EffectRequest
 from tollway.chains.sender.judge import Confirming
 from tollway.chains.sender.rounds import Pending, RoundResult, Rounds, Unknown, Unused
+from tollway.chains.sender.submitter import Unsigned
 from tollway.clock import Clock
 from tollway.loops import repeat
 from tollway.messages.calls import Upkeep
@@ -43,13 +45,21 @@ class _Job:
 
 class Sender:
     def __init__(
-        self, network: Network, chain: Chain[Any], store: AttemptStore, clock: Clock
+        self,
+        network: Network,
+        chain: Chain[Any],
+        store: AttemptStore,
+        clock: Clock,
+        *,
+        signs_remotely: bool = False,
     ) -> None:
         self._network = network
         self._chain = chain
         self._store = store
         self._clock = clock
-        self._rounds = Rounds(network.id, chain, store, clock, network.resend_seconds)
+        self._rounds = Rounds(
+            network.id, chain, store, clock, network.resend_seconds, signs_remotely=signs_remotely
+        )
         # New jobs have a loop of their own, so they never wait for a block.
         self._new: list[_Job] = []
         self._followed: list[_Job] = []
@@ -57,10 +67,11 @@ class Sender:
         self._has_followed = asyncio.Event()
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as loops:
-            loops.create_task(self._start_new())
-            loops.create_task(repeat(self._follow, PAUSE_AFTER_OUTAGE_SECONDS))
-            loops.create_task(repeat(self._follow_neglected, self._network.resend_seconds / 2))
+        with closing(self._rounds):
+            async with asyncio.TaskGroup() as loops:
+                loops.create_task(self._start_new())
+                loops.create_task(repeat(self._follow, PAUSE_AFTER_OUTAGE_SECONDS))
+                loops.create_task(repeat(self._follow_neglected, self._network.resend_seconds / 2))
 
     async def perform(self, command: Command) -> AsyncIterator[Outcome]:
         """Yields the command's outcome. A pull may first yield `Included` or `Reorganised`."""
@@ -139,7 +150,7 @@ def _inclusion_news(result: RoundResult, included: bool) -> Included | Reorganis
     match result:
         case Confirming(proof, depth) if depth >= Depth.ANSWER and not included:
             return Included(proof.tx_hash)
-        case Pending() | Failed() if included:
+        case Pending() | Unsigned() | Failed() if included:
             return Reorganised()
     return None
 
@@ -156,6 +167,9 @@ def _final_outcome(result: RoundResult, seconds_left: float) -> Outcome | None:
             return Waiting(HELD_SECONDS)
         case Pending(reason):
             return None if seconds_left else Waiting(0, reason, stalled=True)
+        case Unsigned(reason):
+            # Not stalled, so it spends no attempt: a pull is tried for as long as it is valid.
+            return None if seconds_left else Waiting(0, reason)
         case Unknown(reason):
             return None if seconds_left else Failed(reason)
         case Unused(age_seconds):

@@ -1,7 +1,7 @@
 """Signs, commits and only then broadcasts. No service sends a transaction in any other way."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Final
 
@@ -32,6 +32,12 @@ class Drafted(Struct, frozen=True):
     number: int
 
 
+class Unsigned(Struct, frozen=True):
+    """The effect waits for a remote signer, which is no fault of its own."""
+
+    reason: str
+
+
 class Submitter:
     def __init__(
         self, chain: Chain[Any], store: AttemptStore, clock: Clock, resend_seconds: float
@@ -44,7 +50,7 @@ class Submitter:
         # By hash: when to send it again, and what the node said last time.
         self._broadcasts: LRUCache[str, tuple[datetime, str]] = LRUCache(REMEMBERED_BROADCASTS)
 
-    async def send_fresh(self, drafts: Sequence[Drafted]) -> dict[str, str]:
+    async def send_fresh(self, drafts: Sequence[Drafted]) -> Mapping[str, str | Unsigned]:
         """Signs, stores and broadcasts the drafts. Returns, by key, what each now waits for."""
         waits = {drafted.order.key: "no key is free to sign it" for drafted in drafts}
         async with self._signing_lock:
@@ -64,6 +70,9 @@ class Submitter:
                 waits |= blocked
                 drafts = [drafted for drafted in drafts if drafted.order.key not in blocked]
         return waits
+
+    def close(self) -> None:
+        """Ends any work that has outlasted its round."""
 
     def lingers(self, attempt: Attempt) -> bool:
         return self._clock() - attempt.signed_at >= self._resend_after

@@ -5,10 +5,13 @@ from collections.abc import Mapping
 from tollway.chains.findings import Finding, failed, not_checked, ok
 from tollway.chains.ports import Chain, Keys, Treasury, Verifier
 from tollway.chains.probes import probe_limits
+from tollway.chains.remote_keys import RemoteKey
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.solana.chain import Draft, SolanaChain
+from tollway.chains.solana.keys import SolanaRemoteSigner
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.probes import CHEAP_CALL, NodeProbe
+from tollway.chains.solana.seed_check import check_event_seed as check_event_seed
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.solana.treasury import SolanaTreasury
 from tollway.chains.solana.verifier import SolanaVerifier
@@ -25,6 +28,10 @@ def chain(network: SolanaNetwork, rpc: JsonRpc, clock: Clock, keys: Keys) -> Cha
 
 def treasury(network: SolanaNetwork, rpc: JsonRpc, clock: Clock) -> Treasury:
     return SolanaTreasury(network, Node(rpc), clock)
+
+
+def signer(network: SolanaNetwork, key: RemoteKey) -> SolanaRemoteSigner:
+    return SolanaRemoteSigner(network.id, key)
 
 
 async def checks(network: SolanaNetwork, nodes: Mapping[str, JsonRpc]) -> list[Finding]:

@@ -1,13 +1,15 @@
 """The only module that touches a private key on Solana. All others sign through `sign_messages`.
 
 For a `KeySigner`, the address is the public key in base58. A message is a transaction's whole
-message, not a hash, and a signature is its 64 bytes of Ed25519. A message must get the same
-signature each time, as in RFC 8032: a pull is found on chain by signing it again.
+message, not a hash, and a signature is its 64 bytes of Ed25519. A pull is found on chain by
+signing it again, unless a remote signer has shown that its signatures differ each time.
 """
 
-import hmac
+import asyncio
 import zlib
 from collections.abc import Container, Sequence
+from contextlib import suppress
+from typing import Final
 
 import msgspec
 from base58 import b58decode
@@ -16,13 +18,19 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature
 from solders.transaction import VersionedTransaction
 
-from tollway.chains.ports import Keys, KeySigner, Misconfigured, Refusal, Unavailable
+from tollway.chains.ports import Keys, KeySigner, Misconfigured, Refusal, SignerUnavailable
+from tollway.chains.remote_keys import RemoteKey
+from tollway.chains.remote_signer import RemoteSigner
 from tollway.chains.signing import sign_batched
 from tollway.chains.solana.addresses import Addresses
+from tollway.chains.solana.event_seed import EventSeed
 from tollway.messages.calls import Payment
 
 # The services use only signers. The devnet, which makes its own keys, also passes keypairs.
 Key = KeySigner | Keypair
+
+# A round waits for `hash_by_signing`, and has other payments to report.
+LOOK_UP_SECONDS: Final = 3
 
 
 class MemorySigner:
@@ -34,6 +42,23 @@ class MemorySigner:
 
     async def sign(self, messages: Sequence[bytes]) -> list[bytes]:
         return [bytes(self._keypair.sign_message(message)) for message in messages]
+
+
+class SolanaRemoteSigner(RemoteSigner):
+    def __init__(self, network_id: str, key: RemoteKey) -> None:
+        if len(key.public_key) != 32:
+            raise Misconfigured("the signer's public key is not one of Ed25519")
+        self._public_key = Pubkey(key.public_key)
+        super().__init__(network_id, key, str(self._public_key))
+
+    def checked(self, message: bytes, signature: bytes) -> bytes | None:
+        is_valid = Signature.from_bytes(signature).verify(self._public_key, message)
+        return signature if is_valid else None
+
+
+def is_repeatable(signer: KeySigner) -> bool:
+    """Whether a message always gets the same signature, as in RFC 8032."""
+    return signer.is_repeatable if isinstance(signer, RemoteSigner) else True
 
 
 def parse_key(text: str) -> Keypair:
@@ -73,9 +98,19 @@ def first_gas_signer(keys: Keys, network: str) -> KeySigner:
     return _signer_in(f"{network}: gasKeys", keys.gas[0])
 
 
-def _event_keypair(seed: bytes, network: str, effect_key: str) -> Keypair:
+def event_seed_of(keys: Keys) -> EventSeed | None:
+    """The seed that is set, or else that of a treasury's key in memory."""
+    if seed := keys.event_seed:
+        return EventSeed.parse(seed) if isinstance(seed, str) else EventSeed.of_secret(seed)
+    treasury = _signer_in("treasuryKey", keys.treasury) if keys.treasury else None
+    if isinstance(treasury, MemorySigner):
+        return EventSeed.of_secret(treasury._keypair.secret())
+    return None
+
+
+def _event_keypair(seed: EventSeed, network: str, effect_key: str) -> Keypair:
     label = f"tollway event account {network} {effect_key}".encode()
-    return Keypair.from_seed(hmac.digest(seed, label, "sha256"))
+    return Keypair.from_seed(seed.derive(label))
 
 
 async def sign_messages(requests: Sequence[tuple[Key, bytes]]) -> list[Signature]:
@@ -84,9 +119,19 @@ async def sign_messages(requests: Sequence[tuple[Key, bytes]]) -> list[Signature
     signatures = list(map(Signature.from_bytes, await sign_batched(pairs)))
     # A signature is a transaction's hash, so a wrong one would make a landed pull look dead.
     for (signer, message), signature in zip(pairs, signatures, strict=True):
-        if not (isinstance(signer, MemorySigner) or signature.verify(address_of(signer), message)):
-            raise Unavailable(f"the signer of {signer.address} gave a wrong signature")
+        is_checked = isinstance(signer, MemorySigner | RemoteSigner)
+        if not (is_checked or signature.verify(address_of(signer), message)):
+            raise SignerUnavailable(f"the signer of {signer.address} gave a wrong signature")
     return signatures
+
+
+async def hash_by_signing(fee_payer: KeySigner, message: bytes) -> str:
+    """The hash of the transaction with this message. A key that is failing is not waited for."""
+    if not (isinstance(fee_payer, RemoteSigner) and fee_payer.is_failing):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LOOK_UP_SECONDS):
+                return str(*await sign_messages([(fee_payer, message)]))
+    raise SignerUnavailable(f"the signer of {fee_payer.address} is slow or away")
 
 
 def _missing(what: str) -> Refusal:
@@ -112,14 +157,12 @@ class Signers:
                 raise Misconfigured(f"gasKeys lacks the key of {address}, which is in gasAddresses")
         if self._treasury and (address := address_of(self._treasury)) != ours.treasury:
             raise Misconfigured(f"treasuryKey is the key of {address}, not of {ours.treasury}")
-        self._event_seed = keys.event_seed
+        self._event_seed = event_seed_of(keys)
         if self._treasury and not self._event_seed:
-            if not isinstance(self._treasury, MemorySigner):
-                raise Misconfigured(
-                    f"the signer of the treasury {ours.treasury} keeps its secret, so it needs an "
-                    "event seed: a secret that never changes, from which burns get their accounts"
-                )
-            self._event_seed = self._treasury._keypair.secret()
+            raise Misconfigured(
+                f"eventSeed: the signer of the treasury {ours.treasury} keeps its secret, so it "
+                "needs an event seed, which `tollway solana event-seed` prints"
+            )
 
     @property
     def has_treasury(self) -> bool:

@@ -19,11 +19,11 @@ from tollway.chains.solana.addresses import Addresses, parse_address
 from tollway.chains.solana.blocks import BlockSearch, SearchTarget, SearchUnfinished
 from tollway.chains.solana.calls import Prover
 from tollway.chains.solana.cctp import Cctp
-from tollway.chains.solana.keys import Signers, fee_payer_of
+from tollway.chains.solana.keys import Signers, fee_payer_of, hash_by_signing, is_repeatable
 from tollway.chains.solana.node import TIP_SECONDS, Node, SignatureStatus, Tip
 from tollway.chains.solana.receipts import Receipt
 from tollway.chains.solana.settings import SolanaNetwork
-from tollway.chains.solana.transactions import LAST_HEIGHT, last_height_of, sign_all, unsigned_pull
+from tollway.chains.solana.transactions import LAST_HEIGHT, last_height_of, unsigned_pull
 from tollway.loops import Batcher
 from tollway.messages.calls import Call, Mint, Payment, Proof, Pull
 
@@ -38,6 +38,7 @@ CLOCK_SKEW_SECONDS: Final = 600
 # How long one look goes on reading blocks. Other payments wait for it, and the next look goes on.
 READING_SECONDS: Final = 1.5
 MAX_KEYLESS_SEARCHES: Final = 64
+REMEMBERED_PULLS: Final = 20_000
 
 # A call, and where its transaction can land, if that is known.
 WatchedCall = tuple[Call, SearchTarget | None]
@@ -53,11 +54,16 @@ class Observer:
         self._signers = signers
         self._blocks = BlockSearch(node)
         self._keyless: LRUCache[str, BlockSearch] = LRUCache(MAX_KEYLESS_SEARCHES)
+        # By payment: the hash that its pull was signed under, which spares a call to the key.
+        self._pull_hashes: LRUCache[str, str] = LRUCache(REMEMBERED_PULLS)
         self._tips: TTLCache[str, Tip] = TTLCache(maxsize=1, ttl=TIP_SECONDS)
         # A round asks about each pull that lingers, and one call answers for all.
         self._status_of_one = Batcher(self._statuses_of_each)
 
     async def observe(self, attempts: Sequence[Attempt]) -> dict[str, TransactionStatus]:
+        for attempt in attempts:
+            if isinstance(attempt.call, Pull):
+                self._pull_hashes[attempt.call.payment.identity] = attempt.signed.tx_hash
         return await self._statuses({a.signed.tx_hash: (a.call, _target_of(a)) for a in attempts})
 
     async def _statuses_of_each(
@@ -161,10 +167,15 @@ class Observer:
 
     async def find_pull(self, call: Pull) -> Mined | Void | None:
         payment = call.payment
-        if signer := self._signers.gas.get(fee_payer_of(payment)):
-            [signed] = await sign_all([unsigned_pull(payment, signer)])
-            result = await self._status_of_pull(call, signed.tx_hash)
-        else:
+        signer = self._signers.gas.get(fee_payer_of(payment))
+        has_one_hash = signer is not None and is_repeatable(signer)
+        tx_hash = self._pull_hashes.get(payment.identity) if signer else None
+        if signer and has_one_hash and not tx_hash:
+            message = unsigned_pull(payment, signer).message
+            tx_hash = self._pull_hashes[payment.identity] = await hash_by_signing(signer, message)
+        result = await self._status_of_pull(call, tx_hash) if tx_hash else None
+        # Where a pull can have many hashes, the end of one says nothing of the others.
+        if result is None or (isinstance(result, Void) and not has_one_hash):
             result = await self._status_without_key(call)
         match result:
             case Mined(failure=str(failure)):
@@ -179,7 +190,7 @@ class Observer:
         return await self._status_of_one((tx_hash, (call, _target_of_pull(call.payment, tx_hash))))
 
     async def _status_without_key(self, call: Pull) -> TransactionStatus:
-        """The status of a pull whose fee payer was retired, found by verifying signatures."""
+        """The status of a pull whose hash is not known, found by verifying signatures."""
         payment, tip = call.payment, await self._node.tip()
         message = VersionedTransaction.from_bytes(payment.authorization).message
         signed, fee_payer = to_bytes_versioned(message), message.account_keys[0]

@@ -4,7 +4,7 @@ from typing import Annotated, Final
 
 from msgspec import Meta
 
-from tollway.chains.network import Family, Network, Seconds
+from tollway.chains.network import Family, Network, Seconds, SecretRef
 
 Fee = Annotated[int, Meta(ge=0, le=10**12)]
 
@@ -22,6 +22,10 @@ class SolanaNetwork(Network, frozen=True, kw_only=True, tag="solana"):
     resend_seconds: Seconds = 2
     # After a restore, the wait is counted between two transactions of the treasury, not by a clock.
     treasury_fence: bool = False
+    # Made by `tollway solana event-seed`. Without it the treasury's own secret serves.
+    event_seed: SecretRef | None = None
+    # Lets a burner start although the last burns were signed under another seed.
+    allow_new_event_seed: bool = False
 
     def __post_init__(self) -> None:
         if self.min_price_micro_lamports > self.max_price_micro_lamports:
@@ -34,6 +38,10 @@ class SolanaNetwork(Network, frozen=True, kw_only=True, tag="solana"):
         from tollway.chains.solana.derivation import token_account
 
         return {wallet, str(token_account(*map(Pubkey.from_string, (wallet, self.usdc))))}
+
+    @property
+    def seed(self) -> SecretRef | None:
+        return self.event_seed
 
     @property
     def fence_size(self) -> int:
@@ -53,6 +61,8 @@ FAMILY: Final = Family(
     init_text="""\
 # Mints need the table that `tollway solana lookup-table` makes.
 # lookupTable = ""
+# A treasury in a signer, or a second one, needs what `tollway solana event-seed` prints.
+# eventSeed = "file:/run/secrets/solana-event-seed"
 # After each restart or failover of the database, the treasury first sends two empty transactions.
 # Without them, a slow clock and a node that lags can make it pay again after a restore.
 treasuryFence = true

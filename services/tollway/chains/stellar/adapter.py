@@ -6,9 +6,11 @@ from tollway.chains.findings import Finding
 from tollway.chains.network import Network
 from tollway.chains.ports import Chain, Keys, Misconfigured, Treasury, Verifier
 from tollway.chains.probes import probe_limits
+from tollway.chains.remote_keys import RemoteKey
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.stellar import addresses
 from tollway.chains.stellar.chain import Draft, StellarChain
+from tollway.chains.stellar.keys import StellarRemoteSigner
 from tollway.chains.stellar.node import Node
 from tollway.chains.stellar.probes import CHEAP_CALL, NodeProbe
 from tollway.chains.stellar.settings import StellarNetwork
@@ -27,6 +29,10 @@ def chain(network: Network, rpc: JsonRpc, clock: Clock, keys: Keys) -> Chain[Dra
 
 def treasury(network: Network, rpc: JsonRpc, clock: Clock) -> Treasury:
     return StellarTreasury(*_connect(network, rpc), clock)
+
+
+def signer(network: Network, key: RemoteKey) -> StellarRemoteSigner:
+    return StellarRemoteSigner(network.id, key)
 
 
 async def checks(network: Network, nodes: Mapping[str, JsonRpc]) -> list[Finding]:

@@ -11,6 +11,8 @@ from stellar_sdk import FeeBumpTransactionEnvelope, Keypair, StrKey, Transaction
 from stellar_sdk.decorated_signature import DecoratedSignature
 
 from tollway.chains.ports import Keys, KeySigner, Misconfigured
+from tollway.chains.remote_keys import RemoteKey
+from tollway.chains.remote_signer import RemoteSigner
 from tollway.chains.signing import sign_batched
 from tollway.chains.stellar.settings import StellarNetwork
 
@@ -26,6 +28,16 @@ class MemorySigner:
 
     async def sign(self, messages: Sequence[bytes]) -> list[bytes]:
         return [self._key.sign(message) for message in messages]
+
+
+class StellarRemoteSigner(RemoteSigner):
+    def __init__(self, network_id: str, key: RemoteKey) -> None:
+        if len(key.public_key) != 32:
+            raise Misconfigured("the signer's public key is not one of Ed25519")
+        super().__init__(network_id, key, StrKey.encode_ed25519_public_key(key.public_key))
+
+    def checked(self, message: bytes, signature: bytes) -> bytes | None:
+        return signature if is_valid_signature(self._key.public_key, message, signature) else None
 
 
 class Signers:

@@ -4,22 +4,25 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable
 
 import aiohttp
-from msgspec.structs import replace
 
 from tollway.chains.families import adapter_of, family_of
 from tollway.chains.findings import Finding, failed, not_checked, ok, warning
 from tollway.chains.network import Network
 from tollway.chains.ports import Keys, Misconfigured, Treasury, Unavailable
-from tollway.chains.rpc import JsonRpc
+from tollway.cli.checks.keys import check_keys
 from tollway.clock import wall_clock
-from tollway.config.secrets import ConfigError, is_here, keys_of
+from tollway.config.connections import Outbound
+from tollway.config.secrets import ConfigError
 from tollway.operations.burns import check_burns
 from tollway.runtime.process import rpc_of
 from tollway.runtime.sending import chain_of
 
 
 async def check_network(
-    network: Network, http: aiohttp.ClientSession, networks: Iterable[Network] = ()
+    network: Network,
+    http: aiohttp.ClientSession,
+    networks: Iterable[Network] = (),
+    outbound: Outbound | None = None,
 ) -> AsyncIterator[Finding]:
     """`networks` are all that are configured, to which this one must be able to burn."""
     id, adapter = network.id, adapter_of(network)
@@ -62,25 +65,10 @@ async def check_network(
             detail = f"its answer cannot be read ({type(outcome).__name__})"
             yield failed(check, detail, f"check that the URL is that of a node of {network.name}")
 
-    yield _check_key(network, rpc, "treasuryKey", network.treasury_key)
-    yield _check_key(network, rpc, "gasKeys", network.gas_keys)
+    for finding in await check_keys(network, rpc, outbound or Outbound()):
+        yield finding
     for finding in (*own.values(), gas, *burns):
         yield finding
-
-
-def _check_key(network: Network, rpc: JsonRpc, setting: str, reference: str | None) -> Finding:
-    check = f"{network.id} {setting}"
-    if reference is None or not is_here(reference):
-        return not_checked(check, f"{reference} is not here" if reference else "it is not set here")
-    try:
-        is_treasurys = setting == "treasuryKey"
-        # Each setting is checked alone.
-        alone = replace(network, gas_keys=None) if is_treasurys else network
-        keys = keys_of(alone, treasury=is_treasurys)
-        adapter_of(network).chain(network, rpc, wall_clock, keys)
-    except (ConfigError, Misconfigured) as error:
-        return failed(check, error, f"put the right key in {reference}, or correct the address")
-    return ok(check, "fits treasury" if is_treasurys else f"{len(keys.gas)} fit gasAddresses")
 
 
 async def _check_gas(network: Network, node: Treasury) -> Finding:
