@@ -58,6 +58,7 @@ async def test_what_a_release_left_in_flight_is_finished(release, tmp_path):
             assert not await world.sql("SELECT reason FROM parked")
             assert not await world.sql("SELECT saga_id, kind FROM signals")
             await check_audit(world)
+            await check_journal(world, stories)
 
 
 def rows_of(left, table):
@@ -121,6 +122,12 @@ async def check_balances(world, opening, stories, paid):
     for network, wallet in expected.keys() - found.keys():
         found[network, wallet] = await world.chains[network].balance(wallet)
     assert dict(found) == dict(expected)
+
+
+async def check_journal(world, stories):
+    """What admins did under the release can be searched today."""
+    _, page = await world.admin("GET", "/journal?who=admin&action=registered&limit=1000")
+    assert {e["subject"] for e in page["items"]} >= {story["seller"]["id"] for story in stories}
 
 
 async def check_audit(world):

@@ -25,6 +25,8 @@ PUBLIC = {
         "GET /m/{merchantId}/discovery/resources",
         "GET /m/{merchantId}/discovery/search",
         "POST /register",
+        # The token in its body is the credential.
+        "POST /wallet-changes/cancel",
         "GET /discover",
         "GET /.well-known/x402.json",
         "GET /merchants/{id}/mpp/config",
