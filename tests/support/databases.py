@@ -172,11 +172,15 @@ async def open_replicated(folder, failovers=1):
         yield servers
 
 
-async def start_pgbouncer(supervisor, url, suite="bookworm", sessions=20):
-    """Gives the URL of a PgBouncer in transaction mode, set up as docs/database.md says."""
+async def start_pgbouncer(supervisor, url, suite="bookworm", sessions=20, others=()):
+    """Gives the URL of a PgBouncer in transaction mode, set up as docs/database.md says.
+
+    `others` are the URLs of further users.
+    """
     name, server = f"pgbouncer-{suite}-{sessions}", URL(url)
     port, users = supervisor.listeners.port(name), supervisor.folder / f"{name}.users"
-    users.write_text(f'"{server.user}" "{server.password}"\n')
+    logins = (server, *map(URL, others))
+    users.write_text("".join(f'"{each.user}" "{each.password}"\n' for each in logins))
     settings = supervisor.folder / f"{name}.ini"
     settings.write_text(f"""[databases]
 * = host={LOOPBACK} port={server.port}

@@ -171,6 +171,13 @@ groups:
         annotations:
           summary: "{{ $value }} merchants are about to be paid at another wallet."
           runbook_url: docs/changes.md#tollwaywalletchangepending
+      - alert: TollwayWebhookKeyMissing
+        expr: max by (namespace) (tollway_webhook_secrets_unreadable) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "No key opens the secrets of {{ $value }} webhook endpoints, so their deliveries wait."
+          runbook_url: docs/webhooks.md#tollwaywebhookkeymissing
       - alert: TollwayMessagesParked
         expr: max by (namespace) (tollway_parked_messages) > 0
         for: 5m

@@ -80,6 +80,10 @@ limitWithdrawals = true
 # The deny list also holds the payouts and refunds to an address.
 denyList = true
 
+[webhooks]
+# Encrypts their secrets in the database. Make it with `openssl rand -hex 32`, and keep a copy.
+encryptionKeys = ["env:WEBHOOK_KEY"]
+
 [fees]
 # Your share of each payment, in hundredths of a percent.
 platformBps = {fees.platform_bps}

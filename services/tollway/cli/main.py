@@ -41,6 +41,7 @@ _COMMAND_MODULES: Final = (
     "tollway.cli.settlements",
     "tollway.cli.solana",
     "tollway.cli.treasury",
+    "tollway.cli.webhooks",
     "tollway.cli.wallet_changes",
 )
 

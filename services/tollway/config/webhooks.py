@@ -5,7 +5,8 @@ from typing import Annotated, Final
 
 from msgspec import Meta
 
-from tollway.chains.network import Seconds, Section
+from tollway.chains.network import Seconds, SecretRef, Section
+from tollway.config.secrets import is_reference
 
 _HOUR: Final = 3600
 _NAT64: Final = ip_network("64:ff9b::/96")
@@ -25,8 +26,12 @@ class Webhooks(Section, frozen=True, kw_only=True):
     )
     # How long a delivery can be listed and replayed.
     keep_days: Annotated[int, Meta(ge=1, le=3660)] = 30
+    # The first encrypts endpoints' secrets in the database, and any decrypts them.
+    encryption_keys: tuple[SecretRef, ...] = ()
 
     def __post_init__(self) -> None:
+        if not all(map(is_reference, self.encryption_keys)):
+            raise ValueError("encryptionKeys: expected env:NAME or file:PATH, not a key itself")
         for text in self.allow:
             try:
                 ip_network(text.strip())

@@ -43,6 +43,13 @@ def role_logins(folder: Path, owner_url: str, config: Mapping[str, Any]) -> dict
     return logins
 
 
+def webhook_key(folder: Path) -> str:
+    """A reference to the key, which is made once."""
+    remembered = folder / "secrets" / "webhook-key"
+    key = remembered.read_text() if remembered.exists() else secrets.token_hex(32)
+    return secret(folder, remembered.name, key)
+
+
 def admin_token(folder: Path) -> str:
     remembered = folder / "secrets" / "admin-token"
     return remembered.read_text() if remembered.exists() else secrets.token_urlsafe(32)

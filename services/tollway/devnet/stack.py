@@ -202,6 +202,7 @@ class Stack:
                 "adminToken": files.secret(self.dir, "admin-token", self.admin_token),
                 "reusePort": True,
             },
+            "webhooks": {"encryptionKeys": [files.webhook_key(self.dir)]},
             "iris": {"url": self.iris, "penaltySeconds": PENALTY_SECONDS} if self.iris else {},
             "networks": {n: files.network_table(self.dir, self.chains[n]) for n in self._networks},
         }

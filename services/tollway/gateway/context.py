@@ -9,6 +9,7 @@ from aiohttp import web
 
 from tollway.bus.connection import Bus
 from tollway.clock import Clock
+from tollway.config.keyring import Keyring
 from tollway.config.settings import Settings
 from tollway.gateway.catalogue import Catalogue
 from tollway.gateway.settle.charges import Charges
@@ -45,6 +46,8 @@ class GatewayContext:
     settlements: Settlements
     authenticator: Authenticator
     readiness: Readiness
+    # Left out, it is read from the settings at each use.
+    keyring: Keyring | None = None
 
     @cached_property
     def overdue(self) -> OverdueCalls:

@@ -7,6 +7,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from tollway.config.approvers import check_approvers
+from tollway.config.keyring import Keyring
 from tollway.config.roles import Role
 from tollway.gateway.catalogue import Catalogue
 from tollway.gateway.console.mount import mount
@@ -62,6 +63,7 @@ async def start(process: Process, listeners: Sequence[str] = LISTENERS) -> None:
         settlements=Settlements(settings, database, clock),
         authenticator=Authenticator(tokens, database),
         readiness=process.readiness,
+        keyring=Keyring(settings.webhooks.encryption_keys),
     )
     contexts = dict.fromkeys(listeners, gateway)
     if len(contexts) > 1 and settings.roles.enabled:

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from yarl import URL
 
 from tollway.clock import Clock
+from tollway.config.keyring import Keyring
 from tollway.config.webhooks import Webhooks
 from tollway.operations import journal, wallet_notices
 from tollway.operations.errors import ApiError, bad_request, not_found
@@ -103,8 +104,10 @@ class Endpoints:
         sender: str,
         *,
         keeps_former: bool = False,
+        keyring: Keyring | None = None,
     ) -> None:
         self._settings = settings
+        self._keyring = keyring or Keyring(settings.encryption_keys)
         self._database = database
         self._clock = clock
         # The merchant, or an id that has yet to be looked up.
@@ -114,12 +117,13 @@ class Endpoints:
         self._keeps_former = keeps_former
 
     async def add(self, new: NewEndpoint) -> EndpointView:
+        merchant_id, secret = await self._merchant_id(), _new_secret()
         endpoint = Endpoint(
             id=f"whe_{secrets.token_hex(12)}",
-            merchant_id=await self._merchant_id(),
+            merchant_id=merchant_id,
             url=checked_url(new.url, self._settings),
             types=_types(new.types or list(EventType)),
-            secret=_new_secret(),
+            secret=self._keyring.encrypt(secret, merchant_id),
             created_at=self._clock(),
         )
         async with self._database.transaction() as connection:
@@ -129,7 +133,7 @@ class Endpoints:
                 raise ApiError(409, "too_many_endpoints", f"a merchant has at most {MAX_ENDPOINTS}")
             await endpoints.save(connection, endpoint)
             await self._journal(connection, endpoint, "webhook_added", None, _details(endpoint))
-        return replace(_view(endpoint), secret=endpoint.secret)
+        return replace(_view(endpoint), secret=secret)
 
     async def list_all(self) -> EndpointList:
         found = await endpoints.of_merchants(self._database, [await self._merchant_id()])
@@ -156,11 +160,12 @@ class Endpoints:
     async def rotate_secret(self, id: str) -> EndpointView:
         async with self._changing(id, "webhook_secret_rotated") as (connection, endpoint):
             until = self._clock() + OLD_SECRET_SIGNS_FOR
+            stored = self._keyring.encrypt(secret := _new_secret(), endpoint.merchant_id)
             endpoint = replace(
-                endpoint, secret=_new_secret(), old_secret=endpoint.secret, old_secret_until=until
+                endpoint, secret=stored, old_secret=endpoint.secret, old_secret_until=until
             )
             await endpoints.save(connection, endpoint)
-        return replace(_view(endpoint), secret=endpoint.secret)
+        return replace(_view(endpoint), secret=secret)
 
     async def deliveries(self, id: str, query: DeliveryQuery) -> DeliveryPage:
         endpoint = await self._find(id)

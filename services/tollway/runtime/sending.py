@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 
 from tollway.chains.agreement.chain import AgreeingChain
@@ -14,6 +15,7 @@ from tollway.clock import Clock
 from tollway.config.secrets import ConfigError, keys_of
 from tollway.messages.steps import Step
 from tollway.runtime.process import Process
+from tollway.runtime.vetting import Vetting
 from tollway.runtime.worker import Handler, serve_step
 from tollway.store.attempts import SqlAttemptStore
 from tollway.store.held import HoldRules
@@ -65,8 +67,9 @@ async def send_on(
 ) -> None:
     """Starts nothing until the chain has shown that it is the configured one."""
     await process.check_chain(network)
+    vetted = Vetting(process.database, network).perform
     await asyncio.gather(
-        *(serve_step(process, step, network.id, handler) for step, handler in handlers.items()),
+        *(serve_step(process, s, network.id, partial(vetted, s, h)) for s, h in handlers.items()),
         *(loop() for loop in loops),
     )
 

@@ -6,8 +6,10 @@ from enum import StrEnum, auto
 
 from msgspec import Struct
 
+from tollway.config.keyring import PLAIN
 from tollway.store.database import Connection, Queryable, as_columns, as_json, records
 from tollway.store.endpoints import Endpoint
+from tollway.store.webhook_secrets import KEY_IDS
 
 
 class DeliveryStatus(StrEnum):
@@ -52,10 +54,14 @@ async def take_due(
     *,
     per_endpoint: int,
     limit: int,
+    key_ids: Sequence[str] = (PLAIN,),
 ) -> list[DueDelivery]:
-    """Leases due deliveries and counts an attempt for each. The least busy endpoints go first."""
+    """Leases due deliveries and counts an attempt for each. The least busy endpoints go first.
+
+    Those whose secret needs a key that is not among `key_ids` wait, and spend no attempt.
+    """
     # Hops from endpoint to endpoint in the index, so that no one's backlog is read through.
-    sql = """WITH RECURSIVE waiting(id) AS (
+    sql = f"""WITH RECURSIVE waiting(id) AS (
                  SELECT min(endpoint_id) FROM webhook_deliveries WHERE due_at IS NOT NULL
                  UNION ALL
                  SELECT (SELECT min(endpoint_id) FROM webhook_deliveries
@@ -64,7 +70,8 @@ async def take_due(
              ), chosen AS MATERIALIZED (
                  SELECT e, due.* FROM waiting
                  LEFT JOIN unnest($3::text[], $4::int[]) hand(id, held) USING (id), LATERAL (
-                     SELECT e FROM webhook_endpoints e WHERE id = waiting.id AND enabled OFFSET 0
+                     SELECT e FROM webhook_endpoints e
+                     WHERE id = waiting.id AND enabled AND {KEY_IDS} <@ $7 OFFSET 0
                  ) open, LATERAL (
                      SELECT endpoint_id, number, due_at FROM webhook_deliveries
                      WHERE endpoint_id = (e).id AND due_at <= $1
@@ -79,7 +86,9 @@ async def take_due(
                AND d.number = ANY(array(SELECT number FROM chosen))
              RETURNING json_build_object('endpoint', e, 'delivery', d)"""
     busy, held = list(in_hand), list(in_hand.values())
-    return await records(source, DueDelivery, sql, now, again_at, busy, held, per_endpoint, limit)
+    return await records(
+        source, DueDelivery, sql, now, again_at, busy, held, per_endpoint, limit, key_ids
+    )
 
 
 async def conclude(source: Queryable, attempted: Sequence[WebhookDelivery]) -> None:

@@ -15,6 +15,7 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     url: str
     types: list[EventType]
     enabled: bool = True
+    # As stored: `config/keyring.py` opens them.
     secret: str
     old_secret: str | None = None
     old_secret_until: datetime | None = None

@@ -106,6 +106,10 @@ async def excess_grants(
     )
 
 
+async def may_read(source: Queryable, table: str) -> bool:
+    return bool(await source.fetchval("SELECT has_table_privilege($1::text, 'SELECT')", table))
+
+
 async def _make(connection: Connection, name: str, here: _Installation) -> None:
     sql = "SELECT shobj_description(oid, 'pg_authid') AS mark FROM pg_roles WHERE rolname = $1"
     if (found := await connection.fetchrow(sql, name)) is None:

@@ -1,6 +1,11 @@
 import pytest
+from msgspec.structs import replace
 from solders.keypair import Keypair
+from solders.message import MessageV0
 from solders.pubkey import Pubkey
+from solders.signature import Signature
+from solders.system_program import transfer
+from solders.transaction import VersionedTransaction
 
 from tests.support.solana_cluster import (
     BUYER,
@@ -46,6 +51,19 @@ async def test_a_valid_payload_is_accepted_and_lands(vector_cluster, name):
     assert (mined.depth, mined.proof.tx_hash) == (Depth.FINAL, case["transactionId"])
     assert cluster.usdc(TREASURY.pubkey()) == mined.proof.amount == terms.amount
     assert mined.cost == 10_001
+
+
+async def test_a_gas_key_signs_no_stored_transaction_that_the_scheme_would_refuse(vector_cluster):
+    payload, terms = read(next(iter(ACCEPTED.values())))
+    payment = vector_cluster.verifier.parse(payload, terms).payment
+    signed = VersionedTransaction.from_bytes(payment.authorization).message
+    gas = signed.account_keys[0]
+    drain = transfer({"from_pubkey": gas, "to_pubkey": BUYER.pubkey(), "lamports": 10**6})
+    message = MessageV0.try_compile(gas, [drain], [], signed.recent_blockhash)
+    stored = bytes(VersionedTransaction.populate(message, [Signature.default()]))
+
+    with pytest.raises(Refusal, match=r"sign|instructions"):
+        await vector_cluster.make("pull", Pull(replace(payment, authorization=stored)))
 
 
 @pytest.mark.parametrize("name", [n for n in REFUSED if REFUSED[n]["stage"] != "offline"])

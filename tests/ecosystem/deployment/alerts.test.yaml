@@ -548,6 +548,17 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: tollway_webhook_secrets_unreadable{namespace="lost"}
+        values: 2x6
+      - series: tollway_webhook_secrets_unreadable{namespace="rolling"}
+        values: 0 2 2 0x3
+    promql_expr_test:
+      - eval_time: 5m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayWebhookKeyMissing", alertstate="firing"})
+        exp_samples: [{labels: '{namespace="lost"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - series: tollway_clock_skew_seconds{pod="fast", against="database"}
         values: 120x6
       - series: tollway_clock_skew_seconds{pod="slow", against="chains"}

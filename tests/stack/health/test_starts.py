@@ -31,7 +31,8 @@ def swapped_nodes(world):
 
 def wrong_password(world):
     url = world.stack.database
-    return {"database": {"url": held(world, url.replace(urlsplit(url).password, "wrong"))}}
+    wrong = held(world, url.replace(urlsplit(url).password, "wrong"))
+    return {"database": {"url": wrong}, "roles": {"coordinatorUrl": None, "pollerUrl": wrong}}
 
 
 def in_use(world):
@@ -52,6 +53,8 @@ STARTS = [
     ("recorder", "gasAddresses", lambda w: on_base(gasAddresses=["0x12"])),
     ("attestation-poller", "ops.listen", lambda w: {"ops": {"listen": in_use(w)}}),
     ("coordinator", "database.url", wrong_password),
+    ("attestation-poller", "roles.pollerUrl", wrong_password),
+    ("recorder", "webhooks.encryptionKeys[0]", lambda w: {"webhooks": {"encryptionKeys": [UNSET]}}),
     ("coordinator", "nats.urls", lambda w: {"nats": {"urls": [UNSET]}}),
 ]
 

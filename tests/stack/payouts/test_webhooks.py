@@ -4,6 +4,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from tests.stack.payouts.words import HOLD
+from tests.support.journaling import journaled_command
 from tests.support.processes import stopped
 from tests.support.world import ARBITRUM, BASE, until
 
@@ -167,3 +168,21 @@ async def test_a_bad_endpoint_is_refused_by_field(batching, body, field):
     status, problem = await (await batching.seller(BASE)).api("POST", "/webhooks", body)
     assert status == 400
     assert field in problem["message"]
+
+
+async def test_a_webhook_secret_is_stored_encrypted_and_still_signs(batching, receivers):
+    seller = await batching.seller(BASE)
+    receiver = await (await receivers()).subscribe(seller, types=["payout.paid"])
+
+    async def stored():
+        sql = "SELECT secret FROM webhook_endpoints WHERE id = $1"
+        return (await batching.sql(sql, receiver.endpoint_id))[0]["secret"]
+
+    assert receiver.secret.removeprefix("whsec_") not in await stored()
+    await journaled_command(batching, "webhooks decrypt")
+    assert await stored() == receiver.secret
+    await journaled_command(batching, "webhooks encrypt")
+    assert (await stored()).startswith("sealed1:")
+
+    await batching.pay(seller, BASE)
+    await receiver.hears("payout.paid")

@@ -88,6 +88,9 @@ class Calls:
         match call:
             case Pull(payment):
                 moved = scheme_of(payment).transfer_in(self.usdc, receipt.logs)
+                # The books credit what the payment says, which its authorization might not.
+                payer, pay_to = map(addresses.address, (payment.payer, payment.pay_to))
+                moved = moved and first_move([moved], payer, pay_to, payment.amount)
             case Transfer():
                 recipient = addresses.address(call.recipient)
                 moved = first_move(moves, self.accounts.treasury, recipient, call.amount)

@@ -31,6 +31,7 @@ from tollway.chains.solana.calls import Planner
 from tollway.chains.solana.keys import Signers, address_of
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.observer import Observer
+from tollway.chains.solana.schemes.exact import check_stored
 from tollway.chains.solana.settings import SolanaNetwork
 from tollway.chains.solana.transactions import (
     MAX_BYTES,
@@ -75,6 +76,7 @@ class SolanaChain:
     async def prepare(self, effect_key: str, call: Call) -> Draft:
         if isinstance(call, Pull):
             self._signers.fee_payer(call.payment)
+            check_stored(call.payment, self._network, self._ours)
             raw = call.payment.authorization
             simulation = await self._node.simulate(raw, any_blockhash=False)
             if simulation.err is not None:

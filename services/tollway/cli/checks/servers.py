@@ -19,6 +19,7 @@ from tollway.bus.streams import COMMANDS_STREAM, EVENTS_STREAM, all_queues
 from tollway.chains.findings import Finding, failed, not_checked, ok, warning
 from tollway.chains.iris import Iris, IrisAway
 from tollway.cli.checks.database_access import check_access
+from tollway.cli.checks.privileges import check_roles, check_webhook_secrets
 from tollway.cli.connections import NATS_SECONDS
 from tollway.config.approvers import check_approvers
 from tollway.config.database_url import read_database_url
@@ -90,6 +91,9 @@ async def _inspect_database(settings: Settings, database: Database) -> AsyncIter
         yield failed("schema", f"it lacks {', '.join(missing)}", MIGRATE)
         return
     yield ok("schema", "up to date")
+    async for finding in check_roles(settings, database):
+        yield finding
+    yield await check_webhook_secrets(settings, database)
 
     for id, books in (await treasuries.load(database)).items():
         check = f"{id} books"

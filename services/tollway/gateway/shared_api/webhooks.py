@@ -82,4 +82,5 @@ def _endpoints(call: ApiRequest) -> Endpoints:
         owner,
         call.sender,
         keeps_former=gateway.settings.changes.wallets_wait,
+        keyring=gateway.keyring,
     )

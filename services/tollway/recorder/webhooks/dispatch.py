@@ -13,6 +13,7 @@ import prometheus_client
 from msgspec.structs import replace
 
 from tollway.clock import Clock
+from tollway.config.keyring import Keyring
 from tollway.config.webhooks import Webhooks
 from tollway.loops import Batcher, log_failure, repeat
 from tollway.recorder.webhooks.client import (
@@ -23,7 +24,7 @@ from tollway.recorder.webhooks.client import (
 )
 from tollway.recorder.webhooks.fanout import fan_out
 from tollway.runtime.process import Process
-from tollway.store import deliveries, endpoints, former_endpoints
+from tollway.store import deliveries, endpoints, former_endpoints, webhook_secrets
 from tollway.store.database import Database
 from tollway.store.deliveries import DeliveryStatus, DueDelivery, WebhookDelivery
 
@@ -39,10 +40,14 @@ MAX_REQUESTS: Final = 768
 LEASE_MARGIN_SECONDS: Final = 5
 JITTER: Final = 0.2
 PRUNE_SECONDS: Final = 600
+COUNT_SECONDS: Final = 30
 MAX_PRUNED: Final = 5000
 
 ATTEMPTS: Final = prometheus_client.Counter(
     "tollway_webhook_attempts", "Webhook attempts, by the status that they left", ["status"]
+)
+UNREADABLE: Final = prometheus_client.Gauge(
+    "tollway_webhook_secrets_unreadable", "Endpoints whose secret no configured key opens"
 )
 
 
@@ -69,6 +74,7 @@ class Dispatcher:
         self._database = database
         self._client = client
         self._clock = clock
+        self._keyring = Keyring(settings.encryption_keys)
         self._in_hand = Counter[str]()
         self._more = asyncio.Event()
         self._conclude = Batcher(self._conclude_all)
@@ -78,6 +84,7 @@ class Dispatcher:
             self._tasks.create_task(repeat(self._fan_out, POLL_SECONDS))
             self._tasks.create_task(repeat(self._send_due, POLL_SECONDS, self._more))
             self._tasks.create_task(repeat(self._prune, PRUNE_SECONDS))
+            self._tasks.create_task(repeat(self._count_unreadable, COUNT_SECONDS))
 
     async def _fan_out(self) -> bool:
         if made := await fan_out(self._database, self._clock()):
@@ -96,6 +103,7 @@ class Dispatcher:
             self._in_hand,
             per_endpoint=1 if crowded else MAX_PER_ENDPOINT,
             limit=limit,
+            key_ids=self._keyring.readable_ids,
         )
         for taken in due:
             self._in_hand[taken.endpoint.id] += 1
@@ -106,7 +114,10 @@ class Dispatcher:
         endpoint, delivery = taken.endpoint, taken.delivery
         try:
             body, now = delivery.body.encode(), self._clock()
-            headers = signed_headers(delivery.event_id, body, endpoint.secrets(now), now)
+            secrets = [
+                self._keyring.decrypt(s, endpoint.merchant_id) for s in endpoint.secrets(now)
+            ]
+            headers = signed_headers(delivery.event_id, body, secrets, now)
             answer = await self._client.post(endpoint.url, body, headers)
             if answer.status == HTTPStatus.GONE:
                 await endpoints.disable(self._database, endpoint)
@@ -126,6 +137,16 @@ class Dispatcher:
         await deliveries.conclude(self._database, attempted)
         return attempted
 
+    async def _count_unreadable(self) -> None:
+        key_ids = self._keyring.readable_ids
+        UNREADABLE.set(
+            count := await webhook_secrets.count_needing_other_keys(self._database, key_ids)
+        )
+        if count:
+            log.error(
+                "webhooks.encryptionKeys opens no secret of %d endpoints, so they wait", count
+            )
+
     async def _prune(self) -> bool:
         before = self._clock() - timedelta(days=self._settings.keep_days)
         await former_endpoints.prune(self._database, before)
@@ -133,9 +154,8 @@ class Dispatcher:
 
 
 async def start(process: Process) -> None:
-    async def run() -> None:
-        settings = process.settings.webhooks
-        async with open_client(settings, process.settings.outbound) as client:
-            await Dispatcher(settings, process.database, client, process.clock).run()
-
-    process.spawn(run())
+    settings = process.settings.webhooks
+    client = await process.closing.enter_async_context(
+        open_client(settings, process.settings.outbound)
+    )
+    process.spawn(Dispatcher(settings, process.database, client, process.clock).run())

@@ -86,7 +86,8 @@ CREATE TRIGGER intake_update BEFORE UPDATE ON settlements FOR EACH ROW
 -- Intake asks for a merchant's refund, and for the void that goes with a returned claim.
 CREATE FUNCTION check_intake_signal() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    IF NOT (NEW.kind = 'refund' AND EXISTS (SELECT FROM settlements WHERE id = NEW.saga_id)
+    IF NOT (NEW.kind = 'refund' AND NEW.sender ~ '^mer_[0-9a-f]+$'
+            AND EXISTS (SELECT FROM settlements WHERE id = NEW.saga_id)
             OR NEW.kind = 'void' AND NEW.sender = 'a returned claim'
             AND EXISTS (SELECT FROM payouts WHERE id = NEW.saga_id AND merchant_id IS NOT NULL)
     ) THEN
@@ -101,6 +102,18 @@ CREATE TRIGGER intake_signal BEFORE INSERT ON signals FOR EACH ROW
     WHEN (has_table_privilege('settlements'::regclass, 'INSERT')
           AND NOT has_table_privilege('settlements'::regclass, 'UPDATE'))
     EXECUTE FUNCTION check_intake_signal();
+
+-- Intake journals what merchants and it itself do, and never under an operator's name.
+CREATE FUNCTION refuse_sender() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE check_violation USING MESSAGE = format('this role may not journal as %s', NEW.sender);
+END
+$$;
+CREATE TRIGGER intake_sender BEFORE INSERT ON journal FOR EACH ROW
+    WHEN (NEW.sender !~ '^(mer_[0-9a-f]+|the gateway|a returned claim|self-registration)$'
+          AND has_table_privilege('settlements'::regclass, 'INSERT')
+          AND NOT has_table_privilege('settlements'::regclass, 'UPDATE'))
+    EXECUTE FUNCTION refuse_sender();
 
 -- Self-registration makes a key together with its merchant, and never one for another.
 CREATE FUNCTION check_first_key() RETURNS trigger LANGUAGE plpgsql AS $$

@@ -6,7 +6,7 @@ but charge it a bounded fee.
 
 import hashlib
 import struct
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
@@ -96,6 +96,19 @@ def parse(
         amount=terms.amount,
         authorization=bytes(unsigned),
     )
+
+
+def check_stored(payment: Payment, network: SolanaNetwork, ours: Addresses) -> None:
+    """Parses it again, since a gas key signs all that the gateway stored. Raises `Refusal`."""
+    payload = {"transaction": b64encode(payment.authorization).decode()}
+    terms = Terms(
+        asset=str(ours.usdc),
+        pay_to=payment.pay_to,
+        amount=payment.amount,
+        max_timeout_seconds=0,
+        extra={"feePayer": str(_decode(payload["transaction"]).message.account_keys[0])},
+    )
+    parse(payload, terms, network, ours)
 
 
 def _address(value: object) -> Pubkey | None:
