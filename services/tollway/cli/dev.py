@@ -69,6 +69,12 @@ def register(commands: Commands) -> None:
         metavar="N",
         help="further treasuries on each network, to rehearse a replacement (default: 0)",
     )
+    parser.add_argument(
+        "--signer",
+        type=str.lower,
+        choices=["pkcs11"],
+        help="make every treasury and gas key in SoftHSM (for a new --dir)",
+    )
     parser.set_defaults(run=run)
 
 
@@ -123,6 +129,7 @@ async def _serve(args: Arguments) -> int:
         NEW_INSTALLATION,
         progress=say,
         settings_file=getattr(args, "settings", None),
+        signer=getattr(args, "signer", None),
         spare_treasuries=getattr(args, "spare_treasuries", 0),
     )
     async with Stack(options) as stack:

@@ -2,7 +2,7 @@
 
 import asyncio
 import shutil
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from importlib import import_module
 from pathlib import Path
@@ -95,11 +95,13 @@ class RunningChain(msgspec.Struct, frozen=True, kw_only=True):
     async def new_account(self, *, holds_usdc: bool) -> Account:
         return await self.local.new_account(self.site.network, self.rpc, holds_usdc=holds_usdc)
 
-    async def with_spare_treasuries(self, count: int) -> Self:
+    async def with_spare_treasuries(
+        self, count: int, make: Callable[[], Awaitable[Account]] | None = None
+    ) -> Self:
         """This chain with at least so many. They are remembered, as one may come to hold money."""
         spares = list(self.genesis.spare_treasuries)
         while len(spares) < count:
-            spares.append(await self.new_account(holds_usdc=True))
+            spares.append(await (make() if make else self.new_account(holds_usdc=True)))
         genesis = replace(self.genesis, spare_treasuries=tuple(spares))
         if genesis != self.genesis:
             _genesis_file(self.site).write_bytes(msgspec.json.encode(genesis))
@@ -131,7 +133,9 @@ async def start_chain(
     block_seconds: float | None,
     peers: Sequence[str],
     progress: Progress,
+    amend: Callable[[RunningChain], Awaitable[Genesis]] | None = None,
 ) -> RunningChain:
+    """`amend` changes a new chain's genesis before it is written anywhere."""
     name, local = process_name(network), local_of(network)
     site = Site(
         network=network,
@@ -163,7 +167,8 @@ async def start_chain(
 
     await supervisor.until(name, is_up)
     if not remembered.exists():
-        accounts = msgspec.json.encode(await local.genesis(site, rpc))
+        new = RunningChain(site=site, local=local, rpc=rpc, genesis=await local.genesis(site, rpc))
+        accounts = msgspec.json.encode(await amend(new) if amend else new.genesis)
         remembered.touch(0o600)
         remembered.write_bytes(accounts)
     genesis = msgspec.json.decode(remembered.read_bytes(), type=Genesis)

@@ -3,7 +3,7 @@
 import hmac
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Final
 
@@ -11,6 +11,7 @@ from yarl import URL
 
 from tollway.chains.families import known_networks
 from tollway.config.roles import Role
+from tollway.config.secrets import is_remote_key
 from tollway.devnet.chains import RunningChain, process_name
 from tollway.devnet.ports import Account
 
@@ -55,19 +56,22 @@ def admin_token(folder: Path) -> str:
     return remembered.read_text() if remembered.exists() else secrets.token_urlsafe(32)
 
 
-def network_table(folder: Path, chain: RunningChain) -> dict[str, Any]:
+def network_table(
+    folder: Path, chain: RunningChain, uri: Callable[[str], str] = str
+) -> dict[str, Any]:
+    """`uri` completes the name of a key in SoftHSM."""
     name = process_name(chain.site.network)
     fences: dict[str, dict[str, Any]] = {
         "evm": {"treasuryWindow": TREASURY_WINDOW},
         "solana": {"treasuryFence": True},
     }
-    spares = [treasury_entry(folder, spare) for spare in chain.genesis.spare_treasuries]
+    spares = [treasury_entry(folder, spare, uri) for spare in chain.genesis.spare_treasuries]
     return chain.table | {
         **({"otherTreasuries": spares} if spares else {}),
         **fences.get(chain.network.family, {}),
         **event_seed(folder, chain),
-        "treasuryKey": secret(folder, f"{name}-treasury", chain.genesis.treasury_key),
-        "gasKeys": secret(folder, f"{name}-gas", "\n".join(chain.genesis.gas_keys)),
+        "treasuryKey": _keys(folder, f"{name}-treasury", uri, chain.genesis.treasury_key),
+        "gasKeys": _keys(folder, f"{name}-gas", uri, *chain.genesis.gas_keys),
     }
 
 
@@ -75,17 +79,28 @@ def event_seed(folder: Path, chain: RunningChain) -> dict[str, str]:
     """Solana's setting: the seed of the first treasury, so that any other may take its place."""
     if chain.network.family != "solana":
         return {}
+    from tollway.chains.solana.event_seed import EventSeed
     from tollway.chains.solana.keys import event_seed_of
 
-    seed = event_seed_of(chain.keys)
-    assert seed is not None
-    name = f"{process_name(chain.site.network)}-event-seed"
-    return {"eventSeed": secret(folder, name, seed.reveal())}
+    file = folder / "secrets" / f"{process_name(chain.site.network)}-event-seed"
+    if not is_remote_key(chain.genesis.treasury_key) and (seed := event_seed_of(chain.keys)):
+        write_private(file, seed.reveal())
+    elif not file.exists():
+        write_private(file, EventSeed.new().reveal())
+    return {"eventSeed": f"file:{file}"}
 
 
-def treasury_entry(folder: Path, account: Account) -> dict[str, str]:
+def treasury_entry(
+    folder: Path, account: Account, uri: Callable[[str], str] = str
+) -> dict[str, str]:
     """A row of `otherTreasuries`."""
-    return {"address": account.address, "key": secret(folder, account.address, account.key)}
+    return {"address": account.address, "key": _keys(folder, account.address, uri, account.key)}
+
+
+def _keys(folder: Path, name: str, uri: Callable[[str], str], *keys: str) -> str:
+    if all(map(is_remote_key, keys)):
+        return ", ".join(map(uri, keys))
+    return secret(folder, name, "\n".join(keys))
 
 
 def network_entry(chain: RunningChain) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from tollway.chains.ports import KeySigner
 from tollway.chains.rpc import JsonRpc
 
 BUYERS = 10
@@ -38,6 +39,7 @@ class Genesis(Struct, frozen=True, kw_only=True):
     """The funded accounts of a local chain, and how Tollway should be set up for it."""
 
     treasury: str
+    # Each key is a secret, or else the URI of a key in the stack's SoftHSM, without its query.
     treasury_key: str
     gas_addresses: tuple[str, ...]
     gas_keys: tuple[str, ...]
@@ -77,6 +79,11 @@ class LocalChain(Protocol):
 
     async def new_account(self, network: str, rpc: JsonRpc, *, holds_usdc: bool) -> Account:
         """A new account with gas. With `holds_usdc` it can be a treasury."""
+
+    async def open_accounts(
+        self, network: str, rpc: JsonRpc, signers: Sequence[KeySigner], *, holds_usdc: bool
+    ) -> None:
+        """As `new_account`, for keys that are kept elsewhere."""
 
     def address_of(self, key: str) -> str: ...
 

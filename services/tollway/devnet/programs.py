@@ -79,6 +79,17 @@ def postgres(progress: Progress = quiet) -> Postgres:
     return Postgres(unpacked, {"LD_LIBRARY_PATH": libraries} if libraries else {})
 
 
+def softhsm(progress: Progress = quiet) -> tuple[Path, Path]:
+    """The paths of softhsm2-util and of SoftHSM's library."""
+    if found := shutil.which("softhsm2-util"):
+        prefix = Path(found).resolve().parent.parent
+        if library := next(prefix.glob("lib*/softhsm/libsofthsm2.so"), None):
+            return Path(found), library
+    cure = "Install it: `apt install softhsm2` or `brew install softhsm`."
+    folder = _fetch("softhsm2", cure, progress, partial(from_apt, "softhsm2"))
+    return folder / "usr/bin/softhsm2-util", next(folder.glob("usr/lib/*/softhsm/libsofthsm2.so"))
+
+
 def anvil(progress: Progress = quiet) -> Path:
     """The path of anvil. The pinned build is preferred: the devnet relies on how it saves state."""
     machine = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())

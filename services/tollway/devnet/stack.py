@@ -5,9 +5,10 @@ import inspect
 import json
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack
+from functools import partial
 from pathlib import Path
 from signal import SIGKILL, Signals
-from typing import Any, Final, Self
+from typing import TYPE_CHECKING, Any, Final, Self
 
 import aiohttp
 import tomli_w
@@ -23,6 +24,9 @@ from tollway.devnet.errors import DevnetError
 from tollway.devnet.iris.behaviour import PENALTY_SECONDS
 from tollway.devnet.servers import PYTHON_MODULE, answers, start_iris, start_nats, start_postgres
 from tollway.devnet.supervisor import Program, Supervisor
+
+if TYPE_CHECKING:
+    from tollway.devnet.remote_accounts import RemoteAccounts
 
 SERVICES: Final = (
     "gateway",
@@ -58,6 +62,8 @@ class Options(Struct, frozen=True):
     settings_file: Path | None = None
     # For each network, listed in its `otherTreasuries`.
     spare_treasuries: int = 0
+    # With "pkcs11", a new chain's keys are made in SoftHSM. A folder keeps to that afterwards.
+    signer: str | None = None
 
 
 class Stack:
@@ -66,6 +72,7 @@ class Stack:
     database: str
     nats: str
     iris: str | None = None
+    hsm: "RemoteAccounts | None" = None
     config: Config
 
     def __init__(self, options: Options) -> None:
@@ -92,6 +99,7 @@ class Stack:
             self.admin = f"http://{self.supervisor.listeners.address('admin')}"
             self.admin_token = files.admin_token(self.dir)
 
+            await self._open_hsm()
             await self._start_servers(resources)
             await self._configure()
             if self.options.services:
@@ -167,6 +175,21 @@ class Stack:
             raise DevnetError(reply["error"])
         return reply
 
+    async def _open_hsm(self) -> None:
+        has_token = (self.dir / "softhsm").exists()
+        if not (self.options.signer or has_token):
+            return
+        if not has_token and any(self.dir.glob("chains/*.json")):
+            raise DevnetError(f"{self.dir} has its keys in files: --signer needs a new folder")
+        try:
+            from tollway.devnet.remote_accounts import RemoteAccounts
+            from tollway.devnet.softhsm import SoftHsm
+        except ImportError as error:
+            cure = "install Tollway with its pkcs11 extra, as in `pip install '.[pkcs11]'`"
+            raise DevnetError(f"{error.name} not found: {cure}") from None
+        token = await asyncio.to_thread(SoftHsm.within, self.dir, self.options.progress)
+        self.hsm = RemoteAccounts(token)
+
     async def _start_servers(self, resources: ExitStack) -> None:
         supervisor, progress = self.supervisor, self.options.progress
 
@@ -181,17 +204,21 @@ class Stack:
                 self.iris = await start_iris(supervisor, self.http, self._networks)
 
         async def chain(network: str) -> None:
+            hsm, seconds = self.hsm, self.options.block_seconds
+            amend = hsm.genesis if hsm else None
             started = await start_chain(
-                supervisor, self.http, network, self.options.block_seconds, self._peers, progress
+                supervisor, self.http, network, seconds, self._peers, progress, amend
             )
+            spare = partial(hsm.spare_treasury, started) if hsm else None
             spares = self.options.spare_treasuries
-            self.chains[network] = await started.with_spare_treasuries(spares)
+            self.chains[network] = await started.with_spare_treasuries(spares, spare)
 
         names = [known_networks()[network]["name"] for network in self._networks]
         progress(f"Starting {', '.join(['PostgreSQL', 'NATS', *names])}")
         await _together(postgres(), nats(), iris(), *map(chain, self._networks))
 
     async def _configure(self) -> None:
+        uri = self.hsm.token.uri if self.hsm else str
         own_database = files.secret(self.dir, "database", self.database)
         config: Config = {
             "database": {"url": own_database},
@@ -204,7 +231,9 @@ class Stack:
             },
             "webhooks": {"encryptionKeys": [files.webhook_key(self.dir)]},
             "iris": {"url": self.iris, "penaltySeconds": PENALTY_SECONDS} if self.iris else {},
-            "networks": {n: files.network_table(self.dir, self.chains[n]) for n in self._networks},
+            "networks": {
+                n: files.network_table(self.dir, self.chains[n], uri) for n in self._networks
+            },
         }
         overrides = self.options.overrides
         changes = overrides(config) if callable(overrides) else overrides

@@ -7,7 +7,7 @@ from typing import Self
 from tollway.chains.families import adapter_of, family_of
 from tollway.chains.network import Network
 from tollway.chains.ports import Keys, KeySigner, Misconfigured, SignerUnavailable, Unavailable
-from tollway.chains.remote_signer import RemoteSigner
+from tollway.chains.remote_signer import CALL_SECONDS, RemoteSigner
 from tollway.config.connections import Outbound
 from tollway.config.secrets import ConfigError, is_remote_key, keys_of
 from tollway.signers.registry import client_of
@@ -41,13 +41,17 @@ class OpenKeys:
             lambda setting, key: self._key(network, setting, key)
         )
 
+    async def signer(self, network: Network, reference: str) -> RemoteSigner:
+        if (name := (network.id, reference)) not in self._signers:
+            self._signers.setdefault(name, await self._open(network, reference))
+        return self._signers[name]
+
     async def _key(self, network: Network, setting: str, key: str | KeySigner) -> str | KeySigner:
         if not (isinstance(key, str) and is_remote_key(key)):
             return key
         where = f'networks."{network.id}".{setting}'
         try:
-            if (signer := self._signers.get((network.id, key))) is None:
-                signer = self._signers.setdefault((network.id, key), await self._open(network, key))
+            signer = await self.signer(network, key)
             await signer.probe()
         except (ConfigError, Misconfigured) as error:
             raise Misconfigured(f"{where}: {error}") from None
@@ -58,4 +62,9 @@ class OpenKeys:
     async def _open(self, network: Network, reference: str) -> RemoteSigner:
         client = await asyncio.to_thread(client_of, reference)
         opening = client.open_key(reference, family_of(network.id).curve, self._outbound)
-        return adapter_of(network).signer(network, await self._exits.enter_async_context(opening))
+        try:
+            async with asyncio.timeout(CALL_SECONDS):
+                key = await self._exits.enter_async_context(opening)
+        except TimeoutError:
+            raise Unavailable(f"the signer gave no answer in {CALL_SECONDS} s") from None
+        return adapter_of(network).signer(network, key)

@@ -134,9 +134,11 @@ class Device:
 
     def _log_out(self) -> None:
         with self._changed:
-            if not (self._users or self._calls) and self._logins:
-                self._logins, self._must_restart = {}, True
+            if self._users or self._calls:
+                return
+            if self._logins:
                 _functions_of(self._module).finalize(None)
+            self._logins, self._must_restart = {}, True
 
 
 @cache

@@ -5,11 +5,13 @@ import asyncio
 import pytest
 from solders.keypair import Keypair
 
+from tests.support.signers.memory import HedgedKey, PlainKey
 from tests.support.solana_cluster import BUYER, GAS, NETWORK, TREASURY, mint_for
 from tests.support.solana_payloads import BURN
 from tests.support.solana_signer import RemoteSigner
 from tollway.chains.fence import fence_for
-from tollway.chains.ports import Keys, Refusal, Unavailable
+from tollway.chains.ports import Keys, Refusal, SignerUnavailable, Unavailable, Void
+from tollway.chains.remote_keys import Curve
 from tollway.chains.solana import adapter, lookup_table
 from tollway.chains.solana.addresses import parse_address
 from tollway.chains.solana.node import Node
@@ -72,11 +74,13 @@ async def test_a_blockhash_that_expires_while_the_key_signs_is_known_to_be_dead(
 
 
 async def test_a_pull_is_found_and_a_wrong_signature_never_makes_it_look_dead(cluster):
-    (gas, _), pull = go_remote(cluster), await cluster.pull()
+    go_remote(cluster)
+    pull = await cluster.pull()
     landed = await cluster.make("pull", pull)
     cluster.ledger.skip(200, 0)
     assert (await cluster.chain.find(pull)).proof == landed.proof
 
+    gas, _ = go_remote(cluster)  # It has not seen the pull's hash.
     gas.sign = RemoteSigner(Keypair()).sign
     with pytest.raises(Unavailable, match="wrong signature"):
         await cluster.chain.find(pull)
@@ -96,3 +100,37 @@ async def test_a_remote_gas_key_makes_the_lookup_table(cluster):
     table = parse_address(await lookup_table.create(NETWORK, cluster.rpc, Keys(gas=(gas,))))
     assert lookup_table.read(table, *await Node(cluster.rpc).accounts([table])).addresses
     assert len(gas.batches) == 1
+
+
+async def with_gas_key(cluster, key):
+    await (signer := adapter.signer(NETWORK, key)).probe()
+    cluster.chain = adapter.chain(cluster.network, cluster.rpc, wall_clock, Keys(gas=(signer,)))
+
+
+async def test_a_pull_is_found_though_its_key_never_signs_the_same_twice(cluster):
+    await with_gas_key(cluster, HedgedKey(GAS.secret()))
+    pull, unsent = await cluster.pull(), await cluster.pull()
+    other_copy = await cluster.signed("pull", pull)
+    landed = await cluster.make("pull", pull)
+    cluster.ledger.skip(200, 0)
+
+    # As after a restore: the journal has no attempt, or another than the one that landed.
+    await with_gas_key(cluster, HedgedKey(GAS.secret()))
+    assert (await cluster.chain.find(pull)).proof == landed.proof
+    assert isinstance(await cluster.status_of(other_copy), Void)
+    assert (await cluster.chain.find(pull)).proof == landed.proof
+    assert isinstance(await cluster.chain.find(unsent), Void)
+
+
+async def test_a_journaled_pull_is_followed_without_its_signer(cluster):
+    await with_gas_key(cluster, key := PlainKey(Curve.ED25519, GAS.secret()))
+    pull, unsent = await cluster.pull(), await cluster.pull()
+    landed = await cluster.make("pull", pull)
+
+    async def away(_):
+        raise Unavailable("away")
+
+    key.sign = away
+    assert (await cluster.chain.find(pull)).proof == landed.proof
+    with pytest.raises(SignerUnavailable):
+        await cluster.chain.find(unsent)

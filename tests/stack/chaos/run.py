@@ -84,7 +84,9 @@ async def chaos(folder, options, say=print):
     """Gives what is wrong at the end."""
     random, began = Random(options.seed), time.monotonic()
     async with (
-        open_world(folder, settings=SETTINGS, replicas=2, hostile_seed=options.seed) as world,
+        open_world(
+            folder, settings=SETTINGS, replicas=2, hostile_seed=options.seed, signer=options.signer
+        ) as world,
         AsyncExitStack() as exits,
     ):
         traffic = Traffic(world, random, options.keyless_share)
@@ -128,6 +130,7 @@ def parse(arguments=None):
     parser.add_argument(
         "--keyless-share", type=float, default=0, help="of sellers that send no key"
     )
+    parser.add_argument("--signer", choices=["pkcs11"], help="keep our keys in SoftHSM")
     parser.add_argument("--dir", type=Path, help="keep the stack's state and logs here")
     return parser.parse_args(arguments)
 

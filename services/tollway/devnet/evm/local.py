@@ -9,6 +9,7 @@ from eth_abi.abi import decode
 from eth_hash.auto import keccak
 
 from tollway.chains.families import known_networks
+from tollway.chains.ports import KeySigner
 from tollway.chains.rpc import JsonRpc, RpcError
 from tollway.chains.rpc.diagnosis import Trouble
 from tollway.devnet import programs
@@ -95,6 +96,12 @@ class LocalEvm:
         key = new_key()
         await rpc.call("anvil_setBalance", [address_of(key), hex(GAS_WEI)])
         return Account(address_of(key), key)
+
+    async def open_accounts(
+        self, network: str, rpc: JsonRpc, signers: Sequence[KeySigner], *, holds_usdc: bool
+    ) -> None:
+        for signer in signers:
+            await rpc.call("anvil_setBalance", [signer.address, hex(GAS_WEI)])
 
     def address_of(self, key: str) -> str:
         return address_of(key)

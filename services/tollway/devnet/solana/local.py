@@ -17,7 +17,7 @@ from solders.system_program import transfer
 from solders.transaction import VersionedTransaction
 
 from tollway.chains.families import known_networks
-from tollway.chains.ports import Unavailable
+from tollway.chains.ports import KeySigner, Unavailable
 from tollway.chains.rpc import JsonRpc, RpcError
 from tollway.chains.solana import cctp, lookup_table, tokens
 from tollway.chains.solana.addresses import MEMO, derived, parse_address, token_account
@@ -142,6 +142,12 @@ class LocalSolana:
         key = Keypair()
         await fund(network, rpc, key.pubkey(), sol=OUR_SOL, usdc=0 if holds_usdc else None)
         return Account(str(key.pubkey()), str(key))
+
+    async def open_accounts(
+        self, network: str, rpc: JsonRpc, signers: Sequence[KeySigner], *, holds_usdc: bool
+    ) -> None:
+        usdc, wallets = 0 if holds_usdc else None, (parse_address(s.address) for s in signers)
+        await asyncio.gather(*(fund(network, rpc, w, sol=OUR_SOL, usdc=usdc) for w in wallets))
 
     def address_of(self, key: str) -> str:
         return str(parse_key(key).pubkey())

@@ -11,9 +11,11 @@ import msgspec
 import stellar_sdk as sdk
 from stellar_sdk import Account, Asset, Keypair, TransactionBuilder, scval, xdr
 from stellar_sdk.auth import authorize_entry
+from stellar_sdk.decorated_signature import DecoratedSignature
 from stellar_sdk.operation.operation import Operation
 
 from tollway.chains.families import known_networks
+from tollway.chains.ports import KeySigner
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.stellar import addresses, calls, entries, transactions
 from tollway.chains.stellar.node import Node
@@ -59,7 +61,9 @@ class Client:
             operations.append(sdk.Payment(address, self.usdc, Decimal(usdc)))
         return operations
 
-    async def send(self, operations: Sequence[Operation], *keys: Keypair) -> Transaction:
+    async def send(
+        self, operations: Sequence[Operation], *keys: Keypair, signers: Sequence[KeySigner] = ()
+    ) -> Transaction:
         """Sends a classic transaction from the first key. Returns it once it is in a ledger."""
         source = keys[0].public_key
         async with asyncio.timeout(PATIENCE_SECONDS):
@@ -71,6 +75,10 @@ class Client:
                 envelope = builder.build()
                 for key in keys:
                     envelope.sign(key)
+                for signer in signers:
+                    hint = Keypair.from_public_key(signer.address).signature_hint()
+                    [signature] = await signer.sign([envelope.hash()])
+                    envelope.signatures.append(DecoratedSignature(hint, signature))
                 [complaint] = await self.node.send([b64decode(envelope.to_xdr())])
                 if complaint is None:
                     return await self._landed(envelope.hash_hex())

@@ -8,6 +8,7 @@ from typing import Any, Final
 import msgspec
 from stellar_sdk import Keypair, scval, xdr
 
+from tollway.chains.ports import KeySigner
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.stellar import calls, cctp
 from tollway.chains.stellar.replies import Transaction
@@ -92,6 +93,13 @@ class LocalStellar:
         operations = client.opening(key.public_key, LUMENS, usdc=0 if holds_usdc else None)
         await client.send(operations, client.root, *([key] if holds_usdc else []))
         return Account(key.public_key, key.secret)
+
+    async def open_accounts(
+        self, network: str, rpc: JsonRpc, signers: Sequence[KeySigner], *, holds_usdc: bool
+    ) -> None:
+        client, usdc = Client(network, rpc), 0 if holds_usdc else None
+        operations = [op for each in signers for op in client.opening(each.address, LUMENS, usdc)]
+        await client.send(operations, client.root, signers=signers if holds_usdc else ())
 
     def address_of(self, key: str) -> str:
         return Keypair.from_secret(key).public_key
