@@ -77,13 +77,15 @@ async def test_a_signer_that_is_away_delays_a_pull_and_a_payout_and_loses_neithe
         assert (await fresh.settle())["errorReason"] == "settlement_pending"
 
         async def both_say_why():
-            sql = """SELECT attempt FROM settlements WHERE reason LIKE '%is disabled%'
-                     UNION ALL SELECT attempt FROM payouts WHERE reason LIKE '%is disabled%'"""
+            sql = """SELECT attempt FROM settlements WHERE reason LIKE '%a signer%'
+                     UNION ALL SELECT attempt FROM payouts WHERE reason LIKE '%a signer%'"""
             return [attempt for (attempt,) in await moved.sql(sql)] == [1, 1]
 
         await until(both_say_why, "both to wait for the signer")
         assert len(await failing(moved, moved.stack.ops)) >= 2
         assert await due.seller.balance() == 0
+        assert "is disabled" in moved.stack.supervisor.log("burner-0").read_text()
+        assert "arn:" not in str([await due.status(), await fresh.status()])
 
     await fresh.succeeds()
     await paid_in_full(due, fresh)

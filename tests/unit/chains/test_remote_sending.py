@@ -70,14 +70,14 @@ async def test_batches_shrink_until_they_fit_a_quota():
 async def test_a_signer_that_failed_is_left_alone_for_a_moment():
     rig = Rig()
     rig.quota = 0
-    assert await rig.send("a") == await rig.send("a") == {"a": Unsigned("throttled")}
+    assert await rig.send("a") == await rig.send("a") == {"a": Unsigned()}
     assert (rig.batches, rig.stored) == ([1], [])
 
 
 async def test_a_slow_signer_holds_no_round_and_its_late_answer_is_used_once(impatient):
     rig = Rig()
     rig.answers.clear()
-    assert await rig.send("a") == await rig.send("a") == {"a": Unsigned(remote.SLOW)}
+    assert await rig.send("a") == await rig.send("a") == {"a": Unsigned()}
     rig.answers.set()
     await holds(lambda: rig.sent, "the late answer to be sent")
     assert (rig.batches, len(rig.stored), rig.sent) == ([1], 1, ["a"])

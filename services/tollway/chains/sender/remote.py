@@ -19,8 +19,6 @@ PATIENCE_SECONDS: Final = 3
 PAUSE_AFTER_FAILURE: Final = timedelta(seconds=1)
 MAX_BATCH: Final = 256
 
-SLOW: Final = "it waits for a signer that is slow"
-
 
 class RemoteSubmitter(Submitter):
     def __init__(
@@ -29,7 +27,6 @@ class RemoteSubmitter(Submitter):
         super().__init__(chain, store, clock, resend_seconds)
         # A batch is signed whole or not at all, so one above a signer's quota would never be.
         self._batch_size = MAX_BATCH
-        self._failure = ""
         self._paused_until = clock()
         # What has outlasted its round.
         self._late_batches: set[asyncio.Task[Any]] = set()
@@ -39,8 +36,7 @@ class RemoteSubmitter(Submitter):
         waits: dict[str, str | Unsigned] = {}
         if not self._late_batches:
             await _briefly(self._send_in_batches(drafts, waits), self._late_batches)
-        unsigned = Unsigned(self._failure or SLOW)
-        return {drafted.order.key: waits.get(drafted.order.key, unsigned) for drafted in drafts}
+        return {drafted.order.key: waits.get(drafted.order.key, Unsigned()) for drafted in drafts}
 
     async def send_again(self, unsent: Sequence[tuple[Attempt, int]]) -> None:
         if unsent:
@@ -59,10 +55,9 @@ class RemoteSubmitter(Submitter):
                 waits |= await super().send_fresh(batch)
             except SignerUnavailable as error:
                 log_failure("signing", error)
-                self._failure, self._paused_until = str(error), self._clock() + PAUSE_AFTER_FAILURE
+                self._paused_until = self._clock() + PAUSE_AFTER_FAILURE
                 self._batch_size = max(len(batch) // 2, 1)
                 return
-            self._failure = ""
             self._batch_size = min(self._batch_size + len(batch), MAX_BATCH)
             if self._late_batches:
                 return  # The other drafts have aged, and a later round makes them anew.

@@ -138,7 +138,7 @@ class Rounds:
                 log_failure(request.key, error)
             if isinstance(status, InFlight):
                 return status
-            return (Unsigned if isinstance(error, SignerUnavailable) else Unknown)(str(error))
+            return Unsigned() if isinstance(error, SignerUnavailable) else Unknown(str(error))
 
     async def _ask_chain(
         self,

@@ -35,7 +35,8 @@ class Drafted(Struct, frozen=True):
 class Unsigned(Struct, frozen=True):
     """The effect waits for a remote signer, which is no fault of its own."""
 
-    reason: str
+    # A saga's reason is public, so the signer's words, which name keys and hosts, go to the log.
+    reason: str = "it waits for a signer that is slow or away"
 
 
 class Submitter:
