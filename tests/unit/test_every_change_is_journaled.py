@@ -19,6 +19,7 @@ NOT_ADMINISTRATIVE = {
     "init": "it writes a file",
     "migrate": "it keeps its own record, and runs before there is a journal",
     "run": "it runs a service",
+    "solana event-seed": "it only prints, and takes effect only through the settings",
     "solana lookup-table": "it uses no database, and takes effect only through the settings",
 }
 
