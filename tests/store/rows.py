@@ -20,10 +20,22 @@ from tollway.saga.records import Payout, Settlement
 from tollway.saga.table import State
 from tollway.store.holds import Cause, Hold, Kind
 
+
+def network(id, *treasuries):
+    return SimpleNamespace(
+        id=id,
+        treasury=treasuries[0],
+        treasury_addresses=treasuries,
+        decimals=6,
+        domain=0,
+        resend_seconds=5,
+    )
+
+
 # Later than the database's own clock, which dates a few rows.
 NOW = datetime(2100, 1, 1, tzinfo=UTC)
-NETWORK = SimpleNamespace(id="eip155:1", treasury="treasury-1", resend_seconds=5)
-OTHER_NETWORK = SimpleNamespace(id="eip155:2", treasury="treasury-2", resend_seconds=5)
+NETWORK = network("eip155:1", "treasury-1")
+OTHER_NETWORK = network("eip155:2", "treasury-2")
 POOL = ("mer_1", NETWORK.id)
 POLICY = PayoutPolicy(threshold=10**9, max_age_seconds=3600)
 TRANSFER = Transfer(recipient="seller", amount=900)

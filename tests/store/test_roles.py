@@ -47,7 +47,8 @@ WRITES = {
     "puller": "attempts proofs gas_ledger parked",
     "minter": "attempts proofs gas_ledger parked",
     "burner": """attempts proofs gas_ledger parked treasuries later_treasuries treasury_standings
-        treasury_progress halts burn_terms holds screening_hits journal""",
+        treasury_progress halts burn_terms holds screening_hits journal payouts signals
+        movements""",
     "poller": "attestation_polls iris_budget bridge_rates parked",
     "recorder": """ledger unrecorded movements audited_postings audited_balances audit_schedule
         settlements attempts proofs treasuries later_treasuries journal outbox parked
@@ -65,7 +66,7 @@ ONLY = {
     "UPDATE halts SET accounted_at = now()": "",
     "DELETE FROM halts": "",
     "INSERT INTO ledger (kind) SELECT '' WHERE false": "recorder",
-    "INSERT INTO payouts (id) SELECT '' WHERE false": "coordinator",
+    "INSERT INTO payouts (id) SELECT '' WHERE false": "coordinator burner",
     "UPDATE payouts SET wallet = 'thief'": "",
     "UPDATE payouts SET amount = 1": "",
     "UPDATE settlements SET merchant_id = 'thief'": "",

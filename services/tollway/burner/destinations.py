@@ -19,8 +19,9 @@ from tollway.loops import Batcher, log_failure
 from tollway.messages.calls import Burn, Call, Transfer
 from tollway.operations.treasury.destinations import why_unlisted
 from tollway.runtime.process import Process
-from tollway.saga.records import Payout, is_payout_id
+from tollway.saga.records import Payout, Purpose, is_payout_id
 from tollway.store import sagas
+from tollway.store.rosters import listed_as
 
 log = logging.getLogger(__name__)
 
@@ -158,6 +159,9 @@ class Destinations:
             case Transfer() if not is_payout_id(saga_id):
                 pass
             case Transfer() if not family_of(source.id).dry_run_clears_wallet:
+                # A move pays one of our own addresses, which the check refuses as a wallet.
+                if listed_as(source, call.recipient) and await self._is_move(saga_id):
+                    return
                 destination = self._by_id[source.id]
                 await destination.check(effect_key, call.recipient, call.amount, minted=False)
 
@@ -169,6 +173,9 @@ class Destinations:
             raise Refusal("address_unlisted", "only a merchant is paid across chains")
         if why := why_unlisted(self._settings, source, call.recipient):
             raise Refusal("address_unlisted", why, can_heal=True)
+
+    async def _is_move(self, id: str) -> bool:
+        return (await self._known_payout(id)).purpose is Purpose.MOVE
 
     async def _known_payout(self, id: str) -> Payout:
         if (payout := await self._payout(id)) is None:

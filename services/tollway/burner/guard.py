@@ -48,8 +48,9 @@ class Tally(Struct, frozen=True):
 class Fence:
     """Sends a treasury's nonce fence, and tells the guard when all of it is final."""
 
-    def __init__(self, network: Network, sender: Sender, book: TreasuryBook) -> None:
+    def __init__(self, network: Network, sender: Sender, book: TreasuryBook, tag: str = "") -> None:
         self._network = network
+        self._tag = tag
         self._sender = sender
         self._book = book
         # Why its transactions could not be sent last time, if they could not.
@@ -63,7 +64,7 @@ class Fence:
         """
         network = self._network
         fence = {
-            EffectRequest.for_upkeep(network.id, upkeep).key: upkeep
+            EffectRequest.for_upkeep(network.id, upkeep, self._tag).key: upkeep
             for upkeep in fence_for(epoch, network.fence_size)
         }
         seen = await self._book.seen_final(list(fence)) if fence else set()
@@ -97,7 +98,7 @@ class Guard:
             await self._treasury.wait_out()
             self._waited_out_epoch = row.epoch
             return True
-        is_fenced = in_doubt and await self._is_fenced(row.epoch)
+        is_fenced = in_doubt and await self._is_fenced(row)
 
         page = await self._treasury.signings(row.signings_cursor)
         is_first_catch_up = page.caught_up and self._caught_up_epoch != row.epoch
@@ -114,8 +115,9 @@ class Guard:
             log.error("halting the treasury on %s: %s is unaccounted for", row.network, tx_hash)
         return not page.caught_up or (in_doubt and (unknown is None or is_first_catch_up))
 
-    async def _is_fenced(self, epoch: str) -> bool:
-        if self._fence is None:
+    async def _is_fenced(self, row: TreasuryRow) -> bool:
+        # All that a replaced treasury can have forgotten is a transfer to its successor.
+        if self._fence is None or row.is_replaced:
             return True
         # A backlog is far cheaper to read while the treasury's nonce stands still.
-        return self._caught_up_epoch == epoch and await self._fence.is_final(epoch)
+        return self._caught_up_epoch == row.epoch and await self._fence.is_final(row.epoch)

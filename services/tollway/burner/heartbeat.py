@@ -1,14 +1,14 @@
-"""Tells the database that a burner is alive, and how its treasury fares.
+"""Tells the database that a burner is alive, and whether its network can pay out.
 
-It has a loop of its own, so that it still reports while the guard or a node hangs.
+It has a loop of its own, so that it still reports while a guard or a node hangs.
 """
 
 from collections.abc import AsyncIterator
 from typing import Final
 
-from tollway.burner.guard import Fence, Guard
+from tollway.burner.guard import Tally
+from tollway.burner.routing import Router
 from tollway.chains.families import family_of
-from tollway.chains.network import Network
 from tollway.chains.ports import Treasury
 from tollway.messages.envelopes import Command
 from tollway.messages.outcomes import Landed, Outcome
@@ -23,15 +23,13 @@ MAX_PERIODS_PER_BEAT: Final = 4
 
 
 class Heartbeat:
-    def __init__(self, process: Process, network: Network, guard: Guard, fence: Fence) -> None:
+    def __init__(self, process: Process, router: Router) -> None:
         self._process = process
-        self._network = network
-        self._guard = guard
-        self._fence = fence
-        self._treasury: Treasury = process.treasury(network)
-        self._reported = guard.tally
+        self._router = router
+        self._network = router.network
+        self._treasury: Treasury = process.treasury(router.network)
+        self._reported: dict[str, Tally] = {}
         self._has_landed = False
-        self._guard_error = ""
         self._is_out_of_gas = False
 
     async def perform(self, handler: Handler, command: Command) -> AsyncIterator[Outcome]:
@@ -40,27 +38,25 @@ class Heartbeat:
             self._has_landed |= isinstance(outcome, Landed)
             yield outcome
 
-    async def look(self) -> bool:
-        """The guard's look, with a note of what stopped it."""
-        try:
-            has_more = await self._guard.look()
-        except Exception as error:
-            self._guard_error = str(error) or type(error).__name__
-            raise
-        self._guard_error = ""
-        return has_more
-
     async def read_gas(self) -> None:
         """While payments only accrue, no payout's refusal would show an empty account."""
         if family_of(self._network.id).treasury_pays_gas:
-            self._is_out_of_gas = not await self._treasury.gas_balance(self._network.treasury)
+            payer = (await self._router.current()).treasury
+            self._is_out_of_gas = not await self._treasury.gas_balance(payer)
 
     async def report(self) -> None:
-        process, tally, before = self._process, self._guard.tally, self._reported
+        process, workers = self._process, self._router.workers
         if not process.bus.is_connected:
             return  # No command can reach this burner, so it counts as gone.
+        roster = await self._router.roster()
+        tag = roster.tag_of(roster.advertised or self._network.treasury)
+        tally = workers[tag].guard.tally if tag in workers else Tally()
+        before = self._reported.get(tag, Tally())
+        # After a restart of the database, payouts wait for the guards of those on standby too.
+        awaited = [row.tag for row in roster.listed if not row.is_replaced]
+        obstacles = (workers[each].obstacle for each in (tag, *awaited) if each in workers)
         fault = process.chain_checks.faults.get(self._network.id)
-        obstacle = fault.detail if fault else self._guard_error or self._fence.obstacle
+        obstacle = fault.detail if fault else next(filter(None, obstacles), "")
         beat = Beat(
             guard_advanced=tally.advances > before.advances,
             guard_caught_up=tally.catch_ups > before.catch_ups,
@@ -70,5 +66,5 @@ class Heartbeat:
         )
         longest = MAX_PERIODS_PER_BEAT * process.settings.health.beat_seconds
         self._has_landed = False
-        await progress.report(process.database, self._network.id, beat, longest)
-        self._reported = tally
+        await progress.report(process.database, self._network.id, beat, longest, awaited)
+        self._reported[tag] = tally

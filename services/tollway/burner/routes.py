@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Final
 
 from prometheus_client import Gauge
@@ -36,11 +36,19 @@ MIN_FEE: Final = Gauge(
 
 
 class RouteWatch:
-    def __init__(self, process: Process, network: Network) -> None:
+    def __init__(
+        self, process: Process, network: Network, current: Callable[[], Awaitable[Network]]
+    ) -> None:
+        """`current` gives the settings of the treasury that burns: Circle can bar one alone."""
+        self._current = current
         self._database = process.database
         self._network = network
         self._others = [n for n in process.settings.networks.values() if n.id != network.id]
-        self._verifier = adapter_of(network).verifier(network, process.rpc(network), process.clock)
+        adapter, node = adapter_of(network), process.rpc(network)
+        self._verifiers = {
+            address: adapter.verifier(network.with_treasury(address), node, process.clock)
+            for address in network.treasury_addresses
+        }
         self._was_refused = asyncio.Event()
         # By destination: the code of its bar.
         self._closed: dict[str, str] = {}
@@ -58,8 +66,8 @@ class RouteWatch:
     async def look(self) -> None:
         if not self._others:
             return
-        network = self._network
-        terms = await read_terms(self._verifier, network.id, self._database)
+        network, verifier = self._network, self._verifiers[(await self._current()).treasury]
+        terms = await read_terms(verifier, network.id, self._database)
         if isinstance(terms, BurnTerms):
             LIMIT.labels(network.id).set(terms.limit / 10**network.decimals)
             MIN_FEE.labels(network.id).set(terms.min_fee_parts / MIN_FEE_SCALE)
@@ -67,7 +75,7 @@ class RouteWatch:
             if isinstance(terms, Refusal):
                 self._show(other.id, terms)
             else:
-                self._show(other.id, await why_no_route(self._verifier, network, other))
+                self._show(other.id, await why_no_route(verifier, network, other))
 
     async def _look_and_pause(self) -> None:
         try:

@@ -1,84 +1,119 @@
 """The only service that holds a treasury's key."""
 
-from collections.abc import AsyncIterator, Callable
-from datetime import timedelta
+import asyncio
+from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any, Final
 
 from tollway.burner.destinations import Destinations
-from tollway.burner.guard import Fence, Guard
 from tollway.burner.heartbeat import Heartbeat
 from tollway.burner.routes import RouteWatch
+from tollway.burner.routing import Router
 from tollway.burner.screening import start_screening
+from tollway.burner.treasury import TreasuryWorker, Wrap
 from tollway.chains.burn_target import misaddressed
 from tollway.chains.network import Network
-from tollway.chains.ports import Chain, DeliveredBurn
-from tollway.chains.sender.sender import Sender
+from tollway.chains.ports import Chain, Keys, Treasury
 from tollway.config.settings import Settings
-from tollway.loops import repeat
+from tollway.loops import Outage, log_failure, repeat
 from tollway.messages.calls import Burn
 from tollway.messages.envelopes import Command
 from tollway.messages.outcomes import Failed, Outcome
 from tollway.messages.steps import Step
+from tollway.operations.audit.history import copy_movements
+from tollway.operations.treasury.emptying import empty
 from tollway.runtime.process import Process
-from tollway.runtime.sending import send_on, sender_for
+from tollway.runtime.sending import send_on
 from tollway.runtime.worker import Handler
 from tollway.store import treasuries
-from tollway.store.treasuries import SqlTreasuryBook
 
-UPKEEP_SECONDS: Final = 60
-MAX_RECLAIMS_PER_ROUND: Final = 200
+RETRY_SECONDS: Final = 1
 
 
 async def start(process: Process) -> None:
     process.readiness_checks.append(partial(_unopened_treasury, process))
     destinations = Destinations(process)
     process.readiness_checks.append(destinations.unreachable)
-    wrap = (await start_screening(process)).guarding(destinations.guarding)
+    checked = (await start_screening(process)).guarding(destinations.guarding)
     for network in process.networks:
-        process.spawn(_open(process, network, wrap))
+        router = Router(process.database, network)
+        heartbeat = Heartbeat(process, router)
+        process.spawn(_serve_network(process, router, heartbeat, checked))
+        process.spawn(repeat(heartbeat.report, process.settings.health.beat_seconds))
 
 
-async def _open(
-    process: Process, network: Network, wrap: Callable[[Network, Chain[Any]], Chain[Any]]
+async def _serve_network(
+    process: Process, router: Router, heartbeat: Heartbeat, checked: Wrap
 ) -> None:
-    health, keys = process.settings.health, await process.keys.open(network, treasury=True)
-    sender, chain = sender_for(process, network, treasury=True, wrap=wrap, keys=keys)
-    book = SqlTreasuryBook(process.database, network)
-    fence = Fence(network, sender, book)
-    guard = Guard(process.treasury(network), book, fence)
-    heartbeat = Heartbeat(process, network, guard, fence)
-    routes = RouteWatch(process, network)
-    burn = partial(routes.perform, partial(_burn, process.settings, sender))
+    network, has_worker = router.network, asyncio.Event()
+    for address in network.treasury_addresses:
+        process.spawn(_serve_treasury(process, router, address, checked, has_worker))
+    await has_worker.wait()
+    routes = RouteWatch(process, network, router.current)
+    burn = partial(routes.perform, partial(_burn, process.settings, router.perform))
     handlers: dict[Step, Handler] = {
-        Step.TRANSFER: partial(heartbeat.perform, sender.perform),
-        Step.REFUND: partial(heartbeat.perform, sender.perform),
+        Step.TRANSFER: partial(heartbeat.perform, router.perform),
+        Step.REFUND: partial(heartbeat.perform, router.perform),
         Step.BURN: partial(heartbeat.perform, burn),
     }
-    watch = partial(repeat, heartbeat.look, network.treasury_watch_seconds)
-    upkeeps = partial(repeat, partial(_do_upkeep, process, network, sender, chain), UPKEEP_SECONDS)
-    gas = partial(repeat, heartbeat.read_gas, health.probe_seconds)
-    process.spawn(send_on(process, network, handlers, sender.run, watch, upkeeps, gas, routes.run))
-    process.spawn(repeat(heartbeat.report, health.beat_seconds))
+    gas = partial(repeat, heartbeat.read_gas, process.settings.health.probe_seconds)
+    await send_on(process, network, handlers, gas, routes.run)
 
 
-async def _burn(settings: Settings, sender: Sender, command: Command) -> AsyncIterator[Outcome]:
+async def _serve_treasury(
+    process: Process,
+    router: Router,
+    address: str,
+    checked: Wrap,
+    has_worker: asyncio.Event,
+) -> None:
+    network = router.network.with_treasury(address)
+    only_watches = network.treasury_key is None and address != router.network.treasury
+    keys = Keys() if only_watches else await process.keys.open(network, treasury=True)
+    tag = await _tag_of(router, address)
+
+    def wrap(network: Network, chain: Chain[Any]) -> Chain[Any]:
+        return router.routed(tag, checked(network, chain))
+
+    worker = router.workers[tag] = TreasuryWorker(process, network, tag, keys, wrap)
+    has_worker.set()
+    await process.check_chain(router.network)
+    seconds = network.treasury_watch_seconds
+    loops = [worker.sender.run(), worker.keep_up(), repeat(worker.look, seconds)]
+    if network.other_treasuries:
+        work = partial(_empty_if_replaced, process, router, network, process.treasury(network))
+        loops.append(repeat(work, seconds))
+    await asyncio.gather(*loops)
+
+
+async def _tag_of(router: Router, address: str) -> str:
+    """Waits for the database. A later treasury also waits until the first one's books are open."""
+    while True:
+        try:
+            roster = await router.roster()
+            if not (tag := roster.tag_of(address)) or roster.rows:
+                return tag
+        except Outage as error:
+            log_failure("reading the treasuries", error)
+        await asyncio.sleep(RETRY_SECONDS)
+
+
+async def _empty_if_replaced(
+    process: Process, router: Router, network: Network, history: Treasury
+) -> None:
+    row = (await router.roster()).find(network.treasury)
+    if row and row.is_replaced:
+        await copy_movements(process.database, network, history)
+        await empty(process.database, router.network, network.treasury, process.clock())
+
+
+async def _burn(settings: Settings, perform: Handler, command: Command) -> AsyncIterator[Outcome]:
     burn = command.task
     if isinstance(burn, Burn) and (problem := misaddressed(burn, settings.networks.values())):
         yield Failed(problem, can_heal=False)
         return
-    async for outcome in sender.perform(command):
+    async for outcome in perform(command):
         yield outcome
-
-
-async def _do_upkeep(process: Process, network: Network, sender: Sender, chain: Chain[Any]) -> None:
-    burns: list[DeliveredBurn] = []
-    if network.reclaim_after_seconds is not None:
-        before = process.clock() - timedelta(seconds=network.reclaim_after_seconds)
-        burns = await treasuries.unreclaimed(
-            process.database, network.id, before, MAX_RECLAIMS_PER_ROUND
-        )
-    await sender.do_upkeep(await chain.due_upkeep(burns))
 
 
 async def _unopened_treasury(process: Process) -> str | None:

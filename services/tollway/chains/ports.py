@@ -237,6 +237,8 @@ class Attempt(Struct, frozen=True, kw_only=True):
     call: Call
     signed: Signed
     signed_at: datetime
+    # The treasury whose adapter made it, unless that is its network's first.
+    treasury: str = ""
 
 
 class Depth(IntEnum):

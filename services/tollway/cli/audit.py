@@ -1,9 +1,10 @@
 """`tollway audit`."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from tollway.cli.common import Arguments, Commands, add_command
-from tollway.cli.connections import operating, treasuries_of
+from tollway.cli.connections import open_rpc, operating, treasury_of
 from tollway.cli.output import plain, print_json
 from tollway.clock import wall_clock
 from tollway.operations.audit.run import Auditor
@@ -14,8 +15,10 @@ def register(commands: Commands) -> None:
 
 
 async def run(arguments: Arguments) -> int:
-    async with operating(arguments) as (settings, database), treasuries_of(settings) as treasuries:
-        report = await Auditor(settings, database, treasuries, wall_clock).run(whole=True)
+    async with operating(arguments) as (settings, database), open_rpc(settings.outbound) as rpc:
+        reader = partial(treasury_of, rpc)
+        treasuries = {id: reader(network) for id, network in settings.networks.items()}
+        report = await Auditor(settings, database, treasuries, wall_clock, reader).run(whole=True)
     if arguments.json:
         print_json(report)
         return 0 if report.ok else 1
@@ -26,6 +29,8 @@ async def run(arguments: Arguments) -> int:
         print(
             f"  treasury: {books.held} booked, {books.unbooked} to book, {books.balance} on chain"
         )
+        if len(books.treasuries) > 1:
+            print(f"    on chain: {_sum(books.treasuries)}")
     if report.pending:
         print(f"Still moving, and left to a later run: {report.pending}")
     for found in report.differences:

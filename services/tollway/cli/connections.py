@@ -57,10 +57,11 @@ async def open_rpc(outbound: Outbound | None = None) -> AsyncIterator[Callable[[
 @asynccontextmanager
 async def treasuries_of(settings: Settings) -> AsyncIterator[dict[str, Treasury]]:
     async with open_rpc(settings.outbound) as rpc:
-        yield {
-            id: adapter_of(network).treasury(network, rpc(network).for_history(), wall_clock)
-            for id, network in settings.networks.items()
-        }
+        yield {id: treasury_of(rpc, network) for id, network in settings.networks.items()}
+
+
+def treasury_of(rpc: Callable[[Network], JsonRpc], network: Network) -> Treasury:
+    return adapter_of(network).treasury(network, rpc(network).for_history(), wall_clock)
 
 
 @asynccontextmanager

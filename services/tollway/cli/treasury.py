@@ -1,26 +1,36 @@
 """`tollway treasury`: the way out of a halt, and withdrawing fees."""
 
 import argparse
+from collections.abc import Callable
 from typing import Any, Final
 
 from tollway.chains.families import adapter_of
+from tollway.chains.network import Network
 from tollway.chains.ports import Refusal
+from tollway.chains.rpc import JsonRpc
+from tollway.cli import replacement
 from tollway.cli.common import Arguments, CommandError, Commands, add_command, add_group, network_of
-from tollway.cli.connections import open_rpc, operating, operator, treasuries_of
+from tollway.cli.connections import open_rpc, operating, operator, treasury_of
 from tollway.cli.output import plain, print_json, print_record
 from tollway.clock import wall_clock
+from tollway.config.settings import Settings
 from tollway.operations.audit.history import catch_up
 from tollway.operations.treasury import withdrawal
 from tollway.operations.treasury.accounting import Accountant, AccountingRefused
 from tollway.operations.treasury.destinations import why_unlisted
 from tollway.operations.treasury.matching import OutflowMatcher, UnknownOutflow, sole_match
+from tollway.operations.treasury.replacement import why_not_ready
 from tollway.store import treasuries
+from tollway.store.database import Database
+from tollway.store.rosters import Roster, Standing, listed_as
 
 MAX_DESCRIBED: Final = 1000
 
 
 def register(commands: Commands) -> None:
-    actions = add_group(commands, "treasury", "look at the treasuries, lift a halt, withdraw fees")
+    actions = add_group(
+        commands, "treasury", "look at treasuries, lift a halt, replace one, withdraw fees"
+    )
     add_command(actions, "status", status, "list the transactions that halt each treasury")
 
     command = add_command(actions, "account", account, "say what unknown transactions were")
@@ -31,6 +41,7 @@ def register(commands: Commands) -> None:
     way.add_argument("--merchant", metavar="ID", type=str.strip, help="it made a lost payout")
     way.add_argument("--withdrawal", action="store_true", help="it was a withdrawal of fees")
     way.add_argument("--deposit", metavar="ID", type=str.strip, help="it returned this deposit")
+    way.add_argument("--move", action="store_true", help="it paid another of our treasuries")
     way.add_argument("--operator", action="store_true", help="it paid nothing that is owed")
     way.add_argument("--auto", action="store_true", help="all with one match, or without USDC")
     command.add_argument("--dry-run", action="store_true", help="with --auto: change nothing")
@@ -43,6 +54,7 @@ def register(commands: Commands) -> None:
     command.add_argument("--network", required=True, metavar="ID")
     command.add_argument("--to", required=True, metavar="WALLET", help="on that network")
     command.add_argument("--amount", required=True, type=_amount, help='atomic units, or "all"')
+    replacement.add_commands(actions)
 
 
 def _amount(text: str) -> int | str:
@@ -53,28 +65,60 @@ def _amount(text: str) -> int | str:
 
 
 async def status(arguments: Arguments) -> int:
-    report: dict[str, dict[str, Any]] = {}
-    async with operating(arguments) as (settings, database), treasuries_of(settings) as chains:
-        rows = await treasuries.load(database)
-        for id, network in settings.networks.items():
-            matcher, row = OutflowMatcher(settings, database, network, chains[id]), rows.get(id)
-            hashes = row.unknown if row else []
+    async with operating(arguments) as (settings, database), open_rpc(settings.outbound) as rpc:
+        report: dict[str, dict[str, Any]] = {}
+        for id, roster in (await treasuries.rosters(database, settings.networks.values())).items():
+            entries = [
+                await _entry(_matcher(settings, database, rpc, roster, address), roster)
+                for address in roster.network.treasury_addresses
+            ]
             report[id] = {
-                "address": network.treasury,
-                "state": row.state if row else "unopened",
-                "unknownCount": len(hashes),
-                "unknown": [await matcher.describe(each) for each in hashes[:MAX_DESCRIBED]],
+                "address": roster.advertised,
+                "state": roster.state,
+                "unknownCount": sum(entry["unknownCount"] for entry in entries),
+                "unknown": [unknown for entry in entries for unknown in entry["unknown"]],
+                "treasuries": entries,
             }
     if arguments.json:
         print_json({"networks": report})
         return 0
-    for id, entry in report.items():
-        print(f"{id}  {entry['address']}  {entry['state']}")
-        for unknown in entry["unknown"]:
-            _print_unknown(unknown)
-        if more := entry["unknownCount"] - len(entry["unknown"]):
-            print(f"  and {more} more")
+    for id, network in report.items():
+        for entry in network["treasuries"]:
+            use = [entry["standing"], entry["detail"]] if len(network["treasuries"]) > 1 else []
+            print("  ".join(filter(None, (id, entry["address"], entry["state"], *use))))
+            for unknown in entry["unknown"]:
+                _print_unknown(unknown)
+            if more := entry["unknownCount"] - len(entry["unknown"]):
+                print(f"  and {more} more")
     return 0
+
+
+def _matcher(
+    settings: Settings,
+    database: Database,
+    rpc: Callable[[Network], JsonRpc],
+    roster: Roster,
+    address: str,
+) -> OutflowMatcher:
+    network = roster.network.with_treasury(address)
+    history = treasury_of(rpc, network)
+    return OutflowMatcher(settings, database, network, history, roster.tag_of(address))
+
+
+async def _entry(matcher: OutflowMatcher, roster: Roster) -> dict[str, Any]:
+    row = roster.find(address := matcher.network.treasury)
+    hashes = row.unknown if row else []
+    is_standby = row is not None and row.standing is Standing.STANDBY
+    return {
+        "address": address,
+        "state": row.state if row else "unopened",
+        "standing": row and ("closed" if row.is_closed else row.standing),
+        "acceptedUntil": row and row.accepted_until,
+        # What keeps it from its next standing.
+        "detail": (why_not_ready(row) or "") if is_standby else row.remaining if row else "",
+        "unknownCount": len(hashes),
+        "unknown": [await matcher.describe(each) for each in hashes[:MAX_DESCRIBED]],
+    }
 
 
 def _print_unknown(unknown: UnknownOutflow) -> None:
@@ -82,6 +126,7 @@ def _print_unknown(unknown: UnknownOutflow) -> None:
     print(plain(f"  {unknown.tx_hash}  {deed if unknown.recipient else 'moved no USDC'}"))
     for label, names in (
         ("matches", [f"--{match.kind} {match.id}" for match in unknown.matches]),
+        ("is", ["--move"] if unknown.is_move and not unknown.matches else []),
         ("pays the wallet of", unknown.merchants),
         ("could be the same money as", [] if unknown.matches else unknown.at_risk),
     ):
@@ -93,28 +138,42 @@ async def account(arguments: Arguments) -> int:
     _check_options(arguments)
     items: list[dict[str, str]] = []
     async with operating(arguments) as (settings, database), open_rpc(settings.outbound) as rpc:
-        rows = await treasuries.load(database)
-        halted = {h: id for id in settings.networks if id in rows for h in rows[id].unknown}
-        chosen = _chosen(arguments.hashes, halted)
-        for id in dict.fromkeys(halted[tx_hash] for tx_hash in chosen):
-            network = settings.networks[id]
-            adapter, node = adapter_of(network), rpc(network)
-            treasury = adapter.treasury(network, node, wall_clock)
-            signer = adapter.verifier(network, node, wall_clock).address(network.treasury)
-            if not arguments.dry_run:
-                await catch_up(database, network, treasury)
-            matcher = OutflowMatcher(settings, database, network, treasury)
+        rosters = await treasuries.rosters(database, settings.networks.values())
+        matchers = {
+            (id, row.tag): _matcher(settings, database, rpc, roster, address)
+            for id, roster in rosters.items()
+            for row in roster.rows
+            if (address := listed_as(roster.network, row.address))
+        }
+        halted = {
+            tx_hash: (id, row.tag)
+            for id, roster in rosters.items()
+            for row in roster.listed
+            for tx_hash in row.unknown
+        }
+        chosen = _chosen(arguments.hashes, list(halted))
+        networks = {halted[tx_hash][0] for tx_hash in chosen}
+        # A move is in two histories, and an outflow is charged to the deposits of all.
+        for (id, _), matcher in matchers.items():
+            if id in networks and not arguments.dry_run:
+                await catch_up(database, matcher.network, treasury_of(rpc, matcher.network))
+        taken: set[str] = set()
+        for tx_hash in chosen:
+            matcher = matchers[halted[tx_hash]]
+            network = matcher.network
+            verifier = adapter_of(network).verifier(network, rpc(network), wall_clock)
+            signer = verifier.address(network.treasury)
             accountant = Accountant(matcher, signer, operator(), wall_clock)
-            taken: set[str] = set()
-            for tx_hash in (each for each in chosen if halted[each] == id):
-                try:
-                    result, detail = await _account(arguments, matcher, accountant, tx_hash, taken)
-                except AccountingRefused as refusal:
-                    result, detail = "refused", str(refusal)
-                items.append({"network": id, "txHash": tx_hash, "result": result, "detail": detail})
-                if not arguments.json:
-                    print(plain(f"{tx_hash}  {result}: {detail}"))
-        left = sum(len(row.unknown) for row in (await treasuries.load(database)).values())
+            try:
+                result, detail = await _account(arguments, matcher, accountant, tx_hash, taken)
+            except AccountingRefused as refusal:
+                result, detail = "refused", str(refusal)
+            items.append(
+                {"network": network.id, "txHash": tx_hash, "result": result, "detail": detail}
+            )
+            if not arguments.json:
+                print(plain(f"{tx_hash}  {result}: {detail}"))
+        left = sum(len(row.unknown) for row in await treasuries.load_all(database))
     if arguments.json:
         print_json({"items": items, "unknownCount": left})
     else:
@@ -139,7 +198,7 @@ def _check_options(arguments: Arguments) -> None:
             raise CommandError(f"{option}: expected an id that starts with {prefix}, got {id!r}")
 
 
-def _chosen(given: list[str], halted: dict[str, str]) -> list[str]:
+def _chosen(given: list[str], halted: list[str]) -> list[str]:
     """Returns the given halting hashes in the chain's order, or all of them if none is given."""
 
     def bare(tx_hash: str) -> str:
@@ -168,8 +227,14 @@ async def _account(
         return "accounted", await accountant.as_withdrawal(tx_hash)
     if arguments.deposit:
         return "accounted", await accountant.as_return(tx_hash, arguments.deposit)
+    if arguments.move:
+        return "accounted", await accountant.as_move(tx_hash)
     if arguments.auto and (await matcher.outflow(tx_hash)).amount:
         matches = [match for match in await matcher.matches(tx_hash) if match.id not in taken]
+        if not matches and (successor := await matcher.successor_paid(tx_hash)):
+            if arguments.dry_run:
+                return "planned", f"a move to {successor}"
+            return "accounted", await accountant.as_move(tx_hash)
         if (match := sole_match(matches)) is None:
             return "left", "it has several matches" if matches else "it has no match"
         taken.add(saga_id := match.id)

@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Final
 
 import msgspec
+from cachetools import cached
 from prometheus_client import Gauge
 
 from tollway.chains.families import adapter_of
@@ -33,6 +34,7 @@ async def start(process: Process) -> None:
     started = process.clock()
     # Kept from one audit to the next, with all that they have read of a page that failed.
     chains: dict[str, Treasury] = {}
+    others = cached({}, key=lambda network: (network.id, network.treasury))(process.treasury)
 
     async def audit_if_due() -> None:
         # On a new database the burners get one period to open their treasuries.
@@ -45,7 +47,7 @@ async def start(process: Process) -> None:
             if id not in chains:
                 await asyncio.to_thread(adapter_of, network)  # Importing an SDK takes a second.
                 chains[id] = process.treasury(network)
-        report = await Auditor(settings, database, chains, process.clock).run(whole=whole)
+        report = await Auditor(settings, database, chains, process.clock, others).run(whole=whole)
         log.info("audited", extra={"fields": {"differences": sum(report.counts.values())}})
         for found in report.differences:
             log.error("audit: %s", found.kind, extra={"fields": msgspec.to_builtins(found)})

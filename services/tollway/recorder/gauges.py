@@ -46,6 +46,7 @@ IRIS_PAUSED: Final = Gauge("tollway_iris_paused_seconds", "What is left of a pen
 STALLED: Final = Gauge("tollway_treasury_stalled_seconds", "So far", ["network", "cause"])
 BEHIND: Final = Gauge("tollway_guard_behind_seconds", "Since it last caught up", ["network"])
 CLOSED: Final = Gauge("tollway_treasury_closed", "1 while it takes no money", ["network", "cause"])
+UNCLOSED: Final = Gauge("tollway_treasury_unclosed_seconds", "Since its overlap", ["network"])
 PAUSED: Final = Gauge("tollway_network_paused", "1 while an operator has it paused", ["network"])
 HOLDS: Final = Gauge("tollway_holds", "Holds that wait for an operator", ["kind", "cause"])
 OLDEST_HOLD: Final = Gauge("tollway_oldest_hold_age_seconds", "Since placed", ["kind", "cause"])
@@ -132,8 +133,6 @@ async def _read_database(process: Process) -> None:
     WALLET_CHANGES.set(obstacles.wallet_changes)
     IRIS_PAUSED.set(obstacles.iris_paused_seconds)
     for id in networks:
-        HALTED.labels(id).set(id in obstacles.halted)
-        CHECKING.labels(id).set(id in obstacles.checking)
         IN_DOUBT.labels(id).set(obstacles.in_doubt.get(id, 0))
         PAUSED.labels(id).set(id in obstacles.paused)
     await _read_treasuries(process)
@@ -150,12 +149,17 @@ async def _read_holds(process: Process) -> None:
 
 
 async def _read_treasuries(process: Process) -> None:
-    opened, reports = await treasuries.load(process.database), await progress.load(process.database)
+    rosters = await treasuries.rosters(process.database, process.settings.networks.values())
+    reports = await progress.load(process.database)
     limit = process.settings.health.close_after_seconds
-    for id in process.settings.networks:
+    for id, roster in rosters.items():
+        HALTED.labels(id).set(roster.state == "halted" or any(r.unknown for r in roster.listed))
+        CHECKING.labels(id).set(roster.is_checking)
+        overdue = (-(row.overlap_seconds_left or 0) for row in roster.being_emptied)
+        UNCLOSED.labels(id).set(max([0, *overdue]))
         report = reports.get(id)
         closed_by = report and report.stall_beyond(limit)
-        CLOSED.labels(id, "unopened").set(id not in opened)
+        CLOSED.labels(id, "unopened").set(not roster.rows)
         BEHIND.labels(id).set(report.behind_seconds if report else 0)
         for stall in Stall:
             STALLED.labels(id, stall).set(report.stalls[stall] if report else 0)

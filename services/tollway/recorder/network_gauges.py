@@ -10,7 +10,7 @@ from tollway.chains.families import adapter_of, family_of
 from tollway.chains.network import Network
 from tollway.chains.ports import Treasury
 from tollway.runtime.process import Process
-from tollway.store import gauges
+from tollway.store import gauges, treasuries
 
 _BY_ACCOUNT: Final = ("network", "role", "address")
 GAS: Final = Gauge("tollway_gas_balance", "In the chain's coin", _BY_ACCOUNT)
@@ -27,10 +27,16 @@ async def checked_node(process: Process, network: Network) -> Treasury:
 async def read_gas(process: Process, network: Network, node: Treasury) -> None:
     family = family_of(network.id)
     rates = await gauges.gas_per_second(process.database, network.id)
-    for address in (network.treasury, *network.gas_addresses):
-        balance = await node.gas_balance(address)
-        is_treasury = address == network.treasury
+    roster = await treasuries.roster(process.database, network)
+    for address in (*network.treasury_addresses, *network.gas_addresses):
+        is_treasury = address in network.treasury_addresses
         labels = (network.id, "treasury" if is_treasury else "gas", address)
+        if (row := roster.find(address)) and row.is_closed:
+            # It needs no more gas, so it must raise no alert for having none.
+            GAS.remove(*labels)
+            GAS_LASTS.remove(*labels)
+            continue
+        balance = await node.gas_balance(address)
         GAS.labels(*labels).set(balance / 10**family.gas_decimals)
         if family.treasury_pays_gas or not is_treasury:
             rate = rates.get(address.lower(), 0)

@@ -42,6 +42,7 @@ def sender_for(
     treasury: bool,
     wrap: Callable[[Network, Chain[Any]], Chain[Any]] = lambda _, chain: chain,
     keys: Keys | None = None,
+    tag: str = "",
 ) -> tuple[Sender, Chain[Any]]:
     """`keys` are from `process.keys.open`. Without them, only keys in memory can sign."""
     keys = keys or keys_of(network, treasury=treasury)
@@ -51,10 +52,16 @@ def sender_for(
         network,
         process.service,
         treasury=treasury,
+        tag=tag,
         hold_rules=HoldRules.of(process.settings),
     )
     sender = Sender(
-        network, wrap(network, chain), journal, process.clock, signs_remotely=keys.are_remote
+        network,
+        wrap(network, chain),
+        journal,
+        process.clock,
+        signs_remotely=keys.are_remote,
+        tag=tag,
     )
     return sender, chain
 

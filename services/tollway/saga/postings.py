@@ -34,7 +34,6 @@ class Account(StrEnum):
 IN_TREASURY: Final = frozenset(
     {Account.OWED, Account.FEES, Account.UNATTRIBUTED, Account.OPERATOR, Account.MOVED}
 )
-MOVE_IN: Final = "move_in"
 
 
 class Posting(Struct, frozen=True, kw_only=True):
@@ -91,9 +90,11 @@ def postings_of(saga: Saga) -> list[Posting]:
     return _postings(legs, saga.id, saga.network, saga.decimals, saga.merchant_id)
 
 
-def opening_postings(network: str, balance: int, decimals: int) -> list[Posting]:
+def opening_postings(
+    network: str, balance: int, decimals: int, name: str = "opening"
+) -> list[Posting]:
     leg: _Leg = ("opening", Account.OPENING, Account.OPERATOR, balance, None)
-    return _postings([leg], f"{network}/opening", network, decimals)
+    return _postings([leg], f"{network}/{name}", network, decimals)
 
 
 def stray_postings(stray: StrayMovement, decimals: int) -> list[Posting]:
@@ -158,7 +159,7 @@ def _payout_legs(payout: Payout) -> list[_Leg]:
     if payout.purpose is Purpose.MOVE:
         return [
             ("move_out", Account.MOVED, Account.BETWEEN_TREASURIES, payout.amount, left_in),
-            (MOVE_IN, Account.BETWEEN_TREASURIES, Account.MOVED, payout.amount, left_in),
+            ("move_in", Account.BETWEEN_TREASURIES, Account.MOVED, payout.amount, left_in),
         ]
     if payout.purpose is Purpose.RETURN:
         return [("returned", Account.UNATTRIBUTED, Account.STRANGERS, payout.amount, left_in)]

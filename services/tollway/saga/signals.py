@@ -17,6 +17,8 @@ CHANGED_TERMS: Final = "CCTP's terms"
 HELD_MEMBER: Final = "a hold"
 # The sender of a cancel for a pull that was still unsigned when its call ran out of time.
 OVERDUE_CALL: Final = "the gateway"
+# The sender of a move out of a replaced treasury, and of the cancel of one that is outdated.
+EMPTYING: Final = "a replacement"
 # What these send is no administrative change. No admin token's name has a space.
 OWN_SENDERS: Final = (RETURNED_CLAIM, CHANGED_TERMS, HELD_MEMBER, OVERDUE_CALL)
 

@@ -9,8 +9,8 @@ from typing import Final
 
 import asyncpg
 import msgspec
+from msgspec.structs import replace
 
-from tollway.chains.fence import is_fence
 from tollway.chains.network import Network
 from tollway.chains.ports import Attempt, SignerState
 from tollway.chains.sender.attempts import (
@@ -26,7 +26,7 @@ from tollway.chains.sender.attempts import (
 )
 from tollway.messages.calls import Proof
 from tollway.saga.records import is_payout_id
-from tollway.store import doubts, held, holds, sagas, treasuries
+from tollway.store import doubts, held, holds, sagas, signing_rights, treasuries
 from tollway.store.database import Connection, Database, Queryable, as_columns, column
 from tollway.store.held import NO_DENY_LIST, HoldRules
 from tollway.store.journal import AdminEntry
@@ -46,6 +46,7 @@ class SqlAttemptStore:
         service: str,
         *,
         treasury: bool,
+        tag: str = "",
         hold_rules: HoldRules = NO_DENY_LIST,
     ) -> None:
         self._database = database
@@ -53,6 +54,8 @@ class SqlAttemptStore:
         self._patience = timedelta(seconds=network.resend_seconds)
         self._service = service
         self._treasury = treasury
+        self._tag = tag
+        self._settings = network
         self._hold_rules = hold_rules
 
     async def effects(self, keys: Sequence[str]) -> Mapping[str, Effect]:
@@ -82,11 +85,11 @@ class SqlAttemptStore:
         return {k: Effect(attempts=attempts[k], ends=ends[k], proof=proofs.get(k)) for k in keys}
 
     async def lanes(self, signers: Sequence[str]) -> Mapping[str, SignerState]:
-        sql = """SELECT key,
+        sql = f"""SELECT key,
                      greatest(0,
                          (SELECT max(slot) + 1 FROM attempts WHERE network = $1
                             AND signer = key AND slot IS NOT NULL AND NOT replacement),
-                         (SELECT opening_slot FROM treasuries
+                         (SELECT opening_slot FROM {treasuries.ALL} t
                           WHERE network = $1 AND lower(address) = lower(key))),
                      (SELECT count(DISTINCT slot) FROM attempts
                       WHERE network = $1 AND signer = key AND ending IS NULL),
@@ -101,7 +104,8 @@ class SqlAttemptStore:
             async with self._writing() as connection:
                 if refusals := await self._refusals(connection, fresh):
                     return refusals
-                await self.insert(connection, [attempt for _, attempt in fresh], replacement=False)
+                own = [replace(attempt, treasury=self._tag) for _, attempt in fresh]
+                await self.insert(connection, own, replacement=False)
         except asyncpg.UniqueViolationError as error:
             raise SlotTaken from error
         return {}
@@ -111,13 +115,15 @@ class SqlAttemptStore:
         try:
             async with self._writing() as connection:
                 # After a restore, what it replaces may be unknown here, or be in another slot.
-                sql = """SELECT FROM attempts WHERE effect_key = $1 AND number = $2 - 1
-                                                AND slot IS NOT DISTINCT FROM $3"""
-                if not await connection.fetch(
+                sql = """SELECT coalesce(treasury, '') FROM attempts
+                         WHERE effect_key = $1 AND number = $2 - 1
+                           AND slot IS NOT DISTINCT FROM $3"""
+                tag = await connection.fetchval(
                     sql, attempt.effect_key, attempt.number, attempt.signed.slot
-                ):
+                )
+                if tag is None:
                     return False
-                await self.insert(connection, [attempt], replacement=True)
+                await self.insert(connection, [replace(attempt, treasury=tag)], replacement=True)
         except asyncpg.UniqueViolationError:
             return False
         return True
@@ -161,11 +167,18 @@ class SqlAttemptStore:
                  WHERE network = $1 AND tx_hash = ANY(array(
                      SELECT tx_hash FROM attempts
                      WHERE network = $1 AND ending IS NULL AND tend_at <= $3
-                       AND (service = 'burner') = $2
+                       AND (service = 'burner') = $2 AND coalesce(treasury, '') = $7
                      ORDER BY tend_at LIMIT $4 FOR NO KEY UPDATE SKIP LOCKED))
                  RETURNING body"""
         rows = await self._database.fetch(
-            sql, self._network, self._treasury, now, limit, self._patience, MAX_TEND_PAUSE
+            sql,
+            self._network,
+            self._treasury,
+            now,
+            limit,
+            self._patience,
+            MAX_TEND_PAUSE,
+            self._tag,
         )
         attempts = [decode_attempt(row["body"]) for row in rows]
         return [EffectRequest(key=a.effect_key, call=a.call, may_sign=False) for a in attempts]
@@ -178,14 +191,17 @@ class SqlAttemptStore:
             for a in attempts
         ]
         sql = """INSERT INTO attempts (tx_hash, effect_key, number, signer, slot, signed_at, body,
-                                       tend_at, network, service, replacement, knows_holds)
+                                       treasury, tend_at, network, service, replacement,
+                                       knows_holds)
                  SELECT new.*, signed_at + $8::interval, $9, $10, $11, true FROM unnest(
                      $1::text[], $2::text[], $3::int[], $4::text[], $5::bigint[], $6::timestamptz[],
-                     $7::bytea[]) new(tx_hash, effect_key, number, signer, slot, signed_at, body)
+                     $7::bytea[], $12::text[]
+                 ) new(tx_hash, effect_key, number, signer, slot, signed_at, body, treasury)
                  ORDER BY signer, slot, effect_key"""
         columns = [*as_columns(rows), [msgspec.msgpack.encode(attempt) for attempt in attempts]]
+        tags = [attempt.treasury if self._treasury else None for attempt in attempts]
         await target.execute(
-            sql, *columns, self._patience, self._network, self._service, replacement
+            sql, *columns, self._patience, self._network, self._service, replacement, tags
         )
 
     @asynccontextmanager
@@ -200,9 +216,12 @@ class SqlAttemptStore:
     async def _refusals(
         self, connection: Connection, fresh: Sequence[tuple[EffectRequest, Attempt]]
     ) -> dict[str, str]:
-        is_guarded = self._treasury and not all(is_fence(request.call) for request, _ in fresh)
-        if is_guarded and (why := await treasuries.why_cannot_sign(connection, self._network)):
-            return {request.key: why for request, _ in fresh}
+        if self._treasury:
+            requests = [request for request, _ in fresh]
+            if barred := await signing_rights.refusals(
+                connection, self._settings, self._tag, requests
+            ):
+                return barred
 
         # These locks make a refund, void or cancel wait until the bytes are committed, or make the
         # bytes wait until it is. What follows is read after them, so it sees whichever came first.

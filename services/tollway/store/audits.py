@@ -8,13 +8,14 @@ from typing import Final
 
 from msgspec import Struct
 
+from tollway.chains.tags import tagged
 from tollway.messages.calls import Proof
 from tollway.messages.steps import Step, effect_key
 from tollway.saga.postings import Posting, StrayMovement, treasury_change
 from tollway.saga.records import Saga
 from tollway.store import sagas, treasuries
 from tollway.store.database import Connection, Database, Queryable, as_columns, column, records
-from tollway.store.treasuries import TreasuryRow
+from tollway.store.rosters import TreasuryRow
 
 FIRST_ID: Final = -(2**63)
 LAST_ID: Final = 2**63 - 1
@@ -48,6 +49,12 @@ class StoredProof(Struct, frozen=True, kw_only=True):
     audited: bool
     # The change to the treasury's balance, if the history read so far has the proof's event.
     moved: int | None
+    # By amount: the ids of the event's movements. A move between treasuries has two.
+    movements: Mapping[int, str] = {}
+
+    @property
+    def inflow_id(self) -> str:
+        return self.movements.get(self.proof.amount, self.proof.event_id)
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
@@ -59,7 +66,9 @@ class Evidence(Struct, frozen=True, kw_only=True):
     # Sagas that wait for the recorder.
     queued: Collection[str]
     strays: Mapping[str, StrayMovement]
+    # By network, its first.
     treasuries: Mapping[str, TreasuryRow]
+    later_treasuries: Sequence[TreasuryRow] = ()
     # By effect key.
     proofs: Mapping[str, StoredProof]
     # By reference and kind.
@@ -77,6 +86,7 @@ class AuditedBooks(Struct, frozen=True, kw_only=True):
     """One snapshot of a network's audited balances."""
 
     treasury: TreasuryRow | None
+    later_treasuries: Sequence[TreasuryRow] = ()
     balances: Mapping[str, int]
     # The sum of the final movements whose postings are not audited yet.
     unbooked: int
@@ -94,6 +104,11 @@ async def _snapshot(database: Database) -> AsyncIterator[Connection]:
 async def unaudited_effects(source: Queryable, after: str, limit: int) -> list[str]:
     sql = "SELECT effect_key FROM proofs WHERE NOT audited AND effect_key > $1 ORDER BY 1 LIMIT $2"
     return await column(source, sql, after, limit)
+
+
+async def has_passed(source: Queryable, posting: Posting) -> bool:
+    sql = "SELECT FROM audited_postings WHERE reference = $1 AND kind = $2"
+    return bool(await source.fetch(sql, posting.reference, posting.kind))
 
 
 async def newest_audited_id(source: Queryable) -> int:
@@ -151,17 +166,18 @@ async def evidence(database: Database, references: Collection[str]) -> Evidence:
                   AND event_id = split_part(reference, '/', 2) COLLATE "C"
                  WHERE booked_as IS NOT NULL"""
         strays = await records(connection, StrayMovement, sql, others)
-        sql = """SELECT p.*, (SELECT amount FROM movements m
-                              WHERE m.network = p.network AND m.event_id = p.event_id) AS moved
-                 FROM proofs p WHERE effect_key = ANY($1)"""
-        proofs = await connection.fetch(
-            sql, [effect_key(id, step) for id in found for step in _CHAIN_STEPS]
-        )
+        opened = await treasuries.load_all(connection)
+        sql = """SELECT * FROM proofs p, LATERAL (
+                     SELECT array_agg(m.amount) AS amounts, array_agg(m.event_id) AS movement_ids
+                     FROM unnest($2::text[]) ending
+                     JOIN movements m ON m.network = p.network AND m.event_id = p.event_id || ending
+                 ) moved WHERE effect_key = ANY($1)"""
+        keys = [effect_key(id, step) for id in found for step in _CHAIN_STEPS]
+        proofs = await connection.fetch(sql, keys, list({tagged("", row.tag) for row in opened}))
         sql = """SELECT json_build_object('id', id, 'digest', posting_digest(l), 'fields', l,
                      'audited', EXISTS (SELECT FROM audited_postings a WHERE a.id = l.id))
                  FROM ledger l WHERE reference = ANY($1)"""
         rows = await records(connection, LedgerRow, sql, ids)
-        opened = await treasuries.load(connection)
     by_reference = defaultdict[str, dict[str, LedgerRow]](dict)
     for row in rows:
         by_reference[str(row.fields["reference"])][str(row.fields["kind"])] = row
@@ -170,14 +186,16 @@ async def evidence(database: Database, references: Collection[str]) -> Evidence:
         unreadable=unreadable,
         queued=set(queued),
         strays={stray.reference: stray for stray in strays},
-        treasuries=opened,
+        treasuries={row.network: row for row in opened if not row.tag},
+        later_treasuries=[row for row in opened if row.tag],
         proofs={
             row["effect_key"]: StoredProof(
                 network=row["network"],
                 proof=Proof(**{name: row[name] for name in Proof.__struct_fields__}),
                 proven_at=row["proven_at"],
                 audited=row["audited"],
-                moved=row["moved"],
+                moved=min(row["amounts"] or (), default=None),
+                movements=dict(zip(row["amounts"] or (), row["movement_ids"] or (), strict=True)),
             )
             for row in proofs
         },
@@ -223,8 +241,10 @@ async def audited_books(database: Database, network: str) -> AuditedBooks:
         balances = await connection.fetch(sql, network)
         sql = "SELECT sum(amount - booked) FROM movements WHERE network = $1 AND booked <> amount"
         unbooked = await connection.fetchval(sql, network)
+        opened = [row for row in await treasuries.load_all(connection) if row.network == network]
         return AuditedBooks(
-            treasury=(await treasuries.load(connection)).get(network),
+            treasury=next((row for row in opened if not row.tag), None),
+            later_treasuries=[row for row in opened if row.tag],
             balances={account: int(balance) for account, balance in balances},
             unbooked=int(unbooked or 0),
         )

@@ -82,6 +82,8 @@ GRANTS: Final[Grants] = {
         (EVERYONE, READ),
         (COORDINATOR, INSERT | _PROGRESS | update("departure departed_at attested arrival")),
         (GATEWAY | SENDERS, lock("id")),
+        # Its moves out of a replaced treasury, for which it also copies that one's history.
+        (BURNER, INSERT),
     ],
     "payout_members": [(GATEWAY | BURNER | RECORDER, READ), (COORDINATOR, READ | INSERT)],
     "releases": [(COORDINATOR, READ | INSERT | update("after") | DELETE)],
@@ -92,7 +94,7 @@ GRANTS: Final[Grants] = {
     ],
     "signals": [
         (GATEWAY | COORDINATOR | SENDERS, READ),
-        (GATEWAY | COORDINATOR, INSERT),
+        (GATEWAY | COORDINATOR | BURNER, INSERT),
         (COORDINATOR, update("due_at") | DELETE),
     ],
     "outbox": [(COORDINATOR, WRITE), (RECORDER, READ | DELETE)],
@@ -128,12 +130,12 @@ GRANTS: Final[Grants] = {
     "treasuries": [
         (EVERYONE, READ),
         (BURNER, INSERT | update("signings_cursor cleared_epoch")),
-        (RECORDER, update("history_cursor moved surplus")),
+        (BURNER | RECORDER, update("history_cursor moved surplus")),
     ],
     "later_treasuries": [
         (EVERYONE, READ),
         (BURNER, INSERT | update("signings_cursor cleared_epoch ready_at")),
-        (RECORDER, update("history_cursor moved surplus")),
+        (BURNER | RECORDER, update("history_cursor moved surplus")),
     ],
     "treasury_standings": [(EVERYONE, READ), (BURNER, update("closed_at remaining"))],
     "gas_keys": [
@@ -151,7 +153,7 @@ GRANTS: Final[Grants] = {
     "ledger_marks": [(SELLER, READ | INSERT)],
     "gas_ledger": [(SENDERS, INSERT), (RECORDER, READ)],
     "unrecorded": [(COORDINATOR, INSERT), (RECORDER, READ | update("saga_id") | DELETE)],
-    "movements": [(RECORDER, READ | INSERT | update("booked booked_as"))],
+    "movements": [(BURNER | RECORDER, READ | INSERT), (RECORDER, update("booked booked_as"))],
     "audited_postings": [(RECORDER, READ | INSERT)],
     "audited_balances": [(RECORDER, READ | INSERT | update("balance"))],
     "audit_schedule": [(ADMIN, READ), (RECORDER, READ | UPDATE)],

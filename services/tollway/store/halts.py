@@ -220,6 +220,8 @@ class UnjournaledTransaction(Struct, frozen=True, kw_only=True):
     call: Call
     signed: Signed
     proof: Proof | None = None
+    # That of the treasury that signed it.
+    tag: str = ""
 
 
 async def adopt(
@@ -249,7 +251,12 @@ async def adopt(
                                                          AND slot = $3 AND ending IS NULL)"""
     [(held, displaced)] = await connection.fetch(sql, network.id, signed.signer, signed.slot)
     attempt = Attempt(
-        effect_key=new.key, number=number, call=new.call, signed=signed, signed_at=now
+        effect_key=new.key,
+        number=number,
+        call=new.call,
+        signed=signed,
+        signed_at=now,
+        treasury=new.tag,
     )
     journal = attempts.SqlAttemptStore(database, network, "burner", treasury=True)
     await journal.insert(connection, [attempt], replacement=held)

@@ -8,12 +8,13 @@ from msgspec import Struct
 
 from tollway.chains.network import Network
 from tollway.chains.ports import History, Movement
+from tollway.chains.tags import tagged
 from tollway.messages.steps import Step
 from tollway.saga.postings import StrayMovement, stray_postings
 from tollway.saga.table import ABANDONED_PULL, TRAITS, State
-from tollway.store import ledger
+from tollway.store import ledger, treasuries
 from tollway.store.database import Connection, Database, Queryable, as_json, records
-from tollway.store.treasuries import TreasuryRow
+from tollway.store.treasuries import TreasuryRow, table_of
 
 _LOCK: Final = 0x626F6F6B  # Any number that all who write here agree on.
 PULL_STATES: Final = [state for state, traits in TRAITS.items() if traits.step is Step.PULL]
@@ -21,8 +22,10 @@ PULL_STATES: Final = [state for state, traits in TRAITS.items() if traits.step i
 # An event id starts with the hash that was signed, which a stranger's fee bump leaves as it is.
 _ITS_ATTEMPTS: Final = """SELECT FROM attempts a WHERE a.network = $1
     AND a.tx_hash IN (m.tx_hash, split_part(m.event_id, ':', 1))"""
+# A movement's event id is tagged, and a proof's is not. So a move's proof explains both its sides.
 _UNPROVEN: Final = """m.network = $1 AND m.booked <> m.amount AND m.booked_as IS NULL
-    AND NOT EXISTS (SELECT FROM proofs p WHERE p.event_id = m.event_id AND p.network = $1)"""
+    AND NOT EXISTS (SELECT FROM proofs p
+                    WHERE p.event_id = split_part(m.event_id, ':@', 1) AND p.network = $1)"""
 
 
 class UnowedFunds(Struct, frozen=True):
@@ -43,18 +46,19 @@ async def booking(database: Database) -> AsyncIterator[Connection]:
 async def append(database: Database, seen: TreasuryRow, page: History) -> bool:
     """Stores a page of history. Returns False, storing nothing, if another audit was first."""
     async with database.transaction() as connection:
-        sql = """UPDATE treasuries SET history_cursor = $3, moved = moved + $4,
-                     surplus = coalesce($5 - opening_balance - moved - $4, surplus)
-                 WHERE network = $1 AND history_cursor IS NOT DISTINCT FROM $2 RETURNING network"""
+        sql = f"""UPDATE {table_of(seen)} SET history_cursor = $3, moved = moved + $4,
+                      surplus = coalesce($5 - opening_balance - moved - $4, surplus)
+                  WHERE network = $1 AND address = $6 AND history_cursor IS NOT DISTINCT FROM $2
+                  RETURNING network"""
         moved = sum(movement.amount for movement in page.movements)
         if not await connection.fetch(
-            sql, seen.network, seen.history_cursor, page.cursor, moved, page.balance
+            sql, seen.network, seen.history_cursor, page.cursor, moved, page.balance, seen.address
         ):
             return False
         sql = """INSERT INTO movements (network, event_id, tx_hash, amount, counterparty)
-                 SELECT $1, event_id, tx_hash, amount, counterparty
+                 SELECT $1, event_id || $3, tx_hash, amount, counterparty
                  FROM json_populate_recordset(NULL::movements, $2) WHERE amount <> 0"""
-        await connection.execute(sql, seen.network, as_json(page.movements))
+        await connection.execute(sql, seen.network, as_json(page.movements), tagged("", seen.tag))
     return True
 
 
@@ -119,7 +123,9 @@ async def unowed_funds(source: Queryable, network: str) -> UnowedFunds:
     sql = f"""SELECT coalesce(sum(amount * (booked_as = 'deposit')::int - from_deposits), 0)
                         - (SELECT coalesce(sum(amount), 0) FROM payouts WHERE network = $1
                              AND deposit IS NOT NULL AND state <> '{State.VOIDED}'),
-                    coalesce((SELECT opening_balance FROM treasuries WHERE network = $1), 0)
+                    (SELECT coalesce(sum(opening_balance), 0) FROM {treasuries.ALL} t
+                     LEFT JOIN treasury_standings USING (network, address)
+                     WHERE network = $1 AND (tag = '' OR standing IS NOT NULL))
                         + coalesce(sum(amount * (booked_as = 'kept')::int - from_operator), 0)
              FROM movements WHERE network = $1 AND booked_as IS NOT NULL"""
     [row] = await source.fetch(sql, network)
@@ -133,11 +139,20 @@ async def strays(source: Queryable, network: str, after: str, limit: int) -> lis
     return await records(source, StrayMovement, sql, network, after, limit)
 
 
-async def outflows_in(source: Queryable, network: str, tx_hash: str) -> list[Movement]:
-    """Returns the transaction's outflows that nothing explains yet."""
+async def outflows_in(
+    source: Queryable, network: str, tx_hash: str, tag: str = ""
+) -> list[Movement]:
+    """Returns the transaction's outflows from one treasury that nothing explains yet."""
     sql = f"""SELECT row_to_json(m) FROM movements m WHERE {_UNPROVEN} AND amount < 0
-                AND $2 IN (tx_hash, split_part(event_id, ':', 1)) ORDER BY event_id"""
-    return await records(source, Movement, sql, network, tx_hash)
+                AND $2 IN (tx_hash, split_part(event_id, ':', 1))
+                AND split_part(event_id, ':@', 2) = $3 ORDER BY event_id"""
+    return await records(source, Movement, sql, network, tx_hash, tag)
+
+
+async def has_event(source: Queryable, row: TreasuryRow, event_id: str) -> bool:
+    """Whether the treasury's history, as far as it is copied, holds the chain's event."""
+    sql = "SELECT FROM movements WHERE network = $1 AND event_id = $2"
+    return bool(await source.fetch(sql, row.network, tagged(event_id, row.tag)))
 
 
 async def unexplained_outflows(

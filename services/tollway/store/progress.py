@@ -1,6 +1,6 @@
 """For how long each treasury has been unable to pay out, and why. Times are the database's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from enum import StrEnum, auto
 from typing import Final
@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from tollway.messages.steps import Step
 from tollway.saga.table import TRAITS
+from tollway.store import treasuries
 from tollway.store.database import Queryable, records
 
 # Refusals that hold up every payout of a treasury. One about a wallet, a destination, an amount or
@@ -99,16 +100,19 @@ async def load(source: Queryable) -> dict[str, Progress]:
     return {row.network: row for row in await records(source, Progress, sql)}
 
 
-async def report(target: Queryable, network: str, beat: Beat, longest_seconds: float) -> None:
+async def report(
+    target: Queryable, network: str, beat: Beat, longest_seconds: float, tags: Sequence[str] = ("",)
+) -> None:
     """Adds the time since any burner's last report to each stall that lasts, and ends the others.
 
-    A gap over `longest_seconds` is time without a burner, and adds only that much.
+    A gap over `longest_seconds` is time without a burner, and adds only that much. `tags` are
+    those of the treasuries whose check after a restart holds up payouts.
 
     A payout keeps its last refusal after the cause is mended. So while any payout has a live
     attempt, the time of refusals stands still, and the wait for that attempt is counted by itself.
     Each goes on from where it stood, until a payout lands or none is held up.
     """
-    sql = """WITH leaving AS NOT MATERIALIZED (
+    sql = f"""WITH leaving AS NOT MATERIALIZED (
                  SELECT id, reason_code FROM payouts
                  WHERE state <> 'settled' AND state = ANY($2) AND network = $1
                    -- Stellar's token has one error for a short sender and a full recipient.
@@ -126,7 +130,7 @@ async def report(target: Queryable, network: str, beat: Beat, longest_seconds: f
                                 WHERE reason_code IN ('', 'transaction_failed')
                                   AND ending = 'void' AND ended_at > now() - $5::interval)
                             AS has_expired,
-                        EXISTS (SELECT FROM treasuries WHERE network = $1
+                        EXISTS (SELECT FROM {treasuries.ALL} t WHERE network = $1 AND tag = ANY($13)
                                 AND cleared_epoch <> database_epoch()) AS is_checking
              )
              INSERT INTO treasury_progress AS old (network, obstacle) VALUES ($1, $7)
@@ -152,5 +156,5 @@ async def report(target: Queryable, network: str, beat: Beat, longest_seconds: f
         sql,
         *(network, _LEAVING, GAS_CODES, TREASURY_CODES, RESIGNED_WITHIN, longest_seconds),
         *(beat.obstacle, beat.guard_advanced, beat.guard_caught_up, beat.landed),
-        *(beat.is_out_of_gas, _TRANSFERRING),
+        *(beat.is_out_of_gas, _TRANSFERRING, tags),
     )

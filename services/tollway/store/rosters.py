@@ -8,6 +8,9 @@ from msgspec import Struct
 
 from tollway.chains.families import family_of
 from tollway.chains.network import Network
+from tollway.chains.tags import tagged
+from tollway.saga.postings import Posting, opening_postings
+from tollway.saga.records import Payout, Purpose
 
 
 class Standing(StrEnum):
@@ -44,10 +47,9 @@ class TreasuryRow(Struct, frozen=True, kw_only=True):
     accepted_until: datetime | None = None
     # By the database's clock. None unless it has been replaced.
     overlap_seconds_left: float | None = None
-    # It has been replaced, holds nothing and expects nothing. `remaining` says why it is not.
+    # It was replaced, and came to hold and expect nothing. `remaining` says why it has not.
     is_closed: bool = False
     remaining: str = ""
-    is_given_up: bool = False
     # How long ago a burner that holds its key found it set up. None for the first, and for never.
     ready_seconds_ago: float | None = None
 
@@ -56,6 +58,15 @@ class TreasuryRow(Struct, frozen=True, kw_only=True):
         if self.unknown:
             return "halted"
         return "open" if self.cleared_epoch == self.epoch else "checking"
+
+    @property
+    def balance(self) -> int:
+        """What the chain showed where its history was last copied to."""
+        return self.opening_balance + self.moved + self.surplus
+
+    def opening_postings(self, decimals: int) -> list[Posting]:
+        name = tagged("opening", self.tag)
+        return opening_postings(self.network, self.opening_balance, decimals, name)
 
     @property
     def is_replaced(self) -> bool:
@@ -102,6 +113,13 @@ class Roster(Struct, frozen=True):
     def tagged(self, tag: str) -> TreasuryRow | None:
         return next((row for row in self.rows if row.tag == tag), None)
 
+    def tag_of(self, address: str) -> str:
+        """The tag that a treasury has, or will have once its books are open."""
+        first, id = self.tagged(""), self.network.id
+        if same_address(id, address, first.address if first else self.network.treasury):
+            return ""
+        return address.lower() if family_of(id).addresses_ignore_case else address
+
     @property
     def listed(self) -> list[TreasuryRow]:
         return [row for row in self.rows if listed_as(self.network, row.address)]
@@ -110,6 +128,9 @@ class Roster(Struct, frozen=True):
     def current(self) -> TreasuryRow | None:
         """None before a burner has run, after a leak, and if these settings do not list it."""
         return next((row for row in self.listed if row.standing is Standing.CURRENT), None)
+
+    def is_current(self, address: str) -> bool:
+        return self.current is not None and self.find(address) == self.current
 
     @property
     def advertised(self) -> str | None:
@@ -121,11 +142,7 @@ class Roster(Struct, frozen=True):
     @property
     def being_emptied(self) -> list[TreasuryRow]:
         """Replaced treasuries that may hold, or may have lost, some of what is owed."""
-        return [
-            row
-            for row in self.rows
-            if row.standing is Standing.LEAKED or (row.is_replaced and not row.is_closed)
-        ]
+        return [row for row in self.rows if row.is_replaced and not row.is_closed]
 
     @property
     def halts(self) -> list[str]:
@@ -136,6 +153,15 @@ class Roster(Struct, frozen=True):
     def is_checking(self) -> bool:
         """One on standby counts: a restored database may have forgotten that it became current."""
         return any(row.cleared_epoch != row.epoch for row in self.listed if not row.is_replaced)
+
+    @property
+    def state(self) -> str:
+        """Whether the network's payouts can be signed, in the words of `TreasuryRow.state`."""
+        if not self.rows:
+            return "unopened"
+        if self.halts or self.current is None:
+            return "halted"
+        return "checking" if self.is_checking else "open"
 
     def why_unavailable(self, address: str) -> str | None:
         """Why a new payment into this treasury must be refused, to follow "the treasury on N"."""
@@ -162,6 +188,14 @@ class Roster(Struct, frozen=True):
         if row.cleared_epoch != row.epoch or (pays_debt and self.is_checking):
             return "the database restarted, so the treasury's history is being checked"
         return None
+
+    def why_cannot_make(self, row: TreasuryRow | None, transfer: Payout) -> str | None:
+        """Why the treasury may not sign a transfer that names the treasury that must send it."""
+        if row is None or row != self.find(transfer.treasury or ""):
+            return f"only {transfer.treasury} may send it"
+        if transfer.purpose is Purpose.MOVE and not self.is_current(transfer.wallet):
+            return f"{transfer.wallet} is not the current treasury"
+        return self.why_cannot_sign(row, pays_debt=row.standing is Standing.CURRENT)
 
     def why_settings_are_wrong(self) -> str | None:
         """Why no service may start with these settings, beginning with the setting's name."""

@@ -37,13 +37,13 @@ async def put(
 
 
 async def note_remaining(target: Queryable, row: TreasuryRow, remaining: str) -> None:
-    """Stores why a replaced treasury cannot close, or closes it if nothing remains."""
-    sql = """UPDATE treasury_standings SET remaining = $3,
-                 closed_at = CASE WHEN $3 = '' THEN coalesce(closed_at, now()) END
-             WHERE network = $1 AND address = $2"""
+    """Stores why a replaced treasury cannot close yet."""
+    sql = "UPDATE treasury_standings SET remaining = $3 WHERE network = $1 AND address = $2"
     await target.execute(sql, row.network, row.address, remaining)
 
 
-async def give_up(connection: Connection, row: TreasuryRow) -> None:
-    sql = "UPDATE treasury_standings SET is_given_up = true WHERE network = $1 AND address = $2"
+async def close(connection: Connection, row: TreasuryRow) -> None:
+    """Closes a replaced treasury, under `lock`."""
+    sql = """UPDATE treasury_standings SET closed_at = now(), remaining = DEFAULT
+             WHERE network = $1 AND address = $2"""
     await connection.execute(sql, row.network, row.address)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tollway.chains.network import Network
 from tollway.chains.ports import DeliveredBurn, History
+from tollway.chains.tags import tagged
 from tollway.config.secrets import ConfigError
 from tollway.store.database import Connection, Database, Queryable, column, records
 from tollway.store.rosters import Roster, Standing, same_address
@@ -32,8 +33,7 @@ async def load_all(source: Queryable) -> list[TreasuryRow]:
                           AS standing,
                       extract(epoch FROM accepted_until - now()) AS overlap_seconds_left,
                       extract(epoch FROM now() - ready_at) AS ready_seconds_ago,
-                      closed_at IS NOT NULL AS is_closed, coalesce(remaining, '') AS remaining,
-                      is_given_up IS TRUE AS is_given_up
+                      closed_at IS NOT NULL AS is_closed, coalesce(remaining, '') AS remaining
                   FROM {ALL} t LEFT JOIN treasury_standings USING (network, address), LATERAL (
                       SELECT coalesce(array_agg(tx_hash ORDER BY place), '{{}}') AS unknown,
                              coalesce(array_agg(tx_hash ORDER BY place) FILTER (WHERE EXISTS (
@@ -90,16 +90,18 @@ async def why_cannot_sign(source: Queryable, network: str) -> str | None:
 
 
 async def unreclaimed(
-    source: Queryable, network: str, before: datetime, limit: int
+    source: Queryable, network: str, before: datetime, limit: int, tag: str = ""
 ) -> list[DeliveredBurn]:
-    """Returns delivered burns with rent still locked, sent in the 30 days up to `before`."""
+    """Returns a treasury's delivered burns with rent still locked, from 30 days up to `before`."""
     sql = """SELECT attested || jsonb_build_object('effect_key', id || ':burn') FROM payouts
              WHERE network = $1 AND arrival IS NOT NULL
                AND departed_at BETWEEN $2::timestamptz - interval '30 days' AND $2
-               AND NOT EXISTS (SELECT FROM proofs
-                               WHERE effect_key = 'upkeep:' || $1 || ':reclaim:' || id || ':burn')
+               AND NOT EXISTS (SELECT FROM proofs WHERE effect_key =
+                                   'upkeep:' || $1 || ':reclaim:' || id || ':burn' || $5)
+               AND $4 = coalesce((SELECT max(a.treasury) FROM attempts a
+                                  WHERE effect_key = id || ':burn' AND ending = 'landed'), '')
              ORDER BY departed_at DESC LIMIT $3"""
-    return await records(source, DeliveredBurn, sql, network, before, limit)
+    return await records(source, DeliveredBurn, sql, network, before, limit, tag, tagged("", tag))
 
 
 class SqlTreasuryBook:

@@ -8,6 +8,7 @@ from typing import Final, Protocol, runtime_checkable
 from msgspec import Struct
 
 from tollway.chains.ports import Attempt, SignerState
+from tollway.chains.tags import tagged
 from tollway.loops import Outage
 from tollway.messages.calls import Call, Proof, Upkeep
 from tollway.messages.steps import Step, effect_key
@@ -35,8 +36,8 @@ class EffectRequest(Struct, frozen=True, kw_only=True):
         return cls(key=key, call=call, saga_id=saga_id, step=step, may_sign=may_sign)
 
     @classmethod
-    def for_upkeep(cls, network: str, upkeep: Upkeep) -> "EffectRequest":
-        return cls(key=f"upkeep:{network}:{upkeep.name}", call=upkeep)
+    def for_upkeep(cls, network: str, upkeep: Upkeep, tag: str = "") -> "EffectRequest":
+        return cls(key=tagged(f"upkeep:{network}:{upkeep.name}", tag), call=upkeep)
 
 
 def why_effect_blocks(attempt: Attempt, last_number: int, has_landed: bool) -> str | None:

@@ -74,8 +74,10 @@ class Rounds:
         resend_seconds: float,
         *,
         signs_remotely: bool = False,
+        tag: str = "",
     ) -> None:
         self._network = network
+        self._tag = tag
         self._chain = chain
         self._store = store
         self._clock = clock
@@ -184,7 +186,7 @@ class Rounds:
         drafts = [drafted for drafted in decisions.values() if isinstance(drafted, Drafted)]
         started = await self._send_fresh(drafts) if drafts else {}
         upkeeps = {
-            key: EffectRequest.for_upkeep(self._network, need.upkeep)
+            key: EffectRequest.for_upkeep(self._network, need.upkeep, self._tag)
             for key, need in decisions.items()
             if isinstance(need, NeedsUpkeep)
         }

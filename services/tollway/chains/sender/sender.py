@@ -52,13 +52,22 @@ class Sender:
         clock: Clock,
         *,
         signs_remotely: bool = False,
+        tag: str = "",
     ) -> None:
+        """`tag` keeps one treasury's upkeep apart from another's."""
+        self._tag = tag
         self._network = network
         self._chain = chain
         self._store = store
         self._clock = clock
         self._rounds = Rounds(
-            network.id, chain, store, clock, network.resend_seconds, signs_remotely=signs_remotely
+            network.id,
+            chain,
+            store,
+            clock,
+            network.resend_seconds,
+            signs_remotely=signs_remotely,
+            tag=tag,
         )
         # New jobs have a loop of their own, so they never wait for a block.
         self._new: list[_Job] = []
@@ -106,7 +115,9 @@ class Sender:
 
     async def do_upkeep(self, upkeeps: Sequence[Upkeep]) -> Mapping[str, RoundResult]:
         """Runs one round for the upkeep. `_follow_neglected` sees its attempts to their end."""
-        requests = [EffectRequest.for_upkeep(self._network.id, upkeep) for upkeep in upkeeps]
+        requests = [
+            EffectRequest.for_upkeep(self._network.id, upkeep, self._tag) for upkeep in upkeeps
+        ]
         return await self._rounds.run(requests) if requests else {}
 
     async def _start_new(self) -> None:

@@ -73,11 +73,14 @@ async def check_network(
 
 async def _check_gas(network: Network, node: Treasury) -> Finding:
     check = f"{network.id} gas"
-    treasury = (network.treasury,) if family_of(network.id).treasury_pays_gas else ()
-    payers = (*treasury, *network.gas_addresses)
+    treasuries = network.treasury_addresses if family_of(network.id).treasury_pays_gas else ()
+    payers = (*treasuries, *network.gas_addresses)
     empty = [address for address in payers if not await node.gas_balance(address)]
     if not empty:
         return ok(check, f"{len(payers)} accounts hold some")
-    stops_work = network.treasury in empty or set(network.gas_addresses) <= set(empty)
+    # Of several treasuries, the check on payouts knows whether the current one is empty.
+    stops_work = any(
+        each and set(each) <= set(empty) for each in (treasuries, network.gas_addresses)
+    )
     detail = f"{', '.join(empty)} cannot pay for gas"
     return (failed if stops_work else warning)(check, detail, "send each the chain's own coin")

@@ -20,6 +20,7 @@ from tollway.chains.findings import Finding, failed, not_checked, ok, warning
 from tollway.chains.iris import Iris, IrisAway
 from tollway.cli.checks.database_access import check_access
 from tollway.cli.checks.privileges import check_roles, check_webhook_secrets
+from tollway.cli.checks.treasuries import check_roster
 from tollway.cli.connections import NATS_SECONDS
 from tollway.config.approvers import check_approvers
 from tollway.config.database_url import read_database_url
@@ -31,7 +32,6 @@ from tollway.store import treasuries
 from tollway.store.connection import TAKES_WRITES
 from tollway.store.database import Database, open_database
 from tollway.store.schema import missing_migrations
-from tollway.store.treasuries import is_treasury
 
 MIGRATE: Final = "run `tollway migrate`"
 
@@ -95,16 +95,9 @@ async def _inspect_database(settings: Settings, database: Database) -> AsyncIter
         yield finding
     yield await check_webhook_secrets(settings, database)
 
-    for id, books in (await treasuries.load(database)).items():
-        check = f"{id} books"
-        if (network := settings.networks.get(id)) is None:
-            continue
-        if not is_treasury(network, books.address):
-            mend = f'set networks."{id}".treasury back to it, or use a new database'
-            yield failed(check, f"they are kept for {books.address}", mend)
-        elif books.unknown:
-            detail = f"halted: the journal does not know {books.unknown[0]}"
-            yield failed(check, detail, "account for it with `tollway treasury account`")
+    for roster in (await treasuries.rosters(database, settings.networks.values())).values():
+        for finding in check_roster(roster):
+            yield finding
 
 
 async def check_streams(settings: Settings) -> AsyncIterator[Finding]:

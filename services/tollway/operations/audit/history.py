@@ -5,10 +5,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Final, TypeVar
 
+from msgspec.structs import replace
+
 from tollway.chains.network import Network
 from tollway.chains.ports import Movement, Treasury, Unavailable
-from tollway.saga.postings import opening_postings
-from tollway.store import ledger, movements, treasuries
+from tollway.chains.tags import tagged
+from tollway.store import audits, ledger, movements, treasuries
 from tollway.store.database import Database
 
 _T = TypeVar("_T")
@@ -21,24 +23,31 @@ PAUSES_BEFORE_RETRIES: Final = (0.5, 1.5)
 async def catch_up(
     database: Database, network: Network, treasury: Treasury
 ) -> Sequence[Movement] | None:
-    """Copies the final movements. Returns the others, or None if the treasury is not open."""
-    if (row := (await treasuries.load(database)).get(network.id)) is None:
+    """Copies and books the final movements of `network.treasury`, as `copy_movements` does."""
+    if (row := (await treasuries.roster(database, network)).find(network.treasury)) is None:
         return None
-    async with database.connection() as connection:
-        opening = opening_postings(network.id, row.opening_balance, network.decimals)
-        if row.history_cursor is None:
-            await ledger.post(connection, opening)
-    while True:
-        cursor = row.history_cursor or row.opening_cursor
-        page = await with_retries(partial(treasury.history, cursor))
-        if await movements.append(database, row, page) and page.balance is not None:
-            break
-        row = (await treasuries.load(database))[network.id]
+    for opening in row.opening_postings(network.decimals):
+        if not await audits.has_passed(database, opening):
+            async with database.connection() as connection:
+                await ledger.post(connection, [opening])
+    unconfirmed = await copy_movements(database, network, treasury)
     await movements.hurry_watches(database, network)
     limit = MAX_DEPOSITS_PER_TRANSACTION
     while await movements.book_deposits(database, network, limit) == limit:
         pass
-    return page.unconfirmed
+    return unconfirmed
+
+
+async def copy_movements(
+    database: Database, network: Network, treasury: Treasury
+) -> Sequence[Movement] | None:
+    """Copies the final movements. Returns the others, or None if the treasury is not open."""
+    while row := (await treasuries.roster(database, network)).find(network.treasury):
+        cursor = row.history_cursor or row.opening_cursor
+        page = await with_retries(partial(treasury.history, cursor))
+        if await movements.append(database, row, page) and page.balance is not None:
+            return [replace(m, event_id=tagged(m.event_id, row.tag)) for m in page.unconfirmed]
+    return None
 
 
 async def with_retries(ask: Callable[[], Awaitable[_T]]) -> _T:

@@ -13,7 +13,7 @@ from tollway.messages.steps import Step, effect_key
 from tollway.operations.audit.report import Books, Difference, DifferenceKind
 from tollway.saga import postings
 from tollway.saga.postings import IN_TREASURY, Account, Posting
-from tollway.saga.records import Saga, Settlement
+from tollway.saga.records import Payout, Purpose, Saga, Settlement
 from tollway.store.audits import (
     AuditedBooks,
     Evidence,
@@ -22,6 +22,7 @@ from tollway.store.audits import (
     UnauditedRow,
     VerifiedPosting,
 )
+from tollway.store.rosters import TreasuryRow, listed_as
 
 _CAME: Final = {
     "opening": [Account.OPENING],
@@ -100,9 +101,13 @@ def judge(reference: str, evidence: Evidence, view: ChainView) -> Verdict:
     stray, network = evidence.strays.get(reference), view.networks.get(reference.split("/")[0])
     if network and stray:
         expected = postings.stray_postings(stray, network.decimals)
-    elif network and (treasury := evidence.treasuries.get(network.id)):
-        opening = postings.opening_postings(network.id, treasury.opening_balance, network.decimals)
-        expected = [posting for posting in opening if posting.reference == reference]
+    elif network:
+        expected = [
+            posting
+            for treasury in (*evidence.treasuries.values(), *evidence.later_treasuries)
+            for posting in treasury.opening_postings(network.decimals)
+            if posting.reference == reference
+        ]
     if differences := list(_compare(reference, expected, rows, may_lag=False)):
         return Verdict(differences=differences)
     event_id = stray.event_id if stray else None
@@ -124,7 +129,7 @@ def _judge_saga(
         pending=any(posting.kind not in rows for posting in expected),
     )
     proofs: dict[str, StoredProof] = {}
-    events: dict[str | None, str] = {}
+    events: dict[tuple[str | None, int], str] = {}
     for effect in expected_effects(saga):
         proven = evidence.proofs.get(effect.key)
         confirmed = _confirm(effect, proven, view)
@@ -134,7 +139,8 @@ def _judge_saga(
         elif confirmed and proven:
             proofs[effect.key] = proven
             if effect.moved:
-                events[effect.tx_hash] = proven.proof.event_id
+                ids = proven.movements or {effect.moved: proven.proof.event_id}
+                events |= {(effect.tx_hash, change): id for change, id in ids.items()}
         else:
             verdict.pending = True
 
@@ -150,7 +156,10 @@ def _judge_saga(
 
     if not (verdict.differences or verdict.pending):
         verdict.proofs = proofs
-        verdict.passed = [VerifiedPosting(rows[p.kind], p, events.get(p.tx_hash)) for p in expected]
+        verdict.passed = [
+            VerifiedPosting(rows[p.kind], p, events.get((p.tx_hash, postings.treasury_change(p))))
+            for p in expected
+        ]
     return verdict
 
 
@@ -165,7 +174,9 @@ def _confirm(effect: ExpectedEffect, proven: StoredProof | None, view: ChainView
         return f"the journal's proof is of {proven.proof.amount} in {proven.proof.tx_hash}"
     if proven.audited:
         return True
-    if effect.moved and proven.moved is not None:
+    is_move = isinstance(effect.saga, Payout) and effect.saga.purpose is Purpose.MOVE
+    # A move is confirmed by two histories, which are read one after the other.
+    if effect.moved and proven.moved is not None and (not is_move or len(proven.movements) > 1):
         return proven.moved == effect.moved or f"the treasury moved by {proven.moved}"
     if answer := view.answers.get(effect.key):
         return answer == proven.proof or f"the chain shows {answer.amount} in {answer.event_id}"
@@ -214,30 +225,21 @@ def close_books(network: Network, audited: AuditedBooks) -> tuple[Books | None, 
     def total(*accounts: Account) -> int:
         return sum(audited.balances.get(account, 0) for account in accounts)
 
-    if (treasury := audited.treasury) is None:
+    if audited.treasury is None:
         return None, [
             difference(DifferenceKind.TREASURY_UNOPENED, "no burner has read its opening balance")
         ]
     came = {term: -total(*accounts) for term, accounts in _CAME.items()}
     went = {term: total(*accounts) for term, accounts in _WENT.items()}
-    held, by_history = total(*IN_TREASURY), treasury.opening_balance + treasury.moved
-    balance = by_history + treasury.surplus
+    treasuries = [audited.treasury, *audited.later_treasuries]
+    opening = sum(treasury.opening_balance for treasury in treasuries)
+    held, by_history = total(*IN_TREASURY), opening + sum(each.moved for each in treasuries)
 
-    differences = []
-    if treasury.unknown:
-        detail = f"the journal lacks {len(treasury.unknown)} of its transactions, first "
-        detail += f"{treasury.unknown[0]}: run `tollway treasury status`"
-        differences.append(difference(DifferenceKind.TREASURY_HALTED, detail))
-    if treasury.surplus:
-        kind = (
-            DifferenceKind.TREASURY_OVER if treasury.surplus > 0 else DifferenceKind.TREASURY_SHORT
-        )
-        detail = f"it holds {balance}, its opening balance and movements make {by_history}: "
-        differences.append(difference(kind, f"{detail}{treasury.surplus:+}"))
+    differences = [found for each in treasuries for found in _faults_of(network, each)]
     if (own := total(Account.OPERATOR, Account.UNATTRIBUTED, Account.FEES)) < 0:
         detail = f"{-own} of what merchants are owed was spent by the operator: pay it back in"
         differences.append(difference(DifferenceKind.TREASURY_SHORT, detail))
-    unbooked = audited.unbooked + treasury.opening_balance - came["opening"]
+    unbooked = audited.unbooked + opening - came["opening"]
     if sum(came.values()) != sum(went.values()) or held + unbooked != by_history:
         detail = f"{sum(came.values())} came and {sum(went.values())} went; the ledger holds {held}"
         detail += f" and {unbooked} is unbooked, but the movements make {by_history}"
@@ -248,6 +250,25 @@ def close_books(network: Network, audited: AuditedBooks) -> tuple[Books | None, 
         went={term: str(amount) for term, amount in went.items()},
         held=str(held),
         unbooked=str(unbooked),
-        balance=str(balance),
+        balance=str(sum(treasury.balance for treasury in treasuries)),
+        treasuries={
+            listed_as(network, each.address) or each.address: str(each.balance)
+            for each in treasuries
+        },
     )
     return books, differences
+
+
+def _faults_of(network: Network, treasury: TreasuryRow) -> Iterator[Difference]:
+    """Yields what is wrong with one treasury by itself, unless the settings have dropped it."""
+    if (address := listed_as(network, treasury.address)) is None:
+        return
+    if treasury.unknown:
+        detail = f"the journal lacks {len(treasury.unknown)} of its transactions, first "
+        detail += f"{treasury.unknown[0]}: run `tollway treasury status`"
+        yield Difference(DifferenceKind.TREASURY_HALTED, network.id, address, detail)
+    if surplus := treasury.surplus:
+        kind = DifferenceKind.TREASURY_OVER if surplus > 0 else DifferenceKind.TREASURY_SHORT
+        detail = f"it holds {treasury.balance}, its opening balance and movements make "
+        detail += f"{treasury.balance - surplus}: {surplus:+}"
+        yield Difference(kind, network.id, address, detail)

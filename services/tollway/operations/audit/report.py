@@ -45,6 +45,8 @@ class Books(Struct, frozen=True, kw_only=True, rename="camel"):
     held: str
     unbooked: str
     balance: str
+    # By address: the part of `balance` that each of its treasuries holds.
+    treasuries: dict[str, str] = {}
 
 
 class Report(Struct, frozen=True, kw_only=True, rename="camel"):

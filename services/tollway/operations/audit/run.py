@@ -1,7 +1,7 @@
 """One audit. Each write is safe to repeat, so any number of them can run at once."""
 
 import asyncio
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Final
@@ -9,8 +9,9 @@ from typing import Final
 import msgspec
 
 from tollway.chains.network import Network
-from tollway.chains.ports import Misconfigured, Treasury, Unavailable
+from tollway.chains.ports import Misconfigured, Movement, Treasury, Unavailable
 from tollway.chains.rpc import RpcError
+from tollway.chains.tags import tagged
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.messages.calls import Mint, Proof, Pull
@@ -19,8 +20,9 @@ from tollway.operations.audit.history import catch_up, with_retries
 from tollway.operations.audit.judge import ChainView, ExpectedEffect
 from tollway.operations.audit.report import MAX_LISTED, Difference, DifferenceKind, Findings, Report
 from tollway.saga.commands import task_for
-from tollway.store import attempts, audits, movements
+from tollway.store import attempts, audits, movements, treasuries
 from tollway.store.database import Database
+from tollway.store.rosters import listed_as
 
 REFERENCES_PER_BATCH: Final = 500
 ROWS_PER_SCAN: Final = 20_000
@@ -38,7 +40,10 @@ class Auditor:
         database: Database,
         treasuries: Mapping[str, Treasury],
         clock: Clock,
+        other_treasury: Callable[[Network], Treasury] | None = None,
     ) -> None:
+        """`treasuries` read each network's `treasury`. `other_treasury` makes one for any other."""
+        self._other_treasury = other_treasury
         self._networks: Mapping[str, Network] = settings.networks
         self._node_lag = timedelta(seconds=settings.audit.node_lag_seconds)
         self._database = database
@@ -80,23 +85,36 @@ class Auditor:
 
     async def _read_chain(self, network: Network) -> None:
         treasury, began = self._treasuries[network.id], self._clock()
-        unconfirmed = None
+        opened = (await treasuries.roster(self._database, network)).rows
+        unconfirmed: list[Movement] = []
+        openings = []
         try:
             await with_retries(treasury.check)
-            unconfirmed = await catch_up(self._database, network, treasury)
+            for row in opened:
+                if address := listed_as(network, row.address):
+                    one = network.with_treasury(address)
+                    unconfirmed += await catch_up(self._database, one, self._reader(one)) or ()
+                    openings.append(f"{network.id}/{tagged('opening', row.tag)}")
             self._reaches[network.id] = began - self._node_lag
         except _CHAIN_TROUBLE as error:
             self._mark_unreadable(network.id, error)
-        if unconfirmed is not None:
-            await self._check([f"{network.id}/opening"])
+        if openings:
+            await self._check(openings)
         for outflow in await movements.unexplained_outflows(
-            self._database, network.id, unconfirmed or (), MAX_LISTED
+            self._database, network.id, unconfirmed, MAX_LISTED
         ):
             detail = f"the treasury is short of {-outflow.amount}, which went to "
             detail += f"{outflow.counterparty} by no attempt in the journal"
             self._findings.add(
                 Difference(DifferenceKind.OUTFLOW_UNEXPLAINED, network.id, outflow.tx_hash, detail)
             )
+
+    def _reader(self, network: Network) -> Treasury:
+        if network.treasury == self._networks[network.id].treasury:
+            return self._treasuries[network.id]
+        if self._other_treasury is None:
+            raise Misconfigured(f"this audit has no reader for {network.treasury}")
+        return self._other_treasury(network)
 
     def _mark_unreadable(self, network: str, error: Exception) -> None:
         self._reaches.pop(network, None)
@@ -161,7 +179,7 @@ class Auditor:
         async with movements.booking(self._database) as connection:
             await audits.remember(connection, passed, [*proofs, *upkeeps])
             for id, network in self._networks.items():
-                if events := [p.proof.event_id for p in proofs.values() if p.network == id]:
+                if events := [p.inflow_id for p in proofs.values() if p.network == id]:
                     await movements.attribute(connection, network, events)
 
     async def _ask_chains(self, evidence: audits.Evidence) -> dict[str, Proof | None]:

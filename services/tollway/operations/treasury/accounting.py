@@ -13,10 +13,11 @@ from tollway.messages.calls import Call, Proof, Transfer, Upkeep
 from tollway.messages.steps import effect_key
 from tollway.operations.treasury import disposal, matching, recovery
 from tollway.operations.treasury.matching import OutflowMatcher, is_burn, outgoing, outgoing_hash
+from tollway.operations.treasury.transfers import open_transfer, transfer_for
 from tollway.saga.engine import Decision, DecisionInputs
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Accrual, PoolRoute
-from tollway.saga.records import Payout, Saga, Settlement
+from tollway.saga.records import Payout, Purpose, Saga, Settlement
 from tollway.saga.table import State, Trigger
 from tollway.store import burn_terms, halts, ledger, merchants, movements, pools, sagas, treasuries
 from tollway.store.database import Connection
@@ -44,6 +45,8 @@ class Accountant:
         found = await sagas.load(self._database, [saga_id])
         if not found or found[0].network != self._network.id:
             raise AccountingRefused(f"there is no {saga_id} on {self._network.id}")
+        if not self._matcher.may_have_sent(found[0]):
+            raise AccountingRefused(f"{saga_id} is another treasury's to send")
         step, call = outgoing(found[0])
         if (proof := await self._matcher.prove(tx_hash, call)) is None:
             raise AccountingRefused(
@@ -161,6 +164,30 @@ class Accountant:
             await self._credit(connection, tx_hash, outflow, payout, proof)
         return f"{meaning}: {payout.id}"
 
+    async def as_move(self, tx_hash: str) -> str:
+        """Books the transaction as a move to another of the network's treasuries."""
+        matcher, network = self._matcher, self._network
+        if (recipient := await matcher.successor_paid(tx_hash)) is None:
+            raise AccountingRefused(f"{tx_hash} pays none of the treasuries in the settings")
+        call = Transfer(recipient=recipient, amount=(await matcher.outflow(tx_hash)).amount)
+        if (proof := await matcher.prove(tx_hash, call)) is None:
+            raise AccountingRefused(f"{tx_hash} is not one transfer to one treasury")
+        await self._refuse_matches(tx_hash)
+        row = (await treasuries.roster(self._database, network)).find(recipient)
+        if row is None or not await movements.has_event(self._database, row, proof.event_id):
+            raise AccountingRefused(
+                f"the books of {recipient} do not show it: try again. If they were opened after "
+                "it, this backup is too old to know what that treasury has paid"
+            )
+        meaning = f"a move to {recipient}"
+        async with self._lifting(tx_hash, meaning) as (connection, outflow):
+            move = transfer_for(
+                Purpose.MOVE, network, call, self._clock(), treasury=network.treasury, cause=tx_hash
+            )
+            await open_transfer(connection, move, self._sender)
+            await self._credit(connection, tx_hash, outflow, move, proof)
+        return f"{meaning}: {move.id}"
+
     async def as_operator(self, tx_hash: str, *, force: bool) -> str:
         """Books the transaction as the operator's own, which paid nothing that is owed."""
         network, amount = self._network.id, (await self._matcher.outflow(tx_hash)).amount
@@ -213,7 +240,9 @@ class Accountant:
         proof: Proof | None = None,
     ) -> None:
         signed = Signed(tx_hash=tx_hash, raw=b"", signer=self._signer, slot=outflow.slot)
-        adoption = halts.UnjournaledTransaction(key=key, call=call, signed=signed, proof=proof)
+        adoption = halts.UnjournaledTransaction(
+            key=key, call=call, signed=signed, proof=proof, tag=self._matcher.tag
+        )
         if not await halts.adopt(
             self._database, connection, self._network, adoption, self._clock()
         ):
@@ -235,7 +264,9 @@ class Accountant:
     async def _movements(
         self, connection: Connection, tx_hash: str, outflow: Outflow
     ) -> Sequence[Movement]:
-        found = await movements.outflows_in(connection, self._network.id, tx_hash)
+        found = await movements.outflows_in(
+            connection, self._network.id, tx_hash, self._matcher.tag
+        )
         if sum(movement.amount for movement in found) != -outflow.amount:
             raise AccountingRefused(f"the node's history does not show {tx_hash} yet: try again")
         return found
@@ -270,7 +301,8 @@ class Accountant:
 
     async def _earlier_to_same_recipient(self, tx_hash: str) -> str | None:
         recipient = (await self._matcher.outflow(tx_hash)).recipient
-        for other in (await treasuries.load(self._database))[self._network.id].unknown:
+        row = (await treasuries.roster(self._database, self._network)).tagged(self._matcher.tag)
+        for other in row.unknown if row else ():
             if other == tx_hash:
                 break
             if (await self._matcher.outflow(other)).recipient == recipient:

@@ -16,6 +16,7 @@ from tollway.saga.merchants import Merchant
 from tollway.saga.records import Payout, Saga
 from tollway.store import halts
 from tollway.store.database import Database
+from tollway.store.rosters import listed_as, same_address
 
 MAX_CANDIDATES: Final = 200
 MAX_NAMED: Final = 5
@@ -39,6 +40,8 @@ class UnknownOutflow(Struct, frozen=True, kw_only=True, rename="camel"):
     merchants: list[str]
     # Payouts and settlements that the journal would still send, and that could be the same money.
     at_risk: list[str]
+    # It paid another of the network's treasuries.
+    is_move: bool = False
 
 
 def sole_match(matches: Sequence[Match]) -> Match | None:
@@ -74,11 +77,17 @@ def _match(saga: Saga, *, certain: bool) -> Match:
 
 
 class OutflowMatcher:
-    """Matches one network's unknown outflows to sagas. It caches the chain's final answers."""
+    """Matches the unknown outflows of `network.treasury` to sagas. It caches final answers."""
 
     def __init__(
-        self, settings: Settings, database: Database, network: Network, treasury: Treasury
+        self,
+        settings: Settings,
+        database: Database,
+        network: Network,
+        treasury: Treasury,
+        tag: str = "",
     ) -> None:
+        self.tag = tag
         self.settings = settings
         self.database = database
         self.network = network
@@ -110,6 +119,14 @@ class OutflowMatcher:
         burn = Burn(amount=amount, destination_domain=destination.domain, target=merchant.target)
         return await self.prove(tx_hash, burn)
 
+    def may_have_sent(self, saga: Saga) -> bool:
+        sender = saga.treasury if isinstance(saga, Payout) else None
+        return sender is None or same_address(saga.network, sender, self.network.treasury)
+
+    async def successor_paid(self, tx_hash: str) -> str | None:
+        """Returns the other treasury of ours that the transaction paid, if it paid one."""
+        return listed_as(self.network, (await self.outflow(tx_hash)).recipient)
+
     async def credited_to(self, tx_hash: str) -> Saga | None:
         """Returns the saga whose stored proof is this transaction's event.
 
@@ -130,7 +147,8 @@ class OutflowMatcher:
             for saga in await halts.unproven(
                 self.database, self.network.id, outflow, MAX_CANDIDATES
             )
-            if (proof := await self.prove(tx_hash, outgoing(saga)[1]))
+            if self.may_have_sent(saga)
+            and (proof := await self.prove(tx_hash, outgoing(saga)[1]))
             and outgoing_hash(saga) in (None, proof.tx_hash)
             and not await halts.has_lost_member(self.database, saga)
         ]
@@ -150,4 +168,5 @@ class OutflowMatcher:
             matches=matches,
             merchants=[payee.id for payee in payees if await self.paid(tx_hash, payee)],
             at_risk=[debt.id for debt in debts if debt.alike],
+            is_move=await self.successor_paid(tx_hash) is not None,
         )

@@ -36,5 +36,8 @@ async def open_transfer(connection: Connection, payout: Payout, sender: str) -> 
         return False
     detail = f"{payout.amount} from {payout.treasury or 'the current treasury'} to {payout.wallet}"
     event = str(payout.purpose)
-    await journal.record(connection, payout.id, event, sender, payout.created_at, detail)
+    after = {"from": payout.treasury, "to": payout.wallet, "amount": str(payout.amount)}
+    await journal.record(
+        connection, payout.id, event, sender, payout.created_at, detail, after=after
+    )
     return True

@@ -26,10 +26,9 @@ async def withdraw(
     flows = (await ledger.flows(database)).get(network.id, {})
     earned = sum(total for (_, destination), total in flows.items() if destination == Account.FEES)
     async with movements.booking(database) as connection:
-        treasury = (await treasuries.load(connection)).get(network.id)
-        # While its history is being checked, a withdrawal that the journal lost may yet turn up.
-        if treasury is None or treasury.state != "open":
-            state = treasury.state if treasury else "not open yet"
+        # While a history is being checked, a withdrawal that the journal lost may yet turn up.
+        if (state := (await treasuries.roster(connection, network)).state) != "open":
+            state = "not open yet" if state == "unopened" else state
             raise AccountingRefused(f"the treasury on {network.id} is {state}")
         count, withdrawn = await ledger.withdrawals(connection, network.id)
         spare = await movements.unowed_funds(connection, network.id)

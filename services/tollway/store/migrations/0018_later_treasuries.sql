@@ -13,11 +13,9 @@ CREATE TABLE treasury_standings (
     standing       text NOT NULL CHECK (standing IN ('current', 'retiring', 'leaked')),
     since          timestamptz NOT NULL DEFAULT now(),
     accepted_until timestamptz,
-    -- Set while a replaced treasury holds nothing and expects nothing. Otherwise, why it is not.
+    -- When a replaced treasury held and expected nothing, and until then what it still does.
     closed_at      timestamptz,
     remaining      text NOT NULL DEFAULT '',
-    -- The operator has given up the failed payments that anyone could still submit.
-    is_given_up    boolean NOT NULL DEFAULT false,
     PRIMARY KEY (network, address)
 );
 CREATE UNIQUE INDEX one_current_treasury ON treasury_standings (network) WHERE standing = 'current';
@@ -60,3 +58,19 @@ $$;
 CREATE TRIGGER refuse_released_burner BEFORE INSERT ON attempts FOR EACH ROW
     WHEN (NEW.service = 'burner' AND NEW.treasury IS NULL)
     EXECUTE FUNCTION refuse_released_burner();
+
+-- A role that can open payouts and not advance them is the burner's. It opens only moves, which are
+-- signed for no recipient but the current treasury.
+CREATE FUNCTION refuse_all_but_moves() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT has_column_privilege(TG_RELID, 'departure', 'UPDATE') AND (
+        NEW.purpose = 'move' AND NEW.treasury IS NOT NULL AND NEW.merchant_id IS NULL
+        AND NEW.state = 'new' AND NEW.seller_network = NEW.network
+    ) IS NOT TRUE THEN
+        RAISE insufficient_privilege USING MESSAGE = 'this role may open no payout but a move';
+    END IF;
+    RETURN NEW;
+END
+$$;
+CREATE TRIGGER refuse_all_but_moves BEFORE INSERT ON payouts
+    FOR EACH ROW EXECUTE FUNCTION refuse_all_but_moves();
