@@ -123,8 +123,10 @@ async def unowed_funds(source: Queryable, network: str) -> UnowedFunds:
     sql = f"""SELECT coalesce(sum(amount * (booked_as = 'deposit')::int - from_deposits), 0)
                         - (SELECT coalesce(sum(amount), 0) FROM payouts WHERE network = $1
                              AND deposit IS NOT NULL AND state <> '{State.VOIDED}'),
-                    (SELECT coalesce(sum(opening_balance), 0) FROM {treasuries.ALL} t
-                     LEFT JOIN treasury_standings USING (network, address)
+                    -- What a treasury held when it was given up is the operator's loss.
+                    (SELECT coalesce(sum(CASE WHEN closed_at IS NOT NULL AND remaining <> ''
+                                              THEN -moved ELSE opening_balance END), 0)
+                     FROM {treasuries.ALL} t LEFT JOIN treasury_standings USING (network, address)
                      WHERE network = $1 AND (tag = '' OR standing IS NOT NULL))
                         + coalesce(sum(amount * (booked_as = 'kept')::int - from_operator), 0)
              FROM movements WHERE network = $1 AND booked_as IS NOT NULL"""

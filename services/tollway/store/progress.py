@@ -115,6 +115,8 @@ async def report(
     sql = f"""WITH leaving AS NOT MATERIALIZED (
                  SELECT id, reason_code FROM payouts
                  WHERE state <> 'settled' AND state = ANY($2) AND network = $1
+                   -- A replaced treasury's own trouble must not close its successor to payments.
+                   AND treasury IS NULL
                    -- Stellar's token has one error for a short sender and a full recipient.
                    AND NOT (reason_code = 'insufficient_funds' AND state = ANY($12)
                             AND network LIKE 'stellar:%')

@@ -47,8 +47,9 @@ class TreasuryRow(Struct, frozen=True, kw_only=True):
     accepted_until: datetime | None = None
     # By the database's clock. None unless it has been replaced.
     overlap_seconds_left: float | None = None
-    # It was replaced, and came to hold and expect nothing. `remaining` says why it has not.
+    # It was replaced, and may leave the settings.
     is_closed: bool = False
+    # What keeps a replaced treasury from closing, or what was given up to close it.
     remaining: str = ""
     # How long ago a burner that holds its key found it set up. None for the first, and for never.
     ready_seconds_ago: float | None = None
@@ -71,6 +72,10 @@ class TreasuryRow(Struct, frozen=True, kw_only=True):
     @property
     def is_replaced(self) -> bool:
         return self.standing in (Standing.RETIRING, Standing.LEAKED)
+
+    @property
+    def is_given_up(self) -> bool:
+        return self.is_closed and bool(self.remaining)
 
     @property
     def is_accepted(self) -> bool:

@@ -38,12 +38,13 @@ async def put(
 
 async def note_remaining(target: Queryable, row: TreasuryRow, remaining: str) -> None:
     """Stores why a replaced treasury cannot close yet."""
-    sql = "UPDATE treasury_standings SET remaining = $3 WHERE network = $1 AND address = $2"
+    sql = """UPDATE treasury_standings SET remaining = $3
+             WHERE network = $1 AND address = $2 AND closed_at IS NULL"""
     await target.execute(sql, row.network, row.address, remaining)
 
 
-async def close(connection: Connection, row: TreasuryRow) -> None:
+async def close(connection: Connection, row: TreasuryRow, given_up: str = "") -> None:
     """Closes a replaced treasury, under `lock`."""
-    sql = """UPDATE treasury_standings SET closed_at = now(), remaining = DEFAULT
+    sql = """UPDATE treasury_standings SET closed_at = now(), remaining = $3
              WHERE network = $1 AND address = $2"""
-    await connection.execute(sql, row.network, row.address)
+    await connection.execute(sql, row.network, row.address, given_up)

@@ -1,5 +1,6 @@
 """Moves what a replaced treasury holds to the current one, and closes it once nothing is left."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from tollway.chains.network import Network
@@ -7,21 +8,23 @@ from tollway.messages.calls import Transfer
 from tollway.operations import journal
 from tollway.operations.treasury.transfers import open_transfer, transfer_for
 from tollway.saga.records import Payout, Purpose
-from tollway.saga.signals import EMPTYING, Apply, SignalKind, rule
+from tollway.saga.signals import EMPTYING, Refuse, SignalKind, rule
 from tollway.store import funds, signals, standings, treasuries
 from tollway.store.database import Connection, Database, Queryable
-from tollway.store.funds import Funds
+from tollway.store.funds import Expected, Funds
 from tollway.store.rosters import Roster, Standing, TreasuryRow, listed_as
 
 
 async def empty(database: Database, network: Network, address: str, now: datetime) -> None:
     """Takes the next step for a retiring treasury. Copy its movements first."""
     roster = await treasuries.roster(database, network)
-    if (row := roster.find(address)) is None or row.standing is not Standing.RETIRING:
+    if (row := roster.find(address)) is None or not _is_emptied(row):
         return
     held, unsent = await funds.of(database, row), await funds.unsent_transfers(database, row)
     for transfer in unsent:
-        await _cancel_if_outdated(database, roster, transfer, held, now)
+        if _is_outdated(transfer, roster, held):
+            async with database.transaction() as connection:
+                await _cancel(connection, transfer, EMPTYING, now)
     if not unsent and held.spendable > 0 and row.state == "open":
         async with database.transaction() as connection:
             await _open_move(connection, network, address, now)
@@ -35,12 +38,26 @@ async def empty(database: Database, network: Network, address: str, now: datetim
         await standings.note_remaining(database, row, remaining)
 
 
+def _is_emptied(row: TreasuryRow) -> bool:
+    """A closed treasury is too, of what strangers still send it, unless it was given up."""
+    return row.standing is Standing.RETIRING and not row.is_given_up
+
+
+def _is_outdated(transfer: Payout, roster: Roster, held: Funds) -> bool:
+    """Whether a move, if unsigned, can never be made: as after a restore, or a new replacement."""
+    if transfer.purpose is not Purpose.MOVE or roster.current is None:
+        return False
+    return transfer.amount > held.spendable or not roster.is_current(transfer.wallet)
+
+
 async def _open_move(connection: Connection, network: Network, address: str, now: datetime) -> None:
     """One move is under way at a time, which bounds the gas that a stranger's dust can cost."""
+    roster = await standings.lock(connection, network, shared=True)
     await funds.lock(connection, network.id)
-    roster = await treasuries.roster(connection, network)
     row, successor = roster.find(address), roster.advertised
-    if row is None or successor is None or await funds.unsent_transfers(connection, row):
+    if not (row and successor and _is_emptied(row)) or await funds.unsent_transfers(
+        connection, row
+    ):
         return
     if (amount := (await funds.of(connection, row)).spendable) > 0:
         call = Transfer(recipient=successor, amount=amount)
@@ -48,43 +65,44 @@ async def _open_move(connection: Connection, network: Network, address: str, now
         await open_transfer(connection, move, EMPTYING)
 
 
-async def _cancel_if_outdated(
-    database: Database, roster: Roster, transfer: Payout, held: Funds, now: datetime
-) -> None:
-    """Cancels a move that can never be made, as after a restore or a further replacement."""
-    if transfer.purpose is not Purpose.MOVE or roster.current is None:
-        return
-    if transfer.amount > held.spendable or not roster.is_current(transfer.wallet):
-        async with database.transaction() as connection:
-            target = await signals.lock_target(connection, transfer.id)
-            if isinstance(rule(SignalKind.CANCEL, target), Apply):
-                await signals.put(connection, [transfer.id], SignalKind.CANCEL, EMPTYING, now)
+async def _cancel(connection: Connection, transfer: Payout, sender: str, now: datetime) -> bool:
+    """Returns False, changing nothing, if it has landed or still can."""
+    target = await signals.lock_target(connection, transfer.id)
+    if target.signed or isinstance(rule(SignalKind.CANCEL, target), Refuse):
+        return False
+    await signals.put(connection, [transfer.id], SignalKind.CANCEL, sender, now)
+    return True
 
 
-async def what_remains(source: Queryable, row: TreasuryRow, *, give_up: bool = False) -> str:
-    """Why a replaced treasury cannot close, or nothing. Final facts are read after the sagas.
-
-    `give_up` overlooks what may never end: its balance, its halts, and failed pulls.
-    """
-    if row.accepted_until and (row.overlap_seconds_left or 0) > 0:
-        return f"it takes payments until {row.accepted_until:%Y-%m-%d %H:%M:%S %Z}"
+async def what_remains(source: Queryable, row: TreasuryRow) -> str:
+    """Why a replaced treasury cannot close, or nothing. Final facts are read after the sagas."""
     expected = await funds.expected_by(source, row)
     unsent, held = await funds.unsent_transfers(source, row), await funds.of(source, row)
+    return _under_way(row, expected, held) or _left_over(row, expected, unsent, held)
+
+
+def _under_way(row: TreasuryRow, expected: Expected, held: Funds) -> str:
+    """What will end by itself."""
+    if row.accepted_until and (row.overlap_seconds_left or 0) > 0:
+        return f"it takes payments until {row.accepted_until:%Y-%m-%d %H:%M:%S %Z}"
     if arriving := expected.pull or expected.move:
         return f"{arriving} is on its way into it"
-    if unsent:
-        return f"{unsent[0].id} is on its way out of it"
     if held.outgoing or held.incoming:
         return "its last transactions are not in its final history yet"
-    if give_up:
-        return ""
+    return ""
+
+
+def _left_over(row: TreasuryRow, expected: Expected, unsent: Sequence[Payout], held: Funds) -> str:
+    """What may never end, and an operator can give up."""
+    if held.balance:
+        return f"it holds {held.balance}" + (f", and {unsent[0].id} is unsent" if unsent else "")
+    if unsent:
+        return f"{unsent[0].id} is unsent"
     if row.state != "open":
         return f"it is {row.state}"
-    if held.balance:
-        return f"it holds {held.balance}"
-    return (
-        f"anyone can still submit the pull of {failed}" if (failed := expected.failed_pull) else ""
-    )
+    if expected.failed_pull:
+        return f"anyone can still submit the pull of {expected.failed_pull}"
+    return ""
 
 
 async def close(
@@ -100,12 +118,17 @@ async def close(
     row = (await standings.lock(connection, network)).find(address)
     if row is None or not row.is_replaced:
         return "it has not been replaced"
-    if row.is_closed:
+    expected = await funds.expected_by(connection, row)
+    unsent, held = await funds.unsent_transfers(connection, row), await funds.of(connection, row)
+    left = _left_over(row, expected, unsent, held)
+    if why := _under_way(row, expected, held) or ("" if give_up else left):
+        return why
+    if row.is_closed and left == row.remaining:
         return ""
-    if remaining := await what_remains(connection, row, give_up=give_up):
-        return remaining
-    given_up = await what_remains(connection, row) if give_up else ""
-    await standings.close(connection, row)
+    for transfer in unsent:
+        if not await _cancel(connection, transfer, sender, now):
+            return f"{transfer.id} is on its way out of it"
+    await standings.close(connection, row, left)
     name = listed_as(network, address) or address
     await journal.record(
         connection,
@@ -113,8 +136,8 @@ async def close(
         "treasury_closed",
         sender,
         now,
-        f"{name}, though {given_up}" if given_up else name,
-        before={"treasury": name, "closed": False},
-        after={"treasury": name, "closed": True},
+        f"{name}, though {left}" if left else name,
+        before={"treasury": name, "closed": row.is_closed},
+        after={"treasury": name, "closed": True, "givenUp": left},
     )
     return ""
