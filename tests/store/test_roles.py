@@ -28,12 +28,12 @@ from tollway.gateway.settle.overdue import cancel_unsigned
 from tollway.messages.calls import Proof
 from tollway.messages.steps import Step
 from tollway.saga.engine import DecisionInputs
-from tollway.saga.records import settlement_id
+from tollway.saga.records import Purpose, settlement_id
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import State
 from tollway.store import ledger, merchants, signals
 from tollway.store.attestations import Polls
-from tollway.store.database import open_database
+from tollway.store.database import MissingGrant, open_database
 
 # The tables in which each role can insert, change or delete anything at all.
 WRITES = {
@@ -193,6 +193,15 @@ async def test_the_roles_together_take_a_payment_to_the_ledger(stores):
     assert await ledger.record(stores.recorder.database, [payment.id], 10) == {payment.id}
     assert await stores.operator.database.fetchval("SELECT max(amount) FROM ledger") == 1000
     assert await stores.recorder.database.fetchval("SELECT cost FROM gas_ledger") == 7
+
+
+async def test_the_burner_opens_moves_and_no_other_payout(stores):
+    move = payout(1, State.NEW, merchant_id=None, purpose=Purpose.MOVE, treasury="old")
+    for change in ({"purpose": None}, {"treasury": None}, {"merchant_id": "mer_1"}):
+        with pytest.raises(MissingGrant, match="no payout but a move"):
+            await stores.burner.put(replace(move, **change))
+    await stores.burner.put(move)
+    assert await stores.root.get(move.id) == move
 
 
 async def test_the_seller_cancels_gives_back_and_asks_for_a_refund(stores):

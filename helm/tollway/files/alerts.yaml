@@ -8,6 +8,12 @@ groups:
         annotations:
           summary: The treasury on {{ $labels.network }} signed what the journal does not know.
           runbook_url: docs/monitoring.md#tollwaytreasuryhalted
+      - alert: TollwayTreasuryUnclosed
+        expr: max by (namespace, network) (tollway_treasury_unclosed_seconds) > 86400
+        labels: {severity: warning}
+        annotations:
+          summary: A replaced treasury on {{ $labels.network }} still holds or expects money.
+          runbook_url: docs/monitoring.md#tollwaytreasuryunclosed
       - alert: TollwayTreasuryChecking
         # An EVM treasury's fence takes one wait for finality, or two after a restore.
         expr: max by (namespace, network) (tollway_treasury_checking) > 0

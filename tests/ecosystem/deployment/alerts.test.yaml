@@ -15,6 +15,17 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: tollway_treasury_unclosed_seconds{network="bad"}
+        values: 86400+60x3
+      - series: tollway_treasury_unclosed_seconds{network="passing"}
+        values: 3600+60x3
+    promql_expr_test:
+      - eval_time: 2m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayTreasuryUnclosed", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - series: tollway_treasury_checking{network="bad"}
         values: 1x50
       - series: tollway_treasury_checking{network="passing"}
