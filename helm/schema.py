@@ -12,6 +12,7 @@ from msgspec.json import schema as json_schema
 
 from tollway.chains.families import BY_NAMESPACE, known_networks
 from tollway.cli.run import SERVICES
+from tollway.config.roles import Role
 from tollway.config.settings import Settings
 from tollway.messages.steps import Step
 from tollway.saga.retries import RetryPolicy
@@ -26,7 +27,12 @@ CHARTS_OWN = {
     "nats": {"urls", "replicas", "credentialsFile", "caFile", "certFile", "keyFile"},
     "gateway": {"listen", "adminListen", "adminToken", "adminTokens"},
     "ops": {"listen"},
-    "networks": {"id", "rpcUrls", "treasury", "treasuryKey", "gasAddresses", "gasKeys"},
+    "roles": {"enabled", *(f"{role}Url" for role in Role)},
+    "webhooks": {"encryptionKeys"},
+    "networks": {
+        *("id", "rpcUrls", "treasury", "treasuryKey", "gasAddresses", "gasKeys"),
+        *("otherTreasuries", "eventSeed"),
+    },
 }
 ADDRESSES = {
     "eip155": "^0x[0-9a-fA-F]{40}$",
@@ -64,6 +70,8 @@ TEXT, FLAG, OBJECT = {"type": "string"}, {"type": "boolean"}, {"type": "object"}
 FILLED, OBJECTS = {"type": "string", "minLength": 1}, many(OBJECT)
 LABELS = OBJECT | {"additionalProperties": TEXT}
 CONTAINERS = many(OBJECT | having(name=FILLED, image=FILLED))
+# A key that stays in a signer. One that holds a PIN belongs in a Secret.
+IN_A_SIGNER = text(r"^(pkcs11|awskms|gcpkms|vault):[^\s,]+$") | {"not": text("pin-value=")}
 SECRET, SERVICE = {"$ref": "#/definitions/secret"}, {"$ref": "#/definitions/service"}
 
 
@@ -115,6 +123,9 @@ def network() -> Schema:
                 "properties": {
                     "treasury": text(ADDRESSES[namespace]),
                     "gasAddresses": many(text(ADDRESSES[namespace])),
+                    "otherTreasuries": many(
+                        {"properties": {"address": text(ADDRESSES[namespace])}}
+                    ),
                     "settings": section(kind, CHARTS_OWN["networks"]),
                 }
             },
@@ -130,7 +141,7 @@ def network() -> Schema:
         "else": having(rpcUrls={"minItems": 1}),
     }
     return table(
-        *("id", "treasury", "treasuryKeySecret", "gasAddresses", "gasKeysSecret"),
+        *("id", "treasury", "gasAddresses"),
         id=text(f"^({'|'.join(BY_NAMESPACE)}):[-_a-zA-Z0-9]{{1,32}}$"),
         alias=text("^[a-z0-9]([-a-z0-9]{0,14}[a-z0-9])?$"),
         rpcUrls=many(text(r"^https?://[^\s@]+$")),
@@ -139,6 +150,10 @@ def network() -> Schema:
         treasuryKeySecret=SECRET,
         gasAddresses=many(TEXT, minItems=1),
         gasKeysSecret=SECRET,
+        treasuryKey=IN_A_SIGNER,
+        gasKeys=many(IN_A_SIGNER),
+        otherTreasuries=many(table("address", address=TEXT, keySecret=SECRET, key=IN_A_SIGNER)),
+        eventSeedSecret=SECRET,
         settings=OBJECT,
         services=table(puller=SERVICE, burner=SERVICE, minter=SERVICE),
     ) | {"allOf": [*families, known_or_described, has_a_node]}
@@ -180,6 +195,7 @@ def values() -> Schema:
         database=table(
             "urlSecret",
             urlSecret=SECRET,
+            roles=table("urls", enabled=FLAG, urls=FILLED),
             sslMode=one_of("disable", "prefer", "require", "verify-ca", "verify-full"),
             caSecret=SECRET,
             clientCertificate=TEXT,
@@ -195,10 +211,15 @@ def values() -> Schema:
         ),
         admin=table(
             "tokenSecret",
+            separate=FLAG,
             tokenSecret=SECRET,
             tokens=many(
                 table("name", "secret", name=text(r"^[\w.@-]{1,64}$"), secret=SECRET, readOnly=FLAG)
             ),
+        ),
+        webhooks=table(encryptionKeySecrets=many(SECRET)),
+        screening=table(
+            list=table("volume", "file", volume=OBJECT, file=FILLED), hookTokenSecret=SECRET
         ),
         outbound=table(
             proxyUrl=text(r"^(https?://[^\s@]+)?$"),
@@ -210,7 +231,9 @@ def values() -> Schema:
         serviceAccount=table(create=FLAG, annotations=LABELS),
         networks=many(network()),
         settings=settings(),
-        services=table(**dict.fromkeys(("defaults", *SERVICES, "migrate"), SERVICE)),
+        services=table(
+            **dict.fromkeys(("defaults", *SERVICES, "admin", "migrate", "operator"), SERVICE)
+        ),
         autoscaling=table(
             mode=one_of("none", "hpa", "keda"),
             keda=table(monitoringEndpoint=TEXT, useHttps=FLAG, account=FILLED),

@@ -10,8 +10,14 @@ image:
   pullSecrets: []
 
 database:
-  # A postgresql:// URL with its password.
+  # A postgresql:// URL with its password. With roles, only the migration mounts it.
   urlSecret: {name: tollway-database, key: url}
+  roles:
+    # Each pod logs in as a role of its own, which the migration makes.
+    enabled: false
+    # The name of a Secret with a URL under each of the keys seller, admin, coordinator, puller,
+    # burner, poller, minter, recorder and operator.
+    urls: tollway-database-roles
   # An sslmode in the URL overrides this.
   sslMode: verify-full
   # The authority that signed the server's certificate. The verify modes need it.
@@ -31,10 +37,23 @@ nats:
   replicas: 3
 
 admin:
+  # Serves the admin API from a Deployment of its own, so that the gateway holds no admin token.
+  separate: false
   # The full token, named "admin".
   tokenSecret: {name: tollway-admin, key: token}
   # More of them: {name: alice, secret: {name: …, key: …}, readOnly: true}
   tokens: []
+
+webhooks:
+  # They encrypt endpoints' secrets in the database. The first encrypts, and any decrypts.
+  encryptionKeySecrets: []
+
+# For the gateway and the burners. The rest goes under settings.screening.
+screening: {}
+#  list:
+#    volume: {persistentVolumeClaim: {claimName: screening-list, readOnly: true}}
+#    file: SDN.XML
+#  hookTokenSecret: {name: tollway-screening, key: token}
 
 # The way out to nodes, Iris and webhooks.
 outbound:
@@ -62,6 +81,12 @@ networks: []
 #    treasuryKeySecret: {name: tollway-base-treasury, key: key}
 #    gasAddresses: ["0x…"]
 #    gasKeysSecret: {name: tollway-base-gas, key: keys}
+#    # In the place of either Secret, keys that stay in a signer:
+#    # treasuryKey: awskms:…
+#    # gasKeys: [awskms:…]
+#    otherTreasuries:            # each with a keySecret or a key, which only this burner gets
+#      - {address: "0x…", keySecret: {name: tollway-base-treasury, key: next}}
+#    eventSeedSecret: {name: tollway-solana-treasury, key: seed}   # on Solana
 #    settings: {finalDepth: safe}
 #    services: {puller: {maxReplicas: 12}}
 
@@ -104,6 +129,10 @@ services:
   gateway:
     resources:
       requests: {cpu: 250m, memory: 192Mi}
+  # With admin.separate.
+  admin:
+    resources:
+      requests: {memory: 192Mi}
   coordinator: {}
   puller: {}
   burner: {}
@@ -113,6 +142,11 @@ services:
     resources:
       requests: {memory: 192Mi}
   migrate: {}
+  # With database.roles: a pod in which to run commands. Scale it up when you need it.
+  operator:
+    replicas: 0
+    resources:
+      requests: {memory: 192Mi}
 
 autoscaling:
   # keda: each worker on its own backlog. hpa: on CPU. The gateway has no backlog, so it is on CPU

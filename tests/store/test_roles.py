@@ -326,3 +326,12 @@ async def test_a_temporary_table_cannot_stand_in_for_one_that_a_trigger_reads(ho
             assert not await can(seller, f"{VOID}; {LEAVE_PAYOUT}")
     finally:
         await hosted.migrate()
+
+
+async def test_the_recorder_trims_an_attempt_only_once_it_has_ended(hosted, stores):
+    await stores.root.put(payout())
+    await stores.root.journal().append([signing()])
+    async with hosted.logged_in("recorder") as recorder:
+        assert not await can(recorder, "UPDATE attempts SET body = ''")
+        await stores.root.journal().conclude([Ending("pay_1-1", End.VOID)], {}, NOW)
+        assert await can(recorder, "UPDATE attempts SET body = ''")

@@ -2,7 +2,8 @@
 # private authority, and no other way out. The names and addresses are placeholders.
 
 database:
-  # The URL's host is 127.0.0.1. The sidecar encrypts the rest of the way.
+  # Each URL's host is 127.0.0.1. The sidecar encrypts the rest of the way. The pods share one cloud
+  # identity, so they log in by their roles' passwords.
   sslMode: disable
 
 serviceAccount:
@@ -17,7 +18,6 @@ services:
         image: YOUR_REGISTRY/cloud-sql-proxy:2
         args:
           - --private-ip
-          - --auto-iam-authn
           - --health-check
           - --http-address=0.0.0.0
           - YOUR_PROJECT:YOUR_REGION:tollway

@@ -7,6 +7,13 @@ image:
 database:
   urlSecret: {name: tollway-database, key: url}
   caSecret: {name: tollway-database, key: ca.crt}
+  roles: {enabled: true, urls: tollway-database-roles}
+
+admin:
+  separate: true
+
+webhooks:
+  encryptionKeySecrets: [{name: tollway-webhooks, key: key}]
 
 nats:
   urls: ["tls://nats.nats.svc:4222"]
@@ -51,6 +58,11 @@ settings:
   gateway:
     refuseUnknownFields: true
     cancelUnsignedPulls: true
+  holds:
+    denyList: true
+  changes:
+    walletDelaySeconds: 86400
+    limitWithdrawals: true
   fees:
     platformBps: 10
 

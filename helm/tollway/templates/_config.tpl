@@ -1,4 +1,4 @@
-{{/* The file that every pod reads. It names no key: a pod's environment names its own. */}}
+{{/* The file that every pod reads. It holds no secret, and a pod has only its own of those it names. */}}
 {{- define "tollway.config" -}}
 {{- $secrets := "/etc/tollway/secrets" -}}
 
@@ -29,6 +29,15 @@
     {{- $urls = append $urls (printf "file:%s/%s-rpc-%d" $secrets (include "tollway.alias" $network) $n) -}}
   {{- end -}}
   {{- $table := merge (pick . "treasury" "gasAddresses") (.settings | default dict) -}}
+  {{- $others := list -}}
+  {{- range $n, $other := .otherTreasuries -}}
+    {{- $entry := pick $other "address" -}}
+    {{- $name := include "tollway.otherKey" (list $network $n) -}}
+    {{- if $other.keySecret }}{{ $_ := set $entry "key" (printf "file:%s/%s" $secrets $name) }}{{ end -}}
+    {{- if $other.key }}{{ $_ := set $entry "key" (print "env:" $name) }}{{ end -}}
+    {{- $others = append $others $entry -}}
+  {{- end -}}
+  {{- if $others }}{{ $_ := set $table "otherTreasuries" $others }}{{ end -}}
   {{- $_ := set $networks .id (set $table "rpcUrls" (concat $urls (.rpcUrls | default list))) -}}
 {{- end -}}
 
@@ -36,6 +45,21 @@
 {{- $config := dict "database" $database "nats" $nats "gateway" $gateway "networks" $networks -}}
 {{- if or (.Values.outbound).caSecret (.Values.outbound).caConfigMap -}}
   {{- $_ := set $config "outbound" (dict "caFile" (print $secrets "/outbound-ca.crt")) -}}
+{{- end -}}
+{{- if (.Values.database.roles).enabled -}}
+  {{- $roles := dict "enabled" true -}}
+  {{- range include "tollway.roles" . | fromJsonArray -}}
+    {{- $_ := set $roles (print . "Url") (printf "file:%s/database-url-%s" $secrets .) -}}
+  {{- end -}}
+  {{- $_ := set $config "roles" $roles -}}
+{{- end -}}
+{{- $keys := list -}}
+{{- range $n, $_ := (.Values.webhooks).encryptionKeySecrets -}}
+  {{- $keys = append $keys (printf "file:%s/webhook-key-%d" $secrets $n) -}}
+{{- end -}}
+{{- if $keys }}{{ $_ := set $config "webhooks" (dict "encryptionKeys" $keys) }}{{ end -}}
+{{- if (.Values.screening).hookTokenSecret -}}
+  {{- $_ := set $config "screening" (dict "hookToken" (printf "file:%s/screening-token" $secrets)) -}}
 {{- end -}}
 {{- mergeOverwrite $config (deepCopy .Values.settings) | toToml -}}
 {{- end }}

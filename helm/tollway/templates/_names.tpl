@@ -13,6 +13,20 @@
 {{- .alias | default (regexReplaceAll "[^a-z0-9]+" (lower .id) "-" | trunc 16 | trimSuffix "-") -}}
 {{- end }}
 
+{{/* Takes a network and a number. The file, or else the variable, with another treasury's key. */}}
+{{- define "tollway.otherKey" -}}
+{{- printf "TREASURY_KEY_%s_%d" (include "tollway.alias" (first .) | upper | replace "-" "_") (last .) -}}
+{{- end }}
+
+{{- define "tollway.roles" -}}
+["seller", "admin", "coordinator", "puller", "burner", "poller", "minter", "recorder", "operator"]
+{{- end }}
+
+{{/* The component whose pods serve the admin API. */}}
+{{- define "tollway.adminComponent" -}}
+{{- if .Values.admin.separate }}admin{{ else }}gateway{{ end -}}
+{{- end }}
+
 {{- define "tollway.selector" -}}
 app.kubernetes.io/name: tollway
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

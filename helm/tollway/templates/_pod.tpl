@@ -4,7 +4,7 @@
 {{- $workload := .workload -}}
 {{- $options := $workload.options -}}
 {{- $serves := ne $workload.service "migrate" -}}
-{{- $isGateway := eq $workload.service "gateway" -}}
+{{- $isIdle := eq $workload.service "operator" -}}
 metadata:
   labels: {{- merge dict $workload.selector (include "tollway.labels" .root | fromYaml) $options.podLabels | toYaml | nindent 4 }}
   annotations:
@@ -44,18 +44,24 @@ spec:
     - name: {{ $workload.service }}
       image: {{ printf "%s:%s" $values.image.repository ($values.image.tag | default .root.Chart.AppVersion) | quote }}
       imagePullPolicy: {{ $values.image.pullPolicy }}
+      {{- if $isIdle }}
+      command: [sleep, infinity]
+      {{- else }}
       command: [tollway]
       args: {{ toJson $workload.args }}
+      {{- end }}
       env:
         {{- range $name, $value := $workload.env }}
         - name: {{ quote $name }}
           {{ ternary "valueFrom" "value" (kindIs "map" $value) }}: {{ toJson $value }}
         {{- end }}
-      {{- if $serves }}
+      {{- if and $serves (not $isIdle) }}
       ports:
         - {name: ops, containerPort: 9402}
-        {{- if $isGateway }}
+        {{- if has "seller" $workload.listeners }}
         - {name: seller, containerPort: 8402}
+        {{- end }}
+        {{- if has "admin" $workload.listeners }}
         - {name: admin, containerPort: 8403}
         {{- end }}
       startupProbe:
@@ -73,7 +79,7 @@ spec:
         periodSeconds: 5
         timeoutSeconds: 4
       {{- end }}
-      {{- if $isGateway }}
+      {{- if $workload.listeners }}
       # Requests keep coming until every proxy has heard that the pod is leaving.
       lifecycle:
         preStop:
@@ -85,7 +91,7 @@ spec:
       volumeMounts:
         - {name: config, mountPath: /etc/tollway/config, readOnly: true}
         - {name: secrets, mountPath: /etc/tollway/secrets, readOnly: true}
-        {{- with $options.volumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
+        {{- with concat $workload.mounts ($options.volumeMounts | default list) }}{{ toYaml . | nindent 8 }}{{ end }}
     {{- if and $serves $options.extraContainers }}
     {{- include "tollway.containers" $options.extraContainers | trim | nindent 4 }}
     {{- end }}
@@ -107,7 +113,7 @@ spec:
               name: {{ quote .name }}
               items: [{key: {{ quote .key }}, path: outbound-ca.crt}]
           {{- end }}
-    {{- with $options.volumes }}{{ toYaml . | nindent 4 }}{{ end }}
+    {{- with concat $workload.volumes ($options.volumes | default list) }}{{ toYaml . | nindent 4 }}{{ end }}
 {{- end }}
 
 {{- define "tollway.restricted" -}}

@@ -1,7 +1,7 @@
-{{/* Every Deployment, as a JSON list of what "tollway.workload" gives. */}}
+{{/* Every Deployment of a service, as a JSON list of what "tollway.workload" gives. */}}
 {{- define "tollway.workloads" -}}
 {{- $all := list -}}
-{{- range list "gateway" "coordinator" "attestation-poller" "recorder" -}}
+{{- range list "gateway" (include "tollway.adminComponent" .) "coordinator" "attestation-poller" "recorder" | uniq -}}
   {{- $all = append $all (include "tollway.workload" (dict "root" $ "service" .) | fromJson) -}}
 {{- end -}}
 {{- range $network := .Values.networks -}}
@@ -21,6 +21,11 @@
 {{- $selector := set (include "tollway.selector" .root | fromYaml) "app.kubernetes.io/component" $service -}}
 {{- $options := mergeOverwrite (deepCopy $values.services.defaults) (get $values.services $service | default dict | deepCopy) -}}
 {{- $args := ternary (list "migrate") (list "run" $service) (eq $service "migrate") -}}
+{{- $listeners := ternary (list "admin" "seller") list (eq $service "gateway") -}}
+{{- if and ($values.admin.separate | default false) (has $service (list "gateway" "admin")) -}}
+  {{- $listeners = list (ternary "seller" "admin" (eq $service "gateway")) -}}
+  {{- $args = list "run" "gateway" "--listener" (first $listeners) -}}
+{{- end -}}
 {{- $secrets := "/etc/tollway/secrets" -}}
 {{- $env := dict "TOLLWAY_CONFIG" "/etc/tollway/config/tollway.toml" "PGSSLMODE" $values.database.sslMode -}}
 {{- $_ := set $env "TOLLWAY_OPS__LISTEN" (print $values.listenHost ":9402") -}}
@@ -34,6 +39,18 @@
 
 {{- /* File names in the secrets' folder, and where each comes from. */ -}}
 {{- $files := dict "database-url" $values.database.urlSecret -}}
+{{- if ($values.database.roles).enabled -}}
+  {{- $roles := $listeners | default (list (trimPrefix "attestation-" $service)) -}}
+  {{- if eq $service "migrate" -}}
+    {{- $roles = include "tollway.roles" . | fromJsonArray -}}
+  {{- else -}}
+    {{- /* A command in this pod logs in as the pod does. */ -}}
+    {{- $_ := set $files "database-url" (dict "name" $values.database.roles.urls "key" (first $roles)) -}}
+  {{- end -}}
+  {{- range $roles -}}
+    {{- $_ := set $files (print "database-url-" .) (dict "name" $values.database.roles.urls "key" .) -}}
+  {{- end -}}
+{{- end -}}
 {{- with $values.database.caSecret -}}
   {{- $_ := set $files "database-ca.crt" . -}}
   {{- $_ := set $env "PGSSLROOTCERT" (print $secrets "/database-ca.crt") -}}
@@ -61,8 +78,25 @@
   {{- end -}}
 {{- end -}}
 
-{{- if eq $service "gateway" -}}
+{{- if or $listeners (has $service (list "recorder" "operator")) -}}
+  {{- range $n, $secret := ($values.webhooks).encryptionKeySecrets }}{{ $_ := set $files (print "webhook-key-" $n) $secret }}{{ end -}}
+{{- end -}}
+{{- if and (has $service (list "gateway" "burner")) ($values.screening).hookTokenSecret -}}
+  {{- $_ := set $files "screening-token" $values.screening.hookTokenSecret -}}
+{{- end -}}
+{{- $volumes := list -}}
+{{- $mounts := list -}}
+{{- /* The list is no secret, and `tollway check` reads it too. */ -}}
+{{- if and (has $service (list "gateway" "burner" "admin" "operator")) ($values.screening).list -}}
+  {{- $volumes = list (merge (dict "name" "screening-list") $values.screening.list.volume) -}}
+  {{- $mounts = list (dict "name" "screening-list" "mountPath" "/etc/tollway/screening" "readOnly" true) -}}
+  {{- $_ := set $env "TOLLWAY_SCREENING__LIST_FILE" (print "/etc/tollway/screening/" $values.screening.list.file) -}}
+{{- end -}}
+
+{{- if has "seller" $listeners -}}
   {{- $_ := set $env "TOLLWAY_GATEWAY__LISTEN" (print $values.listenHost ":8402") -}}
+{{- end -}}
+{{- if has "admin" $listeners -}}
   {{- $_ := set $env "TOLLWAY_GATEWAY__ADMIN_LISTEN" (print $values.listenHost ":8403") -}}
   {{- $_ := set $files "admin-token" $values.admin.tokenSecret -}}
   {{- range $n, $token := $values.admin.tokens }}{{ $_ := set $files (print "admin-token-" $n) $token.secret }}{{ end -}}
@@ -76,13 +110,27 @@
   {{- $args = concat $args (list "--network" .id) -}}
   {{- $setting := regexReplaceAll "[^A-Z0-9]+" (upper .id) "_" | printf "TOLLWAY_NETWORKS__%s__" -}}
   {{- if eq $service "burner" -}}
-    {{- $_ := set $files "treasury-key" .treasuryKeySecret -}}
-    {{- $_ := set $env (print $setting "TREASURY_KEY") (printf "file:%s/treasury-key" $secrets) -}}
+    {{- with .treasuryKeySecret }}{{ $_ := set $files "treasury-key" . }}{{ end -}}
+    {{- $_ := set $env (print $setting "TREASURY_KEY") (.treasuryKey | default (printf "file:%s/treasury-key" $secrets)) -}}
+    {{- $network := . -}}
+    {{- range $n, $other := .otherTreasuries -}}
+      {{- $name := include "tollway.otherKey" (list $network $n) -}}
+      {{- with .keySecret }}{{ $_ := set $files $name . }}{{ end -}}
+      {{- with .key }}{{ $_ := set $env $name . }}{{ end -}}
+    {{- end -}}
+    {{- with .eventSeedSecret -}}
+      {{- $_ := set $files "event-seed" . -}}
+      {{- $_ := set $env (print $setting "EVENT_SEED") (printf "file:%s/event-seed" $secrets) -}}
+    {{- end -}}
   {{- end -}}
   {{- /* On Stellar the gas accounts are the channels that carry the treasury's transactions. */ -}}
   {{- if or (ne $service "burner") (hasPrefix "stellar:" .id) -}}
-    {{- $_ := set $files "gas-keys" .gasKeysSecret -}}
-    {{- $_ := set $env (print $setting "GAS_KEYS") (printf "file:%s/gas-keys" $secrets) -}}
+    {{- $keys := .gasKeys | default list -}}
+    {{- with .gasKeysSecret -}}
+      {{- $_ := set $files "gas-keys" . -}}
+      {{- $keys = append $keys (printf "file:%s/gas-keys" $secrets) -}}
+    {{- end -}}
+    {{- $_ := set $env (print $setting "GAS_KEYS") (join "," $keys) -}}
   {{- end -}}
 {{- end -}}
 
@@ -100,5 +148,5 @@
   {{- end -}}
 {{- end -}}
 
-{{- dict "name" $name "service" $service "selector" $selector "options" $options "args" $args "env" $env "files" $files "queues" $queues | toJson -}}
+{{- dict "name" $name "service" $service "selector" $selector "options" $options "args" $args "env" $env "files" $files "listeners" $listeners "volumes" $volumes "mounts" $mounts "queues" $queues | toJson -}}
 {{- end }}

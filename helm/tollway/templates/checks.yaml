@@ -27,14 +27,43 @@
   {{- $_ := set (set $seen .id true) $alias true -}}
 {{- end -}}
 
-{{- range $workload := include "tollway.workloads" . | fromJsonArray -}}
+{{- /* By its place in the values: each Secret that only one network's burner may mount. */ -}}
+{{- $guarded := dict -}}
+{{- range $n, $network := .Values.networks -}}
+  {{- $at := printf "networks[%d]" $n -}}
+  {{- if eq (empty .treasuryKey) (empty .treasuryKeySecret) -}}
+    {{- fail (printf "%s.treasuryKeySecret: expected either this or treasuryKey" $at) -}}
+  {{- end -}}
+  {{- if not (or .gasKeys .gasKeysSecret) }}{{ fail (printf "%s.gasKeysSecret: expected this, or gasKeys" $at) }}{{ end -}}
+  {{- if and .eventSeedSecret (not (hasPrefix "solana:" .id)) }}{{ fail (printf "%s.eventSeedSecret: only Solana has one" $at) }}{{ end -}}
+  {{- range $field, $secret := pick . "treasuryKeySecret" "eventSeedSecret" -}}
+    {{- $_ := set $guarded (printf "%s.%s" $at $field) (list $network.id $secret) -}}
+  {{- end -}}
+  {{- range $m, $other := .otherTreasuries -}}
+    {{- $field := printf "%s.otherTreasuries[%d].keySecret" $at $m -}}
+    {{- if and .key .keySecret }}{{ fail (printf "%s: expected this or key, not both" $field) }}{{ end -}}
+    {{- with .keySecret }}{{ $_ := set $guarded $field (list $network.id .) }}{{ end -}}
+  {{- end -}}
+  {{- /* A cloud's KMS signs for whoever has the account. */ -}}
+  {{- if and (regexMatch "(?i)(aws|gcp)kms:" (toJson (pick . "treasuryKey" "otherTreasuries"))) ($.Values.serviceAccount).annotations -}}
+    {{- $burner := include "tollway.workload" (dict "root" $ "service" "burner" "network" .) | fromJson -}}
+    {{- if eq $burner.options.serviceAccountName (include "tollway.name" $) -}}
+      {{- fail (printf "%s.services.burner.serviceAccountName: expected an account of its own, or every pod could sign" $at) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+
+{{- $workloads := include "tollway.workloads" . | fromJsonArray -}}
+{{- range $workloads -}}
   {{- if and (ne $.Values.autoscaling.mode "none") (gt .options.replicas .options.maxReplicas) -}}
     {{- fail (printf "maxReplicas: expected at least replicas, for %s" .name) -}}
   {{- end -}}
-  {{- range $n, $network := $.Values.networks -}}
-    {{- $isItsBurner := and (eq $workload.service "burner") (eq (last $workload.args) .id) -}}
-    {{- if and (has .treasuryKeySecret (values $workload.files)) (not $isItsBurner) -}}
-      {{- fail (printf "networks[%d].treasuryKeySecret: %s would mount it too" $n $workload.name) -}}
+{{- end -}}
+{{- range $workload := append $workloads (include "tollway.workload" (dict "root" . "service" "migrate") | fromJson) -}}
+  {{- range $field, $owned := $guarded -}}
+    {{- $isItsBurner := and (eq $workload.service "burner") (eq (last $workload.args) (first $owned)) -}}
+    {{- if and (has (last $owned) (values $workload.files)) (not $isItsBurner) -}}
+      {{- fail (printf "%s: %s would mount it too" $field $workload.name) -}}
     {{- end -}}
   {{- end -}}
 {{- end -}}

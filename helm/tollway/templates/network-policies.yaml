@@ -51,6 +51,20 @@ spec:
     {{- with .sellerFrom }}
     - {ports: [{port: 8402}], from: {{ toJson . }}}
     {{- end }}
+    {{- if $.Values.admin.separate }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "tollway.name" $ }}-admin
+  labels: {{- include "tollway.labels" $ | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "tollway.selector" $ | nindent 6 }}
+      app.kubernetes.io/component: admin
+  policyTypes: [Ingress]
+  ingress:
+    {{- end }}
     {{- with .adminFrom }}
     - {ports: [{port: 8403}], from: {{ toJson . }}}
     {{- end }}

@@ -18,7 +18,7 @@ metadata:
   labels: {{- include "tollway.labels" . | nindent 4 }}
 spec:
   selector: {{- include "tollway.selector" . | nindent 4 }}
-    app.kubernetes.io/component: gateway
+    app.kubernetes.io/component: {{ include "tollway.adminComponent" . }}
   ports:
     - {name: admin, port: 8403, targetPort: admin}
 ---

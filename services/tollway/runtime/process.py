@@ -222,8 +222,10 @@ class _Life:
                 seconds = settings.health.watch_seconds
                 process.spawn(repeat(partial(_export_readiness, process), seconds))
                 process.spawn(repeat(process.clocks.compare_with_database, seconds))
+                # A gateway that serves only the admin API must not stand in for one that sells.
+                component = "admin" if self._role is Role.ADMIN else service
                 for network in self._networks:
-                    RUNNING.labels(service, network.id).set(1)
+                    RUNNING.labels(component, network.id).set(1)
                 self._serving = process
                 gc.freeze()  # Modules and connections stay, so no collection need visit them.
                 log.info("serving")

@@ -30,20 +30,23 @@ def why_unfounded(command: Command, saga: Saga | None, network: Network, step: S
     if (command.task, command.step, network.id) != (task, step, its_network):
         return "the command differs from what the database holds"
     if isinstance(saga, Settlement) and step is Step.PULL:
-        return _why_not_ours(saga, network)
+        return _why_no_pull(saga, network)
     return None
 
 
-def _why_not_ours(settlement: Settlement, network: Network) -> str | None:
+def _why_no_pull(settlement: Settlement, network: Network) -> str | None:
     """The gateway wrote the row. Its pull's proof is what lets money leave the treasury."""
     if settlement.decimals != network.decimals:
         return "the payment is not in this network's units"
-    pay_to = settlement.payment.pay_to
-    if settlement.direct or any(
-        same_address(network.id, pay_to, treasury) for treasury in network.treasury_addresses
-    ):
-        return None
-    return "the payment is not to a treasury in this service's settings"
+    if _is_treasury(network, settlement.payment.payer):
+        return "a treasury's own transfer is no payment"
+    if not (settlement.direct or _is_treasury(network, settlement.payment.pay_to)):
+        return "the payment is not to a treasury in this service's settings"
+    return None
+
+
+def _is_treasury(network: Network, address: str) -> bool:
+    return any(same_address(network.id, address, ours) for ours in network.treasury_addresses)
 
 
 class Vetting:

@@ -106,8 +106,9 @@ async def excess_grants(
     )
 
 
-async def may_read(source: Queryable, table: str) -> bool:
-    return bool(await source.fetchval("SELECT has_table_privilege($1::text, 'SELECT')", table))
+async def may_read(source: Queryable, *tables: str) -> bool:
+    sql = "SELECT bool_and(has_table_privilege(name, 'SELECT')) FROM unnest($1::text[]) name"
+    return bool(await source.fetchval(sql, tables))
 
 
 async def _make(connection: Connection, name: str, here: _Installation) -> None:

@@ -58,6 +58,8 @@ class Kubelet:
         async def start(name, spec):
             pod, program = await self._prepare(name, spec)
             self.pods[name] = pod
+            if "args" not in spec["containers"][0]:  # It only waits for commands.
+                return
             self.supervisor.add(program)
             for kind in ("startup", "readiness", "liveness"):
                 probe = spec["containers"][0][f"{kind}Probe"]["httpGet"]
@@ -89,7 +91,7 @@ class Kubelet:
             for file, content in (await self._content(volume)).items():
                 (folder / file).write_text(translated(content))
         env = {entry["name"]: translated(entry["value"]) for entry in container["env"]}
-        command = [_in_image(*container["command"]), *container["args"]]
+        command = [_in_image(container["command"][0]), *container.get("args", ())]
         return Pod(name, root, env, addresses), Program(name=name, command=command, env=env)
 
     async def _content(self, volume):

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from tests.ecosystem.deployment.programs import CHART, CLOUD_EXAMPLE, EXAMPLE, ROOT, run
-from tests.support.world import BASE, NETWORKS
+from tests.support.world import BASE, NETWORKS, SOLANA
 from tollway.bus.streams import all_queues
 from tollway.config.load import settings_from
 
@@ -63,8 +63,9 @@ def test_the_schema_knows_every_setting():
 
 def test_the_example_serves_the_four_testnets(objects):
     assert settings_in(objects).networks.keys() == set(NETWORKS)
-    assert len(objects["Deployment"]) == 4 + 3 * len(NETWORKS)
-    assert objects["PodDisruptionBudget"].keys() == objects["Deployment"].keys()
+    assert len(objects["Deployment"]) == 6 + 3 * len(NETWORKS)
+    assert objects["Deployment"].keys() - objects["PodDisruptionBudget"] == {"tollway-operator"}
+    assert objects["Deployment"]["tollway-operator"]["spec"]["replicas"] == 0
 
 
 def test_every_queue_scales_the_one_deployment_that_reads_it(objects):
@@ -85,7 +86,7 @@ def test_every_queue_scales_the_one_deployment_that_reads_it(objects):
             watched.append((trigger["stream"], trigger["consumer"]))
 
     assert sorted(watched) == sorted((q.stream, q.name) for q in all_queues(settings_in(objects)))
-    assert list(objects["HorizontalPodAutoscaler"]) == ["tollway-gateway"]
+    assert list(objects["HorizontalPodAutoscaler"]) == ["tollway-gateway", "tollway-admin"]
 
 
 def test_a_burner_can_reach_every_destination_and_a_minter_only_its_own(objects):
@@ -158,7 +159,7 @@ def test_any_setting_arrives_as_it_was_written():
 def test_a_long_release_name_leaves_room_for_kedas_own():
     objects = render(changed({"networks.2.alias": None}), release="r" * 53)
     assert max(len(f"keda-hpa-{name}") for name in objects["ScaledObject"]) <= 63
-    assert len(objects["Deployment"]) == 16
+    assert len(objects["Deployment"]) == 18
 
 
 def pods_of(objects):
@@ -232,14 +233,132 @@ def test_pods_get_the_proxy_and_the_authority_and_may_reach_the_proxy(objects):
     assert "networkPolicy.proxyTo" in template(changed(changes), check=False).stderr
 
 
-def test_an_upgrade_that_reuses_a_releases_values_lacks_the_newer_ones(objects):
+def mounting(objects, name, key):
+    """The pods that mount this key of a Secret."""
+    return {
+        pod
+        for pod, template in pods_of(objects).items()
+        for source in template["spec"]["volumes"][1]["projected"]["sources"]
+        if source["secret"]["name"] == name and source["secret"]["items"][0]["key"] == key
+    }
+
+
+def selected_by(objects, selector):
+    pods = pods_of(objects).items()
+    return {name for name, pod in pods if selector.items() <= pod["metadata"]["labels"].items()}
+
+
+def settings_of(objects, pod):
+    [container] = pods_of(objects)[pod]["spec"]["containers"]
+    table = tomllib.loads(objects["ConfigMap"]["tollway"]["data"]["tollway.toml"])
+    return settings_from(table, {each["name"]: each.get("value") for each in container["env"]})
+
+
+def test_the_pod_that_faces_the_internet_has_no_admin_token_port_or_role():
+    peers = [{"podSelector": {"matchLabels": {"app": "back-office"}}}]
+    objects = render(changed({"networkPolicy.adminFrom": peers}))
+
+    assert mounting(objects, "tollway-admin", "token") == {"admin"}
+    assert mounting(objects, "tollway-database", "url") == {"migrate"}
+    for role, pod in (("seller", "gateway"), ("admin", "admin"), ("operator", "operator")):
+        assert mounting(objects, "tollway-database-roles", role) == {pod, "migrate"}
+    for service, policy, pod, port in (
+        ("tollway", "tollway-gateway", "gateway", 8402),
+        ("tollway-admin", "tollway-admin", "admin", 8403),
+    ):
+        rules = objects["NetworkPolicy"][policy]["spec"]
+        assert selected_by(objects, objects["Service"][service]["spec"]["selector"]) == {pod}
+        assert selected_by(objects, rules["podSelector"]["matchLabels"]) == {pod}
+        assert [rule["ports"] for rule in rules["ingress"]] == [[{"port": port}]]
+
+
+RELEASED = dict.fromkeys(("database.roles", "admin", "webhooks"))
+
+
+def test_a_releases_values_keep_one_gateway_and_one_login():
+    objects = render(changed(RELEASED))
+    [gateway] = pods_of(objects)["gateway"]["spec"]["containers"]
+
+    assert (gateway["args"], len(gateway["ports"])) == (["run", "gateway"], 3)
+    assert mounting(objects, "tollway-database", "url") == pods_of(objects).keys()
+    assert selected_by(objects, objects["Service"]["tollway-admin"]["spec"]["selector"]) == {
+        "gateway"
+    }
+    assert len(objects["Deployment"]) == 16
+    assert not settings_in(objects).roles.enabled
+
+
+def test_only_a_networks_burner_has_its_other_treasuries_keys_and_its_event_seed():
+    old, seed = ({"name": "more", "key": key} for key in ("old", "seed"))
+    in_vault, gas = "vault:transit/next", ["vault:transit/gas-1", "vault:transit/gas-2"]
+    others = [
+        {"address": "0x" + "5" * 40, "keySecret": old},
+        {"address": "0x" + "6" * 40, "key": in_vault},
+    ]
+    changes = {
+        "networks.0.otherTreasuries": others,
+        "networks.0.treasuryKeySecret": None,
+        "networks.0.treasuryKey": "vault:transit/treasury",
+        "networks.0.gasKeysSecret": None,
+        "networks.0.gasKeys": gas,
+        "networks.2.eventSeedSecret": seed,
+    }
+    objects, burner = render(changed(changes)), "burner-base-sepolia"
+
+    assert mounting(objects, "more", "old") == {burner}
+    assert mounting(objects, "more", "seed") == {"burner-solana-devnet"}
+    pods = {name: json.dumps(pod) for name, pod in pods_of(objects).items()}
+    for reference in (in_vault, "vault:transit/treasury"):
+        assert {name for name, pod in pods.items() if reference in pod} == {burner}
+    base = settings_of(objects, burner).networks[BASE]
+    by_file, by_variable = (other.key for other in base.other_treasuries)
+    assert base.treasury_key == "vault:transit/treasury"
+    assert f'"path": "{by_file.rpartition("/")[2]}"' in pods[burner]
+    assert f'"name": "{by_variable.removeprefix("env:")}", "value": "{in_vault}"' in pods[burner]
+    assert settings_of(objects, "puller-base-sepolia").networks[BASE].gas_keys == ",".join(gas)
+    assert settings_of(objects, "burner-solana-devnet").networks[SOLANA].event_seed
+
+
+def test_a_clouds_key_is_refused_while_every_pod_shares_the_burners_identity():
+    changes = {
+        "networks.0.treasuryKeySecret": None,
+        "networks.0.treasuryKey": "awskms:alias/treasury",
+        "serviceAccount": {"create": True, "annotations": {"role": "a"}},
+    }
+    assert "burner.serviceAccountName" in template(changed(changes), check=False).stderr
+    render(changed(changes | {"networks.0.services.burner.serviceAccountName": "signer"}))
+
+
+def test_gateways_and_burners_get_the_screening_list_and_token():
+    screening = {
+        "list": {"volume": {"configMap": {"name": "sanctions"}}, "file": "list.txt"},
+        "hookTokenSecret": {"name": "vendor", "key": "token"},
+    }
+    hook = {"settings.screening.hookUrl": "https://screening.example/check"}
+    objects = render(changed({"screening": screening, **hook}))
+
+    screeners = {name for name in pods_of(objects) if name.startswith(("gateway", "burner"))}
+    assert mounting(objects, "vendor", "token") == screeners
+    for name in screeners:
+        spec, settings = pods_of(objects)[name]["spec"], settings_of(objects, name).screening
+        assert spec["volumes"][2]["configMap"] == {"name": "sanctions"}
+        folder = spec["containers"][0]["volumeMounts"][2]["mountPath"]
+        assert (settings.list_file, bool(settings.hook_token)) == (f"{folder}/list.txt", True)
+
+
+def test_an_upgrade_that_reuses_a_releases_values_lacks_the_newer_ones():
     lists = dict.fromkeys(("initContainers", "sidecars", "extraContainers"))
-    values = example() | {"outbound": None, "serviceAccount": None}
+    values = changed(RELEASED) | dict.fromkeys(
+        ("outbound", "serviceAccount", "webhooks", "screening")
+    )
+    values["database"]["roles"], values["admin"] = None, {"separate": None}
+    values["services"] |= {"admin": None, "operator": None}
     values["services"]["defaults"] |= lists | {"automountServiceAccountToken": None}
-    assert render(values) == objects
+    assert render(values) == render(changed(RELEASED))
 
 
 BASE_TREASURY = example()["networks"][0]["treasuryKeySecret"]
+OTHER = {"address": "0x" + "5" * 40, "keySecret": BASE_TREASURY}
 
 
 @pytest.mark.parametrize(
@@ -254,6 +373,12 @@ BASE_TREASURY = example()["networks"][0]["treasuryKeySecret"]
         ("networks.0.treasuryKeySecret", "0x" + "1" * 64, "networks/0/treasuryKeySecret"),
         ("networks.0.gasKeysSecret", BASE_TREASURY, "networks[0].treasuryKeySecret"),
         ("networks.1.treasuryKeySecret", BASE_TREASURY, "networks[1].treasuryKeySecret"),
+        ("networks.0.treasuryKeySecret", None, "networks[0].treasuryKeySecret"),
+        ("networks.0.treasuryKey", "vault:transit/both", "networks[0].treasuryKeySecret"),
+        ("networks.0.treasuryKey", "0x" + "1" * 64, "networks/0/treasuryKey"),
+        ("networks.0.gasKeys", ["pkcs11:object=a?pin-value=1"], "networks/0/gasKeys"),
+        ("networks.0.eventSeedSecret", {"name": "a", "key": "b"}, "only Solana"),
+        ("networks.1.otherTreasuries", [OTHER], "networks[1].otherTreasuries[0].keySecret"),
         ("networks.0.settings.treasuryKey", "env:KEY", "treasuryKey"),
         ("networks.0.settings.finalDepth", "deep", "networks/0/settings/finalDepth"),
         ("networks.0.rpcUrlSecrets", [], "rpcUrls"),

@@ -18,9 +18,12 @@ from tests.ecosystem.deployment.servers import (
     start_secure_nats,
 )
 from tests.support.world import BASE, QUICK, STELLAR, World, open_world, until
+from tollway.config.secrets import reveal
+from tollway.devnet import files
 from tollway.devnet.chains import process_name
 
 ALIASES = {BASE: "base", STELLAR: "stellar"}
+WEBHOOK_KEY = "the key of the webhook secrets, 32 or more characters"
 
 
 @dataclass
@@ -31,7 +34,7 @@ class Installation:
     async def scrape(self, *names):
         """Every sample of these pods, or of all."""
         samples = []
-        for name in names or self.pods:
+        for name in names or self.pods.keys() - {"operator"}:
             url = f"http://{self.pods[name].addresses['ops']}/metrics"
             async with self.world.http.get(url) as response:
                 for family in text_string_to_metric_families(await response.text()):
@@ -75,6 +78,9 @@ async def values_for(world, namespace):
         ca=tls.authority.read_text(),
         token=stack.admin_token,
     )
+    logins = files.role_logins(stack.dir, stack.database, {})
+    await namespace.secret("roles", **{k.removesuffix("Url"): reveal(v) for k, v in logins.items()})
+    [webhook_key] = await namespace.secret("webhooks", key=WEBHOOK_KEY)
     authorities = {"metadata": {"name": "authorities"}, "data": {"pem": tls.authority.read_text()}}
     await namespace.call("POST", "configmaps", authorities)
     networks = []
@@ -89,10 +95,11 @@ async def values_for(world, namespace):
         networks.append({"id": id, "alias": alias, "settings": table, **accounts, **secrets})
     bus = {"urls": [nats_url], "replicas": 1, "clientCertificate": "client"}
     return {
-        "database": {"urlSecret": url, "caSecret": ca},
+        "database": {"urlSecret": url, "caSecret": ca, "roles": {"enabled": True, "urls": "roles"}},
+        "webhooks": {"encryptionKeySecrets": [webhook_key]},
         "nats": bus | {"credentialsSecret": creds, "caSecret": ca},
         "outbound": {"caConfigMap": {"name": "authorities", "key": "pem"}},
-        "admin": {"tokenSecret": token},
+        "admin": {"tokenSecret": token, "separate": True},
         "networks": networks,
         "settings": QUICK
         | {
@@ -120,7 +127,7 @@ async def test_the_example_installs_and_upgrades(cluster):
     namespace = await cluster.namespace("example")
     await namespace.helm("install", "--no-hooks", f"--values={EXAMPLE}")
     before = await namespace.all("deployments")
-    assert len(await namespace.all("scaledobjects")) == len(before) - 1 == 15
+    assert len(await namespace.all("scaledobjects")) == len(before) - 3 == 15
 
     fewer = yaml.safe_load(EXAMPLE.read_text())["networks"][1:]
     values = {"networks": fewer, "autoscaling": {"mode": "hpa"}}
@@ -131,7 +138,9 @@ async def test_the_example_installs_and_upgrades(cluster):
         f"tollway-{worker}-base-sepolia" for worker in ("puller", "burner", "minter")
     }
     assert not await namespace.all("scaledobjects")
-    assert (await namespace.all("horizontalpodautoscalers")).keys() == after.keys()
+    assert (await namespace.all("horizontalpodautoscalers")).keys() == after.keys() - {
+        "tollway-operator"
+    }
     for name, deployment in after.items():
         template = deployment["spec"]["template"]
         assert template != before[name]["spec"]["template"], "a new configuration restarts it"
@@ -184,17 +193,26 @@ async def test_payments_settle_through_the_rendered_pods_over_tls(installed, pai
     for payment in paid:
         assert await payment.seller.balance() == await payment.quote() > 0
     connections = await installed.world.sql(
-        """SELECT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)
+        """SELECT ssl, usename FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)
            WHERE application_name LIKE 'tollway-%'"""
     )
     assert {row["ssl"] for row in connections} == {True}
+    services = "seller admin coordinator puller burner poller minter recorder"
+    assert {row["usename"] for row in connections} == {f"tollway_{s}" for s in services.split()}
+
+
+async def test_each_listener_has_its_own_pod(installed):
+    seller, admin = (installed.pods[name].addresses.keys() for name in ("gateway", "admin"))
+    assert (seller, admin) == ({"ops", "seller"}, {"ops", "admin"})
+    status, out = await installed.pods["operator"].exec("audit", "--json")
+    assert status == 0, out
 
 
 async def test_only_a_networks_burner_can_read_its_treasury_key(installed, cluster):
     def holders(secret):
         def all_it_has(pod):
-            files = (path.read_text() for path in pod.root.rglob("*") if path.is_file())
-            return "\n".join([*files, *pod.env.values()])
+            texts = (path.read_text() for path in pod.root.rglob("*") if path.is_file())
+            return "\n".join([*texts, *pod.env.values()])
 
         return {name for name, pod in installed.pods.items() if secret in all_it_has(pod)}
 
@@ -203,7 +221,10 @@ async def test_only_a_networks_burner_can_read_its_treasury_key(installed, clust
     assert holders(stellar.treasury) == {"burner-stellar"}
     assert holders(base.gas[0]) == {"puller-base", "minter-base"}
     assert holders(stellar.gas[0]) == {"puller-stellar", "minter-stellar", "burner-stellar"}
-    assert holders(installed.world.stack.admin_token) == {"gateway"}
+    assert holders(installed.world.stack.admin_token) == {"admin"}
+    assert holders(WEBHOOK_KEY) == {"gateway", "admin", "recorder", "operator"}
+    assert holders(installed.world.stack.database) == set()
+    assert holders("tollway_admin:") == {"admin"}
 
     # Nor can a pod ask the API for it.
     for item in (await cluster.call("GET", "apis/apps/v1/deployments"))["items"]:
@@ -311,7 +332,7 @@ async def test_the_gauges_show_where_the_money_waits(installed, paid):
 
 async def test_check_passes_in_a_pod_and_says_which_keys_it_lacks(installed):
     (status, found), (burners_status, burners) = await asyncio.gather(
-        installed.check("gateway"), installed.check("burner-base", "--network", BASE)
+        installed.check("admin"), installed.check("burner-base", "--network", BASE)
     )
 
     assert [f for f in (*found.values(), *burners.values()) if f["status"] == "failed"] == []
@@ -346,7 +367,7 @@ async def test_check_names_each_fault_and_its_cure(installed, tmp_path):
         "TOLLWAY_NATS__CA_FILE": str(stranger.authority),
     }
     (status, found), (_, others) = await asyncio.gather(
-        installed.check("gateway", **faults), installed.check("coordinator", **unmigrated)
+        installed.check("admin", **faults), installed.check("coordinator", **unmigrated)
     )
 
     assert status == 1

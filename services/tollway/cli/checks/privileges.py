@@ -22,6 +22,8 @@ async def check_roles(settings: Settings, database: Database) -> AsyncIterator[F
         detail = "every service can write every table"
         yield warning(check, detail, "set roles.enabled: see docs/roles.md")
         return
+    if not await roles.may_read(database, "holds", "bars", "treasury_progress", "gas_keys"):
+        yield not_checked("holds and payouts", "this role cannot see all that stops money")
     names = await roles.role_names(database, settings)
     faults = [await _fault_of(settings, database, role, name) for role, name in names.items()]
     if fault := next(filter(None, faults), None):

@@ -4,7 +4,7 @@
 -- A row lock needs the right to update a column. Roles that only lock get the key, which is fixed.
 CREATE FUNCTION refuse_update() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    RAISE check_violation USING MESSAGE = format('this role may only lock a row of %s', TG_TABLE_NAME);
+    RAISE check_violation USING MESSAGE = format('this role may not change that in %s', TG_TABLE_NAME);
 END
 $$;
 CREATE TRIGGER fixed_key BEFORE UPDATE OF id ON merchants FOR EACH STATEMENT
@@ -15,6 +15,11 @@ CREATE TRIGGER fixed_key BEFORE UPDATE OF id ON payouts FOR EACH STATEMENT
     WHEN (NOT has_table_privilege('payouts'::regclass, 'UPDATE')) EXECUTE FUNCTION refuse_update();
 CREATE TRIGGER fixed_key BEFORE UPDATE OF merchant_id ON discoverable_merchants FOR EACH STATEMENT
     WHEN (NOT has_table_privilege('discoverable_merchants'::regclass, 'UPDATE'))
+    EXECUTE FUNCTION refuse_update();
+
+-- Retention trims attempts that have ended. A live one's body says what a fee bump signs.
+CREATE TRIGGER live_body BEFORE UPDATE OF body ON attempts FOR EACH ROW
+    WHEN (OLD.ending IS NULL AND NOT has_table_privilege('attempts'::regclass, 'UPDATE'))
     EXECUTE FUNCTION refuse_update();
 
 -- Intake stores a payment that has yet to be pulled, for what its authorization says.
