@@ -1,28 +1,21 @@
 """Advances sagas on workers' results and on their own due times, many to a transaction."""
 
 import asyncio
-import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import Final
-
-from msgspec.structs import replace
 
 from tollway.coordinator.committer import Committer
 from tollway.loops import Batcher, Outage, log_failure
-from tollway.messages.calls import Proof
 from tollway.messages.envelopes import Event, Nudge, Result
 from tollway.messages.outcomes import Landed
-from tollway.messages.steps import effect_key
 from tollway.saga.records import Saga
 from tollway.saga.table import LEAVING, State
 
-log = logging.getLogger(__name__)
-
 MAX_BATCH: Final = 500
 
-# By effect key.
-FindProofs = Callable[[list[str]], Awaitable[Sequence[Proof | None]]]
+# Gives an event as far as it can be believed.
+Vet = Callable[[Event], Awaitable[Event]]
 
 
 class UnknownSaga(LookupError):
@@ -30,25 +23,16 @@ class UnknownSaga(LookupError):
 
 
 class EventHandler:
-    def __init__(self, committer: Committer, find_proofs: FindProofs | None = None) -> None:
-        self._proof = Batcher(find_proofs, MAX_BATCH) if find_proofs else None
+    def __init__(self, committer: Committer, vet: Vet | None = None) -> None:
+        self._vet = vet
         self._committer = committer
         self._apply = Batcher(self._apply_all, MAX_BATCH)
 
     async def handle(self, event: Event, _traceparent: str = "") -> None:
         # A saga that exists but was not loaded is in a pool or payout, or is a later release's.
-        was_loaded = await self._apply(await self._proven(event))
+        was_loaded = await self._apply(await self._vet(event) if self._vet else event)
         if not was_loaded and not await self._committer.store.existing([event.saga_id]):
             raise UnknownSaga(f"the database has no saga {event.saga_id}")
-
-    async def _proven(self, event: Event) -> Event:
-        """Anyone on the bus can say that money moved. Only a sender's stored proof shows it."""
-        if not (self._proof and isinstance(event, Result) and isinstance(event.outcome, Landed)):
-            return event
-        if proof := await self._proof(effect_key(event.saga_id, event.step)):
-            return replace(event, outcome=Landed(proof))
-        log.warning("ignoring %s: the database holds no proof of it", event.message_id)
-        return Nudge(saga_id=event.saga_id, cause="unproven")
 
     async def wake_due(self) -> bool:
         ids = await self._committer.store.due(self._committer.clock(), MAX_BATCH)

@@ -9,15 +9,16 @@ from tollway.bus.streams import EVENTS_QUEUE
 from tollway.config.pricing import rules_of
 from tollway.config.settings import Settings
 from tollway.coordinator.committer import Committer
-from tollway.coordinator.events import EventHandler, FindProofs
+from tollway.coordinator.events import EventHandler, Vet
 from tollway.coordinator.holds import ReplyHolds
 from tollway.coordinator.pooler import Pooler
 from tollway.coordinator.signals import apply_due_signals
+from tollway.coordinator.vetting import Vetting
 from tollway.loops import repeat
 from tollway.messages.envelopes import EVENTS
 from tollway.runtime.consumer import Consumer, Inbox, Park
 from tollway.runtime.process import Process
-from tollway.store import proofs, settlements
+from tollway.store import settlements
 from tollway.store.coordination import SqlSagaStore
 from tollway.store.held import HoldRules
 
@@ -32,9 +33,9 @@ async def coordinate(
     settings: Settings,
     events: Inbox,
     park: Park,
-    find_proofs: FindProofs | None = None,
+    vet: Vet | None = None,
 ) -> None:
-    handler, pooler = EventHandler(committer, find_proofs), Pooler(committer, settings)
+    handler, pooler = EventHandler(committer, vet), Pooler(committer, settings)
     consumer = Consumer(events, EVENTS, handler.handle, park, settings.nats.ack_wait_seconds)
     async with asyncio.TaskGroup() as loops:
         loops.create_task(consumer.run())
@@ -51,8 +52,8 @@ async def start(process: Process) -> None:
     settings, bus = process.settings, process.bus
     store = SqlSagaStore(process.database, HoldRules.of(settings))
     committer = Committer(store, bus, process.clock, rules_of(settings), Random())
-    stored = partial(proofs.find, process.database)
-    process.spawn(coordinate(committer, settings, bus.inbox(EVENTS_QUEUE), process.park, stored))
+    vet = Vetting(process.database, has_roles=settings.roles.enabled).proven
+    process.spawn(coordinate(committer, settings, bus.inbox(EVENTS_QUEUE), process.park, vet))
     end_holds = partial(settlements.end_holds, process.database)
     holds = ReplyHolds(end_holds, process.clock, settings.sagas.reply_hold_seconds)
     process.spawn(repeat(holds.end_overdue, SWEEP_SECONDS))

@@ -239,7 +239,11 @@ async def test_a_result_that_outlives_the_restore_on_the_bus(dumped, tmp_path):
     await until(lambda: dumped.sql(sql, payment.id))
     await dumped.stack.stop("burner-0")
     await restore(dumped, tmp_path / "dump")
-    await asyncio.gather(dumped.stack.start("coordinator-0"), dumped.stack.start("burner-0"))
+    # With roles it would ignore the result, and the restore would be like any other.
+    dumped.stack.reconfigure({"roles": {"enabled": False}})
+    await dumped.stack.start("coordinator-0")
+    dumped.stack.reconfigure({"roles": {"enabled": True}})
+    await dumped.stack.start("burner-0")
     await payment.reaches("settled")
 
     [halt] = await until(lambda: unknown(dumped, BASE))

@@ -37,7 +37,7 @@ async def settling(payment):
     await call
 
 
-async def test_a_command_for_another_wallet_is_refused_and_the_merchant_is_paid(stack):
+async def test_no_message_redirects_a_payout_or_passes_it_off_as_paid(stack):
     seller, other = await stack.seller(BASE), await stack.chains[BASE].new_wallet()
     async with stopped(stack, "burner-0"), bus_of(stack) as bus:
         payment = await stack.pay(seller, BASE)
@@ -53,6 +53,9 @@ async def test_a_command_for_another_wallet_is_refused_and_the_merchant_is_paid(
         )
         await bus.js.purge_stream(COMMANDS_STREAM, subject=forged.subject)
         await bus.publish(encode(forged))
+        paid = forged.result(Landed(Proof(tx_hash="0x1", event_id="0x1:0")))
+        await bus.publish(encode(paid))
+        await logs(stack, "coordinator-0", f"ignoring {paid.message_id}")
 
     await payment.reaches("settled")
     assert await stack.chains[BASE].balance(other) == 0
