@@ -29,10 +29,10 @@ def swapped_nodes(world):
     return {"networks": {one: {"rpcUrls": [world.chains[other].url]} for one, other in pairs}}
 
 
-def wrong_password(world):
+def wrong_password(world, *, has_roles=False):
     url = world.stack.database
     wrong = held(world, url.replace(urlsplit(url).password, "wrong"))
-    return {"database": {"url": wrong}, "roles": {"coordinatorUrl": None, "pollerUrl": wrong}}
+    return {"database": {"url": wrong}, "roles": {"enabled": has_roles, "pollerUrl": wrong}}
 
 
 def in_use(world):
@@ -53,7 +53,7 @@ STARTS = [
     ("recorder", "gasAddresses", lambda w: on_base(gasAddresses=["0x12"])),
     ("attestation-poller", "ops.listen", lambda w: {"ops": {"listen": in_use(w)}}),
     ("coordinator", "database.url", wrong_password),
-    ("attestation-poller", "roles.pollerUrl", wrong_password),
+    ("attestation-poller", "roles.pollerUrl", lambda w: wrong_password(w, has_roles=True)),
     ("recorder", "webhooks.encryptionKeys[0]", lambda w: {"webhooks": {"encryptionKeys": [UNSET]}}),
     ("coordinator", "nats.urls", lambda w: {"nats": {"urls": [UNSET]}}),
 ]
