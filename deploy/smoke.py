@@ -7,6 +7,7 @@ import asyncio
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from secrets import token_hex
 from tempfile import TemporaryDirectory
 
 import psutil
@@ -62,13 +63,14 @@ async def smoke(launcher: Launcher, folder: Path, networks: Sequence[str] = NETW
 def _configure(stack: Stack, folder: Path) -> tuple[Path, dict[str, str]]:
     """Writes a configuration that any user can read. Its secrets go in the environment."""
     secrets = {"database": {"url": "env:DATABASE_URL"}, "gateway": {"adminToken": "env:TOKEN"}}
+    secrets["webhooks"] = {"encryptionKeys": "env:WEBHOOK_KEY"}
     keyless = {"networks": {id: {"treasuryKey": None, "gasKeys": None} for id in stack.chains}}
     folder.mkdir()
     file = folder / "tollway.toml"
     file.write_text(tomli_w.dumps(files.merged(stack.config, secrets | keyless)))
     for path in (folder, file):
         path.chmod(0o755)
-    env = {"DATABASE_URL": stack.database, "TOKEN": stack.admin_token}
+    env = {"DATABASE_URL": stack.database, "TOKEN": stack.admin_token, "WEBHOOK_KEY": token_hex(32)}
     return folder, env | {"TOLLWAY_CONFIG": str(file)}
 
 
