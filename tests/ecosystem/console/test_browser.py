@@ -99,6 +99,27 @@ async def test_an_operator_finds_a_payment_by_hash_refunds_it_and_pauses_its_net
     assert (await later.verify())["isValid"]
 
 
+async def test_an_operator_holds_a_payment_and_releases_it_from_the_list(live, page):
+    seller = await live.seller(BASE, payout={"threshold": 10**9, "maxAgeSeconds": 3600})
+    payment = await live.pay(seller, BASE)
+    reason = MARKUP.removesuffix("\x1b[2J")
+
+    await sign_in(page, live, f"/settlements/{payment.id}")
+    await page.get_by_role("link", name="Hold", exact=True).click()
+    await page.get_by_label("Reason").fill(reason)
+    await page.get_by_role("button", name="Yes, hold").click()
+    await expect(page.get_by_role("status")).to_contain_text("Nothing is signed")
+    await page.get_by_role("link", name="Go on").click()
+    await expect(page.get_by_role("status")).to_contain_text("<script>alert(1)</script>")
+    await snap(page, "held")
+
+    await seller.pay_now()
+    await page.get_by_role("link", name="Networks").click()
+    await snap(page, "holds")
+    await confirm(page, "Release", page.get_by_role("row").filter(has_text=payment.id))
+    await payment.reaches("settled")
+
+
 async def test_stuck_attestations_on_a_route_are_one_url(archive, page):
     query = "step=attestation&buyerNetwork=solana&sellerNetwork=stellar&since=2h"
     await sign_in(page, archive, f"/settlements?{query}")

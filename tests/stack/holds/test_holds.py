@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from msgspec.structs import replace
 from stellar_sdk import MuxedAccount
 
 from tests.stack.holds.words import (
@@ -20,12 +21,22 @@ from tests.support.books import HELD
 from tests.support.processes import stopped
 from tests.support.world import ARBITRUM, BASE, SOLANA, STELLAR, until
 from tollway.chains.solana.addresses import parse_address, token_account
+from tollway.cli.checks.holds import check_holds
+from tollway.config.holds import Holds
+from tollway.config.load import load_settings
 
 
 async def shown(world, path):
     status, reply = await world.admin("GET", path)
     assert status == 200, reply
     return reply
+
+
+async def has_an_age(world, kind):
+    async with world.http.get(f"{world.stack.ops['recorder-0']}/metrics") as response:
+        lines = (await response.text()).splitlines()
+    series = f'tollway_oldest_hold_age_seconds{{cause="operator",kind="{kind}"}}'
+    return any(float(line.split()[-1]) > 0 for line in lines if line.startswith(series))
 
 
 async def in_payout(payment):
@@ -133,6 +144,10 @@ async def test_a_denied_payer_gets_no_refund(holding):
     assert (status["status"], status.get("reason")) == ("refunding", None)
     assert await signed_for(holding, [payment]) == []
     assert payment.payer in (await holding.cli("holds", "list"))[1]
+    await until(lambda: has_an_age(holding, "address"), "the gauge of old holds")
+    settings = load_settings(holding.stack.config_file, {})
+    assert [f.status async for f in check_holds(settings)] == ["ok", "warning"]
+    assert (await anext(check_holds(replace(settings, holds=Holds())))).status == "warning"
 
     await holding.admin("DELETE", f"/denied/{payment.payer}")
     await payment.reaches("refunded")
