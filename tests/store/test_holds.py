@@ -19,6 +19,7 @@ from tests.store.rows import (
     states,
     waiting_signals,
 )
+from tests.store.stores import SqlStore
 from tollway.chains.ports import History
 from tollway.chains.sender.attempts import IS_HELD, End, Ending
 from tollway.coordinator.events import EventHandler
@@ -29,6 +30,7 @@ from tollway.saga.pooling import is_due
 from tollway.saga.records import HELD, Phase, Purpose
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import State
+from tollway.store import progress
 
 ISSUED = {"phase": Phase.ISSUED, "due_at": at(20), "attempt": 1, "attempt_started_at": NOW}
 BRIDGED = {"state": State.BURNING, "seller_network": OTHER_NETWORK.id}
@@ -140,6 +142,21 @@ async def test_a_held_saga_rests_for_days_and_resumes_at_once(store, burner, sag
     now = await store.get(saga.id)
     assert (now.phase, now.attempt, now.delivery, now.reason_code) == (Phase.ISSUED, 1, 1, "")
     assert now.attempt_started_at == store.now
+
+
+async def test_a_held_payout_is_no_stall_of_its_treasury(database):
+    store = await SqlStore.emptied(database)
+    await store.put(payout(**ISSUED, reason_code="gas_price_above_ceiling"))
+
+    async def stalled_seconds():
+        await database.execute("UPDATE treasury_progress SET heard_at = now() - interval '1 hour'")
+        await progress.report(database, NETWORK.id, progress.Beat(), 60)
+        return (await progress.load(database))[NETWORK.id].stalls[progress.Stall.PAYOUTS]
+
+    assert [await stalled_seconds(), await stalled_seconds()] == [0, 60]
+    await store.hold("mer_1")
+    await coordinate(store, result(Waiting(2)))
+    assert await stalled_seconds() == 0
 
 
 async def test_it_rests_until_its_last_hold_is_released(store, burner):

@@ -37,7 +37,7 @@ from tollway.store.outgoing import Outgoing
 MAX_HOLDS_LISTED: Final = 1000
 
 # For operators only: sellers and buyers never see it.
-Reason = Annotated[str, Meta(max_length=500, pattern=r"^[^\x00-\x1f\x7f]*\Z")]
+Reason = Annotated[str, Meta(max_length=500, pattern=r"^[^\x00-\x1f\x7f]*$")]
 
 
 class NewHold(Json):
