@@ -17,7 +17,9 @@ _STELLAR_ACCOUNT_VERSION: Final = b"\x30"
 
 # What an address looks like once it is cut short or mistyped. Other chains' must not match.
 _DAMAGED: Final = {
-    "an EVM address has 0x and 40 hex digits": re.compile(r"0[xX](?![0-9a-fA-F]{64}$).*"),
+    "an EVM address has 0x and 40 hex digits": re.compile(
+        r"0[xX](?![0-9a-fA-F]{64}$)([0-9a-fA-F]*|.{20,})"
+    ),
     "a Stellar address has 56 or 69 characters": re.compile(r"[GCM][A-D][A-Z0-9]{18,}"),
     "a Solana address keeps its letter case": re.compile(
         r"(?![a-z]+1)[1-9a-z]{43,44}|[1-9A-Z]{43,44}"

@@ -15,7 +15,7 @@ from tollway.chains.address_forms import account_of, why_damaged
 MAX_ADDRESSES: Final = 1_000_000
 # A list that is meant to be empty says so, since a failed download also leaves an empty file.
 EMPTY_MARK: Final = "none"
-SDN_ADDRESS_TYPE: Final = "Digital Currency Address"
+SDN_ADDRESS_TYPE: Final = "digital currency address"
 
 _WORD: Final = re.compile(r"[A-Za-z0-9]+")
 _COMMENT: Final = re.compile(r"#|(?<!\S)//")
@@ -58,8 +58,11 @@ def _read_plain(lines: Iterable[str]) -> Contents:
             is_meant_empty = True
         elif words and not _add(accounts, words):
             skipped += 1
+            # Half a Solana address looks like one of another chain.
+            if not flaw and not line.endswith("\n"):
+                flaw = f"line {number} has no address and no line end, so it may be cut short"
     if not accounts and not is_meant_empty:
-        raise UnusableList(flaw or f"it has no address; an empty list has the word {EMPTY_MARK}")
+        raise UnusableList(f"it has no address; an empty list has the word {EMPTY_MARK}")
     return Contents(accounts=accounts, skipped=skipped, flaw=flaw)
 
 
@@ -98,7 +101,8 @@ def _read_sdn(file: BufferedReader) -> Contents:
 def _ids(entry: Element, namespace: str) -> Iterable[list[str]]:
     """Yields the words of each address. Its label names a currency, and not a chain."""
     for id in entry.iter(f"{namespace}id"):
-        if id.findtext(f"{namespace}idType", "").strip().startswith(SDN_ADDRESS_TYPE):
+        label = " ".join(id.findtext(f"{namespace}idType", "").lower().split())
+        if label.startswith(SDN_ADDRESS_TYPE):
             yield _WORD.findall(id.findtext(f"{namespace}idNumber", ""))
 
 

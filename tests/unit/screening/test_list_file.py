@@ -59,9 +59,9 @@ def listed(tmp_path):
         f"\ufeff{EVM}\r\n\r\n{SOLANA}\r\n{STELLAR}",
         f"{EVM.lower()}\r{SOLANA}\r{STELLAR.lower()}\r",
         f"# was {OTHER}\n  {EVM.upper()}  # {OTHER}\n\t{SOLANA}\xa0\n{STELLAR} // {OTHER}\n",
-        f'address,name\n"{EVM}","A, B"\n{SOLANA};x\nC,{STELLAR}\n',
+        f'address,name\n"{EVM}","0xLabs, B"\n{SOLANA};x\nC,{STELLAR}\n',
         f'["{EVM[2:]}", "{SOLANA}", "{STELLAR}"]',
-        f"eip155:1:{EVM}\nhttps://example.com/{SOLANA}\n{STELLAR}\n" + "\n".join(ELSEWHERE),
+        f"eip155:1:{EVM}\nhttps://example.com/{SOLANA}\n{STELLAR}\n" + "\n".join([*ELSEWHERE, ""]),
     ],
 )
 async def test_a_list_means_the_same_however_it_is_written(listed, text):
@@ -84,7 +84,7 @@ async def test_a_stellar_account_and_its_muxed_addresses_are_one(listed, entry):
 async def test_the_sdn_list_is_matched_by_form_and_not_by_label(listed, start, options):
     ids = [
         ("Digital Currency Address - USDT", f" {EVM} "),
-        ("Digital Currency Address - XBT", SOLANA),
+        (" digital\xa0currency address - XBT", SOLANA),
         ("Digital Currency Address - TRX", ELSEWHERE[1]),
         ("Registration Number", OTHER),
     ]
@@ -117,6 +117,7 @@ async def test_the_sdn_list_is_not_held_in_memory(listed):
         (f"{OTHER}\n{STELLAR[:40]}", "line 2: a Stellar address"),
         (f"{OTHER}\n{STELLAR[:-2]}AA", "line 2: the Stellar checksum"),
         (f"{OTHER}\n{SOLANA.lower()}", "line 2: a Solana address"),
+        (f"{OTHER}\n{SOLANA[:34]}", "line 2 has no address and no line end"),
         ("<html><body>Forbidden</body></html>", "not html"),
         ('<?xml version="1.0" encoding="made-up"?><sdnList/>', "malformed"),
         (sdn_xml([(ETH, OTHER)])[:-12], "cut short"),
