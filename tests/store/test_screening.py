@@ -106,6 +106,15 @@ async def test_only_the_member_that_is_a_hit_is_held_and_its_release_sticks(scen
     assert await scene.held() == {}
 
 
+async def test_a_member_is_screened_by_the_frozen_list_until_its_payout_is_void(scene, batch):
+    scene.lists(PAYERS[1])
+    await scene.database.execute("UPDATE settlements SET payout_id = NULL, state = 'accruing'")
+    await scene.database.execute("UPDATE payouts SET state = 'voided'")
+    assert await scene.passes(batch)
+    await scene.database.execute("UPDATE payouts SET state = 'transferring'")
+    assert not await scene.passes(batch)
+
+
 async def test_a_wallet_that_is_a_hit_holds_its_merchant(scene, batch):
     scene.vendor.flagged = {WALLET}
     assert not await scene.passes(batch)

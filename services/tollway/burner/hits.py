@@ -19,7 +19,8 @@ from tollway.store.screening import Exposure, Hit, Source
 
 log = logging.getLogger(__name__)
 
-SENDER: Final = "screening"
+# No admin token can have a name with a space.
+SENDER: Final = "sanctions screening"
 
 
 class Match(Struct, frozen=True):

@@ -7,6 +7,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from tollway.saga.table import State
 from tollway.store.database import Connection, Queryable, as_columns, records
 from tollway.store.holds import Kind
 
@@ -38,7 +39,10 @@ class Hit(Struct, frozen=True):
 
 
 async def exposures_of(source: Queryable, saga_ids: Sequence[str]) -> list[list[Exposure]]:
-    """Returns, for each payout or refund, its merchant's wallet and its payers."""
+    """Returns, for each payout or refund, its merchant's wallet and its payers.
+
+    A payout's members are those that were frozen: the seller's role can clear a `payout_id`.
+    """
     sql = f"""SELECT (SELECT coalesce(json_agg(e), '[]') FROM (
                   SELECT CASE WHEN merchant_id IS NULL THEN '{Kind.PAYOUT}'
                               ELSE '{Kind.MERCHANT}' END,
@@ -47,10 +51,12 @@ async def exposures_of(source: Queryable, saga_ids: Sequence[str]) -> list[list[
                   UNION ALL SELECT '{Kind.MERCHANT}', m.id, m.network, m.wallet
                   FROM settlements s JOIN merchants m ON m.id = merchant_id WHERE s.id = saga_id
                   UNION ALL SELECT '{Kind.SETTLEMENT}', id, network, payment->>'payer'
-                  FROM settlements WHERE id = saga_id OR payout_id = saga_id
+                  FROM settlements WHERE id = ANY(saga_id || array(
+                      SELECT m.settlement_id FROM payouts p JOIN payout_members m
+                      ON m.payout_id = p.id WHERE p.id = saga_id AND p.state <> $2))
               ) e(kind, subject, network, address))
               FROM unnest($1::text[]) WITH ORDINALITY sagas(saga_id, place) ORDER BY place"""
-    return await records(source, list[Exposure], sql, saga_ids)
+    return await records(source, list[Exposure], sql, saga_ids, State.VOIDED)
 
 
 async def accruing_addresses(source: Queryable, network: str) -> list[str]:
