@@ -12,8 +12,9 @@ from tollway.burner.routing import Router
 from tollway.burner.screening import start_screening
 from tollway.burner.treasury import TreasuryWorker, Wrap
 from tollway.chains.burn_target import misaddressed
+from tollway.chains.families import adapter_of
 from tollway.chains.network import Network
-from tollway.chains.ports import Chain, Keys, Treasury
+from tollway.chains.ports import Chain, Keys, Treasury, Verifier
 from tollway.config.settings import Settings
 from tollway.loops import Outage, log_failure, repeat
 from tollway.messages.calls import Burn
@@ -21,11 +22,13 @@ from tollway.messages.envelopes import Command
 from tollway.messages.outcomes import Failed, Outcome
 from tollway.messages.steps import Step
 from tollway.operations.audit.history import copy_movements
+from tollway.operations.leak.rescue import rescue
 from tollway.operations.treasury.emptying import empty
 from tollway.runtime.process import Process
 from tollway.runtime.sending import send_on
 from tollway.runtime.worker import Handler
 from tollway.store import treasuries
+from tollway.store.rosters import Standing
 
 RETRY_SECONDS: Final = 1
 
@@ -82,7 +85,9 @@ async def _serve_treasury(
     loops = [worker.sender.run(), worker.keep_up(), repeat(worker.look, seconds)]
     if network.other_treasuries:
         work = partial(_empty_if_replaced, process, router, network, process.treasury(network))
-        loops.append(repeat(work, seconds))
+        verifier = adapter_of(network).verifier(network, process.rpc(network), process.clock)
+        race = partial(_rescue_if_leaked, process, router, address, verifier)
+        loops += [repeat(work, seconds), repeat(race, seconds)]
     await asyncio.gather(*loops)
 
 
@@ -105,6 +110,15 @@ async def _empty_if_replaced(
     if row and row.is_replaced:
         await copy_movements(process.database, network, history)
         await empty(process.database, router.network, network.treasury, process.clock())
+
+
+async def _rescue_if_leaked(
+    process: Process, router: Router, address: str, verifier: Verifier
+) -> None:
+    row = (await router.roster()).find(address)
+    if row and row.standing is Standing.LEAKED:
+        balance = (await verifier.funds(verifier.address(address))).balance
+        await rescue(process.database, router.network, address, balance, process.clock())
 
 
 async def _burn(settings: Settings, perform: Handler, command: Command) -> AsyncIterator[Outcome]:

@@ -8,3 +8,7 @@ address.
 def tagged(name: str, tag: str) -> str:
     """Returns a name as one treasury's own, such as that of an event that two of them share."""
     return f"{name}:@{tag}" if tag else name
+
+
+def tag_in(name: str) -> str:
+    return name.partition(":@")[2]

@@ -9,13 +9,14 @@ from typing import TypeVar
 
 from tollway.chains.families import adapter_of
 from tollway.chains.network import Network
-from tollway.chains.ports import Treasury
+from tollway.chains.ports import Movement, Treasury
 from tollway.chains.rpc import JsonRpc
 from tollway.cli.common import Arguments, CommandError, settings_of
 from tollway.cli.output import print_json
 from tollway.clock import Clock, wall_clock
 from tollway.config.connections import Outbound
 from tollway.config.settings import Settings
+from tollway.operations.audit.history import catch_up
 from tollway.operations.errors import ApiError
 from tollway.operations.networks import Chains
 from tollway.store.database import Database, open_database
@@ -62,6 +63,16 @@ async def treasuries_of(settings: Settings) -> AsyncIterator[dict[str, Treasury]
 
 def treasury_of(rpc: Callable[[Network], JsonRpc], network: Network) -> Treasury:
     return adapter_of(network).treasury(network, rpc(network).for_history(), wall_clock)
+
+
+async def read_histories(
+    database: Database, rpc: Callable[[Network], JsonRpc], network: Network
+) -> list[Movement]:
+    """Books what is final in each of a network's treasuries, and returns what is not."""
+    unconfirmed: list[Movement] = []
+    for own in map(network.with_treasury, network.treasury_addresses):
+        unconfirmed += await catch_up(database, own, treasury_of(rpc, own)) or ()
+    return unconfirmed
 
 
 @asynccontextmanager

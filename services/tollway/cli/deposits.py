@@ -10,10 +10,9 @@ from tollway.chains.ports import Unavailable, Verifier
 from tollway.chains.rpc import JsonRpc
 from tollway.cli import common
 from tollway.cli.common import Arguments, Commands, add_command, add_group, add_networks
-from tollway.cli.connections import open_rpc, operating, operator
+from tollway.cli.connections import open_rpc, operating, operator, read_histories, treasury_of
 from tollway.cli.output import plain, print_listing, print_record
 from tollway.clock import wall_clock
-from tollway.operations.audit.history import catch_up
 from tollway.operations.treasury.disposal import DepositView, Disposal, Paging, find, page_of
 from tollway.store.database import Database
 
@@ -77,12 +76,11 @@ async def _disposing(arguments: Arguments) -> AsyncIterator[tuple[Disposal, Veri
         ids = await _read_chains(database, common.networks_of(settings, arguments.network), rpc)
         deposit = await find(database, ids, arguments.deposit)
         network = settings.networks[deposit.network]
-        adapter, node = adapter_of(network), rpc(network).for_history()
-        treasury = adapter.treasury(network, node, wall_clock)
+        treasury = treasury_of(rpc, network)
         disposal = Disposal(
             settings, database, deposit, treasury, operator(), wall_clock, force=arguments.force
         )
-        yield disposal, adapter.verifier(network, node, wall_clock)
+        yield disposal, adapter_of(network).verifier(network, rpc(network), wall_clock)
 
 
 async def _read_chains(
@@ -90,9 +88,8 @@ async def _read_chains(
 ) -> list[str]:
     """Books the deposits that came since the last audit. Returns the networks' ids."""
     for network in networks:
-        treasury = adapter_of(network).treasury(network, rpc(network).for_history(), wall_clock)
         try:
-            await catch_up(database, network, treasury)
+            await read_histories(database, rpc, network)
         except Unavailable as error:
             warning = f"tollway: new deposits on {network.id} may be missing: {error}"
             print(plain(warning), file=sys.stderr)

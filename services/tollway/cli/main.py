@@ -33,6 +33,7 @@ _COMMAND_MODULES: Final = (
     "tollway.cli.init",
     "tollway.cli.journal",
     "tollway.cli.keys",
+    "tollway.cli.leak",
     "tollway.cli.ledger",
     "tollway.cli.merchants",
     "tollway.cli.migrate",

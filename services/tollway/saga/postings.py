@@ -29,6 +29,7 @@ class Account(StrEnum):
     REFUNDED = auto()
     BRIDGE_FEES = auto()
     WITHDRAWN = auto()
+    STOLEN = auto()
 
 
 IN_TREASURY: Final = frozenset(
@@ -61,6 +62,8 @@ class BookedAs(StrEnum):
     OPERATOR = auto()
     # A payout, some of whose payments the journal has lost.
     RECOVERED = auto()
+    # Taken with a leaked key.
+    STOLEN = auto()
 
 
 class StrayMovement(Struct, frozen=True, kw_only=True):
@@ -106,6 +109,8 @@ def stray_postings(stray: StrayMovement, decimals: int) -> list[Posting]:
             legs.append(("attributed", Account.UNATTRIBUTED, Account.STRANGERS, amount, tx_hash))
         elif stray.booked_as is BookedAs.KEPT:
             legs.append(("kept", Account.UNATTRIBUTED, Account.OPERATOR, amount, tx_hash))
+    elif stray.booked_as is BookedAs.STOLEN:
+        legs = [("stolen", Account.OPERATOR, Account.STOLEN, stray.from_operator, tx_hash)]
     else:
         how = stray.booked_as
         to = Account.OWED if how is BookedAs.RECOVERED else Account.WITHDRAWN

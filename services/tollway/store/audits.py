@@ -93,7 +93,7 @@ class AuditedBooks(Struct, frozen=True, kw_only=True):
 
 
 @asynccontextmanager
-async def _snapshot(database: Database) -> AsyncIterator[Connection]:
+async def snapshot(database: Database) -> AsyncIterator[Connection]:
     async with (
         database.connection() as connection,
         connection.transaction(isolation="repeatable_read", readonly=True),
@@ -155,7 +155,7 @@ async def gas_mismatches(
 
 async def evidence(database: Database, references: Collection[str]) -> Evidence:
     ids = list(references)
-    async with _snapshot(database) as connection:
+    async with snapshot(database) as connection:
         found = {saga.id: saga for saga in await sagas.load(connection, ids)}
         others = [id for id in ids if id not in found]
         unreadable = await sagas.existing(connection, others)
@@ -236,7 +236,7 @@ async def remember(
 
 
 async def audited_books(database: Database, network: str) -> AuditedBooks:
-    async with _snapshot(database) as connection:
+    async with snapshot(database) as connection:
         sql = "SELECT account, balance FROM audited_balances WHERE network = $1"
         balances = await connection.fetch(sql, network)
         sql = "SELECT sum(amount - booked) FROM movements WHERE network = $1 AND booked <> amount"

@@ -3,10 +3,9 @@
 from solders.pubkey import Pubkey
 
 from tests.stack.audit.operating import closed_books
-from tests.stack.custody.words import deposit, done, listed, on_each_family, refusal
+from tests.stack.custody.words import deposit, done, journaled, listed, on_each_family, refusal
 from tests.stack.faults.families.chains import NEXT
 from tests.stack.safeguards.acts import as_owner, blacklisted, new_buyer
-from tests.support.journaling import journaled
 from tests.support.wallets import evm_call
 from tests.support.world import BASE, SOLANA, until
 from tollway.chains.solana.addresses import token_account
@@ -42,12 +41,10 @@ async def return_assign_and_keep(world, network):
         assert "token account" in await refusal(
             world, "deposits", "return", back["depositId"], "--to", tokens
         )
-    async with journaled(world, "deposits return"):
-        await done(world, "deposits", "return", back["txHash"])
+    await journaled(world, "deposits return", back["txHash"])
     await done(world, "deposits", "return", onward["depositId"], "--to", other)
     assigned = await done(world, "deposits", "assign", owed["depositId"], "--merchant", seller.id)
-    async with journaled(world, "deposits assign"):
-        await done(world, "deposits", "assign", own["depositId"], "--operator")
+    await journaled(world, "deposits assign", own["depositId"], "--operator")
     for each in (back, onward, owed, own):
         assert "already" in await refusal(world, "deposits", "return", each["depositId"])
 

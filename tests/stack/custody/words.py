@@ -3,6 +3,7 @@
 import asyncio
 
 from tests.stack.audit import operating
+from tests.support.journaling import journaled_command
 from tests.support.wallets import send_usdc
 from tests.support.world import until
 
@@ -24,6 +25,11 @@ async def done(world, *words):
     status, reply = await tollway(world, *words, "--json")
     assert status == 0, reply
     return reply
+
+
+async def journaled(world, command, *words):
+    async with _output:
+        return await journaled_command(world, command, *words)
 
 
 async def refusal(world, *words):

@@ -33,6 +33,8 @@ class Draft(Struct, frozen=True, kw_only=True):
     execution_gas: int
     by_treasury: bool
     is_fence: bool = False
+    # A transfer to another of our treasuries, which pays no debt.
+    is_move: bool = False
 
 
 class _Plan(Struct, frozen=True):
@@ -204,7 +206,7 @@ class TransactionBuilder:
     async def _place_treasury(
         self, queue: _Queue, states: Mapping[str, SignerState], drafts: Sequence[Draft], window: int
     ) -> None:
-        """Sets the treasury's next nonce. Only a fence may skip nonces that the journal lacks."""
+        """Sets the treasury's next nonce. Only a fence or a move may skip any that are unknown."""
         client, treasury = self._client, self._client.accounts.treasury
         queue.next_slot = journaled = states.get(treasury, SignerState()).next_slot
         if all(draft.is_fence for draft in drafts):
@@ -218,8 +220,10 @@ class TransactionBuilder:
                 if error.kind not in (Trouble.PRUNED, Trouble.OTHER):
                     raise
             return
-        used = max(queue.mined, await client.node.count(treasury, "pending"))
-        if used > journaled:
+        if all(draft.is_move for draft in drafts):
+            # Whoever has a leaked key uses nonces too. The guard still finds each transaction.
+            queue.next_slot = max(journaled, queue.mined)
+        elif (used := max(queue.mined, await client.node.count(treasury, "pending"))) > journaled:
             detail = f"the treasury has used {used} nonces, the journal knows {journaled}"
             raise Refusal(errors.TREASURY_AHEAD, detail, can_heal=True)
         if window <= 0:

@@ -40,6 +40,10 @@ class Calls:
             return call.name.startswith(APPROVE) or is_fence(call)
         return isinstance(call, Transfer | Burn)
 
+    def is_move(self, call: Call) -> bool:
+        treasuries = self.accounts.treasuries
+        return isinstance(call, Transfer) and addresses.address(call.recipient) in treasuries
+
     def invocation(self, call: Call) -> Invocation:
         """The contract and calldata for a call. Raises `Refusal` if it makes no sense here."""
         try:

@@ -58,7 +58,11 @@ class EvmChain:
             gas = await self._gas_for(invocation, payers[0], USUAL_GAS[type(call)])
         await client.gas.require(payers, await client.gas.limit(invocation, gas))
         return Draft(
-            call=invocation, execution_gas=gas, by_treasury=by_treasury, is_fence=is_fence(call)
+            call=invocation,
+            execution_gas=gas,
+            by_treasury=by_treasury,
+            is_fence=is_fence(call),
+            is_move=client.calls.is_move(call),
         )
 
     async def sign(

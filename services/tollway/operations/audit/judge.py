@@ -35,7 +35,7 @@ _WENT: Final = {
     "fees": [Account.FEES, Account.BRIDGE_FEES],
     "owed": [Account.OWED],
     "inFlight": [Account.IN_FLIGHT],
-    "operator": [Account.OPERATOR, Account.UNATTRIBUTED, Account.WITHDRAWN],
+    "operator": [Account.OPERATOR, Account.UNATTRIBUTED, Account.WITHDRAWN, Account.STOLEN],
 }
 
 

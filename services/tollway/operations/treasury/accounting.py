@@ -6,6 +6,8 @@ Whatever the transaction paid must leave the journal's debts in the same commit 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
+from msgspec.structs import replace
+
 from tollway.chains.ports import Movement, Outflow, Signed
 from tollway.clock import Clock
 from tollway.config.pricing import route_of, rules_of
@@ -17,9 +19,20 @@ from tollway.operations.treasury.transfers import open_transfer, transfer_for
 from tollway.saga.engine import Decision, DecisionInputs
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Accrual, PoolRoute
+from tollway.saga.postings import BookedAs
 from tollway.saga.records import Payout, Purpose, Saga, Settlement
 from tollway.saga.table import State, Trigger
-from tollway.store import burn_terms, halts, ledger, merchants, movements, pools, sagas, treasuries
+from tollway.store import (
+    burn_terms,
+    halts,
+    leaks,
+    ledger,
+    merchants,
+    movements,
+    pools,
+    sagas,
+    treasuries,
+)
 from tollway.store.database import Connection
 from tollway.store.journal import AdminEntry
 
@@ -205,6 +218,35 @@ class Accountant:
             key = f"operator:{network}:{tx_hash}"
             await self._adopt(connection, tx_hash, outflow, key, Upkeep(name="operator"))
         return f"{meaning}. Tollway will not mint this burn" if is_burn(outflow) else meaning
+
+    async def as_theft(self, tx_hash: str, *, force: bool) -> str:
+        """Books a leaked treasury's transaction as the operator's loss."""
+        network, amount = self._network.id, (await self._matcher.outflow(tx_hash)).amount
+        if amount:
+            await self._refuse_matches(tx_hash)
+            if successor := await self._matcher.successor_paid(tx_hash):
+                raise AccountingRefused(
+                    f"it paid {successor}: use `tollway treasury account --move`"
+                )
+        async with self._lifting(tx_hash, leaks.THEFT) as (connection, outflow):
+            if (
+                amount
+                and not force
+                and (debt := await leaks.debt_like(connection, network, outflow))
+            ):
+                raise AccountingRefused(
+                    f"it may be our own payment of {debt}, which a restore forgot: use "
+                    "`tollway treasury account`, or --force if it is not"
+                )
+            for movement in await self._movements(connection, tx_hash, outflow):
+                # Not to the deposits, which are other people's too.
+                stray = recovery.charge_outflow(network, movement, -movement.amount, deposits=0)
+                await movements.charge(
+                    connection, self._network, replace(stray, booked_as=BookedAs.STOLEN)
+                )
+            key = f"theft:{network}:{tx_hash}"
+            await self._adopt(connection, tx_hash, outflow, key, Upkeep(name="theft"))
+        return f"{leaks.THEFT} of {amount}"
 
     @asynccontextmanager
     async def _lifting(
