@@ -23,6 +23,17 @@ async def add_treasury(world, network):
     return account
 
 
+def promote_treasury(world, network, address):
+    """Makes one of `otherTreasuries` the only one, and keeps the rest from becoming wallets."""
+    table = table_of(world, network)
+    others = {entry["address"]: entry["key"] for entry in table["otherTreasuries"]}
+    key = others.pop(address)
+    own = [*table.get("ownAddresses", []), table["treasury"], *others]
+    change(
+        world, network, treasury=address, treasuryKey=key, otherTreasuries=None, ownAddresses=own
+    )
+
+
 async def add_gas_account(world, network):
     account = await world.chains[network].new_account(holds_usdc=False)
     _set_gas_keys(world, network, _gas_keys(world, network) | {account.address: account.key})
@@ -32,6 +43,8 @@ async def add_gas_account(world, network):
 def drop_gas_account(world, network, address):
     keys = _gas_keys(world, network)
     del keys[address]
+    own = table_of(world, network).get("ownAddresses", [])
+    change(world, network, ownAddresses=[*own, address])
     _set_gas_keys(world, network, keys)
 
 

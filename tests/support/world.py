@@ -166,12 +166,12 @@ class World:
         ways_in = (made[key] for key in ("merchantId", "apiKey", "facilitatorUrl"))
         return Seller(self, network, wallet, *ways_in, made["facilitatorAddresses"])
 
-    def terms(self, seller, network, amount, *, pay_to=None, timeout=300):
+    def terms(self, seller, network, amount, *, pay_to=None, timeout=300, fee_payer=None):
         settings = self.chains[network].network
         if isinstance(settings, EvmNetwork):
             extra = {"name": settings.eip712_name, "version": settings.eip712_version}
         elif network == SOLANA:
-            extra = {"feePayer": settings.gas_addresses[0]}
+            extra = {"feePayer": fee_payer or settings.gas_addresses[0]}
         else:
             extra = {"areFeesSponsored": True}
         return {

@@ -7,13 +7,15 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import AsyncExitStack
+from itertools import count
 from pathlib import Path
 from random import Random
 
 from tests.stack.chaos import verdict
+from tests.stack.chaos.rotation import Rotation
 from tests.stack.chaos.traffic import Traffic
 from tests.support.receiver import LOOPBACK_WEBHOOKS
-from tests.support.world import open_world, until
+from tests.support.world import NETWORKS, open_world, until
 
 # The defaults, but for the minutes that a refund of an unclaimed payment and a webhook may wait.
 SETTINGS = {"sagas": {"unclaimedGraceSeconds": 45}, **LOOPBACK_WEBHOOKS}
@@ -47,10 +49,13 @@ class Killer:
         await self._stack.start("nats")
 
 
-async def storm(world, traffic, killer, options):
-    """Spreads the purchases evenly between the kills."""
+async def storm(world, traffic, killer, options, rotation=None):
+    """Spreads the purchases evenly between the kills. Both go on until a rotation has ended."""
     async with asyncio.TaskGroup() as purchases:
-        for kill in range(options.kills):
+        rotating = rotation and purchases.create_task(rotation.run())
+        for kill in count():
+            if kill >= options.kills and (not rotating or rotating.done()):
+                break
             first, last = (n * options.payments // options.kills for n in (kill, kill + 1))
             for _ in range(first, last):
                 purchases.create_task(traffic.buy())
@@ -85,16 +90,22 @@ async def chaos(folder, options, say=print):
     random, began = Random(options.seed), time.monotonic()
     async with (
         open_world(
-            folder, settings=SETTINGS, replicas=2, hostile_seed=options.seed, signer=options.signer
+            folder,
+            settings=SETTINGS,
+            replicas=2,
+            hostile_seed=None if options.honest else options.seed,
+            networks=options.networks or NETWORKS,
+            signer=options.signer,
         ) as world,
         AsyncExitStack() as exits,
     ):
-        traffic = Traffic(world, random, options.keyless_share)
+        traffic = Traffic(world, random, options.keyless_share, 0.5 if options.rotate else 0)
+        rotation = Rotation(world, traffic, say) if options.rotate else None
         killer = Killer(world.stack, Random(options.seed))
         await traffic.open_shops(exits)
         before = await verdict.balances(world, traffic)
 
-        await storm(world, traffic, killer, options)
+        await storm(world, traffic, killer, options, rotation)
         say(f"{len(traffic.paid)} payments after {time.monotonic() - began:.0f} s")
         say(f"  answers: {dict(traffic.answers)}")
         say(f"  {len(traffic.paid) - len(traffic.unheard)} heard exactly one success")
@@ -112,6 +123,8 @@ async def chaos(folder, options, say=print):
         heard = sum(len(receiver.events()) for receiver in traffic.receivers.values())
         say(f"{heard} webhook events heard: {len(unheard)} missing or doubled")
         problems += unheard
+        if rotation:
+            problems += await rotation.differences()
         status, audit = await world.cli("audit", "--json")
         say(f"tollway audit exits {status}")
         if status:
@@ -131,6 +144,13 @@ def parse(arguments=None):
         "--keyless-share", type=float, default=0, help="of sellers that send no key"
     )
     parser.add_argument("--signer", choices=["pkcs11"], help="keep our keys in SoftHSM")
+    parser.add_argument(
+        "--rotate", action="store_true", help="replace each treasury and a gas key meanwhile"
+    )
+    parser.add_argument("--honest", action="store_true", help="no node misleads")
+    parser.add_argument(
+        "--network", action="append", dest="networks", help="run only this one; may be repeated"
+    )
     parser.add_argument("--dir", type=Path, help="keep the stack's state and logs here")
     return parser.parse_args(arguments)
 

@@ -3,11 +3,13 @@
 import asyncio
 import secrets
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import aiohttp
 
 from tests.support.receiver import open_receiver
+from tests.support.world import holds, until
 
 BATCHING = {"threshold": 2_000_000, "maxAgeSeconds": 8}
 # The seller cannot tell from these whether it was paid, so it asks again.
@@ -17,10 +19,14 @@ MAX_REFUSALS_IN_A_ROW = 10
 
 @dataclass
 class Traffic:
+    SERVED = frozenset({"success", "duplicate_settlement"})
+
     world: object
     random: object
     # Of the purchases, those whose seller sends no Idempotency-Key, as stock SDKs do not.
     keyless_share: float = 0
+    # Those whose seller asks what to put in its terms. The others keep what they were first given.
+    up_to_date_share: float = 0
     immediate: list = field(default_factory=list)
     batching: list = field(default_factory=list)
     direct: list = field(default_factory=list)
@@ -30,8 +36,12 @@ class Traffic:
     # Paid, though no call heard of success. Only a seller without a key can be left so.
     unheard: list = field(default_factory=list)
     answers: Counter = field(default_factory=Counter)
+    refusals: list = field(default_factory=list)
+    # On Solana, as it was last advertised.
+    fee_payer: str | None = None
 
     receivers: dict = field(default_factory=dict)
+    _with_first_terms: int = 0
 
     @property
     def sellers(self):
@@ -47,8 +57,31 @@ class Traffic:
             receiver = await exits.enter_async_context(open_receiver())
             self.receivers[seller.id] = await receiver.subscribe(seller)
 
+    async def update_all_sellers(self):
+        """Returns once no purchase uses the addresses that its seller was first given."""
+        self.up_to_date_share = 1
+        await holds(lambda: not self._with_first_terms, "the purchases on the first terms")
+
     async def buy(self):
         """One purchase. The buyer signs anew when a payment is refused."""
+        if self.up_to_date_share and self.random.random() < self.up_to_date_share:
+            return await self._buy(is_up_to_date=True)
+        self._with_first_terms += 1
+        await self._buy(is_up_to_date=False)
+        self._with_first_terms -= 1
+
+    async def _advertised(self, seller, network):
+        url = f"{self.world.stack.gateway}/discover?merchantId={seller.id}"
+
+        async def discovered():
+            with suppress(aiohttp.ClientError, TimeoutError):
+                return (await self.world.request("GET", url))[1].get("acceptedNetworks")
+
+        [terms] = [each for each in await until(discovered, url) if each["network"] == network]
+        self.fee_payer = terms["extra"].get("feePayer", self.fee_payer)
+        return {"pay_to": terms["payTo"], "fee_payer": self.fee_payer}
+
+    async def _buy(self, is_up_to_date):
         seller = self.random.choice(self.sellers)
         direct = seller in self.direct
         network = seller.network if direct else self.random.choice(list(self.world.chains))
@@ -56,8 +89,9 @@ class Traffic:
         amount = self.random.randrange(10_000 * units, 500_000 * units)
         is_keyless = self.random.random() < self.keyless_share
         for _ in range(MAX_REFUSALS_IN_A_ROW):
-            pay_to = seller.wallet if direct else None
-            payment = await self.world.sign(seller, network, amount, pay_to=pay_to)
+            terms = await self._advertised(seller, network) if is_up_to_date else {}
+            terms |= {"pay_to": seller.wallet} if direct else {}
+            payment = await self.world.sign(seller, network, amount, **terms)
             self.signed.append(payment)
             # A third of the payments are presented twice at once.
             callers = self.random.choice((1, 1, 2))
@@ -68,7 +102,7 @@ class Traffic:
             if "success" not in answers and "duplicate_settlement" in answers:
                 assert is_keyless, f"the success of {payment.id} was lost despite its key"
                 self.unheard.append(payment)
-            if {"success", "duplicate_settlement"}.intersection(answers):
+            if self.SERVED.intersection(answers):
                 self.paid.append(payment)
                 return
         raise AssertionError(f"a buyer was refused again and again: {answers}")
@@ -85,5 +119,7 @@ class Traffic:
             payment.id = reply.get("extra", {}).get("settlementId", payment.id)
             answer = "success" if reply.get("success") else reply.get("errorReason")
             if answer not in UNDECIDED:
+                if answer not in self.SERVED:
+                    self.refusals.append((payment.network, reply.get("errorMessage")))
                 return answer
             await asyncio.sleep(0.5)

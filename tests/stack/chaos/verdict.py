@@ -2,13 +2,20 @@
 
 from collections import Counter
 
+from tests.support.spares import table_of
+
 
 async def balances(world, traffic):
     wallets = [(seller.network, seller.wallet) for seller in traffic.sellers]
     for network, chain in world.chains.items():
         buyers = map(chain.local.address_of, chain.genesis.buyer_keys)
         wallets += [(network, wallet) for wallet in (*buyers, chain.genesis.treasury)]
-    return {(n, wallet): await world.chains[n].balance(wallet) for n, wallet in wallets}
+    held = {(n, wallet): await world.chains[n].balance(wallet) for n, wallet in wallets}
+    for network, chain in world.chains.items():
+        # One that has replaced the first is counted with it.
+        if (current := table_of(world, network)["treasury"]) != chain.genesis.treasury:
+            held[network, chain.genesis.treasury] += await chain.balance(current)
+    return held
 
 
 async def expected_changes(world, traffic):
@@ -64,7 +71,8 @@ async def unheard_events(world, traffic):
         ("payout.paid", "payouts", "settled"),
         ("settlement.refunded", "settlements", "refunded"),
     ):
-        rows = await world.sql(f"SELECT merchant_id, id FROM {table} WHERE state = $1", state)
+        query = f"SELECT merchant_id, id FROM {table} WHERE state = $1 AND merchant_id IS NOT NULL"
+        rows = await world.sql(query, state)
         due.update((merchant_id, kind, id) for merchant_id, id in rows)
     heard = Counter(
         (seller_id, e["type"], e["data"]["payoutId" if "payout" in e["type"] else "settlementId"])

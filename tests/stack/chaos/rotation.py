@@ -1,0 +1,148 @@
+"""An operator who replaces each network's treasury and a gas key, by the book, during the storm."""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass
+
+import asyncpg
+
+from tests.support import spares
+from tests.support.world import SOLANA, until
+
+# Longer than any run. The operator ends it once no seller uses the old addresses.
+OVERLAP_SECONDS = "86400"
+# On each network, to the old addresses and to the new, before the overlap ends.
+PAYMENTS_TO_EACH = 4
+PATIENCE_SECONDS = 600
+
+
+@dataclass
+class Change:
+    old_treasury: str
+    new_treasury: str
+    old_gas: str
+
+
+class Rotation:
+    def __init__(self, world, traffic, say):
+        self.changes = {}
+        self._world = world
+        self._traffic = traffic
+        self._say = say
+
+    async def run(self):
+        world, stack = self._world, self._world.stack
+        for network, chain in world.chains.items():
+            spare = await spares.add_treasury(world, network)
+            await spares.add_gas_account(world, network)
+            old_gas = chain.genesis.gas_addresses[0]
+            self.changes[network] = Change(chain.genesis.treasury, spare.address, old_gas)
+        await stack.restart()
+        self._say("  deployed: a new treasury and gas key on each network")
+
+        await asyncio.gather(*map(self._replace, self.changes))
+        self._say("  replaced and retired")
+        await asyncio.gather(*map(self._sees_both_paid, self.changes))
+        await self._traffic.update_all_sellers()
+        await asyncio.gather(*map(self._end_overlap, self.changes))
+        self._say("  overlaps ended")
+        await asyncio.gather(*map(self._wait_until_unneeded, self.changes))
+
+        for network, change in self.changes.items():
+            spares.drop_gas_account(world, network, change.old_gas)
+            spares.promote_treasury(world, network, change.new_treasury)
+        await stack.restart()
+        self._say("  deployed: settings without the old ones")
+
+    async def _command(self, *arguments, also_done=None):
+        """Repeats it until it succeeds. `also_done` is its refusal if a cut-off try had worked."""
+        said = ""
+
+        async def succeeds():
+            nonlocal said
+            status, said = await self._world.cli(*arguments)
+            if status == 0 or (also_done and also_done in said):
+                return True
+            await asyncio.sleep(2)
+
+        await until(succeeds, lambda: f"{arguments}: {said}", PATIENCE_SECONDS)
+
+    async def _rows(self, what, query, *arguments):
+        """Waits until the query returns some."""
+
+        async def found():
+            try:
+                return await self._world.sql(query, *arguments)
+            except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError):
+                return None
+            finally:
+                await asyncio.sleep(0.4)
+
+        return await until(found, what, PATIENCE_SECONDS)
+
+    async def _replace(self, network):
+        change, options = self.changes[network], ("--network", network, "--overlap-seconds")
+        await self._command(
+            *("treasury", "replace", "--to", change.new_treasury, *options, OVERLAP_SECONDS),
+            also_done="is the current treasury already",
+        )
+        await self._command("gas", "retire", change.old_gas, *options, OVERLAP_SECONDS)
+
+    async def _sees_both_paid(self, network):
+        change, start = self.changes[network], len(self._traffic.signed)
+
+        async def both_are_paid():
+            since = {id(payment) for payment in self._traffic.signed[start:]}
+            paid = Counter(
+                payment.body["paymentRequirements"]["payTo"]
+                for payment in self._traffic.paid
+                if id(payment) in since
+            )
+            return min(paid[change.old_treasury], paid[change.new_treasury]) >= PAYMENTS_TO_EACH
+
+        await until(both_are_paid, f"payments to both treasuries on {network}", PATIENCE_SECONDS)
+
+    async def _end_overlap(self, network):
+        change = self.changes[network]
+        # As time would: no command shortens it.
+        query = """UPDATE treasury_standings SET accepted_until = now()
+                   WHERE network = $1 AND address = $2 RETURNING true"""
+        await self._rows("the overlap's end", query, network, change.old_treasury)
+        if network == SOLANA:
+            options = ("--network", network, "--overlap-seconds", "0")
+            await self._command("gas", "retire", change.old_gas, *options)
+
+    async def _wait_until_unneeded(self, network):
+        change = self.changes[network]
+        query = "SELECT FROM treasury_standings WHERE address = $1 AND closed_at IS NOT NULL"
+        await self._rows(f"the old treasury on {network} to close", query, change.old_treasury)
+        await self._command("gas", "can-drop", change.old_gas, "--network", network)
+
+    async def differences(self):
+        """What is wrong once all is at rest, beyond what any run checks."""
+        world, traffic, problems = self._world, self._traffic, []
+        if refused := {a: n for a, n in traffic.answers.items() if a not in traffic.SERVED}:
+            problems.append(f"payments were refused: {refused}: {traffic.refusals[:5]}")
+        _, supported = await world.request("GET", f"{world.stack.gateway}/supported")
+        seller = traffic.immediate[0]
+        _, shown = await world.admin("GET", f"/merchants/{seller.id}")
+        for network, change in self.changes.items():
+            if left := await world.chains[network].balance(change.old_treasury):
+                problems.append(f"the old treasury on {network} still holds {left}")
+            if shown["facilitatorAddresses"][network] != change.new_treasury:
+                problems.append(f"the new treasury on {network} is not advertised")
+            if change.old_gas in str(supported):
+                problems.append(f"the old gas key on {network} is still advertised")
+            late = await world.sign(
+                seller, network, pay_to=change.old_treasury, fee_payer=traffic.fee_payer
+            )
+            reply = await late.answer()
+            if reply["success"] or change.new_treasury not in reply["errorMessage"]:
+                problems.append(f"a payment to the closed treasury on {network} got {reply}")
+        query = (
+            "SELECT FROM journal WHERE event = 'gas_keys_changed' AND detail LIKE '%' || $1 || '%'"
+        )
+        for network, change in self.changes.items():
+            if not await world.sql(query, f"dropped {change.old_gas}"):
+                problems.append(f"the journal lacks the drop of the gas key on {network}")
+        return problems
