@@ -6,6 +6,7 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 from msgspec.structs import replace
+from stellar_sdk import Keypair
 
 from tests.store.rows import NOW, merchant, settlement, signing
 from tests.store.stores import SqlStore
@@ -14,7 +15,10 @@ from tests.support.solana_payloads import ACCEPTED, read
 from tollway.chains.ports import History, Offer, Refusal
 from tollway.chains.solana.addresses import derived, parse_address
 from tollway.config.load import settings_from
-from tollway.devnet.chains import SOLANA
+from tollway.devnet.chains import SOLANA, STELLAR
+from tollway.devnet.stellar.client import Client
+from tollway.gateway.protocols import mpp
+from tollway.gateway.settle.charges import Charges, Price
 from tollway.gateway.settle.named_addresses import check_named
 from tollway.gateway.settle.payments import ParsedPayment, Payments
 from tollway.loops import Outage
@@ -31,6 +35,7 @@ from tollway.store.treasuries import SqlTreasuryBook
 PAYLOAD, TERMS = read(ACCEPTED["python"])
 GAS = TERMS.extra["feePayer"]
 OLD, NEW, SPARE_GAS, WALLET = (str(derived(parse_address(GAS), bytes([n]))) for n in range(4))
+SERVERS = {"database": {"url": "env:DATABASE"}, "nats": {"urls": "env:NATS"}}
 HOUR = timedelta(hours=1)
 SELLER = merchant(network=SOLANA, wallet=WALLET)
 
@@ -41,8 +46,7 @@ class Replica:
     def __init__(self, database, **changes):
         table = {"rpcUrls": "env:NODE", "treasury": OLD, "otherTreasuries": [{"address": NEW}]}
         networks = {SOLANA: table | {"gasAddresses": [GAS, SPARE_GAS]} | changes}
-        servers = {"database": {"url": "env:DATABASE"}, "nats": {"urls": "env:NATS"}}
-        self.settings = settings_from(servers | {"networks": networks})
+        self.settings = settings_from(SERVERS | {"networks": networks})
         self.network, self.database = self.settings.networks[SOLANA], database
         self.chains = Chains(self.settings, lambda _: None, lambda: NOW)
         self.node = self.chains._treasuries[SOLANA] = AsyncMock()
@@ -257,3 +261,43 @@ async def test_a_former_fee_payer_is_good_for_a_repeat_and_for_no_new_payment(st
     assert offer.gas_address == GAS
     with pytest.raises(Refusal, match="fee_payer_not_managed"):
         await verifier.check(offer, TERMS)
+
+
+# Hosted charges
+
+
+async def test_a_challenge_from_before_a_replacement_is_answered_as_it_was_made(store):
+    old, new, gas, buyer = (Keypair.random() for _ in range(4))
+    table = {"rpcUrls": "env:NODE", "treasury": old.public_key, "gasAddresses": [gas.public_key]}
+    table["otherTreasuries"] = [{"address": new.public_key}]
+    settings = settings_from(SERVERS | {"networks": {STELLAR: table}})
+    network, database = settings.networks[STELLAR], store.database
+    await database.execute("INSERT INTO challenge_secret (secret) VALUES ('secret')")
+    for tag in ("", new.public_key):
+        await SqlTreasuryBook(database, network, tag).open(History(cursor="1", balance=0))
+
+    async def asking(amount):
+        chains = Chains(settings, lambda _: None, lambda: NOW)
+        charges = Charges(settings, database, chains, lambda: NOW)
+        return charges, await charges.open(SELLER, Price(amount=amount))
+
+    def answer(challenge, pay_to):
+        signed = Client(STELLAR, None).payment(buyer, network.usdc, pay_to, 10**7, 100)
+        credential = mpp.Credential(challenge, {"type": "transaction", **signed})
+        return f"Payment {mpp.encode(credential)}"
+
+    _, first = await asking("1")
+    async with database.transaction() as connection:
+        before, after = (await standings.lock(connection, network)).rows
+        await standings.put(connection, before, Standing.RETIRING, HOUR)
+        await standings.put(connection, after, Standing.CURRENT)
+    charges, second = await asking("1")
+
+    assert mpp.recipient_of(second.challenge) == new.public_key
+    parsed = charges.parse(second, answer(first.challenge, old.public_key))
+    assert parsed.offer.payment.pay_to == old.public_key
+    forged = mpp.with_recipient(first.challenge, gas.public_key)
+    with pytest.raises(Refusal, match="it was changed"):
+        charges.parse(second, answer(forged, gas.public_key))
+    with pytest.raises(Refusal, match="another charge"):
+        charges.parse((await asking("2"))[1], answer(first.challenge, old.public_key))

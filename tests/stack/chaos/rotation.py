@@ -64,6 +64,7 @@ class Rotation:
             if status == 0 or (also_done and also_done in said):
                 return True
             await asyncio.sleep(2)
+            return False
 
         await until(succeeds, lambda: f"{arguments}: {said}", PATIENCE_SECONDS)
 

@@ -64,11 +64,10 @@ class Traffic:
 
     async def buy(self):
         """One purchase. The buyer signs anew when a payment is refused."""
-        if self.up_to_date_share and self.random.random() < self.up_to_date_share:
-            return await self._buy(is_up_to_date=True)
-        self._with_first_terms += 1
-        await self._buy(is_up_to_date=False)
-        self._with_first_terms -= 1
+        is_up_to_date = self.up_to_date_share and self.random.random() < self.up_to_date_share
+        self._with_first_terms += not is_up_to_date
+        await self._buy(is_up_to_date)
+        self._with_first_terms -= not is_up_to_date
 
     async def _advertised(self, seller, network):
         url = f"{self.world.stack.gateway}/discover?merchantId={seller.id}"
