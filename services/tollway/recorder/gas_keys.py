@@ -39,4 +39,4 @@ async def _note(process: Process, network: Network) -> None:
     adapter = await asyncio.to_thread(adapter_of, network)  # Importing an SDK takes a second.
     verifier = adapter.verifier(network, process.rpc(network), process.clock)
     addresses = list(map(verifier.address, network.gas_addresses))
-    await note_settings(process.database, network.id, addresses, "settings", process.clock())
+    await note_settings(process.database, network.id, addresses, "the settings", process.clock())
