@@ -10,7 +10,8 @@ from tollway.chains.families import adapter_of, family_of
 from tollway.chains.network import Network
 from tollway.chains.ports import Treasury
 from tollway.runtime.process import Process
-from tollway.store import gauges, treasuries
+from tollway.store import gas_keys, gauges, treasuries
+from tollway.store.rosters import same_address
 
 _BY_ACCOUNT: Final = ("network", "role", "address")
 GAS: Final = Gauge("tollway_gas_balance", "In the chain's coin", _BY_ACCOUNT)
@@ -28,11 +29,14 @@ async def read_gas(process: Process, network: Network, node: Treasury) -> None:
     family = family_of(network.id)
     rates = await gauges.gas_per_second(process.database, network.id)
     roster = await treasuries.roster(process.database, network)
+    retirements = (await gas_keys.retirements(process.database)).items()
+    retired = [a for (id, a), each in retirements if id == network.id and each.seconds_left <= 0]
     for address in (*network.treasury_addresses, *network.gas_addresses):
         is_treasury = address in network.treasury_addresses
         labels = (network.id, "treasury" if is_treasury else "gas", address)
-        if (row := roster.find(address)) and row.is_closed:
-            # It needs no more gas, so it must raise no alert for having none.
+        row = roster.find(address)
+        if (row and row.is_closed) or any(same_address(network.id, address, a) for a in retired):
+            # It gets no more work, so its gas must neither raise an alert nor hide one.
             GAS.remove(*labels)
             GAS_LASTS.remove(*labels)
             continue
