@@ -3,7 +3,9 @@
 A world that needs a spare treasury from its start takes `spare_treasuries=1` instead.
 """
 
-from tollway.config.secrets import reveal
+import secrets
+
+from tollway.config.secrets import keys_in
 from tollway.devnet import files
 
 
@@ -50,11 +52,11 @@ def drop_gas_account(world, network, address):
 
 def _gas_keys(world, network):
     table = table_of(world, network)
-    return dict(zip(table["gasAddresses"], reveal(table["gasKeys"]).split(), strict=True))
+    return dict(zip(table["gasAddresses"], keys_in(table["gasKeys"]), strict=True))
 
 
 def _set_gas_keys(world, network, keys):
     # A new file, so that a process which starts just now finds keys that fit its addresses.
-    name = f"gas-{abs(hash(tuple(keys)))}"
+    name = f"gas-{secrets.token_hex(4)}"
     secret = files.secret(world.stack.dir, name, "\n".join(keys.values()))
     change(world, network, gasAddresses=list(keys), gasKeys=secret)
