@@ -21,23 +21,27 @@ class Change:
     old_treasury: str
     new_treasury: str
     old_gas: str
+    new_gas: str
 
 
 class Rotation:
-    def __init__(self, world, traffic, say):
+    def __init__(self, world, traffic, say, *, drops):
+        """Without `drops`, the old treasuries and keys stay in the settings."""
         self.changes = {}
         self._world = world
         self._traffic = traffic
         self._say = say
+        self._drops = drops
 
     async def run(self):
-        world, stack = self._world, self._world.stack
+        world = self._world
         for network, chain in world.chains.items():
             spare = await spares.add_treasury(world, network)
-            await spares.add_gas_account(world, network)
-            old_gas = chain.genesis.gas_addresses[0]
-            self.changes[network] = Change(chain.genesis.treasury, spare.address, old_gas)
-        await stack.restart()
+            gas, first = await spares.add_gas_account(world, network), chain.genesis
+            self.changes[network] = Change(
+                first.treasury, spare.address, first.gas_addresses[0], gas.address
+            )
+        await world.stack.restart()
         self._say("  deployed: a new treasury and gas key on each network")
 
         await asyncio.gather(*map(self._replace, self.changes))
@@ -46,12 +50,18 @@ class Rotation:
         await self._traffic.update_all_sellers()
         await asyncio.gather(*map(self._end_overlap, self.changes))
         self._say("  overlaps ended")
-        await asyncio.gather(*map(self._wait_until_unneeded, self.changes))
+        await asyncio.gather(*map(self._sees_closed, self.changes))
+        self._say("  the old treasuries have closed")
+        if self._drops:
+            await self._drop_the_old()
 
+    async def _drop_the_old(self):
+        world = self._world
         for network, change in self.changes.items():
+            await self._command("gas", "can-drop", change.old_gas, "--network", network)
             spares.drop_gas_account(world, network, change.old_gas)
             spares.promote_treasury(world, network, change.new_treasury)
-        await stack.restart()
+        await world.stack.restart()
         self._say("  deployed: settings without the old ones")
 
     async def _command(self, *arguments, also_done=None):
@@ -113,11 +123,10 @@ class Rotation:
             options = ("--network", network, "--overlap-seconds", "0")
             await self._command("gas", "retire", change.old_gas, *options)
 
-    async def _wait_until_unneeded(self, network):
+    async def _sees_closed(self, network):
         change = self.changes[network]
         query = "SELECT FROM treasury_standings WHERE address = $1 AND closed_at IS NOT NULL"
         await self._rows(f"the old treasury on {network} to close", query, change.old_treasury)
-        await self._command("gas", "can-drop", change.old_gas, "--network", network)
 
     async def differences(self):
         """What is wrong once all is at rest, beyond what any run checks."""
@@ -144,6 +153,6 @@ class Rotation:
             "SELECT FROM journal WHERE event = 'gas_keys_changed' AND detail LIKE '%' || $1 || '%'"
         )
         for network, change in self.changes.items():
-            if not await world.sql(query, f"dropped {change.old_gas}"):
-                problems.append(f"the journal lacks the drop of the gas key on {network}")
+            if not await world.sql(query, f"added {change.new_gas}"):
+                problems.append(f"the journal lacks the new gas key on {network}")
         return problems

@@ -100,7 +100,9 @@ async def chaos(folder, options, say=print):
         AsyncExitStack() as exits,
     ):
         traffic = Traffic(world, random, options.keyless_share, 0.5 if options.rotate else 0)
-        rotation = Rotation(world, traffic, say) if options.rotate else None
+        rotation = (
+            Rotation(world, traffic, say, drops=not options.keep_old) if options.rotate else None
+        )
         killer = Killer(world.stack, Random(options.seed))
         await traffic.open_shops(exits)
         before = await verdict.balances(world, traffic)
@@ -147,6 +149,7 @@ def parse(arguments=None):
     parser.add_argument(
         "--rotate", action="store_true", help="replace each treasury and a gas key meanwhile"
     )
+    parser.add_argument("--keep-old", action="store_true", help="leave out --rotate's last deploy")
     parser.add_argument("--honest", action="store_true", help="no node misleads")
     parser.add_argument(
         "--network", action="append", dest="networks", help="run only this one; may be repeated"

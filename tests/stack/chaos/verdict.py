@@ -12,9 +12,14 @@ async def balances(world, traffic):
         wallets += [(network, wallet) for wallet in (*buyers, chain.genesis.treasury)]
     held = {(n, wallet): await world.chains[n].balance(wallet) for n, wallet in wallets}
     for network, chain in world.chains.items():
-        # One that has replaced the first is counted with it.
-        if (current := table_of(world, network)["treasury"]) != chain.genesis.treasury:
-            held[network, chain.genesis.treasury] += await chain.balance(current)
+        table, first = table_of(world, network), chain.genesis.treasury
+        listed = {
+            table["treasury"],
+            *(each["address"] for each in table.get("otherTreasuries", ())),
+        }
+        # One that replaces the first is counted with it.
+        for later in listed - {first}:
+            held[network, first] += await chain.balance(later)
     return held
 
 
