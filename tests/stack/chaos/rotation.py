@@ -25,16 +25,20 @@ class Change:
 
 
 class Rotation:
-    def __init__(self, world, traffic, say, *, drops):
+    def __init__(self, world, traffic, killer, say, *, drops):
         """Without `drops`, the old treasuries and keys stay in the settings."""
         self.changes = {}
         self._world = world
         self._traffic = traffic
+        self._killer = killer
         self._say = say
         self._drops = drops
 
     async def run(self):
-        world = self._world
+        world, killer = self._world, self._killer
+        # After each restart of the database, Solana's treasuries sign nothing for longer than the
+        # storm leaves before the next. So until the old ones close, it is killed only once.
+        killer.spared.add("postgres")
         for network, chain in world.chains.items():
             spare = await spares.add_treasury(world, network)
             gas, first = await spares.add_gas_account(world, network), chain.genesis
@@ -46,12 +50,14 @@ class Rotation:
 
         await asyncio.gather(*map(self._replace, self.changes))
         self._say("  replaced and retired")
+        await killer.kill("postgres")
         await asyncio.gather(*map(self._sees_both_paid, self.changes))
         await self._traffic.update_all_sellers()
         await asyncio.gather(*map(self._end_overlap, self.changes))
         self._say("  overlaps ended")
         await asyncio.gather(*map(self._sees_closed, self.changes))
         self._say("  the old treasuries have closed")
+        killer.spared.clear()
         if self._drops:
             await self._drop_the_old()
 

@@ -25,6 +25,7 @@ RECOVERY_SECONDS = 600
 class Killer:
     def __init__(self, stack, random):
         self.kills = Counter()
+        self.spared = set()
         self._stack = stack
         self._random = random
         self._due = []
@@ -34,7 +35,10 @@ class Killer:
         if not self._due:
             self._due = ["nats", "postgres", *self._stack.ops]
             self._random.shuffle(self._due)
-        name = self._due.pop()
+        if (name := self._due.pop()) not in self.spared:
+            await self.kill(name)
+
+    async def kill(self, name):
 
         async def running():
             return self._stack.supervisor.pid(name)
@@ -100,10 +104,9 @@ async def chaos(folder, options, say=print):
         AsyncExitStack() as exits,
     ):
         traffic = Traffic(world, random, options.keyless_share, 0.5 if options.rotate else 0)
-        rotation = (
-            Rotation(world, traffic, say, drops=not options.keep_old) if options.rotate else None
-        )
         killer = Killer(world.stack, Random(options.seed))
+        drops = not options.keep_old
+        rotation = Rotation(world, traffic, killer, say, drops=drops) if options.rotate else None
         await traffic.open_shops(exits)
         before = await verdict.balances(world, traffic)
 
