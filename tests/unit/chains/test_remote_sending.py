@@ -80,7 +80,20 @@ async def test_a_slow_signer_holds_no_round_and_its_late_answer_is_used_once(imp
     assert await rig.send("a") == await rig.send("a") == {"a": Unsigned()}
     rig.answers.set()
     await holds(lambda: rig.sent, "the late answer to be sent")
+    await rig.send("a")
     assert (rig.batches, len(rig.stored), rig.sent) == ([1], 1, ["a"])
+
+
+async def test_drafts_wait_their_turn_behind_a_slow_batch_unless_they_have_aged(impatient):
+    rig = Rig()
+    rig.answers.clear()
+    await rig.send("first")
+    await rig.send("aged")
+    rig.now += remote.DRAFT_LIFE
+    await rig.send("young")
+    rig.answers.set()
+    await holds(lambda: "young" in rig.sent, "the last draft to be sent")
+    assert rig.sent == ["first", "young"]
 
 
 async def test_stored_bytes_go_out_again_while_their_repricing_hangs(impatient):

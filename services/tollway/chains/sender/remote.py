@@ -9,15 +9,25 @@ from collections.abc import Coroutine, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Final
 
+from cachetools import TTLCache
+
 from tollway.chains.ports import Attempt, Chain, SignerUnavailable
 from tollway.chains.sender.attempts import AttemptStore
-from tollway.chains.sender.submitter import Drafted, Submitter, Unsigned
+from tollway.chains.sender.submitter import (
+    REMEMBERED_BROADCASTS,
+    SENT,
+    Drafted,
+    Submitter,
+    Unsigned,
+)
 from tollway.clock import Clock
 from tollway.loops import log_failure
 
 PATIENCE_SECONDS: Final = 3
 PAUSE_AFTER_FAILURE: Final = timedelta(seconds=1)
 MAX_BATCH: Final = 256
+# A draft that has waited longer is dropped, and a later round makes it anew.
+DRAFT_LIFE: Final = timedelta(seconds=10)
 
 
 class RemoteSubmitter(Submitter):
@@ -28,15 +38,24 @@ class RemoteSubmitter(Submitter):
         # A batch is signed whole or not at all, so one above a signer's quota would never be.
         self._batch_size = MAX_BATCH
         self._paused_until = clock()
+        self._turn = asyncio.Lock()
+        # Rounds draft an effect again until they read its attempt. The store would refuse the copy,
+        # but only once it had cost a signature, and its whole batch another.
+        self._in_hand: set[str] = set()
+        self._sent: TTLCache[tuple[str, int], None] = TTLCache(
+            REMEMBERED_BROADCASTS, DRAFT_LIFE.seconds
+        )
         # What has outlasted its round.
         self._late_batches: set[asyncio.Task[Any]] = set()
         self._late_repricings: set[asyncio.Task[Any]] = set()
 
     async def send_fresh(self, drafts: Sequence[Drafted]) -> Mapping[str, str | Unsigned]:
-        waits: dict[str, str | Unsigned] = {}
-        if not self._late_batches:
-            await _briefly(self._send_in_batches(drafts, waits), self._late_batches)
-        return {drafted.order.key: waits.get(drafted.order.key, Unsigned()) for drafted in drafts}
+        waits: dict[str, str | Unsigned] = {drafted.order.key: Unsigned() for drafted in drafts}
+        new = [d for d in drafts if d.order.key not in self._in_hand and _id(d) not in self._sent]
+        if new:
+            self._in_hand.update(drafted.order.key for drafted in new)
+            await _briefly(self._send_in_turn(new, waits), self._late_batches)
+        return dict(waits)
 
     async def send_again(self, unsent: Sequence[tuple[Attempt, int]]) -> None:
         if unsent:
@@ -46,26 +65,38 @@ class RemoteSubmitter(Submitter):
         for task in self._late_batches | self._late_repricings:
             task.cancel()
 
-    async def _send_in_batches(
+    async def _send_in_turn(
         self, drafts: Sequence[Drafted], waits: dict[str, str | Unsigned]
     ) -> None:
-        while drafts and self._clock() >= self._paused_until:
-            batch, drafts = drafts[: self._batch_size], drafts[self._batch_size :]
-            try:
-                waits |= await super().send_fresh(batch)
-            except SignerUnavailable as error:
-                log_failure("signing", error)
-                self._paused_until = self._clock() + PAUSE_AFTER_FAILURE
-                self._batch_size = max(len(batch) // 2, 1)
-                return
-            self._batch_size = min(self._batch_size + len(batch), MAX_BATCH)
-            if self._late_batches:
-                return  # The other drafts have aged, and a later round makes them anew.
+        rest, stale_at = drafts, self._clock() + DRAFT_LIFE
+        try:
+            async with self._turn:
+                while rest and self._paused_until <= self._clock() < stale_at:
+                    batch, rest = rest[: self._batch_size], rest[self._batch_size :]
+                    waits |= await self._send_batch(batch)
+        finally:
+            self._in_hand.difference_update(drafted.order.key for drafted in drafts)
+
+    async def _send_batch(self, batch: Sequence[Drafted]) -> Mapping[str, str | Unsigned]:
+        try:
+            waits = await super().send_fresh(batch)
+        except SignerUnavailable as error:
+            log_failure("signing", error)
+            self._paused_until = self._clock() + PAUSE_AFTER_FAILURE
+            self._batch_size = max(len(batch) // 2, 1)
+            return {}
+        self._batch_size = min(self._batch_size + len(batch), MAX_BATCH)
+        self._sent.update({_id(d): None for d in batch if str(waits[d.order.key]).startswith(SENT)})
+        return waits
 
     async def _repriced(self, attempt: Attempt, number: int) -> Attempt:
         if self._late_repricings or self._clock() < self._paused_until:
             return attempt
         return await super()._repriced(attempt, number)
+
+
+def _id(drafted: Drafted) -> tuple[str, int]:
+    return drafted.order.key, drafted.number
 
 
 async def _briefly(work: Coroutine[Any, Any, None], late: set[asyncio.Task[Any]]) -> None:
