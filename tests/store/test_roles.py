@@ -80,6 +80,7 @@ ONLY = {
     "UPDATE treasuries SET address = 'thief'": "",
     "DELETE FROM signals": "coordinator",
     "SELECT secret FROM webhook_endpoints": "seller admin recorder",
+    "SELECT after FROM journal": "admin recorder",
     "SELECT mac FROM console_sessions": "admin",
     "SELECT secret FROM challenge_secret": "seller",
 }

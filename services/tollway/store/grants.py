@@ -89,7 +89,7 @@ GRANTS: Final[Grants] = {
     "releases": [(COORDINATOR, READ | INSERT | update("after") | DELETE)],
     "journal": [
         (GATEWAY | COORDINATOR | BURNER | RECORDER, INSERT),
-        (GATEWAY | RECORDER, READ),
+        (ADMIN | RECORDER, READ),
         (RECORDER, DELETE),
     ],
     "signals": [

@@ -242,11 +242,12 @@ async def test_a_process_loads_only_the_sdks_of_the_networks_that_it_serves(inst
 
     expected = {name: set() for name in ("coordinator", "attestation-poller")}
     # Each burner has asked the other network whether a wallet there can be paid.
-    for name in ("gateway", "recorder", "burner-base", "burner-stellar"):
+    for name in ("gateway", "admin", "recorder", "burner-base", "burner-stellar"):
         expected[name] = {"eth_abi", "stellar_sdk"}
     for worker in ("puller", "minter"):
         expected |= {f"{worker}-base": {"eth_abi"}, f"{worker}-stellar": {"stellar_sdk"}}
-    assert {name: sdks_of(pod) for name, pod in installed.pods.items()} == expected
+    running = installed.pods.keys() - {"operator"}
+    assert {name: sdks_of(installed.pods[name]) for name in running} == expected
 
 
 async def test_rules_and_dashboard_name_only_what_the_services_export(installed, paid):
@@ -263,8 +264,9 @@ async def test_rules_and_dashboard_name_only_what_the_services_export(installed,
         "tollway_rpc_refusals_total",
         "tollway_provider_disagreements",
     }
-    # These need a screening list or hook, which this installation lacks.
-    missing = {name for name in missing if not name.startswith("tollway_screening_")}
+    # These need a screening list or hook, or a signer, which this installation lacks.
+    lacking = ("tollway_screening_", "tollway_signer_seconds")
+    missing = {name for name in missing if not name.startswith(lacking)}
 
     # A counter has no sample until something has been counted.
     await installed.world.stack.stop(process_name(BASE))
