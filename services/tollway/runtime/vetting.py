@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import AsyncIterator, Sequence
+from typing import Final
 
 from tollway.chains.network import Network
 from tollway.loops import Batcher
 from tollway.messages.envelopes import Command
-from tollway.messages.outcomes import Failed, Outcome
+from tollway.messages.outcomes import Failed, Outcome, Waiting
 from tollway.messages.steps import Step
 from tollway.runtime.worker import Handler
 from tollway.saga.commands import task_for
@@ -16,6 +17,9 @@ from tollway.store.database import Database
 from tollway.store.rosters import same_address
 
 log = logging.getLogger(__name__)
+
+# A failed payment into a treasury that has since been dropped would else be refused every minute.
+WATCH_AGAIN_SECONDS: Final = 86_400
 
 
 def why_unfounded(command: Command, saga: Saga | None, network: Network, step: Step) -> str | None:
@@ -62,7 +66,7 @@ class Vetting:
         saga = await self._saga(command.saga_id)
         if why := why_unfounded(command, saga, self._network, step):
             log.warning("refusing %s: %s", command.message_id, why)
-            yield Failed(why)
+            yield Waiting(WATCH_AGAIN_SECONDS) if command.watch_only else Failed(why)
             return
         async for outcome in handler(command):
             yield outcome
