@@ -12,14 +12,17 @@ from tollway.store import burn_terms
 from tollway.store.database import Database
 
 
-async def read_terms(verifier: Verifier, network: str, database: Database) -> BurnTerms | Refusal:
+async def read_terms(
+    verifier: Verifier, network: str, database: Database | None
+) -> BurnTerms | Refusal:
     """Returns the terms, or why nothing can be burned. The coordinator finds them in the store."""
     try:
         terms = await verifier.burn_terms()
     except Refusal as refusal:
         return refusal
-    with suppress(Outage):
-        await burn_terms.save(database, network, terms)
+    if database is not None:
+        with suppress(Outage):
+            await burn_terms.save(database, network, terms)
     return terms
 
 

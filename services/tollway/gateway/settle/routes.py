@@ -11,7 +11,7 @@ from tollway.config.settings import Settings
 from tollway.loops import Outage
 from tollway.messages.calls import Payment
 from tollway.operations.addresses import Addresses
-from tollway.operations.burns import why_no_route
+from tollway.operations.burns import read_terms, why_no_route
 from tollway.operations.networks import Chains
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import PoolRoute
@@ -40,6 +40,7 @@ class Routes:
         self._rates = Recent(pools.bridge_rates, RATES_FRESH_SECONDS)
         self._stored_terms = Recent(burn_terms.load, RATES_FRESH_SECONDS)
         self._terms = Recent(self._read_terms, TERMS_FRESH_SECONDS)
+        self._last_read: dict[str, BurnTerms] = {}
         self._bar = Recent(self._why_no_route, TERMS_FRESH_SECONDS)
 
     async def between(self, source: str, destination: str) -> PoolRoute:
@@ -75,6 +76,8 @@ class Routes:
             async with asyncio.timeout(QUOTE_PATIENCE_SECONDS):
                 if isinstance(terms := await self._terms(source), BurnTerms):
                     return terms
+        if self._settings.roles.enabled and source in self._last_read:
+            return self._last_read[source]
         with suppress(Outage):
             return (await self._stored_terms(self._database)).get(source)
         return None
