@@ -63,6 +63,11 @@ async def test_old_detail_goes_and_the_promises_stay(live, database):
     sender = SqlAttemptStore(database, live.chains[BASE].network, "burner", treasury=True)
     before = (await sender.effects([key]))[key]
     signer = before.attempts[0].signed.signer
+
+    async def is_idle():  # Its approval ends only when a sender next looks at it.
+        return not (await sender.lanes([signer]))[signer].open_slots
+
+    await until(is_idle, "the treasury's attempts to end")
     lanes, kept = await sender.lanes([signer]), [await live.sql(query) for query in KEPT]
     stories = [await events(payment) for payment in (settled, refunded, waiting)]
 

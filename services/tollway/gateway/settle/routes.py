@@ -83,13 +83,14 @@ class Routes:
         return None
 
     async def _read_terms(self, source: str) -> BurnTerms | Refusal:
-        """Payouts are priced by the stored terms, so only the burner stores them."""
         # Circle can bar one treasury and not another, and it is the current one that will burn.
         current = (await self._addresses.last_known())[source].network
-        try:
-            return await self._chains.verifier_of(current).burn_terms()
-        except Refusal as refusal:
-            return refusal
+        # Payouts are priced by the stored terms, so the seller's role may not write them.
+        database = None if self._settings.roles.enabled else self._database
+        terms = await read_terms(self._chains.verifier_of(current), source, database)
+        if isinstance(terms, BurnTerms):
+            self._last_read[source] = terms
+        return terms
 
     async def _why_no_route(self, route: tuple[str, str]) -> Refusal | None:
         source, destination = (self._settings.networks[id] for id in route)
