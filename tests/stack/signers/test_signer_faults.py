@@ -119,17 +119,18 @@ async def test_no_row_is_locked_while_a_signer_works(moved, kms):
 
 
 async def test_a_signer_that_is_away_at_the_start_holds_back_its_network_alone(moved, kms):
+    all_remote = {"networks": {SOLANA: {"gasKeys": kms.create(Curve.ED25519)[0]}}}
     with disabled(kms):
         await moved.stack.restart("puller")
         [series] = await failing(moved, {"puller": moved.stack.ops["puller-0"]})
         assert BASE in series
         await paid_in_full(await moved.pay(await moved.seller(SOLANA), SOLANA))
-        async with pod(moved, "minter", {"networks": {SOLANA: None}}) as alone:
+        async with pod(moved, "minter", all_remote) as minter:
 
             async def is_unready():
-                return "is disabled" in await alone.readiness()
+                return "is disabled" in await minter.readiness()
 
-            await until(is_unready, "a process with no other network to say why it waits")
+            await until(is_unready, "a process with no keys at all to say why it waits")
     await paid_in_full(await moved.pay(await moved.seller(BASE), BASE))
 
 
