@@ -223,6 +223,28 @@ async def test_a_replaced_treasury_halts_only_itself_unless_a_void_payout_has_la
     assert "does not know pay_1-1" in (await ours.signs(NEW, "pay_1", number=2))[0]
 
 
+async def test_each_treasury_takes_back_the_rent_of_its_own_burns_once(ours):
+    await ours.copies(NEW, "funding", 5000)
+    for address, id in ((OLD, "pay_1"), (NEW, "pay_2")):
+        if address == NEW:
+            await ours.replace()
+        await ours.database.execute("UPDATE payouts SET state = 'burning' WHERE id = $1", id)
+        assert not await ours.journal(address).append([signing(id, Step.BURN, signer=address)])
+        await ours.journal(address).conclude([Ending(f"{id}-1", End.LANDED)], {}, NOW)
+    sql = """UPDATE payouts SET departed_at = $1, arrival = '{}',
+                 attested = '{"message": "", "attestation": ""}' WHERE state = 'burning'"""
+    await ours.database.execute(sql, NOW)
+
+    async def due(address):
+        burns = await treasuries.unreclaimed(ours.database, ALL.id, NOW, 10, ours.tag(address))
+        return [burn.effect_key for burn in burns]
+
+    assert [await due(OLD), await due(NEW)] == [["pay_1:burn"], ["pay_2:burn"]]
+    key = EffectRequest.for_upkeep(ALL.id, Upkeep(name="reclaim:pay_2:burn"), NEW).key
+    await ours.journal(NEW).conclude([], {key: Proof(tx_hash="r", event_id="r")}, NOW)
+    assert await due(NEW) == []
+
+
 async def test_equal_upkeep_of_two_treasuries_is_two_effects(ours):
     for slot, address in enumerate((OLD, NEW)):
         order = EffectRequest.for_upkeep(ALL.id, Upkeep(name="open"), ours.tag(address))

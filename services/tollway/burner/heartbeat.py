@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from typing import Final
 
 from tollway.burner.guard import Tally
-from tollway.burner.routing import Router
+from tollway.burner.routing import NO_SIGNER_YET, Router
 from tollway.chains.families import family_of
 from tollway.chains.ports import Treasury
 from tollway.messages.envelopes import Command
@@ -54,7 +54,9 @@ class Heartbeat:
         before = self._reported.get(tag, Tally())
         # After a restart of the database, payouts wait for the guards of those on standby too.
         awaited = [row.tag for row in roster.listed if not row.is_replaced]
-        obstacles = (workers[each].obstacle for each in (tag, *awaited) if each in workers)
+        obstacles = (
+            workers[t].obstacle if t in workers else NO_SIGNER_YET for t in (tag, *awaited)
+        )
         fault = process.chain_checks.faults.get(self._network.id)
         obstacle = fault.detail if fault else next(filter(None, obstacles), "")
         beat = Beat(

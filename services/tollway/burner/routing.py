@@ -18,10 +18,11 @@ from tollway.messages.steps import Step
 from tollway.saga.records import Payout, is_payout_id
 from tollway.store import funds, signing_rights, treasuries
 from tollway.store.database import Database
-from tollway.store.rosters import Roster
+from tollway.store.rosters import Roster, listed_as
 
 # These answers only save work. The transaction that stores the bytes decides.
 FRESH_SECONDS: Final = 1
+NO_SIGNER_YET: Final = "the treasury's signer has not answered yet"
 _NOT_YET: Final = "awaits_treasury"
 
 
@@ -55,13 +56,17 @@ class Router:
         except Outage as error:
             yield Failed(str(error))
             return
+        if worker is None:
+            yield Waiting(self.network.treasury_watch_seconds, NO_SIGNER_YET)
+            return
         async for outcome in worker.sender.perform(command):
             if isinstance(outcome, Failed) and outcome.code == _NOT_YET:
                 yield Waiting(self.network.treasury_watch_seconds, outcome.reason)
             else:
                 yield outcome
 
-    async def _worker_for(self, command: Command) -> TreasuryWorker:
+    async def _worker_for(self, command: Command) -> TreasuryWorker | None:
+        """Returns None while the treasury's signer has not answered."""
         tag = next(iter(self.workers), "")
         if self.network.other_treasuries:
             roster, transfer = await self.roster(), None
@@ -69,10 +74,10 @@ class Router:
                 transfer = await self._pinned(command.saga_id)
             # Without a current treasury, any worker can follow what is signed already.
             if address := transfer.treasury if transfer else roster.advertised:
+                if not listed_as(self.network, address):
+                    raise Outage(f"this burner's settings lack {address}, which must send it")
                 tag = roster.tag_of(address)
-        if tag not in self.workers:
-            raise Outage("this burner does not have the key of the treasury that must send it")
-        return self.workers[tag]
+        return self.workers.get(tag)
 
     async def check_turn(self, tag: str, effect_key: str, amount: int) -> None:
         """Raises `Refusal` while a payment of the amount must wait for a replacement to go on."""

@@ -25,12 +25,7 @@ class TreasuryWorker:
     """Works for `network.treasury`, which has the tag. Without a key, it only watches."""
 
     def __init__(
-        self,
-        process: Process,
-        network: Network,
-        tag: str,
-        keys: Keys,
-        wrap: Wrap,
+        self, process: Process, network: Network, tag: str, keys: Keys, wrap: Wrap
     ) -> None:
         self._process = process
         self.network = network

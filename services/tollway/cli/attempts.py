@@ -10,7 +10,8 @@ from tollway.cli.common import Arguments, CommandError, Commands, add_command, a
 from tollway.cli.connections import open_rpc, operating, operator
 from tollway.cli.output import print_listing, print_record
 from tollway.clock import wall_clock
-from tollway.store import attempts, doubts
+from tollway.store import attempts, doubts, treasuries
+from tollway.store.rosters import listed_as
 
 MAX_LISTED: Final = 1000
 
@@ -42,6 +43,9 @@ async def void(arguments: Arguments) -> int:
         if (network := settings.networks.get(doubt.network)) is None:
             raise CommandError(f"{doubt.network} is not configured")
         attempt = await attempts.load(database, network.id, doubt.tx_hash)
+        signer = (await treasuries.roster(database, network)).tagged(attempt.treasury)
+        if address := signer and listed_as(network, signer.address):
+            network = network.with_treasury(address)
         is_in_block = await _any_shows_in_block(network, rpc(network), attempt, doubt.tx_hash)
         if is_in_block or not await attempts.declare_void(
             database, doubt, arguments.reason, operator(), wall_clock()

@@ -7,11 +7,11 @@ import pytest
 
 from tests.stack.audit.backups import dump, restore
 from tests.stack.audit.operating import closed_books, tollway
-from tests.stack.faults.families.chains import NEXT, keeping_sends
+from tests.stack.faults.families.chains import NEXT, hasten_expiry, keeping_sends
 from tests.support.books import Books, ask_for_refunds, attempts, entries, nothing_can_land, signed
 from tests.support.journaling import journaled_command
 from tests.support.processes import killed
-from tests.support.world import BASE, QUICK, open_world, until
+from tests.support.world import BASE, QUICK, SOLANA, open_world, until
 from tollway.config.secrets import ConfigError
 
 SAVINGS = 5_000_000
@@ -207,6 +207,14 @@ async def test_a_restore_to_before_a_replacement_pays_nothing_twice(world, tmp_p
     assert await balances(world, BASE) == [*before[:2], before[2] - await owed.quote()]
     assert (await closed_books(world))[BASE]["came"]["unattributed"] == "0"
 
+    async def others_pay_again():
+        """The restore has every treasury checked, on standby or replaced too."""
+        await hasten_expiry(world, SOLANA)
+        _, status = await tollway(world, "treasury", "status", "--json")
+        listed = (each for entry in status["networks"].values() for each in entry["treasuries"])
+        return all(each["state"] == "open" for each in listed)
+
+    await until(others_pay_again, "the other networks' checks")
     options = ("--network", BASE, "--address", treasuries(world, BASE)[old])
     assert "takes payments until" in (await tollway(world, "treasury", "close", *options))[1]
     async with killed(world, "burner"):
