@@ -19,6 +19,7 @@ from tollway.operations.leak.report import report
 from tollway.operations.leak.rescue import rescue
 from tollway.operations.treasury import replacement
 from tollway.operations.treasury.accounting import Accountant, AccountingRefused
+from tollway.operations.treasury.emptying import close
 from tollway.operations.treasury.matching import OutflowMatcher
 from tollway.saga.table import State
 from tollway.store.treasuries import SqlTreasuryBook
@@ -115,6 +116,18 @@ async def test_a_theft_of_all_that_a_move_was_to_take_is_the_operators_loss(sql)
         assert (each.taken, each.shortfall) == ("3000", "3000")
         assert [(m.merchant_id, m.amount) for m in each.merchants] == [("mer_1", "1000")]
         assert [(p.payer, p.payments, p.amount) for p in each.payers] == [("buyer", 2, "2000")]
+
+
+async def test_what_stays_in_a_leaked_treasury_is_missing_once_even_when_given_up(sql):
+    await sql.database.execute("UPDATE treasuries SET moved = 800")
+    await leak(sql)
+    before = await report(sql.database, NETWORK, ())
+    async with sql.database.transaction() as connection:
+        assert not await close(connection, NETWORK, NETWORK.treasury, "me", NOW, give_up=True)
+    after = await report(sql.database, NETWORK, ())
+
+    assert (before.left, before.shortfall) == (after.left, after.shortfall) == ("800", "800")
+    assert ["still holds 800" in each.obstacles[0] for each in (before, after)] == [True, False]
 
 
 async def test_the_rescue_goes_past_a_signed_move_and_drops_one_that_is_too_large(sql):

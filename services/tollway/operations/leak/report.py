@@ -82,7 +82,9 @@ async def unbooked_thefts(source: Queryable, row: TreasuryRow) -> list[Theft]:
     outflows = await movements.unexplained_outflows(source, row.network, (), MAX_UNBOOKED)
     thefts = _thefts_in(outflows, row)
     with_usdc = {theft.tx_hash for theft in thefts}
-    return thefts + [Theft(tx_hash=each) for each in row.unknown if each not in with_usdc]
+    thefts += [Theft(tx_hash=each) for each in row.unknown if each not in with_usdc]
+    # One that the journal calls void is ours, and halts the network until it is accounted for.
+    return [theft for theft in thefts if theft.tx_hash not in row.refuted]
 
 
 async def report(
@@ -98,7 +100,9 @@ async def report(
         left = sum(row.balance for row in rows)
         unowed = await movements.unowed_funds(connection, network.id)
         own = unowed.operator + await _fees_in_treasury(connection, network.id)
-        own -= left + _sum(thefts, TheftStatus.UNBOOKED)
+        # What was given up has left the operator's funds already.
+        own -= sum(row.balance for row in rows if not row.is_given_up)
+        own -= _sum(thefts, TheftStatus.UNBOOKED)
         debts = await leaks.debts(connection, network.id)
         moves = [move for row in rows for move in await funds.unsent_transfers(connection, row)]
         stuck = [f"the move {move.id} waits: {move.reason}" for move in moves if move.reason]
@@ -172,7 +176,7 @@ def _obstacles(roster: Roster, thefts: Sequence[TheftView], own: int) -> Iterato
         yield "no treasury is current: run `tollway treasury replace`"
     for row in leaked_of(roster):
         # While it holds money, a payout that a restore forgot could still land.
-        if row.balance and not row.is_closed:
+        if row.balance and not row.is_given_up:
             yield f"{_name(roster, row)} still holds {row.balance}: wait until that is moved"
     if _sum(thefts, TheftStatus.UNBOOKED):
         yield "some outflows are unbooked, and may have paid what is owed: run `tollway leak book`"

@@ -47,7 +47,7 @@ async def rescue(
         row, successor = roster.find(address), roster.advertised
         if row is None or successor is None:
             return
-        if row.is_closed:
+        if row.is_given_up:
             balance = 0
         moves = await funds.unsent_transfers(connection, row)
         # Only a guess without their locks. The coordinator looks again before it cancels.
