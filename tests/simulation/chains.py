@@ -10,6 +10,7 @@ from tests.simulation.ledger import (
     STALE,
     UNAPPROVED,
     Transaction,
+    approval_of,
     hash_of,
     last_height_of,
     ticket_of,
@@ -19,6 +20,7 @@ from tollway.chains.ports import (
     Depth,
     History,
     Mined,
+    Movement,
     NeedsUpkeep,
     Refusal,
     Signed,
@@ -29,7 +31,7 @@ from tollway.chains.ports import (
     Unseen,
     Void,
 )
-from tollway.messages.calls import Mint, Pull, Upkeep
+from tollway.messages.calls import Mint, Pull, Transfer, Upkeep
 
 LIFETIME_BLOCKS = 8
 MAX_PRICE = 4
@@ -45,6 +47,7 @@ def solana_pull(payment):
 
 class Node:
     def __init__(self, ledger, process, *, treasury):
+        """`treasury` is the address that it signs for, or None for the gas keys."""
         self.ledger, self.process, self.sim = ledger, process, ledger.sim
         self.network, self.treasury = ledger.network, treasury
         self.signers = self.network.gas_addresses
@@ -76,11 +79,11 @@ class Node:
 
     async def prepare(self, effect_key, call):
         await self.ask()
-        objection = self.ledger.objection(call)
+        objection = self.ledger.objection(call, self.treasury)
         if objection == STALE:
             raise StaleAttestation(objection)
         if objection == UNAPPROVED:
-            raise NeedsUpkeep(Upkeep(name="approve"))
+            raise NeedsUpkeep(Upkeep(name=approval_of(self.treasury)))
         is_empty = self.treasury and self.ledger.suffers("treasury: no gas")
         if is_empty or self.ledger.suffers("chain: no gas"):
             raise Refusal("no_gas", "no key can pay for gas", can_heal=True)
@@ -94,7 +97,7 @@ class Node:
 
     def seal(self, transaction, slot=None):
         if self.treasury:
-            transaction = replace(transaction, by_treasury=True)
+            transaction = replace(transaction, treasury=self.treasury)
         self.ledger.signed[tx_hash := hash_of(transaction)] = transaction
         signer, filler = transaction.signer, transaction.call is None
         return Signed(tx_hash=tx_hash, raw=b"", signer=signer, slot=slot, filler=filler)
@@ -147,7 +150,7 @@ class Node:
         if has_expired:
             return Void("it expired")
         if is_used:
-            is_money = transaction.signer == self.network.treasury and transaction.call is not None
+            is_money = transaction.signer == transaction.treasury and transaction.call is not None
             if is_money and not isinstance(transaction.call, Upkeep):
                 return IN_DOUBT
             return Void("another transaction used its nonce")
@@ -185,7 +188,23 @@ class Node:
     # Treasury
 
     async def opening(self):
-        return History(cursor="0", balance=self.sim.opening_balance)
+        return History(cursor="0", balance=self.sim.opening_balances[self.treasury])
+
+    async def history(self, cursor):
+        final = max(await self.ask() - FINAL_AFTER[self.ledger.family], int(cursor))
+        changes = [
+            (receipt, change)
+            for receipt in self.ledger.receipts.values()
+            for wallet, change in receipt.moves
+            if wallet == self.treasury and receipt.height <= final
+        ]
+        movements = [
+            Movement(event_id=r.proof.event_id, tx_hash=r.tx_hash, amount=change, counterparty="")
+            for r, change in changes
+            if r.height > int(cursor)
+        ]
+        balance = (await self.opening()).balance + sum(change for _, change in changes)
+        return await self.answer(History(movements=movements, cursor=str(final), balance=balance))
 
     async def signings(self, cursor):
         self.process.check_pulse()
@@ -197,7 +216,8 @@ class Node:
         found = [
             receipt
             for receipt in ledger.receipts.values()
-            if receipt.transaction.by_treasury and int(cursor) < receipt.height <= final
+            if receipt.transaction.treasury == self.treasury
+            and int(cursor) < receipt.height <= final
         ]
         hashes, cursor = [r.tx_hash for r in found], str(found[-1].height) if found else cursor
         return SignedHashes(tx_hashes=hashes, cursor=cursor, caught_up=True)
@@ -214,17 +234,18 @@ class Evm(Node):
     def __init__(self, ledger, process, *, treasury):
         super().__init__(ledger, process, treasury=treasury)
         if treasury:
-            self.signers = (self.network.treasury,)
+            self.signers = (treasury,)
 
     def sign_one(self, effect_key, call, lanes, height):
         ledger = self.ledger
         signer = min(self.signers, key=lambda signer: lanes[signer].next_slot)
         lane, used = lanes[signer], ledger.nonces[signer]
+        is_move = isinstance(call, Transfer) and call.recipient in self.network.treasury_addresses
         if is_fence(call):
             final = height - FINAL_AFTER[ledger.family]
             receipts = ledger.receipts.values()
             used = sum(r.transaction.signer == signer and r.height <= final for r in receipts)
-        elif self.treasury and ledger.pending_nonce(signer) > lane.next_slot:
+        elif self.treasury and not is_move and ledger.pending_nonce(signer) > lane.next_slot:
             raise Refusal("treasury_ahead", "the treasury is ahead of the journal", can_heal=True)
         elif self.treasury and lane.open_slots >= self.network.fence_size:
             self.sim.reached["sender: the treasury's window is full"] += 1

@@ -57,6 +57,7 @@ FAULTS = {
     "operator: refunds a payout": 0.35,
     "operator: holds": 0.05,
     "operator: holds what is leaving": 0.4,
+    "operator: replaces a treasury": 0.6,
     "stranger: pulls late": 0.8,
     "gateway: dies after accepting": 0.8,
     "seller: sends a key": 0.7,

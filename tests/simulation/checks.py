@@ -2,11 +2,15 @@
 
 from collections import Counter
 
+from tests.simulation import rotation
+from tests.simulation.ledger import TOO_LOW, last_height_of
 from tollway.chains.cctp import Message
+from tollway.chains.tags import tagged
 from tollway.messages.calls import Burn, Pull, Transfer
 from tollway.saga.postings import IN_TREASURY, Account, postings_of
-from tollway.saga.records import Payout, Settlement, settlement_id
+from tollway.saga.records import Payout, Purpose, Settlement, settlement_id
 from tollway.saga.table import ABANDONED_PULL, FLOWS, State, Trigger
+from tollway.store.rosters import Standing
 
 ONE_SUCCESS = "one success per payment"
 GIVEN_BACK = "a claim that is given back was never told, and is never paid out"
@@ -19,6 +23,8 @@ LEGAL = "the journal grows by legal transitions"
 DUE = "every open saga has a due time"
 CONVERGES = "all ends well with no operator"
 BOOKS_CLOSE = "the books close"
+CURRENT_PAYS = "only the current treasury signs for what is owed, and never beyond its funds"
+CLOSES_LAST = "a treasury closes only when no payment can still reach it"
 NO_SURPRISE = "nothing is parked, halted or logged as an error without cause"
 
 CLOSED = {State.SETTLED, State.REFUNDED, State.VOIDED, *ABANDONED_PULL}
@@ -65,11 +71,36 @@ class Checks:
         for hashes in self.too_late.values() if replacement else ():
             if not hashes.isdisjoint(self.tables.effects[key]):
                 hashes.add(signed.tx_hash)
+        if not replacement and isinstance(attempt.call, Transfer | Burn):
+            self._check_signer(attempt)
         kind = "filler" if signed.filler else "bump" if replacement else "fresh"
         what = (
             "attempt: signed anew" if kind == "fresh" and attempt.number > 1 else f"attempt: {kind}"
         )
         self.sim.reach(what, f"{key[:10]}:{key.split(':')[-1]} {signed.tx_hash} {signed.slot}")
+
+    def _check_signer(self, attempt):
+        saga = self.tables.sagas[attempt.effect_key.partition(":")[0]]
+        row = self.tables.treasuries[tagged(saga.network, attempt.treasury)]
+        is_move = isinstance(saga, Payout) and saga.purpose is Purpose.MOVE
+        self.require(row.is_replaced == is_move, CURRENT_PAYS, f"{row.address} signs {saga.id}")
+        self.require(row.standing is not Standing.STANDBY, CURRENT_PAYS, saga.id)
+        earlier = {
+            self.tables.attempts[h].attempt.treasury
+            for h in self.tables.effects[attempt.effect_key]
+        }
+        self.sim.reached["rotation: signed anew by the successor"] += len(earlier) > 1
+
+    def move_opened(self, move):
+        self.members[move.id] = []
+
+    def closed(self, row):
+        ledger = self.sim.ledgers[row.network]
+        for id, payment in self.payments.items():
+            if payment.pay_to == row.address and id in self.tables.sagas and not self.sim.restored:
+                is_spent = ledger.is_final(ledger.spent.get(payment.identity))
+                has_expired = ledger.final >= last_height_of(payment)
+                self.require(is_spent or has_expired, CLOSES_LAST, id)
 
     def held(self, subject):
         self.sim.reach("hold: placed", subject[:10])
@@ -110,6 +141,8 @@ class Checks:
         return self.members.get(saga_id, [saga_id])
 
     def mined(self, ledger, receipt):
+        if (signer := receipt.transaction.treasury) and not self.sim.restored:
+            self.require(receipt.failure != TOO_LOW, CURRENT_PAYS, f"{signer} is overdrawn")
         for id in self._carried_by(receipt):
             exits = [r.tx_hash for r in ledger.receipts.values() if id in self._carried_by(r)]
             self.require(len(exits) == 1, LEAVES_ONCE, f"{id} left in {exits}")
@@ -175,16 +208,17 @@ class Checks:
         arrives = posting.kind == "mint"
         ledger = self.sim.ledgers[saga.seller_network if arrives else saga.network]
         receipt, amount = ledger.receipts.get(posting.tx_hash), posting.amount
+        treasury = receipt and receipt.transaction.treasury
         match posting.kind:
             case "pull" | "direct":
                 expected = [(saga.payment.payer, -amount), (saga.payment.pay_to, amount)]
             case "burn":
-                expected = [(ledger.network.treasury, -amount)]
+                expected = [(treasury, -amount)]
             case "mint":
                 expected = [(saga.wallet, amount * 10**saga.seller_decimals // 10**saga.decimals)]
             case _:
                 wallet = saga.wallet if isinstance(saga, Payout) else saga.payment.payer
-                expected = [(ledger.network.treasury, -amount), (wallet, amount)]
+                expected = [(treasury, -amount), (wallet, amount)]
         self.require(ledger.is_final(receipt) and receipt.moves == expected, ON_CHAIN, posting)
         for other in self.tables.sagas.values():
             cited = other.id != saga.id and [p.tx_hash for p in postings_of(other)]
@@ -198,7 +232,8 @@ class Checks:
             if s.due_at or s.state not in (*CLOSED, State.IN_PAYOUT)
         ]
         live = [f"{tx_hash} is live" for tx_hash, row in tables.attempts.items() if not row.end]
-        return [*sagas, *live, *tables.signals, *tables.unrecorded, *tables.releases]
+        queued = [*tables.signals, *tables.unrecorded, *tables.releases]
+        return [*sagas, *live, *queued, *rotation.unfinished(self.sim)]
 
     def at_rest(self):
         sim, tables = self.sim, self.tables
@@ -231,10 +266,13 @@ class Checks:
             stray = isinstance(call, Pull) and settlement_id(call.payment) not in self.tables.sagas
             for wallet, change in receipt.moves[1:]:
                 received[f"stray {wallet}" if stray else wallet.split("-")[0]] += change
-        held = sim.opening_balance + received[f"stray {network.treasury}"]
+        held = sum(
+            sim.opening_balances[each] + received[f"stray {each}"]
+            for each in network.treasury_addresses
+        )
         held += sum(books[account] for account in IN_TREASURY)
         for name, booked, real in (
-            ("treasury", held, ledger.balances[network.treasury]),
+            ("treasury", held, sum(ledger.balances[each] for each in network.treasury_addresses)),
             ("in flight", books[Account.IN_FLIGHT], 0),
             ("owed", books[Account.OWED], sum(p.dust_out - p.dust_in for p in paid)),
             ("refunded", books[Account.REFUNDED], received["buyer"]),

@@ -2,12 +2,14 @@
 
 from datetime import datetime
 from functools import partial
+from types import SimpleNamespace
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tests.simulation.database import poll, statement
 from tests.simulation.sagas import SagaStore, readable
+from tests.simulation.treasuries import roster_of
 from tollway.saga.signals import RETURNED_CLAIM, SignalKind
 from tollway.saga.table import CLAIMABLE, VOIDABLE, State
 from tollway.store.settlements import claim_of
@@ -29,10 +31,17 @@ class Claims(SagaStore):
     def find(self, id):
         return self.tables.sagas.get(id)
 
-    @statement
-    def accept(self, settlement):
-        if is_new := settlement.id not in self.tables.sagas:
+    async def accept(self, settlement):
+        await self.request()
+        await self.wait_for_rows([("standings", settlement.network)])
+        rows = roster_of(self.database, SimpleNamespace(id=settlement.network)).rows
+        ended = [row.address for row in rows if row.is_replaced and not row.is_accepted]
+        if (
+            is_new := settlement.id not in self.tables.sagas
+            and settlement.payment.pay_to not in ended
+        ):
             self.database.write_saga(settlement)
+        await self.reply()
         return is_new
 
     async def claim(self, id, caller):

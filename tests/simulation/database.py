@@ -13,7 +13,7 @@ LOCK_POLL_SECONDS = 0.3
 TABLES = (
     *("sagas", "merchants", "members", "signals", "outbox", "unrecorded", "ledger"),
     *("attempts", "effects", "proofs", "treasuries", "opening_slots", "polls"),
-    *("replies", "releases", "burn_terms", "holds"),
+    *("replies", "releases", "burn_terms", "holds", "movements"),
 )
 
 

@@ -40,9 +40,9 @@ def consider_holding(people, saga):
     is_racing = saga.state in LEAVING and sim.strikes("operator: holds what is leaving")
     if not (is_racing or sim.strikes("operator: holds")):
         return
-    settlement_id = random.choice(sim.checks.members.get(saga.id, [saga.id]))
+    settlement_id = random.choice(sim.checks.members.get(saga.id) or [saga.id])
     recipient = saga.wallet if isinstance(saga, Payout) else saga.payment.payer
-    others = (saga.merchant_id, saga.network, saga.seller_network, recipient)
+    others = (saga.merchant_id or saga.id, saga.network, saga.seller_network, recipient)
     subject = random.choice((settlement_id, random.choice(others)))
     delay, seconds = random.choice((0, 0, 0.5, 3)), random.choice(HOLD_SECONDS)
     sim.outside(delay, people.act, _hold_for, people.store, subject, seconds)

@@ -8,12 +8,15 @@ from msgspec.structs import replace
 
 from tests.simulation.database import Client, poll, statement
 from tests.simulation.holds import is_stopped
-from tollway.chains.fence import is_fence
+from tests.simulation.treasuries import at_once, in_place_of_sql, locks_of, roster_of
 from tollway.chains.ports import Attempt, SignerState
 from tollway.chains.sender import attempts as port
 from tollway.chains.sender.attempts import Effect, EffectRequest, End, JournalChanged, SlotTaken
+from tollway.chains.tags import tagged
 from tollway.saga.signals import SignalKind
+from tollway.store import signing_rights
 from tollway.store.attempts import MAX_TEND_PAUSE
+from tollway.store.rosters import Standing
 from tollway.store.treasuries import TreasuryRow
 
 READ_IN_EPOCH = ContextVar("read_in_epoch", default=None)
@@ -45,12 +48,12 @@ def _slot_has_other(tables, row):
     return any(other.end in (End.LANDED, End.MISSED) for other in _others_in_slot(tables, row))
 
 
-def _halt(tables, network, tx_hash):
+def _halt(tables, key, tx_hash):
     """Halts the treasury on the hash, unless it is halted on an attempt of the same slot."""
-    treasury, row = tables.treasuries[network], tables.attempts.get(tx_hash)
+    treasury, row = tables.treasuries[key], tables.attempts.get(tx_hash)
     others = [other.attempt.signed.tx_hash for other in _others_in_slot(tables, row)] if row else []
     if {tx_hash, *others}.isdisjoint(treasury.unknown):
-        tables.treasuries[network] = replace(treasury, unknown=[*treasury.unknown, tx_hash])
+        tables.treasuries[key] = replace(treasury, unknown=[*treasury.unknown, tx_hash])
 
 
 def _landed_though_void(tables, row):
@@ -59,9 +62,10 @@ def _landed_though_void(tables, row):
 
 
 class Journal(Client):
-    def __init__(self, database, process, network, *, treasury):
+    def __init__(self, database, process, network, *, treasury, tag=""):
         super().__init__(database, process)
         self._network, self._treasury = network.id, treasury
+        self._settings, self._tag = network, tag
         self._patience = timedelta(seconds=network.resend_seconds)
 
     @statement
@@ -100,9 +104,12 @@ class Journal(Client):
 
     async def append(self, fresh):
         await self.request()
-        await self.wait_for_rows([order.saga_id for order, _ in fresh])
+        orders = [order for order, _ in fresh]
+        await self.wait_for_rows([*locks_of(self._network), *(order.saga_id for order in orders)])
         self._refuse_another_epoch()
-        barred = {order.key: bar for order, a in fresh if (bar := self._bar(order, a))}
+        barred = await self._lacks_rights(orders) or {
+            order.key: bar for order, a in fresh if (bar := self._bar(order, a))
+        }
         for bar in barred.values():
             self.sim.reach(f"barred: {bar}")
         if not barred:
@@ -110,7 +117,7 @@ class Journal(Client):
                 self.sim.reach("sender: lost the race for a slot")
                 raise SlotTaken
             for _, attempt in fresh:
-                self._insert(attempt, replacement=False)
+                self._insert(replace(attempt, treasury=self._tag), replacement=False)
         await self.reply()
         return barred
 
@@ -120,7 +127,7 @@ class Journal(Client):
         earlier = self._effect(attempt.effect_key).attempts
         follows = self._is_next(attempt) and earlier[-1].signed.slot == attempt.signed.slot
         if fits := follows and attempt.signed.tx_hash not in self.tables.attempts:
-            self._insert(attempt, replacement=True)
+            self._insert(replace(attempt, treasury=earlier[-1].treasury), replacement=True)
         return fits
 
     @statement
@@ -153,7 +160,7 @@ class Journal(Client):
         refuted = [h for h in landed if _landed_though_void(tables, tables.attempts[h])]
         for tx_hash in refuted:
             tables.attempts[tx_hash] = replace(tables.attempts[tx_hash], seen_final=True)
-            _halt(tables, self._network, tx_hash)
+            _halt(tables, tagged(self._network, tables.attempts[tx_hash].attempt.treasury), tx_hash)
         return refuted
 
     @statement
@@ -170,6 +177,7 @@ class Journal(Client):
     @poll
     def neglected(self, now, limit):
         live = [row for row in self._rows() if row.end is None and row.by_burner == self._treasury]
+        live = [row for row in live if row.attempt.treasury == self._tag]
         orders = []
         for row in sorted(live, key=lambda row: row.tend_at)[:limit]:
             if row.tend_at <= now:
@@ -181,12 +189,16 @@ class Journal(Client):
                 )
         return orders
 
+    async def _lacks_rights(self, orders):
+        """The real check. It never suspends, as if it held its locks until the commit."""
+        if not self._treasury:
+            return {}
+        with in_place_of_sql():
+            connection = at_once(self.database)
+            return await signing_rights.refusals(connection, self._settings, self._tag, orders)
+
     def _bar(self, order, attempt):
         sagas = self.tables.sagas
-        if self._treasury and not is_fence(order.call):
-            row = self.tables.treasuries.get(self._network)
-            if row is None or row.unknown or row.cleared_epoch != str(self.database.epoch):
-                return "the treasury is halted or in doubt"
         effect = self._effect(attempt.effect_key)
         has_landed = effect.proof is not None or End.LANDED in effect.ends.values()
         if why := port.why_effect_blocks(attempt, len(effect.attempts), has_landed):
@@ -225,14 +237,13 @@ class Journal(Client):
 
 
 class TreasuryBook(Client):
-    def __init__(self, database, process, network):
+    def __init__(self, database, process, network, tag=""):
         super().__init__(database, process)
-        self._network = network
+        self._network, self._tag, self._key = network, tag, tagged(network.id, tag)
 
     async def read(self):
         self.connect()
-        row = self.tables.treasuries.get(self._network.id)
-        return row and replace(row, epoch=str(self.database.epoch))
+        return roster_of(self.database, self._network).tagged(self._tag)
 
     @statement
     def open(self, opening):
@@ -247,8 +258,11 @@ class TreasuryBook(Client):
             cleared_epoch=epoch,
             epoch=epoch,
             unknown=[],
+            tag=self._tag,
+            standing=Standing.STANDBY if self._tag else Standing.CURRENT,
+            ready_seconds_ago=0 if self._tag else None,
         )
-        self.tables.treasuries.setdefault(row.network, row)
+        self.tables.treasuries.setdefault(self._key, row)
         self.tables.opening_slots.setdefault((row.network, row.address), opening.next_slot)
 
     @statement
@@ -258,7 +272,7 @@ class TreasuryBook(Client):
 
     @statement
     def compare(self, seen, tx_hashes, cursor, *, clear):
-        row = self.tables.treasuries[self._network.id]
+        row = self.tables.treasuries[self._key]
         if (row.signings_cursor, str(self.database.epoch)) != (seen.signings_cursor, seen.epoch):
             return None
         attempts = self.tables.attempts
@@ -268,11 +282,11 @@ class TreasuryBook(Client):
             if tx_hash not in attempts or _landed_though_void(self.tables, attempts[tx_hash])
         ]
         attempts |= {h: replace(attempts[h], seen_final=True) for h in tx_hashes if h in attempts}
-        self.tables.treasuries[row.network] = replace(
+        self.tables.treasuries[self._key] = replace(
             row,
             signings_cursor=cursor,
             cleared_epoch=seen.epoch if clear else row.cleared_epoch,
         )
         for tx_hash in unknown:
-            _halt(self.tables, row.network, tx_hash)
-        return [h for h in self.tables.treasuries[row.network].unknown if h in unknown]
+            _halt(self.tables, self._key, tx_hash)
+        return [h for h in self.tables.treasuries[self._key].unknown if h in unknown]

@@ -14,6 +14,7 @@ BLOCK_SECONDS = 4
 # Blocks on top of the one that is final.
 FINAL_AFTER = {"evm": 4, "solana": 2, "stellar": 0}
 STALE = "the attestation has expired"
+TOO_LOW = "the balance is too low"
 UNAPPROVED = "the treasury has given no allowance"
 
 
@@ -25,7 +26,8 @@ class Transaction(Struct, frozen=True, kw_only=True):
     price: int = 1
     last_height: int | None = None
     memo: str = ""
-    by_treasury: bool = False
+    # The treasury whose key authorized it.
+    treasury: str | None = None
 
 
 class Receipt(Struct, frozen=True):
@@ -50,8 +52,12 @@ def ticket_of(call):
         case Mint():
             return Message.decode(call.message).nonce
         case Upkeep() if not is_fence(call):
-            return "approval"
+            return call.name
     return None
+
+
+def approval_of(treasury):
+    return f"approve:{treasury}"
 
 
 def last_height_of(payment):
@@ -85,7 +91,7 @@ class Ledger:
     def price(self):
         return 4 if self.suffers("chain: congested") else 1
 
-    def objection(self, call):
+    def objection(self, call, treasury=None):
         """Why the call would fail in the next block."""
         if isinstance(call, Upkeep | None):
             return None
@@ -101,10 +107,13 @@ class Ledger:
             return "the burn offers too low a fee"
         if isinstance(call, Burn) and call.amount > self.terms.limit:
             return "the burn is above the limit"
-        if isinstance(call, Burn) and self.family != "solana" and "approval" not in self.spent:
+        is_approved = self.family == "solana" or approval_of(treasury) in self.spent
+        if isinstance(call, Burn) and not is_approved:
             return UNAPPROVED
-        if any(self.balances[wallet] + change < 0 for wallet, change in self._moves(call)):
-            return "the balance is too low"
+        if any(
+            self.balances[wallet] + change < 0 for wallet, change in self._moves(call, treasury)
+        ):
+            return TOO_LOW
         return None
 
     def _min_fee(self, amount):
@@ -185,14 +194,14 @@ class Ledger:
                 follower.set_result(None)
 
     def _execute(self, tx_hash, transaction):
-        call, failure = transaction.call, self.objection(transaction.call)
+        call, failure = transaction.call, self.objection(transaction.call, transaction.treasury)
         if call and not failure and self.sim.strikes("chain: reverted", tx_hash):
             failure = "it ran out of gas"
         ticket = ticket_of(call) if call else transaction.memo or None
         # Solana runs a buyer's message once, even if it fails.
         runs_once = self.family == "solana" and isinstance(call, Pull)
         spent = ticket if ticket not in self.spent and (runs_once or not failure) else None
-        moves = self._moves(call) if call and not failure else []
+        moves = self._moves(call, transaction.treasury) if call and not failure else []
         proof = self._proof(tx_hash, call, moves) if call and not failure else None
         receipt = Receipt(tx_hash, transaction, self.height, failure, proof, moves, spent)
         self.sim.note(f"{self.network.id} mines {tx_hash} {type(call).__name__} {failure or ''}")
@@ -216,8 +225,7 @@ class Ledger:
             if self.sim.random.random() < 0.3:
                 self.pool[receipt.tx_hash] = transaction
 
-    def _moves(self, call):
-        treasury = self.network.treasury
+    def _moves(self, call, treasury):
         match call:
             case Pull(payment):
                 return [(payment.payer, -payment.amount), (payment.pay_to, payment.amount)]

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import timedelta
 from itertools import count
 
+from tests.simulation import rotation
 from tests.simulation.bus import Connection
 from tests.simulation.chains import solana_pull
 from tests.simulation.claims import Claims
@@ -67,11 +68,12 @@ class People:
 
         self.process.spawn(quietly())
 
-    def buy(self):
+    def buy(self, network=None):
         sim, random = self.sim, self.random
         merchant = random.choice(list(self.merchants.values()))
-        direct = random.random() < 0.3
-        ledger = sim.ledgers[merchant.network if direct else random.choice(list(sim.ledgers))]
+        direct = network is None and random.random() < 0.3
+        where = network.id if network else random.choice(list(sim.ledgers))
+        ledger = sim.ledgers[merchant.network if direct else where]
         network, number = ledger.network, next(self._numbers)
         # Equal amounts are common, and their transfers must still be told apart.
         millionths = random.choice((900, 10_000, 10_000, 10_000, random.randint(3000, 10**6)))
@@ -80,7 +82,7 @@ class People:
             network=network.id,
             identity=f"authorization-{number}",
             payer=f"buyer-{number}",
-            pay_to=merchant.wallet if direct else network.treasury,
+            pay_to=merchant.wallet if direct else rotation.pay_to(sim, network),
             amount=millionths * units + random.randrange(units),
             authorization=b"%d" % (ledger.height + random.choice((4, 10, 20, 30))),
         )
@@ -113,8 +115,10 @@ class People:
             nudge = encode(Nudge(saga_id=id, cause="accepted"))
             if not sim.strikes("gateway: dies after accepting"):
                 self.act(Connection(sim.bus, self.process).publish, nudge)
+        elif stored := sim.database.tables.sagas.get(id):
+            admission.check_repeat(stored, payment, merchant)
         else:
-            admission.check_repeat(sim.database.tables.sagas[id], payment, merchant)
+            raise Refusal("treasury_unavailable", "its overlap has just ended")
         if not waits:
             return
         number = next(self._numbers)
@@ -171,7 +175,7 @@ class People:
     def _admit(self, payment, merchant):
         sim, ledger = self.sim, self.sim.ledgers[payment.network]
         route = route_of(sim.settings, payment.network, merchant.network, sim.rates, ledger.terms)
-        treasury, now = ledger.network.treasury, self.process.clock()
+        treasury, now = rotation.treasury_for(sim, ledger.network, payment), self.process.clock()
         settlement = admission.admit(payment, merchant, route, treasury, "x402", now)
         spender = ledger.spent.get(payment.identity)
         by_stranger = spender and spender.proof and spender.transaction.signer == "stranger"
@@ -210,7 +214,7 @@ class People:
             self._pull_as_stranger(saga.payment, self.random.uniform(0, 4))
 
     def _signal(self, saga, kind):
-        id = self.random.choice(self.sim.checks.members.get(saga.id, [saga.id]))
+        id = self.random.choice(self.sim.checks.members.get(saga.id) or [saga.id])
         delay = self.random.choice((0, 0, 0, 0.5, 3, 10))
         self.sim.outside(delay, self.act, self.store.send_signal, id, kind)
 

@@ -15,7 +15,9 @@ async def back_up_and_restore(sim):
     random, tables = sim.random, sim.database.tables
     while True:
         await asyncio.sleep(1)
-        if len(tables.treasuries) == len(sim.ledgers):
+        if len(tables.treasuries) == sum(
+            len(n.treasury_addresses) for n in sim.settings.networks.values()
+        ):
             break
     with_nonces = [ledger for ledger in sim.ledgers.values() if ledger.network.fence_size]
     if with_nonces and random.random() < SHARE_AIMED:

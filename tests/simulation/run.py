@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
+from tests.simulation import rotation
 from tests.simulation.bus import Bus
 from tests.simulation.chance import Simulation
 from tests.simulation.checks import CONVERGES, NO_SURPRISE, Checks
@@ -18,6 +19,8 @@ from tests.simulation.ledger import BLOCK_SECONDS, Ledger
 from tests.simulation.people import People
 from tests.simulation.restores import back_up_and_restore
 from tests.simulation.services import start_services
+from tests.simulation.treasuries import in_place_of_sql
+from tollway import cache
 from tollway.chains.network import Network
 from tollway.config import settings as config
 from tollway.coordinator import service as coordinator
@@ -33,6 +36,7 @@ FAMILIES = {
     family: type(family, (Network,), {"fence_size": size}, tag=family)
     for family, size in (("evm", TREASURY_WINDOW), ("solana", 0), ("stellar", 0))
 }
+NAMESPACES = {"evm": "eip155"}
 TICK_SECONDS = 5
 PAYMENTS = (3, 8)
 BUYING_SECONDS = 30
@@ -53,7 +57,7 @@ SLOWER_POLLS = (
 
 
 def _network(family, domain, fast):
-    name = f"{family}:{domain}"
+    name = f"{NAMESPACES.get(family, family)}:{domain}"
     return FAMILIES[family](
         id=name,
         name=name,
@@ -98,16 +102,19 @@ class World(Simulation):
         super().__init__(seed, trace)
         self._outside = Context()
         self.settings = _settings(self.random)
+        self.opening_balances = {n.treasury: 10**8 for n in self.settings.networks.values()}
+        if self.strikes(rotation.REPLACES):
+            rotation.list_a_spare_treasury(self)
         self.restores = self.random.random() < SHARE_OF_RESTORES or must_restore
         self.restored = False
-        self.opening_balance = 10**8
         ids = list(self.settings.networks)
         self.rates = {(a, b): 130 for a in ids for b in ids if a != b}
         self.database, self.bus = Database(self), Bus(self, ACK_WAIT_SECONDS)
         self.checks = Checks(self)
         self.ledgers = {id: Ledger(self, n) for id, n in self.settings.networks.items()}
         for ledger in self.ledgers.values():
-            ledger.balances[ledger.network.treasury] = self.opening_balance
+            for address in ledger.network.treasury_addresses:
+                ledger.balances[address] = self.opening_balances[address]
         self.iris, self.iris_paused_until = Notary(self), 0.0
         self.people = People(self)
 
@@ -120,6 +127,9 @@ class World(Simulation):
         start_services(self)
         for _ in range(random.randint(*PAYMENTS)):
             self.outside(random.uniform(1, BUYING_SECONDS), self.people.buy)
+        for network in self.settings.networks.values():
+            if network.other_treasuries:
+                self.people.process.spawn(rotation.replace_treasury(self.people, network))
         if self.restores:
             self.people.process.spawn(back_up_and_restore(self))
         end = random.uniform(*STORM_SECONDS)
@@ -185,7 +195,7 @@ class World(Simulation):
         if not self.restored:
             return ["the restore has not come"]
         rows, epoch = self.database.tables.treasuries.values(), str(self.database.epoch)
-        return [f"{row.network} is checking" for row in rows if row.cleared_epoch != epoch]
+        return [f"{row.address} is checking" for row in rows if row.cleared_epoch != epoch]
 
     def _unconfirmed(self):
         return [tx_hash for ledger in self.ledgers.values() for tx_hash in ledger.pool]
@@ -229,6 +239,8 @@ def _isolated(world):
     gc.disable()
     try:
         with (
+            in_place_of_sql(),
+            patch.object(cache, "monotonic", world.loop.time),
             patch.multiple(logger, handlers=[_Errors(world)], propagate=False),
             patch.multiple(SLOWER_POLLS[0][0], **SLOWER_POLLS[0][1]),
             patch.multiple(SLOWER_POLLS[1][0], **SLOWER_POLLS[1][1]),

@@ -23,6 +23,7 @@ from tollway.saga.signals import (
     rule,
 )
 from tollway.saga.table import VOIDABLE, State
+from tollway.store.rosters import Standing
 from tollway.store.signals import UnknownSaga
 
 RESTING = (State.ACCRUING, State.IN_PAYOUT)
@@ -310,6 +311,11 @@ class SagaStore(Client):
     def burn_terms(self):
         return dict(self.tables.burn_terms)
 
+    def _is_open_on(self, network):
+        rows = [row for row in self.tables.treasuries.values() if row.network == network]
+        row = next((row for row in rows if row.standing is Standing.CURRENT), None)
+        return row and not row.unknown and row.cleared_epoch == str(self.database.epoch)
+
     async def void_outdated(self, now):
         self.connect()
         tables = self.tables
@@ -319,8 +325,7 @@ class SagaStore(Client):
             if saga.state in (State.BURNING, State.BURN_PENDING) and saga.phase is Phase.BACKING_OFF
             if readable(tables, saga.id) and (saga.id, SignalKind.VOID) not in tables.signals
             if (terms := tables.burn_terms.get(saga.network)) and is_outdated(saga, terms)
-            if (row := tables.treasuries.get(saga.network)) and not row.unknown
-            if row.cleared_epoch == str(self.database.epoch)
+            if self._is_open_on(saga.network)
         ]
         if ids:
             self.sim.reach("payout: outdated by CCTP's terms")
@@ -341,8 +346,7 @@ class SagaStore(Client):
             if not tables.holds.keys().isdisjoint(members)
             if (payout := readable(tables, id)) and payout.state in VOIDABLE and payout.members > 1
             if (id, SignalKind.VOID) not in tables.signals
-            if (row := tables.treasuries.get(payout.network)) and not row.unknown
-            if row.cleared_epoch == str(self.database.epoch)
+            if self._is_open_on(payout.network)
         ]
         if ids:
             self.sim.reach("hold: a payment leaves its batch")

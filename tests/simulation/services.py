@@ -2,6 +2,7 @@
 
 from functools import partial
 from random import Random
+from types import SimpleNamespace
 
 from tests.simulation.bus import Connection
 from tests.simulation.chains import NODES
@@ -10,7 +11,9 @@ from tests.simulation.journal import Journal, TreasuryBook
 from tests.simulation.loop import Process
 from tests.simulation.sagas import SagaStore
 from tollway.attestation_poller.poller import Poller
+from tollway.burner import service as burner
 from tollway.burner.guard import Fence, Guard
+from tollway.burner.routing import Router
 from tollway.chains.sender.sender import Sender
 from tollway.config.pricing import rules_of
 from tollway.coordinator.committer import Committer
@@ -50,21 +53,41 @@ def _coordinator(service):
     service.spawn(coordinate(committer, settings, service.bus.inbox(EVENTS_SUBJECT), service.park))
 
 
-def _sender(service, *, steps, treasury=False):
-    sim = service.sim
-    for ledger in sim.ledgers.values():
+def _gas_sender(service, step):
+    for ledger in service.sim.ledgers.values():
         network = ledger.network
-        node = NODES[ledger.family](ledger, service, treasury=treasury)
-        journal = Journal(sim.database, service, network, treasury=treasury)
+        node = NODES[ledger.family](ledger, service, treasury=None)
+        journal = Journal(service.sim.database, service, network, treasury=False)
         sender = Sender(network, node, journal, service.clock)
         service.spawn(sender.run())
-        for step in steps:
-            service.serve(step, network.id, sender.perform)
-        if treasury:
-            book = TreasuryBook(sim.database, service, network)
-            guard = Guard(node, book, Fence(network, sender, book))
-            service.spawn(repeat(guard.look, network.treasury_watch_seconds))
-            service.spawn(repeat(partial(_store_terms, service, ledger), 2 * IDLE_POLL_SECONDS))
+        service.serve(step, network.id, sender.perform)
+
+
+def _burner(service):
+    for ledger in service.sim.ledgers.values():
+        router = Router(service.store, ledger.network)
+        for address in ledger.network.treasury_addresses:
+            _serve_treasury(service, ledger, router, address)
+        for step in (Step.TRANSFER, Step.BURN, Step.REFUND):
+            service.serve(step, ledger.network.id, router.perform)
+        service.spawn(repeat(partial(_store_terms, service, ledger), 2 * IDLE_POLL_SECONDS))
+
+
+def _serve_treasury(service, ledger, router, address):
+    database, network = service.sim.database, ledger.network.with_treasury(address)
+    tag = "" if address == ledger.network.treasury else address
+    node = NODES[ledger.family](ledger, service, treasury=address)
+    journal = Journal(database, service, network, treasury=True, tag=tag)
+    sender = Sender(network, router.routed(tag, node), journal, service.clock, tag=tag)
+    router.workers[tag] = SimpleNamespace(sender=sender, chain=node)
+    service.spawn(sender.run())
+    book = TreasuryBook(database, service, network, tag)
+    guard = Guard(node, book, Fence(network, sender, book, tag))
+    service.spawn(repeat(guard.look, network.treasury_watch_seconds))
+    if network.other_treasuries:
+        process = SimpleNamespace(database=service.store, clock=service.clock)
+        emptying = partial(burner._empty_if_replaced, process, router, network, node)
+        service.spawn(repeat(emptying, IDLE_POLL_SECONDS))
 
 
 async def _store_terms(service, ledger):
@@ -94,10 +117,10 @@ def _recorder(service):
 
 SERVICES = {
     "coordinator": _coordinator,
-    "puller": partial(_sender, steps=[Step.PULL]),
-    "burner": partial(_sender, steps=[Step.TRANSFER, Step.BURN, Step.REFUND], treasury=True),
+    "puller": partial(_gas_sender, step=Step.PULL),
+    "burner": _burner,
     "poller": _poller,
-    "minter": partial(_sender, steps=[Step.MINT]),
+    "minter": partial(_gas_sender, step=Step.MINT),
     "recorder": _recorder,
 }
 

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from tests.simulation import checks
 from tests.simulation.chance import Violation
+from tests.simulation.rotation import REPLACES
 from tests.simulation.run import World
 from tollway.attestation_poller import judge as iris_judge
 from tollway.burner.guard import Fence, Guard
@@ -12,10 +13,12 @@ from tollway.chains.ports import Depth, Unseen, Void
 from tollway.chains.sender import attempts, judge, rounds
 from tollway.chains.sender.submitter import Submitter
 from tollway.coordinator.events import EventHandler
+from tollway.operations.treasury import emptying
 from tollway.saga import signals
 from tollway.saga.engine import Decision
 from tollway.saga.fees import Tariff
 from tollway.saga.records import Phase
+from tollway.store.funds import Expected, Funds
 
 
 def signs_anew_on_timeout(patch):
@@ -102,6 +105,27 @@ def sleeps_through_a_release(patch):
     patch(EventHandler, "review_holds", review_holds)
 
 
+def forgets_what_the_old_treasury_signed(patch):
+    ask = rounds.Rounds._ask_chain
+
+    def only_its_own(self, order, effect, standing):
+        is_successor = getattr(self._chain, "_tag", "")
+        if is_successor and isinstance(standing, judge.InFlight) and not standing.newest.treasury:
+            standing = judge.NoLiveAttempt()
+        return ask(self, order, effect, standing)
+
+    patch(rounds.Rounds, "_ask_chain", only_its_own)
+
+
+def counts_signed_money_as_spendable(patch):
+    patch(Funds, "spendable", property(lambda self: self.balance + self.incoming))
+
+
+def closes_a_treasury_with_pulls_under_way(patch):
+    under_way = emptying._under_way
+    patch(emptying, "_under_way", lambda row, expected, held: under_way(row, Expected(), held))
+
+
 # Each with the invariant that it must break, and the fault of the world that brings it out.
 PLANTED = [
     (signs_anew_on_timeout, checks.LEAVES_ONCE, "chain: congested"),
@@ -116,6 +140,9 @@ PLANTED = [
     (sends_no_fence_after_a_restore, checks.LEAVES_ONCE, "restore"),
     (signs_what_is_held, checks.HOLDS_STOP, "operator: holds what is leaving"),
     (sleeps_through_a_release, checks.CONVERGES, "operator: holds what is leaving"),
+    (forgets_what_the_old_treasury_signed, checks.LEAVES_ONCE, REPLACES),
+    (counts_signed_money_as_spendable, checks.CURRENT_PAYS, REPLACES),
+    (closes_a_treasury_with_pulls_under_way, checks.CLOSES_LAST, REPLACES),
 ]
 
 
@@ -124,7 +151,7 @@ def test_the_simulation_catches_code_that(plant, invariant, needs, monkeypatch):
     plant(monkeypatch.setattr)
     for seed in range(1000):
         world = World(seed, must_restore=needs == "restore")
-        if world.odds.get(needs, True):
+        if world.reached[needs] if needs == REPLACES else world.odds.get(needs, True):
             try:
                 world.play()
             except Violation as violation:

@@ -6,6 +6,7 @@ import pytest
 
 from tests.simulation.chance import FAULTS
 from tests.simulation.checks import row_name
+from tests.simulation.rotation import REPLACES
 from tests.simulation.run import World, run
 from tests.support.paths import ROOT
 from tollway.saga.table import CUSTODY, DIRECT, FLOWS, State, Trigger, states_with
@@ -20,6 +21,7 @@ UNREACHABLE |= {
 }
 # Only `tollway treasury account` takes these, and the simulation does not run it.
 UNREACHABLE |= {row_name(CUSTODY, s, Trigger.RECOVERED) for s in states_with(Trigger.RECOVERED)}
+REPLACING_SEED = next(seed for seed in SEEDS if World(seed).reached[REPLACES])
 SIMULATE = ROOT / "scripts" / "simulate"
 
 
@@ -41,6 +43,13 @@ def test_holds_meet_each_case(reached, event):
     assert reached[f"hold: {event}"]
 
 
+@pytest.mark.parametrize(
+    "event", ["move", "treasury_closed", "a payment in the overlap", "signed anew by the successor"]
+)
+def test_replacements_meet_each_case(reached, event):
+    assert reached[f"rotation: {event}"]
+
+
 def test_every_state_is_reached(reached):
     assert [state for state in State if not reached[f"state: {state}"]] == []
 
@@ -58,7 +67,7 @@ def test_every_row_of_the_table_is_taken(reached):
     assert missing == set()
 
 
-@pytest.mark.parametrize("seed", [3, 17])
+@pytest.mark.parametrize("seed", [3, 17, REPLACING_SEED])
 def test_a_seed_replays_exactly_in_any_process(seed):
     trace = []
     fingerprint = run(seed, trace.append).fingerprint
