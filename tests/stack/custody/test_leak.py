@@ -104,7 +104,9 @@ class Rehearsal:
             settling = asyncio.create_task(late.answer())
             await signed(world, network, "transfer", f"merchant_id = '{self.hasty.id}'")
             await signed(world, network, "pull", "state = 'pulling'")
-            await thief.take(7 * usdc)
+            # On EVM the first takes the payout's nonce, and the second one that the journal lacks.
+            await thief.take(4 * usdc)
+            await thief.take(3 * usdc)
 
             await journaled(world, "leak declare", self.old, *self.on)
             assert (await too_late.settle())["errorReason"] == "treasury_unavailable"
