@@ -78,11 +78,13 @@ async def test_an_unsigned_pull_is_cancelled_and_its_refund_is_held_for_good(sql
     assert [row[0] for row in held] == ["stl_1", "stl_2"]
 
 
-async def test_resuming_leaves_an_operators_own_hold(sql):
+async def test_resuming_leaves_an_operators_own_hold_and_still_holds_failed_pulls(sql):
+    await sql.put(settlement(1, State.PULL_FAILED, pulled_at=None, due_at=NOW))
     await sql.hold(HERE)
     await leak(sql)
     assert not await resume(sql.database, NETWORK, "", "operator", NOW)
     assert (await report(sql.database, NETWORK, ())).is_held
+    assert await sql.database.fetch("SELECT FROM holds WHERE subject = 'stl_1'")
 
 
 @pytest.mark.parametrize(

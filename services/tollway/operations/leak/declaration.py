@@ -58,15 +58,15 @@ async def resume(
 ) -> bool:
     """Ends the hold that `declare` placed. Returns False if there is none.
 
-    Payments that can still reach a leaked treasury get holds of their own. A thief could submit
+    Payments that can still reach a leaked treasury get holds either way. A thief could submit
     one, take the money, and have the successor refund it.
     """
     async with database.transaction() as connection:
-        if all(h.reason != HOLD_REASON for h in await holds.of_subject(connection, network.id)):
-            return False
         for row in leaked_of(await treasuries.roster(connection, network)):
             for id in await leaks.pulls_into(connection, row, BEING_PULLED | ABANDONED_PULL):
                 await place(connection, _hold(Kind.SETTLEMENT, id, LATE_PULL_REASON, sender, now))
+        if all(h.reason != HOLD_REASON for h in await holds.of_subject(connection, network.id)):
+            return False
         for hold in await holds.remove(connection, network.id, Cause.OPERATOR):
             await journal.record(connection, network.id, "released", sender, now, why, before=hold)
     return True
