@@ -124,6 +124,9 @@ class Decision:
         latest = result.delivery == self.saga.delivery and self.saga.phase is not Phase.BACKING_OFF
         latest &= not self._is_held()
         match result.outcome:
+            case Landed() | Attested() | Recorded() as done if not _can_finish(done, result.step):
+                # Anyone on the bus can send one, and only `Landed` is held against a proof.
+                return
             case Attested() as attested if attested == getattr(self.saga, "attested", None):
                 # Iris may repeat an outdated attestation. Only the delivery tells that from a
                 # late copy of the old result.
@@ -318,6 +321,12 @@ class Decision:
 
     def _set(self, **changes: Any) -> None:
         self.saga = replace(self.saga, **changes)
+
+
+def _can_finish(outcome: Landed | Attested | Recorded, step: Step) -> bool:
+    return isinstance(
+        outcome, {Step.ATTESTATION: Attested, Step.RECORD: Recorded}.get(step, Landed)
+    )
 
 
 def _storable(text: str) -> str:

@@ -12,7 +12,7 @@ from tollway.bus.streams import COMMANDS_STREAM
 from tollway.config.connections import Nats
 from tollway.messages.calls import Proof, Transfer
 from tollway.messages.envelopes import Command, Result, encode
-from tollway.messages.outcomes import Landed
+from tollway.messages.outcomes import Landed, Recorded
 from tollway.messages.steps import Step
 
 
@@ -54,6 +54,7 @@ async def test_no_message_redirects_a_payout_or_passes_it_off_as_paid(stack):
         await bus.js.purge_stream(COMMANDS_STREAM, subject=forged.subject)
         await bus.publish(encode(forged))
         paid = forged.result(Landed(Proof(tx_hash="0x1", event_id="0x1:0")))
+        await bus.publish(encode(forged.result(Recorded())))
         await bus.publish(encode(paid))
         await logs(stack, "coordinator-0", f"ignoring {paid.message_id}")
 

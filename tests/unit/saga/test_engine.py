@@ -203,3 +203,20 @@ def test_a_reason_is_cut_to_what_the_database_can_hold():
 def test_a_transition_that_the_table_lacks_is_refused():
     with pytest.raises(Refused):
         Walk(payout(S.ATTESTING)).do(lambda decision: decision.fire(Trigger.VOID))
+
+
+@each_step
+@pytest.mark.parametrize(
+    ("outcome", "steps"),
+    [
+        (Landed(PROOF), "pull transfer burn mint refund"),
+        (ATTESTED, "attestation"),
+        (Attested(b"another", b"signature"), "attestation"),
+        (Recorded(), "record"),
+    ],
+    ids=["landed", "attested", "attested anew", "recorded"],
+)
+def test_a_step_is_finished_only_by_its_own_kind_of_result(saga, outcome, steps):
+    walk = Walk(saga)
+    walk.hear(outcome)
+    assert (walk.saga != saga) == (saga.step in steps.split())
