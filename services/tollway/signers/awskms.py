@@ -1,5 +1,6 @@
 """Keys in AWS KMS: `awskms:ARN`, `awskms:KEY-ID` or `awskms:alias/NAME`."""
 
+import logging
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Any, Final
@@ -10,14 +11,20 @@ from aiobotocore.session import get_session
 from botocore import exceptions as aws
 from botocore.parsers import ResponseParserError
 from cryptography.hazmat.primitives.serialization import load_der_public_key
+from yarl import URL
 
 from tollway.chains.ports import Misconfigured, Unavailable
 from tollway.chains.remote_keys import Curve, RemoteKey
 from tollway.config.connections import Outbound
+from tollway.config.proxies import is_loopback
 from tollway.config.urls import http_url
 from tollway.signers.der import plain_public_key, plain_signature
 from tollway.signers.options import name_and_options
 from tollway.signers.overlap import CALL_SECONDS, MAX_CALLS_AT_ONCE, Transient, sign_each
+
+# At the level debug they would log session tokens, and the replies that hold secret keys.
+for _library in ("aiobotocore", "botocore"):
+    logging.getLogger(_library).setLevel(logging.WARNING)
 
 _KEY_SPECS: Final = {Curve.SECP256K1: "ECC_SECG_P256K1", Curve.ED25519: "ECC_NIST_EDWARDS25519"}
 _HOW_TO_SIGN: Final = {
@@ -80,21 +87,23 @@ async def open_key(reference: str, curve: Curve, outbound: Outbound) -> AsyncIte
 
 
 def _client(name: str, options: dict[str, str], outbound: Outbound) -> Any:
+    endpoint = options.get("endpoint")
+    url = endpoint and http_url(endpoint, f"awskms:{name}: endpoint")
+    is_local = url and is_loopback(URL(url).host or "")
     config = AioConfig(
         connect_timeout=CALL_SECONDS,
         read_timeout=CALL_SECONDS,
         retries={"total_max_attempts": 1},
         max_pool_connections=MAX_CALLS_AT_ONCE,
-        proxies=None if outbound.use_proxy else {},
+        proxies=None if outbound.use_proxy and not is_local else {},
         # Reads the service's description in a thread.
         warm_up_loader_caches=True,
     )
     arn_region = name.split(":")[3] if name.startswith("arn:") and name.count(":") > 3 else None
-    endpoint = options.get("endpoint")
     return get_session().create_client(
         "kms",
         region_name=options.get("region", arn_region),
-        endpoint_url=endpoint and http_url(endpoint, f"awskms:{name}: endpoint"),
+        endpoint_url=url,
         config=config,
     )
 
@@ -130,5 +139,8 @@ def _translating(name: str) -> Iterator[None]:
         raise Transient(f"{where}: no answer ({type(error).__name__})") from None
     except aws.BotoCoreError as error:
         raise Unavailable(f"{where}: {error}") from None
+    except (OSError, RuntimeError) as error:
+        # The SDK lets these through: a token's file that is missing, or credentials that are old.
+        raise Unavailable(f"{where}: no credentials: {str(error)[:300]}") from None
     except (ResponseParserError, KeyError, ValueError) as error:
         raise Transient(f"{where}: an unreadable answer ({type(error).__name__})") from None

@@ -1,6 +1,7 @@
 """Keys in Google Cloud KMS: `gcpkms:projects/…/cryptoKeys/NAME/cryptoKeyVersions/N`."""
 
 import asyncio
+import logging
 import re
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
@@ -25,6 +26,9 @@ from tollway.config.urls import http_url
 from tollway.signers.der import plain_public_key, plain_signature
 from tollway.signers.options import name_and_options
 from tollway.signers.overlap import CALL_SECONDS, Transient, sign_each
+
+# At the level debug it would log the requests that fetch its tokens.
+logging.getLogger("google").setLevel(logging.WARNING)
 
 DEFAULT_ENDPOINT: Final = "https://cloudkms.googleapis.com"
 # gRPC's own pause before it connects again grows to two minutes.

@@ -20,6 +20,7 @@ from tollway.signers.pkcs11_uri import KeyUri
 # Each call blocks a thread, and has a session to itself.
 MAX_CALLS_AT_ONCE: Final = 32
 SESSION_WAIT_SECONDS: Final = 10
+LOG_OUT_SECONDS: Final = 5
 
 _PIN_ERRORS: Final = (
     pkcs11.PinIncorrect,
@@ -80,7 +81,10 @@ class Device:
         finally:
             self._users -= 1
             if not self._users:
-                await asyncio.to_thread(self._log_out)
+                # A device that hangs must not hold up whoever has given up on it.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(LOG_OUT_SECONDS):
+                        await asyncio.wrap_future(self._threads.submit(self._log_out))
 
     def _call(self, uri: KeyUri, work: Callable[[Session], _T]) -> _T:
         with self._running(uri):

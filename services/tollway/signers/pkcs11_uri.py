@@ -36,6 +36,8 @@ class KeyUri(Struct, frozen=True, kw_only=True):
     def parse(cls, reference: str) -> Self:
         before, _, after = reference.partition(":")[2].partition("?")
         path, query = _attributes(before, ";", _PATH), _attributes(after, "&", _QUERY)
+        if "pin-value" in before.lower():
+            raise Misconfigured("a pkcs11: URI takes a PIN only after its ?")
         name = f"pkcs11:{before}"
         if not (path.get("object") or path.get("id")):
             raise Misconfigured(f"{name}: expected object=LABEL or id=…, to name the key")

@@ -150,3 +150,28 @@ async def test_google_gets_the_pods_credentials_over_tls(tmp_path, monkeypatch):
         monkeypatch.setattr(google.auth, "default", lambda *_: (Credentials("wrong"), None))
         with pytest.raises(Unavailable, match="no valid credentials"):
             await opened(reference, ED25519).__aenter__()
+
+
+async def test_a_debug_log_has_no_credentials(amazon, monkeypatch, caplog):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "hunter2")
+    caplog.set_level("DEBUG")
+    async with opened(amazon.create(ED25519)[0], ED25519) as key:
+        await signs(key, ED25519)
+    assert "hunter2" not in caplog.text
+
+
+async def test_a_pod_whose_identity_cannot_be_read_waits(amazon, monkeypatch, tmp_path):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.setenv("AWS_ENDPOINT_URL_STS", amazon.url)
+    monkeypatch.setenv("AWS_ROLE_ARN", "arn:aws:iam::111122223333:role/burner")
+    monkeypatch.setenv("AWS_WEB_IDENTITY_TOKEN_FILE", str(tmp_path / "identity"))
+    with pytest.raises(Unavailable, match=r"no credentials.*identity"):
+        await opened(amazon.create(ED25519)[0], ED25519).__aenter__()
+
+
+async def test_an_endpoint_on_loopback_is_not_asked_through_a_proxy(amazon, monkeypatch):
+    async with aws.aws_kms() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        async with awskms.open_key(amazon.create(ED25519)[0], ED25519, Outbound()) as key:
+            await signs(key, ED25519)

@@ -1,12 +1,14 @@
 """The PKCS#11 client, on SoftHSM."""
 
 import asyncio
+import threading
 from contextlib import AsyncExitStack
 from hashlib import sha256
 
 import pkcs11
 import pytest
 
+from tests.support.world import holds
 from tollway.chains.evm.keys import EvmRemoteSigner
 from tollway.chains.ports import Misconfigured, Unavailable
 from tollway.chains.remote_keys import Curve
@@ -14,6 +16,7 @@ from tollway.chains.solana.keys import SolanaRemoteSigner
 from tollway.config.connections import Outbound
 from tollway.devnet.cache import quiet
 from tollway.devnet.softhsm import SoftHsm
+from tollway.signers import pkcs11_device
 from tollway.signers.pkcs11 import open_key
 from tollway.signers.pkcs11_device import Device, device_of
 from tollway.signers.pkcs11_uri import KeyUri
@@ -124,3 +127,33 @@ async def test_a_token_with_few_sessions_shares_them(signer_on, monkeypatch):
     monkeypatch.setattr(login, "token", Full())
     assert len(await signer.sign(DIGESTS)) == 100
     assert login.idle.qsize() == 1
+
+
+async def test_a_login_that_hangs_can_be_given_up(hsm, monkeypatch):
+    [key] = await hsm.new_keys(Curve.ED25519, ["key"])
+    has_begun, may_end, log_in = threading.Event(), threading.Event(), Device._log_in
+
+    def hanging(*arguments):
+        has_begun.set()
+        may_end.wait()
+        return log_in(*arguments)
+
+    monkeypatch.setattr(Device, "_log_in", hanging)
+    opening = asyncio.create_task(open_key(hsm.uri(key), Curve.ED25519, Outbound()).__aenter__())
+    try:
+        with monkeypatch.context() as patch:
+            patch.setattr(pkcs11_device, "LOG_OUT_SECONDS", 0.01)
+            await holds(has_begun.is_set, "the login")
+            opening.cancel()
+            await holds(opening.done, "the opening to end")
+    finally:
+        may_end.set()
+    device = device_of(str(hsm.library))
+    async with device.held():
+        await holds(lambda: not device._calls and device._logins, "the late login")
+
+
+def test_a_pin_in_the_wrong_place_is_not_shown():
+    with pytest.raises(Misconfigured, match="after its") as error:
+        KeyUri.parse("pkcs11:object=key&module-path=/lib.so&pin-value=hunter2")
+    assert "hunter2" not in str(error.value)
