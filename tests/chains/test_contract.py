@@ -6,6 +6,9 @@ from msgspec.structs import replace
 
 from tests.chains.rig import Rig
 from tests.support.rpc_proxy import answering, result, rpc_proxy
+from tests.support.signers.keys import SECRET_OF
+from tests.support.signers.memory import PlainKey
+from tollway.chains import families
 from tollway.chains.cctp import Message
 from tollway.chains.families import adapter_of, known_networks
 from tollway.chains.network import OtherTreasury
@@ -271,6 +274,29 @@ async def test_a_retired_gas_key_gets_new_work_only_where_there_is_no_other(rig,
     assert await signers() == {heir}
     sender.retired.add(heir)
     assert await signers()
+
+
+async def test_a_gas_key_whose_signer_fails_holds_up_no_other(rig, inbound):
+    network, curve = rig.network, families.family_of(rig.network.id).curve
+    secrets = map(SECRET_OF[network.id.partition(":")[0]], rig.keys.gas)
+    keys = [PlainKey(curve, secret) for secret in secrets]
+    *broken, sound = gas = tuple(adapter_of(network).signer(network, key) for key in keys)
+    sender = Rig(rig.running, keys=Keys(gas=gas))
+    mints = [mint(rig, inbound, await rig.running.new_wallet(), 1000) for _ in range(4)]
+
+    async def away(_):
+        raise Unavailable("away")
+
+    async def signers(calls):
+        drafts = [await sender.chain.prepare(f"call-{n}", call) for n, call in enumerate(calls)]
+        return {each.signer for each in await sender.chain.sign(drafts, sender.lanes()) if each}
+
+    for key, signer in zip(keys, broken, strict=False):
+        key.sign = away
+        with pytest.raises(Unavailable):
+            await signer.probe()
+    assert await signers([*mints, await rig.pull(1000), await rig.pull(1001)]) <= {sound.address}
+    assert await signers(mints) == {sound.address}
 
 
 @pytest.mark.parametrize("flaw", [{"generation": 1}, {"expiration_block": 1}], ids=str)

@@ -2,13 +2,13 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import Final
 
 from prometheus_client import Gauge, Histogram
 
-from tollway.chains.ports import SignerUnavailable, Unavailable
+from tollway.chains.ports import KeySigner, SignerUnavailable, Unavailable
 from tollway.chains.remote_keys import RemoteKey
 from tollway.chains.signing import SIGNING_SECONDS
 
@@ -38,6 +38,7 @@ class RemoteSigner(ABC):
         self.is_failing = False
         # Whether a message always gets the same signature. Only `probe` can show that.
         self.is_repeatable = False
+        self._has_differed = False
         self._network_id = network_id
         self._key = key
 
@@ -51,9 +52,9 @@ class RemoteSigner(ABC):
                 async with asyncio.timeout(CALL_SECONDS):
                     replies = await self._key.sign(messages)
             signatures = await self._all_checked(messages, replies)
-        except (Unavailable, TimeoutError) as error:
+        except Exception as error:
             self._note(is_failing=True)
-            why = str(error) or f"no answer in {CALL_SECONDS} s"
+            why = _words_for(error)
             raise SignerUnavailable(f"the signer of {self.address} failed: {why}") from None
         self._note(is_failing=False)
         return signatures
@@ -61,7 +62,9 @@ class RemoteSigner(ABC):
     async def probe(self) -> None:
         """Raises `SignerUnavailable` unless the key signs, and rightly."""
         # Two calls, since a signer might answer equal messages of one batch only once.
-        self.is_repeatable = await self.sign([PROBE]) == await self.sign([PROBE])
+        if await self.sign([PROBE]) != await self.sign([PROBE]):
+            self._has_differed = True
+        self.is_repeatable = not self._has_differed
 
     async def _all_checked(
         self, messages: Sequence[bytes], replies: Sequence[bytes]
@@ -80,3 +83,19 @@ class RemoteSigner(ABC):
     def _note(self, *, is_failing: bool) -> None:
         self.is_failing = is_failing
         FAILING.labels(self._network_id, self.address).set(is_failing)
+
+
+def is_failing(signer: KeySigner) -> bool:
+    return isinstance(signer, RemoteSigner) and signer.is_failing
+
+
+def working(addresses: Sequence[str], signers: Mapping[str, KeySigner]) -> Sequence[str]:
+    """Those whose keys are not failing, or else all. One that fails would fail their batch too."""
+    return [address for address in addresses if not is_failing(signers[address])] or addresses
+
+
+def _words_for(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return f"no answer in {CALL_SECONDS} s"
+    # The text of an error that no client expected might quote a credential.
+    return str(error) if isinstance(error, Unavailable) else type(error).__name__

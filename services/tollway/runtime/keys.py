@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 
 FIRST_PAUSE_SECONDS: Final = 1
 LONGEST_PAUSE_SECONDS: Final = 10
-PROBE_SECONDS: Final = 10
+# A gas key that has failed gets no work until a probe succeeds.
+PROBE_SECONDS: Final = 3
 
 
 class ProcessKeys:

@@ -4,21 +4,14 @@ import asyncio
 from itertools import cycle
 
 import pytest
-from base58 import b58decode
-from stellar_sdk import StrKey
 
 from tests.support.signers.aws import ENVIRONMENT, aws_kms
 from tests.support.signers.gcp import google_kms
+from tests.support.signers.keys import SECRET_OF
 from tests.support.signers.vault import real_vault
 from tests.support.spares import change
 from tests.support.world import BASE, SOLANA, STELLAR, open_world
 from tollway.chains.families import family_of
-
-SECRET_OF = {
-    BASE: lambda text: bytes.fromhex(text.removeprefix("0x")),
-    SOLANA: lambda text: b58decode(text)[:32],
-    STELLAR: StrKey.decode_ed25519_secret_seed,
-}
 
 
 @pytest.fixture
@@ -33,7 +26,7 @@ async def test_each_family_pays_with_keys_in_each_signer(signers, tmp_path_facto
     amazon, google, vault = signers
 
     async def imported(signer, network, text):
-        secret = SECRET_OF[network](text)
+        secret = SECRET_OF[network.partition(":")[0]](text)
         if signer is vault:
             return vault.reference(await vault.create(secret))
         return signer.create(family_of(network).curve, secret)[0]

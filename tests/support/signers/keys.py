@@ -5,13 +5,21 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
+from base58 import b58decode
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, utils
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import PublicFormat
+from stellar_sdk import StrKey
 
 from tollway.chains.remote_keys import Curve
 
 ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
+# By a network's namespace: the 32 bytes in a private key's usual text.
+SECRET_OF = {
+    "eip155": lambda text: bytes.fromhex(text.removeprefix("0x")),
+    "solana": lambda text: b58decode(text)[:32],
+    "stellar": StrKey.decode_ed25519_secret_seed,
+}
 
 
 class Key:

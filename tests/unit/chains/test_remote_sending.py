@@ -6,12 +6,15 @@ from datetime import timedelta
 import pytest
 
 from tests.support.world import holds
-from tollway.chains.ports import Signed, SignerUnavailable
+from tollway.chains.ports import NeedsUpkeep, Signed, SignerUnavailable
 from tollway.chains.sender import remote
 from tollway.chains.sender.attempts import EffectRequest
+from tollway.chains.sender.rounds import _after_upkeep
+from tollway.chains.sender.sender import _final_outcome
 from tollway.chains.sender.submitter import SENT, Drafted, Unsigned
 from tollway.clock import wall_clock
 from tollway.messages.calls import Upkeep
+from tollway.messages.outcomes import Waiting
 
 
 class Rig:
@@ -106,3 +109,8 @@ async def test_stored_bytes_go_out_again_while_their_repricing_hangs(impatient):
         await rig.submitter.send_again([(rig.stored[0], 2)])
     await holds(lambda: rig.sent == ["a", "a"], "the second broadcast")
     rig.submitter.close()
+
+
+def test_an_effect_whose_upkeep_waits_for_the_signer_spends_no_attempt():
+    result = _after_upkeep(NeedsUpkeep(Upkeep(name="approve")), Unsigned())
+    assert _final_outcome(result, 0) == Waiting(0, Unsigned().reason, stalled=False)

@@ -92,3 +92,22 @@ async def test_the_probe_shows_whether_signatures_repeat():
     for signer in signers:
         await signer.probe()
     assert [signer.is_repeatable for signer in signers] == [True, False]
+
+
+async def test_a_signer_that_has_once_differed_is_never_taken_to_repeat():
+    signer = SolanaRemoteSigner("n", key := HedgedKey(SECRET))
+    await signer.probe()
+    key.sign = PlainKey(Curve.ED25519, SECRET).sign
+    await signer.probe()
+    assert not signer.is_repeatable
+
+
+async def test_whatever_a_client_raises_is_a_failure_and_is_not_quoted():
+    async def broken(_):
+        raise RuntimeError("hunter2")
+
+    signer = SolanaRemoteSigner("n", key := PlainKey(Curve.ED25519))
+    key.sign = broken
+    with pytest.raises(SignerUnavailable, match=r"RuntimeError$"):
+        await signer.sign(DIGESTS)
+    assert signer.is_failing

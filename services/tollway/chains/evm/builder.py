@@ -15,6 +15,7 @@ from tollway.chains.evm.node import Invocation
 from tollway.chains.evm.schemes.registry import scheme_of
 from tollway.chains.evm.transactions import Unsigned, hash_of, with_pauses
 from tollway.chains.ports import Attempt, Keys, Refusal, Signed, SignerState, for_new_work
+from tollway.chains.remote_signer import working
 from tollway.chains.rpc import RpcError
 from tollway.chains.rpc.diagnosis import Trouble
 from tollway.chains.signing import sign_batched
@@ -116,7 +117,7 @@ class TransactionBuilder:
         async for draft in with_pauses(drafts):
             gas = await client.gas.limit(draft.call, draft.execution_gas)
             fees = bid.under(client.gas.cap.ceiling(gas))
-            payers = for_new_work(self.payers(draft.by_treasury), states)
+            payers = working(for_new_work(self.payers(draft.by_treasury), states), self._signers)
             candidates = (queues[payer] for payer in payers)
             most_waiting = network.max_pending_per_key
             if draft.is_fence:

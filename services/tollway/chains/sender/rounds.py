@@ -220,4 +220,6 @@ class Rounds:
 def _after_upkeep(need: NeedsUpkeep, upkeep: RoundResult) -> RoundResult:
     if isinstance(upkeep, Failed):
         return Failed(f"{need.upkeep.name}: {upkeep.reason}", upkeep.can_heal, upkeep.code)
+    if isinstance(upkeep, Unsigned):
+        return upkeep
     return Pending(f"it waits for {need.upkeep.name}")

@@ -25,10 +25,11 @@ from tollway.chains.ports import (
     Void,
     for_new_work,
 )
+from tollway.chains.remote_signer import working
 from tollway.chains.solana import errors
 from tollway.chains.solana.addresses import Addresses
 from tollway.chains.solana.calls import Planner
-from tollway.chains.solana.keys import Signers, address_of
+from tollway.chains.solana.keys import Signers, address_of, fee_payer_of
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.observer import Observer
 from tollway.chains.solana.schemes.exact import check_stored
@@ -98,10 +99,17 @@ class SolanaChain:
         self, drafts: Sequence[Draft], lanes: Mapping[str, SignerState]
     ) -> Sequence[Signed | None]:
         names = self.signers
-        self._planner.retired = retired = set(names) - set(for_new_work(names, lanes))
+        keys = dict(zip(names, self._signers.gas.values(), strict=True))
+        failing = set(names) - set(working(names, keys))
+        retired = set(names) - set(working(for_new_work(names, lanes), keys))
+        self._planner.retired = retired
         # A mint is planned before the journal is read. The next round gives it another key.
+        # A pull can have no other, so it waits until a probe shows that its key is back.
         are_usable = [
-            isinstance(d, Pull) or str(address_of(d.signers[0])) not in retired for d in drafts
+            str(fee_payer_of(d.payment)) not in failing
+            if isinstance(d, Pull)
+            else str(address_of(d.signers[0])) not in retired
+            for d in drafts
         ]
         signed = iter(await self._sign(list(compress(drafts, are_usable))))
         return [next(signed) if is_usable else None for is_usable in are_usable]

@@ -20,7 +20,7 @@ from solders.transaction import VersionedTransaction
 
 from tollway.chains.ports import Keys, KeySigner, Misconfigured, Refusal, SignerUnavailable
 from tollway.chains.remote_keys import RemoteKey
-from tollway.chains.remote_signer import RemoteSigner
+from tollway.chains.remote_signer import RemoteSigner, is_failing
 from tollway.chains.signing import sign_batched
 from tollway.chains.solana.addresses import Addresses
 from tollway.chains.solana.event_seed import EventSeed
@@ -127,7 +127,7 @@ async def sign_messages(requests: Sequence[tuple[Key, bytes]]) -> list[Signature
 
 async def hash_by_signing(fee_payer: KeySigner, message: bytes) -> str:
     """The hash of the transaction with this message. A key that is failing is not waited for."""
-    if not (isinstance(fee_payer, RemoteSigner) and fee_payer.is_failing):
+    if not is_failing(fee_payer):
         with suppress(TimeoutError):
             async with asyncio.timeout(LOOK_UP_SECONDS):
                 return str(*await sign_messages([(fee_payer, message)]))

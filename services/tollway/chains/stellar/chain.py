@@ -159,7 +159,7 @@ class StellarChain:
     ) -> Sequence[Signed | None]:
         if drafts and not self.signers:
             raise Misconfigured(f"{self._network.id}: set gasKeys, to send transactions")
-        channels = for_new_work(self.signers, lanes)
+        channels = self._signers.working(for_new_work(self.signers, lanes))
         free = [name for name in channels if not lanes.get(name, SignerState()).open_slots]
         built = await self._assign(drafts, free, lanes) if free and drafts else {}
         # The time bounds are already fixed, so a slow key cannot make a transaction last longer.

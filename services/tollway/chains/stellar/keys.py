@@ -12,7 +12,7 @@ from stellar_sdk.decorated_signature import DecoratedSignature
 
 from tollway.chains.ports import Keys, KeySigner, Misconfigured
 from tollway.chains.remote_keys import RemoteKey
-from tollway.chains.remote_signer import RemoteSigner
+from tollway.chains.remote_signer import RemoteSigner, working
 from tollway.chains.signing import sign_batched
 from tollway.chains.stellar.settings import StellarNetwork
 
@@ -54,6 +54,9 @@ class Signers:
         self._all = gas | self._treasury
         # The accounts that can be a transaction's source.
         self.channels = list(gas or self._treasury)
+
+    def working(self, channels: Sequence[str]) -> Sequence[str]:
+        return working(channels, self._all)
 
     async def sign(self, envelopes: Sequence[Envelope]) -> None:
         """Adds to each envelope the signatures that it needs."""
