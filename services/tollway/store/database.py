@@ -131,7 +131,11 @@ class Database:
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
-        async with self.connection() as connection, connection.transaction():
+        """What is read after a lock must be fresh, whatever isolation the server defaults to."""
+        async with (
+            self.connection() as connection,
+            connection.transaction(isolation="read_committed"),
+        ):
             yield connection
 
     async def problem(self) -> str | None:
