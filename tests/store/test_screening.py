@@ -150,6 +150,33 @@ async def test_a_withdrawal_is_held_but_a_move_between_treasuries_is_not_screene
     assert list(await scene.held()) == ["pay_8"]
 
 
+async def test_a_deposit_that_goes_to_another_wallet_is_screened_by_its_sender_too(scene):
+    sql = """INSERT INTO movements (network, event_id, tx_hash, amount, counterparty)
+             VALUES ($1, '0xa:0', '0xa', 1000, $2)"""
+    await scene.database.execute(sql, NETWORK.id, PAYERS[0])
+    await scene.store.put(payout(8, wallet=WALLET, merchant_id=None, deposit="0xa:0"))
+    scene.lists(PAYERS[0])
+    assert not await scene.passes("pay_8")
+    assert list(await scene.held()) == ["pay_8"]
+
+
+async def test_a_screening_that_outlasts_its_progress_is_not_begun_again(scene, batch, monkeypatch):
+    monkeypatch.setattr("tollway.burner.screening.MAX_PROGRESS_SECONDS", 0)
+    scene.start_burner(hook_timeout_seconds=10)
+    answers = asyncio.Event()
+
+    async def slow(_):
+        await answers.wait()
+
+    scene.vendor.fault = slow
+    with pytest.raises(Unavailable):
+        await scene.screening.check(batch)
+    answers.set()
+    await until(lambda: asyncio.sleep(0, scene.screening._progress[batch].task.done()))
+    await scene.screening.check(batch)
+    assert len(scene.vendor.asked) == 4
+
+
 @pytest.mark.parametrize(("choice", "passes"), [("wait", False), ("allow", True)])
 async def test_the_operator_chooses_what_a_failure_means_after_the_pull(
     scene, batch, choice, passes
@@ -196,3 +223,14 @@ async def test_accruing_money_is_held_when_the_list_changes(scene):
     assert await held_with(PAYERS[2]) == {"stl_2"}
     await scene.release("stl_2")
     assert await held_with(PAYERS[2], WALLET) == {"mer_1"}
+
+
+async def test_a_listed_alias_holds_money_that_accrues_or_is_about_to_leave(scene):
+    aliases = {PAYERS[2]: TREASURY, PAYERS[3]: TREASURY}
+    network = SimpleNamespace(aliases_of=lambda wallet: {wallet, aliases.get(wallet, wallet)})
+    scene.listed = ListFile(scene.listed.path, 3600, now, {NETWORK.id: network})
+    scene.start_burner()
+    scene.lists(TREASURY)
+    assert not await scene.passes("stl_3")
+    await AccrualWatch(scene.database, NETWORK.id, scene.listed, now).look()
+    assert set(await scene.held()) == {"stl_2", "stl_3"}

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Final
 
 from msgspec import Struct
@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 # No admin token can have a name with a space.
 SENDER: Final = "sanctions screening"
+# Deriving more Solana token accounts than this would hold the event loop, so a thread does it.
+MAX_MATCHED_IN_LOOP: Final = 500
 
 
 class Match(Struct, frozen=True):
@@ -38,8 +40,12 @@ class Match(Struct, frozen=True):
         return f"the {whose} {self.exposure.address}: {self.why}"
 
 
-def list_matches(listed: ListFile, exposures: Iterable[Exposure]) -> list[Match]:
-    return [Match(e, Source.LIST, "it is on the list") for e in exposures if listed.has(e.address)]
+async def list_matches(listed: ListFile, exposures: Sequence[Exposure]) -> list[Match]:
+    def matches() -> list[Match]:
+        found = (each for each in exposures if listed.has(each.address, each.network))
+        return [Match(each, Source.LIST, "it is on the list") for each in found]
+
+    return await asyncio.to_thread(matches) if len(exposures) > MAX_MATCHED_IN_LOOP else matches()
 
 
 async def hold_new(database: Database, matches: list[Match], clock: Clock) -> bool:
@@ -93,8 +99,8 @@ class AccrualWatch:
         database, listed, contents = self._database, self._listed, self._listed.contents
         if contents is self._compared:
             return
-        addresses = await screening.accruing_addresses(database, self._network)
-        if found := await asyncio.to_thread(lambda: list(filter(listed.has, addresses))):
+        pairs = await screening.accruing_addresses(database, self._network)
+        if found := await asyncio.to_thread(lambda: [a for a, id in pairs if listed.has(a, id)]):
             exposures = await screening.accruing_exposures(database, self._network, found)
-            await hold_new(database, list_matches(listed, exposures), self._clock)
+            await hold_new(database, await list_matches(listed, exposures), self._clock)
         self._compared = contents

@@ -31,7 +31,7 @@ from tollway.store.screening import Exposure, Source
 PATIENCE_SECONDS: Final = 0.5
 # How long what was learned for a saga counts after its last try. It spans a step's slow retry.
 PROGRESS_LASTS_SECONDS: Final = 300
-# And how long it counts at most, however often the saga is tried.
+# And after how long a new try starts from nothing, however often the saga is tried.
 MAX_PROGRESS_SECONDS: Final = 3600
 MAX_WAITING_SAGAS: Final = 100_000
 # Buyers can read why a step waits, so a hit and a slow hook look the same.
@@ -105,7 +105,10 @@ class PayoutScreening:
 
     def _progress_of(self, saga_id: str) -> _Progress:
         progress = self._progress.get(saga_id)
-        if progress is None or monotonic() - progress.began > MAX_PROGRESS_SECONDS:
+        # One that is under way is kept, or a batch that takes longer would never be cleared.
+        if progress is None or (
+            progress.task is None and monotonic() - progress.began > MAX_PROGRESS_SECONDS
+        ):
             progress = _Progress()
         self._progress[saga_id] = progress
         return progress
@@ -130,7 +133,7 @@ class PayoutScreening:
             if each.kind is not Kind.PAYOUT
             or (each.network, account_of(each.address)) not in self._treasuries
         ]
-        matches = list_matches(self._listed, exposures) if self._listed else []
+        matches = await list_matches(self._listed, exposures) if self._listed else []
         is_answered = True
         if self._hook:
             flagged, is_answered = await self._hook_matches(self._hook, exposures, clear)

@@ -50,7 +50,7 @@ def _read_plain(lines: Iterable[str]) -> Contents:
     accounts: set[str] = set()
     skipped, flaw, is_meant_empty = 0, None, False
     for number, line in enumerate(lines, 1):
-        entry = _COMMENT.split(line, maxsplit=1)[0].strip()
+        entry = _without_comment(line).strip()
         words = _WORD.findall(entry)
         if not flaw and (why := next(filter(None, map(why_damaged, words)), None)):
             flaw = f"line {number}: {why}"
@@ -64,6 +64,18 @@ def _read_plain(lines: Iterable[str]) -> Contents:
     if not accounts and not is_meant_empty:
         raise UnusableList(f"it has no address; an empty list has the word {EMPTY_MARK}")
     return Contents(accounts=accounts, skipped=skipped, flaw=flaw)
+
+
+def _without_comment(line: str) -> str:
+    """A mark may be part of a column before the address, as in "Case #1,0x…"."""
+    start = 0
+    for mark in _COMMENT.finditer(line):
+        words = _WORD.findall(line, start, mark.start())
+        is_bare = start == 0 and "".join(words).lower() in ("", EMPTY_MARK)
+        if is_bare or any(map(account_of, words)):
+            return line[: mark.start()]
+        start = mark.end()
+    return line
 
 
 def _read_sdn(file: BufferedReader) -> Contents:

@@ -1,6 +1,7 @@
 """Asks the operator's HTTP hook about one address. docs/screening.md has the contract."""
 
 import asyncio
+from contextlib import suppress
 from typing import Final
 
 import aiohttp
@@ -32,8 +33,11 @@ class Party(Struct, frozen=True):
     address: str
 
 
-class Answer(Struct, frozen=True):
+class Verdict(Struct, frozen=True):
     hit: bool
+
+
+class Answer(Verdict, frozen=True):
     reason: str | None = None
 
     @property
@@ -115,6 +119,10 @@ def _answer_in(body: bytes) -> Answer:
     try:
         answer = msgspec.json.decode(body, type=Answer)
     except (ValueError, RecursionError):
+        # A failure can mean "allow", so a reason that cannot be read must not hide a hit.
+        with suppress(ValueError, RecursionError):
+            if msgspec.json.decode(body, type=Verdict).hit:
+                return Answer(hit=True)
         raise HookFailed('its reply is not JSON with "hit" as true or false') from None
     # It goes into a hold's reason, which terminals and logs show.
     reason = (answer.reason or "")[:MAX_REASON_CHARACTERS]

@@ -7,6 +7,7 @@ stopped changing, so a file that is half written, emptied or gone clears no one.
 import asyncio
 import logging
 import os
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Final, Self
@@ -14,6 +15,7 @@ from typing import Final, Self
 from msgspec import Struct
 
 from tollway.chains.address_forms import account_of
+from tollway.chains.network import Network
 from tollway.clock import Clock
 from tollway.screening.formats import Contents, UnusableList, read_list
 
@@ -44,8 +46,11 @@ class _Version(Struct, frozen=True):
 
 
 class ListFile:
-    def __init__(self, path: Path, stale_seconds: float, clock: Clock) -> None:
+    def __init__(
+        self, path: Path, stale_seconds: float, clock: Clock, networks: Mapping[str, Network] = {}
+    ) -> None:
         self.path = path
+        self._networks = networks
         self.accounts: set[str] = set()
         # The last usable file, and when it was written.
         self.contents: Contents | None = None
@@ -58,8 +63,13 @@ class ListFile:
         self._read_at = clock()
         self._refreshing = asyncio.Lock()
 
-    def has(self, address: str) -> bool:
-        return account_of(address) in self.accounts
+    def has(self, address: str, network: str = "") -> bool:
+        """Whether the address is listed, or one in which its money on that network ends up."""
+        if (account := account_of(address)) is None:
+            return False
+        settings = self._networks.get(network)
+        aliases = settings.aliases_of(address) - {address} if settings else ()
+        return account in self.accounts or any(account_of(a) in self.accounts for a in aliases)
 
     async def refresh(self) -> None:
         """Returns once the list has all that the file had when this was called."""

@@ -31,7 +31,8 @@ async def open_sources(process: Process) -> Sources:
     """Raises `ConfigError`, since a process that began with no list would clear everyone."""
     settings, listed = process.settings.screening, None
     if settings.list_file:
-        listed = ListFile(Path(settings.list_file), settings.list_stale_seconds, process.clock)
+        path, networks = Path(settings.list_file), process.settings.networks
+        listed = ListFile(path, settings.list_stale_seconds, process.clock, networks)
         await listed.refresh()
         if listed.contents is None:
             raise ConfigError(f"screening.listFile: {listed.path}: {listed.problem}")

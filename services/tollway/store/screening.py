@@ -39,7 +39,7 @@ class Hit(Struct, frozen=True):
 
 
 async def exposures_of(source: Queryable, saga_ids: Sequence[str]) -> list[list[Exposure]]:
-    """Returns, for each payout or refund, its merchant's wallet and its payers.
+    """Returns, for each payout or refund, its wallet and its payers, or the sender of its deposit.
 
     A payout's members are those that were frozen: the seller's role can clear a `payout_id`.
     """
@@ -48,6 +48,9 @@ async def exposures_of(source: Queryable, saga_ids: Sequence[str]) -> list[list[
                               ELSE '{Kind.MERCHANT}' END,
                          coalesce(merchant_id, id), seller_network, wallet
                   FROM payouts WHERE id = saga_id
+                  UNION ALL SELECT '{Kind.PAYOUT}', p.id, p.network, m.counterparty FROM payouts p
+                  JOIN movements m ON m.network = p.network AND m.event_id = p.deposit
+                  WHERE p.id = saga_id
                   UNION ALL SELECT '{Kind.MERCHANT}', m.id, m.network, m.wallet
                   FROM settlements s JOIN merchants m ON m.id = merchant_id WHERE s.id = saga_id
                   UNION ALL SELECT '{Kind.SETTLEMENT}', id, network, payment->>'payer'
@@ -59,10 +62,11 @@ async def exposures_of(source: Queryable, saga_ids: Sequence[str]) -> list[list[
     return await records(source, list[Exposure], sql, saga_ids, State.VOIDED)
 
 
-async def accruing_addresses(source: Queryable, network: str) -> list[str]:
-    """Returns the payers and the merchants' wallets of the money that waits for a payout."""
-    sql = f"SELECT coalesce(array_agg(DISTINCT address), '{{}}') FROM ({_ACCRUING}) e"
-    return list(await source.fetchval(sql, network))
+async def accruing_addresses(source: Queryable, network: str) -> list[tuple[str, str]]:
+    """Returns the payers and wallets of the money that waits for a payout, with their networks."""
+    sql = f"""SELECT coalesce(array_agg(DISTINCT ARRAY[address, network]), '{{}}')
+              FROM ({_ACCRUING}) e"""
+    return [(address, id) for address, id in await source.fetchval(sql, network)]
 
 
 async def accruing_exposures(

@@ -6,12 +6,14 @@ from dataclasses import replace
 
 import mpp
 import pytest
+from solders.pubkey import Pubkey
 from stellar_sdk import MuxedAccount
 
 from tests.stack.health.prometheus import WATCHED, Prometheus, scrape
 from tests.support.gateways import left_pending, paid, slow_chain
 from tests.support.screening import down, open_vendor, publish
-from tests.support.world import BASE, QUICK, STELLAR, holds, open_world, until
+from tests.support.world import BASE, QUICK, SOLANA, STELLAR, holds, open_world, until
+from tollway.chains.solana.derivation import token_account
 
 HIT = "kyt_risk_detected"
 BATCHING = {"threshold": 10**12, "maxAgeSeconds": 3600}
@@ -27,7 +29,7 @@ async def screened(tmp_path_factory):
             "screening": screening | {"hookTimeoutSeconds": 10},
             "gateway": {"settleWaitSeconds": 4},
         }
-        options = {"settings": settings, "networks": (BASE, STELLAR), "proxied": True}
+        options = {"settings": settings, "networks": (BASE, SOLANA, STELLAR), "proxied": True}
         async with open_world(folder / "stack", **options) as world:
             world.vendor, world.list_file, world.listed = vendor, folder / "list", []
             yield world
@@ -104,6 +106,16 @@ async def test_the_hook_refuses_a_recipient_and_its_outage_refuses_all(screened)
     assert reply["errorReason"] == HIT
     assert reply["errorMessage"] == "the merchant's wallet did not pass screening"
     assert {"network": STELLAR, "address": seller.wallet} in screened.vendor.asked
+
+
+async def test_a_listed_token_account_refuses_and_holds_for_its_solana_wallet(screened):
+    seller = await screened.seller(SOLANA, payout=BATCHING)
+    accrued = await (await screened.pay(seller, BASE)).accrues()
+    fresh = await screened.sign(seller, BASE)
+    usdc = screened.chains[SOLANA].network.usdc
+    add_to_list(screened, str(token_account(*map(Pubkey.from_string, (seller.wallet, usdc)))))
+    await verifies_as(fresh, HIT)
+    assert seller.wallet in await held_reason(screened, accrued)
 
 
 async def test_a_hit_leaves_its_batch_and_is_paid_once_after_its_release(screened):

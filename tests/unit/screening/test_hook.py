@@ -94,6 +94,12 @@ async def test_a_vendors_reason_is_one_short_line(vendor):
     assert (await hook_of(vendor).ask(PARTY)).reason == "a   b" + "c" * 195
 
 
+@pytest.mark.parametrize("reason", [b'["mixer"]', b'{"score": 9}', b"9", b'"Caf\xe9"'])
+async def test_a_hit_counts_even_if_its_reason_cannot_be_read(vendor, reason):
+    vendor.fault = answering(body=b'{"reason": %s, "hit": true}' % reason)
+    assert (await hook_of(vendor).ask(PARTY)).hit
+
+
 @pytest.mark.parametrize(("seconds", "calls"), [(60, 1), (0, 2)])
 async def test_an_answer_is_kept_for_the_set_time(vendor, seconds, calls):
     hook = hook_of(vendor, hook_cache_seconds=seconds)

@@ -1,13 +1,25 @@
 import os
+import tomllib
 import tracemalloc
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
+from solders.pubkey import Pubkey
 from stellar_sdk import Keypair, MuxedAccount, StrKey
 
 from tests.support.screening import publish, sdn_xml
+from tests.support.world import SOLANA as SOLANA_ID
+from tollway.chains.ports import Refusal
+from tollway.chains.solana.derivation import token_account
+from tollway.cli.init import DEFAULT_NETWORKS, configuration
+from tollway.clock import wall_clock
+from tollway.config.load import settings_from
+from tollway.config.screening import Screening
+from tollway.gateway.settle.screening import PaymentScreening
 from tollway.screening import formats, list_file
 from tollway.screening.list_file import QUIET_BEFORE_REMOVING, ListFile
+from tollway.screening.sources import Sources
 
 EVM = "0x5aAeb6053F3E94C9b9A09f33669435E7Ef1BeAed"
 OTHER = "0xfB6916095ca1df60bB79Ce92cE3Ea74c37c5d359"
@@ -60,6 +72,7 @@ def listed(tmp_path):
         f"{EVM.lower()}\r{SOLANA}\r{STELLAR.lower()}\r",
         f"# was {OTHER}\n  {EVM.upper()}  # {OTHER}\n\t{SOLANA}\xa0\n{STELLAR} // {OTHER}\n",
         f'address,name\n"{EVM}","0xLabs, B"\n{SOLANA};x\nC,{STELLAR}\n',
+        f"Case #1,{EVM}\nA // B;{SOLANA}\n#{OTHER}\nC#,{STELLAR} # {OTHER}\nnone # {OTHER}\n",
         f'["{EVM[2:]}", "{SOLANA}", "{STELLAR}"]',
         f"eip155:1:{EVM}\nhttps://example.com/{SOLANA}\n{STELLAR}\n" + "\n".join([*ELSEWHERE, ""]),
     ],
@@ -77,6 +90,21 @@ async def test_a_stellar_account_and_its_muxed_addresses_are_one(listed, entry):
     assert all(map(listed.has, (STELLAR, muxed(1), muxed(7), CONTRACT)))
     assert not listed.has(MuxedAccount(Keypair.random().public_key, 1).account_muxed)
     assert listed.problem is None
+
+
+async def test_a_listed_token_account_stops_its_wallet(tmp_path):
+    network = settings_from(tomllib.loads(configuration(DEFAULT_NETWORKS))).networks[SOLANA_ID]
+    account = token_account(*map(Pubkey.from_string, (SOLANA, network.usdc)))
+    listed = ListFile(tmp_path / "list", DAY, wall_clock, {network.id: network})
+    publish(listed.path, str(account))
+    await listed.refresh()
+    assert listed.has(SOLANA, network.id)
+    assert not any(listed.has(other, network.id) for other in (network.usdc, ""))
+
+    screening = PaymentScreening(Screening(), Sources(listed))
+    payment = SimpleNamespace(network="eip155:1", payer=EVM)
+    with pytest.raises(Refusal, match="merchant"):
+        screening.check_list(payment, SimpleNamespace(network=network.id, wallet=SOLANA))
 
 
 @pytest.mark.parametrize("options", [{}, {"namespace": "http://tempuri.org/sdnList.xsd"}])

@@ -27,8 +27,11 @@ class PaymentScreening:
     def check_list(self, payment: Payment, merchant: Merchant) -> None:
         """Raises `Refusal`."""
         if self._listed:
-            for whose, address in (("payer", payment.payer), ("merchant", merchant.wallet)):
-                if self._listed.has(address):
+            for whose, network, address in (
+                ("payer", payment.network, payment.payer),
+                ("merchant", merchant.network, merchant.wallet),
+            ):
+                if self._listed.has(address, network):
                     raise _refusal(whose, address, "it is on the list")
 
     async def check_hook(self, payment: Payment, merchant: Merchant) -> None:
