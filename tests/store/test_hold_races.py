@@ -4,6 +4,7 @@ import asyncio
 from types import SimpleNamespace
 
 import asyncpg
+import msgspec
 import pytest
 
 from tests.store.rows import (
@@ -23,6 +24,7 @@ from tests.support.locks import blocks_another
 from tests.support.sagas import PROOF
 from tollway.chains.ports import History
 from tollway.chains.sender.attempts import IS_HELD, End, Ending
+from tollway.config.connections import Database as DatabaseSettings
 from tollway.config.holds import Holds as HoldSettings
 from tollway.messages.steps import Step
 from tollway.operations.errors import ApiError
@@ -31,6 +33,7 @@ from tollway.saga.records import HELD
 from tollway.saga.table import State
 from tollway.store import gauges, held
 from tollway.store.attempts import SqlAttemptStore
+from tollway.store.database import open_database
 from tollway.store.held import HoldRules
 from tollway.store.holds import Cause, Kind
 
@@ -93,6 +96,21 @@ async def test_a_hold_waits_for_bytes_that_are_being_stored(
     reply = await holding
     assert [(late.tx_hash, late.state) for late in reply.too_late] == [("pay_1-1", "signed")]
     assert "can still land" in reply.message
+
+
+async def test_bytes_see_a_new_hold_whatever_isolation_the_server_defaults_to(
+    store, database, postgres_url
+):
+    await store.put(payout())
+    one_session = DatabaseSettings(url=postgres_url, pool_size=1)
+    async with open_database(one_session, "test") as strict:
+        await strict.execute("SET default_transaction_isolation = 'repeatable read'")
+        burner = SqlAttemptStore(strict, NETWORK, "burner", treasury=True)
+        async with database.transaction() as admin:
+            await place(admin, hold("mer_1"))
+            storing = asyncio.create_task(burner.append([signing()]))
+            await blocks_another(database, admin)
+        assert await storing == {"pay_1:transfer": IS_HELD}
 
 
 @pytest.mark.parametrize("subject", ["stl_1", "mer_1", NETWORK.id, OTHER_NETWORK.id])
@@ -184,6 +202,14 @@ async def test_a_release_never_ends_a_screening_hold_by_accident(store, database
         ("released", "ann"),
         ("released", "bob"),
     ]
+
+
+async def test_a_pasted_reason_and_a_cause_in_capitals_are_understood(store, operator):
+    new = msgspec.convert({"reason": "case\t4711\r\nsee the ticket\n"}, NewHold)
+    reply = await operator.hold(Kind.MERCHANT, "mer_1", new, "ann")
+    assert reply.held.reason == "case 4711 see the ticket"
+    release = msgspec.convert({"cause": " Operator "}, Release)
+    assert (await operator.release(Kind.MERCHANT, "mer_1", release, "ann")).released
 
 
 async def test_the_list_has_denials_that_stop_money_and_marks_money_that_left(store, operator):

@@ -36,8 +36,8 @@ from tollway.store.outgoing import Outgoing
 
 MAX_HOLDS_LISTED: Final = 1000
 
-# For operators only: sellers and buyers never see it.
-Reason = Annotated[str, Meta(max_length=500, pattern=r"^[^\x00-\x1f\x7f]*$")]
+# For operators only: sellers and buyers never see it. Tabs and line ends become spaces.
+Reason = Annotated[str, Meta(max_length=500, pattern=r"^[^\x00-\x08\x0e-\x1f\x7f]*$")]
 
 
 class NewHold(Json):
@@ -58,6 +58,11 @@ class HoldReply(Json, kw_only=True):
     held: Held | None = None
     too_late: list[LateView] | None = None
     released: HoldView | None = None
+
+
+class NetworkView(Json):
+    network: str
+    held: Held | None = None
 
 
 class ListedHold(HoldView, kw_only=True):
@@ -102,7 +107,7 @@ class Holds:
 
     async def hold(self, kind: Kind, name: str, new: NewHold, sender: str) -> HoldReply:
         """A settlement's hold succeeds only if it has stopped the money for certain."""
-        if not (reason := new.reason.strip()):
+        if not (reason := " ".join(new.reason.split())):
             raise bad_request("reason: expected some words on why it is held")
         kind, subject = await self._subject(kind, name)
         hold = Hold(
@@ -139,7 +144,7 @@ class Holds:
                 why = "an operator and screening both hold it: give the cause to release"
                 raise ApiError(409, "several_holds", why)
             for hold in removed:
-                now, reason = self._clock(), release.reason.strip()
+                now, reason = self._clock(), " ".join(release.reason.split())
                 await journal.record(
                     connection, subject, "released", sender, now, reason, before=hold
                 )
@@ -163,6 +168,10 @@ class Holds:
             items=[ListedHold(**asdict(h), money_has_left=h.subject in gone) for h in found],
             total=sum(tally.count for tally in await holds.tallies(database)) + len(denials),
         )
+
+    async def of_network(self, name: str) -> NetworkView:
+        _, id = await self._subject(Kind.NETWORK, name)
+        return NetworkView(id, held_view(id, await holds.of_subject(self._database, id)))
 
     async def of_sagas(self, active_ids: Mapping[str, str]) -> dict[str, Held]:
         """Returns what holds each saga. `active_ids` maps it to its payout, or else to itself."""

@@ -26,6 +26,10 @@ class Cause(StrEnum):
     OPERATOR = auto()
     SCREENING = auto()
 
+    @classmethod
+    def _missing_(cls, value: object) -> "Cause | None":
+        return cls.__members__.get(str(value).strip().upper())
+
 
 class Hold(Struct, frozen=True, kw_only=True):
     kind: Kind

@@ -155,6 +155,15 @@ async def test_a_denied_payer_gets_no_refund(holding):
     assert "attempt_failed" not in [line["event"] for line in await payment.journal()]
 
 
+async def test_a_network_shows_its_hold(holding):
+    path = f"/networks/{BASE}"
+    await hold(holding, path)
+    held = (await shown(holding, path))["held"]
+    await release(holding, path)
+    assert held["reason"] == REASON
+    assert await shown(holding, path) == {"network": BASE}
+
+
 @pytest.mark.parametrize(
     ("path", "body", "status"),
     [

@@ -4,7 +4,7 @@ from functools import partial
 
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.web.http import Access, Routes
-from tollway.operations.holds import HoldList, HoldReply, NewHold, Release
+from tollway.operations.holds import HoldList, HoldReply, NetworkView, NewHold, Release
 from tollway.store.holds import Kind
 
 routes = Routes("admin")
@@ -28,6 +28,12 @@ async def hold_merchant(call: ApiRequest) -> HoldReply:
 async def release_merchant(call: ApiRequest) -> HoldReply:
     """Ends a merchant's hold."""
     return await _release(call, Kind.MERCHANT)
+
+
+@routes("GET", "/networks/{id}", Access.ADMIN_READ)
+async def show_network(call: ApiRequest) -> NetworkView:
+    """A network, with its hold if it has one."""
+    return await call.gateway.holds.of_network(call.path("id"))
 
 
 @_holding("/networks/{id}/hold")
