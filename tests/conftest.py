@@ -1,3 +1,4 @@
+import os
 from contextlib import AsyncExitStack
 
 import pytest
@@ -5,6 +6,10 @@ import pytest
 from tests.support.receiver import open_receiver
 from tests.support.world import open_world
 from tollway.devnet.traces import TraceReceiver
+
+# A worker that has used gRPC later forks to start servers. Each child runs another program at once,
+# so gRPC need not stop its threads for that, or start them in the child.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 
 @pytest.fixture(scope="session")
