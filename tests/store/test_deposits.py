@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from tests.store.rows import NOW, apply_signals, merchant, payable, settlement
 from tests.store.stores import SqlStore
 from tests.store.test_lost_payouts import HERE, SETTINGS, THERE
-from tollway.chains.ports import BurnTerms, History, Origin, Outflow
+from tollway.chains.network import OtherTreasury
+from tollway.chains.ports import BurnTerms, History, Movement, Origin, Outflow
 from tollway.messages.calls import Proof
 from tollway.operations.errors import ApiError
 from tollway.operations.treasury import disposal
@@ -19,7 +20,9 @@ from tollway.operations.treasury.accounting import Accountant
 from tollway.operations.treasury.matching import OutflowMatcher
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import State
-from tollway.store import burn_terms, ledger, movements
+from tollway.store import burn_terms, ledger, movements, standings
+from tollway.store.rosters import Standing
+from tollway.store.treasuries import SqlTreasuryBook
 
 NETWORK = SETTINGS.networks[HERE]
 VERIFIER = SimpleNamespace(wallet=str, room=AsyncMock(return_value=10**12))
@@ -43,6 +46,21 @@ class Books:
                  VALUES ($1, $2 || ':0', $2, $3, 'buyer')"""
         await self.database.execute(sql, HERE, tx_hash, amount)
         await movements.book_deposits(self.database, NETWORK, 10)
+
+    async def into_another_treasury(self, standing, sender="buyer"):
+        """Lists the treasury `other`, which has a deposit of 1,000 in `0xc`."""
+        network = replace(NETWORK, other_treasuries=(OtherTreasury(address="other"),))
+        self.settings = replace(SETTINGS, networks={**SETTINGS.networks, HERE: network})
+        book = SqlTreasuryBook(self.database, network, "other")
+        await book.open(History(cursor="0", balance=0))
+        inflow = Movement(event_id="0xc:0", tx_hash="0xc", amount=1000, counterparty=sender)
+        row = await book.read()
+        await movements.append(self.database, row, History(cursor="1", movements=[inflow]))
+        await movements.book_deposits(self.database, network, 10)
+        async with self.database.transaction() as connection:
+            if standing is not Standing.STANDBY:
+                await standings.put(connection, row, standing)
+        return row
 
     async def dispose(self, way, id="0xa", *, may_be_payment=False, after=None, force=False):
         deposit = await disposal.find(self.database, [HERE], id)
@@ -195,6 +213,39 @@ async def test_nothing_is_disposed_of_until_a_restored_treasury_is_checked(books
     await books.store.restart()
     with pytest.raises(ApiError, match="checking"):
         await books.dispose(way, force=True)
+
+
+@each_way
+async def test_a_deposit_in_a_treasury_on_standby_is_not_paid_with_other_money(books, way):
+    await books.into_another_treasury(Standing.STANDBY)
+    with pytest.raises(ApiError, match="on standby"):
+        await books.dispose(way, "0xc", force=True)
+    await books.dispose(way, "0xa")
+
+
+@pytest.mark.parametrize("way", ["return", "assign"])
+@pytest.mark.parametrize("standing", [Standing.LEAKED, Standing.RETIRING])
+async def test_a_deposit_that_may_never_be_moved_is_paid_out_only_by_force(books, way, standing):
+    row = await books.into_another_treasury(standing)
+    if standing is Standing.RETIRING:
+        async with books.database.transaction() as connection:
+            await standings.close(connection, row, "it holds 1000")
+    with pytest.raises(ApiError, match="leaked or given up"):
+        await books.dispose(way, "0xc")
+    await books.dispose(way, "0xc", force=True)
+
+
+@each_way
+async def test_a_deposit_in_a_retiring_treasury_is_like_any_other(books, way):
+    await books.into_another_treasury(Standing.RETIRING)
+    await books.dispose(way, "0xc")
+
+
+@each_way
+async def test_a_move_that_a_restore_forgot_is_not_taken_for_a_deposit(books, way):
+    await books.into_another_treasury(Standing.RETIRING, sender=NETWORK.treasury)
+    with pytest.raises(ApiError, match="--move"):
+        await books.dispose(way, "0xc")
 
 
 async def test_a_return_that_a_restore_forgot_is_not_made_again(books):

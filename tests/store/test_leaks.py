@@ -21,7 +21,9 @@ from tollway.operations.treasury import replacement
 from tollway.operations.treasury.accounting import Accountant, AccountingRefused
 from tollway.operations.treasury.emptying import close
 from tollway.operations.treasury.matching import OutflowMatcher
+from tollway.saga.records import Purpose
 from tollway.saga.table import State
+from tollway.store import movements
 from tollway.store.treasuries import SqlTreasuryBook
 
 NETWORK = replace(
@@ -45,7 +47,7 @@ async def leak(sql):
     await replacement.replace(sql.database, NETWORK, "new", timedelta(), "operator", NOW)
 
 
-async def unknown_transfer(sql, recipient, amount):
+async def unknown_transfer(sql, recipient, amount, *, is_one_transfer=True):
     """Halts the old treasury on a transfer, and gives an accountant for it."""
     insert = """INSERT INTO movements (network, event_id, tx_hash, amount, counterparty)
                 VALUES ($1, '0xa:0', '0xa', $2, $3)"""
@@ -54,7 +56,7 @@ async def unknown_transfer(sql, recipient, amount):
     assert await book.compare(await book.read(), ["0xa"], "1", clear=False)
 
     async def prove(tx_hash, call):
-        is_it = getattr(call, "recipient", None) == recipient
+        is_it = is_one_transfer and getattr(call, "recipient", None) == recipient
         return Proof(tx_hash=tx_hash, event_id="0xa:0", amount=amount) if is_it else None
 
     outflow = AsyncMock(return_value=Outflow(amount=amount, recipient=recipient, slot=0))
@@ -101,6 +103,54 @@ async def test_what_a_restore_forgot_is_not_booked_as_stolen(sql, owed, amount, 
         await accountant.as_theft("0xa", force=False)
     obstacles = (await report(sql.database, NETWORK, ())).obstacles
     assert any("unbooked" in each for each in obstacles)
+
+
+@pytest.mark.parametrize(
+    ("recipient", "amount", "why"),
+    [("seller", 900, "payment of mer_1"), ("buyer", 1000, "payment of the deposit 0xd:0")],
+    ids=["its payout", "its return"],
+)
+async def test_what_paid_out_a_deposit_is_not_booked_as_stolen(sql, recipient, amount, why):
+    """The deposit would stay open, to be assigned or returned a second time."""
+    insert = """INSERT INTO movements (network, event_id, tx_hash, amount, counterparty)
+                VALUES ($1, '0xd:0', '0xd', 1000, 'buyer')"""
+    await sql.database.execute(insert, HERE)
+    assert await movements.book_deposits(sql.database, NETWORK, 10)
+    accountant = await unknown_transfer(sql, recipient, amount)
+    await leak(sql)
+
+    with pytest.raises(AccountingRefused, match=why):
+        await accountant.as_theft("0xa", force=False)
+    await accountant.as_theft("0xa", force=True)
+
+
+async def test_a_move_is_not_booked_as_stolen(sql):
+    await leak(sql)
+    with pytest.raises(AccountingRefused, match="--move"):
+        await (await unknown_transfer(sql, "new", 3000)).as_theft("0xa", force=True)
+
+
+async def test_a_theft_that_begins_with_dust_for_the_successor_can_be_booked(sql):
+    await leak(sql)
+    accountant = await unknown_transfer(sql, "new", 3000, is_one_transfer=False)
+    assert await accountant.as_theft("0xa", force=False) == "a theft of 3000"
+
+
+async def test_a_return_that_is_not_sent_yet_is_owed(sql):
+    back = {"merchant_id": None, "purpose": Purpose.RETURN, "deposit": "0xd:0", "wallet": "buyer"}
+    await sql.put(payout(1, **back), payout(2, State.VOIDED, **back))
+    await leak(sql)
+
+    payers = (await report(sql.database, NETWORK, ())).payers
+    assert [(p.payer, p.payments, p.amount) for p in payers] == [("buyer", 1, "1000")]
+
+
+async def test_a_loss_that_no_transaction_explains_is_part_of_the_shortfall(sql):
+    await sql.database.execute("UPDATE treasuries SET moved = 1000, surplus = -1000")
+    await leak(sql)
+
+    found = await report(sql.database, NETWORK, ())
+    assert (found.left, found.shortfall) == ("0", "1000")
 
 
 async def test_a_theft_of_all_that_a_move_was_to_take_is_the_operators_loss(sql):

@@ -28,7 +28,7 @@ class Theft(Struct, frozen=True, kw_only=True):
 
 
 class Debt(Struct, frozen=True, kw_only=True):
-    # A merchant's id, or the address of a payer who is due a refund.
+    # A merchant's id, or the address of a payer who is due a refund or a deposit back.
     creditor: str
     is_payer: bool
     payments: int
@@ -55,12 +55,21 @@ async def note_unknown(target: Queryable, row: TreasuryRow, tx_hashes: list[str]
 
 
 async def debt_like(source: Queryable, network: str, outflow: Outflow) -> str | None:
-    """Returns a debt that the outflow could have paid. A move of the same amount is none."""
+    """Returns a debt, a merchant or a deposit that the outflow could have paid. A move is none.
+
+    A payment that a restore lost is a deposit now, which would be assigned or returned again.
+    """
     alike = [d.id for d in await halts.debts(source, network, outflow, MAX_COMPARED) if d.alike]
     sql = f"""SELECT min(id) FROM unnest($1::text[]) debt(id) WHERE NOT EXISTS (
                   SELECT FROM payouts WHERE id = debt.id AND purpose = '{Purpose.MOVE}')"""
-    id: str | None = await source.fetchval(sql, alike)
-    return id
+    if id := await source.fetchval(sql, alike):
+        return str(id)
+    if payees := await halts.payees(source, 1, outflow.recipient):
+        return payees[0].id
+    sql = """SELECT 'the deposit ' || min(event_id) FROM movements WHERE network = $1
+               AND booked_as = 'deposit' AND amount = $2 AND lower(counterparty) = lower($3)"""
+    deposit: str | None = await source.fetchval(sql, network, outflow.amount, outflow.recipient)
+    return deposit
 
 
 async def saved(source: Queryable, row: TreasuryRow) -> int:
@@ -111,6 +120,10 @@ async def debts(source: Queryable, network: str) -> list[Debt]:
                   UNION ALL
                   SELECT merchant_id, false, 0, dust_out - dust_in FROM payouts
                   WHERE dust_in + dust_out > 0 AND network = $1 AND departure IS NOT NULL
+                  UNION ALL
+                  SELECT wallet, true, 1, amount FROM payouts
+                  WHERE deposit IS NOT NULL AND state <> '{State.VOIDED}' AND network = $1
+                    AND departure IS NULL
               )
               SELECT row_to_json(debt) FROM (
                   SELECT creditor, is_payer, sum(payments) AS payments, sum(amount) AS amount

@@ -101,7 +101,9 @@ async def report(
         unowed = await movements.unowed_funds(connection, network.id)
         own = unowed.operator + await _fees_in_treasury(connection, network.id)
         # What was given up has left the operator's funds already.
-        own -= sum(row.balance for row in rows if not row.is_given_up)
+        kept = [row for row in rows if not row.is_given_up]
+        # A negative surplus is money that is gone, though no transaction shows it.
+        own -= sum(row.balance - min(row.surplus, 0) for row in kept)
         own -= _sum(thefts, TheftStatus.UNBOOKED)
         debts = await leaks.debts(connection, network.id)
         moves = [move for row in rows for move in await funds.unsent_transfers(connection, row)]

@@ -224,7 +224,11 @@ class Accountant:
         network, amount = self._network.id, (await self._matcher.outflow(tx_hash)).amount
         if amount:
             await self._refuse_matches(tx_hash)
-            if successor := await self._matcher.successor_paid(tx_hash):
+            # A thief can send a successor dust, and itself the rest, in one transaction.
+            successor = await self._matcher.successor_paid(tx_hash)
+            if successor and await self._matcher.prove(
+                tx_hash, Transfer(recipient=successor, amount=amount)
+            ):
                 raise AccountingRefused(
                     f"it paid {successor}: use `tollway treasury account --move`"
                 )

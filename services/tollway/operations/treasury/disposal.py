@@ -39,6 +39,7 @@ from tollway.saga.table import State
 from tollway.store import burn_terms, deposits, movements, sagas, treasuries
 from tollway.store.database import Connection, Database, Queryable
 from tollway.store.deposits import Deposit
+from tollway.store.rosters import Roster, Standing, listed_as
 
 # The gateway takes a stranger's pull while it is recent. The rest allows for a node that lags.
 CLAIM_WINDOW: Final = timedelta(seconds=MAX_STRANGERS_PULL_SECONDS * 1.5)
@@ -88,6 +89,26 @@ def status_of(deposit: Deposit, unattributed: int) -> DepositStatus:
     if deposit.booked_as is BookedAs.KEPT:
         return DepositStatus.KEPT
     return DepositStatus.OPEN if deposit.amount <= unattributed else DepositStatus.SPENT
+
+
+def why_not_in_hand(roster: Roster, deposit: Deposit, *, pays_out: bool, force: bool) -> str | None:
+    """Why the current treasury, which pays for every disposal, may lack this deposit's money."""
+    row = roster.find(deposit.treasury)
+    if row and row.standing is Standing.STANDBY:
+        return f"it is in {row.address}, which is on standby: wait until that has taken over"
+    if force or row is None:
+        return None
+    if listed_as(roster.network, deposit.counterparty):
+        return (
+            f"it came from the treasury {deposit.counterparty}: use `tollway treasury account "
+            "--move`, or --force if its outflow is booked already"
+        )
+    if pays_out and (row.standing is Standing.LEAKED or (row.is_given_up and row.balance)):
+        return (
+            f"it went to {row.address}, which is leaked or given up, and so may never be "
+            "moved: use --force to pay it from the current treasury"
+        )
+    return None
 
 
 async def page_of(
@@ -190,7 +211,7 @@ class Disposal:
 
     async def keep(self) -> DepositView:
         """Adds the deposit to the operator's own funds."""
-        async with self._taking(await self._origin()) as connection:
+        async with self._taking(await self._origin(), pays_out=False) as connection:
             await deposits.book_as(connection, self._network, self._deposit, BookedAs.KEPT)
             await self._journal(connection, self._network.id, DepositStatus.KEPT, "the operator")
         return await self._view()
@@ -223,7 +244,9 @@ class Disposal:
         return wallet
 
     @asynccontextmanager
-    async def _taking(self, origin: Origin, owner: str | None = None) -> AsyncIterator[Connection]:
+    async def _taking(
+        self, origin: Origin, owner: str | None = None, *, pays_out: bool = True
+    ) -> AsyncIterator[Connection]:
         deposit = self._deposit
         # A seller could be told of success before the puller learns that the event is taken.
         if origin.may_be_payment and self._clock() < (free_at := deposit.seen_at + CLAIM_WINDOW):
@@ -234,6 +257,8 @@ class Disposal:
             if roster.halts or roster.is_checking:
                 state = "halted" if roster.halts else "checking"
                 raise _refused(f"the treasury on {deposit.network} is {state}")
+            if why := why_not_in_hand(roster, deposit, pays_out=pays_out, force=self._force):
+                raise _refused(why)
             await take(connection, deposit, owner, force=self._force)
             yield connection
 
