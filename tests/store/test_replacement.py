@@ -17,7 +17,7 @@ from tollway.messages.calls import Proof, Transfer, Upkeep
 from tollway.messages.steps import Step
 from tollway.operations.treasury import emptying
 from tollway.operations.treasury.accounting import AccountingRefused
-from tollway.operations.treasury.replacement import replace
+from tollway.operations.treasury.replacement import replace, set_overlap
 from tollway.saga.table import State
 from tollway.store import funds, movements, standings, treasuries
 from tollway.store.attempts import SqlAttemptStore
@@ -275,6 +275,22 @@ async def test_a_replacement_is_not_repeated_or_undone(ours):
     for address, words in ((NEW, "already"), (OLD, "never becomes current again")):
         with pytest.raises(AccountingRefused, match=words):
             await ours.replace(address)
+
+
+async def test_an_overlap_is_set_anew_only_while_its_treasury_retires(ours):
+    async def accepts_for(seconds, address=OLD):
+        overlap = timedelta(seconds=seconds)
+        await set_overlap(ours.database, ALL, address, overlap, "operator", NOW)
+        return (await ours.row(address)).is_accepted
+
+    await ours.replace()
+    assert await accepts_for(3600)
+    assert "takes payments" in await ours.give_up()
+    assert not await accepts_for(0)
+    assert not await ours.give_up()
+    for address in (OLD, NEW, THIRD):
+        with pytest.raises(AccountingRefused, match="not retiring"):
+            await accepts_for(3600, address)
 
 
 async def test_a_treasury_closes_only_when_nothing_can_reach_it_and_may_then_be_dropped(ours):

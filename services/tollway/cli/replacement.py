@@ -1,4 +1,4 @@
-"""`tollway treasury replace` and `close`."""
+"""`tollway treasury replace`, `overlap` and `close`."""
 
 import argparse
 from datetime import timedelta
@@ -27,6 +27,13 @@ def add_commands(actions: Commands) -> None:
         type=_overlap,
         metavar="SECONDS",
         help="how long the old one still takes payments",
+    )
+
+    command = add_command(actions, "overlap", set_overlap, "set a retiring one's overlap anew")
+    command.add_argument("--network", required=True, metavar="ID")
+    command.add_argument("--address", required=True, metavar="ADDRESS")
+    command.add_argument(
+        "--overlap-seconds", required=True, type=_overlap, metavar="SECONDS", help="from now"
     )
 
     command = add_command(actions, "close", close, "give up what a replaced treasury has left")
@@ -67,6 +74,22 @@ async def replace(arguments: Arguments) -> int:
     until = old.accepted_until.isoformat() if old and old.accepted_until else None
     made = {"network": network.id, "treasury": address, "replaced": before.advertised}
     print_record(arguments, made | {"acceptedUntil": until})
+    return 0
+
+
+async def set_overlap(arguments: Arguments) -> int:
+    async with operating(arguments) as (settings, database):
+        network = network_of(settings, arguments.network)
+        address = listed_treasury(network, "--address", arguments.address)
+        try:
+            await replacement.set_overlap(
+                database, network, address, arguments.overlap_seconds, operator(), wall_clock()
+            )
+        except AccountingRefused as refusal:
+            raise CommandError(str(refusal)) from None
+        row = (await treasuries.roster(database, network)).find(address)
+    until = row.accepted_until.isoformat() if row and row.accepted_until else None
+    print_record(arguments, {"network": network.id, "treasury": address, "acceptedUntil": until})
     return 0
 
 

@@ -52,8 +52,10 @@ async def replace(world, network, number, overlap):
 
 
 async def end_overlaps(world):
-    sql = "UPDATE treasury_standings SET accepted_until = now() WHERE accepted_until > now()"
-    await world.sql(sql)
+    sql = "SELECT network, address FROM treasury_standings WHERE accepted_until > now()"
+    for network, address in await world.sql(sql):
+        options = ("--network", network, "--address", address, "--overlap-seconds", "0")
+        await journaled_command(world, "treasury overlap", *options)
 
 
 async def pay_into(books, network, number, **options):

@@ -121,7 +121,7 @@ class Rotation:
 
     async def _end_overlap(self, network):
         change = self.changes[network]
-        # As time would: no command shortens it.
+        # As time would.
         query = """UPDATE treasury_standings SET accepted_until = now()
                    WHERE network = $1 AND address = $2 RETURNING true"""
         await self._rows("the overlap's end", query, network, change.old_treasury)

@@ -88,3 +88,31 @@ async def replace(
             after={"treasury": listed_as(network, address), "overlapSeconds": seconds},
         )
     return roster
+
+
+async def set_overlap(
+    database: Database,
+    network: Network,
+    address: str,
+    overlap: timedelta,
+    sender: str,
+    now: datetime,
+) -> None:
+    """Lets a retiring treasury take payments for `overlap` from now, and no longer."""
+    async with database.transaction() as connection:
+        row = (await standings.lock(connection, network)).find(address)
+        # A closed one may have left the settings of the services that would empty it.
+        if row is None or row.standing is not Standing.RETIRING or row.is_closed:
+            raise AccountingRefused(f"{address} is not retiring: see `tollway treasury status`")
+        await standings.put(connection, row, Standing.RETIRING, overlap)
+        seconds = int(overlap.total_seconds())
+        await journal.record(
+            connection,
+            network.id,
+            "treasury_overlap_set",
+            sender,
+            now,
+            f"{address} takes payments for {seconds} s more",
+            before={"treasury": address, "acceptedUntil": row.accepted_until},
+            after={"treasury": address, "overlapSeconds": seconds},
+        )
