@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tests.store.rows import NOW, apply_signals, merchant, payable, settlement
 from tests.store.stores import SqlStore
 from tests.store.test_lost_payouts import HERE, SETTINGS, THERE
+from tests.support.sagas import Walk
 from tollway.chains.network import OtherTreasury
 from tollway.chains.ports import BurnTerms, History, Movement, Origin, Outflow
 from tollway.messages.calls import Proof
@@ -187,6 +188,9 @@ async def test_an_assigned_deposit_is_payable_and_is_never_refunded(books):
 
     assert await payable(books.store) == [id]
     assert "no buyer" in (await books.store.send_signal(id, SignalKind.REFUND)).reason
+    # The seller's role can take the claim off any payment.
+    unclaimed = replace(await books.store.get(id), state=State.UNCLAIMED, claim=None, due_at=NOW)
+    assert Walk(unclaimed).wake().saga.state is State.ACCRUING
 
 
 async def test_a_deposit_that_no_burn_could_carry_is_not_assigned(books):

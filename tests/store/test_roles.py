@@ -3,6 +3,7 @@
 from contextlib import AsyncExitStack
 from datetime import timedelta
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import asyncpg
 import pytest
@@ -27,11 +28,13 @@ from tollway.config.roles import Role
 from tollway.gateway.settle.overdue import cancel_unsigned
 from tollway.messages.calls import Proof
 from tollway.messages.steps import Step
+from tollway.operations.audit.report import DifferenceKind
+from tollway.operations.audit.run import Auditor
 from tollway.saga.engine import DecisionInputs
 from tollway.saga.records import Purpose, settlement_id
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import State
-from tollway.store import ledger, merchants, signals
+from tollway.store import ledger, merchants, proofs, signals
 from tollway.store.attestations import Polls
 from tollway.store.database import MissingGrant, open_database
 
@@ -179,8 +182,8 @@ async def test_the_roles_together_take_a_payment_to_the_ledger(stores):
     await stores.coordinator.database.execute("UPDATE settlements SET state = 'pulling'")
     assert await stores.puller.journal().append([signing(payment.id, Step.PULL)]) == {}
     tx_hash = f"{payment.id}-1"
-    proofs = {f"{payment.id}:pull": Proof(tx_hash=tx_hash, event_id=tx_hash, amount=1000)}
-    await stores.minter.journal().conclude([Ending(tx_hash, End.LANDED, cost=7)], proofs, NOW)
+    pulled = {f"{payment.id}:pull": Proof(tx_hash=tx_hash, event_id=tx_hash, amount=1000)}
+    await stores.minter.journal().conclude([Ending(tx_hash, End.LANDED, cost=7)], pulled, NOW)
     await stores.coordinator.database.execute(
         "UPDATE settlements SET state = 'accruing', pulled_at = now(), pull_tx = $1", tx_hash
     )
@@ -329,10 +332,45 @@ async def test_a_temporary_table_cannot_stand_in_for_one_that_a_trigger_reads(ho
         await hosted.migrate()
 
 
-async def test_the_recorder_trims_an_attempt_only_once_it_has_ended(hosted, stores):
-    await stores.root.put(payout())
-    await stores.root.journal().append([signing()])
+@pytest.mark.parametrize(
+    ("saga", "table", "closed"),
+    [(payout(), "payouts", "voided"), (settlement(1, State.REFUNDING), "settlements", "refunded")],
+    ids=["payout", "refund"],
+)
+async def test_the_recorder_trims_no_attempt_that_a_sender_still_judges(
+    hosted, stores, saga, table, closed
+):
+    root, trim = stores.root, "UPDATE attempts SET body = ''"
+    await root.put(saga)
+    await root.journal().append([signing(saga.id, saga.step)])
     async with hosted.logged_in("recorder") as recorder:
-        assert not await can(recorder, "UPDATE attempts SET body = ''")
-        await stores.root.journal().conclude([Ending("pay_1-1", End.VOID)], {}, NOW)
-        assert await can(recorder, "UPDATE attempts SET body = ''")
+        await root.database.execute(f"UPDATE {table} SET state = $1", closed)
+        assert not await can(recorder, trim), "it can still land"
+        await root.journal().conclude([Ending(f"{saga.id}-1", End.MISSED)], {}, NOW)
+        assert await can(recorder, trim)
+        await root.database.execute(f"UPDATE {table} SET state = $1", saga.state)
+        assert not await can(recorder, trim), "its slot would void the next attempt"
+
+
+async def test_the_recorders_audit_reports_a_lost_proof_that_the_operators_stores(hosted, stores):
+    await stores.root.put(settlement(1, pull_tx="0xa"))
+    await ledger.record(stores.recorder.database, ["stl_1"], 0)
+    proof = Proof(tx_hash="0xa", event_id="0xa:0", amount=1000)
+    chains = {NETWORK.id: SimpleNamespace(check=AsyncMock(), prove=AsyncMock(return_value=proof))}
+
+    async def unproven(store):
+        auditor = Auditor(hosted.settings(), store.database, chains, lambda: NOW)
+        report = await auditor.run(whole=True)
+        return [d for d in report.differences if d.kind is DifferenceKind.EFFECT_UNPROVEN]
+
+    assert await unproven(stores.recorder)
+    await unproven(stores.operator)
+    assert await proofs.find(stores.root.database, ["stl_1:pull"]) == [proof]
+
+
+async def test_the_seller_takes_no_number_that_an_operators_signal_would_get(hosted, stores):
+    await stores.root.put(settlement(1))
+    numbered = """INSERT INTO signals OVERRIDING SYSTEM VALUE
+                  VALUES (1000000, 'stl_1', 'refund', 'mer_1', now())"""
+    async with hosted.logged_in("seller") as seller:
+        assert not await can(seller, numbered)

@@ -94,7 +94,9 @@ GRANTS: Final[Grants] = {
     ],
     "signals": [
         (GATEWAY | COORDINATOR | SENDERS, READ),
-        (GATEWAY | COORDINATOR | BURNER, INSERT),
+        (ADMIN | COORDINATOR | BURNER, INSERT),
+        # Not the id: a signal whose number was taken would be dropped as a repeat.
+        (SELLER, _on("INSERT", "saga_id kind sender due_at")),
         (COORDINATOR, update("due_at") | DELETE),
     ],
     "outbox": [(COORDINATOR, WRITE), (RECORDER, READ | DELETE)],

@@ -22,6 +22,7 @@ from tollway.operations.audit.report import MAX_LISTED, Difference, DifferenceKi
 from tollway.saga.commands import task_for
 from tollway.store import attempts, audits, movements, treasuries
 from tollway.store.database import Database
+from tollway.store.proofs import may_store
 from tollway.store.rosters import listed_as
 
 REFERENCES_PER_BATCH: Final = 500
@@ -214,7 +215,9 @@ class Auditor:
         return answers
 
     async def _store(self, effect: ExpectedEffect, proof: Proof) -> bool:
-        """Stores a recovered proof. Returns False if its event already proves another effect."""
+        """Stores a recovered proof, unless this role may not or its event proves another effect."""
+        if not await may_store(self._database):
+            return False
         async with self._database.transaction() as connection:
             proofs = {effect.key: proof}
             return not await attempts.conclude(

@@ -308,6 +308,7 @@ def _assignment(
         amount=deposit.amount,
         # Or it would look like a payment that was never served.
         claim=ASSIGNED_DEPOSIT,
+        pay_unclaimed=True,
         pull_tx=deposit.tx_hash,
         pulled_at=now,
     )

@@ -17,10 +17,25 @@ CREATE TRIGGER fixed_key BEFORE UPDATE OF merchant_id ON discoverable_merchants 
     WHEN (NOT has_table_privilege('discoverable_merchants'::regclass, 'UPDATE'))
     EXECUTE FUNCTION refuse_update();
 
--- Retention trims attempts that have ended. A live one's body says what a fee bump signs.
-CREATE TRIGGER live_body BEFORE UPDATE OF body ON attempts FOR EACH ROW
-    WHEN (OLD.ending IS NULL AND NOT has_table_privilege('attempts'::regclass, 'UPDATE'))
-    EXECUTE FUNCTION refuse_update();
+-- Retention trims attempts that have ended. A live one's body says what a fee bump signs, and while
+-- money is leaving, an ended one's hash and slot say whether the step may be signed again.
+CREATE FUNCTION check_trimming() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    saga_id text := split_part(OLD.effect_key, ':', 1);
+BEGIN
+    IF OLD.ending IS NULL
+       OR EXISTS (SELECT FROM payouts WHERE id = saga_id
+                  AND state IN ('transferring', 'transfer_pending', 'burning', 'burn_pending'))
+       OR EXISTS (SELECT FROM settlements WHERE id = saga_id
+                  AND state IN ('refunding', 'refund_pending'))
+    THEN
+        RAISE check_violation USING MESSAGE = format('this role may not trim %s yet', OLD.tx_hash);
+    END IF;
+    RETURN NEW;
+END
+$$;
+CREATE TRIGGER trimming BEFORE UPDATE OF body ON attempts FOR EACH ROW
+    WHEN (NOT has_table_privilege('attempts'::regclass, 'UPDATE')) EXECUTE FUNCTION check_trimming();
 
 -- Intake stores a payment that has yet to be pulled, for what its authorization says.
 CREATE FUNCTION check_intake_insert() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -139,7 +154,7 @@ DECLARE
     name text;
 BEGIN
     FOREACH name IN ARRAY ARRAY['check_intake_insert', 'check_intake_update', 'check_intake_signal',
-                                'check_first_key', 'is_unsigned'] LOOP
+                                'check_first_key', 'check_trimming', 'is_unsigned'] LOOP
         EXECUTE format('ALTER FUNCTION %I SET search_path = %I, pg_temp', name, current_schema());
     END LOOP;
 END
