@@ -15,7 +15,7 @@ from tollway.config.secrets import ConfigError
 from tollway.operations import webhook_secrets
 from tollway.operations.webhooks import Endpoints, NewEndpoint
 from tollway.recorder.webhooks.client import signed_headers
-from tollway.store import deliveries
+from tollway.store import deliveries, former_endpoints
 
 OLD, NEW = "env:OLD_KEY", "env:NEW_KEY"
 
@@ -111,6 +111,32 @@ async def test_a_lost_key_of_a_secret_that_signs_no_more_holds_nothing_up(databa
     ended = "UPDATE webhook_endpoints SET old_secret_until = now() - $1::interval"
     await database.execute(ended, timedelta(seconds=1))
     assert await signing_secrets(database, NEW) == {id: [secret]}
+
+
+async def test_a_former_endpoint_under_a_lost_key_counts_only_while_a_notice_waits(database):
+    id, _ = await subscribe(database, OLD)
+    settings = settings_with(NEW).webhooks
+    api = Endpoints(settings, database, lambda: NOW, merchant(), "mer_1", keeps_former=True)
+    for _ in range(2):
+        await api.rotate_secret(id)
+    assert await status(database, NEW) == "ok"
+
+    async with database.transaction() as connection:
+        told = await former_endpoints.with_current(connection, "mer_1", NOW)
+        await deliveries.add(connection, [(each, "evt_2", "{}") for each in told], NOW)
+    assert await status(database, NEW) == "failed"
+
+
+async def test_a_former_endpoint_is_encrypted_too(database):
+    id, _ = await subscribe(database)
+    settings = settings_with(NEW).webhooks
+    api = Endpoints(settings, database, lambda: NOW, merchant(), "mer_1", keeps_former=True)
+    await api.remove(id)
+    assert await status(database, NEW) == "warning"
+
+    await rewrite(database, NEW)
+    assert "whsec_" not in await stored(database)
+    assert await status(database, NEW) == "ok"
 
 
 def test_what_is_stored_signs_nothing_for_another_merchant_or_in_a_released_recorder(database):

@@ -22,8 +22,19 @@ class StoredSecrets(NamedTuple):
 
 
 async def count_needing_other_keys(source: Queryable, key_ids: Collection[str]) -> int:
-    sql = f"SELECT count(*) FROM webhook_endpoints e WHERE NOT {KEY_IDS} <@ $1"
+    """Counts a former endpoint only while a notice waits for it: none can get a new secret."""
+    sql = f"""SELECT count(*) FROM webhook_endpoints e WHERE NOT {KEY_IDS} <@ $1
+              AND (kept_until IS NULL OR EXISTS (
+                  SELECT FROM webhook_deliveries
+                  WHERE endpoint_id = e.id AND due_at IS NOT NULL))"""
     return int(await source.fetchval(sql, list(key_ids)))
+
+
+async def count_to_rewrite(source: Queryable, key_id: str, readable: Collection[str]) -> int:
+    """Counts the endpoints, former ones too, that can be opened and are not under this key."""
+    sql = f"""SELECT count(*) FROM webhook_endpoints e
+              WHERE {KEY_IDS} <@ $2 AND NOT {KEY_IDS} <@ ARRAY[$1::text]"""
+    return int(await source.fetchval(sql, key_id, list(readable)))
 
 
 async def lock_page(

@@ -11,7 +11,7 @@ from tollway.config.settings import Settings
 from tollway.store import roles
 from tollway.store.database import Database
 from tollway.store.logins import login_of
-from tollway.store.webhook_secrets import count_needing_other_keys
+from tollway.store.webhook_secrets import count_needing_other_keys, count_to_rewrite
 
 MIGRATE: Final = "run `tollway migrate`"
 
@@ -59,7 +59,7 @@ async def check_webhook_secrets(settings: Settings, database: Database) -> Findi
     check, references = "webhook secrets", settings.webhooks.encryption_keys
     if absent := [reference for reference in references if not is_here(reference)]:
         return not_checked(check, f"{absent[0]} is not here")
-    if not await roles.may_read(database, "webhook_endpoints"):
+    if not await roles.may_read(database, "webhook_endpoints", "webhook_deliveries"):
         return not_checked(check, "this role may not read them")
     try:
         keys = Keyring(references)
@@ -70,7 +70,7 @@ async def check_webhook_secrets(settings: Settings, database: Database) -> Findi
         return failed(check, detail, "put their key back in webhooks.encryptionKeys")
     if not references:
         return warning(check, "they are stored unencrypted", "set webhooks.encryptionKeys")
-    if behind := await count_needing_other_keys(database, [keys.current_id]):
+    if behind := await count_to_rewrite(database, keys.current_id, keys.readable_ids):
         detail = f"those of {behind} endpoints are not under the first key"
         return warning(check, detail, "run `tollway webhooks encrypt`")
     return ok(check, "all are encrypted under the first key")
