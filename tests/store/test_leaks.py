@@ -14,6 +14,8 @@ from tollway.chains.network import OtherTreasury
 from tollway.chains.ports import History, Outflow
 from tollway.messages.calls import Proof
 from tollway.messages.steps import Step
+from tollway.operations.errors import ApiError
+from tollway.operations.holds import Holds, Release
 from tollway.operations.leak.declaration import declare, resume
 from tollway.operations.leak.report import report
 from tollway.operations.leak.rescue import rescue
@@ -24,6 +26,7 @@ from tollway.operations.treasury.matching import OutflowMatcher
 from tollway.saga.records import Purpose
 from tollway.saga.table import State
 from tollway.store import movements
+from tollway.store.holds import Kind
 from tollway.store.treasuries import SqlTreasuryBook
 
 NETWORK = replace(
@@ -78,6 +81,13 @@ async def test_an_unsigned_pull_is_cancelled_and_its_refund_is_held_for_good(sql
     assert await resume(sql.database, NETWORK, "", "operator", NOW)
     held = await sql.database.fetch("SELECT subject FROM holds ORDER BY 1")
     assert [row[0] for row in held] == ["stl_1", "stl_2"]
+
+
+async def test_a_plain_release_does_not_end_a_leaks_hold(sql):
+    await leak(sql)
+    with pytest.raises(ApiError, match="leak resume"):
+        await Holds(SETTINGS, sql.database, lambda: NOW).release(Kind.NETWORK, HERE, Release(), "x")
+    assert await resume(sql.database, NETWORK, "", "operator", NOW)
 
 
 async def test_resuming_leaves_an_operators_own_hold_and_still_holds_failed_pulls(sql):

@@ -35,6 +35,7 @@ from tollway.store.holds import Cause, Hold, Kind
 from tollway.store.outgoing import Outgoing
 
 MAX_HOLDS_LISTED: Final = 1000
+LEAK_REASON: Final = "a treasury's key has leaked: end this hold with `tollway leak resume`"
 
 # For operators only: sellers and buyers never see it. Tabs and line ends become spaces.
 Reason = Annotated[str, Meta(max_length=500, pattern=r"^[^\x00-\x08\x0e-\x1f\x7f]*$")]
@@ -144,6 +145,9 @@ class Holds:
                 why = "an operator and screening both hold it: give the cause to release"
                 raise ApiError(409, "several_holds", why)
             for hold in removed:
+                # That command first holds the payments which a thief could still submit.
+                if hold.kind is Kind.NETWORK and hold.reason == LEAK_REASON:
+                    raise ApiError(409, "hold_refused", LEAK_REASON)
                 now, reason = self._clock(), " ".join(release.reason.split())
                 await journal.record(
                     connection, subject, "released", sender, now, reason, before=hold

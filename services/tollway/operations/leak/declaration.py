@@ -5,7 +5,7 @@ from typing import Final
 
 from tollway.chains.network import Network
 from tollway.operations import journal
-from tollway.operations.holds import place
+from tollway.operations.holds import LEAK_REASON, place
 from tollway.operations.leak.report import leaked_of
 from tollway.operations.treasury.accounting import AccountingRefused
 from tollway.saga.signals import SignalKind
@@ -16,7 +16,6 @@ from tollway.store.holds import Cause, Hold, Kind
 from tollway.store.leaks import BEING_PULLED
 from tollway.store.rosters import Standing
 
-HOLD_REASON: Final = "a treasury's key has leaked: end this hold with `tollway leak resume`"
 LATE_PULL_REASON: Final = "it can still be pulled into a leaked treasury"
 
 
@@ -49,7 +48,7 @@ async def declare(
         # The coordinator refuses this for a pull that is signed, which then goes on.
         pulls = await leaks.pulls_into(connection, row, AWAITING_INCLUSION)
         await signals.put(connection, pulls, SignalKind.CANCEL, sender, now)
-        await place(connection, _hold(Kind.NETWORK, network.id, HOLD_REASON, sender, now))
+        await place(connection, _hold(Kind.NETWORK, network.id, LEAK_REASON, sender, now))
     return True
 
 
@@ -65,7 +64,7 @@ async def resume(
         for row in leaked_of(await treasuries.roster(connection, network)):
             for id in await leaks.pulls_into(connection, row, BEING_PULLED | ABANDONED_PULL):
                 await place(connection, _hold(Kind.SETTLEMENT, id, LATE_PULL_REASON, sender, now))
-        if all(h.reason != HOLD_REASON for h in await holds.of_subject(connection, network.id)):
+        if all(h.reason != LEAK_REASON for h in await holds.of_subject(connection, network.id)):
             return False
         for hold in await holds.remove(connection, network.id, Cause.OPERATOR):
             await journal.record(connection, network.id, "released", sender, now, why, before=hold)
