@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,20 @@ async def repeat(
         except Exception as error:
             log_failure(_name_of(work), error)
         await wait_for(wake, seconds)
+
+
+async def cancel_until_ended(tasks: Collection[asyncio.Task[Any]], seconds: float) -> None:
+    """Cancels the tasks, and again after each pause those that still run.
+
+    A library can swallow a cancellation, or turn it into an error that a loop outlives.
+    """
+    for task in tasks:
+        if not task.cancelling():
+            task.cancel()
+    while tasks:
+        _, tasks = await asyncio.wait(tasks, timeout=seconds)
+        for task in tasks:
+            task.cancel()
 
 
 def _name_of(work: object) -> str:

@@ -23,7 +23,7 @@ from tollway.config.roles import Role, role_of
 from tollway.config.secrets import ConfigError
 from tollway.config.settings import Settings
 from tollway.config.urls import reveal_url
-from tollway.loops import Outage, log_failure, repeat
+from tollway.loops import Outage, cancel_until_ended, log_failure, repeat
 from tollway.messages.envelopes import OutgoingMessage
 from tollway.runtime.chain_checks import ChainChecks
 from tollway.runtime.clocks import Clocks
@@ -44,6 +44,7 @@ log = logging.getLogger(__name__)
 _T = TypeVar("_T")
 
 RECHECK_SECONDS: Final = 1
+CANCEL_AGAIN_SECONDS: Final = 5
 
 RUNNING: Final = Gauge("tollway_service_running", "1 once it has started", ["component", "network"])
 
@@ -148,6 +149,10 @@ class Process:
         for task in self._spawned:
             task.cancel()
 
+    async def end_loops(self) -> None:
+        """Returns once all have ended. One that ran on would keep the process from exiting."""
+        await cancel_until_ended(self._spawned, CANCEL_AGAIN_SECONDS)
+
 
 async def run_service(
     service: str,
@@ -208,9 +213,11 @@ class _Life:
             http_client(settings.outbound) as http,
             AsyncExitStack() as closing,
             asyncio.TaskGroup() as tasks,
+            AsyncExitStack() as ending,
         ):
             process = Process(service, settings, self._networks, (database, bus, http), tasks)
             closing.push_async_exit(process.closing)
+            ending.push_async_callback(process.end_loops)
             process.spawn(repeat(process.keys.probe_failing, PROBE_SECONDS))
             process.spawn(self._end_with_bus())
             await self._await_schema(database)
