@@ -220,6 +220,12 @@ async def test_a_key_is_not_retired_unless_another_can_take_its_work(replica):
     assert refused.problem.error == "last_gas_key"
 
 
+async def test_what_expires_by_itself_is_not_abandoned(replica):
+    await replica.retire(GAS, 0)
+    with pytest.raises(ApiError, match="expire by themselves"):
+        await replica.keys.abandon(replica.network, GAS, "cli:ann")
+
+
 async def test_a_key_is_safe_to_drop_only_once_nothing_can_need_it(replica, store, monkeypatch):
     async def why():
         return (await replica.keys.show(replica.network, GAS)).needed_because

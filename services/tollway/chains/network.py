@@ -132,6 +132,8 @@ class Family(Struct, frozen=True, kw_only=True):
     treasury_pays_gas: bool = True
     # True where a payment says which gas key must submit it.
     buyer_names_gas_key: bool = False
+    # False where a transaction whose key cannot pay for it stays valid for ever.
+    transactions_expire: bool = True
     addresses_ignore_case: bool = False
     # False where a transfer can pass its dry run and still be lost, as for want of a memo.
     dry_run_clears_wallet: bool = True

@@ -28,6 +28,7 @@ def register(commands: Commands) -> None:
     for command in (
         retiring,
         add_command(actions, "reinstate", reinstate, "use a retired key again"),
+        add_command(actions, "abandon", abandon, "give a retired key's signed work to the others"),
         add_command(actions, "can-drop", can_drop, "exit 0 if a key can leave the settings"),
     ):
         command.add_argument("address", metavar="ADDRESS")
@@ -63,6 +64,13 @@ async def reinstate(arguments: Arguments) -> int:
     network = network_of(settings_of(arguments), arguments.network)
     async with with_chains(GasKeys, arguments) as keys:
         print_record(arguments, await keys.reinstate(network, arguments.address, operator()))
+    return 0
+
+
+async def abandon(arguments: Arguments) -> int:
+    network = network_of(settings_of(arguments), arguments.network)
+    async with with_chains(GasKeys, arguments) as keys:
+        print_record(arguments, await keys.abandon(network, arguments.address, operator()))
     return 0
 
 

@@ -159,6 +159,31 @@ class GasKeys:
         await self._change(network, self._listed(network, text), None, sender)
         return await self.show(network, text)
 
+    async def abandon(self, network: Network, text: str, sender: str) -> GasKeyView:
+        """Lets other keys make the pulls and mints that a retired key has signed.
+
+        The old bytes may still land. That is safe, since the contracts take each only once.
+        """
+        address = self._listed(network, text)
+        if family_of(network.id).transactions_expire:
+            raise bad_request(f"on {network.id} transactions expire by themselves: wait for that")
+        async with self._database.transaction() as connection:
+            await gas_keys.lock(connection, network.id)
+            if (network.id, address) not in await gas_keys.retirements(connection):
+                raise ApiError(409, "gas_key_in_use", "it is in use: retire it first")
+            if voided := await gas_keys.abandon(connection, network.id, address, self._clock()):
+                await journal.record(
+                    connection,
+                    network.id,
+                    "gas_key_abandoned",
+                    sender,
+                    self._clock(),
+                    address,
+                    before={"address": address, "open": voided},
+                    after={"address": address, "open": []},
+                )
+        return await self.show(network, address)
+
     async def show(self, network: Network, text: str) -> GasKeyView:
         address, views = self._listed(network, text), await views_of(self._database, network)
         return next(view for view in views if same_address(network.id, view.address, address))
@@ -171,6 +196,9 @@ class GasKeys:
             old = (await gas_keys.retirements(connection)).get((network.id, address))
             if overlap is None and old is None:
                 return
+            if overlap is None and await gas_keys.is_abandoned(connection, network.id, address):
+                message = "it was abandoned, and new work would wait behind its unused nonces"
+                raise ApiError(409, "gas_key_abandoned", message)
             if overlap is not None and not await self._others_in_use(connection, network, address):
                 message = f"it is the last gas key in use on {network.id}: add another first"
                 raise ApiError(409, "last_gas_key", message)

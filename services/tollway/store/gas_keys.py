@@ -2,10 +2,12 @@
 
 from collections.abc import Collection
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from tollway.saga.table import AWAITING_INCLUSION
 from tollway.store.database import Connection, Queryable, column
+
+_ABANDONED: Final = "its gas key was abandoned"
 
 
 class Retirement(NamedTuple):
@@ -58,6 +60,22 @@ async def open_attempts(source: Queryable, network: str) -> dict[str, int]:
     """Returns, by signer, how many transactions can still land. Treasuries are signers too."""
     sql = "SELECT signer, count(*) FROM attempts WHERE network = $1 AND ending IS NULL GROUP BY 1"
     return dict(map(tuple, await source.fetch(sql, network)))
+
+
+async def abandon(connection: Connection, network: str, address: str, now: datetime) -> list[str]:
+    """Voids a gas key's open attempts, and returns their hashes."""
+    sql = """UPDATE attempts SET ending = 'void', detail = $3, ended_at = $4
+             WHERE network = $1 AND ending IS NULL AND tx_hash = ANY(array(
+                 SELECT tx_hash FROM attempts
+                 WHERE network = $1 AND signer = $2 AND ending IS NULL AND service <> 'burner'
+                 ORDER BY tx_hash FOR NO KEY UPDATE))
+             RETURNING tx_hash"""
+    return await column(connection, sql, network, address, _ABANDONED, now)
+
+
+async def is_abandoned(source: Queryable, network: str, address: str) -> bool:
+    sql = "SELECT FROM attempts WHERE network = $1 AND signer = $2 AND detail = $3 LIMIT 1"
+    return bool(await source.fetch(sql, network, address, _ABANDONED))
 
 
 async def unpulled_before(source: Queryable, network: str, moment: datetime) -> int:

@@ -71,6 +71,7 @@ FAMILY: Final = Family(
     curve=Curve.SECP256K1,
     gas_unit="wei",
     gas_decimals=18,
+    transactions_expire=False,
     addresses_ignore_case=True,
     init_text="""\
 # How deep a pull must be before it is paid out: a number of blocks, "safe" or "finalized".
