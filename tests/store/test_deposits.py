@@ -1,6 +1,7 @@
 """Each deposit is disposed of once, whatever races with it and whatever a restore forgot."""
 
 import asyncio
+from contextlib import nullcontext
 from datetime import timedelta
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
@@ -169,6 +170,21 @@ async def test_a_deposit_that_may_be_a_known_payments_pull_stays(books, payment)
     await books.store.put(payment)
     with pytest.raises(ApiError, match="the pull of stl_1"):
         await books.dispose("return", force=True)
+
+
+@pytest.mark.parametrize(("sibling", "is_the_pull"), [(1, True), (1000, False)])
+async def test_a_pull_whose_proof_is_numbered_otherwise_stays(books, sibling, is_the_pull):
+    """The proof names another transfer, which can be the pull only if it is as large."""
+    sql = """INSERT INTO movements (network, event_id, tx_hash, amount, counterparty)
+             VALUES ($1, '0xa:1:@other', '0xa', $2, 'buyer')"""
+    await books.database.execute(sql, HERE, sibling)
+    await books.store.put(settlement(pull_tx="0xa"))
+    proof = Proof(tx_hash="0xa", event_id="0xa:1", amount=1000)
+    await books.store.journal().conclude([], {"stl_1:pull": proof}, NOW)
+
+    with pytest.raises(ApiError, match="the pull of stl_1") if is_the_pull else nullcontext():
+        await books.dispose("return", "0xa:0")
+    assert (await books.statuses())["0xa"] == ("open" if is_the_pull else "returning")
 
 
 async def test_a_return_keeps_to_the_list_of_withdrawal_addresses(books):

@@ -73,14 +73,22 @@ async def page(
 
 
 async def claimant(source: Queryable, deposit: Deposit) -> str | None:
-    """Returns a payment whose pull the deposit may be, though no proof says so yet."""
+    """Returns a payment whose pull the deposit may be, though no proof says so.
+
+    A transaction's transfers are numbered across the listed treasuries. So during a deploy that
+    changes the list, a proof can name another of them than the history does.
+    """
     sql = """SELECT id FROM (
                  SELECT * FROM settlements
                  WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($5)
                    AND due_at IS NOT NULL
                  UNION ALL SELECT * FROM settlements WHERE pull_tx = $4) s
              WHERE network = $1 AND amount = $2 AND lower(payment->>'payer') = lower($3)
-               AND NOT direct AND NOT EXISTS (SELECT FROM proofs WHERE effect_key = id || ':pull')
+               AND NOT direct AND NOT EXISTS (
+                   SELECT FROM proofs p WHERE effect_key = id || ':pull'
+                     AND (p.tx_hash <> $4 OR EXISTS (
+                         SELECT FROM movements m WHERE m.network = $1 AND m.amount = $2
+                           AND split_part(m.event_id, ':@', 1) = p.event_id)))
              LIMIT 1"""
     match = (deposit.network, deposit.amount, deposit.counterparty, deposit.tx_hash)
     id: str | None = await source.fetchval(sql, *match, [State.NEW, *movements.PULL_STATES])
