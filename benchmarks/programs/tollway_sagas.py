@@ -22,12 +22,12 @@ from tollway.loops import Batcher
 from tollway.messages.calls import MintTarget, Payment, Proof
 from tollway.messages.envelopes import COMMANDS, Nudge, encode
 from tollway.messages.outcomes import Attested, Landed, Recorded
-from tollway.messages.steps import Step
+from tollway.messages.steps import Step, effect_key
 from tollway.runtime.consumer import Consumer
 from tollway.runtime.worker import working
 from tollway.saga.merchants import Merchant
 from tollway.saga.records import Settlement
-from tollway.store import merchants, parked, sagas
+from tollway.store import attempts, merchants, parked, sagas
 from tollway.store.database import open_database
 
 SETTINGS = load_settings(Path(sys.argv[1]), {})
@@ -45,7 +45,7 @@ AMOUNT = 10_000
 recorded = {}
 
 
-async def do_nothing(command):
+async def do_nothing(store_pull, command):
     """Its results are as large as real ones."""
     if command.step is Step.ATTESTATION:
         yield Attested(bytes(376), bytes(130))
@@ -55,7 +55,16 @@ async def do_nothing(command):
             done.set()
     else:
         tx_hash, message = secrets.token_hex(33), bytes(376 if command.step is Step.BURN else 0)
-        yield Landed(Proof(tx_hash=tx_hash, event_id=tx_hash, amount=AMOUNT, message=message))
+        proof = Proof(tx_hash=tx_hash, event_id=tx_hash, amount=AMOUNT, message=message)
+        # The coordinator believes a pull only if its proof is stored.
+        if command.step is Step.PULL:
+            await store_pull((effect_key(command.saga_id, command.step), proof))
+        yield Landed(proof)
+
+
+async def store_proofs(database, batch):
+    await attempts.conclude(database, SOURCE, [], dict(batch), wall_clock())
+    return [None] * len(batch)
 
 
 def untraced():
@@ -97,7 +106,8 @@ async def main():
     ):
         async with database.transaction() as connection:
             await merchants.save(connection, MERCHANT)
-        park, work = partial(parked.park, database, "bench"), working(do_nothing, bus.publish)
+        park = partial(parked.park, database, "bench")
+        work = working(partial(do_nothing, Batcher(partial(store_proofs, database))), bus.publish)
         inboxes = [bus.inbox(command_queue(step, n)) for step in Step for n in SETTINGS.networks]
         ack_wait = SETTINGS.nats.ack_wait_seconds
         workers = asyncio.gather(
