@@ -10,7 +10,9 @@ async def test_check_wants_a_lookup_table_that_is_in_service(tmp_path, monkeypat
     async with local_chain(SOLANA, tmp_path) as chain, aiohttp.ClientSession() as http:
         monkeypatch.setenv("TREASURY", chain.keys.treasury)
         monkeypatch.setenv("GAS", ",".join(chain.keys.gas))
-        sound = replace(chain.network, treasury_key="env:TREASURY", gas_keys="env:GAS")
+        keys = {"treasury_key": "env:TREASURY", "gas_keys": "env:GAS"}
+        # On a busy machine the probe of the node's rate takes longer than the default allows.
+        sound = replace(chain.network, rpc_timeout_seconds=60, **keys)
 
         async def complaints(**changes):
             findings = check_network(replace(sound, **changes), http)

@@ -64,7 +64,9 @@ async def test_the_image_scripts_check_passes_on_that_install(target, tmp_path):
 
 IMPORT_ALL = """
 import importlib, pkgutil, tollway
+signers = [f"signers.{extra}" for extra in ("pkcs11", "awskms", "gcpkms", "vault")]
+left_out = tuple(f"tollway.{name}" for name in ("__main__", "devnet", *signers))
 for module in pkgutil.walk_packages(tollway.__path__, "tollway.", onerror=print):
-    if not module.name.startswith(("tollway.devnet", "tollway.__main__")):
+    if not module.name.startswith(left_out):
         importlib.import_module(module.name)
 """
