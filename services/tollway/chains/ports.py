@@ -416,6 +416,9 @@ class Treasury(Protocol):
     async def prove(self, tx_hash: str, call: Call) -> Proof | None:
         """The final event in that transaction that does what the call asks, under any key."""
 
+    async def account_flaw(self, address: str) -> str | None:
+        """Why the account is unfit to be a treasury, though it exists and is funded."""
+
     async def head_time(self) -> float:
         """The Unix time of the newest block that the node shows."""
 

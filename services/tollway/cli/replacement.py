@@ -62,7 +62,10 @@ async def replace(arguments: Arguments) -> int:
     async with operating(arguments) as (settings, database), open_rpc(settings.outbound) as rpc:
         network = network_of(settings, arguments.network)
         address = listed_treasury(network, "--to", arguments.to)
-        if why := await replacement.why_unfit(network.with_treasury(address), rpc(network)):
+        roster = await treasuries.roster(database, network)
+        arriving = sum(row.balance for row in (roster.current, *roster.being_emptied) if row)
+        successor = network.with_treasury(address)
+        if why := await replacement.why_unfit(successor, rpc(network), arriving):
             raise CommandError(f"{address} cannot take over: {why}")
         try:
             before = await replacement.replace(

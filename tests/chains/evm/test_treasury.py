@@ -1,15 +1,21 @@
 import pytest
+import rlp
 from eth_account import Account
+from eth_hash.auto import keccak
 from msgspec.structs import replace
 
 from tests.chains.evm.bench import FINAL_DEPTH, FUNDS, new_address
 from tests.support import evm_rules
 from tests.support.rpc_proxy import answering, result
+from tollway.chains.evm.addresses import from_bytes
 from tollway.chains.evm.node import NodeBehind
+from tollway.chains.evm.treasury.cursor import Cursor
 from tollway.chains.ports import Misconfigured, Outflow, Unavailable
 from tollway.chains.rpc import JsonRpc
 from tollway.devnet.evm.calls import OWNER
+from tollway.devnet.evm.genesis import address_of
 from tollway.messages.calls import Transfer
+from tollway.operations.treasury.replacement import why_unfit
 
 NODES = {
     "plain": list,
@@ -154,6 +160,71 @@ async def test_all_that_the_treasurys_key_authorized_is_found_and_nothing_else(b
     assert signings.tx_hashes == signed
     await bench.mine(FINAL_DEPTH)
     assert (await bench.signings_since(signings.cursor)).tx_hashes == [not_final]
+
+
+@pytest.mark.usefixtures("any_node")
+async def test_a_delegation_that_the_chain_skips_hides_no_later_transaction(bench):
+    opening, key = await bench.treasury.opening(), bench.keys.treasury
+    skipped = [{"chainId": 0, "nonce": 10**9}, {"chainId": 1, "nonce": 0}]
+    delegations = [Account.sign_authorization(d | {"address": OWNER}, key) for d in skipped]
+    await bench.as_key(bench.buyer_key, {"to": OWNER}, authorizationList=delegations)
+    later = await bench.as_key(key, {"to": OWNER})
+    await bench.mine(FINAL_DEPTH)
+
+    signings = await bench.signings_since(opening.cursor)
+
+    assert signings.tx_hashes[-1] == later
+    assert Cursor.parse(signings.cursor).nonces_used == await bench.count(address_of(key)) == 1
+
+
+async def test_an_account_that_has_delegated_is_unfit_to_be_a_treasury(bench):
+    assert await why_unfit(bench.network, bench.rpc, FUNDS) is None
+    assert "raise its limit" in await why_unfit(bench.network, bench.rpc, 2**256)
+    delegation = {"chainId": 0, "address": new_address(), "nonce": 0}
+    delegations = [Account.sign_authorization(delegation, bench.keys.treasury)]
+    await bench.as_key(bench.buyer_key, {"to": OWNER}, authorizationList=delegations)
+
+    assert "it has code" in await why_unfit(bench.network, bench.rpc, FUNDS)
+
+
+async def inflows_from_wallets(bench, opening):
+    await bench.mine(FINAL_DEPTH)
+    bench.restart()
+    inflows = (await bench.history_since(opening.cursor)).movements
+    return [(await bench.treasury.origin(inflow)).is_from_wallet for inflow in inflows]
+
+
+async def test_a_forwarder_that_has_destroyed_itself_is_not_taken_for_a_wallet(bench):
+    opening, treasury = await bench.treasury.opening(), bench.network.treasury
+    data = bytes.fromhex(bench.token("transfer(address,uint256)", treasury, 5)["data"][2:])
+    # Its constructor stores the calldata, calls USDC, and ends with SELFDESTRUCT.
+    words = [data[at : at + 32].ljust(32, b"\0").hex() for at in (0, 32, 64)]
+    stores = "".join(f"7f{word}60{32 * n:02x}52" for n, word in enumerate(words))
+    code = f"0x{stores}5f5f60445f5f73{bench.network.usdc[2:]}5af133ff"
+    deployer = bytes.fromhex(bench.buyer[2:])
+    forwarder = from_bytes(keccak(rlp.encode([deployer, await bench.count(bench.buyer)])))
+    await bench.as_owner("mint(address,uint256)", forwarder, 5)
+
+    await bench.as_key(bench.buyer_key, {"data": code})
+    await bench.as_key(bench.buyer_key, bench.token("approve(address,uint256)", OWNER, 6))
+    await bench.as_owner("transferFrom(address,address,uint256)", bench.buyer, treasury, 6)
+
+    assert await inflows_from_wallets(bench, opening) == [False, True]
+
+
+async def test_a_sender_that_signed_nothing_on_this_rollup_is_not_taken_for_a_wallet(bench):
+    async def as_from_ethereum(call, forward):
+        reply = await forward(call)
+        if call["method"] == "eth_getTransactionReceipt":
+            reply["result"]["type"] = "0x7e"
+        return reply
+
+    opening = await bench.treasury.opening()
+    await bench.deposit(5)
+
+    assert await inflows_from_wallets(bench, opening) == [True]
+    with bench.proxy.using(as_from_ethereum):
+        assert await inflows_from_wallets(bench, opening) == [False]
 
 
 @pytest.mark.usefixtures("any_node")

@@ -91,6 +91,7 @@ class Receipt(Reply, frozen=True, kw_only=True):
     gas_used: Quantity
     effective_gas_price: Quantity = Quantity(0)
     l1_fee: Quantity | None = None
+    type: Quantity = Quantity(0)
     logs: tuple[Log, ...]
 
     @property

@@ -143,7 +143,7 @@ async def take(connection: Connection, deposit: Deposit, owner: str | None, *, f
             "may have paid it out: use --force if it did not"
         )
     if claimant := await deposits.claimant(connection, deposit):
-        raise _refused(f"it may be the pull of {claimant}: wait until that has ended")
+        raise _refused(f"it may be the pull of {claimant}: wait until that has another, or fails")
     if not await deposits.reserve(connection, deposit, owner):
         raise _refused("it has just turned out to be a payment's pull")
 
@@ -228,8 +228,8 @@ class Disposal:
         depositor = self._deposit.counterparty
         if to is None and not origin.is_from_wallet:
             raise _refused(
-                f"it came from {depositor}, which is a mint, a contract or one of several "
-                "senders, and may never pass it on: name a wallet with --to"
+                f"it came from {depositor}, which may be a mint, a contract or a shared account, "
+                "and may never pass it on: name a wallet with --to"
             )
         try:
             wallet = verifier.wallet(depositor if to is None else to.strip())

@@ -42,17 +42,21 @@ def why_cannot_replace(roster: Roster, address: str) -> str | None:
     return None
 
 
-async def why_unfit(network: Network, rpc: JsonRpc) -> str | None:
-    """Why the chain would not let `network.treasury` receive or pay."""
+async def why_unfit(network: Network, rpc: JsonRpc, arriving: int) -> str | None:
+    """Why the chain would not let `network.treasury` receive `arriving`, or pay."""
     adapter = adapter_of(network)
     treasury = adapter.treasury(network, rpc, wall_clock)
     verifier = adapter.verifier(network, rpc, wall_clock)
     try:
         await treasury.check()
-        if not await verifier.room(verifier.address(network.treasury)):
-            return "it is at its limit"
+        room = await verifier.room(verifier.address(network.treasury))
     except (Misconfigured, Refusal) as error:
         return f"it cannot receive USDC: {error}"
+    # A move takes the whole balance or nothing.
+    if room < max(1, arriving):
+        return f"it has room for {room}, and {arriving} is to be moved to it: raise its limit"
+    if flaw := await treasury.account_flaw(network.treasury):
+        return flaw
     has_own_gas = family_of(network.id).treasury_pays_gas
     if has_own_gas and not await treasury.gas_balance(network.treasury):
         return "it cannot pay for gas: send it the chain's own coin"

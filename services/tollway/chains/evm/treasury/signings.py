@@ -15,10 +15,9 @@ from tollway.chains.evm import addresses
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.heads import Tips
 from tollway.chains.evm.logs import LogReader, log_filter
-from tollway.chains.evm.node import Block, BlockHash, NodeBehind, StatePruned, Transaction
-from tollway.chains.evm.transactions import signer_of
+from tollway.chains.evm.node import Block, BlockHash, NodeBehind, StatePruned
 from tollway.chains.evm.treasury.cursor import Cursor
-from tollway.chains.evm.treasury.nonces import nonces_used_at
+from tollway.chains.evm.treasury.nonces import SignedNonces, nonces_used_at, signed_nonces
 from tollway.chains.evm.usdc import APPROVAL, TRANSFER
 from tollway.chains.ports import SignedHashes
 from tollway.chains.rpc import RpcError
@@ -44,7 +43,7 @@ class SigningsReader:
         # By hash, so true for good. A page that fails does not have to ask for them again.
         self._senders: LRUCache[str, str] = LRUCache(MAX_REMEMBERED)
         self._counts: LRUCache[str, int] = LRUCache(MAX_REMEMBERED)
-        self._signed_in: LRUCache[str, list[tuple[str, int]]] = LRUCache(MAX_REMEMBERED)
+        self._signed_in: LRUCache[str, list[SignedNonces]] = LRUCache(MAX_REMEMBERED)
 
     async def page(self, cursor: Cursor) -> SignedHashes:
         tips = await self._client.heads.tips()
@@ -124,22 +123,16 @@ class SigningsReader:
     async def _scan(self, blocks: range, used: int, final: Block) -> tuple[list[_Place], int]:
         places, hashes = [], await self._client.ancestry.hashes(final, blocks)
         unread = [number for number in blocks if hashes[number] not in self._signed_in]
+        chain_id = self._client.network.chain_id
         for start in range(0, len(unread), BLOCKS_PER_REQUEST):
             some = {number: hashes[number] for number in unread[start:][:BLOCKS_PER_REQUEST]}
             for number, transactions in (await self._client.node.transactions_of(some)).items():
-                nonces = ((each.hash, self._highest_nonce(each)) for each in transactions)
-                self._signed_in[hashes[number]] = [(h, nonce) for h, nonce in nonces if nonce >= 0]
+                found = (signed_nonces(each, self._treasury, chain_id) for each in transactions)
+                self._signed_in[hashes[number]] = [each for each in found if each]
         for number in blocks:
-            for tx_hash, nonce in self._signed_in[hashes[number]]:
+            for signed in self._signed_in[hashes[number]]:
                 # A stranger can repeat a delegation that is used up, to no effect.
-                if nonce >= used:
-                    places.append((number, tx_hash))
-                    used = nonce + 1
+                if signed.highest >= used:
+                    places.append((number, signed.tx_hash))
+                    used = signed.used_after(used)
         return places, used
-
-    def _highest_nonce(self, transaction: Transaction) -> int:
-        """The highest nonce of the treasury that a transaction or its delegations use, or -1."""
-        nonces = [transaction.nonce] if transaction.sender == self._treasury else []
-        delegations = transaction.authorization_list or ()
-        nonces += [d.nonce for d in delegations if signer_of(d) == self._treasury]
-        return max(nonces, default=-1)

@@ -17,6 +17,8 @@ from tollway.chains.rpc import check_each
 from tollway.messages.calls import Call, Proof
 
 MAX_RECEIPTS: Final = 1000
+# From here on are the rollups' unsigned types, which a contract on Ethereum can send.
+FIRST_ROLLUP_TYPE: Final = 0x64
 
 _TX_HASH: Final = re.compile(r"0x[0-9a-f]{64}")
 
@@ -65,11 +67,12 @@ class EvmTreasury:
             return None
         if not int(sender, 16):
             return Origin(is_from_wallet=False, may_be_payment=False)
-        # An account that sends a transaction has a key, even if it has delegated to a contract.
         sent_it = receipt.sender == sender
         is_plain_transfer = sent_it and len(receipt.logs) == 1
+        # An account that signs a transaction has a key, even if it has delegated to a contract.
+        has_key = receipt.type < FIRST_ROLLUP_TYPE if sent_it else await self._has_key(sender)
         return Origin(
-            is_from_wallet=sent_it or not await client.node.has_code(sender),
+            is_from_wallet=has_key,
             may_be_payment=not (is_plain_transfer or client.accounts.is_ours(receipt.sender)),
         )
 
@@ -83,6 +86,16 @@ class EvmTreasury:
 
     async def head_time(self) -> float:
         return float((await self._client.heads.latest()).timestamp)
+
+    async def account_flaw(self, address: str) -> str | None:
+        if await self._client.node.has_code(addresses.address(address)):
+            return "it has code, so nodes would take only one of its transactions at a time"
+        return None
+
+    async def _has_key(self, address: str) -> bool:
+        # A contract that destroyed itself in the transaction that made it has no code, nor a nonce.
+        node = self._client.node
+        return bool(await node.count(address)) and not await node.has_code(address)
 
     async def _final_receipt(self, tx_hash: str) -> Receipt | None:
         client, tx_hash = self._client, tx_hash.strip().lower()
