@@ -9,7 +9,7 @@ from itertools import count
 import aiohttp
 from aiohttp.test_utils import TestServer
 from msgspec.structs import replace
-from stellar_sdk import Address, Keypair, scval, xdr
+from stellar_sdk import Account, Address, Keypair, TransactionBuilder, scval, xdr
 
 from tests.support.paths import VECTORS, unhex
 from tollway.chains.cctp import Message, forwarded_target
@@ -166,6 +166,24 @@ class Model:
         assert self.submit(envelope) == "PENDING"
         self.close()
         return self.methods.call("getTransaction", {"hash": envelope.hash_hex()})
+
+    def classic(self, signer, *operations, source=None):
+        account = Account(source or signer.public_key, self.sequence(signer))
+        builder = TransactionBuilder(account, self.network.passphrase).add_time_bounds(0, 0)
+        for operation in operations:
+            builder.append_operation(operation)
+        envelope = builder.build()
+        envelope.sign(signer)
+        return envelope
+
+    def operate(self, signer, *operations, status="SUCCESS"):
+        """Gives the hash of a classic transaction, which gets a ledger of its own."""
+        envelope = self.classic(signer, *operations)
+        assert self.submit(envelope) == "PENDING"
+        self.close()
+        found = self.methods.call("getTransaction", {"hash": envelope.hash_hex()})
+        assert found["status"] == status
+        return envelope.hash_hex()
 
     # What Tollway does.
 

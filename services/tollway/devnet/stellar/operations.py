@@ -1,4 +1,4 @@
-"""The operations that the model knows: a contract call, and those that set up a wallet."""
+"""The operations that the model knows: a contract call, and those that set up or end a wallet."""
 
 from hashlib import sha256
 from typing import Any, Final
@@ -24,6 +24,7 @@ USUAL_RESOURCE_FEE: Final = 23_000
 Created = xdr.CreateAccountResultCode
 Trusted = xdr.ChangeTrustResultCode
 Paid = xdr.PaymentResultCode
+Merged = xdr.AccountMergeResultCode
 Invoked = xdr.InvokeHostFunctionResultCode
 
 
@@ -74,6 +75,9 @@ class Operations:
         if body.payment_op:
             paid = xdr.PaymentResult(self._pay(host, account, body.payment_op))
             return not paid.code, _result(body.type, payment_result=paid), None
+        if body.destination:
+            merged = self._merge(host, account, addresses.of_source(body.destination))
+            return not merged.code, _result(body.type, account_merge_result=merged), None
         return False, xdr.OperationResult(xdr.OperationResultCode.opNOT_SUPPORTED), None
 
     def _call(
@@ -132,6 +136,22 @@ class Operations:
             changes.put_trustline(line)
         changes.put_account(source)
         return Trusted.CHANGE_TRUST_SUCCESS
+
+    def _merge(self, host: Host, source: xdr.AccountEntry, heir: str) -> xdr.AccountMergeResult:
+        changes = host.changes
+        if heir == host.source:
+            return xdr.AccountMergeResult(Merged.ACCOUNT_MERGE_MALFORMED)
+        if (account := changes.account(heir)) is None:
+            return xdr.AccountMergeResult(Merged.ACCOUNT_MERGE_NO_ACCOUNT)
+        if source.num_sub_entries.uint32:
+            return xdr.AccountMergeResult(Merged.ACCOUNT_MERGE_HAS_SUB_ENTRIES)
+        # Made anew in this ledger, the account would take its old sequence numbers again.
+        if source.seq_num.sequence_number.int64 >= changes.ledger << 32:
+            return xdr.AccountMergeResult(Merged.ACCOUNT_MERGE_SEQNUM_TOO_FAR)
+        account.balance.int64 += source.balance.int64
+        changes.put_account(account)
+        changes.delete(entries.account(host.source))
+        return xdr.AccountMergeResult(Merged.ACCOUNT_MERGE_SUCCESS, source.balance)
 
     def _pay(self, host: Host, source: xdr.AccountEntry, op: xdr.PaymentOp) -> Paid:
         recipient = MuxedAccount.from_xdr_object(op.destination).universal_account_id
