@@ -139,6 +139,18 @@ class Receipt(Reply, frozen=True):
                     changes[key] = TokenChange(balance.owner or key, amount)
         return {key: change for key, change in changes.items() if change.amount}
 
+    def is_one_signers_transfer(self, mint: Pubkey) -> bool:
+        """Whether a signer's `mint` went to one account, and no other token account took part.
+
+        Balances show only net changes. In a swap the debited owner may be a market maker, and the
+        depositor's own account can end as it began.
+        """
+        shown = (*self.meta.pre_token_balances, *self.meta.post_token_balances)
+        debited = [change.owner for change in self.changes(mint).values() if change.amount < 0]
+        is_between_two = len({balance.account_index for balance in shown}) == 2
+        # A program's account cannot sign, and a delegate spends without its owner.
+        return is_between_two and len(debited) == 1 and debited[0] in self.signers
+
     def calls(self, *programs: Pubkey) -> Iterator[tuple[Pubkey, bytes]]:
         """Program and data of each instruction to these programs, inner ones too, as they ran."""
         if self.meta.err is not None:

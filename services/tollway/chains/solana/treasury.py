@@ -18,7 +18,7 @@ from tollway.chains.ports import (
 )
 from tollway.chains.rpc import check_each
 from tollway.chains.solana import cctp, lookup_table, tokens
-from tollway.chains.solana.addresses import Addresses, parse_address
+from tollway.chains.solana.addresses import SYSTEM, Addresses, parse_address
 from tollway.chains.solana.calls import Prover
 from tollway.chains.solana.node import BLOCKHASH_BLOCKS, Node, Tip, ask_again
 from tollway.chains.solana.receipts import Receipt
@@ -191,15 +191,24 @@ class SolanaTreasury:
     async def origin(self, inflow: Movement) -> Origin | None:
         if (receipt := await self._receipt(inflow.tx_hash)) is None:
             return None
-        senders = [c.owner for c in receipt.changes(self._ours.usdc).values() if c.amount < 0]
-        # A program's account, such as the one from which CCTP pays, cannot sign.
-        is_from_wallet = len(senders) == 1 and parse_address(senders[0]).is_on_curve()
+        is_from_wallet = receipt.is_one_signers_transfer(self._ours.usdc)
         # Only our fee payer can submit a payment.
         return Origin(is_from_wallet=is_from_wallet, may_be_payment=False)
 
     async def prove(self, tx_hash: str, call: Call) -> Proof | None:
         receipt = await self._receipt(tx_hash)
         return None if receipt is None else self._prover.proof(receipt, call)
+
+    async def account_flaw(self, address: str) -> str | None:
+        """Why the account is unfit to be a treasury or gas key, though it exists and is funded."""
+        [account] = await self._node.accounts([parse_address(address)])
+        # A backend that lags must not pass an account that it has yet to see.
+        if account is None:
+            return "the node does not show its account"
+        if account.owner != SYSTEM:
+            return f"it cannot pay fees: it belongs to the program {account.owner}"
+        # A nonce account can pay a fee, but not the rent of the accounts that we open.
+        return "it cannot pay fees and rent: it holds data" if account.data else None
 
     async def head_time(self) -> float:
         return float((await self._node.snapshot()).time)
