@@ -10,8 +10,10 @@ from msgspec.structs import replace
 from tests.store.rows import NOW, apply_signals, merchant, payout, settlement, signing, states
 from tests.store.stores import SqlStore
 from tests.store.test_lost_payouts import HERE, SETTINGS
+from tollway.burner.routing import Router
+from tollway.burner.service import _rescue_if_leaked
 from tollway.chains.network import OtherTreasury
-from tollway.chains.ports import History, Outflow
+from tollway.chains.ports import History, Outflow, Unavailable
 from tollway.messages.calls import Proof
 from tollway.messages.steps import Step
 from tollway.operations.errors import ApiError
@@ -190,6 +192,25 @@ async def test_what_stays_in_a_leaked_treasury_is_missing_once_even_when_given_u
 
     assert (before.left, before.shortfall) == (after.left, after.shortfall) == ("800", "800")
     assert ["still holds 800" in each.obstacles[0] for each in (before, after)] == [True, False]
+
+
+async def test_a_move_ends_once_the_history_shows_that_a_missing_account_was_emptied(sql):
+    process = SimpleNamespace(database=sql.database, clock=lambda: NOW)
+    verifier = SimpleNamespace(address=str, funds=AsyncMock(side_effect=Unavailable("no account")))
+
+    async def moves_when_it_held(balance):
+        await sql.database.execute("UPDATE treasuries SET moved = $1", balance)
+        await _rescue_if_leaked(process, Router(sql.database, NETWORK), NETWORK.treasury, verifier)
+        await apply_signals(sql)
+        return [state for [state] in await sql.database.fetch("SELECT state FROM payouts")]
+
+    await leak(sql)
+    await rescue(sql.database, NETWORK, NETWORK.treasury, 900, NOW)
+    await sql.database.execute("UPDATE payouts SET state = 'transferring'")
+
+    with pytest.raises(Unavailable):
+        await moves_when_it_held(900)
+    assert await moves_when_it_held(0) == ["voided"]
 
 
 async def test_the_rescue_goes_past_a_signed_move_and_drops_one_that_is_too_large(sql):

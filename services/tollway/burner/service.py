@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, Final
 
@@ -14,7 +15,7 @@ from tollway.burner.treasury import TreasuryWorker, Wrap
 from tollway.chains.burn_target import misaddressed
 from tollway.chains.families import adapter_of
 from tollway.chains.network import Network
-from tollway.chains.ports import Chain, Keys, Treasury, Verifier
+from tollway.chains.ports import Chain, Keys, Treasury, Unavailable, Verifier
 from tollway.config.settings import Settings
 from tollway.loops import Outage, log_failure, repeat
 from tollway.messages.calls import Burn
@@ -81,6 +82,9 @@ async def _serve_treasury(
     worker = router.workers[tag] = TreasuryWorker(process, network, tag, keys, wrap)
     has_worker.set()
     await process.check_chain(router.network)
+    if not tag:
+        can_open = partial(_check_opening, router, process.treasury(network))
+        await process.chain_checks.until_passed(network.id, can_open)
     seconds = network.treasury_watch_seconds
     loops = [worker.sender.run(), worker.keep_up(), repeat(worker.look, seconds)]
     if network.other_treasuries:
@@ -103,6 +107,14 @@ async def _tag_of(router: Router, address: str) -> str:
         await asyncio.sleep(RETRY_SECONDS)
 
 
+async def _check_opening(router: Router, treasury: Treasury) -> None:
+    """Raises `Misconfigured` if the network's first books are not open, and cannot be opened."""
+    # The guard outlasts an outage, and names it.
+    with suppress(Outage):
+        if not (await router.roster()).rows:
+            await treasury.opening()
+
+
 async def _empty_if_replaced(
     process: Process, router: Router, network: Network, history: Treasury
 ) -> None:
@@ -117,7 +129,13 @@ async def _rescue_if_leaked(
 ) -> None:
     row = (await router.roster()).find(address)
     if row and row.standing is Standing.LEAKED:
-        balance = (await verifier.funds(verifier.address(address))).balance
+        try:
+            balance = (await verifier.funds(verifier.address(address))).balance
+        except Unavailable:
+            # A thief can delete an emptied trustline or token account. Its moves must still end.
+            if row.balance:
+                raise
+            balance = 0
         await rescue(process.database, router.network, address, balance, process.clock())
 
 

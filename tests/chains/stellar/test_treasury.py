@@ -119,7 +119,6 @@ async def test_waiting_out_outlasts_a_transaction_in_flight(model, monkeypatch):
         ({"passphrase": "Another Network"}, "rpcUrls"),
         ({"usdc_issuer": OTHER.public_key}, "usdcIssuer"),
         ({"forwarder": settings("stellar:pubnet").forwarder}, "forwarder"),
-        ({"treasury": NOTRUST.public_key}, "trustline"),
     ],
 )
 async def test_settings_that_the_chain_contradicts_are_named(model, changes, hint):
@@ -127,3 +126,10 @@ async def test_settings_that_the_chain_contradicts_are_named(model, changes, hin
 
     with pytest.raises(Misconfigured, match=hint):
         await adapter.treasury(settings(**changes), model.rpc, model.clock).check()
+
+
+async def test_no_books_open_for_a_treasury_without_a_trustline(model):
+    treasury = adapter.treasury(settings(treasury=NOTRUST.public_key), model.rpc, model.clock)
+
+    with pytest.raises(Misconfigured, match=f"give {NOTRUST.public_key} a USDC trustline"):
+        await treasury.opening()

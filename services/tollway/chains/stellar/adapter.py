@@ -10,6 +10,7 @@ from tollway.chains.remote_keys import RemoteKey
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.stellar import addresses
 from tollway.chains.stellar.chain import Draft, StellarChain
+from tollway.chains.stellar.fitness import check_accounts
 from tollway.chains.stellar.keys import StellarRemoteSigner
 from tollway.chains.stellar.node import Node
 from tollway.chains.stellar.probes import CHEAP_CALL, NodeProbe
@@ -36,8 +37,10 @@ def signer(network: Network, key: RemoteKey) -> StellarRemoteSigner:
 
 
 async def checks(network: Network, nodes: Mapping[str, JsonRpc]) -> list[Finding]:
-    """What each node serves of all that the services will ask, and within which limits."""
+    """Whether our accounts are fit, what each node serves, and within which limits."""
     findings = []
+    if nodes:
+        findings += await check_accounts(*_connect(network, next(iter(nodes.values()))))
     for name, node in nodes.items():
         findings += await NodeProbe(name, _stellar(network), node).findings()
     return findings + await probe_limits(network, nodes, CHEAP_CALL)

@@ -65,6 +65,11 @@ class UsdcMove(Struct, frozen=True, kw_only=True):
         return (self.sender, self.amount) == (sender, amount) and self.reaches(wallet)
 
 
+def operation_of(event_id: str) -> int:
+    """The place in its transaction of the operation that emitted the event."""
+    return int(event_id.split(":")[1])
+
+
 def contract_of(event: xdr.ContractEvent) -> str:
     contract = event.contract_id
     return "" if contract is None else StrKey.encode_contract(contract.to_xdr_bytes())

@@ -4,6 +4,9 @@ A trustline names the ledger of its last change, and a transaction records the t
 before. So the changes link back from the chain's state to the cursor, and each ledger's events must
 add up to its change. Unlike one sum, that also shows omitted ledgers that cancel out.
 
+Only an empty trustline can be deleted, and it leaves no link. So the last move before an absence
+must end at 0, and with no move the treasury must have been empty at the cursor.
+
 What a page has read outlives a failed call: it ends early, or the next try goes on from there.
 """
 
@@ -21,9 +24,10 @@ from stellar_sdk import StrKey, scval, xdr
 
 from tollway.chains.ports import MAX_STATE_AGE_SECONDS, Unavailable
 from tollway.chains.stellar import calls, entries, ledgers
+from tollway.chains.stellar.cursor import Cursor
 from tollway.chains.stellar.events import ANY, Event, event_filter, pattern
 from tollway.chains.stellar.node import Contradiction, Node
-from tollway.chains.stellar.replies import EventTransactions, IndexedEvent, Transaction
+from tollway.chains.stellar.replies import IndexedEvent, Transaction
 from tollway.chains.stellar.settings import StellarNetwork
 
 # A page ends at the first ledger that would take more lookups of transactions than this.
@@ -40,10 +44,20 @@ class TrustlineState(Struct, frozen=True):
 
     balance: int
     since: int
+    exists: bool = True
 
 
-# Before the trustline was made, or before a local chain began to record changes of entries.
+# Before the trustline was made, or after it was deleted.
+ABSENT: Final = TrustlineState(0, 0, exists=False)
+# Before a local chain began to record changes of entries.
 UNRECORDED: Final = TrustlineState(0, 0)
+
+
+class Page(Struct, frozen=True):
+    transactions: Sequence[Transaction]
+    end: Cursor
+    # Only on the last page.
+    balance: int | None = None
 
 
 class _LedgerChange(Struct):
@@ -65,6 +79,10 @@ class _Stretch(Struct, kw_only=True):
     indexed: list[IndexedEvent] = []
     moved: dict[int, _LedgerChange] = {}
 
+    def shown(self) -> Counter[str]:
+        """By hash, how many events each transaction has here."""
+        return Counter(event.tx_hash for event in self.indexed)
+
     def ends(self) -> dict[str, int]:
         """By hash, each first move before which a page can end, and the ledger where it then does.
 
@@ -73,8 +91,18 @@ class _Stretch(Struct, kw_only=True):
         later = (item for item in self.moved.items() if item[0] > self.read + 1)
         return {change.first_hash: ledger - 1 for ledger, change in later}
 
+    def has_last_change(self) -> bool:
+        """Whether the events reach the trustline's last change. A deletion can be in any ledger."""
+        return self.last >= (self.held.since if self.held.exists else self.latest)
+
     def can_end(self) -> bool:
-        return self.last >= self.held.since or bool(self.ends())
+        return self.has_last_change() or bool(self.ends())
+
+    def change_behind(self, held: TrustlineState, ledger: int) -> int:
+        """The ledger that left the balance as it was at the end of `ledger`, or 0 if none shows."""
+        if held.exists:
+            return held.since
+        return max((moved for moved in self.moved if moved <= ledger), default=0)
 
     def needed(self, is_wanted: _Wanted) -> list[str]:
         """The transactions to look up, in order: the wanted, and each ledger's first move."""
@@ -92,7 +120,7 @@ class _Stretch(Struct, kw_only=True):
         """The last ledger at which a page can end with these transactions, if there is one."""
         needed, ends = self.needed(is_wanted), self.ends()
         leading = list(takewhile(found.__contains__, needed))
-        if leading == needed and self.last >= self.held.since:
+        if leading == needed and self.has_last_change():
             return self.last
         return max((ends[tx_hash] for tx_hash in leading if tx_hash in ends), default=None)
 
@@ -123,7 +151,7 @@ def trustline_before(meta: str, line: xdr.LedgerKeyTrustLine | None) -> Trustlin
             found = entry.data.trust_line if entry else None
             if found and xdr.LedgerKeyTrustLine(found.account_id, found.asset) == line:
                 if change.state is None:
-                    return UNRECORDED
+                    return ABSENT
                 since = change.state.last_modified_ledger_seq.uint32
                 return TrustlineState(found.balance.int64, since)
     return None
@@ -148,11 +176,12 @@ class HistoryReader:
         self._found: dict[str, Transaction] = {}
         self._whole: LRUCache[int, _WholeLedger] = LRUCache(MAX_WHOLE_LEDGERS)
 
-    async def page(self, read: int, is_wanted: _Wanted) -> tuple[EventTransactions, int | None]:
-        """The wanted transactions after ledger `read`; on the last page, also the balance.
+    async def page(self, start: Cursor, is_wanted: _Wanted) -> Page:
+        """The wanted transactions after the cursor.
 
-        A page that got further, but not to the end of a ledger, is empty and ends at `read`.
+        A page that got further, but not to the end of a ledger, is empty and ends at `start`.
         """
+        read = start.ledger
         resumed, began_at = self._unfinished.pop(read, None), monotonic()
         stretch = resumed or await self._begin(read)
         progress = stretch.last, len(self._found)
@@ -167,25 +196,29 @@ class HistoryReader:
                 raise
         found = dict(self._found)
         if (last := stretch.end_with(found, is_wanted)) is None:
-            return EventTransactions([], read), None
+            return Page([], start)
 
         # If the proof fails, the events may be at fault, so the next try reads them anew.
         self._unfinished.clear()
-        await self._prove(stretch, last, found)
+        held = await self._held_at(stretch, last, found)
+        at_start = await self._prove(stretch, last, held, found)
+        if at_start == ABSENT and not start.was_empty:
+            await self._prove_empty_at_cursor(stretch)
         self._found.clear()
         self._whole.clear()
         events = (event for event in stretch.indexed if event.ledger <= last and is_wanted(event))
         wanted = dict.fromkeys(event.tx_hash for event in events)
-        page = EventTransactions([found[tx_hash] for tx_hash in wanted], last)
+        end = Cursor(last, was_empty=held.balance == 0 and held != UNRECORDED)
         # The last page's balance is taken for the present one.
         is_current = not resumed and monotonic() - began_at < MAX_STATE_AGE_SECONDS
-        return page, stretch.held.balance if is_current and last == stretch.latest else None
+        balance = stretch.held.balance if is_current and last == stretch.latest else None
+        return Page([found[tx_hash] for tx_hash in wanted], end, balance)
 
     async def _begin(self, read: int) -> _Stretch:
         (line, allowance), latest = await self._node.snapshot([self._line, self._allowance])
-        if line is None or (trusted := line.data.trust_line) is None:
-            raise Unavailable(f"the node shows no USDC trustline of {self._network.treasury}")
-        held = TrustlineState(trusted.balance.int64, line.last_modified_ledger_seq)
+        held = ABSENT
+        if line and (trusted := line.data.trust_line):
+            held = TrustlineState(trusted.balance.int64, line.last_modified_ledger_seq)
         if latest < (known := max(read, held.since)):
             raise Unavailable(f"the node is at ledger {latest}, behind ledger {known}")
         changed = allowance.last_modified_ledger_seq if allowance else 0
@@ -221,31 +254,65 @@ class HistoryReader:
             events = [event for event in stretch.indexed if event.tx_hash in some]
             self._found |= await self._node.transactions_of(events)
 
-    async def _prove(self, stretch: _Stretch, last: int, found: Mapping[str, Transaction]) -> None:
-        """Checks each change of the trustline against its events, back from ledger `last`."""
-        held, shown = stretch.held, Counter(event.tx_hash for event in stretch.indexed)
-        if following := stretch.moved.get(last + 1):
-            before = await self._before(found[following.first_hash])
-            if before and before.since <= last:
-                held = before
-            else:
-                self._forget(following)
-                held = await self._check_whole(last + 1, shown)
-        while (ledger := held.since) > stretch.read:
+    async def _held_at(
+        self, stretch: _Stretch, last: int, found: Mapping[str, Transaction]
+    ) -> TrustlineState:
+        """The trustline at the end of ledger `last`, where the page ends."""
+        if (following := stretch.moved.get(last + 1)) is None:
+            return stretch.held
+        before = await self._before(found[following.first_hash])
+        if before and before.since <= last:
+            return before
+        self._forget(following)
+        return await self._check_whole(last + 1, stretch.shown())
+
+    async def _prove(
+        self, stretch: _Stretch, last: int, held: TrustlineState, found: Mapping[str, Transaction]
+    ) -> TrustlineState:
+        """Checks each change of the trustline against its events, back from `held` at `last`.
+
+        Returns the trustline as those leave it at the cursor.
+        """
+        shown, unproven = stretch.shown(), last
+        while (ledger := stretch.change_behind(held, unproven)) > stretch.read:
+            events, unproven = stretch.moved.get(ledger), ledger - 1
             if (
-                (events := stretch.moved.get(ledger))
+                events
                 and (before := await self._before(found[events.first_hash]))
                 and before.since < ledger
                 and before.balance + events.amount == held.balance
             ):
                 held = before
-            else:
-                # No sum checks the move after the page, so it may be the one at fault.
-                self._forget(events, following)
-                held = await self._check_whole(ledger, shown)
+                continue
+            # No sum checks the move after the page, so it may be the one at fault.
+            self._forget(events, stretch.moved.get(last + 1))
+            before = await self._check_whole(ledger, shown)
+            if held == ABSENT and events and before.balance + events.amount:
+                raise self._unexplained_absence(ledger)
+            # A move of nothing need not change the trustline.
+            held = ABSENT if (held, before) == (ABSENT, UNRECORDED) else before
         changed = stretch.allowance_since
         if stretch.read < changed <= last and all(e.ledger != changed for e in stretch.indexed):
             await self._check_whole(changed, shown)
+        return held
+
+    async def _prove_empty_at_cursor(self, stretch: _Stretch) -> None:
+        """For a cursor that does not say. The trustline's next change shows what it held."""
+        async for listed in ledgers.starting_at(self._node, stretch.read + 1):
+            if listed.may_touch(self._key) and await self._before(self._node.decode(listed)):
+                before = await self._check_whole(listed.ledger, stretch.shown())
+                if before.balance == 0 and before.since <= stretch.read:
+                    return
+                break
+        raise self._unexplained_absence(stretch.read)
+
+    def _unexplained_absence(self, ledger: int) -> Unavailable:
+        self._whole.clear()
+        self._node.move_on()
+        return Unavailable(
+            f"the node shows no USDC trustline of {self._network.treasury}, "
+            f"and no events that empty it after ledger {ledger}"
+        )
 
     def _forget(self, *changes: _LedgerChange | None) -> None:
         """Has their first moves fetched again, should this page fail."""

@@ -68,6 +68,17 @@ def inner_of(envelope: xdr.TransactionEnvelope) -> xdr.TransactionV1Envelope | N
     return envelope.fee_bump.tx.inner_tx.v1 if envelope.fee_bump else envelope.v1
 
 
+def has_muxed_source(envelope: xdr.TransactionEnvelope, operation: int) -> bool:
+    """Whether that operation acts for an M address: its own source, or else its transaction's."""
+    signed = inner_of(envelope)
+    # The source of a version 0 transaction is a bare key, but its operations' need not be.
+    if (any_version := signed or envelope.v0) is None:
+        raise ValueError("an envelope with no transaction")
+    source = any_version.tx.operations[operation].source_account
+    source = source or (signed.tx.source_account if signed else None)
+    return source is not None and source.med25519 is not None
+
+
 def inner_hash(raw: bytes, passphrase: str) -> str | None:
     """The hash of the transaction inside a fee bump. None for any other envelope."""
     if not raw.startswith(_FEE_BUMP):

@@ -1,4 +1,4 @@
-"""Reads what the treasury holds and what it did. A cursor is the last ledger that was read."""
+"""Reads what the treasury holds and what it did."""
 
 import asyncio
 from collections.abc import Iterator
@@ -18,8 +18,9 @@ from tollway.chains.ports import (
     Unavailable,
 )
 from tollway.chains.rpc import check_each
-from tollway.chains.stellar import addresses, calls, cctp, entries, transactions
-from tollway.chains.stellar.events import UsdcMove
+from tollway.chains.stellar import addresses, calls, cctp, entries, fitness, transactions
+from tollway.chains.stellar.cursor import Cursor
+from tollway.chains.stellar.events import UsdcMove, operation_of
 from tollway.chains.stellar.history import HistoryReader
 from tollway.chains.stellar.node import Node
 from tollway.chains.stellar.replies import LedgerSpan, Transaction
@@ -57,9 +58,6 @@ class StellarTreasury:
         answer = await self._node.simulate(question)
         if answer.error or addresses.of_value(answer.value) != network.token_messenger:
             raise Misconfigured(f"{network.id}: forwarder is not the forwarder of tokenMessenger")
-        line, _ = await self._node.trustline(network.treasury)
-        if line is None:
-            raise Misconfigured(f"{network.id}: give {network.treasury} a USDC trustline")
 
     async def _check(self, node: Node, number: int) -> None:
         network = self._network
@@ -70,26 +68,29 @@ class StellarTreasury:
             )
 
     async def opening(self) -> History:
-        line, ledger = await self._node.trustline(self._network.treasury)
+        network = self._network
+        line, ledger = await self._node.trustline(network.treasury)
+        # Not in `check`: a thief can delete the trustline, and the network must still be served.
         if line is None:
-            raise Unavailable(f"the node shows no USDC trustline of {self._network.treasury}")
-        return History(cursor=str(ledger), balance=line.balance.int64)
+            raise Misconfigured(f"{network.id}: give {network.treasury} a USDC trustline")
+        balance = line.balance.int64
+        return History(cursor=str(Cursor(ledger, was_empty=balance == 0)), balance=balance)
 
     async def history(self, cursor: str) -> History:
-        page, balance = await self._reader.page(int(cursor), lambda _: True)
+        page = await self._reader.page(Cursor.parse(cursor), lambda _: True)
         movements = [movement for each in page.transactions for movement in self._movements(each)]
-        return History(movements=movements, cursor=str(page.last_ledger), balance=balance)
+        return History(movements=movements, cursor=str(page.end), balance=page.balance)
 
     async def signings(self, cursor: str) -> SignedHashes:
         # Only this call is refused by a node that has stopped following the network.
         if (await self._node.span()).latest_ledger < self._waited_until_ledger:
             raise Unavailable("the node is behind the end of the wait for transactions in flight")
-        page, balance = await self._reader.page(int(cursor), lambda e: e.topic[1] == self._topic)
+        page = await self._reader.page(Cursor.parse(cursor), lambda e: e.topic[1] == self._topic)
         return SignedHashes(
             # The inner hash: a stranger's fee bump must not make our own transaction look foreign.
             tx_hashes=[t.inner_hash for t in page.transactions if self._needed_our_key(t)],
-            cursor=str(page.last_ledger),
-            caught_up=balance is not None and page.last_ledger >= self._waited_until_ledger,
+            cursor=str(page.end),
+            caught_up=page.balance is not None and page.end.ledger >= self._waited_until_ledger,
         )
 
     async def wait_out(self) -> None:
@@ -133,14 +134,17 @@ class StellarTreasury:
         if (transaction := await self._transaction(inflow.tx_hash)) is None:
             return None
         network, sender = self._network, inflow.counterparty
-        signed = transactions.inner_of(xdr.TransactionEnvelope.from_xdr(transaction.envelope))
+        envelope = xdr.TransactionEnvelope.from_xdr(transaction.envelope)
+        signed = transactions.inner_of(envelope)
         may_be_payment = (
             signed is not None
             and signed.tx.operations[0].body.invoke_host_function_op is not None
             and addresses.of_source(signed.tx.source_account) not in addresses.ours(network)
         )
-        is_from_wallet = addresses.is_account(sender) and sender != network.usdc_issuer
-        return Origin(is_from_wallet=is_from_wallet, may_be_payment=may_be_payment)
+        # An event names a muxed sender by its shared account, where a return would be no one's.
+        is_muxed = transactions.has_muxed_source(envelope, operation_of(inflow.event_id))
+        is_account = addresses.is_account(sender) and sender != network.usdc_issuer
+        return Origin(is_from_wallet=is_account and not is_muxed, may_be_payment=may_be_payment)
 
     async def prove(self, tx_hash: str, call: Call) -> Proof | None:
         transaction = await self._transaction(tx_hash)
@@ -155,6 +159,14 @@ class StellarTreasury:
             spendable = read.pop(address)
             self._unasked_gas.update(read)
         return spendable if spendable >= LEAST_GAS_STROOPS else 0
+
+    async def account_flaw(self, address: str) -> str | None:
+        """Why the account is unfit to be a treasury or gas key, though it exists and is funded."""
+        entry, _ = await self._node.entry(entries.account(address))
+        # A backend that lags must not pass an account that it has yet to see.
+        if entry is None or (account := entry.data.account) is None:
+            return "the node does not show its account"
+        return fitness.why_key_cannot_sign(account)
 
     async def head_time(self) -> float:
         return float((await self._node.span()).latest_ledger_close_time)
