@@ -35,7 +35,7 @@ def recreate(model):
 
 
 async def is_refused(model, cursor, match=None):
-    for read in (signings, read_all):
+    for read in (read_all, signings):
         with pytest.raises(Unavailable, match=match):
             await read(model, cursor)
 
@@ -134,5 +134,8 @@ async def test_a_backend_from_before_the_trustline_shows_no_deletion(model, prox
     deposit(model)
     model.configure()  # A new process, which has seen no ledger.
 
-    with proxy.using(on("getLedgerEntries", lagging(2))):
-        await is_refused(model, start, "behind")
+    with (
+        proxy.using(on("getLedgerEntries", lagging(2))),
+        pytest.raises(Unavailable, match="behind"),
+    ):
+        await model.treasury.history(start)
