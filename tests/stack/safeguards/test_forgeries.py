@@ -95,3 +95,5 @@ async def test_a_payment_to_another_wallet_is_not_paid_out(stack, names_the_trea
     assert not payment.replies[-1]["success"]
     await row_in(stack, "settlements", seller, "pull_failed")
     assert await seller.balance() == (payment.amount if names_the_treasury else 0)
+    # A success without the expected event stays open, and later tests wait for all to end.
+    await stack.sql("UPDATE attempts SET ending = 'missed' WHERE effect_key = $1", f"{id}:pull")
