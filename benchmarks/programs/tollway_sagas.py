@@ -45,7 +45,7 @@ AMOUNT = 10_000
 recorded = {}
 
 
-async def do_nothing(store_pull, command):
+async def do_nothing(store_proof, command):
     """Its results are as large as real ones."""
     if command.step is Step.ATTESTATION:
         yield Attested(bytes(376), bytes(130))
@@ -56,9 +56,8 @@ async def do_nothing(store_pull, command):
     else:
         tx_hash, message = secrets.token_hex(33), bytes(376 if command.step is Step.BURN else 0)
         proof = Proof(tx_hash=tx_hash, event_id=tx_hash, amount=AMOUNT, message=message)
-        # The coordinator believes a pull only if its proof is stored.
-        if command.step is Step.PULL:
-            await store_pull((effect_key(command.saga_id, command.step), proof))
+        # The coordinator believes that money has moved only if its proof is stored.
+        await store_proof((effect_key(command.saga_id, command.step), proof))
         yield Landed(proof)
 
 
