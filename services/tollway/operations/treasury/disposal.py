@@ -184,16 +184,17 @@ class Disposal:
 
     async def send_back(self, verifier: Verifier, to: str | None) -> DepositView:
         """Opens a payout of the deposit to the wallet `to`, or else to its sender."""
-        deposit, origin = self._deposit, await self._origin()
+        deposit, origin = self._deposit, await self._require_unowned()
         wallet = await self._recipient(verifier, origin, to)
-        async with self._taking(origin) as connection:
+        async with self._taking() as connection:
             payout = await open_return(connection, self._network, deposit, wallet, self._clock())
             await self._journal(connection, payout.id, DepositStatus.RETURNED, wallet)
         return await self._view()
 
     async def assign(self, merchant_id: str) -> DepositView:
         """Makes the deposit a payment to the merchant, which is then paid out like any other."""
-        deposit, network, origin = self._deposit, self._network, await self._origin()
+        deposit, network = self._deposit, self._network
+        await self._require_unowned()
         merchant = await find_merchant(self._database, merchant_id)
         if merchant.network not in self._settings.networks:
             raise _refused(f"the merchant's network, {merchant.network}, is not configured")
@@ -204,24 +205,30 @@ class Disposal:
                 f"a payout to {merchant.network} carries {route.tariff.grain} to {route.limit}"
             )
         settlement = _assignment(network, deposit, merchant, self._clock())
-        async with self._taking(origin, settlement.id) as connection:
+        async with self._taking(settlement.id) as connection:
             await deposits.credit(connection, network, deposit, settlement)
             await self._journal(connection, settlement.id, DepositStatus.ASSIGNED, merchant.id)
         return await self._view()
 
     async def keep(self) -> DepositView:
         """Adds the deposit to the operator's own funds."""
-        async with self._taking(await self._origin(), pays_out=False) as connection:
+        await self._require_unowned()
+        async with self._taking(pays_out=False) as connection:
             await deposits.book_as(connection, self._network, self._deposit, BookedAs.KEPT)
             await self._journal(connection, self._network.id, DepositStatus.KEPT, "the operator")
         return await self._view()
 
-    async def _origin(self) -> Origin:
+    async def _require_unowned(self) -> Origin:
+        """Where the deposit came from, once no payment can own it."""
+        deposit = self._deposit
         # A repeat is told what became of the deposit, whatever else is wrong with it.
-        await _require_open(self._database, self._deposit)
-        if (origin := await self._treasury.origin(self._deposit.movement)) is None:
-            network, tx_hash = self._network.id, self._deposit.tx_hash
+        await _require_open(self._database, deposit)
+        if (origin := await self._treasury.origin(deposit.movement)) is None:
+            network, tx_hash = self._network.id, deposit.tx_hash
             raise Unavailable(f"the node of {network} does not show {tx_hash} as final")
+        # A seller could be told of success before the puller learns that the event is taken.
+        if origin.may_be_payment and self._clock() < (free_at := deposit.seen_at + CLAIM_WINDOW):
+            raise _refused(f"a seller may yet present it as a payment: wait until {free_at:%F %T}Z")
         return origin
 
     async def _recipient(self, verifier: Verifier, origin: Origin, to: str | None) -> str:
@@ -245,12 +252,9 @@ class Disposal:
 
     @asynccontextmanager
     async def _taking(
-        self, origin: Origin, owner: str | None = None, *, pays_out: bool = True
+        self, owner: str | None = None, *, pays_out: bool = True
     ) -> AsyncIterator[Connection]:
         deposit = self._deposit
-        # A seller could be told of success before the puller learns that the event is taken.
-        if origin.may_be_payment and self._clock() < (free_at := deposit.seen_at + CLAIM_WINDOW):
-            raise _refused(f"a seller may yet present it as a payment: wait until {free_at:%F %T}Z")
         async with movements.booking(self._database) as connection:
             roster = await treasuries.roster(connection, self._network)
             # After a restore, an earlier disposal of this deposit may yet turn up on the chain.
