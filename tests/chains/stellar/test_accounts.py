@@ -59,7 +59,7 @@ async def test_a_treasury_without_a_trustline_fails_the_check_and_cannot_take_ov
     network = settings(treasury=NOTRUST.public_key)
 
     assert await problems(model, network) == [("failed", NOTRUST.public_key, "trustline")]
-    assert "has no USDC trustline" in await why_unfit(network, model.rpc)
+    assert "has no USDC trustline" in await why_unfit(network, model.rpc, arriving=0)
 
 
 @pytest.mark.parametrize("bumped", [False, True])
