@@ -131,7 +131,12 @@ class Node:
     async def observe(self, attempts):
         height = await self.ask()
         hashes = [attempt.signed.tx_hash for attempt in attempts]
-        return await self.answer({tx_hash: self._fate(tx_hash, height) for tx_hash in hashes})
+        fates = {tx_hash: self._fate(self.answering(tx_hash, hashes), height) for tx_hash in hashes}
+        return await self.answer(fates)
+
+    def answering(self, tx_hash, asked):
+        """The hash whose fate is this one's."""
+        return tx_hash
 
     def _fate(self, tx_hash, height):
         ledger, final = self.ledger, height - FINAL_AFTER[self.ledger.family]
@@ -293,6 +298,18 @@ class Stellar(Node):
             memo=str(lane.next_slot),
         )
         return self.seal(transaction, lane.next_slot)
+
+    def answering(self, tx_hash, asked):
+        """A bump wraps what was signed, so one that a restore forgot is found under that hash."""
+        inner = replace(self.ledger.signed[tx_hash], price=1)
+        if hash_of(inner) != tx_hash:
+            return tx_hash
+        forgotten = (
+            receipt.tx_hash
+            for receipt in self.ledger.receipts.values()
+            if receipt.tx_hash not in asked and replace(receipt.transaction, price=1) == inner
+        )
+        return next(forgotten, tx_hash)
 
 
 NODES = {"evm": Evm, "solana": Solana, "stellar": Stellar}
