@@ -116,7 +116,7 @@ class Guard:
         return not page.caught_up or (in_doubt and (unknown is None or is_first_catch_up))
 
     async def _is_fenced(self, row: TreasuryRow) -> bool:
-        # All that a replaced treasury can have forgotten is a transfer to its successor.
+        # A replaced treasury signs no new payout, so all it can have forgotten is a move or a bump.
         if self._fence is None or row.is_replaced:
             return True
         # A backlog is far cheaper to read while the treasury's nonce stands still.

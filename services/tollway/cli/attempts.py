@@ -44,6 +44,12 @@ async def void(arguments: Arguments) -> int:
             raise CommandError(f"{doubt.network} is not configured")
         attempt = await attempts.load(database, network.id, doubt.tx_hash)
         signer = (await treasuries.roster(database, network)).tagged(attempt.treasury)
+        # Its halt does not stop its successor, which would sign the step anew at once.
+        if signer and signer.is_replaced and signer.unknown:
+            raise CommandError(
+                f"the journal does not know {signer.unknown[0]}, which may be the same payment at "
+                "a higher fee: account for it first, and see `tollway treasury status`"
+            )
         if address := signer and listed_as(network, signer.address):
             network = network.with_treasury(address)
         is_in_block = await _any_shows_in_block(network, rpc(network), attempt, doubt.tx_hash)

@@ -88,7 +88,8 @@ class TreasuryRow(Struct, frozen=True, kw_only=True):
     def halts_for_all(self) -> list[str]:
         """Its unknown transactions that may have paid what the current treasury would pay again.
 
-        A database that knows of a replacement knows every payout that the old treasury signed.
+        A database that knows of a replacement knows every payout that the old treasury signed. It
+        may lack a fee bump of one, but then that payout's attempt is found landed or stays open.
         """
         return self.refuted if self.is_replaced else self.unknown
 

@@ -50,8 +50,9 @@ async def approvals_landed(world):
 
     async def landed():
         query = "SELECT FROM attempts WHERE effect_key LIKE '%:approve:%' AND ending = 'landed'"
-        return len(await world.sql(query)) == len(world.chains)
+        return len(await world.sql(query)) == treasuries
 
+    treasuries = sum(1 + len(chain.genesis.spare_treasuries) for chain in world.chains.values())
     await histories_read(world)
     await world.stack.kill("burner-0")
     await world.stack.start("burner-0")
