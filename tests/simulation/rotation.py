@@ -67,7 +67,8 @@ async def _until_a_payout_is_signed(sim, network):
 def pay_to(sim, network):
     if not network.other_treasuries or sim.random.random() < SHARE_OF_SLOW_SELLERS:
         return network.treasury
-    return roster_of(sim.database, network).advertised
+    # Nothing is advertised while only the spare's books are open.
+    return roster_of(sim.database, network).advertised or network.treasury
 
 
 def treasury_for(sim, network, payment):
