@@ -5,6 +5,7 @@ import os
 
 from tests.support.world import SOLANA, until
 from tollway.devnet import programs
+from tollway.devnet.evm.calls import call
 
 
 async def postgres_tool(world, name, *arguments):
@@ -57,3 +58,12 @@ async def approvals_landed(world):
     await world.stack.kill("burner-0")
     await world.stack.start("burner-0")
     await until(landed, "each treasury's approval")
+
+
+async def send_forgotten_bump(chain, nonce, wallet, amount, **fees):
+    """The first treasury's payout at `nonce`, under a hash that the journal does not have."""
+    treasury = chain.genesis.treasury
+    transfer = call(chain.network.usdc, "transfer(address,uint256)", wallet, amount)
+    bump = transfer | {"from": treasury, "nonce": hex(nonce)} | fees
+    await chain.rpc.call("anvil_impersonateAccount", [treasury])
+    return await chain.rpc.call("eth_sendTransaction", [bump])

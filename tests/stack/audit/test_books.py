@@ -12,7 +12,7 @@ import pytest
 from eth_abi import encode
 from eth_hash.auto import keccak
 
-from tests.stack.audit.backups import approvals_landed
+from tests.stack.audit.backups import approvals_landed, send_forgotten_bump
 from tests.stack.audit.operating import account, closed_books, differences, tollway, unknown
 from tests.support.world import ARBITRUM, BASE, QUICK, open_world, until
 from tollway.config.load import load_settings
@@ -346,11 +346,9 @@ async def test_a_fee_bump_that_the_journal_lost_ends_the_attempt_in_its_slot(aud
     live = "SELECT slot FROM attempts WHERE service = 'burner' AND ending IS NULL"
     (nonce,), *_ = await until(lambda: audited.sql(live))
     amount = await payment.quote()
-    bump = call(chain.network.usdc, "transfer(address,uint256)", seller.wallet, amount)
-    bump |= {"from": treasury, "nonce": hex(nonce), "gas": hex(10**5), "gasPrice": hex(10**13)}
-    await chain.rpc.call("anvil_impersonateAccount", [treasury])
     await chain.rpc.call("anvil_setBalance", [treasury, hex(10**20)])
-    tx_hash = await chain.rpc.call("eth_sendTransaction", [bump])
+    fees = {"gas": hex(10**5), "gasPrice": hex(10**13)}
+    tx_hash = await send_forgotten_bump(chain, nonce, seller.wallet, amount, **fees)
     await chain.rpc.call("evm_setIntervalMining", [1])
 
     [halt] = await until(lambda: unknown(audited, BASE))

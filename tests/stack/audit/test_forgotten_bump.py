@@ -1,11 +1,10 @@
 """A replaced treasury still reprices what it has signed, and a restore can forget that."""
 
-from tests.stack.audit.backups import approvals_landed
+from tests.stack.audit.backups import approvals_landed, send_forgotten_bump
 from tests.stack.audit.operating import account, closed_books, tollway, unknown
 from tests.stack.faults.families.chains import keeping_sends
 from tests.support.books import Books, signed
 from tests.support.world import BASE, QUICK, open_world, until
-from tollway.devnet.evm.calls import call
 
 
 async def test_the_successor_does_not_repeat_a_payout_whose_bump_the_journal_lost(tmp_path):
@@ -13,7 +12,7 @@ async def test_the_successor_does_not_repeat_a_payout_whose_bump_the_journal_los
     options = {"networks": [BASE], "proxied": True, "spare_treasuries": 1}
     async with open_world(tmp_path, settings=settings, **options) as world:
         books, chain = Books(world), world.chains[BASE]
-        old, new = chain.genesis.treasury, chain.genesis.spare_treasuries[0].address
+        new = chain.genesis.spare_treasuries[0].address
         await approvals_landed(world)
         payment = await books.accrued(BASE, BASE)
         amount, seller = await payment.quote(), payment.seller
@@ -26,10 +25,7 @@ async def test_the_successor_does_not_repeat_a_payout_whose_bump_the_journal_los
             first = await signed(payment, "transfer")
             words = ("--network", BASE, "--to", new, "--overlap-seconds", "0")
             assert (await tollway(world, "treasury", "replace", *words))[0] == 0
-            bump = call(chain.network.usdc, "transfer(address,uint256)", seller.wallet, amount)
-            bump |= {"from": old, "nonce": hex(first["slot"])}
-            await chain.rpc.call("anvil_impersonateAccount", [old])
-            bump_hash = await chain.rpc.call("eth_sendTransaction", [bump])
+            bump_hash = await send_forgotten_bump(chain, first["slot"], seller.wallet, amount)
             await until(lambda: unknown(world, BASE), "the halt on the bump")
         in_doubt = "SELECT FROM attempts WHERE tx_hash = $1 AND doubt IS NOT NULL"
         await until(lambda: world.sql(in_doubt, first["tx_hash"]))
