@@ -45,7 +45,7 @@ class Rotation:
             self.changes[network] = Change(
                 first.treasury, spare.address, first.gas_addresses[0], gas.address
             )
-        await world.stack.restart()
+        await killer.deploy()
         self._say("  deployed: a new treasury and gas key on each network")
 
         await asyncio.gather(*map(self._replace, self.changes))
@@ -67,7 +67,7 @@ class Rotation:
             await self._command("gas", "can-drop", change.old_gas, "--network", network)
             spares.drop_gas_account(world, network, change.old_gas)
             spares.promote_treasury(world, network, change.new_treasury)
-        await world.stack.restart()
+        await self._killer.deploy()
         self._say("  deployed: settings without the old ones")
 
     async def _command(self, *arguments, also_done=None):

@@ -2,16 +2,15 @@
 
 import argparse
 import asyncio
-import shutil
 import tempfile
 import time
-from collections import Counter
 from contextlib import AsyncExitStack
 from itertools import count
 from pathlib import Path
 from random import Random
 
 from tests.stack.chaos import verdict
+from tests.stack.chaos.killers import Killer, PacedKiller
 from tests.stack.chaos.rotation import Rotation
 from tests.stack.chaos.traffic import Traffic
 from tests.support.receiver import LOOPBACK_WEBHOOKS
@@ -20,37 +19,6 @@ from tests.support.world import NETWORKS, open_world, until
 # The defaults, but for the minutes that a refund of an unclaimed payment and a webhook may wait.
 SETTINGS = {"sagas": {"unclaimedGraceSeconds": 45}, **LOOPBACK_WEBHOOKS}
 RECOVERY_SECONDS = 600
-
-
-class Killer:
-    def __init__(self, stack, random):
-        self.kills = Counter()
-        self.spared = set()
-        self._stack = stack
-        self._random = random
-        self._due = []
-
-    async def kill_one(self):
-        # Everything dies once before anything dies twice.
-        if not self._due:
-            self._due = ["nats", "postgres", *self._stack.ops]
-            self._random.shuffle(self._due)
-        if (name := self._due.pop()) not in self.spared:
-            await self.kill(name)
-
-    async def kill(self, name):
-
-        async def running():
-            return self._stack.supervisor.pid(name)
-
-        await until(running, f"{name} to be restarted")
-        await self._stack.kill(name)
-        self.kills[name.rstrip("-0123456789")] += 1
-
-    async def delete_the_streams(self):
-        await self._stack.kill("nats", hold=True)
-        shutil.rmtree(self._stack.dir / "nats")
-        await self._stack.start("nats")
 
 
 async def storm(world, traffic, killer, options, rotation=None):
@@ -104,7 +72,8 @@ async def chaos(folder, options, say=print):
         AsyncExitStack() as exits,
     ):
         traffic = Traffic(world, random, options.keyless_share, 0.5 if options.rotate else 0)
-        killer = Killer(world.stack, Random(options.seed))
+        # Only a rotation promises that no payment is refused.
+        killer = (PacedKiller if options.rotate else Killer)(world, Random(options.seed))
         drops = not options.keep_old
         rotation = Rotation(world, traffic, killer, say, drops=drops) if options.rotate else None
         await traffic.open_shops(exits)
