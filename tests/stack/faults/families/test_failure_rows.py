@@ -108,3 +108,17 @@ async def test_a_pull_fails_only_once_its_signed_bytes_can_move_nothing(families
         assert (await payment.signal("retry"))[0] == 409
         # A later pull has landed, so the kept one has had its chance.
         await (await books.pay(network, network)).reaches("settled")
+
+
+async def test_a_solana_payment_that_expires_with_no_puller_is_refused_and_costs_nothing(families):
+    async with open_books(families) as books:
+        with frozen(families, "puller"):
+            payment = await books.accepted(await books.sign(SOLANA, SOLANA))
+            await books.hang_up(payment)
+            await hasten_expiry(families, SOLANA)
+        reply = await payment.answer()
+        assert (reply["success"], reply["errorMessage"]) == (
+            False,
+            "PULL_FAILED: its blockhash expired before it landed",
+        )
+        await (await books.pay(SOLANA, SOLANA)).reaches("settled")
