@@ -21,6 +21,8 @@ from tollway.devnet import attester
 
 TEN_USDC = 10_000_000
 FOR_EVER = 10**6
+# The kernel picks a gateway for each connection. This many reach both.
+QUOTES_TO_REACH_EACH_GATEWAY = 32
 
 
 async def booked(payment, kind):
@@ -29,10 +31,13 @@ async def booked(payment, kind):
 
 
 async def has_a_fast_price(mesh):
-    """Until Iris has named one, transfers go standard."""
+    """Until Iris has named one, transfers go standard. Each gateway learns it in its own time."""
 
     async def is_quoted():
-        return int((await mesh.quote(ARBITRUM, BASE, TEN_USDC))["bridgeFee"])
+        for _ in range(QUOTES_TO_REACH_EACH_GATEWAY):
+            if not int((await mesh.quote(ARBITRUM, BASE, TEN_USDC))["bridgeFee"]):
+                return False
+        return True
 
     await until(is_quoted, "the price of a fast transfer")
 
