@@ -168,6 +168,7 @@ NAMES: Final[dict[str, str]] = {
     "cli.common:print_table": "cli.output:print_table",
     "coordinator.desk:Desk": "Committer",
     "coordinator.desk:Sitting": "UnitOfWork",
+    "coordinator.pooler:MAX_LINKS": "coordinator.traces:MAX_LINKS",
     "coordinator.pooler:TALLY_DUTY": "SUMMING_PAUSE_FACTOR",
     "coordinator.ports:Publisher": "MessagePublisher",
     "coordinator.progress:Progress": "EventHandler",

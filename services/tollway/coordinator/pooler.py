@@ -8,15 +8,13 @@ from functools import partial
 from typing import Final
 
 from msgspec.structs import replace
-from opentelemetry import trace
-from opentelemetry.context import Context
 
 from tollway.chains.ports import BurnTerms
 from tollway.config.pricing import BridgeRates, route_of
 from tollway.config.settings import Settings
 from tollway.coordinator.committer import Committer
+from tollway.coordinator.traces import traced
 from tollway.loops import Outage, log_failure
-from tollway.runtime.telemetry import context_of, traceparent_of, tracer
 from tollway.saga.pooling import Batch, Pool, PoolSummary, is_due, plan, waits_for_more
 from tollway.saga.table import Trigger
 
@@ -27,8 +25,6 @@ MAX_POOLS_PER_TRANSACTION: Final = 50
 MAX_MEMBERS: Final = 100_000
 # Planning more members than this would hold the event loop, so a thread does it.
 MAX_PLANNED_IN_LOOP: Final = 2000
-# OpenTelemetry keeps no more links on a span.
-MAX_LINKS: Final = 128
 # After summing the pools, the loop pauses this many times as long, and at most this many seconds.
 SUMMING_PAUSE_FACTOR: Final = 10
 
@@ -101,7 +97,7 @@ class Pooler:
                 planning = partial(self._plan, pool, summary, rates, terms, batching=batching)
                 large = len(pool.accruals) > MAX_PLANNED_IN_LOOP
                 for batch in await asyncio.to_thread(planning) if large else planning():
-                    decision = work.decide(_traced(batch).payout)
+                    decision = work.decide(traced(batch).payout)
                     decision.fire(Trigger.START, f"members: {len(batch.members)}")
                     batches.append(replace(batch, payout=decision.saga))
             if batches:
@@ -133,16 +129,3 @@ class Pooler:
         for network in missing:
             log.error("%s cannot be paid: %s is not configured", summary.merchant.id, network)
         return not missing
-
-
-def _traced(batch: Batch) -> Batch:
-    """Returns the batch with a trace: a shared payout gets a new one, linked to its members'."""
-    if batch.payout.traceparent:
-        return batch
-    links = [
-        trace.Link(trace.get_current_span(context_of(member.traceparent)).get_span_context())
-        for member in batch.members[:MAX_LINKS]
-    ]
-    span = tracer.start_span("payout", Context(), links=links, attributes=batch.payout.labels)
-    span.end()
-    return replace(batch, payout=replace(batch.payout, traceparent=traceparent_of(span)))

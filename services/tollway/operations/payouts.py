@@ -37,7 +37,10 @@ class MemberQuery(Json, forbid_unknown_fields=True):
 
 
 class PayoutView(Json, kw_only=True):
-    """gross + dustIn = memberFees + payoutFee + amount + dustOut, in buyerNetwork's units."""
+    """In buyerNetwork's units:
+
+    gross + dustIn + fromReserve = memberFees + payoutFee + amount + dustOut + withheld
+    """
 
     payout_id: str
     # A settlement's, or "voided".
@@ -54,6 +57,9 @@ class PayoutView(Json, kw_only=True):
     payout_fee: str
     dust_in: str
     dust_out: str
+    # What its members gave to refunds and the reserve, and what the reserve gives back. Not if 0.
+    withheld: str | None = None
+    from_reserve: str | None = None
     amount: str
     # In the units of the seller's network.
     seller_received: str | None = None
@@ -74,12 +80,14 @@ class PayoutPage(Json):
 
 class MemberView(Json, kw_only=True):
     settlement_id: str
+    external_id: str | None = None
     payer: str
     pull_tx_hash: str
     amount: str
     # Its part of the payout's `memberFees`, and of its `payoutFee`.
     fee: str
     payout_fee_share: str
+    withheld: str | None = None
     net: str
 
 
@@ -119,12 +127,14 @@ class Payouts:
         items = [
             MemberView(
                 settlement_id=member.settlement_id,
+                external_id=member.external_id,
                 payer=member.payer,
                 pull_tx_hash=member.pull_tx,
                 amount=str(member.amount),
                 fee=str(member.fee),
                 payout_fee_share=str(member.fee_share),
-                net=str(member.amount - member.fee - member.fee_share),
+                withheld=str(member.withheld) if member.withheld else None,
+                net=str(member.amount - member.fee - member.fee_share - member.withheld),
             )
             for member in page
         ]
@@ -167,6 +177,8 @@ def payout_view(payout: Payout) -> PayoutView:
         payout_fee=str(payout.payout_fee),
         dust_in=str(payout.dust_in),
         dust_out=str(payout.dust_out),
+        withheld=str(payout.withheld) if payout.withheld else None,
+        from_reserve=str(payout.from_reserve) if payout.from_reserve else None,
         amount=str(payout.amount),
         error=payout.state.upper() if payout.state in RESUMABLE else None,
         reason=payout.reason or None,

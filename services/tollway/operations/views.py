@@ -63,6 +63,8 @@ class TransactionLine(Json, kw_only=True):
 class SettlementView(StatusView, kw_only=True):
     step: Step | None = None
     merchant_id: str
+    external_id: str | None = None
+    resource_url: str | None = None
     payer: str
     direct: bool
     claimed: bool
@@ -112,6 +114,8 @@ def settlement_view(found: SettlementWithPayout) -> SettlementView:
         **asdict(status_view(found)),
         step=found.active.step,
         merchant_id=settlement.merchant_id,
+        external_id=settlement.external_id,
+        resource_url=settlement.resource_url,
         payer=settlement.payment.payer,
         direct=settlement.direct,
         claimed=settlement.claim is not None,

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tollway.saga.fees import Tariff, rescale, share
 from tollway.saga.merchants import Merchant
-from tollway.saga.records import Payout, payout_id
+from tollway.saga.records import PLAIN_VERSION, RESERVE_VERSION, Payout, payout_id
 
 # How long "pay now" waits for payments that are not final yet, to pay them in the same batch.
 STRAGGLER_WAIT: Final = timedelta(seconds=10)
@@ -28,10 +28,11 @@ class Accrual(Struct, frozen=True, gc=False):
     pulled_at: datetime
     protocol: str
     traceparent: str
+    withheld: int = 0
 
     @property
     def net(self) -> int:
-        return self.amount - self.fee
+        return self.amount - self.fee - self.withheld
 
 
 class PoolSummary(Struct, frozen=True, kw_only=True):
@@ -185,10 +186,12 @@ def _batch(
 
     sequence = next(sequences)
     gross = sum(member.amount for member in members)
+    withheld = sum(member.withheld for member in members)
     content = (merchant.network, merchant.wallet, amount, *(m.settlement_id for m in members))
     only = members[0] if len(members) == 1 else None
     payout = Payout(
         id=payout_id(merchant.id, pool.network, sequence, *content),
+        version=RESERVE_VERSION if withheld else PLAIN_VERSION,
         merchant_id=merchant.id,
         network=pool.network,
         decimals=tariff.decimals,
@@ -203,10 +206,11 @@ def _batch(
         protocol=only.protocol if only else None,
         traceparent=only.traceparent if only else "",
         gross=gross,
-        member_fees=gross - sum(nets),
+        member_fees=gross - withheld - sum(nets),
         payout_fee=payout_fee,
         dust_in=dust_in,
         dust_out=dust_out,
+        withheld=withheld,
         amount=amount,
         bridge_fee=bridge_fee,
         fast=fast,

@@ -158,6 +158,10 @@ def _settlement_legs(settlement: Settlement) -> list[_Leg]:
 
 
 def _payout_legs(payout: Payout) -> list[_Leg]:
+    # A fee is earned only when its payout is final.
+    fee: _Leg = ("fee", Account.OWED, Account.FEES, payout.member_fees + payout.payout_fee, None)
+    if not payout.amount:
+        return [fee]
     if payout.departure is None:
         return []
     left_in = payout.departure.tx_hash
@@ -168,10 +172,13 @@ def _payout_legs(payout: Payout) -> list[_Leg]:
         ]
     if payout.purpose is Purpose.RETURN:
         return [("returned", Account.UNATTRIBUTED, Account.STRANGERS, payout.amount, left_in)]
+    if payout.purpose is Purpose.REFUND:
+        return [
+            ("refund", Account.OWED, Account.REFUNDED, payout.amount, left_in),
+            ("refund_fee", Account.OWED, Account.FEES, payout.payout_fee, None),
+        ]
     if payout.merchant_id is None:
         return [("withdrawal", Account.FEES, Account.WITHDRAWN, payout.amount, left_in)]
-    # A fee is earned only when its payout is final.
-    fee: _Leg = ("fee", Account.OWED, Account.FEES, payout.member_fees + payout.payout_fee, None)
     if not payout.bridged:
         return [("transfer", Account.OWED, Account.DELIVERED, payout.amount, left_in), fee]
     burn: _Leg = ("burn", Account.OWED, Account.IN_FLIGHT, payout.amount, left_in)

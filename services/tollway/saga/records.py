@@ -14,9 +14,13 @@ from tollway.saga import table
 from tollway.saga.table import State
 
 # Raise it when a flow changes so that an older coordinator would take a wrong step.
-SAGA_VERSION: Final = 2
-# What every saga has but a transfer with a `Purpose`, which version 1 would book as a withdrawal.
+SAGA_VERSION: Final = 3
+# A saga has the lowest version that can run it.
 PLAIN_VERSION: Final = 1
+# Of a move or a return, which version 1 would book as a withdrawal.
+PURPOSE_VERSION: Final = 2
+# Of whatever gave to a reserve or takes from one, which version 2 would pay out a second time.
+RESERVE_VERSION: Final = 3
 # The `protocol` of a settlement that an operator made of an unattributed deposit.
 ASSIGNED_DEPOSIT: Final = "deposit"
 # The `reason_code` of a saga that waits for a hold's release.
@@ -39,6 +43,8 @@ class Purpose(StrEnum):
     MOVE = auto()
     # Of an unattributed deposit.
     RETURN = auto()
+    # Of a payment or a part of one, out of its merchant's reserve.
+    REFUND = auto()
 
 
 class _Saga(Struct, frozen=True, kw_only=True):
@@ -83,7 +89,12 @@ class Settlement(_Saga, frozen=True, kw_only=True):
     payout_fee: int | None = None
     bridge_fee: int = 0
     pay_unclaimed: bool = False
+    # The seller's reference for its order, and what was sold.
+    external_id: str | None = None
+    resource_url: str | None = None
 
+    # What has gone from it into its merchant's reserve. Only its own refunds can take its `fee`.
+    withheld: int = 0
     # Which call was told of success. The gateway writes it.
     claim: str | None = None
     pull_tx: str | None = None
@@ -109,10 +120,10 @@ class Settlement(_Saga, frozen=True, kw_only=True):
 class Payout(_Saga, frozen=True, kw_only=True):
     """Moves money out of one treasury to one wallet. Amounts are in the treasury's units.
 
-    gross + dust_in = member_fees + payout_fee + amount + dust_out
+    gross + dust_in + from_reserve = member_fees + payout_fee + amount + dust_out + withheld
     """
 
-    # None when the operator withdraws earned fees, or the transfer has a `purpose`.
+    # None for a withdrawal of fees, a move or a return.
     merchant_id: str | None
     purpose: Purpose | None = None
     # The address of the only treasury that may send it. None for whichever is current.
@@ -124,7 +135,7 @@ class Payout(_Saga, frozen=True, kw_only=True):
     seller_domain: int
     target: MintTarget | None = None
     members: int = 0
-    # Set when the payout has one member, whose trace it continues.
+    # Its only member, or the payment that it refunds. It continues that one's trace.
     settlement_id: str | None = None
     protocol: str | None = None
     # The event of the unattributed deposit that it sends back.
@@ -137,6 +148,10 @@ class Payout(_Saga, frozen=True, kw_only=True):
     # What CCTP's six decimals could not carry: taken up from earlier payouts, and left by this one.
     dust_in: int = 0
     dust_out: int = 0
+    # What its members had given to the merchant's reserve, and what it takes out of that.
+    withheld: int = 0
+    from_reserve: int = 0
+    # Zero if its members gave all. Then it sends nothing, and only earns their fees.
     amount: int
     # The most that Circle may take out of `amount`.
     bridge_fee: int = 0
@@ -149,8 +164,9 @@ class Payout(_Saga, frozen=True, kw_only=True):
     arrival: Proof | None = None
 
     def __post_init__(self) -> None:
-        spent = self.member_fees + self.payout_fee + self.amount + self.dust_out
-        if self.gross + self.dust_in != spent or self.amount <= self.bridge_fee:
+        spent = self.member_fees + self.payout_fee + self.amount + self.dust_out + self.withheld
+        is_sound = self.amount > self.bridge_fee or (self.withheld and not self.amount)
+        if self.gross + self.dust_in + self.from_reserve != spent or not is_sound:
             raise ValueError(f"the amounts of payout {self.id} do not add up")
 
     @property
@@ -163,12 +179,14 @@ class Payout(_Saga, frozen=True, kw_only=True):
 
     @property
     def flow(self) -> table.Transitions:
+        if not self.amount:
+            return table.WITHHELD
         return table.CROSS_CHAIN if self.bridged else table.SAME_CHAIN
 
     @property
     def labels(self) -> dict[str, str]:
         labels = {
-            "tollway.payout_id": self.id,
+            "tollway.refund_id" if self.purpose is Purpose.REFUND else "tollway.payout_id": self.id,
             "tollway.settlement_id": self.settlement_id,
             "tollway.buyer_network": self.network,
             "tollway.seller_network": self.seller_network,
@@ -211,5 +229,14 @@ def payout_id(merchant_id: str | None, network: str, sequence: int, *content: ob
     return _derived_id("pay_", merchant_id, network, sequence, *content)
 
 
+def refund_id(merchant_id: str, *content: object) -> str:
+    return _derived_id("ref_", merchant_id, *content)
+
+
 def is_payout_id(saga_id: str) -> bool:
-    return saga_id.startswith("pay_")
+    """Whether the saga is a `Payout`, as the transfer of a refund is too."""
+    return saga_id.startswith(("pay_", "ref_"))
+
+
+def is_refund_id(id: str) -> bool:
+    return id.startswith("ref_")

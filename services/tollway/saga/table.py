@@ -183,11 +183,15 @@ CROSS_CHAIN: Final[Transitions] = {
     **_RECORD,
 }
 
+# Its members went wholly into the merchant's reserve, so there is nothing to send.
+WITHHELD: Final[Transitions] = {S.NEW: {T.START: S.RECORDING}, **_RECORD}
+
 FLOWS: Final[Mapping[str, Transitions]] = {
     "Settlement through the treasury": CUSTODY,
     "Direct settlement": DIRECT,
     "Payout on the same chain": SAME_CHAIN,
     "Payout across chains": CROSS_CHAIN,
+    "Payout that was all withheld": WITHHELD,
 }
 
 

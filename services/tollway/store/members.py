@@ -16,6 +16,9 @@ class Member(Struct, frozen=True, kw_only=True, gc=False):
     fee: int
     fee_share: int
     pull_tx: str
+    withheld: int = 0
+    external_id: str | None = None
+    resource_url: str | None = None
 
 
 async def pages(
@@ -26,7 +29,8 @@ async def pages(
         return []
     sql = """SELECT (SELECT coalesce(json_agg(member ORDER BY settlement_id), '[]') FROM (
                  SELECT settlement_id, fee_share, s.* FROM payout_members m, LATERAL (
-                     SELECT payment->>'payer' AS payer, protocol, amount, fee, pull_tx
+                     SELECT payment->>'payer' AS payer, protocol, amount, pull_tx, withheld,
+                            least(fee, amount - withheld) AS fee, external_id, resource_url
                      FROM settlements WHERE id = m.settlement_id OFFSET 0) s
                  WHERE m.payout_id = start.payout AND m.settlement_id > start.after
                  ORDER BY m.settlement_id LIMIT $3) member)

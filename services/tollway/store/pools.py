@@ -17,8 +17,8 @@ from tollway.store.states import state_after
 # Members are read and written this many at a time, so that nothing holds the event loop for long.
 MEMBERS_PER_STATEMENT: Final = 1000
 # In the order of `Accrual`'s fields.
-ACCRUAL_COLUMNS: Final = """id, amount, fee, payout_fee, bridge_fee, created_at, pulled_at,
-    protocol, traceparent"""
+ACCRUAL_COLUMNS: Final = """id, amount, least(fee, amount - withheld), payout_fee, bridge_fee,
+    created_at, pulled_at, protocol, traceparent, withheld"""
 # With `payout_id = $1`, the planner could read all of the payout's members to find these few.
 _LISTED_MEMBERS: Final = "id = ANY($2) AND payout_id IS NOT DISTINCT FROM $1"
 _HELD: Final = "SELECT subject FROM holds"
@@ -55,7 +55,7 @@ async def summaries(
                   'first_accepted_at', accepted, 'first_pulled_at', pulled,
                   'stragglers', stragglers, 'released_until', released_until)
               FROM (SELECT chosen AS m FROM chosen) merchant, LATERAL (
-                  SELECT network, decimals, sum(amount - fee) AS owed,
+                  SELECT network, decimals, sum(greatest(amount - fee - withheld, 0)) AS owed,
                          min(created_at) AS accepted, min(pulled_at) AS pulled
                   FROM settlements WHERE state = 'accruing' AND merchant_id = (m).id
                     AND id NOT IN ({_HELD}) AND network NOT IN ({_HELD})

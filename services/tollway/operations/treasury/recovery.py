@@ -10,7 +10,7 @@ from tollway.saga.fees import Tariff, share
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Accrual, Batch, PoolRoute, top_up
 from tollway.saga.postings import BookedAs, StrayMovement
-from tollway.saga.records import Payout, payout_id
+from tollway.saga.records import PLAIN_VERSION, RESERVE_VERSION, Payout, payout_id
 
 
 def paid_accruals(
@@ -25,7 +25,7 @@ def paid_accruals(
         return batch
     # Without a policy, each quoted payment has a payout of its own.
     quoted = [accrual for accrual in accruals if accrual.payout_fee is not None]
-    in_reach = [a for a in quoted if _as_quoted(a, tariff) <= amount <= a.amount]
+    in_reach = [a for a in quoted if _as_quoted(a, tariff) <= amount <= a.net + a.fee]
     for accrual in in_reach:
         if amount in (_as_quoted(accrual, tariff), _as_topped_up(accrual, tariff)):
             return [accrual]
@@ -51,8 +51,9 @@ def _as_topped_up(accrual: Accrual, tariff: Tariff) -> int:
 
 def _sole_quoted(members: Sequence[Accrual], amount: int) -> Accrual | None:
     """Returns the only member, if it has a quote and our fees on it can make up the amount."""
-    if len(members) == 1 and members[0].payout_fee is not None and amount <= members[0].amount:
-        return members[0]
+    match members:
+        case [only] if only.payout_fee is not None and amount <= only.net + only.fee:
+            return only
     return None
 
 
@@ -93,8 +94,10 @@ def rebuild_payout(
     if (only := _sole_quoted(members, amount)) and amount >= _as_quoted(only, tariff):
         dust = tariff.dust(only.net - (only.payout_fee or 0))
         payout_fee = max(kept - dust, -only.fee)
+    withheld = sum(member.withheld for member in members)
     payout = Payout(
         id=payout_id(merchant.id, network, sequence, tx_hash),
+        version=RESERVE_VERSION if withheld else PLAIN_VERSION,
         merchant_id=merchant.id,
         network=network,
         decimals=tariff.decimals,
@@ -109,6 +112,7 @@ def rebuild_payout(
         member_fees=sum(member.fee for member in members),
         payout_fee=payout_fee,
         dust_out=kept - payout_fee,
+        withheld=withheld,
         amount=amount,
         created_at=now,
         due_at=now,

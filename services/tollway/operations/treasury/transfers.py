@@ -8,7 +8,7 @@ from tollway.chains.network import Network
 from tollway.messages.calls import Transfer
 from tollway.operations import journal
 from tollway.operations.treasury.recovery import withdrawal
-from tollway.saga.records import SAGA_VERSION, Payout, Purpose, payout_id
+from tollway.saga.records import PURPOSE_VERSION, Payout, Purpose, payout_id
 from tollway.store import sagas
 from tollway.store.database import Connection
 
@@ -27,7 +27,7 @@ def transfer_for(
         None, network.id, 0, purpose, treasury, call.recipient, call.amount, cause or now
     )
     plain = withdrawal(network, call, 0, now)
-    return replace(plain, id=id, version=SAGA_VERSION, purpose=purpose, treasury=treasury)
+    return replace(plain, id=id, version=PURPOSE_VERSION, purpose=purpose, treasury=treasury)
 
 
 async def open_transfer(connection: Connection, payout: Payout, sender: str) -> bool:

@@ -28,7 +28,10 @@ class SettlementData(_Data, frozen=True, kw_only=True):
     protocol: str
     payer: str
     amount: str
+    external_id: str | None = None
+    resource_url: str | None = None
     fee: str | None = None
+    withheld: str | None = None
     payout_id: str | None = None
     pull_tx_hash: str | None = None
     refund_tx_hash: str | None = None
@@ -47,6 +50,8 @@ class PayoutData(_Data, frozen=True, kw_only=True):
     payout_fee: str
     amount: str
     seller_received: str
+    withheld: str | None = None
+    from_reserve: str | None = None
 
 
 class Event(Struct, frozen=True, kw_only=True):
@@ -67,6 +72,8 @@ def settlement_event(change: Change, settlement: Settlement) -> Event:
         protocol=settlement.protocol,
         payer=settlement.payment.payer,
         amount=str(settlement.amount),
+        external_id=settlement.external_id,
+        resource_url=settlement.resource_url,
         fee=str(settlement.fee) if kind is EventType.SETTLED else None,
         pull_tx_hash=settlement.pull_tx,
         refund_tx_hash=settlement.refund_tx if kind is EventType.REFUNDED else None,
@@ -87,6 +94,9 @@ def member_events(change: Change, payout: Payout, members: Sequence[Member]) -> 
             protocol=member.protocol,
             payer=member.payer,
             amount=str(member.amount),
+            external_id=member.external_id,
+            resource_url=member.resource_url,
+            withheld=str(member.withheld) if member.withheld else None,
             fee=str(member.fee + member.fee_share) if settled else None,
             payout_id=payout.id,
             pull_tx_hash=member.pull_tx,
@@ -108,6 +118,8 @@ def payout_event(change: Change, payout: Payout) -> Event:
         payout_fee=str(payout.payout_fee),
         amount=str(payout.amount),
         seller_received=str(payout.arrival.amount if payout.arrival else payout.amount),
+        withheld=str(payout.withheld) if payout.withheld else None,
+        from_reserve=str(payout.from_reserve) if payout.from_reserve else None,
         **_hashes(payout),
     )
     return Event(id=_id(change, payout.id), type=EventType.PAID_OUT, timestamp=change.at, data=data)
