@@ -12,7 +12,7 @@ from typing import Any, Final, Protocol, cast
 from tollway.chains.evm import settings as evm
 from tollway.chains.findings import Finding
 from tollway.chains.network import Family, Network
-from tollway.chains.ports import Chain, Keys, Treasury, Verifier
+from tollway.chains.ports import Chain, CostMeter, Keys, Treasury, Verifier
 from tollway.chains.remote_keys import RemoteKey
 from tollway.chains.remote_signer import RemoteSigner
 from tollway.chains.rpc import JsonRpc
@@ -41,6 +41,8 @@ class Adapter(Protocol):
     def chain(self, network: Network, rpc: JsonRpc, clock: Clock, keys: Keys) -> Chain[Any]: ...
 
     def treasury(self, network: Network, rpc: JsonRpc, clock: Clock) -> Treasury: ...
+
+    def meter(self, network: Network, rpc: JsonRpc, clock: Clock) -> CostMeter: ...
 
     def signer(self, network: Network, key: RemoteKey) -> RemoteSigner:
         """The signer for a key on the family's curve."""

@@ -45,6 +45,8 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
     # How long one may fail to show it before that counts as a disagreement.
     agreement_seconds: Seconds = 600
     block_seconds: Seconds
+    # What pays for gas, by its name in `prices.dollars` and in the feed.
+    coin: Annotated[str, Meta(pattern=r"^[a-z0-9-]{1,100}$")] | None = None
 
     usdc: str
     decimals: Annotated[int, Meta(ge=6, le=7)] = 6
@@ -137,6 +139,10 @@ class Family(Struct, frozen=True, kw_only=True):
     addresses_ignore_case: bool = False
     # False where a transfer can pass its dry run and still be lost, as for want of a memo.
     dry_run_clears_wallet: bool = True
+    # True where a payout opens the wallet's token account if it is missing, and pays rent for it.
+    opens_accounts: bool = False
+    # False where its meter knows only part of a cost, so that what was lately paid counts too.
+    quotes_whole_cost: bool = True
     # The MPP payment method under which the gateway hosts charges on this family.
     hosted_mpp_method: str | None = None
     # What `tollway init` writes for a network: always, and for each key that networks.toml lacks.

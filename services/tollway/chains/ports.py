@@ -1,7 +1,7 @@
 """The one shape that every chain family has. Docstrings state the contract.
 
 `Verifier` serves the gateway and the burner's look at a destination, `Chain` the sender, and
-`Treasury` the burner's guard and the audit.
+`Treasury` the burner's guard and the audit, and `CostMeter` the fees.
 Any coroutine here may raise `Unavailable`, which proves nothing about the chain.
 """
 
@@ -9,13 +9,14 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
 from enum import IntEnum
-from typing import Any, Final, Protocol, Self, TypeVar
+from typing import Any, Final, Protocol, Self, TypeVar, runtime_checkable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tollway.loops import Outage
 from tollway.messages.calls import Call, MintTarget, Payment, Proof, Upkeep
+from tollway.saga.costs import StepCosts
 
 Draft = TypeVar("Draft")
 
@@ -155,6 +156,19 @@ class Verifier(Protocol):
         """The payer's balance. Each payment that has already left it is in `spent`."""
 
 
+@runtime_checkable
+class AccountWatcher(Protocol):
+    """A verifier is also this in a family that `opens_accounts`."""
+
+    def lacks_account(self, wallet: str) -> bool:
+        """Whether `room` or `mint_room` has just found the wallet without a token account."""
+
+
+class CostMeter(Protocol):
+    async def costs(self) -> StepCosts:
+        """What each step would cost now, in the smallest unit of the chain's own coin."""
+
+
 # Sending
 
 
@@ -274,6 +288,8 @@ class Mined(Struct, frozen=True, kw_only=True):
     # Gas and rent, in the smallest unit of the chain's own coin. Negative when rent came back.
     cost: int = 0
     final_in_seconds: float = 0
+    # The wallet whose token account it opened at our cost, if any.
+    opened_for: str | None = None
 
 
 class Void(Struct, frozen=True):

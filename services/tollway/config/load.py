@@ -23,9 +23,9 @@ from tollway.saga.retries import RETRIES, RetryPolicy
 # TOLLWAY_GATEWAY__ADMIN_LISTEN. Kubernetes injects names such as TOLLWAY_GATEWAY_PORT, and the
 # double underscore keeps those apart.
 _OVERRIDE: Final = re.compile(r"TOLLWAY_(.+__.+)", re.IGNORECASE)
-_SECRETS: Final = frozenset({"eventSeed", "adminToken", "hookToken", "token"})
+_SECRETS: Final = frozenset({"eventSeed", "adminToken", "hookToken", "feedToken", "token"})
 _KEYS: Final = re.compile(r"networks\..*\.(treasuryKey|gasKeys|otherTreasuries\[\d+\]\.key)")
-_URLS: Final = frozenset({"gateway.publicUrl", "iris.url"})
+_URLS: Final = frozenset({"gateway.publicUrl", "iris.url", "prices.feedUrl"})
 
 Table = dict[str, Any]
 

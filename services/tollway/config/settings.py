@@ -5,10 +5,13 @@ from typing import Annotated, Final, Literal
 from msgspec import Meta, field
 
 from tollway.chains.families import AnyNetwork
-from tollway.chains.network import Count, Seconds, SecretRef, Section, Units
+from tollway.chains.network import Count, Seconds, SecretRef, Section
 from tollway.config.changes import Changes
 from tollway.config.connections import Database, Nats, Outbound
 from tollway.config.console import Console
+from tollway.config.fees import Fees as Fees
+from tollway.config.fees import Prices, check_coins
+from tollway.config.fees import RouteFee as RouteFee
 from tollway.config.health import Health
 from tollway.config.holds import Holds
 from tollway.config.limits import Limits
@@ -67,23 +70,6 @@ class Iris(Section, frozen=True, kw_only=True):
     timeout_seconds: Seconds = 10
 
 
-class RouteFee(Section, frozen=True, kw_only=True):
-    source: str = field(name="from")
-    destination: str = field(name="to")
-    pull: Units | None = None
-    payout: Units | None = None
-
-
-class Fees(Section, frozen=True, kw_only=True):
-    """Allowances for gas are in millionths of a USDC."""
-
-    platform_bps: Annotated[int, Meta(ge=0, le=5000)] = 0
-    pull: Units = 500
-    transfer: Units = 300
-    bridge: Units = 2000
-    routes: tuple[RouteFee, ...] = ()
-
-
 class Sagas(Section, frozen=True, kw_only=True):
     # A command that brings no word for this long is issued again.
     silence_seconds: Seconds = 20
@@ -133,6 +119,7 @@ class Settings(Section, frozen=True, kw_only=True):
     ops: Ops = Ops()
     iris: Iris = Iris()
     fees: Fees = Fees()
+    prices: Prices = Prices()
     sagas: Sagas = Sagas()
     audit: Audit = Audit()
     webhooks: Webhooks = Webhooks()
@@ -161,6 +148,7 @@ class Settings(Section, frozen=True, kw_only=True):
         for route in self.fees.routes:
             for end in {route.source, route.destination} - self.networks.keys():
                 raise ValueError(f"fees.routes: expected a configured network, got {end!r}")
+        check_coins(self.fees, self.prices, self.networks)
         for name in self.changes.withdrawal_addresses.keys() - self.networks.keys():
             expected = f"expected a configured network, got {name!r}"
             raise ValueError(f"changes.withdrawalAddresses: {expected}")

@@ -41,6 +41,8 @@ class Transfer(Struct, frozen=True, kw_only=True, tag="transfer"):
 
     recipient: str
     amount: int
+    # False waits for a missing token account, where opening one would cost us rent.
+    opens_account: bool = True
 
 
 class Burn(Struct, frozen=True, kw_only=True, tag="burn"):

@@ -310,13 +310,13 @@ async def _end(
     connection: Connection, network: str, endings: Sequence[Ending], now: datetime
 ) -> int:
     """Ends attempts, and returns how many. One that is known to be in a block is not voided."""
-    rows = [(e.tx_hash, e.end, e.detail.replace("\0", ""), e.cost) for e in endings]
+    rows = [(e.tx_hash, e.end, e.detail.replace("\0", ""), e.cost, e.opened_for) for e in endings]
     sql = """UPDATE attempts a SET ending = new.ending, detail = new.detail, cost = new.cost,
-                                   ended_at = $6
-             FROM unnest($1::text[], $2::text[], $3::text[], $4::numeric[])
-                  new(tx_hash, ending, detail, cost)
-             WHERE a.network = $5 AND a.tx_hash = new.tx_hash AND a.tx_hash = ANY(array(
-                 SELECT tx_hash FROM attempts WHERE tx_hash = ANY($1) AND network = $5
+                                   opened_for = new.opened_for, ended_at = $7
+             FROM unnest($1::text[], $2::text[], $3::text[], $4::numeric[], $5::text[])
+                  new(tx_hash, ending, detail, cost, opened_for)
+             WHERE a.network = $6 AND a.tx_hash = new.tx_hash AND a.tx_hash = ANY(array(
+                 SELECT tx_hash FROM attempts WHERE tx_hash = ANY($1) AND network = $6
                    AND ending IS DISTINCT FROM 'landed' ORDER BY tx_hash FOR NO KEY UPDATE))
                AND (new.ending <> 'void' OR NOT a.seen_final OR slot_has_other(a))
              RETURNING a.tx_hash"""

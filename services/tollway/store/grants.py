@@ -123,7 +123,7 @@ GRANTS: Final[Grants] = {
     # Chains
     "attempts": [
         (EVERYONE - POLLER, READ),
-        (SENDERS, INSERT | update("tend_at ending ended_at detail cost doubt")),
+        (SENDERS, INSERT | update("tend_at ending ended_at detail cost doubt opened_for")),
         (BURNER, update("seen_final")),
         (POLLER, _on("SELECT", "tx_hash network")),
         (RECORDER, update("body")),
@@ -150,6 +150,9 @@ GRANTS: Final[Grants] = {
     "attestation_polls": [(POLLER, WRITE)],
     "iris_budget": [(POLLER, READ | UPDATE), (RECORDER, READ)],
     "bridge_rates": [(GATEWAY | COORDINATOR, READ), (POLLER, READ | INSERT | UPDATE)],
+    # Not `at`, so that no price is back-dated.
+    "coin_prices": [(ADMIN | RECORDER, READ), (RECORDER, _on("INSERT", "network price"))],
+    "step_costs": [(GATEWAY | COORDINATOR, READ), (RECORDER, READ | INSERT | UPDATE)],
     # Books
     "ledger": [(GATEWAY, READ), (RECORDER, READ | INSERT)],
     "ledger_marks": [(SELLER, READ | INSERT)],

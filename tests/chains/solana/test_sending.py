@@ -51,6 +51,22 @@ async def test_a_transfer_opens_the_token_account_and_counts_its_rent(cluster, k
     assert cluster.usdc(wallet) == mined.proof.amount == 500
     assert mined.cost == before - cluster.lamports(TREASURY)
     assert TOKEN_ACCOUNT_RENT + 5000 < mined.cost < TOKEN_ACCOUNT_RENT + 6000
+    assert mined.opened_for == str(wallet)
+    assert (await cluster.make("payout/2", transfer(wallet))).opened_for is None
+
+
+async def test_a_transfer_that_opens_no_account_waits_for_one(cluster):
+    wallet = Keypair().pubkey()
+    call = Transfer(recipient=str(wallet), amount=500, opens_account=False)
+
+    with pytest.raises(Refusal, match="recipient_account_missing") as refused:
+        await cluster.chain.prepare("refund/1", call)
+    await cluster.make("payout/1", transfer(wallet, 1))
+    mined = await cluster.make("refund/1", call)
+
+    assert refused.value.can_heal
+    assert cluster.usdc(wallet) == 501
+    assert mined.cost < 6000
 
 
 async def test_the_same_bytes_land_once_however_late_they_are_sent_again(cluster):

@@ -1,4 +1,4 @@
-"""Makes the three ports of an EVM network."""
+"""Makes the ports of an EVM network."""
 
 from collections.abc import Mapping
 
@@ -6,12 +6,13 @@ from tollway.chains.evm.builder import Draft
 from tollway.chains.evm.chain import EvmChain
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.keys import EvmRemoteSigner
+from tollway.chains.evm.meter import EvmMeter
 from tollway.chains.evm.probes import CHEAP_CALL, NodeProbe
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.evm.treasury.treasury import EvmTreasury
 from tollway.chains.evm.verifier import EvmVerifier
 from tollway.chains.findings import Finding
-from tollway.chains.ports import Chain, Keys, Treasury, Verifier
+from tollway.chains.ports import Chain, CostMeter, Keys, Treasury, Verifier
 from tollway.chains.probes import probe_limits
 from tollway.chains.remote_keys import RemoteKey
 from tollway.chains.rpc import JsonRpc
@@ -28,6 +29,10 @@ def chain(network: EvmNetwork, rpc: JsonRpc, clock: Clock, keys: Keys) -> Chain[
 
 def treasury(network: EvmNetwork, rpc: JsonRpc, clock: Clock) -> Treasury:
     return EvmTreasury(EvmClient(network, rpc, clock))
+
+
+def meter(network: EvmNetwork, rpc: JsonRpc, clock: Clock) -> CostMeter:
+    return EvmMeter(EvmClient(network, rpc, clock))
 
 
 def signer(network: EvmNetwork, key: RemoteKey) -> EvmRemoteSigner:

@@ -50,7 +50,9 @@ class Gas:
         """The gas that posting the call takes now if it does not compress. It is cached."""
         if not self._network.charges_data_gas:
             return 0
-        size = len(call.data) + _ENVELOPE_BYTES
+        return await self.for_posting_bytes(len(call.data) + _ENVELOPE_BYTES)
+
+    async def for_posting_bytes(self, size: int) -> int:
         return await self._probe.get(MAX_AGE_SECONDS) * size // len(_PROBE)
 
     async def for_posting(self, call: Invocation) -> int:

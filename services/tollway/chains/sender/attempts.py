@@ -76,6 +76,7 @@ class Ending(Struct, frozen=True):
     end: End
     detail: str = ""
     cost: int = 0
+    opened_for: str | None = None
 
 
 class Effect(Struct, frozen=True, kw_only=True):

@@ -101,7 +101,7 @@ def _ending(attempt: Attempt, seen: TransactionStatus) -> Ending | None:
         case Void(reason):
             return Ending(tx_hash, End.VOID, reason)
         case Mined(depth=Depth.FINAL) if seen.proof is not None:
-            return Ending(tx_hash, End.LANDED, cost=seen.cost)
+            return Ending(tx_hash, End.LANDED, cost=seen.cost, opened_for=seen.opened_for)
         # A success that shows no event stays open: signing again could pay twice.
         case Mined(depth=Depth.FINAL) if seen.failure is not None or attempt.signed.filler:
             return Ending(tx_hash, End.MISSED, _trouble(attempt, seen), seen.cost)

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 
 from tollway.chains.findings import Finding, failed, not_checked, ok
-from tollway.chains.ports import Chain, Keys, Treasury, Verifier
+from tollway.chains.ports import Chain, CostMeter, Keys, Treasury, Verifier
 from tollway.chains.probes import probe_limits
 from tollway.chains.remote_keys import RemoteKey
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.solana.chain import Draft, SolanaChain
 from tollway.chains.solana.keys import SolanaRemoteSigner
+from tollway.chains.solana.meter import SolanaMeter
 from tollway.chains.solana.node import Node
 from tollway.chains.solana.probes import CHEAP_CALL, NodeProbe
 from tollway.chains.solana.seed_check import check_event_seed as check_event_seed
@@ -28,6 +29,10 @@ def chain(network: SolanaNetwork, rpc: JsonRpc, clock: Clock, keys: Keys) -> Cha
 
 def treasury(network: SolanaNetwork, rpc: JsonRpc, clock: Clock) -> Treasury:
     return SolanaTreasury(network, Node(rpc), clock)
+
+
+def meter(network: SolanaNetwork, rpc: JsonRpc, clock: Clock) -> CostMeter:
+    return SolanaMeter(network, Node(rpc))
 
 
 def signer(network: SolanaNetwork, key: RemoteKey) -> SolanaRemoteSigner:

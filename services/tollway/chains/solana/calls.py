@@ -54,6 +54,9 @@ class Planner:
         accounts = await self._node.accounts([wallet, ours.tokens_of(wallet)])
         instructions = [tokens.transfer(ours.usdc, ours.treasury, wallet, call.amount)]
         if tokens.receiving(wallet, *accounts) is None:
+            if not call.opens_account:
+                detail = f"{wallet} has no USDC account, and this transfer waits until it opens one"
+                raise Refusal("recipient_account_missing", detail, can_heal=True)
             instructions.insert(0, tokens.open_account(ours.usdc, ours.treasury, wallet))
         return TransactionPlan(
             signers=[self._signers.treasury()], instructions=[*instructions, memo(effect_key)]
@@ -190,6 +193,14 @@ class Prover:
                 return Proof(tx_hash=tx_hash, event_id=tx_hash)
             case _:
                 assert_never(call)
+
+    def opened_for(self, receipt: Receipt, call: Call) -> str | None:
+        """The call's recipient, if the transaction paid rent into its token account."""
+        if not isinstance(call, Transfer | Mint):
+            return None
+        wallet = call.recipient if isinstance(call, Transfer) else call.wallet
+        account = self._ours.tokens_of(parse_address(wallet))
+        return wallet if receipt.names(account) and receipt.lamports_added(account) > 0 else None
 
     def burns(self, receipt: Receipt) -> list[Message]:
         return list(self._cctp.sent(receipt, self._domain))

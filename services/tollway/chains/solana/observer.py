@@ -157,12 +157,13 @@ class Observer:
         return NO_RECEIPT
 
     def _mined(self, receipt: Receipt, call: Call) -> Mined:
-        meta = receipt.meta
+        meta, is_ours = receipt.meta, self._ours.is_ours(parse_address(receipt.signers[0]))
         return Mined(
             depth=Depth.FINAL,
             proof=self._prover.proof(receipt, call),
             failure=None if meta.err is None else errors.cause(meta.err, meta.log_messages),
-            cost=receipt.cost if self._ours.is_ours(parse_address(receipt.signers[0])) else 0,
+            cost=receipt.cost if is_ours else 0,
+            opened_for=self._prover.opened_for(receipt, call) if is_ours else None,
         )
 
     async def find_pull(self, call: Pull) -> Mined | Void | None:

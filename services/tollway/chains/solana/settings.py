@@ -58,6 +58,7 @@ FAMILY: Final = Family(
     gas_unit="lamports",
     gas_decimals=9,
     buyer_names_gas_key=True,
+    opens_accounts=True,
     init_text="""\
 # Mints need the table that `tollway solana lookup-table` makes.
 # lookupTable = ""

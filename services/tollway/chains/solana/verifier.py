@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
 import msgspec
+from cachetools import TTLCache
 from solders.account import Account
 from solders.pubkey import Pubkey
 
+from tollway.cache import MAX_ENTRIES
 from tollway.chains.ports import (
     MAX_STATE_AGE_SECONDS,
     BurnTerms,
@@ -32,6 +34,8 @@ ROOM: Final = 2**63 - 1
 MAX_LAG_SECONDS: Final = 10
 # No call reads a balance and its payments at one slot, so both are read again while it moves.
 MAX_FUNDS_READS: Final = 3
+# Longer than any caller keeps the answer of `room`.
+LOOK_LASTS_SECONDS: Final = 10
 
 
 class SolanaVerifier:
@@ -42,6 +46,7 @@ class SolanaVerifier:
         self._ours = Addresses.of(network)
         self._cctp = cctp.Cctp(self._ours)
         self._node = node
+        self._lacks_account: TTLCache[str, bool] = TTLCache(MAX_ENTRIES, LOOK_LASTS_SECONDS)
         self._clock = clock
 
     def supported_extra(self) -> Mapping[str, Any]:
@@ -90,8 +95,12 @@ class SolanaVerifier:
 
     async def room(self, wallet: str) -> int:
         owner = parse_address(wallet)
-        tokens.receiving(owner, *await self._node.accounts([owner, self._ours.tokens_of(owner)]))
+        accounts = await self._node.accounts([owner, self._ours.tokens_of(owner)])
+        self._lacks_account[wallet] = tokens.receiving(owner, *accounts) is None
         return ROOM
+
+    def lacks_account(self, wallet: str) -> bool:
+        return self._lacks_account.get(wallet, False)
 
     async def mint_room(self, wallet: str) -> int:
         owner, programs = parse_address(wallet), self._cctp
@@ -99,7 +108,7 @@ class SolanaVerifier:
             owner, self._ours.tokens_of(owner), programs.transmitter_state, programs.minter_state
         )
         is_paused = cctp.is_paused(*self._present(switches))
-        tokens.receiving(owner, account, held)
+        self._lacks_account[wallet] = tokens.receiving(owner, account, held) is None
         if is_paused:
             raise Refusal("paused", f"CCTP is paused on {self._network.id}", can_heal=True)
         return ROOM

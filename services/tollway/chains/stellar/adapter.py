@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tollway.chains.findings import Finding
 from tollway.chains.network import Network
-from tollway.chains.ports import Chain, Keys, Misconfigured, Treasury, Verifier
+from tollway.chains.ports import Chain, CostMeter, Keys, Misconfigured, Treasury, Verifier
 from tollway.chains.probes import probe_limits
 from tollway.chains.remote_keys import RemoteKey
 from tollway.chains.rpc import JsonRpc
@@ -12,6 +12,7 @@ from tollway.chains.stellar import addresses
 from tollway.chains.stellar.chain import Draft, StellarChain
 from tollway.chains.stellar.fitness import check_accounts
 from tollway.chains.stellar.keys import StellarRemoteSigner
+from tollway.chains.stellar.meter import StellarMeter
 from tollway.chains.stellar.node import Node
 from tollway.chains.stellar.probes import CHEAP_CALL, NodeProbe
 from tollway.chains.stellar.settings import StellarNetwork
@@ -30,6 +31,10 @@ def chain(network: Network, rpc: JsonRpc, clock: Clock, keys: Keys) -> Chain[Dra
 
 def treasury(network: Network, rpc: JsonRpc, clock: Clock) -> Treasury:
     return StellarTreasury(*_connect(network, rpc), clock)
+
+
+def meter(network: Network, rpc: JsonRpc, clock: Clock) -> CostMeter:
+    return StellarMeter(*_connect(network, rpc))
 
 
 def signer(network: Network, key: RemoteKey) -> StellarRemoteSigner:

@@ -53,6 +53,7 @@ FAMILY: Final = Family(
     gas_decimals=7,
     treasury_pays_gas=False,
     dry_run_clears_wallet=False,
+    quotes_whole_cost=False,
     hosted_mpp_method="stellar",
     init_text="""\
 # The treasury needs a USDC trustline. Each gas account carries one transaction per ledger.

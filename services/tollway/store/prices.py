@@ -1,0 +1,45 @@
+"""What coins and steps cost. Every amount is in millionths of a dollar."""
+
+from datetime import timedelta
+from typing import Final
+
+from tollway.saga.costs import StepCosts
+from tollway.store.database import Queryable
+
+# Of all networks together, so that a rare step causes no long scan.
+MAX_RECENT_TRANSACTIONS: Final = 10_000
+SAMPLES: Final = 5
+
+
+async def note_coin_price(target: Queryable, network: str, price: int, pause: timedelta) -> None:
+    """Adds a price to the history, unless the last one is the same or younger than `pause`."""
+    sql = """INSERT INTO coin_prices (network, price) SELECT $1, $2 WHERE NOT EXISTS (
+                 SELECT FROM (SELECT * FROM coin_prices WHERE network = $1
+                              ORDER BY at DESC LIMIT 1) last
+                 WHERE price = $2 OR at > clock_timestamp() - $3::interval)
+             ON CONFLICT DO NOTHING"""
+    await target.execute(sql, network, price, pause)
+
+
+async def save_costs(target: Queryable, network: str, costs: StepCosts, lasts: timedelta) -> None:
+    sql = """INSERT INTO step_costs VALUES ($1, $2, $3, $4, $5, $6, $7, now() + $8::interval)
+             ON CONFLICT (network) DO UPDATE SET pull = $2, transfer = $3, burn = $4, mint = $5,
+                 fast_mint = $6, rent = $7, expires_at = excluded.expires_at"""
+    await target.execute(sql, network, *costs, lasts)
+
+
+async def fresh_costs(source: Queryable) -> dict[str, StepCosts]:
+    """Returns the costs that are not stale, by network."""
+    sql = f"SELECT network, {', '.join(StepCosts._fields)} FROM step_costs WHERE expires_at > now()"
+    return {network: StepCosts(*costs) for network, *costs in await source.fetch(sql)}
+
+
+async def lately_paid(source: Queryable, network: str) -> dict[str, int]:
+    """Returns, by step, the least that its last few transactions cost, in the network's coin."""
+    sql = """SELECT step, min(cost) FROM (
+                 SELECT step, cost, row_number() OVER (PARTITION BY step ORDER BY at DESC) AS place
+                 FROM (SELECT * FROM gas_ledger ORDER BY at DESC LIMIT $2) recent
+                 WHERE network = $1) ranked
+             WHERE place <= $3 GROUP BY step"""
+    rows = await source.fetch(sql, network, MAX_RECENT_TRANSACTIONS, SAMPLES)
+    return {step: int(cost) for step, cost in rows}
