@@ -44,7 +44,7 @@ WRITES = {
         request_buckets daily_volumes listings ledger_marks wallet_changes webhook_endpoints
         webhook_changes webhook_deliveries""",
     "admin": """merchants api_keys discoverable_merchants bars holds wallet_changes signals journal
-        parked console_sessions webhook_endpoints webhook_deliveries""",
+        parked console_sessions webhook_endpoints webhook_deliveries scoped_keys""",
     "coordinator": """settlements payouts payout_members releases journal signals outbox parked
         replies_in_doubt unrecorded webhook_changes""",
     "puller": "attempts proofs gas_ledger parked",
@@ -56,7 +56,7 @@ WRITES = {
     "recorder": """ledger unrecorded movements audited_postings audited_balances audit_schedule
         settlements attempts proofs treasuries later_treasuries journal outbox parked
         retention_cursor retention_postponed webhook_endpoints webhook_changes
-        webhook_deliveries gas_keys""",
+        webhook_deliveries gas_keys coin_prices step_costs""",
 }
 # Each statement, and the only services that can run it.
 ONLY = {
@@ -66,6 +66,7 @@ ONLY = {
     "DELETE FROM holds": "admin",
     "UPDATE holds SET subject = 'another'": "",
     "DELETE FROM bars": "admin",
+    "UPDATE scoped_keys SET scopes = '{refund}'": "",
     "UPDATE halts SET accounted_at = now()": "",
     "DELETE FROM halts": "",
     "INSERT INTO ledger (kind) SELECT '' WHERE false": "recorder",

@@ -4,17 +4,22 @@ from tollway.cli.common import Arguments, Commands, add_command, add_group, requ
 from tollway.cli.connections import operating, operator
 from tollway.cli.output import print_listing
 from tollway.clock import wall_clock
-from tollway.operations.api_keys import ApiKeys, KeyList, Rotation
+from tollway.operations.api_keys import ApiKeys, KeyList, NewKey
+from tollway.operations.scopes import Scope
 
 
 def register(commands: Commands) -> None:
-    actions = add_group(commands, "keys", "rotate and revoke a merchant's API keys")
+    actions = add_group(commands, "keys", "add, rotate and revoke a merchant's API keys")
     listing = add_command(actions, "list", list_all, "list those that work")
-    rotating = add_command(actions, "rotate", rotate, "make a new one, and print it")
+    adding = add_command(actions, "add", add, "make one with scopes, print it, and end no other")
+    rotating = add_command(actions, "rotate", rotate, "replace the full keys, or one key")
     revoking = add_command(actions, "revoke", revoke, "end one at once")
-    for command in (listing, rotating, revoking):
+    for command in (listing, adding, rotating, revoking):
         command.add_argument("merchant")
-    rotating.add_argument("--overlap-seconds", help="how long the others work (default: a day)")
+    scopes = f"{', '.join(Scope)}; repeat it, or separate them with commas"
+    adding.add_argument("--scope", action="append", required=True, help=scopes)
+    rotating.add_argument("--key", metavar="KEY_ID", help="replace only this one, with its scopes")
+    rotating.add_argument("--overlap-seconds", help="how long the old ones work (default: a day)")
     revoking.add_argument("key_id")
 
 
@@ -23,11 +28,14 @@ async def list_all(arguments: Arguments) -> int:
         return _print(arguments, await ApiKeys(database, wall_clock).show(arguments.merchant))
 
 
+async def add(arguments: Arguments) -> int:
+    scopes = " ".join(arguments.scope).replace(",", " ").split()
+    return await _make(arguments, NewKey(scopes=scopes))
+
+
 async def rotate(arguments: Arguments) -> int:
-    rotation = request_from(Rotation, overlapSeconds=arguments.overlap_seconds)
-    async with operating(arguments) as (_, database):
-        keys = ApiKeys(database, wall_clock)
-        return _print(arguments, await keys.rotate(arguments.merchant, rotation, operator()))
+    new = request_from(NewKey, overlapSeconds=arguments.overlap_seconds, replaces=arguments.key)
+    return await _make(arguments, new)
 
 
 async def revoke(arguments: Arguments) -> int:
@@ -37,12 +45,23 @@ async def revoke(arguments: Arguments) -> int:
     return _print(arguments, left)
 
 
+async def _make(arguments: Arguments, new: NewKey) -> int:
+    async with operating(arguments) as (_, database):
+        keys = ApiKeys(database, wall_clock)
+        return _print(arguments, await keys.make(arguments.merchant, new, operator()))
+
+
 def _print(arguments: Arguments, keys: KeyList) -> int:
     rows = [
-        (key.key_id, f"{key.created_at:%F %T}", key.expires_at and f"{key.expires_at:%F %T}")
+        (
+            key.key_id,
+            f"{key.created_at:%F %T}",
+            key.expires_at and f"{key.expires_at:%F %T}",
+            ", ".join(key.scopes),
+        )
         for key in keys.items
     ]
-    print_listing(arguments, keys, ("KEY", "MADE", "ENDS"), rows)
+    print_listing(arguments, keys, ("KEY", "MADE", "ENDS", "SCOPES"), rows)
     if keys.api_key and not arguments.json:
         print(f"\nThe new key, shown only now: {keys.api_key}")
     return 0

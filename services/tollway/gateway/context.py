@@ -23,6 +23,7 @@ from tollway.operations.errors import bad_request
 from tollway.operations.holds import Holds
 from tollway.operations.merchants import Merchants
 from tollway.operations.networks import Chains
+from tollway.operations.scopes import Scope
 from tollway.operations.settlements import Settlements
 from tollway.runtime.ops import Readiness
 from tollway.saga.merchants import Merchant
@@ -63,8 +64,11 @@ class GatewayContext:
         if route.access in (Access.ADMIN_READ, Access.ADMIN_WRITE):
             admin = self.authenticator.admin(request, writing=route.access is Access.ADMIN_WRITE)
             return ApiRequest(self, request, admin.name)
-        keyless_allowed = route.access is Access.FACILITATOR
-        merchant = await self.authenticator.merchant(request, keyless_allowed=keyless_allowed)
+        merchant = await self.authenticator.merchant(
+            request,
+            keyless_allowed=route.access is Access.FACILITATOR,
+            scope=route.scope or Scope.ALL,
+        )
         # A facilitator's routes meter new payments only: a repeat is never turned away.
         if route.access is Access.MERCHANT:
             await self.payments.limiter.meter(merchant.id)

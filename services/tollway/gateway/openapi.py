@@ -57,7 +57,7 @@ def document(title: str, routes: Sequence[ApiRoute]) -> dict[str, Any]:
     for route in routes:
         operation: dict[str, Any] = {
             "summary": inspect.getdoc(route.handler),
-            "security": _SECURITY[route.access],
+            "security": _security(route),
             "parameters": _parameters(route, schemas),
             "responses": {str(route.status): _success(route, schemas), **_refusals(route, schemas)},
         }
@@ -80,6 +80,10 @@ def document(title: str, routes: Sequence[ApiRoute]) -> dict[str, Any]:
             },
         },
     }
+
+
+def _security(route: ApiRoute) -> list[dict[str, list[str]]]:
+    return [{"merchantKey": [route.scope]}] if route.scope else _SECURITY[route.access]
 
 
 def _types(route: ApiRoute) -> list[Any]:
@@ -133,7 +137,7 @@ def _refusals(route: ApiRoute, schemas: Schemas) -> dict[str, Any]:
     statuses = {400, 503, *route.refusals}
     for applies, more in (
         (route.access is not Access.PUBLIC, {401}),
-        (route.access is Access.ADMIN_WRITE, {403}),
+        (route.access is Access.ADMIN_WRITE or route.scope, {403}),
         (route.access is Access.MERCHANT, {429}),
         ("{" in route.path, {404}),
         (route.status == 202, {409}),

@@ -61,6 +61,7 @@ GRANTS: Final[Grants] = {
         (BURNER | RECORDER, READ),
     ],
     "api_keys": [(SELLER, READ), (ADMIN, READ | INSERT | update("expires_at") | DELETE)],
+    "scoped_keys": [(SELLER, READ), (ADMIN, READ | INSERT | update("expires_at") | DELETE)],
     "bars": [(SELLER | COORDINATOR | BURNER | RECORDER, READ), (ADMIN, WRITE)],
     "holds": [
         (COORDINATOR | RECORDER, READ),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 from hashlib import sha256
-from typing import Final
+from typing import Final, NamedTuple
 
 import msgspec
 
@@ -22,12 +22,27 @@ from tollway.store.database import (
 # Names a key without giving it away: the start of its SHA-256.
 _KEY_ID: Final = "'key_' || left(encode(sha256, 'hex'), 12)"
 _WORKS: Final = "(expires_at IS NULL OR expires_at > now())"
+_EXPIRING: Final = "expires_at = least(expires_at, now() + make_interval(secs => $2))"
+
+# The one scope of a full key.
+EVERY_SCOPE: Final = "all"
+_KEY_TABLES: Final = ("api_keys", "scoped_keys")
+_KEYS: Final = f"""(
+    SELECT sha256, merchant_id, created_at, expires_at, ARRAY['{EVERY_SCOPE}'] AS scopes
+    FROM api_keys UNION ALL
+    SELECT sha256, merchant_id, created_at, expires_at, scopes FROM scoped_keys) k"""
 
 
 class Key(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     key_id: str
     created_at: datetime
     expires_at: datetime | None = None
+    scopes: tuple[str, ...] = ()
+
+
+class KeyHolder(NamedTuple):
+    merchant: Merchant
+    scopes: tuple[str, ...]
 
 
 def key_hash(api_key: str) -> bytes:
@@ -42,28 +57,44 @@ async def save(connection: Connection, merchant: Merchant) -> None:
     await upsert(connection, "merchants", merchant)
 
 
-async def add_key(connection: Connection, merchant_id: str, api_key: str) -> str:
+async def add_key(
+    connection: Connection, merchant_id: str, api_key: str, scopes: Sequence[str] = (EVERY_SCOPE,)
+) -> str:
     """Stores an API key's hash, and returns the key's id."""
-    sql = f"INSERT INTO api_keys (sha256, merchant_id) VALUES ($1, $2) RETURNING {_KEY_ID}"
-    return str(await connection.fetchval(sql, key_hash(api_key), merchant_id))
+    if EVERY_SCOPE in scopes:
+        sql = f"INSERT INTO api_keys (sha256, merchant_id) VALUES ($1, $2) RETURNING {_KEY_ID}"
+        return str(await connection.fetchval(sql, key_hash(api_key), merchant_id))
+    sql = f"""INSERT INTO scoped_keys (sha256, merchant_id, scopes) VALUES ($1, $2, $3)
+              RETURNING {_KEY_ID}"""
+    return str(await connection.fetchval(sql, key_hash(api_key), merchant_id, scopes))
 
 
 async def expire_keys(connection: Connection, merchant_id: str, seconds: int) -> None:
-    """Makes all of a merchant's keys expire within `seconds`, or sooner if they already would."""
-    sql = """UPDATE api_keys SET expires_at = least(expires_at, now() + make_interval(secs => $2))
-             WHERE merchant_id = $1"""
+    """Makes a merchant's full keys expire within `seconds`, or sooner if they already would."""
+    sql = f"UPDATE api_keys SET {_EXPIRING} WHERE merchant_id = $1"
     await connection.execute(sql, merchant_id, seconds)
 
 
+async def expire_key(connection: Connection, merchant_id: str, key_id: str, seconds: int) -> None:
+    for table in _KEY_TABLES:
+        sql = f"UPDATE {table} SET {_EXPIRING} WHERE merchant_id = $1 AND {_KEY_ID} = $3"
+        await connection.execute(sql, merchant_id, seconds, key_id)
+
+
 async def remove_key(connection: Connection, merchant_id: str, key_id: str) -> bool:
-    sql = f"DELETE FROM api_keys WHERE merchant_id = $1 AND {_KEY_ID} = $2 RETURNING true"
-    return bool(await connection.fetchval(sql, merchant_id, key_id))
+    for table in _KEY_TABLES:
+        sql = f"DELETE FROM {table} WHERE merchant_id = $1 AND {_KEY_ID} = $2 RETURNING true"
+        if await connection.fetchval(sql, merchant_id, key_id):
+            return True
+    return False
 
 
 async def keys(source: Queryable, merchant_id: str) -> list[Key]:
-    sql = f"""SELECT {_KEY_ID}, created_at, expires_at FROM api_keys
+    sql = f"""SELECT {_KEY_ID}, created_at, expires_at, scopes FROM {_KEYS}
               WHERE merchant_id = $1 AND {_WORKS} ORDER BY created_at DESC"""
-    return [Key(*row) for row in await source.fetch(sql, merchant_id)]
+    return [
+        Key(row[0], row[1], row[2], tuple(row[3])) for row in await source.fetch(sql, merchant_id)
+    ]
 
 
 async def get(source: Queryable, merchant_id: str, *, lock: bool = False) -> Merchant | None:
@@ -71,12 +102,21 @@ async def get(source: Queryable, merchant_id: str, *, lock: bool = False) -> Mer
     return await record_or_none(source, Merchant, sql, merchant_id)
 
 
-async def with_keys(source: Queryable, hashes: Sequence[bytes]) -> list[Merchant | None]:
-    sql = f"""SELECT sha256, row_to_json(m) FROM api_keys JOIN merchants m ON m.id = merchant_id
+async def key_holders(source: Queryable, hashes: Sequence[bytes]) -> list[KeyHolder | None]:
+    sql = f"""SELECT sha256, row_to_json(m), scopes
+              FROM {_KEYS} JOIN merchants m ON m.id = merchant_id
               WHERE sha256 = ANY($1) AND {_WORKS}"""
-    rows = await source.fetch(sql, hashes)
-    found = {row[0]: msgspec.json.decode(row[1], type=Merchant) for row in rows}
+    found = {
+        hashed: KeyHolder(msgspec.json.decode(merchant, type=Merchant), tuple(scopes))
+        for hashed, merchant, scopes in await source.fetch(sql, hashes)
+    }
     return [found.get(hashed) for hashed in hashes]
+
+
+async def with_keys(source: Queryable, hashes: Sequence[bytes]) -> list[Merchant | None]:
+    """Returns each key's merchant, if it is a full key."""
+    holders = await key_holders(source, hashes)
+    return [each.merchant if each and EVERY_SCOPE in each.scopes else None for each in holders]
 
 
 async def with_ids(source: Queryable, ids: Sequence[str]) -> list[Merchant | None]:

@@ -3,7 +3,7 @@
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.web.access import bearer
 from tollway.gateway.web.http import Access, Routes
-from tollway.operations.api_keys import ApiKeys, KeyList, Rotation
+from tollway.operations.api_keys import ApiKeys, KeyList, NewKey
 from tollway.operations.json_body import Json
 from tollway.operations.merchants import MerchantChange, MerchantPage, MerchantView, NewMerchant
 from tollway.operations.settlements import Journaled
@@ -55,14 +55,16 @@ async def pay_now(call: ApiRequest) -> Journaled:
 
 @routes("GET", "/merchants/{id}/keys", Access.ADMIN_READ)
 async def list_keys(call: ApiRequest) -> KeyList:
-    """The ids and ages of a merchant's keys that still work."""
+    """The ids, scopes and ages of a merchant's keys that still work."""
     return await _api_keys(call).show(call.path("id"))
 
 
-@routes("POST", "/merchants/{id}/keys", Access.ADMIN_WRITE, status=201, body=Rotation)
+@routes(
+    "POST", "/merchants/{id}/keys", Access.ADMIN_WRITE, status=201, body=NewKey, refusals=(409,)
+)
 async def rotate_key(call: ApiRequest) -> KeyList:
-    """Makes a new key, shown only here. The older ones work until the overlap ends."""
-    return await _api_keys(call).rotate(call.path("id"), await call.body(Rotation), call.sender)
+    """Makes a new key, shown only here. What it replaces works until the overlap ends."""
+    return await _api_keys(call).make(call.path("id"), await call.body(NewKey), call.sender)
 
 
 @routes("DELETE", "/merchants/{id}/keys/{keyId}", Access.ADMIN_WRITE)

@@ -14,6 +14,7 @@ from tollway.operations import statements
 from tollway.operations.errors import bad_request, not_found
 from tollway.operations.filters import Query
 from tollway.operations.payouts import MemberQuery, PayoutQuery
+from tollway.operations.scopes import Scope
 from tollway.operations.settlements import Journaled, SettlementPage
 from tollway.operations.statements import Balance, Period, Statement
 from tollway.operations.views import SettlementView, settlement_view
@@ -22,17 +23,18 @@ from tollway.store.search import SettlementWithPayout
 
 routes = Routes("seller")
 _merchant_route = partial(routes, access=Access.MERCHANT, under=MERCHANT_PREFIXES)
+_reading = partial(_merchant_route, scope=Scope.READ)
 
 _FORMATS: Final = {"json": statements.as_json, "csv": statements.as_csv}
 
 
-@_merchant_route("GET", "/balance")
+@_reading("GET", "/balance")
 async def balance(call: ApiRequest) -> Balance:
     """What is owed, in flight and paid, for each network that buyers paid on."""
     return await statements.balance(call.gateway.database, call.merchant.id)
 
 
-@_merchant_route("GET", "/statement", query=Period)
+@_reading("GET", "/statement", query=Period)
 async def statement(call: ApiRequest) -> Statement | web.StreamResponse:
     """For each network, the opening balance plus its lines is the closing balance."""
     period, database = call.query(Period), call.gateway.database
@@ -44,7 +46,7 @@ async def statement(call: ApiRequest) -> Statement | web.StreamResponse:
     return await download(call.request, "statement", format, chunks, call.reply_headers)
 
 
-@_merchant_route("GET", "/settlements", query=Query)
+@_reading("GET", "/settlements", query=Query)
 async def list_settlements(call: ApiRequest) -> SettlementPage:
     """The merchant's settlements that match every filter, newest first."""
     query = call.query(Query)
@@ -53,22 +55,24 @@ async def list_settlements(call: ApiRequest) -> SettlementPage:
     return await call.gateway.settlements.page(replace(query, merchant_id=call.merchant.id))
 
 
-@_merchant_route("GET", "/settlements/{id}")
+@_reading("GET", "/settlements/{id}")
 async def show_settlement(call: ApiRequest) -> SettlementView:
     """One settlement, by its id or the hash of its pull."""
     return settlement_view(await _settlement(call))
 
 
-@_merchant_route("POST", "/settlements/{id}/refund", status=202, refusals=(409,))
+@_merchant_route(
+    "POST", "/settlements/{id}/refund", status=202, refusals=(409,), scope=Scope.REFUND
+)
 async def refund(call: ApiRequest) -> Journaled:
     """Returns the gross amount to the payer, unless a payout that is already signed lands."""
     id = (await _settlement(call)).settlement.id
     return await call.gateway.settlements.signal(id, SignalKind.REFUND, call.sender)
 
 
-_merchant_route("GET", "/payouts", query=PayoutQuery)(list_payouts)
-_merchant_route("GET", "/payouts/{id}")(show_payout)
-_merchant_route("GET", "/payouts/{id}/members", query=MemberQuery)(list_members)
+_reading("GET", "/payouts", query=PayoutQuery)(list_payouts)
+_reading("GET", "/payouts/{id}")(show_payout)
+_reading("GET", "/payouts/{id}/members", query=MemberQuery)(list_members)
 
 
 async def _settlement(call: ApiRequest) -> SettlementWithPayout:

@@ -20,6 +20,7 @@ from tollway.gateway.settle.success_claims import PullPending
 from tollway.gateway.web.http import Access, Routes
 from tollway.loops import log_failure
 from tollway.operations.errors import ApiError, busy
+from tollway.operations.scopes import Scope
 from tollway.runtime.telemetry import context_of, tracer
 from tollway.store import settlements
 
@@ -34,7 +35,7 @@ EXTENSION_HEADER: Final = "EXTENSION-RESPONSES"
 ANSWERS: Final = Counter("tollway_payment_answers", "Answers to sellers", ["route", "reason"])
 
 
-@routes("GET", "/supported", Access.FACILITATOR, under=PREFIXES[1:])
+@routes("GET", "/supported", Access.FACILITATOR, under=PREFIXES[1:], scope=Scope.PAYMENTS)
 # What a facilitator supports is no secret, and tools ask for it without a key.
 @routes("GET", "/supported", Access.PUBLIC)
 async def supported(call: ApiRequest) -> Supported:
@@ -56,7 +57,15 @@ async def supported(call: ApiRequest) -> Supported:
     return Supported(kinds=kinds, extensions=["bazaar"], signers=signers)
 
 
-@routes("POST", "/verify", Access.FACILITATOR, under=PREFIXES, body=PaymentRequest, refusals=(429,))
+@routes(
+    "POST",
+    "/verify",
+    Access.FACILITATOR,
+    under=PREFIXES,
+    body=PaymentRequest,
+    refusals=(429,),
+    scope=Scope.PAYMENTS,
+)
 async def verify(call: ApiRequest) -> VerifyReply:
     """Says whether the payment could be pulled and delivered now. It reserves nothing."""
     body, payer = await call.request.read(), ""
@@ -87,6 +96,7 @@ async def verify(call: ApiRequest) -> VerifyReply:
     refusals=(429,),
     headers=(EXTENSION_HEADER, idempotency.HEADER),
     media="application/json",
+    scope=Scope.PAYMENTS,
 )
 async def settle(call: ApiRequest) -> SettleReply | web.Response:
     """Verifies the payment, and waits for its pull. One payment gets one success."""

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.web.http import MERCHANT_PREFIXES, Access, Routes
 from tollway.operations.json_body import Json
+from tollway.operations.scopes import Scope
 from tollway.operations.wallet_changes import Cancelled, CancelToken, PendingChange
 
 routes = Routes("seller")
@@ -17,7 +18,7 @@ class OwnMerchant(Json):
     pending_wallet_change: PendingChange | None = None
 
 
-@routes("GET", "/merchant", Access.MERCHANT, under=MERCHANT_PREFIXES)
+@routes("GET", "/merchant", Access.MERCHANT, under=MERCHANT_PREFIXES, scope=Scope.READ)
 async def show_merchant(call: ApiRequest) -> OwnMerchant:
     """The merchant's wallet, and any change of it that is pending."""
     view = await call.gateway.merchants.show(call.merchant.id)
@@ -26,7 +27,9 @@ async def show_merchant(call: ApiRequest) -> OwnMerchant:
     return OwnMerchant(view.merchant_id, view.wallet, view.network, pending)
 
 
-@routes("POST", "/wallet-changes/{id}/cancel", Access.MERCHANT, under=MERCHANT_PREFIXES)
+@routes(
+    "POST", "/wallet-changes/{id}/cancel", Access.MERCHANT, under=MERCHANT_PREFIXES, scope=Scope.ALL
+)
 async def cancel_wallet_change(call: ApiRequest) -> Cancelled:
     """Cancels a pending change of the merchant's wallet."""
     changes = call.gateway.merchants.wallet_changes

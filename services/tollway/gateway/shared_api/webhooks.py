@@ -1,7 +1,10 @@
 """The routes for a merchant's webhook endpoints and their deliveries."""
 
+from functools import partial
+
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.web.http import Access, Routes
+from tollway.operations.scopes import Scope
 from tollway.operations.webhooks import (
     DeliveryPage,
     DeliveryQuery,
@@ -14,17 +17,20 @@ from tollway.operations.webhooks import (
 )
 
 
-def serve_webhooks(routes: Routes, prefix: str, reading: Access, writing: Access) -> None:
+def serve_webhooks(
+    routes: Routes, prefix: str, reading: Access, writing: Access, scope: Scope | None = None
+) -> None:
+    route = partial(routes, scope=scope)
     every, one = f"{prefix}/webhooks", f"{prefix}/webhooks/{{endpointId}}"
-    routes("POST", every, writing, status=201, body=NewEndpoint, refusals=(409,))(add_endpoint)
-    routes("GET", every, reading)(list_endpoints)
-    routes("GET", one, reading)(show_endpoint)
-    routes("PATCH", one, writing, body=EndpointChange, refusals=(409,))(change_endpoint)
-    routes("DELETE", one, writing, refusals=(409,))(remove_endpoint)
-    routes("POST", f"{one}/secret", writing, refusals=(409,))(rotate_secret)
-    routes("GET", f"{one}/deliveries", reading, query=DeliveryQuery)(list_deliveries)
+    route("POST", every, writing, status=201, body=NewEndpoint, refusals=(409,))(add_endpoint)
+    route("GET", every, reading)(list_endpoints)
+    route("GET", one, reading)(show_endpoint)
+    route("PATCH", one, writing, body=EndpointChange, refusals=(409,))(change_endpoint)
+    route("DELETE", one, writing, refusals=(409,))(remove_endpoint)
+    route("POST", f"{one}/secret", writing, refusals=(409,))(rotate_secret)
+    route("GET", f"{one}/deliveries", reading, query=DeliveryQuery)(list_deliveries)
     for path, replay in ((f"{one}/deliveries/{{eventId}}", replay_one), (one, replay_failed)):
-        routes("POST", f"{path}/replay", writing, status=202, refusals=(409,))(replay)
+        route("POST", f"{path}/replay", writing, status=202, refusals=(409,))(replay)
 
 
 async def add_endpoint(call: ApiRequest) -> EndpointView:

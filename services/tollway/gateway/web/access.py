@@ -12,9 +12,11 @@ from tollway.config.settings import Gateway as GatewaySettings
 from tollway.loops import Batcher
 from tollway.operations.api_keys import MERCHANT_FRESH_SECONDS
 from tollway.operations.errors import ApiError, not_found
+from tollway.operations.scopes import Scope, require
 from tollway.saga.merchants import Merchant
 from tollway.store import merchants
 from tollway.store.database import Database
+from tollway.store.merchants import KeyHolder
 
 
 class Authenticator:
@@ -22,7 +24,7 @@ class Authenticator:
         # By hash, so that the time a look-up takes says nothing about a token.
         self._admins = {merchants.key_hash(t): admin for t, admin in admins_of(settings).items()}
         # In batches, so that a flood of wrong keys takes one connection and not the pool.
-        with_key = Batcher[bytes, Merchant | None](partial(merchants.with_keys, database))
+        with_key = Batcher[bytes, KeyHolder | None](partial(merchants.key_holders, database))
         with_id = Batcher[str, Merchant | None](partial(merchants.with_ids, database))
         self._with_key = Recent(with_key, MERCHANT_FRESH_SECONDS)
         self._with_id = Recent(with_id, MERCHANT_FRESH_SECONDS)
@@ -39,16 +41,20 @@ class Authenticator:
             raise ApiError(403, "forbidden", "this token is read-only")
         return admin
 
-    async def merchant(self, request: web.Request, *, keyless_allowed: bool) -> Merchant:
+    async def merchant(
+        self, request: web.Request, *, keyless_allowed: bool, scope: Scope = Scope.ALL
+    ) -> Merchant:
         named = request.match_info.get("merchantId", "").strip().lower()
-        merchant = None
         if key := bearer(request):
-            merchant = await self._with_key(merchants.key_hash(key))
+            holder = await self._with_key(merchants.key_hash(key))
+            if holder and named in ("", holder.merchant.id):
+                require(scope, holder.scopes)
+                return holder.merchant
         elif named and keyless_allowed:
             merchant = await self._with_id(named)
-        if merchant is None or named not in ("", merchant.id) or not (key or merchant.keyless):
-            raise _unauthorized("this merchant's API key")
-        return merchant
+            if merchant and merchant.keyless:
+                return merchant
+        raise _unauthorized("this merchant's API key")
 
     async def merchant_by_id(self, id: str) -> Merchant:
         """Returns the merchant that a public route names. It checks no key."""

@@ -20,6 +20,7 @@ _ELSEWHERE: Final = "to recipient wallet address destination payTo network"
 _MEMOS: Final = "memo memoId memoText memoType memoHash destinationTag"
 _ASSETS: Final = "asset currency token"
 _ENDS: Final = "until expires expiresAt expiresIn expiresInSeconds duration seconds ttl"
+_RIGHTS: Final = "scope permissions rights readOnly"
 _POLICY: Final = "threshold maxAgeSeconds"
 _MERCHANT: Final = r"(POST /merchants|PATCH /merchants/\{id\}|POST /register)"
 
@@ -45,7 +46,10 @@ _UNSUPPORTED: Final = (
     (_MERCHANT, _POLICY, "it belongs in `payout`"),
     (_MERCHANT, "schedule interval", "payouts follow `threshold` and `maxAgeSeconds`"),
     ("POST /merchants", "suspended", "suspend the merchant once it is registered"),
-    ("POST .*/keys", f"scope scopes readOnly {_ENDS}", "a key does all, until it is replaced"),
+    (_MERCHANT, f"scopes {_RIGHTS}", "the first key is a full one; add a scoped key afterwards"),
+    ("POST .*/keys", _RIGHTS, "name what the key may do in `scopes`"),
+    ("POST .*/keys", "key keyId replace", "name the key that it replaces in `replaces`"),
+    ("POST .*/keys", _ENDS, "a key works until it is replaced or revoked"),
     (".*/(hold|release)", _AMOUNTS, "a hold covers all of the money"),
     (".*/(pause|hold)|PUT /denied/.*", _ENDS, "it holds until it is lifted"),
     (

@@ -20,6 +20,7 @@ from tollway.gateway.web import fields
 from tollway.gateway.web.shares import HELD_PER_FREE, Shares
 from tollway.loops import Outage, log_failure
 from tollway.operations.errors import ApiError, bad_request, busy
+from tollway.operations.scopes import Scope
 from tollway.runtime.framing import MAX_BODY_BYTES
 
 log = logging.getLogger(__name__)
@@ -78,6 +79,8 @@ class ApiRoute:
     headers: tuple[str, ...] = ()
     media: str = "text/csv"
     problem: Any = None
+    # What a merchant's key must have. A route that does not say takes only a full key.
+    scope: Scope | None = None
 
     @property
     def is_ours(self) -> bool:
