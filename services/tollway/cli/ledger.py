@@ -81,7 +81,7 @@ async def export(arguments: Arguments) -> int:
     if since >= until:
         raise CommandError("--since: expected a time before --until, which is now by default")
     as_csv, write = arguments.format == "csv", sys.stdout.write
-    columns = ledger.GAS_COLUMNS if arguments.gas else ledger.POSTING_COLUMNS
+    columns = ledger.GAS_COLUMNS if arguments.gas else (*ledger.POSTING_COLUMNS, "external_id")
     names = [re.sub("_(.)", lambda letter: letter[1].upper(), column) for column in columns]
     async with operating(arguments) as (settings, database):
         network = network_of(settings, arguments.network).id if arguments.network else None

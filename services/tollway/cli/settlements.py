@@ -32,6 +32,7 @@ FILTERS: Final = {
     "sellerNetwork": (("--seller-network", "--to"), "an id or a name"),
     "protocol": (("--protocol",), "x402 or mpp"),
     "merchantId": (("--merchant-id", "--merchant"), "a merchant's id"),
+    "externalId": (("--external-id", "--order"), "the seller's reference, exactly"),
     "payer": (("--payer",), "the buyer's address"),
     "payoutId": (("--payout-id", "--payout"), "a payout's id"),
     "txHash": (("--tx-hash", "--tx"), "of any pull, transfer, burn, mint or refund"),
@@ -94,7 +95,7 @@ async def list_matches(arguments: Arguments) -> int:
         query = common.request_from(Query, limit=arguments.limit, **_filters(arguments))
         page = await Settlements(settings, database, wall_clock).page(query)
         await Holds(settings, database, wall_clock).mark_settlements(page.items)
-    header = ("SETTLEMENT", "ACCEPTED", "STATUS", "FROM", "TO", "AMOUNT", "REASON")
+    header = ("SETTLEMENT", "ACCEPTED", "STATUS", "FROM", "TO", "AMOUNT", "REASON", "ORDER")
     print_listing(arguments, page, header, map(_settlement_row, page.items))
     if page.next_cursor and not arguments.json:
         print(f"There are more: add --cursor {page.next_cursor}")
@@ -104,7 +105,8 @@ async def list_matches(arguments: Arguments) -> int:
 def _settlement_row(view: SettlementView) -> tuple[object, ...]:
     id, accepted, status = view.settlement_id, f"{view.created_at:%F %T}", view.error or view.status
     reason = f"held: {view.held.reason}" if view.held else view.reason
-    return id, accepted, status, view.buyer_network, view.seller_network, view.amount, reason
+    route = view.buyer_network, view.seller_network
+    return id, accepted, status, *route, view.amount, reason, view.external_id
 
 
 async def count(arguments: Arguments) -> int:

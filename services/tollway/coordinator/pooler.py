@@ -13,7 +13,7 @@ from tollway.chains.ports import BurnTerms
 from tollway.config.pricing import BridgeRates, route_of
 from tollway.config.settings import Settings
 from tollway.coordinator.committer import Committer
-from tollway.coordinator.traces import traced
+from tollway.coordinator.traces import MemberLinks, traced
 from tollway.loops import Outage, log_failure
 from tollway.saga.pooling import Batch, Pool, PoolSummary, is_due, plan, waits_for_more
 from tollway.saga.table import Trigger
@@ -33,6 +33,7 @@ class Pooler:
     def __init__(self, committer: Committer, settings: Settings) -> None:
         self._committer = committer
         self._settings = settings
+        self._links = MemberLinks()
         self._subsidy_after = timedelta(seconds=settings.sagas.subsidy_after_seconds)
 
     async def pay_immediate(self) -> bool:
@@ -102,6 +103,8 @@ class Pooler:
                     batches.append(replace(batch, payout=decision.saga))
             if batches:
                 await work.transaction.add_batches(batches)
+        for batch in batches:
+            self._links.add(batch)
         return bool(batches) and any(pool.full for pool in pools)
 
     def _plan(

@@ -1,5 +1,6 @@
 """What a route's handler is given: its request, and the parts of the gateway."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
@@ -15,7 +16,7 @@ from tollway.gateway.catalogue import Catalogue
 from tollway.gateway.settle.charges import Charges
 from tollway.gateway.settle.overdue import OverdueCalls
 from tollway.gateway.settle.payments import Payments
-from tollway.gateway.web import bodies
+from tollway.gateway.web import bodies, fields
 from tollway.gateway.web.access import Authenticator
 from tollway.gateway.web.http import Access, ApiRoute
 from tollway.operations.controls import Controls
@@ -104,11 +105,17 @@ class ApiRequest:
             raise bad_request(str(error)) from None
 
     def query(self, kind: type[_T]) -> _T:
-        given: dict[str, str] = {}
-        for name, value in self.request.query.items():
-            if (value := value.strip()) and given.setdefault(name, value) != value:
-                raise bad_request(f"{name}: given more than once")
-        try:
-            return msgspec.convert(given, kind, strict=False)
-        except msgspec.ValidationError as error:
-            raise bad_request(str(error)) from None
+        return read_query(self.request.query.items(), kind)
+
+
+def read_query(parameters: Iterable[tuple[str, str]], kind: type[_T]) -> _T:
+    given: dict[str, str] = {}
+    for name, value in parameters:
+        if not fields.is_verbatim(name, kind) and not (value := value.strip()):
+            continue
+        if given.setdefault(name, value) != value:
+            raise bad_request(f"{name}: given more than once")
+    try:
+        return msgspec.convert(given, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise bad_request(str(error)) from None

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Final
+from typing import ClassVar, Final
 
 from tollway.chains.network import Network
 from tollway.messages.steps import Step
@@ -11,6 +11,7 @@ from tollway.operations.errors import bad_request
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_network
 from tollway.operations.paging import Limit, parse_cursor
+from tollway.operations.parsing import external_id
 from tollway.saga.records import ASSIGNED_DEPOSIT
 from tollway.saga.table import TRAITS, State, Status
 from tollway.store.search import Filter
@@ -30,10 +31,15 @@ class _ByKeyword(Json, kw_only=True):
 
     # Claimed, but not known to have been written out to the seller.
     reply_in_doubt: bool | None = None
+    # The seller's reference for the order.
+    external_id: str | None = None
 
 
 class Criteria(_ByKeyword, forbid_unknown_fields=True):
     """A misspelt filter is refused, since ignoring it would match more than was meant."""
+
+    # These are matched as they are given, spaces and all.
+    verbatim: ClassVar = ("externalId",)
 
     status: str | None = None
     # The step that it is at, whether still trying or failed.
@@ -71,6 +77,7 @@ def filter_of(asked: Criteria, networks: Mapping[str, Network], now: datetime) -
         seller_network=_network("sellerNetwork", asked.seller_network, networks),
         protocol=_choice("protocol", asked.protocol, PROTOCOLS),
         merchant_id=merchant_id and merchant_id.lower(),
+        external_id=_reference(asked.external_id),
         payer=_word("payer", asked.payer),
         payout_id=payout_id and payout_id.lower(),
         tx_hash=_word("txHash", asked.tx_hash),
@@ -123,6 +130,13 @@ def _choice(field: str, text: str | None, choices: Collection[str]) -> str | Non
 
 def _network(field: str, text: str | None, networks: Mapping[str, Network]) -> str | None:
     return None if text is None else find_network(field, text, networks).id
+
+
+def _reference(text: str | None) -> str | None:
+    try:
+        return None if text is None else external_id(text)
+    except ValueError as error:
+        raise bad_request(f"externalId: {error}") from None
 
 
 def _word(field: str, text: str | None) -> str | None:

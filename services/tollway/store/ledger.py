@@ -16,6 +16,9 @@ ROWS_PER_PAGE: Final = 2000
 
 POSTING_COLUMNS: Final = ("at", "id", *Posting.__struct_fields__)
 GAS_COLUMNS: Final = ("at", "tx_hash", "network", "step", "payer", "cost")
+# The order of the payment that a posting is about, or that its payout or refund is for alone.
+_EXTERNAL_ID: Final = """(SELECT external_id FROM settlements WHERE id = coalesce(
+    (SELECT settlement_id FROM payouts WHERE id = reference), reference)) AS external_id"""
 
 # By network, then by the columns that were grouped.
 Sums = Mapping[str, Mapping[tuple[str, ...], int]]
@@ -85,7 +88,8 @@ async def pages(
     table, columns = ("gas_ledger", GAS_COLUMNS) if gas else ("ledger", POSTING_COLUMNS)
     key = f"at, {columns[1]}"
     after: tuple[object, ...] = (since, "" if gas else 0)
-    sql = f"""SELECT {", ".join(columns)} FROM {table}
+    selected = columns if gas else (*columns, _EXTERNAL_ID)
+    sql = f"""SELECT {", ".join(selected)} FROM {table}
               WHERE ({key}) > ($1, $2) AND at < $3 AND network = coalesce($4, network)
               ORDER BY {key} FETCH FIRST {ROWS_PER_PAGE} ROWS WITH TIES"""
     while rows := await source.fetch(sql, *after, until, network):

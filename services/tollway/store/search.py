@@ -47,6 +47,7 @@ class Filter(Struct, frozen=True, kw_only=True):
     seller_network: str | None = None
     protocol: str | None = None
     merchant_id: str | None = None
+    external_id: str | None = None
     payer: str | None = None
     payout_id: str | None = None
     tx_hash: str | None = None
@@ -170,6 +171,7 @@ async def _sources(connection: Connection, wanted: Filter) -> tuple[list[str], l
         "s.seller_network = {}": wanted.seller_network,
         "s.protocol = {}": wanted.protocol,
         "s.merchant_id = {}": wanted.merchant_id,
+        "s.external_id = {}": wanted.external_id,
         "lower(s.payment->>'payer') = lower({})": wanted.payer,
         "(s.claim IS NULL AND s.pull_tx IS NOT NULL) = {}": wanted.unclaimed,
         "s.created_at >= {}": wanted.since,

@@ -57,7 +57,10 @@ class Market:
         start = time.monotonic()
         reply = await self._order(sdk, "buy", key=key, url=url, **options)
         # This seller does not say that it gave up on the facilitator.
-        late = self._sdk_at[url] == "py1" and time.monotonic() - start > PY1_SELLER_TIMEOUT_SECONDS
+        late = (
+            self._sdk_at[url.partition("?")[0]] == "py1"
+            and time.monotonic() - start > PY1_SELLER_TIMEOUT_SECONDS
+        )
         if late and reply["status"] != 200:
             raise OutOfPatience(f"the py1 seller answered {reply['body']}")
         return reply

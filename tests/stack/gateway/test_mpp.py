@@ -73,6 +73,8 @@ async def test_one_replicas_challenge_is_paid_once_at_another(edge, main, hasty)
     receipt = mpp.Receipt.from_payment_receipt(headers["Payment-Receipt"])
     assert (receipt.reference, receipt.external_id) == (settled["pullTxHash"], "café-7")
     assert settled["protocol"] == "mpp"
+    _, found = await seller.api("GET", "/settlements?externalId=café-7")
+    assert [item["settlementId"] for item in found["items"]] == [payment.id]
     assert await seller.balance() == await payment.quote()
 
 

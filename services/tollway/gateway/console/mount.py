@@ -15,6 +15,7 @@ from tollway.gateway.console.sessions import COOKIE, Sessions, is_cross_site
 from tollway.gateway.context import GatewayContext
 from tollway.loops import Outage, log_failure
 from tollway.operations.errors import ApiError, bad_request, not_found
+from tollway.operations.filters import Criteria
 
 HEADERS: Final = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self'; "
@@ -105,7 +106,8 @@ class ConsoleSite:
 
 async def _signed_in(page: Page, request: PageRequest) -> web.Response:
     http = request.http
-    if not all(text.strip().isprintable() for text in (http.path, *http.query.values())):
+    values = (value for name, value in http.query.items() if name not in Criteria.verbatim)
+    if not all(text.strip().isprintable() for text in (http.path, *values)):
         raise bad_request("the URL holds a control character")
     if request.session is None:
         return redirect(url("/sign-in", next=http.method == "GET" and http.raw_path))

@@ -106,16 +106,23 @@ async def settlements(request: PageRequest) -> web.Response:
 
 
 async def find(request: PageRequest) -> web.Response:
-    """Redirects a search for any id, hash or payer to the page that shows it."""
-    text = search.canonical_reference(request.http.query.get("q", ""))
-    if match := re.fullmatch(r"(stl|pay)_\w+", text, re.ASCII):
+    """Redirects a search for any id, hash, order or payer to the page that shows it."""
+    asked = request.http.query.get("q", "")
+    text, database = search.canonical_reference(asked), request.gateway.database
+    # Other payment services' ids begin the same, and a seller may have one as its reference.
+    if match := re.fullmatch(r"(stl|pay)_[0-9a-f]{32}", text):
         return redirect(url(f"/{'payouts' if match[1] == 'pay' else 'settlements'}/{text}"))
-    if text.startswith("mer_"):
+    if re.fullmatch(r"mer_[0-9a-f]+", text):
         return redirect(url("/settlements", merchantId=text))
-    moved = await search.page(request.gateway.database, Filter(tx_hash=text), 2) if text else []
+    moved = await search.page(database, Filter(tx_hash=text), 2) if text else []
     if len(moved) == 1:
         return redirect(url(f"/settlements/{moved[0].settlement.id}"))
-    return redirect(url("/settlements", {"txHash" if moved else "payer": text}))
+    if moved:
+        return redirect(url("/settlements", txHash=text))
+    if await search.page(database, Filter(payer=text), 1):
+        return redirect(url("/settlements", payer=text))
+    is_exact = await search.page(database, Filter(external_id=asked), 1)
+    return redirect(url("/settlements", externalId=asked if is_exact else asked.strip()))
 
 
 async def settlement(request: PageRequest) -> web.Response:

@@ -8,7 +8,7 @@ import jinja2
 from aiohttp import web
 
 from tollway.gateway.console.sessions import Session
-from tollway.gateway.context import ApiRequest, GatewayContext
+from tollway.gateway.context import GatewayContext, read_query
 from tollway.operations.errors import bad_request
 
 _T = TypeVar("_T")
@@ -22,7 +22,9 @@ class PageRequest:
     session: Session | None = None
 
     def query(self, kind: type[_T]) -> _T:
-        return ApiRequest(self.gateway, self.http).query(kind)
+        # A form sends its empty fields too.
+        filled = [(name, value) for name, value in self.http.query.items() if value]
+        return read_query(filled, kind)
 
     async def field(self, name: str) -> str:
         if self.http.content_type != "application/x-www-form-urlencoded":

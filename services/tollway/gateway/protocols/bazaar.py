@@ -27,6 +27,8 @@ MAX_TAGS: Final = 5
 _LABEL: Final = re.compile(r"[ -~]{1,32}")
 # One use of these can run for ever without coming back to look at the clock.
 _UNCHECKED: Final = ("pattern", "uniqueItems", "unevaluatedItems", "unevaluatedProperties")
+# A keyless merchant's id is all that guards its URL, and an order is one buyer's.
+_PRIVATE_EXTRA: Final = ("merchantId", "externalId")
 _ROUTE_TEMPLATE: Final = re.compile(r"/[\w/:.~%-]{1,512}", re.ASCII)
 
 
@@ -62,8 +64,7 @@ def declaration_of(request: PaymentRequest, network: str) -> Declaration:
         "asset": required.asset.strip(),
         "payTo": required.pay_to.strip(),
         "maxTimeoutSeconds": required.max_timeout_seconds,
-        # With a merchant that goes without a key, its id is all that guards its URL.
-        "extra": {k: v for k, v in (required.extra or {}).items() if k != "merchantId"},
+        "extra": {k: v for k, v in (required.extra or {}).items() if k not in _PRIVATE_EXTRA},
     }
     amount = str(terms_of(required).amount)
     if (bazaar := _bazaar(request)) is not None:

@@ -18,12 +18,14 @@ from tollway.chains.ports import Refusal, Terms
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.gateway.protocols import mpp
+from tollway.gateway.protocols.orders import Order
 from tollway.gateway.settle.payments import ChallengeTicket, ParsedPayment
 from tollway.operations.addresses import Addresses
 from tollway.operations.errors import bad_request, busy, not_found
 from tollway.operations.json_body import Json
 from tollway.operations.merchants import public_url
 from tollway.operations.networks import Chains
+from tollway.operations.parsing import MAX_EXTERNAL_ID_CHARACTERS
 from tollway.saga.fees import MAX_AMOUNT
 from tollway.saga.merchants import Merchant
 from tollway.store import settlements
@@ -39,7 +41,7 @@ class Price(Json):
     # In USDC, such as 0.01.
     amount: str
     description: Note | None = None
-    external_id: Note | None = None
+    external_id: Annotated[str, Meta(max_length=MAX_EXTERNAL_ID_CHARACTERS)] | None = None
 
 
 class Charge(Struct, frozen=True, kw_only=True):
@@ -49,6 +51,7 @@ class Charge(Struct, frozen=True, kw_only=True):
     # A fresh one, for a caller who has yet to pay.
     challenge: mpp.Challenge
     key: bytes
+    order: Order = Order()
 
 
 class Charges:
@@ -100,7 +103,14 @@ class Charges:
             request=mpp.encode({name: value for name, value in request.items() if value}),
             expires=mpp.timestamp(self._clock() + timedelta(seconds=CHALLENGE_SECONDS)),
         ).signed(key, secrets.token_urlsafe(12))
-        return Charge(merchant=merchant, network=network, terms=terms, challenge=challenge, key=key)
+        return Charge(
+            merchant=merchant,
+            network=network,
+            terms=terms,
+            challenge=challenge,
+            key=key,
+            order=Order(external_id=price.external_id),
+        )
 
     def parse(self, charge: Charge, authorization: str) -> ParsedPayment:
         """Returns the payment in the buyer's `Authorization` header. Raises `Refusal`."""
@@ -119,6 +129,7 @@ class Charges:
             merchant=charge.merchant,
             protocol="mpp",
             ticket=ChallengeTicket(credential.challenge.id, expires_at),
+            order=charge.order,
         )
 
 

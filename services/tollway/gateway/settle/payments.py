@@ -22,7 +22,7 @@ from tollway.bus.connection import Bus
 from tollway.chains.ports import Offer, Refusal, Terms
 from tollway.clock import Clock
 from tollway.config.settings import Settings
-from tollway.gateway.protocols import x402
+from tollway.gateway.protocols import orders, x402
 from tollway.gateway.settle.admission import admit, check_repeat, final_refusal
 from tollway.gateway.settle.in_hand import InHand
 from tollway.gateway.settle.limits import Limiter
@@ -75,6 +75,7 @@ class ParsedPayment(Struct, frozen=True, kw_only=True):
     ticket: ChallengeTicket | None = None
     # From `settlements.new_caller`, for a call that will say whether it wrote its success out.
     caller: str = ""
+    order: orders.Order = orders.Order()
 
     @property
     def id(self) -> str:
@@ -138,7 +139,10 @@ class Payments:
         if str(terms.extra.get("merchantId") or merchant.id).strip().lower() != merchant.id:
             raise Refusal("merchant_mismatch", "extra.merchantId names another merchant")
         offer = self._chains.verifiers[network.id].parse(request.payment_payload.payload, terms)
-        return ParsedPayment(offer=offer, terms=terms, merchant=merchant, protocol=protocol)
+        order = orders.order_of(request)
+        return ParsedPayment(
+            offer=offer, terms=terms, merchant=merchant, protocol=protocol, order=order
+        )
 
     async def verify(self, presented: ParsedPayment) -> None:
         """Raises `Refusal` if the payment cannot settle, or `ApiError` if we are only busy."""
@@ -266,6 +270,7 @@ class Payments:
         if parsed.ticket and _offer_digest(parsed) != known.offer_digest:
             detail = "it was first presented with another challenge, or through a seller"
             raise final_refusal(known) or Refusal("payment_in_progress", detail)
+        orders.check_same(known.external_id, parsed.order)
         return known
 
     async def _check_new(self, parsed: ParsedPayment) -> Settlement:
@@ -297,7 +302,13 @@ class Payments:
         await self._screening.check_hook(payment, merchant)
         # The chain may have taken seconds, and a pause holds from the moment that it is confirmed.
         await self._controls.check(payment, merchant)
-        return replace(settlement, payment=checked, offer_digest=_offer_digest(parsed))
+        return replace(
+            settlement,
+            payment=checked,
+            offer_digest=_offer_digest(parsed),
+            external_id=parsed.order.external_id,
+            resource_url=parsed.order.resource_url,
+        )
 
     async def _store(self, settlement: Settlement, parsed: ParsedPayment) -> bool:
         """Returns whether this call made the row. An outage may hide a commit, so it retries."""

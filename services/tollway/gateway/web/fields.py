@@ -81,6 +81,11 @@ def in_query(query: Mapping[str, str], kind: Any) -> list[UnreadField]:
     return list(_unread(query, kind))
 
 
+def is_verbatim(name: str, kind: Any) -> bool:
+    """Whether the query `kind` takes this parameter as it is given, and checks it itself."""
+    return name in getattr(kind, "verbatim", ())
+
+
 def in_body(body: bytes, kind: Any) -> list[UnreadField]:
     """Returns the body's unread fields. Bad JSON raises `ValueError`, unless `kind` is None."""
     try:

@@ -132,7 +132,8 @@ def application(
     in_hand = Shares(limits.max_requests, REQUESTS_HELD_PER_FREE)
 
     async def handle(route: ApiRoute, request: web.Request) -> web.StreamResponse:
-        if not all(text.isprintable() for text in (request.path, *request.query.values())):
+        values = (v for k, v in request.query.items() if not fields.is_verbatim(k, route.query))
+        if not all(text.isprintable() for text in (request.path, *values)):
             raise bad_request("the URL holds a control character")
         with _place(unidentified, "", route, request):
             admitted = await admit(route, request)

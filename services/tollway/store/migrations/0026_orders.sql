@@ -7,3 +7,6 @@ CREATE TABLE scoped_keys (
     expires_at  timestamptz
 );
 CREATE INDEX ON scoped_keys (merchant_id);
+
+CREATE INDEX settlements_by_external_id ON settlements (external_id, created_at, id)
+    WHERE external_id IS NOT NULL;

@@ -12,8 +12,8 @@ async function serve(handler) {
 }
 
 const actions = {
-  async "/sell"({ sdk, ...shop }) {
-    const app = sellers[sdk](shop);
+  async "/sell"({ sdk, namesOrders, ...shop }) {
+    const app = sellers[namesOrders ? `${sdk} with orders` : sdk](shop);
     app.get("/weather", (_, response) => response.json({ weather: "sunny" }));
     return { url: `${await serve(app)}/weather` };
   },

@@ -25,7 +25,8 @@ def serve(app):
 
 @orders.post("/sell")
 async def sell(order: dict):
-    app = SELLERS[order["sdk"]](order["facilitator"], order["headers"], order["payTo"])
+    sdk = order["sdk"] + " with orders" * order.get("namesOrders", False)
+    app = SELLERS[sdk](order["facilitator"], order["headers"], order["payTo"])
     return {"url": f"{serve(app)}/weather"}
 
 

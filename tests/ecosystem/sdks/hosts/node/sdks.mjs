@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from "node:async_hooks";
 import { HTTPFacilitatorClient } from "@x402/core/server";
 import { registerExactEvmScheme } from "@x402/evm/exact/client";
 import { ExactEvmScheme } from "@x402/evm/exact/server";
@@ -26,6 +27,23 @@ export const sellers = {
     const method = evm.charge({ currency: evm.assets.baseSepolia.USDC, recipient: payTo, x402 });
     const mppx = Mppx.create({ methods: [method], secretKey: crypto.randomUUID() });
     return express().get("/weather", mppx.charge({ amount: "0.10", externalId: "café" }));
+  },
+
+  "mppx with orders"({ facilitator, headers, payTo }) {
+    const withKey = (url, init) => fetch(url, { ...init, headers: { ...init.headers, ...headers } });
+    const order = new AsyncLocalStorage();
+    const withOrder = (url, init) => {
+      const body = JSON.parse(init.body);
+      body.paymentRequirements.extra.externalId = order.getStore();
+      return withKey(url, { ...init, body: JSON.stringify(body) });
+    };
+    const x402 = { facilitator, fetch: withOrder };
+    const method = evm.charge({ currency: evm.assets.baseSepolia.USDC, recipient: payTo, x402 });
+    const mppx = Mppx.create({ methods: [method], secretKey: crypto.randomUUID() });
+    return express().get("/weather", (request, response, next) => {
+      const charge = mppx.charge({ amount: "0.10", externalId: request.query.order });
+      return order.run(request.query.order, () => charge(request, response, next));
+    });
   },
 };
 

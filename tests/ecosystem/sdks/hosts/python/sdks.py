@@ -1,6 +1,7 @@
 """These are pinned in the project's own lock file."""
 
 import secrets
+from contextvars import ContextVar
 
 from eth_account import Account
 from fastapi import FastAPI
@@ -46,6 +47,29 @@ def mpp_seller(facilitator, headers, pay_to):
     return Starlette(routes=[Route("/weather", weather)])
 
 
+def mpp_seller_with_orders(facilitator, headers, pay_to):
+    order = ContextVar("order")
+
+    class WithOrder(HttpFacilitator):
+        async def settle(self, payload, requirements):
+            extra = requirements["extra"] | {"externalId": order.get()}
+            return await super().settle(payload, requirements | {"extra": extra})
+
+    client = WithOrder(facilitator, headers=headers)
+    method = evm.charge(currency=BASE_SEPOLIA_USDC, recipient=pay_to, facilitator=client)
+    payments = Mpp(methods=method, secret_key=secrets.token_hex(32))
+
+    async def weather(request, credential, receipt):
+        return JSONResponse({"weather": "sunny"})
+
+    async def checkout(request):
+        order.set(request.query_params.get("order", ""))
+        charge = payments.charge(amount="0.10", extra={"order": order.get()})
+        return await pay(charge)(weather)(request)
+
+    return Starlette(routes=[Route("/weather", checkout)])
+
+
 async def x402_buyer(key, url):
     wallet = register_exact_evm_client(x402Client(), Account.from_key(key))
     async with x402HttpxClient(wallet) as buyer:
@@ -58,5 +82,5 @@ async def mpp_buyer(key, url):
         return await buyer.fetch(url)
 
 
-SELLERS = {"py2": x402_seller, "pympp": mpp_seller}
+SELLERS = {"py2": x402_seller, "pympp": mpp_seller, "pympp with orders": mpp_seller_with_orders}
 BUYERS = {"py2": x402_buyer, "pympp": mpp_buyer}
