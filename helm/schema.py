@@ -221,6 +221,7 @@ def values() -> Schema:
         screening=table(
             list=table("volume", "file", volume=OBJECT, file=FILLED), hookTokenSecret=SECRET
         ),
+        prices=table(feedTokenSecret=SECRET),
         outbound=table(
             proxyUrl=text(r"^(https?://[^\s@]+)?$"),
             proxyUrlSecret=SECRET,

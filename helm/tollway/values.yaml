@@ -55,6 +55,10 @@ screening: {}
 #    file: SDN.XML
 #  hookTokenSecret: {name: tollway-screening, key: token}
 
+# For the recorder. The rest goes under settings.prices.
+prices: {}
+#  feedTokenSecret: {name: tollway-prices, key: token}
+
 # The way out to nodes, Iris and webhooks.
 outbound:
   # Sets HTTPS_PROXY and HTTP_PROXY. A URL with a password goes in a Secret instead.

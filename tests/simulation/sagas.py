@@ -308,6 +308,10 @@ class SagaStore(Client):
         return self.sim.rates
 
     @poll
+    def step_costs(self):
+        return {}
+
+    @poll
     def burn_terms(self):
         return dict(self.tables.burn_terms)
 

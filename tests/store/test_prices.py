@@ -5,10 +5,14 @@ from datetime import timedelta
 import asyncpg
 import pytest
 
+from tests.store.rows import at, merchant, payout
 from tests.store.stores import SqlStore
 from tollway.operations.costs import measure
 from tollway.saga.costs import StepCosts
-from tollway.store import prices
+from tollway.saga.records import Payout
+from tollway.saga.rent import RentBalance
+from tollway.saga.table import State
+from tollway.store import prices, rents, sagas
 
 HOUR, NO_TIME = timedelta(hours=1), timedelta()
 COSTS = StepCosts(pull=100, transfer=100, burn=200, mint=300, fast_mint=300)
@@ -54,3 +58,20 @@ async def test_stellars_costs_rise_to_what_its_last_transactions_all_paid(empty)
     learned = COSTS._replace(mint=900, fast_mint=900)
     assert await measure("stellar:testnet", Meter(), empty) == learned
     assert await measure("eip155:1", Meter(), empty) == COSTS
+
+
+async def test_a_wallet_owes_the_openings_of_its_merchants_payouts_less_the_rents_they_paid(empty):
+    store = SqlStore(empty)
+    await store.save(merchant())
+    await store.save(merchant(id="mer_2"))
+    opened = [payout(1, rents=1), payout(2, rents=0), payout(3, rents=0)]
+    no_debt = [payout(4), payout(5, rents=0, merchant_id="mer_2")]
+    await sagas.insert(empty, Payout, [*opened, *no_debt, payout(6, State.VOIDED, rents=1)])
+    sql = """INSERT INTO attempts (tx_hash, effect_key, network, service, number, signer,
+                 replacement, body, signed_at, tend_at, ended_at, opened_for)
+             VALUES ($1::text, $1 || ':mint', '', '', 1, '', false, '', $2, $2, $2, 'seller')"""
+    for each in (*opened, *no_debt):
+        await empty.execute(sql, each.id, at(each.sequence))
+
+    assert await rents.balance(empty, merchant()) == RentBalance(2, at(5))
+    assert await rents.balance(empty, merchant(wallet="another")) == RentBalance()

@@ -65,6 +65,10 @@ settings:
     limitWithdrawals: true
   fees:
     platformBps: 10
+    followCost: true
+    rent: 400000
+  prices:
+    dollars: {ethereum: 2500, solana: 150, stellar: 0.25}
 
 services:
   defaults:

@@ -63,6 +63,20 @@ groups:
         annotations:
           summary: CCTP takes no burn from {{ $labels.source }} to {{ $labels.destination }} ({{ $labels.reason }}).
           runbook_url: docs/monitoring.md#tollwayrouteclosed
+      - alert: TollwayFeesStale
+        expr: max by (namespace, network) (tollway_fees_stale) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The cost of {{ $labels.network }} is stale, so its routes charge the fixed fees.
+          runbook_url: docs/monitoring.md#tollwayfeesstale
+      - alert: TollwayCoinPriceStale
+        expr: min by (namespace, network) (tollway_coin_price_stale) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The feed gives no price that can be believed for the coin of {{ $labels.network }}.
+          runbook_url: docs/monitoring.md#tollwaycoinpricestale
       - alert: TollwayNetworkPaused
         expr: max by (namespace, network) (tollway_network_paused) > 0
         for: 1h

@@ -61,5 +61,8 @@
 {{- if (.Values.screening).hookTokenSecret -}}
   {{- $_ := set $config "screening" (dict "hookToken" (printf "file:%s/screening-token" $secrets)) -}}
 {{- end -}}
+{{- if (.Values.prices).feedTokenSecret -}}
+  {{- $_ := set $config "prices" (dict "feedToken" (printf "file:%s/price-feed-token" $secrets)) -}}
+{{- end -}}
 {{- mergeOverwrite $config (deepCopy .Values.settings) | toToml -}}
 {{- end }}

@@ -84,6 +84,9 @@
 {{- if and (has $service (list "gateway" "burner")) ($values.screening).hookTokenSecret -}}
   {{- $_ := set $files "screening-token" $values.screening.hookTokenSecret -}}
 {{- end -}}
+{{- if and (has $service (list "recorder" "operator")) ($values.prices).feedTokenSecret -}}
+  {{- $_ := set $files "price-feed-token" $values.prices.feedTokenSecret -}}
+{{- end -}}
 {{- $volumes := list -}}
 {{- $mounts := list -}}
 {{- /* The list is no secret, and `tollway check` reads it too. */ -}}

@@ -148,3 +148,5 @@ class Family(Struct, frozen=True, kw_only=True):
     # What `tollway init` writes for a network: always, and for each key that networks.toml lacks.
     init_text: str = ""
     init_text_if_missing: Mapping[str, str] = {}
+    # The prices that it writes for the coins of the family's known networks.
+    example_dollars: Mapping[str, float] = {}

@@ -14,7 +14,7 @@ from tollway.config.settings import Settings
 
 
 def register(commands: Commands) -> None:
-    summary = "test the configuration, the servers, the chains, the keys, gas and the clock"
+    summary = "test the configuration, the servers, the chains, the keys, gas, fees and the clock"
     add_networks(add_command(commands, "check", run, summary), "a network to check")
 
 
@@ -40,6 +40,7 @@ async def examine(settings: Settings, networks: Sequence[Network]) -> list[Findi
     from tollway.cli.checks.holds import check_holds
     from tollway.cli.checks.networks import check_network
     from tollway.cli.checks.payouts import check_payouts
+    from tollway.cli.checks.prices import check_prices
     from tollway.cli.checks.screening import check_screening
     from tollway.runtime.outbound import http_client
 
@@ -51,7 +52,10 @@ async def examine(settings: Settings, networks: Sequence[Network]) -> list[Findi
         await asyncio.to_thread(adapter_of, network)
     async with http_client(settings.outbound) as http:
         # First, since a provider may answer the probes of its limits with a long pause.
-        clock = await collect(check_clock(settings, networks, http))
+        fees, clock = await asyncio.gather(
+            collect(check_prices(settings, networks, http)),
+            collect(check_clock(settings, networks, http)),
+        )
         checks = (
             servers.check_database(settings),
             servers.check_streams(settings),
@@ -67,7 +71,7 @@ async def examine(settings: Settings, networks: Sequence[Network]) -> list[Findi
             check_screening(settings, http),
         )
         others = await asyncio.gather(*map(collect, checks))
-    return [each for found in (*others, clock) for each in found]
+    return [each for found in (*others, fees, clock) for each in found]
 
 
 def _report(findings: Sequence[Finding], *, as_json: bool) -> bool:

@@ -8,8 +8,8 @@ from typing import Final
 from tollway.chains.families import family_of, known_networks
 from tollway.chains.names import id_of, known_names
 from tollway.cli.common import Arguments, CommandError, Commands, add_command, add_networks
+from tollway.config.fees import Fees
 from tollway.config.secrets import ConfigError
-from tollway.config.settings import Fees
 
 DEFAULT_NETWORKS: Final = ("Base Sepolia", "Arbitrum Sepolia", "Solana Devnet", "Stellar Testnet")
 
@@ -87,11 +87,25 @@ encryptionKeys = ["env:WEBHOOK_KEY"]
 [fees]
 # Your share of each payment, in hundredths of a percent.
 platformBps = {fees.platform_bps}
-# Allowances for gas, in millionths of a USDC: for each payment, and for each payout on the same
-# chain or across chains. Set them from what your chains cost.
+# Fees are what gas, data and rent cost now, and this much more.
+followCost = true
+marginPercent = {fees.margin_percent}
+# Bounds on each fee, in millionths of a USDC.
+floor = {fees.floor}
+ceiling = {fees.ceiling}
+# What is charged while a cost is stale: for each payment, for each payout on the same chain or
+# across chains, and for opening a merchant's token account on Solana.
 pull = {fees.pull}
 transfer = {fees.transfer}
 bridge = {fees.bridge}
+rent = 400000
+
+[prices]
+# What each chain's own coin costs. These are examples: put in today's prices.
+dollars = {{ {dollars} }}
+# With a feed, they only guard against an answer that is absurd.
+# feedUrl = "https://api.coingecko.com/api/v3"
+# feedToken = "env:PRICE_FEED_TOKEN"
 """
 
 _NETWORK: Final = """
@@ -129,7 +143,9 @@ def configuration(names: Sequence[str]) -> str:
         raise ConfigError("--network: expected mainnets alone or testnets alone")
     if len({table["domain"] for table in chosen.values()}) < len(chosen):
         raise ConfigError("--network: expected a different CCTP domain for each")
-    text = _COMMON.format(fees=Fees())
+    coins = {table["coin"]: family_of(id).example_dollars for id, table in chosen.items()}
+    dollars = ", ".join(f"{coin} = {examples[coin]}" for coin, examples in coins.items())
+    text = _COMMON.format(fees=Fees(), dollars=dollars)
     for id, table in chosen.items():
         text += _NETWORK.format(id=id, name=table["name"], prefix=_spelled(table["name"]))
         family = family_of(id)

@@ -1,6 +1,7 @@
 """`tollway merchants`."""
 
 import argparse
+from typing import Final
 
 from tollway.cli import common
 from tollway.cli.common import Arguments, CommandError, Commands, add_command, add_group
@@ -9,6 +10,13 @@ from tollway.cli.output import print_listing, print_record
 from tollway.clock import wall_clock
 from tollway.operations.holds import Holds
 from tollway.operations.merchants import MerchantChange, Merchants, MerchantView, NewMerchant
+
+_FEES: Final = {
+    "pull": "each payment",
+    "transfer": "each payout on the same chain",
+    "bridge": "each payout across chains",
+    "rent": "opening its token account",
+}
 
 
 def register(commands: Commands) -> None:
@@ -19,6 +27,7 @@ def register(commands: Commands) -> None:
     changing.add_argument("id")
     _add_details(changing, new=False)
     changing.add_argument("--immediate", action="store_true", help="stop batching its payouts")
+    changing.add_argument("--usual-prices", action="store_true", help="drop its own prices")
     changing.add_argument("--suspended", action=argparse.BooleanOptionalAction)
     add_command(actions, "pay-now", pay_now, "pay what has accrued").add_argument("id")
 
@@ -28,7 +37,13 @@ def _add_details(command: argparse.ArgumentParser, *, new: bool) -> None:
     command.add_argument("--network", required=new, help="the wallet's network, by id or by name")
     command.add_argument("--name")
     command.add_argument("--threshold", help="batch payouts up to this many millionths of a USDC")
+    command.add_argument("--max-fee-bps", type=int, help="or until a payout costs under this share")
     command.add_argument("--max-age-seconds", type=int, help="and for at most this long")
+    own = command.add_argument_group("its own prices", "These replace all that it had.")
+    own.add_argument("--platform-bps", type=int, help="your share of each payment")
+    own.add_argument("--margin-percent", type=int, help="on fees that follow cost")
+    for name, what in _FEES.items():
+        own.add_argument(f"--{name}-fee", help=f"millionths of a USDC for {what}")
     for flag, help in (
         ("--pay-unclaimed", "pay out, rather than refund, a payment whose success no one claimed"),
         ("--keyless", "let its URL work without a key"),
@@ -37,14 +52,27 @@ def _add_details(command: argparse.ArgumentParser, *, new: bool) -> None:
         command.add_argument(flag, action=argparse.BooleanOptionalAction, help=help)
 
 
+def _given(**options: object) -> dict[str, object] | None:
+    return {name: value for name, value in options.items() if value is not None} or None
+
+
 def _details(arguments: Arguments) -> dict[str, object]:
-    policy = {"threshold": arguments.threshold, "maxAgeSeconds": arguments.max_age_seconds}
-    given = {name: value for name, value in policy.items() if value is not None}
+    policy = _given(
+        threshold=arguments.threshold,
+        maxFeeBps=arguments.max_fee_bps,
+        maxAgeSeconds=arguments.max_age_seconds,
+    )
+    prices = _given(
+        platformBps=arguments.platform_bps,
+        marginPercent=arguments.margin_percent,
+        **{name: getattr(arguments, f"{name}_fee") for name in _FEES},
+    )
     return {
         "wallet": arguments.wallet,
         "network": arguments.network,
         "name": arguments.name,
-        "payout": given or None,
+        "payout": policy,
+        "prices": prices,
         "payUnclaimed": arguments.pay_unclaimed,
         "keyless": arguments.keyless,
         "discoverable": arguments.discoverable,
@@ -63,8 +91,12 @@ async def update(arguments: Arguments) -> int:
     change = common.request_from(MerchantChange, suspended=arguments.suspended, **details)
     if arguments.immediate:
         if change.payout:
-            raise CommandError("--immediate contradicts --threshold")
+            raise CommandError("--immediate contradicts --threshold and --max-fee-bps")
         change.payout = None
+    if arguments.usual_prices:
+        if change.prices:
+            raise CommandError("--usual-prices contradicts prices of its own")
+        change.prices = None
     async with with_chains(Merchants, arguments) as merchants:
         print_record(arguments, await merchants.change(arguments.id, change, operator()))
     return 0
@@ -88,7 +120,13 @@ def _row(view: MerchantView) -> tuple[str, ...]:
     policy, state = view.payout, "suspended" if view.suspended else ""
     if pending := view.pending_wallet_change:
         state = f"{state} changing to {pending.wallet}".strip()
-    payouts = f"at {policy.threshold} or {policy.max_age_seconds} s" if policy else "immediate"
+    payouts = "immediate"
+    if policy:
+        cheap = policy.max_fee_bps and f"a fee under {policy.max_fee_bps / 100:g}%"
+        whens = (policy.threshold, cheap, f"{policy.max_age_seconds} s")
+        payouts = "at " + " or ".join(str(when) for when in whens if when)
+    if view.prices:
+        state = f"{state} own prices".strip()
     if view.held:
         state = f"{state} held: {view.held.reason}".strip()
     return view.merchant_id, view.name, view.network, view.wallet, payouts, state

@@ -1,14 +1,112 @@
 """The settings, in the forms that the saga's pure functions take."""
 
 from collections.abc import Mapping
+from typing import Final, NamedTuple
 
+from msgspec import Struct
+
+from tollway.chains.families import family_of
 from tollway.chains.ports import BurnTerms
+from tollway.config.fees import Fees
 from tollway.config.settings import Settings
+from tollway.saga.costs import StepCosts
 from tollway.saga.engine import Rules
 from tollway.saga.fees import MAX_AMOUNT, Tariff
+from tollway.saga.merchants import Merchant, OwnPrices
 from tollway.saga.pooling import PoolRoute
 
 BridgeRates = Mapping[tuple[str, str], int]
+
+_USUAL: Final = OwnPrices()
+
+
+class RouteCosts(NamedTuple):
+    """In millionths of a dollar. None where a cost is not known."""
+
+    pull: int | None
+    payout: int | None
+    rent: int | None
+
+
+class PriceList(Struct, frozen=True):
+    """All that a route's price depends on, at one moment."""
+
+    settings: Settings
+    rates: BridgeRates = {}
+    # By network, where they are known.
+    terms: Mapping[str, BurnTerms] = {}
+    # By network, where they are fresh.
+    costs: Mapping[str, StepCosts] = {}
+
+    def route(
+        self, source_id: str, destination_id: str, merchant: Merchant | None = None
+    ) -> PoolRoute:
+        """Returns the route at the merchant's prices, or at those for anyone."""
+        networks, fees = self.settings.networks, self.settings.fees
+        source, destination = networks[source_id], networks[destination_id]
+        bridged, units = source_id != destination_id, source.units_per_millionth
+        own = (merchant and merchant.prices) or _USUAL
+        margin = fees.margin_percent if own.margin_percent is None else own.margin_percent
+
+        def fee(agreed: int | None, cost: int | None, fixed: int) -> int:
+            if agreed is not None:
+                return agreed * units
+            if cost is None or not fees.follow_cost:
+                return fixed * units
+            return min(max(-(-cost * (100 + margin) // 100), fees.floor), fees.ceiling) * units
+
+        cost = self.costs_of(source_id, destination_id)
+        pull, payout = _fixed_fees(fees, source_id, destination_id)
+        terms = (bridged and self.terms.get(source_id)) or BurnTerms(limit=MAX_AMOUNT)
+        has_rent = family_of(destination_id).opens_accounts
+        return PoolRoute(
+            tariff=Tariff(
+                platform_bps=fees.platform_bps if own.platform_bps is None else own.platform_bps,
+                pull_fee=fee(own.pull, cost.pull, pull),
+                payout_fee=fee(own.bridge if bridged else own.transfer, cost.payout, payout),
+                bridge_ppm=self._bridge_ppm(source_id, destination_id),
+                min_fee_parts=terms.min_fee_parts,
+                decimals=source.decimals,
+                seller_decimals=destination.decimals,
+                bridged=bridged,
+            ),
+            seller_domain=destination.domain,
+            limit=min(source.burn_limit * units, terms.limit) if bridged else MAX_AMOUNT,
+            rent=fee(own.rent, cost.rent, fees.rent) if has_rent else 0,
+        )
+
+    def most_payout_fee(self, source_id: str, merchant: Merchant) -> int:
+        """The most that a batch can have paid at another time. 0 if its fee does not move."""
+        fees, route = self.settings.fees, self.route(source_id, merchant.network, merchant)
+        if not (fees.follow_cost or route.rent):
+            return 0
+        units = self.settings.networks[source_id].units_per_millionth
+        return max(route.tariff.payout_fee, fees.follow_cost * fees.ceiling * units) + route.rent
+
+    def costs_of(self, source_id: str, destination_id: str) -> RouteCosts:
+        source, destination = self.costs.get(source_id), self.costs.get(destination_id)
+        payout = None
+        if source and source_id == destination_id:
+            payout = source.transfer
+        elif source and destination:
+            is_fast = self._bridge_ppm(source_id, destination_id) > 0
+            payout = source.burn + (destination.fast_mint if is_fast else destination.mint)
+        pull, rent = source.pull if source else None, destination.rent if destination else None
+        return RouteCosts(pull, payout, rent)
+
+    def _bridge_ppm(self, source_id: str, destination_id: str) -> int:
+        # Until Iris has named a price, transfers go standard.
+        is_fast = self.settings.networks[source_id].fast_transfers
+        return self.rates.get((source_id, destination_id), 0) if is_fast else 0
+
+
+def _fixed_fees(fees: Fees, source_id: str, destination_id: str) -> tuple[int, int]:
+    pull, payout = fees.pull, fees.transfer if source_id == destination_id else fees.bridge
+    for route in fees.routes:
+        if (route.source, route.destination) == (source_id, destination_id):
+            pull = pull if route.pull is None else route.pull
+            payout = payout if route.payout is None else route.payout
+    return pull, payout
 
 
 def route_of(
@@ -18,31 +116,9 @@ def route_of(
     rates: BridgeRates,
     terms: BurnTerms | None = None,
 ) -> PoolRoute:
-    """`terms` are the source network's, if they are known."""
-    source, destination = settings.networks[source_id], settings.networks[destination_id]
-    fees, bridged, units = settings.fees, source_id != destination_id, source.units_per_millionth
-    pull, payout = fees.pull, fees.bridge if bridged else fees.transfer
-    for route in fees.routes:
-        if (route.source, route.destination) == (source_id, destination_id):
-            pull = pull if route.pull is None else route.pull
-            payout = payout if route.payout is None else route.payout
-    if terms is None or not bridged:
-        terms = BurnTerms(limit=MAX_AMOUNT)
-    return PoolRoute(
-        tariff=Tariff(
-            platform_bps=fees.platform_bps,
-            pull_fee=pull * units,
-            payout_fee=payout * units,
-            # Until Iris has named a price, transfers go standard.
-            bridge_ppm=rates.get((source_id, destination_id), 0) if source.fast_transfers else 0,
-            min_fee_parts=terms.min_fee_parts,
-            decimals=source.decimals,
-            seller_decimals=destination.decimals,
-            bridged=bridged,
-        ),
-        seller_domain=destination.domain,
-        limit=min(source.burn_limit * units, terms.limit) if bridged else MAX_AMOUNT,
-    )
+    """Returns the route at the fixed fees. `terms` are the source network's, if they are known."""
+    known = {source_id: terms} if terms else {}
+    return PriceList(settings, rates, known).route(source_id, destination_id)
 
 
 def rules_of(settings: Settings) -> Rules:

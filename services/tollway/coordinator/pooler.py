@@ -2,17 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Final
 
 from msgspec.structs import replace
 
-from tollway.chains.ports import BurnTerms
-from tollway.config.pricing import BridgeRates, route_of
+from tollway.config.pricing import PriceList
 from tollway.config.settings import Settings
 from tollway.coordinator.committer import Committer
+from tollway.coordinator.prices import price_list
 from tollway.coordinator.traces import MemberLinks, traced
 from tollway.loops import Outage, log_failure
 from tollway.saga.pooling import Batch, Pool, PoolSummary, is_due, plan, waits_for_more
@@ -37,7 +37,7 @@ class Pooler:
         self._subsidy_after = timedelta(seconds=settings.sagas.subsidy_after_seconds)
 
     async def pay_immediate(self) -> bool:
-        due = self._due(await self._committer.store.pool_summaries(batching=False))
+        due = await self._due(await self._committer.store.pool_summaries(batching=False))
         more = False
         for start in range(0, len(due), MAX_POOLS_PER_TRANSACTION):
             pools = due[start : start + MAX_POOLS_PER_TRANSACTION]
@@ -52,7 +52,7 @@ class Pooler:
         summaries = await self._committer.store.pool_summaries(batching=True)
         spent = (self._committer.clock() - started).total_seconds()
         more = False
-        for summary in self._due(summaries):
+        for summary in await self._due(summaries):
             more |= await self._try([summary], batching=True)
         await asyncio.sleep(min(max(spent, 0) * SUMMING_PAUSE_FACTOR, SUMMING_PAUSE_FACTOR))
         return more
@@ -61,14 +61,21 @@ class Pooler:
         """Voids the payouts that CCTP now refuses. Their members then form ones that it takes."""
         await self._committer.store.void_outdated(self._committer.clock())
 
-    def _due(self, summaries: Sequence[PoolSummary]) -> list[PoolSummary]:
+    async def _due(self, summaries: Sequence[PoolSummary]) -> list[PoolSummary]:
+        prices = PriceList(self._settings)
+        # Without a policy a pool is due at any price.
+        if policies := [s.merchant.policy for s in summaries if s.merchant.policy]:
+            by_cost = any(policy.max_fee_bps for policy in policies)
+            prices = await price_list(self._committer.store, self._settings, bridged=by_cost)
         now = self._committer.clock()
 
         def worth_opening(summary: PoolSummary) -> bool:
-            tariff = route_of(self._settings, summary.network, summary.merchant.network, {}).tariff
-            return not waits_for_more(summary, tariff, now, self._subsidy_after)
+            merchant = summary.merchant
+            tariff = prices.route(summary.network, merchant.network, merchant).tariff
+            is_too_small = waits_for_more(summary, tariff, now, self._subsidy_after)
+            return is_due(summary, now, tariff) and not is_too_small
 
-        return [s for s in summaries if is_due(s, now) and self._served(s) and worth_opening(s)]
+        return [s for s in summaries if self._served(s) and worth_opening(s)]
 
     async def _try(self, due: Sequence[PoolSummary], *, batching: bool) -> bool:
         """Calls `_open`, and after an error again for each pool, so that one blocks no others."""
@@ -84,10 +91,8 @@ class Pooler:
 
     async def _open(self, due: Sequence[PoolSummary], *, batching: bool) -> bool:
         """Opens the pools' payouts in one transaction. Returns whether a pool may hold more."""
-        fast = any(network.fast_transfers for network in self._settings.networks.values())
-        rates = await self._committer.store.bridge_rates() if fast else {}
         bridged = any(summary.network != summary.merchant.network for summary in due)
-        terms = await self._committer.store.burn_terms() if bridged else {}
+        prices = await price_list(self._committer.store, self._settings, bridged=bridged)
         summaries = {(summary.merchant.id, summary.network): summary for summary in due}
         limit = MAX_MEMBERS if batching else MAX_IMMEDIATE_PER_POOL
         async with self._committer.unit_of_work() as work:
@@ -95,7 +100,7 @@ class Pooler:
             batches = []
             for pool in pools:
                 summary = summaries[pool.merchant.id, pool.network]
-                planning = partial(self._plan, pool, summary, rates, terms, batching=batching)
+                planning = partial(self._plan, pool, summary, prices, batching=batching)
                 large = len(pool.accruals) > MAX_PLANNED_IN_LOOP
                 for batch in await asyncio.to_thread(planning) if large else planning():
                     decision = work.decide(traced(batch).payout)
@@ -111,8 +116,7 @@ class Pooler:
         self,
         pool: Pool,
         summary: PoolSummary,
-        rates: BridgeRates,
-        terms: Mapping[str, BurnTerms],
+        prices: PriceList,
         *,
         batching: bool,
     ) -> list[Batch]:
@@ -120,11 +124,11 @@ class Pooler:
         if not pool.accruals or (pool.merchant.policy is not None and not batching):
             return []
         summary, now = pool.summary(summary), self._committer.clock()
-        if not (is_due(summary, now) and self._served(summary)):
+        if not self._served(summary):
             return []
-        route = route_of(
-            self._settings, pool.network, pool.merchant.network, rates, terms.get(pool.network)
-        )
+        route = prices.route(pool.network, pool.merchant.network, pool.merchant)
+        if not is_due(summary, now, route.tariff):
+            return []
         return plan(pool, route, now, self._subsidy_after)
 
     def _served(self, summary: PoolSummary) -> bool:

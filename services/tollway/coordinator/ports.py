@@ -7,6 +7,7 @@ from typing import Protocol
 
 from tollway.chains.ports import BurnTerms
 from tollway.messages.envelopes import OutgoingMessage
+from tollway.saga.costs import StepCosts
 from tollway.saga.engine import Decision
 from tollway.saga.pooling import Batch, Pool, PoolSummary
 from tollway.saga.records import Saga
@@ -67,6 +68,9 @@ class SagaStore(Protocol):
     async def bridge_rates(self) -> Mapping[tuple[str, str], int]: ...
 
     async def burn_terms(self) -> Mapping[str, BurnTerms]: ...
+
+    async def step_costs(self) -> Mapping[str, StepCosts]:
+        """Returns the costs that are not stale, by network."""
 
     async def void_outdated(self, now: datetime) -> None:
         """Signals the payouts that have failed to burn, and would meet the terms if made again."""

@@ -6,6 +6,7 @@ from typing import Any, Final
 from tollway.gateway import openapi
 from tollway.gateway.admin_api import (
     controls,
+    fees,
     holds,
     journal,
     merchants,
@@ -38,6 +39,7 @@ _MODULES: Final = {
         holds,
         admin_webhooks,
         merchants,
+        fees,
         parked,
         payouts,
         settlements,

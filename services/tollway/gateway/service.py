@@ -16,6 +16,7 @@ from tollway.gateway.listeners import LISTENERS, routes_of
 from tollway.gateway.settle.charges import Charges
 from tollway.gateway.settle.own_faults import OwnFaults
 from tollway.gateway.settle.payments import Payments
+from tollway.gateway.settle.routes import COSTS_SECONDS
 from tollway.gateway.web.access import Authenticator
 from tollway.gateway.web.http import application
 from tollway.gateway.web.slashes import merge_slashes
@@ -76,6 +77,8 @@ async def start(process: Process, listeners: Sequence[str] = LISTENERS) -> None:
     if "seller" in contexts:
         await process.bus.listen(PULLS_DECIDED_SUBJECT, gateway.payments.pulls_decided)
         process.spawn(gateway.catalogue.run())
+        if settings.fees.follow_cost:
+            process.spawn(repeat(gateway.payments.routes.read_costs, COSTS_SECONDS))
         process.draining.push_async_callback(gateway.payments.claims.drain)
         process.draining.push_async_callback(gateway.overdue.drain)
     await _listen(process, contexts)

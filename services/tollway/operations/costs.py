@@ -1,17 +1,19 @@
 """Measures what each step costs on a network."""
 
-from tollway.chains.families import family_of
+from collections.abc import Mapping
+
 from tollway.chains.ports import CostMeter
 from tollway.saga.costs import StepCosts
 from tollway.store import prices
-from tollway.store.database import Database
+from tollway.store.database import Queryable
 
 
-async def measure(network: str, meter: CostMeter, database: Database | None) -> StepCosts:
+async def measure(network: str, meter: CostMeter, source: Queryable) -> StepCosts:
     """Returns the costs in the smallest unit of the network's coin."""
-    costs = await meter.costs()
-    if database is None or family_of(network).quotes_whole_cost:
-        return costs
-    paid = await prices.lately_paid(database, network)
-    paid["fast_mint"] = paid.get("mint", 0)
-    return StepCosts(*(max(cost, paid.get(step, 0)) for step, cost in costs._asdict().items()))
+    return at_least(await meter.costs(), await prices.lately_paid(source, network))
+
+
+def at_least(costs: StepCosts, paid: Mapping[str, int]) -> StepCosts:
+    """Raises each cost to what was paid for its step."""
+    least = {**paid, "fast_mint": paid.get("mint", 0)}
+    return StepCosts(*(max(cost, least.get(step, 0)) for step, cost in costs._asdict().items()))

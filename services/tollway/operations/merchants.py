@@ -18,24 +18,20 @@ from tollway.operations.errors import ApiError, bad_request
 from tollway.operations.hold_views import Held
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_merchant, find_network
+from tollway.operations.merchant_terms import Policy as Policy
+from tollway.operations.merchant_terms import Prices, policy_of, policy_view, prices_of, prices_view
 from tollway.operations.networks import Chains
 from tollway.operations.paging import MAX_PAGE
-from tollway.operations.parsing import atomic_units, changed_fields
+from tollway.operations.parsing import changed_fields
 from tollway.operations.settlements import Journaled
 from tollway.operations.wallet_changes import Admin, PendingChange, WalletChanges, view_of
-from tollway.saga.merchants import Merchant, PayoutPolicy
+from tollway.saga.merchants import Merchant
 from tollway.store import listings, merchants, pools, treasuries, wallet_changes
 from tollway.store.database import Connection, Database
 
 _DESTINATION: Final = frozenset({"network", "wallet"})
 
 Name = Annotated[str, Meta(max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
-
-
-class Policy(Json):
-    # In millionths of a USDC.
-    threshold: str | int
-    max_age_seconds: Annotated[int, Meta(ge=1, le=366 * 86400)]
 
 
 class MerchantChange(Json):
@@ -48,6 +44,8 @@ class MerchantChange(Json):
     keyless: bool | UnsetType = UNSET
     suspended: bool | UnsetType = UNSET
     discoverable: bool | UnsetType = UNSET
+    # They replace all of its own prices. Null gives it those of the settings.
+    prices: Prices | UnsetType | None = UNSET
 
 
 class NewMerchant(Json):
@@ -59,6 +57,7 @@ class NewMerchant(Json):
     keyless: bool = False
     # Lists its resources in the public catalogue.
     discoverable: bool = False
+    prices: Prices | None = None
 
 
 class MerchantView(Json, kw_only=True):
@@ -67,6 +66,7 @@ class MerchantView(Json, kw_only=True):
     wallet: str
     network: str
     payout: Policy | None = None
+    prices: Prices | None = None
     pay_unclaimed: bool
     keyless: bool
     suspended: bool
@@ -108,7 +108,8 @@ class Merchants:
         merchant = Merchant(
             id=f"mer_{secrets.token_hex(12)}",
             name=new.name,
-            policy=_policy(new.payout),
+            policy=policy_of(new.payout),
+            prices=prices_of(new.prices),
             pay_unclaimed=new.pay_unclaimed,
             keyless=new.keyless,
             created_at=self._clock(),
@@ -133,7 +134,9 @@ class Merchants:
         current = await self.get(id)
         changes.pop("discoverable", None)
         if "payout" in changes:
-            changes["policy"] = _policy(changes.pop("payout"))
+            changes["policy"] = policy_of(changes.pop("payout"))
+        if "prices" in changes:
+            changes["prices"] = prices_of(changes["prices"])
         if named := changes.keys() & _DESTINATION:
             network = changes.get("network", current.network)
             changes |= await self._destination(network, changes.get("wallet", current.wallet))
@@ -227,7 +230,8 @@ class Merchants:
             name=merchant.name,
             wallet=merchant.wallet,
             network=merchant.network,
-            payout=_policy_view(merchant.policy),
+            payout=policy_view(merchant.policy),
+            prices=prices_view(merchant.prices),
             pay_unclaimed=merchant.pay_unclaimed,
             keyless=merchant.keyless,
             suspended=merchant.suspended,
@@ -258,26 +262,11 @@ def _details(merchant: Merchant, discoverable: bool) -> MerchantChange:
     return MerchantChange(
         wallet=merchant.wallet,
         network=merchant.network,
-        payout=_policy_view(merchant.policy),
+        payout=policy_view(merchant.policy),
         name=merchant.name,
         pay_unclaimed=merchant.pay_unclaimed,
         keyless=merchant.keyless,
         suspended=merchant.suspended,
         discoverable=discoverable,
+        prices=prices_view(merchant.prices) or UNSET,
     )
-
-
-def _policy_view(policy: PayoutPolicy | None) -> Policy | None:
-    if policy is None:
-        return None
-    return Policy(threshold=str(policy.threshold), max_age_seconds=policy.max_age_seconds)
-
-
-def _policy(policy: Policy | None) -> PayoutPolicy | None:
-    if policy is None:
-        return None
-    try:
-        threshold = atomic_units(policy.threshold)
-    except ValueError as error:
-        raise bad_request(f"payout.threshold: {error}") from None
-    return PayoutPolicy(threshold=threshold, max_age_seconds=policy.max_age_seconds)

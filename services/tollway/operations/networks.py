@@ -8,7 +8,7 @@ from typing import Final
 from tollway.cache import Recent
 from tollway.chains.families import adapter_of
 from tollway.chains.network import Network
-from tollway.chains.ports import Refusal, Treasury, Unavailable, Verifier
+from tollway.chains.ports import AccountWatcher, Refusal, Treasury, Unavailable, Verifier
 from tollway.chains.rpc import JsonRpc
 from tollway.clock import Clock
 from tollway.config.settings import Settings
@@ -72,6 +72,12 @@ class Chains:
             raise Refusal(room.code, room.detail)
         if room is not None and room < amount:
             raise Refusal("recipient_cannot_receive", "the merchant's wallet is at its limit")
+
+    async def lacks_account(self, merchant: Merchant, *, bridged: bool) -> bool:
+        """Whether the wallet has no token account. It shares `check_destination`'s look."""
+        await (self._mint_room if bridged else self._room)((merchant.network, merchant.wallet))
+        verifier = self.verifiers[merchant.network]
+        return isinstance(verifier, AccountWatcher) and verifier.lacks_account(merchant.wallet)
 
     async def room(self, account: tuple[str, str]) -> int | Refusal | None:
         """Returns how much a (network, wallet) can receive, or None if its chain is away."""

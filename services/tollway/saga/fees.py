@@ -64,6 +64,9 @@ class Tariff(Struct, frozen=True, kw_only=True):
         enough = bisect_left(extras, promised, key=lambda n: amount + n - self.min_fee(amount + n))
         return extras[min(enough, len(extras) - 1)]
 
+    def fee_per_payment(self, amount: int) -> int:
+        return amount * self.platform_bps // 10_000 + self.pull_fee
+
     def quote(self, amount: int) -> Quote:
         """Prices a payment with a payout of its own. The seller receives 0 if fees take it all."""
         platform_fee = amount * self.platform_bps // 10_000
@@ -80,6 +83,17 @@ class Tariff(Struct, frozen=True, kw_only=True):
 
     def minimum_amount(self) -> int:
         return bisect_left(range(MAX_AMOUNT), 1, key=lambda n: self.quote(n).seller_receives)
+
+    def minimum_in_batch(self) -> int:
+        return bisect_left(range(MAX_AMOUNT), 1, key=lambda n: n - self.fee_per_payment(n))
+
+    def least_for(self, fee_bps: int) -> int:
+        """The smallest batch whose payout and bridge fees are under this share of it, if any is."""
+        circles = max(self.bridge_ppm * MIN_FEE_SCALE // 1_000_000, self.min_fee_parts)
+        spare = fee_bps * MIN_FEE_SCALE // 10_000 - circles
+        # Circle's fee may be rounded up.
+        fixed = self.payout_fee + (self.grain if circles else 0)
+        return min(fixed * MIN_FEE_SCALE // spare + 1, MAX_AMOUNT) if spare > 0 else MAX_AMOUNT
 
 
 def rescale(amount: int, from_decimals: int, to_decimals: int) -> int:

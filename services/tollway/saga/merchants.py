@@ -6,15 +6,35 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from tollway.messages.calls import MintTarget
-from tollway.saga.fees import MAX_AMOUNT
+from tollway.saga.fees import MAX_AMOUNT, Tariff
 
 
-class PayoutPolicy(Struct, frozen=True, kw_only=True):
-    """Pool payments until this much is owed or the oldest is this old."""
+class PayoutPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Pool payments until this much is owed, the payout is cheap enough, or the oldest this old."""
 
-    # In millionths of a USDC.
+    # In millionths of a USDC. `MAX_AMOUNT` for none, since the release needs one.
     threshold: Annotated[int, Meta(ge=1, le=MAX_AMOUNT)]
     max_age_seconds: Annotated[int, Meta(ge=1, le=366 * 86400)]
+    max_fee_bps: Annotated[int, Meta(ge=1, le=10_000)] | None = None
+
+    def due_at(self, tariff: Tariff | None) -> int:
+        """How many millionths of a USDC make a pool due. `MAX_AMOUNT` if no amount does."""
+        if self.max_fee_bps is None or tariff is None:
+            return self.threshold
+        if (least := tariff.least_for(self.max_fee_bps)) == MAX_AMOUNT:
+            return self.threshold
+        return min(self.threshold, -(-least // int(10 ** (tariff.decimals - 6))))
+
+
+class OwnPrices(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Each takes the place of the setting of its name. Fees are in millionths of a USDC."""
+
+    platform_bps: int | None = None
+    margin_percent: int | None = None
+    pull: int | None = None
+    transfer: int | None = None
+    bridge: int | None = None
+    rent: int | None = None
 
 
 class Merchant(Struct, frozen=True, kw_only=True):
@@ -25,6 +45,7 @@ class Merchant(Struct, frozen=True, kw_only=True):
     target: MintTarget
     # None pays each settlement at once.
     policy: PayoutPolicy | None = None
+    prices: OwnPrices | None = None
     # Pay out, rather than refund, a payment whose success no one claimed.
     pay_unclaimed: bool = False
     # Its facilitator URL works without a key, for SDKs that cannot send one.

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tollway.saga.fees import Tariff, rescale, share
 from tollway.saga.merchants import Merchant
 from tollway.saga.records import PLAIN_VERSION, RESERVE_VERSION, Payout, payout_id
+from tollway.saga.rent import RentBalance
 
 # How long "pay now" waits for payments that are not final yet, to pay them in the same batch.
 STRAGGLER_WAIT: Final = timedelta(seconds=10)
@@ -29,6 +30,8 @@ class Accrual(Struct, frozen=True, gc=False):
     protocol: str
     traceparent: str
     withheld: int = 0
+    rent: int | None = None
+    lacked_account: bool | None = None
 
     @property
     def net(self) -> int:
@@ -58,6 +61,7 @@ class Pool(Struct, frozen=True, kw_only=True):
     # It may have more accruals than these.
     full: bool = False
     accruals: Sequence[Accrual]
+    rents: RentBalance = RentBalance()
 
     def summary(self, earlier: PoolSummary) -> PoolSummary:
         """Returns `earlier`, brought up to date from the locked accruals. There must be one."""
@@ -76,6 +80,19 @@ class PoolRoute(Struct, frozen=True, kw_only=True):
     seller_domain: int
     # The most that one payout may carry.
     limit: int
+    # The fee for opening the wallet's token account, which the tariff leaves out.
+    rent: int = 0
+    # What a gateway knows of one wallet: that it has no token account, and that a rent is due.
+    lacks_account: bool = False
+    is_rent_due: bool = False
+
+    @property
+    def quoted_rent(self) -> int:
+        return self.rent if self.is_rent_due else 0
+
+    @property
+    def quoted_tariff(self) -> Tariff:
+        return replace(self.tariff, payout_fee=self.tariff.payout_fee + self.quoted_rent)
 
 
 class Batch(Struct, frozen=True):
@@ -85,9 +102,10 @@ class Batch(Struct, frozen=True):
     fee_shares: Sequence[int]
 
 
-def is_due(summary: PoolSummary, now: datetime) -> bool:
+def is_due(summary: PoolSummary, now: datetime, tariff: Tariff | None = None) -> bool:
+    """Without a tariff, a policy's `max_fee_bps` makes nothing due."""
     policy, asked_at = summary.merchant.policy, summary.merchant.pay_now_at
-    if policy is None or rescale(summary.owed, summary.decimals, 6) >= policy.threshold:
+    if policy is None or rescale(summary.owed, summary.decimals, 6) >= policy.due_at(tariff):
         return True
     if now - summary.first_pulled_at >= timedelta(seconds=policy.max_age_seconds):
         return True
@@ -117,25 +135,52 @@ def plan(pool: Pool, route: PoolRoute, now: datetime, subsidy_after: timedelta) 
     sequences = count(pool.next_sequence)
     batches: list[Batch] = []
     pooled: list[Accrual] = []
+    balance = pool.rents
+
+    def keep(batch: Batch, rents: int) -> None:
+        nonlocal balance
+        balance = balance.less(rents)
+        if rents or route.rent:
+            batch = replace(batch, payout=replace(batch.payout, rents=rents))
+        batches.append(batch)
+
     for accrual in pool.accruals:
-        batch, quoted = None, accrual.payout_fee
-        if pool.merchant.policy is None and quoted is not None:
+        batch, rents = None, min(_rents_due(balance, [accrual]), 1) if accrual.rent else 0
+        if pool.merchant.policy is None and accrual.payout_fee is not None:
+            member = accrual if rents else without_rent(accrual, route.tariff)
+            quoted = member.payout_fee or 0
             # No dust is taken up here, so the seller gets the quote to the unit.
-            batch = _batch(pool, route, [accrual], quoted, 0, sequences, now, as_quoted=True)
+            batch = _batch(pool, route, [member], quoted, 0, sequences, now, as_quoted=True)
         if batch is None:
             pooled.append(accrual)
         else:
-            batches.append(batch)
+            keep(batch, rents)
 
     dust = pool.dust
     for members in _split(pooled, route.limit - dust):
-        batch = _batch(pool, route, members, route.tariff.payout_fee, dust, sequences, now)
+        rents = _rents_due(balance, members) if route.rent else 0
+        fee = route.tariff.payout_fee + rents * route.rent
+        batch = _batch(pool, route, members, fee, dust, sequences, now)
         if batch is None and now - min(m.pulled_at for m in members) >= subsidy_after:
-            batch = _batch(pool, route, members, 0, dust, sequences, now)
+            batch, rents = _batch(pool, route, members, 0, dust, sequences, now), 0
         if batch is not None:
-            batches.append(batch)
+            keep(batch, rents)
             dust = 0
     return batches
+
+
+def _rents_due(balance: RentBalance, members: Sequence[Accrual]) -> int:
+    return balance.due(member.accepted_at for member in members if member.lacked_account)
+
+
+def without_rent(quoted: Accrual, tariff: Tariff) -> Accrual:
+    """The accrual, for when another payout has paid the rent that it was quoted."""
+    if not quoted.rent or quoted.payout_fee is None:
+        return quoted
+    bridge_fee = quoted.bridge_fee and quoted.bridge_fee + tariff.bridge_fee(quoted.rent)
+    return replace(
+        quoted, payout_fee=quoted.payout_fee - quoted.rent, bridge_fee=bridge_fee, rent=0
+    )
 
 
 def top_up(quoted: Accrual, amount: int, tariff: Tariff) -> int:

@@ -88,6 +88,9 @@ class Settlement(_Saga, frozen=True, kw_only=True):
     # The fee quoted for a payout of its own. None if the payment was accepted for a batch.
     payout_fee: int | None = None
     bridge_fee: int = 0
+    # The part of `payout_fee` that is rent, and whether the wallet then had no token account.
+    rent: int | None = None
+    lacked_account: bool | None = None
     pay_unclaimed: bool = False
     # The seller's reference for its order, and what was sold.
     external_id: str | None = None
@@ -145,6 +148,8 @@ class Payout(_Saga, frozen=True, kw_only=True):
     member_fees: int = 0
     # Below zero where it gives back member fees, to keep a quote after Circle raised its own fee.
     payout_fee: int = 0
+    # How many openings of the wallet's token account that pays for. None while rent is free.
+    rents: int | None = None
     # What CCTP's six decimals could not carry: taken up from earlier payouts, and left by this one.
     dust_in: int = 0
     dust_out: int = 0

@@ -7,11 +7,12 @@ from datetime import datetime
 from tollway.chains.ports import BurnTerms
 from tollway.messages.envelopes import OutgoingMessage
 from tollway.saga.changes import change_of
+from tollway.saga.costs import StepCosts
 from tollway.saga.engine import Decision
 from tollway.saga.pooling import Batch, Pool, PoolSummary
 from tollway.saga.records import Saga
 from tollway.saga.signals import Signal, Target
-from tollway.store import burn_terms, changes, held, outbox, pools, sagas, signals
+from tollway.store import burn_terms, changes, held, outbox, pools, prices, sagas, signals
 from tollway.store.database import Connection, Database
 from tollway.store.held import NO_DENY_LIST, HoldRules
 
@@ -98,6 +99,9 @@ class SqlSagaStore:
 
     async def burn_terms(self) -> Mapping[str, BurnTerms]:
         return await burn_terms.load(self._database)
+
+    async def step_costs(self) -> Mapping[str, StepCosts]:
+        return await prices.fresh_costs(self._database)
 
     async def void_outdated(self, now: datetime) -> None:
         await burn_terms.void_outdated(self._database, now)

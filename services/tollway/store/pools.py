@@ -10,7 +10,7 @@ from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Accrual, Batch, Pool, PoolSummary, takes_dust
 from tollway.saga.records import SAGA_VERSION, Payout
 from tollway.saga.table import State, Trigger
-from tollway.store import sagas
+from tollway.store import rents, sagas
 from tollway.store.database import Connection, Database, Queryable, as_columns, column, records
 from tollway.store.states import state_after
 
@@ -18,7 +18,7 @@ from tollway.store.states import state_after
 MEMBERS_PER_STATEMENT: Final = 1000
 # In the order of `Accrual`'s fields.
 ACCRUAL_COLUMNS: Final = """id, amount, least(fee, amount - withheld), payout_fee, bridge_fee,
-    created_at, pulled_at, protocol, traceparent, withheld"""
+    created_at, pulled_at, protocol, traceparent, withheld, rent, lacked_account"""
 # With `payout_id = $1`, the planner could read all of the payout's members to find these few.
 _LISTED_MEMBERS: Final = "id = ANY($2) AND payout_id IS NOT DISTINCT FROM $1"
 _HELD: Final = "SELECT subject FROM holds"
@@ -135,6 +135,9 @@ async def lock(connection: Connection, keys: Collection[tuple[str, str]], limit:
             dust=dust,
             full=len(accruals[merchant_id, network]) == limit,
             accruals=accruals[merchant_id, network],
+            rents=await rents.for_pool(
+                connection, by_id[merchant_id], accruals[merchant_id, network]
+            ),
         )
         for merchant_id, network, _, next_sequence, dust in rows
     ]

@@ -3,8 +3,10 @@
 from datetime import timedelta
 from typing import Final
 
+from tollway.chains.families import family_of
 from tollway.saga.costs import StepCosts
-from tollway.store.database import Queryable
+from tollway.saga.merchants import Merchant
+from tollway.store.database import Queryable, records
 
 # Of all networks together, so that a rare step causes no long scan.
 MAX_RECENT_TRANSACTIONS: Final = 10_000
@@ -35,7 +37,12 @@ async def fresh_costs(source: Queryable) -> dict[str, StepCosts]:
 
 
 async def lately_paid(source: Queryable, network: str) -> dict[str, int]:
-    """Returns, by step, the least that its last few transactions cost, in the network's coin."""
+    """Returns, by step, the least that its last few transactions cost, in the network's coin.
+
+    It is empty for a family whose meter knows the whole cost.
+    """
+    if family_of(network).quotes_whole_cost:
+        return {}
     sql = """SELECT step, min(cost) FROM (
                  SELECT step, cost, row_number() OVER (PARTITION BY step ORDER BY at DESC) AS place
                  FROM (SELECT * FROM gas_ledger ORDER BY at DESC LIMIT $2) recent
@@ -43,3 +50,9 @@ async def lately_paid(source: Queryable, network: str) -> dict[str, int]:
              WHERE place <= $3 GROUP BY step"""
     rows = await source.fetch(sql, network, MAX_RECENT_TRANSACTIONS, SAMPLES)
     return {step: int(cost) for step, cost in rows}
+
+
+async def merchants_with_own(source: Queryable, limit: int) -> list[Merchant]:
+    sql = """SELECT row_to_json(m) FROM merchants m WHERE prices IS NOT NULL AND NOT suspended
+             ORDER BY id LIMIT $1"""
+    return await records(source, Merchant, sql, limit)

@@ -338,6 +338,26 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: tollway_fees_stale{network="bad"}
+        values: 1x10
+      - series: tollway_fees_stale{network="good"}
+        values: 0x10
+      - series: tollway_coin_price_stale{network="bad", pod="a"}
+        values: 1x10
+      - series: tollway_coin_price_stale{network="good", pod="a"}
+        values: 1x10
+      - series: tollway_coin_price_stale{network="good", pod="b"}
+        values: 0x10
+    promql_expr_test:
+      - eval_time: 4m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayFeesStale", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+      - eval_time: 7m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayCoinPriceStale", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - series: tollway_oldest_hold_age_seconds{kind="settlement", cause="screening"}
         values: 86500+60x10
       - series: tollway_oldest_hold_age_seconds{kind="merchant", cause="operator"}

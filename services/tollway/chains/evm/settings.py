@@ -73,6 +73,7 @@ FAMILY: Final = Family(
     gas_decimals=18,
     transactions_expire=False,
     addresses_ignore_case=True,
+    example_dollars={"ethereum": 2500, "avalanche-2": 20, "polygon-ecosystem-token": 0.25},
     init_text="""\
 # How deep a pull must be before it is paid out: a number of blocks, "safe" or "finalized".
 finalDepth = "finalized"

@@ -59,6 +59,7 @@ FAMILY: Final = Family(
     gas_decimals=9,
     buyer_names_gas_key=True,
     opens_accounts=True,
+    example_dollars={"solana": 150},
     init_text="""\
 # Mints need the table that `tollway solana lookup-table` makes.
 # lookupTable = ""

@@ -55,6 +55,7 @@ FAMILY: Final = Family(
     dry_run_clears_wallet=False,
     quotes_whole_cost=False,
     hosted_mpp_method="stellar",
+    example_dollars={"stellar": 0.25},
     init_text="""\
 # The treasury needs a USDC trustline. Each gas account carries one transaction per ledger.
 """,

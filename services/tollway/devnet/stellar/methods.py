@@ -33,6 +33,8 @@ BEHIND: Final = "model_behind"
 AS_CIRCLE: Final = "model_asCircle"
 # And one that takes `NodeSettings`, by which it answers from then on.
 ACT_AS: Final = "model_actAs"
+# Sets what inclusion costs from then on, as in a surge.
+SET_GOING_BID: Final = "model_setGoingBid"
 
 Json = dict[str, Any]
 _Pattern = Annotated[list[str], Meta(max_length=5)]
@@ -97,6 +99,10 @@ class _Behind(Params, frozen=True):
     params: Any = None
 
 
+class _GoingBid(Params, frozen=True):
+    stroops: Annotated[int, Meta(ge=MIN_BID, le=10**9)]
+
+
 class _AsCircle(Params, frozen=True, forbid_unknown_fields=True):
     # By contract or account.
     paused: dict[str, bool] = {}
@@ -145,6 +151,7 @@ class Methods:
             BEHIND: (_Behind, self._behind),
             AS_CIRCLE: (_AsCircle, self._as_circle),
             ACT_AS: (NodeSettings, self._act_as),
+            SET_GOING_BID: (_GoingBid, self._set_going_bid),
         }
 
     def call(self, method: str, params: Any) -> Json:
@@ -164,6 +171,10 @@ class Methods:
 
     def _act_as(self, node: NodeSettings) -> Json:
         self._node = node
+        return {}
+
+    def _set_going_bid(self, params: _GoingBid) -> Json:
+        self._ledger.going_bid = params.stroops
         return {}
 
     def _as_circle(self, params: _AsCircle) -> Json:

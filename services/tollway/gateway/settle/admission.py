@@ -41,6 +41,8 @@ def admit(
         fee=fee,
         payout_fee=payout_fee,
         bridge_fee=bridge_fee,
+        rent=None if payout_fee is None else route.quoted_rent or None,
+        lacked_account=route.lacks_account or None,
         pay_unclaimed=merchant.pay_unclaimed,
         created_at=now,
         due_at=now,
@@ -50,15 +52,18 @@ def admit(
 def _fees(amount: int, merchant: Merchant, route: PoolRoute) -> tuple[int, int | None, int]:
     if amount > route.limit:
         raise Refusal("amount_above_limit", f"this route carries at most {route.limit} at once")
-    quote = route.tariff.quote(amount)
+    tariff = route.quoted_tariff
+    quote = tariff.quote(amount)
     fee = quote.platform_fee + quote.pull_fee
     if merchant.policy is not None:
         if amount <= fee:
             raise Refusal("amount_below_fees", f"the amount must be above the fee, {fee}")
         return fee, None, 0
     if not quote.seller_receives:
-        least = route.tariff.minimum_amount()
-        raise Refusal("amount_below_fees", f"this route needs an amount of at least {least}")
+        detail = f"this route needs an amount of at least {tariff.minimum_amount()}"
+        if route.quoted_rent:
+            detail += f", of which {route.quoted_rent} is rent for the merchant's token account"
+        raise Refusal("amount_below_fees", detail)
     return fee, quote.payout_fee, quote.bridge_fee
 
 

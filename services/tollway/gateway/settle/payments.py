@@ -125,7 +125,7 @@ class Payments:
         }
         self._company = {id: Company(database, id, clock) for id in self._pacers}
         self._treasuries = Treasuries(settings, database, clock)
-        self._routes = Routes(settings, database, chains, self.addresses)
+        self.routes = Routes(settings, database, chains, self.addresses)
         self._record_answer = Batcher(partial(challenges.record, database))
         self._settling = InHand()
         self._nudges: set[asyncio.Task[None]] = set()
@@ -218,7 +218,7 @@ class Payments:
             pacer.decided(announcement.decode(errors="replace").split())
 
     async def route(self, source: str, destination: str) -> PoolRoute:
-        return await self._routes.between(source, destination)
+        return await self.routes.between(source, destination)
 
     def _place(self, parsed: ParsedPayment) -> AbstractContextManager[None]:
         if not self._new_in_hand.has_room(parsed.holder):
@@ -282,7 +282,7 @@ class Payments:
         await self.limiter.meter(merchant.id, by_stranger=parsed.ticket is not None)
         await self._controls.check(payment, merchant)
         self._screening.check_list(payment, merchant)
-        route = await self.route(network, merchant.network)
+        route = await self.routes.between(network, merchant.network, merchant)
         standing = await check_named(self.addresses, parsed.offer, merchant)
         is_accepted = standing.accepts_treasury(payment.pay_to)
         treasury = payment.pay_to if is_accepted else standing.treasury or ""
@@ -290,7 +290,7 @@ class Payments:
         await self.limiter.check(settlement)
         if not settlement.direct:
             await self._treasuries.check(network)
-            await self._routes.check_delivery(payment, merchant, route)
+            await self.routes.check_delivery(payment, merchant, route)
         await self._chains.check_source(network, standing.gas)
         async with self._checks_at_once[network].place(parsed.holder):
             self._solvency.prefetch(payment)

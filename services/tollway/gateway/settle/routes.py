@@ -1,21 +1,28 @@
 """What a route costs now, and whether it can deliver a payment."""
 
 import asyncio
+import math
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
+from time import monotonic
 from typing import Final
+
+from msgspec.structs import replace
 
 from tollway.cache import Recent
 from tollway.chains.ports import BurnTerms, Refusal, Unavailable
-from tollway.config.pricing import route_of
+from tollway.config.pricing import PriceList, route_of
 from tollway.config.settings import Settings
 from tollway.loops import Outage
 from tollway.messages.calls import Payment
 from tollway.operations.addresses import Addresses
 from tollway.operations.burns import read_terms, why_no_route
 from tollway.operations.networks import Chains
+from tollway.saga.costs import StepCosts
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import PoolRoute
-from tollway.store import burn_terms, pools
+from tollway.store import burn_terms, pools, prices, rents
 from tollway.store.database import Database
 
 RATES_FRESH_SECONDS: Final = 5
@@ -23,6 +30,8 @@ RATES_FRESH_SECONDS: Final = 5
 TERMS_FRESH_SECONDS: Final = 10
 # A price is given from the last known terms if the node takes longer than this.
 QUOTE_PATIENCE_SECONDS: Final = 2
+# Costs are read in the background, so that no payment waits for them.
+COSTS_SECONDS: Final = 1
 
 
 class Routes:
@@ -42,8 +51,17 @@ class Routes:
         self._terms = Recent(self._read_terms, TERMS_FRESH_SECONDS)
         self._last_read: dict[str, BurnTerms] = {}
         self._bar = Recent(self._why_no_route, TERMS_FRESH_SECONDS)
+        self._rents = Recent(partial(rents.balance, database), RATES_FRESH_SECONDS)
+        self._costs: dict[str, StepCosts] = {}
+        self._costs_read_at = -math.inf
 
-    async def between(self, source: str, destination: str) -> PoolRoute:
+    async def read_costs(self) -> None:
+        self._costs, self._costs_read_at = await prices.fresh_costs(self._database), monotonic()
+
+    async def between(
+        self, source: str, destination: str, merchant: Merchant | None = None
+    ) -> PoolRoute:
+        """Returns the route at the merchant's prices, with any rent that its wallet owes."""
         networks = self._settings.networks
         if destination not in networks:
             raise Refusal("unsupported_route", f"the network {destination} is no longer served")
@@ -51,7 +69,26 @@ class Routes:
             raise Refusal("unsupported_route", bar)
         rates = await self._rates(self._database) if networks[source].fast_transfers else {}
         terms = await self._terms_to_quote(source) if source != destination else None
-        return route_of(self._settings, source, destination, rates, terms)
+        known = {source: terms} if terms else {}
+        price_list = PriceList(self._settings, rates, known, await self._fresh_costs())
+        route = price_list.route(source, destination, merchant)
+        if route.rent and merchant and merchant.network == destination:
+            lacks_account, balance = await asyncio.gather(
+                self._chains.lacks_account(merchant, bridged=source != destination),
+                self._rents(merchant),
+            )
+            is_due = balance.unpaid + lacks_account > 0
+            return replace(route, lacks_account=lacks_account, is_rent_due=is_due)
+        return route
+
+    async def _fresh_costs(self) -> Mapping[str, StepCosts]:
+        is_old = monotonic() - self._costs_read_at > RATES_FRESH_SECONDS
+        if is_old and self._settings.fees.follow_cost:
+            try:
+                await self.read_costs()
+            except Outage:
+                return {}
+        return self._costs
 
     async def check_delivery(self, payment: Payment, merchant: Merchant, route: PoolRoute) -> None:
         """Raises `Refusal` if the payment could not go on from the treasury to the merchant."""
