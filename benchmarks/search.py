@@ -29,6 +29,8 @@ SEARCHES = {
     "a protocol, a week ago": "/settlements?protocol=mpp&until=7d",
     "a merchant": "/settlements?merchantId=mer_17",
     "a merchant's failures": "/settlements?merchantId=mer_17&status=failed",
+    "an order": "/settlements?externalId=order-77777",
+    "an order, among the settled": "/settlements?externalId=order-77777&status=settled",
     "a payer": f"/settlements?payer=0x{hex_of('payer77')}",
     "a pull's hash": f"/settlements?txHash=0x{hex_of('pull5')}",
     "one settlement, by its mint": f"/settlements/0x{hex_of('mint5')}",

@@ -36,7 +36,7 @@ _ROWS = """
 INSERT INTO settlements (id, version, network, decimals, traceparent, created_at, state, phase,
     attempt, delivery, silences, reason, reason_code, merchant_id, protocol, seller_network,
     payment, offer_digest, amount, direct, fee, bridge_fee, pay_unclaimed, claim, pull_tx,
-    payout_id)
+    payout_id, external_id)
 SELECT id, 1, network, 6 + (network LIKE 'stellar%')::int,
     '00-' || md5(id) || '-00f067aa0ba902b7-01', created_at, own, 'idle', 0, 0, 0, '', '',
     merchant_id, CASE WHEN n % 10 = 3 THEN 'mpp' ELSE 'x402' END, seller_network,
@@ -46,7 +46,7 @@ SELECT id, 1, network, 6 + (network LIKE 'stellar%')::int,
     md5(id), 100000, own = 'settled', 0, 0, false,
     CASE WHEN own NOT IN ('pull_failed', 'refunded', 'pulling') THEN 'claim' END,
     CASE WHEN own NOT IN ('pull_failed', 'pulling') THEN '0x' || repeat(md5('pull' || n), 2) END,
-    payout_id
+    payout_id, 'order-' || n
 FROM plan;
 
 INSERT INTO payouts (id, version, network, decimals, traceparent, created_at, state, phase, attempt,
