@@ -20,7 +20,7 @@ from tollway.chains.families import adapter_of, known_networks
 from tollway.chains.ports import Refusal
 from tollway.clock import wall_clock
 from tollway.devnet.chains import ARBITRUM, BASE, SOLANA, STELLAR
-from tollway.gateway.protocols import bazaar, mpp, x402
+from tollway.gateway.protocols import bazaar, mpp, orders, x402
 from tollway.messages.calls import Burn
 
 
@@ -65,6 +65,8 @@ def x402_body(data):
     request = x402.read_request(data)
     network = x402.network_of(request, NETWORKS)
     terms = x402.terms_of(request.payment_requirements)
+    order = orders.order_of(request)
+    assert b"\0" not in f"{order.external_id}{order.resource_url}".encode()
     verifier = VERIFIERS[network.id]
     offer = verifier.parse(request.payment_payload.payload, terms)
     assert (offer.payment.network, offer.payment.amount) == (network.id, terms.amount)
