@@ -9,6 +9,7 @@ import pytest
 
 from tests.release.source import RELEASES, NoHistory, leave_in_flight, source_of
 from tests.support.books import Books, nothing_can_land
+from tests.support.months import NOVEMBER, end_november_at
 from tests.support.receiver import LOOPBACK_WEBHOOKS, open_receiver
 from tests.support.world import BASE, QUICK, SOLANA, STELLAR, Payment, Seller, open_world, until
 
@@ -59,6 +60,7 @@ async def test_what_a_release_left_in_flight_is_finished(release, tmp_path):
             assert not await world.sql("SELECT saga_id, kind FROM signals")
             await check_audit(world)
             await check_journal(world, stories)
+            await check_report(world, stories)
 
 
 def rows_of(left, table):
@@ -128,6 +130,21 @@ async def check_journal(world, stories):
     """What admins did under the release can be searched today."""
     _, page = await world.admin("GET", "/journal?who=admin&action=registered&limit=1000")
     assert {e["subject"] for e in page["items"]} >= {story["seller"]["id"] for story in stories}
+
+
+async def check_report(world, stories):
+    """The release kept no prices, and neither dated its movements nor said whose gas it spent."""
+    [[now]] = await world.sql("SELECT now()")
+    await end_november_at(world.stack.database, now, but=["movements"])
+    status, report = await world.cli("report", "--month", NOVEMBER, "--json")
+    assert (status, report["status"], report["ties"]) == (0, "closed", True)
+    assert "marginUsd" not in report["earnings"]
+    spent = {
+        each.get("merchantId")
+        for each in report["merchants"]
+        if any(int(row["unpricedGas"]) for row in each["networks"])
+    }
+    assert spent >= {story["seller"]["id"] for story in stories}
 
 
 async def check_audit(world):

@@ -44,7 +44,8 @@ WRITES = {
         request_buckets daily_volumes listings ledger_marks wallet_changes webhook_endpoints
         webhook_changes webhook_deliveries""",
     "admin": """merchants api_keys discoverable_merchants bars holds wallet_changes signals journal
-        parked console_sessions webhook_endpoints webhook_deliveries scoped_keys""",
+        parked console_sessions webhook_endpoints webhook_deliveries scoped_keys
+        ledger_marks closed_months closed_month_merchants""",
     "coordinator": """settlements payouts payout_members releases journal signals outbox parked
         replies_in_doubt unrecorded webhook_changes""",
     "puller": "attempts proofs gas_ledger parked",

@@ -2,23 +2,23 @@
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 from datetime import datetime
-from decimal import Decimal
 from typing import Final
 
 import msgspec
 
+from tollway.operations.downloads import json_chunks
 from tollway.operations.errors import bad_request
 from tollway.operations.filters import parse_time
 from tollway.operations.json_body import Json
 from tollway.saga.postings import Account
-from tollway.spreadsheet import csv_lines
+from tollway.spreadsheet import Number, csv_lines
 from tollway.store import statements
 from tollway.store.database import Database
 from tollway.store.statements import StatementRow, Totals
 
 # A statement's balance is all that the merchant has yet to receive.
-_HELD: Final = (Account.OWED, Account.IN_FLIGHT)
-_COLUMNS: Final = ("at", "network", "kind", "reference", "amount", "usdc", "txHash")
+YET_TO_RECEIVE: Final = (Account.OWED, Account.IN_FLIGHT)
+_COLUMNS: Final = ("at", "network", "kind", "reference", "amount", "usdc", "txHash", "externalId")
 
 
 class NetworkBalance(Json, kw_only=True):
@@ -62,6 +62,8 @@ class Line(Json, kw_only=True, gc=False):
     # What it adds to the balance: negative for money that leaves.
     amount: str
     tx_hash: str | None = None
+    # The seller's reference for the order, on a payment and on its refunds.
+    external_id: str | None = None
 
 
 class Statement(Json, kw_only=True):
@@ -105,8 +107,8 @@ async def heading(database: Database, merchant_id: str, period: Period) -> State
         Span(
             network=network[0],
             decimals=network[1],
-            opening_balance=_sum(opening, network, *_HELD),
-            closing_balance=_sum(closing, network, *_HELD),
+            opening_balance=_sum(opening, network, *YET_TO_RECEIVE),
+            closing_balance=_sum(closing, network, *YET_TO_RECEIVE),
         )
         for network in _networks(closing)
     ]
@@ -114,38 +116,29 @@ async def heading(database: Database, merchant_id: str, period: Period) -> State
 
 
 async def as_json(database: Database, statement: Statement) -> AsyncIterator[bytes]:
-    yield msgspec.json.encode(statement).removesuffix(b"]}")
-    comma = b""
-    async for lines in _pages(database, statement):
-        yield comma + msgspec.json.encode(lines)[1:-1]
-        comma = b","
-    yield b"]}"
+    async for chunk in json_chunks(statement, _pages(database, statement)):
+        yield chunk
 
 
 async def as_csv(database: Database, statement: Statement) -> AsyncIterator[bytes]:
     """Yields the statement as CSV. Balances are rows, so a network's rows add up to its last."""
     decimals = {span.network: span.decimals for span in statement.networks}
 
-    def row(
-        at: datetime, network: str, kind: str, reference: str, amount: str, tx_hash: str | None
-    ) -> Sequence[object]:
-        usdc = _Plain(Decimal(amount).scaleb(-decimals[network]))
-        return at.isoformat(), network, kind, reference, int(amount), usdc, tx_hash
+    def row(line: Line) -> Sequence[object]:
+        at, network, kind, reference, amount, *rest = msgspec.structs.astuple(line)
+        usdc = Number.of(amount, decimals[network])
+        return at.isoformat(), network, kind, reference, int(amount), usdc, *rest
+
+    def balance_row(at: datetime, network: str, kind: str, amount: str) -> Sequence[object]:
+        return row(Line(at=at, network=network, kind=kind, reference="", amount=amount))
 
     since, until, spans = statement.since, statement.until, statement.networks
-    opening = [row(since, s.network, "opening_balance", "", s.opening_balance, "") for s in spans]
-    closing = [row(until, s.network, "closing_balance", "", s.closing_balance, "") for s in spans]
+    opening = [balance_row(since, s.network, "opening_balance", s.opening_balance) for s in spans]
+    closing = [balance_row(until, s.network, "closing_balance", s.closing_balance) for s in spans]
     yield csv_lines([_COLUMNS, *opening]).encode()
     async for lines in _pages(database, statement):
-        yield csv_lines(row(*msgspec.structs.astuple(line)) for line in lines).encode()
+        yield csv_lines(map(row, lines)).encode()
     yield csv_lines(closing).encode()
-
-
-class _Plain(Decimal):
-    """A number that is never written as 1E-7."""
-
-    def __str__(self) -> str:
-        return f"{self:f}"
 
 
 async def _pages(database: Database, statement: Statement) -> AsyncIterator[list[Line]]:
@@ -158,7 +151,7 @@ async def _pages(database: Database, statement: Statement) -> AsyncIterator[list
 def _lines(rows: Sequence[StatementRow]) -> Iterator[Line]:
     """Yields a line for each row that changes the balance. Burns and direct payments do not."""
     for row in rows:
-        if sign := (row.destination in _HELD) - (row.source in _HELD):
+        if sign := (row.destination in YET_TO_RECEIVE) - (row.source in YET_TO_RECEIVE):
             yield Line(
                 at=row.at,
                 network=row.network,
@@ -166,6 +159,7 @@ def _lines(rows: Sequence[StatementRow]) -> Iterator[Line]:
                 reference=row.reference,
                 amount=str(sign * row.amount),
                 tx_hash=row.tx_hash,
+                external_id=row.external_id,
             )
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime
 from typing import Final
 
@@ -18,7 +18,7 @@ BEGINNING: Final = datetime.fromtimestamp(0, UTC)
 
 _WRITERS: Final = """array(
     SELECT virtualtransaction FROM pg_locks
-    WHERE relation = 'ledger'::regclass AND mode = 'RowExclusiveLock'
+    WHERE relation = ANY($1::text[]::regclass[]) AND mode = 'RowExclusiveLock'
       AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))"""
 
 # By network, its decimals, and account.
@@ -36,6 +36,7 @@ class StatementRow(Struct, frozen=True, gc=False):
     destination: str
     amount: int
     tx_hash: str | None
+    external_id: str | None = None
 
 
 class _Mark(Struct, frozen=True):
@@ -44,18 +45,18 @@ class _Mark(Struct, frozen=True):
     totals: list[tuple[tuple[str, int, str], int]]
 
 
-async def horizon(database: Database) -> datetime:
-    """Returns a time, very nearly now, before which the ledger will never change again.
+async def horizon(database: Database, tables: Sequence[str] = ("ledger",)) -> datetime:
+    """Returns a time, very nearly now, before which the tables will never change again.
 
     Rows commit later than their time, and in any order. This waits for those under way.
     """
     now: datetime = await database.fetchval("SELECT clock_timestamp()")
-    writers = set(await database.fetchval(f"SELECT {_WRITERS}"))
+    writers = set(await database.fetchval(f"SELECT {_WRITERS}", tables))
     try:
         async with asyncio.timeout(WRITER_WAIT_SECONDS):
             while writers:
                 await asyncio.sleep(WRITER_POLL_SECONDS)
-                writers &= set(await database.fetchval(f"SELECT {_WRITERS}"))
+                writers &= set(await database.fetchval(f"SELECT {_WRITERS}", tables))
     except TimeoutError:
         raise DatabaseAway("a write to the ledger does not end") from None
     return now
@@ -95,8 +96,15 @@ async def pages(
 ) -> AsyncIterator[list[StatementRow]]:
     """Yields a merchant's ledger rows, oldest first. Holds no connection between pages."""
     position = (since, 0)
-    sql = f"""SELECT {", ".join(StatementRow.__struct_fields__)} FROM ledger
-              WHERE merchant_id = $1 AND (at, id) > ($2, $3) AND at < $4 ORDER BY at, id LIMIT $5"""
+    # A posting's reference is a payment's id, a refund's, or neither.
+    sql = f"""SELECT {", ".join(StatementRow.__struct_fields__)} FROM (
+                  SELECT * FROM ledger WHERE merchant_id = $1 AND (at, id) > ($2, $3) AND at < $4
+                  ORDER BY at, id LIMIT $5
+              ) page, LATERAL (SELECT (
+                  SELECT external_id FROM settlements WHERE id = coalesce(
+                      (SELECT settlement_id FROM payouts
+                       WHERE starts_with(reference, 'ref_') AND id = reference), reference)
+              )) sale(external_id) ORDER BY at, id"""
     while found := await database.fetch(sql, merchant_id, *position, until, ROWS_PER_PAGE):
         yield (rows := [StatementRow(*row) for row in found])
         position = rows[-1].at, rows[-1].id

@@ -5,6 +5,15 @@ from collections.abc import AsyncIterator, Mapping
 from aiohttp import web
 
 from tollway.loops import log_failure
+from tollway.operations.errors import bad_request
+
+
+def format_of(request: web.Request, asked: str | None) -> str:
+    """Returns "json" or "csv": the one that the query names, or else the one that is accepted."""
+    accepted = "csv" if "text/csv" in request.headers.get("Accept", "").lower() else "json"
+    if (format := (asked or accepted).lower()) not in ("json", "csv"):
+        raise bad_request("format: expected one of json, csv")
+    return format
 
 
 async def download(
