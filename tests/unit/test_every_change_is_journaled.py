@@ -17,6 +17,8 @@ NOT_ADMINISTRATIVE = {
     "demo": "it runs a local stack",
     "dev": "it runs a local stack",
     "init": "it writes a file",
+    "merchants balance": "it only reads",
+    "merchants statement": "it only reads",
     "migrate": "it keeps its own record, and runs before there is a journal",
     "run": "it runs a service",
     "solana event-seed": "it only prints, and takes effect only through the settings",

@@ -3,7 +3,7 @@
 import argparse
 from typing import Final
 
-from tollway.cli import common
+from tollway.cli import common, statements
 from tollway.cli.common import Arguments, CommandError, Commands, add_command, add_group
 from tollway.cli.connections import operating, operator, with_chains
 from tollway.cli.output import print_listing, print_record
@@ -30,6 +30,7 @@ def register(commands: Commands) -> None:
     changing.add_argument("--usual-prices", action="store_true", help="drop its own prices")
     changing.add_argument("--suspended", action=argparse.BooleanOptionalAction)
     add_command(actions, "pay-now", pay_now, "pay what has accrued").add_argument("id")
+    statements.add_actions(actions)
 
 
 def _add_details(command: argparse.ArgumentParser, *, new: bool) -> None:

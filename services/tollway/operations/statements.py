@@ -1,15 +1,18 @@
 """A merchant's balances, and its statement for a period."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Final
 
 import msgspec
 
+from tollway.config.settings import Settings
 from tollway.operations.downloads import json_chunks
 from tollway.operations.errors import bad_request
 from tollway.operations.filters import parse_time
 from tollway.operations.json_body import Json
+from tollway.operations.next_payouts import NextPayout, next_payouts
+from tollway.saga.merchants import Merchant
 from tollway.saga.postings import Account
 from tollway.spreadsheet import Number, csv_lines
 from tollway.store import statements
@@ -32,6 +35,8 @@ class NetworkBalance(Json, kw_only=True):
     paid: str
     fees: str
     refunded: str
+    # Left out while nothing waits for one.
+    next_payout: NextPayout | None = None
 
 
 class Balance(Json):
@@ -76,7 +81,20 @@ class Statement(Json, kw_only=True):
 
 async def balance(database: Database, merchant_id: str) -> Balance:
     at = await statements.horizon(database)
-    totals = await statements.totals(database, merchant_id, at)
+    return _balance(at, await statements.totals(database, merchant_id, at), {})
+
+
+async def outlook(
+    database: Database, settings: Settings, merchant: Merchant, *, with_holds: bool
+) -> Balance:
+    """Returns the balance with each network's next payout. Holds are for admins alone."""
+    at = await statements.horizon(database)
+    totals = await statements.totals(database, merchant.id, at)
+    coming = await next_payouts(database, settings, merchant, at, with_holds=with_holds)
+    return _balance(at, totals, coming)
+
+
+def _balance(at: datetime, totals: Totals, coming: Mapping[tuple[str, int], NextPayout]) -> Balance:
     networks = [
         NetworkBalance(
             network=network[0],
@@ -86,8 +104,9 @@ async def balance(database: Database, merchant_id: str) -> Balance:
             paid=_sum(totals, network, Account.DELIVERED),
             fees=_sum(totals, network, Account.FEES, Account.BRIDGE_FEES),
             refunded=_sum(totals, network, Account.REFUNDED),
+            next_payout=coming.get(network),
         )
-        for network in _networks(totals)
+        for network in sorted({*_networks(totals), *coming})
     ]
     return Balance(at=at, networks=networks)
 

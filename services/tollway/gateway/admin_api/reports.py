@@ -1,4 +1,4 @@
-"""The admin API for the monthly report."""
+"""The admin API for the monthly report, and for any merchant's balance and statement."""
 
 import asyncio
 from typing import Final
@@ -6,13 +6,16 @@ from typing import Final
 from aiohttp import web
 
 from tollway.gateway.context import ApiRequest
+from tollway.gateway.shared_api.statements import send_statement
 from tollway.gateway.web.downloads import download, format_of
 from tollway.gateway.web.http import Access, Routes
 from tollway.operations.errors import busy
 from tollway.operations.json_body import Json
+from tollway.operations.lookups import find_merchant
 from tollway.operations.reports import closing, formats
 from tollway.operations.reports.months import Month
 from tollway.operations.reports.views import Report
+from tollway.operations.statements import Balance, Period, Statement, outlook
 
 routes = Routes("admin")
 
@@ -40,3 +43,18 @@ async def report(call: ApiRequest) -> Report | web.StreamResponse:
         made = await closing.report(gateway.database, gateway.settings.networks, month)
     chunks = formats.as_csv(made) if format == "csv" else formats.as_json(made)
     return await download(call.request, f"report-{month}", format, chunks, call.reply_headers)
+
+
+@routes("GET", "/merchants/{id}/balance", Access.ADMIN_READ)
+async def merchant_balance(call: ApiRequest) -> Balance:
+    """As the seller API gives it, except that the next payout allows for holds."""
+    gateway = call.gateway
+    merchant = await find_merchant(gateway.database, call.path("id"))
+    return await outlook(gateway.database, gateway.settings, merchant, with_holds=True)
+
+
+@routes("GET", "/merchants/{id}/statement", Access.ADMIN_READ, query=Period)
+async def merchant_statement(call: ApiRequest) -> Statement | web.StreamResponse:
+    """As the seller API gives it."""
+    merchant = await find_merchant(call.gateway.database, call.path("id"))
+    return await send_statement(call, merchant.id)

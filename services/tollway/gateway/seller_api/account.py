@@ -1,17 +1,16 @@
 """What a merchant can see and do with its own money. Another merchant's gives a 404."""
 
 from functools import partial
-from typing import Final
 
 from aiohttp import web
 from msgspec.structs import replace
 
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.shared_api.payouts import list_members, list_payouts, show_payout
-from tollway.gateway.web.downloads import download
+from tollway.gateway.shared_api.statements import send_statement
 from tollway.gateway.web.http import MERCHANT_PREFIXES, Access, Routes
 from tollway.operations import statements
-from tollway.operations.errors import bad_request, not_found
+from tollway.operations.errors import not_found
 from tollway.operations.filters import Query
 from tollway.operations.payouts import MemberQuery, PayoutQuery
 from tollway.operations.scopes import Scope
@@ -25,25 +24,18 @@ routes = Routes("seller")
 _merchant_route = partial(routes, access=Access.MERCHANT, under=MERCHANT_PREFIXES)
 _reading = partial(_merchant_route, scope=Scope.READ)
 
-_FORMATS: Final = {"json": statements.as_json, "csv": statements.as_csv}
-
 
 @_reading("GET", "/balance")
 async def balance(call: ApiRequest) -> Balance:
-    """What is owed, in flight and paid, for each network that buyers paid on."""
-    return await statements.balance(call.gateway.database, call.merchant.id)
+    """For each network that buyers paid on: what is owed and paid, and the next payout."""
+    database, settings = call.gateway.database, call.gateway.settings
+    return await statements.outlook(database, settings, call.merchant, with_holds=False)
 
 
 @_reading("GET", "/statement", query=Period)
 async def statement(call: ApiRequest) -> Statement | web.StreamResponse:
     """For each network, the opening balance plus its lines is the closing balance."""
-    period, database = call.query(Period), call.gateway.database
-    accepted = "csv" if "text/csv" in call.request.headers.get("Accept", "").lower() else "json"
-    if (format := (period.format or accepted).lower()) not in _FORMATS:
-        raise bad_request(f"format: expected one of {', '.join(_FORMATS)}")
-    heading = await statements.heading(database, call.merchant.id, period)
-    chunks = _FORMATS[format](database, heading)
-    return await download(call.request, "statement", format, chunks, call.reply_headers)
+    return await send_statement(call, call.merchant.id)
 
 
 @_reading("GET", "/settlements", query=Query)

@@ -1,0 +1,75 @@
+"""What a balance says of the next payout, and a statement of orders."""
+
+import csv
+import io
+import json
+
+import pytest
+from msgspec.structs import replace
+
+from tests.store.rows import NETWORK, POLICY, at, hold, merchant, payout, settlement
+from tests.store.stores import SqlStore
+from tollway.operations import statements
+from tollway.saga.postings import Account, Posting
+from tollway.saga.records import Payout, Purpose, Settlement
+from tollway.saga.table import State
+from tollway.store import holds, ledger, pools, prospects, sagas
+from tollway.store.held import NO_DENY_LIST
+
+SELLER = merchant(policy=POLICY, pay_now_at=at(0))
+
+
+@pytest.fixture
+async def stocked(database):
+    store = await SqlStore.emptied(database)
+    await store.save(SELLER)
+    unpaid = [
+        settlement(1, external_id="=1+1"),
+        settlement(2, withheld=300),
+        settlement(3, State.CONFIRMING, pulled_at=None),
+        settlement(4, State.PULLING, pulled_at=None),
+        settlement(5, merchant_id="mer_2"),
+    ]
+    await sagas.insert(database, Settlement, unpaid)
+    await database.execute("INSERT INTO payout_members VALUES ('pay_voided', 'stl_1', 0)")
+    return database
+
+
+async def test_a_prospect_has_the_pool_that_the_coordinator_sees(stocked):
+    [prospect] = await prospects.of(stocked, SELLER, None)
+
+    assert [prospect.pool] == await pools.summaries(stocked, batching=True)
+    assert (prospect.pool.owed, prospect.pending, prospect.pool.stragglers) == (1500, 900, True)
+    assert prospect.pool.released_until
+
+
+@pytest.mark.parametrize(("subject", "held"), [("stl_1", 900), ("mer_1", 2400), (NETWORK.id, 2400)])
+async def test_only_an_admin_learns_of_a_hold(stocked, subject, held):
+    before = await prospects.of(stocked, SELLER, None)
+    async with stocked.transaction() as connection:
+        await holds.put(connection, hold(subject))
+
+    [prospect] = await prospects.of(stocked, SELLER, NO_DENY_LIST)
+
+    assert await prospects.of(stocked, SELLER, None) == before
+    assert prospect.held == held
+    assert [prospect.pool] == (await pools.summaries(stocked, batching=True) or [None])
+
+
+async def test_a_statement_names_the_order_of_a_payment_and_its_refund_as_text(stocked):
+    refund = payout(id="ref_1", purpose=Purpose.REFUND, settlement_id="stl_1")
+    await sagas.insert(stocked, Payout, [refund, payout(2, settlement_id="stl_1")])
+    where = {"network": NETWORK.id, "merchant_id": SELLER.id, "amount": 1, "decimals": 6}
+    posting = Posting(reference="", kind="", source=Account.OWED, destination=Account.FEES, **where)
+    async with stocked.connection() as connection:
+        for reference in ("stl_1", "stl_2", "ref_1", "pay_2"):
+            await ledger.post(connection, [replace(posting, reference=reference)])
+    heading = await statements.heading(stocked, SELLER.id, statements.Period())
+
+    async def written(write):
+        return b"".join([chunk async for chunk in write(stocked, heading)]).decode()
+
+    lines = json.loads(await written(statements.as_json))["lines"]
+    rows = list(csv.DictReader(io.StringIO(await written(statements.as_csv))))
+    assert [line.get("externalId") for line in lines] == ["=1+1", None, "=1+1", None]
+    assert [row["externalId"] for row in rows] == ["", "'=1+1", "", "'=1+1", "", ""]

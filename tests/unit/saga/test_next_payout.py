@@ -1,0 +1,97 @@
+"""What a merchant is told of its next payout is what the coordinator then does."""
+
+from datetime import timedelta
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.unit.saga.test_arithmetic import NOW, SUBSIDY_AFTER, merchant, seeded, tally, tariffs
+from tollway.saga.fees import MAX_AMOUNT, Tariff
+from tollway.saga.merchants import PayoutPolicy
+from tollway.saga.next_payout import Prospect, Reason, forecast
+from tollway.saga.pooling import Accrual, Pool, PoolRoute, is_due, plan, waits_for_more
+
+TICK, HOUR = timedelta(microseconds=1), timedelta(hours=1)
+TARIFF = Tariff(platform_bps=0, pull_fee=0, payout_fee=100, bridged=False)
+POLICY = PayoutPolicy(threshold=50_000, max_age_seconds=3600, max_fee_bps=100)
+
+seconds = st.sampled_from([0, 5, 10, 15, 60, 3600, 29 * 86400, 40 * 86400])
+times = seconds.map(lambda ago: NOW - timedelta(seconds=ago))
+policies = st.builds(
+    PayoutPolicy,
+    threshold=st.sampled_from([1, 1000, 20_000, MAX_AMOUNT]),
+    max_age_seconds=seconds.filter(bool),
+    max_fee_bps=st.sampled_from([None, 100, 5000]),
+)
+
+
+def told(pool, tariff=TARIFF, **details):
+    prospect = Prospect(network="here", decimals=6, pool=pool, **details)
+    return forecast(prospect, tariff, NOW, SUBSIDY_AFTER)
+
+
+def is_paid(summary, tariff, now):
+    """As the coordinator decides."""
+    times = (summary.first_accepted_at, summary.first_pulled_at)
+    accruals = [Accrual("s", summary.owed, 0, None, 0, *times, "x402", "")]
+    pool = Pool(
+        merchant=summary.merchant, network="here", next_sequence=1, dust=0, accruals=accruals
+    )
+    route = PoolRoute(tariff=tariff, seller_domain=0, limit=MAX_AMOUNT)
+    return bool(
+        is_due(summary, now, tariff)
+        and not waits_for_more(summary, tariff, now, SUBSIDY_AFTER)
+        and plan(pool, route, now, SUBSIDY_AFTER)
+    )
+
+
+@settings(seeded, max_examples=600)
+@given(st.data(), tariffs(), policies | policies | st.none(), st.none() | times, times)
+def test_a_pool_is_paid_at_the_time_foretold_and_no_sooner(data, tariff, policy, asked_at, pulled):
+    edges = [
+        tariff.payout_fee,
+        policy.due_at(tariff) * 10 ** (tariff.decimals - 6) if policy else 0,
+    ]
+    near = st.sampled_from(edges).flatmap(lambda n: st.integers(n - 12, n + 12))
+    pool = tally(
+        merchant(policy, bridged=tariff.bridged, pay_now_at=asked_at),
+        max(data.draw(st.integers(0, 60_000) | near.filter(lambda n: n < MAX_AMOUNT)), 100),
+        decimals=tariff.decimals,
+        first_pulled_at=pulled,
+        first_accepted_at=pulled - timedelta(seconds=data.draw(seconds)),
+        stragglers=data.draw(st.booleans()),
+        released_until=data.draw(st.sampled_from([None, None, None, pulled, pulled - TICK])),
+    )
+
+    _, at = told(pool, tariff)
+
+    assert at >= NOW
+    assert is_paid(pool, tariff, at)
+    assert at == NOW or not (is_paid(pool, tariff, at - TICK) or is_paid(pool, tariff, NOW))
+
+
+@pytest.mark.parametrize(
+    ("pool", "details", "reason", "wait"),
+    [
+        (tally(merchant(None), 1), {"has_quote": True}, "immediate", 0),
+        (tally(merchant(POLICY), 50_000), {}, "threshold", 0),
+        (tally(merchant(POLICY), 20_000), {}, "cost", 0),
+        (tally(merchant(POLICY), 500), {"pending": 9, "held": 9}, "age", 3600),
+        (tally(merchant(POLICY), 500, released_until=NOW), {}, "remade", 0),
+        (tally(merchant(POLICY, pay_now_at=NOW), 500), {}, "pay_now", 0),
+        (tally(merchant(POLICY, pay_now_at=NOW), 500, stragglers=True), {}, "pay_now", 10),
+        (tally(merchant(POLICY, pay_now_at=NOW), 100), {}, "below_fee", 30 * 86400),
+        (None, {"pending": 9}, "not_final", None),
+        (None, {"held": 9}, "held", None),
+        (tally(merchant(None), 500), {"refunds_wait": True}, "refunds", None),
+        (tally(merchant(None), 500), {"reserve_is_short": True}, "reserve", None),
+    ],
+)
+def test_each_reason(pool, details, reason, wait):
+    at = None if wait is None else NOW + timedelta(seconds=wait)
+    assert told(pool, **details) == (Reason(reason), at)
+
+
+def test_nothing_is_foretold_of_nothing():
+    assert told(None) is None
