@@ -304,6 +304,10 @@ class SagaStore(Client):
                     release(self.database, id)
 
     @poll
+    def reserve_needs(self):
+        return []
+
+    @poll
     def bridge_rates(self):
         return self.sim.rates
 

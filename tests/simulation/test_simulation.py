@@ -9,7 +9,7 @@ from tests.simulation.checks import row_name
 from tests.simulation.rotation import REPLACES
 from tests.simulation.run import World, run
 from tests.support.paths import ROOT
-from tollway.saga.table import CUSTODY, DIRECT, FLOWS, State, Trigger, states_with
+from tollway.saga.table import CUSTODY, DIRECT, FLOWS, WITHHELD, State, Trigger, states_with
 
 SEEDS = range(200)
 SPARE_SEEDS = range(200, 2000)
@@ -20,7 +20,12 @@ UNREACHABLE |= {
     row_name(CUSTODY, state, Trigger.CLAIM_RETURNED) for state in (State.ACCRUING, State.UNCLAIMED)
 }
 # Only `tollway treasury account` takes these, and the simulation does not run it.
-UNREACHABLE |= {row_name(CUSTODY, s, Trigger.RECOVERED) for s in states_with(Trigger.RECOVERED)}
+UNREACHABLE |= {
+    row_name(CUSTODY, state, trigger)
+    for trigger in (Trigger.RECOVERED, Trigger.PART_RECOVERED)
+    for state in states_with(trigger)
+}
+UNREACHABLE |= {row_name(WITHHELD, state, t) for state in WITHHELD for t in WITHHELD[state]}
 REPLACING_SEED = next(seed for seed in SEEDS if World(seed).reached[REPLACES])
 SIMULATE = ROOT / "scripts" / "simulate"
 

@@ -42,12 +42,12 @@ from tollway.store.database import MissingGrant, open_database
 WRITES = {
     "seller": """settlements signals journal replies_in_doubt challenge_answers payer_totals
         request_buckets daily_volumes listings ledger_marks wallet_changes webhook_endpoints
-        webhook_changes webhook_deliveries""",
+        webhook_changes webhook_deliveries refunds reserves""",
     "admin": """merchants api_keys discoverable_merchants bars holds wallet_changes signals journal
         parked console_sessions webhook_endpoints webhook_deliveries scoped_keys
-        ledger_marks closed_months closed_month_merchants""",
+        ledger_marks closed_months closed_month_merchants refunds reserves webhook_changes""",
     "coordinator": """settlements payouts payout_members releases journal signals outbox parked
-        replies_in_doubt unrecorded webhook_changes""",
+        replies_in_doubt unrecorded webhook_changes refunds reserves""",
     "puller": "attempts proofs gas_ledger parked",
     "minter": "attempts proofs gas_ledger parked",
     "burner": """attempts proofs gas_ledger parked treasuries later_treasuries treasury_standings

@@ -91,6 +91,13 @@ groups:
         annotations:
           summary: The oldest {{ $labels.cause }} hold of kind {{ $labels.kind }} has stood for over a day.
           runbook_url: docs/runbook.md#an-old-hold
+      - alert: TollwayRefundShort
+        expr: max by (namespace, network) (tollway_oldest_short_refund_seconds) > 259200
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A refund on {{ $labels.network }} has waited three days for its merchant's money.
+          runbook_url: docs/monitoring.md#tollwayrefundshort
       - alert: TollwayAttemptInDoubt
         expr: max by (namespace, network) (tollway_attempts_in_doubt) > 0
         for: 15m

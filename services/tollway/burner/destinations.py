@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, Final, cast
 
 from cachetools import TTLCache
+from msgspec.structs import replace
 
 from tollway.chains.families import adapter_of, family_of
 from tollway.chains.network import Network
@@ -19,7 +20,7 @@ from tollway.loops import Batcher, log_failure
 from tollway.messages.calls import Burn, Call, Transfer
 from tollway.operations.treasury.destinations import why_unlisted
 from tollway.runtime.process import Process
-from tollway.saga.records import Payout, Purpose, is_payout_id
+from tollway.saga.records import Payout, Purpose, is_payout_id, is_refund_id
 from tollway.store import sagas
 from tollway.store.rosters import listed_as
 
@@ -156,7 +157,7 @@ class Destinations:
                 amount = millionths * destination.network.units_per_millionth
                 await destination.check(effect_key, payout.wallet, amount, minted=True)
             # A refund has no other address to go to, and its payer signed for this one itself.
-            case Transfer() if not is_payout_id(saga_id):
+            case Transfer() if is_refund_id(saga_id) or not is_payout_id(saga_id):
                 pass
             case Transfer() if not family_of(source.id).dry_run_clears_wallet:
                 # A move pays one of our own addresses, which the check refuses as a wallet.
@@ -164,6 +165,13 @@ class Destinations:
                     return
                 destination = self._by_id[source.id]
                 await destination.check(effect_key, call.recipient, call.amount, minted=False)
+
+    def limited(self, effect_key: str, call: Call) -> Call:
+        """Returns the call without the rent that the settings do not let it cost."""
+        is_whole_refund = isinstance(call, Transfer) and not is_payout_id(effect_key)
+        if is_whole_refund and not self._settings.refunds.whole_opens_account:
+            return replace(call, opens_account=False)
+        return call
 
     async def _check_listed(self, source: Network, payout: Payout, call: Call) -> None:
         """Limits every payout without a merchant, since its purpose is only what a row says."""
@@ -198,7 +206,7 @@ class _Guarded:
 
     async def prepare(self, effect_key: str, call: Call) -> Any:
         await self._destinations.check(self._network, effect_key, call)
-        return await self._chain.prepare(effect_key, call)
+        return await self._chain.prepare(effect_key, self._destinations.limited(effect_key, call))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._chain, name)

@@ -38,6 +38,7 @@ _COMMAND_MODULES: Final = (
     "tollway.cli.merchants",
     "tollway.cli.migrate",
     "tollway.cli.parked",
+    "tollway.cli.refunds",
     "tollway.cli.report",
     "tollway.cli.run",
     "tollway.cli.settlements",

@@ -37,7 +37,10 @@ def register(commands: Commands) -> None:
     command.add_argument("hashes", nargs="*", metavar="HASH", type=str.strip)
     way = command.add_mutually_exclusive_group(required=True)
     way.add_argument("--payout", metavar="ID", type=str.strip, help="it made this payout")
-    way.add_argument("--refund", metavar="SETTLEMENT", type=str.strip, help="it made this refund")
+    way.add_argument("--refund", metavar="ID", type=str.strip, help="it made this refund")
+    way.add_argument(
+        "--part-of", metavar="SETTLEMENT", type=str.strip, help="it made a lost refund of this"
+    )
     way.add_argument("--merchant", metavar="ID", type=str.strip, help="it made a lost payout")
     way.add_argument("--withdrawal", action="store_true", help="it was a withdrawal of fees")
     way.add_argument("--deposit", metavar="ID", type=str.strip, help="it returned this deposit")
@@ -128,6 +131,7 @@ def _print_unknown(unknown: UnknownOutflow) -> None:
         ("matches", [f"--{match.kind} {match.id}" for match in unknown.matches]),
         ("is", ["--move"] if unknown.is_move and not unknown.matches else []),
         ("pays the wallet of", unknown.merchants),
+        ("could be --part-of", [] if unknown.matches else unknown.part_of),
         ("could be the same money as", [] if unknown.matches else unknown.at_risk),
     ):
         if names:
@@ -190,11 +194,13 @@ def _check_options(arguments: Arguments) -> None:
         raise CommandError("expected a HASH from `tollway treasury status`")
     if (arguments.payout or arguments.refund or arguments.deposit) and len(arguments.hashes) > 1:
         raise CommandError("expected one HASH: a payout, a refund or a return is one transaction")
-    for option, id, prefix in (
-        ("--payout", arguments.payout, "pay_"),
-        ("--refund", arguments.refund, "stl_"),
+    for option, id, prefixes in (
+        ("--payout", arguments.payout, ("pay_",)),
+        ("--refund", arguments.refund, ("stl_", "ref_")),
+        ("--part-of", arguments.part_of, ("stl_",)),
     ):
-        if id is not None and not id.lower().startswith(prefix):
+        if id is not None and not id.lower().startswith(prefixes):
+            prefix = " or ".join(prefixes)
             raise CommandError(f"{option}: expected an id that starts with {prefix}, got {id!r}")
 
 
@@ -222,6 +228,10 @@ async def _account(
     if arguments.merchant:
         return "accounted", await accountant.as_merchant(
             tx_hash, arguments.merchant, with_unclaimed=arguments.with_unclaimed, force=force
+        )
+    if arguments.part_of:
+        return "accounted", await accountant.as_part(
+            tx_hash, arguments.part_of.lower(), force=force
         )
     if arguments.withdrawal:
         return "accounted", await accountant.as_withdrawal(tx_hash)

@@ -15,6 +15,7 @@ from tollway.config.fees import RouteFee as RouteFee
 from tollway.config.health import Health
 from tollway.config.holds import Holds
 from tollway.config.limits import Limits
+from tollway.config.refunds import Refunds
 from tollway.config.roles import DatabaseRoles
 from tollway.config.screening import Screening
 from tollway.config.webhooks import Webhooks
@@ -132,6 +133,7 @@ class Settings(Section, frozen=True, kw_only=True):
     screening: Screening = Screening()
     changes: Changes = Changes()
     holds: Holds = Holds()
+    refunds: Refunds = Refunds()
     retries: dict[Step, RetryPolicy] = field(default_factory=lambda: dict(RETRIES))
 
     def __post_init__(self) -> None:

@@ -11,6 +11,7 @@ from tollway.saga.costs import StepCosts
 from tollway.saga.engine import Decision
 from tollway.saga.pooling import Batch, Pool, PoolSummary
 from tollway.saga.records import Saga
+from tollway.saga.reserves import Funding, Need, Reserve
 from tollway.saga.signals import Signal, Target
 
 
@@ -33,6 +34,11 @@ class Transaction(Protocol):
 
     async def add_batches(self, batches: Sequence[Batch]) -> None:
         """Stores the payouts, and moves their members into them."""
+
+    async def lock_reserve(self, merchant_id: str, network: str) -> Reserve | None:
+        """Locks a merchant, with its waiting refunds and accruals. None if another has it."""
+
+    async def apply_funding(self, funding: Funding, now: datetime) -> None: ...
 
     async def release_members(self, payout_id: str) -> None: ...
 
@@ -64,6 +70,12 @@ class SagaStore(Protocol):
 
         Held money is left out.
         """
+
+    async def reserve_needs(self) -> list[Need]:
+        """Returns the reserves that may need work, except those of held merchants and networks."""
+
+    async def void_for_refunds(self, funding: Funding, now: datetime) -> None:
+        """Signals as many of the merchant's unsigned payouts as its short refunds need."""
 
     async def bridge_rates(self) -> Mapping[tuple[str, str], int]: ...
 

@@ -12,6 +12,7 @@ from tollway.coordinator.committer import Committer
 from tollway.coordinator.events import EventHandler, Vet
 from tollway.coordinator.holds import ReplyHolds
 from tollway.coordinator.pooler import Pooler
+from tollway.coordinator.refunder import Refunder
 from tollway.coordinator.signals import apply_due_signals
 from tollway.coordinator.vetting import Vetting
 from tollway.loops import repeat
@@ -43,6 +44,7 @@ async def coordinate(
         loops.create_task(repeat(lambda: apply_due_signals(committer), POLL_SECONDS))
         loops.create_task(repeat(pooler.pay_immediate, SWEEP_SECONDS, committer.accrued))
         loops.create_task(repeat(pooler.pay_batches, POLL_SECONDS))
+        loops.create_task(repeat(Refunder(committer, settings).fund_all, POLL_SECONDS))
         loops.create_task(repeat(pooler.void_outdated, SWEEP_SECONDS))
         loops.create_task(repeat(handler.review_holds, SWEEP_SECONDS))
         loops.create_task(repeat(committer.sweep, SWEEP_SECONDS))

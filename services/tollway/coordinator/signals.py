@@ -11,6 +11,7 @@ from tollway.saga.signals import (
     CHANGED_TERMS,
     HELD_MEMBER,
     RETURNED_CLAIM,
+    SHORT_REFUND,
     Hold,
     Refuse,
     Signal,
@@ -30,6 +31,7 @@ _WHY_BY_SENDER: Final = {
     RETURNED_CLAIM: "a member's seller was never told of success",
     CHANGED_TERMS: "CCTP has lowered its burn limit or raised its minimum fee",
     HELD_MEMBER: "a member is held",
+    SHORT_REFUND: "a refund needs its money",
 }
 
 

@@ -15,6 +15,7 @@ from tollway.gateway.admin_api import (
     settlements,
     wallet_changes,
 )
+from tollway.gateway.admin_api import refunds as admin_refunds
 from tollway.gateway.admin_api import webhooks as admin_webhooks
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.seller_api import (
@@ -26,6 +27,7 @@ from tollway.gateway.seller_api import (
     signup,
     wallet,
 )
+from tollway.gateway.seller_api import refunds as seller_refunds
 from tollway.gateway.seller_api import webhooks as seller_webhooks
 from tollway.gateway.web.http import Access, ApiRoute, Routes
 from tollway.operations.errors import busy
@@ -33,7 +35,17 @@ from tollway.operations.json_body import Json
 
 # A new module of routes is added here. The OpenAPI documents keep this order.
 _MODULES: Final = {
-    "seller": (bridge, charges, discovery, facilitator, account, signup, seller_webhooks, wallet),
+    "seller": (
+        bridge,
+        charges,
+        discovery,
+        facilitator,
+        account,
+        signup,
+        seller_webhooks,
+        wallet,
+        seller_refunds,
+    ),
     "admin": (
         controls,
         holds,
@@ -45,6 +57,7 @@ _MODULES: Final = {
         settlements,
         wallet_changes,
         journal,
+        admin_refunds,
     ),
 }
 LISTENERS: Final = tuple(_MODULES)

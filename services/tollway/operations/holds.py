@@ -26,7 +26,8 @@ from tollway.operations.lookups import find_merchant
 from tollway.operations.merchants import MerchantView
 from tollway.operations.payouts import PayoutView
 from tollway.operations.views import SettlementView
-from tollway.saga.records import Settlement, is_payout_id
+from tollway.saga.records import Settlement, is_payout_id, is_refund_id
+from tollway.saga.refunds import Refund
 from tollway.saga.signals import why_too_late_to_hold
 from tollway.store import held, holds, outgoing, payouts, sagas, search, signals, treasuries
 from tollway.store.database import Connection, Database, Queryable
@@ -207,6 +208,17 @@ class Holds:
         for view in views:
             view.held = found.get(view.payout_id)
 
+    async def of_refunds(self, refunds: Sequence[Refund]) -> dict[str, Held]:
+        """A refund that is not funded yet waits while its payment, merchant or network is held."""
+        found = await self.of_sagas({r.id: r.id for r in refunds if r.funded_at})
+        waiting = [r for r in refunds if not (r.funded_at or r.cancelled_at)]
+        subjects = {r.id: (r.settlement_id, r.merchant_id, r.network) for r in waiting}
+        standing = await holds.of_subjects(self._database, set[str]().union(*subjects.values()))
+        for id, names in subjects.items():
+            if view := held_view(id, [hold for hold in standing if hold.subject in names]):
+                found[id] = view
+        return found
+
     async def mark_merchants(self, views: Sequence[MerchantView]) -> None:
         found = await held.on_merchants(self._database, [v.merchant_id for v in views], self._rules)
         for view in views:
@@ -260,12 +272,15 @@ async def _hold_saga(connection: Connection, hold: Hold) -> tuple[bool, list[Out
         target = await signals.lock_target(connection, hold.subject)
     except signals.UnknownSaga:
         raise not_found("settlement or payout") from None
-    if target.settlement is None and target.active.merchant_id:
+    if target.settlement is None and target.active.merchant_id and not is_refund_id(hold.subject):
         why = "a merchant's payout can be made anew: hold its settlements, or the merchant"
         raise ApiError(409, "hold_refused", why)
     if late := why_too_late_to_hold(target):
         raise ApiError(409, "too_late", f"Too late, so nothing is held: {late}.")
-    return await place(connection, hold), await outgoing.under_way(connection, [target.active.id])
+    # Of a payment that is paid out, only the refunds are left to stop.
+    has_left = target.payout is not None and target.payout.departure is not None
+    ids = [*target.open_refunds, *([] if has_left else [target.active.id])]
+    return await place(connection, hold), await outgoing.under_way(connection, ids)
 
 
 async def _doubt_after_restore(source: Queryable) -> str:

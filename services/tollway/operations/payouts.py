@@ -12,7 +12,7 @@ from tollway.operations.hold_views import Held
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_network
 from tollway.operations.paging import Limit, bad_cursor, cursor_after, parse_cursor, split_page
-from tollway.operations.views import JournalLine, journal_lines
+from tollway.operations.views import JournalLine, journal_lines, trace_id
 from tollway.saga.records import Payout
 from tollway.saga.table import CROSS_CHAIN, RESUMABLE, SAME_CHAIN, TRAITS, State
 from tollway.store import members, payouts, search
@@ -68,6 +68,7 @@ class PayoutView(Json, kw_only=True):
     mint_tx_hash: str | None = None
     error: str | None = None
     reason: str | None = None
+    trace_id: str | None = None
     # Only operators see it.
     held: Held | None = None
     journal: list[JournalLine] | None = None
@@ -89,6 +90,7 @@ class MemberView(Json, kw_only=True):
     payout_fee_share: str
     withheld: str | None = None
     net: str
+    trace_id: str | None = None
 
 
 class MemberPage(Json):
@@ -135,6 +137,7 @@ class Payouts:
                 payout_fee_share=str(member.fee_share),
                 withheld=str(member.withheld) if member.withheld else None,
                 net=str(member.amount - member.fee - member.fee_share - member.withheld),
+                trace_id=member.trace_id or None,
             )
             for member in page
         ]
@@ -182,6 +185,7 @@ def payout_view(payout: Payout) -> PayoutView:
         amount=str(payout.amount),
         error=payout.state.upper() if payout.state in RESUMABLE else None,
         reason=payout.reason or None,
+        trace_id=trace_id(payout),
     )
     if payout.departure and payout.bridged:
         view.burn_tx_hash = payout.departure.tx_hash

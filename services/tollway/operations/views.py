@@ -72,6 +72,7 @@ class SettlementView(StatusView, kw_only=True):
     reply_in_doubt: bool | None = None
     created_at: datetime
     trace_id: str | None = None
+    payout_trace_id: str | None = None
     # Only operators see it.
     held: Held | None = None
     journal: list[JournalLine] | None = None
@@ -122,6 +123,7 @@ def settlement_view(found: SettlementWithPayout) -> SettlementView:
         reply_in_doubt=found.reply_in_doubt,
         created_at=settlement.created_at,
         trace_id=trace_id(settlement),
+        payout_trace_id=trace_id(found.payout) if found.payout else None,
     )
 
 
@@ -129,7 +131,7 @@ def trace_id(saga: Saga) -> str | None:
     return saga.traceparent[3:35] or None
 
 
-def journal_lines(saga: Saga, journal: Sequence[Entry]) -> list[JournalLine]:
+def journal_lines(saga: Saga | None, journal: Sequence[Entry]) -> list[JournalLine]:
     lines = [JournalLine(**asdict(entry)) for entry in journal]
     if isinstance(saga, Settlement):
         # The row itself records its acceptance, which saves every payment a write.

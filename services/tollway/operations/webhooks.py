@@ -118,11 +118,13 @@ class Endpoints:
 
     async def add(self, new: NewEndpoint) -> EndpointView:
         merchant_id, secret = await self._merchant_id(), _new_secret()
+        types, refund_types = _types(new.types or list(EventType))
         endpoint = Endpoint(
             id=f"whe_{secrets.token_hex(12)}",
             merchant_id=merchant_id,
             url=checked_url(new.url, self._settings),
-            types=_types(new.types or list(EventType)),
+            types=types,
+            refund_types=refund_types,
             secret=self._keyring.encrypt(secret, merchant_id),
             created_at=self._clock(),
         )
@@ -147,7 +149,7 @@ class Endpoints:
         if change.url is not UNSET:
             changes["url"] = checked_url(change.url, self._settings)
         if change.types is not UNSET:
-            changes["types"] = _types(change.types)
+            changes["types"], changes["refund_types"] = _types(change.types)
         async with self._changing(id, "webhook_changed") as (connection, endpoint):
             await endpoints.save(connection, endpoint := replace(endpoint, **changes))
         return _view(endpoint)
@@ -259,11 +261,13 @@ def checked_url(text: str, settings: Webhooks) -> str:
     return str(url)
 
 
-def _types(names: list[str]) -> list[EventType]:
+def _types(names: list[str]) -> tuple[list[EventType], list[EventType]]:
+    """Returns an endpoint's `types` and `refund_types`."""
     wanted = {name.strip().lower() for name in names}
     if not wanted <= set(EventType):
         raise bad_request(f"types: expected some of {', '.join(EventType)}")
-    return [kind for kind in EventType if kind in wanted]
+    kinds = [kind for kind in EventType if kind in wanted]
+    return [k for k in kinds if not k.is_of_refund], [k for k in kinds if k.is_of_refund]
 
 
 def _new_secret() -> str:
@@ -275,7 +279,7 @@ def _details(endpoint: Endpoint) -> dict[str, object]:
     return {
         "origin": str(URL(endpoint.url).origin()),
         "urlDigest": sha256(endpoint.url.encode()).hexdigest()[:8],
-        "types": endpoint.types,
+        "types": endpoint.all_types,
         "enabled": endpoint.enabled,
         "oldSecretUntil": endpoint.old_secret_until,
     }
@@ -285,7 +289,7 @@ def _view(endpoint: Endpoint) -> EndpointView:
     return EndpointView(
         endpoint_id=endpoint.id,
         url=endpoint.url,
-        types=endpoint.types,
+        types=endpoint.all_types,
         enabled=endpoint.enabled,
         created_at=endpoint.created_at,
     )

@@ -20,7 +20,7 @@ from tollway.recorder.network_gauges import GAS as GAS
 from tollway.recorder.network_gauges import checked_node, read_gas
 from tollway.runtime.process import Process
 from tollway.saga.table import ABANDONED_PULL, RESUMABLE, TRAITS, State, Status
-from tollway.store import gauges, held, holds, progress, treasuries
+from tollway.store import gauges, held, holds, progress, refunds, treasuries
 from tollway.store.gauges import StateCount
 from tollway.store.held import HoldRules
 from tollway.store.progress import Stall
@@ -50,6 +50,8 @@ UNCLOSED: Final = Gauge("tollway_treasury_unclosed_seconds", "Since its overlap"
 PAUSED: Final = Gauge("tollway_network_paused", "1 while an operator has it paused", ["network"])
 HOLDS: Final = Gauge("tollway_holds", "Holds that wait for an operator", ["kind", "cause"])
 OLDEST_HOLD: Final = Gauge("tollway_oldest_hold_age_seconds", "Since placed", ["kind", "cause"])
+SHORT: Final = Gauge("tollway_refunds_short", "Their merchants are owed too little", ["network"])
+OLDEST_SHORT: Final = Gauge("tollway_oldest_short_refund_seconds", "Since found short", ["network"])
 NEEDED: Final = Gauge("tollway_service_needed", "Money stops without it", ["component", "network"])
 READ_AT: Final = Gauge("tollway_gauges_read_timestamp_seconds", "When last read", ["source"])
 
@@ -137,6 +139,14 @@ async def _read_database(process: Process) -> None:
         PAUSED.labels(id).set(id in obstacles.paused)
     await _read_treasuries(process)
     await _read_holds(process)
+    await _read_refunds(process)
+
+
+async def _read_refunds(process: Process) -> None:
+    found = {backlog.network: backlog for backlog in await refunds.backlogs(process.database)}
+    for id in process.settings.networks:
+        SHORT.labels(id).set(found[id].count if id in found else 0)
+        OLDEST_SHORT.labels(id).set(found[id].oldest_seconds if id in found else 0)
 
 
 async def _read_holds(process: Process) -> None:

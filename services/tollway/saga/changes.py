@@ -6,6 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from tollway.saga.engine import Decision
+from tollway.saga.records import is_refund_id
 from tollway.saga.table import TRAITS, State, Status
 
 
@@ -14,6 +15,14 @@ class EventType(StrEnum):
     FAILED = "settlement.failed"
     REFUNDED = "settlement.refunded"
     PAID_OUT = "payout.paid"
+    REFUND_WAITING = "refund.waiting"
+    REFUND_SUCCEEDED = "refund.succeeded"
+    REFUND_FAILED = "refund.failed"
+    REFUND_CANCELLED = "refund.cancelled"
+
+    @property
+    def is_of_refund(self) -> bool:
+        return self.startswith("refund.")
 
 
 class Change(Struct, frozen=True, kw_only=True):
@@ -32,11 +41,22 @@ class Change(Struct, frozen=True, kw_only=True):
         """The type of event that the settlement, or each member of the payout, gets."""
         return _EVENTS[TRAITS[self.state].status]
 
+    @property
+    def refund_event(self) -> EventType:
+        return _REFUND_EVENTS[self.state]
+
 
 _EVENTS = {
     Status.SETTLED: EventType.SETTLED,
     Status.FAILED: EventType.FAILED,
     Status.REFUNDED: EventType.REFUNDED,
+}
+# A refund that is not funded has no transfer. Its changes borrow `NEW` and `VOIDED`.
+_REFUND_EVENTS = {
+    State.NEW: EventType.REFUND_WAITING,
+    State.SETTLED: EventType.REFUND_SUCCEEDED,
+    State.TRANSFER_PENDING: EventType.REFUND_FAILED,
+    State.VOIDED: EventType.REFUND_CANCELLED,
 }
 
 
@@ -44,7 +64,10 @@ def change_of(decision: Decision) -> Change | None:
     saga = decision.saga
     if saga.state is decision.before.state or saga.merchant_id is None:
         return None
-    if TRAITS[saga.state].status not in _EVENTS:
+    if is_refund_id(saga.id):
+        if saga.state not in _REFUND_EVENTS:
+            return None
+    elif TRAITS[saga.state].status not in _EVENTS:
         return None
     return Change(
         saga_id=saga.id,

@@ -5,7 +5,7 @@ from typing import TypeVar
 from tollway.messages.calls import Burn, Mint, Pull, Transfer
 from tollway.messages.envelopes import Attest, Command, Record
 from tollway.messages.steps import Step
-from tollway.saga.records import Payout, Saga, Settlement
+from tollway.saga.records import Payout, Purpose, Saga, Settlement
 from tollway.saga.table import ABANDONED_PULL, AWAITING_DEPTH
 
 _T = TypeVar("_T")
@@ -36,7 +36,9 @@ def task_for(saga: Saga, step: Step) -> Pull | Transfer | Burn | Mint | Attest |
         case Settlement(payment=payment), Step.REFUND:
             return Transfer(recipient=payment.payer, amount=payment.amount)
         case Payout() as payout, Step.TRANSFER:
-            return Transfer(recipient=payout.wallet, amount=payout.amount)
+            # A buyer could close its account after each part, and keep the rent.
+            may_open = payout.purpose is not Purpose.REFUND
+            return Transfer(recipient=payout.wallet, amount=payout.amount, opens_account=may_open)
         case Payout() as payout, Step.BURN:
             return Burn(
                 amount=payout.amount,

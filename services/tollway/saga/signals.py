@@ -1,12 +1,13 @@
 """What an operator's or seller's request may do to a saga, and when."""
 
+from collections.abc import Sequence
 from enum import StrEnum, auto
 from typing import Final
 
 from msgspec import Struct
 
 from tollway.saga import table
-from tollway.saga.records import ASSIGNED_DEPOSIT, Payout, Phase, Saga, Settlement
+from tollway.saga.records import ASSIGNED_DEPOSIT, Payout, Phase, Purpose, Saga, Settlement
 from tollway.saga.table import State
 
 # The sender of a void that takes a payment out of its payout because its seller was never told.
@@ -15,12 +16,14 @@ RETURNED_CLAIM: Final = "a returned claim"
 CHANGED_TERMS: Final = "CCTP's terms"
 # The sender of a void that takes a held payment out of its batch.
 HELD_MEMBER: Final = "a hold"
+# The sender of a void for a payout whose money a refund needs.
+SHORT_REFUND: Final = "a waiting refund"
 # The sender of a cancel for a pull that was still unsigned when its call ran out of time.
 OVERDUE_CALL: Final = "the gateway"
 # The sender of a move out of a replaced treasury, and of the cancel of one that is outdated.
 EMPTYING: Final = "a replacement"
 # What these send is no administrative change. No admin token's name has a space.
-OWN_SENDERS: Final = (RETURNED_CLAIM, CHANGED_TERMS, HELD_MEMBER, OVERDUE_CALL)
+OWN_SENDERS: Final = (RETURNED_CLAIM, CHANGED_TERMS, HELD_MEMBER, SHORT_REFUND, OVERDUE_CALL)
 
 
 class SignalKind(StrEnum):
@@ -45,6 +48,14 @@ class Target(Struct, frozen=True, kw_only=True):
     payout: Payout | None
     # The step of `active` has a signed attempt that landed or still can.
     signed: bool
+    # The sum of the settlement's refunds that are not cancelled, and the ids of those not final.
+    refunded: int = 0
+    open_refunds: Sequence[str] = ()
+
+    @property
+    def is_split(self) -> bool:
+        """Whether the settlement has refunds or has paid for some, and so cannot go back whole."""
+        return bool(self.refunded or (self.settlement and self.settlement.withheld))
 
     @property
     def active(self) -> Saga:
@@ -77,6 +88,14 @@ def rule(kind: SignalKind, target: Target) -> Ruling:
             return _cancel(settlement, target.signed)
         case SignalKind.CANCEL, None, Payout(merchant_id=None) as withdrawal:
             return _void(withdrawal, target.signed)
+        case SignalKind.CANCEL, None, Payout(purpose=Purpose.REFUND) as refund:
+            return _void(refund, target.signed)
+        case SignalKind.VOID, _, Payout(purpose=Purpose.REFUND):
+            return Refuse("a refund goes to its payer, whatever the merchant's wallet")
+        case SignalKind.REFUND, Settlement(), _ if target.is_split:
+            return Refuse(
+                "a part of it has gone to refunds or the reserve: ask for a refund of the rest"
+            )
         case SignalKind.REFUND, Settlement(protocol=protocol), _ if protocol == ASSIGNED_DEPOSIT:
             # Its sender may be a mint or a contract.
             return Refuse("an assigned deposit has no buyer to refund")
@@ -139,6 +158,10 @@ def _void(payout: Payout, signed: bool) -> Ruling:
 def why_too_late_to_hold(target: Target) -> str | None:
     """Why no hold could keep the money in the treasury, whatever becomes of its attempts."""
     settlement, payout = target.settlement, target.payout
+    if target.open_refunds:
+        return None
+    if payout and not payout.amount:
+        return "all of it has gone to refunds or the merchant's reserve"
     if payout and payout.departure:
         return f"the money has already left the treasury, in {payout.departure.tx_hash}"
     if settlement is None:

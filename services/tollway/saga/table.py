@@ -66,6 +66,7 @@ class Trigger(StrEnum):
     POOLED = auto()
     RELEASED = auto()
     RECOVERED = auto()
+    PART_RECOVERED = auto()
     RETRY = auto()
     REFUND = auto()
     CANCEL = auto()
@@ -145,8 +146,9 @@ def _pull(confirming: State, final: Mapping[Trigger, State], late: State) -> Tra
 
 
 _RECORD: Final = _step(S.RECORDING, S.RECORD_PENDING, S.SETTLED)
-# After a restore, an operator finds on chain a payout that has already paid the settlement.
-_RECOVERY: Final = {T.RECOVERED: S.IN_PAYOUT}
+# After a restore, an operator finds on chain a payout that has already paid the settlement, or the
+# refund of a part, which shows that it was sold.
+_RECOVERY: Final = {T.RECOVERED: S.IN_PAYOUT, T.PART_RECOVERED: S.ACCRUING}
 
 CUSTODY: Final[Transitions] = {
     **_pull(S.CONFIRMING, {T.DONE: S.ACCRUING, T.DONE_UNCLAIMED: S.UNCLAIMED}, late=S.REFUNDING),
@@ -203,6 +205,8 @@ def states_with(trigger: Trigger) -> frozenset[State]:
 
 RESUMABLE: Final = states_with(T.RETRY)
 VOIDABLE: Final = states_with(T.VOID)
+# The payment is refunded whole, or will be.
+GOING_BACK: Final = frozenset({S.REFUNDING, S.REFUND_PENDING, S.REFUNDED})
 # The step takes money out of a treasury.
 LEAVING: Final = VOIDABLE | {S.REFUNDING, S.REFUND_PENDING}
 ABANDONED_PULL: Final = frozenset({S.PULL_FAILED, S.PULL_CANCELLED, S.PULL_REVERSED})

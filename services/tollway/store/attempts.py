@@ -25,13 +25,15 @@ from tollway.chains.sender.attempts import (
     why_saga_blocks,
 )
 from tollway.messages.calls import Proof
-from tollway.saga.records import is_payout_id
-from tollway.store import doubts, held, holds, sagas, signing_rights, treasuries
+from tollway.messages.steps import Step, effect_key
+from tollway.saga.records import is_payout_id, is_refund_id
+from tollway.store import doubts, held, holds, refunds, sagas, signing_rights, treasuries
 from tollway.store.database import Connection, Database, Queryable, as_columns, column
 from tollway.store.held import NO_DENY_LIST, HoldRules
 from tollway.store.journal import AdminEntry
 
 MAX_TEND_PAUSE: Final = timedelta(seconds=30)
+UNFOUNDED_REFUND: Final = "its payment does not allow this refund"
 
 decode_attempt: Final = msgspec.msgpack.Decoder(Attempt).decode
 # The database epoch in which this task last read effects. Rounds share a store, but not a task.
@@ -244,6 +246,10 @@ class SqlAttemptStore:
                           FROM attempts WHERE effect_key = k) effect(last_number, landed, proven)"""
         keys = [request.key for request, _ in fresh]
         [(stopped, numbers, landed)] = await connection.fetch(sql, keys)
+
+        parts = list(filter(is_refund_id, ids))
+        if parts and (unfounded := await refunds.unfounded(connection, parts)):
+            return {effect_key(id, Step.TRANSFER): UNFOUNDED_REFUND for id in unfounded}
 
         on_hold: Container[str | None] = ()
         if self._treasury and ids:

@@ -11,8 +11,9 @@ from tollway.saga.costs import StepCosts
 from tollway.saga.engine import Decision
 from tollway.saga.pooling import Batch, Pool, PoolSummary
 from tollway.saga.records import Saga
+from tollway.saga.reserves import Funding, Need, Reserve
 from tollway.saga.signals import Signal, Target
-from tollway.store import burn_terms, changes, held, outbox, pools, prices, sagas, signals
+from tollway.store import burn_terms, changes, held, outbox, pools, prices, reserves, sagas, signals
 from tollway.store.database import Connection, Database
 from tollway.store.held import NO_DENY_LIST, HoldRules
 
@@ -45,6 +46,12 @@ class SqlTransaction:
 
     async def add_batches(self, batches: Sequence[Batch]) -> None:
         await pools.add(self._connection, batches)
+
+    async def lock_reserve(self, merchant_id: str, network: str) -> Reserve | None:
+        return await reserves.lock(self._connection, merchant_id, network)
+
+    async def apply_funding(self, funding: Funding, now: datetime) -> None:
+        await reserves.apply(self._connection, funding, now)
 
     async def release_members(self, payout_id: str) -> None:
         await pools.start_release(self._connection, payout_id, first=self._targets)
@@ -93,6 +100,12 @@ class SqlSagaStore:
     async def pool_summaries(self, *, batching: bool) -> list[PoolSummary]:
         deny_list = self._hold_rules.deny_list
         return await pools.summaries(self._database, batching=batching, deny_list=deny_list)
+
+    async def reserve_needs(self) -> list[Need]:
+        return await reserves.needs(self._database)
+
+    async def void_for_refunds(self, funding: Funding, now: datetime) -> None:
+        await reserves.void_payouts(self._database, funding, now)
 
     async def bridge_rates(self) -> Mapping[tuple[str, str], int]:
         return await pools.bridge_rates(self._database)

@@ -14,12 +14,20 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     merchant_id: str
     url: str
     types: list[EventType]
+    # Kept apart, since a release cannot read their names. None if a release saved the endpoint.
+    refund_types: list[EventType] | None = None
     enabled: bool = True
     # As stored: `config/keyring.py` opens them.
     secret: str
     old_secret: str | None = None
     old_secret_until: datetime | None = None
     created_at: datetime
+
+    @property
+    def all_types(self) -> list[EventType]:
+        if self.refund_types is None and EventType.REFUNDED in self.types:
+            return [*self.types, *(kind for kind in EventType if kind.is_of_refund)]
+        return [*self.types, *(self.refund_types or ())]
 
     def secrets(self, now: datetime) -> list[str]:
         if self.old_secret and self.old_secret_until and now < self.old_secret_until:

@@ -62,7 +62,8 @@ async def state_counts(source: Queryable) -> list[StateCount]:
                    AND created_at > now() - $3::interval
                  UNION ALL
                  SELECT true, state, network, seller_network,
-                        CASE WHEN purpose = 'move' THEN 0 WHEN departure IS NULL THEN gross
+                        CASE WHEN purpose = 'move' THEN 0
+                             WHEN departure IS NULL THEN gross + from_reserve - withheld
                              ELSE amount END, decimals, {since}
                  FROM payouts WHERE state <> 'settled' AND state = ANY($1)
              )

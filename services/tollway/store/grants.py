@@ -49,6 +49,10 @@ _PROGRESS: Final = update(
     "state phase due_at attempt attempt_started_at delivery silences reason reason_code"
 )
 
+_REQUEST: Final = (
+    "id settlement_id merchant_id network amount is_rest reason idempotency_key sender created_at"
+)
+
 Grants = Mapping[str, list[tuple[set[Role], Privileges]]]
 
 GRANTS: Final[Grants] = {
@@ -76,6 +80,7 @@ GRANTS: Final[Grants] = {
         (EVERYONE - POLLER, READ),
         (SELLER, INSERT | _PROGRESS | update("claim payout_id")),
         (COORDINATOR, _PROGRESS | update("pull_tx pulled_at refund_tx payout_id seller_network")),
+        (COORDINATOR, update("withheld version")),
         (ADMIN | SENDERS, lock("id")),
         (RECORDER, update("due_at")),
     ],
@@ -87,7 +92,18 @@ GRANTS: Final[Grants] = {
         (BURNER, INSERT),
     ],
     "payout_members": [(GATEWAY | BURNER | RECORDER, READ), (COORDINATOR, READ | INSERT)],
-    "releases": [(COORDINATOR, READ | INSERT | update("after") | DELETE)],
+    "releases": [(COORDINATOR, READ | INSERT | update("after") | DELETE), (RECORDER, READ)],
+    "refunds": [
+        (GATEWAY | COORDINATOR | BURNER | RECORDER, READ),
+        (GATEWAY, _on("INSERT", _REQUEST) | update("cancelled_at")),
+        (COORDINATOR, update("short_at funded_at cancelled_at cancel_reason")),
+    ],
+    "reserves": [
+        (GATEWAY | COORDINATOR | RECORDER, READ),
+        (GATEWAY | COORDINATOR, _on("INSERT", "merchant_id network")),
+        (GATEWAY, update("target")),
+        (COORDINATOR, update("balance")),
+    ],
     "journal": [
         (GATEWAY | COORDINATOR | BURNER | RECORDER, INSERT),
         (ADMIN | RECORDER, READ),
@@ -178,7 +194,7 @@ GRANTS: Final[Grants] = {
         (RECORDER, READ | update("enabled") | DELETE),
     ],
     "webhook_changes": [
-        (SELLER | COORDINATOR, INSERT),
+        (GATEWAY | COORDINATOR, INSERT),
         (RECORDER, READ | INSERT | update("after") | DELETE),
     ],
     "webhook_deliveries": [

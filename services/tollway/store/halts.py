@@ -14,7 +14,7 @@ from tollway.saga import table
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Accrual
 from tollway.saga.records import Payout, Saga
-from tollway.saga.table import VOIDABLE, State, Trigger, states_with
+from tollway.saga.table import GOING_BACK, VOIDABLE, State, Trigger, states_with
 from tollway.store import attempts, pools, sagas
 from tollway.store.database import Connection, Database, Queryable, column, records
 from tollway.store.states import listed
@@ -120,13 +120,35 @@ async def debts(source: Queryable, network: str, outflow: Outflow, limit: int) -
                   FROM unsent
                   UNION ALL
                   SELECT id, state, amount,
-                         (amount = $3 AND lower(payment->>'payer') = lower($2))
+                         (amount >= $3 AND lower(payment->>'payer') = lower($2))
                          OR merchant_id IN (SELECT id FROM merchants WHERE {_TO_RECIPIENT})
                   FROM held
+                  UNION ALL
+                  SELECT r.id, '{State.NEW}', r.amount,
+                         r.amount = $3 AND lower(payment->>'payer') = lower($2)
+                  FROM {pools.WAITING_REFUNDS} AND r.network = $1
+                  UNION ALL
+                  SELECT merchant_id, '{State.ACCRUING}', balance,
+                         merchant_id IN (SELECT id FROM merchants WHERE {_TO_RECIPIENT})
+                         OR EXISTS (SELECT FROM settlements WHERE merchant_id = r.merchant_id
+                                      AND lower(payment->>'payer') = lower($2) AND network = $1)
+                  FROM reserves r WHERE network = $1 AND balance > 0
               ) debt ORDER BY alike DESC, id LIMIT $6"""
     return await records(
         source, Debt, sql, network, outflow.recipient, outflow.amount, _UNSENT, _IN_CUSTODY, limit
     )
+
+
+async def partly_refunded(
+    source: Queryable, network: str, outflow: Outflow, limit: int, merchant_id: str | None = None
+) -> list[str]:
+    """Returns the ids of the newest payments of which the outflow could have refunded a part."""
+    sql = f"""SELECT id FROM settlements s
+              WHERE lower(payment->>'payer') = lower($2) AND network = $1 AND amount >= $3
+                AND pulled_at IS NOT NULL AND state NOT IN ({listed(GOING_BACK)})
+                AND merchant_id = coalesce($5, merchant_id)
+              ORDER BY created_at DESC LIMIT $4"""
+    return await column(source, sql, network, outflow.recipient, outflow.amount, limit, merchant_id)
 
 
 async def being_pulled(source: Queryable, merchant_id: str, network: str) -> str | None:
@@ -139,6 +161,7 @@ async def being_pulled(source: Queryable, merchant_id: str, network: str) -> str
 async def lock_unsent_payouts(connection: Connection, merchant_id: str, network: str) -> list[Saga]:
     sql = """SELECT array(SELECT id FROM payouts
                  WHERE state <> 'settled' AND state = ANY($3) AND merchant_id = $1 AND network = $2
+                   AND purpose IS NULL
                    AND NOT EXISTS (SELECT FROM proofs
                                    WHERE effect_key IN (id || ':transfer', id || ':burn')))"""
     ids = await connection.fetchval(sql, merchant_id, network, list(VOIDABLE))

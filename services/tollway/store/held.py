@@ -86,6 +86,8 @@ async def on(source: Queryable, ids: Collection[str], rules: HoldRules) -> dict[
                   -- A move between our treasuries takes nothing out. After a leak it cannot wait.
                   WHERE NOT (stays_ours AND kind = '{Kind.NETWORK}')
                   UNION ALL SELECT payout_id, h FROM {_HELD_MEMBERS}
+                  UNION ALL SELECT id, h FROM payouts JOIN holds h ON subject = settlement_id
+                  WHERE id = ANY($1) AND purpose = '{Purpose.REFUND}'
               )
               SELECT row_to_json(t) FROM (
                   SELECT owed.*, coalesce(holds, '[]') AS holds FROM owed LEFT JOIN (

@@ -83,6 +83,11 @@ async def of_subject(source: Queryable, subject: str) -> list[Hold]:
     return await records(source, Hold, sql, subject)
 
 
+async def of_subjects(source: Queryable, subjects: Collection[str]) -> list[Hold]:
+    sql = "SELECT row_to_json(h) FROM holds h WHERE subject = ANY($1) ORDER BY since"
+    return await records(source, Hold, sql, list(subjects))
+
+
 async def oldest(source: Queryable, limit: int) -> list[Hold]:
     sql = "SELECT row_to_json(h) FROM holds h ORDER BY since, subject LIMIT $1"
     return await records(source, Hold, sql, limit)

@@ -111,7 +111,7 @@ async def debts(source: Queryable, network: str) -> list[Debt]:
                       WHERE state <> 'settled' AND network = $1 AND departure IS NULL)
               ), parts AS (
                   SELECT CASE WHEN is_payer THEN payment->>'payer' ELSE merchant_id END AS creditor,
-                         is_payer, 1 AS payments, amount
+                         is_payer, 1 AS payments, amount - withheld AS amount
                   FROM unpaid, LATERAL (
                       SELECT state IN ({refunding})
                           OR state = '{State.UNCLAIMED}' AND claim IS NULL AND NOT pay_unclaimed
@@ -120,6 +120,13 @@ async def debts(source: Queryable, network: str) -> list[Debt]:
                   UNION ALL
                   SELECT merchant_id, false, 0, dust_out - dust_in FROM payouts
                   WHERE dust_in + dust_out > 0 AND network = $1 AND departure IS NOT NULL
+                  UNION ALL
+                  SELECT merchant_id, false, 0, balance FROM reserves WHERE network = $1
+                  UNION ALL
+                  SELECT CASE WHEN purpose IS NULL THEN merchant_id ELSE wallet END,
+                         purpose IS NOT NULL, (purpose IS NOT NULL)::int, from_reserve
+                  FROM payouts WHERE state <> 'settled' AND state <> '{State.VOIDED}'
+                    AND from_reserve > 0 AND network = $1 AND departure IS NULL
                   UNION ALL
                   SELECT wallet, true, 1, amount FROM payouts
                   WHERE deposit IS NOT NULL AND state <> '{State.VOIDED}' AND network = $1

@@ -19,6 +19,7 @@ class Member(Struct, frozen=True, kw_only=True, gc=False):
     withheld: int = 0
     external_id: str | None = None
     resource_url: str | None = None
+    trace_id: str = ""
 
 
 async def pages(
@@ -30,7 +31,8 @@ async def pages(
     sql = """SELECT (SELECT coalesce(json_agg(member ORDER BY settlement_id), '[]') FROM (
                  SELECT settlement_id, fee_share, s.* FROM payout_members m, LATERAL (
                      SELECT payment->>'payer' AS payer, protocol, amount, pull_tx, withheld,
-                            least(fee, amount - withheld) AS fee, external_id, resource_url
+                            least(fee, amount - withheld) AS fee, external_id, resource_url,
+                            substr(traceparent, 4, 32) AS trace_id
                      FROM settlements WHERE id = m.settlement_id OFFSET 0) s
                  WHERE m.payout_id = start.payout AND m.settlement_id > start.after
                  ORDER BY m.settlement_id LIMIT $3) member)

@@ -132,5 +132,5 @@ async def page(source: Queryable, after: str, limit: int) -> list[Merchant]:
 
 async def lock_voidable_payouts(connection: Connection, merchant_id: str) -> list[str]:
     sql = """SELECT id FROM payouts WHERE state <> 'settled' AND state = ANY($2)
-               AND merchant_id = $1 ORDER BY id FOR NO KEY UPDATE"""
+               AND merchant_id = $1 AND purpose IS NULL ORDER BY id FOR NO KEY UPDATE"""
     return await column(connection, sql, merchant_id, list(VOIDABLE))

@@ -21,7 +21,19 @@ ACCRUAL_COLUMNS: Final = """id, amount, least(fee, amount - withheld), payout_fe
     created_at, pulled_at, protocol, traceparent, withheld, rent, lacked_account"""
 # With `payout_id = $1`, the planner could read all of the payout's members to find these few.
 _LISTED_MEMBERS: Final = "id = ANY($2) AND payout_id IS NOT DISTINCT FROM $1"
-_HELD: Final = "SELECT subject FROM holds"
+HELD: Final = "SELECT subject FROM holds"
+_IN_DOUBT: Final = "SELECT settlement_id FROM replies_in_doubt WHERE held_since IS NOT NULL"
+# An accrual that may go into a payout or a reserve now.
+FREE: Final = f"""state = 'accruing' AND version <= {SAGA_VERSION}
+    AND id NOT IN (SELECT saga_id FROM signals WHERE kind = 'refund')
+    AND id NOT IN ({HELD}) AND id NOT IN ({_IN_DOUBT})"""
+# The refunds `r` that are not funded, with their payments `s`. More conditions may follow.
+WAITING_REFUNDS: Final = """refunds r, LATERAL (
+        SELECT * FROM settlements WHERE id = r.settlement_id OFFSET 0) s
+    WHERE funded_at IS NULL AND cancelled_at IS NULL"""
+CAN_FUND_REFUND: Final = f"""(s.pulled_at IS NOT NULL
+    AND (s.direct OR s.state IN ('{State.ACCRUING}', '{State.IN_PAYOUT}'))
+    AND s.id NOT IN ({HELD}) AND s.id NOT IN ({_IN_DOUBT}))"""
 
 
 async def summaries(
@@ -55,10 +67,11 @@ async def summaries(
                   'first_accepted_at', accepted, 'first_pulled_at', pulled,
                   'stragglers', stragglers, 'released_until', released_until)
               FROM (SELECT chosen AS m FROM chosen) merchant, LATERAL (
-                  SELECT network, decimals, sum(greatest(amount - fee - withheld, 0)) AS owed,
+                  SELECT network, decimals, sum(amount - fee - withheld) AS owed,
                          min(created_at) AS accepted, min(pulled_at) AS pulled
                   FROM settlements WHERE state = 'accruing' AND merchant_id = (m).id
-                    AND id NOT IN ({_HELD}) AND network NOT IN ({_HELD})
+                    AND withheld < amount - fee
+                    AND id NOT IN ({HELD}) AND network NOT IN ({HELD})
                   GROUP BY network, decimals
               ) pool, LATERAL (
                   SELECT accepted <= (m).pay_now_at IS TRUE AND EXISTS (
@@ -79,14 +92,17 @@ async def summaries(
                          AS released_until
                   FROM settlements s
                   WHERE state = 'accruing' AND merchant_id = (m).id AND network = pool.network
-                    AND id NOT IN ({_HELD})
+                    AND id NOT IN ({HELD})
                   ORDER BY pulled_at LIMIT 1
               ) oldest"""
     return await records(source, PoolSummary, sql, batching, deny_list)
 
 
 async def lock(connection: Connection, keys: Collection[tuple[str, str]], limit: int) -> list[Pool]:
-    """Locks and returns pools by (merchant, network), except those another coordinator holds."""
+    """Locks and returns pools by (merchant, network), except those that must wait.
+
+    A pool waits while another coordinator holds it, and while refunds or the reserve need it.
+    """
     sql = "SELECT row_to_json(m) FROM merchants m WHERE id = ANY($1) FOR NO KEY UPDATE SKIP LOCKED"
     merchants = await records(connection, Merchant, sql, [merchant_id for merchant_id, _ in keys])
     by_id = {merchant.id: merchant for merchant in merchants}
@@ -98,14 +114,10 @@ async def lock(connection: Connection, keys: Collection[tuple[str, str]], limit:
     sql = f"""SELECT pool.*, s.*
               FROM unnest($1::text[], $2::text[]) pool(merchant, network), LATERAL (
                   SELECT {ACCRUAL_COLUMNS} FROM settlements
-                  WHERE state = 'accruing' AND merchant_id = pool.merchant
-                    AND network = pool.network AND version <= $4
-                    AND id NOT IN (SELECT saga_id FROM signals WHERE kind = 'refund')
-                    AND id NOT IN ({_HELD})
-                    AND id NOT IN (SELECT settlement_id FROM replies_in_doubt
-                                   WHERE held_since IS NOT NULL)
+                  WHERE {FREE} AND merchant_id = pool.merchant AND network = pool.network
+                    AND withheld < amount - fee
                   ORDER BY pulled_at LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED) s"""
-    found = await connection.cursor(sql, *columns, limit, SAGA_VERSION)
+    found = await connection.cursor(sql, *columns, limit)
     while True:
         chunk = await found.fetch(MEMBERS_PER_STATEMENT)
         for merchant_id, network, *fields in chunk:
@@ -123,7 +135,13 @@ async def lock(connection: Connection, keys: Collection[tuple[str, str]], limit:
                     AND dust_in + dust_out > 0 AND state <> '{State.VOIDED}' AND pool.batching)
               FROM unnest($1::text[], $2::text[], $3::bool[]) pool(merchant, network, batching)
               -- Members that are on their way back from a voided payout go into one with the rest.
-              WHERE (merchant, network) NOT IN (SELECT merchant_id, network FROM releases)"""
+              WHERE (merchant, network) NOT IN (SELECT merchant_id, network FROM releases)
+                -- Refunds and the reserve come first.
+                AND NOT EXISTS (SELECT FROM reserves WHERE balance < target
+                                  AND merchant_id = pool.merchant AND network = pool.network)
+                AND NOT EXISTS (SELECT FROM {WAITING_REFUNDS} AND {CAN_FUND_REFUND}
+                                  AND r.merchant_id = pool.merchant AND r.network = pool.network
+                                OFFSET 0)"""
     rows = await connection.fetch(
         sql, *columns, [takes_dust(by_id[key[0]], accruals[key]) for key in held]
     )

@@ -8,6 +8,7 @@ from typing import Final
 from msgspec import Struct
 
 from tollway.messages.steps import Step
+from tollway.saga.records import Purpose
 from tollway.saga.table import TRAITS
 from tollway.store import treasuries
 from tollway.store.database import Queryable, records
@@ -117,6 +118,8 @@ async def report(
                  WHERE state <> 'settled' AND state = ANY($2) AND network = $1
                    -- A replaced treasury's own trouble must not close its successor to payments.
                    AND treasury IS NULL
+                   -- A payer's trouble says nothing about the treasury.
+                   AND purpose IS DISTINCT FROM '{Purpose.REFUND}'
                    -- Stellar's token has one error for a short sender and a full recipient.
                    AND NOT (reason_code = 'insufficient_funds' AND state = ANY($12)
                             AND network LIKE 'stellar:%')

@@ -7,6 +7,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from tollway.saga.records import Purpose
 from tollway.saga.table import State
 from tollway.store.database import Connection, Queryable, as_columns, records
 from tollway.store.holds import Kind
@@ -47,18 +48,21 @@ async def exposures_of(source: Queryable, saga_ids: Sequence[str]) -> list[list[
                   SELECT CASE WHEN merchant_id IS NULL THEN '{Kind.PAYOUT}'
                               ELSE '{Kind.MERCHANT}' END,
                          coalesce(merchant_id, id), seller_network, wallet
-                  FROM payouts WHERE id = saga_id
+                  FROM payouts WHERE id = saga_id AND purpose IS DISTINCT FROM '{Purpose.REFUND}'
                   UNION ALL SELECT '{Kind.PAYOUT}', p.id, p.network, m.counterparty FROM payouts p
                   JOIN movements m ON m.network = p.network AND m.event_id = p.deposit
                   WHERE p.id = saga_id
                   UNION ALL SELECT '{Kind.MERCHANT}', m.id, m.network, m.wallet
-                  FROM settlements s JOIN merchants m ON m.id = merchant_id WHERE s.id = saga_id
+                  FROM settlements s JOIN merchants m ON m.id = merchant_id WHERE s.id = refunded
                   UNION ALL SELECT '{Kind.SETTLEMENT}', id, network, payment->>'payer'
-                  FROM settlements WHERE id = ANY(saga_id || array(
+                  FROM settlements WHERE id = ANY(refunded || array(
                       SELECT m.settlement_id FROM payouts p JOIN payout_members m
                       ON m.payout_id = p.id WHERE p.id = saga_id AND p.state <> $2))
               ) e(kind, subject, network, address))
-              FROM unnest($1::text[]) WITH ORDINALITY sagas(saga_id, place) ORDER BY place"""
+              FROM unnest($1::text[]) WITH ORDINALITY sagas(saga_id, place), LATERAL (
+                  SELECT coalesce((SELECT settlement_id::text FROM refunds WHERE id = saga_id),
+                                  saga_id)) payment(refunded)
+              ORDER BY place"""
     return await records(source, list[Exposure], sql, saga_ids, State.VOIDED)
 
 

@@ -147,7 +147,7 @@ async def give_back(
     """Undoes the claim of a caller that was not told, and takes the payment out of its payout.
 
     The claim stays if another call with its key may have been told. It also stays, in doubt, if
-    the payout is already signed: a payment that is paid out never shows as given back.
+    the payout is signed or a part was withheld: a payment that is spent never shows as given back.
     """
     async with database.transaction() as connection:
         try:
@@ -161,7 +161,10 @@ async def give_back(
             return
         now = await connection.fetchval("SELECT now()")
         event, detail = str(Trigger.CLAIM_RETURNED), "its caller left before it was told"
-        if payout is None or settlement.pay_unclaimed:
+        if target.is_split:
+            event, state = "claim_kept", settlement.state
+            detail += ", but a part of it had gone to refunds or the reserve"
+        elif payout is None or settlement.pay_unclaimed:
             state = await _undo(connection, settlement, grace_ends_at)
         elif _can_be_stopped(target):
             # We hold the payout's lock, and the burner signs nothing for it while a void waits.

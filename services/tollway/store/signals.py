@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from tollway.saga.records import Payout, Settlement, is_payout_id
 from tollway.saga.signals import Refuse, Signal, SignalKind, Target, rule
-from tollway.store import sagas
+from tollway.store import refunds, sagas
 from tollway.store.database import Connection, Database, Queryable, records
 from tollway.store.journal import AdminEntry
 
@@ -41,7 +43,11 @@ async def _lock_as_found(connection: Connection, saga_id: str) -> Target:
     if settlement is not None and settlement.payout_id != payout_id:
         raise _Moved
     signed = await sagas.signed(connection, found[:1])
-    return Target(settlement=settlement, payout=payout, signed=bool(signed))
+    target = Target(settlement=settlement, payout=payout, signed=bool(signed))
+    if settlement is None:
+        return target
+    tally = await refunds.tally(connection, settlement.id)
+    return replace(target, refunded=tally.amount, open_refunds=tuple(tally.unfinished))
 
 
 async def send(
@@ -81,6 +87,11 @@ async def put(
         for id in saga_ids
     ]
     await sagas.write_journal(connection, entries)
+
+
+async def is_waiting(source: Queryable, saga_id: str, kind: SignalKind) -> bool:
+    sql = "SELECT FROM signals WHERE saga_id = $1 AND kind = $2"
+    return bool(await source.fetch(sql, saga_id, kind))
 
 
 async def take_due(

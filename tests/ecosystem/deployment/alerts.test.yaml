@@ -358,6 +358,17 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: tollway_oldest_short_refund_seconds{network="bad"}
+        values: 259300+60x10
+      - series: tollway_oldest_short_refund_seconds{network="recent"}
+        values: 3600+60x10
+    promql_expr_test:
+      - eval_time: 7m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayRefundShort", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - series: tollway_oldest_hold_age_seconds{kind="settlement", cause="screening"}
         values: 86500+60x10
       - series: tollway_oldest_hold_age_seconds{kind="merchant", cause="operator"}

@@ -8,6 +8,7 @@ from tests.stack.audit.backups import dump, histories_read, restore
 from tests.stack.audit.operating import account, closed_books, differences, tollway, unknown
 from tests.support.journaling import journaled
 from tests.support.processes import killed
+from tests.support.refunds import ask, refund
 from tests.support.world import BASE, QUICK, SOLANA, STELLAR, open_world, until
 from tollway.devnet.stack import SERVICES
 
@@ -63,6 +64,8 @@ class Story:
         self.near, self.far = await world.seller(here), await world.seller(there)
         self.pooled = await world.seller(there, payout=BATCHING)
         self.returned = await world.seller(here, payout=BATCHING)
+        self.parted = await world.seller(here, payout=BATCHING)
+        ordering = asyncio.create_task(sale(world, self.parted, here, "accruing", 200_000))
         self.transfer, self.twin, self.burn, self.member, _, self.refund = await asyncio.gather(
             sale(world, self.near, here, "transferring"),
             sale(world, self.near, here, "transferring"),
@@ -71,13 +74,17 @@ class Story:
             sale(world, self.pooled, here, "accruing"),
             sale(world, self.returned, here, "accruing", 77_000),
         )
+        self.order = await ordering
 
     async def after_the_dump(self):
         world, here = self.world, self.network
         self.forgotten = await world.seller(here)
         assert (await self.refund.signal("refund"))[0] == 202
+        part = await refund(self.order, self.order.amount // 4)
+        await self.parted.pay_now()
         lost, *_ = await asyncio.gather(
             sale(world, self.forgotten, here, "settled", 55_000),
+            self.order.reaches("settled"),
             sale(world, self.pooled, here, "settled"),
             self.refund.reaches("refunded"),
             *(payment.reaches("settled") for payment in (self.transfer, self.twin, self.burn)),
@@ -85,6 +92,8 @@ class Story:
         self.forgotten_tx = await hash_of(lost, "transfer")
         self.batch_tx = await hash_of(self.member, "burn")
         self.refund_tx = await hash_of(self.refund, "refund")
+        self.part_tx = (await part.reaches("refunded"))["txHash"]
+        self.rest_tx = await hash_of(self.order, "transfer")
 
     async def burn_that_is_never_minted(self):
         unminted = await sale(self.world, self.far, self.network, "minting", 33_000)
@@ -92,27 +101,39 @@ class Story:
 
     async def balances(self):
         chain = self.world.chains[self.network]
-        sellers = (self.near, self.far, self.pooled, self.returned, self.forgotten)
+        sellers = (self.near, self.far, self.pooled, self.returned, self.forgotten, self.parted)
         return [
             *[await seller.balance() for seller in sellers],
             await chain.balance(self.refund.payer),
+            await chain.balance(self.order.payer),
             await chain.balance(chain.genesis.treasury),
         ]
 
     async def account_for_the_rest(self):
         world = self.world
         left = {each["txHash"]: each for each in await unknown(world, self.network)}
-        assert left.keys() == {self.batch_tx, self.refund_tx, self.forgotten_tx, self.unminted_tx}
+        assert left.keys() == {
+            *(self.batch_tx, self.refund_tx, self.forgotten_tx, self.unminted_tx),
+            *(self.part_tx, self.rest_tx),
+        }
+        assert self.order.id in left[self.part_tx]["partOf"]
         assert left[self.batch_tx]["merchants"] == [self.pooled.id]
-        assert left[self.refund_tx]["atRisk"] == [self.refund.id]
+        assert self.refund.id in left[self.refund_tx]["atRisk"]
 
-        for tx_hash in (self.batch_tx, self.refund_tx):
+        for tx_hash in (self.batch_tx, self.refund_tx, self.part_tx):
             result, why = await account(world, tx_hash, "--operator")
             assert (result, "paid twice" in why) == ("refused", True), why
         result, why = await account(world, self.refund_tx, "--refund", self.refund.id)
         assert (result, "settlements refund" in why) == ("refused", True), why
         result, why = await account(world, self.batch_tx, "--merchant", self.far.id)
         assert (result, "does not pay" in why) == ("refused", True), why
+
+        result, why = await account(world, self.rest_tx, "--merchant", self.parted.id)
+        assert (result, "makes a payout smaller" in why) == ("refused", True), why
+        await accounted(world, self.part_tx, "--part-of", self.order.id)
+        found = await accounted(world, self.rest_tx, "--merchant", self.parted.id)
+        assert "1 known payments and 0 more" in found
+        assert (await ask(self.order, {"amount": str(self.order.amount)}))[0] == 409
 
         await self.refund.signal("refund")
         await self.refund.reaches("refunding", "REFUND_PENDING")
@@ -167,7 +188,7 @@ async def test_a_restore_with_the_services_stopped(dumped, tmp_path):
     assert plan["unknownCount"] == len(plan["items"])
     async with journaled(dumped, "treasury account"):
         status, done = await tollway(dumped, "treasury", "account", "--auto", "--json")
-    assert (status, done["unknownCount"]) == (0, 4 * len(ROUTES)), done
+    assert (status, done["unknownCount"]) == (0, 6 * len(ROUTES)), done
     assert [i["result"] == "planned" for i in plan["items"]] == [
         i["result"] == "accounted" for i in done["items"]
     ]

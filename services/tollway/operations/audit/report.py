@@ -22,6 +22,8 @@ class DifferenceKind(StrEnum):
     TREASURY_HALTED = auto()
     TREASURY_UNOPENED = auto()
     BOOKS_OPEN = auto()
+    REFUND_UNFOUNDED = auto()
+    RESERVE_MISSTATED = auto()
     CHAIN_UNREADABLE = auto()
 
 

@@ -15,7 +15,7 @@ from tollway.chains.tags import tagged
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.messages.calls import Mint, Proof, Pull
-from tollway.operations.audit import judge
+from tollway.operations.audit import judge, refunds
 from tollway.operations.audit.history import catch_up, with_retries
 from tollway.operations.audit.judge import ChainView, ExpectedEffect
 from tollway.operations.audit.report import MAX_LISTED, Difference, DifferenceKind, Findings, Report
@@ -64,6 +64,8 @@ class Auditor:
         if whole:
             await self._check_strays()
             await self._check_gas()
+            async for difference in refunds.misstated_reserves(database):
+                findings.add(difference)
         books = {}
         for id, network in self._networks.items():
             audited = await audits.audited_books(database, id)
@@ -166,7 +168,10 @@ class Auditor:
         view = ChainView(networks=self._networks, reaches=self._reaches, answers=answers)
         passed: list[audits.VerifiedPosting] = []
         proofs: dict[str, audits.StoredProof] = {}
-        for reference in references:
+        unfounded = await refunds.unfounded(self._database, list(evidence.sagas.values()))
+        self._findings.add(*unfounded)
+        # They stay unaudited, so that every run finds them again.
+        for reference in sorted({*references} - {difference.subject for difference in unfounded}):
             verdict = judge.judge(reference, evidence, view)
             self._findings.add(*verdict.differences)
             if verdict.pending and not verdict.differences:

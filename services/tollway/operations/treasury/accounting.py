@@ -13,7 +13,8 @@ from tollway.clock import Clock
 from tollway.config.pricing import route_of, rules_of
 from tollway.messages.calls import Call, Proof, Transfer, Upkeep
 from tollway.messages.steps import effect_key
-from tollway.operations.treasury import disposal, matching, recovery
+from tollway.operations.lookups import find_merchant
+from tollway.operations.treasury import disposal, lost_refunds, matching, recovery
 from tollway.operations.treasury.matching import OutflowMatcher, is_burn, outgoing, outgoing_hash
 from tollway.operations.treasury.transfers import open_transfer, transfer_for
 from tollway.saga.engine import Decision, DecisionInputs
@@ -101,6 +102,7 @@ class Accountant:
             )
         await self._refuse_matches(tx_hash)
         earlier = await self._earlier_to_same_recipient(tx_hash)
+        refund = None if force else await self._possible_refund(tx_hash, merchant_id)
         terms = (await burn_terms.load(self._database)).get(network)
         route = route_of(matcher.settings, network, merchant.network, {}, terms)
 
@@ -112,6 +114,7 @@ class Accountant:
                     f"{pulling} may be part of it: wait until its pull has ended"
                 )
             await self._void_payouts(connection, merchant, tx_hash)
+            await lost_refunds.gather(connection, merchant, network, None, self._clock())
             deposits = (await movements.unowed_funds(connection, network)).deposits
             members = await self._members(
                 connection, merchant, route, outflow.amount, deposits, with_unclaimed, force
@@ -121,11 +124,14 @@ class Accountant:
                     f"batches take the oldest payments: account for {earlier} first"
                 )
             if lost := recovery.lost_part(members, outflow.amount):
-                [movement] = await self._movements(connection, tx_hash, outflow)
-                if lost > deposits and not force:
-                    raise AccountingRefused(_uncovered(lost, deposits))
-                stray = recovery.charge_outflow(network, movement, lost, deposits, merchant_id)
-                await movements.charge(connection, self._network, stray)
+                if refund:
+                    raise AccountingRefused(
+                        f"{refund} pays one of its buyers, and a refund makes a payout smaller: "
+                        "account for that first, or use --force"
+                    )
+                await self._charge_lost(
+                    connection, tx_hash, outflow, lost, merchant_id, force=force
+                )
             batch = recovery.rebuild_payout(
                 merchant,
                 network,
@@ -140,6 +146,44 @@ class Accountant:
             await pools.add(connection, [batch])
             await self._credit(connection, tx_hash, outflow, batch.payout, proof)
         return f"{meaning}: {batch.payout.id}, with {len(members)} known payments and {lost} more"
+
+    async def as_part(self, tx_hash: str, settlement_id: str, *, force: bool) -> str:
+        """Books the transaction as a refund that the journal lost, or has not funded yet."""
+        network, now = self._network.id, self._clock()
+        match await sagas.load(self._database, [settlement_id]):
+            case [Settlement() as found] if found.network == network:
+                amount = (await self._matcher.outflow(tx_hash)).amount
+            case _:
+                raise AccountingRefused(f"there is no {settlement_id} on {network}")
+        call = Transfer(recipient=found.payment.payer, amount=amount)
+        if not amount or (proof := await self._matcher.prove(tx_hash, call)) is None:
+            raise AccountingRefused(f"{tx_hash} is not one transfer to {call.recipient}")
+        await self._refuse_matches(tx_hash)
+
+        meaning = f"a refund of {amount} of {settlement_id}"
+        async with self._lifting(tx_hash, meaning) as (connection, outflow):
+            merchant = await find_merchant(connection, found.merchant_id, lock=True)
+            if pulling := await halts.being_pulled(connection, merchant.id, network):
+                raise AccountingRefused(f"{pulling} may have paid for it: wait until its pull ends")
+            inputs = DecisionInputs(now=now, rules=rules_of(self._matcher.settings))
+            target = await lost_refunds.as_sold(connection, found.id, inputs, self._sender)
+            request = await lost_refunds.request(
+                connection, target, amount, tx_hash, self._sender, now
+            )
+            if isinstance(request, str):
+                raise AccountingRefused(request)
+            covered = await lost_refunds.gather(connection, merchant, network, request, now)
+            if covered < amount:
+                await self._void_payouts(connection, merchant, tx_hash)
+                covered = await lost_refunds.gather(connection, merchant, network, request, now)
+            if lost := max(amount - covered, 0):
+                await self._charge_lost(
+                    connection, tx_hash, outflow, lost, merchant.id, force=force
+                )
+            route = route_of(self._matcher.settings, network, network, {})
+            transfer = await lost_refunds.open_transfer(connection, request, lost, route, now)
+            await self._credit(connection, tx_hash, outflow, transfer, proof)
+        return f"{meaning}: {transfer.id}, with {lost} from payments that the journal lacks"
 
     async def as_withdrawal(self, tx_hash: str) -> str:
         """Books the transaction as a withdrawal of fees, so that they cannot be taken again."""
@@ -317,6 +361,37 @@ class Accountant:
             raise AccountingRefused(f"the node's history does not show {tx_hash} yet: try again")
         return found
 
+    async def _charge_lost(
+        self,
+        connection: Connection,
+        tx_hash: str,
+        outflow: Outflow,
+        lost: int,
+        merchant_id: str,
+        *,
+        force: bool,
+    ) -> None:
+        """Credits a merchant with what the outflow took from payments that the journal lost."""
+        [movement] = await self._movements(connection, tx_hash, outflow)
+        deposits = (await movements.unowed_funds(connection, self._network.id)).deposits
+        if lost > deposits and not force:
+            raise AccountingRefused(_uncovered(lost, deposits))
+        stray = recovery.charge_outflow(self._network.id, movement, lost, deposits, merchant_id)
+        await movements.charge(connection, self._network, stray)
+
+    async def _possible_refund(self, tx_hash: str, merchant_id: str) -> str | None:
+        """Returns another unknown transaction that could be a lost refund of the merchant's."""
+        row = (await treasuries.roster(self._database, self._network)).tagged(self._matcher.tag)
+        for other in row.unknown if row else ():
+            outflow = await self._matcher.outflow(other)
+            if other == tx_hash or not outflow.amount or await self._matcher.matches(other):
+                continue
+            if await halts.partly_refunded(
+                self._database, self._network.id, outflow, 1, merchant_id
+            ):
+                return other
+        return None
+
     async def _refuse_matches(self, tx_hash: str, *, only_certain: bool = False) -> None:
         for match in await self._matcher.matches(tx_hash):
             if match.certain or not only_certain:
@@ -331,7 +406,7 @@ class Accountant:
         if alike := [f"{debt.id} ({debt.state}, {debt.amount})" for debt in debts if debt.alike]:
             raise AccountingRefused(
                 f"it could be the same money as {', '.join(alike)}, which would then be paid "
-                "twice: use --merchant or --refund, or --operator --force if it is not"
+                "twice: use --merchant, --refund or --part-of, or --operator --force if it is not"
             )
         return bool(debts)
 

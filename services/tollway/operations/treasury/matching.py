@@ -13,7 +13,7 @@ from tollway.messages.calls import Burn, Proof, Transfer
 from tollway.messages.steps import Step
 from tollway.saga.commands import task_for
 from tollway.saga.merchants import Merchant
-from tollway.saga.records import Payout, Saga
+from tollway.saga.records import Payout, Purpose, Saga
 from tollway.store import halts
 from tollway.store.database import Database
 from tollway.store.rosters import listed_as, same_address
@@ -42,6 +42,8 @@ class UnknownOutflow(Struct, frozen=True, kw_only=True, rename="camel"):
     at_risk: list[str]
     # It paid another of the network's treasuries.
     is_move: bool = False
+    # Payments by its recipient, of which it could have refunded a part.
+    part_of: list[str] = []
 
 
 def sole_match(matches: Sequence[Match]) -> Match | None:
@@ -72,7 +74,8 @@ def outgoing_hash(saga: Saga) -> str | None:
 
 
 def _match(saga: Saga, *, certain: bool) -> Match:
-    kind: Literal["payout", "refund"] = "payout" if isinstance(saga, Payout) else "refund"
+    is_payout = isinstance(saga, Payout) and saga.purpose is not Purpose.REFUND
+    kind: Literal["payout", "refund"] = "payout" if is_payout else "refund"
     return Match(kind=kind, id=saga.id, merchant_id=saga.merchant_id, certain=certain)
 
 
@@ -155,11 +158,14 @@ class OutflowMatcher:
 
     async def describe(self, tx_hash: str) -> UnknownOutflow:
         outflow = await self.outflow(tx_hash)
-        matches, payees, debts = [], [], []
+        matches, payees, debts, payments = [], [], [], []
         if outflow.amount:
             matches = await self.matches(tx_hash)
             payees = await halts.payees(self.database, MAX_CANDIDATES, outflow.recipient)
             debts = await halts.debts(self.database, self.network.id, outflow, MAX_NAMED)
+            payments = await halts.partly_refunded(
+                self.database, self.network.id, outflow, MAX_NAMED
+            )
         return UnknownOutflow(
             tx_hash=tx_hash,
             amount=str(outflow.amount),
@@ -169,4 +175,5 @@ class OutflowMatcher:
             merchants=[payee.id for payee in payees if await self.paid(tx_hash, payee)],
             at_risk=[debt.id for debt in debts if debt.alike],
             is_move=await self.successor_paid(tx_hash) is not None,
+            part_of=payments,
         )

@@ -9,8 +9,10 @@ from msgspec.structs import replace
 
 from tollway.saga.changes import Change, EventType
 from tollway.saga.records import Payout, Settlement
-from tollway.saga.table import RESUMABLE, TRAITS, Status
+from tollway.saga.refunds import RefundStatus, status_in
+from tollway.saga.table import RESUMABLE, TRAITS, State, Status
 from tollway.store.members import Member
+from tollway.store.refunds import RefundWithTransfer
 
 
 class _Data(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
@@ -54,11 +56,26 @@ class PayoutData(_Data, frozen=True, kw_only=True):
     from_reserve: str | None = None
 
 
+class RefundData(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    merchant_id: str
+    refund_id: str
+    settlement_id: str
+    external_id: str | None = None
+    status: RefundStatus
+    network: str
+    payer: str
+    amount: str
+    fee: str | None = None
+    reason: str | None = None
+    detail: str | None = None
+    tx_hash: str | None = None
+
+
 class Event(Struct, frozen=True, kw_only=True):
     id: str
     type: EventType
     timestamp: datetime
-    data: SettlementData | PayoutData
+    data: SettlementData | PayoutData | RefundData
 
 
 def settlement_event(change: Change, settlement: Settlement) -> Event:
@@ -123,6 +140,26 @@ def payout_event(change: Change, payout: Payout) -> Event:
         **_hashes(payout),
     )
     return Event(id=_id(change, payout.id), type=EventType.PAID_OUT, timestamp=change.at, data=data)
+
+
+def refund_event(change: Change, found: RefundWithTransfer) -> Event:
+    refund, kind = found.refund, change.refund_event
+    sent = found.transfer if kind is EventType.REFUND_SUCCEEDED else None
+    data = RefundData(
+        merchant_id=change.merchant_id,
+        refund_id=refund.id,
+        settlement_id=refund.settlement_id,
+        external_id=found.external_id,
+        status=RefundStatus.WAITING if change.state is State.NEW else status_in(change.state),
+        network=refund.network,
+        payer=found.payer,
+        amount=str(refund.amount),
+        fee=str(sent.payout_fee) if sent else None,
+        reason=refund.reason or None,
+        detail=change.reason or None,
+        tx_hash=sent.departure.tx_hash if sent and sent.departure else None,
+    )
+    return Event(id=_id(change, refund.id), type=kind, timestamp=change.at, data=data)
 
 
 def _about_settlement(change: Change, data: SettlementData) -> Event:

@@ -8,10 +8,16 @@ from typing import Final
 import msgspec
 from msgspec.structs import replace
 
-from tollway.recorder.webhooks.events import Event, member_events, payout_event, settlement_event
+from tollway.recorder.webhooks.events import (
+    Event,
+    member_events,
+    payout_event,
+    refund_event,
+    settlement_event,
+)
 from tollway.saga.changes import Change, EventType
-from tollway.saga.records import Payout, Saga
-from tollway.store import changes, deliveries, endpoints, members, sagas
+from tollway.saga.records import Payout, Saga, is_refund_id
+from tollway.store import changes, deliveries, endpoints, members, refunds, sagas
 from tollway.store.database import Connection, Database
 from tollway.store.endpoints import Endpoint
 
@@ -26,16 +32,21 @@ async def fan_out(database: Database, now: datetime) -> bool:
             return False
         listeners = defaultdict[tuple[str, EventType], list[Endpoint]](list)
         for endpoint in await endpoints.of_merchants(connection, {c.merchant_id for c in taken}):
-            for kind in endpoint.types if endpoint.enabled else ():
+            for kind in endpoint.all_types if endpoint.enabled else ():
                 listeners[endpoint.merchant_id, kind].append(endpoint)
-        found = {s.id: s for s in await sagas.load(connection, {c.saga_id for c in taken})}
+        ids = {change.saga_id for change in taken if not is_refund_id(change.saga_id)}
+        found = {saga.id: saga for saga in await sagas.load(connection, ids)}
 
-        events: list[Event] = []
+        events = await _refund_events(connection, [c for c in taken if is_refund_id(c.saga_id)])
         shared: list[tuple[Change, Payout]] = []
         for change in taken:
             saga: Saga | None = found.get(change.saga_id)
             if isinstance(saga, Payout):
-                if change.settlement_event is EventType.SETTLED and not change.after:
+                if (
+                    change.settlement_event is EventType.SETTLED
+                    and saga.amount
+                    and not change.after
+                ):
                     events.append(payout_event(change, saga))
                 if listeners[change.merchant_id, change.settlement_event]:
                     shared.append((change, saga))
@@ -50,6 +61,14 @@ async def fan_out(database: Database, now: datetime) -> bool:
         ]
         await deliveries.add(connection, rows, now)
     return True
+
+
+async def _refund_events(connection: Connection, taken: Sequence[Change]) -> list[Event]:
+    if not taken:
+        return []
+    found = await refunds.load(connection, {change.saga_id for change in taken})
+    by_id = {each.refund.id: each for each in found}
+    return [refund_event(c, by_id[c.saga_id]) for c in taken if c.saga_id in by_id]
 
 
 async def _next_members(

@@ -1,0 +1,29 @@
+"""The admin API for refunds and reserves."""
+
+from functools import partial
+
+from tollway.gateway.context import ApiRequest
+from tollway.gateway.shared_api import refunds
+from tollway.gateway.web.http import Access, Routes
+from tollway.operations.refunds import NewRefund, RefundQuery, RefundView
+from tollway.operations.reserves import ReserveTarget
+
+routes = Routes("admin")
+_reading = partial(routes, "GET", access=Access.ADMIN_READ)
+_writing = partial(routes, access=Access.ADMIN_WRITE)
+
+_writing("POST", "/settlements/{id}/refunds", status=201, body=NewRefund, refusals=(409,))(
+    refunds.make_refund
+)
+_reading("/settlements/{id}/refunds")(refunds.list_payment_refunds)
+_reading("/refunds", query=RefundQuery)(refunds.list_refunds)
+_reading("/refunds/{id}")(refunds.show_refund)
+_writing("POST", "/refunds/{id}/cancel", status=202)(refunds.cancel_refund)
+_reading("/merchants/{id}/reserves")(refunds.list_reserves)
+_writing("PUT", "/merchants/{id}/reserves/{network}", body=ReserveTarget)(refunds.set_reserve)
+
+
+@_writing("POST", "/refunds/{id}/retry", status=202)
+async def retry_refund(call: ApiRequest) -> RefundView:
+    """Tries a failed refund's transfer again now."""
+    return await refunds.refunds_for(call).retry(call.path("id"), call.sender)
