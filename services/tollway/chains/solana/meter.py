@@ -34,8 +34,9 @@ class SolanaMeter:
 
         mint = fee(1, 400_000) + rent(USED_NONCE_BYTES)
         return StepCosts(
-            pull=fee(2, 20_000),
-            transfer=fee(1, 80_000),
+            # The buyer sets a pull's priority fee, and stock buyers set one lamport.
+            pull=fee(2, 0) + 1,
+            transfer=fee(1, 50_000),
             # The rent of a burn's event account comes back, for one more transaction.
             burn=fee(2, 250_000) + fee(1, 100_000),
             mint=mint,

@@ -69,7 +69,9 @@ class Client:
         async with asyncio.timeout(PATIENCE_SECONDS):
             while True:
                 account = Account(source, (await self.node.accounts([source]))[source].sequence)
-                builder = TransactionBuilder(account, self.network.passphrase).add_time_bounds(0, 0)
+                bid = await self.node.going_bid()
+                builder = TransactionBuilder(account, self.network.passphrase, bid)
+                builder.add_time_bounds(0, 0)
                 for operation in operations:
                     builder.append_operation(operation)
                 envelope = builder.build()
