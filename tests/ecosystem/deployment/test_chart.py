@@ -346,10 +346,21 @@ def test_gateways_and_burners_get_the_screening_list_and_token():
         assert (settings.list_file, bool(settings.hook_token)) == (f"{folder}/list.txt", True)
 
 
+def test_only_the_recorder_and_the_operator_get_the_price_feeds_token():
+    token = {"feedTokenSecret": {"name": "feed", "key": "token"}}
+    feed = {"settings.prices.feedUrl": "https://feed.example", "settings.prices.feedTolerance": 2.5}
+    objects = render(changed({"prices": token, **feed}))
+
+    assert mounting(objects, "feed", "token") == {"recorder", "operator"}
+    settings = settings_of(objects, "recorder")
+    assert (settings.fees.follow_cost, bool(settings.prices.feed_token)) == (True, True)
+    assert settings.prices.stated["stellar"] == 250_000
+
+
 def test_an_upgrade_that_reuses_a_releases_values_lacks_the_newer_ones():
     lists = dict.fromkeys(("initContainers", "sidecars", "extraContainers"))
     values = changed(RELEASED) | dict.fromkeys(
-        ("outbound", "serviceAccount", "webhooks", "screening")
+        ("outbound", "serviceAccount", "webhooks", "screening", "prices")
     )
     values["database"]["roles"], values["admin"] = None, {"separate": None}
     values["services"] |= {"admin": None, "operator": None}

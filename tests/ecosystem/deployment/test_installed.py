@@ -342,6 +342,7 @@ async def test_check_passes_in_a_pod_and_says_which_keys_it_lacks(installed):
     assert {name: f["status"] for name, f in found.items() if f["status"] != "ok"} == {
         "replication": "warning",
         "deny list": "warning",
+        "fees": "not checked",
         **{f"{id} {key}": "not checked" for id in ALIASES for key in ("treasuryKey", "gasKeys")},
     }
     assert {"database", "schema", "streams", "iris", f"{BASE} gas"} <= found.keys()

@@ -21,7 +21,8 @@ _MEMOS: Final = "memo memoId memoText memoType memoHash destinationTag"
 _ASSETS: Final = "asset currency token"
 _ENDS: Final = "until expires expiresAt expiresIn expiresInSeconds duration seconds ttl"
 _RIGHTS: Final = "scope permissions rights readOnly"
-_POLICY: Final = "threshold maxAgeSeconds"
+_POLICY: Final = "threshold maxFeeBps maxAgeSeconds"
+_FEES: Final = "fee fees feeBps platformBps marginPercent"
 _MERCHANT: Final = r"(POST /merchants|PATCH /merchants/\{id\}|POST /register)"
 
 # What callers may ask for and would not get: a route's pattern, the fields, and the answer.
@@ -39,7 +40,8 @@ _UNSUPPORTED: Final = (
     (_MERCHANT, _MEMOS, "no payout carries a memo; on Stellar, give the M address that holds it"),
     (_MERCHANT, _ASSETS, "merchants are paid in USDC"),
     (_MERCHANT, "splits wallets", "a merchant is paid at one wallet"),
-    (_MERCHANT, "fee fees feeBps platformBps", "fees are in the configuration, for all merchants"),
+    ("POST /register", f"prices {_FEES}", "the operator sets the prices"),
+    (_MERCHANT, _FEES, "a merchant's own fees belong in `prices`"),
     (_MERCHANT, "limits largestPayment dailyVolume", "limits are in the configuration"),
     (_MERCHANT, "webhook webhookUrl callbackUrl", "add a webhook endpoint once it is registered"),
     ("POST /register", f"payout {_POLICY} payUnclaimed keyless discoverable", "ask the operator"),
