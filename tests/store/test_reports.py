@@ -279,7 +279,9 @@ async def test_the_present_month_is_open_and_waits_for_a_row_that_commits_late(b
         await books.report(Month.of(now + DAY).until)
 
 
-async def test_gas_is_valued_at_the_price_of_its_time_and_no_price_is_not_zero(books):
+@pytest.mark.parametrize("page", [1, 100])
+async def test_gas_is_valued_at_the_price_then_and_no_price_is_not_zero(books, monkeypatch, page):
+    monkeypatch.setattr(periods, "ROWS_PER_SUM", page)
     await books.price(NOVEMBER + MINUTE, 2000)
     await books.price(NOVEMBER + DAY, 3000)
     await books.price(NOVEMBER + DAY, 100, THERE)
@@ -379,10 +381,10 @@ async def test_two_callers_at_once_get_one_report(books, monkeypatch):
     slow = asyncio.create_task(books.report(NOVEMBER))
     await drafted.wait()
     await books.price(NOVEMBER, 1)
+    reports = await asyncio.gather(books.report(NOVEMBER), books.report(NOVEMBER))
     may_close.set()
-    reports = await asyncio.gather(slow, books.report(NOVEMBER), books.report(NOVEMBER))
 
-    assert reports == [await books.report(NOVEMBER)] * 3
+    assert reports == [await slow] * 2
     assert len(reports[0]["merchants"]) == 5
 
 

@@ -12,6 +12,7 @@ from tollway.gateway.admin_api import (
     merchants,
     parked,
     payouts,
+    reports,
     settlements,
     wallet_changes,
 )
@@ -57,6 +58,7 @@ _MODULES: Final = {
         settlements,
         wallet_changes,
         journal,
+        reports,
         admin_refunds,
     ),
 }

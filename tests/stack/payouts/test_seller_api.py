@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import asyncpg
 import pytest
 
+from tests.stack.audit.operating import tollway
 from tests.stack.payouts.words import HOLD, balance_shows, every, get, pay_each, settled
 from tests.support.world import ARBITRUM, BASE, STELLAR, until
 
@@ -103,6 +104,25 @@ async def test_statements_close_and_follow_on(shop):
         ("refund", "-0.004000"),
         ("closing_balance", "0.0000007"),
     ]
+
+
+async def test_an_admin_reads_what_the_merchant_reads(batching, shop):
+    id, period = shop.seller.id, f"statement?until={shop.midway}"
+    own = (await get(shop.seller, "/balance"))["networks"]
+    _, shown = await batching.admin("GET", f"/merchants/{id.upper()}/balance")
+    _, printed = await tollway(batching, "merchants", "balance", id, "--json")
+
+    assert shown["networks"] == printed["networks"] == own
+    assert (own[0]["nextPayout"]["reason"], "nextPayout" in own[1]) == ("age", False)
+    assert "UTC (age), 0.00" in (await tollway(batching, "merchants", "balance", id))[1]
+    statement = await get(shop.seller, f"/{period}")
+    assert await batching.admin("GET", f"/merchants/{id}/{period}") == (200, statement)
+    _, text = await tollway(batching, "merchants", "statement", id, "--until", shop.midway)
+    rows = list(csv.DictReader(io.StringIO(text)))
+    assert rows == await csv_of(shop.seller, f"&until={shop.midway}")
+    assert ",".join(rows[0]) == "at,network,kind,reference,amount,usdc,txHash,externalId"
+    for path in ("balance", "statement"):
+        assert (await batching.admin("GET", f"/merchants/mer_0/{path}"))[0] == 404
 
 
 async def test_another_merchant_finds_none_of_it(batching, shop):

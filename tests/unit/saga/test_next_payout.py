@@ -1,13 +1,14 @@
 """What a merchant is told of its next payout is what the coordinator then does."""
 
 from datetime import timedelta
+from random import Random
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.unit.saga.test_arithmetic import NOW, SUBSIDY_AFTER, merchant, seeded, tally, tariffs
-from tollway.saga.fees import MAX_AMOUNT, Tariff
+from tollway.saga.fees import MAX_AMOUNT, Tariff, rescale
 from tollway.saga.merchants import PayoutPolicy
 from tollway.saga.next_payout import Prospect, Reason, forecast
 from tollway.saga.pooling import Accrual, Pool, PoolRoute, is_due, plan, waits_for_more
@@ -15,15 +16,7 @@ from tollway.saga.pooling import Accrual, Pool, PoolRoute, is_due, plan, waits_f
 TICK, HOUR = timedelta(microseconds=1), timedelta(hours=1)
 TARIFF = Tariff(platform_bps=0, pull_fee=0, payout_fee=100, bridged=False)
 POLICY = PayoutPolicy(threshold=50_000, max_age_seconds=3600, max_fee_bps=100)
-
-seconds = st.sampled_from([0, 5, 10, 15, 60, 3600, 29 * 86400, 40 * 86400])
-times = seconds.map(lambda ago: NOW - timedelta(seconds=ago))
-policies = st.builds(
-    PayoutPolicy,
-    threshold=st.sampled_from([1, 1000, 20_000, MAX_AMOUNT]),
-    max_age_seconds=seconds.filter(bool),
-    max_fee_bps=st.sampled_from([None, 100, 5000]),
-)
+EARLY = merchant(POLICY, pay_now_at=NOW - HOUR)
 
 
 def told(pool, tariff=TARIFF, **details):
@@ -46,29 +39,43 @@ def is_paid(summary, tariff, now):
     )
 
 
-@settings(seeded, max_examples=600)
-@given(st.data(), tariffs(), policies | policies | st.none(), st.none() | times, times)
-def test_a_pool_is_paid_at_the_time_foretold_and_no_sooner(data, tariff, policy, asked_at, pulled):
-    edges = [
-        tariff.payout_fee,
-        policy.due_at(tariff) * 10 ** (tariff.decimals - 6) if policy else 0,
-    ]
-    near = st.sampled_from(edges).flatmap(lambda n: st.integers(n - 12, n + 12))
-    pool = tally(
-        merchant(policy, bridged=tariff.bridged, pay_now_at=asked_at),
-        max(data.draw(st.integers(0, 60_000) | near.filter(lambda n: n < MAX_AMOUNT)), 100),
+def any_pool(random, tariff):
+    def some_time():
+        return timedelta(seconds=random.choice([0, 5, 10, 15, 60, 3600, 29 * 86400, 40 * 86400]))
+
+    policy = PayoutPolicy(
+        threshold=random.choice([1000, 20_000, MAX_AMOUNT, MAX_AMOUNT]),
+        max_age_seconds=max(int(some_time().total_seconds()), 1),
+        max_fee_bps=random.choice([None, None, 100, 5000]),
+    )
+    enough = min(rescale(policy.due_at(tariff), 6, tariff.decimals), 10**9)
+    owed = random.choice([tariff.payout_fee, enough, random.randrange(60_000)])
+    pulled = NOW - some_time()
+    owner = merchant(
+        policy if random.random() < 0.9 else None,
+        bridged=tariff.bridged,
+        pay_now_at=random.choice([None, NOW - some_time(), pulled - some_time()]),
+    )
+    return tally(
+        owner,
+        max(owed + random.choice([-10, -1, 0, 1, 10]), 100),
         decimals=tariff.decimals,
         first_pulled_at=pulled,
-        first_accepted_at=pulled - timedelta(seconds=data.draw(seconds)),
-        stragglers=data.draw(st.booleans()),
-        released_until=data.draw(st.sampled_from([None, None, None, pulled, pulled - TICK])),
+        first_accepted_at=pulled - some_time(),
+        stragglers=random.random() < 0.5,
+        released_until=random.choice([None, None, None, pulled, pulled - TICK]),
     )
 
-    _, at = told(pool, tariff)
 
-    assert at >= NOW
-    assert is_paid(pool, tariff, at)
-    assert at == NOW or not (is_paid(pool, tariff, at - TICK) or is_paid(pool, tariff, NOW))
+@seeded
+@given(tariffs(), st.integers(0, 2**32).map(Random))
+def test_a_pool_is_paid_at_the_time_foretold_and_no_sooner(tariff, random):
+    for pool in (any_pool(random, tariff) for _ in range(25)):
+        _, at = told(pool, tariff)
+
+        assert at >= NOW
+        assert is_paid(pool, tariff, at)
+        assert at == NOW or not (is_paid(pool, tariff, at - TICK) or is_paid(pool, tariff, NOW))
 
 
 @pytest.mark.parametrize(
@@ -81,6 +88,7 @@ def test_a_pool_is_paid_at_the_time_foretold_and_no_sooner(data, tariff, policy,
         (tally(merchant(POLICY), 500, released_until=NOW), {}, "remade", 0),
         (tally(merchant(POLICY, pay_now_at=NOW), 500), {}, "pay_now", 0),
         (tally(merchant(POLICY, pay_now_at=NOW), 500, stragglers=True), {}, "pay_now", 10),
+        (tally(EARLY, 500, first_accepted_at=NOW - HOUR, stragglers=True), {}, "age", 3600),
         (tally(merchant(POLICY, pay_now_at=NOW), 100), {}, "below_fee", 30 * 86400),
         (None, {"pending": 9}, "not_final", None),
         (None, {"held": 9}, "held", None),
