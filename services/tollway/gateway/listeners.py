@@ -26,6 +26,7 @@ from tollway.gateway.seller_api import (
     discovery,
     facilitator,
     signup,
+    top_ups,
     wallet,
 )
 from tollway.gateway.seller_api import refunds as seller_refunds
@@ -46,6 +47,7 @@ _MODULES: Final = {
         seller_webhooks,
         wallet,
         seller_refunds,
+        top_ups,
     ),
     "admin": (
         controls,

@@ -10,7 +10,7 @@ from typing import Any, Final, get_args, get_type_hints
 import msgspec
 from aiohttp import web
 
-from tollway.gateway.protocols import idempotency
+from tollway.gateway.protocols import idempotency, x402
 from tollway.gateway.web.http import Access, ApiRoute
 from tollway.operations.errors import Problem
 
@@ -37,6 +37,7 @@ _REFUSALS: Final[dict[int, tuple[str, tuple[str, ...]]]] = {
     429: ("Over the request rate", ("Retry-After",)),
     503: ("Not now: repeat the same request", ("Retry-After",)),
 }
+_X402_REFUSALS: Final = {402: ("A payment is required", (x402.REQUIRED_HEADER,))}
 # The one header that a success echoes from its request.
 _IDEMPOTENCY_KEY: Final = {
     "name": idempotency.HEADER,
@@ -114,7 +115,12 @@ def _parameters(route: ApiRoute, schemas: Schemas) -> list[dict[str, Any]]:
         {"name": name, "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
         for name in re.findall(r"\{(\w+)\}", route.path)
     ]
-    in_headers = [_IDEMPOTENCY_KEY] if idempotency.HEADER in route.headers else []
+    in_headers: list[dict[str, Any]] = [
+        {"name": name, "in": "header", "description": meaning, "schema": {"type": "string"}}
+        for name, meaning in route.reads
+    ]
+    if idempotency.HEADER in route.headers:
+        in_headers.append(_IDEMPOTENCY_KEY)
     in_query = [
         {"name": name, "in": "query", "required": required, "schema": schemas[kind]}
         for (name, required), kind in _query(route).items()
@@ -147,9 +153,11 @@ def _refusals(route: ApiRoute, schemas: Schemas) -> dict[str, Any]:
     content = {"application/json": {"schema": schemas[Problem]}}
     if route.problem:
         content["application/problem+json"] = {"schema": schemas[route.problem]}
+    # Only MPP's routes have a problem of their own.
+    refusals = _REFUSALS if route.problem else _REFUSALS | _X402_REFUSALS
     return {
         str(status): _response(meaning, content, headers)
-        for status, (meaning, headers) in _REFUSALS.items()
+        for status, (meaning, headers) in refusals.items()
         if status in statuses
     }
 

@@ -16,7 +16,9 @@ from tollway.saga.records import ASSIGNED_DEPOSIT
 from tollway.saga.table import TRAITS, State, Status
 from tollway.store.search import Filter
 
-PROTOCOLS: Final = ("x402", "mpp", ASSIGNED_DEPOSIT)
+# The protocol of a payment that a merchant makes into its own reserve.
+TOP_UP: Final = "top-up"
+PROTOCOLS: Final = ("x402", "mpp", ASSIGNED_DEPOSIT, TOP_UP)
 ERRORS: Final = tuple(
     state.upper()
     for state, traits in TRAITS.items()
@@ -77,7 +79,7 @@ def filter_of(asked: Criteria, networks: Mapping[str, Network], now: datetime) -
         seller_network=_network("sellerNetwork", asked.seller_network, networks),
         protocol=_choice("protocol", asked.protocol, PROTOCOLS),
         merchant_id=merchant_id and merchant_id.lower(),
-        external_id=_reference(asked.external_id),
+        external_id=parse_external_id(asked.external_id),
         payer=_word("payer", asked.payer),
         payout_id=payout_id and payout_id.lower(),
         tx_hash=_word("txHash", asked.tx_hash),
@@ -105,6 +107,13 @@ def parse_time(field: str, text: str | None, now: datetime) -> datetime | None:
         raise bad_request(f"{field}: expected {_TIMES}") from None
 
 
+def parse_external_id(text: str | None) -> str | None:
+    try:
+        return None if text is None else external_id(text)
+    except ValueError as error:
+        raise bad_request(f"externalId: {error}") from None
+
+
 def _states(asked: Criteria) -> frozenset[State] | None:
     status = _choice("status", asked.status, tuple(Status))
     step = _choice("step", asked.step, tuple(Step))
@@ -130,13 +139,6 @@ def _choice(field: str, text: str | None, choices: Collection[str]) -> str | Non
 
 def _network(field: str, text: str | None, networks: Mapping[str, Network]) -> str | None:
     return None if text is None else find_network(field, text, networks).id
-
-
-def _reference(text: str | None) -> str | None:
-    try:
-        return None if text is None else external_id(text)
-    except ValueError as error:
-        raise bad_request(f"externalId: {error}") from None
 
 
 def _word(field: str, text: str | None) -> str | None:

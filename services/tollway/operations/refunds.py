@@ -4,7 +4,7 @@ import re
 import secrets
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated, Final, Literal
+from typing import Annotated, ClassVar, Final, Literal
 
 from msgspec import UNSET, Meta, UnsetType
 from opentelemetry import trace
@@ -13,7 +13,7 @@ from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.operations import journal
 from tollway.operations.errors import ApiError, bad_request, not_found
-from tollway.operations.filters import parse_time
+from tollway.operations.filters import Criteria, parse_external_id, parse_time
 from tollway.operations.hold_views import Held
 from tollway.operations.holds import Holds
 from tollway.operations.json_body import Json
@@ -44,6 +44,8 @@ class NewRefund(Json, forbid_unknown_fields=True):
 
 
 class RefundQuery(Json, forbid_unknown_fields=True):
+    verbatim: ClassVar = Criteria.verbatim
+
     status: str | None = None
     merchant_id: str | None = None
     settlement_id: str | None = None
@@ -240,7 +242,7 @@ class Refunds:
             status=RefundStatus(query.status.lower()) if query.status else None,
             merchant_id=merchant_id,
             settlement_id=query.settlement_id and query.settlement_id.lower(),
-            external_id=query.external_id,
+            external_id=parse_external_id(query.external_id),
             network=find_network("network", query.network, networks).id if query.network else None,
             since=parse_time("since", query.since, now),
             until=parse_time("until", query.until, now),

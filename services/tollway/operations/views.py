@@ -8,8 +8,8 @@ from msgspec.structs import asdict
 from tollway.messages.steps import Step
 from tollway.operations.hold_views import Held
 from tollway.operations.json_body import Json
-from tollway.saga.records import Entry, Saga, Settlement
-from tollway.saga.table import RESUMABLE, TRAITS, State, Status
+from tollway.saga.records import Entry, Saga, Settlement, is_refund_id
+from tollway.saga.table import GOING_BACK, RESUMABLE, TRAITS, State, Status
 from tollway.store.search import SettlementWithPayout, Transaction
 
 
@@ -68,6 +68,8 @@ class SettlementView(StatusView, kw_only=True):
     payer: str
     direct: bool
     claimed: bool
+    # What has gone back to the payer or is to, in whole or in parts. Left out if 0.
+    refunded_amount: str | None = None
     # Its success was claimed, but is not known to have been written out to the seller.
     reply_in_doubt: bool | None = None
     created_at: datetime
@@ -111,6 +113,7 @@ def status_view(found: SettlementWithPayout) -> StatusView:
 
 def settlement_view(found: SettlementWithPayout) -> SettlementView:
     settlement = found.settlement
+    refunded = settlement.amount if settlement.state in GOING_BACK else found.refunded
     return SettlementView(
         **asdict(status_view(found)),
         step=found.active.step,
@@ -120,6 +123,7 @@ def settlement_view(found: SettlementWithPayout) -> SettlementView:
         payer=settlement.payment.payer,
         direct=settlement.direct,
         claimed=settlement.claim is not None,
+        refunded_amount=str(refunded) if refunded else None,
         reply_in_doubt=found.reply_in_doubt,
         created_at=settlement.created_at,
         trace_id=trace_id(settlement),
@@ -143,7 +147,7 @@ def transaction_lines(transactions: Sequence[Transaction]) -> list[TransactionLi
     return [
         TransactionLine(
             at=each.at,
-            step=Step(each.effect_key.partition(":")[2]),
+            step=_step_of(each.effect_key),
             network=each.network,
             tx_hash=each.tx_hash,
             number=each.number,
@@ -152,3 +156,8 @@ def transaction_lines(transactions: Sequence[Transaction]) -> list[TransactionLi
         )
         for each in transactions
     ]
+
+
+def _step_of(effect_key: str) -> Step:
+    saga_id, _, step = effect_key.partition(":")
+    return Step.REFUND if is_refund_id(saga_id) else Step(step)

@@ -23,17 +23,21 @@ _OWN_STATES: Final = ({*CUSTODY, *DIRECT} | CLOSED) - {State.IN_PAYOUT, State.VO
 _OPEN_PAYOUT_STATES: Final = {*SAME_CHAIN, *CROSS_CHAIN}
 _JOINED: Final = """json_build_object(
     'settlement', s, 'payout', (SELECT p FROM payouts p WHERE id = s.payout_id),
-    'reply_in_doubt', (SELECT true FROM replies_in_doubt WHERE settlement_id = s.id) IS TRUE)"""
-# The saga of $1, and every payout that it has been in.
-_WITH_PAYOUTS: Final = (
-    "$1::text || array(SELECT payout_id FROM payout_members WHERE settlement_id = $1)"
-)
+    'reply_in_doubt', (SELECT true FROM replies_in_doubt WHERE settlement_id = s.id) IS TRUE,
+    'refunded', (SELECT coalesce(sum(amount), 0) FROM refunds
+                 WHERE settlement_id = s.id AND cancelled_at IS NULL))"""
+# The saga of $1, every payout that it has been in, and its refunds.
+_WITH_PAYOUTS: Final = """$1::text
+    || array(SELECT payout_id FROM payout_members WHERE settlement_id = $1)
+    || array(SELECT id FROM refunds WHERE settlement_id = $1)"""
 
 
 class SettlementWithPayout(Struct, frozen=True):
     settlement: Settlement
     payout: Payout | None
     reply_in_doubt: bool = False
+    # The sum of its refunds that are not cancelled.
+    refunded: int = 0
 
     @property
     def active(self) -> Saga:
@@ -83,7 +87,7 @@ class Transaction(Struct, frozen=True, kw_only=True):
 def canonical_reference(text: str) -> str:
     """Returns an id or hash as it is stored: hex in lower case, and base58 unchanged."""
     text = text.strip()
-    return text.lower() if re.fullmatch(r"(?i)(0x|stl_|pay_|mer_)?[0-9a-f]+", text) else text
+    return text.lower() if re.fullmatch(r"(?i)(0x|stl_|pay_|ref_|mer_)?[0-9a-f]+", text) else text
 
 
 async def by_reference(source: Queryable, reference: str) -> SettlementWithPayout | None:
@@ -133,7 +137,7 @@ async def state_totals(database: Database, wanted: Filter) -> list[StateTotal]:
 
 
 async def journal(source: Queryable, saga_id: str) -> list[Entry]:
-    """Returns the journal of a saga and of every payout that it has been in, oldest first."""
+    """Returns the journal of a saga, of every payout that it has been in and its refunds."""
     sql = f"""SELECT row_to_json(j) FROM journal j WHERE saga_id = ANY({_WITH_PAYOUTS})
               ORDER BY id DESC LIMIT $2"""
     entries = await records(source, Entry, sql, saga_id, MAX_JOURNAL_ENTRIES)
@@ -141,7 +145,7 @@ async def journal(source: Queryable, saga_id: str) -> list[Entry]:
 
 
 async def transactions(source: Queryable, saga_id: str) -> list[Transaction]:
-    """Returns the transactions signed for, or credited to, a saga and its payouts, oldest first."""
+    """Returns the transactions signed for, or credited to, a saga, its payouts and its refunds."""
     ids = await source.fetchval(f"SELECT {_WITH_PAYOUTS}", saga_id)
     sql = """SELECT row_to_json(t) FROM (
                  SELECT effect_key, network, tx_hash, number, signed_at AS at, ending, detail
@@ -231,6 +235,7 @@ async def _moved_by(source: Queryable, tx_hash: str) -> list[str]:
                  UNION SELECT id FROM settlements WHERE pull_tx = ANY($1)) AS ids)
              SELECT ids || array(SELECT settlement_id FROM payout_members
                                  WHERE payout_id = ANY(ids))
+                        || array(SELECT settlement_id FROM refunds WHERE id = ANY(ids))
              FROM sagas"""
     ids: list[str] = await source.fetchval(sql, [bare, f"0x{bare}"])
     return ids

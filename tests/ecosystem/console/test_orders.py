@@ -2,6 +2,8 @@ from urllib.parse import urlencode
 
 from tests.ecosystem.console.test_access import Client
 from tests.stack.payouts.test_orders import ordered
+from tests.stack.payouts.words import HOLD
+from tests.support.refunds import refund
 from tests.support.world import BASE
 
 # It begins as a payout's id does, and holds markup and a character that reverses text.
@@ -30,3 +32,29 @@ async def test_an_order_is_found_and_shown_as_text(live):
     assert ">javascript:alert(1)</dd>" in shown
     # The form sends its empty fields too.
     assert plain.id in await html(f"/console/settlements?externalId=&merchantId={seller.id}")
+
+
+async def test_a_payments_refunds_show_whether_they_wait_or_are_sent(live):
+    seller, client = await live.seller(BASE, payout=HOLD), await Client(live).sign_in("on-call")
+    spent = await live.pay(seller, BASE)
+    sent = await refund(spent, spent.amount, reason="<i>broken</i>")
+    tx_hash = (await sent.reaches("refunded"))["txHash"]
+    empty_payout = (await spent.reaches("settled"))["payoutId"]
+    direct = await live.pay(seller, BASE, pay_to=seller.wallet)
+    waiting = await refund(direct, 25_000)
+    await waiting.reaches("funds")
+
+    async def html(path):
+        while (response := await client.send("GET", path)).status == 303:
+            path = response.headers["Location"]
+        assert response.status == 200, path
+        return await response.text()
+
+    of_payment = await html(f"/console/find?q={tx_hash}")
+    for text in ("<dt>Refunded</dt><dd>0.10 USDC", "&lt;i&gt;broken", "Refund: ", tx_hash):
+        assert text in of_payment
+    assert f"/console/settlements/{spent.id}" in await html(f"/console/find?q={sent.id.upper()}")
+    assert "<dt>Withheld</dt><dd>0.10 USDC" in await html(f"/console/payouts/{empty_payout}")
+    assert "waiting for funds" in await html(f"/console/refunds/{waiting.id}")
+    listed = await html("/console/refunds?status=waiting")
+    assert (waiting.id in listed, sent.id in listed) == (True, False)

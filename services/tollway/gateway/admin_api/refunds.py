@@ -5,16 +5,14 @@ from functools import partial
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.shared_api import refunds
 from tollway.gateway.web.http import Access, Routes
-from tollway.operations.refunds import NewRefund, RefundQuery, RefundView
+from tollway.operations.refunds import RefundQuery, RefundView
 from tollway.operations.reserves import ReserveTarget
 
 routes = Routes("admin")
 _reading = partial(routes, "GET", access=Access.ADMIN_READ)
 _writing = partial(routes, access=Access.ADMIN_WRITE)
 
-_writing("POST", "/settlements/{id}/refunds", status=201, body=NewRefund, refusals=(409,))(
-    refunds.make_refund
-)
+_writing("POST", "/settlements/{id}/refunds", **refunds.MAKING)(refunds.make_refund)
 _reading("/settlements/{id}/refunds")(refunds.list_payment_refunds)
 _reading("/refunds", query=RefundQuery)(refunds.list_refunds)
 _reading("/refunds/{id}")(refunds.show_refund)

@@ -17,7 +17,9 @@ from tollway.messages.steps import Step
 from tollway.operations import parked, views
 from tollway.operations.errors import ApiError, not_found
 from tollway.operations.filters import ERRORS, PROTOCOLS, Query
-from tollway.saga.records import Payout, Settlement, is_payout_id
+from tollway.operations.refunds import RefundQuery, Refunds
+from tollway.saga.records import Payout, Settlement, is_payout_id, is_refund_id
+from tollway.saga.refunds import RefundStatus
 from tollway.saga.signals import Refuse, SignalKind, Target, rule, why_too_late_to_hold
 from tollway.saga.table import ABANDONED_PULL, RESUMABLE, TRAITS, State, Status
 from tollway.store import audits, payouts, search, treasuries
@@ -30,6 +32,7 @@ MAX_PAYOUTS: Final = 100
 REFRESH_SECONDS: Final = 2
 # Sums over networks are in the finest unit that USDC has anywhere.
 DECIMALS: Final = 7
+_PAGE_OF: Final = {"stl": "/settlements", "pay": "/payouts", "ref": "/refunds"}
 _OPEN: Final = frozenset(State) - CLOSED
 
 
@@ -110,8 +113,8 @@ async def find(request: PageRequest) -> web.Response:
     asked = request.http.query.get("q", "")
     text, database = search.canonical_reference(asked), request.gateway.database
     # Other payment services' ids begin the same, and a seller may have one as its reference.
-    if match := re.fullmatch(r"(stl|pay)_[0-9a-f]{32}", text):
-        return redirect(url(f"/{'payouts' if match[1] == 'pay' else 'settlements'}/{text}"))
+    if match := re.fullmatch(r"(stl|pay|ref)_[0-9a-f]{32}", text):
+        return redirect(url(f"{_PAGE_OF[match[1]]}/{text}"))
     if re.fullmatch(r"mer_[0-9a-f]+", text):
         return redirect(url("/settlements", merchantId=text))
     moved = await search.page(database, Filter(tx_hash=text), 2) if text else []
@@ -148,9 +151,19 @@ async def _saga_page(
     reply_in_doubt: bool = False,
 ) -> web.Response:
     database = request.gateway.database
-    target = Target(settlement=settlement, payout=payout, signed=False)
+    made = (await _refunds(request).of_payment(settlement.id)).items if settlement else []
+    standing = [each for each in made if each.status is not RefundStatus.CANCELLED]
+    target = Target(
+        settlement=settlement,
+        payout=payout,
+        signed=False,
+        refunded=sum(int(each.amount) for each in standing),
+        open_refunds=[each.refund_id for each in standing if not each.tx_hash],
+    )
     saga, active = settlement or target.active, target.active
     journal = await search.journal(database, saga.id)
+    # A refund's journal is never trimmed.
+    own_journal = [e for e in journal if e.saga_id == saga.id or not is_refund_id(e.saga_id)]
     # The page of a failed saga does not reload, unless the operator has just acted on it.
     moving = active.state not in CLOSED | RESUMABLE | {State.ACCRUING, State.UNCLAIMED}
     awaited = "done" in request.http.query and active.state not in CLOSED
@@ -162,12 +175,14 @@ async def _saga_page(
         can_hold=can_hold and not (held and held.subject == saga.id),
         settlement=settlement,
         payout=payout,
+        refunds=made,
+        refunded=target.refunded,
         reply_in_doubt=reply_in_doubt,
         saga=saga,
         active=active,
         resumable=active.state in RESUMABLE,
         journal=views.journal_lines(saga, journal),
-        trimmed=active.state in CLOSED and all(entry.sender for entry in journal),
+        trimmed=active.state in CLOSED and all(entry.sender for entry in own_journal),
         transactions=views.transaction_lines(await search.transactions(database, saga.id)),
         offered=[a for a in SIGNALS if not isinstance(rule(SignalKind(a), target), Refuse)],
         refresh=REFRESH_SECONDS if (moving and not held) or awaited else None,
@@ -180,6 +195,22 @@ async def payout_list(request: PageRequest) -> web.Response:
     newest = await payouts.page(database, PayoutFilter(), MAX_PAYOUTS)
     closed = [payout for payout in newest if payout.state in CLOSED]
     return request.render("payouts", unfinished=unfinished, closed=closed, most=MAX_PAYOUTS)
+
+
+async def refund_list(request: PageRequest) -> web.Response:
+    return request.render("refunds", page=await _refunds(request).page(request.query(RefundQuery)))
+
+
+async def refund(request: PageRequest) -> web.Response:
+    """Redirects to the refund's transfer or, while it has none, to its payment."""
+    view = await _refunds(request).show(request.http.match_info["id"])
+    if await payouts.get(request.gateway.database, view.refund_id):
+        return redirect(url(f"/payouts/{view.refund_id}"))
+    return redirect(url(f"/settlements/{view.settlement_id}"))
+
+
+def _refunds(request: PageRequest) -> Refunds:
+    return Refunds(request.gateway.settings, request.gateway.database, request.gateway.clock)
 
 
 async def parked_list(request: PageRequest) -> web.Response:
@@ -211,6 +242,8 @@ PAGES: Final[dict[str, Page]] = {
     "/settlements/{id}": settlement,
     "/payouts": payout_list,
     "/payouts/{id}": payout,
+    "/refunds": refund_list,
+    "/refunds/{id}": refund,
     "/parked": parked_list,
     "/parked/{id}": parked_message,
     "/controls": controls,

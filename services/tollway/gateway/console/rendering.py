@@ -28,7 +28,8 @@ def environment(settings: Settings, clock: Clock) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(url=url, networks=names, links=settings.console)
+    decimals = {id: network.decimals for id, network in settings.networks.items()}
+    templates.globals.update(url=url, networks=names, decimals_of=decimals, links=settings.console)
     templates.filters.update(
         usdc=usdc,
         short=short,

@@ -1,5 +1,6 @@
 """x402 on the wire: requests of versions 1 and 2, and replies in the form that all SDKs accept."""
 
+from base64 import b64encode, urlsafe_b64decode
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Final
 
@@ -14,6 +15,10 @@ from tollway.operations.parsing import atomic_units
 # The scheme in the examples that Tollway writes. `Verifier.schemes` says which are served.
 SCHEME: Final = "exact"
 VERSIONS: Final = (1, 2)
+# Between a buyer and a resource, in version 2.
+REQUIRED_HEADER: Final = "PAYMENT-REQUIRED"
+SIGNATURE_HEADER: Final = "PAYMENT-SIGNATURE"
+RESPONSE_HEADER: Final = "PAYMENT-RESPONSE"
 
 
 class _Wire(Struct, kw_only=True, rename="camel", omit_defaults=True):
@@ -41,6 +46,15 @@ class Accepted(_Wire, kw_only=True):
 
     scheme: str
     network: str
+    # Read only where the buyer may choose it.
+    amount: Any = None
+
+
+class PaymentRequired(_Wire, kw_only=True):
+    x402_version: int = msgspec.field(name="x402Version")
+    error: str
+    resource: dict[str, str]
+    accepts: list[Requirements]
 
 
 class PaymentPayload(_Wire, kw_only=True):
@@ -97,6 +111,17 @@ def read_request(body: bytes) -> PaymentRequest:
         about_terms = "paymentRequirements" in str(error)
         reason = "invalid_payment_requirements" if about_terms else "invalid_payload"
         raise Refusal(reason, str(error)) from None
+
+
+def read_signature(header: str) -> PaymentPayload:
+    try:
+        return bodies.decode(urlsafe_b64decode(header.strip() + "=="), PaymentPayload)
+    except ValueError as error:
+        raise Refusal("invalid_payload", f"{SIGNATURE_HEADER}: {error}") from None
+
+
+def as_header(value: PaymentRequired | SettleReply) -> str:
+    return b64encode(msgspec.json.encode(value)).decode()
 
 
 def network_of(

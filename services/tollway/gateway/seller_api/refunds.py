@@ -4,7 +4,7 @@ from functools import partial
 
 from tollway.gateway.shared_api import refunds
 from tollway.gateway.web.http import MERCHANT_PREFIXES, Access, Routes
-from tollway.operations.refunds import NewRefund, RefundQuery
+from tollway.operations.refunds import RefundQuery
 from tollway.operations.reserves import ReserveTarget
 from tollway.operations.scopes import Scope
 
@@ -12,9 +12,7 @@ routes = Routes("seller")
 _reading = partial(routes, "GET", access=Access.MERCHANT, under=MERCHANT_PREFIXES, scope=Scope.READ)
 _refunding = partial(routes, access=Access.MERCHANT, under=MERCHANT_PREFIXES, scope=Scope.REFUND)
 
-_refunding("POST", "/settlements/{id}/refunds", status=201, body=NewRefund, refusals=(409,))(
-    refunds.make_refund
-)
+_refunding("POST", "/settlements/{id}/refunds", **refunds.MAKING)(refunds.make_refund)
 _reading("/settlements/{id}/refunds")(refunds.list_payment_refunds)
 _reading("/refunds", query=RefundQuery)(refunds.list_refunds)
 _reading("/refunds/{id}")(refunds.show_refund)

@@ -1,9 +1,22 @@
 """Refunds and reserves, as the operator or the merchant that they belong to sees them."""
 
+from typing import Any, Final
+
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.protocols import idempotency
 from tollway.operations.refunds import NewRefund, RefundPage, RefundQuery, Refunds, RefundView
 from tollway.operations.reserves import ReserveList, Reserves, ReserveTarget, ReserveView
+
+# The details of the route of `make_refund`.
+MAKING: Final[dict[str, Any]] = {
+    "status": 201,
+    "body": NewRefund,
+    "refusals": (409,),
+    "strict": True,
+    "reads": (
+        (idempotency.HEADER, "The caller's own name for one refund: a repeat gets the same."),
+    ),
+}
 
 
 async def make_refund(call: ApiRequest) -> RefundView:

@@ -28,8 +28,19 @@ _MERCHANT: Final = r"(POST /merchants|PATCH /merchants/\{id\}|POST /register)"
 # What callers may ask for and would not get: a route's pattern, the fields, and the answer.
 _UNSUPPORTED: Final = (
     ("(POST|PUT|PATCH|DELETE) .*", "dryRun simulate preview", "this route has no dry run"),
-    (".*/refund", f"{_AMOUNTS} refundAmount {UNREADABLE}", "a refund is of the whole payment"),
-    (".*/refund", f"{_ELSEWHERE} {_MEMOS} {_ASSETS}", "a refund goes to the payer, as it was paid"),
+    (
+        ".*/refund",
+        f"{_AMOUNTS} refundAmount {UNREADABLE}",
+        "this refund is of the whole payment; `/refunds` takes an `amount`",
+    ),
+    ("POST .*/refunds", f"{_AMOUNTS} refundAmount", "give `amount`, in atomic units, in the body"),
+    ("POST .*/refunds", "idempotencyKey", "it belongs in the header `Idempotency-Key`"),
+    (".*/top-ups", f"{_AMOUNTS} {UNREADABLE}", "give `amount`, in atomic units, in the query"),
+    (
+        "POST .*/refunds?",
+        f"{_ELSEWHERE} {_MEMOS} {_ASSETS}",
+        "a refund goes to the payer, as it was paid",
+    ),
     (".*/wallet-changes/.*", _ELSEWHERE, "a change stays as it was asked for: its id names it"),
     (".*/(cancel|retry)", f"{_AMOUNTS} {_ELSEWHERE} {UNREADABLE}", "a payment's terms are fixed"),
     (

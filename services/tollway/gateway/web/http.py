@@ -81,6 +81,10 @@ class ApiRoute:
     problem: Any = None
     # What a merchant's key must have. A route that does not say takes only a full key.
     scope: Scope | None = None
+    # Refuses an unknown field whatever the settings, since a misspelt one could move more money.
+    strict: bool = False
+    # For OpenAPI: the optional headers of a request, each with its meaning.
+    reads: tuple[tuple[str, str], ...] = ()
 
     @property
     def is_ours(self) -> bool:
@@ -151,7 +155,7 @@ def application(
         headers, ignored = admitted.reply_headers, []
         if route.access is not Access.FACILITATOR:
             body = await request.read() if checks_body else b""
-            strict = refuse_unknown_fields and route.is_ours
+            strict = route.strict or (refuse_unknown_fields and route.is_ours)
             ignored = _ignored(route, request.query, body, strict=strict)
         if ignored:
             headers[IGNORED_HEADER] = ", ".join(quote(name, safe="") for name in ignored)
