@@ -4,10 +4,12 @@ from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
 import pytest
+from msgspec.structs import replace
 
-from tests.store.rows import NOW, merchant, settlement
+from tests.store.rows import NOW, POLICY, merchant, settlement
 from tests.store.stores import SqlStore
 from tollway.chains.ports import BurnTerms, History, Outflow
+from tollway.config.fees import Fees, Prices
 from tollway.config.load import settings_from
 from tollway.messages.calls import Proof
 from tollway.operations.treasury.accounting import Accountant, AccountingRefused
@@ -25,15 +27,20 @@ SETTINGS = settings_from(
         "networks": {HERE: NODE, THERE: NODE},
     }
 )
+PRICES = Prices(dollars={"ethereum": 2500})
 # 1,000 USDC less its fees, and what makes up for a minimum fee of one basis point.
 QUOTED, TOPPED_UP = 998_997_500, 999_097_409
 
 
-async def account(database, amount, *, min_fee_parts=0, deposits=0, large=State.ACCRUING):
+async def account(
+    database, amount, *, min_fee_parts=0, deposits=0, large=State.ACCRUING, fees=None, **quote
+):
     """Returns the payments that the burn is taken to have paid, and its payout's gross and fee."""
     store = await SqlStore.emptied(database)
-    await store.save(merchant(network=THERE))
-    await store.put(settlement(1, large, amount=10**9, fee=1_000_500, payout_fee=2000))
+    await store.save(merchant(network=THERE, policy=quote.pop("policy", None)))
+    await store.put(
+        settlement(1, large, amount=10**9, fee=1_000_500, **{"payout_fee": 2000} | quote)
+    )
     await store.put(*(settlement(n, amount=10_000, fee=510, payout_fee=2000) for n in range(2, 14)))
     await burn_terms.save(database, HERE, BurnTerms(limit=10**13, min_fee_parts=min_fee_parts))
     sql = """INSERT INTO movements (network, event_id, tx_hash, amount, counterparty, booked_as)
@@ -46,7 +53,8 @@ async def account(database, amount, *, min_fee_parts=0, deposits=0, large=State.
         outflow=AsyncMock(return_value=Outflow(amount=amount, recipient="0" * 64, slot=0)),
         prove=AsyncMock(return_value=Proof(tx_hash="burn", event_id="burn:0", amount=amount)),
     )
-    matcher = OutflowMatcher(SETTINGS, database, SETTINGS.networks[HERE], treasury)
+    settings = replace(SETTINGS, fees=fees or SETTINGS.fees, prices=PRICES)
+    matcher = OutflowMatcher(settings, database, SETTINGS.networks[HERE], treasury)
     accountant = Accountant(matcher, "key", "operator", lambda: NOW)
 
     await accountant.as_merchant("burn", "mer_1", with_unclaimed=False, force=False)
@@ -79,3 +87,15 @@ async def test_a_batch_under_a_lost_policy_is_known_by_its_sum(database):
 async def test_a_topped_up_burn_of_an_unclaimed_payment_needs_the_operators_word(database):
     with pytest.raises(AccountingRefused, match="stl_1 is unclaimed"):
         await account(database, TOPPED_UP, min_fee_parts=1000, large=State.UNCLAIMED)
+
+
+async def test_a_batch_that_paid_a_higher_fee_than_todays_is_not_paid_again(database):
+    amount, fees = 10**9 - 1_000_500 - 900_000, Fees(follow_cost=True)
+    found = await account(database, amount, deposits=10**10, fees=fees, policy=POLICY)
+    assert found == (["stl_1"], 10**9, 900_000)
+
+
+async def test_a_payout_that_was_spared_its_quoted_rent_pays_its_own_payment(database):
+    quote = {"payout_fee": 305_000, "rent": 300_000}
+    found = await account(database, QUOTED - 3000, deposits=10**10, **quote)
+    assert found == (["stl_1"], 10**9, 5000)

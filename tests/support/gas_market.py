@@ -93,6 +93,8 @@ class Market:
                 return int(head["baseFeePerGas"], 16) == (2 * times - 1) * TIP_WEI
 
             await until(is_mined, "the new base fee")
+        # Twice, since the first may be of a measurement that was already under way.
+        await self.is_quoted()
         await self.is_quoted()
 
     async def is_quoted(self):

@@ -14,17 +14,17 @@ from tollway.config.pricing import route_of, rules_of
 from tollway.messages.calls import Call, Proof, Transfer, Upkeep
 from tollway.messages.steps import effect_key
 from tollway.operations.lookups import find_merchant
+from tollway.operations.quotes import price_list
 from tollway.operations.treasury import disposal, lost_refunds, matching, recovery
 from tollway.operations.treasury.matching import OutflowMatcher, is_burn, outgoing, outgoing_hash
 from tollway.operations.treasury.transfers import open_transfer, transfer_for
 from tollway.saga.engine import Decision, DecisionInputs
 from tollway.saga.merchants import Merchant
-from tollway.saga.pooling import Accrual, PoolRoute
+from tollway.saga.pooling import Accrual, PoolRoute, takes_dust
 from tollway.saga.postings import BookedAs
 from tollway.saga.records import Payout, Purpose, Saga, Settlement
 from tollway.saga.table import State, Trigger
 from tollway.store import (
-    burn_terms,
     halts,
     leaks,
     ledger,
@@ -103,8 +103,8 @@ class Accountant:
         await self._refuse_matches(tx_hash)
         earlier = await self._earlier_to_same_recipient(tx_hash)
         refund = None if force else await self._possible_refund(tx_hash, merchant_id)
-        terms = (await burn_terms.load(self._database)).get(network)
-        route = route_of(matcher.settings, network, merchant.network, {}, terms)
+        prices = replace(await price_list(self._database, matcher.settings), rates={})
+        route = prices.route(network, merchant.network, merchant)
 
         meaning = f"a payout to {merchant_id}"
         async with self._lifting(tx_hash, meaning) as (connection, outflow):
@@ -116,6 +116,10 @@ class Accountant:
             await self._void_payouts(connection, merchant, tx_hash)
             await lost_refunds.gather(connection, merchant, network, None, self._clock())
             deposits = (await movements.unowed_funds(connection, network)).deposits
+            if most_fee := prices.most_payout_fee(network, merchant):
+                owed = await halts.lock_accruals(connection, merchant.id, network, unclaimed=False)
+                if takes_dust(merchant, owed):
+                    route = recovery.with_fee_then(route, owed, outflow.amount, most_fee)
             members = await self._members(
                 connection, merchant, route, outflow.amount, deposits, with_unclaimed, force
             )

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import accumulate
+
+from msgspec.structs import replace
 
 from tollway.chains.network import Network
 from tollway.chains.ports import Movement
 from tollway.messages.calls import Transfer
 from tollway.saga.fees import Tariff, share
 from tollway.saga.merchants import Merchant
-from tollway.saga.pooling import Accrual, Batch, PoolRoute, top_up
+from tollway.saga.pooling import Accrual, Batch, PoolRoute, top_up, without_rent
 from tollway.saga.postings import BookedAs, StrayMovement
 from tollway.saga.records import PLAIN_VERSION, RESERVE_VERSION, Payout, payout_id
 
@@ -27,7 +30,8 @@ def paid_accruals(
     quoted = [accrual for accrual in accruals if accrual.payout_fee is not None]
     in_reach = [a for a in quoted if _as_quoted(a, tariff) <= amount <= a.net + a.fee]
     for accrual in in_reach:
-        if amount in (_as_quoted(accrual, tariff), _as_topped_up(accrual, tariff)):
+        forms = (accrual, without_rent(accrual, tariff))
+        if any(amount in (_as_quoted(a, tariff), _as_topped_up(a, tariff)) for a in forms):
             return [accrual]
     if sum(member.net for member in batch) >= amount + tariff.payout_fee:
         # It adds up to the unit, so it is a batch, perhaps under a policy that was lost.
@@ -55,6 +59,22 @@ def _sole_quoted(members: Sequence[Accrual], amount: int) -> Accrual | None:
         case [only] if only.payout_fee is not None and amount <= only.net + only.fee:
             return only
     return None
+
+
+def with_fee_then(
+    route: PoolRoute, accruals: Sequence[Accrual], amount: int, most_fee: int
+) -> PoolRoute:
+    """Returns the route with the fee that a batch of this amount most likely paid.
+
+    A fee that has moved since is known only by its bound. If today's leaves part of the amount
+    unexplained, the oldest payments that do explain it were paid, and must not be paid again.
+    """
+    if sum(member.net for member in covered_accruals(accruals, amount, route)) >= amount:
+        return route
+    enough = (total for total in accumulate(a.net for a in accruals) if total >= amount)
+    if not 0 < (fee := next(enough, amount) - amount) <= most_fee:
+        return route
+    return replace(route, tariff=replace(route.tariff, payout_fee=fee))
 
 
 def covered_accruals(accruals: Sequence[Accrual], amount: int, route: PoolRoute) -> list[Accrual]:
