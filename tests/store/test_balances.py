@@ -7,7 +7,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from tests.store.rows import NETWORK, POLICY, at, hold, merchant, payout, settlement
+from tests.store.rows import NETWORK, POLICY, POOL, at, hold, merchant, payout, settlement
 from tests.store.stores import SqlStore
 from tollway.operations import statements
 from tollway.saga.postings import Account, Posting
@@ -17,6 +17,7 @@ from tollway.store import holds, ledger, pools, prospects, sagas
 from tollway.store.held import NO_DENY_LIST
 
 SELLER = merchant(policy=POLICY, pay_now_at=at(0))
+REFUND = "INSERT INTO refunds VALUES ('ref_1', '{}', 'mer_1', $1, 1, false, '', NULL, '', now())"
 
 
 @pytest.fixture
@@ -54,6 +55,29 @@ async def test_only_an_admin_learns_of_a_hold(stocked, subject, held):
     assert await prospects.of(stocked, SELLER, None) == before
     assert prospect.held == held
     assert [prospect.pool] == (await pools.summaries(stocked, batching=True) or [None])
+
+
+@pytest.mark.parametrize(
+    ("sql", "why"),
+    [
+        ("INSERT INTO reserves VALUES ('mer_1', $1, 5, 5)", None),
+        ("INSERT INTO reserves VALUES ('mer_1', $1, 5, 4)", "reserve"),
+        (REFUND.format("stl_1"), "refunds"),
+        (REFUND.format("stl_3"), None),
+    ],
+    ids=["a full reserve", "a short reserve", "a refund", "one whose payment is not final"],
+)
+async def test_what_comes_before_a_payout_is_named(stocked, sql, why):
+    await stocked.execute(sql, NETWORK.id)
+
+    [prospect] = await prospects.of(stocked, SELLER, None)
+
+    assert (prospect.reserve_is_short, prospect.refunds_wait) == (
+        why == "reserve",
+        why == "refunds",
+    )
+    async with stocked.transaction() as connection:
+        assert bool(await pools.lock(connection, [POOL], 10)) == (why is None)
 
 
 async def test_a_statement_names_the_order_of_a_payment_and_its_refund_as_text(stocked):

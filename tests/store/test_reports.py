@@ -108,6 +108,7 @@ class Books:
 @pytest.fixture
 async def books(database, monkeypatch):
     monkeypatch.setattr(periods, "ROWS_PER_SUM", 3)
+    monkeypatch.setattr(periods, "ROWS_PER_JOIN", 3)
     monkeypatch.setattr(closing, "MERCHANTS_PER_PAGE", 2)
     monkeypatch.setattr(closed_months, "MERCHANTS_PER_PAGE", 2)
     store = await SqlStore.emptied(database)

@@ -1,7 +1,10 @@
 """`tollway report`."""
 
+import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 from typing import Final
 
 from tollway.cli.common import Arguments, Commands, add_command
@@ -31,7 +34,6 @@ _HEADINGS: Final = {
 }
 # Most installations have only zeros here.
 _RARE: Final = ("bridgeFees", "adjustments", "inFlight", "directSales")
-_PARTS: Final = {"own_funds": "own funds", "treasury": "treasury", "tie": "tie"}
 
 
 def register(commands: Commands) -> None:
@@ -70,11 +72,18 @@ async def _print(report: PagedReport) -> None:
     async for page in report.merchants():
         _print_rows(list(formats.merchant_lines(summary, page)))
     _print_rows(totals)
-    for network in summary.networks:
-        lines = formats.balance_lines(network)
-        rows = [(f"{_PARTS[str(n['kind'])]} {n['name']}", n["item"], n["amount"]) for n in lines]
-        print_table((network.network, "", "USDC"), rows)
+    balances = defaultdict[object, dict[str, dict[object, object]]](dict)
+    for line in chain.from_iterable(map(formats.balance_lines, summary.networks)):
+        whose = f"{line['network']} {line['name']}"
+        balances[line["kind"]].setdefault(whose, {})[line["item"]] = line["amount"]
+    for kind, rows in balances.items():
+        header = [_heading(name) for name in (kind, *next(iter(rows.values())))]
+        print_table(header, ((whose, *amounts.values()) for whose, amounts in rows.items()))
         print()
+
+
+def _heading(name: object) -> str:
+    return re.sub("_|(?=[A-Z])", " ", str(name)).upper()
 
 
 def _print_rows(lines: list[Line]) -> None:

@@ -35,6 +35,8 @@ async def next_payouts(
     """Returns them by network and its decimals. A network that the settings lack pays nothing."""
     found = await prospects.of(database, merchant, HoldRules.of(settings) if with_holds else None)
     served = [p for p in found if {p.network, merchant.network} <= settings.networks.keys()]
+    if not served:
+        return {}
     prices, views = await price_list(database, settings), {}
     subsidy_after = timedelta(seconds=settings.sagas.subsidy_after_seconds)
     for prospect in served:
@@ -42,7 +44,7 @@ async def next_payouts(
         if (coming := forecast(prospect, tariff, now, subsidy_after)) is None:
             continue
         enough = merchant.policy.due_at(tariff) if merchant.policy else MAX_AMOUNT
-        views[prospect.network, prospect.decimals] = NextPayout(
+        views[prospect.network, tariff.decimals] = NextPayout(
             due=coming.at == now,
             due_at=None if coming.at == now else coming.at,
             reason=coming.reason,

@@ -29,13 +29,13 @@ class NetworkBalance(Json, kw_only=True):
 
     network: str
     decimals: int
-    # In the treasury, with dust, and before the fees of payouts that have not arrived.
+    # In the treasury: with dust, the reserve, and the fees of payouts that have not arrived.
     owed: str
     in_flight: str
     paid: str
     fees: str
     refunded: str
-    # Left out while nothing waits for one.
+    # Left out while nothing waits.
     next_payout: NextPayout | None = None
 
 

@@ -33,7 +33,6 @@ class Prospect(Struct, frozen=True, kw_only=True):
     """What one merchant has on one network that is in no payout yet."""
 
     network: str
-    decimals: int
     # None if nothing can be paid.
     pool: PoolSummary | None
     # Whether an accrual was quoted a payout of its own.

@@ -12,6 +12,8 @@ from tollway.store.audits import FIRST_ID
 from tollway.store.database import Queryable
 
 ROWS_PER_SUM: Final = 100_000
+# Where each row leads to others, which may have to come from disk.
+ROWS_PER_JOIN: Final = 10_000
 # With many merchants a page has many sums. Other tasks get a turn after each so many.
 SUMS_PER_TURN: Final = 2000
 # Gas that was spent before a coin's first price takes that price, if it came within this time.
@@ -75,7 +77,7 @@ async def flows(source: Queryable, since: datetime, until: datetime) -> AsyncIte
     """Yields partial sums of the postings."""
     sql = """SELECT coalesce(merchant_id, ''), network, decimals, source, destination, sum(amount)
              FROM page GROUP BY merchant_id, network, decimals, source, destination"""
-    async for rows in _pages(source, "ledger", since, until, sql):
+    async for rows in _pages(source, "ledger", since, until, ROWS_PER_SUM, sql):
         for merchant_id, network, decimals, origin, destination, amount in rows:
             yield Flow(merchant_id, network, decimals, origin, destination, int(amount))
 
@@ -102,7 +104,9 @@ async def gas(source: Queryable, since: datetime, until: datetime) -> AsyncItera
                                THEN prices[greatest(width_bucket(at, times), 1)] END AS price
                    FROM page JOIN history USING (network) OFFSET 0) priced
              GROUP BY merchant_id, network"""
-    async for rows in _pages(source, "gas_ledger", since, until, sql, FIRST_PRICE_WAIT):
+    first = "SELECT merchant_id IS NULL FROM gas_ledger WHERE at >= $1 ORDER BY at LIMIT 1"
+    size = ROWS_PER_JOIN if await source.fetchval(first, since) else ROWS_PER_SUM
+    async for rows in _pages(source, "gas_ledger", since, until, size, sql, FIRST_PRICE_WAIT):
         for merchant_id, network, cost, unpriced, value in rows:
             yield Gas(merchant_id, network, int(cost), int(unpriced), int(value))
 
@@ -111,7 +115,7 @@ async def moved(source: Queryable, since: datetime, until: datetime) -> Counter[
     """Returns the sum of the movements that the audit copied, by network and treasury's tag."""
     sums = Counter[tuple[str, str]]()
     sql = f"SELECT network, {_TAG}, sum(amount) FROM page m GROUP BY 1, 2"
-    async for rows in _pages(source, "movements", since, until, sql):
+    async for rows in _pages(source, "movements", since, until, ROWS_PER_SUM, sql):
         sums.update({(network, tag): int(amount) for network, tag, amount in rows})
     return sums
 
@@ -142,19 +146,25 @@ async def crossings(source: Queryable, since: datetime, until: datetime) -> Coun
         return {Crossing(*key): int(amount) for *key, amount in rows}
 
     sums = Counter(summed(await source.fetch(sql(_OPENINGS))))
-    async for rows in _pages(source, "movements", since, until, sql(_MOVEMENTS)):
+    async for rows in _pages(source, "movements", since, until, ROWS_PER_JOIN, sql(_MOVEMENTS)):
         sums.update(summed(rows))
     return sums
 
 
 async def _pages(
-    source: Queryable, table: str, since: datetime, until: datetime, sql: str, *arguments: object
+    source: Queryable,
+    table: str,
+    since: datetime,
+    until: datetime,
+    size: int,
+    sql: str,
+    *arguments: object,
 ) -> AsyncIterator[Sequence[Any]]:
     """Runs `sql` on each `page` of rows, whose times lie from $1 to $3. `arguments` start at $5."""
     time, tiebreak, least = _ORDERS[table]
     key = f"{time}, {tiebreak}"
     rows = f"FROM {table} WHERE ({key}) >= ($1, $2) AND ({key}) < ($3, $4)"
-    following = f"SELECT {key} {rows} ORDER BY {key} OFFSET {ROWS_PER_SUM} LIMIT 1"
+    following = f"SELECT {key} {rows} ORDER BY {key} OFFSET {size} LIMIT 1"
     summing = f"WITH page AS NOT MATERIALIZED (SELECT * {rows}) {sql}"
     start: tuple[object, ...] = (since, least)
     end = (until, least)

@@ -1,4 +1,6 @@
-"""One merchant's money that is in no payout yet."""
+"""One merchant's money that is in no payout yet, and what comes before its payout."""
+
+from typing import Final
 
 from tollway.saga.merchants import Merchant
 from tollway.saga.next_payout import Prospect
@@ -6,24 +8,28 @@ from tollway.saga.table import State
 from tollway.store import held
 from tollway.store.database import Queryable, records
 from tollway.store.held import HoldRules
+from tollway.store.pools import HELD, WAITING_REFUNDS
+
+# The conditions repeat those of partial indexes.
+_UNPAID: Final = f"""
+    SELECT * FROM settlements WHERE state = 'accruing' AND merchant_id = $1
+    UNION ALL
+    SELECT * FROM settlements WHERE payout_id IS NULL AND state <> 'accruing' AND merchant_id = $1
+      AND state IN ('{State.CONFIRMING}', '{State.UNCLAIMED}')"""
 
 
 async def of(source: Queryable, merchant: Merchant, rules: HoldRules | None) -> list[Prospect]:
     """Without `rules` it reads no hold, so that a seller cannot learn of one from the result."""
-    is_held = "false"
-    if rules:
-        is_held = "id IN (SELECT subject FROM holds) OR network IN (SELECT subject FROM holds)"
-        if await held.on_merchants(source, [merchant.id], rules):
-            is_held = "true"
+    if rules is None:
+        is_held = "false"
+    elif await held.on_merchants(source, [merchant.id], rules):
+        is_held = "true"
+    else:
+        is_held = f"(s.id IN ({HELD}) OR s.network IN ({HELD}))"
     sql = f"""WITH unpaid AS (
-                  SELECT *, state = 'accruing' AND NOT is_held AS is_payable FROM (
-                      SELECT *, amount - fee - withheld AS net, {is_held} AS is_held FROM (
-                          SELECT * FROM settlements WHERE state = 'accruing' AND merchant_id = $1
-                          UNION ALL
-                          SELECT * FROM settlements
-                          WHERE payout_id IS NULL AND state <> 'accruing' AND merchant_id = $1
-                            AND state IN ('{State.CONFIRMING}', '{State.UNCLAIMED}')) s
-                  ) s WHERE net > 0
+                  SELECT *, amount - fee - withheld AS net, {is_held} AS is_held,
+                         state = 'accruing' AND NOT {is_held} AS is_payable
+                  FROM ({_UNPAID}) s WHERE withheld < amount - fee
               ), sums AS (
                   SELECT network, decimals, sum(net) FILTER (WHERE is_payable) AS owed,
                          min(created_at) FILTER (WHERE is_payable) AS accepted,
@@ -34,18 +40,29 @@ async def of(source: Queryable, merchant: Merchant, rules: HoldRules | None) -> 
                          min(created_at) FILTER (WHERE state = '{State.CONFIRMING}'
                              OR state = '{State.UNCLAIMED}' AND claim IS NOT NULL) AS straggling
                   FROM unpaid GROUP BY network, decimals
+              ), refunding AS (
+                  SELECT DISTINCT r.network, true AS refunds_wait FROM {WAITING_REFUNDS}
+                    AND r.merchant_id = $1 AND s.pulled_at IS NOT NULL AND NOT {is_held}
+              ), reserving AS (
+                  SELECT network, true AS reserve_is_short FROM reserves
+                  WHERE merchant_id = $1 AND balance < target
+              ), found AS (
+                  SELECT * FROM sums FULL JOIN refunding USING (network)
+                                     FULL JOIN reserving USING (network)
               )
               SELECT json_build_object(
-                  'network', sums.network, 'decimals', decimals, 'has_quote', has_quote,
+                  'network', found.network, 'has_quote', has_quote IS TRUE,
                   'pending', coalesce(pending, 0), 'held', coalesce(held, 0),
+                  'refunds_wait', refunds_wait IS TRUE,
+                  'reserve_is_short', reserve_is_short IS TRUE,
                   'pool', CASE WHEN owed IS NOT NULL THEN json_build_object(
-                      'merchant', m, 'network', sums.network, 'decimals', decimals, 'owed', owed,
+                      'merchant', m, 'network', found.network, 'decimals', decimals, 'owed', owed,
                       'first_accepted_at', accepted, 'first_pulled_at', pulled,
                       'stragglers', straggling <= pay_now_at IS TRUE,
                       'released_until', (
                           SELECT pulled FROM settlements s
                           JOIN payout_members ON settlement_id = s.id
                           WHERE state = 'accruing' AND merchant_id = $1
-                            AND s.network = sums.network AND pulled_at = pulled LIMIT 1)) END)
-              FROM sums, merchants m WHERE m.id = $1"""
+                            AND s.network = found.network AND pulled_at = pulled LIMIT 1)) END)
+              FROM found, merchants m WHERE m.id = $1"""
     return await records(source, Prospect, sql, merchant.id)

@@ -20,7 +20,7 @@ EARLY = merchant(POLICY, pay_now_at=NOW - HOUR)
 
 
 def told(pool, tariff=TARIFF, **details):
-    prospect = Prospect(network="here", decimals=6, pool=pool, **details)
+    prospect = Prospect(network="here", pool=pool, **details)
     return forecast(prospect, tariff, NOW, SUBSIDY_AFTER)
 
 
