@@ -31,6 +31,7 @@ from tollway.messages.steps import Step
 from tollway.operations.audit.report import DifferenceKind
 from tollway.operations.audit.run import Auditor
 from tollway.saga.engine import DecisionInputs
+from tollway.saga.merchants import OwnPrices
 from tollway.saga.records import Purpose, settlement_id
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import State
@@ -62,6 +63,10 @@ WRITES = {
 # Each statement, and the only services that can run it.
 ONLY = {
     "UPDATE merchants SET wallet = 'thief'": "admin",
+    "UPDATE merchants SET prices = '{}'": "admin",
+    "UPDATE step_costs SET pull = 0": "recorder",
+    "INSERT INTO coin_prices (network, price) VALUES ('a', 1)": "recorder",
+    "INSERT INTO coin_prices VALUES ('a', '2000-01-01', 1)": "",
     "UPDATE merchants SET target = '{}'": "admin",
     "UPDATE wallet_changes SET wallet = 'thief'": "admin",
     "DELETE FROM holds": "admin",
@@ -317,6 +322,8 @@ async def test_self_registration_makes_no_key_for_a_merchant_that_exists(hosted,
         await register("mer_2", is_new=True)
         with pytest.raises(asyncpg.CheckViolationError, match="a new merchant"):
             await register("mer_1", is_new=False)
+        with pytest.raises(asyncpg.CheckViolationError, match="in merchants"):
+            await merchants.add(stores.seller.database, merchant(id="m", prices=OwnPrices(pull=0)))
     finally:
         await hosted.migrate()
 
