@@ -14,11 +14,14 @@ from eth_hash.auto import keccak
 
 from tests.stack.audit.backups import approvals_landed, send_forgotten_bump
 from tests.stack.audit.operating import account, closed_books, differences, tollway, unknown
+from tests.support.processes import stopped
+from tests.support.refunds import refund
 from tests.support.world import ARBITRUM, BASE, QUICK, open_world, until
 from tollway.config.load import load_settings
 from tollway.devnet.evm.calls import call, transact
 from tollway.operations.audit import run
 from tollway.store import audits, ledger
+from tollway.store.attempts import UNFOUNDED_REFUND
 from tollway.store.database import open_database
 
 # Where FiatToken keeps its balances.
@@ -397,3 +400,37 @@ async def test_a_transfer_behind_the_journals_back_halts_until_it_is_made_good(a
     assert (await tollway(audited, *words))[0] == 1
     # The lane has moved past the stranger's nonce.
     await sale(audited, BASE)
+
+
+async def test_a_refund_past_its_payment_is_not_signed_and_a_false_reserve_is_found(audited):
+    seller = await audited.seller(BASE)
+    await seller.api("PUT", f"/reserves/{BASE}", {"target": "300000"})
+    payment, _ = await asyncio.gather(audited.pay(seller, BASE), audited.pay(seller, BASE, 300_000))
+    spent = await audited.chains[BASE].balance(payment.payer)
+
+    async def kinds():
+        return {(each["kind"], each["subject"]) for each in await differences(audited)}
+
+    async with stopped(audited, "burner-0"):
+        part = await refund(payment, payment.amount)
+        await part.reaches("refunding")
+        # As a faulty coordinator might: one unit more than was paid, in request and transfer alike.
+        one_more = "UPDATE refunds SET amount = amount + {0} WHERE id = '{1}'; UPDATE payouts SET "
+        one_more += "amount = amount + {0}, from_reserve = from_reserve + {0} WHERE id = '{1}'"
+        await behind_the_trigger(audited, one_more.format(1, part.id))
+    assert ("reserve_misstated", seller.id) in await kinds()
+
+    async def is_refused():
+        return UNFOUNDED_REFUND in (await part.view()).get("detail", "")
+
+    await until(is_refused, "the burner's refusal")
+    assert await audited.chains[BASE].balance(payment.payer) == spent
+    async with stopped(audited, "burner-0"):
+        await behind_the_trigger(audited, one_more.format(-1, part.id))
+    await part.reaches("refunded")
+    await closed_books(audited)
+
+    async with tampered(audited, "UPDATE refunds SET amount = amount - 1", "refunds"):
+        await audited.sql("UPDATE proofs SET audited = false WHERE effect_key LIKE 'ref%'")
+        assert await kinds() == {("refund_unfounded", part.id)}
+    await closed_books(audited)

@@ -11,6 +11,7 @@ from stellar_sdk import MuxedAccount
 
 from tests.stack.health.prometheus import WATCHED, Prometheus, scrape
 from tests.support.gateways import left_pending, paid, slow_chain
+from tests.support.refunds import refund
 from tests.support.screening import down, open_vendor, publish
 from tests.support.world import BASE, QUICK, SOLANA, STELLAR, holds, open_world, until
 from tollway.chains.solana.derivation import token_account
@@ -173,6 +174,26 @@ async def test_an_unclaimed_payment_of_a_listed_payer_is_not_refunded(screened):
     await release(screened, f"/settlements/{payment.id}")
     await payment.reaches("refunded")
     assert await chain.balance(payment.payer) == before
+
+
+async def test_a_part_is_not_refunded_to_a_payer_that_is_listed_after_the_payout(screened):
+    seller, chain = await screened.seller(BASE), screened.chains[BASE]
+    await seller.api("PUT", f"/reserves/{BASE}", {"target": "10000"})
+    payment = await screened.pay(seller, BASE, key=chain.genesis.buyer_keys[5])
+    await payment.reaches("settled")
+    before = await chain.balance(payment.payer)
+    screened.vendor.flagged.add(payment.payer)
+
+    part = await refund(payment, 10_000)
+
+    async def held():
+        return (await screened.admin("GET", f"/refunds/{part.id}"))[1].get("held")
+
+    assert (await until(held, "a hold"))["subject"] == payment.id
+    assert await chain.balance(payment.payer) == before
+    await release(screened, f"/settlements/{payment.id}")
+    await part.reaches("refunded")
+    screened.vendor.flagged.remove(payment.payer)
 
 
 async def test_an_emptied_list_raises_an_alert_and_starts_no_gateway(screened):

@@ -12,6 +12,7 @@ _TWICE = {"attempts": 2, "firstBackoffSeconds": 0.2}
 _NETWORK = {"rpcTimeoutSeconds": 400, "attestationOverdueSeconds": 3}
 SETTINGS = {
     "nats": {"ackWaitSeconds": 2},
+    "refunds": {"wholeOpensAccount": False},
     "sagas": {"silenceSeconds": 5},
     "retries": dict.fromkeys(("transfer", "burn", "attestation", "mint", "refund"), _TWICE),
     # A transaction lives long enough for a story to deliver it late.

@@ -4,12 +4,18 @@ import asyncio
 from collections import Counter
 
 import aiohttp
+from solders.keypair import Keypair
+from spl.token.instructions import close_account
+from spl.token.models import CloseAccountParams
 
 from tests.stack.audit.operating import closed_books
 from tests.stack.faults.families.chains import NEXT, barred, on_each_family
-from tests.support.books import HELD, nothing_can_land
+from tests.support.books import HELD, ask_for_refunds, nothing_can_land
 from tests.support.refunds import Refund, ask, refund
-from tests.support.world import until
+from tests.support.wallets import solana_send
+from tests.support.world import SOLANA, until
+from tollway.chains.solana.addresses import TOKEN, parse_address, token_account
+from tollway.devnet.solana.local import fund
 
 REFUNDS = 20
 # In millionths. Only fourteen of the parts fit.
@@ -165,3 +171,24 @@ async def test_a_refund_that_its_payer_cannot_take_is_cancelled_and_paid_out(fam
     await seller.pay_now()
     await order.reaches("settled")
     assert await seller.balance() == await order.quote()
+
+
+async def test_no_refund_pays_rent_for_a_buyer_that_has_closed_its_token_account(families):
+    chain, buyer = families.chains[SOLANA], Keypair()
+    wallet, usdc = buyer.pubkey(), parse_address(chain.network.usdc)
+    await fund(SOLANA, chain.rpc, wallet, sol=0, usdc=200_000)
+    seller = await families.seller(SOLANA, **HELD)
+    parted, whole = [await families.pay(seller, SOLANA, key=str(buyer)) for _ in range(2)]
+    closing = CloseAccountParams(
+        program_id=TOKEN, account=token_account(wallet, usdc), dest=wallet, owner=wallet
+    )
+    await solana_send(chain, buyer, close_account(closing))
+
+    part = await refund(parted, 1)
+    await ask_for_refunds([whole])
+    assert "no USDC account" in (await part.reaches("failed"))["detail"]
+    await whole.reaches("REFUND_PENDING")
+
+    await fund(SOLANA, chain.rpc, wallet, sol=0, usdc=0)
+    await asyncio.gather(part.reaches("refunded"), whole.reaches("refunded"))
+    assert await chain.balance(str(wallet)) == whole.amount + 1
