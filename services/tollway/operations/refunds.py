@@ -17,7 +17,7 @@ from tollway.operations.filters import Criteria, parse_external_id, parse_time
 from tollway.operations.hold_views import Held
 from tollway.operations.holds import Holds
 from tollway.operations.json_body import Json
-from tollway.operations.lookups import find_network
+from tollway.operations.lookups import find_merchant, find_network
 from tollway.operations.paging import Limit, cursor_at, parse_cursor, split_page
 from tollway.operations.parsing import atomic_units
 from tollway.operations.views import JournalLine, journal_lines
@@ -174,6 +174,11 @@ class Refunds:
                 raise _key_reused()
             return first.id
 
+        if self._owner and payment.direct:
+            merchant = await find_merchant(connection, self._owner)
+            if (payment.network, payment.payment.pay_to) != (merchant.network, merchant.wallet):
+                why = "it went straight to a wallet that the merchant has left: ask the operator"
+                raise ApiError(409, "refund_refused", why)
         granted, now = await _allowed_amount(connection, payment, amount), self._clock()
         refund = Refund(
             # It covers the content, since a restored database forgets which keys were used.

@@ -7,8 +7,10 @@ from tollway.operations.errors import bad_request
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_merchant, find_network
 from tollway.operations.parsing import atomic_units
+from tollway.operations.quotes import price_list
 from tollway.saga.fees import MAX_AMOUNT
-from tollway.store import reserves
+from tollway.saga.merchants import Merchant
+from tollway.store import refund_fees, reserves
 from tollway.store.database import Database
 from tollway.store.reserves import Standing
 
@@ -48,7 +50,7 @@ class Reserves:
         found |= {
             each.network: each for each in await reserves.standings(self._database, merchant.id)
         }
-        return ReserveList(items=list(map(_view, found.values())))
+        return ReserveList(items=[_view(s, await self._fees(merchant, s)) for s in found.values()])
 
     async def keep(
         self, merchant_id: str, name: str, new: ReserveTarget, sender: str
@@ -69,12 +71,22 @@ class Reserves:
                 )
         return next(view for view in (await self.show(id)).items if view.network == network)
 
+    async def _fees(self, merchant: Merchant, standing: Standing) -> int:
+        """What the refunds that wait would cost their merchant now."""
+        settings, network = self._settings, standing.network
+        if not standing.waiting or network not in settings.networks:
+            return 0
+        free = settings.refunds.free_per_payment
+        charged = await refund_fees.count_due(self._database, merchant.id, network, free)
+        prices = await price_list(self._database, settings)
+        return charged * prices.route(network, network, merchant).tariff.payout_fee
 
-def _view(standing: Standing) -> ReserveView:
+
+def _view(standing: Standing, fees: int) -> ReserveView:
     return ReserveView(
         network=standing.network,
         target=str(standing.target),
         balance=str(standing.balance),
         waiting_refunds=standing.waiting,
-        shortfall=str(max(standing.waiting_amount + standing.target - standing.balance, 0)),
+        shortfall=str(max(standing.waiting_amount + fees + standing.target - standing.balance, 0)),
     )

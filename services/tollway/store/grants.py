@@ -99,7 +99,7 @@ GRANTS: Final[Grants] = {
         (COORDINATOR, update("short_at funded_at cancelled_at cancel_reason")),
     ],
     "reserves": [
-        (GATEWAY | COORDINATOR | RECORDER, READ),
+        (GATEWAY | COORDINATOR | BURNER | RECORDER, READ),
         (GATEWAY | COORDINATOR, _on("INSERT", "merchant_id network")),
         (GATEWAY, update("target")),
         (COORDINATOR, update("balance")),

@@ -130,9 +130,10 @@ async def debts(source: Queryable, network: str, outflow: Outflow, limit: int) -
                   UNION ALL
                   SELECT merchant_id, '{State.ACCRUING}', balance,
                          merchant_id IN (SELECT id FROM merchants WHERE {_TO_RECIPIENT})
-                         OR EXISTS (SELECT FROM settlements WHERE merchant_id = r.merchant_id
-                                      AND lower(payment->>'payer') = lower($2) AND network = $1)
-                  FROM reserves r WHERE network = $1 AND balance > 0
+                         OR merchant_id = ANY(array(
+                             SELECT DISTINCT merchant_id FROM settlements
+                             WHERE lower(payment->>'payer') = lower($2) AND network = $1))
+                  FROM reserves WHERE network = $1 AND balance > 0
               ) debt ORDER BY alike DESC, id LIMIT $6"""
     return await records(
         source, Debt, sql, network, outflow.recipient, outflow.amount, _UNSENT, _IN_CUSTODY, limit

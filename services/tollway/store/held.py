@@ -1,5 +1,6 @@
 """Which money the holds and the deny list stop, and what they came too late for."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import Final, Self
@@ -52,7 +53,7 @@ class _Owed(Struct, frozen=True, kw_only=True):
     id: str
     destination: str
     recipient: str
-    holds: list[Hold]
+    holds: list[Hold] = []
 
 
 async def on(source: Queryable, ids: Collection[str], rules: HoldRules) -> dict[str, list[Hold]]:
@@ -92,7 +93,12 @@ async def on(source: Queryable, ids: Collection[str], rules: HoldRules) -> dict[
               SELECT row_to_json(t) FROM (
                   SELECT owed.*, coalesce(holds, '[]') AS holds FROM owed LEFT JOIN (
                       SELECT id, json_agg(hold) AS holds FROM found GROUP BY id) named USING (id)
-                  WHERE $2 OR holds IS NOT NULL) t"""
+                  WHERE $2 OR holds IS NOT NULL) t
+              UNION ALL
+              -- A merchant whose wallet is denied could send its money to buyers of its own.
+              SELECT json_build_object('id', o.id, 'destination', m.network, 'recipient', wallet)
+              FROM owed o JOIN merchants m ON m.id = merchant_id
+              WHERE $2 AND o.id IN (SELECT id FROM refunds WHERE id = ANY($1))"""
     return await _judge(
         source, await records(source, _Owed, sql, list(ids), rules.deny_list), rules
     )
@@ -110,12 +116,14 @@ async def on_merchants(
 
 
 async def _judge(source: Queryable, owed: list[_Owed], rules: HoldRules) -> dict[str, list[Hold]]:
-    found = {each.id: list(each.holds) for each in owed}
+    found = defaultdict[str, list[Hold]](list)
+    for each in owed:
+        found[each.id] += each.holds
     if rules.deny_list:
         payees = [each for each in owed if each.recipient]
-        aliases = {each.id: rules.aliases(each.destination, each.recipient) for each in payees}
-        denials = await holds.denials(source, set[str]().union(*aliases.values()))
-        for id, names in aliases.items():
+        aliases = [(each.id, rules.aliases(each.destination, each.recipient)) for each in payees]
+        denials = await holds.denials(source, {name for _, names in aliases for name in names})
+        for id, names in aliases:
             found[id] += [denials[name] for name in names & denials.keys()]
     return {id: sorted(some, key=lambda hold: hold.since) for id, some in found.items() if some}
 

@@ -72,11 +72,14 @@ async def in_flight_by_merchant(
                   SELECT merchant_id, amount, network, seller_network FROM settlements
                   WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($3) AND NOT direct
                   UNION ALL
-                  SELECT merchant_id, amount, network, seller_network FROM settlements
+                  SELECT merchant_id, amount - withheld, network, seller_network FROM settlements
                   WHERE state = 'accruing'
                   UNION ALL
-                  SELECT merchant_id, gross, network, seller_network FROM payouts
-                  WHERE state <> 'settled' AND state <> '{State.VOIDED}'
+                  SELECT merchant_id, balance, r.network, m.network
+                  FROM reserves r JOIN merchants m ON m.id = merchant_id WHERE balance > 0
+                  UNION ALL
+                  SELECT merchant_id, gross - withheld + from_reserve, network, seller_network
+                  FROM payouts WHERE state <> 'settled' AND state <> '{State.VOIDED}'
               ) open WHERE network = $1 AND seller_network = $2 GROUP BY merchant_id"""
     rows = await source.fetch(sql, network, seller_network, _BEFORE_PAYOUT)
     return {merchant_id: int(amount) for merchant_id, amount in rows}

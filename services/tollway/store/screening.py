@@ -8,15 +8,37 @@ from typing import Final
 from msgspec import Struct
 
 from tollway.saga.records import Purpose
-from tollway.saga.table import State
+from tollway.saga.table import VOIDABLE, State
 from tollway.store.database import Connection, Queryable, as_columns, records
 from tollway.store.holds import Kind
+from tollway.store.states import listed
 
 _ACCRUING: Final = f"""
     SELECT '{Kind.SETTLEMENT}' AS kind, id AS subject, network, payment->>'payer' AS address
     FROM settlements WHERE state = 'accruing' AND network = $1
     UNION ALL SELECT '{Kind.MERCHANT}', id, network, wallet FROM merchants
     WHERE id IN (SELECT merchant_id FROM settlements WHERE state = 'accruing' AND network = $1)"""
+
+
+# The payers whose money a payout or refund `p` takes out of a reserve. First in is first out, so
+# they are those behind the newest, who gave the balance, and within what is not yet sent.
+_GIVERS: Final = f"""
+    WITH RECURSIVE held(balance, unsent) AS (
+        SELECT balance, (SELECT sum(from_reserve) FROM payouts
+                         WHERE state <> 'settled' AND state IN ({listed({State.NEW, *VOIDABLE})})
+                           AND merchant_id = p.merchant_id AND network = p.network)
+        FROM reserves WHERE merchant_id = p.merchant_id AND network = p.network
+    ), giver(pulled_at, id, payer, given) AS (
+        SELECT 'infinity'::timestamptz, '' COLLATE "C", '', 0::bigint
+        UNION ALL
+        SELECT s.pulled_at, s.id, payment->>'payer', given + withheld FROM held, giver, LATERAL (
+            SELECT * FROM settlements WHERE withheld > 0
+              AND merchant_id = p.merchant_id AND network = p.network
+              AND (pulled_at, id) < (giver.pulled_at, giver.id)
+            ORDER BY pulled_at DESC, id DESC LIMIT 1) s
+        WHERE given < balance + unsent
+    )
+    SELECT DISTINCT payer FROM held, giver WHERE given > balance AND payer <> p.wallet"""
 
 
 class Source(StrEnum):
@@ -52,6 +74,9 @@ async def exposures_of(source: Queryable, saga_ids: Sequence[str]) -> list[list[
                   UNION ALL SELECT '{Kind.PAYOUT}', p.id, p.network, m.counterparty FROM payouts p
                   JOIN movements m ON m.network = p.network AND m.event_id = p.deposit
                   WHERE p.id = saga_id
+                  UNION ALL SELECT '{Kind.MERCHANT}', p.merchant_id, p.network, payer
+                  FROM payouts p, LATERAL ({_GIVERS}) givers
+                  WHERE p.id = saga_id AND from_reserve > 0
                   UNION ALL SELECT '{Kind.MERCHANT}', m.id, m.network, m.wallet
                   FROM settlements s JOIN merchants m ON m.id = merchant_id WHERE s.id = refunded
                   UNION ALL SELECT '{Kind.SETTLEMENT}', id, network, payment->>'payer'

@@ -24,7 +24,7 @@ from tollway.operations.parsing import atomic_units
 from tollway.operations.reserves import Reserves
 from tollway.operations.scopes import Scope
 from tollway.saga.fees import MAX_AMOUNT, Tariff
-from tollway.store import refund_fees, settlements
+from tollway.store import settlements
 
 routes = Routes("seller")
 
@@ -121,10 +121,7 @@ async def _price(call: ApiRequest, network: Network) -> int:
     gateway, merchant = call.gateway, call.merchant
     reserves = await Reserves(gateway.settings, gateway.database, gateway.clock).show(merchant.id)
     reserve = next(each for each in reserves.items if each.network == network.id)
-    free = gateway.settings.refunds.free_per_payment
-    charged = await refund_fees.count_due(gateway.database, merchant.id, network.id, free)
-    back = await gateway.payments.routes.between(network.id, network.id, merchant)
-    if not (shortfall := int(reserve.shortfall) + charged * back.tariff.payout_fee):
+    if not (shortfall := int(reserve.shortfall)):
         raise ApiError(409, "reserve_full", "nothing is lacking: raise the reserve's target first")
     route = await gateway.payments.routes.between(network.id, merchant.network, merchant)
     return price_of(shortfall, route.quoted_tariff, is_batched=merchant.policy is not None)

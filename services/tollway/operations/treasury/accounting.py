@@ -30,7 +30,6 @@ from tollway.store import (
     ledger,
     merchants,
     movements,
-    pools,
     sagas,
     treasuries,
 )
@@ -114,7 +113,7 @@ class Accountant:
                     f"{pulling} may be part of it: wait until its pull has ended"
                 )
             await self._void_payouts(connection, merchant, tx_hash)
-            await lost_refunds.gather(connection, merchant, network, None, self._clock())
+            reserved = await lost_refunds.gather(connection, merchant, network, None, self._clock())
             deposits = (await movements.unowed_funds(connection, network)).deposits
             if most_fee := prices.most_payout_fee(network, merchant):
                 owed = await halts.lock_accruals(connection, merchant.id, network, unclaimed=False)
@@ -127,14 +126,15 @@ class Accountant:
                 raise AccountingRefused(
                     f"batches take the oldest payments: account for {earlier} first"
                 )
-            if lost := recovery.lost_part(members, outflow.amount):
-                if refund:
-                    raise AccountingRefused(
-                        f"{refund} pays one of its buyers, and a refund makes a payout smaller: "
-                        "account for that first, or use --force"
-                    )
+            if (lost := recovery.lost_part(members, outflow.amount)) and refund:
+                raise AccountingRefused(
+                    f"{refund} pays one of its buyers, and a refund makes a payout smaller: "
+                    "account for that first, or use --force"
+                )
+            # It may have paid the reserve out, which must then not be paid again.
+            if rest := lost - (from_reserve := min(lost, reserved)):
                 await self._charge_lost(
-                    connection, tx_hash, outflow, lost, merchant_id, force=force
+                    connection, tx_hash, outflow, rest, merchant_id, force=force
                 )
             batch = recovery.rebuild_payout(
                 merchant,
@@ -147,9 +147,10 @@ class Accountant:
                 now=self._clock(),
             )
             await halts.stop_timers(connection, [member.settlement_id for member in members])
-            await pools.add(connection, [batch])
-            await self._credit(connection, tx_hash, outflow, batch.payout, proof)
-        return f"{meaning}: {batch.payout.id}, with {len(members)} known payments and {lost} more"
+            payout = await lost_refunds.store(connection, batch, from_reserve, self._clock())
+            await self._credit(connection, tx_hash, outflow, payout, proof)
+        found = f"{meaning}: {payout.id}, with {len(members)} known payments and {lost} more"
+        return found + f", {from_reserve} of it from its reserve" * bool(from_reserve)
 
     async def as_part(self, tx_hash: str, settlement_id: str, *, force: bool) -> str:
         """Books the transaction as a refund that the journal lost, or has not funded yet."""
@@ -181,6 +182,12 @@ class Accountant:
                 await self._void_payouts(connection, merchant, tx_hash)
                 covered = await lost_refunds.gather(connection, merchant, network, request, now)
             if lost := max(amount - covered, 0):
+                # Those that are left are held, or about to be refunded whole.
+                left = await halts.lock_accruals(connection, merchant.id, network, unclaimed=False)
+                if (unused := [each.settlement_id for each in left if each.net > 0]) and not force:
+                    raise AccountingRefused(
+                        f"{unused[0]} may have paid for it: release it first, or use --force"
+                    )
                 await self._charge_lost(
                     connection, tx_hash, outflow, lost, merchant.id, force=force
                 )

@@ -8,11 +8,11 @@ from tollway.saga import reserves as rules
 from tollway.saga.engine import Decision, DecisionInputs
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Batch, PoolRoute
-from tollway.saga.records import Payout, Settlement, refund_id
+from tollway.saga.records import RESERVE_VERSION, Payout, Settlement, refund_id
 from tollway.saga.refunds import Refund, why_never, why_too_much
 from tollway.saga.signals import Target
 from tollway.saga.table import Trigger
-from tollway.store import halts, refunds, reserves, sagas, signals
+from tollway.store import halts, pools, refunds, reserves, sagas, signals
 from tollway.store.database import Connection
 
 Request = tuple[Refund, Settlement]
@@ -85,13 +85,24 @@ async def open_transfer(
     refund, payment = request
     sequence = await halts.next_sequence(connection, refund.merchant_id, refund.network)
     transfer = rules.transfer(refund, payment, 0, route, sequence, now)
-    transfer = replace(transfer, gross=lost, from_reserve=refund.amount - lost, due_at=now)
+    unfunded = replace(transfer, gross=refund.amount, from_reserve=0, due_at=now)
+    return await store(connection, Batch(unfunded, (), ()), refund.amount - lost, now)
+
+
+async def store(connection: Connection, batch: Batch, from_reserve: int, now: datetime) -> Payout:
+    """Stores a payout that was found on chain, with this much of its `gross` from the reserve."""
+    payout = batch.payout
+    if not (from_reserve or payout.purpose):
+        await pools.add(connection, [batch])
+        return payout
+    gross = payout.gross - from_reserve
+    payout = replace(payout, version=RESERVE_VERSION, gross=gross, from_reserve=from_reserve)
     funding = rules.Funding(
-        merchant_id=refund.merchant_id,
-        network=refund.network,
-        balance_change=-transfer.from_reserve,
+        merchant_id=payout.merchant_id or "",
+        network=payout.network,
+        balance_change=-from_reserve,
         withheld={},
-        batches=[Batch(transfer, (), ())],
+        batches=[replace(batch, payout=payout)],
     )
     await reserves.apply(connection, funding, now)
-    return transfer
+    return payout

@@ -1,6 +1,7 @@
 -- What was asked. Once it is funded, a row of `payouts` with the same id sends it.
 CREATE TABLE refunds (
-    id              text COLLATE "C" PRIMARY KEY,
+    -- Intake chooses it, and it must never be taken for another saga's.
+    id              text COLLATE "C" PRIMARY KEY CHECK (id ~ '^ref_\w+$'),
     settlement_id   text COLLATE "C" NOT NULL,
     merchant_id     text COLLATE "C" NOT NULL,
     network         text NOT NULL,
@@ -37,6 +38,8 @@ CREATE INDEX reserves_off_target ON reserves (merchant_id, network) WHERE balanc
 
 CREATE INDEX settlements_withheld_from ON settlements (merchant_id, network)
     WHERE state = 'accruing' AND withheld > 0;
+CREATE INDEX settlements_in_reserve ON settlements (merchant_id, network, pulled_at, id)
+    WHERE withheld > 0;
 CREATE INDEX payouts_with_reserve ON payouts (merchant_id, network)
     WHERE withheld + from_reserve > 0;
 
@@ -60,6 +63,40 @@ CREATE TRIGGER only_waiting BEFORE UPDATE ON refunds FOR EACH ROW
           AND NOT has_column_privilege('refunds'::regclass, 'funded_at', 'UPDATE'))
     EXECUTE FUNCTION refuse_update();
 
+-- Intake could store a direct payment to any address, and would have a merchant pay for its refund.
+CREATE FUNCTION check_intake_refund() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM settlements s JOIN merchants m ON m.id = s.merchant_id
+                   WHERE s.id = NEW.settlement_id AND m.id = NEW.sender AND (NOT direct
+                       OR (s.network, payment->>'pay_to') = (m.network, m.wallet))) THEN
+        RAISE check_violation USING MESSAGE = 'this role may not ask for that refund';
+    END IF;
+    RETURN NEW;
+END
+$$;
+CREATE TRIGGER intake_refund BEFORE INSERT ON refunds FOR EACH ROW
+    WHEN (has_table_privilege('settlements'::regclass, 'INSERT')
+          AND NOT has_table_privilege('settlements'::regclass, 'UPDATE'))
+    EXECUTE FUNCTION check_intake_refund();
+
+-- A payment that is no longer whole never goes back whole, whoever asks.
+CREATE FUNCTION check_whole() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF OLD.withheld > 0
+       OR EXISTS (SELECT FROM refunds WHERE settlement_id = OLD.id
+                    AND funded_at IS NOT NULL AND cancelled_at IS NULL)
+       -- An older snapshot would miss a refund that was funded before the lock was ours.
+       OR OLD.version >= 3 AND current_setting('transaction_isolation') <> 'read committed'
+    THEN
+        RAISE check_violation USING MESSAGE = format('%s cannot be refunded whole', OLD.id);
+    END IF;
+    RETURN NEW;
+END
+$$;
+CREATE TRIGGER only_whole BEFORE UPDATE OF state ON settlements FOR EACH ROW
+    WHEN (NEW.state IN ('unclaimed', 'refunding') AND OLD.state IN ('accruing', 'in_payout'))
+    EXECUTE FUNCTION check_whole();
+
 -- Intake also asks, for a merchant, to cancel one of its refunds.
 CREATE OR REPLACE FUNCTION check_intake_signal() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -78,10 +115,15 @@ BEGIN
     RETURN NEW;
 END
 $$;
+
+-- Else the caller's own search path, or a temporary table, would choose what these functions read.
 DO $$
+DECLARE
+    name text;
 BEGIN
-    EXECUTE format('ALTER FUNCTION check_intake_signal SET search_path = %I, pg_temp',
-                   current_schema());
+    FOREACH name IN ARRAY ARRAY['check_intake_refund', 'check_whole', 'check_intake_signal'] LOOP
+        EXECUTE format('ALTER FUNCTION %I SET search_path = %I, pg_temp', name, current_schema());
+    END LOOP;
 END
 $$;
 
