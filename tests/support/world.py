@@ -216,6 +216,13 @@ class World:
         finally:
             await connection.close()
 
+    async def sql_or_none(self, query, *arguments):
+        """None while PostgreSQL is away."""
+        try:
+            return await self.sql(query, *arguments)
+        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError):
+            return None
+
     async def cli(self, *arguments):
         """Gives the exit status, and the output: parsed with --json, else both streams as text."""
         pipe = asyncio.subprocess.PIPE

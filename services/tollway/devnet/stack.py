@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from signal import SIGKILL, Signals
@@ -157,13 +157,22 @@ class Stack:
         self.config = files.merged(self.config, changes)
         files.write_private(self.config_file, tomli_w.dumps(self.config))
 
-    async def restart(self, *services: str) -> None:
-        """Restarts these services, or all, as a rolling deploy does: one replica at a time."""
+    async def restart(
+        self,
+        *services: str,
+        turn_of: Callable[[str], AbstractAsyncContextManager[object]] = nullcontext,
+    ) -> None:
+        """Restarts these services, or all, as a rolling deploy does: one replica at a time.
+
+        Each goes down inside the context that `turn_of` gives for its name.
+        """
 
         async def roll(service: str) -> None:
             for name in self.replicas(service):
-                await self.stop(name)
-                await self.start(name)
+                async with turn_of(name):
+                    await self.stop(name)
+                    self.supervisor.start(name)
+                await self.supervisor.until_ready(name)
 
         await _together(*map(roll, services or self.options.services))
 

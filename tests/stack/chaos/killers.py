@@ -5,8 +5,6 @@ import shutil
 from collections import Counter
 from contextlib import asynccontextmanager, nullcontext
 
-import asyncpg
-
 from tests.support.world import SOLANA, holds, until
 
 # A payment is not pulled while one of these is away.
@@ -54,18 +52,7 @@ class Killer:
             await self._stack.start("nats")
 
     async def deploy(self):
-        """Restarts every service, one replica at a time."""
-
-        async def roll(service):
-            for name in self._stack.replicas(service):
-                async with self._turn_of(name):
-                    await self._stack.stop(name)
-                    self._stack.supervisor.start(name)
-                await self._stack.supervisor.until_ready(name)
-
-        async with asyncio.TaskGroup() as rolls:
-            for service in self._stack.options.services:
-                rolls.create_task(roll(service))
+        await self._stack.restart(turn_of=self._turn_of)
 
     def _turn_of(self, name):
         return nullcontext()
@@ -96,7 +83,4 @@ class PacedKiller(Killer):
             yield
 
     async def _no_pull_is_delayed(self):
-        try:
-            return not await self._world.sql(DELAYED_PULLS, SOLANA)
-        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError):
-            return False
+        return await self._world.sql_or_none(DELAYED_PULLS, SOLANA) == []

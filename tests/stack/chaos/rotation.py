@@ -4,8 +4,6 @@ import asyncio
 from collections import Counter
 from dataclasses import dataclass
 
-import asyncpg
-
 from tests.support import spares
 from tests.support.world import SOLANA, until
 
@@ -89,9 +87,7 @@ class Rotation:
 
         async def found():
             try:
-                return await self._world.sql(query, *arguments)
-            except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError):
-                return None
+                return await self._world.sql_or_none(query, *arguments)
             finally:
                 await asyncio.sleep(0.4)
 
