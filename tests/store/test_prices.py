@@ -1,12 +1,17 @@
 """The history of coin prices, and the measured costs."""
 
+import tomllib
 from datetime import timedelta
 
 import asyncpg
 import pytest
 
-from tests.store.rows import at, merchant, payout
+from tests.store.rows import at, committer_of, merchant, payout, settlement
 from tests.store.stores import SqlStore
+from tollway.cli.init import DEFAULT_NETWORKS, configuration
+from tollway.config.load import settings_from
+from tollway.coordinator.pooler import Pooler
+from tollway.devnet.chains import ARBITRUM, BASE, SOLANA, STELLAR
 from tollway.operations.costs import measure
 from tollway.saga.costs import StepCosts
 from tollway.saga.records import Payout
@@ -60,6 +65,15 @@ async def test_stellars_costs_rise_to_what_its_last_transactions_all_paid(empty)
     assert await measure("eip155:1", Meter(), empty) == COSTS
 
 
+async def test_neither_a_past_surge_nor_a_lone_dear_transaction_keeps_stellars_costs_up(empty):
+    """The payments that such a fee refuses would never bring a cheaper transaction."""
+    sql = "INSERT INTO gas_ledger VALUES (random(), $1, now() - $2::interval, $3, '', 9000)"
+    for age, step in [(2 * HOUR, "pull")] * 5 + [(NO_TIME, "mint")]:
+        await empty.execute(sql, STELLAR, age, step)
+
+    assert await prices.lately_paid(empty, STELLAR) == {}
+
+
 async def test_a_wallet_owes_the_openings_of_its_merchants_payouts_less_the_rents_they_paid(empty):
     store = SqlStore(empty)
     await store.save(merchant())
@@ -75,3 +89,16 @@ async def test_a_wallet_owes_the_openings_of_its_merchants_payouts_less_the_rent
 
     assert await rents.balance(empty, merchant()) == RentBalance(2, at(5))
     assert await rents.balance(empty, merchant(wallet="another")) == RentBalance()
+
+
+async def test_payments_on_two_networks_that_are_paid_out_together_pay_one_rent(empty):
+    store, settings = SqlStore(empty), settings_from(tomllib.loads(configuration(DEFAULT_NETWORKS)))
+    await store.save(merchant(network=SOLANA))
+    quoted = {"payout_fee": 310, "rent": 300, "lacked_account": True}
+    for number, network in enumerate((BASE, ARBITRUM)):
+        await store.accept(settlement(number, network=network, **quoted))
+
+    await Pooler(committer_of(store), settings).pay_immediate()
+
+    rows = await empty.fetch("SELECT payout_fee, rents FROM payouts ORDER BY rents")
+    assert list(map(tuple, rows)) == [(10, 0), (310, 1)]

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
@@ -98,7 +99,10 @@ class Pooler:
         async with self._committer.unit_of_work() as work:
             pools = await work.transaction.lock_pools(list(summaries), limit)
             batches = []
-            for pool in pools:
+            # A merchant's pools share one wallet, and each was read before any paid its rent.
+            rents = Counter[str]()
+            for locked in pools:
+                pool = replace(locked, rents=locked.rents.less(rents[locked.merchant.id]))
                 summary = summaries[pool.merchant.id, pool.network]
                 planning = partial(self._plan, pool, summary, prices, batching=batching)
                 large = len(pool.accruals) > MAX_PLANNED_IN_LOOP
@@ -106,6 +110,7 @@ class Pooler:
                     decision = work.decide(traced(batch).payout)
                     decision.fire(Trigger.START, f"members: {len(batch.members)}")
                     batches.append(replace(batch, payout=decision.saga))
+                    rents[pool.merchant.id] += batch.payout.rents or 0
             if batches:
                 await work.transaction.add_batches(batches)
         for batch in batches:

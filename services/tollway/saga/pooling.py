@@ -140,12 +140,14 @@ def plan(pool: Pool, route: PoolRoute, now: datetime, subsidy_after: timedelta) 
     def keep(batch: Batch, rents: int) -> None:
         nonlocal balance
         balance = balance.less(rents)
-        if rents or route.rent:
+        if route.rent:
             batch = replace(batch, payout=replace(batch.payout, rents=rents))
         batches.append(batch)
 
     for accrual in pool.accruals:
-        batch, rents = None, min(_rents_due(balance, [accrual]), 1) if accrual.rent else 0
+        # The merchant may have moved, since its quote, to a network that has no rent.
+        may_pay_rent = accrual.rent and route.rent
+        batch, rents = None, min(_rents_due(balance, [accrual]), 1) if may_pay_rent else 0
         if pool.merchant.policy is None and accrual.payout_fee is not None:
             member = accrual if rents else without_rent(accrual, route.tariff)
             quoted = member.payout_fee or 0
@@ -177,10 +179,10 @@ def without_rent(quoted: Accrual, tariff: Tariff) -> Accrual:
     """The accrual, for when another payout has paid the rent that it was quoted."""
     if not quoted.rent or quoted.payout_fee is None:
         return quoted
-    bridge_fee = quoted.bridge_fee and quoted.bridge_fee + tariff.bridge_fee(quoted.rent)
-    return replace(
-        quoted, payout_fee=quoted.payout_fee - quoted.rent, bridge_fee=bridge_fee, rent=0
-    )
+    # Intake stores the rent, and faces the internet. A negative fee would pay out others' money.
+    rent = max(min(quoted.rent, quoted.payout_fee), 0)
+    bridge_fee = quoted.bridge_fee and quoted.bridge_fee + tariff.bridge_fee(rent)
+    return replace(quoted, payout_fee=quoted.payout_fee - rent, bridge_fee=bridge_fee, rent=0)
 
 
 def top_up(quoted: Accrual, amount: int, tariff: Tariff) -> int:

@@ -11,6 +11,8 @@ from tollway.store.database import Queryable, records
 # Of all networks together, so that a rare step causes no long scan.
 MAX_RECENT_TRANSACTIONS: Final = 10_000
 SAMPLES: Final = 5
+# A fee that refuses every payment gets no newer samples, so the old ones must lapse.
+MAX_SAMPLE_AGE: Final = timedelta(hours=1)
 
 
 async def note_coin_price(target: Queryable, network: str, price: int, pause: timedelta) -> None:
@@ -45,10 +47,11 @@ async def lately_paid(source: Queryable, network: str) -> dict[str, int]:
         return {}
     sql = """SELECT step, min(cost) FROM (
                  SELECT step, cost, row_number() OVER (PARTITION BY step ORDER BY at DESC) AS place
-                 FROM (SELECT * FROM gas_ledger ORDER BY at DESC LIMIT $2) recent
+                 FROM (SELECT * FROM gas_ledger WHERE at > now() - $4::interval
+                       ORDER BY at DESC LIMIT $2) recent
                  WHERE network = $1) ranked
-             WHERE place <= $3 GROUP BY step"""
-    rows = await source.fetch(sql, network, MAX_RECENT_TRANSACTIONS, SAMPLES)
+             WHERE place <= $3 GROUP BY step HAVING count(*) > 1"""
+    rows = await source.fetch(sql, network, MAX_RECENT_TRANSACTIONS, SAMPLES, MAX_SAMPLE_AGE)
     return {step: int(cost) for step, cost in rows}
 
 

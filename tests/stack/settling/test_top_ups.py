@@ -99,3 +99,11 @@ async def test_only_a_payment_of_the_terms_into_the_treasury_is_taken(shared):
     ):
         assert (await post(seller, BASE, "?amount=70000", signature))[:2] == (409, None)
     assert not await rows(shared, seller)
+
+
+async def test_a_sale_is_no_top_up_so_a_key_for_refunds_cannot_take_its_success(shared):
+    seller = await shared.seller(BASE)
+    sale = await shared.pay(seller, BASE)
+    signature = b64encode(json.dumps(sale.body["paymentPayload"]).encode()).decode()
+
+    assert (await post(seller, BASE, signature=signature))[2]["error"] == "payment_conflict"

@@ -183,3 +183,13 @@ def test_a_batch_pays_every_rent_that_is_due_or_waits_until_it_can():
 
 def test_while_rent_is_free_a_payout_makes_no_debt():
     assert paid([(0, True)], RentBalance(2), BATCHING, replace(ROUTE, rent=0)) == [(10, None)]
+
+
+def test_a_quoted_rent_is_dropped_once_the_merchants_wallet_needs_none():
+    assert paid([(250, True)], RentBalance(), route=replace(ROUTE, rent=0)) == [(10, None)]
+
+
+def test_no_rent_that_intake_stores_makes_a_payout_larger_than_its_payment():
+    forged = Accrual("s", 1000, 0, 10, 0, NOW, NOW, "x402", "", rent=10**12)
+    pool = Pool(merchant=MERCHANT, network=SOLANA, next_sequence=1, dust=0, accruals=[forged])
+    assert [batch.payout.amount for batch in plan(pool, ROUTE, NOW, MONTH)] == [1000]

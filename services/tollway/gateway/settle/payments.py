@@ -42,6 +42,7 @@ from tollway.messages.envelopes import Nudge, encode
 from tollway.operations.addresses import Addresses
 from tollway.operations.controls import Controls
 from tollway.operations.errors import ApiError, busy
+from tollway.operations.filters import TOP_UP
 from tollway.operations.networks import Chains
 from tollway.runtime.chain_checks import ChainChecks
 from tollway.runtime.clocks import Clocks
@@ -267,6 +268,9 @@ class Payments:
         ):
             raise Refusal("invalid_payload", "the signature is not the one that was accepted")
         check_repeat(known, offer.payment, parsed.merchant)
+        # They need keys with different scopes, and only a sale's success serves a buyer.
+        if (known.protocol == TOP_UP) != (parsed.protocol == TOP_UP):
+            raise Refusal("payment_conflict", "one payment cannot be both a sale and a top-up")
         if parsed.ticket and _offer_digest(parsed) != known.offer_digest:
             detail = "it was first presented with another challenge, or through a seller"
             raise final_refusal(known) or Refusal("payment_in_progress", detail)
