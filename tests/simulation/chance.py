@@ -51,6 +51,10 @@ FAULTS = {
     "seller: changes wallet": 0.06,
     "seller: changes policy": 0.08,
     "seller: pay now": 0.15,
+    "seller: refunds a part": 0.45,
+    "seller: repeats a refund": 0.7,
+    "seller: cancels a refund": 0.6,
+    "seller: changes its reserve": 0.2,
     "operator: signals": 0.15,
     "operator: retries": 0.8,
     "operator: cancels": 0.35,
@@ -77,7 +81,7 @@ class Violation(AssertionError):
 
 
 class Simulation:
-    def __init__(self, seed, trace=None):
+    def __init__(self, seed, trace=None, faults=None):
         self.seed = seed
         self.random = Random(seed)
         self.loop = VirtualLoop()
@@ -85,6 +89,8 @@ class Simulation:
             name: odds * (self.random.random() < SHARE_OF_FAULTS_PER_RUN)
             for name, odds in FAULTS.items()
         }
+        if faults is not None:
+            self.odds = {name: odds * (name in faults) for name, odds in FAULTS.items()}
         self.stormy = True
         self.processes = []
         self.reached = Counter()

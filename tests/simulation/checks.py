@@ -4,6 +4,7 @@ from collections import Counter
 
 from tests.simulation import rotation
 from tests.simulation.ledger import TOO_LOW, last_height_of
+from tests.simulation.refund_checks import RefundChecks
 from tollway.chains.cctp import Message
 from tollway.chains.tags import tagged
 from tollway.messages.calls import Burn, Pull, Transfer
@@ -46,6 +47,7 @@ class Checks:
         self.successes, self.given_back = {}, set()
         # By a hold's subject: the transactions that it came too late for.
         self.too_late = {}
+        self.refunds = RefundChecks(self)
 
     def require(self, holds, invariant, detail):
         if not holds:
@@ -104,11 +106,12 @@ class Checks:
 
     def held(self, subject):
         self.sim.reach("hold: placed", subject[:10])
+        self.refunds.held(subject)
         self.too_late[subject] = {h for h, row in self.tables.attempts.items() if not row.end}
 
     def _check_holds(self, ledger, receipt, id):
-        call, settlement = receipt.transaction.call, self.tables.sagas[id]
-        subjects = [id, settlement.merchant_id, ledger.network.id]
+        call, saga = receipt.transaction.call, self.tables.sagas[id]
+        subjects = [id, saga.merchant_id, ledger.network.id]
         if isinstance(call, Burn):
             networks = {n.domain: n.id for n in self.sim.settings.networks.values()}
             wallet = call.target.recipient.rstrip(b"\0").decode()
@@ -127,12 +130,16 @@ class Checks:
         self.members[payout.id] = [member.settlement_id for member in batch.members]
         gross = sum(self.payments[id].amount for id in self.members[payout.id])
         self.require(payout.gross == gross, BOOKS_CLOSE, f"the gross of {payout.id}")
-        self.require(sum(batch.fee_shares) == payout.payout_fee, BOOKS_CLOSE, "the fee's shares")
+        is_shared = sum(batch.fee_shares) == payout.payout_fee
+        self.require(is_shared or payout.from_reserve, BOOKS_CLOSE, "the fee's shares")
+        self.refunds.payout_opened(batch)
+        if payout.purpose is Purpose.REFUND:
+            return
         self.require(payout.wallet == merchant.wallet, ON_CHAIN, f"{payout.id} has an old wallet")
         self.sim.reached["payout: of several"] += payout.members > 1
         self.sim.reached["payout: takes up dust"] += payout.dust_in > 0
         self.sim.reached["payout: fast"] += payout.is_fast
-        self.sim.reached["payout: subsidised"] += payout.payout_fee == 0
+        self.sim.reached["payout: subsidised"] += payout.amount > 0 == payout.payout_fee
 
     def _carried_by(self, receipt):
         if not (receipt.proof and isinstance(receipt.transaction.call, Transfer | Burn)):
@@ -153,6 +160,11 @@ class Checks:
                 self._check_holds(ledger, receipt, id)
             if self._pays_out(receipt, id):
                 self.require(id not in self.given_back or self.sim.restored, GIVEN_BACK, id)
+        saga = self.refunds.sender_of(receipt)
+        if isinstance(saga, Payout) and saga.from_reserve and not self.sim.restored:
+            self._check_holds(ledger, receipt, saga.settlement_id or saga.id)
+            self.require(saga.settlement_id not in self.given_back, GIVEN_BACK, saga.id)
+        self.refunds.mined(ledger, receipt)
 
     def _pays_out(self, receipt, id):
         is_carried = id in self._carried_by(receipt)
@@ -168,6 +180,7 @@ class Checks:
         # A merchant may choose to be paid for what no one claims.
         if not settlement.pay_unclaimed:
             self.given_back.add(id)
+            self.require(not settlement.withheld, GIVEN_BACK, f"{id} has given to a reserve")
             receipts = sim.ledgers[settlement.network].receipts.values()
             is_paid = any(self._pays_out(receipt, id) for receipt in receipts)
             self.require(not is_paid or sim.restored, GIVEN_BACK, f"{id} was paid out before")
@@ -184,6 +197,7 @@ class Checks:
 
     def saga_written(self, old, new):
         self.require(new.due_at or new.state in UNTIMED, DUE, new)
+        self.refunds.saga_written(old, new)
         if isinstance(old, Settlement) and old.claim != new.claim:
             self._claim_changed(new)
         if old and old.state is new.state:
@@ -229,11 +243,12 @@ class Checks:
         sagas = [
             f"{s.id[:10]} is {s.state} ({s.reason})"
             for s in tables.sagas.values()
-            if s.due_at or s.state not in (*CLOSED, State.IN_PAYOUT)
+            if s.due_at or s.state not in UNTIMED
         ]
         live = [f"{tx_hash} is live" for tx_hash, row in tables.attempts.items() if not row.end]
         queued = [*tables.signals, *tables.unrecorded, *tables.releases]
-        return [*sagas, *live, *queued, *rotation.unfinished(self.sim)]
+        refunds = [*self.refunds.unfinished(), *self.sim.people.refunding.unfinished()]
+        return [*sagas, *live, *queued, *refunds, *rotation.unfinished(self.sim)]
 
     def at_rest(self):
         sim, tables = self.sim, self.tables
@@ -248,6 +263,7 @@ class Checks:
                 )
         for ledger in sim.ledgers.values():
             self._close_books(ledger)
+        self.refunds.at_rest()
 
     def _close_books(self, ledger):
         sim, network, books = self.sim, ledger.network, Counter()
@@ -257,7 +273,7 @@ class Checks:
             books[posting.source] -= posting.amount
             books[posting.destination] += posting.amount
         paid = [s for s in sagas if isinstance(s, Payout) and s.state is State.SETTLED]
-        bridged = [payout for payout in paid if payout.bridged]
+        bridged = [payout for payout in paid if payout.bridged and payout.amount]
         kept_by_circle = sum(Message.decode(p.attested.message).fee_executed for p in bridged)
         received = Counter(seller=sum(map(self._minted, bridged)))
         for receipt in ledger.receipts.values():
@@ -271,10 +287,13 @@ class Checks:
             for each in network.treasury_addresses
         )
         held += sum(books[account] for account in IN_TREASURY)
+        owed = sum(p.dust_out - p.dust_in for p in paid)
+        owed += sum(s.amount - s.withheld for s in sagas if s.state is State.ACCRUING)
+        owed += sum(r.balance for (_, id), r in self.tables.reserves.items() if id == network.id)
         for name, booked, real in (
             ("treasury", held, sum(ledger.balances[each] for each in network.treasury_addresses)),
             ("in flight", books[Account.IN_FLIGHT], 0),
-            ("owed", books[Account.OWED], sum(p.dust_out - p.dust_in for p in paid)),
+            ("owed", books[Account.OWED], owed),
             ("refunded", books[Account.REFUNDED], received["buyer"]),
             ("delivered", books[Account.DELIVERED], received["seller"]),
             ("bridge", books[Account.BRIDGE_FEES], kept_by_circle * network.units_per_millionth),

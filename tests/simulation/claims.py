@@ -8,7 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tests.simulation.database import poll, statement
-from tests.simulation.sagas import SagaStore, readable
+from tests.simulation.reserves import ReserveStore
+from tests.simulation.sagas import readable
 from tests.simulation.treasuries import roster_of
 from tollway.saga.signals import RETURNED_CLAIM, SignalKind
 from tollway.saga.table import CLAIMABLE, VOIDABLE, State
@@ -26,7 +27,7 @@ def _lock(id):
     return "reply", id
 
 
-class Claims(SagaStore):
+class Claims(ReserveStore):
     @statement
     def find(self, id):
         return self.tables.sagas.get(id)
@@ -112,6 +113,9 @@ class Claims(SagaStore):
             if settlement.claim != claim_of(caller):
                 return
             if caller != settlement.claim and not await self._leaves_last(transaction, id, caller):
+                return
+            if target.is_split:
+                self.sim.reach("claim: kept, since a part is spent", id[:10])
                 return
             if payout is not None and not settlement.pay_unclaimed:
                 if target.signed or payout.state not in VOIDABLE | {State.VOIDED}:

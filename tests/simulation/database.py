@@ -7,14 +7,26 @@ from functools import wraps
 from itertools import count
 from types import SimpleNamespace
 
+from asyncpg import CheckViolationError
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tollway.saga.records import Payout
+from tollway.saga.table import State
 from tollway.store.database import IDLE_TRANSACTION_MS, DatabaseAway
 
 LOCK_POLL_SECONDS = 0.3
+RESTING = (State.ACCRUING, State.IN_PAYOUT)
 TABLES = (
     *("sagas", "merchants", "members", "signals", "outbox", "unrecorded", "ledger"),
     *("attempts", "effects", "proofs", "treasuries", "opening_slots", "polls"),
-    *("replies", "releases", "burn_terms", "holds", "movements"),
+    *("replies", "releases", "burn_terms", "holds", "movements", "refunds", "reserves"),
 )
+
+
+class ReserveRow(Struct, frozen=True):
+    target: int = 0
+    balance: int = 0
 
 
 class Database:
@@ -41,8 +53,30 @@ class Database:
         return holder is not None and holder is not but and holder.is_open()
 
     def write_saga(self, saga):
-        self.sim.checks.saga_written(self.tables.sagas.get(saga.id), saga)
+        old = self.tables.sagas.get(saga.id)
+        if old and old.state in RESTING and saga.state in (State.UNCLAIMED, State.REFUNDING):
+            self._check_whole(old)
+        self.sim.checks.saga_written(old, saga)
         self.tables.sagas[saga.id] = saga
+        if isinstance(old, Payout) and saga.state is State.VOIDED is not old.state:
+            self._return_to_reserve(saga)
+
+    def _check_whole(self, old):
+        """The trigger of that name. No run may meet it, so nothing is rolled back."""
+        parts = [r for r in self.tables.refunds.values() if r.settlement_id == old.id]
+        if old.withheld or any(part.funded_at and not part.cancelled_at for part in parts):
+            raise CheckViolationError(f"{old.id} cannot be refunded whole")
+
+    def _return_to_reserve(self, voided):
+        """The trigger of that name. It dates a cancel by the server's clock, which is not here."""
+        if refund := self.tables.refunds.get(voided.id):
+            self.tables.refunds[refund.id] = replace(refund, cancelled_at=voided.created_at)
+        if voided.from_reserve:
+            self.add_to_reserve((voided.merchant_id, voided.network), voided.from_reserve)
+
+    def add_to_reserve(self, pool, amount):
+        row = self.tables.reserves.get(pool, ReserveRow())
+        self.tables.reserves[pool] = replace(row, balance=row.balance + amount)
 
 
 class Client:

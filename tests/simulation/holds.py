@@ -16,13 +16,22 @@ def is_stopped(tables, saga):
     return not tables.holds.keys().isdisjoint(_subjects(tables, saga))
 
 
+def is_in_doubt(tables, settlement):
+    """Its claim may yet be given back, so it stays out of payouts."""
+    reply = tables.replies.get(settlement.id)
+    return reply is not None and reply.held_since is not None
+
+
 def _subjects(tables, saga):
     if isinstance(saga, Payout):
         if saga.state not in (State.NEW, *VOIDABLE):
             return []
         members = tables.members.get(saga.id, ())
         networks = [] if saga.purpose is Purpose.MOVE else [saga.network, saga.seller_network]
-        return [saga.id, saga.merchant_id, saga.wallet, *networks, *members]
+        subjects = [saga.id, saga.merchant_id, saga.wallet, *networks, *members]
+        if saga.id in tables.refunds:
+            subjects += [saga.settlement_id, tables.merchants[saga.merchant_id].wallet]
+        return subjects
     has_ended = saga.state in ABANDONED_PULL and saga.due_at is None
     if saga.direct or has_ended or saga.state in (State.IN_PAYOUT, State.REFUNDED):
         return []
@@ -40,15 +49,15 @@ def consider_holding(people, saga):
     is_racing = saga.state in LEAVING and sim.strikes("operator: holds what is leaving")
     if not (is_racing or sim.strikes("operator: holds")):
         return
-    settlement_id = random.choice(sim.checks.members.get(saga.id) or [saga.id])
+    settlement_id = people.payment_in(saga)
     recipient = saga.wallet if isinstance(saga, Payout) else saga.payment.payer
     others = (saga.merchant_id or saga.id, saga.network, saga.seller_network, recipient)
     subject = random.choice((settlement_id, random.choice(others)))
     delay, seconds = random.choice((0, 0, 0.5, 3)), random.choice(HOLD_SECONDS)
-    sim.outside(delay, people.act, _hold_for, people.store, subject, seconds)
+    sim.outside(delay, people.act, hold_for, people.store, subject, seconds)
 
 
-async def _hold_for(store, subject, seconds):
+async def hold_for(store, subject, seconds):
     with suppress(Outage):
         await store.hold(subject)
     await asyncio.sleep(seconds)

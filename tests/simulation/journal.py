@@ -8,14 +8,16 @@ from msgspec.structs import replace
 
 from tests.simulation.database import Client, poll, statement
 from tests.simulation.holds import is_stopped
+from tests.simulation.refunds import is_unfounded
 from tests.simulation.treasuries import at_once, in_place_of_sql, locks_of, roster_of
 from tollway.chains.ports import Attempt, SignerState
 from tollway.chains.sender import attempts as port
 from tollway.chains.sender.attempts import Effect, EffectRequest, End, JournalChanged, SlotTaken
 from tollway.chains.tags import tagged
+from tollway.saga.records import is_refund_id
 from tollway.saga.signals import SignalKind
 from tollway.store import signing_rights
-from tollway.store.attempts import MAX_TEND_PAUSE
+from tollway.store.attempts import MAX_TEND_PAUSE, UNFOUNDED_REFUND
 from tollway.store.rosters import Standing
 from tollway.store.treasuries import TreasuryRow
 
@@ -107,9 +109,11 @@ class Journal(Client):
         orders = [order for order, _ in fresh]
         await self.wait_for_rows([*locks_of(self._network), *(order.saga_id for order in orders)])
         self._refuse_another_epoch()
-        barred = await self._lacks_rights(orders) or {
-            order.key: bar for order, a in fresh if (bar := self._bar(order, a))
-        }
+        barred = (
+            await self._lacks_rights(orders)
+            or self._unfounded(orders)
+            or {order.key: bar for order, a in fresh if (bar := self._bar(order, a))}
+        )
         for bar in barred.values():
             self.sim.reach(f"barred: {bar}")
         if not barred:
@@ -196,6 +200,10 @@ class Journal(Client):
         with in_place_of_sql():
             connection = at_once(self.database)
             return await signing_rights.refusals(connection, self._settings, self._tag, orders)
+
+    def _unfounded(self, orders):
+        parts = [order for order in orders if is_refund_id(order.saga_id or "")]
+        return {o.key: UNFOUNDED_REFUND for o in parts if is_unfounded(self.tables, o.saga_id)}
 
     def _bar(self, order, attempt):
         sagas = self.tables.sagas

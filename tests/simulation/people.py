@@ -12,6 +12,7 @@ from tests.simulation.claims import Claims
 from tests.simulation.holds import consider_holding
 from tests.simulation.ledger import Transaction
 from tests.simulation.loop import Process
+from tests.simulation.refunding import Refunding
 from tollway.chains.ports import Refusal
 from tollway.config.pricing import route_of
 from tollway.gateway.settle import admission
@@ -19,7 +20,7 @@ from tollway.loops import Outage, repeat
 from tollway.messages.calls import MintTarget, Payment, Pull
 from tollway.messages.envelopes import Nudge, encode
 from tollway.saga.merchants import Merchant, PayoutPolicy
-from tollway.saga.records import settlement_id
+from tollway.saga.records import is_refund_id, settlement_id
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import ABANDONED_PULL, RESUMABLE, VOIDABLE, State
 from tollway.store.settlements import claim_of
@@ -37,6 +38,7 @@ class People:
         self.process = Process(sim, "people", mortal=False)
         self.store = Claims(sim.database, self.process)
         self.merchants = sim.database.tables.merchants
+        self.refunding = Refunding(self)
         self._numbers = count(1)
         # By settlement: a caller that has left. It gives back as a payout takes it, if not before.
         self._leaving = {}
@@ -68,9 +70,9 @@ class People:
 
         self.process.spawn(quietly())
 
-    def buy(self, network=None):
+    def buy(self, network=None, merchant_id=None, extra=0):
         sim, random = self.sim, self.random
-        merchant = random.choice(list(self.merchants.values()))
+        merchant = self.merchants[merchant_id or random.choice(list(self.merchants))]
         direct = network is None and random.random() < 0.3
         where = network.id if network else random.choice(list(sim.ledgers))
         ledger = sim.ledgers[merchant.network if direct else where]
@@ -83,7 +85,7 @@ class People:
             identity=f"authorization-{number}",
             payer=f"buyer-{number}",
             pay_to=merchant.wallet if direct else rotation.pay_to(sim, network),
-            amount=millionths * units + random.randrange(units),
+            amount=millionths * units + random.randrange(units) + extra,
             authorization=b"%d" % (ledger.height + random.choice((4, 10, 20, 30))),
         )
         ledger.balances[payment.payer] = payment.amount
@@ -147,6 +149,7 @@ class People:
 
     async def _reply(self, row, caller):
         sim = self.sim
+        self.refunding.claimed(row)
         if sim.strikes("seller: leaves before the reply"):
             self._leaving[row.id] = caller
             delay = self.random.choice((0, self.random.uniform(0, 30), 60))
@@ -192,6 +195,7 @@ class People:
             self.act(self.store.change_merchant, id, policy=self._policy())
         if sim.strikes("seller: pay now", id):
             self.act(self.store.change_merchant, id, pay_now_at=self.process.clock())
+        self.refunding.manage()
 
     def react(self, saga):
         """People act hard on a change of state, where the races are."""
@@ -210,11 +214,18 @@ class People:
         if state is State.NEW and sim.strikes("operator: cancels"):
             self._signal(saga, SignalKind.CANCEL)
         consider_holding(self, saga)
+        self.refunding.react(saga)
         if state in (*ABANDONED_PULL, State.REPULLING) and sim.strikes("stranger: pulls late"):
             self._pull_as_stranger(saga.payment, self.random.uniform(0, 4))
 
+    def payment_in(self, saga):
+        """One that the saga pays out or refunds. Failing that, the saga itself."""
+        own = getattr(saga, "settlement_id", None) or saga.id
+        return self.random.choice(self.sim.checks.members.get(saga.id) or [own])
+
     def _signal(self, saga, kind):
-        id = self.random.choice(self.sim.checks.members.get(saga.id) or [saga.id])
+        is_its_own = is_refund_id(saga.id) and kind is not SignalKind.REFUND
+        id = saga.id if is_its_own else self.payment_in(saga)
         delay = self.random.choice((0, 0, 0, 0.5, 3, 10))
         self.sim.outside(delay, self.act, self.store.send_signal, id, kind)
 

@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from tests.simulation import rotation
+from tests.simulation import refunds, rotation
 from tests.simulation.bus import Bus
 from tests.simulation.chance import Simulation
 from tests.simulation.checks import CONVERGES, NO_SURPRISE, Checks
@@ -23,6 +23,7 @@ from tests.simulation.treasuries import in_place_of_sql
 from tollway import cache
 from tollway.chains.network import Network
 from tollway.config import settings as config
+from tollway.config.refunds import Refunds
 from tollway.coordinator import service as coordinator
 from tollway.messages.envelopes import EVENTS_SUBJECT, OutgoingMessage
 from tollway.messages.steps import Step
@@ -90,6 +91,7 @@ def _settings(random):
         networks={network.id: network for network in networks},
         iris=config.Iris(penalty_seconds=20),
         fees=config.Fees(platform_bps=random.choice((0, 37))),
+        refunds=Refunds(free_per_payment=random.choice((0, 1, 1, 3))),
         sagas=config.Sagas(
             slow_retry_seconds=20, unclaimed_grace_seconds=30, subsidy_after_seconds=50
         ),
@@ -98,8 +100,8 @@ def _settings(random):
 
 
 class World(Simulation):
-    def __init__(self, seed, trace=None, *, must_restore=False):
-        super().__init__(seed, trace)
+    def __init__(self, seed, trace=None, *, must_restore=False, faults=None):
+        super().__init__(seed, trace, faults)
         self._outside = Context()
         self.settings = _settings(self.random)
         self.opening_balances = {n.treasury: 10**8 for n in self.settings.networks.values()}
@@ -240,6 +242,7 @@ def _isolated(world):
     try:
         with (
             in_place_of_sql(),
+            refunds.in_place_of_sql(),
             patch.object(cache, "monotonic", world.loop.time),
             patch.multiple(logger, handlers=[_Errors(world)], propagate=False),
             patch.multiple(SLOWER_POLLS[0][0], **SLOWER_POLLS[0][1]),

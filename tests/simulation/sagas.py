@@ -5,8 +5,9 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from tests.simulation.database import Client, Transaction, poll, statement
-from tests.simulation.holds import is_stopped
+from tests.simulation import refunds
+from tests.simulation.database import RESTING, Client, Transaction, poll, statement
+from tests.simulation.holds import is_in_doubt, is_stopped
 from tollway.chains.sender.attempts import End
 from tollway.messages.steps import effect_key
 from tollway.saga.fees import Tariff
@@ -26,7 +27,6 @@ from tollway.saga.table import VOIDABLE, State
 from tollway.store.rosters import Standing
 from tollway.store.signals import UnknownSaga
 
-RESTING = (State.ACCRUING, State.IN_PAYOUT)
 # The columns that the coordinator writes. Findings are never taken back.
 PROGRESS = (
     "state",
@@ -48,10 +48,25 @@ def readable(tables, id):
     return saga if saga and saga.version <= SAGA_VERSION else None
 
 
-def is_held(tables, settlement):
-    """Its claim may yet be given back, so it stays out of payouts."""
-    reply = tables.replies.get(settlement.id)
-    return reply is not None and reply.held_since is not None
+def is_free(tables, accrual):
+    """It may go into a payout or a reserve now."""
+    is_wanted = (accrual.id, SignalKind.REFUND) in tables.signals or accrual.id in tables.holds
+    return readable(tables, accrual.id) and not (is_wanted or is_in_doubt(tables, accrual))
+
+
+def net_of(settlement):
+    return settlement.amount - settlement.fee - settlement.withheld
+
+
+def accrual_of(s, **more):
+    money = (s.amount, s.fee, s.payout_fee, s.bridge_fee)
+    return Accrual(
+        s.id, *money, s.created_at, s.pulled_at, s.protocol, s.traceparent, s.withheld, **more
+    )
+
+
+def releasing(tables):
+    return [(tables.sagas[id].merchant_id, tables.sagas[id].network) for id in tables.releases]
 
 
 def members_left(tables, payout_id):
@@ -80,7 +95,7 @@ def is_outdated(payout, terms):
     tariff = Tariff(
         **fees, min_fee_parts=terms.min_fee_parts, decimals=payout.decimals, bridged=True
     )
-    is_too_large = payout.amount > terms.limit and payout.members > 1
+    is_too_large = payout.amount > terms.limit and (payout.members > 1 or payout.from_reserve > 0)
     return is_too_large or payout.bridge_fee < tariff.min_fee(payout.amount)
 
 
@@ -116,7 +131,14 @@ class SagaTransaction(Transaction):
             if settlement is None or settlement.payout_id == payout_id:
                 payout = sagas.get(payout_id)
                 signed = is_signed(self.tables, payout or settlement)
-                return Target(settlement=settlement, payout=payout, signed=signed)
+                tally = refunds.tally(self.tables, saga_id)
+                return Target(
+                    settlement=settlement,
+                    payout=payout,
+                    signed=signed,
+                    refunded=tally.amount,
+                    open_refunds=tuple(tally.unfinished),
+                )
             self.unlock(ids)
 
     def put_signal(self, saga_id, kind, sender="operator"):
@@ -134,33 +156,31 @@ class SagaTransaction(Transaction):
     async def lock_pools(self, keys, limit):
         await self.statement()
         tables = self.tables
-        releasing = [tables.sagas[id] for id in tables.releases]
-        held = [key for key in keys if key[0] in tables.merchants and self.try_lock(key[0])]
-        return [
-            self._pool(*key, limit)
-            for key in held
-            if key not in [(payout.merchant_id, payout.network) for payout in releasing]
-        ]
+        held = [key for key in keys if key[0] in tables.merchants and self.lock_merchant(key[0])]
+        pools = {key: self._pool(*key, limit) for key in held}
+        return [pool for key, pool in pools.items() if not self._must_wait(key)]
+
+    def lock_merchant(self, id):
+        if is_ours := self.try_lock(id):
+            self.client.sim.checks.refunds.merchant_locked(id)
+        return is_ours
+
+    def _must_wait(self, pool):
+        tables, reserve = self.tables, self.tables.reserves.get(pool)
+        waiting = refunds.waiting_in(tables, *pool)
+        return (
+            pool in releasing(tables)
+            or (reserve and reserve.balance < reserve.target)
+            or any(refunds.can_fund(tables, payment) for _, payment in waiting)
+        )
 
     def _pool(self, merchant_id, network, limit):
         tables = self.tables
         merchant = tables.merchants[merchant_id]
         free = (
-            Accrual(
-                s.id,
-                s.amount,
-                s.fee,
-                s.payout_fee,
-                s.bridge_fee,
-                s.created_at,
-                s.pulled_at,
-                s.protocol,
-                s.traceparent,
-            )
-            for s in _accruing(tables).get((merchant_id, network), ())
-            if (s.id, SignalKind.REFUND) not in tables.signals and not is_held(tables, s)
-            if s.id not in tables.holds
-            if readable(tables, s.id) and self.try_lock(s.id)
+            accrual_of(s, rent=s.rent, lacked_account=s.lacked_account)
+            for s in accruing(tables).get((merchant_id, network), ())
+            if is_free(tables, s) and net_of(s) > 0 and self.try_lock(s.id)
         )
         accruals = list(islice(free, limit))
         payouts = [p for p in payouts_of(tables, merchant_id) if p.network == network]
@@ -217,7 +237,7 @@ class SagaTransaction(Transaction):
         self.writes.append(lambda: self.tables.outbox.update(rows))
 
 
-def _accruing(tables):
+def accruing(tables):
     pools = {}
     ready = [saga for saga in tables.sagas.values() if saga.state is State.ACCRUING]
     for settlement in sorted(ready, key=lambda s: s.pulled_at):
@@ -255,7 +275,7 @@ class SagaStore(Client):
 
     @poll
     def pool_summaries(self, *, batching):
-        pools = _accruing(self.tables)
+        pools = accruing(self.tables)
         left_from_batches = [id for (id, _), p in pools.items() for s in p if s.payout_fee is None]
         return [
             self._summary(merchant, network, free)
@@ -263,17 +283,19 @@ class SagaStore(Client):
             if bool((merchant := self.tables.merchants[id]).policy or id in left_from_batches)
             == batching
             if (free := [s for s in pool if not is_stopped(self.tables, s)])
+            if any(net_of(s) > 0 for s in free)
         ]
 
-    def _summary(self, merchant, network, pool):
+    def _summary(self, merchant, network, free):
+        pool = [s for s in free if net_of(s) > 0]
         oldest, accepted_at = pool[0], min(s.created_at for s in pool)
         asked_at = merchant.pay_now_at
-        was_member = any(oldest.id in ids for ids in self.tables.members.values())
+        was_member = any(free[0].id in ids for ids in self.tables.members.values())
         return PoolSummary(
             merchant=merchant,
             network=network,
             decimals=oldest.decimals,
-            owed=sum(s.amount - s.fee for s in pool),
+            owed=sum(map(net_of, pool)),
             first_accepted_at=accepted_at,
             first_pulled_at=oldest.pulled_at,
             stragglers=asked_at is not None
@@ -290,7 +312,7 @@ class SagaStore(Client):
         return (
             saga.state is State.CONFIRMING
             or (saga.state is State.UNCLAIMED and saga.claim is not None)
-            or (saga.state is State.ACCRUING and is_held(self.tables, saga))
+            or (saga.state is State.ACCRUING and is_in_doubt(self.tables, saga))
         )
 
     @poll
@@ -304,10 +326,6 @@ class SagaStore(Client):
                     release(self.database, id)
 
     @poll
-    def reserve_needs(self):
-        return []
-
-    @poll
     def bridge_rates(self):
         return self.sim.rates
 
@@ -319,7 +337,7 @@ class SagaStore(Client):
     def burn_terms(self):
         return dict(self.tables.burn_terms)
 
-    def _is_open_on(self, network):
+    def is_open_on(self, network):
         rows = [row for row in self.tables.treasuries.values() if row.network == network]
         row = next((row for row in rows if row.standing is Standing.CURRENT), None)
         return row and not row.unknown and row.cleared_epoch == str(self.database.epoch)
@@ -333,7 +351,7 @@ class SagaStore(Client):
             if saga.state in (State.BURNING, State.BURN_PENDING) and saga.phase is Phase.BACKING_OFF
             if readable(tables, saga.id) and (saga.id, SignalKind.VOID) not in tables.signals
             if (terms := tables.burn_terms.get(saga.network)) and is_outdated(saga, terms)
-            if self._is_open_on(saga.network)
+            if self.is_open_on(saga.network)
         ]
         if ids:
             self.sim.reach("payout: outdated by CCTP's terms")
@@ -354,7 +372,7 @@ class SagaStore(Client):
             if not tables.holds.keys().isdisjoint(members)
             if (payout := readable(tables, id)) and payout.state in VOIDABLE and payout.members > 1
             if (id, SignalKind.VOID) not in tables.signals
-            if self._is_open_on(payout.network)
+            if self.is_open_on(payout.network)
         ]
         if ids:
             self.sim.reach("hold: a payment leaves its batch")
@@ -402,7 +420,7 @@ class SagaStore(Client):
             if "wallet" in changes:
                 await transaction.statement([p.id for p in payouts_of(self.tables, id)])
                 for payout in payouts_of(self.tables, id):
-                    if payout.state in VOIDABLE:
+                    if payout.state in VOIDABLE and payout.purpose is None:
                         transaction.put_signal(payout.id, SignalKind.VOID)
 
     # The burner's

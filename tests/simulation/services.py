@@ -9,7 +9,7 @@ from tests.simulation.chains import NODES
 from tests.simulation.iris import Iris, Polls
 from tests.simulation.journal import Journal, TreasuryBook
 from tests.simulation.loop import Process
-from tests.simulation.sagas import SagaStore
+from tests.simulation.reserves import ReserveStore
 from tollway.attestation_poller.poller import Poller
 from tollway.burner import service as burner
 from tollway.burner.guard import Fence, Guard
@@ -33,7 +33,7 @@ class Service(Process):
     def __init__(self, sim, kind, replica):
         super().__init__(sim, f"{kind}-{replica}")
         self.bus = Connection(sim.bus, self)
-        self.store = SagaStore(sim.database, self)
+        self.store = ReserveStore(sim.database, self)
         self.on_death = lambda: sim.outside(sim.random.uniform(1, 25), Service, sim, kind, replica)
         SERVICES[kind](self)
 

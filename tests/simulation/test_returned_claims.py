@@ -14,6 +14,7 @@ WAYS = {
     "claim: given back",
     "claim: taken out of its payout",
     "claim: kept, since its payout is signed",
+    "claim: kept, since a part is spent",
 }
 
 

@@ -1,15 +1,17 @@
 import os
 import subprocess
 from collections import Counter
+from itertools import chain
 
 import pytest
 
 from tests.simulation.chance import FAULTS
 from tests.simulation.checks import row_name
+from tests.simulation.refunding import CANCELS, REFUNDS, REPEATS
 from tests.simulation.rotation import REPLACES
 from tests.simulation.run import World, run
 from tests.support.paths import ROOT
-from tollway.saga.table import CUSTODY, DIRECT, FLOWS, WITHHELD, State, Trigger, states_with
+from tollway.saga.table import CUSTODY, DIRECT, FLOWS, State, Trigger, states_with
 
 SEEDS = range(200)
 SPARE_SEEDS = range(200, 2000)
@@ -25,7 +27,10 @@ UNREACHABLE |= {
     for trigger in (Trigger.RECOVERED, Trigger.PART_RECOVERED)
     for state in states_with(trigger)
 }
-UNREACHABLE |= {row_name(WITHHELD, state, t) for state in WITHHELD for t in WITHHELD[state]}
+AGAINST_PULLS = (
+    *("chain: hides a pull", "buyer: cancels", "seller: never claims", "stranger: pulls late"),
+    *("bus: delayed", "bus: dropped", "chain: down"),
+)
 REPLACING_SEED = next(seed for seed in SEEDS if World(seed).reached[REPLACES])
 SIMULATE = ROOT / "scripts" / "simulate"
 
@@ -43,9 +48,15 @@ def test_payouts_are_made_again_when_circle_changes_its_terms(reached):
     assert reached["payout: outdated by CCTP's terms"]
 
 
+def is_met(reached, event, *faults):
+    """Any change reshuffles the runs, so a rare event is also sought in cheap, calm ones."""
+    calm = (World(seed, faults=faults).play().reached for seed in SPARE_SEEDS)
+    return any(each[event] for each in chain([reached], calm))
+
+
 @pytest.mark.parametrize("event", ["too late", "a saga is woken", "a payment leaves its batch"])
 def test_holds_meet_each_case(reached, event):
-    assert reached[f"hold: {event}"]
+    assert is_met(reached, f"hold: {event}", "operator: holds", "operator: holds what is leaving")
 
 
 @pytest.mark.parametrize(
@@ -53,6 +64,24 @@ def test_holds_meet_each_case(reached, event):
 )
 def test_replacements_meet_each_case(reached, event):
     assert reached[f"rotation: {event}"]
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        *("before its pull is final", "after the payout", "of a direct payment", "with a fee"),
+        *("repeated to its key", "idempotency_key_reused", "refund_too_large", "refund_refused"),
+        *("waits for funds", "from later sales", "voids a payout", "takes its payment's fee"),
+        *("cancelled as it waits", "cancelled when funded", "cancel_refused"),
+    ],
+)
+def test_refunds_meet_each_case(reached, event):
+    assert is_met(reached, f"refund: {event}", REFUNDS, REPEATS, CANCELS)
+
+
+@pytest.mark.parametrize("event", ["pays out a surplus", "a payout of what is left"])
+def test_reserves_meet_each_case(reached, event):
+    assert reached[f"reserve: {event}"]
 
 
 def test_every_state_is_reached(reached):
@@ -67,7 +96,8 @@ def test_every_row_of_the_table_is_taken(reached):
     for seed in SPARE_SEEDS:
         if not missing:
             break
-        if (world := World(seed)).odds["chain: hides a pull"]:
+        missing -= World(seed, faults=AGAINST_PULLS).play().reached.keys()
+        if missing and (world := World(seed)).odds["chain: hides a pull"]:
             missing -= world.play().reached.keys()
     assert missing == set()
 

@@ -16,7 +16,7 @@ from tollway.chains.sender.attempts import End
 from tollway.chains.tags import tagged
 from tollway.messages.calls import Burn, Transfer
 from tollway.operations import journal
-from tollway.saga.records import Payout, Purpose, Settlement
+from tollway.saga.records import Payout, Purpose, Settlement, is_refund_id
 from tollway.saga.table import ABANDONED_PULL, AWAITING_DEPTH, AWAITING_INCLUSION, State
 from tollway.store import funds, movements, sagas, signals, signing_rights, standings, treasuries
 from tollway.store.funds import Expected, Funds
@@ -47,7 +47,7 @@ def at_once(database):
     return SimpleNamespace(database=database, tables=database.tables)
 
 
-async def _ask(source, locking=()):
+async def ask(source, locking=()):
     if isinstance(source, Transaction):
         await source.statement(locking)
     elif not isinstance(source, SimpleNamespace):
@@ -62,12 +62,12 @@ def _update(tables, row, **changes):
 
 
 async def _roster(source, network):
-    await _ask(source)
+    await ask(source)
     return roster_of(source.database, network)
 
 
 async def _lock_standings(connection, network, *, shared=False):
-    await _ask(connection, [("standings", network.id)])
+    await ask(connection, [("standings", network.id)])
     return roster_of(connection.database, network)
 
 
@@ -80,7 +80,7 @@ async def _put_standing(connection, row, standing, overlap=None):
 
 
 async def _note_remaining(target, row, remaining):
-    if not (await _ask(target)).treasuries[key_of(row)].is_closed:
+    if not (await ask(target)).treasuries[key_of(row)].is_closed:
         _update(target.tables, row, remaining=remaining)
 
 
@@ -92,7 +92,7 @@ async def _close(connection, row, given_up=""):
 
 
 async def _append_movements(database, seen, page):
-    tables = await _ask(database)
+    tables = await ask(database)
     row = tables.treasuries[key_of(seen)]
     if row.history_cursor != seen.history_cursor:
         return False
@@ -103,11 +103,11 @@ async def _append_movements(database, seen, page):
 
 
 async def _lock_funds(connection, network):
-    await _ask(connection, [("funds", network)])
+    await ask(connection, [("funds", network)])
 
 
 async def _funds_of(source, row):
-    tables = await _ask(source)
+    tables = await ask(source)
     uncopied = {
         key: proof
         for key, proof in tables.proofs.items()
@@ -144,7 +144,7 @@ def _open_moves(tables):
 
 
 async def _expected_by(source, row):
-    tables = await _ask(source)
+    tables = await ask(source)
     settlements = [s for s in tables.sagas.values() if isinstance(s, Settlement)]
     open_ones = [s for s in settlements if s.due_at and s.payment.pay_to == row.address]
 
@@ -159,11 +159,11 @@ async def _expected_by(source, row):
 
 
 async def _unsent_transfers(source, row):
-    return [move for move in _open_moves(await _ask(source)) if move.treasury == row.address]
+    return [move for move in _open_moves(await ask(source)) if move.treasury == row.address]
 
 
 async def _pinned(source, ids):
-    found = map((await _ask(source)).sagas.get, ids)
+    found = map((await ask(source)).sagas.get, ids)
     return {saga.id: saga for saga in found if isinstance(saga, Payout) and saga.treasury}
 
 
@@ -180,13 +180,14 @@ async def _insert_moves(connection, kind, moves):
     return {move.id for move in new}
 
 
-async def _put_signals(connection, saga_ids, kind, sender, now):
+async def _put_signals(connection, saga_ids, kind, sender, now, states=None):
     for id in saga_ids:
         connection.put_signal(id, kind, sender)
 
 
 async def _record(connection, subject, event, *_, **__):
-    connection.writes.append(lambda: connection.database.sim.reach(f"rotation: {event}", subject))
+    what = f"{'refund' if is_refund_id(subject) else 'rotation'}: {event}"
+    connection.writes.append(lambda: connection.database.sim.reach(what, subject))
 
 
 COPIES = {

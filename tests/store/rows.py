@@ -8,16 +8,18 @@ from unittest.mock import AsyncMock
 from msgspec.structs import replace
 
 from tests.support.sagas import RULES
-from tollway.chains.ports import Attempt, Signed
+from tollway.chains.ports import Attempt, History, Signed
 from tollway.chains.sender.attempts import EffectRequest
 from tollway.coordinator.committer import Committer
 from tollway.coordinator.signals import apply_due_signals
 from tollway.messages.calls import MintTarget, Payment, Transfer
 from tollway.messages.steps import Step
+from tollway.saga.fees import Tariff
 from tollway.saga.merchants import Merchant, PayoutPolicy
-from tollway.saga.pooling import Batch
+from tollway.saga.pooling import Batch, PoolRoute
 from tollway.saga.records import Payout, Settlement
-from tollway.saga.table import State
+from tollway.saga.reserves import RefundTerms, fund
+from tollway.saga.table import State, Trigger
 from tollway.store.holds import Cause, Hold, Kind
 
 
@@ -39,6 +41,12 @@ OTHER_NETWORK = network("eip155:2", "treasury-2")
 POOL = ("mer_1", NETWORK.id)
 POLICY = PayoutPolicy(threshold=10**9, max_age_seconds=3600)
 TRANSFER = Transfer(recipient="seller", amount=900)
+ROUTE = PoolRoute(
+    tariff=Tariff(platform_bps=0, pull_fee=0, payout_fee=10, decimals=6, bridged=False),
+    seller_domain=0,
+    limit=10**9,
+)
+TERMS = RefundTerms(back=ROUTE, onward=ROUTE, free_per_payment=2)
 
 
 def at(seconds):
@@ -77,6 +85,11 @@ def settlement(number=1, state=State.ACCRUING, **changes):
         payout_fee=0,
     )
     return replace(made, **changes)
+
+
+def direct_sale(number):
+    sale = settlement(number, State.SETTLED, direct=True, fee=0)
+    return replace(sale, payment=replace(sale.payment, pay_to="seller"))
 
 
 def payout(number=1, state=State.TRANSFERRING, *, gross=1000, **changes):
@@ -135,13 +148,41 @@ async def open_payout(store, **changes):
         pools = await transaction.lock_pools([POOL], 100)
         if not pools or not (members := pools[0].accruals):
             return None
+        if withheld := sum(member.withheld for member in members):
+            gross = sum(member.amount for member in members)
+            changes |= {"gross": gross, "withheld": withheld, "amount": gross - withheld}
         made = payout(pools[0].next_sequence, members=len(members), **changes)
         await transaction.add_batches([Batch(made, members, [0] * len(members))])
     return made
 
 
+async def open_treasury(store):
+    await store.book().open(History(balance=0, cursor="0", next_slot=0))
+
+
+async def funding_in(work, now):
+    """Does what the refunder does, short of the commit. None if the reserve must be left alone."""
+    if (reserve := await work.transaction.lock_reserve(*POOL)) is None:
+        return None
+    funding, started = fund(reserve, TERMS, now), []
+    for batch in funding.batches:
+        (decision := work.decide(batch.payout)).fire(Trigger.START)
+        started.append(replace(batch, payout=decision.saga))
+    await work.transaction.apply_funding(replace(funding, batches=started), now)
+    return funding
+
+
+async def fund_refunds(store):
+    async with committer_of(store).unit_of_work() as work:
+        funding = await funding_in(work, store.now)
+    if funding and funding.shortfall:
+        await store.sagas.void_for_refunds(funding, store.now)
+    return funding
+
+
 def committer_of(store):
-    return Committer(store.sagas, AsyncMock(), lambda: store.now, RULES, Random(0))
+    bus = AsyncMock(publish=AsyncMock(return_value=None))
+    return Committer(store.sagas, bus, lambda: store.now, RULES, Random(0))
 
 
 async def apply_signals(store):

@@ -4,20 +4,26 @@
 """
 
 from collections import Counter
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from types import SimpleNamespace
 from unittest.mock import Mock
 
+from msgspec import UNSET
+
+from tests.simulation import refunds, treasuries
 from tests.simulation.claims import Claims
-from tests.simulation.database import Database
+from tests.simulation.database import Database, ReserveRow
 from tests.simulation.journal import Journal, TreasuryBook
-from tests.store.rows import NETWORK, NOW, hold
+from tests.store.rows import NETWORK, NOW, POOL, hold
+from tollway.operations.errors import ApiError
+from tollway.operations.refunds import NewRefund, Refunds
 from tollway.store import (
     burn_terms,
     controls,
     holds,
     merchants,
     payers,
+    reserves,
     sagas,
     settlements,
     signals,
@@ -30,7 +36,32 @@ from tollway.store.treasuries import SqlTreasuryBook
 HOLD_RULES = HoldRules(deny_list=True)
 
 
-class SqlStore:
+class _Refunding:
+    """The real `Refunds` on either store. A refusal is returned, as its code."""
+
+    async def refund(self, settlement_id, amount=UNSET, key=None):
+        new, key = NewRefund(amount=amount), key or f"{settlement_id} {amount} {self.now}"
+        return await self._ask(lambda api: api.make(settlement_id, new, key, "mer_1"), "refund_id")
+
+    async def cancel(self, id):
+        return await self._ask(lambda api: api.cancel(id, "mer_1"), "status")
+
+    async def status(self, id):
+        """What it waits for, if that is known, or else its status."""
+        waits_for = await self._ask(lambda api: api.show(id), "waits_for")
+        return waits_for or await self._ask(lambda api: api.show(id), "status")
+
+    async def _ask(self, call, field):
+        with self._as_database() as database:
+            try:
+                return getattr(
+                    await call(Refunds(None, database, lambda: self.now, "mer_1")), field
+                )
+            except ApiError as error:
+                return error.problem.error
+
+
+class SqlStore(_Refunding):
     def __init__(self, database):
         self.database, self.now = database, NOW
         self.sagas = SqlSagaStore(database, HOLD_RULES)
@@ -55,6 +86,17 @@ class SqlStore:
 
     def book(self, network=NETWORK):
         return SqlTreasuryBook(self.database, network)
+
+    def _as_database(self):
+        return nullcontext(self.database)
+
+    async def set_target(self, merchant_id, network, target):
+        async with self.database.transaction() as connection:
+            await reserves.set_target(connection, merchant_id, network, target)
+
+    async def balance(self):
+        standings = await reserves.standings(self.database, POOL[0])
+        return sum(each.balance for each in standings if each.network == POOL[1])
 
     async def save(self, merchant):
         async with self.database.transaction() as connection:
@@ -131,7 +173,7 @@ class _CalmProcess:
         pass
 
 
-class CopiedStore(Claims):
+class CopiedStore(Claims, _Refunding):
     def __init__(self):
         calm = SimpleNamespace(
             loop=SimpleNamespace(now=0),
@@ -149,6 +191,14 @@ class CopiedStore(Claims):
 
     def book(self, network=NETWORK):
         return TreasuryBook(self.database, self.process, network)
+
+    @contextmanager
+    def _as_database(self):
+        with treasuries.in_place_of_sql(), refunds.in_place_of_sql():
+            yield self
+
+    async def balance(self):
+        return self.tables.reserves.get(POOL, ReserveRow()).balance
 
     async def save(self, merchant):
         self.tables.merchants[merchant.id] = merchant

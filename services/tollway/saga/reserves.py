@@ -55,12 +55,17 @@ class Reserve(Struct, frozen=True, kw_only=True):
     waiting: Sequence[tuple[Refund, Settlement]] = ()
     # Oldest first. `fee` is as it was charged, so `net` is negative where refunds have taken it.
     accruals: Sequence[Accrual] = ()
-    # It may have more refunds or accruals than these.
+    # How many more wait: past the page, behind a locked one, held, or for a pull to be final.
+    unread_refunds: int = 0
+    # It may have more accruals than these.
     full: bool = False
     # By settlement id.
     funded: Mapping[str, Funded] = {}
     # The ids of the payments with a refund that is neither final nor cancelled.
     unfinished: frozenset[str] = frozenset()
+    # What must stay for payments that are not among the accruals: what held ones gave beyond the
+    # cost of their own refunds, and the fees that cancelled refunds had taken from the others.
+    kept: int = 0
     rents: RentBalance = RentBalance()
 
 
@@ -95,6 +100,7 @@ class Funding(Struct, frozen=True, kw_only=True):
 
 def fund(reserve: Reserve, terms: RefundTerms, now: datetime) -> Funding:
     """Funds the refunds in order until one is short, then brings the reserve to its target."""
+    reserve = replace(reserve, balance=max(reserve.balance - reserve.kept, 0))
     pool = _Pool(reserve)
     sequences = count(reserve.next_sequence)
     payouts: list[Payout] = []
@@ -115,7 +121,7 @@ def fund(reserve: Reserve, terms: RefundTerms, now: datetime) -> Funding:
     if not short:
         pool.withhold_until(reserve.target)
         # Refunds that were not read may need the surplus.
-        if not reserve.full or not reserve.waiting:
+        if not reserve.unread_refunds:
             pool.hand_back(pool.balance - reserve.target)
             surplus = pool.balance - reserve.target
             if payout := _payout_of_surplus(reserve, surplus, terms.onward, next(sequences), now):

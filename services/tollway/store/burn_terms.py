@@ -35,7 +35,7 @@ async def void_outdated(database: Database, now: datetime) -> None:
                   SELECT id FROM payouts p, CAST(10 ^ (decimals - 6) AS bigint) grain
                   WHERE p.network = t.network AND version <= $1 AND phase = '{Phase.BACKING_OFF}'
                     AND state IN ('{State.BURNING}', '{State.BURN_PENDING}')
-                    AND ((amount > burn_limit AND members > 1)
+                    AND ((amount > burn_limit AND (members > 1 OR from_reserve > 0))
                       OR (min_fee_parts > 0 AND bridge_fee < grain * greatest(1,
                           div((amount / grain)::numeric * min_fee_parts, {MIN_FEE_SCALE}))))
                     AND id NOT IN (SELECT saga_id FROM signals WHERE kind = '{SignalKind.VOID}')

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import takewhile
 from typing import Final
 
 from msgspec import Struct
@@ -35,6 +36,15 @@ MAX_VOIDS_AT_ONCE: Final = 100
 _HAS_ENDED: Final = f"s.state IN ({listed(ABANDONED_PULL | GOING_BACK)})"
 _IS_DECIDABLE: Final = f"s.version <= {SAGA_VERSION} AND ({pools.CAN_FUND_REFUND} OR {_HAS_ENDED})"
 _IN_POOL: Final = "merchant_id = $1 AND network = $2"
+# The payments that have given to a reserve and are held, or have given of their fee and are not $4.
+_UNREAD_GIVERS: Final = f"""
+    SELECT id, withheld, 0 AS may_give FROM holds, LATERAL (
+        SELECT id, withheld, merchant_id, network FROM settlements WHERE id = subject OFFSET 0) s
+    WHERE withheld > 0 AND {_IN_POOL}
+    UNION ALL
+    SELECT id, withheld, amount - fee FROM settlements
+    WHERE state = 'accruing' AND withheld > 0 AND withheld > amount - fee AND {_IN_POOL}
+      AND id <> ALL($4) AND id NOT IN ({HELD})"""
 
 
 class Standing(Struct, frozen=True, kw_only=True):
@@ -93,7 +103,8 @@ async def lock(connection: Connection, merchant_id: str, network: str) -> Reserv
     sql = "SELECT row_to_json(m) FROM merchants m WHERE id = $1 FOR NO KEY UPDATE SKIP LOCKED"
     if (merchant := await record_or_none(connection, Merchant, sql, merchant_id)) is None:
         return None
-    waiting = await _lock_waiting(connection, merchant_id, network)
+    if (waiting := await _lock_waiting(connection, merchant_id, network)) is None:
+        return None
     return await read_locked(connection, merchant, network, waiting)
 
 
@@ -113,10 +124,18 @@ async def read_locked(
                                    coalesce(sum(payout_fee), 0)::bigint, bool_or(departure IS NULL))
                            FROM refunds r LEFT JOIN payouts p USING (id)
                            WHERE r.settlement_id = ANY($3) AND cancelled_at IS NULL
-                           GROUP BY r.settlement_id)
+                           GROUP BY r.settlement_id),
+                     (SELECT count(*) FROM refunds
+                      WHERE funded_at IS NULL AND cancelled_at IS NULL AND {_IN_POOL}),
+                     (SELECT coalesce(sum(greatest(withheld - greatest(may_give, (
+                                 SELECT sum(from_reserve) FROM refunds r JOIN payouts USING (id)
+                                 WHERE r.settlement_id = s.id AND cancelled_at IS NULL)), 0)),
+                             0)::bigint FROM ({_UNREAD_GIVERS}) s)
               FROM (SELECT) one LEFT JOIN reserves ON {_IN_POOL}"""
-    ids = [*payments, *(accrual.settlement_id for accrual in accruals)]
-    [(balance, target, sequence, refunded)] = await connection.fetch(sql, merchant.id, network, ids)
+    locked = [accrual.settlement_id for accrual in accruals]
+    [(balance, target, sequence, refunded, all_waiting, kept)] = await connection.fetch(
+        sql, merchant.id, network, [*payments, *locked], locked
+    )
     return Reserve(
         merchant=merchant,
         network=network,
@@ -125,25 +144,33 @@ async def read_locked(
         next_sequence=sequence,
         waiting=waiting,
         accruals=accruals,
-        full=has_more or len(waiting) == MAX_REFUNDS_AT_ONCE,
+        unread_refunds=max(all_waiting - len(waiting), 0),
+        full=has_more,
         funded={id: Funded(count=n, amount=sent, fees=fees) for id, n, sent, fees, _ in refunded},
         unfinished=frozenset(id for id, *_, is_unfinished in refunded if is_unfinished),
+        kept=kept,
         rents=await rents.balance(connection, merchant) if balance > target else RentBalance(),
     )
 
 
 async def _lock_waiting(
     connection: Connection, merchant_id: str, network: str
-) -> list[tuple[Refund, Settlement]]:
-    """A payment's lock keeps a whole refund of it from starting beside the part."""
+) -> list[tuple[Refund, Settlement]] | None:
+    """Returns the oldest refunds that can be decided, up to the first that another has locked.
+
+    None if that is the oldest. A payment's lock keeps a whole refund from starting beside a part.
+    """
+    sql = f"""SELECT r.id FROM {WAITING_REFUNDS} AND {_IS_DECIDABLE}
+                AND r.merchant_id = $1 AND r.network = $2 ORDER BY r.created_at, r.id LIMIT $3"""
+    if not (ids := await column(connection, sql, merchant_id, network, MAX_REFUNDS_AT_ONCE)):
+        return []
     sql = f"""SELECT json_build_array(r, s)
               FROM refunds r JOIN settlements s ON s.id = settlement_id
-              WHERE funded_at IS NULL AND cancelled_at IS NULL AND {_IS_DECIDABLE}
-                AND r.merchant_id = $1 AND r.network = $2
-              ORDER BY r.created_at, r.id LIMIT $3 FOR NO KEY UPDATE OF r, s SKIP LOCKED"""
-    return await records(
-        connection, tuple[Refund, Settlement], sql, merchant_id, network, MAX_REFUNDS_AT_ONCE
-    )
+              WHERE r.id = ANY($1) AND funded_at IS NULL AND cancelled_at IS NULL
+                AND {_IS_DECIDABLE} FOR NO KEY UPDATE OF r, s SKIP LOCKED"""
+    found = await records(connection, tuple[Refund, Settlement], sql, ids)
+    locked = {refund.id: (refund, payment) for refund, payment in found}
+    return [locked[id] for id in takewhile(locked.__contains__, ids)] or None
 
 
 async def _lock_accruals(
