@@ -12,7 +12,7 @@ from tests.store.stores import HOLD_RULES, SqlStore
 from tests.store.test_lost_payouts import HERE, SETTINGS
 from tests.store.test_roles import hosted, new, stores  # noqa: F401
 from tollway.chains.ports import History, Outflow
-from tollway.coordinator.refunder import Refunder
+from tollway.coordinator.refunder import IDLE_TIME, MAX_IDLE_PER_ROUND, Refunder
 from tollway.messages.calls import Proof
 from tollway.operations.audit.refunds import misstated_reserves
 from tollway.operations.errors import ApiError
@@ -161,6 +161,25 @@ async def test_the_shortfall_counts_the_fees_of_the_refunds_that_wait(sql):
     shown = await Reserves(SETTINGS, sql.database, lambda: NOW).show("mer_1")
     [here] = [each for each in shown.items if each.network == HERE]
     assert here.shortfall == str(1000 * here.waiting_refunds + 2 * SETTINGS.fees.transfer)
+
+
+async def test_idle_reserves_take_turns_and_hold_up_no_refund(sql, monkeypatch):
+    crumbs = [f"mer_0{number:02}" for number in range(3 * MAX_IDLE_PER_ROUND)]
+    for id in crumbs:
+        await sql.save(merchant(id=id))
+    insert = "INSERT INTO reserves SELECT unnest($1::text[]), $2, 0, 1"
+    await sql.database.execute(insert, crumbs, HERE)
+    refunder, lock, locked = Refunder(committer_of(sql), SETTINGS), reserves.lock, []
+    await refunder.fund_all()
+    monkeypatch.setattr(reserves, "lock", lambda *a: locked.append(a[1]) or lock(*a))
+    await sql.put(sale(1))
+    await ask(sql, "stl_1", 1000)
+
+    for _ in range(3):
+        sql.now += IDLE_TIME
+        await refunder.fund_all()
+
+    assert locked == ["mer_1", *crumbs]
 
 
 async def halted_by(store, amount, recipient):

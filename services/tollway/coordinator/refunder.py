@@ -1,11 +1,13 @@
 """Funds refunds, and keeps merchants' reserves at their targets."""
 
+import asyncio
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from itertools import islice
 from typing import Final
 
-from cachetools import TTLCache
 from msgspec.structs import replace
 
-from tollway.cache import MAX_ENTRIES
 from tollway.config.settings import Settings
 from tollway.coordinator.committer import Committer
 from tollway.coordinator.prices import price_list
@@ -16,7 +18,11 @@ from tollway.saga.reserves import Funding, Need, RefundTerms, fund
 from tollway.saga.table import Trigger
 
 # A reserve for which nothing could be done is left alone this long, unless it changes.
-IDLE_SECONDS: Final = 3
+IDLE_TIME: Final = timedelta(seconds=3)
+# Thousands can be idle for good, and must not delay the others.
+MAX_IDLE_PER_ROUND: Final = 5
+# After listing the reserves, the loop pauses this many times as long, and at most so many seconds.
+LISTING_PAUSE_FACTOR: Final = 4
 
 
 class Refunder:
@@ -24,24 +30,34 @@ class Refunder:
         self._committer = committer
         self._settings = settings
         self._links = MemberLinks()
-        self._idle = TTLCache[Need, bool](
-            MAX_ENTRIES, IDLE_SECONDS, timer=lambda: committer.clock().timestamp()
-        )
+        # Since when each is idle, the longest first.
+        self._idle: dict[Need, datetime] = {}
 
     async def fund_all(self) -> bool:
         """Returns whether anything was done, since there may then be more."""
+        started = self._committer.clock()
+        needs = await self._committer.store.reserve_needs()
+        spent = (self._committer.clock() - started).total_seconds()
         more = False
-        for need in await self._committer.store.reserve_needs():
-            if need in self._idle:
-                continue
+        for need in self._due(needs, started):
+            self._idle.pop(need, None)
             try:
                 more |= await self._attend(need)
             except Outage:
                 raise
             except Exception as error:
-                self._idle[need] = True
+                self._idle[need] = self._committer.clock()
                 log_failure(f"funding the refunds of {need.merchant_id}", error)
+        if needs:
+            await asyncio.sleep(min(max(spent, 0) * LISTING_PAUSE_FACTOR, LISTING_PAUSE_FACTOR))
         return more
+
+    def _due(self, needs: Sequence[Need], now: datetime) -> list[Need]:
+        listed = set(needs)
+        self._idle = {need: since for need, since in self._idle.items() if need in listed}
+        changed = sorted((n for n in needs if n not in self._idle), key=lambda n: not n.is_urgent)
+        rested = (need for need, since in self._idle.items() if now - since >= IDLE_TIME)
+        return [*changed, *islice(rested, MAX_IDLE_PER_ROUND)]
 
     async def _attend(self, need: Need) -> bool:
         if (funding := await self._fund(need)) is None:
@@ -52,7 +68,7 @@ class Refunder:
         if funding.shortfall:
             await self._committer.store.void_for_refunds(funding, self._committer.clock())
         if funding.is_idle and not need.is_urgent:
-            self._idle[need] = True
+            self._idle[need] = self._committer.clock()
         return not funding.is_idle
 
     async def _fund(self, need: Need) -> Funding | None:
