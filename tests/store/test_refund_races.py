@@ -29,9 +29,14 @@ async def queued(store, *calls):
     sql = """SELECT count(*) >= $1 FROM pg_stat_activity
              WHERE datname = current_database() AND wait_event_type = 'Lock'"""
     tasks = []
+
+    async def all_wait():
+        assert not tasks[-1].done(), "the call waited for no lock"
+        return await store.database.fetchval(sql, len(tasks))
+
     for call in calls:
         tasks.append(asyncio.create_task(call))
-        await until(lambda: store.database.fetchval(sql, len(tasks)), "the call to wait")
+        await until(all_wait, "the call to wait")
     return asyncio.gather(*tasks)
 
 
