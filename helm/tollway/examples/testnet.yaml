@@ -60,6 +60,9 @@ settings:
     cancelUnsignedPulls: true
   holds:
     denyList: true
+  refunds:
+    freePerPayment: 1
+    wholeOpensAccount: false
   changes:
     walletDelaySeconds: 86400
     limitWithdrawals: true

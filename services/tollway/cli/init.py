@@ -84,6 +84,12 @@ denyList = true
 # Encrypts their secrets in the database. Make it with `openssl rand -hex 32`, and keep a copy.
 encryptionKeys = ["env:WEBHOOK_KEY"]
 
+[refunds]
+# You pay the gas of this many refunds of one payment, and its merchant that of the rest.
+freePerPayment = 1
+# No refund opens a payer's token account on Solana, whose rent the payer could keep.
+wholeOpensAccount = false
+
 [fees]
 # Your share of each payment, in hundredths of a percent.
 platformBps = {fees.platform_bps}

@@ -39,3 +39,8 @@ def test_init_turns_on_what_dev_does_and_an_existing_installation_lacks(section)
     assert NEW_INSTALLATION[section].items() <= tomllib.loads(text)[section].items()
     defaults = msgspec.to_builtins(getattr(settings_from(tomllib.loads(text)), section).__class__())
     assert not any(defaults[name] for name in NEW_INSTALLATION[section])
+
+
+def test_a_new_installation_bounds_what_refunds_cost_its_operator():
+    refunds = settings_from(tomllib.loads(configuration([BASE]))).refunds
+    assert (refunds.free_per_payment, refunds.whole_opens_account) == (1, False)
