@@ -144,7 +144,10 @@ async def check_report(world, stories):
         for each in report["merchants"]
         if any(int(row["unpricedGas"]) for row in each["networks"])
     }
-    assert spent >= {story["seller"]["id"] for story in stories}
+    # A Solana pull that expired unsent has cost nothing.
+    failed = await world.sql("SELECT id FROM settlements WHERE state = 'pull_failed'")
+    expired = {id for [id] in failed}
+    assert spent >= {s["seller"]["id"] for s in stories if s["payment"]["id"] not in expired}
 
 
 async def check_audit(world):
