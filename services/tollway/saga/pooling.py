@@ -215,7 +215,7 @@ def _batch(
     as_quoted: bool = False,
 ) -> Batch | None:
     """Returns a payout of these members, or None if nothing would reach the seller."""
-    tariff, merchant = route.tariff, pool.merchant
+    tariff = route.tariff
     nets = [member.net for member in members]
     left = sum(nets) + dust_in - payout_fee
     amount = left - tariff.dust(left)
@@ -230,17 +230,48 @@ def _batch(
             bridge_fee = tariff.min_fee(amount)
     if amount <= max(bridge_fee, 0) or sum(nets) < payout_fee:
         return None
+    payout = payout_to(
+        pool.merchant,
+        pool.network,
+        route,
+        members,
+        next(sequences),
+        now,
+        amount=amount,
+        payout_fee=payout_fee,
+        dust_in=dust_in,
+        dust_out=dust_out,
+        bridge_fee=bridge_fee,
+        fast=fast,
+    )
+    return Batch(payout, members, share(payout_fee, nets))
 
-    sequence = next(sequences)
-    gross = sum(member.amount for member in members)
+
+def payout_to(
+    merchant: Merchant,
+    network: str,
+    route: PoolRoute,
+    members: Sequence[Accrual],
+    sequence: int,
+    now: datetime,
+    *,
+    amount: int,
+    payout_fee: int = 0,
+    dust_in: int = 0,
+    dust_out: int = 0,
+    from_reserve: int = 0,
+    bridge_fee: int = 0,
+    fast: bool = False,
+) -> Payout:
+    tariff = route.tariff
     withheld = sum(member.withheld for member in members)
     content = (merchant.network, merchant.wallet, amount, *(m.settlement_id for m in members))
     only = members[0] if len(members) == 1 else None
-    payout = Payout(
-        id=payout_id(merchant.id, pool.network, sequence, *content),
-        version=RESERVE_VERSION if withheld else PLAIN_VERSION,
+    return Payout(
+        id=payout_id(merchant.id, network, sequence, *content),
+        version=RESERVE_VERSION if withheld or from_reserve else PLAIN_VERSION,
         merchant_id=merchant.id,
-        network=pool.network,
+        network=network,
         decimals=tariff.decimals,
         sequence=sequence,
         wallet=merchant.wallet,
@@ -252,15 +283,15 @@ def _batch(
         settlement_id=only.settlement_id if only else None,
         protocol=only.protocol if only else None,
         traceparent=only.traceparent if only else "",
-        gross=gross,
-        member_fees=gross - withheld - sum(nets),
+        gross=sum(member.amount for member in members),
+        member_fees=sum(member.fee for member in members),
         payout_fee=payout_fee,
         dust_in=dust_in,
         dust_out=dust_out,
         withheld=withheld,
+        from_reserve=from_reserve,
         amount=amount,
         bridge_fee=bridge_fee,
         fast=fast,
         created_at=now,
     )
-    return Batch(payout, members, share(payout_fee, nets))

@@ -17,8 +17,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tollway.saga.merchants import Merchant
-from tollway.saga.pooling import Accrual, Batch, PoolRoute
-from tollway.saga.records import RESERVE_VERSION, Payout, Purpose, Settlement, payout_id
+from tollway.saga.pooling import Accrual, Batch, PoolRoute, payout_to
+from tollway.saga.records import RESERVE_VERSION, Payout, Purpose, Settlement
 from tollway.saga.refunds import Refund, why_never, why_too_much
 from tollway.saga.rent import RentBalance
 
@@ -130,7 +130,10 @@ def fund(reserve: Reserve, terms: RefundTerms, now: datetime) -> Funding:
 
     batches = [Batch(payout, (), ()) for payout in payouts]
     if spent := pool.spent():
-        batches.append(_batch_of_spent(reserve, spent, terms.onward, next(sequences), now))
+        closing = payout_to(
+            reserve.merchant, reserve.network, terms.onward, spent, next(sequences), now, amount=0
+        )
+        batches.append(Batch(closing, spent, [0] * len(spent)))
     return Funding(
         merchant_id=reserve.merchant.id,
         network=reserve.network,
@@ -291,64 +294,17 @@ def _payout_of_surplus(
     amount = left - tariff.dust(left)
     if amount <= max(bridge_fee := tariff.bridge_fee(amount), 0):
         return None
-    payout = _payout(
-        reserve,
+    payout = payout_to(
+        reserve.merchant,
+        reserve.network,
         route,
+        (),
         sequence,
         now,
         from_reserve=amount + fee,
         payout_fee=fee,
         amount=amount,
         bridge_fee=bridge_fee,
+        fast=tariff.bridge_ppm > 0,
     )
     return replace(payout, rents=rents) if route.rent else payout
-
-
-def _batch_of_spent(
-    reserve: Reserve, members: Sequence[Accrual], route: PoolRoute, sequence: int, now: datetime
-) -> Batch:
-    payout = _payout(reserve, route, sequence, now, members=members)
-    return Batch(payout, members, [0] * len(members))
-
-
-def _payout(
-    reserve: Reserve,
-    route: PoolRoute,
-    sequence: int,
-    now: datetime,
-    *,
-    members: Sequence[Accrual] = (),
-    from_reserve: int = 0,
-    payout_fee: int = 0,
-    amount: int = 0,
-    bridge_fee: int = 0,
-) -> Payout:
-    merchant, tariff = reserve.merchant, route.tariff
-    content = (merchant.network, merchant.wallet, amount, *(m.settlement_id for m in members))
-    only = members[0] if len(members) == 1 else None
-    return Payout(
-        id=payout_id(merchant.id, reserve.network, sequence, *content),
-        version=RESERVE_VERSION,
-        merchant_id=merchant.id,
-        network=reserve.network,
-        decimals=tariff.decimals,
-        sequence=sequence,
-        wallet=merchant.wallet,
-        seller_network=merchant.network,
-        seller_decimals=tariff.seller_decimals,
-        seller_domain=route.seller_domain,
-        target=merchant.target if tariff.bridged else None,
-        members=len(members),
-        settlement_id=only.settlement_id if only else None,
-        protocol=only.protocol if only else None,
-        traceparent=only.traceparent if only else "",
-        gross=sum(member.amount for member in members),
-        member_fees=sum(member.fee for member in members),
-        withheld=sum(member.withheld for member in members),
-        from_reserve=from_reserve,
-        payout_fee=payout_fee,
-        amount=amount,
-        bridge_fee=bridge_fee,
-        fast=tariff.bridge_ppm > 0,
-        created_at=now,
-    )
