@@ -58,12 +58,14 @@ class PriceList(Struct, frozen=True):
         cost = self.costs_of(source_id, destination_id)
         pull, payout = _fixed_fees(fees, source_id, destination_id)
         terms = (bridged and self.terms.get(source_id)) or BurnTerms(limit=MAX_AMOUNT)
+        own_payout = own.bridge if bridged else own.transfer
         has_rent = family_of(destination_id).opens_accounts
         return PoolRoute(
             tariff=Tariff(
                 platform_bps=fees.platform_bps if own.platform_bps is None else own.platform_bps,
                 pull_fee=fee(own.pull, cost.pull, pull),
-                payout_fee=fee(own.bridge if bridged else own.transfer, cost.payout, payout),
+                payout_fee=fee(own_payout, cost.payout, payout),
+                is_stale=fees.follow_cost and cost.payout is None and own_payout is None,
                 bridge_ppm=self._bridge_ppm(source_id, destination_id),
                 min_fee_parts=terms.min_fee_parts,
                 decimals=source.decimals,

@@ -14,9 +14,10 @@ from tollway.chains.ports import CostMeter
 from tollway.config.fees import MILLIONTHS
 from tollway.loops import repeat
 from tollway.operations.coin_prices import CoinPrices
-from tollway.operations.costs import measure
+from tollway.operations.costs import measure_surely
 from tollway.recorder.network_gauges import checked_node
 from tollway.runtime.process import Process
+from tollway.saga.costs import StepCosts
 from tollway.store import prices
 
 log = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ class _Watch:
         self._networks = networks
         self._fees, self._feed = process.settings.fees, process.settings.prices
         self._coins = CoinPrices(self._feed, networks, process.http, process.clock)
+        self._last: dict[str, StepCosts] = {}
         self._was_asked = asyncio.Event()
         self.has_answer = asyncio.Event()
         self.pause = timedelta(seconds=min(HISTORY_SECONDS, self._feed.feed_seconds))
@@ -94,7 +96,8 @@ class _Watch:
         if (coin := self._coins.of(network)) is None:
             return
         database, started = self._process.database, self._process.clock()
-        in_coin = await measure(network.id, meter, database)
+        in_coin = await measure_surely(network.id, meter, database, self._last.get(network.id))
+        self._last[network.id] = in_coin
         costs = in_coin.in_dollars(coin.price, family_of(network.id).gas_decimals)
         until = started + timedelta(seconds=self._fees.stale_seconds)
         lasts = min(until, coin.expires_at or until) - self._process.clock()

@@ -32,6 +32,8 @@ class Tariff(Struct, frozen=True, kw_only=True):
     platform_bps: int
     pull_fee: int
     payout_fee: int
+    # It should follow cost, but the cost is stale and `payout_fee` is the fixed one.
+    is_stale: bool = False
     # The most that Circle may take for a fast transfer, in parts per million. 0 for a standard one.
     bridge_ppm: int = 0
     # The least that any burn must offer Circle, in parts of `MIN_FEE_SCALE`.

@@ -19,7 +19,8 @@ class PayoutPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def due_at(self, tariff: Tariff | None) -> int:
         """How many millionths of a USDC make a pool due. `MAX_AMOUNT` if no amount does."""
-        if self.max_fee_bps is None or tariff is None:
+        # A fixed fee that stands in may be far below the cost, and would make every pool due.
+        if self.max_fee_bps is None or tariff is None or tariff.is_stale:
             return self.threshold
         if (least := tariff.least_for(self.max_fee_bps)) == MAX_AMOUNT:
             return self.threshold

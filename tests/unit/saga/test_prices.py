@@ -3,6 +3,7 @@
 import tomllib
 from datetime import UTC, datetime, timedelta
 from random import Random
+from unittest.mock import AsyncMock
 
 import msgspec
 import pytest
@@ -14,7 +15,9 @@ from tollway.config.load import settings_from
 from tollway.config.pricing import PriceList
 from tollway.config.secrets import ConfigError
 from tollway.devnet.chains import ARBITRUM, BASE, SOLANA, STELLAR
+from tollway.gateway.seller_api.top_ups import price_of, with_headroom
 from tollway.messages.calls import MintTarget
+from tollway.operations import costs
 from tollway.operations.errors import ApiError
 from tollway.operations.merchant_terms import Policy, policy_of, policy_view
 from tollway.saga.costs import StepCosts
@@ -120,6 +123,47 @@ def test_a_policy_by_cost_is_due_just_when_the_payout_costs_under_its_share():
         for owed, is_cheap in ((due, True), (due * 4 // 5, False)):
             cost = tariff.payout_fee + tariff.bridge_fee(owed)
             assert (cost * 10_000 < owed * bps) == is_cheap
+
+
+def test_a_stale_cost_makes_no_pool_due_by_the_fixed_fee():
+    policy = PayoutPolicy(threshold=10**9, max_age_seconds=60, max_fee_bps=100)
+
+    def due_at(costs, merchant=None):
+        prices = PriceList(settings(), costs=costs)
+        return policy.due_at(prices.route(BASE, ARBITRUM, merchant).tariff)
+
+    assert due_at(COSTS) < due_at({BASE: CHEAP}) == policy.threshold
+    assert due_at({}, replace(MERCHANT, prices=OwnPrices(bridge=100))) < policy.threshold
+
+
+@pytest.mark.parametrize(
+    ("last", "replies", "taken"),
+    [
+        (1, [2], 2),
+        (1, [500, 1, 2], 2),
+        (1, [100, 100, 99], 100),
+        (9, [0, 9, 9], 9),
+        (0, [7, 1, 1], 1),
+    ],
+)
+async def test_one_absurd_measurement_is_not_taken(last, replies, taken, monkeypatch):
+    def times(n):
+        return StepCosts(*(cost * n for cost in CHEAP))
+
+    monkeypatch.setattr(costs, "measure", measure := AsyncMock(side_effect=map(times, replies)))
+    assert await costs.measure_surely(BASE, None, None, last and times(last)) == times(taken)
+    assert measure.await_count == len(replies)
+
+
+@pytest.mark.parametrize("shortfall", [1, 10**6])
+def test_a_top_up_still_fills_the_reserve_when_fees_rise_by_the_margin(shortfall):
+    def tariff(percent):
+        risen = StepCosts(*(cost * percent // 100 for cost in CHEAP))
+        return PriceList(settings(), costs={BASE: risen}).route(BASE, BASE).tariff
+
+    price = price_of(shortfall, with_headroom(tariff(100), 25), is_batched=False)
+    assert price - tariff(124).fee_per_payment(price) >= shortfall
+    assert tariff(124).quote(price).seller_receives
 
 
 def test_a_threshold_holds_beside_it_and_where_circle_alone_takes_more():

@@ -124,7 +124,15 @@ async def _price(call: ApiRequest, network: Network) -> int:
     if not (shortfall := int(reserve.shortfall)):
         raise ApiError(409, "reserve_full", "nothing is lacking: raise the reserve's target first")
     route = await gateway.payments.routes.between(network.id, merchant.network, merchant)
-    return price_of(shortfall, route.quoted_tariff, is_batched=merchant.policy is not None)
+    fees = gateway.settings.fees
+    tariff = with_headroom(route.quoted_tariff, fees.margin_percent if fees.follow_cost else 0)
+    return price_of(shortfall, tariff, is_batched=merchant.policy is not None)
+
+
+def with_headroom(tariff: Tariff, percent: int) -> Tariff:
+    """Fees that follow cost can rise between the 402 and its payment."""
+    pull, payout = (fee * (100 + percent) // 100 for fee in (tariff.pull_fee, tariff.payout_fee))
+    return replace(tariff, pull_fee=pull, payout_fee=payout)
 
 
 def price_of(shortfall: int, tariff: Tariff, *, is_batched: bool) -> int:
