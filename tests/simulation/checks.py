@@ -163,7 +163,9 @@ class Checks:
         saga = self.refunds.sender_of(receipt)
         if isinstance(saga, Payout) and saga.from_reserve and not self.sim.restored:
             self._check_holds(ledger, receipt, saga.settlement_id or saga.id)
-            self.require(saga.settlement_id not in self.given_back, GIVEN_BACK, saga.id)
+            # A direct payment stays with its seller, claimed or not, and so can be refunded.
+            if saga.settlement_id in self.given_back:
+                self.require(self.tables.sagas[saga.settlement_id].direct, GIVEN_BACK, saga.id)
         self.refunds.mined(ledger, receipt)
 
     def _pays_out(self, receipt, id):
