@@ -22,7 +22,7 @@ from tollway.operations.treasury.accounting import Accountant, AccountingRefused
 from tollway.operations.treasury.matching import OutflowMatcher
 from tollway.saga.refunds import Refund
 from tollway.saga.table import State
-from tollway.store import held, leaks, limits, refunds, reserves, screening
+from tollway.store import gauges, held, leaks, limits, refunds, reserves, screening
 
 NET = 997_000
 
@@ -144,7 +144,7 @@ async def test_payers_are_screened_as_their_money_leaves_the_reserve(roles):
     assert await screened("ref_1") == {"seller", "second", "third"}
 
 
-async def test_a_leaks_debts_and_the_cap_in_flight_count_each_unit_of_a_split_payment_once(sql):
+async def test_debts_caps_and_gauges_count_each_unit_of_a_split_payment_once(sql):
     await sql.put(sale(1))
     await keep(sql, 300_000)
     await ask(sql, "stl_1", 100_000)
@@ -152,6 +152,8 @@ async def test_a_leaks_debts_and_the_cap_in_flight_count_each_unit_of_a_split_pa
     debts = {debt.creditor: debt.amount for debt in await leaks.debts(sql.database, HERE)}
     assert debts == {"mer_1": 900_000, "buyer": 100_000}
     assert await limits.in_flight(sql.database, HERE, HERE) == 1_000_000
+    in_sagas = sum(group.usdc for group in await gauges.state_counts(sql.database))
+    assert round(in_sagas * 10**6) + (await gauges.reserved(sql.database))[HERE] == 1_000_000
 
 
 async def test_the_shortfall_counts_the_fees_of_the_refunds_that_wait(sql):

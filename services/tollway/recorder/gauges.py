@@ -126,7 +126,11 @@ async def _watch_network(process: Process, network: Network) -> None:
 
 async def _read_database(process: Process) -> None:
     networks = process.settings.networks
-    for gauge, series in figures_of(await gauges.state_counts(process.database), networks).items():
+    figures = figures_of(await gauges.state_counts(process.database), networks)
+    reserved = await gauges.reserved(process.database)
+    for id, network in networks.items():
+        figures[OWED][id,] += reserved.get(id, 0) / 10**network.decimals
+    for gauge, series in figures.items():
         gauge.clear()
         for labels, value in series.items():
             gauge.labels(*labels).set(value)

@@ -49,7 +49,8 @@ async def state_counts(source: Queryable) -> list[StateCount]:
     # A held saga has no age, since holds have an alert of their own.
     since = f"CASE WHEN reason_code <> '{HELD}' THEN created_at END"
     sql = f"""WITH sagas (is_payout, state, network, seller_network, amount, decimals, since) AS (
-                 SELECT false, state, network, seller_network, amount, decimals, created_at
+                 SELECT false, state, network, seller_network, amount - withheld, decimals,
+                        created_at
                  FROM settlements WHERE state = 'accruing'
                  UNION ALL
                  SELECT false, state, network, seller_network, amount, decimals, {since}
@@ -73,6 +74,12 @@ async def state_counts(source: Queryable) -> list[StateCount]:
                         coalesce(extract(epoch FROM now() - min(since)), 0) AS oldest_seconds
                  FROM sagas GROUP BY is_payout, state, network, seller_network, decimals) t"""
     return await records(source, StateCount, sql, _OPEN, list(ABANDONED_PULL), FAILED_PULL_WINDOW)
+
+
+async def reserved(source: Queryable) -> dict[str, int]:
+    """Returns what all merchants' reserves hold, by network."""
+    rows = await source.fetch("SELECT network, sum(balance) FROM reserves GROUP BY network")
+    return {network: int(balance) for network, balance in rows}
 
 
 async def obstacles(source: Queryable) -> Obstacles:

@@ -264,8 +264,8 @@ async def test_rules_and_dashboard_name_only_what_the_services_export(installed,
         "tollway_rpc_refusals_total",
         "tollway_provider_disagreements",
     }
-    # These need a screening list or hook, or a signer, which this installation lacks.
-    lacking = ("tollway_screening_", "tollway_signer_seconds")
+    # These need a screening list or hook, a signer, or prices, which this installation lacks.
+    lacking = ("tollway_screening_", "tollway_signer_seconds", "tollway_fees_", "tollway_coin_")
     missing = {name for name in missing if not name.startswith(lacking)}
 
     # A counter has no sample until something has been counted.

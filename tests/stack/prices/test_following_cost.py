@@ -7,6 +7,7 @@ from solders.keypair import Keypair
 from spl.token.instructions import close_account
 from spl.token.models import CloseAccountParams
 
+from tests.stack.health.prometheus import WATCHED, scrape
 from tests.support.gas_market import MARGIN_PERCENT
 from tests.support.processes import stopped
 from tests.support.world import ARBITRUM, BASE, SOLANA, until
@@ -171,6 +172,10 @@ async def test_a_stale_cost_falls_back_to_the_fixed_fees_and_shows_in_a_metric(m
     await until(lambda: shows(stale=False), "a fee by cost")
 
     assert quote["pullFee"] == "537500"
+    exported = {series.partition("{")[0] for series in await scrape(world.http, world.stack.ops)}
+    alerted_on = {name for name in WATCHED if name.startswith(("tollway_fees_", "tollway_coin_"))}
+    assert alerted_on
+    assert alerted_on <= exported
 
 
 async def test_the_history_has_the_feeds_prices(market):
