@@ -65,9 +65,9 @@ def test_only_a_familys_keys_module_touches_a_private_key():
     assert outside(["chains/*/keys.py", "devnet/*"], private_keys) == {}
 
 
-def test_only_its_scheme_knows_eip_3009():
+def test_only_schemes_know_eip_3009():
     # The local stack plays the buyer.
-    assert outside(["chains/evm/schemes/exact/*", "devnet/*"], eip_3009) == {}
+    assert outside(["chains/evm/schemes/*", "devnet/*"], eip_3009) == {}
 
 
 def test_nothing_outside_chains_and_devnet_tests_for_a_family():

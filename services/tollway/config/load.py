@@ -24,7 +24,9 @@ from tollway.saga.retries import RETRIES, RetryPolicy
 # double underscore keeps those apart.
 _OVERRIDE: Final = re.compile(r"TOLLWAY_(.+__.+)", re.IGNORECASE)
 _SECRETS: Final = frozenset({"eventSeed", "adminToken", "hookToken", "feedToken", "token"})
-_KEYS: Final = re.compile(r"networks\..*\.(treasuryKey|gasKeys|otherTreasuries\[\d+\]\.key)")
+_KEYS: Final = re.compile(
+    r"networks\..*\.(treasuryKey|gasKeys|authorizerKeys|otherTreasuries\[\d+\]\.key)"
+)
 _URLS: Final = frozenset({"gateway.publicUrl", "iris.url", "prices.feedUrl"})
 
 Table = dict[str, Any]
@@ -163,7 +165,7 @@ def _section(kind: Any, layers: list[Any], where: str) -> Any:
 
 def _value(kind: Any, value: Any, where: str) -> Any:
     shape = inspect.type_info(kind)
-    if where.endswith(".gasKeys") and isinstance(value, list):
+    if where.endswith((".gasKeys", ".authorizerKeys")) and isinstance(value, list):
         for number, item in enumerate(value):
             check_key_setting(str(item).strip(), f"{where}[{number}]")
         value = ", ".join(item.strip() for item in value)
@@ -174,12 +176,11 @@ def _value(kind: Any, value: Any, where: str) -> Any:
             item = shape.item_type.cls
             return tuple(_section(item, [row], f"{where}[{n}]") for n, row in enumerate(value))
         if isinstance(value, list):
-            value = [item.strip() if isinstance(item, str) else item for item in value]
+            value = [_tidy(item, shape.item_type) for item in value]
     if isinstance(shape, inspect.StructType) and isinstance(value, dict):
         return _section(shape.cls, [value], where)
     if isinstance(value, str):
-        value = value.strip()
-        value = next((word for word in _words(shape) if fold(word) == fold(value)), value)
+        value = _tidy(value, shape)
         if value and where in _URLS:
             http_url(value, where)
         if _KEYS.fullmatch(where):
@@ -195,11 +196,20 @@ def _value(kind: Any, value: Any, where: str) -> Any:
         raise ConfigError(f"{where}: {error}{choices}") from None
 
 
+def _tidy(value: Any, shape: inspect.Type) -> Any:
+    """Returns text without the space around it, and one of the type's words as it is spelt."""
+    if not isinstance(value, str):
+        return value
+    return next((word for word in _words(shape) if fold(word) == fold(value)), value.strip())
+
+
 def _words(shape: inspect.Type) -> list[str]:
     """Returns the words among which a setting of this type chooses, if any."""
     match shape:
         case inspect.UnionType(types=options):
             return [word for option in options for word in _words(option)]
+        case inspect.VarTupleType(item_type=item):
+            return _words(item)
         case inspect.LiteralType(values=values):
             return [value for value in values if isinstance(value, str)]
         case inspect.EnumType(cls=members):

@@ -5,12 +5,14 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta
 
-from tollway.chains.network import Count, Family, Network, Seconds, Units
+from tollway.chains.network import Count, Family, Network, Seconds, SecretRef, Units
 from tollway.chains.remote_keys import Curve
 
 # A number of blocks, counting the one that holds the transaction, or one of the node's own tags.
 BlockDepth = Count | Literal["safe", "finalized"]
 USUAL_TREASURY_WINDOW: Final = 1000
+# "exact" is paid by an authorization of the token's own, and "permit2" is `exact` through Permit2.
+SchemeName = Literal["exact", "permit2", "upto", "batch-settlement"]
 
 
 class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
@@ -45,6 +47,10 @@ class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
     max_head_age_seconds: Seconds = 300
     # The factories through which a gas key may deploy a payer's ERC-6492 wallet.
     wallet_factories: tuple[str, ...] = ()
+    # The ways to pay that are turned on. Each is offered only where its contracts have code.
+    schemes: Annotated[tuple[SchemeName, ...], Meta(min_length=1)] = ("exact",)
+    # The keys that sign claims and refunds of channels, written like `gas_keys`.
+    authorizer_keys: SecretRef | None = None
 
     def __post_init__(self) -> None:
         if not self.id.removeprefix("eip155:").isdecimal():

@@ -6,17 +6,15 @@ import msgspec
 from eth_abi.abi import encode
 from eth_hash.auto import keccak
 
-from tollway.chains.evm import abi, addresses, errors
-from tollway.chains.evm.logs import log_filter
+from tollway.chains.evm import abi, errors
 from tollway.chains.evm.node import Invocation, Log
+from tollway.chains.evm.schemes import eip3009
 from tollway.chains.evm.schemes.ports import RefusalCodes, SpentQuery
 from tollway.chains.evm.settings import EvmNetwork
-from tollway.chains.evm.usdc import Moved, Usdc, domain_separator, first_move
+from tollway.chains.evm.usdc import Moved, Usdc, domain_separator
 from tollway.chains.ports import Refusal
 from tollway.messages.calls import Payment
 
-AUTHORIZATION_USED: Final = abi.topic("AuthorizationUsed(address,bytes32)")
-AUTHORIZATION_CANCELED: Final = abi.topic("AuthorizationCanceled(address,bytes32)")
 AUTHORIZATION_TYPE: Final = (
     b"TransferWithAuthorization(address from,address to,uint256 value,"
     b"uint256 validAfter,uint256 validBefore,bytes32 nonce)"
@@ -38,7 +36,6 @@ _REVERTS: Final[errors.Rules] = (
 )
 _TYPE_HASH: Final = keccak(AUTHORIZATION_TYPE)
 _PULL: Final = "transferWithAuthorization(address,address,uint256,uint256,uint256,bytes32,{})"
-_CURVE_ORDER: Final = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 
 
 class Authorization(msgspec.Struct, frozen=True, kw_only=True):
@@ -83,14 +80,7 @@ class Authorization(msgspec.Struct, frozen=True, kw_only=True):
         return self.digest(domain_separator(network)), self.signature
 
     def is_signed_by_payer(self, domain: bytes) -> bool:
-        """Whether the payer's own key signed. Like the token, refuses a high s or v of 0 or 1."""
-        signature = self.signature
-        if len(signature) != 65 or signature[64] not in (27, 28):
-            return False
-        if int.from_bytes(signature[32:64]) > _CURVE_ORDER // 2:
-            return False
-        parity = bytes([signature[64] - 27])
-        return addresses.recover(self.digest(domain), signature[:64] + parity) == self.payer
+        return eip3009.is_signed_by(self.payer, self.digest(domain), self.signature)
 
     def invocation(self, usdc: Usdc) -> Invocation:
         """The pull, through the token's cheaper overload where the signature fits it."""
@@ -108,17 +98,7 @@ class Authorization(msgspec.Struct, frozen=True, kw_only=True):
         return errors.by_rules(_REVERTS, reason)
 
     def spent_query(self, usdc: Usdc) -> SpentQuery:
-        events, payer = (AUTHORIZATION_USED, AUTHORIZATION_CANCELED), addresses.padded(self.payer)
-        wanted = {(usdc.address, (event, payer, self.nonce)) for event in events}
-        return SpentQuery(
-            state=usdc.call("authorizationState(address,bytes32)", payer, self.nonce),
-            filter=log_filter(usdc.address, events, payer, self.nonce),
-            is_event=lambda log: (log.address, log.topics) in wanted,
-        )
+        return eip3009.spent_query(usdc, self.payer, self.nonce)
 
     def transfer_in(self, usdc: Usdc, logs: tuple[Log, ...]) -> Moved | None:
-        used = (usdc.address, (AUTHORIZATION_USED, addresses.padded(self.payer), self.nonce))
-        # One nonce can be signed for two payees: only the very next log tells which won.
-        places = {log.log_index + 1 for log in logs if (log.address, log.topics) == used}
-        moves = usdc.moves(log for log in logs if log.log_index in places)
-        return first_move(moves, self.payer, self.pay_to, self.value)
+        return eip3009.transfer_in(usdc, logs, self.payer, self.nonce, self.pay_to, self.value)

@@ -1,15 +1,11 @@
 """Reads the payload of an `exact` payment, and makes every check on it that is offline."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, Final
 
-from eth_abi.abi import decode
-from eth_abi.exceptions import DecodingError
-
-from tollway.chains.evm import addresses, errors
+from tollway.chains.evm import errors
 from tollway.chains.evm.addresses import Accounts
-from tollway.chains.evm.node import Invocation
+from tollway.chains.evm.schemes import fields
 from tollway.chains.evm.schemes.exact.authorization import Authorization
 from tollway.chains.evm.schemes.ports import MAX_AMOUNT
 from tollway.chains.evm.settings import EvmNetwork
@@ -17,13 +13,7 @@ from tollway.chains.evm.usdc import domain_separator
 from tollway.chains.ports import Offer, Refusal, Terms
 from tollway.messages.calls import Payment
 
-# A passkey wallet's signature with its deployment takes about 2 KB.
-MAX_SIGNATURE_BYTES: Final = 8192
-
 _QUANTITIES: Final = ("value", "validAfter", "validBefore")
-_ERC_6492_SUFFIX: Final = bytes.fromhex("6492" * 16)
-_DECIMAL: Final = re.compile(r"[0-9]{1,78}")
-_HEX: Final = re.compile(r"(?:0[xX])?([0-9a-fA-F]*)")
 
 
 class PayloadParser:
@@ -51,7 +41,7 @@ class PayloadParser:
 
     def _check_token(self, terms: Terms) -> None:
         network, usdc = self._network, self._accounts.usdc
-        if _address(terms.asset, "asset", errors.BAD_TERMS) != usdc:
+        if fields.address(terms.asset, "asset", errors.BAD_TERMS) != usdc:
             raise Refusal(errors.ASSET, f"the only asset on {network.id} is USDC, at {usdc}")
         name, version = terms.extra.get("name"), terms.extra.get("version")
         if not name or not version:
@@ -62,7 +52,7 @@ class PayloadParser:
             raise Refusal(errors.TOKEN_VERSION, f"extra.version must be {network.eip712_version!r}")
 
     def _check_transfer(self, authorization: Authorization, terms: Terms) -> None:
-        if authorization.pay_to != _address(terms.pay_to, "payTo", errors.BAD_TERMS):
+        if authorization.pay_to != fields.address(terms.pay_to, "payTo", errors.BAD_TERMS):
             raise Refusal(errors.RECIPIENT, f"it pays {authorization.pay_to}, which is not payTo")
         if not 0 < terms.amount <= MAX_AMOUNT:
             raise Refusal(errors.BAD_TERMS, f"amount: expected 1 to {MAX_AMOUNT}")
@@ -81,52 +71,17 @@ def _refuse_other_methods(payload: Mapping[str, Any], terms: Terms) -> None:
 
 
 def _authorization(payload: Mapping[str, Any]) -> Authorization:
-    fields = payload.get("authorization")
-    if not isinstance(fields, Mapping):
-        raise Refusal(errors.BAD_PAYLOAD, "payload.authorization: expected an object")
-    signature, deployment = _unwrap(
-        _bytes(payload.get("signature"), "signature", 0, MAX_SIGNATURE_BYTES)
+    given = fields.table(payload.get("authorization"), "payload.authorization")
+    signature, deployment = fields.unwrap(
+        fields.hex_bytes(payload.get("signature"), "signature", 0, fields.MAX_SIGNATURE_BYTES)
     )
     return Authorization(
-        payer=_address(fields.get("from"), "authorization.from"),
-        pay_to=_address(fields.get("to"), "authorization.to"),
-        value=_number(fields.get("value"), "authorization.value"),
-        valid_after=_number(fields.get("validAfter"), "authorization.validAfter"),
-        valid_before=_number(fields.get("validBefore"), "authorization.validBefore"),
-        nonce=_bytes(fields.get("nonce"), "authorization.nonce", 32, 32),
+        payer=fields.address(given.get("from"), "authorization.from"),
+        pay_to=fields.address(given.get("to"), "authorization.to"),
+        value=fields.number(given.get("value"), "authorization.value"),
+        valid_after=fields.number(given.get("validAfter"), "authorization.validAfter"),
+        valid_before=fields.number(given.get("validBefore"), "authorization.validBefore"),
+        nonce=fields.hex_bytes(given.get("nonce"), "authorization.nonce", 32, 32),
         signature=signature,
         deployment=deployment,
     )
-
-
-def _unwrap(signature: bytes) -> tuple[bytes, Invocation | None]:
-    if not signature.endswith(_ERC_6492_SUFFIX):
-        return signature, None
-    try:
-        factory, data, inner = decode(["address", "bytes", "bytes"], signature[:-32])
-    except (DecodingError, OverflowError):
-        raise Refusal(errors.SIGNATURE, "the ERC-6492 wrapper is malformed") from None
-    return inner, Invocation(addresses.address(factory), data)
-
-
-def _address(value: object, name: str, code: str = errors.BAD_PAYLOAD) -> str:
-    try:
-        return addresses.address(value if isinstance(value, str) else "")
-    except ValueError as error:
-        raise Refusal(code, f"{name}: {error}") from None
-
-
-def _number(value: object, name: str) -> int:
-    if isinstance(value, str) and _DECIMAL.fullmatch(value.strip()):
-        value = int(value.strip())
-    if type(value) is not int or not 0 <= value < 2**256:
-        raise Refusal(errors.BAD_PAYLOAD, f"{name}: expected a whole number that fits a uint256")
-    return value
-
-
-def _bytes(value: object, name: str, least: int, most: int) -> bytes:
-    match = _HEX.fullmatch(value.strip()) if isinstance(value, str) else None
-    if not match or len(match[1]) % 2 or not least <= len(match[1]) // 2 <= most:
-        size = most if least == most else f"at most {most}"
-        raise Refusal(errors.BAD_PAYLOAD, f"{name}: expected {size} bytes in hex")
-    return bytes.fromhex(match[1])
