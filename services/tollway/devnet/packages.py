@@ -4,6 +4,7 @@ import hashlib
 import shutil
 import subprocess
 from base64 import b64encode
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Final
@@ -13,7 +14,7 @@ from tollway.devnet.errors import DevnetError
 FETCH_TIMEOUT_SECONDS: Final = 600
 
 
-def from_npm(package: str, integrity: str, into: Path) -> None:
+def from_npm(package: str, integrity: str, into: Path, only: Sequence[str] = ()) -> None:
     """Unpacks an npm package without running its scripts. Refuses any but the pinned bytes."""
     with TemporaryDirectory(dir=into) as scratch:
         _run("npm", "pack", "--ignore-scripts", "--loglevel=error", package, cwd=scratch)
@@ -21,7 +22,8 @@ def from_npm(package: str, integrity: str, into: Path) -> None:
         found = "sha512-" + b64encode(hashlib.sha512(archive.read_bytes()).digest()).decode()
         if found != integrity:
             raise DevnetError(f"{package} has the checksum {found}, not the pinned {integrity}")
-        _run("tar", "-xzf", archive, "--strip-components=1", "--no-same-owner", cwd=into)
+        files = [f"package/{path}" for path in only]
+        _run("tar", "-xzf", archive, "--strip-components=1", "--no-same-owner", *files, cwd=into)
 
 
 def from_apt(package: str, into: Path) -> None:

@@ -13,8 +13,8 @@ from tollway.chains.ports import KeySigner
 from tollway.chains.rpc import JsonRpc, RpcError
 from tollway.chains.rpc.diagnosis import Trouble
 from tollway.devnet import programs
-from tollway.devnet.evm import bytecode
-from tollway.devnet.evm.calls import call, web3
+from tollway.devnet.evm import bytecode, scheme_contracts, typed_data
+from tollway.devnet.evm.calls import call
 from tollway.devnet.evm.genesis import GAS_WEI, address_of, genesis, new_key
 from tollway.devnet.listeners import LOOPBACK
 from tollway.devnet.ports import Account, Genesis, LocalChain, Site
@@ -26,26 +26,20 @@ STATES_KEPT: Final = 128
 SAVE_INTERVAL_SECONDS: Final = 10**8
 
 MESSAGE_SENT: Final = "0x" + keccak(b"MessageSent(bytes)").hex()
-AUTHORIZATION_FIELDS: Final = {
-    "from": "address",
-    "to": "address",
-    "value": "uint256",
-    "validAfter": "uint256",
-    "validBefore": "uint256",
-    "nonce": "bytes32",
-}
+AUTHORIZATION_FIELDS: Final = typed_data.AUTHORIZATION_FIELDS
 
 
 class LocalEvm:
     def command(self, site: Site, progress: Callable[[str], None]) -> Sequence[str]:
-        # Genesis needs these two, and has no way to show progress.
+        # Later steps need these, and have no way to show progress.
         programs.usdc_artifacts(progress)
         bytecode.stand_ins(progress)
+        scheme_contracts.code(progress)
         return [
             str(programs.anvil(progress)),
             f"--host={LOOPBACK}",
             f"--port={site.port}",
-            f"--chain-id={_chain_id(site.network)}",
+            f"--chain-id={typed_data.chain_id(site.network)}",
             f"--block-time={site.block_seconds}",
             f"--gas-limit={BLOCK_GAS}",
             f"--state={site.folder / 'state.json'}",
@@ -56,7 +50,10 @@ class LocalEvm:
         ]
 
     async def is_up(self, rpc: JsonRpc) -> bool:
-        return bool(await rpc.call("eth_chainId"))
+        await rpc.call("eth_chainId")
+        # At each start and not at genesis, so that the folder of an earlier release gains them.
+        await scheme_contracts.place(rpc)
+        return True
 
     async def genesis(self, site: Site, rpc: JsonRpc) -> Genesis:
         return await genesis(site, rpc)
@@ -118,25 +115,11 @@ class LocalEvm:
             "validBefore": str(now + requirements["maxTimeoutSeconds"]),
             "nonce": "0x" + secrets.token_hex(32),
         }
-        fields = [{"name": name, "type": kind} for name, kind in AUTHORIZATION_FIELDS.items()]
-        signed = web3().eth.account.sign_typed_data(
-            key, _domain(requirements), {"TransferWithAuthorization": fields}, authorization
+        types = {"TransferWithAuthorization": AUTHORIZATION_FIELDS}
+        signature = typed_data.sign(
+            key, typed_data.token_domain(requirements), types, authorization
         )
-        return {"signature": signed.signature.to_0x_hex(), "authorization": authorization}
-
-
-def _chain_id(network: str) -> int:
-    return int(network.removeprefix("eip155:"))
-
-
-def _domain(requirements: Mapping[str, Any]) -> dict[str, Any]:
-    network, extra = requirements["network"], requirements.get("extra", {})
-    return {
-        "name": extra.get("name") or known_networks()[network]["eip712Name"],
-        "version": extra.get("version", "2"),
-        "chainId": _chain_id(network),
-        "verifyingContract": requirements["asset"],
-    }
+        return {"signature": signature, "authorization": authorization}
 
 
 LOCAL: Final[LocalChain] = LocalEvm()
