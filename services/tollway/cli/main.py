@@ -11,7 +11,7 @@ import uvloop
 
 from tollway.chains.ports import Misconfigured
 from tollway.cli.common import CommandError
-from tollway.cli.output import plain
+from tollway.cli.output import plain, quiet_if_cut_off
 from tollway.config.secrets import ConfigError
 from tollway.loops import Outage
 
@@ -61,6 +61,7 @@ def parser() -> argparse.ArgumentParser:
     return root
 
 
+@quiet_if_cut_off()
 def main() -> NoReturn:
     gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     arguments = parser().parse_args()

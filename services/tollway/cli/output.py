@@ -1,10 +1,28 @@
 """How commands print: as JSON, or as tables that are safe for a terminal."""
 
-from collections.abc import Iterable, Sequence
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from signal import SIGPIPE
 
 import msgspec
 
 from tollway.cli.common import Arguments
+
+
+@contextmanager
+def quiet_if_cut_off() -> Iterator[None]:
+    """Exits as other programs do when their reader has left, as `head` does: silently, with 141."""
+    try:
+        try:
+            yield
+        finally:
+            print(end="", flush=True)
+    except BrokenPipeError:
+        # Python flushes again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + SIGPIPE)
 
 
 def plain(text: str) -> str:
