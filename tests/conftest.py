@@ -1,8 +1,10 @@
 import os
-from contextlib import AsyncExitStack
+import sys
+from contextlib import AsyncExitStack, ExitStack
 
 import pytest
 
+from tests.support.forking import forking
 from tests.support.receiver import open_receiver
 from tests.support.world import open_world
 from tollway.devnet.traces import TraceReceiver
@@ -10,6 +12,17 @@ from tollway.devnet.traces import TraceReceiver
 # A worker that has used gRPC later forks to start servers. Each child runs another program at once,
 # so gRPC need not stop its threads for that, or start them in the child.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
+FORKING = pytest.StashKey[None]()
+
+
+def pytest_runtest_setup(item):
+    """The fork server starts with the first test that may need it, and lasts to the end."""
+    starts_stacks = item.nodeid.startswith(("tests/chains", "tests/ecosystem", "tests/stack"))
+    if starts_stacks and sys.platform == "linux" and FORKING not in item.config.stash:
+        exits = ExitStack()
+        item.config.stash[FORKING] = exits.enter_context(forking())
+        item.config.add_cleanup(exits.close)
 
 
 @pytest.fixture(scope="session")

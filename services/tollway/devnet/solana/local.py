@@ -64,6 +64,7 @@ class LocalSolana:
     def command(self, site: Site, progress: Callable[[str], None]) -> Sequence[str]:
         return [
             sys.executable,
+            "-P",
             "-m",
             "tollway.devnet.solana.server",
             f"--network={site.network}",

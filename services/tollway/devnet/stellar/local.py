@@ -26,7 +26,7 @@ LUMENS: Final = 10_000
 class LocalStellar:
     def command(self, site: Site, progress: Callable[[str], None]) -> Sequence[str]:
         encoded = msgspec.json.encode(site, enc_hook=str).decode()
-        return [sys.executable, "-m", server.__name__, encoded]
+        return [sys.executable, "-P", "-m", server.__name__, encoded]
 
     async def is_up(self, rpc: JsonRpc) -> bool:
         return bool((await rpc.call("getHealth", None))["status"] == "healthy")
