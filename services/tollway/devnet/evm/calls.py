@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 OWNER: Final = "0xf39Fd6e51aad88F6F4ce6aB8827279cffFb92266"
 GAS: Final = 500_000
 GAS_WEI_TO_SEND: Final = 10**18
+# Fixed, since anvil suggests to everyone the tips that it has seen.
+TIP_WEI: Final = 10**9
 MAX_BLOCKS_TO_LAND: Final = 100
 
 Transaction = dict[str, str]
@@ -73,7 +75,8 @@ async def send(rpc: JsonRpc, key: str, transaction: Transaction) -> Receipt:
     if not int(balance, 16):
         await rpc.call("anvil_setBalance", [account.address, hex(GAS_WEI_TO_SEND)])
     # Both have a margin, as other transactions may land first.
-    fees = {"gas": 2 * int(gas, 16), "gasPrice": 2 * int(price, 16)}
+    fees = {"gas": 2 * int(gas, 16), "maxFeePerGas": 2 * int(price, 16) + TIP_WEI}
+    fees["maxPriorityFeePerGas"] = TIP_WEI
     to = to_checksum_address(transaction["to"])
     signed = account.sign_transaction(
         {**transaction, **fees, "to": to, "nonce": nonce, "chainId": int(chain_id, 16)}

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Final
 
@@ -86,11 +87,10 @@ def stand_ins(progress: Progress = quiet) -> dict[str, str]:
 
 def code(progress: Progress = quiet) -> dict[str, str]:
     """The code for each address. Permit2's is its creation code. It blocks."""
-    return {
-        PERMIT2: PERMIT2_FILE.hex_constant("_bytecode", progress),
-        MULTICALL3: MULTICALL3_FILE.hex_constant("MultiCall3Code", progress),
-        **stand_ins(progress),
-    }
+    with ThreadPoolExecutor() as pool:
+        permit2 = pool.submit(PERMIT2_FILE.hex_constant, "_bytecode", progress)
+        multicall3 = pool.submit(MULTICALL3_FILE.hex_constant, "MultiCall3Code", progress)
+        return stand_ins(progress) | {PERMIT2: permit2.result(), MULTICALL3: multicall3.result()}
 
 
 async def place(rpc: JsonRpc) -> None:

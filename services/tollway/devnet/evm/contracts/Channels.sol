@@ -27,6 +27,8 @@ contract Channels is ChannelDigests, Guarded {
     uint40 public constant MIN_WITHDRAW_DELAY = 15 minutes;
     uint40 public constant MAX_WITHDRAW_DELAY = 30 days;
 
+    // The real contract's state starts at slot 2, so its code can take this one's place.
+    uint256[2] private unused;
     mapping(bytes32 id => Funds) public channels;
     mapping(bytes32 id => uint256) public refundNonce;
     mapping(bytes32 id => Withdrawal) public pendingWithdrawals;
