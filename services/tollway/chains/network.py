@@ -111,6 +111,15 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
         return {}
 
     @property
+    def kinds(self) -> tuple[str, ...]:
+        """The ways to pay that are turned on."""
+        return ("exact",)
+
+    def pull_cost_percent(self, kind: str, is_sponsored: bool = False) -> int:
+        """What a pull of this kind costs, in hundredths of the one that the meter prices."""
+        return 100
+
+    @property
     def fence_size(self) -> int:
         """How many empty transactions the treasury sends after a restore. 0 where it only waits."""
         return 0

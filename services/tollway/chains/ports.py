@@ -65,6 +65,13 @@ MAX_STRANGERS_PULL_SECONDS: Final = 600
 # State that is older than this cannot clear a burn, which no one can undo.
 MAX_STATE_AGE_SECONDS: Final = 60
 FEE_PAYER_NOT_MANAGED: Final = "fee_payer_not_managed_by_facilitator"
+FACILITATOR_MISMATCH: Final = "upto_facilitator_mismatch"
+ALLOWANCE_IN_USE: Final = "permit2_allowance_in_use"
+# Kinds, as in `Network.kinds`. x402 calls the first two `exact`.
+EXACT: Final = "exact"
+PERMIT2: Final = "permit2"
+UPTO: Final = "upto"
+GAS_SPONSORING: Final = "eip2612GasSponsoring"
 
 
 class Terms(Struct, frozen=True, kw_only=True):
@@ -77,6 +84,10 @@ class Terms(Struct, frozen=True, kw_only=True):
     amount: int
     max_timeout_seconds: int
     extra: Mapping[str, Any] = {}
+    # The buyer's, from beside its payload.
+    extensions: Mapping[str, Any] = {}
+    # True at `/settle`, where `upto` has its charge in `amount`, and no longer its maximum.
+    is_charge: bool = False
 
 
 class Offer(Struct, frozen=True):
@@ -91,6 +102,14 @@ class Offer(Struct, frozen=True):
     quantity_fields: tuple[str, ...] = ()
     # The gas key that must submit it, in schemes where the buyer names one.
     gas_address: str = ""
+    # Which of `Network.kinds` must be on offer.
+    kind: str = EXACT
+    # What the payer signed and its signature, where `Payment.authorization` holds more than that.
+    signed: bytes = b""
+    # Whether it draws on an allowance that the payer's other payments need too.
+    shares_allowance: bool = False
+    # Whether it brings a permit for that allowance.
+    is_sponsored: bool = False
 
 
 class Funds(Struct, frozen=True):
@@ -113,7 +132,7 @@ class BurnTerms(Struct, frozen=True, kw_only=True):
 class Verifier(Protocol):
     @property
     def schemes(self) -> Sequence[str]:
-        """The x402 schemes that `parse` takes. `/supported` lists them, and others are refused."""
+        """The x402 schemes that `parse` takes. Others are refused."""
 
     def supported_extra(self) -> Mapping[str, Any]:
         """The `extra` of this network's kind in `/supported`."""
@@ -162,6 +181,25 @@ class AccountWatcher(Protocol):
 
     def lacks_account(self, wallet: str) -> bool:
         """Whether `room` or `mint_room` has just found the wallet without a token account."""
+
+
+@runtime_checkable
+class ContractReader(Protocol):
+    """A verifier is also this in a family with kinds that need contracts of their own."""
+
+    async def lacking_code(self) -> Mapping[str, list[str]]:
+        """For each of `Network.kinds`, its contracts that have no code in a recent block."""
+
+
+@runtime_checkable
+class AllowanceReader(Protocol):
+    """A verifier is also this if an offer of its may have `shares_allowance`."""
+
+    async def simplify(self, offer: Offer) -> Offer:
+        """Clears that, and drops any permit, if the allowance covers the payer's whole balance."""
+
+    async def check_allowance(self, payment: Payment, earlier: Sequence[Payment]) -> set[str]:
+        """Raises `Refusal` unless all can be pulled. Returns the identities that need no more."""
 
 
 class CostMeter(Protocol):

@@ -39,9 +39,16 @@ class PriceList(Struct, frozen=True):
     costs: Mapping[str, StepCosts] = {}
 
     def route(
-        self, source_id: str, destination_id: str, merchant: Merchant | None = None
+        self,
+        source_id: str,
+        destination_id: str,
+        merchant: Merchant | None = None,
+        pull_percent: int = 100,
     ) -> PoolRoute:
-        """Returns the route at the merchant's prices, or at those for anyone."""
+        """Returns the route at the merchant's prices, or at those for anyone.
+
+        `pull_percent` is from `Network.pull_cost_percent`.
+        """
         networks, fees = self.settings.networks, self.settings.fees
         source, destination = networks[source_id], networks[destination_id]
         bridged, units = source_id != destination_id, source.units_per_millionth
@@ -63,7 +70,7 @@ class PriceList(Struct, frozen=True):
         return PoolRoute(
             tariff=Tariff(
                 platform_bps=fees.platform_bps if own.platform_bps is None else own.platform_bps,
-                pull_fee=fee(own.pull, cost.pull, pull),
+                pull_fee=fee(own.pull, cost.pull and -(-cost.pull * pull_percent // 100), pull),
                 payout_fee=fee(own_payout, cost.payout, payout),
                 is_stale=fees.follow_cost and cost.payout is None and own_payout is None,
                 bridge_ppm=self._bridge_ppm(source_id, destination_id),

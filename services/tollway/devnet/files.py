@@ -61,14 +61,14 @@ def network_table(
 ) -> dict[str, Any]:
     """`uri` completes the name of a key in SoftHSM."""
     name = process_name(chain.site.network)
-    fences: dict[str, dict[str, Any]] = {
-        "evm": {"treasuryWindow": TREASURY_WINDOW},
+    by_family: dict[str, dict[str, Any]] = {
+        "evm": {"treasuryWindow": TREASURY_WINDOW, "schemes": ["exact", "permit2", "upto"]},
         "solana": {"treasuryFence": True},
     }
     spares = [treasury_entry(folder, spare, uri) for spare in chain.genesis.spare_treasuries]
     return chain.table | {
         **({"otherTreasuries": spares} if spares else {}),
-        **fences.get(chain.network.family, {}),
+        **by_family.get(chain.network.family, {}),
         **event_seed(folder, chain),
         "treasuryKey": _keys(folder, f"{name}-treasury", uri, chain.genesis.treasury_key),
         "gasKeys": _keys(folder, f"{name}-gas", uri, *chain.genesis.gas_keys),

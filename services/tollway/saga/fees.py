@@ -83,6 +83,15 @@ class Tariff(Struct, frozen=True, kw_only=True):
             seller_receives=rescale(delivered, self.decimals, self.seller_decimals),
         )
 
+    def is_below_fees(self, amount: int, *, in_batch: bool) -> bool:
+        if in_batch:
+            return amount <= self.fee_per_payment(amount)
+        return not self.quote(amount).seller_receives
+
+    def cut_fee(self, amount: int) -> int:
+        """The fee of a metered charge that is below the fees. The seller keeps half or more."""
+        return min(self.fee_per_payment(amount), amount // 2)
+
     def minimum_amount(self) -> int:
         return bisect_left(range(MAX_AMOUNT), 1, key=lambda n: self.quote(n).seller_receives)
 

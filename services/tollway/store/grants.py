@@ -130,6 +130,9 @@ GRANTS: Final[Grants] = {
     "challenge_secret": [(SELLER, READ)],
     "challenge_answers": [(SELLER, READ | INSERT | update("settlement_id"))],
     "payer_totals": [(SELLER, READ | INSERT | update("accepted added"))],
+    "zero_charges": [(SELLER, READ | INSERT)],
+    "allowance_holds": [(SELLER, WRITE)],
+    "deployed_kinds": [(SELLER, READ | INSERT | update("kinds"))],
     "request_buckets": [(SELLER, READ | INSERT | update("tokens granted counted_at"))],
     "daily_volumes": [(SELLER, READ | INSERT | update("day volume"))],
     "discoverable_merchants": [

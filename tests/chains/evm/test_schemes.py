@@ -52,7 +52,7 @@ async def test_each_payment_is_parsed_stored_and_pulled_by_its_own_scheme(bench,
     for pull in (exact, Pull(other)):
         await bench.land(pull)
 
-    assert bench.verifier.schemes == ("exact", "other")
+    assert bench.verifier.schemes == ("exact", "upto", "other")
     assert "scheme" not in json.loads(exact.payment.authorization)
     assert [type(registry.scheme_of(p)) for p in (exact.payment, other)] == [Authorization, Other]
     assert await bench.balance(bench.buyer) == FUNDS - 1500

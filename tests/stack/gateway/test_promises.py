@@ -9,7 +9,6 @@ import pytest
 from tests.support.gateways import as_v1, left_pending, paid, rows, signed, slow_chain
 from tests.support.paths import read_vectors
 from tests.support.world import ARBITRUM, BASE, until
-from tollway.chains.ports import Refusal
 from tollway.config.load import settings_from
 from tollway.gateway.protocols import x402
 from tollway.operations.networks import Chains
@@ -35,12 +34,10 @@ def test_every_body_that_a_stock_sdk_sent_is_understood(offline, case):
     verifier = chains.verifiers[x402.network_of(request, settings.networks).id]
     arguments = (request.payment_payload.payload, x402.terms_of(request.payment_requirements))
 
-    if "permit2" in case["name"]:
-        with pytest.raises(Refusal, match="Permit2"):
-            verifier.parse(*arguments)
-    else:
-        offer = verifier.parse(*arguments)
-        assert (offer.payment.payer, offer.signature_checked) == (case["payer"], True)
+    offer = verifier.parse(*arguments)
+
+    payer = case.get("payer") or arguments[0]["permit2Authorization"]["from"]
+    assert (offer.payment.payer, offer.signature_checked) == (payer, True)
 
 
 async def test_one_authorization_is_one_settlement_whatever_carries_it(edge, main, hasty):

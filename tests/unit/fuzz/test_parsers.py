@@ -84,12 +84,10 @@ def test_an_awkward_value_in_any_field_is_a_refusal_or_the_same_payment(body):
 @pytest.mark.parametrize("case", WIRE, ids=lambda case: case["name"])
 def test_what_stock_sellers_send_is_understood(case):
     body = json.dumps(case["body"]).encode()
-    if "payer" in case:
-        offer = x402_body(body)
-        assert (offer.payment.payer, offer.signature_checked) == (case["payer"], True)
-    else:
-        with pytest.raises(Refusal, match="Permit2"):
-            x402_body(body)
+    payload = case["body"]["paymentPayload"]["payload"]
+    payer = case.get("payer") or payload["permit2Authorization"]["from"]
+    offer = x402_body(body)
+    assert (offer.payment.payer, offer.signature_checked) == (payer, True)
 
 
 @seeded

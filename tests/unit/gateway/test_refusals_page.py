@@ -8,6 +8,7 @@ from importlib import import_module
 from tests.support.paths import ROOT
 from tollway.chains.evm import errors as evm
 from tollway.chains.evm.schemes.exact import authorization
+from tollway.chains.evm.schemes.permit2 import reasons as permit2
 from tollway.chains.stellar import errors as stellar
 
 SOURCE = ROOT / "services"
@@ -21,6 +22,7 @@ MAKERS = {
 }
 IN_TABLES = {
     *(v for name, v in vars(evm).items() if name.isupper() and isinstance(v, str)),
+    *(v for name, v in vars(permit2).items() if name.isupper() and isinstance(v, str)),
     *(code for _, code, _ in authorization._REVERTS),
     *(code for code, _, _ in stellar._KNOWN.values()),
     *("call_failed", "stale_attestation"),
@@ -38,8 +40,8 @@ def spelling(node, known):
             return spelling(value, known)
         case ast.Name(name) if isinstance(known.get(name), str):
             return known[name]
-        case ast.Attribute(ast.Name("errors"), name):
-            return getattr(known["errors"], name)
+        case ast.Attribute(ast.Name("errors" | "ports" as module), name):
+            return getattr(known[module], name)
     return "*"
 
 

@@ -36,6 +36,8 @@ class Draft(Struct, frozen=True, kw_only=True):
     is_fence: bool = False
     # A transfer to another of our treasuries, which pays no debt.
     is_move: bool = False
+    # The only gas key that may send it, be it retired or not.
+    sender: str | None = None
 
 
 class _Plan(Struct, frozen=True):
@@ -117,7 +119,8 @@ class TransactionBuilder:
         async for draft in with_pauses(drafts):
             gas = await client.gas.limit(draft.call, draft.execution_gas)
             fees = bid.under(client.gas.cap.ceiling(gas))
-            payers = working(for_new_work(self.payers(draft.by_treasury), states), self._signers)
+            allowed = [draft.sender] if draft.sender else self.payers(draft.by_treasury)
+            payers = working(for_new_work(allowed, states), self._signers)
             candidates = (queues[payer] for payer in payers)
             most_waiting = network.max_pending_per_key
             if draft.is_fence:

@@ -83,6 +83,12 @@ class Calls:
 
     # Proofs
 
+    def needs_calldata(self, call: Call) -> bool:
+        """Whether `proof` needs `Receipt.sent`."""
+        if not isinstance(call, Pull):
+            return False
+        return bool(scheme_of(call.payment).spent_query(self.usdc).in_calldata)
+
     def proof(self, receipt: Receipt, call: Call) -> Proof | None:
         if not receipt.status:
             return None
@@ -91,7 +97,7 @@ class Calls:
         moves, message = self.usdc.moves(receipt.logs), b""
         match call:
             case Pull(payment):
-                moved = scheme_of(payment).transfer_in(self.usdc, receipt.logs)
+                moved = scheme_of(payment).transfer_in(self.usdc, receipt.logs, receipt.sent)
                 # The books credit what the payment says, which its authorization might not.
                 payer, pay_to = map(addresses.address, (payment.payer, payment.pay_to))
                 moved = moved and first_move([moved], payer, pay_to, payment.amount)

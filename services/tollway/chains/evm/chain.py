@@ -50,7 +50,13 @@ class EvmChain:
             detail = f"{client.network.id} has no {setting} here"
             raise Refusal(errors.NO_KEY, detail, can_heal=True)
         invocation = client.calls.invocation(call)
+        sender = None
         if isinstance(call, Pull):
+            if sender := scheme_of(call.payment).sender:
+                if sender not in payers:
+                    detail = f"only {sender} may send it, and gasKeys lacks that key here"
+                    raise Refusal(errors.NO_KEY, detail, can_heal=True)
+                payers = [sender]
             gas = await self._gas_for_pull(call.payment)
         elif is_fence(call):
             gas = FENCE_GAS
@@ -63,6 +69,7 @@ class EvmChain:
             by_treasury=by_treasury,
             is_fence=is_fence(call),
             is_move=client.calls.is_move(call),
+            sender=sender,
         )
 
     async def sign(
@@ -99,14 +106,14 @@ class EvmChain:
         try:
             await client.simulator.check_window(scheme, client.network.block_seconds)
             if scheme.plain and is_fresh:
-                return USUAL_GAS[Pull]
+                return scheme.usual_gas
             return await client.simulator.pull(scheme)
         except Refusal as refusal:
             # A stranger may have made this very pull, so it has not failed until a receipt says so.
             if refusal.code in (scheme.codes.spent, scheme.codes.expired):
                 spending = await client.finder.spending(Pull(payment))
                 is_spent = spending.is_spent or refusal.code == scheme.codes.spent
-                if is_spent and spending.receipt is None:
+                if is_spent and not (spending.receipt or spending.ruled_out_by):
                     raise Unavailable("its authorization is spent, and no node shows how") from None
             raise
 

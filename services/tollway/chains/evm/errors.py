@@ -18,6 +18,9 @@ BALANCE: Final = "invalid_exact_evm_insufficient_balance"
 SIMULATION: Final = "invalid_exact_evm_transaction_simulation_failed"
 FACTORY: Final = "eip6492_factory_not_allowed"
 DEPLOYMENT: Final = "smart_wallet_deployment_failed"
+NOT_APPROVED: Final = "permit2_allowance_required"
+PERMIT2_BALANCE: Final = "permit2_insufficient_balance"
+PERMIT_EXPIRED: Final = "eip2612_deadline_expired"
 
 # Our own.
 ASSET: Final = "unsupported_asset"

@@ -10,6 +10,7 @@ from cachetools import LRUCache
 from msgspec import Struct
 
 from tollway.chains.cctp import Message
+from tollway.chains.evm.calldata_search import CalldataSearch
 from tollway.chains.evm.calls import Calls
 from tollway.chains.evm.cctp import MESSAGE_RECEIVED
 from tollway.chains.evm.heads import Heads, Tips
@@ -33,6 +34,12 @@ class Spending(Struct, frozen=True):
     is_spent: bool
     # The canonical transaction that spent it, once that is found.
     receipt: Receipt | None = None
+    # Instead, where no log names it: no block up to this one shows its pull, and no later one can.
+    ruled_out_by: Block | None = None
+
+    @property
+    def is_unexplained(self) -> bool:
+        return self.is_spent and not (self.receipt or self.ruled_out_by)
 
 
 class _Search(Struct):
@@ -50,6 +57,7 @@ class Finder:
         self._node = node
         self._heads = heads
         self._logs = LogReader(node, network.log_span_blocks)
+        self._by_calldata = CalldataSearch(calls, node)
         self._searches: LRUCache[tuple[Invocation, int], _Search] = LRUCache(MAX_SEARCHES)
 
     async def spending(self, call: Pull | Mint, tips: Tips | None = None) -> Spending:
@@ -59,6 +67,12 @@ class Finder:
         # Unspent at the head means unspent at the final block, whose state a node may have pruned.
         if not await self._node.view(query.state, head) & query.mask:
             return Spending(tips, is_spent=False)
+        if query.in_calldata and isinstance(call, Pull):
+            earliest = max(0, anchor - ANCHOR_MARGIN_BLOCKS) if anchor else None
+            found = await self._by_calldata.find(call.payment, head, earliest)
+            if isinstance(found, Block):
+                return Spending(tips, is_spent=True, ruled_out_by=found)
+            return Spending(tips, is_spent=True, receipt=found)
         since_anchor = max(0, head.number - anchor) + ANCHOR_MARGIN_BLOCKS
         first = _Search(since_anchor if anchor else self._span)
         search = self._searches.setdefault((query.state, query.mask), first)

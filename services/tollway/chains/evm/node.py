@@ -56,6 +56,17 @@ class Address(str):
     """An address with its EIP-55 checksum."""
 
 
+class Invocation(Struct, frozen=True):
+    """A call to a contract."""
+
+    to: str
+    data: bytes
+
+    def wire(self, sender: str | None = None, gas: int | None = None) -> dict[str, str]:
+        call = {"to": self.to, "data": "0x" + self.data.hex()}
+        return call | ({"from": sender} if sender else {}) | ({"gas": hex(gas)} if gas else {})
+
+
 class Reply(Struct, frozen=True, kw_only=True, rename="camel"):
     @classmethod
     def read(cls, reply: object) -> Self:
@@ -93,6 +104,8 @@ class Receipt(Reply, frozen=True, kw_only=True):
     l1_fee: Quantity | None = None
     type: Quantity = Quantity(0)
     logs: tuple[Log, ...]
+    # The transaction's own call. No node gives it here: it is added where a proof needs it.
+    sent: Invocation | None = None
 
     @property
     def cost(self) -> int:
@@ -115,6 +128,13 @@ class Transaction(Reply, frozen=True, kw_only=True):
     sender: Address = msgspec.field(name="from")
     nonce: Quantity = Quantity(0)
     authorization_list: tuple[Delegation, ...] | None = None
+    # Left as text, since most readers of whole blocks need neither.
+    to: str | None = None
+    input: str = "0x"
+
+    @property
+    def call(self) -> Invocation:
+        return Invocation(_read(self.to, Address) if self.to else "", _read(self.input, Data))
 
 
 class _FullBlock(Reply, frozen=True, kw_only=True):
@@ -130,17 +150,6 @@ class _SimulatedCall(Reply, frozen=True, kw_only=True):
 
 class _SimulatedBlock(Reply, frozen=True, kw_only=True):
     calls: list[_SimulatedCall]
-
-
-class Invocation(Struct, frozen=True):
-    """A call to a contract."""
-
-    to: str
-    data: bytes
-
-    def wire(self, sender: str | None = None, gas: int | None = None) -> dict[str, str]:
-        call = {"to": self.to, "data": "0x" + self.data.hex()}
-        return call | ({"from": sender} if sender else {}) | ({"gas": hex(gas)} if gas else {})
 
 
 class BlockHash(str):
@@ -265,6 +274,10 @@ class Node:
     async def has_code(self, account: str) -> bool:
         return bool(_read(await self.rpc.call("eth_getCode", [account, "latest"]), Data))
 
+    async def with_code(self, accounts: Sequence[str], at: At) -> set[str]:
+        replies = await self._state([("eth_getCode", [a, _at(at)]) for a in accounts], at)
+        return {a for a, code in zip(accounts, _read(replies, list[Data]), strict=True) if code}
+
     async def tip(self) -> int:
         return _read(await self.rpc.call("eth_maxPriorityFeePerGas"), Quantity)
 
@@ -288,8 +301,8 @@ class Node:
     async def run(self, call: Invocation, sender: str | None, gas: int | None) -> bytes:
         answer = _read(await self._execute("eth_call", [call.wire(sender, gas), "latest"]), Data)
         # Some nodes give a revert's bytes as the result. A true result is whole words.
-        if len(answer) % 32 == 4 and (reason := revert_text("0x" + answer.hex())):
-            raise Reverted(reason)
+        if len(answer) % 32 == 4:
+            raise Reverted(revert_text("0x" + answer.hex()) or _named("execution reverted", answer))
         return answer
 
     async def estimate(
@@ -305,7 +318,8 @@ class Node:
         for outcome in _read(reply, tuple[_SimulatedBlock])[0].calls:
             if not outcome.status:
                 data = (outcome.error or {}).get("data") or outcome.return_data
-                raise Reverted(revert_text(data) or "execution reverted")
+                returned = revert_data("", data) or b""
+                raise Reverted(revert_text(data) or _named("execution reverted", returned))
 
     async def _execute(self, method: str, params: list[Any]) -> object:
         try:
@@ -315,7 +329,8 @@ class Node:
             if reason := revert_text("0x" + data.hex()):
                 raise Reverted(reason) from None
             if error.kind is Trouble.REVERT:
-                raise Reverted(error.message.removeprefix("execution reverted: ")) from None
+                text = error.message.removeprefix("execution reverted: ")
+                raise Reverted(_named(text, data)) from None
             raise
 
     async def _per_account(self, method: str, accounts: Sequence[str], at: At) -> dict[str, int]:
@@ -357,6 +372,12 @@ def revert_text(data: object) -> str | None:
         return None
     words = _read("0x" + data.removeprefix(_ERROR_STRING), Data)
     return words[64 : 64 + int.from_bytes(words[32:64])].decode(errors="replace")
+
+
+def _named(text: str, data: bytes) -> str:
+    """The node's words for a revert, with the selector of its custom error if it has one."""
+    selector = f"0x{data[:4].hex()}"
+    return text if len(data) < 4 or selector in text else f"{text} ({selector})"
 
 
 def _block(at: str | int) -> Request:

@@ -49,9 +49,7 @@ class Observer:
             for attempt in attempts:
                 # Not even a seller is answered on a receipt that may be of an abandoned fork.
                 if receipt := far.get(attempt.signed.tx_hash):
-                    mined = self._mined(
-                        receipt, None if attempt.signed.filler else attempt.call, tips
-                    )
+                    mined = self._own(receipt, attempt, tips)
                     statuses[attempt.signed.tx_hash] = replace(mined, depth=Depth.INCLUDED)
             for attempt in missing:
                 with suppress(Unavailable):
@@ -78,6 +76,8 @@ class Observer:
                 return mined
             if isinstance(call, Pull) and is_final and await self._is_final_twice(receipt, tips):
                 return Void("the authorization was cancelled, or spent on another transfer")
+        if spending.ruled_out_by and await self._is_final_block(spending.ruled_out_by, tips):
+            return Void("its nonce was invalidated, or spent in a way that shows no such transfer")
         if isinstance(call, Pull) and not spending.is_spent and await self._has_expired(call, tips):
             return Void("the authorization expired unused")
         return None
@@ -89,6 +89,14 @@ class Observer:
             if final is None or final.timestamp < expires_at:
                 return False
             if not await self._client.ancestry.is_under(tips.head, final.number, final.hash):
+                return False
+        return True
+
+    async def _is_final_block(self, block: Block, tips: Tips) -> bool:
+        for final in (tips.final, self._client.heads.second_final(tips)):
+            if final is None or final.number < block.number:
+                return False
+            if not await self._client.ancestry.is_under(final, block.number, block.hash):
                 return False
         return True
 
@@ -158,7 +166,7 @@ class Observer:
     async def _status(self, attempt: Attempt, tips: Tips, is_linked: bool) -> TransactionStatus:
         if (receipt := self._receipts.get(attempt.signed.tx_hash)) is None:
             return Unseen()
-        mined = self._mined(receipt, None if attempt.signed.filler else attempt.call, tips)
+        mined = self._own(receipt, attempt, tips)
         if not is_linked:
             return replace(mined, depth=Depth.ANSWER)
         # These are signed again after a final revert, and nothing on chain refuses a second one.
@@ -178,6 +186,14 @@ class Observer:
                 del self._receipts[receipt.transaction_hash]
                 return Unseen(f"its receipt says that it reverted, but {doubt}", is_in_block=True)
         return replace(mined, depth=Depth.ANSWER)
+
+    def _own(self, receipt: Receipt, attempt: Attempt, tips: Tips) -> Mined:
+        if attempt.signed.filler:
+            return self._mined(receipt, None, tips)
+        if self._client.calls.needs_calldata(attempt.call):
+            # The hash is of what we signed, so no node need be asked for the calldata.
+            receipt = replace(receipt, sent=self._client.calls.invocation(attempt.call))
+        return self._mined(receipt, attempt.call, tips)
 
     def _mined(self, receipt: Receipt, call: Call | None, tips: Tips) -> Mined:
         client, number = self._client, receipt.block_number
@@ -221,7 +237,7 @@ class Observer:
             is_ours = receipt.transaction_hash == attempt.signed.tx_hash
             if is_ours or not await client.ancestry.confirmed(tips.head, [receipt]):
                 return Unseen()
-        elif spending.is_spent:
+        elif spending.is_unexplained:
             return NO_RECEIPT
         return DISPLACED if await client.heads.head_is_on_chain(tips) else Unseen()
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Final, TypeVar
 
-from tollway.chains.evm import addresses
+from tollway.chains.evm import addresses, contracts
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.heads import LAGGING_AFTER_SECONDS, MAX_HEAD_AGE_SECONDS
 from tollway.chains.evm.logs import log_filter
@@ -52,6 +52,8 @@ class NodeProbe:
         yield self._head_age(head)
         yield await self._methods(head)
         yield await self._sending()
+        for finding in await self._contracts():
+            yield finding
         yield await self._log_range(head)
         try:
             final = await _patiently(partial(self._final, head))
@@ -100,6 +102,24 @@ class NodeProbe:
         if why and not isinstance(why, RpcError):
             return not_checked(check, f"{method} got no answer ({why})")
         return ok(check, f"{method} is offered")
+
+    async def _contracts(self) -> list[Finding]:
+        check = f"{self._name} schemes"
+        if not (kinds := [kind for kind in self._network.kinds if contracts.REQUIRED[kind]]):
+            return []
+        try:
+            lacking = await contracts.lacking(self._node, kinds, "latest")
+        except Unavailable as error:
+            return [not_checked(check, f"eth_getCode got no answer ({error})")]
+        return [
+            warning(
+                check,
+                f"{kind} is not offered, since there is no code at {' or '.join(missing)}",
+                f'deploy the contracts there, or take "{kind}" out of schemes',
+            )
+            for kind, missing in lacking.items()
+            if missing
+        ] or [ok(check, f"the contracts of {', '.join(kinds)} have code")]
 
     async def _log_range(self, head: Block) -> Finding:
         check = f"{self._name} logs"

@@ -63,6 +63,16 @@ class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
         return {"name": self.eip712_name, "version": self.eip712_version}
 
     @property
+    def kinds(self) -> tuple[str, ...]:
+        return self.schemes
+
+    def pull_cost_percent(self, kind: str, is_sponsored: bool = False) -> int:
+        if kind not in ("permit2", "upto"):
+            return 100
+        # Of 86,000 gas: Permit2 takes up to 100,000, and with a payer's first permit 140,000.
+        return 165 if is_sponsored else 120
+
+    @property
     def fence_size(self) -> int:
         return self.treasury_window or max(USUAL_TREASURY_WINDOW, self.max_pending_per_key)
 
@@ -86,6 +96,8 @@ finalDepth = "finalized"
 # How many payouts may wait for that depth at once: allow for your busiest 20 minutes. After each
 # restart or failover of the database, the treasury first sends this many empty transactions.
 treasuryWindow = 128
+# The ways to pay. Each is offered only if its contracts are on this chain.
+schemes = ["exact", "permit2", "upto"]
 """,
     init_text_if_missing={
         "eip712Name": '# What the token\'s name() gives.\neip712Name = "FILL_IN"\n'

@@ -8,14 +8,20 @@ from tollway.chains.evm.calls import Calls
 from tollway.chains.evm.gas import Gas
 from tollway.chains.evm.heads import Heads
 from tollway.chains.evm.node import Invocation, Node, Reverted
-from tollway.chains.evm.schemes.ports import EvmScheme
+from tollway.chains.evm.schemes.ports import USUAL_PULL_GAS, Draw, EvmScheme
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.ports import NeedsUpkeep, Refusal
 from tollway.clock import Clock
 from tollway.messages.calls import Burn, Mint, Pull, Transfer, Upkeep
 
 # A quarter or more above the dearest case on Circle's contracts. Unused gas is not charged.
-USUAL_GAS: Final = {Pull: 130_000, Transfer: 90_000, Burn: 220_000, Mint: 260_000, Upkeep: 90_000}
+USUAL_GAS: Final = {
+    Pull: USUAL_PULL_GAS,
+    Transfer: 90_000,
+    Burn: 220_000,
+    Mint: 260_000,
+    Upkeep: 90_000,
+}
 ESTIMATE_HEADROOM_PERCENT: Final = 25
 # A recipient that is emptied after the dry run makes the call this much dearer.
 EMPTY_RECIPIENT_GAS: Final = 17_100
@@ -59,24 +65,41 @@ class Simulator:
 
     async def pull(self, scheme: EvmScheme) -> int:
         """The gas that a pull needs. Raises `Refusal`, or `NeedsUpkeep` to deploy the wallet."""
-        usdc, sender = self._calls.usdc, self._calls.accounts.gas[0]
+        usdc, sender = self._calls.usdc, scheme.sender or self._calls.accounts.gas[0]
         try:
             if scheme.deployment and not await self._node.has_code(scheme.payer):
                 await self._pull_after(scheme.deployment, scheme)
-            return await self.gas_for(scheme.invocation(usdc), sender, USUAL_GAS[Pull])
+            return await self.gas_for(scheme.invocation(usdc), sender, scheme.usual_gas)
         except Reverted as error:
             refusal = scheme.refusal(error.reason)
         payer = scheme.payer
         if refusal.code == errors.BLACKLISTED and await self._node.view(usdc.is_blacklisted(payer)):
             raise Refusal(errors.BLACKLISTED, "USDC has blacklisted the payer")
+        if refusal.code == errors.NOT_APPROVED and scheme.draw:
+            await self._check_token(payer, scheme.draw)
         raise refusal
+
+    async def _check_token(self, payer: str, draw: Draw) -> None:
+        """Raises `Refusal` with any cause but the allowance. Permit2 hides the token's own text."""
+        usdc = self._calls.usdc
+        barred = map(usdc.is_blacklisted, (payer, draw.recipient))
+        questions = [usdc.is_paused(), usdc.balance_of(payer), *barred]
+        paused, balance, payer_barred, recipient_barred = await self._node.views(questions)
+        if paused:
+            raise Refusal(errors.PAUSED, f"USDC is paused on {self._network.id}", can_heal=True)
+        if payer_barred:
+            raise Refusal(errors.BLACKLISTED, "USDC has blacklisted the payer")
+        if recipient_barred:
+            raise Refusal(errors.BLACKLISTED, "USDC has blacklisted payTo", can_heal=True)
+        if balance < draw.amount:
+            raise Refusal(errors.PERMIT2_BALANCE, f"the payer has less than {draw.amount}")
 
     async def _pull_after(self, deployment: Invocation, scheme: EvmScheme) -> None:
         calls = self._calls
         if deployment.to not in calls.accounts.factories:
             detail = f"the payer's wallet is not deployed, and {deployment.to} is no listed factory"
             raise Refusal(errors.FACTORY, detail)
-        sender, pull = calls.accounts.gas[0], scheme.invocation(calls.usdc)
+        sender, pull = scheme.sender or calls.accounts.gas[0], scheme.invocation(calls.usdc)
         most = await self.most_for(deployment)
         try:
             await self._node.run(deployment, sender, most)

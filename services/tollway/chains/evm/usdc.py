@@ -42,6 +42,9 @@ class Usdc(Struct, frozen=True):
     def allowance(self, owner: str, spender: str) -> Invocation:
         return self.call("allowance(address,address)", owner, spender)
 
+    def permit_nonce(self, owner: str) -> Invocation:
+        return self.call("nonces(address)", owner)
+
     def balance_of(self, account: str) -> Invocation:
         return self.call("balanceOf(address)", account)
 

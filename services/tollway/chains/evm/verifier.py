@@ -8,13 +8,13 @@ from eth_abi.abi import encode
 from msgspec.structs import replace
 
 from tollway.chains import ports
-from tollway.chains.evm import abi, addresses, errors
+from tollway.chains.evm import abi, addresses, contracts, errors
+from tollway.chains.evm.allowances import Allowances
 from tollway.chains.evm.burn_controls import BurnControls
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.node import Block, Invocation, Reverted
 from tollway.chains.evm.schemes.ports import MAX_AMOUNT, EvmScheme
 from tollway.chains.evm.schemes.registry import PARSERS, scheme_of
-from tollway.chains.evm.simulator import USUAL_GAS
 from tollway.chains.ports import BurnTerms, Funds, NeedsUpkeep, Offer, Refusal, Terms, Unavailable
 from tollway.messages.calls import MintTarget, Payment, Pull
 
@@ -31,6 +31,8 @@ class EvmVerifier:
         self._client = client
         self._parsers = {n: new(client.network, client.accounts) for n, new in PARSERS.items()}
         self._controls = BurnControls(client)
+        self._allowances = Allowances(client)
+        self._margin = max(EXPIRY_MARGIN_SECONDS, client.network.block_seconds)
         self.schemes = tuple(self._parsers)
 
     def supported_extra(self) -> Mapping[str, Any]:
@@ -49,8 +51,9 @@ class EvmVerifier:
         return self._parsers[terms.scheme].parse(payload, terms)
 
     async def check(self, offer: Offer, terms: Terms) -> Payment:
-        client, scheme = self._client, scheme_of(offer.payment)
-        margin = max(EXPIRY_MARGIN_SECONDS, client.network.block_seconds)
+        client, scheme, margin = self._client, scheme_of(offer.payment), self._margin
+        if scheme.sender and scheme.sender not in client.accounts.gas:
+            raise Refusal(ports.FACILITATOR_MISMATCH, f"{scheme.sender} is no gas key of ours")
         head = await self._current_head()
         if head.timestamp + margin <= scheme.validity.stop < client.clock().timestamp() + margin:
             # It has expired by our clock alone, which may be the one that is wrong.
@@ -65,14 +68,26 @@ class EvmVerifier:
                 raise
             return replace(offer.payment, anchor=landed_in, checked_at=client.clock())
         limit = await client.gas.limit(scheme.invocation(client.calls.usdc), gas)
-        await client.gas.require(client.accounts.gas, limit)
-        plain = offer.signature_checked and gas == USUAL_GAS[Pull]
+        await client.gas.require([scheme.sender] if scheme.sender else client.accounts.gas, limit)
+        plain = offer.signature_checked and gas == scheme.usual_gas
         return replace(
             offer.payment,
             authorization=scheme.encode_checked(plain),
             anchor=int(head.number),
             checked_at=client.clock(),
         )
+
+    async def lacking_code(self) -> Mapping[str, list[str]]:
+        client = self._client
+        return await contracts.lacking(
+            client.node, client.network.kinds, await self._current_head()
+        )
+
+    async def simplify(self, offer: Offer) -> Offer:
+        return await self._allowances.simplify(offer, self._margin)
+
+    async def check_allowance(self, payment: Payment, earlier: Sequence[Payment]) -> set[str]:
+        return await self._allowances.check(payment, earlier)
 
     async def room(self, wallet: str) -> int:
         self._refuse_restricted(wallet, *await self._client.node.views(self._restrictions(wallet)))

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from tollway.chains.network import Network
-from tollway.chains.ports import Refusal, Terms
+from tollway.chains.ports import UPTO, Refusal, Terms
 from tollway.gateway.web import bodies
 from tollway.operations.parsing import atomic_units
 
@@ -88,6 +88,8 @@ class SettleReply(_Wire, kw_only=True):
     payer: str | None = None
     error_reason: str | None = None
     error_message: str | None = None
+    # What was charged, under `upto`.
+    amount: str | None = None
     extra: dict[str, str] | None = None
 
 
@@ -155,19 +157,23 @@ def network_of(
     return network
 
 
-def terms_of(required: Requirements) -> Terms:
+def terms_of(required: Requirements, extensions: object = None, is_charge: bool = False) -> Terms:
     given = required.max_amount_required if required.amount is None else required.amount
+    scheme = required.scheme.strip().lower()
+    is_free = is_charge and scheme == UPTO and set(str(given).strip()) == {"0"}
     try:
-        amount = atomic_units(given)
+        amount = 0 if is_free else atomic_units(given)
     except ValueError as error:
         raise Refusal("invalid_payment_requirements", f"amount: {error}") from None
     return Terms(
-        scheme=required.scheme.strip().lower(),
+        scheme=scheme,
         asset=required.asset,
         pay_to=required.pay_to,
         amount=amount,
         max_timeout_seconds=required.max_timeout_seconds,
         extra=required.extra or {},
+        extensions=extensions if isinstance(extensions, dict) else {},
+        is_charge=is_charge,
     )
 
 

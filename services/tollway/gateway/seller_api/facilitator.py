@@ -1,5 +1,7 @@
 """/supported, /verify and /settle. A refused payment is HTTP 200, as every stock seller expects."""
 
+import asyncio
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager
 from typing import Final
 
@@ -8,7 +10,7 @@ from msgspec.structs import replace
 from opentelemetry import trace
 from prometheus_client import Counter
 
-from tollway.chains.ports import Refusal
+from tollway.chains.ports import EXACT, GAS_SPONSORING, PERMIT2, UPTO, Refusal
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.protocols import idempotency, x402
 from tollway.gateway.protocols.x402 import Kind, PaymentRequest, SettleReply, Supported, VerifyReply
@@ -19,6 +21,7 @@ from tollway.gateway.settle.payments import ParsedPayment
 from tollway.gateway.settle.success_claims import PullPending
 from tollway.gateway.web.http import Access, Routes
 from tollway.loops import log_failure
+from tollway.operations.addresses import NetworkAddresses
 from tollway.operations.errors import ApiError, busy
 from tollway.operations.scopes import Scope
 from tollway.runtime.telemetry import context_of, tracer
@@ -42,19 +45,36 @@ async def supported(call: ApiRequest) -> Supported:
     """The networks that buyers can pay on, whether or not their chains are up."""
     kinds: list[Kind] = []
     signers: dict[str, list[str]] = {}
-    for id, standing in (await call.gateway.payments.addresses.last_known()).items():
-        network = standing.network
-        verifier = call.gateway.chains.verifier_of(network)
-        extra = dict(verifier.supported_extra()) or None
-        kinds += [
-            Kind(x402_version=version, scheme=scheme, network=name, extra=extra)
-            for scheme in verifier.schemes
-            for version, name in ((2, id), (1, network.x402_v1_name))
-            if name
-        ]
+    payments, networks = call.gateway.payments, call.gateway.settings.networks
+    standings, offers = await asyncio.gather(
+        payments.addresses.last_known(), asyncio.gather(*map(payments.kinds.on_offer, networks))
+    )
+    for id, on_offer in zip(networks, offers, strict=True):
+        standing = standings[id]
+        kinds += _kinds(call, standing, on_offer)
         family = signers.setdefault(f"{id.partition(':')[0]}:*", [])
         family += [address for address in standing.gas if address not in family]
-    return Supported(kinds=kinds, extensions=["bazaar"], signers=signers)
+    takes_permits = any(on_offer & {PERMIT2, UPTO} for on_offer in offers)
+    extensions = ["bazaar", GAS_SPONSORING] if takes_permits else ["bazaar"]
+    return Supported(kinds=kinds, extensions=extensions, signers=signers)
+
+
+def _kinds(
+    call: ApiRequest, standing: NetworkAddresses, on_offer: Collection[str]
+) -> Iterator[Kind]:
+    """Permit2 is no kind of its own in x402, and the SDKs have only `exact` in version 1."""
+    network = standing.network
+    if EXACT in on_offer:
+        extra = dict(call.gateway.chains.verifier_of(network).supported_extra()) or None
+        for version, name in ((2, network.id), (1, network.x402_v1_name)):
+            if name:
+                yield Kind(x402_version=version, scheme=EXACT, network=name, extra=extra)
+    elif PERMIT2 in on_offer:
+        extra = {"assetTransferMethod": PERMIT2}
+        yield Kind(x402_version=2, scheme=EXACT, network=network.id, extra=extra)
+    if UPTO in on_offer:
+        extra = {"facilitatorAddress": standing.gas[0]}
+        yield Kind(x402_version=2, scheme=UPTO, network=network.id, extra=extra)
 
 
 @routes(
@@ -67,7 +87,7 @@ async def supported(call: ApiRequest) -> Supported:
     scope=Scope.PAYMENTS,
 )
 async def verify(call: ApiRequest) -> VerifyReply:
-    """Says whether the payment could be pulled and delivered now. It reserves nothing."""
+    """Says whether the payment could be pulled and delivered now. It reserves no money."""
     body, payer = await call.request.read(), ""
     with span_of(call, "verify"):
         try:
@@ -116,7 +136,9 @@ async def settle(call: ApiRequest) -> SettleReply | web.Response:
     if isinstance(outcome, ParsedPayment):
         ANSWERS.labels("settle", "success").inc()
         reply.success = True
-        return await send_success(call, outcome, reply)
+        if outcome.offer.kind == UPTO:
+            reply.amount = str(outcome.terms.amount)
+        return await send_success(call, outcome, reply) if outcome.terms.amount else reply
     ANSWERS.labels("settle", outcome.code).inc()
     if outcome.code in UNDECIDED and _protocol(call) == "mpp":
         raise busy(outcome.code, outcome.detail)
@@ -128,7 +150,7 @@ async def _settle(
     call: ApiRequest, request: PaymentRequest, key: str | None, reply: SettleReply
 ) -> ParsedPayment | Refusal:
     """Returns the payment if this call got its success, or else why not. Fills in `reply`."""
-    parsed, catalogue = _parse(call, request), call.gateway.catalogue
+    parsed, catalogue = _parse(call, request, is_charge=True), call.gateway.catalogue
     reply.payer, extra = parsed.offer.payment.payer, {"settlementId": parsed.id}
     quantities = parsed.offer.quantity_fields
     if key and (why := idempotency.why_ignored(key, request.payment_payload, quantities)):
@@ -136,6 +158,11 @@ async def _settle(
     elif key:
         call.reply_headers[idempotency.HEADER] = key
     parsed = replace(parsed, caller=settlements.new_caller(key))
+    if not parsed.terms.amount:
+        await call.gateway.payments.settle_for_nothing(parsed)
+        # No settlement is made, so there is no id to give.
+        reply.extra = {"ignored": extra["ignored"]} if "ignored" in extra else None
+        return parsed
     # Asked first: once the success is claimed, nothing may wait before the reply.
     if opted_in := await catalogue.opted_in(call.merchant.id, request):
         catalogue.preview(request, parsed.offer.payment.network)
@@ -158,8 +185,8 @@ async def _settle(
     return late.refusal
 
 
-def _parse(call: ApiRequest, request: PaymentRequest) -> ParsedPayment:
-    return call.gateway.payments.parse(request, call.merchant, _protocol(call))
+def _parse(call: ApiRequest, request: PaymentRequest, is_charge: bool = False) -> ParsedPayment:
+    return call.gateway.payments.parse(request, call.merchant, _protocol(call), is_charge)
 
 
 def _protocol(call: ApiRequest) -> str:

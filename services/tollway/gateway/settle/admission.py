@@ -8,6 +8,7 @@ from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import PoolRoute
 from tollway.saga.records import Settlement, settlement_id
 from tollway.saga.table import ABANDONED_PULL, AWAITING_INCLUSION, CLAIMABLE
+from tollway.store.zero_charges import ZeroCharge
 
 
 def admit(
@@ -17,17 +18,16 @@ def admit(
     treasury: str,
     protocol: str,
     now: datetime,
+    is_metered: bool = False,
 ) -> Settlement:
-    """Returns the settlement that the payment would become. Raises `Refusal`."""
-    if merchant.suspended:
-        raise Refusal("merchant_suspended", "the operator has suspended this merchant")
-    direct = (payment.network, payment.pay_to) == (merchant.network, merchant.wallet)
-    if not direct and payment.pay_to != treasury:
-        raise Refusal(
-            "invalid_payment_requirements",
-            f"payTo must be the treasury, {treasury}, or the merchant's wallet on its own network",
-        )
-    fee, payout_fee, bridge_fee = (0, None, 0) if direct else _fees(payment.amount, merchant, route)
+    """Returns the settlement that the payment would become. Raises `Refusal`.
+
+    A metered charge comes after the seller has served, so it is never too small.
+    """
+    direct = is_direct(payment, merchant, treasury)
+    fee, payout_fee, bridge_fee = (
+        (0, None, 0) if direct else _fees(payment.amount, merchant, route, is_metered)
+    )
     return Settlement(
         id=settlement_id(payment),
         network=payment.network,
@@ -49,12 +49,29 @@ def admit(
     )
 
 
-def _fees(amount: int, merchant: Merchant, route: PoolRoute) -> tuple[int, int | None, int]:
+def is_direct(payment: Payment, merchant: Merchant, treasury: str) -> bool:
+    """Raises `Refusal` if the merchant cannot be paid at the payment's `payTo`."""
+    if merchant.suspended:
+        raise Refusal("merchant_suspended", "the operator has suspended this merchant")
+    direct = (payment.network, payment.pay_to) == (merchant.network, merchant.wallet)
+    if not direct and payment.pay_to != treasury:
+        raise Refusal(
+            "invalid_payment_requirements",
+            f"payTo must be the treasury, {treasury}, or the merchant's wallet on its own network",
+        )
+    return direct
+
+
+def _fees(
+    amount: int, merchant: Merchant, route: PoolRoute, is_metered: bool
+) -> tuple[int, int | None, int]:
     if amount > route.limit:
         raise Refusal("amount_above_limit", f"this route carries at most {route.limit} at once")
     tariff = route.quoted_tariff
     quote = tariff.quote(amount)
     fee = quote.platform_fee + quote.pull_fee
+    if is_metered and tariff.is_below_fees(amount, in_batch=merchant.policy is not None):
+        return tariff.cut_fee(amount), None, 0
     if merchant.policy is not None:
         if amount <= fee:
             raise Refusal("amount_below_fees", f"the amount must be above the fee, {fee}")
@@ -74,6 +91,13 @@ def check_repeat(known: Settlement, payment: Payment, merchant: Merchant) -> Non
         raise Refusal(
             "payment_conflict", "it was already presented with another merchant, payTo or amount"
         )
+
+
+def refusal_after_zero(known: ZeroCharge, merchant: Merchant, charge: int | None) -> Refusal:
+    """Returns the answer to a payment that was settled for nothing. `/verify` has no charge."""
+    if known.merchant_id == merchant.id and not charge:
+        return Refusal("duplicate_settlement", "it was settled for nothing, which is final")
+    return Refusal("payment_conflict", "it was already settled for nothing, which is final")
 
 
 def final_refusal(settlement: Settlement) -> Refusal | None:

@@ -4,7 +4,7 @@ from typing import Final
 
 from prometheus_client import Counter
 
-from tollway.chains.ports import FEE_PAYER_NOT_MANAGED, Offer, Refusal
+from tollway.chains.ports import FACILITATOR_MISMATCH, FEE_PAYER_NOT_MANAGED, UPTO, Offer, Refusal
 from tollway.operations.addresses import Addresses, NetworkAddresses
 from tollway.saga.merchants import Merchant
 from tollway.store.rosters import listed_as
@@ -42,6 +42,11 @@ def count_outdated(addresses: Addresses, offer: Offer) -> None:
 
 def _refusal(standing: NetworkAddresses, offer: Offer, merchant: Merchant) -> Refusal | None:
     network, pay_to, roster = offer.payment.network, offer.payment.pay_to, standing.roster
+    is_listed = offer.gas_address in standing.gas or offer.gas_address in standing.retired_gas
+    if offer.kind == UPTO and not (is_listed and standing.accepts_gas_key(offer.gas_address)):
+        what = "is retired" if is_listed else "is no gas key of ours"
+        detail = f"{offer.gas_address} {what}: extra.facilitatorAddress must be {standing.gas[0]}"
+        return Refusal(FACILITATOR_MISMATCH, detail)
     if not standing.accepts_gas_key(offer.gas_address):
         detail = f"{offer.gas_address} is retired: extra.feePayer must be {standing.gas[0]}"
         return Refusal(FEE_PAYER_NOT_MANAGED, detail)

@@ -1,11 +1,12 @@
 """Verifies payments, and accepts each one once."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
     AsyncExitStack,
+    asynccontextmanager,
     nullcontext,
     suppress,
 )
@@ -19,12 +20,20 @@ from msgspec.structs import replace
 from opentelemetry import trace
 
 from tollway.bus.connection import Bus
-from tollway.chains.ports import Offer, Refusal, Terms
+from tollway.chains.ports import EXACT, UPTO, Offer, Refusal, Terms
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.gateway.protocols import orders, x402
-from tollway.gateway.settle.admission import admit, check_repeat, final_refusal
+from tollway.gateway.settle.admission import (
+    admit,
+    check_repeat,
+    final_refusal,
+    is_direct,
+    refusal_after_zero,
+)
+from tollway.gateway.settle.allowances import Allowances
 from tollway.gateway.settle.in_hand import InHand
+from tollway.gateway.settle.kinds import Kinds
 from tollway.gateway.settle.limits import Limiter
 from tollway.gateway.settle.named_addresses import check_named, count_outdated
 from tollway.gateway.settle.own_faults import OwnFaults
@@ -38,8 +47,9 @@ from tollway.gateway.settle.writer import SettlementWriter
 from tollway.gateway.web.overload import Backlog, FairLimit
 from tollway.gateway.web.shares import Shares
 from tollway.loops import Batcher, Outage
+from tollway.messages.calls import Payment
 from tollway.messages.envelopes import Nudge, encode
-from tollway.operations.addresses import Addresses
+from tollway.operations.addresses import Addresses, NetworkAddresses
 from tollway.operations.controls import Controls
 from tollway.operations.errors import ApiError, busy
 from tollway.operations.filters import TOP_UP
@@ -51,8 +61,9 @@ from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import PoolRoute
 from tollway.saga.records import Settlement, settlement_id
 from tollway.screening.sources import Sources
-from tollway.store import challenges
+from tollway.store import challenges, settlements, zero_charges
 from tollway.store.database import Database
+from tollway.store.zero_charges import ZeroCharge
 
 RETRY_SECONDS: Final = 0.25
 # For each network, so that a slow node holds up no other.
@@ -103,6 +114,7 @@ class Payments:
         self.claims = SuccessClaims(database, clock, settings.sagas.unclaimed_grace_seconds)
         self.limiter = Limiter(settings, database, clock)
         self.addresses = Addresses(settings, database, chains)
+        self.kinds = Kinds(settings.networks, database, chains.verifiers)
         self._settings = settings
         self._database = database
         self._bus = bus
@@ -114,6 +126,8 @@ class Payments:
         self._writer = SettlementWriter(database, self.limiter)
         self._backlog = Backlog(database, settings.limits.max_backlog)
         self._solvency = Solvency(database, chains.verifiers)
+        self._allowances = Allowances(database, chains.verifiers)
+        self._zero_charge = Batcher(partial(zero_charges.find, database))
         self._checks_at_once = {
             id: FairLimit(MAX_CHECKS_AT_ONCE, f"payments on {id}") for id in settings.networks
         }
@@ -132,14 +146,28 @@ class Payments:
         self._nudges: set[asyncio.Task[None]] = set()
 
     def parse(
-        self, request: x402.PaymentRequest, merchant: Merchant, protocol: str
+        self,
+        request: x402.PaymentRequest,
+        merchant: Merchant,
+        protocol: str,
+        is_charge: bool = False,
     ) -> ParsedPayment:
         """Returns the request's payment, with no call to a chain. Raises `Refusal`."""
         network = x402.network_of(request, self._settings.networks, self._chains.schemes)
-        terms = x402.terms_of(request.payment_requirements)
+        terms = x402.terms_of(
+            request.payment_requirements, request.payment_payload.extensions, is_charge
+        )
         if str(terms.extra.get("merchantId") or merchant.id).strip().lower() != merchant.id:
             raise Refusal("merchant_mismatch", "extra.merchantId names another merchant")
-        offer = self._chains.verifiers[network.id].parse(request.payment_payload.payload, terms)
+        try:
+            offer = self._chains.verifiers[network.id].parse(request.payment_payload.payload, terms)
+        except Refusal:
+            # Only here: a repeat still finds its settlement once its scheme is turned off.
+            if terms.scheme != EXACT:
+                self.kinds.require_turned_on(network.id, terms.scheme)
+            raise
+        if protocol == "mpp" and offer.kind != EXACT:
+            raise Refusal("unsupported_payload_type", f"MPP has no payments by {offer.kind}")
         order = orders.order_of(request)
         return ParsedPayment(
             offer=offer, terms=terms, merchant=merchant, protocol=protocol, order=order
@@ -157,7 +185,8 @@ class Payments:
             self._find_or_check(presented, check), self._solvency.accepted(payment)
         )
         if is_new:
-            await self._solvency.check(payment, accepted)
+            async with self._released_if_refused(presented):
+                await self._solvency.check(payment, accepted)
         if not is_new and (refusal := final_refusal(settlement)):
             raise refusal
         answer = _challenge_answer(presented)
@@ -190,7 +219,8 @@ class Payments:
                 async with asyncio.timeout_at(deadline + 1):
                     if first:
                         settlement = replace(settlement, traceparent=traceparent_of(span))
-                        first = await self._accept(settlement, presented)
+                        async with self._released_if_refused(presented):
+                            first = await self._accept(settlement, presented)
                     if first:
                         turn.stored(settlement.id)
                     outcome = await self.claims.claim(
@@ -204,6 +234,27 @@ class Payments:
                 return PullPending()
             turn.has_landed = isinstance(outcome, Settlement)
             return outcome
+
+    async def settle_for_nothing(self, parsed: ParsedPayment) -> None:
+        """Makes a charge of zero final. Raises `Refusal` unless this call gets its success."""
+        payment, merchant = parsed.offer.payment, parsed.merchant
+        ours = ZeroCharge(
+            merchant.id, settlements.claim_of(parsed.caller or settlements.new_caller())
+        )
+        async with asyncio.timeout(self._settings.gateway.settle_wait_seconds):
+            if (known := await self._zero_charge(parsed.id)) is None:
+                # A settlement has another amount, so this refuses it.
+                await self._find_stored(parsed)
+                with self._own_faults.named(payment.network, merchant.network), self._place(parsed):
+                    await self._check_free(parsed)
+                if await zero_charges.insert(self._database, parsed.id, ours):
+                    return await self._allowances.release(payment)
+                known = await self._zero_charge(parsed.id)
+        if known is None:
+            raise Refusal("payment_conflict", "it was already presented with another amount")
+        if known != ours:
+            raise refusal_after_zero(known, merchant, 0)
+        return None
 
     async def left_behind(self, id: str) -> bool:
         """Waits until no write or call here has the payment. Returns whether it may be stored."""
@@ -220,6 +271,15 @@ class Payments:
 
     async def route(self, source: str, destination: str) -> PoolRoute:
         return await self.routes.between(source, destination)
+
+    @asynccontextmanager
+    async def _released_if_refused(self, parsed: ParsedPayment) -> AsyncIterator[None]:
+        try:
+            yield
+        except (Refusal, ApiError):
+            if parsed.offer.shares_allowance and not await self.claims.find(parsed.id):
+                await self._allowances.release(parsed.offer.payment)
+            raise
 
     def _place(self, parsed: ParsedPayment) -> AbstractContextManager[None]:
         if not self._new_in_hand.has_room(parsed.holder):
@@ -259,14 +319,25 @@ class Payments:
             raise
 
     async def _find_stored(self, parsed: ParsedPayment) -> Settlement | None:
+        offer, terms = parsed.offer, parsed.terms
         if (known := await self.claims.find(parsed.id)) is None:
+            if (
+                offer.kind != EXACT
+                and terms.amount
+                and (zero := await self._zero_charge(parsed.id))
+            ):
+                raise refusal_after_zero(zero, parsed.merchant, terms.amount * terms.is_charge)
             return None
-        offer = parsed.offer
         # Once it is spent, the chain can no longer judge a signature for us.
         if not offer.signature_checked and not known.offer_digest.startswith(
             _authorization_digest(offer)
         ):
             raise Refusal("invalid_payload", "the signature is not the one that was accepted")
+        is_maximum = offer.kind == UPTO and not terms.is_charge
+        if is_maximum and known.merchant_id == parsed.merchant.id:
+            # The seller would serve again, and no other charge can be settled.
+            detail = f"it was already presented with a charge of {known.amount}"
+            raise final_refusal(known) or Refusal("payment_conflict", detail)
         check_repeat(known, offer.payment, parsed.merchant)
         # They need keys with different scopes, and only a sale's success serves a buyer.
         if (known.protocol == TOP_UP) != (parsed.protocol == TOP_UP):
@@ -282,15 +353,22 @@ class Payments:
         network = payment.network
         if parsed.ticket and parsed.ticket.expires_at <= self._clock():
             raise Refusal("challenge_expired", "the challenge has expired")
+        await self.kinds.require(network, parsed.offer.kind)
         await self._backlog.check(network, merchant.id)
         await self.limiter.meter(merchant.id, by_stranger=parsed.ticket is not None)
         await self._controls.check(payment, merchant)
         self._screening.check_list(payment, merchant)
-        route = await self.routes.between(network, merchant.network, merchant)
-        standing = await check_named(self.addresses, parsed.offer, merchant)
-        is_accepted = standing.accepts_treasury(payment.pay_to)
-        treasury = payment.pay_to if is_accepted else standing.treasury or ""
-        settlement = admit(payment, merchant, route, treasury, parsed.protocol, self._clock())
+        offer = await self._allowances.simplify(parsed.offer)
+        percent = self._settings.networks[network].pull_cost_percent(offer.kind, offer.is_sponsored)
+        route = await self.routes.between(network, merchant.network, merchant, percent)
+        standing = await check_named(self.addresses, offer, merchant)
+        treasury, is_metered = (
+            _treasury(standing, payment),
+            offer.kind == UPTO and parsed.terms.is_charge,
+        )
+        settlement = admit(
+            payment, merchant, route, treasury, parsed.protocol, self._clock(), is_metered
+        )
         await self.limiter.check(settlement)
         if not settlement.direct:
             await self._treasuries.check(network)
@@ -298,7 +376,7 @@ class Payments:
         await self._chains.check_source(network, standing.gas)
         async with self._checks_at_once[network].place(parsed.holder):
             self._solvency.prefetch(payment)
-            checked = await self._chains.verifiers[network].check(parsed.offer, parsed.terms)
+            checked = await self._chains.verifiers[network].check(offer, parsed.terms)
         if settlement.direct:
             # No dry run shows that a wallet wants a memo.
             await self._chains.check_destination(merchant, payment.amount)
@@ -306,6 +384,8 @@ class Payments:
         await self._screening.check_hook(payment, merchant)
         # The chain may have taken seconds, and a pause holds from the moment that it is confirmed.
         await self._controls.check(payment, merchant)
+        if offer.shares_allowance:
+            await self._allowances.hold(checked, is_accepted=parsed.terms.is_charge)
         return replace(
             settlement,
             payment=checked,
@@ -313,6 +393,20 @@ class Payments:
             external_id=parsed.order.external_id,
             resource_url=parsed.order.resource_url,
         )
+
+    async def _check_free(self, parsed: ParsedPayment) -> None:
+        """The checks of who may pay whom. Nothing is pulled, so funds and routes do not matter."""
+        offer, merchant, payment = parsed.offer, parsed.merchant, parsed.offer.payment
+        await self.kinds.require(payment.network, offer.kind)
+        await self.limiter.meter(merchant.id)
+        await self._controls.check(payment, merchant)
+        self._screening.check_list(payment, merchant)
+        standing = await check_named(self.addresses, offer, merchant)
+        is_direct(payment, merchant, _treasury(standing, payment))
+        if not offer.signature_checked:
+            # Or anyone could end another's payment by naming its nonce.
+            async with self._checks_at_once[payment.network].place(parsed.holder):
+                await self._chains.verifiers[payment.network].check(offer, parsed.terms)
 
     async def _store(self, settlement: Settlement, parsed: ParsedPayment) -> bool:
         """Returns whether this call made the row. An outage may hide a commit, so it retries."""
@@ -346,6 +440,11 @@ class Payments:
             await self._bus.publish(encode(Nudge(saga_id=settlement.id, cause="accepted")))
 
 
+def _treasury(standing: NetworkAddresses, payment: Payment) -> str:
+    """Returns the treasury that the payment may pay."""
+    return payment.pay_to if standing.accepts_treasury(payment.pay_to) else standing.treasury or ""
+
+
 def _challenge_answer(parsed: ParsedPayment) -> challenges.ChallengeAnswer | None:
     """Returns the MPP challenge that the payment answers, if any."""
     if parsed.ticket:
@@ -363,7 +462,7 @@ def _challenge_used() -> Refusal:
 
 
 def _authorization_digest(offer: Offer) -> str:
-    return sha256(offer.payment.authorization).hexdigest()[:32]
+    return sha256(offer.signed or offer.payment.authorization).hexdigest()[:32]
 
 
 def _offer_digest(parsed: ParsedPayment) -> str:

@@ -59,7 +59,11 @@ class Routes:
         self._costs, self._costs_read_at = await prices.fresh_costs(self._database), monotonic()
 
     async def between(
-        self, source: str, destination: str, merchant: Merchant | None = None
+        self,
+        source: str,
+        destination: str,
+        merchant: Merchant | None = None,
+        pull_percent: int = 100,
     ) -> PoolRoute:
         """Returns the route at the merchant's prices, with any rent that its wallet owes."""
         networks = self._settings.networks
@@ -71,7 +75,7 @@ class Routes:
         terms = await self._terms_to_quote(source) if source != destination else None
         known = {source: terms} if terms else {}
         price_list = PriceList(self._settings, rates, known, await self._fresh_costs())
-        route = price_list.route(source, destination, merchant)
+        route = price_list.route(source, destination, merchant, pull_percent)
         if route.rent and merchant and merchant.network == destination:
             lacks_account, balance = await asyncio.gather(
                 self._chains.lacks_account(merchant, bridged=source != destination),

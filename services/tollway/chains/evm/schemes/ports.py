@@ -12,6 +12,8 @@ from tollway.chains.ports import Offer, Refusal, Terms
 
 # The journal keeps amounts in 64 bits.
 MAX_AMOUNT: Final = 2**63 - 1
+# For the token's own transfer by signature.
+USUAL_PULL_GAS: Final = 130_000
 
 
 class SpentQuery(Struct, frozen=True, kw_only=True):
@@ -21,8 +23,30 @@ class SpentQuery(Struct, frozen=True, kw_only=True):
     state: Invocation
     mask: int = 2**256 - 1
     # For `eth_getLogs`. `is_event` recognises the same log in a receipt.
-    filter: dict[str, Any]
-    is_event: Callable[[Log], bool]
+    filter: dict[str, Any] = {}
+    is_event: Callable[[Log], bool] = lambda _: False
+    # Instead, where no log names it: bytes in the calldata of any transaction that can prove it.
+    in_calldata: bytes = b""
+
+
+class Permit(Struct, frozen=True, kw_only=True):
+    """An EIP-2612 permit. It sets an allowance to `value`, if `nonce` is the payer's next."""
+
+    value: int
+    nonce: int
+    deadline: int
+    signature: bytes
+
+
+class Draw(Struct, frozen=True, kw_only=True):
+    """What a pull takes from the allowance that its payer has given to `spender`."""
+
+    spender: str
+    recipient: str
+    amount: int
+    permit: Permit | None
+    # Gives the bytes for `Payment.authorization` of the same pull without its permit.
+    without_permit: Callable[[], bytes]
 
 
 class RefusalCodes(Struct, frozen=True, kw_only=True):
@@ -59,6 +83,18 @@ class EvmScheme(Protocol):
     def validity(self) -> range:
         """The Unix seconds in which to send the pull. No block from `stop` on can take it."""
 
+    @property
+    def usual_gas(self) -> int:
+        """The gas limit of its pull, unless a dry run shows that it needs more."""
+
+    @property
+    def sender(self) -> str | None:
+        """The only gas key that may send the pull. None if any may."""
+
+    @property
+    def draw(self) -> Draw | None:
+        """None if the pull needs no allowance."""
+
     def encode_checked(self, plain: bool) -> bytes:
         """The bytes for `Payment.authorization`, with `plain` set."""
 
@@ -74,5 +110,10 @@ class EvmScheme(Protocol):
     def spent_query(self, usdc: Usdc) -> SpentQuery:
         """How to find out that anyone has used or cancelled the payment."""
 
-    def transfer_in(self, usdc: Usdc, logs: tuple[Log, ...]) -> Moved | None:
-        """The transfer among one receipt's logs that this very payment made, if any."""
+    def transfer_in(
+        self, usdc: Usdc, logs: tuple[Log, ...], sent: Invocation | None = None
+    ) -> Moved | None:
+        """The transfer among one receipt's logs that this very payment made, if any.
+
+        `sent` is the transaction's call. Only a scheme whose query has `in_calldata` gets it.
+        """

@@ -4,6 +4,7 @@ import re
 from typing import Final
 
 from cachetools import LRUCache
+from msgspec.structs import replace
 
 from tollway.chains.evm import addresses
 from tollway.chains.evm.client import EvmClient
@@ -78,6 +79,9 @@ class EvmTreasury:
 
     async def prove(self, tx_hash: str, call: Call) -> Proof | None:
         receipt = await self._final_receipt(tx_hash)
+        if receipt and self._client.calls.needs_calldata(call):
+            [transaction] = await self._client.node.transactions([receipt.transaction_hash])
+            receipt = replace(receipt, sent=transaction.call)
         return self._client.calls.proof(receipt, call) if receipt else None
 
     async def gas_balance(self, address: str) -> int:

@@ -9,7 +9,7 @@ from eth_hash.auto import keccak
 from tollway.chains.evm import abi, errors
 from tollway.chains.evm.node import Invocation, Log
 from tollway.chains.evm.schemes import eip3009
-from tollway.chains.evm.schemes.ports import RefusalCodes, SpentQuery
+from tollway.chains.evm.schemes.ports import USUAL_PULL_GAS, RefusalCodes, SpentQuery
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.evm.usdc import Moved, Usdc, domain_separator
 from tollway.chains.ports import Refusal
@@ -42,6 +42,9 @@ class Authorization(msgspec.Struct, frozen=True, kw_only=True):
     """The `EvmScheme` of `exact`. Its JSON is what `Payment.authorization` holds."""
 
     codes: ClassVar = RefusalCodes(early=EARLY, expired=EXPIRED, spent=NONCE_USED)
+    usual_gas: ClassVar[int] = USUAL_PULL_GAS
+    sender: ClassVar[None] = None
+    draw: ClassVar[None] = None
 
     payer: str
     pay_to: str
@@ -100,5 +103,7 @@ class Authorization(msgspec.Struct, frozen=True, kw_only=True):
     def spent_query(self, usdc: Usdc) -> SpentQuery:
         return eip3009.spent_query(usdc, self.payer, self.nonce)
 
-    def transfer_in(self, usdc: Usdc, logs: tuple[Log, ...]) -> Moved | None:
+    def transfer_in(
+        self, usdc: Usdc, logs: tuple[Log, ...], sent: Invocation | None = None
+    ) -> Moved | None:
         return eip3009.transfer_in(usdc, logs, self.payer, self.nonce, self.pay_to, self.value)

@@ -64,10 +64,12 @@ class PayloadParser:
 
 def _refuse_other_methods(payload: Mapping[str, Any], terms: Terms) -> None:
     method = str(terms.extra.get("assetTransferMethod") or "eip3009").strip().lower()
-    if method == "permit2" or "permit2Authorization" in payload:
-        raise Refusal(errors.PAYLOAD_TYPE, "Permit2 is not supported: use EIP-3009")
-    if method != "eip3009":
-        raise Refusal(errors.PAYLOAD_TYPE, "the only assetTransferMethod is eip3009")
+    if method not in ("eip3009", "permit2"):
+        raise Refusal(errors.PAYLOAD_TYPE, "assetTransferMethod must be eip3009 or permit2")
+    if method == "permit2":
+        raise Refusal(errors.PAYLOAD_TYPE, "the seller asks for Permit2, and the payload is not")
+    if "permit2Authorization" in payload:
+        raise Refusal(errors.PAYLOAD_TYPE, "the seller asks for EIP-3009, and this is Permit2")
 
 
 def _authorization(payload: Mapping[str, Any]) -> Authorization:

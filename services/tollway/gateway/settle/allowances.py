@@ -1,0 +1,61 @@
+"""Keeps two payments of one payer from counting on the same allowance, or the same permit.
+
+A payer that has approved its whole balance needs none of this, and costs no query.
+"""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from time import monotonic
+from typing import Final
+
+from tollway.chains.ports import ALLOWANCE_IN_USE, AllowanceReader, Offer, Refusal, Verifier
+from tollway.loops import Outage
+from tollway.messages.calls import Payment
+from tollway.store import allowance_holds
+from tollway.store.database import Database
+
+# No one says when a seller's handler has failed, and its buyer's next payment waits this long.
+VERIFIED_SECONDS: Final = 30
+# Or until the chain shows the pull, or its deadline.
+ACCEPTED_SECONDS: Final = 600
+MAX_HOLDS_PER_PAYER: Final = 256
+FORGET_SECONDS: Final = 10
+
+
+class Allowances:
+    def __init__(self, database: Database, verifiers: Mapping[str, Verifier]) -> None:
+        self._database = database
+        self._readers = {id: v for id, v in verifiers.items() if isinstance(v, AllowanceReader)}
+        self._forgot_at = -math.inf
+
+    async def simplify(self, offer: Offer) -> Offer:
+        if not offer.shares_allowance:
+            return offer
+        return await self._readers[offer.payment.network].simplify(offer)
+
+    async def hold(self, payment: Payment, *, is_accepted: bool) -> None:
+        """Raises `Refusal` if the payment and those that came before it cannot all be pulled."""
+        database, seconds = self._database, ACCEPTED_SECONDS if is_accepted else VERIFIED_SECONDS
+        if monotonic() - self._forgot_at > FORGET_SECONDS:
+            self._forgot_at = monotonic()
+            await allowance_holds.forget_expired(database)
+        if not (earlier := await allowance_holds.hold(database, payment, seconds)):
+            return
+        try:
+            reader = self._readers[payment.network]
+            if over := await reader.check_allowance(payment, earlier[:MAX_HOLDS_PER_PAYER]):
+                await allowance_holds.release(database, payment.network, payment.payer, over)
+            if len(earlier) > MAX_HOLDS_PER_PAYER:
+                raise Refusal(ALLOWANCE_IN_USE, "too many payments count on the payer's allowance")
+        except Exception:
+            await self.release(payment)
+            raise
+
+    async def release(self, payment: Payment) -> None:
+        """A hold that stays, since the database is away, ends with its time."""
+        with suppress(Outage):
+            identities = [payment.identity]
+            await allowance_holds.release(
+                self._database, payment.network, payment.payer, identities
+            )
