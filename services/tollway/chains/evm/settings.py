@@ -69,8 +69,8 @@ class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
     def pull_cost_percent(self, kind: str, is_sponsored: bool = False) -> int:
         if kind not in ("permit2", "upto"):
             return 100
-        # Of 86,000 gas: Permit2 takes up to 100,000, and with a payer's first permit 140,000.
-        return 165 if is_sponsored else 120
+        # Of 86,000 gas: Permit2 takes up to 100,000, and with a payer's first permit 155,000.
+        return 185 if is_sponsored else 120
 
     @property
     def fence_size(self) -> int:

@@ -19,7 +19,7 @@ from tollway.messages.calls import Payment
 
 # A quarter above the dearest case, as `USUAL_GAS` is.
 GAS: Final = 150_000
-GAS_WITH_PERMIT: Final = 200_000
+GAS_WITH_PERMIT: Final = 220_000
 
 _DOMAIN_TYPE: Final = "EIP712Domain(string name,uint256 chainId,address verifyingContract)"
 _PERMISSIONS_TYPE: Final = "TokenPermissions(address token,uint256 amount)"
