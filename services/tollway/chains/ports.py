@@ -191,7 +191,6 @@ class ContractReader(Protocol):
         """For each of `Network.kinds`, its contracts that have no code in a recent block."""
 
 
-@runtime_checkable
 class AllowanceReader(Protocol):
     """A verifier is also this if an offer of its may have `shares_allowance`."""
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from time import monotonic
-from typing import Final
+from typing import Final, cast
 
 from tollway.chains.ports import ALLOWANCE_IN_USE, AllowanceReader, Offer, Refusal, Verifier
 from tollway.loops import Outage
@@ -26,13 +26,13 @@ FORGET_SECONDS: Final = 10
 class Allowances:
     def __init__(self, database: Database, verifiers: Mapping[str, Verifier]) -> None:
         self._database = database
-        self._readers = {id: v for id, v in verifiers.items() if isinstance(v, AllowanceReader)}
+        self._verifiers = verifiers
         self._forgot_at = -math.inf
 
     async def simplify(self, offer: Offer) -> Offer:
         if not offer.shares_allowance:
             return offer
-        return await self._readers[offer.payment.network].simplify(offer)
+        return await self._reader(offer.payment).simplify(offer)
 
     async def hold(self, payment: Payment, *, is_accepted: bool) -> None:
         """Raises `Refusal` if the payment and those that came before it cannot all be pulled."""
@@ -43,7 +43,7 @@ class Allowances:
         if not (earlier := await allowance_holds.hold(database, payment, seconds)):
             return
         try:
-            reader = self._readers[payment.network]
+            reader = self._reader(payment)
             if over := await reader.check_allowance(payment, earlier[:MAX_HOLDS_PER_PAYER]):
                 await allowance_holds.release(database, payment.network, payment.payer, over)
             if len(earlier) > MAX_HOLDS_PER_PAYER:
@@ -59,3 +59,6 @@ class Allowances:
             await allowance_holds.release(
                 self._database, payment.network, payment.payer, identities
             )
+
+    def _reader(self, payment: Payment) -> AllowanceReader:
+        return cast(AllowanceReader, self._verifiers[payment.network])
