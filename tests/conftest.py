@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from contextlib import AsyncExitStack, ExitStack
@@ -7,13 +8,20 @@ import pytest
 from tests.support.forking import forking
 from tests.support.receiver import open_receiver
 from tests.support.world import open_world
+from tollway.cli.main import ALLOCATIONS_PER_COLLECTION
 from tollway.devnet.traces import TraceReceiver
 
 # A worker that has used gRPC later forks to start servers. Each child runs another program at once,
 # so gRPC need not stop its threads for that, or start them in the child.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
+gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
+
 FORKING = pytest.StashKey[None]()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The tests and their modules stay, so no collection need visit them.
 
 
 def pytest_runtest_setup(item):

@@ -17,6 +17,7 @@ STREAMS = (0, 1, 2)
 
 # Of Tollway's own modules a process gets only what every command loads, since others add metrics.
 LIBRARIES = (
+    "Crypto.Hash.keccak",
     "aiohttp.web",
     "coincurve",
     "eth_abi",
