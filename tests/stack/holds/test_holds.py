@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from stellar_sdk import MuxedAccount
 
 from tests.stack.holds.words import (
+    CASE,
     REASON,
     books_close,
     comes_to_rest,
@@ -71,9 +72,7 @@ async def test_a_held_payment_leaves_its_batch_and_only_operators_know_why(holdi
     paths = ("/settlements", f"/settlements/{kept.id}", "/payouts", f"/payouts/{first}", "/balance")
     seen = [await kept.status(), *[(await seller.api("GET", path))[1] for path in paths]]
     assert not [
-        word
-        for word in ("held", "hold", "4711")
-        if word in json.dumps(seen).replace("threshold", "")
+        word for word in ("held", "hold", CASE) if word in json.dumps(seen).replace("threshold", "")
     ]
     await books_close(holding)
 

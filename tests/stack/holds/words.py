@@ -2,7 +2,9 @@
 
 from tests.support.world import until
 
-REASON = "case 4711 <b>"
+# No hash, address or amount can hold this by chance.
+CASE = "aml_4711"
+REASON = f"case {CASE} <b>"
 # The hashes of all that a treasury has signed to move these settlements' money.
 _SIGNED = """SELECT DISTINCT s.id, tx_hash FROM unnest($1::text[]) s(id)
              LEFT JOIN payout_members m ON settlement_id = s.id
