@@ -52,7 +52,7 @@ async def receivers():
         yield lambda: exits.enter_async_context(open_receiver())
 
 
-# These mostly wait, so they start first and the others run beside them.
+# Long groups start first, so that short ones are left to keep every worker busy to the end.
 SLOW_FIRST = (
     "tests/stack/faults/families",
     "tests/stack/faults/evm",
@@ -65,6 +65,12 @@ SLOW_FIRST = (
     "tests/ecosystem/deployment",
     "tests/stack/chaos",
     "tests/stack/payouts",
+    "tests/stack/gateway",
+    "tests/stack/safeguards",
+    "tests/store",
+    "tests/simulation",
+    "tests/stack",
+    "tests/ecosystem",
 )
 
 

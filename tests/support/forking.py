@@ -18,15 +18,18 @@ from tollway.devnet.servers import PYTHON_MODULE
 
 PR_SET_CHILD_SUBREAPER = 36
 
-# No import reads these. With any other change of its environment, a program is started afresh.
+# The server's imports read none of these. Any other change of environment means a fresh start.
 READ_AFTER_IMPORTS = (
+    "AWS_",
     "OTEL_BSP_",
     "OTEL_EXPORTER_",
     "OTEL_TRACES_",
     "PYTEST_",
     "PYTHONDONTWRITEBYTECODE",
     "PYTHONPYCACHEPREFIX",
+    "SOFTHSM2_",
     "TOLLWAY_",
+    "VAULT_",
 )
 
 
