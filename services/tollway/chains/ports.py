@@ -201,6 +201,14 @@ class AllowanceReader(Protocol):
         """Raises `Refusal` unless all can be pulled. Returns the identities that need no more."""
 
 
+@runtime_checkable
+class WalletAsker(Protocol):
+    """A verifier is also this where a smart wallet can be asked about a signature alone."""
+
+    async def wallet_accepts(self, payment: Payment) -> bool:
+        """Whether the payer's contract takes the payment's signature, be it spent or not."""
+
+
 class CostMeter(Protocol):
     async def costs(self) -> StepCosts:
         """What each step would cost now, in the smallest unit of the chain's own coin."""

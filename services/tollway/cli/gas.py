@@ -23,7 +23,7 @@ def register(commands: Commands) -> None:
     retiring.add_argument(
         "--overlap-seconds",
         metavar="SECONDS",
-        help=f"how long buyers may still name it, on Solana (default: {DEFAULT_OVERLAP_SECONDS})",
+        help=f"how long Solana and upto payments may name it (default: {DEFAULT_OVERLAP_SECONDS})",
     )
     for command in (
         retiring,

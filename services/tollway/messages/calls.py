@@ -5,7 +5,7 @@ Amounts are atomic units of the USDC of the network that the call is made on.
 
 from datetime import datetime
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 
 class Payment(Struct, frozen=True, kw_only=True):
@@ -22,6 +22,8 @@ class Payment(Struct, frozen=True, kw_only=True):
     # A height that the adapter noted when it checked the payment: where a search for it starts.
     anchor: int = 0
     checked_at: datetime | None = None
+    # For people to see: its word in the setting `schemes`, unless that is "exact".
+    kind: str | UnsetType = UNSET
 
 
 class MintTarget(Struct, frozen=True, kw_only=True):

@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from tollway.chains.families import family_of
 from tollway.chains.network import Network
-from tollway.chains.ports import Refusal, Unavailable
+from tollway.chains.ports import UPTO, Refusal, Unavailable
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.operations import journal
@@ -18,7 +18,7 @@ from tollway.operations.errors import ApiError, bad_request, busy
 from tollway.operations.json_body import Json
 from tollway.operations.networks import Chains
 from tollway.store import gas_keys
-from tollway.store.database import Database, Queryable
+from tollway.store.database import Connection, Database, Queryable
 from tollway.store.gas_keys import Retirement
 from tollway.store.rosters import same_address
 
@@ -49,6 +49,10 @@ class GasKeyView(Json, kw_only=True):
     needed_because: str | None = None
 
 
+def buyers_name_key(network: Network) -> bool:
+    return family_of(network.id).buyer_names_gas_key or UPTO in network.kinds
+
+
 def why_needed(retirement: Retirement | None, open_attempts: int, unpulled: int) -> str | None:
     if retirement is None:
         return "it is in use"
@@ -68,7 +72,9 @@ async def views_of(source: Queryable, network: Network) -> list[GasKeyView]:
     id = network.id
     # In the order in which work moves on, so that none slips between two reads.
     retired = {a: r for (n, a), r in (await gas_keys.retirements(source)).items() if n == id}
-    unpulled = {a: await _unpulled(source, id, retirement) for a, retirement in retired.items()}
+    unpulled = {
+        a: await _unpulled(source, network, retirement) for a, retirement in retired.items()
+    }
     attempts = await gas_keys.open_attempts(source, id)
 
     def stored_as(address: str) -> str:
@@ -101,11 +107,11 @@ async def views_of(source: Queryable, network: Network) -> list[GasKeyView]:
     ]
 
 
-async def _unpulled(source: Queryable, network: str, retirement: Retirement) -> int:
-    if not family_of(network).buyer_names_gas_key:
+async def _unpulled(source: Queryable, network: Network, retirement: Retirement) -> int:
+    if not buyers_name_key(network):
         return 0
     last = retirement.accepted_until + timedelta(seconds=LATE_WORK_SECONDS)
-    return await gas_keys.unpulled_before(source, network, last)
+    return await gas_keys.unpulled_before(source, network.id, last)
 
 
 async def note_settings(
@@ -151,7 +157,7 @@ class GasKeys:
         others = await self._others_in_use(self._database, network, address)
         if others:
             await self._require_gas(network, others)
-        seconds = overlap.overlap_seconds if family_of(network.id).buyer_names_gas_key else 0
+        seconds = overlap.overlap_seconds if buyers_name_key(network) else 0
         await self._change(network, address, timedelta(seconds=seconds), sender)
         return await self.show(network, address)
 
@@ -163,14 +169,20 @@ class GasKeys:
         """Lets other keys make the pulls and mints that a retired key has signed.
 
         The old bytes may still land. That is safe, since the contracts take each only once.
+        Its overlap ends, since no other key could make the pulls that name it.
         """
         address = self._listed(network, text)
         if family_of(network.id).transactions_expire:
             raise bad_request(f"on {network.id} transactions expire by themselves: wait for that")
         async with self._database.transaction() as connection:
             await gas_keys.lock(connection, network.id)
-            if (network.id, address) not in await gas_keys.retirements(connection):
+            retirement = (await gas_keys.retirements(connection)).get((network.id, address))
+            if retirement is None:
                 raise ApiError(409, "gas_key_in_use", "it is in use: retire it first")
+            if retirement.seconds_left > 0:
+                await self._set_overlap(
+                    connection, network, address, retirement, timedelta(), sender
+                )
             if voided := await gas_keys.abandon(connection, network.id, address, self._clock()):
                 await journal.record(
                     connection,
@@ -202,17 +214,28 @@ class GasKeys:
             if overlap is not None and not await self._others_in_use(connection, network, address):
                 message = f"it is the last gas key in use on {network.id}: add another first"
                 raise ApiError(409, "last_gas_key", message)
-            until = await gas_keys.set_overlap(connection, network.id, address, overlap)
-            await journal.record(
-                connection,
-                network.id,
-                "gas_key_retired" if until else "gas_key_reinstated",
-                sender,
-                self._clock(),
-                address,
-                before=_entry(address, old.accepted_until if old else None),
-                after=_entry(address, until),
-            )
+            await self._set_overlap(connection, network, address, old, overlap, sender)
+
+    async def _set_overlap(
+        self,
+        connection: Connection,
+        network: Network,
+        address: str,
+        old: Retirement | None,
+        overlap: timedelta | None,
+        sender: str,
+    ) -> None:
+        until = await gas_keys.set_overlap(connection, network.id, address, overlap)
+        await journal.record(
+            connection,
+            network.id,
+            "gas_key_retired" if until else "gas_key_reinstated",
+            sender,
+            self._clock(),
+            address,
+            before=_entry(address, old.accepted_until if old else None),
+            after=_entry(address, until),
+        )
 
     def _listed(self, network: Network, text: str) -> str:
         try:
@@ -230,7 +253,7 @@ class GasKeys:
 
     async def _require_gas(self, network: Network, others: Sequence[str]) -> None:
         # Where buyers name the key, the first is the one that all of them will be given.
-        heirs = others[:1] if family_of(network.id).buyer_names_gas_key else others
+        heirs = others[:1] if buyers_name_key(network) else others
         try:
             await self._chains.check_source(network.id, heirs)
         except Refusal:

@@ -42,6 +42,8 @@ class FeeQuote(Json):
     rent_fee: str | None = None
     # Under the merchant's policy.
     batch: BatchQuote | None = None
+    # For an `upto` charge below the fees: all that is taken from it before it joins a batch.
+    reduced_fee: str | None = None
 
 
 async def price_list(source: Queryable, settings: Settings) -> PriceList:
@@ -50,9 +52,12 @@ async def price_list(source: Queryable, settings: Settings) -> PriceList:
     return PriceList(settings, rates, terms, await prices.fresh_costs(source))
 
 
-def fee_quote(route: PoolRoute, amount: int, merchant: Merchant | None = None) -> FeeQuote:
+def fee_quote(
+    route: PoolRoute, amount: int, merchant: Merchant | None = None, is_metered: bool = False
+) -> FeeQuote:
     tariff = route.quoted_tariff
     quote, policy = tariff.quote(amount), merchant.policy if merchant else None
+    is_cut = is_metered and tariff.is_below_fees(amount, in_batch=policy is not None)
     return FeeQuote(
         platform_fee=str(quote.platform_fee),
         gas_allowance=str(quote.gas_allowance),
@@ -66,6 +71,7 @@ def fee_quote(route: PoolRoute, amount: int, merchant: Merchant | None = None) -
         account_rent=str(route.rent) if route.rent else None,
         rent_fee=str(route.quoted_rent) if route.quoted_rent else None,
         batch=_batch_quote(route, amount, policy) if policy else None,
+        reduced_fee=str(tariff.cut_fee(amount)) if is_cut else None,
     )
 
 

@@ -21,6 +21,8 @@ class StatusView(Json, kw_only=True):
     buyer_network: str
     seller_network: str
     protocol: str
+    # Its word in the setting `schemes`. Left out for "exact".
+    scheme: str | None = None
     amount: str
     payout_id: str | None = None
     pull_tx_hash: str | None = None
@@ -89,6 +91,7 @@ def status_view(found: SettlementWithPayout) -> StatusView:
         buyer_network=settlement.network,
         seller_network=settlement.seller_network,
         protocol=settlement.protocol,
+        scheme=settlement.payment.kind or None,
         amount=str(settlement.amount),
         pull_tx_hash=settlement.pull_tx,
         refund_tx_hash=settlement.refund_tx,

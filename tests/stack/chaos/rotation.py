@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tests.support import spares
-from tests.support.world import SOLANA, until
+from tests.support.world import STELLAR, until
 
 # Longer than any run. The operator ends it once no seller uses the old addresses.
 OVERLAP_SECONDS = "86400"
@@ -121,7 +121,7 @@ class Rotation:
         query = """UPDATE treasury_standings SET accepted_until = now()
                    WHERE network = $1 AND address = $2 RETURNING true"""
         await self._rows("the overlap's end", query, network, change.old_treasury)
-        if network == SOLANA:
+        if network != STELLAR:
             options = ("--network", network, "--overlap-seconds", "0")
             await self._command("gas", "retire", change.old_gas, *options)
 

@@ -8,6 +8,8 @@ from spl.token.instructions import close_account
 from spl.token.models import CloseAccountParams
 
 from tests.stack.health.prometheus import WATCHED, scrape
+from tests.stack.safeguards.acts import new_buyer
+from tests.support import permit2
 from tests.support.gas_market import MARGIN_PERCENT
 from tests.support.processes import stopped
 from tests.support.world import ARBITRUM, BASE, SOLANA, until
@@ -33,6 +35,21 @@ async def test_fees_cover_gas_while_its_price_moves_a_hundredfold(market):
         assert 100 + MARGIN_PERCENT <= 100 * sale.earned / sale.spent <= 150, sale
     low, high, low_again = (each[1].spent for each in rounds)
     assert high > 99 * max(low, low_again)
+
+
+async def test_a_dearer_pull_is_quoted_and_charged_what_it_costs(market):
+    world = market.world
+    seller, key = await world.seller(BASE), await new_buyer(world, BASE, 10 * USDC)
+    query = f"/bridge/fees?from={BASE}&amount={5 * USDC}"
+    plain = (await seller.api("GET", query))[1]
+    quote = (await seller.api("GET", f"{query}&scheme=upto&sponsored=true"))[1]
+
+    signed = await permit2.sign(seller, key, 6 * USDC, sponsored=True)
+    status = await (await permit2.charged(signed, 5 * USDC).succeeds()).reaches("settled")
+
+    receipt = await world.chains[BASE].rpc.call("eth_getTransactionReceipt", [status["pullTxHash"]])
+    assert await seller.balance() == int(quote["sellerReceives"])
+    assert int(quote["pullFee"]) / int(plain["pullFee"]) >= int(receipt["gasUsed"], 16) / 86_000
 
 
 async def test_a_payout_after_a_jump_delivers_the_quote_from_before_it(market):

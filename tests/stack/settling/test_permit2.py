@@ -4,6 +4,7 @@ import asyncio
 from copy import deepcopy
 from dataclasses import replace
 
+from tests.stack.holds.words import hold, release
 from tests.stack.safeguards.acts import new_buyer
 from tests.support.permit2 import charged, other_forms, sign
 from tests.support.world import ARBITRUM, BASE, SOLANA, STELLAR, until
@@ -53,8 +54,9 @@ async def test_the_seller_gets_the_quote_for_the_charge_on_any_chain(shared):
         signed = await sign(seller, key, MOST, scheme=scheme, sponsored=sponsored)
         assert await why_invalid(signed) is None
         payment = await charged(signed, 123_456 if scheme == "upto" else MOST).succeeds()
-        await payment.reaches("settled")
+        status = await payment.reaches("settled")
 
+        assert status["scheme"] == ("upto" if scheme == "upto" else "permit2")
         assert payment.replies[-1].get("amount") == ("123456" if scheme == "upto" else None)
         assert await spent(payment) == payment.amount
         assert await seller.balance() == await payment.quote() > 0
@@ -132,19 +134,19 @@ async def test_a_charge_below_the_fees_is_pulled_and_paid_with_the_next_batch(sh
     small, payout_fee = int(quote["minimumAmount"]) - 1, int(quote["payoutFee"])
     assert await why_invalid(await sign(seller, key, small)) == "amount_below_fees"
 
-    one = await charged(await sign(seller, key, MOST), 1).succeeds()
-    await one.accrues()
-    assert (await spent(one), await seller.balance()) == (1, 0)
+    await hold(shared, f"/merchants/{seller.id}")
+    _, cut = await seller.api("GET", f"/bridge/fees?from={BASE}&scheme=upto&amount={small}")
+    net = small - int(cut["reducedFee"])
+    charges = [1] + [small] * (2 * payout_fee // net + 1)
 
-    fee = min(
-        int((await shared.quote(BASE, BASE, small))["totalDeduction"]) - payout_fee, small // 2
-    )
-    owed, payments = 1, [one]
-    while owed <= payout_fee:
-        payments.append(await charged(await sign(seller, key, MOST), small).succeeds())
-        owed += small - fee
+    payments = [await charged(await sign(seller, key, MOST), n).succeeds() for n in charges]
+    await asyncio.gather(*(payment.accrues() for payment in payments))
+    await release(shared, f"/merchants/{seller.id}")
     await asyncio.gather(*(payment.reaches("settled") for payment in payments))
-    assert await seller.balance() == owed - payout_fee
+
+    assert 2 * net >= small
+    assert await spent(payments[0]) == sum(charges)
+    assert await seller.balance() == 1 + net * (len(charges) - 1) - payout_fee
 
 
 async def test_of_two_permits_in_flight_only_the_one_that_can_settle_verifies(shared):
@@ -209,3 +211,25 @@ async def test_mpp_takes_no_permit2(shared):
     _, reply = await seller.api("POST", "/mpp/verify", payment.body)
 
     assert reply["invalidReason"] == "unsupported_payload_type"
+
+
+async def test_a_smart_wallets_repeat_is_known_under_any_signature_that_it_takes(shared):
+    seller, key, chain = await shared.seller(BASE), await buyer(shared), shared.chains[BASE]
+    payment = await sign(seller, key, MOST)
+    # It returns ERC-1271's yes for a signature of two bytes, and zero for any other.
+    code = "0x604435600214631626ba7e0260e01b60005260206000f3"
+    await chain.rpc.call("anvil_setCode", [payment.payer, code])
+
+    async def outcome(signature):
+        payment.body["paymentPayload"]["payload"]["signature"] = signature
+        return await why_unsettled(charged(payment, 100_000))
+
+    outcomes = [await outcome(each) for each in ("0x01", "0x0101", "0x0202", "0x03")]
+
+    assert outcomes == [
+        "invalid_permit2_signature",
+        None,
+        "duplicate_settlement",
+        "invalid_payload",
+    ]
+    assert await spent(payment) == 100_000

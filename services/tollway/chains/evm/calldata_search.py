@@ -87,6 +87,8 @@ class CalldataSearch:
 
     async def _pull_in(self, block: Block, payment: Payment, query: SpentQuery) -> Receipt | None:
         [transactions] = (await self._node.transactions_of({block.number: block.hash})).values()
+        if not transactions and block.logs_bloom.strip("0x"):
+            raise NodeBehind(f"the node gave block {block.number} without its transactions")
         sent = {
             each.hash: each.call for each in transactions if query.in_calldata in each.call.data
         }

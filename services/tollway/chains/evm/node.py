@@ -130,10 +130,12 @@ class Transaction(Reply, frozen=True, kw_only=True):
     authorization_list: tuple[Delegation, ...] | None = None
     # Left as text, since most readers of whole blocks need neither.
     to: str | None = None
-    input: str = "0x"
+    input: str | None = None
 
     @property
     def call(self) -> Invocation:
+        if self.input is None:
+            raise Unavailable(f"the node gave {self.hash} without its calldata")
         return Invocation(_read(self.to, Address) if self.to else "", _read(self.input, Data))
 
 

@@ -166,7 +166,7 @@ class EvmVerifier:
         if offer.payment.pay_to not in client.accounts.treasuries:
             return None
         # The dry run never got to the signature. Without that, anyone could claim a deposit.
-        if not (offer.signature_checked or await self._wallet_accepts(offer.payment)):
+        if not (offer.signature_checked or await self.wallet_accepts(offer.payment)):
             return None
         spending = await client.finder.spending(pull)
         if (receipt := spending.receipt) is None or client.accounts.is_ours(receipt.sender):
@@ -176,7 +176,7 @@ class EvmVerifier:
             return None
         return int(receipt.block_number) if client.calls.proof(receipt, pull) else None
 
-    async def _wallet_accepts(self, payment: Payment) -> bool:
+    async def wallet_accepts(self, payment: Payment) -> bool:
         client = self._client
         signed = scheme_of(payment).digest_and_signature(client.network)
         question = Invocation(payment.payer, _ERC_1271 + encode(["bytes32", "bytes"], signed))

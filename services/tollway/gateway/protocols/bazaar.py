@@ -13,8 +13,10 @@ from urllib.parse import unquote, urlsplit, urlunsplit
 
 import msgspec
 from jsonschema import Draft202012Validator, validators
+from msgspec.structs import replace
 
-from tollway.gateway.protocols.x402 import PaymentRequest, terms_of
+from tollway.chains.ports import UPTO
+from tollway.gateway.protocols.x402 import PaymentRequest, Requirements, terms_of
 
 MAX_DECLARATION_BYTES: Final = 32 * 1024
 MAX_URL_CHARACTERS: Final = 2048
@@ -66,7 +68,7 @@ def declaration_of(request: PaymentRequest, network: str) -> Declaration:
         "maxTimeoutSeconds": required.max_timeout_seconds,
         "extra": {k: v for k, v in (required.extra or {}).items() if k not in _PRIVATE_EXTRA},
     }
-    amount = str(terms_of(required).amount)
+    amount = str(terms_of(_as_asked(request)).amount)
     if (bazaar := _bazaar(request)) is not None:
         about, given = _object(request.payment_payload.resource), _object(bazaar)
         input = _object(_object(given.get("info")).get("input"))
@@ -190,3 +192,12 @@ def _v1_input(request: PaymentRequest) -> dict[str, Any]:
 
 def _object(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
+
+
+def _as_asked(request: PaymentRequest) -> Requirements:
+    """Under `upto` the price is the maximum that the buyer signed, and not this sale's charge."""
+    required = request.payment_requirements
+    if required.scheme.strip().lower() != UPTO:
+        return required
+    signed = _object(request.payment_payload.payload.get("permit2Authorization"))
+    return replace(required, amount=_object(signed.get("permitted")).get("amount"))

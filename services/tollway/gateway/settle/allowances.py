@@ -4,7 +4,7 @@ A payer that has approved its whole balance needs none of this, and costs no que
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from time import monotonic
 from typing import Final, cast
@@ -12,7 +12,9 @@ from typing import Final, cast
 from tollway.chains.ports import ALLOWANCE_IN_USE, AllowanceReader, Offer, Refusal, Verifier
 from tollway.loops import Outage
 from tollway.messages.calls import Payment
-from tollway.store import allowance_holds
+from tollway.saga.records import settlement_id
+from tollway.saga.table import ABANDONED_PULL
+from tollway.store import allowance_holds, settlements
 from tollway.store.database import Database
 
 # No one says when a seller's handler has failed, and its buyer's next payment waits this long.
@@ -43,8 +45,7 @@ class Allowances:
         if not (earlier := await allowance_holds.hold(database, payment, seconds)):
             return
         try:
-            reader = self._reader(payment)
-            if over := await reader.check_allowance(payment, earlier[:MAX_HOLDS_PER_PAYER]):
+            if over := await self._check(payment, earlier[:MAX_HOLDS_PER_PAYER]):
                 await allowance_holds.release(database, payment.network, payment.payer, over)
             if len(earlier) > MAX_HOLDS_PER_PAYER:
                 raise Refusal(ALLOWANCE_IN_USE, "too many payments count on the payer's allowance")
@@ -59,6 +60,20 @@ class Allowances:
             await allowance_holds.release(
                 self._database, payment.network, payment.payer, identities
             )
+
+    async def _check(self, payment: Payment, earlier: Sequence[Payment]) -> set[str]:
+        """Returns the identities of the payments that need the allowance no more."""
+        reader = self._reader(payment)
+        try:
+            return await reader.check_allowance(payment, earlier)
+        except Refusal:
+            # The chain does not show that we have given up on a pull.
+            rows = await settlements.find(self._database, list(map(settlement_id, earlier)))
+            given_up = {s.payment.identity for s in rows if s and s.state in ABANDONED_PULL}
+            if not given_up:
+                raise
+        live = [each for each in earlier if each.identity not in given_up]
+        return given_up | await reader.check_allowance(payment, live)
 
     def _reader(self, payment: Payment) -> AllowanceReader:
         return cast(AllowanceReader, self._verifiers[payment.network])

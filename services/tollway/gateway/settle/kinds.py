@@ -8,7 +8,7 @@ from typing import Final
 
 from tollway.cache import Recent
 from tollway.chains.network import Network
-from tollway.chains.ports import EXACT, PERMIT2, ContractReader, Refusal, Verifier
+from tollway.chains.ports import EXACT, PERMIT2, ContractReader, Misconfigured, Refusal, Verifier
 from tollway.loops import Outage
 from tollway.store import kinds
 from tollway.store.database import Database
@@ -37,7 +37,7 @@ class Kinds:
         turned_on = frozenset(self._networks[network].kinds)
         if turned_on == {EXACT}:
             return turned_on
-        with suppress(Outage, TimeoutError):
+        with suppress(Outage, Misconfigured, TimeoutError):
             async with asyncio.timeout(PATIENCE_SECONDS):
                 await self._lacking(network)
         if network not in self._deployed:
@@ -49,7 +49,15 @@ class Kinds:
     async def require(self, network: str, kind: str) -> None:
         """Raises `Refusal` unless the kind is on offer, or `Unavailable` if no node can say."""
         self.require_turned_on(network, kind)
-        if kind != EXACT and (lacking := (await self._lacking(network))[kind]):
+        if kind == EXACT:
+            return
+        try:
+            lacking = (await self._lacking(network))[kind]
+        except Outage:
+            if kind in self._deployed.get(network, ()):
+                return
+            raise
+        if lacking:
             raise _refusal(
                 kind,
                 f'{_setting(network)} has "{kind}", but there is no code at {" or ".join(lacking)}',

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from opentelemetry import trace
 
 from tollway.bus.connection import Bus
-from tollway.chains.ports import EXACT, UPTO, Offer, Refusal, Terms
+from tollway.chains.ports import EXACT, UPTO, Offer, Refusal, Terms, WalletAsker
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.gateway.protocols import orders, x402
@@ -328,10 +328,7 @@ class Payments:
             ):
                 raise refusal_after_zero(zero, parsed.merchant, terms.amount * terms.is_charge)
             return None
-        # Once it is spent, the chain can no longer judge a signature for us.
-        if not offer.signature_checked and not known.offer_digest.startswith(
-            _authorization_digest(offer)
-        ):
+        if not (offer.signature_checked or await self._is_signed(parsed, known)):
             raise Refusal("invalid_payload", "the signature is not the one that was accepted")
         is_maximum = offer.kind == UPTO and not terms.is_charge
         if is_maximum and known.merchant_id == parsed.merchant.id:
@@ -347,6 +344,16 @@ class Payments:
             raise final_refusal(known) or Refusal("payment_in_progress", detail)
         orders.check_same(known.external_id, parsed.order)
         return known
+
+    async def _is_signed(self, repeat: ParsedPayment, known: Settlement) -> bool:
+        """For a smart wallet's payment. Once it is spent, no dry run gets to its signature."""
+        offer, verifier = repeat.offer, self._chains.verifiers[known.network]
+        if known.offer_digest.startswith(_authorization_digest(offer)):
+            return True
+        if offer.kind == EXACT or not isinstance(verifier, WalletAsker):
+            return False
+        async with self._checks_at_once[known.network].place(repeat.holder):
+            return await verifier.wallet_accepts(offer.payment)
 
     async def _check_new(self, parsed: ParsedPayment) -> Settlement:
         payment, merchant = parsed.offer.payment, parsed.merchant

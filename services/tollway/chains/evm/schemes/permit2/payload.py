@@ -11,7 +11,7 @@ from tollway.chains.evm.schemes.permit2 import reasons
 from tollway.chains.evm.schemes.permit2.transfer import PermittedTransfer, key_that_signed
 from tollway.chains.evm.schemes.ports import MAX_AMOUNT, Permit
 from tollway.chains.evm.settings import EvmNetwork
-from tollway.chains.ports import GAS_SPONSORING, Offer, Refusal, Terms
+from tollway.chains.ports import GAS_SPONSORING, UPTO, Offer, Refusal, Terms
 from tollway.messages.calls import Payment
 
 KEY: Final = "permit2Authorization"
@@ -27,7 +27,8 @@ class Permit2Parser:
         self._accounts = accounts
 
     def parse(self, payload: Mapping[str, Any], terms: Terms) -> Offer:
-        is_upto = terms.scheme == "upto"
+        is_upto = terms.scheme == UPTO
+        kind = UPTO if is_upto else "permit2"
         transfer = self._read(payload, terms, is_upto)
         self._check(transfer, terms, may_be_less=is_upto and terms.is_charge)
         payment = Payment(
@@ -38,6 +39,7 @@ class Permit2Parser:
             pay_to=transfer.pay_to,
             amount=terms.amount,
             authorization=transfer.encode(),
+            kind=kind,
         )
         digest, signature = transfer.digest_and_signature(self._network)
         return Offer(
@@ -45,7 +47,7 @@ class Permit2Parser:
             signature_checked=key_that_signed(digest, signature) == transfer.payer,
             quantity_fields=_QUANTITIES,
             gas_address=transfer.sender or "",
-            kind="upto" if is_upto else "permit2",
+            kind=kind,
             signed=digest + signature,
             shares_allowance=True,
             is_sponsored=transfer.permit is not None,
