@@ -43,13 +43,16 @@ from tollway.store.database import MissingGrant, open_database
 WRITES = {
     "seller": """settlements signals journal replies_in_doubt challenge_answers payer_totals
         request_buckets daily_volumes listings ledger_marks wallet_changes webhook_endpoints
-        webhook_changes webhook_deliveries refunds reserves""",
+        webhook_changes webhook_deliveries refunds reserves
+        channels channel_calls""",
     "admin": """merchants api_keys discoverable_merchants bars holds wallet_changes signals journal
         parked console_sessions webhook_endpoints webhook_deliveries scoped_keys
         ledger_marks closed_months closed_month_merchants refunds reserves webhook_changes""",
     "coordinator": """settlements payouts payout_members releases journal signals outbox parked
-        replies_in_doubt unrecorded webhook_changes refunds reserves""",
-    "puller": "attempts proofs gas_ledger parked",
+        replies_in_doubt unrecorded webhook_changes refunds reserves
+        channel_claims daily_volumes""",
+    "puller": """attempts proofs gas_ledger parked webhook_changes authorizers channels
+        channel_calls channel_claims channel_receivers""",
     "minter": "attempts proofs gas_ledger parked",
     "burner": """attempts proofs gas_ledger parked treasuries later_treasuries treasury_standings
         treasury_progress halts burn_terms holds screening_hits journal payouts signals
@@ -58,7 +61,8 @@ WRITES = {
     "recorder": """ledger unrecorded movements audited_postings audited_balances audit_schedule
         settlements attempts proofs treasuries later_treasuries journal outbox parked
         retention_cursor retention_postponed webhook_endpoints webhook_changes
-        webhook_deliveries gas_keys coin_prices step_costs""",
+        webhook_deliveries gas_keys coin_prices step_costs
+        channels channel_receivers""",
 }
 # Each statement, and the only services that can run it.
 ONLY = {
@@ -83,6 +87,11 @@ ONLY = {
     "UPDATE settlements SET amount = 1": "",
     "UPDATE settlements SET payment = '{}'": "",
     "UPDATE settlements SET pulled_at = now()": "coordinator",
+    "UPDATE channels SET merchant_id = 'thief'": "",
+    "UPDATE channels SET config = '{}'": "",
+    "UPDATE channels SET credited = 0": "puller",
+    "UPDATE channel_receivers SET swept = claimed": "recorder",
+    "DELETE FROM channel_claims": "",
     "DELETE FROM settlements": "",
     "DELETE FROM attempts": "",
     "DELETE FROM proofs": "",
@@ -150,7 +159,7 @@ def new(number=1, **changes):
 async def test_each_role_writes_its_own_tables_and_no_other(hosted, stores, role):
     columns = await stores.root.database.fetch(
         """SELECT table_name, column_name FROM information_schema.columns
-           WHERE table_schema = 'public' AND is_identity = 'NO'"""
+           WHERE table_schema = 'public' AND is_identity = 'NO' AND is_generated = 'NEVER'"""
     )
     tries = {(table, f"DELETE FROM {table} WHERE false") for table, _ in columns}
     for table, column in columns:

@@ -12,6 +12,7 @@ from tollway.burner.routes import RouteWatch
 from tollway.burner.routing import Router
 from tollway.burner.screening import start_screening
 from tollway.burner.treasury import TreasuryWorker, Wrap
+from tollway.burner.unswept import Unswept
 from tollway.chains.burn_target import misaddressed
 from tollway.chains.families import adapter_of
 from tollway.chains.network import Network
@@ -60,6 +61,8 @@ async def _serve_network(
         Step.REFUND: partial(heartbeat.perform, router.perform),
         Step.BURN: partial(heartbeat.perform, burn),
     }
+    swept = Unswept(process.database, network).perform
+    handlers = {step: partial(swept, handler) for step, handler in handlers.items()}
     gas = partial(repeat, heartbeat.read_gas, process.settings.health.probe_seconds)
     await send_on(process, network, handlers, gas, routes.run)
 

@@ -32,6 +32,9 @@ class Fees(Section, frozen=True, kw_only=True):
     # For opening a merchant's token account. At 0 the operator bears it.
     rent: Allowance = 0
     routes: tuple[RouteFee, ...] = ()
+    # On, a channel's claim pays for its own gas, its sweep's and its deposits', in the measure of
+    # `pull`. Off, it pays `pull` once.
+    channel_gas: bool = False
 
     # On, the allowances above hold only while a cost is stale.
     follow_cost: bool = False

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from tollway.chains.ports import BurnTerms
 from tollway.messages.envelopes import OutgoingMessage
+from tollway.saga.channels.crediting import NewClaim
 from tollway.saga.costs import StepCosts
 from tollway.saga.engine import Decision
 from tollway.saga.pooling import Batch, Pool, PoolSummary
@@ -39,6 +40,12 @@ class Transaction(Protocol):
         """Locks a merchant, with its waiting refunds and accruals. None if another has it."""
 
     async def apply_funding(self, funding: Funding, now: datetime) -> None: ...
+
+    async def lock_new_claims(self, networks: Sequence[str], limit: int) -> list[NewClaim]:
+        """Locks channels' final claims that have no settlement, between these networks."""
+
+    async def add_claims(self, settlements: Sequence[Saga]) -> None:
+        """Stores the settlements of locked claims."""
 
     async def release_members(self, payout_id: str) -> None: ...
 
@@ -76,6 +83,8 @@ class SagaStore(Protocol):
 
     async def void_for_refunds(self, funding: Funding, now: datetime) -> None:
         """Signals as many of the merchant's unsigned payouts as its short refunds need."""
+
+    async def has_new_claims(self) -> bool: ...
 
     async def bridge_rates(self) -> Mapping[tuple[str, str], int]: ...
 

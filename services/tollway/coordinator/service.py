@@ -9,6 +9,7 @@ from tollway.bus.streams import EVENTS_QUEUE
 from tollway.config.pricing import rules_of
 from tollway.config.settings import Settings
 from tollway.coordinator.committer import Committer
+from tollway.coordinator.creditor import credit_claims
 from tollway.coordinator.events import EventHandler, Vet
 from tollway.coordinator.holds import ReplyHolds
 from tollway.coordinator.pooler import Pooler
@@ -56,6 +57,7 @@ async def start(process: Process) -> None:
     committer = Committer(store, bus, process.clock, rules_of(settings), Random())
     vet = Vetting(process.database, has_roles=settings.roles.enabled).proven
     process.spawn(coordinate(committer, settings, bus.inbox(EVENTS_QUEUE), process.park, vet))
+    process.spawn(repeat(partial(credit_claims, committer, settings), SWEEP_SECONDS))
     end_holds = partial(settlements.end_holds, process.database)
     holds = ReplyHolds(end_holds, process.clock, settings.sagas.reply_hold_seconds)
     process.spawn(repeat(holds.end_overdue, SWEEP_SECONDS))

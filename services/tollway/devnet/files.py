@@ -5,10 +5,11 @@ import os
 import secrets
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, get_args
 
 from yarl import URL
 
+from tollway.chains.evm.settings import SchemeName
 from tollway.chains.families import known_networks
 from tollway.config.roles import Role
 from tollway.config.secrets import is_remote_key
@@ -62,7 +63,7 @@ def network_table(
     """`uri` completes the name of a key in SoftHSM."""
     name = process_name(chain.site.network)
     by_family: dict[str, dict[str, Any]] = {
-        "evm": {"treasuryWindow": TREASURY_WINDOW, "schemes": ["exact", "permit2", "upto"]},
+        "evm": {"treasuryWindow": TREASURY_WINDOW, "schemes": list(get_args(SchemeName))},
         "solana": {"treasuryFence": True},
     }
     spares = [treasury_entry(folder, spare, uri) for spare in chain.genesis.spare_treasuries]
@@ -70,9 +71,19 @@ def network_table(
         **({"otherTreasuries": spares} if spares else {}),
         **by_family.get(chain.network.family, {}),
         **event_seed(folder, chain),
+        **authorizer_keys(folder, chain),
         "treasuryKey": _keys(folder, f"{name}-treasury", uri, chain.genesis.treasury_key),
         "gasKeys": _keys(folder, f"{name}-gas", uri, *chain.genesis.gas_keys),
     }
+
+
+def authorizer_keys(folder: Path, chain: RunningChain) -> dict[str, str]:
+    """EVM's setting. The key is made once, since every channel names an address that it gives."""
+    if chain.network.family != "evm":
+        return {}
+    remembered = folder / "secrets" / f"{process_name(chain.site.network)}-authorizer"
+    key = remembered.read_text() if remembered.exists() else "0x" + secrets.token_hex(32)
+    return {"authorizerKeys": secret(folder, remembered.name, key)}
 
 
 def event_seed(folder: Path, chain: RunningChain) -> dict[str, str]:

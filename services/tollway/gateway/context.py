@@ -13,6 +13,7 @@ from tollway.clock import Clock
 from tollway.config.keyring import Keyring
 from tollway.config.settings import Settings
 from tollway.gateway.catalogue import Catalogue
+from tollway.gateway.channels.requests import ChannelRequests
 from tollway.gateway.settle.charges import Charges
 from tollway.gateway.settle.overdue import OverdueCalls
 from tollway.gateway.settle.payments import Payments
@@ -50,6 +51,8 @@ class GatewayContext:
     readiness: Readiness
     # Left out, it is read from the settings at each use.
     keyring: Keyring | None = None
+    # Left out, no channel is served.
+    channels: ChannelRequests | None = None
 
     @cached_property
     def overdue(self) -> OverdueCalls:

@@ -6,10 +6,14 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from tollway.chains.channels import authorizer_setting, contract_of
 from tollway.config.approvers import check_approvers
 from tollway.config.keyring import Keyring
 from tollway.config.roles import Role
 from tollway.gateway.catalogue import Catalogue
+from tollway.gateway.channels.outcomes import Outcomes
+from tollway.gateway.channels.requests import ChannelRequests
+from tollway.gateway.channels.sales import Sales
 from tollway.gateway.console.mount import mount
 from tollway.gateway.context import GatewayContext
 from tollway.gateway.listeners import LISTENERS, routes_of
@@ -17,11 +21,13 @@ from tollway.gateway.settle.charges import Charges
 from tollway.gateway.settle.own_faults import OwnFaults
 from tollway.gateway.settle.payments import Payments
 from tollway.gateway.settle.routes import COSTS_SECONDS
+from tollway.gateway.settle.screening import PaymentScreening
+from tollway.gateway.settle.treasuries import Treasuries
 from tollway.gateway.web.access import Authenticator
 from tollway.gateway.web.http import application
 from tollway.gateway.web.slashes import merge_slashes
 from tollway.loops import repeat
-from tollway.messages.envelopes import PULLS_DECIDED_SUBJECT
+from tollway.messages.envelopes import CHANNEL_CALLS_DECIDED_SUBJECT, PULLS_DECIDED_SUBJECT
 from tollway.operations import wallet_changes
 from tollway.operations.controls import Controls
 from tollway.operations.merchants import Merchants
@@ -48,6 +54,24 @@ async def start(process: Process, listeners: Sequence[str] = LISTENERS) -> None:
         tokens = replace(tokens, admin_token=None, admin_tokens=())
     own_faults = OwnFaults(process.chain_checks, process.clocks)
     screening = await open_sources(process) if "seller" in listeners else Sources()
+    payments = Payments(
+        settings, database, process.bus, chains, controls, clock, own_faults, screening
+    )
+    treasuries = Treasuries(settings, database, clock)
+    screened = PaymentScreening(settings.screening, screening)
+    channels = ChannelRequests(
+        database,
+        {
+            id: contract_of(network, process.rpc(network), clock)
+            for id, network in settings.networks.items()
+            if authorizer_setting(network)
+        },
+        payments,
+        Sales(settings, chains, controls, payments, treasuries, screened, clock),
+        Outcomes(database, process.bus),
+        own_faults,
+        clock,
+    )
     gateway = GatewayContext(
         settings=settings,
         database=database,
@@ -55,9 +79,8 @@ async def start(process: Process, listeners: Sequence[str] = LISTENERS) -> None:
         clock=clock,
         chains=chains,
         controls=controls,
-        payments=Payments(
-            settings, database, process.bus, chains, controls, clock, own_faults, screening
-        ),
+        payments=payments,
+        channels=channels,
         charges=Charges(settings, database, chains, clock),
         catalogue=Catalogue(settings.discovery, database, clock),
         merchants=Merchants(settings, database, chains, clock),
@@ -76,6 +99,7 @@ async def start(process: Process, listeners: Sequence[str] = LISTENERS) -> None:
         process.spawn(repeat(admin.merchants.wallet_changes.apply_due, wallet_changes.POLL_SECONDS))
     if "seller" in contexts:
         await process.bus.listen(PULLS_DECIDED_SUBJECT, gateway.payments.pulls_decided)
+        await process.bus.listen(CHANNEL_CALLS_DECIDED_SUBJECT, channels.outcomes.wake)
         process.spawn(gateway.catalogue.run())
         if settings.fees.follow_cost:
             process.spawn(repeat(gateway.payments.routes.read_costs, COSTS_SECONDS))

@@ -17,6 +17,9 @@ MESSAGE_VERSION: Final = 1
 EVENTS_SUBJECT: Final = "tollway.events"
 # Core NATS, not a stream: it only saves gateways from waiting for their next poll.
 PULLS_DECIDED_SUBJECT: Final = "tollway.pulls-decided"
+# Likewise: a gateway has stored a call to a channel contract, and a puller has news of one.
+CHANNEL_CALLS_ASKED_SUBJECT: Final = "tollway.channel-calls-asked"
+CHANNEL_CALLS_DECIDED_SUBJECT: Final = "tollway.channel-calls-decided"
 
 
 def command_subject(step: Step, network: str) -> str:

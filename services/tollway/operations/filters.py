@@ -12,13 +12,13 @@ from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_network
 from tollway.operations.paging import Limit, parse_cursor
 from tollway.operations.parsing import external_id
-from tollway.saga.records import ASSIGNED_DEPOSIT
+from tollway.saga.records import ASSIGNED_DEPOSIT, CHANNEL_CLAIM
 from tollway.saga.table import TRAITS, State, Status
 from tollway.store.search import Filter
 
 # The protocol of a payment that a merchant makes into its own reserve.
 TOP_UP: Final = "top-up"
-PROTOCOLS: Final = ("x402", "mpp", ASSIGNED_DEPOSIT, TOP_UP)
+PROTOCOLS: Final = ("x402", "mpp", ASSIGNED_DEPOSIT, TOP_UP, CHANNEL_CLAIM)
 ERRORS: Final = tuple(
     state.upper()
     for state, traits in TRAITS.items()

@@ -120,7 +120,7 @@ class Process:
         Books that are not open yet are watched, since a burner with other settings may open them.
         """
         check = partial(treasuries.check_treasuries, self.database, self.networks)
-        are_open = partial(_until_answered, "reading the treasuries", check)
+        are_open = partial(until_answered, "reading the treasuries", check)
 
         async def watch() -> None:
             while not await are_open():  # noqa: ASYNC110 (another process opens them)
@@ -222,7 +222,7 @@ class _Life:
             process.spawn(self._end_with_bus())
             await self._await_schema(database)
             self._wait_for(Lack.SERVICE, "the service is not up yet")
-            await _until_answered("reading the time", process.clocks.compare_with_database)
+            await until_answered("reading the time", process.clocks.compare_with_database)
             async with process.draining:
                 await process.check_books()
                 await start(process)
@@ -286,7 +286,7 @@ def _first(error: BaseException) -> BaseException:
     return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
-async def _until_answered(what: str, ask: Callable[[], Awaitable[_T]]) -> _T:
+async def until_answered(what: str, ask: Callable[[], Awaitable[_T]]) -> _T:
     """Returns what `ask` returns, and asks again for as long as an outage lasts."""
     while True:
         try:

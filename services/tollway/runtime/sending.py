@@ -81,11 +81,16 @@ async def send_on(
     )
 
 
-async def start_with_gas_keys(process: Process, step: Step) -> None:
+async def start_with_gas_keys(
+    process: Process, step: Step, *jobs: Callable[[Network, Sender], Awaitable[None]]
+) -> None:
+    """Each job shares its network's sender."""
+
     async def serve(network: Network) -> None:
         keys = await process.keys.open(network, treasury=False)
         sender, _ = sender_for(process, network, treasury=False, keys=keys)
-        await send_on(process, network, {step: sender.perform}, sender.run)
+        loops = (partial(job, network, sender) for job in jobs)
+        await send_on(process, network, {step: sender.perform}, sender.run, *loops)
 
     for network in process.networks:
         process.spawn(serve(network))

@@ -6,7 +6,7 @@ from typing import Final
 from msgspec import Struct
 
 from tollway.saga.fees import rescale
-from tollway.saga.records import Payout, Purpose, Saga, Settlement
+from tollway.saga.records import CHANNEL_CLAIM, Payout, Purpose, Saga, Settlement
 
 
 class Account(StrEnum):
@@ -22,6 +22,10 @@ class Account(StrEnum):
     # A move leaves one treasury and enters another through these two, so both are always zero.
     MOVED = auto()
     BETWEEN_TREASURIES = auto()
+    # Below zero by what is owed, or earned, and still in the channel contract.
+    UNSWEPT = auto()
+    # Claimed for a treasury, and not yet swept into it.
+    IN_CHANNELS = auto()
     # Burned, and not yet minted.
     IN_FLIGHT = auto()
     # Where money ends.
@@ -33,7 +37,14 @@ class Account(StrEnum):
 
 
 IN_TREASURY: Final = frozenset(
-    {Account.OWED, Account.FEES, Account.UNATTRIBUTED, Account.OPERATOR, Account.MOVED}
+    {
+        Account.OWED,
+        Account.FEES,
+        Account.UNATTRIBUTED,
+        Account.OPERATOR,
+        Account.MOVED,
+        Account.UNSWEPT,
+    }
 )
 
 
@@ -64,6 +75,8 @@ class BookedAs(StrEnum):
     RECOVERED = auto()
     # Taken with a leaked key.
     STOLEN = auto()
+    # The money of channels' claims, which were booked when they were final.
+    SWEPT = auto()
 
 
 class StrayMovement(Struct, frozen=True, kw_only=True):
@@ -103,7 +116,9 @@ def opening_postings(
 def stray_postings(stray: StrayMovement, decimals: int) -> list[Posting]:
     amount, tx_hash = stray.amount, stray.tx_hash
     legs: list[_Leg]
-    if amount > 0:
+    if stray.booked_as is BookedAs.SWEPT:
+        legs = [("sweep", Account.IN_CHANNELS, Account.UNSWEPT, amount, tx_hash)]
+    elif amount > 0:
         legs = [("deposit", Account.STRANGERS, Account.UNATTRIBUTED, amount, tx_hash)]
         if stray.booked_as is BookedAs.ATTRIBUTED:
             legs.append(("attributed", Account.UNATTRIBUTED, Account.STRANGERS, amount, tx_hash))
@@ -152,6 +167,8 @@ def _settlement_legs(settlement: Settlement) -> list[_Leg]:
     if settlement.direct:
         return [("direct", Account.BUYERS, Account.DELIVERED, amount, pull_tx)]
     legs: list[_Leg] = [("pull", Account.BUYERS, Account.OWED, amount, pull_tx)]
+    if settlement.protocol == CHANNEL_CLAIM:
+        legs.append(("unswept", Account.UNSWEPT, Account.IN_CHANNELS, amount, pull_tx))
     if settlement.refund_tx:
         legs.append(("refund", Account.OWED, Account.REFUNDED, amount, settlement.refund_tx))
     return legs

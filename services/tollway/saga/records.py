@@ -14,13 +14,17 @@ from tollway.saga import table
 from tollway.saga.table import State
 
 # Raise it when a flow changes so that an older coordinator would take a wrong step.
-SAGA_VERSION: Final = 3
+SAGA_VERSION: Final = 4
 # A saga has the lowest version that can run it.
 PLAIN_VERSION: Final = 1
 # Of a move or a return, which version 1 would book as a withdrawal.
 PURPOSE_VERSION: Final = 2
 # Of whatever gave to a reserve or takes from one, which version 2 would pay out a second time.
 RESERVE_VERSION: Final = 3
+# Of a channel's claim, which version 3 would book as money that is in the treasury already.
+CHANNEL_VERSION: Final = 4
+# The `protocol` of a settlement that is one claim on a channel.
+CHANNEL_CLAIM: Final = "channel"
 # The `protocol` of a settlement that an operator made of an unattributed deposit.
 ASSIGNED_DEPOSIT: Final = "deposit"
 # The `reason_code` of a saga that waits for a hold's release.

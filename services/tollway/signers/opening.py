@@ -4,12 +4,13 @@ import asyncio
 from contextlib import AsyncExitStack
 from typing import Self
 
+from tollway.chains.channels import authorizer_setting
 from tollway.chains.families import adapter_of, family_of
 from tollway.chains.network import Network
 from tollway.chains.ports import Keys, KeySigner, Misconfigured, SignerUnavailable, Unavailable
 from tollway.chains.remote_signer import CALL_SECONDS, RemoteSigner
 from tollway.config.connections import Outbound
-from tollway.config.secrets import ConfigError, is_remote_key, keys_of
+from tollway.config.secrets import ConfigError, is_remote_key, keys_in, keys_of
 from tollway.signers.registry import client_of
 
 
@@ -40,6 +41,11 @@ class OpenKeys:
         return await keys_of(network, treasury=treasury).mapped(
             lambda setting, key: self._key(network, setting, key)
         )
+
+    async def authorizers(self, network: Network) -> list[str | KeySigner]:
+        """As `of`, for the keys in `authorizerKeys`."""
+        keys = keys_in(authorizer_setting(network) or "")
+        return [await self._key(network, "authorizerKeys", key) for key in keys]
 
     async def signer(self, network: Network, reference: str) -> RemoteSigner:
         if (name := (network.id, reference)) not in self._signers:

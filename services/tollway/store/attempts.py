@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from tollway.chains.network import Network
 from tollway.chains.ports import Attempt, SignerState
 from tollway.chains.sender.attempts import (
+    IS_HELD,
     Effect,
     EffectRequest,
     End,
@@ -26,8 +27,10 @@ from tollway.chains.sender.attempts import (
 )
 from tollway.messages.calls import Proof
 from tollway.messages.steps import Step, effect_key
+from tollway.saga.channels.calls import is_refund_key
 from tollway.saga.records import is_payout_id, is_refund_id
 from tollway.store import doubts, held, holds, refunds, sagas, signing_rights, treasuries
+from tollway.store.channels import calls
 from tollway.store.database import Connection, Database, Queryable, as_columns, column
 from tollway.store.held import NO_DENY_LIST, HoldRules
 from tollway.store.journal import AdminEntry
@@ -256,6 +259,12 @@ class SqlAttemptStore:
             # Likewise a hold waits until the bytes are committed, or they wait until it is.
             await holds.lock_for_signing(connection)
             on_hold = await held.on(connection, ids, self._hold_rules)
+
+        if channel_refunds := list(filter(is_refund_key, keys)):
+            await holds.lock_for_signing(connection)
+            deny_list = self._hold_rules.deny_list
+            if stopped_keys := await calls.held(connection, channel_refunds, deny_list=deny_list):
+                return dict.fromkeys(stopped_keys, IS_HELD)
 
         refusals = {}
         for (request, attempt), last_number, has_landed in zip(fresh, numbers, landed, strict=True):

@@ -7,6 +7,7 @@ from datetime import datetime
 from tollway.chains.ports import BurnTerms
 from tollway.messages.envelopes import OutgoingMessage
 from tollway.saga.changes import change_of
+from tollway.saga.channels.crediting import NewClaim
 from tollway.saga.costs import StepCosts
 from tollway.saga.engine import Decision
 from tollway.saga.pooling import Batch, Pool, PoolSummary
@@ -14,6 +15,7 @@ from tollway.saga.records import Saga
 from tollway.saga.reserves import Funding, Need, Reserve
 from tollway.saga.signals import Signal, Target
 from tollway.store import burn_terms, changes, held, outbox, pools, prices, reserves, sagas, signals
+from tollway.store.channels import claims
 from tollway.store.database import Connection, Database
 from tollway.store.held import NO_DENY_LIST, HoldRules
 
@@ -52,6 +54,12 @@ class SqlTransaction:
 
     async def apply_funding(self, funding: Funding, now: datetime) -> None:
         await reserves.apply(self._connection, funding, now)
+
+    async def lock_new_claims(self, networks: Sequence[str], limit: int) -> list[NewClaim]:
+        return await claims.lock_new(self._connection, networks, limit)
+
+    async def add_claims(self, settlements: Sequence[Saga]) -> None:
+        await claims.credit(self._connection, settlements)
 
     async def release_members(self, payout_id: str) -> None:
         await pools.start_release(self._connection, payout_id, first=self._targets)
@@ -106,6 +114,9 @@ class SqlSagaStore:
 
     async def void_for_refunds(self, funding: Funding, now: datetime) -> None:
         await reserves.void_payouts(self._database, funding, now)
+
+    async def has_new_claims(self) -> bool:
+        return await claims.has_new(self._database)
 
     async def bridge_rates(self) -> Mapping[tuple[str, str], int]:
         return await pools.bridge_rates(self._database)

@@ -8,10 +8,10 @@ from msgspec import Struct
 from tollway.chains.network import Network
 from tollway.chains.ports import Movement
 from tollway.messages.steps import Step, effect_key
-from tollway.saga.postings import BookedAs, StrayMovement, stray_postings
+from tollway.saga.postings import BookedAs
 from tollway.saga.records import Settlement
 from tollway.saga.table import State
-from tollway.store import ledger, movements, sagas
+from tollway.store import movements, sagas
 from tollway.store.database import Connection, Queryable, records
 
 # Each `m` with the payout that returns it, and the payment whose pull it is.
@@ -27,7 +27,7 @@ _DEPOSITS: Final = f"""SELECT row_to_json(d) FROM (
       ON r.network = m.network AND r.deposit = m.event_id AND r.state <> '{State.VOIDED}'
     LEFT JOIN proofs p ON p.network = m.network AND p.event_id = split_part(m.event_id, ':@', 1)
     LEFT JOIN settlements s ON s.id = split_part(p.effect_key, ':', 1) COLLATE "C"
-    WHERE m.booked_as IS NOT NULL AND m.amount > 0 AND m.network = ANY($1)) d"""
+    WHERE m.booked_as <> '{BookedAs.SWEPT}' AND m.amount > 0 AND m.network = ANY($1)) d"""
 
 
 class Deposit(Struct, frozen=True, kw_only=True):
@@ -124,13 +124,4 @@ async def credit(
     """Stores the payment that the deposit has become. The recorder books its pull."""
     await sagas.insert(connection, Settlement, [settlement])
     await connection.execute("INSERT INTO unrecorded (saga_id) VALUES ($1)", settlement.id)
-    await book_as(connection, network, deposit, BookedAs.ATTRIBUTED)
-
-
-async def book_as(
-    connection: Connection, network: Network, deposit: Deposit, what: BookedAs
-) -> None:
-    sql = """UPDATE movements SET booked_as = $3 WHERE network = $1 AND event_id = $2
-             RETURNING row_to_json(movements)"""
-    [stray] = await records(connection, StrayMovement, sql, network.id, deposit.event_id, what)
-    await ledger.post(connection, stray_postings(stray, network.decimals))
+    await movements.book_as(connection, network, deposit.event_id, BookedAs.ATTRIBUTED)

@@ -34,6 +34,8 @@ class Expected(Struct, frozen=True, kw_only=True):
     # Anyone can still submit its authorization.
     failed_pull: str | None = None
     move: str | None = None
+    # It holds money that its seller may still claim, or has claimed and that is not swept.
+    channel: str | None = None
 
 
 async def lock(connection: Connection, network: str) -> None:
@@ -48,6 +50,9 @@ async def of(source: Queryable, row: TreasuryRow) -> Funds:
                   SELECT effect_key, split_part(effect_key, ':', 1) AS id, amount FROM proofs p
                   WHERE NOT audited AND network = $1 AND NOT EXISTS (
                       SELECT FROM movements WHERE network = $1 AND event_id = p.event_id || $4)
+                    -- A channel's claim brings nothing by itself.
+                    AND NOT EXISTS (SELECT FROM channel_claims
+                                    WHERE settlement_id = split_part(effect_key, ':', 1))
               ), signed AS (
                   SELECT effect_key FROM attempts
                   WHERE network = $1 AND ending IS NULL AND coalesce(treasury, '') = $2
@@ -82,7 +87,18 @@ async def expected_by(source: Queryable, row: TreasuryRow) -> Expected:
                   'move', (SELECT id FROM payouts
                            WHERE purpose = '{Purpose.MOVE}' AND network = $1 AND departure IS NULL
                              AND state <> '{State.VOIDED}' AND lower(wallet) = lower($2)
-                           LIMIT 1))"""
+                           LIMIT 1),
+                  'channel', coalesce(
+                      (SELECT id FROM channels WHERE is_open AND network = $1
+                         AND lower(config->>'receiver') = lower($2) LIMIT 1),
+                      (SELECT c.id FROM channel_calls call
+                       JOIN channels c ON c.id = ANY(channel_ids)
+                       WHERE call.network = $1 AND call.due_at IS NOT NULL
+                         AND lower(config->>'receiver') = lower($2) LIMIT 1),
+                      (SELECT channel_id FROM channel_claims
+                       JOIN channel_receivers USING (network, receiver)
+                       WHERE (network, receiver) = ($1, lower($2)) AND position > swept
+                       LIMIT 1)))"""
     arguments = (row.network, row.address, _BEING_PULLED, list(ABANDONED_PULL))
     return (await records(source, Expected, sql, *arguments))[0]
 

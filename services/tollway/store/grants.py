@@ -9,6 +9,8 @@ from typing import Final, NamedTuple
 
 from tollway.config.roles import Role
 from tollway.config.settings import Settings
+from tollway.saga.channels.records import Channel
+from tollway.saga.records import Settlement
 
 
 class Privilege(NamedTuple):
@@ -66,9 +68,9 @@ GRANTS: Final[Grants] = {
     ],
     "api_keys": [(SELLER, READ), (ADMIN, READ | INSERT | update("expires_at") | DELETE)],
     "scoped_keys": [(SELLER, READ), (ADMIN, READ | INSERT | update("expires_at") | DELETE)],
-    "bars": [(SELLER | COORDINATOR | BURNER | RECORDER, READ), (ADMIN, WRITE)],
+    "bars": [(SELLER | COORDINATOR | PULLER | BURNER | RECORDER, READ), (ADMIN, WRITE)],
     "holds": [
-        (COORDINATOR | RECORDER, READ),
+        (COORDINATOR | PULLER | RECORDER, READ),
         (BURNER, READ | INSERT),
         (ADMIN, READ | INSERT | DELETE),
     ],
@@ -81,6 +83,8 @@ GRANTS: Final[Grants] = {
         (SELLER, INSERT | _PROGRESS | update("claim payout_id")),
         (COORDINATOR, _PROGRESS | update("pull_tx pulled_at refund_tx payout_id seller_network")),
         (COORDINATOR, update("withheld version")),
+        # For channels' claims. Column by column, since triggers take the whole right for intake's.
+        (COORDINATOR, _on("INSERT", " ".join(Settlement.__struct_fields__))),
         (ADMIN | SENDERS, lock("id")),
         (RECORDER, update("due_at")),
     ],
@@ -134,7 +138,10 @@ GRANTS: Final[Grants] = {
     "allowance_holds": [(SELLER, WRITE)],
     "deployed_kinds": [(SELLER, READ | INSERT | update("kinds"))],
     "request_buckets": [(SELLER, READ | INSERT | update("tokens granted counted_at"))],
-    "daily_volumes": [(SELLER, READ | INSERT | update("day volume"))],
+    "daily_volumes": [
+        (SELLER, READ | INSERT | update("day volume")),
+        (COORDINATOR, READ | update("volume")),
+    ],
     "discoverable_merchants": [
         (SELLER, READ | lock("merchant_id")),
         (ADMIN, READ | INSERT | DELETE),
@@ -173,6 +180,33 @@ GRANTS: Final[Grants] = {
     # Not `at`, so that no price is back-dated.
     "coin_prices": [(ADMIN | RECORDER, READ), (RECORDER, _on("INSERT", "network price"))],
     "step_costs": [(GATEWAY | COORDINATOR, READ), (RECORDER, READ | INSERT | UPDATE)],
+    # Channels
+    "authorizers": [(GATEWAY, READ), (PULLER, READ | INSERT | update("chosen_at"))],
+    "channels": [
+        (GATEWAY | COORDINATOR | PULLER | BURNER | RECORDER, READ),
+        (SELLER, _on("INSERT", " ".join(Channel.__struct_fields__))),
+        (SELLER, update("voucher charged traceparent due_at")),
+        (PULLER, update("state read_at credited anchor credited_until awaited")),
+        (PULLER, update("active_at due_at unbilled_calls")),
+        (RECORDER, update("due_at")),
+    ],
+    "channel_calls": [
+        (GATEWAY | SENDERS | RECORDER, READ),
+        (SELLER | PULLER, INSERT | update("task channel_ids created_at merchant_id status due_at")),
+        (SELLER | PULLER, update("failures height reason reason_code")),
+        (SELLER, update("told")),
+        (PULLER, update("effect_key tx_hash")),
+    ],
+    "channel_claims": [
+        (GATEWAY | COORDINATOR | PULLER | BURNER | RECORDER, READ),
+        (PULLER, INSERT),
+        (COORDINATOR, update("is_settlement")),
+    ],
+    "channel_receivers": [
+        (GATEWAY | PULLER | BURNER | RECORDER, READ),
+        (PULLER, _on("INSERT", "network receiver claimed") | update("claimed")),
+        (RECORDER, update("swept")),
+    ],
     # Books
     "ledger": [(GATEWAY, READ), (RECORDER, READ | INSERT)],
     "ledger_marks": [(GATEWAY, READ | INSERT)],
@@ -183,7 +217,7 @@ GRANTS: Final[Grants] = {
     "movements": [
         (ADMIN, READ),
         (BURNER | RECORDER, READ | INSERT),
-        (RECORDER, update("booked booked_as")),
+        (RECORDER, update("booked booked_as amount")),
     ],
     "audited_postings": [(RECORDER, READ | INSERT)],
     "audited_balances": [(RECORDER, READ | INSERT | update("balance"))],
@@ -193,11 +227,11 @@ GRANTS: Final[Grants] = {
     # Webhooks
     "webhook_endpoints": [
         (GATEWAY, WRITE),
-        (COORDINATOR, _on("SELECT", "merchant_id enabled")),
+        (COORDINATOR | PULLER, _on("SELECT", "merchant_id enabled")),
         (RECORDER, READ | update("enabled") | DELETE),
     ],
     "webhook_changes": [
-        (GATEWAY | COORDINATOR, INSERT),
+        (GATEWAY | COORDINATOR | PULLER, INSERT),
         (RECORDER, READ | INSERT | update("after") | DELETE),
     ],
     "webhook_deliveries": [

@@ -10,7 +10,7 @@ from tollway.chains.network import Network
 from tollway.chains.ports import History, Movement
 from tollway.chains.tags import tagged
 from tollway.messages.steps import Step
-from tollway.saga.postings import StrayMovement, stray_postings
+from tollway.saga.postings import BookedAs, StrayMovement, stray_postings
 from tollway.saga.table import ABANDONED_PULL, TRAITS, State
 from tollway.store import ledger, treasuries
 from tollway.store.database import Connection, Database, Queryable, as_json, records
@@ -23,7 +23,7 @@ PULL_STATES: Final = [state for state, traits in TRAITS.items() if traits.step i
 _ITS_ATTEMPTS: Final = """SELECT FROM attempts a WHERE a.network = $1
     AND a.tx_hash IN (m.tx_hash, split_part(m.event_id, ':', 1))"""
 # A movement's event id is tagged, and a proof's is not. So a move's proof explains both its sides.
-_UNPROVEN: Final = """m.network = $1 AND m.booked <> m.amount AND m.booked_as IS NULL
+UNPROVEN: Final = """m.network = $1 AND m.booked <> m.amount AND m.booked_as IS NULL
     AND NOT EXISTS (SELECT FROM proofs p
                     WHERE p.event_id = split_part(m.event_id, ':@', 1) AND p.network = $1)"""
 
@@ -62,13 +62,19 @@ async def append(database: Database, seen: TreasuryRow, page: History) -> bool:
     return True
 
 
-async def book_deposits(database: Database, network: Network, limit: int) -> int:
-    """Books as deposits the inflows that no pull explains or may yet explain. Returns how many."""
+async def book_deposits(
+    database: Database, network: Network, limit: int, channel_contract: str = ""
+) -> int:
+    """Books as deposits the inflows that no pull explains or may yet explain. Returns how many.
+
+    What the channel contract sent is left to `sweeps.book`.
+    """
     async with booking(database) as connection:
         sql = f"""UPDATE movements SET booked_as = 'deposit'
                   WHERE network = $1 AND event_id = ANY(array(
-                      SELECT event_id FROM movements m WHERE {_UNPROVEN} AND amount > 0
+                      SELECT event_id FROM movements m WHERE {UNPROVEN} AND amount > 0
                         AND NOT EXISTS ({_ITS_ATTEMPTS} AND a.ending IS NULL)
+                        AND lower(counterparty) IS DISTINCT FROM lower(nullif($4, ''))
                         AND (amount, lower(counterparty)) NOT IN (
                             SELECT amount, lower(payment->>'payer') FROM settlements
                             WHERE due_at IS NOT NULL AND payout_id IS NULL AND state <> 'accruing'
@@ -76,7 +82,8 @@ async def book_deposits(database: Database, network: Network, limit: int) -> int
                               AND NOT direct)
                       LIMIT $3))
                   RETURNING row_to_json(movements)"""
-        deposits = await records(connection, StrayMovement, sql, network.id, PULL_STATES, limit)
+        arguments = (network.id, PULL_STATES, limit, channel_contract)
+        deposits = await records(connection, StrayMovement, sql, *arguments)
         await _post(connection, deposits, network)
     return len(deposits)
 
@@ -89,7 +96,7 @@ async def hurry_watches(database: Database, network: Network) -> None:
                     AND phase = 'waiting' AND due_at > now() AND network = $1 AND NOT direct
                     AND (amount, lower(payment->>'payer')) IN (
                         SELECT amount, lower(counterparty) FROM movements m
-                        WHERE {_UNPROVEN} AND amount > 0 AND seen_at > now() - interval '1 hour'
+                        WHERE {UNPROVEN} AND amount > 0 AND seen_at > now() - interval '1 hour'
                           AND NOT EXISTS ({_ITS_ATTEMPTS}))
                   FOR NO KEY UPDATE SKIP LOCKED))"""
     await database.execute(sql, network.id, list(ABANDONED_PULL))
@@ -102,6 +109,13 @@ async def attribute(connection: Connection, network: Network, event_ids: Collect
              RETURNING row_to_json(movements)"""
     credited = await records(connection, StrayMovement, sql, network.id, list(event_ids))
     await _post(connection, credited, network)
+
+
+async def book_as(connection: Connection, network: Network, event_id: str, what: BookedAs) -> None:
+    sql = """UPDATE movements SET booked_as = $3 WHERE network = $1 AND event_id = $2
+             RETURNING row_to_json(movements)"""
+    booked = await records(connection, StrayMovement, sql, network.id, event_id, what)
+    await _post(connection, booked, network)
 
 
 async def charge(connection: Connection, network: Network, outflow: StrayMovement) -> None:
@@ -145,7 +159,7 @@ async def outflows_in(
     source: Queryable, network: str, tx_hash: str, tag: str = ""
 ) -> list[Movement]:
     """Returns the transaction's outflows from one treasury that nothing explains yet."""
-    sql = f"""SELECT row_to_json(m) FROM movements m WHERE {_UNPROVEN} AND amount < 0
+    sql = f"""SELECT row_to_json(m) FROM movements m WHERE {UNPROVEN} AND amount < 0
                 AND $2 IN (tx_hash, split_part(event_id, ':', 1))
                 AND split_part(event_id, ':@', 2) = $3 ORDER BY event_id"""
     return await records(source, Movement, sql, network, tx_hash, tag)
@@ -162,7 +176,7 @@ async def unexplained_outflows(
 ) -> list[Movement]:
     """Returns the outflows that nothing explains: final ones, and those among `unconfirmed`."""
     sql = f"""SELECT DISTINCT ON (event_id) row_to_json(outflow) FROM (
-                  SELECT * FROM movements m WHERE {_UNPROVEN} AND amount < 0
+                  SELECT * FROM movements m WHERE {UNPROVEN} AND amount < 0
                     AND NOT EXISTS ({_ITS_ATTEMPTS} AND a.ending IS NULL)
                   UNION ALL
                   SELECT * FROM json_populate_recordset(NULL::movements, $2) m

@@ -169,6 +169,15 @@ class Roster(Struct, frozen=True):
             return "halted"
         return "checking" if self.is_checking else "open"
 
+    def takes_claims(self, address: str) -> bool:
+        """Whether what channels pay this treasury can be counted on to reach the current one.
+
+        A thief could claim its own deposits, be paid for them, and take them back with the key.
+        """
+        row = self.find(address)
+        is_lost = row is not None and (row.standing is Standing.LEAKED or row.is_given_up)
+        return listed_as(self.network, address) is not None and not is_lost
+
     def why_unavailable(self, address: str) -> str | None:
         """Why a new payment into this treasury must be refused, to follow "the treasury on N"."""
         row = self.find(address)

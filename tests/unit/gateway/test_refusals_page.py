@@ -18,6 +18,7 @@ MAKERS = {
     "busy": (0, ""),
     "ApiError": (1, ""),
     "refuse": (0, "invalid_exact_stellar_payload_"),
+    "reason": (0, "invalid_batch_settlement_evm_"),
     "_invalid": (0, "invalid_exact_svm_payload_"),
 }
 IN_TABLES = {
@@ -25,6 +26,8 @@ IN_TABLES = {
     *(v for name, v in vars(permit2).items() if name.isupper() and isinstance(v, str)),
     *(code for _, code, _ in authorization._REVERTS),
     *(code for code, _, _ in stellar._KNOWN.values()),
+    # From the puller.
+    *("refund_held", "invalid_batch_settlement_evm_*_transaction_failed"),
     *("call_failed", "stale_attestation"),
 }
 

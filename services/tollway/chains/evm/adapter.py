@@ -1,9 +1,13 @@
 """Makes the ports of an EVM network."""
 
 from collections.abc import Mapping
+from typing import Final
 
+from tollway.chains.channel_ports import ChannelContract
+from tollway.chains.evm import contracts
 from tollway.chains.evm.builder import Draft
 from tollway.chains.evm.chain import EvmChain
+from tollway.chains.evm.channel_contract import EvmChannelContract
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.keys import EvmRemoteSigner
 from tollway.chains.evm.meter import EvmMeter
@@ -17,6 +21,12 @@ from tollway.chains.probes import probe_limits
 from tollway.chains.remote_keys import RemoteKey
 from tollway.chains.rpc import JsonRpc
 from tollway.clock import Clock, wall_clock
+
+CHANNEL_CONTRACT: Final = contracts.CHANNELS
+
+
+def channels(network: EvmNetwork, rpc: JsonRpc, clock: Clock) -> ChannelContract:
+    return EvmChannelContract(EvmClient(network, rpc, clock))
 
 
 def verifier(network: EvmNetwork, rpc: JsonRpc, clock: Clock) -> Verifier:

@@ -7,18 +7,21 @@ from typing import Final, assert_never
 from eth_hash.auto import keccak
 
 from tollway.chains.cctp import Message
-from tollway.chains.evm import addresses, errors
+from tollway.chains.evm import addresses, contracts, errors
 from tollway.chains.evm.addresses import Accounts
 from tollway.chains.evm.cctp import Cctp
 from tollway.chains.evm.node import Invocation, Log, Receipt
+from tollway.chains.evm.schemes.batch import claim
 from tollway.chains.evm.schemes.registry import scheme_of
 from tollway.chains.evm.usdc import APPROVAL, Moved, Usdc, first_move
 from tollway.chains.fence import is_fence
 from tollway.chains.ports import Refusal
 from tollway.messages.calls import Burn, Call, Mint, Proof, Pull, Transfer, Upkeep
+from tollway.saga.channels.calls import EFFECT_NAME
 
 APPROVE: Final = "approve:"
 DEPLOY_WALLET: Final = "deploy-wallet:"
+CHANNEL: Final = f"{EFFECT_NAME}:"
 
 
 class Calls:
@@ -74,6 +77,8 @@ class Calls:
     def _upkeep(self, upkeep: Upkeep) -> Invocation:
         if upkeep.name.startswith(APPROVE):
             return self.usdc.approve(self.accounts.messenger)
+        if upkeep.name.startswith(CHANNEL):
+            return Invocation(contracts.CHANNELS, upkeep.data)
         if is_fence(upkeep):
             return Invocation(self.accounts.treasury, upkeep.data)
         factory = addresses.from_bytes(upkeep.data[:20])
@@ -85,7 +90,7 @@ class Calls:
 
     def needs_calldata(self, call: Call) -> bool:
         """Whether `proof` needs `Receipt.sent`."""
-        if not isinstance(call, Pull):
+        if not isinstance(call, Pull) or claim.transaction_of(call):
             return False
         return bool(scheme_of(call.payment).spent_query(self.usdc).in_calldata)
 
@@ -94,6 +99,8 @@ class Calls:
             return None
         if isinstance(call, Upkeep):
             return self._upkeep_proof(receipt, call)
+        if isinstance(call, Pull) and claim.transaction_of(call):
+            return claim.proof(self.accounts.usdc, receipt, call.payment)
         moves, message = self.usdc.moves(receipt.logs), b""
         match call:
             case Pull(payment):
@@ -156,7 +163,8 @@ class Calls:
         topics = (APPROVAL, *map(addresses.padded, (accounts.treasury, accounts.messenger)))
         approved = any((log.address, log.topics) == (accounts.usdc, topics) for log in receipt.logs)
         # Factories share no event. The pull that follows is what tests a deployment.
-        if approved or upkeep.name.startswith(DEPLOY_WALLET) or is_fence(upkeep):
+        # A claim or a sweep that a stranger has made first has no event either.
+        if approved or upkeep.name.startswith((DEPLOY_WALLET, CHANNEL)) or is_fence(upkeep):
             return Proof(tx_hash=tx_hash, event_id=f"{tx_hash}:upkeep")
         return None
 

@@ -9,10 +9,12 @@ from tollway.chains import ports
 from tollway.chains.evm import errors
 from tollway.chains.evm.broadcast import broadcast
 from tollway.chains.evm.builder import Draft, TransactionBuilder
+from tollway.chains.evm.calls import CHANNEL
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.gas import PLAIN_SEND
 from tollway.chains.evm.node import Invocation, Reverted
 from tollway.chains.evm.observer import Observer
+from tollway.chains.evm.schemes.batch import claim, wire
 from tollway.chains.evm.schemes.registry import scheme_of
 from tollway.chains.evm.simulator import USUAL_GAS
 from tollway.chains.evm.transactions import Unsigned
@@ -44,6 +46,8 @@ class EvmChain:
 
     async def prepare(self, effect_key: str, call: Call) -> Draft:
         client = self._client
+        if claim.transaction_of(call):
+            raise Refusal(errors.BAD_CALL, "its claim is on chain already", can_heal=True)
         by_treasury = client.calls.needs_treasury(call)
         if not (payers := self._builder.payers(by_treasury)):
             setting = "treasuryKey" if by_treasury else "gasKeys"
@@ -60,6 +64,8 @@ class EvmChain:
             gas = await self._gas_for_pull(call.payment)
         elif is_fence(call):
             gas = FENCE_GAS
+        elif isinstance(call, Upkeep) and call.name.startswith(CHANNEL):
+            gas = await self._gas_for_channel(invocation, payers[0])
         else:
             gas = await self._gas_for(invocation, payers[0], USUAL_GAS[type(call)])
         await client.gas.require(payers, await client.gas.limit(invocation, gas))
@@ -116,6 +122,13 @@ class EvmChain:
                 if is_spent and not (spending.receipt or spending.ruled_out_by):
                     raise Unavailable("its authorization is spent, and no node shows how") from None
             raise
+
+    async def _gas_for_channel(self, call: Invocation, sender: str) -> int:
+        client, claims_gas = self._client, wire.usual_gas(call.data)
+        try:
+            return await client.simulator.gas_for(call, sender, claims_gas, claims_gas)
+        except Reverted as error:
+            raise wire.refusal(call.data, error.reason) from None
 
     async def _gas_for(self, call: Invocation, sender: str, usual_gas: int) -> int:
         try:

@@ -15,7 +15,8 @@ from tollway.chains.evm.calls import Calls
 from tollway.chains.evm.cctp import MESSAGE_RECEIVED
 from tollway.chains.evm.heads import Heads, Tips
 from tollway.chains.evm.logs import LogReader, log_filter
-from tollway.chains.evm.node import Block, Invocation, Node, Receipt
+from tollway.chains.evm.node import Block, Invocation, Node, NodeBehind, Receipt
+from tollway.chains.evm.schemes.batch import claim
 from tollway.chains.evm.schemes.ports import SpentQuery
 from tollway.chains.evm.schemes.registry import scheme_of
 from tollway.chains.evm.settings import EvmNetwork
@@ -61,6 +62,8 @@ class Finder:
         self._searches: LRUCache[tuple[Invocation, int], _Search] = LRUCache(MAX_SEARCHES)
 
     async def spending(self, call: Pull | Mint, tips: Tips | None = None) -> Spending:
+        if tx_hash := claim.transaction_of(call):
+            return await self._made_in(tx_hash, tips or await self._heads.tips())
         query, anchor = self._query(call), call.payment.anchor if isinstance(call, Pull) else 0
         tips = tips or await self._heads.tips()
         head = tips.head
@@ -77,6 +80,11 @@ class Finder:
         first = _Search(since_anchor if anchor else self._span)
         search = self._searches.setdefault((query.state, query.mask), first)
         return Spending(tips, is_spent=True, receipt=await self._locate(query, search, head))
+
+    async def _made_in(self, tx_hash: str, tips: Tips) -> Spending:
+        if (receipt := await self._node.receipt_under(tips.head, tx_hash)) is None:
+            raise NodeBehind(f"the node has no receipt for the claim in {tx_hash}")
+        return Spending(tips, is_spent=True, receipt=receipt)
 
     async def _locate(self, query: SpentQuery, search: _Search, head: Block) -> Receipt | None:
         if search.tx_hash and (receipt := await self._confirm(query, search.tx_hash, head)):

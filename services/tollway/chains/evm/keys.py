@@ -55,6 +55,13 @@ class EvmRemoteSigner(RemoteSigner):
         return next((one for one in both if addresses.recover(message, one) == self.address), None)
 
 
+def signer_of(key: str | KeySigner, where: str) -> KeySigner:
+    try:
+        return MemorySigner(key) if isinstance(key, str) else key
+    except ValueError:
+        raise Misconfigured(f"{where}: expected a private key of 64 hex digits") from None
+
+
 def signers_of(keys: Keys, network_id: str, accounts: Accounts) -> dict[str, KeySigner]:
     """A signer for each key, by address. Raises `Misconfigured` for one that the settings lack."""
     given = [("gasKeys", key, accounts.gas) for key in keys.gas]
@@ -63,10 +70,7 @@ def signers_of(keys: Keys, network_id: str, accounts: Accounts) -> dict[str, Key
     signers = {}
     for setting, key, expected in given:
         where = f"{network_id}: {setting}"
-        try:
-            signer = MemorySigner(key) if isinstance(key, str) else key
-        except ValueError:
-            raise Misconfigured(f"{where}: expected a private key of 64 hex digits") from None
+        signer = signer_of(key, where)
         if (address := addresses.address(signer.address)) not in expected:
             raise Misconfigured(f"{where}: a key is for {address}, not {' or '.join(expected)}")
         signers[address] = signer

@@ -287,6 +287,11 @@ class Node:
         """The answer of a contract function that returns one word."""
         return (await self.views([question], at))[0]
 
+    async def answer(self, question: Invocation, at: At) -> bytes:
+        """The answer of any contract function."""
+        [reply] = await self._state([("eth_call", [question.wire(), _at(at)])], at)
+        return _read(reply, Data)
+
     async def views(self, questions: Sequence[Invocation], at: At = "latest") -> list[int]:
         """The one-word answers of several contract functions, read in one batch."""
         replies = await self._state([("eth_call", [q.wire(), _at(at)]) for q in questions], at)

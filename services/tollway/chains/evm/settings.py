@@ -57,6 +57,8 @@ class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
             raise ValueError("an EVM network is named eip155: and its chain id")
         if isinstance(self.final_depth, int) and self.final_depth < self.answer_depth:
             raise ValueError("finalDepth must be at least answerDepth")
+        if "batch-settlement" in self.schemes and not self.authorizer_keys:
+            raise ValueError('"batch-settlement" in schemes needs authorizerKeys')
 
     @property
     def token_extra(self) -> Mapping[str, str]:

@@ -38,9 +38,12 @@ class Simulator:
         self._gas = gas
         self._clock = clock
 
-    async def gas_for(self, call: Invocation, sender: str, usual_gas: int) -> int:
-        """The gas for a call: `usual_gas`, or an estimate if that is short. Raises `Reverted`."""
-        most = self._network.max_gas
+    async def gas_for(self, call: Invocation, sender: str, usual_gas: int, extra: int = 0) -> int:
+        """The gas for a call: `usual_gas`, or an estimate if that is short. Raises `Reverted`.
+
+        It may be `extra` more than `maxGas`.
+        """
+        most = self._network.max_gas + extra
         # What posting leaves unused is free for the call, which must still stay within `maxGas`.
         if (gas := usual_gas + await self._gas.most_for_posting(call)) <= most:
             with suppress(Reverted):

@@ -57,7 +57,7 @@ class EvmVerifier:
         head = await self._current_head()
         if head.timestamp + margin <= scheme.validity.stop < client.clock().timestamp() + margin:
             # It has expired by our clock alone, which may be the one that is wrong.
-            self._require_fresh(head, ports.MAX_STATE_AGE_SECONDS)
+            self.require_fresh(head, ports.MAX_STATE_AGE_SECONDS)
         await client.simulator.check_window(scheme, margin)
         try:
             gas = await self._simulate(scheme)
@@ -101,7 +101,7 @@ class EvmVerifier:
         self._refuse_restricted(wallet, blacklisted, paused)
         if any(await client.node.views(cctp.pauses(minter), head)):
             raise Refusal(errors.PAUSED, f"CCTP is paused on {client.network.id}", can_heal=True)
-        self._require_fresh(head, ports.MAX_STATE_AGE_SECONDS)
+        self.require_fresh(head, ports.MAX_STATE_AGE_SECONDS)
         return MAX_AMOUNT
 
     async def burn_terms(self) -> BurnTerms:
@@ -127,10 +127,10 @@ class EvmVerifier:
 
     async def _current_head(self) -> Block:
         head = await self._client.heads.recent()
-        self._require_fresh(head, self._client.network.max_head_age_seconds)
+        self.require_fresh(head, self._client.network.max_head_age_seconds)
         return head
 
-    def _require_fresh(self, head: Block, seconds: float) -> None:
+    def require_fresh(self, head: Block, seconds: float) -> None:
         if (age := self._client.heads.age_seconds(head)) > seconds:
             raise Unavailable(
                 f"the newest block of {self._client.network.id} is {age:.0f} s old: its node has "
@@ -177,9 +177,12 @@ class EvmVerifier:
         return int(receipt.block_number) if client.calls.proof(receipt, pull) else None
 
     async def wallet_accepts(self, payment: Payment) -> bool:
-        client = self._client
-        signed = scheme_of(payment).digest_and_signature(client.network)
-        question = Invocation(payment.payer, _ERC_1271 + encode(["bytes32", "bytes"], signed))
+        signed = scheme_of(payment).digest_and_signature(self._client.network)
+        return await self.is_valid_signature(payment.payer, *signed)
+
+    async def is_valid_signature(self, wallet: str, digest: bytes, signature: bytes) -> bool:
+        client, signed = self._client, (digest, signature)
+        question = Invocation(wallet, _ERC_1271 + encode(["bytes32", "bytes"], signed))
         try:
             answer = await client.node.run(
                 question, None, await client.simulator.most_for(question)

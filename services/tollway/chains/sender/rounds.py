@@ -44,6 +44,8 @@ class Pending(Struct, frozen=True):
     """The effect is not in a block yet."""
 
     reason: str
+    # Its transaction is in a block without it. Only a reorganisation can still make that one work.
+    has_missed: bool = False
 
 
 class Unknown(Struct, frozen=True):
@@ -151,7 +153,7 @@ class Rounds:
         otherwise: _Decision
         match status:
             case InFlight(_, str(trouble)):
-                otherwise = Pending(trouble)
+                otherwise = Pending(trouble, has_missed=True)
             case InFlight(newest):
                 if not self._submitter.lingers(newest):
                     return status

@@ -1,9 +1,11 @@
 """Holds commands while their effects get under way, and tells the coordinator what happened."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from typing import Any, Final
+
+from msgspec.structs import replace
 
 from tollway.chains.network import Network
 from tollway.chains.ports import Chain, Depth
@@ -29,17 +31,34 @@ HELD_SECONDS: Final = 2
 
 
 class _Job:
-    """One command that `perform` holds, with the result of its last round."""
+    """One request that is held for a while, with the result of its last round."""
 
-    def __init__(self, request: EffectRequest) -> None:
+    def __init__(self, request: EffectRequest, seconds: float) -> None:
         self.request = request
         self.result: RoundResult = Unknown("the chain has not answered yet")
         self.changed = asyncio.Event()
         self.held = True
-        self.timed_out = False
+        self._has_timed_out = False
+        self._loop = asyncio.get_running_loop()
+        self._deadline = self._loop.time() + seconds
+        self._timer = self._loop.call_at(self._deadline, self._time_out)
 
-    def time_out(self) -> None:
-        self.timed_out = True
+    @property
+    def seconds_left(self) -> float:
+        return 0 if self._has_timed_out else max(self._deadline - self._loop.time(), 0)
+
+    async def next_result(self) -> RoundResult:
+        """Waits for a round, or for the time to be up."""
+        await self.changed.wait()
+        self.changed.clear()
+        return self.result
+
+    def release(self) -> None:
+        self._timer.cancel()
+        self.held = False
+
+    def _time_out(self) -> None:
+        self._has_timed_out = True
         self.changed.set()
 
 
@@ -86,32 +105,30 @@ class Sender:
         """Yields the command's outcome. A pull may first yield `Included` or `Reorganised`."""
         if isinstance(command.task, Attest | Record):
             raise ValueError(f"{command.step} is not a step on a chain")
-        job = _Job(
-            EffectRequest.for_step(
-                command.saga_id, command.step, command.task, may_sign=not command.watch_only
-            )
+        request = EffectRequest.for_step(
+            command.saga_id, command.step, command.task, may_sign=not command.watch_only
         )
-        self._new.append(job)
-        self._has_new.set()
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + command.hold_seconds
-        timer = loop.call_at(deadline, job.time_out)
         included = command.included
-        try:
+        with self._holding(request, command.hold_seconds) as job:
             while True:
-                await job.changed.wait()
-                job.changed.clear()
-                result = job.result
+                result = await job.next_result()
                 if command.step is Step.PULL and (news := _inclusion_news(result, included)):
                     included = not included
                     yield news
-                seconds_left = 0 if job.timed_out else max(deadline - loop.time(), 0)
-                if outcome := _final_outcome(result, seconds_left):
+                if outcome := _final_outcome(result, job.seconds_left):
                     yield outcome
                     return
-        finally:
-            timer.cancel()
-            job.held = False
+
+    async def send(self, request: EffectRequest, seconds: float) -> RoundResult:
+        """For an effect of no saga. Returns once it is at `answerDepth`, has failed or is late."""
+        with self._holding(request, seconds) as job:
+            while _is_undecided(result := await job.next_result()) and job.seconds_left:
+                pass
+            return result
+
+    async def look_at(self, request: EffectRequest) -> RoundResult:
+        """Runs one round for an effect, and signs nothing new for it."""
+        return (await self._rounds.run([replace(request, may_sign=False)]))[request.key]
 
     async def do_upkeep(self, upkeeps: Sequence[Upkeep]) -> Mapping[str, RoundResult]:
         """Runs one round for the upkeep. `_follow_neglected` sees its attempts to their end."""
@@ -119,6 +136,16 @@ class Sender:
             EffectRequest.for_upkeep(self._network.id, upkeep, self._tag) for upkeep in upkeeps
         ]
         return await self._rounds.run(requests) if requests else {}
+
+    @contextmanager
+    def _holding(self, request: EffectRequest, seconds: float) -> Iterator[_Job]:
+        job = _Job(request, seconds)
+        self._new.append(job)
+        self._has_new.set()
+        try:
+            yield job
+        finally:
+            job.release()
 
     async def _start_new(self) -> None:
         while await self._has_new.wait():
@@ -155,6 +182,15 @@ class Sender:
         for job in jobs:
             job.result = results[job.request.key]
             job.changed.set()
+
+
+def _is_undecided(result: RoundResult) -> bool:
+    match result:
+        case Confirming(_, depth):
+            return depth < Depth.ANSWER
+        case Pending(reason, has_missed):
+            return not has_missed and reason != IS_HELD
+    return isinstance(result, Unsigned | Unknown)
 
 
 def _inclusion_news(result: RoundResult, included: bool) -> Included | Reorganised | None:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Final
 import msgspec
 from msgspec import Meta, Struct
 
+from tollway.chains.channel_ports import SCHEME as CHANNELS
 from tollway.chains.network import Network
 from tollway.chains.ports import UPTO, Refusal, Terms
 from tollway.gateway.web import bodies
@@ -79,6 +80,8 @@ class VerifyReply(_Wire, kw_only=True):
     payer: str
     invalid_reason: str | None = None
     invalid_message: str | None = None
+    # A channel's state.
+    extra: dict[str, Any] | None = None
 
 
 class SettleReply(_Wire, kw_only=True):
@@ -88,9 +91,9 @@ class SettleReply(_Wire, kw_only=True):
     payer: str | None = None
     error_reason: str | None = None
     error_message: str | None = None
-    # What was charged, under `upto`.
+    # What was charged, under `upto`, or what went into or out of a channel.
     amount: str | None = None
-    extra: dict[str, str] | None = None
+    extra: dict[str, Any] | None = None
 
 
 class Kind(_Wire, kw_only=True):
@@ -160,7 +163,9 @@ def network_of(
 def terms_of(required: Requirements, extensions: object = None, is_charge: bool = False) -> Terms:
     given = required.max_amount_required if required.amount is None else required.amount
     scheme = required.scheme.strip().lower()
-    is_free = is_charge and scheme == UPTO and set(str(given).strip()) == {"0"}
+    # A channel's claims, sweeps and refunds have no price.
+    may_be_free = scheme == CHANNELS or (is_charge and scheme == UPTO)
+    is_free = may_be_free and set(str(given).strip()) == {"0"}
     try:
         amount = 0 if is_free else atomic_units(given)
     except ValueError as error:
@@ -175,6 +180,11 @@ def terms_of(required: Requirements, extensions: object = None, is_charge: bool 
         extensions=extensions if isinstance(extensions, dict) else {},
         is_charge=is_charge,
     )
+
+
+def check_merchant(terms: Terms, merchant_id: str) -> None:
+    if str(terms.extra.get("merchantId") or merchant_id).strip().lower() != merchant_id:
+        raise Refusal("merchant_mismatch", "extra.merchantId names another merchant")
 
 
 def _on_the_wire(name: str, networks: Mapping[str, Network]) -> Network | None:

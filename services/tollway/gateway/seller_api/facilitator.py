@@ -10,11 +10,14 @@ from msgspec.structs import replace
 from opentelemetry import trace
 from prometheus_client import Counter
 
+from tollway.chains.channel_ports import QUANTITY_FIELDS
+from tollway.chains.channel_ports import SCHEME as CHANNELS
 from tollway.chains.ports import EXACT, GAS_SPONSORING, PERMIT2, UPTO, Refusal
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.protocols import idempotency, x402
 from tollway.gateway.protocols.x402 import Kind, PaymentRequest, SettleReply, Supported, VerifyReply
-from tollway.gateway.seller_api.replies import send_success
+from tollway.gateway.seller_api import channel_payments
+from tollway.gateway.seller_api.replies import ReplyOutcome, send, send_success
 from tollway.gateway.settle import overdue
 from tollway.gateway.settle.own_faults import NodesAway
 from tollway.gateway.settle.payments import ParsedPayment
@@ -52,6 +55,8 @@ async def supported(call: ApiRequest) -> Supported:
     for id, on_offer in zip(networks, offers, strict=True):
         standing = standings[id]
         kinds += _kinds(call, standing, on_offer)
+        if CHANNELS in on_offer:
+            kinds += await channel_payments.kinds(call, id)
         family = signers.setdefault(f"{id.partition(':')[0]}:*", [])
         family += [address for address in standing.gas if address not in family]
     takes_permits = any(on_offer & {PERMIT2, UPTO} for on_offer in offers)
@@ -88,19 +93,24 @@ def _kinds(
 )
 async def verify(call: ApiRequest) -> VerifyReply:
     """Says whether the payment could be pulled and delivered now. It reserves no money."""
-    body, payer = await call.request.read(), ""
+    body, payer, extra = await call.request.read(), "", None
     with span_of(call, "verify"):
         try:
-            parsed = _parse(call, x402.read_request(body))
-            payer = parsed.offer.payment.payer
-            await call.gateway.payments.verify(parsed)
+            if channel_payments.is_for_channel(request := x402.read_request(body)):
+                asked = channel_payments.parse(call, request, _protocol(call))
+                payer = channel_payments.payer_of(asked) or ""
+                extra = await channel_payments.verify(call, asked)
+            else:
+                parsed = _parse(call, request)
+                payer = parsed.offer.payment.payer
+                await call.gateway.payments.verify(parsed)
         except Refusal as refused:
             refusal = refused
         except Exception as error:
             refusal = _unexpected(call, "verify", error)
         else:
             ANSWERS.labels("verify", "valid").inc()
-            return VerifyReply(is_valid=True, payer=payer)
+            return VerifyReply(is_valid=True, payer=payer, extra=extra)
     ANSWERS.labels("verify", refusal.code).inc()
     return VerifyReply(
         is_valid=False, payer=payer, invalid_reason=refusal.code, invalid_message=refusal.detail
@@ -127,6 +137,8 @@ async def settle(call: ApiRequest) -> SettleReply | web.Response:
         try:
             request = x402.read_request(body)
             reply.network = request.payment_requirements.network or reply.network
+            if channel_payments.is_for_channel(request):
+                return await _settle_channel(call, request, key, reply)
             outcome = await _settle(call, request, key, reply)
         except Refusal as refused:
             outcome = refused
@@ -151,17 +163,13 @@ async def _settle(
 ) -> ParsedPayment | Refusal:
     """Returns the payment if this call got its success, or else why not. Fills in `reply`."""
     parsed, catalogue = _parse(call, request, is_charge=True), call.gateway.catalogue
-    reply.payer, extra = parsed.offer.payment.payer, {"settlementId": parsed.id}
-    quantities = parsed.offer.quantity_fields
-    if key and (why := idempotency.why_ignored(key, request.payment_payload, quantities)):
-        key, extra["ignored"] = None, why
-    elif key:
-        call.reply_headers[idempotency.HEADER] = key
-    parsed = replace(parsed, caller=settlements.new_caller(key))
+    caller, ignored = _caller(call, request, key, parsed.offer.quantity_fields)
+    reply.payer, extra = parsed.offer.payment.payer, {"settlementId": parsed.id} | ignored
+    parsed = replace(parsed, caller=caller)
     if not parsed.terms.amount:
         await call.gateway.payments.settle_for_nothing(parsed)
         # No settlement is made, so there is no id to give.
-        reply.extra = {"ignored": extra["ignored"]} if "ignored" in extra else None
+        reply.extra = ignored or None
         return parsed
     # Asked first: once the success is claimed, nothing may wait before the reply.
     if opted_in := await catalogue.opted_in(call.merchant.id, request):
@@ -183,6 +191,35 @@ async def _settle(
     late = await call.gateway.overdue.answer(parsed.id, is_connected=call.is_connected())
     reply.transaction = late.tx_hash
     return late.refusal
+
+
+async def _settle_channel(
+    call: ApiRequest, request: PaymentRequest, key: str | None, reply: SettleReply
+) -> web.Response:
+    """Returns the success, already sent. Raises `Refusal`."""
+    asked = channel_payments.parse(call, request, _protocol(call))
+    reply.payer = channel_payments.payer_of(asked)
+    caller, ignored = _caller(call, request, key, QUANTITY_FIELDS)
+    done = await channel_payments.settle(call, asked, caller)
+    ANSWERS.labels("settle", "success").inc()
+    reply.success, reply.transaction = True, (done.call and done.call.tx_hash) or ""
+    reply.amount = None if done.amount is None else str(done.amount)
+    reply.extra = channel_payments.extra_of(done) | ignored or None
+    response, outcome = await send(call, reply)
+    if outcome is ReplyOutcome.NOT_WRITTEN:
+        await channel_payments.give_back(call, done, caller)
+    return response
+
+
+def _caller(
+    call: ApiRequest, request: PaymentRequest, key: str | None, quantities: Collection[str]
+) -> tuple[str, dict[str, str]]:
+    """Returns this call's name, and what the reply's `extra` must say if its key is ignored."""
+    if key and (why := idempotency.why_ignored(key, request.payment_payload, quantities)):
+        return settlements.new_caller(), {"ignored": why}
+    if key:
+        call.reply_headers[idempotency.HEADER] = key
+    return settlements.new_caller(key), {}
 
 
 def _parse(call: ApiRequest, request: PaymentRequest, is_charge: bool = False) -> ParsedPayment:

@@ -23,16 +23,21 @@ class ReplyOutcome(Enum):
 
 async def send_success(call: ApiRequest, parsed: ParsedPayment, body: object) -> web.Response:
     """Returns the response, already sent. If it may not have left, its claim stays in doubt."""
-    content = msgspec.json.encode(body)
-    headers = call.reply_headers | {"Content-Length": str(len(content))}
-    response = web.Response(headers=headers, content_type="application/json")
+    response, outcome = await send(call, body)
     claims = call.gateway.payments.claims
-    match await write_out(call.request, response, content):
+    match outcome:
         case ReplyOutcome.WRITTEN:
             claims.reply_written(parsed.id)
         case ReplyOutcome.NOT_WRITTEN:
             claims.reply_not_written(parsed.id, parsed.caller)
     return response
+
+
+async def send(call: ApiRequest, body: object) -> tuple[web.Response, ReplyOutcome]:
+    content = msgspec.json.encode(body)
+    headers = call.reply_headers | {"Content-Length": str(len(content))}
+    response = web.Response(headers=headers, content_type="application/json")
+    return response, await write_out(call.request, response, content)
 
 
 async def write_out(request: web.Request, response: web.Response, content: bytes) -> ReplyOutcome:

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from math import ceil
 from typing import Final, NamedTuple
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from tollway.cache import Recent
 from tollway.chains.ports import Refusal
@@ -100,8 +100,11 @@ class Limiter:
             wait = {"Retry-After": str(ceil(1 / bucket.per_second))}
             raise ApiError(429, "rate_limited", "too many requests; try again later", wait)
 
-    async def check(self, settlement: Settlement) -> None:
-        """Raises `Refusal` if the payment would pass a limit. It reserves nothing."""
+    async def check(self, settlement: Settlement, volume: int | None = None) -> None:
+        """Raises `Refusal` if the payment would pass a limit. It reserves nothing.
+
+        `volume` is how much must fit the caps, if not its amount.
+        """
         largest = self._allowance(settlement.merchant_id).largest_payment
         if largest is not None and settlement.amount > (most := _scaled(largest, settlement)):
             raise Refusal("amount_above_limit", f"this merchant takes at most {most} at once")
@@ -109,7 +112,8 @@ class Limiter:
             spent = await self._gas_spent(settlement.network)
             if spent.get(settlement.merchant_id, 0) >= budget:
                 raise Refusal("gas_budget_spent", "too many pulls for this merchant have failed")
-        for cap, share in self.shares(settlement).items():
+        whole = settlement if volume is None else replace(settlement, amount=volume)
+        for cap, share in self.shares(whole).items():
             if not cap.admits(await self._used(cap), settlement.merchant_id, share):
                 raise cap.refusal()
 

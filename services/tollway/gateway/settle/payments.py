@@ -157,8 +157,7 @@ class Payments:
         terms = x402.terms_of(
             request.payment_requirements, request.payment_payload.extensions, is_charge
         )
-        if str(terms.extra.get("merchantId") or merchant.id).strip().lower() != merchant.id:
-            raise Refusal("merchant_mismatch", "extra.merchantId names another merchant")
+        x402.check_merchant(terms, merchant.id)
         try:
             offer = self._chains.verifiers[network.id].parse(request.payment_payload.payload, terms)
         except Refusal:

@@ -7,10 +7,12 @@ from typing import Final, TypeVar
 
 from msgspec.structs import replace
 
+from tollway.chains.channels import contract_address
 from tollway.chains.network import Network
 from tollway.chains.ports import Movement, Treasury, Unavailable
 from tollway.chains.tags import tagged
 from tollway.store import audits, ledger, movements, treasuries
+from tollway.store.channels import sweeps
 from tollway.store.database import Database
 
 _T = TypeVar("_T")
@@ -32,8 +34,10 @@ async def catch_up(
                 await ledger.post(connection, [opening])
     unconfirmed = await copy_movements(database, network, treasury)
     await movements.hurry_watches(database, network)
+    if contract := contract_address(network):
+        await sweeps.book(database, network, row, contract)
     limit = MAX_DEPOSITS_PER_TRANSACTION
-    while await movements.book_deposits(database, network, limit) == limit:
+    while await movements.book_deposits(database, network, limit, contract) == limit:
         pass
     return unconfirmed
 

@@ -13,7 +13,7 @@ from tollway.messages.steps import Step, effect_key
 from tollway.operations.audit.report import Books, Difference, DifferenceKind
 from tollway.saga import postings
 from tollway.saga.postings import IN_TREASURY, Account, Posting
-from tollway.saga.records import Payout, Purpose, Saga, Settlement
+from tollway.saga.records import CHANNEL_CLAIM, Payout, Purpose, Saga, Settlement
 from tollway.store.audits import (
     AuditedBooks,
     Evidence,
@@ -76,7 +76,7 @@ def expected_effects(saga: Saga) -> Iterator[ExpectedEffect]:
     network, amount = saga.network, saga.amount
     if isinstance(saga, Settlement):
         if saga.pulled_at and saga.pull_tx:
-            moved = 0 if saga.direct else amount
+            moved = 0 if saga.direct or saga.protocol == CHANNEL_CLAIM else amount
             yield ExpectedEffect(saga, Step.PULL, network, saga.pull_tx, amount, moved)
         if saga.refund_tx:
             yield ExpectedEffect(saga, Step.REFUND, network, saga.refund_tx, amount, -amount)
@@ -251,6 +251,7 @@ def close_books(network: Network, audited: AuditedBooks) -> tuple[Books | None, 
         went={term: str(amount) for term, amount in went.items()},
         held=str(held),
         unbooked=str(unbooked),
+        unswept=str(total(Account.IN_CHANNELS)),
         balance=str(sum(treasury.balance for treasury in treasuries)),
         treasuries={
             listed_as(network, each.address) or each.address: str(each.balance)

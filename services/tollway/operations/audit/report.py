@@ -47,6 +47,8 @@ class Books(Struct, frozen=True, kw_only=True, rename="camel"):
     held: str
     unbooked: str
     balance: str
+    # Claimed on channels and counted above, but not in a treasury yet.
+    unswept: str = "0"
     # By address: the part of `balance` that each of its treasuries holds.
     treasuries: dict[str, str] = {}
 

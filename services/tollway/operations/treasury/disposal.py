@@ -214,7 +214,8 @@ class Disposal:
         """Adds the deposit to the operator's own funds."""
         await self._require_unowned()
         async with self._taking(pays_out=False) as connection:
-            await deposits.book_as(connection, self._network, self._deposit, BookedAs.KEPT)
+            event_id = self._deposit.event_id
+            await movements.book_as(connection, self._network, event_id, BookedAs.KEPT)
             await self._journal(connection, self._network.id, DepositStatus.KEPT, "the operator")
         return await self._view()
 

@@ -102,6 +102,8 @@ def _left_over(row: TreasuryRow, expected: Expected, unsent: Sequence[Payout], h
         return f"it is {row.state}"
     if expected.failed_pull:
         return f"anyone can still submit the pull of {expected.failed_pull}"
+    if expected.channel:
+        return f"the channel {expected.channel} can still pay it"
     return ""
 
 

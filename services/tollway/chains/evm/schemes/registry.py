@@ -6,6 +6,7 @@ from typing import Any, Final
 import msgspec
 
 from tollway.chains.evm.addresses import Accounts
+from tollway.chains.evm.schemes.batch.deposit import DepositAuthorization
 from tollway.chains.evm.schemes.exact import authorization, payload
 from tollway.chains.evm.schemes.permit2 import payload as permit2
 from tollway.chains.evm.schemes.permit2.transfer import PermittedTransfer
@@ -36,6 +37,7 @@ PARSERS: Final[Mapping[str, Callable[[EvmNetwork, Accounts], SchemeParser]]] = {
 # By the key `scheme` in the JSON of `Payment.authorization`.
 DECODERS: Final[Mapping[str, Callable[[Payment], EvmScheme]]] = {
     "exact": authorization.Authorization.of,
+    "deposit": DepositAuthorization.of,
     "permit2": PermittedTransfer.of,
 }
 

@@ -1,0 +1,1 @@
+"""What /verify and /settle do for `batch-settlement`."""

@@ -1,0 +1,305 @@
+"""Verifies vouchers, and has deposits, claims, refunds and sweeps sent."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Final, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+from opentelemetry import trace
+
+from tollway.chains.channel_ports import (
+    SCHEME,
+    ChannelContract,
+    ChannelRequest,
+    RefundRequest,
+    SweepRequest,
+    VoucherRequest,
+    reason,
+)
+from tollway.chains.ports import Offer, Refusal, Terms, Unavailable
+from tollway.clock import Clock
+from tollway.gateway.channels import rules
+from tollway.gateway.channels.outcomes import Outcomes
+from tollway.gateway.channels.owners import Owners
+from tollway.gateway.channels.sales import Sales
+from tollway.gateway.settle.own_faults import OwnFaults
+from tollway.gateway.settle.payments import Payments
+from tollway.loops import Outage
+from tollway.messages.calls import Payment
+from tollway.runtime.telemetry import traceparent_of
+from tollway.saga.channels.calls import (
+    ChannelCall,
+    ChannelRefund,
+    Claim,
+    ClaimRow,
+    Deposit,
+    Sweep,
+    Task,
+    call_id,
+    new_call,
+)
+from tollway.saga.channels.contract import ChannelState, Reading, Receivable
+from tollway.saga.channels.records import Channel
+from tollway.saga.merchants import Merchant
+from tollway.store.channels import calls, channels
+from tollway.store.database import Database
+from tollway.store.rosters import listed_as
+
+# The next backend, or the next block, may show what this one lacks.
+LAG_TRIES: Final = 10
+LAG_PAUSE_SECONDS: Final = 0.25
+
+_Read = TypeVar("_Read", Reading, Receivable)
+
+
+class Presented(Struct, frozen=True, kw_only=True):
+    """A well-formed request, not yet checked on its chain, and the merchant that sent it."""
+
+    request: ChannelRequest
+    terms: Terms
+    network: str
+    merchant: Merchant
+
+
+class Done(Struct, frozen=True, kw_only=True):
+    """What a seller is told of a success."""
+
+    # None where there was nothing to do.
+    call: ChannelCall | None = None
+    amount: int | None = None
+    # Afterwards, by channel.
+    states: Mapping[str, ChannelState] = {}
+    # By channel: how much of a claim its buyer had withdrawn.
+    lost: Mapping[str, int] = {}
+
+
+class ChannelRequests:
+    def __init__(
+        self,
+        database: Database,
+        contracts: Mapping[str, ChannelContract],
+        payments: Payments,
+        sales: Sales,
+        outcomes: Outcomes,
+        own_faults: OwnFaults,
+        clock: Clock,
+    ) -> None:
+        self.contracts = contracts
+        self.outcomes = outcomes
+        self.owners = Owners(database, contracts, payments.addresses, clock)
+        self._database = database
+        self._payments = payments
+        self._sales = sales
+        self._own_faults = own_faults
+        self._clock = clock
+
+    async def verify(self, asked: Presented) -> Channel:
+        """Returns the channel, in its state without any deposit that is yet to be made."""
+        with self._own_faults.named(asked.network, asked.merchant.network):
+            return await self._verify(asked)
+
+    async def _verify(self, asked: Presented) -> Channel:
+        await self._payments.limiter.meter(asked.merchant.id)
+        match request := asked.request:
+            case VoucherRequest(deposit=Offer() as deposit):
+                earlier = await self.outcomes.standing(self._deposit_id(request, deposit.payment))
+                if earlier and earlier.told:
+                    raise _duplicate()
+                channel, _ = await self._check_sale(asked, request)
+            case VoucherRequest():
+                channel, _ = await self._check_sale(asked, request)
+                await self.owners.store([channel])
+            case RefundRequest(row=row):
+                [channel], _ = await self._look(asked, [row])
+                rules.check_refund_voucher(row, channel.state)
+                await self._sales.check_parties(channel, asked.merchant)
+            case _:
+                raise Refusal(reason("payload_type"), "a claim or a sweep goes to /settle alone")
+        return channel
+
+    async def settle(self, asked: Presented, caller: str, is_connected: Callable[[], bool]) -> Done:
+        """Returns at `answerDepth`. A repeat finds the same call, so a timeout loses nothing."""
+        match request := asked.request:
+            case VoucherRequest(deposit=Offer() as deposit):
+                return await self._deposit(asked, request, deposit, caller, is_connected)
+            case Claim():
+                return await self._claim(asked, request)
+            case RefundRequest(refund=ChannelRefund() as refund):
+                return await self._refund(asked, request.row, refund)
+            case SweepRequest(receiver):
+                return await self._sweep(asked, receiver)
+            case RefundRequest():
+                raise Refusal(reason("refund_payload"), "expected an amount and a refundNonce")
+        raise Refusal(reason("payload_type"), "its seller keeps a voucher, and later claims it")
+
+    async def give_back(self, call: ChannelCall, caller: str) -> None:
+        """Frees a deposit's success, of which no byte was written."""
+        with suppress(Outage):
+            await calls.give_success_back(self._database, call.id, caller)
+
+    async def _deposit(
+        self,
+        asked: Presented,
+        request: VoucherRequest,
+        deposit: Offer,
+        caller: str,
+        is_connected: Callable[[], bool],
+    ) -> Done:
+        row, contract = request.row, self.contracts[asked.network]
+        if call := await self._repeated(asked, self._deposit_id(request, deposit.payment)):
+            await contract.check_voucher(row)
+            call = await self.outcomes.of(call, is_stored=True)
+        else:
+            await self._admit(asked)
+            channel, payment = await self._check_sale(asked, request)
+            # Its voucher counts only once the seller is told, since only then does it serve.
+            await self.owners.store([replace(channel, voucher=None, charged=0)])
+            task = Deposit(channel_id=row.channel_id, payment=payment or deposit.payment)
+            call = await self.outcomes.of(self._call(asked, task))
+        reading = await self._read(asked.network, [row.channel_id], call.height)
+        if row.total > reading.states[row.channel_id].balance:
+            rules.check_sale(row, reading.states[row.channel_id], reading.time)
+        if not is_connected():
+            raise TimeoutError
+        try:
+            async with self._database.transaction() as connection:
+                if not await calls.take_success(connection, call.id, caller):
+                    raise _duplicate()
+                await channels.note_voucher(connection, row)
+        except (Outage, asyncio.CancelledError):
+            # It may have committed.
+            await self.give_back(call, caller)
+            raise
+        return Done(call=call, amount=deposit.payment.amount, states=reading.states)
+
+    async def _claim(self, asked: Presented, claim: Claim) -> Done:
+        """No pause, list or limit stops it: the seller has served, and holds stop the payout."""
+        await self._admit(asked)
+        found, height = await self._look(asked, claim.rows, is_for_claim=True)
+        for channel in found:
+            await self.owners.check_credited(channel)
+            if not claim.signature:
+                await self.owners.check_signer(channel, "claimAuthorizerSignature")
+        await self.owners.store([replace(each, traceparent=_traceparent()) for each in found])
+        call = await self.outcomes.of(self._call(asked, claim, height))
+        short = ((channel.id, channel.charged - channel.state.balance) for channel in found)
+        return Done(call=call, lost={id: amount for id, amount in short if amount > 0})
+
+    async def _refund(self, asked: Presented, row: ClaimRow, refund: ChannelRefund) -> Done:
+        if call := await self._repeated(asked, call_id(asked.network, refund)):
+            if not (isinstance(first := call.task, ChannelRefund) and rules.repeats(refund, first)):
+                raise Refusal("payment_conflict", "another refund has used this refundNonce")
+            refund, call = first, await self.outcomes.of(call, is_stored=True)
+        else:
+            await self._admit(asked)
+            [channel], height = await self._look(asked, refund.claim.rows or [row])
+            await self._sales.check_refund(channel, asked.merchant)
+            if not refund.signature:
+                await self.owners.check_signer(channel, "refundAuthorizerSignature")
+            if refund.claim.rows and not refund.claim.signature:
+                await self.owners.check_signer(channel, "claimAuthorizerSignature")
+            if refund.claim.rows and row.total > channel.state.claimed:
+                await self.owners.check_credited(channel)
+            refund = rules.fitted(refund, channel.state)
+            await self.owners.store([replace(channel, traceparent=_traceparent())])
+            call = await self.outcomes.of(self._call(asked, refund, height))
+        reading = await self._read(asked.network, [row.channel_id], call.height)
+        return Done(call=call, amount=refund.amount, states=reading.states)
+
+    async def _sweep(self, asked: Presented, receiver: str) -> Done:
+        await self._admit(asked)
+        merchant, network = asked.merchant, asked.network
+        standing = await self._payments.addresses.recent(network)
+        is_shared = bool(listed_as(standing.network, receiver))
+        if not (is_shared or await channels.pays(self._database, merchant.id, network, receiver)):
+            detail = f"none of this merchant's channels pays {receiver}"
+            raise Refusal(reason("receiver_mismatch"), detail)
+        height = await calls.newest_height(self._database, merchant.id, network, self._clock())
+        due = await _from_height(height, partial(self.contracts[network].receivable, receiver))
+        # A stock seller would ask again for ever, and anyone may have swept before it.
+        if due.claimed == due.swept:
+            return Done(amount=0)
+        sweep = Sweep(receiver=receiver, until=due.claimed)
+        call = await self.outcomes.of(self._call(asked, sweep, due.height))
+        # A treasury's sweep has other merchants' money in it.
+        return Done(call=call, amount=None if is_shared else due.claimed - due.swept)
+
+    async def _check_sale(
+        self, asked: Presented, request: VoucherRequest
+    ) -> tuple[Channel, Payment | None]:
+        """Returns the channel, and its checked deposit unless it has none or that is spent."""
+        contract, row, offer = self.contracts[asked.network], request.row, request.deposit
+        await self._payments.kinds.require(asked.network, SCHEME)
+        [channel], _ = await self._look(asked, [row])
+        payment = await contract.check_deposit(offer, asked.terms) if offer else None
+        arriving = payment.amount if payment else 0
+        if offer and not payment:
+            # Someone else has submitted it, perhaps since the channel was read.
+            [channel], _ = await self._look(asked, [row])
+        rules.check_sale(row, channel.state, self._clock().timestamp(), arriving)
+        await self._sales.check(channel, asked.merchant, asked.terms.amount, arriving)
+        return channel, payment
+
+    async def _look(
+        self, asked: Presented, rows: Sequence[ClaimRow], *, is_for_claim: bool = False
+    ) -> tuple[list[Channel], int]:
+        """Returns the merchant's channels as the chain has them, and the height of that block."""
+        ids, network = [row.channel_id for row in rows], asked.network
+        activity = await calls.activity(self._database, ids, self._clock())
+        if activity.refund and not is_for_claim:
+            raise Refusal(reason("channel_busy"), "a refund from the channel is under way")
+        reading = await self._read(network, ids, activity.height)
+        found = await self.owners.channels_of(asked.merchant, network, rows, reading)
+        for row, channel in zip(rows, found, strict=True):
+            # One that is known and empty was withdrawn, which must not fail the other rows.
+            if is_for_claim and not (channel.state.balance or channel.read_at):
+                raise rules.not_found(channel.id)
+            await self.contracts[network].check_voucher(row)
+        return found, reading.height
+
+    async def _read(self, network: str, ids: Sequence[str], height: int) -> Reading:
+        """Returns what may be reported of the channels, with all that happened up to `height`."""
+        contract = self.contracts[network]
+
+        async def reportable() -> Reading:
+            deep = await contract.read_deep(newest := await contract.read(ids))
+            states = {id: rules.to_report(newest.states[id], deep.states[id]) for id in ids}
+            return replace(deep, states=states)
+
+        return await _from_height(height, reportable)
+
+    async def _repeated(self, asked: Presented, id: str) -> ChannelCall | None:
+        call = await self.outcomes.standing(id)
+        if call and call.merchant_id != asked.merchant.id:
+            raise Refusal("merchant_mismatch", "the channel is another merchant's")
+        return call
+
+    async def _admit(self, asked: Presented) -> None:
+        await self._payments.limiter.meter(asked.merchant.id)
+        await self.outcomes.check_room(asked.merchant.id, asked.network)
+
+    def _call(self, asked: Presented, task: Task, height: int = 0) -> ChannelCall:
+        call = new_call(asked.network, asked.merchant.id, task, self._clock(), _traceparent())
+        return replace(call, height=height)
+
+    def _deposit_id(self, request: VoucherRequest, payment: Payment) -> str:
+        return call_id(payment.network, Deposit(channel_id=request.row.channel_id, payment=payment))
+
+
+async def _from_height(height: int, read: Callable[[], Awaitable[_Read]]) -> _Read:
+    for _ in range(LAG_TRIES):
+        if (answer := await read()).height >= height:
+            return answer
+        await asyncio.sleep(LAG_PAUSE_SECONDS)
+    raise Unavailable("no node shows a block with the channel's last change")
+
+
+def _traceparent() -> str:
+    return traceparent_of(trace.get_current_span())
+
+
+def _duplicate() -> Refusal:
+    return Refusal("duplicate_settlement", "its success was already handed out")

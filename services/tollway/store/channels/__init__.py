@@ -1,0 +1,1 @@
+"""Channels, the calls to their contract, their final claims, and the sweeps of those."""

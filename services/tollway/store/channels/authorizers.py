@@ -1,0 +1,21 @@
+"""The public keys from which each merchant's authorizer is derived."""
+
+from collections.abc import Sequence
+
+from tollway.store.database import Queryable, column
+
+
+async def publish(target: Queryable, network: str, public_keys: Sequence[str]) -> None:
+    """New channels get the first. A key is never removed, since its channels never change."""
+    sql = """INSERT INTO authorizers AS old
+             SELECT $1, key, CASE WHEN key = $3 THEN now() END FROM unnest($2::text[]) key
+             ON CONFLICT (network, public_key)
+             DO UPDATE SET chosen_at = coalesce(excluded.chosen_at, old.chosen_at)"""
+    await target.execute(sql, network, sorted(set(public_keys)), public_keys[0])
+
+
+async def load(source: Queryable, network: str) -> list[str]:
+    """Returns the network's keys, first the one for new channels."""
+    sql = """SELECT public_key FROM authorizers WHERE network = $1
+             ORDER BY chosen_at DESC NULLS LAST, public_key"""
+    return await column(source, sql, network)
