@@ -44,7 +44,7 @@ WRITES = {
     "seller": """settlements signals journal replies_in_doubt challenge_answers payer_totals
         request_buckets daily_volumes listings ledger_marks wallet_changes webhook_endpoints
         webhook_changes webhook_deliveries refunds reserves
-        channels channel_calls""",
+        channels channel_calls allowance_holds zero_charges deployed_kinds""",
     "admin": """merchants api_keys discoverable_merchants bars holds wallet_changes signals journal
         parked console_sessions webhook_endpoints webhook_deliveries scoped_keys
         ledger_marks closed_months closed_month_merchants refunds reserves webhook_changes""",
