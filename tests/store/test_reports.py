@@ -176,10 +176,13 @@ async def test_each_posting_has_its_column_and_the_next_month_opens_where_this_o
 
 
 async def test_rows_add_up_whatever_accounts_a_posting_joins(books):
-    random, posted = Random(1), []
+    random, posted, merchants = Random(1), [], [None, *"abcde"]
+    for each in merchants:
+        await books.post(NOVEMBER, "buyers", "owed", 1, each)
+        posted.append((NOVEMBER, Account.OWED, 1))
     for source, destination in permutations(Account, 2):
         at, amount = NOVEMBER + random.randrange(61) * DAY, random.randrange(1, 10**9)
-        await books.post(at, source, destination, amount, random.choice([None, *"abcde"]))
+        await books.post(at, source, destination, amount, random.choice(merchants))
         posted += [(at, source, -amount), (at, destination, amount)]
     await books.audited()
 
@@ -196,6 +199,40 @@ async def test_rows_add_up_whatever_accounts_a_posting_joins(books):
         assert sum(own.values()) == 2 * (own["withdrawals"] + own["stolen"] + own["closing"])
         held = sum(n for at, account, n in posted if at < until and account in IN_TREASURY)
         assert (int(network["tie"]["ledger"]), len(rows(report))) == (held, 6)
+
+
+@pytest.mark.parametrize("lag", [-DAY, MINUTE], ids=["swept in time", "booked after the end"])
+async def test_unswept_claims_are_a_figure_of_their_own_and_the_month_ties(books, lag):
+    async def sweep(copied, booked, amount):
+        reference = await books.copy(copied, amount)
+        await books.post(booked, "in_channels", "unswept", amount, None, reference)
+
+    await books.post(NOVEMBER, "buyers", "owed", 1000)
+    await books.post(NOVEMBER, "unswept", "in_channels", 1000)
+    await sweep(NOVEMBER + DAY, DECEMBER + lag, 300)
+    await sweep(DECEMBER + DAY, DECEMBER + DAY, 650)
+
+    november = await books.report(NOVEMBER)
+    assert figures(rows(november)["mer_1", HERE]) == {"sales": 1000, "closingOwed": 1000}
+    assert (figures(november["networks"][0]["ownFunds"]), november["ties"]) == ({}, True)
+    late = {"unswept": 1000, "bookedLater": 300}
+    expected = late if lag == MINUTE else {"unswept": 700, "ledger": 300}
+    assert await books.tie(NOVEMBER) == expected | {"onChain": 300}
+    assert await books.tie(DECEMBER) == {"unswept": 50, "ledger": 950, "onChain": 950}
+
+
+async def test_a_month_that_closed_before_there_were_channels_stays_as_it_was(books):
+    await books.sale(NOVEMBER, 5)
+    stored = await books.report(NOVEMBER)
+    del stored["networks"][0]["tie"]["unswept"]
+    async with books.store.database.transaction() as connection:
+        await connection.execute("SET LOCAL session_replication_role = replica")
+        await connection.execute(
+            "UPDATE closed_months SET summary = summary #- '{networks,0,tie,unswept}'"
+        )
+
+    assert await books.report(NOVEMBER) == stored
+    assert await books.tie(DECEMBER) == {"ledger": 5, "onChain": 5}
 
 
 @pytest.mark.parametrize("lag", [MINUTE, 20 * DAY], ids=["as usual", "after an outage"])

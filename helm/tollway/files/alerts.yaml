@@ -98,6 +98,42 @@ groups:
         annotations:
           summary: A refund on {{ $labels.network }} has waited three days for its merchant's money.
           runbook_url: docs/monitoring.md#tollwayrefundshort
+      - alert: TollwayChannelUnread
+        expr: max by (namespace, network) (tollway_channel_unread_seconds) > 300
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A channel on {{ $labels.network }} has not been read for five minutes, so a withdrawal could be missed.
+          runbook_url: docs/monitoring.md#tollwaychannelunread
+      - alert: TollwayWithdrawalUnclaimed
+        # The shortest delay that a buyer can choose is 15 minutes.
+        expr: max by (namespace, network) (tollway_withdrawal_unclaimed_seconds) > 180
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A buyer on {{ $labels.network }} is withdrawing money that its seller has earned, and no claim has landed.
+          runbook_url: docs/monitoring.md#tollwaywithdrawalunclaimed
+      - alert: TollwayChannelCallStuck
+        expr: max by (namespace, network) (tollway_channel_call_sending_seconds) > 600
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A call to the channel contract on {{ $labels.network }} is in no block after ten minutes.
+          runbook_url: docs/monitoring.md#tollwaychannelcallstuck
+      - alert: TollwayClaimUncredited
+        expr: max by (namespace, network) (tollway_claim_uncredited_seconds) > 3600
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A claim on {{ $labels.network }} was seen an hour ago, and its merchant is not credited.
+          runbook_url: docs/monitoring.md#tollwayclaimuncredited
+      - alert: TollwaySweepLate
+        expr: max by (namespace, network) (tollway_payout_awaiting_sweep_seconds) > 3600
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A payout on {{ $labels.network }} has waited an hour for its channels' money.
+          runbook_url: docs/monitoring.md#tollwaysweeplate
       - alert: TollwayAttemptInDoubt
         expr: max by (namespace, network) (tollway_attempts_in_doubt) > 0
         for: 15m

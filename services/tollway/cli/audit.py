@@ -31,6 +31,8 @@ async def run(arguments: Arguments) -> int:
         )
         if len(books.treasuries) > 1:
             print(f"    on chain: {_sum(books.treasuries)}")
+        if int(books.unswept):
+            print(f"  channels: {books.unswept} claimed, and not yet swept into the treasury")
     if report.pending:
         print(f"Still moving, and left to a later run: {report.pending}")
     for found in report.differences:

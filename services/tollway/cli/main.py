@@ -22,6 +22,7 @@ ALLOCATIONS_PER_COLLECTION: Final = 50_000
 _COMMAND_MODULES: Final = (
     "tollway.cli.attempts",
     "tollway.cli.audit",
+    "tollway.cli.channels",
     "tollway.cli.check",
     "tollway.cli.contracts",
     "tollway.cli.controls",

@@ -5,6 +5,7 @@ from typing import Any, Final
 
 from tollway.gateway import openapi
 from tollway.gateway.admin_api import (
+    channels,
     controls,
     fees,
     holds,
@@ -62,6 +63,7 @@ _MODULES: Final = {
         journal,
         reports,
         admin_refunds,
+        channels,
     ),
 }
 LISTENERS: Final = tuple(_MODULES)

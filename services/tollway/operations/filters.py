@@ -1,13 +1,13 @@
-"""Turns a search for settlements, as an operator writes it, into the store's filter."""
+"""Turns a search, as people write it, into the store's filter."""
 
 import re
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import ClassVar, Final
+from typing import ClassVar, Final, Protocol, TypedDict
 
 from tollway.chains.network import Network
 from tollway.messages.steps import Step
-from tollway.operations.errors import bad_request
+from tollway.operations.errors import bad_request, not_found
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_network
 from tollway.operations.paging import Limit, parse_cursor
@@ -66,23 +66,59 @@ class Query(Criteria):
     limit: Limit = 100
 
 
+class ListQuery(Protocol):
+    merchant_id: str | None
+    network: str | None
+    since: str | None
+    until: str | None
+    cursor: str | None
+
+
+class SelectionFields(TypedDict):
+    merchant_id: str | None
+    network: str | None
+    since: datetime | None
+    until: datetime | None
+    before: tuple[datetime, str] | None
+
+
+def selection_of(
+    query: ListQuery,
+    owner: str | None,
+    networks: Mapping[str, Network],
+    now: datetime,
+    id_prefix: str,
+) -> SelectionFields:
+    """Reads the filters that payouts, refunds and channels share. An `owner` gets only its own."""
+    merchant_id = query.merchant_id.strip().lower() if query.merchant_id else owner
+    if owner not in (None, merchant_id):
+        raise not_found("merchant")
+    return SelectionFields(
+        merchant_id=merchant_id,
+        network=_network("network", query.network or None, networks),
+        since=parse_time("since", query.since, now),
+        until=parse_time("until", query.until, now),
+        before=parse_cursor(query.cursor, id_prefix),
+    )
+
+
 def filter_of(asked: Criteria, networks: Mapping[str, Network], now: datetime) -> Filter:
     """Returns the store's filter for a search. Raises an `ApiError` that names the bad field."""
     since, until = parse_time("since", asked.since, now), parse_time("until", asked.until, now)
     if since and until and since > until:
         raise bad_request("since: expected a time before `until`")
-    merchant_id = _word("merchantId", asked.merchant_id)
-    payout_id = _word("payoutId", asked.payout_id)
+    merchant_id = parse_word("merchantId", asked.merchant_id)
+    payout_id = parse_word("payoutId", asked.payout_id)
     return Filter(
         states=_states(asked),
         buyer_network=_network("buyerNetwork", asked.buyer_network, networks),
         seller_network=_network("sellerNetwork", asked.seller_network, networks),
-        protocol=_choice("protocol", asked.protocol, PROTOCOLS),
+        protocol=parse_choice("protocol", asked.protocol, PROTOCOLS),
         merchant_id=merchant_id and merchant_id.lower(),
         external_id=parse_external_id(asked.external_id),
-        payer=_word("payer", asked.payer),
+        payer=parse_word("payer", asked.payer),
         payout_id=payout_id and payout_id.lower(),
-        tx_hash=_word("txHash", asked.tx_hash),
+        tx_hash=parse_word("txHash", asked.tx_hash),
         unclaimed=asked.unclaimed,
         reply_in_doubt=asked.reply_in_doubt,
         since=since,
@@ -115,10 +151,10 @@ def parse_external_id(text: str | None) -> str | None:
 
 
 def _states(asked: Criteria) -> frozenset[State] | None:
-    status = _choice("status", asked.status, tuple(Status))
-    step = _choice("step", asked.step, tuple(Step))
-    failed_step = _choice("failedStep", asked.failed_step, tuple(Step))
-    error = _choice("error", asked.error, ERRORS)
+    status = parse_choice("status", asked.status, tuple(Status))
+    step = parse_choice("step", asked.step, tuple(Step))
+    failed_step = parse_choice("failedStep", asked.failed_step, tuple(Step))
+    error = parse_choice("error", asked.error, ERRORS)
     if not (status or step or failed_step or error):
         return None
     return frozenset(
@@ -131,7 +167,7 @@ def _states(asked: Criteria) -> frozenset[State] | None:
     )
 
 
-def _choice(field: str, text: str | None, choices: Collection[str]) -> str | None:
+def parse_choice(field: str, text: str | None, choices: Collection[str]) -> str | None:
     if text is not None and text.strip().lower() not in map(str.lower, choices):
         raise bad_request(f"{field}: expected one of {', '.join(choices)}")
     return text and text.strip().lower()
@@ -141,7 +177,7 @@ def _network(field: str, text: str | None, networks: Mapping[str, Network]) -> s
     return None if text is None else find_network(field, text, networks).id
 
 
-def _word(field: str, text: str | None) -> str | None:
+def parse_word(field: str, text: str | None) -> str | None:
     if text is not None and not re.fullmatch(r"[0-9A-Za-z_]{1,128}", text.strip()):
         raise bad_request(f"{field}: expected up to 128 letters and digits")
     return text and text.strip()

@@ -22,7 +22,7 @@ from tollway.operations.hold_views import (
     late_views,
 )
 from tollway.operations.json_body import Json
-from tollway.operations.lookups import find_merchant
+from tollway.operations.lookups import find_merchant, several_settlements
 from tollway.operations.merchants import MerchantView
 from tollway.operations.payouts import PayoutView
 from tollway.operations.views import SettlementView
@@ -261,6 +261,8 @@ class Holds:
             raise not_found(f"network; expected one of {choices(self._networks)}")
         if (id := search.canonical_reference(name)).isprintable():
             if found := await search.by_reference(self._database, id):
+                if found.sharing:
+                    raise several_settlements()
                 return Kind.SETTLEMENT, found.settlement.id
             if is_payout_id(id) and await payouts.get(self._database, id):
                 return Kind.PAYOUT, id

@@ -7,11 +7,10 @@ from datetime import datetime
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.operations.errors import bad_request, not_found
-from tollway.operations.filters import parse_time
+from tollway.operations.filters import selection_of
 from tollway.operations.hold_views import Held
 from tollway.operations.json_body import Json
-from tollway.operations.lookups import find_network
-from tollway.operations.paging import Limit, bad_cursor, cursor_after, parse_cursor, split_page
+from tollway.operations.paging import Limit, bad_cursor, cursor_after, split_page
 from tollway.operations.views import JournalLine, journal_lines, trace_id
 from tollway.saga.records import Payout
 from tollway.saga.table import CROSS_CHAIN, RESUMABLE, SAME_CHAIN, TRAITS, State
@@ -150,18 +149,9 @@ class Payouts:
         return payout
 
     def _filter(self, query: PayoutQuery) -> PayoutFilter:
-        merchant_id = query.merchant_id.lower() if query.merchant_id else self._owner
-        if self._owner not in (None, merchant_id):
-            raise not_found("merchant")
-        networks, now = self._settings.networks, self._clock()
-        network = find_network("network", query.network, networks).id if query.network else None
         return PayoutFilter(
+            **selection_of(query, self._owner, self._settings.networks, self._clock(), "pay_"),
             states=_states(query.status) if query.status else (),
-            merchant_id=merchant_id,
-            network=network,
-            since=parse_time("since", query.since, now),
-            until=parse_time("until", query.until, now),
-            before=parse_cursor(query.cursor, "pay_"),
         )
 
 

@@ -13,12 +13,12 @@ from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.operations import journal
 from tollway.operations.errors import ApiError, bad_request, not_found
-from tollway.operations.filters import Criteria, parse_external_id, parse_time
+from tollway.operations.filters import Criteria, parse_choice, parse_external_id, selection_of
 from tollway.operations.hold_views import Held
 from tollway.operations.holds import Holds
 from tollway.operations.json_body import Json
-from tollway.operations.lookups import find_merchant, find_network
-from tollway.operations.paging import Limit, cursor_at, parse_cursor, split_page
+from tollway.operations.lookups import find_merchant, find_settlement
+from tollway.operations.paging import Limit, cursor_at, split_page
 from tollway.operations.parsing import atomic_units
 from tollway.operations.views import JournalLine, journal_lines
 from tollway.runtime.telemetry import context_of, tracer
@@ -214,11 +214,7 @@ class Refunds:
             await signals.put(connection, [id], SignalKind.CANCEL, sender, now, {id: state})
 
     async def _payment(self, reference: str) -> Settlement:
-        is_text = reference.strip().isprintable()
-        found = await search.by_reference(self._database, reference) if is_text else None
-        if found is None or self._owner not in (None, found.settlement.merchant_id):
-            raise not_found("settlement")
-        return found.settlement
+        return (await find_settlement(self._database, reference, self._owner)).settlement
 
     async def _find(self, id: str) -> RefundWithTransfer:
         id = id.strip().lower()
@@ -237,21 +233,12 @@ class Refunds:
         return views
 
     def _filter(self, query: RefundQuery) -> RefundFilter:
-        merchant_id = query.merchant_id.lower() if query.merchant_id else self._owner
-        if self._owner not in (None, merchant_id):
-            raise not_found("merchant")
-        if query.status and query.status.lower() not in set(RefundStatus):
-            raise bad_request(f"status: expected one of {', '.join(RefundStatus)}")
-        networks, now = self._settings.networks, self._clock()
+        status = parse_choice("status", query.status or None, tuple(RefundStatus))
         return RefundFilter(
-            status=RefundStatus(query.status.lower()) if query.status else None,
-            merchant_id=merchant_id,
+            **selection_of(query, self._owner, self._settings.networks, self._clock(), "ref_"),
+            status=RefundStatus(status) if status else None,
             settlement_id=query.settlement_id and query.settlement_id.lower(),
             external_id=parse_external_id(query.external_id),
-            network=find_network("network", query.network, networks).id if query.network else None,
-            since=parse_time("since", query.since, now),
-            until=parse_time("until", query.until, now),
-            before=parse_cursor(query.cursor, "ref_"),
         )
 
 

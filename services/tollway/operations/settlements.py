@@ -11,6 +11,7 @@ from tollway.operations import views
 from tollway.operations.errors import ApiError, not_found
 from tollway.operations.filters import Criteria, Query, filter_of
 from tollway.operations.json_body import Json
+from tollway.operations.lookups import find_settlement, several_settlements
 from tollway.operations.paging import cursor_after, split_page
 from tollway.operations.views import SettlementView, settlement_view
 from tollway.saga.records import is_payout_id
@@ -58,22 +59,16 @@ class Settlements:
         self._database = database
         self._clock = clock
 
-    async def find(self, reference: str) -> SettlementWithPayout:
-        """Returns the settlement with this id or pull hash, as the public or a signal names it."""
-        found = reference.strip().isprintable() and await search.by_reference(
-            self._database, reference
-        )
-        if not found:
-            raise not_found("settlement")
-        return found
+    async def find(self, reference: str, owner: str | None = None) -> SettlementWithPayout:
+        """Returns the only settlement with this id or pull hash, of all or of the owner's."""
+        return await find_settlement(self._database, reference, owner)
 
     async def locate(self, reference: str) -> SettlementWithPayout:
         """Returns a settlement as `find` does, or by any hash that no other one shares."""
         if reference.strip().isalnum():
             moved = await search.page(self._database, Filter(tx_hash=reference), 2)
             if len(moved) > 1:
-                message = "that transaction serves several settlements: list them by txHash"
-                raise ApiError(409, "several_settlements", message)
+                raise several_settlements()
             if moved:
                 return moved[0]
         return await self.find(reference)

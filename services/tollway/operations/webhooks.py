@@ -118,13 +118,14 @@ class Endpoints:
 
     async def add(self, new: NewEndpoint) -> EndpointView:
         merchant_id, secret = await self._merchant_id(), _new_secret()
-        types, refund_types = _types(new.types or list(EventType))
+        types, refund_types, channel_types = _types(new.types or list(EventType))
         endpoint = Endpoint(
             id=f"whe_{secrets.token_hex(12)}",
             merchant_id=merchant_id,
             url=checked_url(new.url, self._settings),
             types=types,
             refund_types=refund_types,
+            channel_types=channel_types,
             secret=self._keyring.encrypt(secret, merchant_id),
             created_at=self._clock(),
         )
@@ -149,7 +150,8 @@ class Endpoints:
         if change.url is not UNSET:
             changes["url"] = checked_url(change.url, self._settings)
         if change.types is not UNSET:
-            changes["types"], changes["refund_types"] = _types(change.types)
+            columns = ("types", "refund_types", "channel_types")
+            changes.update(zip(columns, _types(change.types), strict=True))
         async with self._changing(id, "webhook_changed") as (connection, endpoint):
             await endpoints.save(connection, endpoint := replace(endpoint, **changes))
         return _view(endpoint)
@@ -261,13 +263,17 @@ def checked_url(text: str, settings: Webhooks) -> str:
     return str(url)
 
 
-def _types(names: list[str]) -> tuple[list[EventType], list[EventType]]:
-    """Returns an endpoint's `types` and `refund_types`."""
+def _types(names: list[str]) -> tuple[list[EventType], list[EventType], list[EventType]]:
+    """Returns an endpoint's `types`, `refund_types` and `channel_types`."""
     wanted = {name.strip().lower() for name in names}
     if not wanted <= set(EventType):
         raise bad_request(f"types: expected some of {', '.join(EventType)}")
     kinds = [kind for kind in EventType if kind in wanted]
-    return [k for k in kinds if not k.is_of_refund], [k for k in kinds if k.is_of_refund]
+    return (
+        [kind for kind in kinds if not (kind.is_of_refund or kind.is_of_channel)],
+        [kind for kind in kinds if kind.is_of_refund],
+        [kind for kind in kinds if kind.is_of_channel],
+    )
 
 
 def _new_secret() -> str:

@@ -16,6 +16,7 @@ from tollway.chains.network import Network
 from tollway.config.health import Health
 from tollway.loops import repeat
 from tollway.messages.steps import Step
+from tollway.recorder.channel_gauges import read_channels
 from tollway.recorder.network_gauges import GAS as GAS
 from tollway.recorder.network_gauges import checked_node, read_gas
 from tollway.runtime.process import Process
@@ -34,7 +35,7 @@ IN_HAND: Final = Gauge("tollway_queue_in_hand", "Messages that workers hold", _B
 OPEN: Final = Gauge("tollway_open_sagas", "Sagas at a step, failed ones too", _BY_STEP)
 OLDEST: Final = Gauge("tollway_oldest_saga_age_seconds", "Since the oldest began", _BY_STEP)
 FAILED: Final = Gauge("tollway_failed_sagas", "Sagas that show an error", ["code", "network"])
-OWED: Final = Gauge("tollway_owed_usdc", "Pulled, and still in the treasury", ["network"])
+OWED: Final = Gauge("tollway_owed_usdc", "Pulled, and not yet sent on", ["network"])
 IN_FLIGHT: Final = Gauge("tollway_in_flight_usdc", "Burned, and not yet minted", ["network"])
 HALTED: Final = Gauge("tollway_treasury_halted", "1 while it may not sign", ["network"])
 CHECKING: Final = Gauge("tollway_treasury_checking", "1 until a restart is cleared", ["network"])
@@ -144,6 +145,7 @@ async def _read_database(process: Process) -> None:
     await _read_treasuries(process)
     await _read_holds(process)
     await _read_refunds(process)
+    await read_channels(process)
 
 
 async def _read_refunds(process: Process) -> None:

@@ -1,4 +1,4 @@
-"""Deletes old journal detail, signed bytes and parked messages."""
+"""Deletes old journal detail, signed bytes, channel calls' signatures and parked messages."""
 
 import asyncio
 from datetime import datetime, timedelta
@@ -33,4 +33,7 @@ async def sweep(database: Database, settings: Retention, now: datetime, batch: i
     # A saga that is stuck for weeks need not be looked at in every sweep.
     again_at = now + detail / 100
     looked_at = await retention.trim_sagas(database, now - detail, again_at, now, batch)
-    return max(looked_at, await retention.forget_parked(database, now - parked, batch)) >= batch
+    calls = await retention.trim_channel_calls(database, now - detail, now, batch)
+    return (
+        max(looked_at, calls, await retention.forget_parked(database, now - parked, batch)) >= batch
+    )

@@ -19,10 +19,15 @@ class EventType(StrEnum):
     REFUND_SUCCEEDED = "refund.succeeded"
     REFUND_FAILED = "refund.failed"
     REFUND_CANCELLED = "refund.cancelled"
+    WITHDRAWAL_STARTED = "channel.withdrawal_started"
 
     @property
     def is_of_refund(self) -> bool:
         return self.startswith("refund.")
+
+    @property
+    def is_of_channel(self) -> bool:
+        return self.startswith("channel.")
 
 
 class Change(Struct, frozen=True, kw_only=True):
@@ -35,6 +40,11 @@ class Change(Struct, frozen=True, kw_only=True):
     at: datetime
     # The id of the payout's last member whose event is already made.
     after: str = ""
+
+    @property
+    def is_of_channel(self) -> bool:
+        """Then `saga_id` is a channel's id, and `reason` is the JSON of a withdrawal."""
+        return self.saga_id.startswith("0x")
 
     @property
     def settlement_event(self) -> EventType:

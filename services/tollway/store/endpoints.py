@@ -16,6 +16,7 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     types: list[EventType]
     # Kept apart, since a release cannot read their names. None if a release saved the endpoint.
     refund_types: list[EventType] | None = None
+    channel_types: list[EventType] | None = None
     enabled: bool = True
     # As stored: `config/keyring.py` opens them.
     secret: str
@@ -25,9 +26,13 @@ class Endpoint(Struct, frozen=True, kw_only=True):
 
     @property
     def all_types(self) -> list[EventType]:
-        if self.refund_types is None and EventType.REFUNDED in self.types:
-            return [*self.types, *(kind for kind in EventType if kind.is_of_refund)]
-        return [*self.types, *(self.refund_types or ())]
+        """Of events that are newer than the endpoint, it gets those like the ones that it chose."""
+        of_refunds, of_channels = self.refund_types, self.channel_types
+        if of_refunds is None and EventType.REFUNDED in self.types:
+            of_refunds = [kind for kind in EventType if kind.is_of_refund]
+        if of_channels is None and EventType.FAILED in self.types:
+            of_channels = [kind for kind in EventType if kind.is_of_channel]
+        return [*self.types, *(of_refunds or ()), *(of_channels or ())]
 
     def secrets(self, now: datetime) -> list[str]:
         if self.old_secret and self.old_secret_until and now < self.old_secret_until:

@@ -80,6 +80,13 @@ async def saved(source: Queryable, row: TreasuryRow) -> int:
     return int(await source.fetchval(sql, row.network, row.address))
 
 
+async def unswept(source: Queryable, row: TreasuryRow) -> int:
+    """Returns what is credited to merchants, and can only be swept into this treasury."""
+    sql = """SELECT claimed - swept FROM channel_receivers
+             WHERE network = $1 AND receiver = lower($2)"""
+    return int(await source.fetchval(sql, row.network, row.address) or 0)
+
+
 async def pulls_into(source: Queryable, row: TreasuryRow, states: Collection[State]) -> list[str]:
     """Returns the payments to the treasury that are in these states, and can still be pulled."""
     sql = """SELECT id FROM settlements

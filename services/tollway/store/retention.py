@@ -1,7 +1,8 @@
 """Removes old detail. No row that a promise rests on is deleted here.
 
 Settlements and proofs stop replays. The rows of `attempts` hold each signer's last slot, the
-treasury's hashes and the gas that the audit checks, so they only lose their bytes.
+treasury's hashes and the gas that the audit checks, so they only lose their bytes. A channel's
+call answers its repeats, so it only loses its signatures and rows.
 """
 
 from collections.abc import Sequence
@@ -14,11 +15,24 @@ from msgspec.structs import replace
 from tollway.chains.ports import Attempt
 from tollway.messages.calls import Upkeep
 from tollway.messages.steps import Step, effect_key
+from tollway.saga.channels.calls import (
+    EFFECT_NAME,
+    ChannelCall,
+    ChannelRefund,
+    Claim,
+    Deposit,
+    Task,
+)
+from tollway.saga.channels.contract import Voucher
 from tollway.store.attempts import decode_attempt
-from tollway.store.database import Connection, Database, Queryable, column
+from tollway.store.database import Connection, Database, Queryable, column, records
 from tollway.store.search import CLOSED
 
 _NO_CALL: Final = Upkeep(name="trimmed")
+# The attempts of the channel call `c`, by the start of their keys.
+_OF_CALL: Final = f"""attempts a
+    WHERE a.effect_key > concat_ws(':', 'upkeep', c.network, '{EFFECT_NAME}', c.id) || ':'
+      AND a.effect_key < concat_ws(':', 'upkeep', c.network, '{EFFECT_NAME}', c.id) || ';'"""
 
 
 async def trim_sagas(
@@ -45,8 +59,28 @@ async def trim_sagas(
             "DELETE FROM journal WHERE saga_id = ANY($1) AND sender IS NULL", closed
         )
         await connection.execute("DELETE FROM outbox WHERE saga_id = ANY($1)", closed)
-        await _drop_signed_bytes(connection, closed)
+        keys = [effect_key(id, step) for id in closed for step in Step]
+        await _drop_signed_bytes(connection, keys)
     return len(ids)
+
+
+async def trim_channel_calls(
+    database: Database, before: datetime, now: datetime, limit: int
+) -> int:
+    """Trims calls from before then that have ended, as have their attempts. Returns how many."""
+    async with database.transaction() as connection:
+        sql = f"""SELECT row_to_json(c) FROM channel_calls c
+                  WHERE due_at IS NULL AND (trimmed_at > created_at) IS NOT TRUE AND created_at < $1
+                    AND NOT EXISTS (SELECT FROM {_OF_CALL} AND ending IS NULL OFFSET 0)
+                  ORDER BY created_at LIMIT $2 FOR NO KEY UPDATE SKIP LOCKED"""
+        calls = await records(connection, ChannelCall, sql, before, limit)
+        sql = "UPDATE channel_calls SET task = $2, trimmed_at = $3 WHERE id = $1"
+        rows = [(c.id, msgspec.json.encode(_without_bulk(c.task)).decode(), now) for c in calls]
+        await connection.executemany(sql, rows)
+        sql = f"""SELECT DISTINCT unnest(array(SELECT effect_key FROM {_OF_CALL}))
+                  FROM channel_calls c WHERE id = ANY($1)"""
+        await _drop_signed_bytes(connection, await column(connection, sql, [c.id for c in calls]))
+    return len(calls)
 
 
 async def forget_parked(target: Queryable, before: datetime, limit: int) -> int:
@@ -88,10 +122,10 @@ async def _closed(connection: Connection, ids: list[str], before: datetime) -> l
     return sorted({id for row in rows for id in row["sagas"]})
 
 
-async def _drop_signed_bytes(connection: Connection, saga_ids: Sequence[str]) -> None:
+async def _drop_signed_bytes(connection: Connection, effect_keys: Sequence[str]) -> None:
     sql = """SELECT effect_key, number, body FROM attempts
              WHERE effect_key = ANY($1) AND ending IS NOT NULL"""
-    rows = await connection.fetch(sql, [effect_key(id, step) for id in saga_ids for step in Step])
+    rows = await connection.fetch(sql, effect_keys)
     changes = [
         (key, number, trimmed)
         for key, number, body in rows
@@ -99,6 +133,19 @@ async def _drop_signed_bytes(connection: Connection, saga_ids: Sequence[str]) ->
     ]
     sql = "UPDATE attempts SET body = $3 WHERE effect_key = $1 AND number = $2"
     await connection.executemany(sql, changes)
+
+
+def _without_bulk(task: Task) -> Task:
+    """Returns the task with only what a repeat is compared with, and what its channel shows."""
+    match task:
+        case Deposit():
+            return replace(task, payment=replace(task.payment, authorization=b""))
+        case Claim():
+            return Claim()
+        case ChannelRefund():
+            rows = (replace(r, voucher=Voucher(r.voucher.ceiling, b"")) for r in task.claim.rows)
+            return replace(task, signature=None, claim=Claim(rows=tuple(rows)))
+    return task
 
 
 def _without_bytes(attempt: Attempt) -> Attempt:

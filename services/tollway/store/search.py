@@ -9,23 +9,28 @@ from typing import Final
 from msgspec import Struct
 
 from tollway.messages.steps import Step, effect_key
-from tollway.saga.records import Entry, Payout, Saga, Settlement
+from tollway.saga.records import CHANNEL_CLAIM, Entry, Payout, Saga, Settlement
 from tollway.saga.table import ABANDONED_PULL, CROSS_CHAIN, CUSTODY, DIRECT, SAME_CHAIN, State
 from tollway.store.database import Connection, Database, Queryable, record_or_none, records
+from tollway.store.listing import where
 from tollway.store.states import listed
 
 MAX_JOURNAL_ENTRIES: Final = 5000
 MAX_TRANSACTIONS: Final = 1000
+# Of the settlements that share a pull's hash. A stock seller's claim makes up to 100.
+MAX_SHARING: Final = 1000
 
 # States in which nothing is owed. The number of sagas in them grows without end.
 CLOSED: Final = ABANDONED_PULL | {State.SETTLED, State.REFUNDED, State.VOIDED}
 _OWN_STATES: Final = ({*CUSTODY, *DIRECT} | CLOSED) - {State.IN_PAYOUT, State.VOIDED}
 _OPEN_PAYOUT_STATES: Final = {*SAME_CHAIN, *CROSS_CHAIN}
-_JOINED: Final = """json_build_object(
+_FIELDS: Final = f"""
     'settlement', s, 'payout', (SELECT p FROM payouts p WHERE id = s.payout_id),
     'reply_in_doubt', (SELECT true FROM replies_in_doubt WHERE settlement_id = s.id) IS TRUE,
     'refunded', (SELECT coalesce(sum(amount), 0) FROM refunds
-                 WHERE settlement_id = s.id AND cancelled_at IS NULL))"""
+                 WHERE settlement_id = s.id AND cancelled_at IS NULL),
+    'channel_id', CASE s.protocol WHEN '{CHANNEL_CLAIM}' THEN (
+        SELECT channel_id FROM channel_claims WHERE settlement_id = s.id) END"""
 # The saga of $1, every payout that it has been in, and its refunds.
 _WITH_PAYOUTS: Final = """$1::text
     || array(SELECT payout_id FROM payout_members WHERE settlement_id = $1)
@@ -38,6 +43,9 @@ class SettlementWithPayout(Struct, frozen=True):
     reply_in_doubt: bool = False
     # The sum of its refunds that are not cancelled.
     refunded: int = 0
+    channel_id: str | None = None
+    # If it was found by a hash that several settlements share, the ids of all.
+    sharing: tuple[str, ...] = ()
 
     @property
     def active(self) -> Saga:
@@ -91,12 +99,22 @@ def canonical_reference(text: str) -> str:
 
 
 async def by_reference(source: Queryable, reference: str) -> SettlementWithPayout | None:
-    """Finds a settlement by its id, or by any hash that its pull was sent under."""
-    sql = f"""SELECT {_JOINED} FROM settlements s WHERE id = ANY(array(
-                  SELECT $1::text
-                  UNION ALL SELECT id FROM settlements WHERE pull_tx = $1
-                  UNION ALL SELECT split_part(effect_key, ':', 1) FROM attempts
-                            WHERE tx_hash = $1 AND effect_key LIKE '%:pull')) LIMIT 1"""
+    """Finds a settlement by its id, or by any hash that its pull was sent under.
+
+    Of several, it takes one that has not ended, so that whoever polls a hash waits for all.
+    """
+    sql = f"""WITH found AS MATERIALIZED (SELECT array(
+                  SELECT $1::text COLLATE "C" WHERE starts_with($1, 'stl_')
+                  UNION SELECT id FROM settlements WHERE pull_tx = $1
+                  UNION SELECT split_part(effect_key, ':', 1) FROM attempts
+                        WHERE tx_hash = $1 AND effect_key LIKE '%:pull'
+                  ORDER BY 1 LIMIT {MAX_SHARING}) AS ids)
+              SELECT json_build_object(
+                  {_FIELDS}, 'sharing', CASE WHEN cardinality(ids) > 1 THEN ids ELSE '{{}}' END)
+              FROM found, LATERAL (
+                  SELECT * FROM settlements one WHERE id = ANY(ids)
+                  ORDER BY coalesce((SELECT state FROM payouts WHERE id = one.payout_id), state)
+                           IN ({listed(CLOSED)}), id LIMIT 1) s"""
     return await record_or_none(source, SettlementWithPayout, sql, canonical_reference(reference))
 
 
@@ -110,7 +128,7 @@ async def page(database: Database, wanted: Filter, limit: int) -> list[Settlemen
         matches = " UNION ALL ".join(
             f"(SELECT s.id, s.created_at FROM {source} {newest})" for source in sources
         )
-        sql = f"""SELECT {_JOINED} FROM settlements s
+        sql = f"""SELECT json_build_object({_FIELDS}) FROM settlements s
                   WHERE id = ANY(array(SELECT id FROM ({matches}) s {newest}))
                   ORDER BY s.created_at + interval '0' DESC, s.id DESC"""
         return await records(connection, SettlementWithPayout, sql, *arguments)
@@ -183,44 +201,41 @@ async def _sources(connection: Connection, wanted: Filter) -> tuple[list[str], l
         "s.id IN (SELECT settlement_id FROM payout_members WHERE payout_id = {})": wanted.payout_id,
         "s.id = ANY({})": wanted.tx_hash and await _moved_by(connection, wanted.tx_hash),
     }
-    given = {test: value for test, value in tests.items() if value is not None}
-    conditions = [test.format(f"${number}") for number, test in enumerate(given, 1)]
+    in_doubt = "true"
     if wanted.reply_in_doubt is not None:
         test = "= ANY" if wanted.reply_in_doubt else "<> ALL"
-        conditions.append(f"s.id {test}(SELECT settlement_id FROM replies_in_doubt)")
-    if wanted.before:
-        conditions.append(f"(s.created_at, s.id) < (${len(given) + 1}, ${len(given) + 2})")
-    sources = _by_state(wanted.states, " AND ".join(conditions) or "true")
-    return sources, [*given.values(), *(wanted.before or ())]
+        in_doubt = f"s.id {test}(SELECT settlement_id FROM replies_in_doubt)"
+    clause, arguments = where(tests, wanted.before, in_doubt, table="s.")
+    return _by_state(wanted.states, clause), arguments
 
 
-def _by_state(states: frozenset[State] | None, where: str) -> list[str]:
+def _by_state(states: frozenset[State] | None, tests: str) -> list[str]:
     """Returns a FROM clause for each group of states that one partial index serves.
 
     OFFSET 0 makes the planner start from the open sagas, which are few. It would rather walk back
     through time until the page is full, which reads every settlement when the matches are old.
     """
     if states is None:
-        return [f"settlements s WHERE {where}"]
+        return [f"settlements s WHERE {tests}"]
     own = states & _OWN_STATES
     sources = [
-        f"settlements s WHERE payout_id IS NULL AND state = '{state}' AND {where}"
+        f"settlements s WHERE payout_id IS NULL AND state = '{state}' AND {tests}"
         for state in sorted(own & (CLOSED | {State.ACCRUING}))
     ]
     if working := own - CLOSED - {State.ACCRUING}:
         sources.append(
             f"""(SELECT * FROM settlements WHERE payout_id IS NULL AND state IN ({listed(working)})
-                 OFFSET 0) s WHERE {where}"""
+                 OFFSET 0) s WHERE {tests}"""
         )
     if shared := states & _OPEN_PAYOUT_STATES:
         sources.append(
             f"""(SELECT id FROM payouts WHERE state IN ({listed(shared)})) p,
                 LATERAL (SELECT * FROM settlements WHERE payout_id = p.id OFFSET 0) s
-                WHERE {where}"""
+                WHERE {tests}"""
         )
     if State.SETTLED in states:
         sources.append(
-            f"""settlements s WHERE state = '{State.IN_PAYOUT}' AND {where}
+            f"""settlements s WHERE state = '{State.IN_PAYOUT}' AND {tests}
                 AND (SELECT state FROM payouts WHERE id = s.payout_id) = '{State.SETTLED}'"""
         )
     return sources

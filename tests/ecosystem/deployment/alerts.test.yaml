@@ -358,6 +358,55 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: tollway_channel_unread_seconds{network="bad"}
+        values: 301+60x3
+      - series: tollway_channel_unread_seconds{network="usual"}
+        values: 240x3
+      - series: tollway_channel_unread_seconds{network="passing"}
+        values: 0 0 301 0
+      - series: tollway_withdrawal_unclaimed_seconds{network="bad"}
+        values: 181+60x3
+      - series: tollway_withdrawal_unclaimed_seconds{network="usual"}
+        values: 120x3
+      - series: tollway_withdrawal_unclaimed_seconds{network="passing"}
+        values: 0 0 181 0
+      - series: tollway_channel_call_sending_seconds{network="bad"}
+        values: 601+60x3
+      - series: tollway_channel_call_sending_seconds{network="usual"}
+        values: 540x3
+      - series: tollway_channel_call_sending_seconds{network="passing"}
+        values: 0 0 601 0
+      - series: tollway_claim_uncredited_seconds{network="bad"}
+        values: 3601+60x3
+      - series: tollway_claim_uncredited_seconds{network="usual"}
+        values: 3540x3
+      - series: tollway_claim_uncredited_seconds{network="passing"}
+        values: 0 0 3601 0
+      - series: tollway_payout_awaiting_sweep_seconds{network="bad"}
+        values: 3601+60x3
+      - series: tollway_payout_awaiting_sweep_seconds{network="usual"}
+        values: 3540x3
+      - series: tollway_payout_awaiting_sweep_seconds{network="passing"}
+        values: 0 0 3601 0
+    promql_expr_test:
+      - eval_time: 2m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayChannelUnread", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+      - eval_time: 2m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayWithdrawalUnclaimed", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+      - eval_time: 2m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayChannelCallStuck", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+      - eval_time: 2m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayClaimUncredited", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+      - eval_time: 2m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwaySweepLate", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - series: tollway_oldest_short_refund_seconds{network="bad"}
         values: 259300+60x10
       - series: tollway_oldest_short_refund_seconds{network="recent"}

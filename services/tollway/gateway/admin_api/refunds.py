@@ -13,7 +13,7 @@ _reading = partial(routes, "GET", access=Access.ADMIN_READ)
 _writing = partial(routes, access=Access.ADMIN_WRITE)
 
 _writing("POST", "/settlements/{id}/refunds", **refunds.MAKING)(refunds.make_refund)
-_reading("/settlements/{id}/refunds")(refunds.list_payment_refunds)
+_reading("/settlements/{id}/refunds", refusals=(409,))(refunds.list_payment_refunds)
 _reading("/refunds", query=RefundQuery)(refunds.list_refunds)
 _reading("/refunds/{id}")(refunds.show_refund)
 _writing("POST", "/refunds/{id}/cancel", status=202)(refunds.cancel_refund)

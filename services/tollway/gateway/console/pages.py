@@ -131,7 +131,12 @@ async def find(request: PageRequest) -> web.Response:
 async def settlement(request: PageRequest) -> web.Response:
     found = await request.gateway.settlements.locate(request.http.match_info["id"])
     return await _saga_page(
-        request, "settlement", found.settlement, found.payout, reply_in_doubt=found.reply_in_doubt
+        request,
+        "settlement",
+        found.settlement,
+        found.payout,
+        reply_in_doubt=found.reply_in_doubt,
+        channel_id=found.channel_id,
     )
 
 
@@ -149,6 +154,7 @@ async def _saga_page(
     payout: Payout | None,
     *,
     reply_in_doubt: bool = False,
+    channel_id: str | None = None,
 ) -> web.Response:
     database = request.gateway.database
     made = (await _refunds(request).of_payment(settlement.id)).items if settlement else []
@@ -178,6 +184,7 @@ async def _saga_page(
         refunds=made,
         refunded=target.refunded,
         reply_in_doubt=reply_in_doubt,
+        channel_id=channel_id,
         saga=saga,
         active=active,
         resumable=active.state in RESUMABLE,

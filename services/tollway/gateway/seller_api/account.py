@@ -6,10 +6,12 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from tollway.gateway.context import ApiRequest
+from tollway.gateway.shared_api.channels import list_channels, show_channel
 from tollway.gateway.shared_api.payouts import list_members, list_payouts, show_payout
 from tollway.gateway.shared_api.statements import send_statement
 from tollway.gateway.web.http import MERCHANT_PREFIXES, Access, Routes
 from tollway.operations import statements
+from tollway.operations.channels import ChannelQuery
 from tollway.operations.errors import not_found
 from tollway.operations.filters import Query
 from tollway.operations.payouts import MemberQuery, PayoutQuery
@@ -47,7 +49,7 @@ async def list_settlements(call: ApiRequest) -> SettlementPage:
     return await call.gateway.settlements.page(replace(query, merchant_id=call.merchant.id))
 
 
-@_reading("GET", "/settlements/{id}")
+@_reading("GET", "/settlements/{id}", refusals=(409,))
 async def show_settlement(call: ApiRequest) -> SettlementView:
     """One settlement, by its id or the hash of its pull."""
     return settlement_view(await _settlement(call))
@@ -65,10 +67,9 @@ async def refund(call: ApiRequest) -> Journaled:
 _reading("GET", "/payouts", query=PayoutQuery)(list_payouts)
 _reading("GET", "/payouts/{id}")(show_payout)
 _reading("GET", "/payouts/{id}/members", query=MemberQuery)(list_members)
+_reading("GET", "/channels", query=ChannelQuery)(list_channels)
+_reading("GET", "/channels/{id}")(show_channel)
 
 
 async def _settlement(call: ApiRequest) -> SettlementWithPayout:
-    found = await call.gateway.settlements.find(call.path("id"))
-    if found.settlement.merchant_id != call.merchant.id:
-        raise not_found("settlement")
-    return found
+    return await call.gateway.settlements.find(call.path("id"), call.merchant.id)

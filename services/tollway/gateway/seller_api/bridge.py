@@ -2,12 +2,15 @@
 
 from contextlib import suppress
 
+from msgspec.structs import asdict
+
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.shared_api.fees import FeeQuery as FeeQuery
 from tollway.gateway.shared_api.fees import quote_for
 from tollway.gateway.web.access import bearer
 from tollway.gateway.web.http import Access, Routes
 from tollway.operations.errors import ApiError
+from tollway.operations.lookups import find_any_settlement
 from tollway.operations.quotes import FeeQuote as FeeQuote
 from tollway.operations.scopes import Scope
 from tollway.operations.views import StatusView, status_view
@@ -16,10 +19,16 @@ from tollway.saga.merchants import Merchant
 routes = Routes("seller")
 
 
+class PublicStatus(StatusView, kw_only=True):
+    # All that share the hash, if several do. The other fields show one that has not ended, if any.
+    settlement_ids: list[str] | None = None
+
+
 @routes("GET", "/bridge/status/{id}", Access.PUBLIC)
-async def status(call: ApiRequest) -> StatusView:
+async def status(call: ApiRequest) -> PublicStatus:
     """A settlement, by its id or any hash that its pull was sent under."""
-    return status_view(await call.gateway.settlements.find(call.path("id")))
+    found = await find_any_settlement(call.gateway.database, call.path("id"))
+    return PublicStatus(**asdict(status_view(found)), settlement_ids=list(found.sharing) or None)
 
 
 @routes("GET", "/bridge/fees", Access.PUBLIC, query=FeeQuery)

@@ -13,7 +13,7 @@ _reading = partial(routes, "GET", access=Access.MERCHANT, under=MERCHANT_PREFIXE
 _refunding = partial(routes, access=Access.MERCHANT, under=MERCHANT_PREFIXES, scope=Scope.REFUND)
 
 _refunding("POST", "/settlements/{id}/refunds", **refunds.MAKING)(refunds.make_refund)
-_reading("/settlements/{id}/refunds")(refunds.list_payment_refunds)
+_reading("/settlements/{id}/refunds", refusals=(409,))(refunds.list_payment_refunds)
 _reading("/refunds", query=RefundQuery)(refunds.list_refunds)
 _reading("/refunds/{id}")(refunds.show_refund)
 _refunding("POST", "/refunds/{id}/cancel", status=202, refusals=(409,))(refunds.cancel_refund)

@@ -57,11 +57,13 @@ class LeakReport(Json, kw_only=True):
     # Moved to a successor, and still in a leaked treasury.
     saved: str
     left: str
+    # Claimed on channels, and still to be swept into a leaked treasury.
+    unswept: str
     # Before the fees of their payouts.
     merchants: list[MerchantDebt]
     payers: list[PayerDebt]
     unattributed: str
-    # The operator's funds and fees, less what was taken and what is left. They bear the loss first.
+    # The operator's funds and fees, less what was taken, left or unswept. They bear the loss first.
     own_funds: str
     shortfall: str
     # Payments that are still being pulled into a leaked treasury.
@@ -105,6 +107,7 @@ async def report(
         # A negative surplus is money that is gone, though no transaction shows it.
         own -= sum(row.balance - min(row.surplus, 0) for row in kept)
         own -= _sum(thefts, TheftStatus.UNBOOKED)
+        own -= (unswept := sum([await leaks.unswept(connection, row) for row in rows]))
         debts = await leaks.debts(connection, network.id)
         moves = [move for row in rows for move in await funds.unsent_transfers(connection, row)]
         stuck = [f"the move {move.id} waits: {move.reason}" for move in moves if move.reason]
@@ -117,6 +120,7 @@ async def report(
             taken=str(_sum(thefts, TheftStatus.BOOKED, TheftStatus.UNBOOKED)),
             saved=str(sum([await leaks.saved(connection, row) for row in rows])),
             left=str(left),
+            unswept=str(unswept),
             merchants=[MerchantDebt(*_owed(debt)) for debt in debts if not debt.is_payer],
             payers=[PayerDebt(*_owed(debt)) for debt in debts if debt.is_payer],
             unattributed=str(unowed.deposits),
@@ -127,7 +131,7 @@ async def report(
             ],
             signed=[id for row in rows for id in await leaks.signed_by(connection, row)],
             is_held=bool(await holds.of_subject(connection, network.id)),
-            obstacles=[*_obstacles(roster, thefts, own), *(stuck if left else ())],
+            obstacles=[*_obstacles(roster, thefts, own, unswept), *(stuck if left else ())],
         )
 
 
@@ -173,7 +177,9 @@ async def _fees_in_treasury(source: Queryable, network: str) -> int:
     return earned - (await ledger.withdrawals(source, network))[1]
 
 
-def _obstacles(roster: Roster, thefts: Sequence[TheftView], own: int) -> Iterator[str]:
+def _obstacles(
+    roster: Roster, thefts: Sequence[TheftView], own: int, unswept: int
+) -> Iterator[str]:
     if roster.current is None:
         yield "no treasury is current: run `tollway treasury replace`"
     for row in leaked_of(roster):
@@ -183,8 +189,9 @@ def _obstacles(roster: Roster, thefts: Sequence[TheftView], own: int) -> Iterato
     if _sum(thefts, TheftStatus.UNBOOKED):
         yield "some outflows are unbooked, and may have paid what is owed: run `tollway leak book`"
     if own < 0:
+        why = f", with {unswept} that channels have yet to sweep" if unswept else ""
         yield (
-            f"{-own} is missing: send it to the current treasury, and run "
+            f"{-own} is missing{why}: send it to the current treasury, and run "
             "`tollway deposits assign HASH --operator`"
         )
 

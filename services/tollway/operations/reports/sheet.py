@@ -25,7 +25,7 @@ from tollway.store.periods import Crossing, Flow, Gas
 from tollway.store.rosters import TreasuryRow
 
 _DOLLAR_DECIMALS: Final = 6
-_OWN: Final = IN_TREASURY - {Account.OWED}
+_OWN: Final = IN_TREASURY - {Account.OWED, Account.UNSWEPT}
 # By the account at a posting's other end: its column, and whether that counts money coming in.
 _OWED_COLUMNS: Final[Mapping[str, tuple[str, int]]] = {
     Account.BUYERS: ("sales", 1),
@@ -76,6 +76,7 @@ class Sheet:
         self._merchants = defaultdict[str, defaultdict[str, _Sums]](lambda: defaultdict(_Sums))
         self._totals = defaultdict[str, _Sums](_Sums)
         self._own = defaultdict[str, _Sums](_Sums)
+        self._unswept = Counter({each.network: int(each.tie.unswept or 0) for each in before})
         self._decimals = {id: network.decimals for id, network in networks.items()}
         self._copied_before: dict[tuple[str, str], int] = {}
         for each in before:
@@ -101,6 +102,8 @@ class Sheet:
                 sums[column] += sign * flow.amount
         for column, sign in own:
             self._own[flow.network][column] += sign * flow.amount
+        if sign := (flow.source == Account.UNSWEPT) - (flow.destination == Account.UNSWEPT):
+            self._unswept[flow.network] += sign * flow.amount
 
     def spend(self, gas: Gas) -> None:
         sums = self._merchants[gas.merchant_id][gas.network]
@@ -144,7 +147,7 @@ class Sheet:
                 + moved.get((id, each.tag), 0)
                 for each in its
             }
-            ledger = total["closing_owed"] - total["in_flight"] + own["closing"]
+            ledger = total["closing_owed"] - total["in_flight"] + own["closing"] - self._unswept[id]
             crossed = {key: amount for key, amount in crossings.items() if key.network == id}
             reports.append(
                 NetworkReport(
@@ -154,7 +157,7 @@ class Sheet:
                     gas_decimals=family.gas_decimals,
                     total=self._row(id, total),
                     own_funds=OwnFunds(**{n: str(own[n]) for n in OwnFunds.__struct_fields__}),
-                    tie=_tie(until, ledger, its, copied, crossed),
+                    tie=_tie(until, ledger, self._unswept[id], its, copied, crossed),
                 )
             )
         return reports
@@ -188,6 +191,7 @@ def _earnings(fees: Decimal, gas: Decimal | None) -> Earnings:
 def _tie(
     until: datetime,
     ledger: int,
+    unswept: int,
     treasuries: Sequence[TreasuryRow],
     copied: Mapping[str, int],
     crossings: Mapping[Crossing, int],
@@ -210,6 +214,7 @@ def _tie(
     ]
     on_chain = sum(int(each.balance) for each in balances)
     return Tie(
+        unswept=str(unswept),
         ledger=str(ledger),
         booked_later=str(booked_later),
         difference=str(on_chain - ledger - booked_later),

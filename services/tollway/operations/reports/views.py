@@ -80,7 +80,9 @@ class TreasuryBalance(Json, kw_only=True):
 class Tie(Json, kw_only=True):
     """ledger + bookedLater + difference = onChain"""
 
-    # closingOwed - inFlight + the closing own funds
+    # Owed or earned, and still in the channel contract. A month that closed without it lacks it.
+    unswept: str | None = None
+    # closingOwed - inFlight + the closing own funds - unswept
     ledger: str
     # Movements that were on chain before the end, and booked after it.
     booked_later: str

@@ -33,6 +33,7 @@ from tollway.store import (
     sagas,
     treasuries,
 )
+from tollway.store.channels import backlogs, channels
 from tollway.store.database import Connection
 from tollway.store.journal import AdminEntry
 
@@ -100,6 +101,7 @@ class Accountant:
                 f"{tx_hash} does not pay {merchant.wallet} on {merchant.network}"
             )
         await self._refuse_matches(tx_hash)
+        await self._refuse_uncredited(tx_hash, merchant_id, force=force)
         earlier = await self._earlier_to_same_recipient(tx_hash)
         refund = None if force else await self._possible_refund(tx_hash, merchant_id)
         prices = replace(await price_list(self._database, matcher.settings), rates={})
@@ -164,6 +166,7 @@ class Accountant:
         if not amount or (proof := await self._matcher.prove(tx_hash, call)) is None:
             raise AccountingRefused(f"{tx_hash} is not one transfer to {call.recipient}")
         await self._refuse_matches(tx_hash)
+        await self._refuse_uncredited(tx_hash, found.merchant_id, force=force)
 
         meaning = f"a refund of {amount} of {settlement_id}"
         async with self._lifting(tx_hash, meaning) as (connection, outflow):
@@ -410,6 +413,18 @@ class Accountant:
                     f"{tx_hash} matches {match.id}, which would then be paid twice: "
                     f"use --{match.kind} {match.id}"
                 )
+
+    async def _refuse_uncredited(self, tx_hash: str, merchant_id: str, *, force: bool) -> None:
+        """A claim that a restore forgot is credited anew from the chain, and so paid again."""
+        network = self._network.id
+        if not force and (
+            ids := await backlogs.behind(self._database, merchant_id, network, tx_hash)
+        ):
+            await channels.hurry(self._database, network, ids, self._clock())
+            raise AccountingRefused(
+                f"it may have paid a claim on {ids[0]} that is not credited yet: try again once "
+                "a puller has read that channel, or use --force"
+            )
 
     async def _refuse_alike(self, connection: Connection, outflow: Outflow) -> bool:
         """Refuses an outflow that could be a debt's money. Returns whether there is any debt."""

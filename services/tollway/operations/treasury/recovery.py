@@ -3,17 +3,22 @@
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import accumulate
+from typing import Final
 
 from msgspec.structs import replace
 
 from tollway.chains.network import Network
 from tollway.chains.ports import Movement
 from tollway.messages.calls import Transfer
+from tollway.saga.channels.crediting import gas_fee
 from tollway.saga.fees import Tariff, share
 from tollway.saga.merchants import Merchant
 from tollway.saga.pooling import Accrual, Batch, PoolRoute, top_up, without_rent
 from tollway.saga.postings import BookedAs, StrayMovement
-from tollway.saga.records import PLAIN_VERSION, RESERVE_VERSION, Payout, payout_id
+from tollway.saga.records import CHANNEL_CLAIM, PLAIN_VERSION, RESERVE_VERSION, Payout, payout_id
+
+# The most deposits and refunds whose gas a claim is taken to have paid for before a restore.
+MAX_FORGOTTEN_CALLS: Final = 20
 
 
 def paid_accruals(
@@ -23,6 +28,30 @@ def paid_accruals(
 
     `deposits` are the unattributed ones, which hold the pull of any payment that the journal lost.
     """
+    members = _at_their_fees(merchant, accruals, amount, route, deposits)
+    return _with_repriced_claim(members, accruals, amount, route.tariff)
+
+
+def _with_repriced_claim(
+    members: list[Accrual], accruals: Sequence[Accrual], amount: int, tariff: Tariff
+) -> list[Accrual]:
+    """Adds a claim that explains the rest of the amount, if its fee was somewhat higher then.
+
+    A claim that a restore forgot is priced anew, and without the calls that were forgotten too.
+    """
+    if not (lost := lost_part(members, amount)):
+        return members
+    taken = {member.settlement_id for member in members}
+    claims = [accrual for accrual in accruals if accrual.protocol == CHANNEL_CLAIM]
+    priced_anew = 1 + sum(claim.settlement_id in taken for claim in claims)
+    most = lost + tariff.payout_fee + priced_anew * gas_fee(tariff, MAX_FORGOTTEN_CALLS)
+    fitting = [c for c in claims if c.settlement_id not in taken and lost <= c.net <= most]
+    return [*members, min(fitting, key=lambda claim: claim.net)] if fitting else members
+
+
+def _at_their_fees(
+    merchant: Merchant, accruals: Sequence[Accrual], amount: int, route: PoolRoute, deposits: int
+) -> list[Accrual]:
     tariff, batch = route.tariff, covered_accruals(accruals, amount, route)
     if merchant.policy is not None:
         return batch

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from hashlib import sha256
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tollway.saga.changes import Change, EventType
+from tollway.saga.channels.records import Channel, Withdrawal
 from tollway.saga.records import Payout, Settlement
 from tollway.saga.refunds import RefundStatus, status_in
 from tollway.saga.table import RESUMABLE, TRAITS, State, Status
@@ -41,6 +43,7 @@ class SettlementData(_Data, frozen=True, kw_only=True):
     failed_step: str | None = None
     resumable: bool | None = None
     reason: str | None = None
+    channel_id: str | None = None
 
 
 class PayoutData(_Data, frozen=True, kw_only=True):
@@ -71,11 +74,25 @@ class RefundData(Struct, frozen=True, kw_only=True, rename="camel", omit_default
     tx_hash: str | None = None
 
 
+class WithdrawalData(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    merchant_id: str
+    channel_id: str
+    network: str
+    payer: str
+    amount: str
+    started_at: datetime
+    ends_at: datetime
+    # These are as the channel stood when the event was made.
+    balance: str
+    claimed: str
+    best_voucher: str | None = None
+
+
 class Event(Struct, frozen=True, kw_only=True):
     id: str
     type: EventType
     timestamp: datetime
-    data: SettlementData | PayoutData | RefundData
+    data: SettlementData | PayoutData | RefundData | WithdrawalData
 
 
 def settlement_event(change: Change, settlement: Settlement) -> Event:
@@ -160,6 +177,24 @@ def refund_event(change: Change, found: RefundWithTransfer) -> Event:
         tx_hash=sent.departure.tx_hash if sent and sent.departure else None,
     )
     return Event(id=_id(change, refund.id), type=kind, timestamp=change.at, data=data)
+
+
+def withdrawal_event(change: Change, channel: Channel) -> Event:
+    withdrawal = msgspec.json.decode(change.reason, type=Withdrawal)
+    data = WithdrawalData(
+        merchant_id=change.merchant_id,
+        channel_id=channel.id,
+        network=channel.network,
+        payer=channel.config.payer,
+        amount=str(withdrawal.amount),
+        started_at=withdrawal.started_at,
+        ends_at=withdrawal.ends_at,
+        balance=str(channel.state.balance),
+        claimed=str(channel.state.claimed),
+        best_voucher=str(channel.voucher.ceiling) if channel.voucher else None,
+    )
+    id = _id(change, str(int(withdrawal.started_at.timestamp())))
+    return Event(id=id, type=EventType.WITHDRAWAL_STARTED, timestamp=change.at, data=data)
 
 
 def _about_settlement(change: Change, data: SettlementData) -> Event:

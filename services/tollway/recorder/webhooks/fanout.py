@@ -10,14 +10,17 @@ from msgspec.structs import replace
 
 from tollway.recorder.webhooks.events import (
     Event,
+    SettlementData,
     member_events,
     payout_event,
     refund_event,
     settlement_event,
+    withdrawal_event,
 )
 from tollway.saga.changes import Change, EventType
-from tollway.saga.records import Payout, Saga, is_refund_id
+from tollway.saga.records import CHANNEL_CLAIM, Payout, Saga, is_refund_id
 from tollway.store import changes, deliveries, endpoints, members, refunds, sagas
+from tollway.store.channels import channels, search
 from tollway.store.database import Connection, Database
 from tollway.store.endpoints import Endpoint
 
@@ -34,10 +37,11 @@ async def fan_out(database: Database, now: datetime) -> bool:
         for endpoint in await endpoints.of_merchants(connection, {c.merchant_id for c in taken}):
             for kind in endpoint.all_types if endpoint.enabled else ():
                 listeners[endpoint.merchant_id, kind].append(endpoint)
-        ids = {change.saga_id for change in taken if not is_refund_id(change.saga_id)}
+        ids = {c.saga_id for c in taken if not (is_refund_id(c.saga_id) or c.is_of_channel)}
         found = {saga.id: saga for saga in await sagas.load(connection, ids)}
 
         events = await _refund_events(connection, [c for c in taken if is_refund_id(c.saga_id)])
+        events += await _withdrawal_events(connection, [c for c in taken if c.is_of_channel])
         shared: list[tuple[Change, Payout]] = []
         for change in taken:
             saga: Saga | None = found.get(change.saga_id)
@@ -56,7 +60,7 @@ async def fan_out(database: Database, now: datetime) -> bool:
 
         rows = [
             (endpoint.id, event.id, msgspec.json.encode(event).decode())
-            for event in events
+            for event in await _with_channel_ids(connection, events)
             for endpoint in listeners[event.data.merchant_id, event.type]
         ]
         await deliveries.add(connection, rows, now)
@@ -69,6 +73,30 @@ async def _refund_events(connection: Connection, taken: Sequence[Change]) -> lis
     found = await refunds.load(connection, {change.saga_id for change in taken})
     by_id = {each.refund.id: each for each in found}
     return [refund_event(c, by_id[c.saga_id]) for c in taken if c.saga_id in by_id]
+
+
+async def _withdrawal_events(connection: Connection, taken: Sequence[Change]) -> list[Event]:
+    if not taken:
+        return []
+    found = await channels.find(connection, {change.saga_id for change in taken})
+    return [withdrawal_event(c, found[c.saga_id]) for c in taken if c.saga_id in found]
+
+
+async def _with_channel_ids(connection: Connection, events: list[Event]) -> list[Event]:
+    """Returns the events, those about a claim with its channel."""
+    claims = {
+        place: event.data
+        for place, event in enumerate(events)
+        if isinstance(event.data, SettlementData) and event.data.protocol == CHANNEL_CLAIM
+    }
+    if not claims:
+        return events
+    ids = await search.channels_of(connection, [data.settlement_id for data in claims.values()])
+    named = list(events)
+    for place, data in claims.items():
+        with_id = replace(data, channel_id=ids.get(data.settlement_id))
+        named[place] = replace(events[place], data=with_id)
+    return named
 
 
 async def _next_members(
