@@ -62,7 +62,7 @@ WRITES = {
         settlements attempts proofs treasuries later_treasuries journal outbox parked
         retention_cursor retention_postponed webhook_endpoints webhook_changes
         webhook_deliveries gas_keys coin_prices step_costs
-        channels channel_receivers""",
+        channels channel_calls channel_receivers""",
 }
 # Each statement, and the only services that can run it.
 ONLY = {

@@ -196,6 +196,7 @@ GRANTS: Final[Grants] = {
         (SELLER | PULLER, update("failures height reason reason_code")),
         (SELLER, update("told")),
         (PULLER, update("effect_key tx_hash")),
+        (RECORDER, update("task trimmed_at")),
     ],
     "channel_claims": [
         (GATEWAY | COORDINATOR | PULLER | BURNER | RECORDER, READ),

@@ -5,7 +5,7 @@ CREATE INDEX channels_withdrawing ON channels (created_at, id)
 -- Apart from `types`, where a release would meet names that it cannot read.
 ALTER TABLE webhook_endpoints ADD channel_types text[];
 
--- A failed call that is begun again gets a new `created_at`, and so is trimmed again.
+-- A call that is begun again gets a new `created_at`, and so is trimmed again.
 ALTER TABLE channel_calls ADD trimmed_at timestamptz;
 CREATE INDEX channel_calls_untrimmed ON channel_calls (created_at)
     WHERE due_at IS NULL AND (trimmed_at > created_at) IS NOT TRUE;
