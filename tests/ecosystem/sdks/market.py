@@ -9,6 +9,7 @@ import time
 from base64 import urlsafe_b64decode
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
+from urllib.parse import urljoin
 
 import aiohttp
 
@@ -37,14 +38,18 @@ class Market:
         self._hosts = hosts
         self._sdk_at = {}
 
-    async def sell(self, sdk, seller, *, on=BASE, keyless=False, **options):
-        """Opens a shop that sells one resource for $0.10. Gives its URL."""
+    async def sell(self, sdk, seller, *, on=BASE, keyless=False, direct=False, **options):
+        """Opens a shop that sells one resource, by default for $0.10. Gives its URL.
+
+        py2 and ts2 take `scheme`, `price`, `extra`, `sponsored`, `authorizerKey` and `stateTtlMs`,
+        and charge what the URL's `charge` says.
+        """
         shop = await self._order(
             sdk,
             "sell",
             facilitator=f"{seller.url}/mpp" if sdk in MPP else seller.url,
             headers={} if keyless else {"Authorization": f"Bearer {seller.key}"},
-            payTo=seller.pay_to[on],
+            payTo=seller.wallet if direct else seller.pay_to[on],
             **options,
         )
         self._sdk_at[shop["url"]] = sdk
@@ -58,12 +63,23 @@ class Market:
         reply = await self._order(sdk, "buy", key=key, url=url, **options)
         # This seller does not say that it gave up on the facilitator.
         late = (
-            self._sdk_at[url.partition("?")[0]] == "py1"
+            self._sdk_at.get(url.partition("?")[0]) == "py1"
             and time.monotonic() - start > PY1_SELLER_TIMEOUT_SECONDS
         )
         if late and reply["status"] != 200:
             raise OutOfPatience(f"the py1 seller answered {reply['body']}")
         return reply
+
+    async def ask_refund(self, sdk, key, url, **options):
+        """The buyer asks for what is left in its channel. Gives the receipt."""
+        return await self._order(sdk, "refund", key=key, url=url, **options)
+
+    async def manage(self, url, job):
+        """Has the shop's channel manager `claim`, `settle` or `refund`. Gives its result."""
+        async with self._http.post(urljoin(url, f"/manager/{job}")) as response:
+            answer = await response.json()
+        assert "error" not in answer, answer["error"]
+        return answer["result"]
 
     async def _order(self, sdk, action, **order):
         url = f"{self._hosts[HOMES[sdk]]}/{action}"
@@ -75,11 +91,15 @@ class Market:
         return answer
 
 
-def pull_hash_in(reply):
-    """From the receipt, whichever protocol carried it."""
+def receipt_in(reply):
+    """Whichever protocol carried it."""
     names = ("payment-response", "x-payment-response", "payment-receipt")
     header = next(reply["headers"][name] for name in names if name in reply["headers"])
-    receipt = json.loads(urlsafe_b64decode(header + "=="))
+    return json.loads(urlsafe_b64decode(header + "=="))
+
+
+def pull_hash_in(reply):
+    receipt = receipt_in(reply)
     return receipt.get("transaction") or receipt["reference"]
 
 
@@ -89,12 +109,12 @@ def _command(name, scratch):
         lock = home / "requirements.lock"
         return [python_with(lock) if lock.exists() else sys.executable, HOSTS / "host.py"]
     scratch.mkdir()
-    scripts = (HOSTS / "host.mjs", home / "sdks.mjs", HOSTS / "loopback.mjs")
+    scripts = (HOSTS / "host.mjs", HOSTS / "loopback.mjs", *home.glob("*.mjs"))
     return ["node", beside_node_modules(home, scripts, scratch)[0]]
 
 
 @asynccontextmanager
-async def open_market(folder):
+async def open_market(folder, sdks=HOMES):
     async def start(name):
         process = await asyncio.create_subprocess_exec(
             *await asyncio.to_thread(_command, name, folder / name),
@@ -104,7 +124,7 @@ async def open_market(folder):
             # Linux shares the CPU by session, and each service of the stack has its own.
             start_new_session=True,
             # Nothing else, so that no proxy setting reaches it.
-            env={"PATH": os.environ["PATH"], "PYTHONPATH": HOSTS / name},
+            env={"PATH": os.environ["PATH"], "PYTHONPATH": str(HOSTS / name)},
         )
         exits.push_async_callback(process.communicate, b"\n")
         url = (await process.stdout.readline()).decode().strip()
@@ -112,7 +132,7 @@ async def open_market(folder):
         return name, url
 
     async with AsyncExitStack() as exits:
-        hosts = dict(await asyncio.gather(*map(start, set(HOMES.values()))))
+        hosts = dict(await asyncio.gather(*map(start, {HOMES[sdk] for sdk in sdks})))
         connector = aiohttp.TCPConnector(force_close=True)
         yield Market(
             await exits.enter_async_context(aiohttp.ClientSession(connector=connector)), hosts

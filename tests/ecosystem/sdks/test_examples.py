@@ -35,9 +35,9 @@ async def example(name, *arguments, **env):
 
 
 @asynccontextmanager
-async def selling(seller, network, pay_to):
+async def selling(seller, network, pay_to, name="seller.py", *more):
     options = ("--facilitator", seller.url, "--network", network, "--pay-to", pay_to, "--port", "0")
-    async with example("seller.py", *options, TOLLWAY_API_KEY=seller.key) as process:
+    async with example(name, *options, *more, TOLLWAY_API_KEY=seller.key) as process:
         url = (await process.stdout.readline()).decode().removeprefix("Selling ").strip()
         # The first request makes it ask for /supported, which is no part of a payment's time.
         assert (await seller.world.request("GET", url))[0] == 402

@@ -3,7 +3,7 @@ import "./loopback.mjs";
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
-import { buyers, sellers } from "./sdks.mjs";
+import * as sdks from "./sdks.mjs";
 
 async function serve(handler) {
   const server = createServer(handler).listen(0, "127.0.0.1");
@@ -13,15 +13,16 @@ async function serve(handler) {
 
 const actions = {
   async "/sell"({ sdk, namesOrders, ...shop }) {
-    const app = sellers[namesOrders ? `${sdk} with orders` : sdk](shop);
+    const app = sdks.sellers[namesOrders ? `${sdk} with orders` : sdk](shop);
     app.get("/weather", (_, response) => response.json({ weather: "sunny" }));
     return { url: `${await serve(app)}/weather` };
   },
   async "/buy"({ sdk, url, ...wallet }) {
-    const reply = await (await buyers[sdk](wallet))(url);
+    const reply = await (await sdks.buyers[sdk](wallet))(url);
     const headers = Object.fromEntries(reply.headers);
     return { status: reply.status, headers, body: await reply.text() };
   },
+  "/refund": async ({ sdk, ...order }) => sdks.refunders[sdk](order),
 };
 
 const url = await serve(async (request, response) => {

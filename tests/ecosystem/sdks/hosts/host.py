@@ -7,10 +7,10 @@ import sys
 import traceback
 
 import httpx
+import sdks
 import uvicorn
 from fastapi import FastAPI
 from loopback import LOOPBACK, confine
-from sdks import BUYERS, SELLERS
 
 orders = FastAPI()
 servers = set()
@@ -26,19 +26,27 @@ def serve(app):
 @orders.post("/sell")
 async def sell(order: dict):
     sdk = order["sdk"] + " with orders" * order.get("namesOrders", False)
-    app = SELLERS[sdk](order["facilitator"], order["headers"], order["payTo"])
+    app = sdks.SELLERS[sdk](order["facilitator"], order["headers"], order["payTo"], order)
     return {"url": f"{serve(app)}/weather"}
 
 
 @orders.post("/buy")
 async def buy(order: dict):
     try:
-        reply = await BUYERS[order["sdk"]](order["key"], order["url"])
+        reply = await sdks.BUYERS[order["sdk"]](order["key"], order["url"], order)
     except Exception as error:
         causes = (error, error.__cause__)
         timed_out = any(isinstance(cause, httpx.TimeoutException) for cause in causes)
         return {"error": traceback.format_exc(), "timedOut": timed_out}
     return {"status": reply.status_code, "headers": dict(reply.headers), "body": reply.text}
+
+
+@orders.post("/refund")
+async def refund(order: dict):
+    try:
+        return await sdks.REFUNDERS[order["sdk"]](order["key"], order["url"], order)
+    except Exception:
+        return {"error": traceback.format_exc()}
 
 
 async def main():

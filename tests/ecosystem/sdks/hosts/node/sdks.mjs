@@ -1,24 +1,12 @@
 import { AsyncLocalStorage } from "node:async_hooks";
-import { HTTPFacilitatorClient } from "@x402/core/server";
-import { registerExactEvmScheme } from "@x402/evm/exact/client";
-import { ExactEvmScheme } from "@x402/evm/exact/server";
-import { paymentMiddleware, x402ResourceServer } from "@x402/express";
-import { wrapFetchWithPayment, x402Client } from "@x402/fetch";
 import express from "express";
 import * as mppBuyer from "mppx/client";
 import { evm, Mppx } from "mppx/express";
 import { privateKeyToAccount } from "viem/accounts";
-
-const network = "eip155:84532";
+import * as x402 from "./x402_v2.mjs";
 
 export const sellers = {
-  ts2({ facilitator, headers, payTo }) {
-    const createAuthHeaders = async () => ({ supported: headers, verify: headers, settle: headers });
-    const client = new HTTPFacilitatorClient({ url: facilitator, createAuthHeaders });
-    const payments = new x402ResourceServer(client).register(network, new ExactEvmScheme());
-    const accepts = { scheme: "exact", price: "$0.10", network, payTo };
-    return express().use(paymentMiddleware({ "GET /weather": { accepts } }, payments));
-  },
+  ts2: x402.seller,
 
   mppx({ facilitator, headers, payTo }) {
     const withKey = (url, init) => fetch(url, { ...init, headers: { ...init.headers, ...headers } });
@@ -48,11 +36,7 @@ export const sellers = {
 };
 
 export const buyers = {
-  ts2({ key }) {
-    const wallet = new x402Client();
-    registerExactEvmScheme(wallet, { signer: privateKeyToAccount(key) });
-    return wrapFetchWithPayment(fetch, wallet);
-  },
+  ts2: x402.buyer,
 
   mppx({ key }) {
     const { evm, Mppx } = mppBuyer;
@@ -61,3 +45,5 @@ export const buyers = {
     return Mppx.create({ methods: [method], polyfill: false }).fetch;
   },
 };
+
+export const refunders = { ts2: x402.askRefund };

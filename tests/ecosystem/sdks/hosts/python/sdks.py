@@ -3,8 +3,8 @@
 import secrets
 from contextvars import ContextVar
 
+import x402_v2
 from eth_account import Account
-from fastapi import FastAPI
 from fastapi.responses import JSONResponse
 from mpp.client import Mpp as MppClient
 from mpp.methods.evm import BASE_SEPOLIA_USDC
@@ -14,28 +14,9 @@ from mpp.server import Mpp, pay
 from mpp.x402 import HttpFacilitator
 from starlette.applications import Starlette
 from starlette.routing import Route
-from x402 import x402Client, x402ResourceServer
-from x402.http import HTTPFacilitatorClient, PaymentOption, RouteConfig
-from x402.http.clients.httpx import x402HttpxClient
-from x402.http.middleware.fastapi import PaymentMiddlewareASGI
-from x402.mechanisms.evm.exact import ExactEvmServerScheme, register_exact_evm_client
-
-NETWORK = "eip155:84532"
 
 
-def x402_seller(facilitator, headers, pay_to):
-    by_route = dict.fromkeys(("supported", "verify", "settle"), headers)
-    client = HTTPFacilitatorClient({"url": facilitator, "create_headers": lambda: by_route})
-    payments = x402ResourceServer(client)
-    payments.register(NETWORK, ExactEvmServerScheme())
-    routes = {"GET /weather": RouteConfig(accepts=PaymentOption("exact", pay_to, "$0.10", NETWORK))}
-    app = FastAPI()
-    app.add_middleware(PaymentMiddlewareASGI, routes=routes, server=payments)
-    app.get("/weather")(lambda: {"weather": "sunny"})
-    return app
-
-
-def mpp_seller(facilitator, headers, pay_to):
+def mpp_seller(facilitator, headers, pay_to, _):
     client = HttpFacilitator(facilitator, headers=headers)
     method = evm.charge(currency=BASE_SEPOLIA_USDC, recipient=pay_to, facilitator=client)
     payments = Mpp(methods=method, secret_key=secrets.token_hex(32))
@@ -47,7 +28,7 @@ def mpp_seller(facilitator, headers, pay_to):
     return Starlette(routes=[Route("/weather", weather)])
 
 
-def mpp_seller_with_orders(facilitator, headers, pay_to):
+def mpp_seller_with_orders(facilitator, headers, pay_to, _):
     order = ContextVar("order")
 
     class WithOrder(HttpFacilitator):
@@ -70,17 +51,12 @@ def mpp_seller_with_orders(facilitator, headers, pay_to):
     return Starlette(routes=[Route("/weather", checkout)])
 
 
-async def x402_buyer(key, url):
-    wallet = register_exact_evm_client(x402Client(), Account.from_key(key))
-    async with x402HttpxClient(wallet) as buyer:
-        return await buyer.get(url)
-
-
-async def mpp_buyer(key, url):
+async def mpp_buyer(key, url, _):
     method = evm_buyer.charge(currency=BASE_SEPOLIA_USDC, account=Account.from_key(key))
     async with MppClient(methods=[method]) as buyer:
         return await buyer.fetch(url)
 
 
-SELLERS = {"py2": x402_seller, "pympp": mpp_seller, "pympp with orders": mpp_seller_with_orders}
-BUYERS = {"py2": x402_buyer, "pympp": mpp_buyer}
+SELLERS = {"py2": x402_v2.seller, "pympp": mpp_seller, "pympp with orders": mpp_seller_with_orders}
+BUYERS = {"py2": x402_v2.buy, "pympp": mpp_buyer}
+REFUNDERS = {"py2": x402_v2.ask_refund}

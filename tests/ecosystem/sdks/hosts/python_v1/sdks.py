@@ -4,7 +4,7 @@ from x402.clients.httpx import x402HttpxClient
 from x402.fastapi.middleware import require_payment
 
 
-def seller(facilitator, headers, pay_to):
+def seller(facilitator, headers, pay_to, _):
     async def create_headers():
         return {"verify": headers, "settle": headers}
 
@@ -15,7 +15,7 @@ def seller(facilitator, headers, pay_to):
     return app
 
 
-async def buyer(key, url):
+async def buyer(key, url, _):
     async with x402HttpxClient(Account.from_key(key)) as client:
         return await client.get(url)
 
