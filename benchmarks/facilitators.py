@@ -1,15 +1,23 @@
-"""Tollway and the `x402` package's facilitator, each with one gas key, on one anvil."""
+"""Tollway and the x402 SDKs' facilitators, each with one gas key, on one anvil."""
 
+import asyncio
 import sys
 from contextlib import asynccontextmanager
+from pathlib import Path
+from tempfile import mkdtemp
 
 from aiohttp import web
 
 from benchmarks.measuring import BATCHING
 from benchmarks.sagas import PROGRAMS
+from tests.ecosystem.sdks.market import HOSTS
+from tests.ecosystem.sdks.node import beside_node_modules
 from tests.support.world import ARBITRUM, BASE, open_world
 from tollway.devnet.servers import answers
 from tollway.devnet.supervisor import Program
+
+# The options of each. viem can gather JSON-RPC calls into batches, as Tollway does.
+SDKS = {"Python": [], "TypeScript": [], "TypeScript, batching": ["--batch"]}
 
 
 @asynccontextmanager
@@ -29,21 +37,29 @@ async def one_key_world(folder, env=None):
 
 
 @asynccontextmanager
-async def reference(world):
+async def reference(world, sdk="Python"):
     """Gives a seller that uses it, and is paid directly."""
     chain, supervisor = world.chains[BASE], world.stack.supervisor
     port = supervisor.listeners.port("reference")
-    command = [sys.executable, str(PROGRAMS / "x402_facilitator.py"), BASE, chain.url, str(port)]
+    program = await asyncio.to_thread(_program, sdk, world.stack.dir)
+    command = [*program, BASE, chain.url, str(port), *SDKS[sdk]]
     env = {"GAS_KEY": chain.genesis.gas_keys[1]}
     supervisor.add(Program(name="reference", command=command, env=env))
     url = f"http://127.0.0.1:{port}"
-    await supervisor.until("reference", lambda: answers(world.http, f"{url}/ready"))
+    await supervisor.until("reference", lambda: answers(world.http, f"{url}/supported"))
     seller = await world.seller(BASE)
     seller.url, seller.pay_to = url, {BASE: seller.wallet}
     try:
         yield seller
     finally:
         await supervisor.stop("reference")
+
+
+def _program(sdk, folder):
+    if sdk == "Python":
+        return sys.executable, str(PROGRAMS / "x402_facilitator.py")
+    scripts = (PROGRAMS / "x402_facilitator.mjs", HOSTS / "loopback.mjs")
+    return "node", beside_node_modules(HOSTS / "node", scripts, Path(mkdtemp(dir=folder)))[0]
 
 
 @asynccontextmanager
