@@ -335,6 +335,8 @@ class Mined(Struct, frozen=True, kw_only=True):
     final_in_seconds: float = 0
     # The wallet whose token account it opened at our cost, if any.
     opened_for: str | None = None
+    # Of its block, in the families that have channels.
+    height: int = 0
 
 
 class Void(Struct, frozen=True):

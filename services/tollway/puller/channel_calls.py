@@ -14,7 +14,7 @@ from tollway.chains.sender.attempts import IS_HELD, EffectRequest
 from tollway.chains.sender.judge import Confirming
 from tollway.chains.sender.rounds import Pending, RoundResult
 from tollway.chains.sender.sender import MAX_DEPTH_WAIT_SECONDS, Sender
-from tollway.loops import log_failure, repeat
+from tollway.loops import Batcher, log_failure, repeat
 from tollway.messages.calls import Pull, Upkeep
 from tollway.messages.envelopes import CHANNEL_CALLS_DECIDED_SUBJECT
 from tollway.messages.outcomes import Failed, Landed, Voided
@@ -36,7 +36,7 @@ from tollway.saga.channels.calls import (
 from tollway.store.channels import calls, channels
 
 POLL_SECONDS: Final = 1
-MAX_IN_HAND: Final = 500
+MAX_IN_HAND: Final = 2000
 HOLD_SECONDS: Final = 8
 # A call is taken again after this long if its worker has died.
 LEASE: Final = timedelta(seconds=HOLD_SECONDS + 4)
@@ -63,6 +63,7 @@ class ChannelCalls:
         self._sender = sender
         self._contract = contract
         self._authorizers = authorizers
+        self._store = Batcher(self._store_all)
         self._in_hand: set[asyncio.Task[None]] = set()
 
     async def run(self, has_new: asyncio.Event) -> None:
@@ -91,7 +92,7 @@ class ChannelCalls:
                         call, Failed(refusal.detail, refusal.can_heal, refusal.code)
                     )
                 span.set_attribute("tollway.tx_hash", after.tx_hash or "")
-                await self._store(call, after)
+                await self._store((call, after))
             except Exception as error:
                 # Its lease runs out, and it is taken again.
                 log_failure(f"sending {call.id}", error)
@@ -157,7 +158,8 @@ class ChannelCalls:
         match result:
             case Landed(proof) | Confirming(proof, Depth.ANSWER):
                 if call.status is CallStatus.SENDING or proof.tx_hash != call.tx_hash:
-                    height = await self._contract.height_of(proof.tx_hash)
+                    height = result.height if isinstance(result, Confirming) else 0
+                    height = height or await self._contract.height_of(proof.tx_hash)
                     call = replace(call, tx_hash=proof.tx_hash, height=height)
                 if isinstance(result, Landed):
                     return self._included(call, 0)
@@ -198,18 +200,18 @@ class ChannelCalls:
         seconds = min((now - call.created_at).total_seconds() / 8, MAX_DEPTH_WAIT_SECONDS)
         return replace(call, due_at=now + timedelta(seconds=seconds))
 
-    async def _store(self, before: ChannelCall, after: ChannelCall) -> None:
+    async def _store_all(self, changes: list[tuple[ChannelCall, ChannelCall]]) -> list[None]:
         process = self._process
-        if before.status is not CallStatus.SENDING or after.status is CallStatus.SENDING:
-            await calls.update(process.database, before, after)
-            return
         async with process.database.transaction() as connection:
-            if await calls.update(connection, before, after):
-                is_first = bool(after.tx_hash) and not before.tx_hash
-                is_billed = is_first and isinstance(after.task, Deposit | ChannelRefund)
-                ids, now = after.channel_ids, process.clock()
-                await channels.hurry(connection, after.network, ids, now, int(is_billed))
-        await process.bus.announce(CHANNEL_CALLS_DECIDED_SUBJECT, after.id.encode())
+            stored = await calls.update(connection, changes)
+            decided = [each for each in changes if _is_news(*each) and each[0].id in stored]
+            if ids := {id for _, new in decided for id in new.channel_ids}:
+                billed = [new.channel_ids[0] for old, new in decided if _is_billed(old, new)]
+                await channels.hurry(connection, self._network.id, ids, process.clock(), billed)
+        if decided:
+            announcement = " ".join(new.id for _, new in decided).encode()
+            await process.bus.announce(CHANNEL_CALLS_DECIDED_SUBJECT, announcement)
+        return [None] * len(changes)
 
     def _request(self, call: ChannelCall, work: Task) -> EffectRequest:
         return EffectRequest.for_upkeep(call.network, Upkeep(name=effect_name(call, work)))
@@ -217,6 +219,14 @@ class ChannelCalls:
     async def _is_held(self, key: str) -> bool:
         deny_list = self._process.settings.holds.deny_list
         return bool(await calls.held(self._process.database, [key], deny_list=deny_list))
+
+
+def _is_news(old: ChannelCall, new: ChannelCall) -> bool:
+    return old.status is CallStatus.SENDING and new.status is not CallStatus.SENDING
+
+
+def _is_billed(old: ChannelCall, new: ChannelCall) -> bool:
+    return isinstance(new.task, Deposit | ChannelRefund) and bool(new.tx_hash) and not old.tx_hash
 
 
 def _is_out(call: ChannelCall) -> bool:

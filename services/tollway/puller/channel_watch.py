@@ -90,10 +90,13 @@ class ChannelWatch:
                 await _tell_of_withdrawal(connection, before, after, self._clock())
                 if self._is_credited(after, roster, keys):
                     await self._credit(connection, after, found)
-                    await self._claim_in_time(connection, after, keys)
                 elif found:
                     log.error("the claims on %s are not credited: see its receiver", after.id)
             await channels.store_readings(connection, read, now + LEASE)
+        # Afterwards, since calls are locked before channels. The next reading asks again.
+        leaving = (channel for channel in read if channel.state.withdrawal_started)
+        credited = (channel for channel in leaving if self._is_credited(channel, roster, keys))
+        await self._claim_before_withdrawals([c for c in credited if self._signs_for(c, keys)])
         return len(taken) == MAX_PER_READING
 
     async def _events(self, awaiting: Sequence[Channel]) -> list[Claimed]:
@@ -114,9 +117,9 @@ class ChannelWatch:
             return False
         if channel.direct:
             return not listed_as(self._network, config.receiver)
-        return self._is_ours_to_sign(channel, keys) and roster.takes_claims(config.receiver)
+        return self._signs_for(channel, keys) and roster.takes_claims(config.receiver)
 
-    def _is_ours_to_sign(self, channel: Channel, keys: Sequence[str]) -> bool:
+    def _signs_for(self, channel: Channel, keys: Sequence[str]) -> bool:
         own = (self._contract.authorizer(key, channel.merchant_id) for key in keys)
         return channel.config.receiver_authorizer in own
 
@@ -131,15 +134,15 @@ class ChannelWatch:
             )
             await claims.add(connection, channel, claim)
 
-    async def _claim_in_time(
-        self, connection: Connection, channel: Channel, keys: Sequence[str]
-    ) -> None:
+    async def _claim_before_withdrawals(self, read: Sequence[Channel]) -> None:
         now = self._clock()
-        claim = following.claim_before_withdrawal(channel, now)
-        if claim and self._is_ours_to_sign(channel, keys):
-            call = new_call(channel.network, channel.merchant_id, claim, now, channel.traceparent)
-            if await calls.put(connection, call):
-                self._on_new_call()
+        urgent = [
+            new_call(channel.network, channel.merchant_id, claim, now, channel.traceparent)
+            for channel in read
+            if (claim := following.claim_before_withdrawal(channel, now))
+        ]
+        if urgent and await calls.put(self._database, *urgent):
+            self._on_new_call()
 
 
 async def _tell_of_withdrawal(

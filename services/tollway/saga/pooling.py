@@ -32,6 +32,8 @@ class Accrual(Struct, frozen=True, gc=False):
     withheld: int = 0
     rent: int | None = None
     lacked_account: bool | None = None
+    # An `upto` charge or a channel's claim, which is accepted however small it is.
+    is_metered: bool = False
 
     @property
     def net(self) -> int:
@@ -162,13 +164,24 @@ def plan(pool: Pool, route: PoolRoute, now: datetime, subsidy_after: timedelta) 
     for members in _split(pooled, route.limit - dust):
         rents = _rents_due(balance, members) if route.rent else 0
         fee = route.tariff.payout_fee + rents * route.rent
+        is_old = now - min(member.pulled_at for member in members) >= subsidy_after
+        if not is_old and _would_lose_most(pool.merchant, members, fee):
+            continue
         batch = _batch(pool, route, members, fee, dust, sequences, now)
-        if batch is None and now - min(m.pulled_at for m in members) >= subsidy_after:
+        if batch is None and is_old:
             batch, rents = _batch(pool, route, members, 0, dust, sequences, now), 0
         if batch is not None:
             keep(batch, rents)
             dust = 0
     return batches
+
+
+def _would_lose_most(merchant: Merchant, members: Sequence[Accrual], fee: int) -> bool:
+    """Whether the fee would take most of small charges, which no policy or request has made due."""
+    asked_at = merchant.pay_now_at
+    if merchant.policy or (asked_at and any(m.accepted_at <= asked_at for m in members)):
+        return False
+    return all(m.is_metered for m in members) and sum(m.net for m in members) < 2 * fee
 
 
 def _rents_due(balance: RentBalance, members: Sequence[Accrual]) -> int:

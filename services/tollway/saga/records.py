@@ -121,7 +121,7 @@ class Settlement(_Saga, frozen=True, kw_only=True):
             "tollway.buyer_network": self.network,
             "tollway.seller_network": self.seller_network,
             "tollway.protocol": self.protocol,
-        }
+        } | ({"tollway.scheme": self.payment.kind} if self.payment.kind else {})
 
 
 class Payout(_Saga, frozen=True, kw_only=True):

@@ -18,7 +18,8 @@ from tollway.store.states import state_after
 MEMBERS_PER_STATEMENT: Final = 1000
 # In the order of `Accrual`'s fields.
 ACCRUAL_COLUMNS: Final = """id, amount, least(fee, amount - withheld), payout_fee, bridge_fee,
-    created_at, pulled_at, protocol, traceparent, withheld, rent, lacked_account"""
+    created_at, pulled_at, protocol, traceparent, withheld, rent, lacked_account,
+    (payment->>'kind' IN ('upto', 'batch-settlement')) IS TRUE"""
 # With `payout_id = $1`, the planner could read all of the payout's members to find these few.
 _LISTED_MEMBERS: Final = "id = ANY($2) AND payout_id IS NOT DISTINCT FROM $1"
 HELD: Final = "SELECT subject FROM holds"

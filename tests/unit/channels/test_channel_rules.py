@@ -17,7 +17,7 @@ from tollway.saga.channels.crediting import NewClaim, settlement_of
 from tollway.saga.channels.records import Channel
 from tollway.saga.fees import Tariff
 from tollway.saga.merchants import Merchant
-from tollway.saga.pooling import PoolRoute
+from tollway.saga.pooling import Accrual, Pool, PoolRoute, plan
 
 NOW = int(START.timestamp())
 CONFIG = ChannelConfig(
@@ -29,6 +29,8 @@ CONFIG = ChannelConfig(
     withdraw_delay=900,
     salt=b"",
 )
+TARGET = MintTarget(recipient=bytes(32))
+MERCHANT = Merchant(id="mer_1", wallet="", network="eip155:2", target=TARGET, created_at=START)
 CHANNEL = Channel(
     id="a",
     network="eip155:1",
@@ -144,17 +146,35 @@ def test_a_balance_is_reported_only_as_far_as_both_blocks_have_it():
 )
 def test_a_claims_fees(amount, calls, charges_gas, fee, payout_fee):
     tariff = Tariff(platform_bps=100, pull_fee=860, payout_fee=2000, bridged=True)
-    target = MintTarget(recipient=bytes(32))
     claim = NewClaim(
         payment=Payment(
             network="eip155:1", identity="", payer="", pay_to="", amount=amount, authorization=b""
         ),
         calls=calls,
-        merchant=Merchant(
-            id="mer_1", wallet="", network="eip155:2", target=target, created_at=START
-        ),
+        merchant=MERCHANT,
         direct=False,
     )
     route = PoolRoute(tariff=tariff, seller_domain=0, limit=10**9)
     settlement = settlement_of(claim, route, START, charges_gas=charges_gas)
     assert (settlement.fee, settlement.payout_fee) == (fee, payout_fee)
+
+
+def test_small_charges_gather_until_their_payout_leaves_the_seller_half():
+    route = PoolRoute(
+        tariff=Tariff(platform_bps=0, pull_fee=500, payout_fee=2000, bridged=True),
+        seller_domain=0,
+        limit=10**9,
+    )
+
+    def paid(count, *, days=0, merchant=MERCHANT, is_metered=True):
+        charge = (1000, 500, None, 0, START, START, "x402", "")
+        accruals = [Accrual(f"stl_{n}", *charge, is_metered=is_metered) for n in range(count)]
+        pool = Pool(
+            merchant=merchant, network="eip155:1", next_sequence=1, dust=0, accruals=accruals
+        )
+        batches = plan(pool, route, START + timedelta(days), timedelta(1))
+        return [batch.payout.amount for batch in batches]
+
+    assert (paid(7), paid(8)) == ([], [2000])
+    assert paid(5, merchant=replace(MERCHANT, pay_now_at=START)) == [500]
+    assert paid(5, is_metered=False) == paid(1, days=1) == [500]

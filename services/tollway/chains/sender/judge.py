@@ -19,6 +19,7 @@ class Confirming(Struct, frozen=True):
     proof: Proof
     depth: Depth
     final_in_seconds: float
+    height: int = 0
 
 
 class InFlight(Struct, frozen=True):
@@ -57,7 +58,7 @@ class Judgement(Struct, frozen=True):
 def status_of(mined: Mined, proof: Proof) -> Landed | Confirming:
     if mined.depth is Depth.FINAL:
         return Landed(proof)
-    return Confirming(proof, mined.depth, mined.final_in_seconds)
+    return Confirming(proof, mined.depth, mined.final_in_seconds, mined.height)
 
 
 def judge(effect: Effect, statuses: Mapping[str, TransactionStatus]) -> Judgement:

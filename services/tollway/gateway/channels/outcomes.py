@@ -7,6 +7,7 @@ from functools import partial
 from typing import Final
 
 from tollway.bus.connection import Bus
+from tollway.cache import Recent
 from tollway.chains.ports import Refusal
 from tollway.loops import Batcher, Outage, wait_for
 from tollway.messages.envelopes import CHANNEL_CALLS_ASKED_SUBJECT
@@ -18,7 +19,8 @@ from tollway.store.database import Database
 # How often a waiting request reads the row, in case the puller's announcement is lost.
 POLL_SECONDS: Final = 1
 # For one merchant and network.
-MAX_SENDING: Final = 500
+MAX_SENDING: Final = 2000
+COUNT_FRESH_SECONDS: Final = 0.5
 
 
 class Outcomes:
@@ -27,10 +29,15 @@ class Outcomes:
         self._bus = bus
         self._waiters = defaultdict[str, set[asyncio.Event]](set)
         self._find = Batcher(partial(calls.find, database))
+        self._put = Batcher(self._put_all)
+        self._sending = Recent[tuple[str, str], int](
+            lambda whose: calls.count_sending(database, *whose), COUNT_FRESH_SECONDS
+        )
 
     def wake(self, announcement: bytes) -> None:
-        for waiter in self._waiters.get(announcement.decode(errors="replace"), ()):
-            waiter.set()
+        for id in announcement.decode(errors="replace").split():
+            for waiter in self._waiters.get(id, ()):
+                waiter.set()
 
     async def standing(self, id: str) -> ChannelCall | None:
         """Returns the call, unless it is unknown or has failed. Then it may be asked for anew."""
@@ -38,7 +45,7 @@ class Outcomes:
         return call if call and call.status is not CallStatus.FAILED else None
 
     async def check_room(self, merchant_id: str, network: str) -> None:
-        if await calls.count_sending(self._database, merchant_id, network) >= MAX_SENDING:
+        if await self._sending((merchant_id, network)) >= MAX_SENDING:
             raise busy("overloaded", "too many of this merchant's channel calls wait; try again")
 
     async def of(self, call: ChannelCall, *, is_stored: bool = False) -> ChannelCall:
@@ -46,8 +53,7 @@ class Outcomes:
         announced = asyncio.Event()
         self._waiters[call.id].add(announced)
         try:
-            if not is_stored and await calls.put(self._database, call):
-                await self._bus.announce(CHANNEL_CALLS_ASKED_SUBJECT, call.network.encode())
+            if not is_stored and await self._put(call):
                 await wait_for(announced, POLL_SECONDS)
             while True:
                 announced.clear()
@@ -62,3 +68,9 @@ class Outcomes:
             self._waiters[call.id].discard(announced)
             if not self._waiters[call.id]:
                 del self._waiters[call.id]
+
+    async def _put_all(self, batch: list[ChannelCall]) -> list[bool]:
+        begun = await calls.put(self._database, *batch)
+        for network in {call.network for call in batch if call.id in begun}:
+            await self._bus.announce(CHANNEL_CALLS_ASKED_SUBJECT, network.encode())
+        return [call.id in begun for call in batch]

@@ -1,7 +1,7 @@
 """Which merchant a channel belongs to, and which authorizer each merchant has."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Final
@@ -13,7 +13,7 @@ from tollway.chains.channel_ports import ChannelContract, reason
 from tollway.chains.ports import Refusal
 from tollway.clock import Clock
 from tollway.gateway.settle.kinds import PATIENCE_SECONDS
-from tollway.loops import Outage
+from tollway.loops import Batcher, Outage
 from tollway.operations.addresses import Addresses
 from tollway.saga.channels.calls import ClaimRow
 from tollway.saga.channels.contract import Reading
@@ -36,7 +36,7 @@ class Owners:
         addresses: Addresses,
         clock: Clock,
     ) -> None:
-        self._database = database
+        self._put = Batcher(partial(channels.put, database))
         self._contracts = contracts
         self._addresses = addresses
         self._clock = clock
@@ -56,25 +56,25 @@ class Owners:
         keys = self._last_keys.get(network)
         return self._contracts[network].authorizer(keys[0], merchant_id) if keys else None
 
-    async def channels_of(
-        self, merchant: Merchant, network: str, rows: Sequence[ClaimRow], reading: Reading
-    ) -> list[Channel]:
-        """Returns each row's channel with that voucher. Raises `Refusal` unless all are its own."""
-        known = await channels.find(self._database, [row.channel_id for row in rows])
-        found = []
-        for row in rows:
-            channel = known.get(row.channel_id) or await self._new(merchant, network, row, reading)
-            if channel.merchant_id != merchant.id:
-                raise _anothers(channel.id)
-            state, now = reading.states[channel.id], self._clock()
-            channel = replace(channel, voucher=row.voucher, charged=row.total)
-            found.append(replace(channel, state=state, due_at=now))
-        return found
+    async def own(
+        self,
+        merchant: Merchant,
+        network: str,
+        known: Channel | None,
+        row: ClaimRow,
+        reading: Reading,
+    ) -> Channel:
+        """Returns the row's channel with that voucher. Raises `Refusal` if it is another's."""
+        channel = known or await self._new(merchant, network, row, reading)
+        if channel.merchant_id != merchant.id:
+            raise _anothers(channel.id)
+        state, now = reading.states[channel.id], self._clock()
+        return replace(channel, voucher=row.voucher, charged=row.total, state=state, due_at=now)
 
-    async def store(self, found: Sequence[Channel]) -> None:
-        """Raises `Refusal` if another merchant has just become the owner of one."""
-        for id in {channel.id for channel in found} - await channels.put(self._database, found):
-            raise _anothers(id)
+    async def store(self, channel: Channel) -> None:
+        """Raises `Refusal` if another merchant has just become its owner."""
+        if not await self._put(channel):
+            raise _anothers(channel.id)
 
     async def check_signer(self, channel: Channel, signature_field: str) -> None:
         """Raises `Refusal` unless the channel's authorizer is one of ours for its merchant."""

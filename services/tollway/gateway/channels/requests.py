@@ -1,10 +1,9 @@
 """Verifies vouchers, and has deposits, claims, refunds and sweeps sent."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Final, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,15 +18,16 @@ from tollway.chains.channel_ports import (
     VoucherRequest,
     reason,
 )
-from tollway.chains.ports import Offer, Refusal, Terms, Unavailable
+from tollway.chains.ports import Offer, Refusal, Terms
 from tollway.clock import Clock
 from tollway.gateway.channels import rules
 from tollway.gateway.channels.outcomes import Outcomes
 from tollway.gateway.channels.owners import Owners
 from tollway.gateway.channels.sales import Sales
+from tollway.gateway.channels.states import States
 from tollway.gateway.settle.own_faults import OwnFaults
 from tollway.gateway.settle.payments import Payments
-from tollway.loops import Outage
+from tollway.loops import Batcher, Outage
 from tollway.messages.calls import Payment
 from tollway.runtime.telemetry import traceparent_of
 from tollway.saga.channels.calls import (
@@ -41,18 +41,14 @@ from tollway.saga.channels.calls import (
     call_id,
     new_call,
 )
-from tollway.saga.channels.contract import ChannelState, Reading, Receivable
+from tollway.saga.channels.contract import ChannelState
 from tollway.saga.channels.records import Channel
 from tollway.saga.merchants import Merchant
 from tollway.store.channels import calls, channels
+from tollway.store.channels.calls import Telling
+from tollway.store.channels.channels import Known
 from tollway.store.database import Database
 from tollway.store.rosters import listed_as
-
-# The next backend, or the next block, may show what this one lacks.
-LAG_TRIES: Final = 10
-LAG_PAUSE_SECONDS: Final = 0.25
-
-_Read = TypeVar("_Read", Reading, Receivable)
 
 
 class Presented(Struct, frozen=True, kw_only=True):
@@ -95,6 +91,9 @@ class ChannelRequests:
         self._sales = sales
         self._own_faults = own_faults
         self._clock = clock
+        self._states = {network: States(contract) for network, contract in contracts.items()}
+        self._known = Batcher[str, Known](lambda ids: channels.known(database, ids, clock()))
+        self._tell = Batcher(partial(calls.tell, database))
 
     async def verify(self, asked: Presented) -> Channel:
         """Returns the channel, in its state without any deposit that is yet to be made."""
@@ -111,9 +110,9 @@ class ChannelRequests:
                 channel, _ = await self._check_sale(asked, request)
             case VoucherRequest():
                 channel, _ = await self._check_sale(asked, request)
-                await self.owners.store([channel])
+                await self.owners.store(channel)
             case RefundRequest(row=row):
-                [channel], _ = await self._look(asked, [row])
+                channel, _ = await self._look(asked, row)
                 rules.check_refund_voucher(row, channel.state)
                 await self._sales.check_parties(channel, asked.merchant)
             case _:
@@ -156,34 +155,36 @@ class ChannelRequests:
             await self._admit(asked)
             channel, payment = await self._check_sale(asked, request)
             # Its voucher counts only once the seller is told, since only then does it serve.
-            await self.owners.store([replace(channel, voucher=None, charged=0)])
+            await self.owners.store(replace(channel, voucher=None, charged=0))
             task = Deposit(channel_id=row.channel_id, payment=payment or deposit.payment)
             call = await self.outcomes.of(self._call(asked, task))
-        reading = await self._read(asked.network, [row.channel_id], call.height)
-        if row.total > reading.states[row.channel_id].balance:
-            rules.check_sale(row, reading.states[row.channel_id], reading.time)
+        states = await self._state_after(call, row.channel_id)
+        rules.check_covered(row, states[row.channel_id].balance)
         if not is_connected():
             raise TimeoutError
+        telling = asyncio.ensure_future(self._tell(Telling(call.id, caller, row)))
         try:
-            async with self._database.transaction() as connection:
-                if not await calls.take_success(connection, call.id, caller):
-                    raise _duplicate()
-                await channels.note_voucher(connection, row)
+            is_told = await asyncio.shield(telling)
         except (Outage, asyncio.CancelledError):
-            # It may have committed.
+            # It may commit all the same.
+            await asyncio.wait([telling])
             await self.give_back(call, caller)
             raise
-        return Done(call=call, amount=deposit.payment.amount, states=reading.states)
+        if not is_told:
+            raise _duplicate()
+        return Done(call=call, amount=deposit.payment.amount, states=states)
 
     async def _claim(self, asked: Presented, claim: Claim) -> Done:
         """No pause, list or limit stops it: the seller has served, and holds stop the payout."""
         await self._admit(asked)
-        found, height = await self._look(asked, claim.rows, is_for_claim=True)
+        looks = await asyncio.gather(*(self._look(asked, r, is_for_claim=True) for r in claim.rows))
+        found, height = [channel for channel, _ in looks], max(height for _, height in looks)
         for channel in found:
             await self.owners.check_credited(channel)
             if not claim.signature:
                 await self.owners.check_signer(channel, "claimAuthorizerSignature")
-        await self.owners.store([replace(each, traceparent=_traceparent()) for each in found])
+        traced = (replace(channel, traceparent=_traceparent()) for channel in found)
+        await asyncio.gather(*map(self.owners.store, traced))
         call = await self.outcomes.of(self._call(asked, claim, height))
         short = ((channel.id, channel.charged - channel.state.balance) for channel in found)
         return Done(call=call, lost={id: amount for id, amount in short if amount > 0})
@@ -195,7 +196,7 @@ class ChannelRequests:
             refund, call = first, await self.outcomes.of(call, is_stored=True)
         else:
             await self._admit(asked)
-            [channel], height = await self._look(asked, refund.claim.rows or [row])
+            channel, height = await self._look(asked, next(iter(refund.claim.rows), row))
             await self._sales.check_refund(channel, asked.merchant)
             if not refund.signature:
                 await self.owners.check_signer(channel, "refundAuthorizerSignature")
@@ -204,10 +205,10 @@ class ChannelRequests:
             if refund.claim.rows and row.total > channel.state.claimed:
                 await self.owners.check_credited(channel)
             refund = rules.fitted(refund, channel.state)
-            await self.owners.store([replace(channel, traceparent=_traceparent())])
+            await self.owners.store(replace(channel, traceparent=_traceparent()))
             call = await self.outcomes.of(self._call(asked, refund, height))
-        reading = await self._read(asked.network, [row.channel_id], call.height)
-        return Done(call=call, amount=refund.amount, states=reading.states)
+        states = await self._state_after(call, row.channel_id)
+        return Done(call=call, amount=refund.amount, states=states)
 
     async def _sweep(self, asked: Presented, receiver: str) -> Done:
         await self._admit(asked)
@@ -218,7 +219,7 @@ class ChannelRequests:
             detail = f"none of this merchant's channels pays {receiver}"
             raise Refusal(reason("receiver_mismatch"), detail)
         height = await calls.newest_height(self._database, merchant.id, network, self._clock())
-        due = await _from_height(height, partial(self.contracts[network].receivable, receiver))
+        due = await self._states[network].receivable(receiver, height)
         # A stock seller would ask again for ever, and anyone may have swept before it.
         if due.claimed == due.swept:
             return Done(amount=0)
@@ -233,43 +234,33 @@ class ChannelRequests:
         """Returns the channel, and its checked deposit unless it has none or that is spent."""
         contract, row, offer = self.contracts[asked.network], request.row, request.deposit
         await self._payments.kinds.require(asked.network, SCHEME)
-        [channel], _ = await self._look(asked, [row])
+        channel, _ = await self._look(asked, row)
         payment = await contract.check_deposit(offer, asked.terms) if offer else None
         arriving = payment.amount if payment else 0
         if offer and not payment:
             # Someone else has submitted it, perhaps since the channel was read.
-            [channel], _ = await self._look(asked, [row])
+            channel, _ = await self._look(asked, row)
         rules.check_sale(row, channel.state, self._clock().timestamp(), arriving)
         await self._sales.check(channel, asked.merchant, asked.terms.amount, arriving)
         return channel, payment
 
     async def _look(
-        self, asked: Presented, rows: Sequence[ClaimRow], *, is_for_claim: bool = False
-    ) -> tuple[list[Channel], int]:
-        """Returns the merchant's channels as the chain has them, and the height of that block."""
-        ids, network = [row.channel_id for row in rows], asked.network
-        activity = await calls.activity(self._database, ids, self._clock())
-        if activity.refund and not is_for_claim:
+        self, asked: Presented, row: ClaimRow, *, is_for_claim: bool = False
+    ) -> tuple[Channel, int]:
+        """Returns the merchant's channel as the chain has it, and the height of that block."""
+        known = await self._known(row.channel_id)
+        if known.is_refunding and not is_for_claim:
             raise Refusal(reason("channel_busy"), "a refund from the channel is under way")
-        reading = await self._read(network, ids, activity.height)
-        found = await self.owners.channels_of(asked.merchant, network, rows, reading)
-        for row, channel in zip(rows, found, strict=True):
-            # One that is known and empty was withdrawn, which must not fail the other rows.
-            if is_for_claim and not (channel.state.balance or channel.read_at):
-                raise rules.not_found(channel.id)
-            await self.contracts[network].check_voucher(row)
-        return found, reading.height
+        reading = await self._states[asked.network].reportable(row.channel_id, known.height)
+        channel = await self.owners.own(asked.merchant, asked.network, known.channel, row, reading)
+        # One that is known and empty was withdrawn, which must not fail a claim's other rows.
+        if is_for_claim and not (channel.state.balance or known.channel):
+            raise rules.not_found(channel.id)
+        await self.contracts[asked.network].check_voucher(row)
+        return channel, reading.height
 
-    async def _read(self, network: str, ids: Sequence[str], height: int) -> Reading:
-        """Returns what may be reported of the channels, with all that happened up to `height`."""
-        contract = self.contracts[network]
-
-        async def reportable() -> Reading:
-            deep = await contract.read_deep(newest := await contract.read(ids))
-            states = {id: rules.to_report(newest.states[id], deep.states[id]) for id in ids}
-            return replace(deep, states=states)
-
-        return await _from_height(height, reportable)
+    async def _state_after(self, call: ChannelCall, id: str) -> dict[str, ChannelState]:
+        return {id: (await self._states[call.network].reportable(id, call.height)).states[id]}
 
     async def _repeated(self, asked: Presented, id: str) -> ChannelCall | None:
         call = await self.outcomes.standing(id)
@@ -287,14 +278,6 @@ class ChannelRequests:
 
     def _deposit_id(self, request: VoucherRequest, payment: Payment) -> str:
         return call_id(payment.network, Deposit(channel_id=request.row.channel_id, payment=payment))
-
-
-async def _from_height(height: int, read: Callable[[], Awaitable[_Read]]) -> _Read:
-    for _ in range(LAG_TRIES):
-        if (answer := await read()).height >= height:
-            return answer
-        await asyncio.sleep(LAG_PAUSE_SECONDS)
-    raise Unavailable("no node shows a block with the channel's last change")
 
 
 def _traceparent() -> str:

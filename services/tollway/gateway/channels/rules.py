@@ -20,7 +20,7 @@ def to_report(newest: ChannelState, deep: ChannelState) -> ChannelState:
 
 def check_sale(row: ClaimRow, state: ChannelState, now: float, arriving: int = 0) -> None:
     """`arriving` is a deposit that is not in the state yet. `now` is the chain's time."""
-    _check_covered(row, state.balance + arriving)
+    check_covered(row, state.balance + arriving)
     if row.total <= state.claimed:
         raise _below_claimed(state)
     left = state.balance + arriving - state.withdrawing
@@ -31,7 +31,7 @@ def check_sale(row: ClaimRow, state: ChannelState, now: float, arriving: int = 0
 
 
 def check_refund_voucher(row: ClaimRow, state: ChannelState) -> None:
-    _check_covered(row, state.balance)
+    check_covered(row, state.balance)
     if row.total < state.claimed:
         raise _below_claimed(state)
 
@@ -56,7 +56,7 @@ def not_found(channel_id: str) -> Refusal:
     return Refusal(reason("channel_not_found"), f"the channel {channel_id} holds nothing")
 
 
-def _check_covered(row: ClaimRow, balance: int) -> None:
+def check_covered(row: ClaimRow, balance: int) -> None:
     if not balance:
         raise not_found(row.channel_id)
     if row.total > balance:

@@ -47,10 +47,11 @@ def settlement_of(
     fee, payout_fee, bridge_fee = 0, None, 0
     if not claim.direct:
         # The seller has served already, so a small claim is never refused, and never all fees.
-        fee = min(tariff.fee_per_payment(payment.amount), payment.amount // 2)
-        quote = tariff.quote(payment.amount)
-        is_quoted = fee == quote.platform_fee + quote.pull_fee and quote.seller_receives
-        if merchant.policy is None and is_quoted:
+        fee, in_batch = tariff.fee_per_payment(payment.amount), merchant.policy is not None
+        if tariff.is_below_fees(payment.amount, in_batch=in_batch):
+            fee = tariff.cut_fee(payment.amount)
+        elif not in_batch:
+            quote = tariff.quote(payment.amount)
             payout_fee, bridge_fee = quote.payout_fee, quote.bridge_fee
     return Settlement(
         id=settlement_id(payment),

@@ -1,14 +1,13 @@
 """The calls to the channel contract that are asked for, under way or done."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Final
 
 from msgspec import Struct
 
-from tollway.saga.channels.calls import EFFECT_NAME, CallStatus, ChannelCall
-from tollway.store.database import Queryable, as_json, column, records
-from tollway.store.settlements import claim_of
+from tollway.saga.channels.calls import EFFECT_NAME, CallStatus, ChannelCall, ClaimRow
+from tollway.store.database import Database, Queryable, as_columns, as_json, column, records
 
 # No node that is further behind than this is believed anyway.
 RECENT: Final = timedelta(minutes=10)
@@ -24,13 +23,12 @@ _PROGRESS: Final = (
 )
 
 
-class Activity(Struct, frozen=True):
-    """What we have lately done with some channels."""
+class Telling(Struct, frozen=True):
+    """A caller from `new_caller` wants the success of a deposit that came with this voucher."""
 
-    # A node below this block would show them as they were before that.
-    height: int
-    # The id of a refund that is not in a block yet.
-    refund: str | None
+    call_id: str
+    caller: str
+    row: ClaimRow
 
 
 async def find(source: Queryable, ids: Sequence[str]) -> list[ChannelCall | None]:
@@ -39,13 +37,13 @@ async def find(source: Queryable, ids: Sequence[str]) -> list[ChannelCall | None
     return [found.get(id) for id in ids]
 
 
-async def put(target: Queryable, call: ChannelCall) -> bool:
-    """Stores the call, or begins it again if it has ended. Returns whether it did either.
+async def put(target: Queryable, *batch: ChannelCall) -> set[str]:
+    """Stores each call, or begins it again if it has ended. Returns the ids for which it did.
 
     A reorganisation can put a sweep before its claim, so that it is final and has done nothing.
     """
     sql = f"""INSERT INTO channel_calls AS c
-              SELECT * FROM json_populate_recordset(NULL::channel_calls, $1)
+              SELECT * FROM json_populate_recordset(NULL::channel_calls, $1) ORDER BY id
               ON CONFLICT (id) DO UPDATE SET
                   task = excluded.task, channel_ids = excluded.channel_ids, failures = 0,
                   height = excluded.height,
@@ -53,8 +51,8 @@ async def put(target: Queryable, call: ChannelCall) -> bool:
                   created_at = excluded.created_at, merchant_id = excluded.merchant_id
               WHERE c.status = '{CallStatus.FAILED}'
                  OR c.status = '{CallStatus.FINAL}' AND c.task->>'type' IN ('claim', 'sweep')
-              RETURNING true"""
-    return bool(await target.fetchval(sql, as_json([call])))
+              RETURNING id"""
+    return set(await column(target, sql, as_json({call.id: call for call in batch}.values())))
 
 
 async def take_due(
@@ -69,37 +67,61 @@ async def take_due(
     return await records(target, ChannelCall, sql, network, now, again_at, limit)
 
 
-async def update(target: Queryable, before: ChannelCall, after: ChannelCall) -> bool:
-    """Stores a call's progress, unless another worker has taken it since `before` was."""
+async def update(target: Queryable, changes: Sequence[tuple[ChannelCall, ChannelCall]]) -> set[str]:
+    """Stores each call's progress, unless another worker has taken it since. Returns those ids."""
     sql = f"""UPDATE channel_calls c SET {", ".join(f"{name} = new.{name}" for name in _PROGRESS)}
               FROM json_populate_recordset(NULL::channel_calls, $1) new
-              WHERE c.id = $2 AND c.due_at = $3 RETURNING true"""
-    return bool(await target.fetchval(sql, as_json([after]), before.id, before.due_at))
+              JOIN unnest($2::text[], $3::timestamptz[]) taken(id, until) USING (id)
+              WHERE c.id = new.id AND c.due_at = taken.until AND c.id = ANY({_locked("$2")})
+              RETURNING c.id"""
+    news = [{name: getattr(after, name) for name in ("id", *_PROGRESS)} for _, after in changes]
+    leases = as_columns((before.id, before.due_at) for before, _ in changes)
+    return set(await column(target, sql, as_json(news), *leases))
 
 
-async def take_success(target: Queryable, id: str, caller: str) -> bool:
-    """Gives a deposit's one success to a caller from `new_caller`, or again to its key.
+async def tell(database: Database, batch: Sequence[Telling]) -> list[bool]:
+    """Gives each deposit's one success to a caller, or again to its key, and keeps its voucher.
 
-    Once two calls have shared it, neither can give it back.
+    Once two calls have shared a success, neither can give it back.
     """
-    sql = """UPDATE channel_calls SET told = CASE coalesce(told, $2) WHEN $2 THEN $2 ELSE $3 END
-             WHERE id = $1 AND split_part(coalesce(told, $2), '/', 1) = $3 RETURNING true"""
-    return bool(await target.fetchval(sql, id, caller, claim_of(caller)))
+    firsts = {telling.call_id: telling for telling in reversed(batch)}
+    sql = f"""UPDATE channel_calls c SET told = CASE coalesce(told, caller) WHEN caller THEN caller
+                                                     ELSE split_part(caller, '/', 1) END
+              FROM unnest($1::text[], $2::text[]) new(id, caller)
+              WHERE c.id = new.id AND c.id = ANY({_locked("$1")})
+                AND split_part(coalesce(told, caller), '/', 1) = split_part(caller, '/', 1)
+              RETURNING c.id"""
+    async with database.transaction() as connection:
+        callers = as_columns((id, telling.caller) for id, telling in firsts.items())
+        told = set(await column(connection, sql, *callers))
+        await _keep_vouchers(connection, [firsts[id].row for id in told])
+    later = [telling for telling in batch if firsts[telling.call_id] is not telling]
+    answers = iter(await tell(database, later) if later else ())
+    return [t.call_id in told if firsts[t.call_id] is t else next(answers) for t in batch]
+
+
+async def _keep_vouchers(target: Queryable, rows: Sequence[ClaimRow]) -> None:
+    best = {row.channel_id: row for row in sorted(rows, key=lambda row: row.total)}
+    sql = """UPDATE channels c SET voucher = new.voucher, charged = new.charged
+             FROM json_populate_recordset(NULL::channels, $1) new
+             WHERE c.id = new.id AND new.voucher->'ceiling' > coalesce(c.voucher->'ceiling', '0')
+               AND c.id = ANY(array(
+                   SELECT id FROM channels WHERE id = ANY($2) ORDER BY id FOR NO KEY UPDATE))"""
+    news = ({"id": id, "voucher": row.voucher, "charged": row.total} for id, row in best.items())
+    await target.execute(sql, as_json(news), list(best))
+
+
+def _locked(ids: str) -> str:
+    """Locks the calls in order of id. Calls are always locked before channels."""
+    return (
+        f"array(SELECT id FROM channel_calls WHERE id = ANY({ids}) ORDER BY id FOR NO KEY UPDATE)"
+    )
 
 
 async def give_success_back(target: Queryable, id: str, caller: str) -> None:
     await target.execute(
         "UPDATE channel_calls SET told = NULL WHERE (id, told) = ($1, $2)", id, caller
     )
-
-
-async def activity(source: Queryable, channel_ids: Collection[str], now: datetime) -> Activity:
-    sql = f"""SELECT coalesce(max(height), 0), min(id) FILTER (
-                  WHERE status = '{CallStatus.SENDING}' AND task->>'type' = 'refund')
-              FROM channel_calls
-              WHERE channel_ids && $1::text[] AND (due_at IS NOT NULL OR created_at > $2)"""
-    [row] = await source.fetch(sql, list(channel_ids), now - RECENT)
-    return Activity(*row)
 
 
 async def newest_height(source: Queryable, merchant_id: str, network: str, now: datetime) -> int:

@@ -1,20 +1,48 @@
 """The channels that sellers have shown us."""
 
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from typing import Final
 
 import msgspec
+from msgspec import Struct
 
 from tollway.saga.changes import Change
-from tollway.saga.channels.calls import ClaimRow
+from tollway.saga.channels.calls import CallStatus
 from tollway.saga.channels.records import Channel, Withdrawal
 from tollway.saga.table import State
 from tollway.store import changes
+from tollway.store.channels.calls import RECENT
 from tollway.store.database import Connection, Queryable, as_json, column, records
 
 _COLUMNS: Final = ", ".join(Channel.__struct_fields__)
 _READ: Final = ("state", "read_at", "credited", "anchor", "credited_until", "awaited")
+
+
+class Known(Struct, frozen=True):
+    """A channel's row if it has one, and what we have lately done with it."""
+
+    channel: Channel | None
+    # A node below this block would show it as it was before that.
+    height: int
+    # A refund from it is not in a block yet.
+    is_refunding: bool
+
+
+async def known(source: Queryable, ids: Sequence[str], now: datetime) -> list[Known]:
+    sql = f"""SELECT json_build_object(
+                  'channel', (SELECT c FROM channels c WHERE id = asked), 'height', height,
+                  'is_refunding', is_refunding)
+              FROM unnest($1::text[]) WITH ORDINALITY a(asked, place), LATERAL (
+                  SELECT coalesce(max(height), 0) AS height, bool_or(
+                      status = '{CallStatus.SENDING}' AND task->>'type' = 'refund'
+                  ) IS TRUE AS is_refunding
+                  FROM channel_calls
+                  WHERE channel_ids @> ARRAY[asked]
+                    AND (due_at IS NOT NULL OR created_at > $2)) done
+              ORDER BY place"""
+    return await records(source, Known, sql, ids, now - RECENT)
 
 
 async def find(source: Queryable, ids: Collection[str]) -> dict[str, Channel]:
@@ -22,11 +50,28 @@ async def find(source: Queryable, ids: Collection[str]) -> dict[str, Channel]:
     return {channel.id: channel for channel in await records(source, Channel, sql, list(ids))}
 
 
-async def put(target: Queryable, channels: Sequence[Channel]) -> set[str]:
-    """Stores new channels, and the better vouchers of known ones. Takes each id once.
+async def put(target: Queryable, channels: Sequence[Channel]) -> list[bool]:
+    """Stores new channels, and the better vouchers of known ones.
 
-    Returns the ids of those that belong to their merchant. Another's is left as it is.
+    Returns whether each belongs to its merchant. Another's is left as it is.
     """
+    owned: set[tuple[str, str]] = set()
+    for each_once in _rounds(channels):
+        ids = await _put(target, each_once)
+        owned |= {(c.id, c.merchant_id) for c in each_once if c.id in ids}
+    return [(channel.id, channel.merchant_id) in owned for channel in channels]
+
+
+def _rounds(channels: Sequence[Channel]) -> Iterable[list[Channel]]:
+    """One statement can change a row only once."""
+    rounds, seen = defaultdict[int, list[Channel]](list), Counter[str]()
+    for channel in channels:
+        rounds[seen[channel.id]].append(channel)
+        seen[channel.id] += 1
+    return rounds.values()
+
+
+async def _put(target: Queryable, channels: Sequence[Channel]) -> set[str]:
     better = """excluded.voucher->'ceiling' > coalesce(c.voucher->'ceiling', '0')
         OR excluded.voucher->'ceiling' = c.voucher->'ceiling' AND excluded.charged < c.charged"""
     sql = f"""INSERT INTO channels AS c ({_COLUMNS})
@@ -44,12 +89,6 @@ async def put(target: Queryable, channels: Sequence[Channel]) -> set[str]:
     return set(await column(target, sql, as_json(channels)))
 
 
-async def note_voucher(target: Queryable, row: ClaimRow) -> None:
-    sql = """UPDATE channels SET voucher = $2, charged = $3
-             WHERE id = $1 AND $2::jsonb->'ceiling' > coalesce(voucher->'ceiling', '0')"""
-    await target.execute(sql, row.channel_id, msgspec.json.encode(row.voucher).decode(), row.total)
-
-
 async def pays(source: Queryable, merchant_id: str, network: str, receiver: str) -> bool:
     """Whether one of the merchant's channels has this receiver."""
     sql = """SELECT FROM channels WHERE merchant_id = $1 AND network = $2
@@ -58,13 +97,17 @@ async def pays(source: Queryable, merchant_id: str, network: str, receiver: str)
 
 
 async def hurry(
-    target: Queryable, network: str, ids: Collection[str], now: datetime, calls: int = 0
+    target: Queryable, network: str, ids: Collection[str], now: datetime, billed: Sequence[str] = ()
 ) -> None:
-    """Has the channels read now, and a few times soon after. Their next claim pays `calls`."""
-    sql = """UPDATE channels SET due_at = $3, active_at = $3, unbilled_calls = unbilled_calls + $4
+    """Has the channels read now, and a few times soon after.
+
+    A channel's next claim pays for one more call each time that `billed` names it.
+    """
+    sql = """UPDATE channels SET due_at = $3, active_at = $3,
+                 unbilled_calls = unbilled_calls + cardinality(array_positions($4::text[], id))
              WHERE id = ANY(array(SELECT id FROM channels WHERE id = ANY($2) AND network = $1
                                   ORDER BY id FOR NO KEY UPDATE))"""
-    await target.execute(sql, network, list(ids), now, calls)
+    await target.execute(sql, network, list(ids), now, billed)
 
 
 async def has_open(source: Queryable, network: str) -> bool:

@@ -4,6 +4,7 @@ from typing import Final
 
 import msgspec
 
+from tollway.chains.channel_ports import SCHEME
 from tollway.chains.evm.node import Receipt
 from tollway.chains.evm.schemes.batch import wire
 from tollway.messages.calls import Call, Payment, Proof, Pull
@@ -28,6 +29,7 @@ def payment_of(chain_id: int, config: ChannelConfig, event: Claimed) -> Payment:
         amount=event.total - event.start,
         authorization=msgspec.json.encode(_Claim(config, event)),
         anchor=event.height,
+        kind=SCHEME,
     )
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import accumulate
 from typing import Final
 
-from eth_abi.abi import decode, encode
-from eth_abi.exceptions import DecodingError
+from eth_abi.abi import encode
 from eth_hash.auto import keccak
 
 from tollway.chains.channel_ports import reason
@@ -129,7 +129,9 @@ def in_turn(calls: Sequence[bytes]) -> bytes:
     """One call that makes all of these, or none."""
     if len(calls) == 1:
         return calls[0]
-    return abi.calldata("multicall(bytes[])", encode(["bytes[]"], [calls]))
+    tails = list(map(dynamic, calls))
+    offsets = accumulate(map(len, tails[:-1]), initial=32 * len(calls))
+    return abi.calldata("multicall(bytes[])", 32, len(calls), *offsets, *tails)
 
 
 def dynamic(data: bytes) -> bytes:
@@ -168,15 +170,19 @@ def states_question(ids: Iterable[str]) -> Invocation:
 
 
 def states_in(answer: bytes, ids: Sequence[str]) -> dict[str, ChannelState]:
-    try:
-        [answers] = decode(["bytes[]"], answer)
-    except (DecodingError, OverflowError):
-        answers = ()
-    words = numbers(b"".join(answers), 5 * len(ids))
-    return {
-        id: ChannelState(**dict(zip(ChannelState.__struct_fields__, words[5 * n :], strict=False)))
-        for n, id in enumerate(ids)
-    }
+    """The answer has two words, an offset for each view, and then each view's length and words."""
+    count, states = len(ids), {}
+    tails = numbers(answer, 2 + 11 * count)[2 + 3 * count :]
+    for place, id in enumerate(ids):
+        _, balance, claimed, _, withdrawing, started, _, nonce = tails[8 * place : 8 * place + 8]
+        states[id] = ChannelState(
+            balance=balance,
+            claimed=claimed,
+            withdrawing=withdrawing,
+            withdrawal_started=started,
+            refund_nonce=nonce,
+        )
+    return states
 
 
 def receivable_question(receiver: str, token: str) -> Invocation:
