@@ -67,8 +67,8 @@ class Allowances:
             if state & query.mask or schemes[identity].validity.stop <= head.timestamp
         }
         draws = [s.draw for identity, s in schemes.items() if s.draw and identity not in over]
-        has_rivals = payment.identity not in over and len(draws) > 1
-        if has_rivals and not fit_in_any_order(draws, allowance, next_nonce):
+        # Alone too: a rival may have landed since the dry run, or that backend had not seen it.
+        if payment.identity not in over and not fit_in_any_order(draws, allowance, next_nonce):
             detail = "another payment of this payer's needs its allowance or its permit's nonce"
             raise Refusal(ALLOWANCE_IN_USE, f"{detail}: sign anew once that one is settled")
         return over

@@ -119,9 +119,7 @@ class TransactionBuilder:
         async for draft in with_pauses(drafts):
             gas = await client.gas.limit(draft.call, draft.execution_gas)
             fees = bid.under(client.gas.cap.ceiling(gas))
-            allowed = [draft.sender] if draft.sender else self.payers(draft.by_treasury)
-            payers = working(for_new_work(allowed, states), self._signers)
-            candidates = (queues[payer] for payer in payers)
+            candidates = (queues[payer] for payer in self._payers_for(draft, states))
             most_waiting = network.max_pending_per_key
             if draft.is_fence:
                 # Or a database that restarts again and again would pile fence upon fence.
@@ -144,6 +142,13 @@ class TransactionBuilder:
             else:
                 plans.append(None)
         return plans
+
+    def _payers_for(self, draft: Draft, states: Mapping[str, SignerState]) -> Sequence[str]:
+        payers = self.payers(draft.by_treasury)
+        if draft.sender:
+            # A key that fails would fail the whole batch, so its drafts wait until it is back.
+            return [payer for payer in working(payers, self._signers) if payer == draft.sender]
+        return working(for_new_work(payers, states), self._signers)
 
     async def _plan_replacement(self, attempt: Attempt) -> _Plan | None:
         """A filler or a repriced copy for the attempt's nonce, or None if the old bytes will do."""

@@ -58,7 +58,7 @@ class Finder:
         self._node = node
         self._heads = heads
         self._logs = LogReader(node, network.log_span_blocks)
-        self._by_calldata = CalldataSearch(calls, node)
+        self._by_calldata = CalldataSearch(network, calls, node, heads.ancestry)
         self._searches: LRUCache[tuple[Invocation, int], _Search] = LRUCache(MAX_SEARCHES)
 
     async def spending(self, call: Pull | Mint, tips: Tips | None = None) -> Spending:

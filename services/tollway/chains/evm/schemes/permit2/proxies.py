@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from tollway.chains.evm import abi, contracts
 from tollway.chains.evm.node import Invocation, Log
+from tollway.chains.evm.schemes.eip3009 import AUTHORIZATION_USED
 from tollway.chains.evm.usdc import Moved, Usdc
 
 _SETTLED: Final = {(abi.topic("Settled()"),), (abi.topic("SettledWithPermit()"),)}
@@ -63,10 +64,18 @@ class Proxy(Struct, frozen=True, kw_only=True):
         they are paired with the transfers, in order, only if there are as many of each.
         """
         nonces = list(dict.fromkeys(self._nonces_named(usdc, sale, sent)))
+        # The proxy takes any token, and a false one can submit an EIP-3009 payment as its last act.
+        authorized = {
+            after.log_index
+            for log, after in pairwise(logs)
+            if log.address == usdc.address and log.topics[:1] == (AUTHORIZATION_USED,)
+        }
         settled = [
             before
             for before, log in pairwise(logs)
-            if log.address == self.address and log.topics in _SETTLED
+            if log.address == self.address
+            and log.topics in _SETTLED
+            and before.log_index not in authorized
         ]
         moves = [m for m in usdc.moves(settled) if (m.sender, m.recipient, m.amount) == sale]
         if nonce not in nonces or len(nonces) != len(moves):
