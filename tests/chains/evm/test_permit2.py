@@ -263,7 +263,8 @@ async def test_contracts_without_code_are_named(bench):
         is_proxy = call["method"] == "eth_getCode" and call["params"][0] == contracts.UPTO_PROXY
         return result("0x") if is_proxy else await forward(call)
 
-    bench.configure(schemes=("exact", "permit2", "upto", "batch-settlement"))
+    schemes = ("exact", "permit2", "upto", "batch-settlement")
+    bench.configure(schemes=schemes, authorizer_keys="env:UNUSED")
     bench.proxy.rules.append(lacks_proxy)
 
     lacking = await bench.verifier.lacking_code()
