@@ -11,7 +11,7 @@ from msgspec import Struct
 from tollway.chains.ports import KeySigner, Offer, Terms
 from tollway.messages.calls import Payment, Upkeep
 from tollway.saga.channels.calls import ChannelRefund, Claim, ClaimRow, Sweep
-from tollway.saga.channels.contract import ChannelConfig, Claimed, Reading, Receivable
+from tollway.saga.channels.contract import ChannelConfig, Claimed, Reading, Receivable, Search
 
 SCHEME: Final = "batch-settlement"
 # A payload's amounts. They name no payment, so an idempotency key may equal one.
@@ -91,8 +91,8 @@ class ChannelContract(Protocol):
     async def changed(self) -> set[str]:
         """The ids of anyone's channels that have had an event since the last call. Only a hint."""
 
-    async def final_claims(self, ids: Collection[str], first_height: int) -> list[Claimed]:
-        """The channels' claims in final blocks from this one on. A node may leave some out."""
+    async def final_claims(self, ids: Collection[str], first_height: int) -> Search:
+        """The channels' claims in some final blocks from this one on. A node may leave any out."""
 
     def payment_of(self, config: ChannelConfig, event: Claimed) -> Payment:
         """The claim as a payment, whose pull `Chain.find` proves and no one ever sends."""

@@ -110,13 +110,20 @@ class ChannelCalls:
         if call.status is CallStatus.INCLUDED:
             # It was reorganised away.
             call = replace(call, status=CallStatus.SENDING, height=height)
-        if isinstance(work, ChannelRefund) and call.failures >= MAX_REFUSALS and _is_out(call):
+        if isinstance(task, ChannelRefund) and isinstance(work, Claim):
+            # Its nonce is used, so it can be given up like any claim.
+            call = replace(call, task=work)
+        elif isinstance(work, ChannelRefund) and call.failures >= MAX_REFUSALS and _is_out(call):
             # Its amount leaves the claim's money where it is.
             work = replace(work, claim=Claim())
         request = self._request(call, work)
-        # Before the dry run, which would show the node a signature that anyone can use.
-        if is_refund_key(request.key) and await self._is_held(request.key):
-            return self._ended(call, REFUND_HELD)
+        if is_refund_key(request.key):
+            # Before the dry run, which shows the node a signature that anyone can use.
+            if await self._is_held(request.key):
+                return self._ended(call, REFUND_HELD)
+            # So that a worker who takes over after a crash knows that the signature may be out.
+            if not call.effect_key:
+                await self._store((call, replace(call, effect_key=request.key)))
         name, merchant_id = effect_name(call, work), call.merchant_id or ""
         upkeep = await self._contract.upkeep(name, work, merchant_id, self._authorizers)
         return await self._send(call, replace(request, call=upkeep))

@@ -13,13 +13,13 @@ from tollway.clock import Clock
 from tollway.loops import Outage, log_failure
 from tollway.saga.channels import following
 from tollway.saga.channels.calls import Sweep, new_call
-from tollway.saga.channels.contract import Claimed
+from tollway.saga.channels.contract import Claimed, Search
 from tollway.saga.channels.records import Channel, FinalClaim, withdrawal_of
 from tollway.saga.records import settlement_id
 from tollway.store import treasuries
 from tollway.store.channels import authorizers, calls, channels, claims, sweeps
 from tollway.store.database import Connection, Database
-from tollway.store.rosters import Roster, listed_as
+from tollway.store.rosters import Roster, listed_as, same_address
 
 log = logging.getLogger(__name__)
 
@@ -77,14 +77,17 @@ class ChannelWatch:
             return False
         final = await self._contract.final_height()
         reading = await self._contract.read([channel.id for channel in taken])
-        events = await self._events([c for c in taken if following.is_search_due(c, final)])
+        searches = await self._search(taken, final)
         roster = await treasuries.roster(database, self._network)
         keys = await authorizers.load(database, network)
         async with database.transaction() as connection:
             unchanged, read = await channels.lock_unchanged(connection, taken), []
             for before in (channel for channel in taken if channel.id in unchanged):
-                found = following.next_claims(before, events)
-                after = following.after_reading(before, reading, final, found, self._clock())
+                after, found = before, []
+                if search := searches.get(before.id):
+                    found = following.next_claims(before, search.events)
+                    after = following.after_search(before, search, final)
+                after = following.after_reading(after, reading, final, self._clock())
                 pause = following.pause_after(after, self._clock(), self._shortest_pause)
                 read.append(replace(after, due_at=self._clock() + pause))
                 await _tell_of_withdrawal(connection, before, after, self._clock())
@@ -99,21 +102,22 @@ class ChannelWatch:
         await self._claim_before_withdrawals([c for c in credited if self._signs_for(c, keys)])
         return len(taken) == MAX_PER_READING
 
-    async def _events(self, awaiting: Sequence[Channel]) -> list[Claimed]:
-        """A node that gives no events must not hide a withdrawal too."""
-        if not awaiting:
-            return []
-        ids, first = [c.id for c in awaiting], min(c.anchor for c in awaiting)
+    async def _search(self, taken: Sequence[Channel], final: int) -> dict[str, Search]:
+        """One search for all channels that await events. Its failure must not hide a withdrawal."""
+        starts = {c.id: n for c in taken if (n := following.search_start(c, final)) is not None}
         try:
-            return await self._contract.final_claims(ids, first)
+            if starts:
+                found = await self._contract.final_claims(list(starts), min(starts.values()))
+                return dict.fromkeys(starts, found)
         except Outage as error:
             log_failure(f"reading the claims on {self._network.id}", error)
-            return []
+        return {}
 
     def _is_credited(self, channel: Channel, roster: Roster, keys: Sequence[str]) -> bool:
         """The gateway wrote the row, and a credited claim is what lets money leave a treasury."""
         config = channel.config
-        if self._contract.id_of(config) != channel.id:
+        is_usdc = same_address(channel.network, config.token, self._network.usdc)
+        if not is_usdc or self._contract.id_of(config) != channel.id:
             return False
         if channel.direct:
             return not listed_as(self._network, config.receiver)

@@ -90,6 +90,8 @@ class AuditedBooks(Struct, frozen=True, kw_only=True):
     balances: Mapping[str, int]
     # The sum of the final movements whose postings are not audited yet.
     unbooked: int
+    # By treasury, in lower case: what is claimed on channels, and not swept into it.
+    unswept: Mapping[str, int] = {}
 
 
 @asynccontextmanager
@@ -242,7 +244,9 @@ async def audited_books(database: Database, network: str) -> AuditedBooks:
         sql = "SELECT sum(amount - booked) FROM movements WHERE network = $1 AND booked <> amount"
         unbooked = await connection.fetchval(sql, network)
         opened = [row for row in await treasuries.load_all(connection) if row.network == network]
+        sql = "SELECT receiver, claimed - swept FROM channel_receivers WHERE network = $1"
         return AuditedBooks(
+            unswept=dict(map(tuple, await connection.fetch(sql, network))),
             treasury=next((row for row in opened if not row.tag), None),
             later_treasuries=[row for row in opened if row.tag],
             balances={account: int(balance) for account, balance in balances},

@@ -91,6 +91,8 @@ async def expected_by(source: Queryable, row: TreasuryRow) -> Expected:
                   'channel', coalesce(
                       (SELECT id FROM channels WHERE is_open AND network = $1
                          AND lower(config->>'receiver') = lower($2) LIMIT 1),
+                      (SELECT id FROM channels WHERE changed_height > 0 AND network = $1
+                         AND lower(config->>'receiver') = lower($2) LIMIT 1),
                       (SELECT c.id FROM channel_calls call
                        JOIN channels c ON c.id = ANY(channel_ids)
                        WHERE call.network = $1 AND call.due_at IS NOT NULL

@@ -181,13 +181,13 @@ GRANTS: Final[Grants] = {
     "coin_prices": [(ADMIN | RECORDER, READ), (RECORDER, _on("INSERT", "network price"))],
     "step_costs": [(GATEWAY | COORDINATOR, READ), (RECORDER, READ | INSERT | UPDATE)],
     # Channels
-    "authorizers": [(GATEWAY, READ), (PULLER, READ | INSERT | update("chosen_at"))],
+    "authorizers": [(GATEWAY, READ), (PULLER, READ | INSERT | update("chosen_at is_held"))],
     "channels": [
         (GATEWAY | COORDINATOR | PULLER | BURNER | RECORDER, READ),
         (SELLER, _on("INSERT", " ".join(Channel.__struct_fields__))),
         (SELLER, update("voucher charged traceparent due_at")),
         (PULLER, update("state read_at credited anchor credited_until awaited")),
-        (PULLER, update("active_at due_at unbilled_calls")),
+        (PULLER, update("changed_height active_at due_at unbilled_calls")),
         (RECORDER, update("due_at")),
     ],
     "channel_calls": [

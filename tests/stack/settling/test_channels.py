@@ -13,6 +13,7 @@ from tests.support.channels import (
     quoted,
 )
 from tests.support.world import ARBITRUM, BASE, STELLAR, until
+from tollway.chains.evm.addresses import ZERO
 from tollway.config.fees import Fees
 from tollway.devnet.evm.genesis import address_of, new_key
 
@@ -35,6 +36,8 @@ async def test_the_stories_of_a_channel(shared):
             claims_a_hundred_channels_at_once,
             refunds_a_part_of_a_claim,
             leaves_half_of_a_tiny_claim,
+            leaves_out_the_rows_that_buyers_have_spoilt,
+            refunds_only_a_few_parts_between_sales,
             refuses_what_the_channel_does_not_cover,
             serves_no_denied_buyer_and_still_claims,
         ):
@@ -126,6 +129,7 @@ async def claims_the_best_voucher_when_the_buyer_withdraws(world):
     later = await channel.verify(channel.voucher(70_000))
 
     assert later["extra"]["withdrawRequestedAt"] > 0
+    assert later["extra"]["balance"] == "70000"
     await is_paid(seller, await quoted(seller, 50_000, 20_000))
 
 
@@ -184,6 +188,27 @@ async def leaves_half_of_a_tiny_claim(world):
     assert (claim["fee"], claim["payout_fee"], claim["state"]) == (50, None, "accruing")
 
 
+async def leaves_out_the_rows_that_buyers_have_spoilt(world):
+    seller = await world.seller(BASE)
+    honest, never_funded = await (await open_channel(seller)).funded(), await open_channel(seller)
+    wallets = [await open_channel(seller, payer_authorizer=ZERO) for _ in range(2)]
+    sound, spoilt = [await channel.funded() for channel in wallets]
+    await spoilt.rpc.call("anvil_setCode", [spoilt.payer, "0x5f5ffd"])
+    rows = [channel.row(PRICE) for channel in (never_funded, spoilt, sound, honest)]
+    reply = await honest.succeeds(honest.claim(*rows))
+
+    assert reply["extra"] == {"unclaimable": {never_funded.id: "10000", spoilt.id: "10000"}}
+    await is_paid(seller, await quoted(seller, PRICE, PRICE))
+
+
+async def refunds_only_a_few_parts_between_sales(world):
+    channel = await (await open_channel(await world.seller(BASE))).funded()
+    replies = [await channel.answer(channel.refund(0, 1, nonce=n, claims=[])) for n in range(4)]
+    assert list(map(why, replies)) == ["none", "none", "none", "refund_amount_invalid"]
+    await channel.succeeds(channel.refund(0, DEPOSIT, nonce=3, claims=[]))
+    assert await channel.payers_balance() == FUNDS
+
+
 async def refuses_what_the_channel_does_not_cover(world):
     channel = await open_channel(await world.seller(BASE))
     assert why(await channel.verify(channel.voucher(PRICE))) == "channel_not_found"
@@ -203,11 +228,16 @@ async def refuses_what_the_channel_does_not_cover(world):
 
 async def serves_no_denied_buyer_and_still_claims(world):
     channel = await (await open_channel(seller := await world.seller(BASE))).funded()
+    # Another's channel, whose vouchers the same buyer signs.
+    behind = await open_channel(seller, payer_authorizer=channel.payer)
+    await behind.deposit_as_stranger(behind.rpc, behind.deposit(DEPOSIT))
+    behind.key = channel.key
     assert (await world.admin("PUT", f"/denied/{channel.payer}"))[0] == 200
     try:
         for payload in (channel.voucher(2 * PRICE), channel.deposit(DEPOSIT, 2 * PRICE)):
             assert why(await channel.verify(payload)) == "address_denied"
         assert why(await channel.answer(channel.refund(PRICE, PRICE))) == "address_denied"
+        assert why(await behind.verify(behind.voucher(PRICE))) == "address_denied"
         await channel.claims(PRICE)
         await is_paid(seller, await quoted(seller, PRICE))
     finally:

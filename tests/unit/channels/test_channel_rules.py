@@ -11,8 +11,15 @@ from tollway.chains.ports import Refusal
 from tollway.gateway.channels import rules
 from tollway.messages.calls import MintTarget, Payment
 from tollway.saga.channels import following
-from tollway.saga.channels.calls import ChannelRefund, Claim, ClaimRow, left_to_do
-from tollway.saga.channels.contract import ChannelConfig, ChannelState, Claimed, Reading, Voucher
+from tollway.saga.channels.calls import ChannelRefund, Claim, ClaimRow, kept_apart, left_to_do
+from tollway.saga.channels.contract import (
+    ChannelConfig,
+    ChannelState,
+    Claimed,
+    Reading,
+    Search,
+    Voucher,
+)
 from tollway.saga.channels.crediting import NewClaim, settlement_of
 from tollway.saga.channels.records import Channel
 from tollway.saga.fees import Tariff
@@ -55,7 +62,7 @@ def refund(amount, total):
 @pytest.mark.parametrize("seed", range(40))
 def test_each_claim_is_credited_once_through_lag_and_missing_events(seed):
     random, channel, events, credited, depth = Random(seed), CHANNEL, [], [], 5
-    for height in range(1, 120):
+    for height in range(1, 160):
         is_faulty = height < 90
         if is_faulty and random.random() < 0.3:
             start = events[-1].total if events else 0
@@ -66,15 +73,14 @@ def test_each_claim_is_credited_once_through_lag_and_missing_events(seed):
         shown = max(0, height - random.choice([0, 0, 3, 20]) * is_faulty)
         final = max(0, height - depth - random.choice([0, 10]) * is_faulty)
         state = ChannelState(claimed=max((e.total for e in events if e.height <= shown), default=0))
-        given = [
-            event
-            for event in events
-            if following.is_search_due(channel, final) and channel.anchor <= event.height <= final
-            if not (is_faulty and random.random() < 0.4)
-        ]
-        credited += (found := following.next_claims(channel, given))
+        if (start := following.search_start(channel, final)) is not None:
+            last = min(final, start + random.choice([3, 100]))
+            given = [e for e in events if start <= e.height <= last]
+            search = Search([e for e in given if not (is_faulty and random.random() < 0.4)], last)
+            credited += following.next_claims(channel, search.events)
+            channel = following.after_search(channel, search, final)
         reading = Reading(height=shown, time=shown, states={"a": state})
-        channel = following.after_reading(channel, reading, final, found, START)
+        channel = following.after_reading(channel, reading, final, START)
 
         assert credited == events[: len(credited)]
         assert all(event.height > channel.credited_until for event in events[len(credited) :])
@@ -126,6 +132,24 @@ def test_no_voucher_is_good_for_money_that_is_about_to_leave():
     rules.check_sale(row(30), state, NOW + 900)
     with pytest.raises(Refusal, match="about to withdraw"):
         rules.check_sale(row(31), state, NOW + 500)
+
+
+def test_what_is_being_withdrawn_is_not_reported():
+    state = ChannelState(balance=100, claimed=5, withdrawing=90, withdrawal_started=NOW)
+
+    def balance(keep, after):
+        return rules.for_seller(CONFIG, state, NOW + after, keep).balance
+
+    assert [balance(7, 0), balance(40, 0), balance(999, 0), balance(40, 500)] == [10, 40, 100, 10]
+
+
+def test_a_contract_wallets_row_and_another_authorizers_go_apart():
+    wallet = replace(row(1, "w"), config=replace(CONFIG, payer_authorizer="0x" + "0" * 40))
+    older = replace(row(1, "o"), config=replace(CONFIG, receiver_authorizer="older"))
+    claim = Claim(rows=(wallet, older, row(1), row(1, "b")))
+    parts = [[each.channel_id for each in part.rows] for part in kept_apart(claim)]
+    assert parts == [["a", "b"], ["o"], ["w"]]
+    assert kept_apart(signed := replace(claim, signature=b"own")) == [signed]
 
 
 def test_a_balance_is_reported_only_as_far_as_both_blocks_have_it():

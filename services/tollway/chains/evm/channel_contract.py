@@ -1,7 +1,6 @@
 """The `ChannelContract` port on EVM."""
 
 from collections.abc import Collection, Mapping, Sequence
-from itertools import groupby
 from typing import Any, Final
 
 from tollway.chains.channel_ports import Authorizers, ChannelRequest, reason
@@ -18,7 +17,7 @@ from tollway.chains.evm.verifier import EvmVerifier
 from tollway.chains.ports import KeySigner, Offer, Refusal, Terms
 from tollway.messages.calls import Payment, Upkeep
 from tollway.saga.channels.calls import ChannelRefund, Claim, ClaimRow, Sweep
-from tollway.saga.channels.contract import ChannelConfig, Claimed, Reading, Receivable
+from tollway.saga.channels.contract import ChannelConfig, Claimed, Reading, Receivable, Search
 
 # After a longer gap, only the newest blocks are read for hints. State shows the rest.
 MAX_HINT_BLOCKS: Final = 200
@@ -47,7 +46,7 @@ class EvmChannelContract:
         return await EvmAuthorizers.of([signer_of(key, where) for key in keys])
 
     async def check_voucher(self, row: ClaimRow) -> None:
-        if not wire.signs_by_contract(row.config):
+        if not row.config.payer_signs:
             return
         if await self._client.node.has_code(payer := row.config.payer):
             digest = wire.voucher_digest(self._chain_id, row)
@@ -101,12 +100,13 @@ class EvmChannelContract:
         self._hinted_height = head.number
         return {"0x" + log.topics[1].hex() for log in logs}
 
-    async def final_claims(self, ids: Collection[str], first_height: int) -> list[Claimed]:
+    async def final_claims(self, ids: Collection[str], first_height: int) -> Search:
         final = (await self._client.heads.tips()).final
         filters = [log_filter(wire.CONTRACT, wire.CLAIMED, list(map(wire.id_bytes, ids)))]
-        logs = await self._logs.whole(filters, range(first_height, final.number + 1), final)
+        read, logs = await self._logs.pages(filters, range(first_height, final.number + 1), final)
         hashes = await self._client.ancestry.hashes(final, (log.block_number for log in logs))
-        return wire.claims_in(log for log in logs if hashes.get(log.block_number) == log.block_hash)
+        on_chain = (log for log in logs if hashes.get(log.block_number) == log.block_hash)
+        return Search(wire.claims_in(on_chain), read[-1] if read else int(final.number))
 
     def payment_of(self, config: ChannelConfig, event: Claimed) -> Payment:
         return claim.payment_of(self._chain_id, config, event)
@@ -123,10 +123,8 @@ class EvmChannelContract:
             return Upkeep(name=name, data=wire.sweep(receiver, self._client.accounts.usdc))
         claiming = work if isinstance(work, Claim) else work.claim
         calls = []
-        # One signature covers one authorizer's rows, and a merchant has one for each of our keys.
-        for address, group in groupby(sorted(claiming.rows, key=_signer), _signer):
-            rows = claiming.rows if claiming.signature else list(group)
-            digest = wire.claim_digest(self._chain_id, rows)
+        if rows := claiming.rows:
+            digest, address = wire.claim_digest(self._chain_id, rows), _signer(rows[0])
             signature = claiming.signature or await authorizers.sign(merchant_id, address, digest)
             calls.append(wire.claim(rows, signature))
         if isinstance(work, ChannelRefund):

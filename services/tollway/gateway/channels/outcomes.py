@@ -48,12 +48,19 @@ class Outcomes:
         if await self._sending((merchant_id, network)) >= MAX_SENDING:
             raise busy("overloaded", "too many of this merchant's channel calls wait; try again")
 
-    async def of(self, call: ChannelCall, *, is_stored: bool = False) -> ChannelCall:
-        """Returns the call once it is at `answerDepth`, however late. Raises `Refusal`."""
+    async def begin(self, call: ChannelCall) -> None:
+        """A repeat changes nothing while the first is under way."""
+        await self._put(call)
+
+    async def of(self, call: ChannelCall, *, is_new: bool = False) -> ChannelCall:
+        """Returns the call once it is at `answerDepth`, however late. Raises `Refusal`.
+
+        With `is_new`, it begins the call first.
+        """
         announced = asyncio.Event()
         self._waiters[call.id].add(announced)
         try:
-            if not is_stored and await self._put(call):
+            if is_new and await self._put(call):
                 await wait_for(announced, POLL_SECONDS)
             while True:
                 announced.clear()

@@ -17,6 +17,7 @@ from tollway.loops import Batcher, Outage
 from tollway.operations.addresses import Addresses
 from tollway.saga.channels.calls import ClaimRow
 from tollway.saga.channels.contract import Reading
+from tollway.saga.channels.following import MARGIN_BLOCKS
 from tollway.saga.channels.records import Channel
 from tollway.saga.merchants import Merchant
 from tollway.store.channels import authorizers, channels
@@ -24,8 +25,6 @@ from tollway.store.database import Database
 from tollway.store.rosters import listed_as
 
 KEYS_FRESH_SECONDS: Final = 1
-# The block of a first reading may be reorganised away.
-ANCHOR_MARGIN_BLOCKS: Final = 32
 
 
 class Owners:
@@ -41,6 +40,7 @@ class Owners:
         self._addresses = addresses
         self._clock = clock
         self._public_keys = Recent(partial(authorizers.load, database), KEYS_FRESH_SECONDS)
+        self._dropped_keys = Recent(partial(authorizers.dropped, database), KEYS_FRESH_SECONDS)
         self._last_keys: dict[str, list[str]] = {}
 
     async def authorizers_of(self, network: str, merchant_id: str) -> list[str]:
@@ -83,6 +83,14 @@ class Owners:
             detail = f"{channel.id} has an authorizer of the seller's: send {signature_field}"
             raise Refusal(reason("authorizer_address_mismatch"), detail)
 
+    async def check_claimable(self, channel: Channel) -> None:
+        """Raises `Refusal` if its authorizer is one of ours that no puller can sign for."""
+        contract, keys = self._contracts[channel.network], await self._dropped_keys(channel.network)
+        gone = (contract.authorizer(key, channel.merchant_id) for key in keys)
+        if channel.config.receiver_authorizer in gone:
+            detail = "its authorizer has been replaced: read /supported again"
+            raise Refusal(reason("receiver_authorizer_mismatch"), detail)
+
     async def check_credited(self, channel: Channel) -> None:
         """Raises `Refusal` if a claim on the channel would not be paid out."""
         roster = (await self._addresses.recent(channel.network)).roster
@@ -116,7 +124,7 @@ class Owners:
             due_at=now,
             # A restore has forgotten the channel if it has claims, and they may have been paid out.
             credited=reading.states[row.channel_id].claimed,
-            anchor=max(0, reading.height - ANCHOR_MARGIN_BLOCKS),
+            anchor=max(0, reading.height - MARGIN_BLOCKS),
         )
 
 

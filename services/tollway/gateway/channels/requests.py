@@ -21,10 +21,11 @@ from tollway.chains.channel_ports import (
 from tollway.chains.ports import Offer, Refusal, Terms
 from tollway.clock import Clock
 from tollway.gateway.channels import rules
+from tollway.gateway.channels.claims import Claims
+from tollway.gateway.channels.lookups import Lookups
 from tollway.gateway.channels.outcomes import Outcomes
 from tollway.gateway.channels.owners import Owners
 from tollway.gateway.channels.sales import Sales
-from tollway.gateway.channels.states import States
 from tollway.gateway.settle.own_faults import OwnFaults
 from tollway.gateway.settle.payments import Payments
 from tollway.loops import Batcher, Outage
@@ -46,7 +47,6 @@ from tollway.saga.channels.records import Channel
 from tollway.saga.merchants import Merchant
 from tollway.store.channels import calls, channels
 from tollway.store.channels.calls import Telling
-from tollway.store.channels.channels import Known
 from tollway.store.database import Database
 from tollway.store.rosters import listed_as
 
@@ -91,8 +91,8 @@ class ChannelRequests:
         self._sales = sales
         self._own_faults = own_faults
         self._clock = clock
-        self._states = {network: States(contract) for network, contract in contracts.items()}
-        self._known = Batcher[str, Known](lambda ids: channels.known(database, ids, clock()))
+        self._lookups = Lookups(database, contracts, self.owners, clock)
+        self._claims = Claims(self._lookups, self.owners, outcomes)
         self._tell = Batcher(partial(calls.tell, database))
 
     async def verify(self, asked: Presented) -> Channel:
@@ -115,9 +115,12 @@ class ChannelRequests:
                 channel, _ = await self._look(asked, row)
                 rules.check_refund_voucher(row, channel.state)
                 await self._sales.check_parties(channel, asked.merchant)
+                # A stock seller works the refund out from this balance.
+                state = self._for_seller(row, channel.state, channel.state.balance)
+                return replace(channel, state=state)
             case _:
                 raise Refusal(reason("payload_type"), "a claim or a sweep goes to /settle alone")
-        return channel
+        return replace(channel, state=self._for_seller(request.row, channel.state, channel.charged))
 
     async def settle(self, asked: Presented, caller: str, is_connected: Callable[[], bool]) -> Done:
         """Returns at `answerDepth`. A repeat finds the same call, so a timeout loses nothing."""
@@ -150,16 +153,16 @@ class ChannelRequests:
         row, contract = request.row, self.contracts[asked.network]
         if call := await self._repeated(asked, self._deposit_id(request, deposit.payment)):
             await contract.check_voucher(row)
-            call = await self.outcomes.of(call, is_stored=True)
+            call = await self.outcomes.of(call)
         else:
             await self._admit(asked)
-            channel, payment = await self._check_sale(asked, request)
+            channel, payment = await self._check_sale(asked, request, is_served=True)
             # Its voucher counts only once the seller is told, since only then does it serve.
             await self.owners.store(replace(channel, voucher=None, charged=0))
             task = Deposit(channel_id=row.channel_id, payment=payment or deposit.payment)
-            call = await self.outcomes.of(self._call(asked, task))
-        states = await self._state_after(call, row.channel_id)
-        rules.check_covered(row, states[row.channel_id].balance)
+            call = await self.outcomes.of(self._call(asked, task), is_new=True)
+        state = await self._state_after(call, row)
+        rules.check_covered(row, state.balance)
         if not is_connected():
             raise TimeoutError
         telling = asyncio.ensure_future(self._tell(Telling(call.id, caller, row)))
@@ -172,28 +175,20 @@ class ChannelRequests:
             raise
         if not is_told:
             raise _duplicate()
-        return Done(call=call, amount=deposit.payment.amount, states=states)
+        return Done(call=call, amount=deposit.payment.amount, states={row.channel_id: state})
 
     async def _claim(self, asked: Presented, claim: Claim) -> Done:
-        """No pause, list or limit stops it: the seller has served, and holds stop the payout."""
         await self._admit(asked)
-        looks = await asyncio.gather(*(self._look(asked, r, is_for_claim=True) for r in claim.rows))
-        found, height = [channel for channel, _ in looks], max(height for _, height in looks)
-        for channel in found:
-            await self.owners.check_credited(channel)
-            if not claim.signature:
-                await self.owners.check_signer(channel, "claimAuthorizerSignature")
-        traced = (replace(channel, traceparent=_traceparent()) for channel in found)
-        await asyncio.gather(*map(self.owners.store, traced))
-        call = await self.outcomes.of(self._call(asked, claim, height))
-        short = ((channel.id, channel.charged - channel.state.balance) for channel in found)
-        return Done(call=call, lost={id: amount for id, amount in short if amount > 0})
+        call, lost = await self._claims.send(
+            asked.merchant, asked.network, claim, _traceparent(), partial(self._call, asked)
+        )
+        return Done(call=call, lost=lost)
 
     async def _refund(self, asked: Presented, row: ClaimRow, refund: ChannelRefund) -> Done:
         if call := await self._repeated(asked, call_id(asked.network, refund)):
             if not (isinstance(first := call.task, ChannelRefund) and rules.repeats(refund, first)):
                 raise Refusal("payment_conflict", "another refund has used this refundNonce")
-            refund, call = first, await self.outcomes.of(call, is_stored=True)
+            refund, call = first, await self.outcomes.of(call)
         else:
             await self._admit(asked)
             channel, height = await self._look(asked, next(iter(refund.claim.rows), row))
@@ -204,11 +199,14 @@ class ChannelRequests:
                 await self.owners.check_signer(channel, "claimAuthorizerSignature")
             if refund.claim.rows and row.total > channel.state.claimed:
                 await self.owners.check_credited(channel)
-            refund = rules.fitted(refund, channel.state)
+            refund = rules.fitted(
+                refund, self._for_seller(row, channel.state, channel.state.balance)
+            )
+            rules.check_worth_gas(refund, channel)
             await self.owners.store(replace(channel, traceparent=_traceparent()))
-            call = await self.outcomes.of(self._call(asked, refund, height))
-        states = await self._state_after(call, row.channel_id)
-        return Done(call=call, amount=refund.amount, states=states)
+            call = await self.outcomes.of(self._call(asked, refund, height), is_new=True)
+        state = await self._state_after(call, row)
+        return Done(call=call, amount=refund.amount, states={row.channel_id: state})
 
     async def _sweep(self, asked: Presented, receiver: str) -> Done:
         await self._admit(asked)
@@ -219,17 +217,17 @@ class ChannelRequests:
             detail = f"none of this merchant's channels pays {receiver}"
             raise Refusal(reason("receiver_mismatch"), detail)
         height = await calls.newest_height(self._database, merchant.id, network, self._clock())
-        due = await self._states[network].receivable(receiver, height)
+        due = await self._lookups.states[network].receivable(receiver, height)
         # A stock seller would ask again for ever, and anyone may have swept before it.
         if due.claimed == due.swept:
             return Done(amount=0)
         sweep = Sweep(receiver=receiver, until=due.claimed)
-        call = await self.outcomes.of(self._call(asked, sweep, due.height))
+        call = await self.outcomes.of(self._call(asked, sweep, due.height), is_new=True)
         # A treasury's sweep has other merchants' money in it.
         return Done(call=call, amount=None if is_shared else due.claimed - due.swept)
 
     async def _check_sale(
-        self, asked: Presented, request: VoucherRequest
+        self, asked: Presented, request: VoucherRequest, *, is_served: bool = False
     ) -> tuple[Channel, Payment | None]:
         """Returns the channel, and its checked deposit unless it has none or that is spent."""
         contract, row, offer = self.contracts[asked.network], request.row, request.deposit
@@ -240,27 +238,29 @@ class ChannelRequests:
         if offer and not payment:
             # Someone else has submitted it, perhaps since the channel was read.
             channel, _ = await self._look(asked, row)
-        rules.check_sale(row, channel.state, self._clock().timestamp(), arriving)
+        # After the handler, a spent deposit counts until the chain shows that it came to nothing.
+        expected = offer.payment.amount if offer and is_served else arriving
+        try:
+            rules.check_sale(row, channel.state, self._clock().timestamp(), expected)
+        except Refusal:
+            if not offer and channel.state.withdrawal_started:
+                # This request is not served, but its voucher pays for those before it.
+                earlier = max(0, row.total - asked.terms.amount)
+                await self.owners.store(replace(channel, charged=earlier))
+            raise
+        await self.owners.check_claimable(channel)
         await self._sales.check(channel, asked.merchant, asked.terms.amount, arriving)
         return channel, payment
 
-    async def _look(
-        self, asked: Presented, row: ClaimRow, *, is_for_claim: bool = False
-    ) -> tuple[Channel, int]:
-        """Returns the merchant's channel as the chain has it, and the height of that block."""
-        known = await self._known(row.channel_id)
-        if known.is_refunding and not is_for_claim:
-            raise Refusal(reason("channel_busy"), "a refund from the channel is under way")
-        reading = await self._states[asked.network].reportable(row.channel_id, known.height)
-        channel = await self.owners.own(asked.merchant, asked.network, known.channel, row, reading)
-        # One that is known and empty was withdrawn, which must not fail a claim's other rows.
-        if is_for_claim and not (channel.state.balance or known.channel):
-            raise rules.not_found(channel.id)
-        await self.contracts[asked.network].check_voucher(row)
-        return channel, reading.height
+    async def _look(self, asked: Presented, row: ClaimRow) -> tuple[Channel, int]:
+        return await self._lookups.channel(asked.merchant, asked.network, row)
 
-    async def _state_after(self, call: ChannelCall, id: str) -> dict[str, ChannelState]:
-        return {id: (await self._states[call.network].reportable(id, call.height)).states[id]}
+    async def _state_after(self, call: ChannelCall, row: ClaimRow) -> ChannelState:
+        reading = await self._lookups.states[call.network].reportable(row.channel_id, call.height)
+        return self._for_seller(row, reading.states[row.channel_id], row.total)
+
+    def _for_seller(self, row: ClaimRow, state: ChannelState, keep: int) -> ChannelState:
+        return rules.for_seller(row.config, state, self._clock().timestamp(), keep)
 
     async def _repeated(self, asked: Presented, id: str) -> ChannelCall | None:
         call = await self.outcomes.standing(id)

@@ -7,10 +7,12 @@ from msgspec.structs import replace
 from tollway.chains.channel_ports import reason
 from tollway.chains.ports import Refusal
 from tollway.saga.channels.calls import ChannelRefund, ClaimRow, refundable
-from tollway.saga.channels.contract import ChannelState
+from tollway.saga.channels.contract import ChannelConfig, ChannelState
+from tollway.saga.channels.records import Channel
 
 # A stock seller serves for five more minutes without asking us, and a claim then needs some more.
 LAST_SALE_BEFORE_WITHDRAWAL_SECONDS: Final = 480
+MAX_CALLS_WITHOUT_SALE: Final = 4
 
 
 def to_report(newest: ChannelState, deep: ChannelState) -> ChannelState:
@@ -18,14 +20,25 @@ def to_report(newest: ChannelState, deep: ChannelState) -> ChannelState:
     return replace(newest, balance=min(newest.balance, deep.balance))
 
 
+def for_seller(config: ChannelConfig, state: ChannelState, now: float, keep: int) -> ChannelState:
+    """Returns the state without what the buyer is withdrawing, which stock sellers overlook.
+
+    Its balance stays as high as `keep` while there is time to claim that much.
+    """
+    if not state.withdrawal_started:
+        return state
+    seconds_left = state.withdrawal_started + config.withdraw_delay - now
+    keep = keep if seconds_left >= LAST_SALE_BEFORE_WITHDRAWAL_SECONDS else 0
+    staying = max(state.claimed, state.balance - state.withdrawing, min(keep, state.balance))
+    return replace(state, balance=staying)
+
+
 def check_sale(row: ClaimRow, state: ChannelState, now: float, arriving: int = 0) -> None:
-    """`arriving` is a deposit that is not in the state yet. `now` is the chain's time."""
+    """`arriving` is a deposit that is not in the state yet."""
     check_covered(row, state.balance + arriving)
     if row.total <= state.claimed:
         raise _below_claimed(state)
-    left = state.balance + arriving - state.withdrawing
-    seconds_left = state.withdrawal_started + row.config.withdraw_delay - now
-    if row.total > left and seconds_left < LAST_SALE_BEFORE_WITHDRAWAL_SECONDS:
+    if row.total > for_seller(row.config, state, now, row.total).balance + arriving:
         detail = f"the buyer is about to withdraw {state.withdrawing} of {state.balance}"
         raise Refusal(reason("cumulative_exceeds_balance"), detail)
 
@@ -44,6 +57,15 @@ def fitted(refund: ChannelRefund, state: ChannelState) -> ChannelRefund:
     if not (amount := refundable(refund, state)):
         raise Refusal(reason("refund_no_balance"), "all that the channel holds is claimed")
     return refund if refund.signature else replace(refund, amount=amount, asked=refund.amount)
+
+
+def check_worth_gas(refund: ChannelRefund, channel: Channel) -> None:
+    """A stock seller passes on every request for a part, and charges the buyer nothing for it."""
+    has_sales = any(row.total > channel.state.claimed for row in refund.claim.rows)
+    is_part = refund.amount < channel.state.unclaimed
+    if is_part and not has_sales and channel.unbilled_calls >= MAX_CALLS_WITHOUT_SALE:
+        detail = "too many parts were refunded since the last sale: ask for all that is left"
+        raise Refusal(reason("refund_amount_invalid"), detail)
 
 
 def repeats(refund: ChannelRefund, first: ChannelRefund) -> bool:

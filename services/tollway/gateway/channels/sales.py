@@ -63,18 +63,30 @@ class Sales:
             await payments.routes.check_delivery(whole, merchant, route)
         if deposit:
             await self._chains.check_source(network, standing.gas)
-        await self._screening.check_hook(sale, merchant)
+        await self._check_hook(channel, merchant)
 
     async def check_parties(self, channel: Channel, merchant: Merchant) -> None:
         """Raises `Refusal` for a pause, the deny list or the screening list."""
-        sale = _payment(channel, 0)
-        await self._controls.check(sale, merchant)
-        self._screening.check_list(sale, merchant)
+        for party in _parties(channel):
+            await self._controls.check(party, merchant)
+            self._screening.check_list(party, merchant)
 
     async def check_refund(self, channel: Channel, merchant: Merchant) -> None:
         """Raises `Refusal` if we would send the payer no money. It can still withdraw."""
         await self.check_parties(channel, merchant)
-        await self._screening.check_hook(_payment(channel, 0), merchant)
+        await self._check_hook(channel, merchant)
+
+    async def _check_hook(self, channel: Channel, merchant: Merchant) -> None:
+        for party in _parties(channel):
+            await self._screening.check_hook(party, merchant)
+
+
+def _parties(channel: Channel) -> list[Payment]:
+    """Whoever funds a channel can name any payer, and sign the vouchers itself."""
+    config, payment = channel.config, _payment(channel, 0)
+    if config.payer_signs or config.payer_authorizer == config.payer:
+        return [payment]
+    return [payment, replace(payment, payer=config.payer_authorizer)]
 
 
 def _payment(channel: Channel, amount: int) -> Payment:

@@ -236,7 +236,8 @@ def close_books(network: Network, audited: AuditedBooks) -> tuple[Books | None, 
     held, by_history = total(*IN_TREASURY), opening + sum(each.moved for each in treasuries)
 
     differences = [found for each in treasuries for found in _faults_of(network, each)]
-    given_up = sum(treasury.balance for treasury in treasuries if treasury.is_given_up)
+    lost = (treasury for treasury in treasuries if treasury.is_given_up)
+    given_up = sum(each.balance + audited.unswept.get(each.address.lower(), 0) for each in lost)
     if (own := total(Account.OPERATOR, Account.UNATTRIBUTED, Account.FEES) - given_up) < 0:
         detail = f"{-own} of what merchants are owed was spent by the operator: pay it back in"
         differences.append(difference(DifferenceKind.TREASURY_SHORT, detail))

@@ -3,6 +3,7 @@
 None of it takes money out of a treasury, and the contract lets none of it work twice.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum, auto
@@ -36,6 +37,7 @@ class Deposit(Struct, frozen=True, kw_only=True, tag="deposit"):
 
 
 class Claim(Struct, frozen=True, kw_only=True, tag="claim"):
+    # In a call, all have one authorizer.
     rows: tuple[ClaimRow, ...] = ()
     # From a seller that is its own authorizer. Then no row can be changed.
     signature: bytes | None = None
@@ -151,6 +153,20 @@ def configs_of(task: Task) -> dict[str, ChannelConfig]:
         case ChannelRefund():
             return {task.channel_id: task.config} | configs_of(task.claim)
     return {}
+
+
+def kept_apart(claim: Claim) -> list[Claim]:
+    """Splits a claim so that no row can hold up another. The main part comes first.
+
+    One signature covers one authorizer's rows, and a contract wallet can make its row revert.
+    """
+    if claim.signature:
+        return [claim]
+    parts = defaultdict[tuple[str, str], list[ClaimRow]](list)
+    for row in claim.rows:
+        parts[row.channel_id * row.config.payer_signs, row.config.receiver_authorizer].append(row)
+    order = sorted(parts, key=lambda key: (bool(key[0]), -len(parts[key])))
+    return [Claim(rows=tuple(parts[key])) for key in order]
 
 
 def left_to_claim(claim: Claim, states: Mapping[str, ChannelState]) -> Claim:

@@ -16,6 +16,11 @@ class ChannelConfig(Struct, frozen=True, kw_only=True):
     withdraw_delay: int
     salt: bytes
 
+    @property
+    def payer_signs(self) -> bool:
+        """Then its vouchers are good only for as long as the payer, if a contract, says so."""
+        return not self.payer_authorizer.strip("0x")
+
 
 class Voucher(Struct, frozen=True):
     """The buyer's consent that all claims on its channel may add up to `ceiling`."""
@@ -62,3 +67,10 @@ class Claimed(Struct, frozen=True, kw_only=True):
     total: int
     tx_hash: str
     height: int
+
+
+class Search(Struct, frozen=True):
+    """The claims that a node shows in a run of final blocks, which ends at `last_height`."""
+
+    events: list[Claimed]
+    last_height: int

@@ -11,20 +11,24 @@ from typing import Final
 from msgspec.structs import replace
 
 from tollway.saga.channels.calls import Claim, left_to_claim
-from tollway.saga.channels.contract import Claimed, Reading
+from tollway.saga.channels.contract import Claimed, Reading, Search
 from tollway.saga.channels.records import Channel, Sighting, withdrawal_of
 
 # A withdrawal takes 15 minutes at least. Events usually tell of it sooner.
 LONGEST_PAUSE: Final = timedelta(minutes=2)
 LONGEST_PAUSE_WHEN_EMPTY: Final = timedelta(days=1)
-# How much further back a search starts after one that missed. The anchor may be of a fork.
-WIDENING_BLOCKS: Final = 64
+# A search starts this far below the last block without a claim, which may have been of a fork, and
+# as much further back after each one that misses.
+MARGIN_BLOCKS: Final = 32
 # A withdrawal can stay open for ever, and a contract wallet can make each claim revert at our cost.
 LATEST_CLAIM: Final = timedelta(days=1)
 
 
-def is_search_due(channel: Channel, final_height: int) -> bool:
-    return channel.awaited is not None and channel.awaited.height <= final_height
+def search_start(channel: Channel, final_height: int) -> int | None:
+    """Returns the block from which to read the channel's events, or None if none is due."""
+    if (awaited := channel.awaited) is None or awaited.height > final_height:
+        return None
+    return awaited.searched + 1 if awaited.searched else channel.anchor
 
 
 def next_claims(channel: Channel, events: Iterable[Claimed]) -> list[Claimed]:
@@ -37,40 +41,44 @@ def next_claims(channel: Channel, events: Iterable[Claimed]) -> list[Claimed]:
     return claims
 
 
-def after_reading(
-    channel: Channel, reading: Reading, final_height: int, claims: list[Claimed], now: datetime
-) -> Channel:
-    """Returns the channel with its new state, and with `claims` credited."""
-    state = reading.states[channel.id]
-    seen = Sighting(total=state.claimed, height=reading.height, time=reading.time)
-    credited = claims[-1].total if claims else channel.credited
-    anchor = claims[-1].height if claims else channel.anchor
-    awaited, until = channel.awaited, channel.credited_until
-    if seen.total <= credited:
-        awaited, until = None, max(until, seen.time)
-        anchor = max(anchor, min(final_height, seen.height))
-    elif awaited is None or awaited.total > seen.total:
-        awaited = seen
-    elif awaited.total <= credited:
-        awaited, until = seen, max(until, awaited.time)
-    elif awaited.height <= final_height:
-        anchor = max(0, anchor - WIDENING_BLOCKS)
-    return replace(
-        channel,
-        state=state,
-        read_at=now,
-        active_at=now if state != channel.state else channel.active_at,
-        credited=credited,
-        anchor=anchor,
-        credited_until=until,
-        awaited=awaited,
-    )
+def after_search(channel: Channel, search: Search, final_height: int) -> Channel:
+    """Returns the channel with `next_claims` credited. The search began at its start, or before."""
+    if (awaited := channel.awaited) is None:
+        return channel
+    if claims := next_claims(channel, search.events):
+        channel = replace(channel, credited=claims[-1].total, anchor=claims[-1].height)
+    if awaited.total <= channel.credited:
+        until = max(channel.credited_until, awaited.time)
+        return replace(channel, awaited=None, credited_until=until)
+    if search.last_height < final_height:
+        reached = search.last_height if search.last_height >= channel.anchor else 0
+        return replace(channel, awaited=replace(awaited, searched=max(awaited.searched, reached)))
+    anchor = max(0, channel.anchor - MARGIN_BLOCKS)
+    return replace(channel, awaited=replace(awaited, searched=0), anchor=anchor)
+
+
+def after_reading(channel: Channel, reading: Reading, final_height: int, now: datetime) -> Channel:
+    """Returns the channel with its new state."""
+    state, awaited = reading.states[channel.id], channel.awaited
+    if state != channel.state:
+        channel = replace(channel, state=state, active_at=now, changed_height=reading.height)
+    if channel.changed_height <= final_height:
+        channel = replace(channel, changed_height=0)
+    if state.claimed <= channel.credited:
+        until = max(channel.credited_until, reading.time)
+        anchor = max(0, reading.height - MARGIN_BLOCKS)
+        return replace(channel, read_at=now, awaited=None, anchor=anchor, credited_until=until)
+    if awaited is None or awaited.total > state.claimed:
+        awaited = Sighting(total=state.claimed, height=reading.height, time=reading.time)
+    return replace(channel, read_at=now, awaited=awaited)
 
 
 def pause_after(channel: Channel, now: datetime, shortest: timedelta) -> timedelta:
     """Returns the time to the next reading. It doubles, in case a node lagged at the last one."""
-    is_empty = channel.state.balance <= channel.credited and channel.awaited is None
-    longest = LONGEST_PAUSE_WHEN_EMPTY if is_empty else LONGEST_PAUSE
+    if channel.awaited and channel.awaited.searched:
+        return shortest
+    is_empty = channel.state.balance <= channel.credited and not channel.changed_height
+    longest = LONGEST_PAUSE_WHEN_EMPTY if is_empty and not channel.awaited else LONGEST_PAUSE
     return min(max(now - channel.active_at, shortest), longest)
 
 

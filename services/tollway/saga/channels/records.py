@@ -15,6 +15,8 @@ class Sighting(Struct, frozen=True, kw_only=True):
     total: int
     height: int
     time: int
+    # How far the search for their events has come, where one pass could not finish it.
+    searched: int = 0
 
 
 class Channel(Struct, frozen=True, kw_only=True):
@@ -31,18 +33,23 @@ class Channel(Struct, frozen=True, kw_only=True):
     # The best voucher that we have seen, and how much of it the seller has charged, if less.
     voucher: Voucher | None = None
     charged: int = 0
+    # The deposits and refunds that we have sent since its last claim.
+    unbilled_calls: int = 0
 
     # The chain's newest state, as last read.
     state: ChannelState = ChannelState()
     read_at: datetime | None = None
+    # Where that was last seen to change, until that block is final. Then 0.
+    changed_height: int = 0
     # The longer since this, the less often it is read.
     active_at: datetime
     due_at: datetime
 
     # Its claims up to this total are settlements, or were made before it was known here.
     credited: int = 0
-    # No claim beyond `credited` lies below this block, or is older than this Unix time.
+    # Where a search for claims beyond `credited` starts.
     anchor: int = 0
+    # No such claim is as old as this Unix time.
     credited_until: int = 0
     # The first sight of claims beyond `credited`. Their events are read once its block is final.
     awaited: Sighting | None = None

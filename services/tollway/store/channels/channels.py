@@ -17,7 +17,15 @@ from tollway.store.channels.calls import RECENT
 from tollway.store.database import Connection, Queryable, as_json, column, records
 
 _COLUMNS: Final = ", ".join(Channel.__struct_fields__)
-_READ: Final = ("state", "read_at", "credited", "anchor", "credited_until", "awaited")
+_READ: Final = (
+    "state",
+    "read_at",
+    "changed_height",
+    "credited",
+    "anchor",
+    "credited_until",
+    "awaited",
+)
 
 
 class Known(Struct, frozen=True):

@@ -14,7 +14,7 @@ from tollway.saga.postings import BookedAs
 from tollway.saga.table import AWAITING_DEPTH, State
 from tollway.store import movements
 from tollway.store.database import Connection, Database, Queryable, column
-from tollway.store.rosters import TreasuryRow
+from tollway.store.rosters import Standing, TreasuryRow
 from tollway.store.states import listed
 
 # A claim that no payout has needed by then is swept all the same.
@@ -26,15 +26,22 @@ _UNSWEPT: Final = """channel_receivers r, LATERAL (
         WHERE (network, receiver) = (r.network, r.receiver) AND position > r.swept OFFSET 0) c,
     LATERAL (SELECT * FROM settlements WHERE id = c.settlement_id OFFSET 0) s
     WHERE r.claimed > r.swept"""
+_STANDING: Final = """SELECT FROM treasury_standings t
+    WHERE (t.network, lower(t.address)) = (r.network, r.receiver)"""
 _RESTING: Final = listed(AWAITING_DEPTH | {State.ACCRUING, State.REPULLING, State.PULL_REVERSED})
 
 
 async def waiting(source: Queryable, saga_ids: Sequence[str]) -> list[bool]:
-    """Returns, for each payout or refund, whether some of its money is still to be swept."""
+    """Returns, for each payout or refund, whether some of its money is still to be swept.
+
+    Nothing waits for a treasury that is leaked or given up: that money is the operator's loss.
+    """
     sql = f"""SELECT unnest(ARRAY[s.id, s.payout_id] || array(
                   SELECT id FROM payouts p WHERE s.withheld > 0 AND id = ANY($1)
                     AND from_reserve > 0 AND (merchant_id, network) = (s.merchant_id, s.network)))
-              FROM {_UNSWEPT} AND (s.withheld > 0 OR ARRAY[s.id, s.payout_id]::text[] && $1)"""
+              FROM {_UNSWEPT} AND (s.withheld > 0 OR ARRAY[s.id, s.payout_id]::text[] && $1)
+                AND NOT EXISTS ({_STANDING} AND (
+                    standing = '{Standing.LEAKED}' OR closed_at IS NOT NULL AND remaining <> ''))"""
     found = set(await column(source, sql, saga_ids))
     return [id in found for id in saga_ids]
 
@@ -44,9 +51,7 @@ async def needed(source: Queryable, network: str) -> list[str]:
     sql = f"""SELECT DISTINCT r.receiver FROM {_UNSWEPT} AND r.network = $1
                 AND (s.state NOT IN ({_RESTING}) OR s.withheld > 0
                      OR c.found_at < now() - $2::interval
-                     OR EXISTS (SELECT FROM treasury_standings t
-                                WHERE (t.network, lower(t.address)) = (r.network, r.receiver)
-                                  AND standing = 'retiring'))"""
+                     OR EXISTS ({_STANDING} AND standing = '{Standing.RETIRING}'))"""
     return await column(source, sql, network, LONGEST_UNSWEPT)
 
 

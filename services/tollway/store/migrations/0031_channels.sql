@@ -4,6 +4,8 @@ CREATE TABLE authorizers (
     public_key text,
     -- New channels get the one that was last first in `authorizerKeys`.
     chosen_at  timestamptz,
+    -- The puller that started last has it.
+    is_held    boolean NOT NULL DEFAULT true,
     PRIMARY KEY (network, public_key)
 );
 
@@ -20,6 +22,8 @@ CREATE TABLE channels (
     charged        bigint NOT NULL,
     state          jsonb NOT NULL,
     read_at        timestamptz,
+    -- Where its state was last seen to change, until that block is final. Then 0.
+    changed_height bigint NOT NULL,
     active_at      timestamptz NOT NULL,
     due_at         timestamptz NOT NULL,
     credited       bigint NOT NULL CHECK (credited >= 0),
@@ -33,6 +37,7 @@ CREATE TABLE channels (
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX channels_due ON channels (network, due_at);
 CREATE INDEX channels_open ON channels (network, lower(config->>'receiver')) WHERE is_open;
+CREATE INDEX channels_changing ON channels (network) WHERE changed_height > 0;
 CREATE INDEX channels_by_time ON channels (created_at, id);
 CREATE INDEX channels_by_merchant ON channels (merchant_id, created_at, id);
 

@@ -14,6 +14,7 @@ from tests.support.evm_rules import SEND
 from tests.support.rpc_proxy import request, result
 from tests.support.world import ARBITRUM, BASE, holds, until
 from tollway.burner.unswept import AWAITS_SWEEP
+from tollway.chains.evm.addresses import ZERO
 from tollway.chains.evm.schemes.batch import wire
 from tollway.devnet.evm.calls import send_as_stranger
 from tollway.devnet.evm.genesis import address_of, new_key
@@ -182,3 +183,34 @@ async def test_a_hold_stops_a_refund_and_a_payout_but_no_claim(mesh):
     await channel.succeeds(channel.refund(PRICE, DEPOSIT))
     await is_paid(seller, await quoted(seller, PRICE))
     assert await channel.payers_balance() == FUNDS - PRICE
+
+
+async def test_a_refund_whose_claim_is_spoilt_does_not_keep_its_channel_busy(mesh):
+    channel = await (await open_channel(await mesh.seller(BASE), payer_authorizer=ZERO)).funded()
+    with withholding(mesh.base) as ours:
+        refunding = asyncio.create_task(channel.answer(channel.refund(PRICE, 5)))
+        await holds(lambda: ours, "our refund")
+        await channel.rpc.call("anvil_setCode", [channel.payer, "0x5f5ffd"])
+        await copy(mesh.base, decode(["bytes[]"], ours[0][4:])[0][1])
+    assert not (await refunding)["success"]
+
+    async def has_ended():
+        query = "SELECT FROM channel_calls WHERE $1 = ANY(channel_ids) AND due_at IS NOT NULL"
+        return not await mesh.sql(query, channel.id)
+
+    await until(has_ended, "the call to end")
+
+
+async def test_a_channel_takes_no_sale_once_its_authorizer_key_is_dropped(mesh):
+    channel = await (await open_channel(await mesh.seller(BASE))).funded()
+
+    async def answers(reason):
+        reply = await channel.verify(channel.voucher(2 * PRICE))
+        return reply.get("invalidReason", "").endswith(reason) and reply["isValid"] == (not reason)
+
+    await mesh.sql("UPDATE authorizers SET is_held = false")
+    try:
+        await until(lambda: answers("receiver_authorizer_mismatch"), "a refusal")
+    finally:
+        await mesh.sql("UPDATE authorizers SET is_held = true")
+        await until(lambda: answers(""), "a valid voucher")

@@ -152,7 +152,7 @@ class PayloadParser:
         id = wire.channel_id(chain_id, config)
         row = ClaimRow(channel_id=id, config=config, voucher=voucher, total=total)
         signer = config.payer_authorizer
-        if not (wire.signs_by_contract(config) or wire.is_voucher_of(signer, chain_id, row)):
+        if not (config.payer_signs or wire.is_voucher_of(signer, chain_id, row)):
             detail = f"the voucher of {id} is not signed by its payerAuthorizer"
             raise Refusal(reason("voucher_signature"), detail)
         return row

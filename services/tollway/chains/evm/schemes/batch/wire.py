@@ -9,7 +9,7 @@ from eth_abi.abi import encode
 from eth_hash.auto import keccak
 
 from tollway.chains.channel_ports import reason
-from tollway.chains.evm import abi, addresses, contracts, errors
+from tollway.chains.evm import abi, contracts, errors
 from tollway.chains.evm.node import Invocation, Log
 from tollway.chains.evm.schemes import eip3009
 from tollway.chains.evm.usdc import DOMAIN_TYPE
@@ -210,8 +210,3 @@ def claims_in(logs: Iterable[Log]) -> list[Claimed]:
                 )
             )
     return claims
-
-
-def signs_by_contract(config: ChannelConfig) -> bool:
-    """Whether the payer itself signs the vouchers, which it may do under ERC-1271."""
-    return config.payer_authorizer == addresses.ZERO
