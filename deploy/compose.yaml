@@ -3,6 +3,8 @@
 #   DATABASE_URL=postgresql://tollway:tollway@127.0.0.1/tollway
 #   OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:4318
 # and find their traces at http://127.0.0.1:16686. Nothing here is replicated: use it for testnets.
+# No container here gets a key. Give a treasury's only to the burner, gas keys to the puller and the
+# minter, and an authorizer key only to the puller.
 name: tollway
 
 services:

@@ -31,7 +31,7 @@ CHARTS_OWN = {
     "webhooks": {"encryptionKeys"},
     "networks": {
         *("id", "rpcUrls", "treasury", "treasuryKey", "gasAddresses", "gasKeys"),
-        *("otherTreasuries", "eventSeed"),
+        *("otherTreasuries", "eventSeed", "authorizerKeys"),
     },
 }
 ADDRESSES = {
@@ -154,6 +154,8 @@ def network() -> Schema:
         gasKeys=many(IN_A_SIGNER),
         otherTreasuries=many(table("address", address=TEXT, keySecret=SECRET, key=IN_A_SIGNER)),
         eventSeedSecret=SECRET,
+        authorizerKeysSecret=SECRET,
+        authorizerKeys=many(IN_A_SIGNER),
         settings=OBJECT,
         services=table(puller=SERVICE, burner=SERVICE, minter=SERVICE),
     ) | {"allOf": [*families, known_or_described, has_a_node]}
@@ -253,6 +255,7 @@ def values() -> Schema:
             **dict.fromkeys(("sellerFrom", "adminFrom", "metricsFrom"), OBJECTS),
             egress=OBJECTS,
             proxyTo=OBJECTS,
+            signerEgress=OBJECTS,
         ),
         monitoring=table(
             serviceMonitor=FLAG,

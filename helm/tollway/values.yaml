@@ -85,13 +85,15 @@ networks: []
 #    treasuryKeySecret: {name: tollway-base-treasury, key: key}
 #    gasAddresses: ["0x…"]
 #    gasKeysSecret: {name: tollway-base-gas, key: keys}
-#    # In the place of either Secret, keys that stay in a signer:
+#    authorizerKeysSecret: {name: tollway-base-authorizer, key: keys}   # for batch-settlement
+#    # In the place of any of these Secrets, keys that stay in a signer:
 #    # treasuryKey: awskms:…
 #    # gasKeys: [awskms:…]
+#    # authorizerKeys: [awskms:…]   # beside a Secret, these come first
 #    otherTreasuries:            # each with a keySecret or a key, which only this burner gets
 #      - {address: "0x…", keySecret: {name: tollway-base-treasury, key: next}}
 #    eventSeedSecret: {name: tollway-solana-treasury, key: seed}   # on Solana
-#    settings: {finalDepth: safe}
+#    settings: {finalDepth: safe, schemes: [exact, permit2, upto, batch-settlement]}
 #    services: {puller: {maxReplicas: 12}}
 
 # Any other setting of docs/configuration.md, by section: {fees: {platformBps: 25}}
@@ -198,6 +200,8 @@ networkPolicy:
   egress: []
   # The peers of `outbound`'s proxy, which pods then reach too.
   proxyTo: []
+  # More egress rules, only for the pods that these values give a key in a signer.
+  signerEgress: []
 
 monitoring:
   # These two need the Prometheus Operator.

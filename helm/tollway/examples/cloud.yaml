@@ -45,3 +45,7 @@ networkPolicy:
         - namespaceSelector:
             matchExpressions:
               - {key: kubernetes.io/metadata.name, operator: In, values: [nats, monitoring]}
+  # The way to an HSM or a KMS, for the pods that have a key in one.
+  signerEgress:
+    - to: [{ipBlock: {cidr: 198.51.100.0/24}}]
+      ports: [{port: 443}]

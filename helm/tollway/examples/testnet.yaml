@@ -28,6 +28,8 @@ networks:
     treasuryKeySecret: {name: tollway-base-sepolia-treasury, key: key}
     gasAddresses: ["0x2222222222222222222222222222222222222222"]
     gasKeysSecret: {name: tollway-base-sepolia-gas, key: keys}
+    authorizerKeysSecret: {name: tollway-base-sepolia-authorizer, key: keys}
+    settings: {schemes: [exact, permit2, upto, batch-settlement]}
 
   - id: eip155:421614
     alias: arbitrum-sepolia
@@ -36,6 +38,8 @@ networks:
     treasuryKeySecret: {name: tollway-arbitrum-sepolia-treasury, key: key}
     gasAddresses: ["0x4444444444444444444444444444444444444444"]
     gasKeysSecret: {name: tollway-arbitrum-sepolia-gas, key: keys}
+    authorizerKeysSecret: {name: tollway-arbitrum-sepolia-authorizer, key: keys}
+    settings: {schemes: [exact, permit2, upto, batch-settlement]}
 
   - id: solana:EtWTRABZaYq6iMfeYKouRu166VU2xqa1
     alias: solana-devnet
@@ -69,6 +73,7 @@ settings:
   fees:
     platformBps: 10
     followCost: true
+    channelGas: true
     rent: 400000
   prices:
     dollars: {ethereum: 2500, solana: 150, stellar: 0.25}

@@ -38,6 +38,12 @@
     {{- $others = append $others $entry -}}
   {{- end -}}
   {{- if $others }}{{ $_ := set $table "otherTreasuries" $others }}{{ end -}}
+  {{- /* Every pod must know that channels are served, though only the puller has what this names. */ -}}
+  {{- $authorizers := list -}}
+  {{- $name := include "tollway.authorizerKeys" . -}}
+  {{- if .authorizerKeys }}{{ $authorizers = append $authorizers (print "env:" $name) }}{{ end -}}
+  {{- if .authorizerKeysSecret }}{{ $authorizers = append $authorizers (printf "file:%s/%s" $secrets $name) }}{{ end -}}
+  {{- with $authorizers }}{{ $_ := set $table "authorizerKeys" (join "," .) }}{{ end -}}
   {{- $_ := set $networks .id (set $table "rpcUrls" (concat $urls (.rpcUrls | default list))) -}}
 {{- end -}}
 

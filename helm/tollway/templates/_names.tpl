@@ -44,3 +44,8 @@ helm.sh/hook: pre-install,pre-upgrade
 helm.sh/hook-weight: "-1"
 helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
+
+{{/* Takes a network. The name of the file, and of the variable, with its authorizer keys. */}}
+{{- define "tollway.authorizerKeys" -}}
+{{- printf "AUTHORIZER_KEYS_%s" (include "tollway.alias" . | upper | replace "-" "_") -}}
+{{- end }}

@@ -105,6 +105,7 @@
   {{- range $n, $token := $values.admin.tokens }}{{ $_ := set $files (print "admin-token-" $n) $token.secret }}{{ end -}}
 {{- end -}}
 
+{{- $callsSigner := false -}}
 {{- with .network -}}
   {{- $alias := include "tollway.alias" . -}}
   {{- $name = printf "%s-%s" $name $alias -}}
@@ -115,20 +116,27 @@
   {{- if eq $service "burner" -}}
     {{- with .treasuryKeySecret }}{{ $_ := set $files "treasury-key" . }}{{ end -}}
     {{- $_ := set $env (print $setting "TREASURY_KEY") (.treasuryKey | default (printf "file:%s/treasury-key" $secrets)) -}}
+    {{- if .treasuryKey }}{{ $callsSigner = true }}{{ end -}}
     {{- $network := . -}}
     {{- range $n, $other := .otherTreasuries -}}
       {{- $name := include "tollway.otherKey" (list $network $n) -}}
       {{- with .keySecret }}{{ $_ := set $files $name . }}{{ end -}}
-      {{- with .key }}{{ $_ := set $env $name . }}{{ end -}}
+      {{- with .key }}{{ $_ := set $env $name . }}{{ $callsSigner = true }}{{ end -}}
     {{- end -}}
     {{- with .eventSeedSecret -}}
       {{- $_ := set $files "event-seed" . -}}
       {{- $_ := set $env (print $setting "EVENT_SEED") (printf "file:%s/event-seed" $secrets) -}}
     {{- end -}}
   {{- end -}}
+  {{- if eq $service "puller" -}}
+    {{- $name := include "tollway.authorizerKeys" . -}}
+    {{- with .authorizerKeysSecret }}{{ $_ := set $files $name . }}{{ end -}}
+    {{- with .authorizerKeys }}{{ $_ := set $env $name (join "," .) }}{{ $callsSigner = true }}{{ end -}}
+  {{- end -}}
   {{- /* On Stellar the gas accounts are the channels that carry the treasury's transactions. */ -}}
   {{- if or (ne $service "burner") (hasPrefix "stellar:" .id) -}}
     {{- $keys := .gasKeys | default list -}}
+    {{- if $keys }}{{ $callsSigner = true }}{{ end -}}
     {{- with .gasKeysSecret -}}
       {{- $_ := set $files "gas-keys" . -}}
       {{- $keys = append $keys (printf "file:%s/gas-keys" $secrets) -}}
@@ -151,5 +159,5 @@
   {{- end -}}
 {{- end -}}
 
-{{- dict "name" $name "service" $service "selector" $selector "options" $options "args" $args "env" $env "files" $files "listeners" $listeners "volumes" $volumes "mounts" $mounts "queues" $queues | toJson -}}
+{{- dict "name" $name "service" $service "selector" $selector "options" $options "args" $args "env" $env "files" $files "listeners" $listeners "volumes" $volumes "mounts" $mounts "queues" $queues "callsSigner" $callsSigner | toJson -}}
 {{- end }}

@@ -18,6 +18,9 @@
     {{- fail "networkPolicy.proxyTo: expected the proxy's peers, since egress is restricted" -}}
   {{- end -}}
 {{- end -}}
+{{- if and .Values.networkPolicy.signerEgress (not .Values.networkPolicy.egress) -}}
+  {{- fail "networkPolicy.signerEgress: expected networkPolicy.egress too, without which every pod may call a signer" -}}
+{{- end -}}
 
 {{- $seen := dict -}}
 {{- range $n, $network := .Values.networks -}}
@@ -27,7 +30,7 @@
   {{- $_ := set (set $seen .id true) $alias true -}}
 {{- end -}}
 
-{{- /* By its place in the values: each Secret that only one network's burner may mount. */ -}}
+{{- /* By its place in the values: each Secret that only one service of one network may mount. */ -}}
 {{- $guarded := dict -}}
 {{- range $n, $network := .Values.networks -}}
   {{- $at := printf "networks[%d]" $n -}}
@@ -37,18 +40,26 @@
   {{- if not (or .gasKeys .gasKeysSecret) }}{{ fail (printf "%s.gasKeysSecret: expected this, or gasKeys" $at) }}{{ end -}}
   {{- if and .eventSeedSecret (not (hasPrefix "solana:" .id)) }}{{ fail (printf "%s.eventSeedSecret: only Solana has one" $at) }}{{ end -}}
   {{- range $field, $secret := pick . "treasuryKeySecret" "eventSeedSecret" -}}
-    {{- $_ := set $guarded (printf "%s.%s" $at $field) (list $network.id $secret) -}}
+    {{- $_ := set $guarded (printf "%s.%s" $at $field) (list "burner" $network.id $secret) -}}
   {{- end -}}
   {{- range $m, $other := .otherTreasuries -}}
     {{- $field := printf "%s.otherTreasuries[%d].keySecret" $at $m -}}
     {{- if and .key .keySecret }}{{ fail (printf "%s: expected this or key, not both" $field) }}{{ end -}}
-    {{- with .keySecret }}{{ $_ := set $guarded $field (list $network.id .) }}{{ end -}}
+    {{- with .keySecret }}{{ $_ := set $guarded $field (list "burner" $network.id .) }}{{ end -}}
   {{- end -}}
+  {{- if or .authorizerKeys .authorizerKeysSecret -}}
+    {{- if not (hasPrefix "eip155:" .id) }}{{ fail (printf "%s.authorizerKeysSecret: only EVM networks have channels" $at) }}{{ end -}}
+  {{- else if contains "batch-settlement" (toJson (.settings).schemes | lower) -}}
+    {{- fail (printf "%s.authorizerKeysSecret: expected this, or authorizerKeys, since settings.schemes has batch-settlement" $at) -}}
+  {{- end -}}
+  {{- with .authorizerKeysSecret }}{{ $_ := set $guarded (print $at ".authorizerKeysSecret") (list "puller" $network.id .) }}{{ end -}}
   {{- /* A cloud's KMS signs for whoever has the account. */ -}}
-  {{- if and (regexMatch "(?i)(aws|gcp)kms:" (toJson (pick . "treasuryKey" "otherTreasuries"))) ($.Values.serviceAccount).annotations -}}
-    {{- $burner := include "tollway.workload" (dict "root" $ "service" "burner" "network" .) | fromJson -}}
-    {{- if eq $burner.options.serviceAccountName (include "tollway.name" $) -}}
-      {{- fail (printf "%s.services.burner.serviceAccountName: expected an account of its own, or every pod could sign" $at) -}}
+  {{- range $service, $keys := dict "burner" (pick . "treasuryKey" "otherTreasuries") "puller" .authorizerKeys -}}
+    {{- if and (regexMatch "(?i)(aws|gcp)kms:" (toJson $keys)) ($.Values.serviceAccount).annotations -}}
+      {{- $holder := include "tollway.workload" (dict "root" $ "service" $service "network" $network) | fromJson -}}
+      {{- if eq $holder.options.serviceAccountName (include "tollway.name" $) -}}
+        {{- fail (printf "%s.services.%s.serviceAccountName: expected an account of its own, or every pod could sign" $at $service) -}}
+      {{- end -}}
     {{- end -}}
   {{- end -}}
 {{- end -}}
@@ -61,8 +72,8 @@
 {{- end -}}
 {{- range $workload := append $workloads (include "tollway.workload" (dict "root" . "service" "migrate") | fromJson) -}}
   {{- range $field, $owned := $guarded -}}
-    {{- $isItsBurner := and (eq $workload.service "burner") (eq (last $workload.args) (first $owned)) -}}
-    {{- if and (has (last $owned) (values $workload.files)) (not $isItsBurner) -}}
+    {{- $isItsHolder := and (eq $workload.service (first $owned)) (eq (last $workload.args) (index $owned 1)) -}}
+    {{- if and (has (last $owned) (values $workload.files)) (not $isItsHolder) -}}
       {{- fail (printf "%s: %s would mount it too" $field $workload.name) -}}
     {{- end -}}
   {{- end -}}

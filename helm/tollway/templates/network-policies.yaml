@@ -32,6 +32,21 @@ spec:
       app.kubernetes.io/component: migrate
   policyTypes: [Ingress, Egress]
   egress: {{- toYaml $egress | nindent 4 }}
+  {{- range $workload := include "tollway.workloads" $ | fromJsonArray }}
+  {{- if and .callsSigner $.Values.networkPolicy.signerEgress }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ .name }}-signer
+  labels: {{- include "tollway.labels" $ | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- toYaml .selector | nindent 6 }}
+  policyTypes: [Egress]
+  egress: {{- toYaml $.Values.networkPolicy.signerEgress | nindent 4 }}
+  {{- end }}
+  {{- end }}
   {{- end }}
 ---
 apiVersion: networking.k8s.io/v1

@@ -319,14 +319,53 @@ def test_only_a_networks_burner_has_its_other_treasuries_keys_and_its_event_seed
     assert settings_of(objects, "burner-solana-devnet").networks[SOLANA].event_seed
 
 
-def test_a_clouds_key_is_refused_while_every_pod_shares_the_burners_identity():
+def test_only_a_networks_puller_has_its_authorizer_keys_and_the_way_to_their_signer():
+    remote, puller = ["awskms:alias/new", "awskms:alias/old"], "puller-base-sepolia"
+    to_signer = [{"to": [{"ipBlock": {"cidr": "198.51.100.0/24"}}]}]
     changes = {
-        "networks.0.treasuryKeySecret": None,
-        "networks.0.treasuryKey": "awskms:alias/treasury",
-        "serviceAccount": {"create": True, "annotations": {"role": "a"}},
+        "networks.0.authorizerKeys": remote,
+        "networks.2.treasuryKeySecret": None,
+        "networks.2.treasuryKey": "vault:transit/treasury",
+        "networks.3.gasKeys": ["vault:transit/gas"],
+        "networkPolicy": {"egress": [{"ports": [{"port": 5432}]}], "signerEgress": to_signer},
     }
-    assert "burner.serviceAccountName" in template(changed(changes), check=False).stderr
-    render(changed(changes | {"networks.0.services.burner.serviceAccountName": "signer"}))
+    objects = render(changed(changes))
+
+    for alias in ("base-sepolia", "arbitrum-sepolia"):
+        assert mounting(objects, f"tollway-{alias}-authorizer", "keys") == {f"puller-{alias}"}
+    pods = {name: json.dumps(pod) for name, pod in pods_of(objects).items()}
+    assert {name for name, pod in pods.items() if remote[0] in pod} == {puller}
+    by_variable, by_file = settings_in(objects).networks[BASE].authorizer_keys.split(",")
+    variable = {"name": by_variable.removeprefix("env:"), "value": ",".join(remote)}
+    assert json.dumps(variable) in pods[puller]
+    path = f'"path": "{by_file.rpartition("/")[2]}"'
+    assert {name for name, pod in pods.items() if path in pod} == {puller}
+
+    policies = (policy["spec"] for policy in objects["NetworkPolicy"].values())
+    allowed = [p["podSelector"]["matchLabels"] for p in policies if p.get("egress") == to_signer]
+    on_stellar = {name for name in pods if "stellar" in name}
+    reaching = set().union(*(selected_by(objects, selector) for selector in allowed))
+    assert reaching == {puller, "burner-solana-devnet", *on_stellar}
+
+
+def test_values_without_channels_get_nothing_of_them():
+    fields = ("authorizerKeysSecret", "settings")
+    values = changed({f"networks.{n}.{field}": None for n in (0, 1) for field in fields})
+    values["networkPolicy"] = {"signerEgress": None}
+    assert "authorizer" not in template(values).stdout.lower()
+
+
+@pytest.mark.parametrize(
+    ("service", "key"),
+    [
+        ("burner", {"networks.0.treasuryKeySecret": None, "networks.0.treasuryKey": "awskms:a"}),
+        ("puller", {"networks.0.authorizerKeys": ["gcpkms:a"]}),
+    ],
+)
+def test_a_clouds_key_is_refused_while_every_pod_shares_its_holders_identity(service, key):
+    changes = key | {"serviceAccount": {"create": True, "annotations": {"role": "a"}}}
+    assert f"{service}.serviceAccountName" in template(changed(changes), check=False).stderr
+    render(changed(changes | {f"networks.0.services.{service}.serviceAccountName": "signer"}))
 
 
 def test_gateways_and_burners_get_the_screening_list_and_token():
@@ -369,6 +408,7 @@ def test_an_upgrade_that_reuses_a_releases_values_lacks_the_newer_ones():
 
 
 BASE_TREASURY = example()["networks"][0]["treasuryKeySecret"]
+BASE_GAS = example()["networks"][0]["gasKeysSecret"]
 OTHER = {"address": "0x" + "5" * 40, "keySecret": BASE_TREASURY}
 
 
@@ -390,6 +430,12 @@ OTHER = {"address": "0x" + "5" * 40, "keySecret": BASE_TREASURY}
         ("networks.0.gasKeys", ["pkcs11:object=a?pin-value=1"], "networks/0/gasKeys"),
         ("networks.0.eventSeedSecret", {"name": "a", "key": "b"}, "only Solana"),
         ("networks.1.otherTreasuries", [OTHER], "networks[1].otherTreasuries[0].keySecret"),
+        ("networks.0.authorizerKeysSecret", None, "since settings.schemes has batch-settlement"),
+        ("networks.0.authorizerKeysSecret", BASE_GAS, "minter-base-sepolia would mount it too"),
+        ("networks.0.authorizerKeys", ["0x" + "1" * 64], "networks/0/authorizerKeys"),
+        ("networks.2.authorizerKeysSecret", {"name": "a", "key": "b"}, "only EVM"),
+        ("networks.0.settings.authorizerKeys", "env:KEY", "authorizerKeys"),
+        ("networkPolicy.signerEgress", [{}], "expected networkPolicy.egress"),
         ("networks.0.settings.treasuryKey", "env:KEY", "treasuryKey"),
         ("networks.0.settings.finalDepth", "deep", "networks/0/settings/finalDepth"),
         ("networks.0.rpcUrlSecrets", [], "rpcUrls"),
