@@ -36,6 +36,7 @@ async def run(arguments: Arguments) -> int:
 
 async def examine(settings: Settings, networks: Sequence[Network]) -> list[Finding]:
     from tollway.cli.checks import servers
+    from tollway.cli.checks.channels import check_channels
     from tollway.cli.checks.clock import check_clock
     from tollway.cli.checks.holds import check_holds
     from tollway.cli.checks.networks import check_network
@@ -65,6 +66,7 @@ async def examine(settings: Settings, networks: Sequence[Network]) -> list[Findi
                 check_network(network, http, settings.networks.values(), settings.outbound)
                 for network in networks
             ),
+            *(check_channels(settings, network, http) for network in networks),
             check_payouts(settings, networks),
             check_holds(settings),
             servers.check_iris(settings, http),

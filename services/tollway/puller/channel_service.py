@@ -44,8 +44,7 @@ class ChannelService:
 
     async def _open_and_publish(self) -> Authorizers:
         try:
-            keys = await self._process.keys.remote.authorizers(self._network)
-            held = await self._contract.authorizers(keys)
+            held = await self._process.keys.authorizers(self._network, self._contract)
             await authorizers.publish(self._process.database, self._network.id, held.public_keys)
         finally:
             self._has_tried_keys = True

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from typing import Final
 
+from tollway.chains.channel_ports import Authorizers, ChannelContract
 from tollway.chains.families import adapter_of
 from tollway.chains.network import Network
 from tollway.chains.ports import Keys, Unavailable
@@ -12,6 +13,7 @@ from tollway.chains.remote_signer import FAILING
 from tollway.clock import Clock
 from tollway.config.connections import Outbound
 from tollway.loops import Outage, log_failure
+from tollway.signers.authorizers import open_authorizers
 from tollway.signers.opening import OpenKeys
 from tollway.store.database import Database
 from tollway.store.last_burns import last_burns
@@ -59,6 +61,17 @@ class ProcessKeys:
         failing.set(0)
         self._has_opened = True
         return keys
+
+    async def authorizers(self, network: Network, contract: ChannelContract) -> Authorizers:
+        """Tries once, and raises as `open_authorizers` does. Only channels wait for these keys."""
+        failing = FAILING.labels(network.id, "authorizerKeys")
+        try:
+            held = await open_authorizers(network, contract, self.remote)
+        except Unavailable:
+            failing.set(1)
+            raise
+        failing.set(0)
+        return held
 
     def waiting(self) -> Sequence[str]:
         """The networks that wait for a signer."""

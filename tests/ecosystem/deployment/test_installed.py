@@ -24,6 +24,7 @@ from tollway.devnet.chains import process_name
 
 ALIASES = {BASE: "base", STELLAR: "stellar"}
 WEBHOOK_KEY = "the key of the webhook secrets, 32 or more characters"
+AUTHORIZER_KEY = "0x" + "a7" * 32
 
 
 @dataclass
@@ -92,6 +93,10 @@ async def values_for(world, namespace):
         table = {key: value for key, value in chain.table.items() if key != "rpcUrls"}
         accounts = {key: table.pop(key) for key in ("treasury", "gasAddresses")}
         secrets = {"treasuryKeySecret": treasury, "gasKeysSecret": gas, "rpcUrlSecrets": [rpc]}
+        if id == BASE:
+            [authorizer] = await namespace.secret("authorizer", keys=AUTHORIZER_KEY)
+            secrets["authorizerKeysSecret"] = authorizer
+            table["schemes"] = ["exact", "batch-settlement"]
         networks.append({"id": id, "alias": alias, "settings": table, **accounts, **secrets})
     bus = {"urls": [nats_url], "replicas": 1, "clientCertificate": "client"}
     return {
@@ -221,6 +226,7 @@ async def test_only_a_networks_burner_can_read_its_treasury_key(installed, clust
     assert holders(stellar.treasury) == {"burner-stellar"}
     assert holders(base.gas[0]) == {"puller-base", "minter-base"}
     assert holders(stellar.gas[0]) == {"puller-stellar", "minter-stellar", "burner-stellar"}
+    assert holders(AUTHORIZER_KEY) == {"puller-base"}
     assert holders(installed.world.stack.admin_token) == {"admin"}
     assert holders(WEBHOOK_KEY) == {"gateway", "admin", "recorder", "operator"}
     assert holders(installed.world.stack.database) == set()
@@ -343,9 +349,17 @@ async def test_check_passes_in_a_pod_and_says_which_keys_it_lacks(installed):
         "replication": "warning",
         "deny list": "warning",
         "fees": "not checked",
+        f"{BASE} authorizerKeys": "not checked",
         **{f"{id} {key}": "not checked" for id in ALIASES for key in ("treasuryKey", "gasKeys")},
     }
-    assert {"database", "schema", "streams", "iris", f"{BASE} gas"} <= found.keys()
+    assert {
+        "database",
+        "schema",
+        "streams",
+        "iris",
+        f"{BASE} gas",
+        f"{BASE} channels",
+    } <= found.keys()
     assert burners[f"{BASE} treasuryKey"]["status"] == "ok"
 
 

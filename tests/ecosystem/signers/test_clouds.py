@@ -7,6 +7,9 @@ from google.oauth2.credentials import Credentials
 
 from tests.ecosystem.signers.checks import messages, signs
 from tests.support.signers import aws, gcp
+from tollway.chains.evm.addresses import recover
+from tollway.chains.evm.keys import EvmRemoteSigner
+from tollway.chains.evm.schemes.batch.authorizers import EvmAuthorizers, authorizer
 from tollway.chains.ports import Misconfigured, Unavailable
 from tollway.chains.remote_keys import Curve
 from tollway.config.connections import Outbound
@@ -47,6 +50,15 @@ async def test_a_batch_is_signed_in_order_and_at_once(kms, curve):
         # No call is answered before all have come.
         kms.conditions.gather = 40
         await signs(key, curve, 40)
+
+
+async def test_one_key_signs_as_each_merchants_authorizer(kms):
+    async with opened(kms.create(SECP256K1)[0], SECP256K1) as key:
+        held = await EvmAuthorizers.of([EvmRemoteSigner("eip155:1", key)])
+        for merchant, digest in zip("abcdef", messages(SECP256K1, 6), strict=True):
+            address = authorizer(held.public_keys[0], merchant)
+            signature = await held.sign(merchant, address, digest)
+            assert recover(digest, signature[:64] + bytes([signature[64] - 27])) == address
 
 
 async def test_a_batch_above_the_quota_ends_and_nothing_is_signed_twice(kms):

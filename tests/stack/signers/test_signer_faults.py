@@ -1,5 +1,7 @@
 """Keys move to a stand-in for AWS KMS, which then fails."""
 
+import asyncio
+import re
 from contextlib import contextmanager
 
 import pytest
@@ -7,11 +9,14 @@ import pytest
 from tests.stack.health.pods import pod
 from tests.stack.health.prometheus import scrape
 from tests.support.books import HELD
+from tests.support.channels import PRICE, is_paid, open_channel, quoted
 from tests.support.signers.aws import ENVIRONMENT, aws_kms
 from tests.support.spares import change
 from tests.support.world import BASE, QUICK, SOLANA, open_world, until
 from tollway.chains.remote_keys import Curve
 from tollway.chains.solana.keys import parse_key
+from tollway.cli.checks.channels import check_channels
+from tollway.config.load import settings_from
 from tollway.devnet import files
 
 # Any attempt that a signer's fault spent would be the last.
@@ -33,7 +38,7 @@ async def moved(tmp_path_factory, kms):
 
     def settings(config):
         base = config["networks"][BASE]
-        for name in ("treasuryKey", "gasKeys"):
+        for name in ("treasuryKey", "gasKeys", "authorizerKeys"):
             with open(base[name].removeprefix("file:")) as file:
                 secrets = [bytes.fromhex(key[2:]) for key in file.read().split()]
             base[name] = ", ".join(kms.create(Curve.SECP256K1, each)[0] for each in secrets)
@@ -96,6 +101,56 @@ async def test_a_signer_that_is_away_delays_a_pull_and_a_payout_and_loses_neithe
     await until(all_clear, "the metric to clear")
 
 
+async def test_an_authorizer_that_is_away_shows_and_delays_a_claim_alone(moved, kms):
+    reference = moved.stack.config["networks"][BASE]["authorizerKeys"]
+    [key] = (key for name, key in kms.keys.items() if name in reference)
+    channel = await (await open_channel(seller := await moved.seller(BASE))).funded()
+
+    key.enabled = False
+    try:
+        claiming = asyncio.create_task(channel.claims(PRICE))
+        await until(lambda: failing(moved, moved.stack.ops), "the metric to show it")
+        await (await moved.sign(await moved.seller(BASE), BASE)).succeeds()
+        assert (await channel.state(channel.rpc)).total_claimed == 0
+    finally:
+        key.enabled = True
+
+    await claiming
+    assert not await failing(moved, moved.stack.ops)
+    await is_paid(seller, await quoted(seller, PRICE))
+
+
+async def test_check_and_the_puller_name_a_wrong_authorizer_key(moved, kms):
+    await (await open_channel(await moved.seller(BASE))).funded()
+    base, (new, _) = moved.stack.config["networks"][BASE], kms.create(Curve.SECP256K1)
+    gas = files.secret(moved.stack.dir, "reused", moved.chains[BASE].genesis.gas_keys[0])
+
+    async def is_open():
+        return await moved.sql("SELECT FROM channels WHERE is_open")
+
+    async def checked(keys):
+        changes = {"authorizerKeys": keys} | ({} if keys else {"schemes": ["exact"]})
+        settings = settings_from(files.merged(moved.stack.config, {"networks": {BASE: changes}}))
+        found = check_channels(settings, settings.networks[BASE], moved.http)
+        return " ".join([f"{each.status}: {each.detail}" async for each in found])
+
+    await until(is_open, "the deposit to be read")
+    for keys, words in (
+        (f"{base['authorizerKeys']}, {new}", "^ok: 2 can sign.* ok: a puller has published"),
+        (f"{new}, {base['authorizerKeys']}", "warning: new ones get another key"),
+        (new, "warning: . are open under a key that is not in"),
+        (None, "^warning: . are open, and without authorizerKeys"),
+        ("env:ELSEWHERE", "^not checked: .* ok: a puller has published"),
+        (gas, "^failed: .* no other use"),
+        (f"{new}, {base['treasuryKey']}", "^failed: .* no other use"),
+    ):
+        assert re.search(words, said := await checked(keys)), said
+    async with pod(moved, "puller", {"networks": {BASE: {"authorizerKeys": gas}}}) as puller:
+        status, said = await puller.end()
+    assert (status, "authorizerKeys: expected a key with no other use" in said) == (2, True), said
+    assert len(await moved.sql("SELECT FROM authorizers")) == 1
+
+
 async def test_no_row_is_locked_while_a_signer_works(moved, kms):
     payment = await moved.pay(await moved.seller(BASE, **HELD), BASE)
     await payment.accrues()
@@ -122,8 +177,9 @@ async def test_a_signer_that_is_away_at_the_start_holds_back_its_network_alone(m
     all_remote = {"networks": {SOLANA: {"gasKeys": kms.create(Curve.ED25519)[0]}}}
     with disabled(kms):
         await moved.stack.restart("puller")
-        [series] = await failing(moved, {"puller": moved.stack.ops["puller-0"]})
-        assert BASE in series
+        series = await failing(moved, {"puller": moved.stack.ops["puller-0"]})
+        assert [BASE in each for each in series] == [True, True]
+        assert set(re.findall(r"\w+Keys", str(series))) == {"gasKeys", "authorizerKeys"}
         await paid_in_full(await moved.pay(await moved.seller(SOLANA), SOLANA))
         async with pod(moved, "minter", all_remote) as minter:
 

@@ -24,15 +24,19 @@ async def check_keys(network: Network, rpc: JsonRpc, outbound: Outbound) -> list
         return [await _check(each, rpc, remote, setting) for setting, each in settings.items()]
 
 
+def first_absent(setting: str, seed: str | None = None) -> str | None:
+    """A secret that the keys in a setting need, and that this host lacks."""
+    needed = (*references_in(setting), *pin_sources(setting), seed or "")
+    return next((each for each in needed if is_reference(each) and not is_here(each)), None)
+
+
 async def _check(network: Network, rpc: JsonRpc, remote: OpenKeys, setting: str) -> Finding:
     check, is_treasurys = f"{network.id} {setting}", setting != "gasKeys"
     reference = network.treasury_key if is_treasurys else network.gas_keys
     if reference is None:
         return not_checked(check, "it is not set here")
-    needed = [*references_in(reference), *pin_sources(reference)]
-    needed += [network.seed] if is_treasurys and network.seed else []
-    if absent := [each for each in needed if is_reference(each) and not is_here(each)]:
-        return not_checked(check, f"{absent[0]} is not here")
+    if absent := first_absent(reference, network.seed if is_treasurys else None):
+        return not_checked(check, f"{absent} is not here")
     try:
         keys = await remote.of(network, treasury=is_treasurys)
         adapter_of(network).chain(network, rpc, wall_clock, keys)
