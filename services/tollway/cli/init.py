@@ -105,6 +105,8 @@ pull = {fees.pull}
 transfer = {fees.transfer}
 bridge = {fees.bridge}
 rent = 400000
+# A channel's claim pays for its own gas, and for that of its sweep, deposits and refunds.
+channelGas = true
 
 [prices]
 # What each chain's own coin costs. These are examples: put in today's prices.
@@ -138,8 +140,11 @@ def register(commands: Commands) -> None:
 
 async def run(arguments: Arguments) -> int:
     path = Path(arguments.file or arguments.config or "tollway.toml")
-    _write_new(path, configuration(arguments.network or DEFAULT_NETWORKS))
+    _write_new(path, text := configuration(arguments.network or DEFAULT_NETWORKS))
     print(f"Wrote {path}. Fill it in, then run `tollway check --config {path}`.")
+    if names := re.findall(r'^authorizerKeys = "env:(\w+)"', text, re.MULTILINE):
+        print("Channels need a new key in each of these variables, for the puller alone.")
+        print("Make it with `openssl rand -hex 32`, and keep a copy:", *names, sep="\n  ")
     return 0
 
 
@@ -153,9 +158,8 @@ def configuration(names: Sequence[str]) -> str:
     dollars = ", ".join(f"{coin} = {examples[coin]}" for coin, examples in coins.items())
     text = _COMMON.format(fees=Fees(), dollars=dollars)
     for id, table in chosen.items():
-        text += _NETWORK.format(id=id, name=table["name"], prefix=_spelled(table["name"]))
-        family = family_of(id)
-        text += family.init_text
+        family, name = family_of(id), table["name"]
+        text += (_NETWORK + family.init_text).format(id=id, name=name, prefix=_spelled(name))
         text += "".join(ask for key, ask in family.init_text_if_missing.items() if key not in table)
     return text
 

@@ -18,7 +18,8 @@ def networks_in(text):
 
 
 def test_it_never_overwrites(tmp_path):
-    assert tollway(tmp_path, "init", "--network", "Base").returncode == 0
+    first = tollway(tmp_path, "init", "--network", "Base")
+    assert (first.returncode, first.stdout.split()[-1]) == (0, "BASE_AUTHORIZER_KEY")
     written = (tmp_path / "tollway.toml").read_text()
 
     again = tollway(tmp_path, "init")

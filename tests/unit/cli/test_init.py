@@ -41,6 +41,13 @@ def test_init_turns_on_what_dev_does_and_an_existing_installation_lacks(section)
     assert not any(defaults[name] for name in NEW_INSTALLATION[section])
 
 
+def test_a_new_installation_has_channels_that_pay_for_their_gas():
+    settings = settings_from(tomllib.loads(configuration([BASE, SOLANA])))
+    assert "batch-settlement" in settings.networks[BASE].kinds
+    assert settings.networks[BASE].authorizer_keys == "env:BASE_SEPOLIA_AUTHORIZER_KEY"
+    assert settings.fees.channel_gas
+
+
 def test_a_new_installation_bounds_what_refunds_cost_its_operator():
     refunds = settings_from(tomllib.loads(configuration([BASE]))).refunds
     assert (refunds.free_per_payment, refunds.whole_opens_account) == (1, False)

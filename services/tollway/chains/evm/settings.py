@@ -99,7 +99,9 @@ finalDepth = "finalized"
 # restart or failover of the database, the treasury first sends this many empty transactions.
 treasuryWindow = 128
 # The ways to pay. Each is offered only if its contracts are on this chain.
-schemes = ["exact", "permit2", "upto"]
+schemes = ["exact", "permit2", "upto", "batch-settlement"]
+# A key of its own, which signs for channels and needs no gas. Only the puller reads it.
+authorizerKeys = "env:{prefix}_AUTHORIZER_KEY"
 """,
     init_text_if_missing={
         "eip712Name": '# What the token\'s name() gives.\neip712Name = "FILL_IN"\n'
