@@ -73,7 +73,7 @@ def register(commands: Commands) -> None:
         "--signer",
         type=str.lower,
         choices=["pkcs11"],
-        help="make every treasury and gas key in SoftHSM (for a new --dir)",
+        help="make every treasury, gas and authorizer key in SoftHSM (for a new --dir)",
     )
     parser.set_defaults(run=run)
 

@@ -71,16 +71,20 @@ def network_table(
         **({"otherTreasuries": spares} if spares else {}),
         **by_family.get(chain.network.family, {}),
         **event_seed(folder, chain),
-        **authorizer_keys(folder, chain),
+        **authorizer_keys(folder, chain, uri),
         "treasuryKey": _keys(folder, f"{name}-treasury", uri, chain.genesis.treasury_key),
         "gasKeys": _keys(folder, f"{name}-gas", uri, *chain.genesis.gas_keys),
     }
 
 
-def authorizer_keys(folder: Path, chain: RunningChain) -> dict[str, str]:
+def authorizer_keys(
+    folder: Path, chain: RunningChain, uri: Callable[[str], str] = str
+) -> dict[str, str]:
     """EVM's setting. The key is made once, since every channel names an address that it gives."""
     if chain.network.family != "evm":
         return {}
+    if chain.genesis.authorizer_key:
+        return {"authorizerKeys": uri(chain.genesis.authorizer_key)}
     remembered = folder / "secrets" / f"{process_name(chain.site.network)}-authorizer"
     key = remembered.read_text() if remembered.exists() else "0x" + secrets.token_hex(32)
     return {"authorizerKeys": secret(folder, remembered.name, key)}

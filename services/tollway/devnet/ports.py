@@ -48,6 +48,8 @@ class Genesis(Struct, frozen=True, kw_only=True):
     settings: dict[str, Any] = {}
     # Made later, for rehearsing a replacement. The settings list them as `otherTreasuries`.
     spare_treasuries: tuple[Account, ...] = ()
+    # Only one in SoftHSM. Without it, an EVM chain's is in a file.
+    authorizer_key: str | None = None
 
 
 class LocalChain(Protocol):

@@ -1,4 +1,4 @@
-"""Gives a local chain a treasury and gas accounts whose keys are in SoftHSM."""
+"""Gives a local chain a treasury, gas accounts and an authorizer whose keys are in SoftHSM."""
 
 from collections.abc import Sequence
 
@@ -27,11 +27,19 @@ class RemoteAccounts:
             treasury_key=treasury.key,
             gas_addresses=tuple(account.address for account in gas),
             gas_keys=tuple(account.key for account in gas),
+            authorizer_key=await self._authorizer(chain),
         )
 
     async def spare_treasury(self, chain: RunningChain) -> Account:
         [spare] = await self._open(chain, ["spare-treasury"], holds_usdc=True)
         return spare
+
+    async def _authorizer(self, chain: RunningChain) -> str | None:
+        if (network := chain.network).family != "evm":
+            return None
+        label = f"{process_name(network.id)}-authorizer"
+        [key] = await self.token.new_keys(family_of(network.id).curve, [label])
+        return key
 
     async def _open(
         self, chain: RunningChain, names: Sequence[str], *, holds_usdc: bool
