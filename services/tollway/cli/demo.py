@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tollway.cli.common import Arguments, Commands
 from tollway.cli.dev import run_locally, say
+from tollway.devnet.demo.deals import DEALS
 from tollway.devnet.errors import DevnetError
 
 
@@ -23,6 +24,13 @@ def register(commands: Commands) -> None:
             metavar="NETWORK",
             help=f"the {who}'s network, by id or by name (default: {default})",
         )
+    parser.add_argument(
+        "--scheme",
+        type=str.lower,
+        choices=list(DEALS),
+        default="exact",
+        help="upto is a metered sale, and batch-settlement a channel (default: exact)",
+    )
     parser.set_defaults(run=run)
 
 
@@ -37,7 +45,7 @@ async def _demonstrate(args: Arguments) -> int:
     source, destination = network_named(args.source), network_named(args.destination)
     folder, keep = Path(tempfile.mkdtemp(prefix="tollway-demo-")), False
     try:
-        await show(folder, source, destination, say)
+        await show(folder, source, destination, say, getattr(args, "scheme", "exact"))
     except DevnetError as error:
         if keep := (folder / "logs").exists():
             error.args = (f"{error}\nThe logs are in {folder / 'logs'}",)

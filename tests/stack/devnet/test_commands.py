@@ -122,11 +122,36 @@ def test_the_demo_pays_the_seller_and_shows_one_trace_through_every_service(tmp_
     assert not list(tmp_path.glob("tollway-demo-*"))
 
 
+async def demonstrated(folder, scheme):
+    """The steps, and each party's balances."""
+    arguments = ("demo", "--scheme", scheme, "--to", BASE)
+    done = await asyncio.to_thread(tollway, *arguments, TMPDIR=str(folder))
+    assert done.returncode == 0, done.stderr
+    rows = re.findall(r"^  (\w+) on Base Sepolia (.*)", done.stdout, re.MULTILINE)
+    steps = re.findall(r"^ +[\d.]+ s  (\w+)", done.stdout, re.MULTILINE)
+    return " ".join(steps), {name: figures.split() for name, figures in rows}
+
+
+async def test_the_demo_shows_a_metered_sale_and_a_channel(tmp_path):
+    metered, channel = await asyncio.gather(
+        demonstrated(tmp_path, "UPTO"), demonstrated(tmp_path, "batch-settlement")
+    )
+
+    steps, balances = metered
+    assert steps == "paying served pulled transferred settled"
+    assert (balances["buyer"][-1], balances["seller"][-1]) == ("9,999.938750", "0.060450")
+    steps, balances = channel
+    assert steps == "paying deposited served claimed swept credited refunded transferred settled"
+    assert balances["channel"] == ["0.000000", "0.050000", "0.000000"]
+    assert (balances["buyer"][-1], balances["seller"][-1]) == ("9,999.980000", "0.019200")
+
+
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
         (["demo", "--from", "basse"], "unknown network 'basse'"),
         (["demo", "--to", "eip155:8453"], "mainnets alone or testnets alone"),
+        (["demo", "--scheme", "upto", "--from", "stellar:testnet"], "needs an EVM network"),
         (["dev", "--dir", "unused", "--replicas", "0"], "--replicas"),
         (["dev", "--dir", "unused", "--block-time", "nan"], "--block-time"),
         (["dev", "--dir", __file__], "cannot write to"),
