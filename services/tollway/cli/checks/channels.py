@@ -7,7 +7,7 @@ import aiohttp
 import asyncpg
 
 from tollway.chains.channel_ports import ChannelContract
-from tollway.chains.channels import authorizer_setting, contract_of
+from tollway.chains.channels import authorizer_setting, contract_address, contract_of
 from tollway.chains.findings import Finding, failed, not_checked, ok, warning
 from tollway.chains.network import Network
 from tollway.chains.ports import Misconfigured, Unavailable
@@ -32,6 +32,8 @@ Held = Sequence[str] | None
 async def check_channels(
     settings: Settings, network: Network, http: aiohttp.ClientSession
 ) -> AsyncIterator[Finding]:
+    if not contract_address(network):
+        return
     findings: list[Finding] = []
     # The checks of the network and of the database say why either cannot be read.
     with suppress(ConfigError, Misconfigured, Outage, asyncpg.PostgresError, ValueError):
