@@ -260,6 +260,13 @@ async def test_the_seller_stores_no_payment_as_pulled_or_as_more_than_was_signed
         await stores.seller.accept(new(**changes))
 
 
+async def test_the_seller_stores_no_channels_claim(stores):
+    payment = replace(new().payment, identity="channel:0xab:0:1000")
+    for forged in (new(protocol="channel"), new(payment=payment, id=settlement_id(payment))):
+        with pytest.raises(asyncpg.CheckViolationError, match="may not change that"):
+            await stores.seller.accept(forged)
+
+
 @pytest.mark.parametrize("old", [State.NEW, State.PULLING, State.PULL_FAILED, State.REFUNDED])
 async def test_the_seller_moves_no_unpulled_or_refunded_payment_towards_money(stores, old):
     await stores.root.put(settlement(1, old))
