@@ -67,6 +67,8 @@ class SettlementView(StatusView, kw_only=True):
     merchant_id: str
     external_id: str | None = None
     resource_url: str | None = None
+    # If it is a claim.
+    channel_id: str | None = None
     payer: str
     direct: bool
     claimed: bool
@@ -123,6 +125,7 @@ def settlement_view(found: SettlementWithPayout) -> SettlementView:
         merchant_id=settlement.merchant_id,
         external_id=settlement.external_id,
         resource_url=settlement.resource_url,
+        channel_id=found.channel_id,
         payer=settlement.payment.payer,
         direct=settlement.direct,
         claimed=settlement.claim is not None,

@@ -38,7 +38,8 @@ async def test_a_seller_and_an_admin_follow_channels_to_a_withdrawal(batching, r
     assert status["settlementIds"] == sorted(sales)
     assert (await seller.api("POST", f"/settlements/{hash}/refund"))[0] == 409
     found = await every(seller, f"/settlements?txHash={hash}")
-    assert {each["settlementId"] for each in found} == set(sales)
+    by_channel = {each["channelId"]: each["settlementId"] for each in found}
+    assert by_channel == {first.id: sales[0], second.id: sales[1]}
 
     (_, page), (_, printed), (_, text) = await asyncio.gather(
         batching.admin("GET", f"/channels?merchantId={seller.id}&status=open"),
