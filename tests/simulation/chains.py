@@ -4,6 +4,7 @@ import asyncio
 
 from msgspec.structs import replace
 
+from tests.simulation.channel_contract import is_claim
 from tests.simulation.ledger import (
     BLOCK_SECONDS,
     FINAL_AFTER,
@@ -79,6 +80,8 @@ class Node:
 
     async def prepare(self, effect_key, call):
         await self.ask()
+        if isinstance(call, Pull) and is_claim(call.payment):
+            raise Refusal("refused", "a claim is only ever found", can_heal=True)
         objection = self.ledger.objection(call, self.treasury)
         if objection == STALE:
             raise StaleAttestation(objection)
@@ -165,11 +168,13 @@ class Node:
         to_go = max(receipt.height + FINAL_AFTER[self.ledger.family] - height, 0)
         if receipt.height > height or (to_go and self.ledger.family == "solana"):
             return None
+        is_deep = height - receipt.height + 1 >= self.ledger.answer_depth
         return Mined(
-            depth=Depth.ANSWER if to_go else Depth.FINAL,
+            depth=(Depth.ANSWER if is_deep else Depth.INCLUDED) if to_go else Depth.FINAL,
             proof=receipt.proof,
             failure=receipt.failure,
             final_in_seconds=to_go * BLOCK_SECONDS,
+            height=receipt.height if self.ledger.family == "evm" else 0,
         )
 
     async def find(self, call):
@@ -180,9 +185,15 @@ class Node:
     def _find(self, call, height):
         if self.sim.strikes("chain: null reply"):
             return None
+        if isinstance(call, Pull) and is_claim(call.payment):
+            receipt = self.ledger.pull_of(call.payment)
+            is_cited = receipt and receipt.tx_hash.encode() == call.payment.authorization
+            return self._mined(receipt, height) if is_cited else None
         if receipt := self.ledger.spent.get(ticket_of(call)):
             mined = self._mined(receipt, height)
-            if mined and not mined.proof:
+            # After a restore, it may have been sent with another charge.
+            is_anothers = isinstance(call, Pull) and receipt.transaction.call != call
+            if mined and (is_anothers or not mined.proof):
                 return Void("it was spent on nothing") if mined.depth is Depth.FINAL else None
             return mined
         final = height - FINAL_AFTER[self.ledger.family]
@@ -204,7 +215,12 @@ class Node:
             if wallet == self.treasury and receipt.height <= final
         ]
         movements = [
-            Movement(event_id=r.proof.event_id, tx_hash=r.tx_hash, amount=change, counterparty="")
+            Movement(
+                event_id=f"{r.tx_hash}:0",
+                tx_hash=r.tx_hash,
+                amount=change,
+                counterparty=next((wallet for wallet, other in r.moves if other == -change), ""),
+            )
             for r, change in changes
             if r.height > int(cursor)
         ]
@@ -243,7 +259,7 @@ class Evm(Node):
 
     def sign_one(self, effect_key, call, lanes, height):
         ledger = self.ledger
-        signer = min(self.signers, key=lambda signer: lanes[signer].next_slot)
+        signer = ledger.sender_for(call) or min(self.signers, key=lambda key: lanes[key].next_slot)
         lane, used = lanes[signer], ledger.nonces[signer]
         is_move = isinstance(call, Transfer) and call.recipient in self.network.treasury_addresses
         if is_fence(call):

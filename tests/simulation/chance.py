@@ -70,8 +70,20 @@ FAULTS = {
     "chain: fails a step": 0.5,
     "chain: hides a pull": 0.6,
     "circle: changes its terms": 0.5,
+    "buyer: pays by Permit2": 0.5,
+    "seller: repeats with another charge": 0.7,
+    "seller: takes channels": 0.6,
+    "seller: refunds a channel": 0.3,
+    "seller: names another's channel": 0.2,
+    "buyer: withdraws": 0.25,
+    "stranger: copies a call": 0.5,
+    "stranger: sweeps": 0.5,
+    "chain: logs left out": 0.5,
+    "chain: a search is cut short": 0.5,
 }
 SHARE_OF_FAULTS_PER_RUN = 0.45
+# What these do slows nothing down.
+PEOPLE = ("buyer", "seller", "stranger", "operator")
 
 
 class Violation(AssertionError):
@@ -92,6 +104,7 @@ class Simulation:
         if faults is not None:
             self.odds = {name: odds * (name in faults) for name, odds in FAULTS.items()}
         self.stormy = True
+        self.troubled_at = 0.0
         self.processes = []
         self.reached = Counter()
         self.violation = None
@@ -102,6 +115,8 @@ class Simulation:
         odds = self.odds[fault]
         if not (odds and self.stormy and self.random.random() < odds):
             return False
+        if not fault.startswith(PEOPLE):
+            self.troubled_at = self.loop.now
         self.reach(fault, where)
         return True
 

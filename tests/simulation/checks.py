@@ -3,17 +3,22 @@
 from collections import Counter
 
 from tests.simulation import rotation
-from tests.simulation.ledger import TOO_LOW, last_height_of
+from tests.simulation.channel_checks import ChannelChecks
+from tests.simulation.channel_contract import is_call, is_claim
+from tests.simulation.ledger import TOO_LOW, kind_of, last_height_of
 from tests.simulation.refund_checks import RefundChecks
 from tollway.chains.cctp import Message
+from tollway.chains.ports import UPTO
 from tollway.chains.tags import tagged
 from tollway.messages.calls import Burn, Pull, Transfer
 from tollway.saga.postings import IN_TREASURY, Account, postings_of
-from tollway.saga.records import Payout, Purpose, Settlement, settlement_id
+from tollway.saga.records import Payout, Phase, Purpose, Settlement, settlement_id
 from tollway.saga.table import ABANDONED_PULL, FLOWS, State, Trigger
 from tollway.store.rosters import Standing
 
 ONE_SUCCESS = "one success per payment"
+ONE_CHARGE = "a payment has one charge, which is final even if it is zero"
+SMALL_CHARGE = "a metered charge is never too small, and its fee never takes all of it"
 GIVEN_BACK = "a claim that is given back was never told, and is never paid out"
 LEAVES_ONCE = "pulled money leaves once"
 HOLDS_STOP = "held money leaves only by what was signed before its hold"
@@ -30,6 +35,7 @@ NO_SURPRISE = "nothing is parked, halted or logged as an error without cause"
 
 CLOSED = {State.SETTLED, State.REFUNDED, State.VOIDED, *ABANDONED_PULL}
 UNTIMED = {*CLOSED, State.ACCRUING, State.IN_PAYOUT}
+PULLED = ("pull", "direct", "unswept")
 _FLOW_NAMES = {id(flow): name for name, flow in FLOWS.items()}
 
 
@@ -45,9 +51,11 @@ class Checks:
         self.payments, self.members, self.effect_of = {}, {}, {}
         # The claim that each success was told to, and the payments whose claim went back.
         self.successes, self.given_back = {}, set()
+        # By settlement: the first charge that was stored, or told to a seller.
+        self.charges = {}
         # By a hold's subject: the transactions that it came too late for.
         self.too_late = {}
-        self.refunds = RefundChecks(self)
+        self.refunds, self.channels = RefundChecks(self), ChannelChecks(self)
 
     def require(self, holds, invariant, detail):
         if not holds:
@@ -62,6 +70,30 @@ class Checks:
         self.require(settlement.pull_tx, ONE_SUCCESS, f"{id} was served before its pull")
         self.successes[id] = settlement.claim
         self.sim.reach("success", id[:10])
+
+    def served_for_nothing(self, id, claim):
+        self.sim.reach("upto: a charge of zero", id[:10])
+        is_first = self.successes.setdefault(id, claim) == claim
+        self.require(is_first or self.sim.restored, ONE_SUCCESS, id)
+        self.charged(id, 0)
+
+    def charged(self, id, amount):
+        first = self.charges.setdefault(id, amount)
+        self.require(first == amount or self.sim.restored, ONE_CHARGE, f"{id}: {first}, {amount}")
+
+    def refused(self, payment, refusal):
+        is_too_small = kind_of(payment) == UPTO and refusal.code == "amount_below_fees"
+        self.require(not is_too_small, SMALL_CHARGE, payment)
+
+    def _accepted(self, settlement):
+        if is_claim(payment := settlement.payment):
+            self.channels.credited(settlement)
+        self.payments[settlement.id] = payment
+        self.charged(settlement.id, settlement.amount)
+        if kind_of(payment):
+            self.sim.reach(f"{kind_of(payment)}: accepted", settlement.id[:10])
+            self.sim.reached["upto: a fee is cut"] += settlement.fee == settlement.amount // 2
+            self.require(settlement.fee < settlement.amount, SMALL_CHARGE, settlement)
 
     def parked(self, letter, reason):
         self.sim.reach("parked", reason)
@@ -100,9 +132,10 @@ class Checks:
         ledger = self.sim.ledgers[row.network]
         for id, payment in self.payments.items():
             if payment.pay_to == row.address and id in self.tables.sagas and not self.sim.restored:
-                is_spent = ledger.is_final(ledger.spent.get(payment.identity))
-                has_expired = ledger.final >= last_height_of(payment)
-                self.require(is_spent or has_expired, CLOSES_LAST, id)
+                is_spent = ledger.is_final(ledger.pull_of(payment))
+                self.require(is_spent or ledger.final >= last_height_of(payment), CLOSES_LAST, id)
+        channel = self.channels.can_still_pay(row.address)
+        self.require(not channel or self.sim.restored, CLOSES_LAST, channel)
 
     def held(self, subject):
         self.sim.reach("hold: placed", subject[:10])
@@ -133,6 +166,7 @@ class Checks:
         is_shared = sum(batch.fee_shares) == payout.payout_fee
         self.require(is_shared or payout.from_reserve, BOOKS_CLOSE, "the fee's shares")
         self.refunds.payout_opened(batch)
+        self.channels.payout_opened(payout)
         if payout.purpose is Purpose.REFUND:
             return
         self.require(payout.wallet == merchant.wallet, ON_CHAIN, f"{payout.id} has an old wallet")
@@ -153,7 +187,7 @@ class Checks:
         for id in self._carried_by(receipt):
             exits = [r.tx_hash for r in ledger.receipts.values() if id in self._carried_by(r)]
             self.require(len(exits) == 1, LEAVES_ONCE, f"{id} left in {exits}")
-            pull = ledger.spent.get(self.payments[id].identity)
+            pull = ledger.pull_of(self.payments[id])
             self.require(ledger.is_final(pull) and pull.proof, AFTER_DEPTH, id)
             # A restore forgets the holds that were placed since the backup.
             if not self.sim.restored:
@@ -166,6 +200,8 @@ class Checks:
             # A direct payment stays with its seller, claimed or not, and so can be refunded.
             if saga.settlement_id in self.given_back:
                 self.require(self.tables.sagas[saga.settlement_id].direct, GIVEN_BACK, saga.id)
+        if saga:
+            self.channels.left_treasury(ledger)
         self.refunds.mined(ledger, receipt)
 
     def _pays_out(self, receipt, id):
@@ -189,6 +225,8 @@ class Checks:
 
     def journaled(self, decision):
         saga, state = decision.saga, decision.before.state
+        if self._is_a_new_claim(decision):
+            state = State.PULLING
         for entry in decision.entries:
             self.sim.note(f"{saga.id[:10]} {entry.event} -> {entry.state} {entry.detail}")
             if entry.event in Trigger.__members__.values():
@@ -197,7 +235,15 @@ class Checks:
             self.require(entry.state is state, LEGAL, entry)
         self.require(saga.state is state, LEGAL, f"{saga.id} changed without an entry")
 
+    def _is_a_new_claim(self, decision):
+        """Its journal begins as that of a pull which has just been included."""
+        before, events = decision.before, [entry.event for entry in decision.entries]
+        is_first = before.phase is Phase.WAITING and before.due_at == before.created_at
+        return is_first and events[:1] == [Trigger.INCLUDED] and is_claim(before.payment)
+
     def saga_written(self, old, new):
+        if old is None and isinstance(new, Settlement):
+            self._accepted(new)
         self.require(new.due_at or new.state in UNTIMED, DUE, new)
         self.refunds.saga_written(old, new)
         if isinstance(old, Settlement) and old.claim != new.claim:
@@ -225,8 +271,12 @@ class Checks:
         ledger = self.sim.ledgers[saga.seller_network if arrives else saga.network]
         receipt, amount = ledger.receipts.get(posting.tx_hash), posting.amount
         treasury = receipt and receipt.transaction.treasury
+        is_claimed = posting.kind in PULLED and is_claim(saga.payment)
+        if is_claimed:
+            receipt = ledger.pull_of(saga.payment)
+            self.require(receipt and receipt.tx_hash == posting.tx_hash, ON_CHAIN, posting)
         match posting.kind:
-            case "pull" | "direct":
+            case kind if kind in PULLED:
                 expected = [(saga.payment.payer, -amount), (saga.payment.pay_to, amount)]
             case "burn":
                 expected = [(treasury, -amount)]
@@ -236,7 +286,8 @@ class Checks:
                 wallet = saga.wallet if isinstance(saga, Payout) else saga.payment.payer
                 expected = [(treasury, -amount), (wallet, amount)]
         self.require(ledger.is_final(receipt) and receipt.moves == expected, ON_CHAIN, posting)
-        for other in self.tables.sagas.values():
+        # One transaction may hold several claims, each of which is credited once.
+        for other in () if is_claimed else self.tables.sagas.values():
             cited = other.id != saga.id and [p.tx_hash for p in postings_of(other)]
             self.require(posting.tx_hash not in (cited or ()), ON_CHAIN, f"{posting} is not alone")
 
@@ -250,14 +301,23 @@ class Checks:
         live = [f"{tx_hash} is live" for tx_hash, row in tables.attempts.items() if not row.end]
         queued = [*tables.signals, *tables.unrecorded, *tables.releases]
         refunds = [*self.refunds.unfinished(), *self.sim.people.refunding.unfinished()]
-        return [*sagas, *live, *queued, *refunds, *rotation.unfinished(self.sim)]
+        return [
+            *sagas,
+            *live,
+            *queued,
+            *refunds,
+            *rotation.unfinished(self.sim),
+            *self.channels.unfinished(),
+        ]
 
     def at_rest(self):
         sim, tables = self.sim, self.tables
         for settlement in [s for s in tables.sagas.values() if isinstance(s, Settlement)]:
             ledger, id = sim.ledgers[settlement.network], settlement.id
-            pull = ledger.spent.get(settlement.payment.identity)
+            pull = ledger.pull_of(settlement.payment)
             pulled = bool(pull and pull.proof)
+            is_invalidated = kind_of(settlement.payment) and pull and not pulled
+            sim.reached["permit2: its nonce was invalidated"] += bool(is_invalidated)
             self.require(pulled != (settlement.state in ABANDONED_PULL), CONVERGES, settlement)
             if settlement.payout_id:
                 self.require(
@@ -277,9 +337,10 @@ class Checks:
         paid = [s for s in sagas if isinstance(s, Payout) and s.state is State.SETTLED]
         bridged = [payout for payout in paid if payout.bridged and payout.amount]
         kept_by_circle = sum(Message.decode(p.attested.message).fee_executed for p in bridged)
-        received = Counter(seller=sum(map(self._minted, bridged)))
+        received = Counter(seller=sum(map(self._minted, bridged)) + self.channels.delivered(ledger))
         for receipt in ledger.receipts.values():
-            call = receipt.transaction.call
+            if is_call(call := receipt.transaction.call):
+                continue
             # A stranger can submit a payment that was never accepted.
             stray = isinstance(call, Pull) and settlement_id(call.payment) not in self.tables.sagas
             for wallet, change in receipt.moves[1:]:
@@ -299,6 +360,7 @@ class Checks:
             ("refunded", books[Account.REFUNDED], received["buyer"]),
             ("delivered", books[Account.DELIVERED], received["seller"]),
             ("bridge", books[Account.BRIDGE_FEES], kept_by_circle * network.units_per_millionth),
+            *self.channels.books(ledger, books),
         ):
             self.require(booked == real, BOOKS_CLOSE, f"{network.id} {name}: {booked} != {real}")
         self.require(books[Account.OWED] >= 0, BOOKS_CLOSE, "more dust was paid than was left")

@@ -40,9 +40,24 @@ class Claims(ReserveStore):
         if (
             is_new := settlement.id not in self.tables.sagas
             and settlement.payment.pay_to not in ended
+            and not self._is_charged_zero(settlement)
         ):
             self.database.write_saga(settlement)
         await self.reply()
+        return is_new
+
+    def _is_charged_zero(self, settlement):
+        is_permit2 = settlement.payment.identity.startswith("permit2:")
+        return is_permit2 and settlement.id in self.tables.zero_charges
+
+    @statement
+    def find_zero_charge(self, id):
+        return self.tables.zero_charges.get(id)
+
+    @statement
+    def insert_zero_charge(self, id, charge):
+        if is_new := id not in self.tables.sagas and id not in self.tables.zero_charges:
+            self.tables.zero_charges[id] = charge
         return is_new
 
     async def claim(self, id, caller):

@@ -21,6 +21,8 @@ TABLES = (
     *("sagas", "merchants", "members", "signals", "outbox", "unrecorded", "ledger"),
     *("attempts", "effects", "proofs", "treasuries", "opening_slots", "polls"),
     *("replies", "releases", "burn_terms", "holds", "movements", "refunds", "reserves"),
+    *("authorizers", "channels", "channel_calls", "channel_claims"),
+    *("receivers", "inflows", "zero_charges"),
 )
 
 

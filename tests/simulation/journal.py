@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tests.simulation.channel_store import held_refunds
 from tests.simulation.database import Client, poll, statement
 from tests.simulation.holds import is_stopped
 from tests.simulation.refunds import is_unfounded
@@ -14,6 +15,7 @@ from tollway.chains.ports import Attempt, SignerState
 from tollway.chains.sender import attempts as port
 from tollway.chains.sender.attempts import Effect, EffectRequest, End, JournalChanged, SlotTaken
 from tollway.chains.tags import tagged
+from tollway.saga.channels.calls import is_refund_key
 from tollway.saga.records import is_refund_id
 from tollway.saga.signals import SignalKind
 from tollway.store import signing_rights
@@ -112,6 +114,7 @@ class Journal(Client):
         barred = (
             await self._lacks_rights(orders)
             or self._unfounded(orders)
+            or self._held_refunds(orders)
             or {order.key: bar for order, a in fresh if (bar := self._bar(order, a))}
         )
         for bar in barred.values():
@@ -204,6 +207,10 @@ class Journal(Client):
     def _unfounded(self, orders):
         parts = [order for order in orders if is_refund_id(order.saga_id or "")]
         return {o.key: UNFOUNDED_REFUND for o in parts if is_unfounded(self.tables, o.saga_id)}
+
+    def _held_refunds(self, orders):
+        keys = [order.key for order in orders if is_refund_key(order.key)]
+        return dict.fromkeys(sorted(held_refunds(self.tables, keys)), port.IS_HELD)
 
     def _bar(self, order, attempt):
         sagas = self.tables.sagas

@@ -4,13 +4,17 @@ from collections import Counter
 from hashlib import sha256
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from tests.simulation.channel_contract import Contract, Revert, is_call, is_claim, is_deposit
+from tests.simulation.loop import EPOCH
 from tollway.chains.cctp import Message, finality_threshold
 from tollway.chains.fence import is_fence
-from tollway.chains.ports import BurnTerms
+from tollway.chains.ports import UPTO, BurnTerms
 from tollway.messages.calls import Burn, Call, Mint, Proof, Pull, Transfer, Upkeep
 
 BLOCK_SECONDS = 4
+FIRST_HEIGHT = 11
 # Blocks on top of the one that is final.
 FINAL_AFTER = {"evm": 4, "solana": 2, "stellar": 0}
 STALE = "the attestation has expired"
@@ -51,13 +55,18 @@ def ticket_of(call):
             return payment.identity
         case Mint():
             return Message.decode(call.message).nonce
-        case Upkeep() if not is_fence(call):
+        case Upkeep() if not (is_fence(call) or is_call(call)):
             return call.name
     return None
 
 
 def approval_of(treasury):
     return f"approve:{treasury}"
+
+
+def kind_of(payment):
+    """`permit2` or `upto`, or nothing for any other payment."""
+    return payment.identity.split(":")[1] if payment.identity.startswith("permit2:") else ""
 
 
 def last_height_of(payment):
@@ -67,7 +76,8 @@ def last_height_of(payment):
 class Ledger:
     def __init__(self, sim, network):
         self.sim, self.network, self.family = sim, network, network.family
-        self.height = 10
+        self.height, self.answer_depth = FIRST_HEIGHT - 1, 1
+        self.channels, self.largest_claim = Contract(self), 0
         self.balances, self.nonces = Counter(), Counter()
         self.pool, self.receipts, self.spent = {}, {}, {}
         # What the bytes of each signed transaction say.
@@ -84,6 +94,21 @@ class Ledger:
     def is_final(self, receipt):
         return receipt is not None and receipt.height <= self.final
 
+    def time_of(self, height=None):
+        height = self.height if height is None else height
+        return int(EPOCH.timestamp()) + (height - FIRST_HEIGHT) * BLOCK_SECONDS
+
+    def pull_of(self, payment):
+        """The receipt that spent it. A claim's reads as if the buyer had paid the receiver."""
+        if not is_claim(payment):
+            return self.spent.get(payment.identity)
+        if (event := self.channels.event_of(payment)) is None:
+            return None
+        tx_hash, amount = event.tx_hash, payment.amount
+        proof = Proof(tx_hash=tx_hash, event_id=f"{tx_hash}:{payment.identity}", amount=amount)
+        moves = [(payment.payer, -amount), (payment.pay_to, amount)]
+        return replace(self.receipts[tx_hash], proof=proof, moves=moves)
+
     def suffers(self, trouble):
         return self.sim.loop.now < self.troubles.get(trouble, 0)
 
@@ -93,6 +118,11 @@ class Ledger:
 
     def objection(self, call, treasury=None):
         """Why the call would fail in the next block."""
+        if is_call(call):
+            try:
+                self.channels.run(call)
+            except Revert as revert:
+                return str(revert)
         if isinstance(call, Upkeep | None):
             return None
         if ticket_of(call) in self.spent:
@@ -116,6 +146,11 @@ class Ledger:
             return TOO_LOW
         return None
 
+    def sender_for(self, call):
+        """The one key that may send the call, or None if anyone may."""
+        is_upto = isinstance(call, Pull) and kind_of(call.payment) == UPTO
+        return self.network.gas_addresses[0] if is_upto else None
+
     def _min_fee(self, amount):
         parts, units = self.terms.min_fee_parts, self.network.units_per_millionth
         return parts and max(1, amount // units * parts // 10**7) * units
@@ -124,6 +159,7 @@ class Ledger:
         """A payment above the limit would wait for a person, so each one so far still fits."""
         random, payments = self.sim.random, self.sim.checks.payments.values()
         largest = max(p.amount for p in payments if p.network == self.network.id)
+        largest = max(largest, self.largest_claim)
         parts = random.choice((0, 1000, 50_000, 3_000_000))
         self.terms = BurnTerms(limit=random.choice((largest, 10**13)), min_fee_parts=parts)
 
@@ -195,6 +231,9 @@ class Ledger:
 
     def _execute(self, tx_hash, transaction):
         call, failure = transaction.call, self.objection(transaction.call, transaction.treasury)
+        if self.sender_for(call) not in (None, transaction.signer):
+            self.sim.reach("upto: a stranger's pull reverts", tx_hash)
+            failure = "only the named key may send it"
         if call and not failure and self.sim.strikes("chain: reverted", tx_hash):
             failure = "it ran out of gas"
         ticket = ticket_of(call) if call else transaction.memo or None
@@ -211,9 +250,13 @@ class Ledger:
             self.spent[spent] = receipt
         for wallet, change in moves:
             self.balances[wallet] += change
+        if proof and (is_call(call) or is_deposit(call)):
+            self.channels.versions.append(version := self.channels.run(call, tx_hash))
+            self.sim.checks.channels.ran(version, transaction.signer)
         self.sim.checks.mined(self, receipt)
 
     def _undo(self, height):
+        self.channels.undo(height)
         for receipt in reversed([r for r in self.receipts.values() if r.height >= height]):
             transaction = receipt.transaction
             self.sim.reach(f"reorganised away: {type(transaction.call).__name__}", receipt.tx_hash)
@@ -237,9 +280,13 @@ class Ledger:
                 message = Message.decode(call.message)
                 minted = (message.amount - message.fee_executed) * self.network.units_per_millionth
                 return [(message.mint_recipient.rstrip(b"\0").decode(), minted)]
+            case Upkeep() if is_call(call):
+                return self.channels.run(call).moves
         return []
 
     def _proof(self, tx_hash, call, moves):
+        if is_call(call):
+            return Proof(tx_hash=tx_hash, event_id=f"{tx_hash}:upkeep")
         message = b""
         if isinstance(call, Burn):
             units = self.network.units_per_millionth

@@ -5,16 +5,18 @@ from contextlib import suppress
 from datetime import timedelta
 from itertools import count
 
-from tests.simulation import rotation
+from tests.simulation import charges, rotation
 from tests.simulation.bus import Connection
 from tests.simulation.chains import solana_pull
+from tests.simulation.channel_contract import is_claim
+from tests.simulation.channel_users import ChannelUsers
 from tests.simulation.claims import Claims
 from tests.simulation.holds import consider_holding
-from tests.simulation.ledger import Transaction
+from tests.simulation.ledger import Transaction, kind_of
 from tests.simulation.loop import Process
 from tests.simulation.refunding import Refunding
-from tollway.chains.ports import Refusal
-from tollway.config.pricing import route_of
+from tollway.chains.ports import UPTO, Refusal
+from tollway.config.pricing import PriceList
 from tollway.gateway.settle import admission
 from tollway.loops import Outage, repeat
 from tollway.messages.calls import MintTarget, Payment, Pull
@@ -38,7 +40,7 @@ class People:
         self.process = Process(sim, "people", mortal=False)
         self.store = Claims(sim.database, self.process)
         self.merchants = sim.database.tables.merchants
-        self.refunding = Refunding(self)
+        self.refunding, self.channels = Refunding(self), ChannelUsers(self)
         self._numbers = count(1)
         # By settlement: a caller that has left. It gives back as a payout takes it, if not before.
         self._leaving = {}
@@ -88,18 +90,23 @@ class People:
             amount=millionths * units + random.randrange(units) + extra,
             authorization=b"%d" % (ledger.height + random.choice((4, 10, 20, 30))),
         )
-        ledger.balances[payment.payer] = payment.amount
-        sim.checks.payments[settlement_id(payment)] = payment
+        signed = charges.as_signed(sim, ledger, payment)
+        ledger.balances[signed.payer] = signed.amount
+        sim.checks.payments[settlement_id(signed)] = signed
+        payment = charges.as_charged(sim, signed)
         waits = not sim.strikes("seller: never claims")
         key = f"key-{number}" if sim.strikes("seller: sends a key") else None
         self.act(self._settle, payment, merchant.id, 0, waits, key)
-        if sim.strikes("seller: repeats"):
+        if sim.strikes("seller: repeats") or (
+            kind_of(signed) == UPTO and sim.odds[charges.CHARGES_ANEW]
+        ):
             for delay in (0, random.uniform(0, 70)):
                 other = random.choice((merchant.id, *self.merchants))
-                self.act(self._settle, payment, other, delay, True, random.choice((key, key, None)))
-        self._meddle(ledger, payment)
+                again = charges.as_repeated(sim, signed, payment)
+                self.act(self._settle, again, other, delay, True, random.choice((key, key, None)))
+        self.meddle(ledger, payment)
 
-    def _meddle(self, ledger, payment):
+    def meddle(self, ledger, payment):
         sim, soon = self.sim, self.random.expovariate
         if ledger.family != "solana" and sim.strikes("buyer: cancels"):
             sim.outside(soon(1 / 4), ledger.cancel, payment)
@@ -112,6 +119,10 @@ class People:
     async def _settle(self, payment, merchant_id, delay, waits, key):
         await asyncio.sleep(delay)
         sim, id, merchant = self.sim, settlement_id(payment), self.merchants[merchant_id]
+        if not payment.amount:
+            claim = key or f"claim-{next(self._numbers)}"
+            await charges.settle_for_nothing(self.store, payment, merchant, claim)
+            return
         known = await self.store.find(id)
         if known is None and await self.store.accept(self._admit(payment, merchant)):
             nudge = encode(Nudge(saga_id=id, cause="accepted"))
@@ -119,12 +130,17 @@ class People:
                 self.act(Connection(sim.bus, self.process).publish, nudge)
         elif stored := sim.database.tables.sagas.get(id):
             admission.check_repeat(stored, payment, merchant)
+        elif zero := sim.database.tables.zero_charges.get(id):
+            sim.reach("upto: a charge is refused after zero")
+            raise admission.refusal_after_zero(zero, merchant, payment.amount)
         else:
             raise Refusal("treasury_unavailable", "its overlap has just ended")
         if not waits:
             return
         number = next(self._numbers)
         told = await self._claim(id, f"{key or f'claim-{number}'}/call-{number}")
+        if told:
+            sim.checks.charged(id, payment.amount)
         if told is False and self.random.random() < 0.5:
             self.act(self._settle, payment, merchant_id, self.random.uniform(0, 20), True, key)
 
@@ -177,9 +193,18 @@ class People:
 
     def _admit(self, payment, merchant):
         sim, ledger = self.sim, self.sim.ledgers[payment.network]
-        route = route_of(sim.settings, payment.network, merchant.network, sim.rates, ledger.terms)
+        prices = PriceList(sim.settings, sim.rates, {payment.network: ledger.terms})
+        percent = charges.PULL_PERCENT if kind_of(payment) else 100
+        route = prices.route(payment.network, merchant.network, None, percent)
         treasury, now = rotation.treasury_for(sim, ledger.network, payment), self.process.clock()
-        settlement = admission.admit(payment, merchant, route, treasury, "x402", now)
+        is_metered = kind_of(payment) == UPTO
+        try:
+            settlement = admission.admit(
+                payment, merchant, route, treasury, "x402", now, is_metered
+            )
+        except Refusal as refusal:
+            sim.checks.refused(payment, refusal)
+            raise
         spender = ledger.spent.get(payment.identity)
         by_stranger = spender and spender.proof and spender.transaction.signer == "stranger"
         waiting = ledger.family == "solana" and solana_pull(payment) in ledger.pool.values()
@@ -232,7 +257,7 @@ class People:
     def _pull_as_stranger(self, payment, delay):
         ledger = self.sim.ledgers[payment.network]
         # Only we can countersign a Solana payment.
-        if ledger.family != "solana":
+        if ledger.family != "solana" and not is_claim(payment):
             memo = str(next(self._numbers))
             theirs = Transaction(signer="stranger", call=Pull(payment), price=9, memo=memo)
             self.sim.outside(delay, ledger.submit, theirs)

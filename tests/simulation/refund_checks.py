@@ -4,8 +4,10 @@ from collections import Counter
 
 from tests.simulation import refunds
 from tests.simulation.database import ReserveRow
+from tests.simulation.ledger import kind_of
 from tests.simulation.reserves import funded_of, given_by_held
 from tests.simulation.sagas import accruing, net_of
+from tollway.chains.ports import UPTO
 from tollway.config.pricing import route_of
 from tollway.messages.calls import Burn, Transfer
 from tollway.saga.postings import Account
@@ -120,7 +122,7 @@ class RefundChecks:
             id = saga.id if isinstance(saga, Settlement) else saga.settlement_id
             payment = self.checks.payments[id]
             self.require(receipt.transaction.call.recipient == payment.payer, NO_MORE_BACK, saga.id)
-            back = self._returned(ledger, payment)
+            back = self._returned(ledger, id)
             self.require(back <= payment.amount, NO_MORE_BACK, f"{back} of {payment.amount}")
         left = sum(r.proof.amount for r, s in exits if s.merchant_id == saga.merchant_id)
         brought = self._brought(ledger, saga.merchant_id)
@@ -128,7 +130,7 @@ class RefundChecks:
 
     def _check_refund(self, ledger, refund, landed):
         self.require(len(landed) == 1, REFUNDS_ONCE, f"{refund.id} left in {landed}")
-        pull = ledger.spent.get(self.checks.payments[refund.settlement_id].identity)
+        pull = ledger.pull_of(self.checks.payments[refund.settlement_id])
         self.require(ledger.is_final(pull) and pull.proof, REFUNDS_ONCE, f"{refund.id} is early")
         # A restore forgets cancels, and what was signed before them.
         is_cancelled = refund.id in self.cancelled and not self.sim.restored
@@ -140,16 +142,20 @@ class RefundChecks:
             return self.first[self.checks.effect_of[receipt.tx_hash].partition(":")[0]]
         return None
 
-    def _returned(self, ledger, payment):
-        moves = (move for receipt in ledger.receipts.values() for move in receipt.moves[1:])
-        return sum(change for wallet, change in moves if wallet == payment.payer)
+    def _returned(self, ledger, settlement_id):
+        exits = ((r, self.sender_of(r)) for r in ledger.receipts.values())
+        return sum(
+            receipt.proof.amount
+            for receipt, saga in exits
+            if saga and settlement_id == (saga.settlement_id if is_refund_id(saga.id) else saga.id)
+        )
 
     def _brought(self, ledger, merchant_id):
         return sum(
             pull.proof.amount
             for saga in self.first.values()
             if isinstance(saga, Settlement) and saga.merchant_id == merchant_id and not saga.direct
-            if ledger.is_final(pull := ledger.spent.get(saga.payment.identity)) and pull.proof
+            if ledger.is_final(pull := ledger.pull_of(saga.payment)) and pull.proof
         )
 
     def unfinished(self):
@@ -170,7 +176,9 @@ class RefundChecks:
             else:
                 if self._is_worth_paying(pool, row.balance - row.target, fee=True):
                     left.append(f"the reserve of {pool} has a surplus")
-                crumbs = [s for s in accruals if s.withheld and net_of(s) > 0]
+                # A charge of one unit cannot bear Circle's least fee either.
+                may_be_small = [s for s in accruals if s.withheld or kind_of(s.payment) == UPTO]
+                crumbs = [s for s in may_be_small if net_of(s) > 0]
                 is_payable = self._is_worth_paying(pool, sum(map(net_of, crumbs)), fee=False)
                 stay = [] if is_payable or row.balance < row.target else [s.id for s in crumbs]
             left += [f"{s.id[:10]} is accruing" for s in accruals if s.id not in stay]
@@ -201,7 +209,7 @@ class RefundChecks:
         tables = self.tables
         for payment in [s for s in tables.sagas.values() if isinstance(s, Settlement)]:
             if payment.payout_id:
-                back = self._returned(self.sim.ledgers[payment.network], payment.payment)
+                back = self._returned(self.sim.ledgers[payment.network], payment.id)
                 kept = max(payment.amount - back - funded_of(tables, payment.id).fees, 0)
                 fee = self._fees[payment.payout_id][payment.id]
                 self.sim.reached["refund: takes its payment's fee"] += fee < payment.fee

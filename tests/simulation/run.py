@@ -3,13 +3,15 @@
 import asyncio
 import gc
 import logging
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import Context
+from datetime import timedelta
+from functools import partial
 from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from tests.simulation import refunds, rotation
+from tests.simulation import channel_users, refunds, rotation
 from tests.simulation.bus import Bus
 from tests.simulation.chance import Simulation
 from tests.simulation.checks import CONVERGES, NO_SURPRISE, Checks
@@ -25,9 +27,12 @@ from tollway.chains.network import Network
 from tollway.config import settings as config
 from tollway.config.refunds import Refunds
 from tollway.coordinator import service as coordinator
+from tollway.gateway.channels import outcomes, rules, states
 from tollway.messages.envelopes import EVENTS_SUBJECT, OutgoingMessage
 from tollway.messages.steps import Step
+from tollway.puller import channel_calls
 from tollway.runtime import consumer
+from tollway.saga.channels import following
 from tollway.saga.retries import RETRIES
 from tollway.saga.table import AWAITING_DEPTH, State
 
@@ -40,6 +45,7 @@ FAMILIES = {
 NAMESPACES = {"evm": "eip155"}
 TICK_SECONDS = 5
 PAYMENTS = (3, 8)
+PAYMENTS_BESIDE_CHANNELS = (1, 2)
 BUYING_SECONDS = 30
 STORM_SECONDS = (100, 260)
 DRAIN_SECONDS = 1500
@@ -54,10 +60,19 @@ PAYING_OUT = (State.TRANSFERRING, State.BURNING, State.MINTING, State.REFUNDING)
 SLOWER_POLLS = (
     (coordinator, {"TIMER_SECONDS": 3, "POLL_SECONDS": 6, "SWEEP_SECONDS": 10}),
     (consumer, {"PAUSE_AFTER_OUTAGE_SECONDS": 4}),
+    (channel_calls, {"POLL_SECONDS": 4}),
+    (outcomes, {"POLL_SECONDS": 4}),
+    (states, {"LAG_PAUSE_SECONDS": 2, "LAG_TRIES": 4}),
+)
+# A withdrawal takes two minutes here, and not fifteen.
+SHORTER_WAITS = (
+    (rules, {"LAST_SALE_BEFORE_WITHDRAWAL_SECONDS": 60}),
+    (following, {"LONGEST_PAUSE": timedelta(seconds=30)}),
 )
 
 
-def _network(family, domain, fast):
+def _network(family, domain, random):
+    gas_keys = {"stellar": 2, "solana": 1}.get(family) or random.choice((1, 2))
     name = f"{NAMESPACES.get(family, family)}:{domain}"
     return FAMILIES[family](
         id=name,
@@ -71,10 +86,10 @@ def _network(family, domain, fast):
         token_messenger="messenger",
         message_transmitter="transmitter",
         burn_limit=1_010_000,
-        fast_transfers=fast,
+        fast_transfers=random.random() < 0.3,
         attestation_overdue_seconds=45,
         treasury=f"treasury-{domain}",
-        gas_addresses=(f"gas-{domain}-a", f"gas-{domain}-b")[: 1 + (family == "stellar")],
+        gas_addresses=(f"gas-{domain}-a", f"gas-{domain}-b")[:gas_keys],
         resend_seconds=16,
         treasury_watch_seconds=20,
     )
@@ -82,7 +97,7 @@ def _network(family, domain, fast):
 
 def _settings(random):
     families = random.choices(list(FAMILIES), weights=(2, 1, 1), k=2)
-    networks = [_network(f, domain, random.random() < 0.3) for domain, f in enumerate(families)]
+    networks = [_network(f, domain, random) for domain, f in enumerate(families)]
     # Few attempts, so that a storm can use them up.
     short = {"attempts": random.choice((1, 1, 2, 4)), "attempt_timeout_seconds": 40}
     return config.Settings(
@@ -117,6 +132,7 @@ class World(Simulation):
         for ledger in self.ledgers.values():
             for address in ledger.network.treasury_addresses:
                 ledger.balances[address] = self.opening_balances[address]
+        self.channel_ledger = channel_users.serve_on_one_network(self)
         self.iris, self.iris_paused_until = Notary(self), 0.0
         self.people = People(self)
 
@@ -127,7 +143,11 @@ class World(Simulation):
     async def story(self):
         random = self.random
         start_services(self)
-        for _ in range(random.randint(*PAYMENTS)):
+        if self.channel_ledger:
+            self.people.channels.start()
+        for _ in range(
+            random.randint(*PAYMENTS_BESIDE_CHANNELS if self.channel_ledger else PAYMENTS)
+        ):
             self.outside(random.uniform(1, BUYING_SECONDS), self.people.buy)
         for network in self.settings.networks.values():
             if network.other_treasuries:
@@ -178,11 +198,19 @@ class World(Simulation):
         if saga.state is State.REPULLING and self.strikes("chain: hides a pull"):
             ledger.troubles["chain: down"] = self.loop.now + 30
 
+    def troubled_until(self):
+        """When the last fault that could slow Tollway down ended, or will end."""
+        outages = [end for ledger in self.ledgers.values() for end in ledger.troubles.values()]
+        freezes = [process.frozen_until for process in self.processes]
+        return max(self.troubled_at, self.database.down_until, *outages, *freezes)
+
     def _heal(self):
         self.note("the storm is over")
         self.stormy = False
         for ledger in self.ledgers.values():
-            ledger.troubles.clear()
+            ledger.troubles = {
+                name: min(end, self.loop.now) for name, end in ledger.troubles.items()
+            }
 
     async def _until_none(self, unfinished):
         deadline = self.loop.now + DRAIN_SECONDS
@@ -235,7 +263,7 @@ class _Errors(logging.Handler):
 @contextmanager
 def _isolated(world):
     logger = logging.getLogger("tollway")
-    level = logger.level
+    level, on_its_clock = logger.level, partial(cache.TTLCache, timer=world.loop.time)
     logger.setLevel(logging.ERROR)
     # The collector would finalize generators at moments that depend on earlier runs.
     gc.disable()
@@ -243,11 +271,12 @@ def _isolated(world):
         with (
             in_place_of_sql(),
             refunds.in_place_of_sql(),
-            patch.object(cache, "monotonic", world.loop.time),
+            patch.multiple(cache, monotonic=world.loop.time, TTLCache=on_its_clock),
             patch.multiple(logger, handlers=[_Errors(world)], propagate=False),
-            patch.multiple(SLOWER_POLLS[0][0], **SLOWER_POLLS[0][1]),
-            patch.multiple(SLOWER_POLLS[1][0], **SLOWER_POLLS[1][1]),
+            ExitStack() as patches,
         ):
+            for module, constants in (*SLOWER_POLLS, *SHORTER_WAITS):
+                patches.enter_context(patch.multiple(module, **constants))
             yield
     finally:
         logger.setLevel(level)

@@ -5,7 +5,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from tests.simulation import refunds
+from tests.simulation import channel_store, refunds
 from tests.simulation.database import RESTING, Client, Transaction, poll, statement
 from tests.simulation.holds import is_in_doubt, is_stopped
 from tollway.chains.sender.attempts import End
@@ -209,6 +209,14 @@ class SagaTransaction(Transaction):
                 replace(self.tables.sagas[id], state=State.IN_PAYOUT, **joined)
             )
 
+    async def lock_new_claims(self, networks, limit):
+        await self.statement()
+        return channel_store.lock_new_claims(self, networks, limit)
+
+    async def add_claims(self, settlements):
+        await self.statement()
+        self.writes += [partial(channel_store.credit, self.database, each) for each in settlements]
+
     async def release_members(self, payout_id):
         """Payouts here are small, so only a member that is locked is left for later."""
         await self.statement()
@@ -324,6 +332,10 @@ class SagaStore(Client):
                 del self.tables.releases[payout_id]
                 for id in ids:
                     release(self.database, id)
+
+    @poll
+    def has_new_claims(self):
+        return channel_store.has_new_claims(self.tables)
 
     @poll
     def bridge_rates(self):

@@ -4,6 +4,7 @@ from functools import partial
 from random import Random
 from types import SimpleNamespace
 
+from tests.simulation import channel_services
 from tests.simulation.bus import Connection
 from tests.simulation.chains import NODES
 from tests.simulation.iris import Iris, Polls
@@ -14,9 +15,11 @@ from tollway.attestation_poller.poller import Poller
 from tollway.burner import service as burner
 from tollway.burner.guard import Fence, Guard
 from tollway.burner.routing import Router
+from tollway.burner.unswept import Unswept
 from tollway.chains.sender.sender import Sender
 from tollway.config.pricing import rules_of
 from tollway.coordinator.committer import Committer
+from tollway.coordinator.creditor import credit_claims
 from tollway.coordinator.service import coordinate
 from tollway.loops import repeat
 from tollway.messages.envelopes import COMMANDS, EVENTS_SUBJECT, command_subject
@@ -32,6 +35,7 @@ IDLE_POLL_SECONDS = 10
 class Service(Process):
     def __init__(self, sim, kind, replica):
         super().__init__(sim, f"{kind}-{replica}")
+        self.replica = replica
         self.bus = Connection(sim.bus, self)
         self.store = ReserveStore(sim.database, self)
         self.on_death = lambda: sim.outside(sim.random.uniform(1, 25), Service, sim, kind, replica)
@@ -51,6 +55,8 @@ def _coordinator(service):
     settings, random = service.sim.settings, Random(service.sim.random.random())
     committer = Committer(service.store, service.bus, service.clock, rules_of(settings), random)
     service.spawn(coordinate(committer, settings, service.bus.inbox(EVENTS_SUBJECT), service.park))
+    if service.sim.channel_ledger:
+        service.spawn(repeat(partial(credit_claims, committer, settings), IDLE_POLL_SECONDS))
 
 
 def _gas_sender(service, step):
@@ -61,6 +67,8 @@ def _gas_sender(service, step):
         sender = Sender(network, node, journal, service.clock)
         service.spawn(sender.run())
         service.serve(step, network.id, sender.perform)
+        if step is Step.PULL and ledger is service.sim.channel_ledger:
+            channel_services.start_puller(service, ledger, sender)
 
 
 def _burner(service):
@@ -68,8 +76,11 @@ def _burner(service):
         router = Router(service.store, ledger.network)
         for address in ledger.network.treasury_addresses:
             _serve_treasury(service, ledger, router, address)
+        perform = router.perform
+        if ledger is service.sim.channel_ledger:
+            perform = partial(Unswept(service.store, ledger.network).perform, perform)
         for step in (Step.TRANSFER, Step.BURN, Step.REFUND):
-            service.serve(step, ledger.network.id, router.perform)
+            service.serve(step, ledger.network.id, perform)
         service.spawn(repeat(partial(_store_terms, service, ledger), 2 * IDLE_POLL_SECONDS))
 
 
@@ -113,6 +124,15 @@ def _recorder(service):
     service.spawn(repeat(service.store.record, 2 * IDLE_POLL_SECONDS))
     for network in service.sim.ledgers:
         service.serve(Step.RECORD, network, record)
+    if ledger := service.sim.channel_ledger:
+        channel_services.start_recorder(service, ledger)
+
+
+def _gateway(service):
+    """Only for channels. `people.py` stands in for the rest of it."""
+    if ledger := service.sim.channel_ledger:
+        gateways = service.sim.people.channels.gateways
+        gateways[service.replica] = channel_services.Gateway(service, ledger)
 
 
 SERVICES = {
@@ -122,6 +142,7 @@ SERVICES = {
     "poller": _poller,
     "minter": partial(_gas_sender, step=Step.MINT),
     "recorder": _recorder,
+    "gateway": _gateway,
 }
 
 

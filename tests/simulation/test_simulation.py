@@ -5,7 +5,9 @@ from itertools import chain
 
 import pytest
 
+from tests.simulation import channel_users
 from tests.simulation.chance import FAULTS
+from tests.simulation.charges import BY_PERMIT2, CHARGES_ANEW
 from tests.simulation.checks import row_name
 from tests.simulation.refunding import CANCELS, REFUNDS, REPEATS
 from tests.simulation.rotation import REPLACES
@@ -32,6 +34,7 @@ AGAINST_PULLS = (
     *("bus: delayed", "bus: dropped", "chain: down"),
 )
 REPLACING_SEED = next(seed for seed in SEEDS if World(seed).reached[REPLACES])
+CHANNEL_SEED = next(seed for seed in SEEDS if World(seed).channel_ledger)
 SIMULATE = ROOT / "scripts" / "simulate"
 
 
@@ -84,6 +87,33 @@ def test_reserves_meet_each_case(reached, event):
     assert reached[f"reserve: {event}"]
 
 
+@pytest.mark.parametrize(
+    "event",
+    [
+        *(f"a stranger's {call} is first" for call in ("deposit", "claim", "sweep", "refund")),
+        *(f"a {call} is final" for call in ("deposit", "claim", "sweep", "refund")),
+        *("a claim is credited", "a direct claim is credited", "a claim is refunded in part"),
+        *("a sweep is booked in parts", "a withdrawal is told of", "a withdrawal ends"),
+    ],
+)
+def test_channels_meet_each_case(reached, event):
+    users = channel_users
+    faults = (users.CHANNELS, users.REFUNDS, users.WITHDRAWS, users.COPIES, users.SWEEPS)
+    assert is_met(reached, f"channel: {event}", *faults, REFUNDS, "stranger: pulls")
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        *("permit2: accepted", "permit2: its nonce was invalidated", "upto: accepted"),
+        *("upto: a charge of zero", "upto: a charge is refused after zero", "upto: a fee is cut"),
+        "upto: a stranger's pull reverts",
+    ],
+)
+def test_permit2_and_upto_meet_each_case(reached, event):
+    assert is_met(reached, event, BY_PERMIT2, CHARGES_ANEW, "buyer: cancels", "stranger: pulls")
+
+
 def test_every_state_is_reached(reached):
     assert [state for state in State if not reached[f"state: {state}"]] == []
 
@@ -102,7 +132,7 @@ def test_every_row_of_the_table_is_taken(reached):
     assert missing == set()
 
 
-@pytest.mark.parametrize("seed", [3, 17, REPLACING_SEED])
+@pytest.mark.parametrize("seed", [3, CHANNEL_SEED, REPLACING_SEED])
 def test_a_seed_replays_exactly_in_any_process(seed):
     trace = []
     fingerprint = run(seed, trace.append).fingerprint

@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
+from tests.simulation import channel_store
 from tests.simulation.database import Transaction
 from tests.simulation.loop import EPOCH
 from tollway.chains.sender.attempts import End
@@ -99,6 +100,7 @@ async def _append_movements(database, seen, page):
     moved = row.moved + sum(movement.amount for movement in page.movements)
     _update(tables, row, history_cursor=page.cursor, moved=moved)
     tables.movements.update((tagged(m.event_id, row.tag), m) for m in page.movements)
+    channel_store.note_inflows(database, row, page.movements)
     return True
 
 
@@ -112,6 +114,7 @@ async def _funds_of(source, row):
         key: proof
         for key, proof in tables.proofs.items()
         if tagged(proof.event_id, row.tag) not in tables.movements
+        if key.partition(":")[0] not in tables.channel_claims
     }
     outgoing = {
         attempt.effect_key: attempt.call.amount
@@ -155,6 +158,7 @@ async def _expected_by(source, row):
         pull=first(AWAITING_INCLUSION | AWAITING_DEPTH),
         failed_pull=first(ABANDONED_PULL),
         move=next((move.id for move in _open_moves(tables) if move.wallet == row.address), None),
+        channel=channel_store.channel_that_can_pay(tables, row),
     )
 
 
@@ -218,6 +222,6 @@ COPIES = {
 @contextmanager
 def in_place_of_sql():
     with ExitStack() as patches:
-        for module, functions in COPIES.items():
+        for module, functions in (COPIES | channel_store.COPIES).items():
             patches.enter_context(patch.multiple(module, **functions))
         yield

@@ -27,6 +27,7 @@ from tollway.store import (
     sagas,
     settlements,
     signals,
+    zero_charges,
 )
 from tollway.store.attempts import SqlAttemptStore
 from tollway.store.coordination import SqlSagaStore
@@ -127,6 +128,12 @@ class SqlStore(_Refunding):
 
     async def find(self, id):
         return (await settlements.find(self.database, [id]))[0]
+
+    async def insert_zero_charge(self, id, charge):
+        return await zero_charges.insert(self.database, id, charge)
+
+    async def find_zero_charge(self, id):
+        return (await zero_charges.find(self.database, [id]))[0]
 
     async def claim(self, id, caller):
         return (await settlements.claim(self.database, [(id, caller)], self.now))[0]
