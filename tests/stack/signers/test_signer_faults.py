@@ -150,6 +150,11 @@ async def test_check_and_the_puller_name_a_wrong_authorizer_key(moved, kms):
     assert (status, "authorizerKeys: expected a key with no other use" in said) == (2, True), said
     assert len(await moved.sql("SELECT FROM authorizers")) == 1
 
+    await moved.sql("UPDATE authorizers SET is_held = false")
+    said = await checked("env:ELSEWHERE")
+    await moved.sql("UPDATE authorizers SET is_held = true")
+    assert "are open under a key that is not in" in said
+
 
 async def test_no_row_is_locked_while_a_signer_works(moved, kms):
     payment = await moved.pay(await moved.seller(BASE, **HELD), BASE)

@@ -83,7 +83,10 @@ async def _check_published(
         if not await roles.may_read(database, "authorizers", "channels"):
             return not_checked(check, "this role may not read the published keys")
         published = await authorizers.load(database, network.id)
-        dropped = [] if held is None else [key for key in published if key not in held]
+        if held is None:
+            dropped = await authorizers.dropped(database, network.id)
+        else:
+            dropped = [key for key in published if key not in held]
         counts = await count_by_authorizer(database, network.id) if dropped else {}
     return _judge(check, published, held, _signed_by(dropped, counts, contract))
 
