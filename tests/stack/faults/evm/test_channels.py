@@ -108,6 +108,10 @@ async def test_a_claim_counts_only_once_it_is_final_and_its_event_is_found(mesh)
         await base.mine()
         await claiming
         await until(is_seen, "the watcher to see the claim")
+        query = "SELECT read_at FROM channels WHERE id = $1 AND read_at IS DISTINCT FROM $2"
+        [(first_read,)] = await mesh.sql(query, channel.id, None)
+        await until(lambda: mesh.sql(query, channel.id, first_read), "another reading")
+        assert await claim_count() == 0
         with base.dropping():
             await base.reorganise(1)
             for _ in range(base.network.final_depth):
