@@ -176,6 +176,22 @@ async def test_a_pull_into_the_treasury_that_a_stranger_submitted_counts(bench):
     assert (found.proof.tx_hash, found.proof.amount, found.cost) == (tx_hash, 1000, 0)
 
 
+async def test_a_strangers_pull_is_not_refused_on_the_word_of_a_backend_that_lacks_it(bench):
+    terms = bench.terms(1000)
+    payload = await bench.payload(terms)
+    lagging = evm_rules.stuck_at(await bench.height())
+    await bench.as_stranger(bench.submission(payload))
+
+    async def only_the_dry_run_is_fresh(call, forward):
+        is_behind = call["method"] == "eth_getBlockByNumber"
+        return await (lagging(call, forward) if is_behind else forward(call))
+
+    with bench.proxy.using(only_the_dry_run_is_fresh), pytest.raises(Unavailable):
+        await bench.verify(payload, terms)
+
+    assert (await bench.verify(payload, terms)).amount == 1000
+
+
 async def test_an_old_deposit_is_no_payment_since_it_may_have_been_returned(bench, monkeypatch):
     terms = bench.terms(1000)
     payload = await bench.payload(terms)

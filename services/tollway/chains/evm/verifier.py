@@ -1,5 +1,6 @@
 """Decides for the gateway whether a payment can be pulled."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from time import monotonic
 from typing import Any, Final
@@ -12,7 +13,8 @@ from tollway.chains.evm import abi, addresses, contracts, errors
 from tollway.chains.evm.allowances import Allowances
 from tollway.chains.evm.burn_controls import BurnControls
 from tollway.chains.evm.client import EvmClient
-from tollway.chains.evm.node import Block, Invocation, Reverted
+from tollway.chains.evm.finder import Spending
+from tollway.chains.evm.node import Block, Invocation, NodeBehind, Reverted
 from tollway.chains.evm.schemes.ports import MAX_AMOUNT, EvmScheme
 from tollway.chains.evm.schemes.registry import PARSERS, scheme_of
 from tollway.chains.ports import BurnTerms, Funds, NeedsUpkeep, Offer, Refusal, Terms, Unavailable
@@ -22,6 +24,7 @@ from tollway.messages.calls import MintTarget, Payment, Pull
 EXPIRY_MARGIN_SECONDS: Final = 6
 # How long to wait for a chain whose clock has not reached a payment's start, when ours has.
 CHAIN_CLOCK_WAIT_SECONDS: Final = 2.5
+LAG_PAUSES_SECONDS: Final = (0.1, 0.3, 0.6)
 
 _ERC_1271: Final = abi.selector("isValidSignature(bytes32,bytes)")
 
@@ -168,13 +171,24 @@ class EvmVerifier:
         # The dry run never got to the signature. Without that, anyone could claim a deposit.
         if not (offer.signature_checked or await self.wallet_accepts(offer.payment)):
             return None
-        spending = await client.finder.spending(pull)
+        spending = await self._spending(pull)
         if (receipt := spending.receipt) is None or client.accounts.is_ours(receipt.sender):
             return None
         age_blocks = spending.tips.head.number - receipt.block_number
         if age_blocks * client.network.block_seconds > ports.MAX_STRANGERS_PULL_SECONDS:
             return None
         return int(receipt.block_number) if client.calls.proof(receipt, pull) else None
+
+    async def _spending(self, pull: Pull) -> Spending:
+        """For a pull whose dry run found it spent. The next backend may not have that block."""
+        for pause in (0, *LAG_PAUSES_SECONDS):
+            await asyncio.sleep(pause)
+            spending = await self._client.finder.spending(pull)
+            if spending.is_spent and not spending.is_unexplained:
+                break
+        if not spending.is_spent:
+            raise NodeBehind("the node's newest block lacks what spent the authorization")
+        return spending
 
     async def wallet_accepts(self, payment: Payment) -> bool:
         signed = scheme_of(payment).digest_and_signature(self._client.network)
