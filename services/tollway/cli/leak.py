@@ -157,6 +157,7 @@ def _print_report(report: LeakReport) -> None:
         ("Taken", report.taken),
         ("Saved", report.saved),
         ("Left to save", report.left),
+        ("Still to be swept into it", report.unswept),
         ("Unattributed deposits", report.unattributed),
         ("Your own funds", report.own_funds),
         ("Shortfall", report.shortfall),

@@ -10,6 +10,7 @@ from tollway.saga.records import Payout, Purpose
 from tollway.saga.refunds import Refund, RefundStatus, status_in
 from tollway.saga.table import GOING_BACK, SAME_CHAIN, State
 from tollway.store.database import Connection, Queryable, column, record_or_none, records
+from tollway.store.listing import Selection
 from tollway.store.states import listed
 
 _WAITING: Final = "funded_at IS NULL AND cancelled_at IS NULL"
@@ -37,16 +38,10 @@ class RefundWithTransfer(Struct, frozen=True, kw_only=True):
         return RefundStatus.CANCELLED if self.refund.cancelled_at else RefundStatus.WAITING
 
 
-class RefundFilter(Struct, frozen=True, kw_only=True):
+class RefundFilter(Selection, frozen=True, kw_only=True):
     status: RefundStatus | None = None
-    merchant_id: str | None = None
     settlement_id: str | None = None
     external_id: str | None = None
-    network: str | None = None
-    since: datetime | None = None
-    until: datetime | None = None
-    # Where the page before this one ended.
-    before: tuple[datetime, str] | None = None
 
 
 class Tally(Struct, frozen=True, kw_only=True):
@@ -79,23 +74,10 @@ async def with_key(source: Queryable, merchant_id: str, key: str) -> RefundWithT
 async def page(source: Queryable, wanted: RefundFilter, limit: int) -> list[RefundWithTransfer]:
     """Returns the matching refunds, newest first."""
     of_order = "settlement_id = ANY(array(SELECT id FROM settlements WHERE external_id = {}))"
-    tests = {
-        "merchant_id = {}": wanted.merchant_id,
-        "settlement_id = {}": wanted.settlement_id,
-        of_order: wanted.external_id,
-        "network = {}": wanted.network,
-        "created_at >= {}": wanted.since,
-        "created_at < {}": wanted.until,
-    }
-    given = {test: value for test, value in tests.items() if value is not None}
-    conditions = [test.format(f"${number}") for number, test in enumerate(given, 1)]
-    if wanted.before:
-        conditions.append(f"(created_at, id) < (${len(given) + 1}, ${len(given) + 2})")
-    if wanted.status:
-        conditions.append(_has_status(wanted.status))
-    sql = f"""{_JOINED} WHERE {" AND ".join(conditions) or "true"}
-              ORDER BY created_at DESC, id DESC LIMIT {limit:d}"""
-    return await records(source, RefundWithTransfer, sql, *given.values(), *(wanted.before or ()))
+    tests = {"settlement_id = {}": wanted.settlement_id, of_order: wanted.external_id}
+    in_status = _has_status(wanted.status) if wanted.status else "true"
+    clauses, arguments = wanted.newest_first(limit, tests, in_status)
+    return await records(source, RefundWithTransfer, f"{_JOINED} {clauses}", *arguments)
 
 
 def _has_status(status: RefundStatus) -> str:
