@@ -174,7 +174,9 @@ def _tell_one(tables, telling):
         return False
     told = caller if call.told in (None, caller) else claim_of(caller)
     _change(tables.channel_calls, call.id, told=told)
-    if (channel := tables.channels.get(row.channel_id)) and row.voucher.ceiling > _ceiling(channel):
+    if (channel := tables.channels.get(row.channel_id)) and row.voucher.ceiling >= _ceiling(
+        channel
+    ):
         _change(tables.channels, channel.id, voucher=row.voucher, charged=row.total)
     return True
 
@@ -253,8 +255,7 @@ async def _known(source, ids, now):
 
 
 def _merged(old, new):
-    is_better = new.voucher and (_ceiling(new), -new.charged) > (_ceiling(old), -old.charged)
-    best = new if is_better else old
+    best = new if new.voucher and _ceiling(new) >= _ceiling(old) else old
     is_hurried = new.state != old.state or old.state.withdrawal_started
     return replace(
         old,

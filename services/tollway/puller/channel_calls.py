@@ -122,8 +122,9 @@ class ChannelCalls:
             if await self._is_held(request.key):
                 return self._ended(call, REFUND_HELD)
             # So that a worker who takes over after a crash knows that the signature may be out.
-            if not call.effect_key:
-                await self._store((call, replace(call, effect_key=request.key)))
+            marked = replace(call, effect_key=request.key)
+            if not (call.effect_key or await self._store((call, marked))):
+                return call  # Another worker has it.
         name, merchant_id = effect_name(call, work), call.merchant_id or ""
         upkeep = await self._contract.upkeep(name, work, merchant_id, self._authorizers)
         return await self._send(call, replace(request, call=upkeep))
@@ -207,7 +208,7 @@ class ChannelCalls:
         seconds = min((now - call.created_at).total_seconds() / 8, MAX_DEPTH_WAIT_SECONDS)
         return replace(call, due_at=now + timedelta(seconds=seconds))
 
-    async def _store_all(self, changes: list[tuple[ChannelCall, ChannelCall]]) -> list[None]:
+    async def _store_all(self, changes: list[tuple[ChannelCall, ChannelCall]]) -> list[bool]:
         process = self._process
         async with process.database.transaction() as connection:
             stored = await calls.update(connection, changes)
@@ -218,7 +219,7 @@ class ChannelCalls:
         if decided:
             announcement = " ".join(new.id for _, new in decided).encode()
             await process.bus.announce(CHANNEL_CALLS_DECIDED_SUBJECT, announcement)
-        return [None] * len(changes)
+        return [old.id in stored for old, _ in changes]
 
     def _request(self, call: ChannelCall, work: Task) -> EffectRequest:
         return EffectRequest.for_upkeep(call.network, Upkeep(name=effect_name(call, work)))

@@ -244,13 +244,18 @@ class ChannelRequests:
             rules.check_sale(row, channel.state, self._clock().timestamp(), expected)
         except Refusal:
             if not offer and channel.state.withdrawal_started:
-                # This request is not served, but its voucher pays for those before it.
-                earlier = max(0, row.total - asked.terms.amount)
-                await self.owners.store(replace(channel, charged=earlier))
+                await self._keep_for_earlier_sales(channel, row, asked.terms.amount)
             raise
         await self.owners.check_claimable(channel)
         await self._sales.check(channel, asked.merchant, asked.terms.amount, arriving)
         return channel, payment
+
+    async def _keep_for_earlier_sales(self, channel: Channel, row: ClaimRow, price: int) -> None:
+        """This request is not served, but its voucher pays for those before it."""
+        known = (await channels.find(self._database, [channel.id])).get(channel.id)
+        if not (known and known.voucher and known.voucher.ceiling >= row.total):
+            charged = max(row.total - price, known.charged if known else 0)
+            await self.owners.store(replace(channel, charged=charged))
 
     async def _look(self, asked: Presented, row: ClaimRow) -> tuple[Channel, int]:
         return await self._lookups.channel(asked.merchant, asked.network, row)

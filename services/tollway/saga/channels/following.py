@@ -58,8 +58,11 @@ def after_search(channel: Channel, search: Search, final_height: int) -> Channel
 
 
 def after_reading(channel: Channel, reading: Reading, final_height: int, now: datetime) -> Channel:
-    """Returns the channel with its new state."""
+    """Returns the channel with its new state, unless that is older than one it has had."""
     state, awaited = reading.states[channel.id], channel.awaited
+    # Our own clock bounds it, so that one block from the future cannot hide all later ones.
+    if reading.time < channel.credited_until <= now.timestamp():
+        return replace(channel, read_at=now)
     if state != channel.state:
         channel = replace(channel, state=state, active_at=now, changed_height=reading.height)
     if channel.changed_height <= final_height:

@@ -104,7 +104,7 @@ async def _keep_vouchers(target: Queryable, rows: Sequence[ClaimRow]) -> None:
     best = {row.channel_id: row for row in sorted(rows, key=lambda row: row.total)}
     sql = """UPDATE channels c SET voucher = new.voucher, charged = new.charged
              FROM json_populate_recordset(NULL::channels, $1) new
-             WHERE c.id = new.id AND new.voucher->'ceiling' > coalesce(c.voucher->'ceiling', '0')
+             WHERE c.id = new.id AND new.voucher->'ceiling' >= coalesce(c.voucher->'ceiling', '0')
                AND c.id = ANY(array(
                    SELECT id FROM channels WHERE id = ANY($2) ORDER BY id FOR NO KEY UPDATE))"""
     news = ({"id": id, "voucher": row.voucher, "charged": row.total} for id, row in best.items())

@@ -80,8 +80,8 @@ def _rounds(channels: Sequence[Channel]) -> Iterable[list[Channel]]:
 
 
 async def _put(target: Queryable, channels: Sequence[Channel]) -> set[str]:
-    better = """excluded.voucher->'ceiling' > coalesce(c.voucher->'ceiling', '0')
-        OR excluded.voucher->'ceiling' = c.voucher->'ceiling' AND excluded.charged < c.charged"""
+    # Of one voucher, the newer word on what was charged stands.
+    better = "excluded.voucher->'ceiling' >= coalesce(c.voucher->'ceiling', '0')"
     sql = f"""INSERT INTO channels AS c ({_COLUMNS})
               SELECT {_COLUMNS} FROM json_populate_recordset(NULL::channels, $1) ORDER BY id
               ON CONFLICT (id) DO UPDATE SET
