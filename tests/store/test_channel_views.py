@@ -28,6 +28,7 @@ from tollway.saga.channels.calls import (
     CallStatus,
     ChannelRefund,
     Claim,
+    ClaimRow,
     Deposit,
     effect_name,
     new_call,
@@ -103,6 +104,21 @@ async def refusal(awaitable):
     with pytest.raises(ApiError) as raised:
         await awaitable
     return raised.value.problem.error
+
+
+@pytest.mark.parametrize("with_a_deposit", [False, True])
+async def test_a_voucher_that_is_refused_and_then_served_is_kept_whole(sql, with_a_deposit):
+    await channels.put(sql.database, [own := channel(charged=2000)])
+    if with_a_deposit:
+        deposit = Deposit(channel_id=own.id, payment=settlement().payment)
+        await calls.put(sql.database, call := new_call(HERE, "mer_1", deposit, NOW))
+        row = ClaimRow(channel_id=own.id, config=CONFIG, voucher=own.voucher, total=3000)
+        await calls.tell(sql.database, [calls.Telling(call.id, "caller/1", row)])
+    else:
+        await channels.put(sql.database, [channel()])
+    await channels.put(sql.database, [channel(voucher=Voucher(1000, SECRET), charged=1000)])
+
+    assert (await channels.find(sql.database, [own.id]))[own.id].charged == 3000
 
 
 async def test_channels_are_filtered_and_paged_and_a_seller_gets_only_its_own(sql):

@@ -88,6 +88,18 @@ def test_each_claim_is_credited_once_through_lag_and_missing_events(seed):
     assert channel.awaited is None
 
 
+def test_a_reading_from_before_a_deposit_does_not_empty_the_channel():
+    funded = replace(CHANNEL, state=ChannelState(balance=5), credited_until=NOW - 10)
+
+    def balance_after(channel, time):
+        reading = Reading(height=1, time=time, states={"a": ChannelState()})
+        return following.after_reading(channel, reading, 1, START).state.balance
+
+    assert balance_after(funded, NOW - 11) == 5
+    assert balance_after(funded, NOW - 9) == 0
+    assert balance_after(replace(funded, credited_until=NOW + 3600), NOW) == 0
+
+
 def test_a_channel_with_money_is_read_well_within_any_withdrawal():
     later, least = START + timedelta(days=30), timedelta(seconds=5)
     funded = replace(CHANNEL, state=ChannelState(balance=1))
