@@ -13,7 +13,8 @@ from tests.ecosystem.sdks.customers import CHANNEL, PERMIT2, assert_receives, ne
 from tests.ecosystem.sdks.market import open_market
 from tests.support.gas import heights
 from tests.support.world import ARBITRUM, BASE, open_world
-from tollway.devnet.evm.calls import ask_all, web3
+from tollway.devnet.evm.calls import ask_all, call, transact, web3
+from tollway.devnet.evm.genesis import address_of
 
 TARGET = 150
 PRICE = 500
@@ -61,6 +62,10 @@ async def vouchers(world, market, each):
     terms = {"scheme": CHANNEL, "price": "$0.0005", "extra": {"minDeposit": str(deposit)}}
     url = await market.sell(SDK, seller, **terms)
     buyers = await new_customers(world, market, [SDK] * CHANNELS)
+    # More than they deposit, since emptying a wallet earns a refund of gas.
+    chain, mint = world.chains[BASE], "mint(address,uint256)"
+    mints = (call(chain.network.usdc, mint, address_of(b.key), deposit) for b in buyers)
+    await transact(chain.rpc, *mints)
 
     before = await heights(world, [BASE, ARBITRUM])
     await asyncio.gather(*(buyer.buy_many(url, each) for buyer in buyers))
