@@ -27,7 +27,6 @@ EVENTS = {
     "sweep": "Settled(address,address,address,uint128)",
     "burn": "MessageSent(bytes)",
     "mint": "MessageReceived(address,uint32,bytes32,bytes32,uint32,bytes)",
-    "the treasury's one approval": "Approval(address,address,uint256)",
 }
 SCHEMES = {
     "`exact`, EIP-3009": {},

@@ -104,7 +104,7 @@ def show(work, ours, theirs):
         ratio = median(total(runs, ["reference"])) / median(total(ours, ANSWERING))
         row(side, runs, ["reference"], f"{ratio:.1f}{'' if ratio >= TARGET else ', missed'}")
     whole = total(ours, ANSWERING + PAYING_OUT, (*VERDICTS, "after"))
-    print(f"All of Tollway, with finality, books and payouts: {figure(whole)}")
+    print(f"All services and servers, until nothing is left to pay out: {figure(whole)}")
     sides = {"Tollway": ours} | theirs
     anvil = (f"{side} {median(total(sides[side], [process_name(BASE)])):.1f}" for side in sides)
     print(f"anvil, counted for no one: {'; '.join(anvil)}")
