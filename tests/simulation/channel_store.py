@@ -174,9 +174,8 @@ def _tell_one(tables, telling):
         return False
     told = caller if call.told in (None, caller) else claim_of(caller)
     _change(tables.channel_calls, call.id, told=told)
-    if (channel := tables.channels.get(row.channel_id)) and row.voucher.ceiling >= _ceiling(
-        channel
-    ):
+    channel = tables.channels.get(row.channel_id)
+    if channel and row.voucher.ceiling >= _ceiling(channel):
         _change(tables.channels, channel.id, voucher=row.voucher, charged=row.total)
     return True
 

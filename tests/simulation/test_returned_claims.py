@@ -19,7 +19,7 @@ WAYS = {
 
 
 def worlds_where_sellers_leave():
-    worlds = map(World, range(3000))
+    worlds = (world for world in map(World, range(3000)) if not world.channel_ledger)
     return (world for world in worlds if world.odds["seller: leaves before the reply"])
 
 

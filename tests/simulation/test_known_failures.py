@@ -1,0 +1,57 @@
+"""Faults that the simulation has found and that are not mended. Chance seldom meets them."""
+
+import asyncio
+from itertools import islice
+
+import pytest
+from msgspec.structs import replace
+
+from tests.simulation.chance import Violation
+from tests.simulation.channel_checks import ChannelChecks
+from tests.simulation.channel_contract import EndWithdrawal, StartWithdrawal
+from tests.simulation.channel_users import CHANNELS, WITHDRAW_DELAY, WITHDRAWS, Session
+from tests.simulation.rotation import REPLACES
+from tests.simulation.test_planted_channel_faults import calm_worlds
+
+RUNS = 30
+JUST_BEFORE_FINAL_SECONDS = 15.9
+
+
+def replace_treasuries_as_buyers_withdraw():
+    for world in islice(calm_worlds([CHANNELS, REPLACES, WITHDRAWS]), RUNS):
+        world.odds[WITHDRAWS] = 1
+        ledger = world.channel_ledger
+        ledger.network = replace(ledger.network, treasury_watch_seconds=5)
+        world.play()
+
+
+@pytest.mark.xfail(raises=Violation, strict=True, reason="a change is final by its first height")
+def test_a_treasury_stays_open_for_a_withdrawal_that_was_mined_again(monkeypatch):
+    ran = ChannelChecks.ran
+
+    def mine_again(ledger, height):
+        if not ledger.channels.undone:
+            undone = [r.transaction for r in ledger.receipts.values() if r.height >= height]
+            ledger._undo(height)
+            for transaction in undone:
+                ledger.submit(transaction)
+
+    def ran_and_undone(self, version, signer):
+        ran(self, version, signer)
+        if isinstance(version.work, EndWithdrawal):
+            ledger = self.sim.channel_ledger
+            self.sim.outside(JUST_BEFORE_FINAL_SECONDS, mine_again, ledger, version.height)
+
+    monkeypatch.setattr(ChannelChecks, "ran", ran_and_undone)
+    replace_treasuries_as_buyers_withdraw()
+
+
+@pytest.mark.xfail(raises=Violation, strict=True, reason="an overdue withdrawal bars all refunds")
+def test_a_seller_can_empty_a_channel_whose_withdrawal_never_ends(monkeypatch):
+    async def start_and_leave(self):
+        await self.users.send(self.config.payer, StartWithdrawal(self.id, self._state.unclaimed))
+        await asyncio.sleep(WITHDRAW_DELAY)
+        self._is_withdrawing = False
+
+    monkeypatch.setattr(Session, "_withdraw", start_and_leave)
+    replace_treasuries_as_buyers_withdraw()
