@@ -171,7 +171,8 @@ async def test_a_pull_into_the_treasury_that_a_stranger_submitted_counts(bench):
 
     pull = Pull(await bench.verify(payload, terms))
 
-    assert await refusal_of(bench.sign(pull)) == (NONCE_USED, False)
+    # It can heal, so that a sender who misses the receipt at first looks again.
+    assert await refusal_of(bench.sign(pull)) == (NONCE_USED, True)
     found = await bench.chain.find(pull)
     assert (found.proof.tx_hash, found.proof.amount, found.cost) == (tx_hash, 1000, 0)
 

@@ -121,6 +121,9 @@ class EvmChain:
                 is_spent = spending.is_spent or refusal.code == scheme.codes.spent
                 if is_spent and not (spending.receipt or spending.ruled_out_by):
                     raise Unavailable("its authorization is spent, and no node shows how") from None
+                if spending.receipt and client.calls.proof(spending.receipt, Pull(payment)):
+                    # The sender looks for that receipt next, and may meet a backend that lacks it.
+                    raise Refusal(refusal.code, refusal.detail, can_heal=True) from None
             raise
 
     async def _gas_for_channel(self, call: Invocation, sender: str) -> int:
