@@ -300,6 +300,15 @@ async def _take_due_channels(target, network, now, again_at, limit):
     return await _take_due(target, rows, now, again_at, limit, table, lambda row: row.due_at)
 
 
+async def _give_back(target, ids, due_at):
+    def bring_forward(table, id):
+        _change(table, id, due_at=min(table[id].due_at, due_at))
+
+    async with _writing(target, ids := sorted(ids)) as writes:
+        table = target.tables.channels
+        writes += [partial(bring_forward, table, id) for id in ids if id in table]
+
+
 async def _lock_unchanged(connection, taken):
     await connection.statement([channel.id for channel in taken])
     table = connection.tables.channels
@@ -526,6 +535,7 @@ COPIES = {
         "hurry": _hurry,
         "has_open": _has_open,
         "take_due": _take_due_channels,
+        "give_back": _give_back,
         "lock_unchanged": _lock_unchanged,
         "store_readings": _store_readings,
         "tell_of_withdrawal": _tell_of_withdrawal,

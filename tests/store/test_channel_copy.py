@@ -147,7 +147,7 @@ class Story(Channels):
         self.now = at((self.now - NOW).total_seconds() + self.random.choice((1, 1, 1, 400)))
         steps = (self._show, self._tell, self._hurry, self._watch, self._ask, self._ask)
         steps += (self._advance, self._tell, self._claim, self._credit, self._sweep, self._hold)
-        step = self.random.choice(steps)
+        step = self.random.choice((*steps, self._meet_an_outage))
         return step.__name__, await step(self.random.choice, self.random.choice(IDS))
 
     def _state(self, pick):
@@ -166,6 +166,10 @@ class Story(Channels):
 
     async def _hurry(self, pick, id):
         await channels.hurry(self.database, NETWORK.id, [id], self.now, [id] * pick(range(3)))
+
+    async def _meet_an_outage(self, pick, id):
+        await channels.take_due(self.database, NETWORK.id, self.now, at(10**6), 100)
+        await channels.give_back(self.database, IDS, self.now)
 
     async def _watch(self, pick, id):
         async def meanwhile():

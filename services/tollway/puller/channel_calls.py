@@ -9,7 +9,7 @@ from opentelemetry import trace
 
 from tollway.chains.channel_ports import Authorizers, ChannelContract, reason
 from tollway.chains.network import Network
-from tollway.chains.ports import Depth, Refusal
+from tollway.chains.ports import Depth, Refusal, Unavailable
 from tollway.chains.sender.attempts import IS_HELD, EffectRequest
 from tollway.chains.sender.judge import Confirming
 from tollway.chains.sender.rounds import Pending, RoundResult
@@ -91,6 +91,10 @@ class ChannelCalls:
                     after = self._failed(
                         call, Failed(refusal.detail, refusal.can_heal, refusal.code)
                     )
+                except Unavailable as error:
+                    # The next backend may answer, so it does not wait for its lease to end.
+                    log_failure(f"sending {call.id}", error)
+                    after = self._later(call)
                 span.set_attribute("tollway.tx_hash", after.tx_hash or "")
                 await self._store((call, after))
             except Exception as error:

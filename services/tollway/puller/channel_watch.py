@@ -75,8 +75,13 @@ class ChannelWatch:
         taken = await channels.take_due(database, network, now, now + LEASE, MAX_PER_READING)
         if not taken:
             return False
-        final = await self._contract.final_height()
-        reading = await self._contract.read([channel.id for channel in taken])
+        try:
+            final = await self._contract.final_height()
+            reading = await self._contract.read([channel.id for channel in taken])
+        except Outage:
+            # The next backend may answer, so they do not wait for the lease to end.
+            await channels.give_back(database, [channel.id for channel in taken], now)
+            raise
         searches = await self._search(taken, final)
         roster = await treasuries.roster(database, self._network)
         keys = await authorizers.load(database, network)

@@ -197,11 +197,12 @@ class ChannelRequests:
                 await self.owners.check_signer(channel, "refundAuthorizerSignature")
             if refund.claim.rows and not refund.claim.signature:
                 await self.owners.check_signer(channel, "claimAuthorizerSignature")
-            if refund.claim.rows and row.total > channel.state.claimed:
+            state = channel.state
+            if any(each.total > state.claimed for each in refund.claim.rows):
                 await self.owners.check_credited(channel)
-            refund = rules.fitted(
-                refund, self._for_seller(row, channel.state, channel.state.balance)
-            )
+                # A withdrawal that ends first must leave enough for this claim.
+                state = self._for_seller(row, state, state.balance)
+            refund = rules.fitted(refund, state)
             rules.check_worth_gas(refund, channel)
             await self.owners.store(replace(channel, traceparent=_traceparent()))
             call = await self.outcomes.of(self._call(asked, refund, height), is_new=True)

@@ -80,8 +80,11 @@ def pause_after(channel: Channel, now: datetime, shortest: timedelta) -> timedel
     """Returns the time to the next reading. It doubles, in case a node lagged at the last one."""
     if channel.awaited and channel.awaited.searched:
         return shortest
+    if channel.awaited:
+        # A search that failed or missed keeps a seller from its money.
+        return min(max((now - channel.active_at) / 8, shortest), LONGEST_PAUSE)
     is_empty = channel.state.balance <= channel.credited and not channel.changed_height
-    longest = LONGEST_PAUSE_WHEN_EMPTY if is_empty and not channel.awaited else LONGEST_PAUSE
+    longest = LONGEST_PAUSE_WHEN_EMPTY if is_empty else LONGEST_PAUSE
     return min(max(now - channel.active_at, shortest), longest)
 
 

@@ -135,6 +135,12 @@ async def take_due(
     return await records(target, Channel, sql, network, now, again_at, limit)
 
 
+async def give_back(target: Queryable, ids: Collection[str], due_at: datetime) -> None:
+    sql = """UPDATE channels SET due_at = least(due_at, $2) WHERE id = ANY(array(
+                 SELECT id FROM channels WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE))"""
+    await target.execute(sql, list(ids), due_at)
+
+
 async def lock_unchanged(connection: Connection, taken: Sequence[Channel]) -> set[str]:
     """Locks the channels. Returns the ids of those that no other watcher has read meanwhile."""
     sql = "SELECT id, read_at FROM channels WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE"

@@ -1,4 +1,4 @@
-"""Faults that the simulation has found and that are not mended. Chance seldom meets them."""
+"""Aims the simulation at withdrawals that chance seldom meets."""
 
 import asyncio
 from itertools import islice
@@ -13,12 +13,11 @@ from tests.simulation.channel_users import CHANNELS, WITHDRAW_DELAY, WITHDRAWS, 
 from tests.simulation.rotation import REPLACES
 from tests.simulation.test_planted_channel_faults import calm_worlds
 
-RUNS = 30
 JUST_BEFORE_FINAL_SECONDS = 15.9
 
 
-def replace_treasuries_as_buyers_withdraw():
-    for world in islice(calm_worlds([CHANNELS, REPLACES, WITHDRAWS]), RUNS):
+def replace_treasuries_as_buyers_withdraw(runs):
+    for world in islice(calm_worlds([CHANNELS, REPLACES, WITHDRAWS]), runs):
         world.odds[WITHDRAWS] = 1
         ledger = world.channel_ledger
         ledger.network = replace(ledger.network, treasury_watch_seconds=5)
@@ -43,10 +42,10 @@ def test_a_treasury_stays_open_for_a_withdrawal_that_was_mined_again(monkeypatch
             self.sim.outside(JUST_BEFORE_FINAL_SECONDS, mine_again, ledger, version.height)
 
     monkeypatch.setattr(ChannelChecks, "ran", ran_and_undone)
-    replace_treasuries_as_buyers_withdraw()
+    # About one run in twenty meets it.
+    replace_treasuries_as_buyers_withdraw(runs=200)
 
 
-@pytest.mark.xfail(raises=Violation, strict=True, reason="an overdue withdrawal bars all refunds")
 def test_a_seller_can_empty_a_channel_whose_withdrawal_never_ends(monkeypatch):
     async def start_and_leave(self):
         await self.users.send(self.config.payer, StartWithdrawal(self.id, self._state.unclaimed))
@@ -54,4 +53,4 @@ def test_a_seller_can_empty_a_channel_whose_withdrawal_never_ends(monkeypatch):
         self._is_withdrawing = False
 
     monkeypatch.setattr(Session, "_withdraw", start_and_leave)
-    replace_treasuries_as_buyers_withdraw()
+    replace_treasuries_as_buyers_withdraw(runs=30)
