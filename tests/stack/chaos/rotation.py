@@ -23,11 +23,12 @@ class Change:
 
 
 class Rotation:
-    def __init__(self, world, traffic, killer, say, *, drops):
+    def __init__(self, world, traffic, channels, killer, say, *, drops):
         """Without `drops`, the old treasuries and keys stay in the settings."""
         self.changes = {}
         self._world = world
         self._traffic = traffic
+        self._channels = channels
         self._killer = killer
         self._say = say
         self._drops = drops
@@ -53,7 +54,8 @@ class Rotation:
         await self._traffic.update_all_sellers()
         await asyncio.gather(*map(self._end_overlap, self.changes))
         self._say("  overlaps ended")
-        await asyncio.gather(*map(self._sees_closed, self.changes))
+        # These channels pay the new treasury.
+        await asyncio.gather(self._channels.round(), *map(self._sees_closed, self.changes))
         self._say("  the old treasuries have closed")
         killer.spared.clear()
         if self._drops:

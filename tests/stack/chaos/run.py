@@ -9,25 +9,49 @@ from itertools import count
 from pathlib import Path
 from random import Random
 
-from tests.stack.chaos import verdict
+from tests.stack.chaos import channels as channel_stories
+from tests.stack.chaos import permits, stranger, verdict
 from tests.stack.chaos.killers import Killer, PacedKiller
 from tests.stack.chaos.rotation import Rotation
 from tests.stack.chaos.traffic import Traffic
+from tests.support.hostile.channels import LAGGING_CALL, MISSING_LOG, ChannelFaults
 from tests.support.receiver import LOOPBACK_WEBHOOKS
 from tests.support.world import NETWORKS, open_world, until
 
-# The defaults, but for the minutes that a refund of an unclaimed payment and a webhook may wait.
-SETTINGS = {"sagas": {"unclaimedGraceSeconds": 45}, **LOOPBACK_WEBHOOKS}
+# The defaults, but for how long an unclaimed payment, a batch below its fee and a webhook may wait.
+SETTINGS = {"sagas": {"unclaimedGraceSeconds": 45, "subsidyAfterSeconds": 8}, **LOOPBACK_WEBHOOKS}
 RECOVERY_SECONDS = 600
+# Between the starts of two rounds of the channels' stories.
+KILLS_A_ROUND = 8
+# A run with an EVM network fails unless each of these has happened.
+EVENTS = (
+    *(kind.event for kind in permits.KINDS),
+    *channel_stories.EVENTS,
+    *stranger.COPIES,
+)
+FAULTS = (LAGGING_CALL, MISSING_LOG)
 
 
-async def storm(world, traffic, killer, options, rotation=None):
+def let_the_stranger_in(world, traffic, options):
+    for network in traffic.permits:
+        proxy = world.proxies[network]
+        copier = stranger.Stranger(world.chains[network].rpc, traffic.events)
+        if options.honest:
+            proxy.rules.append(copier.rule)
+        else:
+            proxy.aimed += [copier.rule_for, ChannelFaults(traffic.events).rule_for]
+
+
+async def storm(traffic, channels, killer, options, rotation=None):
     """Spreads the purchases evenly between the kills. Both go on until a rotation has ended."""
     async with asyncio.TaskGroup() as purchases:
         rotating = rotation and purchases.create_task(rotation.run())
         for kill in count():
             if kill >= options.kills and (not rotating or rotating.done()):
                 break
+            # None starts with the last kills, which it would outlast.
+            if kill in range(0, max(1, options.kills - KILLS_A_ROUND), KILLS_A_ROUND):
+                purchases.create_task(channels.round())
             first, last = (n * options.payments // options.kills for n in (kill, kill + 1))
             for _ in range(first, last):
                 purchases.create_task(traffic.buy())
@@ -37,7 +61,7 @@ async def storm(world, traffic, killer, options, rotation=None):
                 await killer.delete_the_streams()
 
 
-async def come_to_rest(world):
+async def come_to_rest(world, channels):
     unfinished = []
 
     async def at_rest():
@@ -46,6 +70,7 @@ async def come_to_rest(world):
             """SELECT id, state, reason FROM settlements
                WHERE state NOT IN ('in_payout', 'settled', 'refunded', 'pull_failed')
                UNION ALL SELECT id, state, reason FROM payouts WHERE state <> 'settled'
+               UNION ALL SELECT id, status, reason FROM channel_calls WHERE due_at IS NOT NULL
                UNION ALL SELECT '', 'webhook', '' FROM webhook_changes
                UNION ALL SELECT '', status, '' FROM webhook_deliveries WHERE status = 'pending'"""
         )
@@ -54,6 +79,7 @@ async def come_to_rest(world):
 
     for name in ("postgres", "nats", *world.stack.ops):
         await world.stack.start(name)
+    await channels.are_credited()
     await until(at_rest, lambda: f"{len(unfinished)} sagas: {unfinished[:9]}", RECOVERY_SECONDS)
 
 
@@ -65,6 +91,7 @@ async def chaos(folder, options, say=print):
             folder,
             settings=SETTINGS,
             replicas=2,
+            proxied=True,
             hostile_seed=None if options.honest else options.seed,
             networks=options.networks or NETWORKS,
             signer=options.signer,
@@ -74,36 +101,44 @@ async def chaos(folder, options, say=print):
         traffic = Traffic(world, random, options.keyless_share, 0.5 if options.rotate else 0)
         # Only a rotation promises that no payment is refused.
         killer = (PacedKiller if options.rotate else Killer)(world, Random(options.seed))
-        drops = not options.keep_old
-        rotation = Rotation(world, traffic, killer, say, drops=drops) if options.rotate else None
         await traffic.open_shops(exits)
+        channels, rotation = channel_stories.Channels(traffic, is_rotating=options.rotate), None
+        if options.rotate:
+            rotation = Rotation(world, traffic, channels, killer, say, drops=not options.keep_old)
+        let_the_stranger_in(world, traffic, options)
         before = await verdict.balances(world, traffic)
 
-        await storm(world, traffic, killer, options, rotation)
+        await storm(traffic, channels, killer, options, rotation)
         say(f"{len(traffic.paid)} payments after {time.monotonic() - began:.0f} s")
         say(f"  answers: {dict(traffic.answers)}")
-        say(f"  {len(traffic.paid) - len(traffic.unheard)} heard exactly one success")
+        say(f"  each heard one success, but for {traffic.unheard} without a key that heard none")
         say(f"  {killer.kills.total()} kills, and the streams deleted once: {dict(killer.kills)}")
-        await come_to_rest(world)
+        await come_to_rest(world, channels)
         say(f"at rest after {time.monotonic() - began:.0f} s")
-        for network, provider in world.proxies.items():
+        for network, provider in () if options.honest else world.proxies.items():
             say(f"  {network} struck: {dict(+provider.struck)}")
             # The last audit reads each chain once, and counts a refusal as a difference.
             provider.hostile = False
 
-        problems = await verdict.differences(world, traffic, before)
-        say(f"{len(before)} wallets read from the chains: {len(problems)} differ")
-        unheard = await verdict.unheard_events(world, traffic)
+        problems = await verdict.unheard_events(world, traffic, channels)
         heard = sum(len(receiver.events()) for receiver in traffic.receivers.values())
-        say(f"{heard} webhook events heard: {len(unheard)} missing or doubled")
-        problems += unheard
+        say(f"{heard} webhook events heard: {len(problems)} missing or doubled")
         if rotation:
             problems += await rotation.differences()
         status, audit = await world.cli("audit", "--json")
         say(f"tollway audit exits {status}")
         if status:
             problems.append(f"the audit found: {audit}")
-        return problems + [f"parked: {row}" for row in await world.sql("SELECT reason FROM parked")]
+        problems += [f"parked: {row}" for row in await world.sql("SELECT reason FROM parked")]
+
+        changes = await verdict.expected_changes(world, traffic, channels)
+        await channels.finish_withdrawals()
+        wrong = verdict.differences(before, changes, await verdict.balances(world, traffic))
+        say(f"{len(before)} wallets read from the chains: {len(wrong)} differ")
+        due = (*EVENTS, *(() if options.honest else FAULTS)) if traffic.permits else ()
+        for event in dict.fromkeys((*due, *traffic.events)):
+            say(f"{traffic.events[event]:6} {event}")
+        return problems + wrong + [f"no {event}" for event in due if not traffic.events[event]]
 
 
 def parse(arguments=None):

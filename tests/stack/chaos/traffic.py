@@ -3,17 +3,19 @@
 import asyncio
 import secrets
 from collections import Counter
-from contextlib import suppress
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from itertools import cycle
 
 import aiohttp
 
+from tests.stack.chaos.permits import KINDS, Permits
 from tests.support.receiver import open_receiver
 from tests.support.world import holds, until
 
 BATCHING = {"threshold": 2_000_000, "maxAgeSeconds": 8}
 # The seller cannot tell from these whether it was paid, so it asks again.
-UNDECIDED = {None, "settlement_pending", "unexpected_settle_error"}
+UNDECIDED = {None, "settlement_pending", "unexpected_settle_error", "unexpected_verify_error"}
 MAX_REFUSALS_IN_A_ROW = 10
 
 
@@ -33,15 +35,21 @@ class Traffic:
     # Every payment that was signed, and those for which the seller has served.
     signed: list = field(default_factory=list)
     paid: list = field(default_factory=list)
-    # Paid, though no call heard of success. Only a seller without a key can be left so.
-    unheard: list = field(default_factory=list)
+    # Served, though no call heard of success. Only a seller without a key can be left so.
+    unheard: int = 0
+    # How often each thing happened that the run is meant to show.
+    events: Counter = field(default_factory=Counter)
     answers: Counter = field(default_factory=Counter)
     refusals: list = field(default_factory=list)
     # On Solana, as it was last advertised.
     fee_payer: str | None = None
 
     receivers: dict = field(default_factory=dict)
+    # By EVM network.
+    permits: dict = field(default_factory=dict)
     _with_first_terms: int = 0
+    # On EVM, every other purchase is an EIP-3009 authorization.
+    _kinds: object = field(default_factory=lambda: cycle(k for n in KINDS for k in (n, None)))
 
     @property
     def sellers(self):
@@ -51,8 +59,11 @@ class Traffic:
         for network in self.world.chains:
             self.immediate.append(await self.world.seller(network))
             self.batching.append(await self.world.seller(network, payout=BATCHING))
-        # Only on EVM can a new wallet be paid directly without being set up first.
-        self.direct += [await self.world.seller(n) for n in self.world.chains if "eip155" in n]
+        for network in (each for each in self.world.chains if "eip155" in each):
+            self.permits[network] = Permits(self.world, network, self.random)
+            await self.permits[network].approve()
+            # Only on EVM can a new wallet be paid directly without being set up first.
+            self.direct.append(await self.world.seller(network))
         for seller in self.sellers:
             receiver = await exits.enter_async_context(open_receiver())
             self.receivers[seller.id] = await receiver.subscribe(seller)
@@ -64,10 +75,38 @@ class Traffic:
 
     async def buy(self):
         """One purchase. The buyer signs anew when a payment is refused."""
-        is_up_to_date = self.up_to_date_share and self.random.random() < self.up_to_date_share
-        self._with_first_terms += not is_up_to_date
-        await self._buy(is_up_to_date)
-        self._with_first_terms -= not is_up_to_date
+        is_up_to_date = self.random.random() < self.up_to_date_share
+        with nullcontext() if is_up_to_date else self._first_terms():
+            await self._buy(is_up_to_date)
+
+    @asynccontextmanager
+    async def treasury(self, network):
+        """Gives the address for a new channel, which its seller uses for as long as it sells."""
+        seller, first = self.immediate[0], self.world.chains[network].genesis.treasury
+        # One that has asked may have been told the first address too.
+        with self._first_terms():
+            is_up_to_date = self.random.random() < self.up_to_date_share
+            address = (
+                (await self._advertised(seller, network))["pay_to"] if is_up_to_date else first
+            )
+        with self._first_terms() if address == first else nullcontext():
+            yield address
+
+    @contextmanager
+    def _first_terms(self):
+        self._with_first_terms += 1
+        yield
+        self._with_first_terms -= 1
+
+    async def supported(self, seller, network, scheme):
+        """The `extra` of a kind."""
+
+        async def listed():
+            with suppress(aiohttp.ClientError, TimeoutError):
+                kinds = (await seller.api("GET", "/supported"))[1].get("kinds", ())
+                return [k for k in kinds if (k["scheme"], k["network"]) == (scheme, network)]
+
+        return (await until(listed, f"{scheme} on {network}"))[0]["extra"]
 
     async def _advertised(self, seller, network):
         url = f"{self.world.stack.gateway}/discover?merchantId={seller.id}"
@@ -77,8 +116,11 @@ class Traffic:
                 return (await self.world.request("GET", url))[1].get("acceptedNetworks")
 
         [terms] = [each for each in await until(discovered, url) if each["network"] == network]
-        self.fee_payer = terms["extra"].get("feePayer", self.fee_payer)
-        return {"pay_to": terms["payTo"], "fee_payer": self.fee_payer}
+        if network in self.permits:
+            named = (await self.supported(seller, network, "upto"))["facilitatorAddress"]
+        else:
+            named = self.fee_payer = terms["extra"].get("feePayer", self.fee_payer)
+        return {"pay_to": terms["payTo"], "fee_payer": named}
 
     async def _buy(self, is_up_to_date):
         seller = self.random.choice(self.sellers)
@@ -86,39 +128,83 @@ class Traffic:
         network = seller.network if direct else self.random.choice(list(self.world.chains))
         units = self.world.chains[network].network.units_per_millionth
         amount = self.random.randrange(10_000 * units, 500_000 * units)
-        is_keyless = self.random.random() < self.keyless_share
+        kind = next(self._kinds) if network in self.permits else None
+        if direct and kind and kind.is_preempted:
+            # Into a merchant's wallet, a pull from before /settle is rightly refused.
+            seller, direct = self.random.choice(self.immediate), False
         for _ in range(MAX_REFUSALS_IN_A_ROW):
             terms = await self._advertised(seller, network) if is_up_to_date else {}
             terms |= {"pay_to": seller.wallet} if direct else {}
-            payment = await self.world.sign(seller, network, amount, **terms)
-            self.signed.append(payment)
-            # A third of the payments are presented twice at once.
-            callers = self.random.choice((1, 1, 2))
-            keys = [None if is_keyless else secrets.token_hex(16) for _ in range(callers)]
-            answers = await asyncio.gather(*(self._present(payment, key) for key in keys))
-            self.answers.update(answers)
-            assert answers.count("success") <= 1, f"{payment.id} got two successes"
-            if "success" not in answers and "duplicate_settlement" in answers:
-                assert is_keyless, f"the success of {payment.id} was lost despite its key"
-                self.unheard.append(payment)
-            if self.SERVED.intersection(answers):
-                self.paid.append(payment)
+            if kind:
+                is_paid = await self._pay_by_permit2(kind, seller, network, amount, terms)
+            else:
+                is_paid = await self._pay(await self.world.sign(seller, network, amount, **terms))
+            if is_paid:
                 return
-        raise AssertionError(f"a buyer was refused again and again: {answers}")
+        raise AssertionError(f"a buyer was refused again and again: {self.refusals[-1]}")
 
-    async def _present(self, payment, key):
-        seller, headers = payment.seller, {"Idempotency-Key": key} if key else {}
+    async def _pay_by_permit2(self, kind, seller, network, amount, terms):
+        permits = self.permits[network]
+        async with permits.buyer(kind) as key:
+            payment, offered = await permits.sign(kind, key, seller, amount, **terms)
+            if not await self.verify(seller, network, offered):
+                return False
+            if kind.is_preempted:
+                await permits.submit_as_stranger(payment)
+            is_paid = await self._pay(payment)
+        assert is_paid or not kind.is_preempted, f"pulled, and refused: {self.refusals[-1]}"
+        self.events[kind.event] += is_paid
+        return is_paid
+
+    async def _pay(self, payment):
+        self.signed.append(payment)
+        replies = await self.sell(payment.seller, payment.network, payment.body)
+        # A charge of zero makes no settlement.
+        if replies and payment.amount:
+            payment.id = replies[0]["extra"]["settlementId"]
+            self.paid.append(payment)
+        return bool(replies)
+
+    async def sell(self, seller, network, body):
+        """Settles a payment or a deposit. Gives the replies for which the seller serves."""
+        is_keyless = self.random.random() < self.keyless_share
+        # A third are presented twice at once.
+        callers = self.random.choice((1, 1, 2))
+        keys = [None if is_keyless else secrets.token_hex(16) for _ in range(callers)]
+        replies = await asyncio.gather(*(self.ask(seller, "settle", body, key) for key in keys))
+        answers = [self._note(network, reply) for reply in replies]
+        assert answers.count("success") <= 1, f"two successes: {replies}"
+        if "success" not in answers and "duplicate_settlement" in answers:
+            assert is_keyless, f"a success was lost despite its key: {replies}"
+            self.unheard += 1
+        return [reply for reply in replies if answer_in(reply) in self.SERVED]
+
+    async def verify(self, seller, network, body):
+        """Gives the reply if it says valid."""
+        if (reply := await self.ask(seller, "verify", body))["isValid"]:
+            return reply
+        self._note(network, reply)
+        await asyncio.sleep(0.5)
+        return None
+
+    async def ask(self, seller, route, body, key=None):
+        """Repeats the request until its reply decides something."""
+        url, headers = f"{seller.url}/{route}", {"Idempotency-Key": key} if key else {}
         while True:
-            try:
-                _, reply = await self.world.request(
-                    "POST", f"{seller.url}/settle", seller.key, payment.body, headers
-                )
-            except (aiohttp.ClientError, TimeoutError):
-                reply = {}
-            payment.id = reply.get("extra", {}).get("settlementId", payment.id)
-            answer = "success" if reply.get("success") else reply.get("errorReason")
-            if answer not in UNDECIDED:
-                if answer not in self.SERVED:
-                    self.refusals.append((payment.network, reply.get("errorMessage")))
-                return answer
+            with suppress(aiohttp.ClientError, TimeoutError):
+                _, reply = await self.world.request("POST", url, seller.key, body, headers)
+                if answer_in(reply) not in UNDECIDED:
+                    return reply
             await asyncio.sleep(0.5)
+
+    def _note(self, network, reply):
+        self.answers[answer := answer_in(reply)] += 1
+        if answer not in self.SERVED:
+            self.refusals.append((network, reply.get("errorMessage", reply.get("invalidMessage"))))
+        return answer
+
+
+def answer_in(reply):
+    if reply.get("success") or reply.get("isValid"):
+        return "success"
+    return reply.get("errorReason", reply.get("invalidReason"))

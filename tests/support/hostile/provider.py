@@ -51,6 +51,8 @@ class HostileProvider(RpcProxy):
         self.hostile = True
         self.struck = Counter()
         self.odds = odds
+        # Each is given every call before the usual faults are, and returns a rule or None.
+        self.aimed = []
         self._backends = import_module(f"tests.support.hostile.{family}").Backends()
         self._random = Random(seed)
         self._plan_outage()
@@ -91,6 +93,9 @@ class HostileProvider(RpcProxy):
         return [by_id[call["id"]] | {"jsonrpc": "2.0", "id": call["id"]} for call in calls]
 
     def _rule(self, call, lag):
+        for rule_for in self.aimed:
+            if rule := rule_for(call):
+                return rule
         wrong = self._backends.wrong_replies(call)
         if wrong and self._random.random() < self.odds.wrong_reply:
             name = self._random.choice(sorted(wrong))
