@@ -6,6 +6,7 @@ import pytest
 
 from tests.stack.audit.backups import dump, histories_read, restore
 from tests.stack.audit.operating import account, closed_books, differences, tollway, unknown
+from tests.support.channels import DEPOSIT, FUNDS, is_paid, open_channel, quoted
 from tests.support.journaling import journaled
 from tests.support.processes import killed
 from tests.support.refunds import ask, refund
@@ -318,3 +319,53 @@ async def test_a_restore_repeats_neither_a_withdrawal_nor_a_payout_as_a_refund(d
     booked = await withdrawn_in_the_ledger(dumped) - booked_before
     assert booked == withdrawn == await chain.balance(wallet)
     assert (await chain.balance(payment.payer), await seller.balance()) == held
+
+
+async def test_a_restore_pays_no_channels_claim_twice(dumped, tmp_path):
+    known = await (await open_channel(await dumped.seller(SOLANA))).funded()
+    new = await open_channel(await dumped.seller(BASE))
+    await dump(dumped, tmp_path / "dump")
+
+    async def is_paid_out(channel, *claims):
+        await channel.claims(sum(claims))
+        await is_paid(channel.seller, await quoted(channel.seller, *claims))
+
+    await asyncio.gather(is_paid_out(known, 60_000), is_paid_out(await new.funded(), 40_000))
+    query = "SELECT merchant_id, departure->>'tx_hash' FROM payouts"
+    await nothing_is_open(dumped)
+    payout_txs = dict(await dumped.sql(query))
+
+    async def both_are_unknown():
+        return len(await unknown(dumped, BASE)) == 2
+
+    async with killed(dumped, "puller"):
+        async with killed(dumped, *set(SERVICES) - {"puller"}):
+            await restore(dumped, tmp_path / "dump")
+        await until(both_are_unknown, "a halt for each payout")
+        # Taken for a lost payment's now, it would be paid again once the claim is credited.
+        result, why = await account(
+            dumped, payout_txs[known.seller.id], "--merchant", known.seller.id
+        )
+        assert (result, "not credited yet" in why) == ("refused", True), why
+
+    async def is_matched():
+        _, done = await tollway(dumped, "treasury", "account", "--auto", "--json")
+        return done["unknownCount"] == 1
+
+    async def deposits():
+        _, listed = await tollway(dumped, "deposits", "list", "--network", BASE, "--json")
+        return [each for each in listed["items"] if each["amount"] == "40000"]
+
+    await until(is_matched, "the known channel's payout to be matched")
+    await until(deposits, "the new channel's claim to be a deposit")
+    found = await accounted(dumped, payout_txs[new.seller.id], "--merchant", new.seller.id)
+    assert "0 known payments" in found
+
+    # Their sellers repeat the claims, and go on.
+    await asyncio.gather(known.claims(60_000), new.claims(40_000))
+    await asyncio.gather(is_paid_out(known, 60_000, 7_000), is_paid_out(new, 40_000, 9_000))
+    await nothing_is_open(dumped)
+    assert (await closed_books(dumped))[BASE]["unswept"] == "0"
+    for channel, claims in ((known, (60_000, 7_000)), (new, (40_000, 9_000))):
+        assert await channel.seller.balance() == await quoted(channel.seller, *claims)
+        assert await channel.payers_balance() == FUNDS - DEPOSIT

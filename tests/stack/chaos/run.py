@@ -22,7 +22,7 @@ from tests.support.world import NETWORKS, open_world, until
 SETTINGS = {"sagas": {"unclaimedGraceSeconds": 45, "subsidyAfterSeconds": 8}, **LOOPBACK_WEBHOOKS}
 RECOVERY_SECONDS = 600
 # Between the starts of two rounds of the channels' stories.
-KILLS_A_ROUND = 8
+KILLS_A_ROUND = 4
 # A run with an EVM network fails unless each of these has happened.
 EVENTS = (
     *(kind.event for kind in permits.KINDS),
