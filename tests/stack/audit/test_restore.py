@@ -1,6 +1,7 @@
 """A database restored from an older dump never pays twice, and the operator can go on."""
 
 import asyncio
+import shutil
 
 import pytest
 
@@ -321,8 +322,15 @@ async def test_a_restore_repeats_neither_a_withdrawal_nor_a_payout_as_a_refund(d
     assert (await chain.balance(payment.payer), await seller.balance()) == held
 
 
+async def forget_messages(world):
+    """A claim gets the same ids again, and for two minutes the bus would drop their commands."""
+    await world.stack.kill("nats", hold=True)
+    shutil.rmtree(world.stack.dir / "nats")
+    await world.stack.start("nats")
+
+
 async def test_a_restore_pays_no_channels_claim_twice(dumped, tmp_path):
-    known = await (await open_channel(await dumped.seller(SOLANA))).funded()
+    known = await (await open_channel(await dumped.seller(BASE))).funded()
     new = await open_channel(await dumped.seller(BASE))
     await dump(dumped, tmp_path / "dump")
 
@@ -340,7 +348,7 @@ async def test_a_restore_pays_no_channels_claim_twice(dumped, tmp_path):
 
     async with killed(dumped, "puller"):
         async with killed(dumped, *set(SERVICES) - {"puller"}):
-            await restore(dumped, tmp_path / "dump")
+            await asyncio.gather(restore(dumped, tmp_path / "dump"), forget_messages(dumped))
         await until(both_are_unknown, "a halt for each payout")
         # Taken for a lost payment's now, it would be paid again once the claim is credited.
         result, why = await account(
