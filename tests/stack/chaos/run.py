@@ -32,14 +32,16 @@ EVENTS = (
 FAULTS = (LAGGING_CALL, MISSING_LOG)
 
 
-def let_the_stranger_in(world, traffic, options):
+def let_the_stranger_in(world, traffic, options, exits):
     for network in traffic.permits:
         proxy = world.proxies[network]
         copier = stranger.Stranger(world.chains[network].rpc, traffic.events)
         if options.honest:
-            proxy.rules.append(copier.rule)
+            exits.enter_context(proxy.using(copier.rule))
         else:
             proxy.aimed += [copier.rule_for, ChannelFaults(traffic.events).rule_for]
+            # The proxy outlives the stranger's connection to the chain.
+            exits.callback(proxy.aimed.clear)
 
 
 async def storm(traffic, channels, killer, options, rotation=None):
@@ -105,7 +107,7 @@ async def chaos(folder, options, say=print):
         channels, rotation = channel_stories.Channels(traffic, is_rotating=options.rotate), None
         if options.rotate:
             rotation = Rotation(world, traffic, channels, killer, say, drops=not options.keep_old)
-        let_the_stranger_in(world, traffic, options)
+        let_the_stranger_in(world, traffic, options, exits)
         before = await verdict.balances(world, traffic)
 
         await storm(traffic, channels, killer, options, rotation)
