@@ -3,7 +3,7 @@
 import asyncio
 from itertools import count, cycle
 
-from tests.stack.chaos.traffic import MAX_REFUSALS_IN_A_ROW
+from tests.stack.chaos.traffic import MAX_REFUSALS_IN_A_ROW, PAUSE_AFTER_REFUSAL_SECONDS
 from tests.support.hostile.channels import CLAIMED
 from tests.support.world import until
 from tollway.devnet.evm.channels import DEFAULT_WITHDRAW_DELAY, Channel
@@ -50,9 +50,10 @@ class Account(Channel):
             if is_preempted:
                 await self.deposit_as_stranger(self.rpc, payload)
                 self._events[EARLY_DEPOSIT] += 1
-            if replies := await self._traffic.sell(self.seller, self.network, self.body(payload)):
+            sale = self.seller, self.network, self.body(payload)
+            if replies := await self._traffic.sell(*sale, is_spent=is_preempted):
                 break
-            assert not is_preempted, f"a deposit is in {self.id}: {self._traffic.refusals[-1]}"
+            await asyncio.sleep(PAUSE_AFTER_REFUSAL_SECONDS)
         else:
             raise AssertionError(f"{self.id} takes no deposit: {self._traffic.refusals[-1]}")
         for reply in replies:
@@ -103,7 +104,7 @@ class Account(Channel):
             if reply["success"]:
                 return reply
             self._events[f"{payload['type']}s refused with {reply['errorReason']}"] += 1
-            await asyncio.sleep(1)
+            await asyncio.sleep(PAUSE_AFTER_REFUSAL_SECONDS)
         raise AssertionError(f"no {payload['type']} on {self.id}: {reply}")
 
     async def _check_balance(self, reported):

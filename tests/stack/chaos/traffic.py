@@ -17,6 +17,10 @@ BATCHING = {"threshold": 2_000_000, "maxAgeSeconds": 8}
 # The seller cannot tell from these whether it was paid, so it asks again.
 UNDECIDED = {None, "settlement_pending", "unexpected_settle_error", "unexpected_verify_error"}
 MAX_REFUSALS_IN_A_ROW = 10
+# A gateway may keep a node's wrong word on the seller's wallet for 15 s.
+PAUSE_AFTER_REFUSAL_SECONDS = 2
+# These blame the payment. Other refusals are about its seller's wallet or about us.
+PAYERS_FAULT = ("invalid_", "permit2_", "insufficient_")
 
 
 @dataclass
@@ -151,22 +155,34 @@ class Traffic:
                 return False
             if kind.is_preempted:
                 await permits.submit_as_stranger(payment)
-            is_paid = await self._pay(payment)
-        assert is_paid or not kind.is_preempted, f"pulled, and refused: {self.refusals[-1]}"
+            is_paid = await self._pay(payment, is_spent=kind.is_preempted)
         self.events[kind.event] += is_paid
         return is_paid
 
-    async def _pay(self, payment):
+    async def _pay(self, payment, *, is_spent=False):
         self.signed.append(payment)
-        replies = await self.sell(payment.seller, payment.network, payment.body)
+        replies = await self.sell(payment.seller, payment.network, payment.body, is_spent=is_spent)
         # A charge of zero makes no settlement.
         if replies and payment.amount:
             payment.id = replies[0]["extra"]["settlementId"]
             self.paid.append(payment)
         return bool(replies)
 
-    async def sell(self, seller, network, body):
-        """Settles a payment or a deposit. Gives the replies for which the seller serves."""
+    async def sell(self, seller, network, body, *, is_spent=False):
+        """Settles a payment or a deposit. Gives the replies for which the seller serves.
+
+        If a stranger has spent it, the buyer has paid, so it must be served in the end.
+        """
+        for _ in range(MAX_REFUSALS_IN_A_ROW):
+            replies = await self._present(seller, network, body)
+            if (served := [r for r in replies if answer_in(r) in self.SERVED]) or not is_spent:
+                return served
+            if any(answer_in(reply).startswith(PAYERS_FAULT) for reply in replies):
+                break
+            await asyncio.sleep(PAUSE_AFTER_REFUSAL_SECONDS)
+        raise AssertionError(f"the buyer has paid, and was refused: {replies}")
+
+    async def _present(self, seller, network, body):
         is_keyless = self.random.random() < self.keyless_share
         # A third are presented twice at once.
         callers = self.random.choice((1, 1, 2))
@@ -177,14 +193,14 @@ class Traffic:
         if "success" not in answers and "duplicate_settlement" in answers:
             assert is_keyless, f"a success was lost despite its key: {replies}"
             self.unheard += 1
-        return [reply for reply in replies if answer_in(reply) in self.SERVED]
+        return replies
 
     async def verify(self, seller, network, body):
         """Gives the reply if it says valid."""
         if (reply := await self.ask(seller, "verify", body))["isValid"]:
             return reply
         self._note(network, reply)
-        await asyncio.sleep(0.5)
+        await asyncio.sleep(PAUSE_AFTER_REFUSAL_SECONDS)
         return None
 
     async def ask(self, seller, route, body, key=None):
