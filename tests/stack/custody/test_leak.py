@@ -17,6 +17,8 @@ from tollway.chains.solana.addresses import TOKEN, token_account
 from tollway.devnet.evm.genesis import address_of, new_key
 
 IN_BATCHES = {"payout": {"threshold": "900000000", "maxAgeSeconds": 9999}}
+EXPIRED_PULLS = """SELECT FROM attempts WHERE network = $1 AND effect_key LIKE '%:pull'
+                   AND ending = 'void' AND detail LIKE 'its time bounds have passed%'"""
 
 
 class Thief:
@@ -117,9 +119,10 @@ class Rehearsal:
 
             await signed(world, network, "transfer", "purpose = 'move'")
             await thief.take_by_allowance(2 * usdc)
-        # A Solana payment lasts half a minute here, which a busy machine can use up.
+        # A busy machine can outlast a Solana payment, or a Stellar transaction's time bounds.
         self.is_late_pulled = (await settling)["success"]
-        assert self.is_late_pulled or network == SOLANA
+        has_expired = bool(await world.sql(EXPIRED_PULLS, network))
+        assert self.is_late_pulled or network == SOLANA or has_expired
         self.payments += [late] * self.is_late_pulled
         await self.refunded.signal("refund")
         self.payments.append(await world.pay(self.far, network, usdc, pay_to=self.new))
