@@ -241,8 +241,8 @@ async def open_world(
 ):
     """`settings` is merged into the configuration, and may be a function of it.
 
-    With `hostile_seed`, each proxy is a hostile provider, and with `plan` a metered one. Other
-    options are the stack's.
+    With `hostile_seed`, each proxy is a hostile provider, and with `plan` a metered one.
+    `proxied` may be a function that opens a proxy to a URL. Other options are the stack's.
     """
     async with AsyncExitStack() as exits:
         proxies = {}
@@ -251,7 +251,7 @@ async def open_world(
             if plan is not None:
                 return metered_provider(url, plan)
             if hostile_seed is None:
-                return rpc_proxy(url)
+                return proxied(url) if callable(proxied) else rpc_proxy(url)
             family = BY_NAMESPACE[network.partition(":")[0]].__struct_config__.tag
             return hostile_provider(family, url, f"{hostile_seed}:{network}")
 
