@@ -6,10 +6,10 @@ Any coroutine here may raise `Unavailable`, which proves nothing about the chain
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from datetime import datetime
 from enum import IntEnum
-from typing import Any, Final, Protocol, Self, TypeVar, runtime_checkable
+from typing import Any, Final, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -335,8 +335,9 @@ class Mined(Struct, frozen=True, kw_only=True):
     final_in_seconds: float = 0
     # The wallet whose token account it opened at our cost, if any.
     opened_for: str | None = None
-    # Of its block, in the families that have channels.
+    # Of its block, in the families that have channels or `Finality`.
     height: int = 0
+    block_hash: str = ""
 
 
 class Void(Struct, frozen=True):
@@ -401,6 +402,20 @@ class Chain(Protocol[Draft]):
         `burns` are older than the network's `reclaim_after_seconds`. The upkeep that takes back
         the rent of one is named `reclaim:` and its effect key.
         """
+
+
+class BlockId(NamedTuple):
+    height: int
+    hash: str
+
+
+class Finality(Protocol):
+    """For a family whose blocks become final later. Its answers wake effects, and prove nothing."""
+
+    async def final_height(self) -> int: ...
+
+    async def standing(self, blocks: Collection[BlockId]) -> set[BlockId]:
+        """Those of the blocks that the node shows at their heights."""
 
 
 # Watching the treasury

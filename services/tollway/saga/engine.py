@@ -1,9 +1,10 @@
 """Walks a saga through the table: transitions, attempts, backoff and deadlines.
 
 The coordinator locks a saga's row, wraps it in a `Decision`, and applies what has happened: a
-worker's result (`apply_result`), the time (`apply_timer`), or a signal (`retry`, `fire`). The
-decision collects the new row, its journal entries and at most one command, which then commit in
-one transaction. Nothing here does I/O: the time and the jitter arrive in `DecisionInputs`.
+worker's result (`apply_result`), the time (`apply_timer`), a final block (`apply_wakeup`), or a
+signal (`retry`, `fire`). The decision collects the new row, its journal entries and at most one
+command, which then commit in one transaction. Nothing here does I/O: the time and the jitter arrive
+in `DecisionInputs`.
 
 `state` says which step the saga is at. It changes by a row of `table.py`: here through `fire`, and
 in SQL through `store/states.py`. `phase` says what happens within the step when `due_at` comes:
@@ -30,6 +31,7 @@ from typing import Any, Final
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tollway.messages.calls import Proof
 from tollway.messages.envelopes import Command, Result
 from tollway.messages.outcomes import (
     Attested,
@@ -169,6 +171,8 @@ class Decision:
             self._set(attempt=saga.attempt + 1, attempt_started_at=now)
             self._issue()
         elif saga.phase is Phase.WAITING:
+            # A wait that was cut short had put the attempt's start at its own end.
+            self._set(attempt_started_at=min(saga.attempt_started_at or now, now))
             self._issue()
         else:
             self._set(silences=saga.silences + 1)
@@ -177,6 +181,16 @@ class Decision:
             else:
                 self.journal("overdue")
                 self._issue()
+
+    def apply_wakeup(self, step: Step, proof: Proof | None) -> None:
+        """Ends a step's wait for finality. Without a proof, its worker must look again."""
+        if step is not self.saga.step or self.saga.phase is Phase.IDLE:
+            return
+        if proof:
+            self._finish(Landed(proof))
+        elif self.saga.phase is not Phase.BACKING_OFF:
+            # Also while it is issued: the result that starts the wait may still be on its way.
+            self._pause(Phase.WAITING, 0)
 
     def retry(self, sender: str) -> None:
         """Resumes a failed step with fresh attempts, or cuts short the wait of a running one."""

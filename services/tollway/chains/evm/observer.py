@@ -204,6 +204,7 @@ class Observer:
             cost=receipt.cost if client.accounts.is_ours(receipt.sender) else 0,
             final_in_seconds=max(0, number - tips.final.number) * client.network.block_seconds,
             height=int(number),
+            block_hash=receipt.block_hash,
         )
 
     async def _lost_its_nonce(self, attempt: Attempt, tips: Tips) -> bool:

@@ -20,6 +20,7 @@ class Confirming(Struct, frozen=True):
     depth: Depth
     final_in_seconds: float
     height: int = 0
+    block_hash: str = ""
 
 
 class InFlight(Struct, frozen=True):
@@ -58,7 +59,7 @@ class Judgement(Struct, frozen=True):
 def status_of(mined: Mined, proof: Proof) -> Landed | Confirming:
     if mined.depth is Depth.FINAL:
         return Landed(proof)
-    return Confirming(proof, mined.depth, mined.final_in_seconds, mined.height)
+    return Confirming(proof, mined.depth, mined.final_in_seconds, mined.height, mined.block_hash)
 
 
 def judge(effect: Effect, statuses: Mapping[str, TransactionStatus]) -> Judgement:
