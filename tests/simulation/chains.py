@@ -175,6 +175,7 @@ class Node:
             failure=receipt.failure,
             final_in_seconds=to_go * BLOCK_SECONDS,
             height=receipt.height if self.ledger.family == "evm" else 0,
+            block_hash=self.ledger.block_hash(receipt.height),
         )
 
     async def find(self, call):
@@ -279,6 +280,17 @@ class Evm(Node):
         if isinstance(old.call, Pull) and self.ledger.height >= last_height_of(old.call.payment):
             return replace(old, call=None, price=old.price * 2)
         return super().improve(old)
+
+    async def final_height(self):
+        height = await self.ask()
+        # A node that has just synced tags its newest block as final.
+        lag = 0 if self.sim.strikes("chain: final tag too new") else FINAL_AFTER["evm"]
+        return await self.answer(height - lag)
+
+    async def standing(self, blocks):
+        height, hash_at = await self.ask(), self.ledger.block_hash
+        shown = {b for b in blocks if b.height <= height and b.hash == hash_at(b.height)}
+        return await self.answer(shown)
 
     async def wait_out(self):
         """Nothing expires, so the guard fences the nonces."""

@@ -27,6 +27,7 @@ FAULTS = {
     "chain: broadcast reply lost": 0.2,
     "chain: node lags": 0.2,
     "chain: backend far behind": 0.05,
+    "chain: final tag too new": 0.1,
     "chain: null reply": 0.3,
     "chain: throttled": 0.04,
     "chain: evicted": 0.2,

@@ -22,7 +22,7 @@ TABLES = (
     *("attempts", "effects", "proofs", "treasuries", "opening_slots", "polls"),
     *("replies", "releases", "burn_terms", "holds", "movements", "refunds", "reserves"),
     *("authorizers", "channels", "channel_calls", "channel_claims"),
-    *("receivers", "inflows", "zero_charges"),
+    *("receivers", "inflows", "zero_charges", "waits", "watches", "wakeups"),
 )
 
 

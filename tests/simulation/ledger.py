@@ -84,6 +84,8 @@ class Ledger:
         self.signed = {}
         self.followers = []
         self.troubles = {}
+        # The height from which each reorganisation replaced the blocks, and the head at that time.
+        self._forks = []
         self.terms = BurnTerms(limit=10**13)
         self._next_block()
 
@@ -93,6 +95,9 @@ class Ledger:
 
     def is_final(self, receipt):
         return receipt is not None and receipt.height <= self.final
+
+    def block_hash(self, height):
+        return f"{height}/{sum(first <= height <= last for first, last in self._forks)}"
 
     def time_of(self, height=None):
         height = self.height if height is None else height
@@ -257,6 +262,7 @@ class Ledger:
 
     def _undo(self, height):
         self.channels.undo(height)
+        self._forks.append((height, self.height))
         for receipt in reversed([r for r in self.receipts.values() if r.height >= height]):
             transaction = receipt.transaction
             self.sim.reach(f"reorganised away: {type(transaction.call).__name__}", receipt.tx_hash)

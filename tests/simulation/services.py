@@ -11,6 +11,7 @@ from tests.simulation.iris import Iris, Polls
 from tests.simulation.journal import Journal, TreasuryBook
 from tests.simulation.loop import Process
 from tests.simulation.reserves import ReserveStore
+from tests.simulation.waits import Waits, Wakeups
 from tollway.attestation_poller.poller import Poller
 from tollway.burner import service as burner
 from tollway.burner.guard import Fence, Guard
@@ -54,9 +55,16 @@ class Service(Process):
 def _coordinator(service):
     settings, random = service.sim.settings, Random(service.sim.random.random())
     committer = Committer(service.store, service.bus, service.clock, rules_of(settings), random)
-    service.spawn(coordinate(committer, settings, service.bus.inbox(EVENTS_SUBJECT), service.park))
+    events, wakeups = service.bus.inbox(EVENTS_SUBJECT), Wakeups(service.sim.database, service)
+    service.spawn(coordinate(committer, settings, events, service.park, wakeups=wakeups))
     if service.sim.channel_ledger:
         service.spawn(repeat(partial(credit_claims, committer, settings), IDLE_POLL_SECONDS))
+
+
+def _watching(service, node, name, tag=""):
+    if node.ledger.family != "evm":
+        return None
+    return node, Waits(service.sim.database, service, node.network, name, tag)
 
 
 def _gas_sender(service, step):
@@ -64,7 +72,8 @@ def _gas_sender(service, step):
         network = ledger.network
         node = NODES[ledger.family](ledger, service, treasury=None)
         journal = Journal(service.sim.database, service, network, treasury=False)
-        sender = Sender(network, node, journal, service.clock)
+        watching = _watching(service, node, step)
+        sender = Sender(network, node, journal, service.clock, watching=watching)
         service.spawn(sender.run())
         service.serve(step, network.id, sender.perform)
         if step is Step.PULL and ledger is service.sim.channel_ledger:
@@ -89,7 +98,8 @@ def _serve_treasury(service, ledger, router, address):
     tag = "" if address == ledger.network.treasury else address
     node = NODES[ledger.family](ledger, service, treasury=address)
     journal = Journal(database, service, network, treasury=True, tag=tag)
-    sender = Sender(network, router.routed(tag, node), journal, service.clock, tag=tag)
+    chain, watching = router.routed(tag, node), _watching(service, node, "burner", tag)
+    sender = Sender(network, chain, journal, service.clock, tag=tag, watching=watching)
     router.workers[tag] = SimpleNamespace(sender=sender, chain=node)
     service.spawn(sender.run())
     book = TreasuryBook(database, service, network, tag)

@@ -14,6 +14,7 @@ from tests.simulation import refunds, treasuries
 from tests.simulation.claims import Claims
 from tests.simulation.database import Database, ReserveRow
 from tests.simulation.journal import Journal, TreasuryBook
+from tests.simulation.waits import Waits, Wakeups
 from tests.store.rows import NETWORK, NOW, POOL, hold
 from tollway.operations.errors import ApiError
 from tollway.operations.refunds import NewRefund, Refunds
@@ -33,6 +34,7 @@ from tollway.store.attempts import SqlAttemptStore
 from tollway.store.coordination import SqlSagaStore
 from tollway.store.held import HoldRules
 from tollway.store.treasuries import SqlTreasuryBook
+from tollway.store.waits import SqlWaitStore, SqlWakeups
 
 HOLD_RULES = HoldRules(deny_list=True)
 
@@ -84,6 +86,12 @@ class SqlStore(_Refunding):
         return SqlAttemptStore(
             self.database, network, service, treasury=treasury, hold_rules=HOLD_RULES
         )
+
+    def waits(self, network=NETWORK, service="puller"):
+        return SqlWaitStore(self.database, network, service)
+
+    def wakeups(self):
+        return SqlWakeups(self.database)
 
     def book(self, network=NETWORK):
         return SqlTreasuryBook(self.database, network)
@@ -195,6 +203,12 @@ class CopiedStore(Claims, _Refunding):
 
     def journal(self, network=NETWORK, *, treasury=False):
         return Journal(self.database, self.process, network, treasury=treasury)
+
+    def waits(self, network=NETWORK, service="puller"):
+        return Waits(self.database, self.process, network, service)
+
+    def wakeups(self):
+        return Wakeups(self.database, self.process)
 
     def book(self, network=NETWORK):
         return TreasuryBook(self.database, self.process, network)

@@ -50,13 +50,13 @@ WRITES = {
         ledger_marks closed_months closed_month_merchants refunds reserves webhook_changes""",
     "coordinator": """settlements payouts payout_members releases journal signals outbox parked
         replies_in_doubt unrecorded webhook_changes refunds reserves
-        channel_claims daily_volumes""",
+        channel_claims daily_volumes wakeups""",
     "puller": """attempts proofs gas_ledger parked webhook_changes authorizers channels
-        channel_calls channel_claims channel_receivers""",
-    "minter": "attempts proofs gas_ledger parked",
+        channel_calls channel_claims channel_receivers waits watches wakeups""",
+    "minter": "attempts proofs gas_ledger parked waits watches wakeups",
     "burner": """attempts proofs gas_ledger parked treasuries later_treasuries treasury_standings
         treasury_progress halts burn_terms holds screening_hits journal payouts signals
-        movements""",
+        movements waits watches wakeups""",
     "poller": "attestation_polls iris_budget bridge_rates parked",
     "recorder": """ledger unrecorded movements audited_postings audited_balances audit_schedule
         settlements attempts proofs treasuries later_treasuries journal outbox parked

@@ -7,12 +7,12 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from importlib.resources import files
-from typing import Any, Final, Protocol, cast
+from typing import Any, Final, Protocol, cast, runtime_checkable
 
 from tollway.chains.evm import settings as evm
 from tollway.chains.findings import Finding
 from tollway.chains.network import Family, Network
-from tollway.chains.ports import Chain, CostMeter, Keys, Treasury, Verifier
+from tollway.chains.ports import Chain, CostMeter, Finality, Keys, Treasury, Verifier
 from tollway.chains.remote_keys import RemoteKey
 from tollway.chains.remote_signer import RemoteSigner
 from tollway.chains.rpc import JsonRpc
@@ -52,6 +52,13 @@ class Adapter(Protocol):
 
         `nodes` have passed `Treasury.check`. A finding under a node's name replaces its "ok".
         """
+
+
+@runtime_checkable
+class FinalityAdapter(Protocol):
+    """An adapter is also this if its `Chain` shows transactions in blocks that are not final."""
+
+    def finality(self, network: Network, rpc: JsonRpc) -> Finality: ...
 
 
 def adapter_of(network: Network) -> Adapter:

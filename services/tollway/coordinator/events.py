@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Final
 
 from tollway.coordinator.committer import Committer
@@ -11,6 +11,7 @@ from tollway.messages.envelopes import Event, Nudge, Result
 from tollway.messages.outcomes import Landed
 from tollway.saga.records import Saga
 from tollway.saga.table import LEAVING, State
+from tollway.saga.wakeups import Wakeup
 
 MAX_BATCH: Final = 500
 
@@ -36,23 +37,26 @@ class EventHandler:
 
     async def wake_due(self) -> bool:
         ids = await self._committer.store.due(self._committer.clock(), MAX_BATCH)
-        errors = await asyncio.gather(
-            *(self._apply(Nudge(saga_id=id, cause="due")) for id in ids), return_exceptions=True
-        )
-        failed = [(id, e) for id, e in zip(ids, errors, strict=True) if isinstance(e, Exception)]
-        for id, error in failed:
+        all_woke = await self.wake([Nudge(saga_id=id, cause="due") for id in ids])
+        return len(ids) >= MAX_BATCH and all_woke
+
+    async def wake(self, events: Sequence[Nudge | Wakeup]) -> bool:
+        """Returns whether all were applied. One that fails stops no other, unless by an outage."""
+        errors = await asyncio.gather(*map(self._apply, events), return_exceptions=True)
+        for event, error in zip(events, errors, strict=True):
             if isinstance(error, Outage):
                 raise error
-            log_failure(f"waking {id}", error)
-        return len(ids) >= MAX_BATCH and not failed
+            if isinstance(error, Exception):
+                log_failure(f"waking {event.saga_id}", error)
+        return not any(isinstance(error, Exception) for error in errors)
 
     async def review_holds(self) -> None:
         await self._committer.store.review_holds(self._committer.clock())
 
-    async def _apply_all(self, events: list[Event]) -> list[bool]:
-        results = defaultdict[str, list[Result]](list)
+    async def _apply_all(self, events: list[Event | Wakeup]) -> list[bool]:
+        results = defaultdict[str, list[Result | Wakeup]](list)
         for event in events:
-            results[event.saga_id] += [event] if isinstance(event, Result) else []
+            results[event.saga_id] += [] if isinstance(event, Nudge) else [event]
 
         async with self._committer.unit_of_work() as work:
             transaction = work.transaction
@@ -64,14 +68,21 @@ class EventHandler:
             for saga in sagas:
                 decision = work.decide(saga, signed=saga.id in signed, held=saga.id in held)
                 for result in results[saga.id]:
-                    decision.apply_result(result)
+                    if isinstance(result, Result):
+                        decision.apply_result(result)
+                    elif result.step:
+                        decision.apply_wakeup(result.step, result.proof)
                 decision.apply_timer()
             await transaction.update(work.decisions)
         found = {saga.id for saga in sagas}
         return [event.saga_id in found for event in events]
 
 
-def _may_be_held(saga: Saga, results: list[Result]) -> bool:
+def _may_be_held(saga: Saga, results: list[Result | Wakeup]) -> bool:
     """Whether a hold could matter. Most payouts are seen only when they land, and need no look."""
-    has_landed = any(r.step is saga.step and isinstance(r.outcome, Landed) for r in results)
+    has_landed = any(r.step is saga.step and _says_landed(r) for r in results)
     return saga.state is State.UNCLAIMED or (saga.state in LEAVING and not has_landed)
+
+
+def _says_landed(event: Result | Wakeup) -> bool:
+    return isinstance(event.outcome, Landed) if isinstance(event, Result) else bool(event.proof)

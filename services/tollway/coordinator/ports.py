@@ -14,6 +14,7 @@ from tollway.saga.pooling import Batch, Pool, PoolSummary
 from tollway.saga.records import Saga
 from tollway.saga.reserves import Funding, Need, Reserve
 from tollway.saga.signals import Signal, Target
+from tollway.saga.wakeups import Wakeup
 
 
 class Transaction(Protocol):
@@ -104,6 +105,15 @@ class SagaStore(Protocol):
     ) -> dict[str, OutgoingMessage]: ...
 
     async def forget_published(self, published: Sequence[tuple[str, str]]) -> None: ...
+
+
+class WakeupStore(Protocol):
+    async def watched(self, keys: Sequence[str]) -> set[str]:
+        """Returns the keys of the effects whose waits are stored."""
+
+    async def oldest(self, limit: int) -> list[Wakeup]: ...
+
+    async def forget(self, wakeups: Sequence[Wakeup]) -> None: ...
 
 
 class MessagePublisher(Protocol):

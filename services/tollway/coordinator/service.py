@@ -13,9 +13,11 @@ from tollway.coordinator.creditor import credit_claims
 from tollway.coordinator.events import EventHandler, Vet
 from tollway.coordinator.holds import ReplyHolds
 from tollway.coordinator.pooler import Pooler
+from tollway.coordinator.ports import WakeupStore
 from tollway.coordinator.refunder import Refunder
 from tollway.coordinator.signals import apply_due_signals
 from tollway.coordinator.vetting import Vetting
+from tollway.coordinator.waker import Waker
 from tollway.loops import repeat
 from tollway.messages.envelopes import EVENTS
 from tollway.runtime.consumer import Consumer, Inbox, Park
@@ -23,6 +25,7 @@ from tollway.runtime.process import Process
 from tollway.store import settlements
 from tollway.store.coordination import SqlSagaStore
 from tollway.store.held import HoldRules
+from tollway.store.waits import SqlWakeups
 
 TIMER_SECONDS: Final = 0.25
 POLL_SECONDS: Final = 0.5
@@ -36,11 +39,16 @@ async def coordinate(
     events: Inbox,
     park: Park,
     vet: Vet | None = None,
+    wakeups: WakeupStore | None = None,
 ) -> None:
     handler, pooler = EventHandler(committer, vet), Pooler(committer, settings)
-    consumer = Consumer(events, EVENTS, handler.handle, park, settings.nats.ack_wait_seconds)
+    waker = Waker(handler, wakeups) if wakeups else None
+    handle = waker.handle if waker else handler.handle
+    consumer = Consumer(events, EVENTS, handle, park, settings.nats.ack_wait_seconds)
     async with asyncio.TaskGroup() as loops:
         loops.create_task(consumer.run())
+        if waker:
+            loops.create_task(repeat(waker.wake, POLL_SECONDS))
         loops.create_task(repeat(handler.wake_due, TIMER_SECONDS))
         loops.create_task(repeat(lambda: apply_due_signals(committer), POLL_SECONDS))
         loops.create_task(repeat(pooler.pay_immediate, SWEEP_SECONDS, committer.accrued))
@@ -56,7 +64,8 @@ async def start(process: Process) -> None:
     store = SqlSagaStore(process.database, HoldRules.of(settings))
     committer = Committer(store, bus, process.clock, rules_of(settings), Random())
     vet = Vetting(process.database, has_roles=settings.roles.enabled).proven
-    process.spawn(coordinate(committer, settings, bus.inbox(EVENTS_QUEUE), process.park, vet))
+    events, wakeups = bus.inbox(EVENTS_QUEUE), SqlWakeups(process.database)
+    process.spawn(coordinate(committer, settings, events, process.park, vet, wakeups))
     process.spawn(repeat(partial(credit_claims, committer, settings), SWEEP_SECONDS))
     end_holds = partial(settlements.end_holds, process.database)
     holds = ReplyHolds(end_holds, process.clock, settings.sagas.reply_hold_seconds)

@@ -39,6 +39,8 @@ class Waiting(Struct, frozen=True, tag="waiting"):
     stalled: bool = False
     # It has taken so long that an operator should see it as failed.
     overdue: bool = False
+    # A watcher follows its block, and will wake the saga. `seconds` is for those that cannot tell.
+    is_watched: bool = False
 
 
 class Failed(Struct, frozen=True, tag="failed"):

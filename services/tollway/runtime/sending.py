@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 from tollway.chains.agreement.chain import AgreeingChain
-from tollway.chains.families import adapter_of
+from tollway.chains.families import FinalityAdapter, adapter_of
 from tollway.chains.network import Network
-from tollway.chains.ports import Chain, Keys
+from tollway.chains.ports import Chain, Finality, Keys
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.sender.sender import Sender
+from tollway.chains.sender.waits import WaitStore
 from tollway.clock import Clock
 from tollway.config.secrets import ConfigError, keys_of
 from tollway.messages.steps import Step
@@ -19,6 +20,7 @@ from tollway.runtime.vetting import Vetting
 from tollway.runtime.worker import Handler, serve_step
 from tollway.store.attempts import SqlAttemptStore
 from tollway.store.held import HoldRules
+from tollway.store.waits import SqlWaitStore
 
 
 def chain_of(network: Network, rpc: JsonRpc, clock: Clock, keys: Keys) -> Chain[Any]:
@@ -62,8 +64,16 @@ def sender_for(
         process.clock,
         signs_remotely=keys.are_remote,
         tag=tag,
+        watching=_watching(process, network, tag),
     )
     return sender, chain
+
+
+def _watching(process: Process, network: Network, tag: str) -> tuple[Finality, WaitStore] | None:
+    if not isinstance(adapter := adapter_of(network), FinalityAdapter):
+        return None
+    store = SqlWaitStore(process.database, network, process.service, tag)
+    return adapter.finality(network, process.rpc(network)), store
 
 
 async def send_on(

@@ -156,6 +156,9 @@ GRANTS: Final[Grants] = {
         (RECORDER, update("body")),
     ],
     "proofs": [(EVERYONE - POLLER, READ), (SENDERS, INSERT), (RECORDER, update("audited"))],
+    "waits": [(SENDERS, WRITE), (COORDINATOR | RECORDER, READ)],
+    "watches": [(SENDERS, READ | INSERT | UPDATE)],
+    "wakeups": [(SENDERS, INSERT), (COORDINATOR, READ | update("effect_key") | DELETE)],
     "treasuries": [
         (EVERYONE, READ),
         (BURNER, INSERT | update("signings_cursor cleared_epoch")),

@@ -9,14 +9,16 @@ from tollway.chains.evm.builder import Draft
 from tollway.chains.evm.chain import EvmChain
 from tollway.chains.evm.channel_contract import EvmChannelContract
 from tollway.chains.evm.client import EvmClient
+from tollway.chains.evm.finality import EvmFinality
 from tollway.chains.evm.keys import EvmRemoteSigner
 from tollway.chains.evm.meter import EvmMeter
+from tollway.chains.evm.node import Node
 from tollway.chains.evm.probes import CHEAP_CALL, NodeProbe
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.evm.treasury.treasury import EvmTreasury
 from tollway.chains.evm.verifier import EvmVerifier
 from tollway.chains.findings import Finding
-from tollway.chains.ports import Chain, CostMeter, Keys, Treasury, Verifier
+from tollway.chains.ports import Chain, CostMeter, Finality, Keys, Treasury, Verifier
 from tollway.chains.probes import probe_limits
 from tollway.chains.remote_keys import RemoteKey
 from tollway.chains.rpc import JsonRpc
@@ -35,6 +37,10 @@ def verifier(network: EvmNetwork, rpc: JsonRpc, clock: Clock) -> Verifier:
 
 def chain(network: EvmNetwork, rpc: JsonRpc, clock: Clock, keys: Keys) -> Chain[Draft]:
     return EvmChain(EvmClient(network, rpc, clock), keys)
+
+
+def finality(network: EvmNetwork, rpc: JsonRpc) -> Finality:
+    return EvmFinality(network, Node(rpc))
 
 
 def treasury(network: EvmNetwork, rpc: JsonRpc, clock: Clock) -> Treasury:

@@ -8,11 +8,13 @@ from typing import Any, Final
 from msgspec.structs import replace
 
 from tollway.chains.network import Network
-from tollway.chains.ports import Chain, Depth
+from tollway.chains.ports import Chain, Depth, Finality
 from tollway.chains.sender.attempts import IS_HELD, AttemptStore, EffectRequest
 from tollway.chains.sender.judge import Confirming
 from tollway.chains.sender.rounds import Pending, RoundResult, Rounds, Unknown, Unused
 from tollway.chains.sender.submitter import Unsigned
+from tollway.chains.sender.waits import WaitStore
+from tollway.chains.sender.watcher import Watcher
 from tollway.clock import Clock
 from tollway.loops import repeat
 from tollway.messages.calls import Upkeep
@@ -22,8 +24,10 @@ from tollway.messages.steps import Step
 
 MAX_NEW_PER_ROUND: Final = 250
 MAX_NEGLECTED_PER_ROUND: Final = 1000
-# A reorganised pull must be sent again while its authorization lasts, so a wait for depth is short.
+# Where no watcher follows it, a wait for depth is short, so that a reorganised pull is sent again.
 MAX_DEPTH_WAIT_SECONDS: Final = 30
+# How often the database is asked for waits: each second, by default.
+WATCHES_PER_RESEND: Final = 5
 WATCH_SECONDS: Final = 10
 PAUSE_AFTER_OUTAGE_SECONDS: Final = 1
 # A coordinator that sees the hold too waits for its release instead.
@@ -72,8 +76,12 @@ class Sender:
         *,
         signs_remotely: bool = False,
         tag: str = "",
+        watching: tuple[Finality, WaitStore] | None = None,
     ) -> None:
-        """`tag` keeps one treasury's upkeep apart from another's."""
+        """`tag` keeps one treasury's upkeep apart from another's.
+
+        Without `watching`, each effect that waits for finality is asked about again and again.
+        """
         self._tag = tag
         self._network = network
         self._chain = chain
@@ -88,6 +96,7 @@ class Sender:
             signs_remotely=signs_remotely,
             tag=tag,
         )
+        self._watcher = Watcher(network, *watching, self._rounds, clock) if watching else None
         # New jobs have a loop of their own, so they never wait for a block.
         self._new: list[_Job] = []
         self._followed: list[_Job] = []
@@ -100,6 +109,9 @@ class Sender:
                 loops.create_task(self._start_new())
                 loops.create_task(repeat(self._follow, PAUSE_AFTER_OUTAGE_SECONDS))
                 loops.create_task(repeat(self._follow_neglected, self._network.resend_seconds / 2))
+                if self._watcher:
+                    seconds = self._network.resend_seconds / WATCHES_PER_RESEND
+                    loops.create_task(repeat(self._watcher.follow, seconds))
 
     async def perform(self, command: Command) -> AsyncIterator[Outcome]:
         """Yields the command's outcome. A pull may first yield `Included` or `Reorganised`."""
@@ -116,8 +128,10 @@ class Sender:
                     included = not included
                     yield news
                 if outcome := _final_outcome(result, job.seconds_left):
-                    yield outcome
-                    return
+                    break
+        if isinstance(outcome, Waiting) and self._watcher:
+            outcome = replace(outcome, is_watched=await self._watcher.take_over(request, result))
+        yield outcome
 
     async def send(self, request: EffectRequest, seconds: float) -> RoundResult:
         """For an effect of no saga. Returns once it is at `answerDepth`, has failed or is late."""
@@ -169,7 +183,9 @@ class Sender:
         """Runs a round for attempts that no command holds: one left unsent blocks later slots."""
         requests = await self._store.neglected(self._clock(), MAX_NEGLECTED_PER_ROUND)
         if requests:
-            await self._rounds.run(requests)
+            results = await self._rounds.run(requests)
+            if self._watcher:
+                await self._watcher.take_over_all(requests, results)
         return len(requests) == MAX_NEGLECTED_PER_ROUND
 
     async def _advance(self, jobs: Sequence[_Job]) -> None:

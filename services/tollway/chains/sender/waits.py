@@ -1,0 +1,54 @@
+"""Effects that wait for their block to be final, and the port that stores them.
+
+A waiting effect has no command, no timer and no call to the node of its own. `watcher.py` follows
+its block, and `store/waits.py` has the SQL.
+"""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Protocol
+
+from msgspec import Struct
+
+from tollway.chains.ports import BlockId
+from tollway.chains.sender.attempts import EffectRequest
+
+
+class Wait(Struct, frozen=True):
+    request: EffectRequest
+    block: BlockId
+    tx_hash: str
+
+
+class Watch(Struct, frozen=True, kw_only=True):
+    """How far a network's waits have been followed, by whichever process."""
+
+    # None before the first look.
+    looked_at: datetime | None
+    # When the wait in the newest block began.
+    newest_since: datetime
+
+
+class WaitStore(Protocol):
+    """One service's view of one network. Each method is one transaction."""
+
+    async def start(self, waits: Sequence[Wait], now: datetime) -> None:
+        """Stores the waits, or their new blocks. Their attempts no longer count as neglected."""
+
+    async def watch(self) -> Watch | None:
+        """None while nothing waits on the network, in any service."""
+
+    async def take_turn(self, seen: Watch, now: datetime) -> bool:
+        """Whether this process makes the next look. False if another has made it since `seen`."""
+
+    async def blocks_above(self, height: int) -> list[BlockId]:
+        """The awaited blocks above the height, newest first."""
+
+    async def note(self, final_height: int, doubted: Collection[BlockId]) -> None:
+        """Stores a look. That wakes all in a final block, and all in a doubted one."""
+
+    async def take_woken(self, now: datetime, limit: int) -> Sequence[EffectRequest]:
+        """Returns this service's woken effects. Each comes again later, unless it is ended."""
+
+    async def end(self, keys: Sequence[str], now: datetime) -> None:
+        """Ends the waits, and leaves the coordinator a wake-up for each."""

@@ -1,0 +1,153 @@
+"""Waits for finality on PostgreSQL: the senders' side, and the coordinator's."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
+from typing import Final
+
+import msgspec
+
+from tollway.chains.network import Network
+from tollway.chains.ports import BlockId
+from tollway.chains.sender.attempts import EffectRequest
+from tollway.chains.sender.waits import Wait, Watch
+from tollway.messages.calls import Call
+from tollway.saga.wakeups import WATCHED_SECONDS, Wakeup
+from tollway.store import proofs
+from tollway.store.database import Database, as_columns, column
+
+MAX_RETRY_PAUSE: Final = timedelta(seconds=30)
+
+_decode_call: Final = msgspec.msgpack.Decoder(Call).decode
+
+
+class SqlWaitStore:
+    def __init__(self, database: Database, network: Network, service: str, tag: str = "") -> None:
+        self._database = database
+        self._network = network.id
+        self._patience = timedelta(seconds=network.resend_seconds)
+        self._sender = f"{service}:{tag}"
+
+    async def start(self, waits: Sequence[Wait], now: datetime) -> None:
+        rows = [
+            (key, *wait.block, wait.tx_hash, msgspec.msgpack.encode(wait.request.call))
+            for key, wait in sorted({wait.request.key: wait for wait in waits}.items())
+        ]
+        # A slot's attempts end together, so its fee bumps wait too. If another transaction now has
+        # the effect, the one that had it needs tending again.
+        sql = """WITH former AS (SELECT tx_hash FROM waits WHERE effect_key = ANY($1)),
+                 started AS (
+                     INSERT INTO waits AS w (effect_key, height, block_hash, tx_hash, call,
+                                             network, sender, since, retry_at)
+                     SELECT *, $6, $7, $8, $8
+                     FROM unnest($1::text[], $2::bigint[], $3::text[], $4::text[], $5::bytea[])
+                     ON CONFLICT (effect_key) DO UPDATE
+                     SET height = excluded.height, block_hash = excluded.block_hash,
+                         tx_hash = excluded.tx_hash, sender = excluded.sender,
+                         since = CASE w.block_hash WHEN excluded.block_hash THEN w.since
+                                                   ELSE excluded.since END
+                     RETURNING tx_hash),
+                 waiting AS (
+                     SELECT a.tx_hash FROM attempts mined
+                     JOIN attempts a USING (effect_key, signer, slot)
+                     WHERE mined.tx_hash = ANY(array(TABLE started)) AND mined.network = $6)
+                 UPDATE attempts
+                 SET tend_at = CASE WHEN tx_hash IN (TABLE waiting) THEN $9::timestamptz ELSE $8 END
+                 WHERE network = $6 AND tx_hash = ANY(array(
+                     SELECT tx_hash FROM attempts
+                     WHERE tx_hash = ANY(array(TABLE waiting UNION TABLE former)) AND network = $6
+                       AND ending IS NULL
+                     ORDER BY tx_hash FOR NO KEY UPDATE))"""
+        deadline = now + timedelta(seconds=WATCHED_SECONDS)
+        await self._database.execute(
+            sql, *as_columns(rows), self._network, self._sender, now, deadline
+        )
+
+    async def watch(self) -> Watch | None:
+        sql = """SELECT looked_at, since
+                 FROM (SELECT network, since FROM waits WHERE network = $1
+                       ORDER BY height DESC LIMIT 1) newest
+                 LEFT JOIN watches USING (network)"""
+        for looked_at, since in await self._database.fetch(sql, self._network):
+            return Watch(looked_at=looked_at, newest_since=since)
+        return None
+
+    async def take_turn(self, seen: Watch, now: datetime) -> bool:
+        sql = """INSERT INTO watches AS w (network, looked_at) VALUES ($1, $2)
+                 ON CONFLICT (network) DO UPDATE SET looked_at = $2 WHERE w.looked_at = $3
+                 RETURNING true"""
+        return bool(await self._database.fetchval(sql, self._network, now, seen.looked_at))
+
+    async def blocks_above(self, height: int) -> list[BlockId]:
+        # One step in the index for each block, however many wait in it.
+        sql = """WITH RECURSIVE blocks AS (
+                     (SELECT height, block_hash FROM waits WHERE network = $1 AND height > $2
+                      ORDER BY height, block_hash LIMIT 1)
+                     UNION ALL
+                     SELECT next.* FROM blocks, LATERAL (
+                         SELECT height, block_hash FROM waits
+                         WHERE (network, height, block_hash)
+                               > ($1, blocks.height, blocks.block_hash) AND network = $1
+                         ORDER BY height, block_hash LIMIT 1) next)
+                 SELECT * FROM blocks ORDER BY height DESC, block_hash"""
+        return [BlockId(*row) for row in await self._database.fetch(sql, self._network, height)]
+
+    async def note(self, final_height: int, doubted: Collection[BlockId]) -> None:
+        sql = """WITH woken AS (
+                     UPDATE waits SET height = 0, takes = 0 WHERE effect_key = ANY(array(
+                         SELECT effect_key FROM waits
+                         WHERE network = $1 AND height = ANY($3) AND block_hash = ANY($4)
+                         ORDER BY effect_key FOR NO KEY UPDATE)))
+                 UPDATE watches SET final_height = $2 WHERE network = $1"""
+        heights, hashes = [b.height for b in doubted], [b.hash for b in doubted]
+        await self._database.execute(sql, self._network, final_height, heights, hashes)
+
+    async def take_woken(self, now: datetime, limit: int) -> Sequence[EffectRequest]:
+        sql = """UPDATE waits SET takes = takes + 1,
+                     retry_at = $3::timestamptz + least($5::interval * (takes + 1), $6::interval)
+                 WHERE effect_key = ANY(array(
+                     SELECT effect_key FROM waits
+                     WHERE network = $1 AND sender = $2 AND (takes = 0 OR retry_at <= $3)
+                       AND height <= (SELECT final_height FROM watches WHERE network = $1)
+                     ORDER BY height LIMIT $4 FOR NO KEY UPDATE SKIP LOCKED))
+                 RETURNING effect_key, call"""
+        rows = await self._database.fetch(
+            sql, self._network, self._sender, now, limit, self._patience, MAX_RETRY_PAUSE
+        )
+        return [EffectRequest(key=k, call=_decode_call(call), may_sign=False) for k, call in rows]
+
+    async def end(self, keys: Sequence[str], now: datetime) -> None:
+        # An attempt that is still open has lost its block, and later slots wait behind it.
+        sql = """WITH ended AS (
+                     DELETE FROM waits WHERE effect_key = ANY(array(
+                         SELECT effect_key FROM waits WHERE effect_key = ANY($2)
+                         ORDER BY effect_key FOR UPDATE))
+                     RETURNING effect_key, tx_hash),
+                 woken AS (INSERT INTO wakeups (effect_key) SELECT effect_key FROM ended)
+                 UPDATE attempts SET tend_at = $3
+                 WHERE network = $1 AND tx_hash = ANY(array(
+                     SELECT tx_hash FROM attempts
+                     WHERE tx_hash = ANY(array(SELECT tx_hash FROM ended)) AND network = $1
+                       AND ending IS NULL
+                     ORDER BY tx_hash FOR NO KEY UPDATE))"""
+        await self._database.execute(sql, self._network, keys, now)
+
+
+class SqlWakeups:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def watched(self, keys: Sequence[str]) -> set[str]:
+        sql = "SELECT effect_key FROM waits WHERE effect_key = ANY($1)"
+        return set(await column(self._database, sql, keys))
+
+    async def oldest(self, limit: int) -> list[Wakeup]:
+        sql = "SELECT id, effect_key FROM wakeups ORDER BY id LIMIT $1"
+        if not (rows := await self._database.fetch(sql, limit)):
+            return []
+        found = await proofs.find(self._database, [key for _, key in rows])
+        return [Wakeup(id, key, proof) for (id, key), proof in zip(rows, found, strict=True)]
+
+    async def forget(self, wakeups: Sequence[Wakeup]) -> None:
+        sql = """DELETE FROM wakeups WHERE id = ANY(array(
+                     SELECT id FROM wakeups WHERE id = ANY($1) FOR UPDATE SKIP LOCKED))"""
+        await self._database.execute(sql, [wakeup.id for wakeup in wakeups])
