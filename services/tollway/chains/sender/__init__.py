@@ -5,6 +5,7 @@ at once, then one at each block. A third loop runs rounds for stored attempts th
 A round (`rounds.py`) reads the attempts (`attempts.py`), asks the chain about each, judges them
 (`judge.py`), acts, and returns a `RoundResult`. `submitter.py` signs an attempt, commits its bytes,
 and only then broadcasts it. So after a crash any replica can run the next round.
+An effect that outlasts its command, and needs only finality, is left to `watcher.py`.
 
     The transaction is           Effect status  The round               The command ends with
     none that can land           NoLiveAttempt  dry-runs, signs, sends  Failed if the dry run fails
