@@ -5,9 +5,9 @@ from functools import lru_cache
 from typing import Final, Self
 
 from coincurve import PublicKey
-from eth_hash.auto import keccak
 from msgspec import Struct
 
+from tollway.chains.evm.hashing import keccak
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.ports import Misconfigured
 
@@ -44,6 +44,8 @@ def of_public_key(key: PublicKey) -> str:
     return from_bytes(keccak(key.format(compressed=False)[1:]))
 
 
+# A payment's signature comes twice: to `/verify`, and then to `/settle`.
+@lru_cache(maxsize=8192)
 def recover(digest: bytes, r_s_parity: bytes) -> str | None:
     try:
         return of_public_key(PublicKey.from_signature_and_message(r_s_parity, digest, hasher=None))

@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator, Iterable
 from typing import Final, Self, TypeVar
 
 import rlp
-from eth_hash.auto import keccak
 from msgspec import Struct
 
 from tollway.chains.evm import addresses
+from tollway.chains.evm.hashing import keccak
 from tollway.chains.evm.node import Delegation, Invocation
 from tollway.chains.evm.settings import EvmNetwork
 

@@ -15,10 +15,10 @@ from typing import Final, Self
 
 from coincurve import PublicKey
 from coincurve.utils import GROUP_ORDER_INT as ORDER
-from eth_hash.auto import keccak
 
 from tollway.chains.channel_ports import reason
 from tollway.chains.evm import addresses
+from tollway.chains.evm.hashing import keccak
 from tollway.chains.ports import KeySigner, Refusal
 from tollway.chains.remote_signer import PROBE
 

@@ -3,10 +3,10 @@
 from typing import ClassVar, Final, Self
 
 import msgspec
-from eth_hash.auto import keccak
 
 from tollway.chains.channel_ports import reason
 from tollway.chains.evm import abi, errors
+from tollway.chains.evm.hashing import keccak
 from tollway.chains.evm.node import Invocation, Log
 from tollway.chains.evm.schemes import eip3009
 from tollway.chains.evm.schemes.batch import wire

@@ -6,10 +6,10 @@ from itertools import accumulate
 from typing import Final
 
 from eth_abi.abi import encode
-from eth_hash.auto import keccak
 
 from tollway.chains.channel_ports import reason
 from tollway.chains.evm import abi, contracts, errors
+from tollway.chains.evm.hashing import keccak
 from tollway.chains.evm.node import Invocation, Log
 from tollway.chains.evm.schemes import eip3009
 from tollway.chains.evm.usdc import DOMAIN_TYPE

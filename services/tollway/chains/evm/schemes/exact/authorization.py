@@ -4,9 +4,9 @@ from typing import ClassVar, Final, Self
 
 import msgspec
 from eth_abi.abi import encode
-from eth_hash.auto import keccak
 
 from tollway.chains.evm import abi, errors
+from tollway.chains.evm.hashing import keccak
 from tollway.chains.evm.node import Invocation, Log
 from tollway.chains.evm.schemes import eip3009
 from tollway.chains.evm.schemes.ports import USUAL_PULL_GAS, RefusalCodes, SpentQuery

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Final, NamedTuple
 
-from eth_hash.auto import keccak
 from msgspec import Struct
 
 from tollway.chains.evm import abi, contracts
+from tollway.chains.evm.hashing import keccak
 from tollway.chains.evm.node import Invocation, Log
 from tollway.chains.evm.schemes.eip3009 import AUTHORIZATION_USED
 from tollway.chains.evm.usdc import Moved, Usdc

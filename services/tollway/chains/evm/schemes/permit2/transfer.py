@@ -4,11 +4,11 @@ from functools import cache
 from typing import ClassVar, Final, Self
 
 import msgspec
-from eth_hash.auto import keccak
 from msgspec.structs import replace
 
 from tollway.chains.evm import abi, addresses
 from tollway.chains.evm.contracts import PERMIT2
+from tollway.chains.evm.hashing import keccak
 from tollway.chains.evm.node import Invocation, Log
 from tollway.chains.evm.schemes.permit2 import proxies, reasons
 from tollway.chains.evm.schemes.ports import Draw, Permit, RefusalCodes, SpentQuery
