@@ -5,7 +5,7 @@ answer matters is asked `under` a block, and counts only if the node shows that 
 batch.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from typing import Any, Final, Self, TypeVar
 
 import msgspec
@@ -15,8 +15,13 @@ from tollway.chains.evm import addresses
 from tollway.chains.ports import Unavailable
 from tollway.chains.rpc import MAX_BATCH, JsonRpc, Request, RpcError, read
 from tollway.chains.rpc.diagnosis import Trouble, revert_data
+from tollway.chains.rpc.gathering import Gatherer
 
 T = TypeVar("T")
+
+# Dry runs within these share a request. None can then hold up the others, or make it too large.
+MAX_SHARED_GAS: Final = 250_000
+MAX_SHARED_BYTES: Final = 1024
 
 _ERROR_STRING: Final = "0x08c379a0"
 _NEWEST: Final = ("latest", "pending")
@@ -165,6 +170,7 @@ At = str | int | Block | BlockHash
 class Node:
     def __init__(self, rpc: JsonRpc) -> None:
         self.rpc = rpc
+        self._gatherer = Gatherer(rpc)
 
     def move_on(self) -> None:
         self.rpc.move_on()
@@ -306,7 +312,10 @@ class Node:
     # Dry runs. Each raises `Reverted`.
 
     async def run(self, call: Invocation, sender: str | None, gas: int | None) -> bytes:
-        answer = _read(await self._execute("eth_call", [call.wire(sender, gas), "latest"]), Data)
+        is_small = gas and gas <= MAX_SHARED_GAS and len(call.data) <= MAX_SHARED_BYTES
+        asker = self._gatherer if is_small else self.rpc
+        reply = await _executed(asker.call("eth_call", [call.wire(sender, gas), "latest"]))
+        answer = _read(reply, Data)
         # Some nodes give a revert's bytes as the result. A true result is whole words.
         if len(answer) % 32 == 4:
             raise Reverted(revert_text("0x" + answer.hex()) or _named("execution reverted", answer))
@@ -316,29 +325,18 @@ class Node:
         self, call: Invocation, sender: str | None, most_gas: int | None = None
     ) -> int:
         params = [call.wire(sender, most_gas), "latest"]
-        return _read(await self._execute("eth_estimateGas", params), Quantity)
+        return _read(await _executed(self.rpc.call("eth_estimateGas", params)), Quantity)
 
     async def run_in_turn(self, calls: Sequence[Invocation], sender: str, gas: int) -> None:
         """Simulates the calls in one block, so that each sees what those before it did."""
         block = {"calls": [call.wire(sender, gas) for call in calls]}
-        reply = await self._execute("eth_simulateV1", [{"blockStateCalls": [block]}, "latest"])
+        params = [{"blockStateCalls": [block]}, "latest"]
+        reply = await _executed(self.rpc.call("eth_simulateV1", params))
         for outcome in _read(reply, tuple[_SimulatedBlock])[0].calls:
             if not outcome.status:
                 data = (outcome.error or {}).get("data") or outcome.return_data
                 returned = revert_data("", data) or b""
                 raise Reverted(revert_text(data) or _named("execution reverted", returned))
-
-    async def _execute(self, method: str, params: list[Any]) -> object:
-        try:
-            return await self.rpc.call(method, params)
-        except RpcError as error:
-            data = revert_data(error.message, error.data) or b""
-            if reason := revert_text("0x" + data.hex()):
-                raise Reverted(reason) from None
-            if error.kind is Trouble.REVERT:
-                text = error.message.removeprefix("execution reverted: ")
-                raise Reverted(_named(text, data)) from None
-            raise
 
     async def _per_account(self, method: str, accounts: Sequence[str], at: At) -> dict[str, int]:
         replies = await self._state([(method, [account, _at(at)]) for account in accounts], at)
@@ -370,6 +368,20 @@ class Node:
                 # Callers go on without state that is pruned, but must not when a node only lags.
                 raise NodeBehind(str(answer)) if answer.kind is Trouble.BEHIND else answer
         return answers
+
+
+async def _executed(reply: Awaitable[object]) -> object:
+    """The node's reply to a dry run. Raises `Reverted`."""
+    try:
+        return await reply
+    except RpcError as error:
+        data = revert_data(error.message, error.data) or b""
+        if reason := revert_text("0x" + data.hex()):
+            raise Reverted(reason) from None
+        if error.kind is Trouble.REVERT:
+            text = error.message.removeprefix("execution reverted: ")
+            raise Reverted(_named(text, data)) from None
+        raise
 
 
 def revert_text(data: object) -> str | None:
