@@ -2,11 +2,10 @@
 
 import asyncio
 import math
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from time import monotonic
 from typing import Any, Final, Generic, TypeVar
-
-from cachetools import TTLCache
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Value = TypeVar("_Value")
@@ -29,7 +28,7 @@ class Shared(Generic[_Value]):
             task = self._task = asyncio.create_task(self._fetch())
             task.add_done_callback(self._forget_failure)
         # One caller that gives up must not cancel the others' answer.
-        return await asyncio.shield(task)
+        return task.result() if task.done() else await asyncio.shield(task)
 
     def _forget_failure(self, task: asyncio.Task[_Value]) -> None:
         if (task.cancelled() or task.exception()) and self._task is task:
@@ -41,13 +40,28 @@ class Recent(Generic[_Key, _Value]):
 
     def __init__(self, ask: Callable[[_Key], Awaitable[_Value]], seconds: float) -> None:
         self._ask = ask
-        self._answers: TTLCache[_Key, asyncio.Future[_Value]] = TTLCache(MAX_ENTRIES, seconds)
+        self._seconds = seconds
+        # With when each expires, oldest first. A payment reads a dozen, and `TTLCache` is slow.
+        self._answers = OrderedDict[_Key, tuple[float, asyncio.Future[_Value]]]()
 
     async def __call__(self, key: _Key) -> _Value:
-        if (answer := self._answers.get(key)) is None:
-            answer = self._answers[key] = asyncio.ensure_future(self._ask(key))
-            answer.add_done_callback(lambda done: self._drop_failure(key, done))
-        return await asyncio.shield(answer)
+        answer = self.answer(key)
+        return answer.result() if answer.done() else await asyncio.shield(answer)
+
+    def answer(self, key: _Key) -> asyncio.Future[_Value]:
+        """Returns the answer, which may be yet to come. Others share it, so do not cancel it."""
+        if (known := self._answers.get(key)) and monotonic() < known[0]:
+            return known[1]
+        self.put(key, answer := asyncio.ensure_future(self._ask(key)))
+        return answer
+
+    def put(self, key: _Key, answer: asyncio.Future[_Value]) -> None:
+        answers, now = self._answers, monotonic()
+        answers.pop(key, None)
+        while answers and (len(answers) >= MAX_ENTRIES or next(iter(answers.values()))[0] <= now):
+            answers.popitem(last=False)
+        answers[key] = (now + self._seconds, answer)
+        answer.add_done_callback(lambda done: self._drop_failure(key, done))
 
     def forget(self) -> None:
         self._answers.clear()

@@ -76,12 +76,14 @@ class Batcher(Generic[_In, _Out]):
         self._task: asyncio.Task[None] | None = None
 
     async def __call__(self, item: _In) -> _Out:
+        return await self.submit(item)
+
+    def submit(self, item: _In) -> asyncio.Future[_Out]:
         future = asyncio.get_running_loop().create_future()
         self._waiting.append((item, future))
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._drain())
-        result: _Out = await future
-        return result
+        return future
 
     async def _drain(self) -> None:
         while self._waiting:

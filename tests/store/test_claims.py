@@ -17,9 +17,11 @@ from tests.store.rows import (
     states,
     waiting_signals,
 )
+from tests.store.stores import SqlStore
 from tollway.chains.sender.attempts import End, Ending
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import CLAIMABLE, CUSTODY, DIRECT, State
+from tollway.store import settlements
 
 GRACE_END = at(600)
 
@@ -50,6 +52,16 @@ async def test_only_money_that_has_arrived_and_stays_can_be_claimed(store):
             won.add(state)
     assert won == CLAIMABLE
     assert await store.claim("stl_unknown", "caller") is None
+
+
+async def test_a_caller_waits_only_while_the_pull_may_yet_land_and_no_one_has_the_success(database):
+    store = await SqlStore.emptied(database)
+    waiting = [settlement(1, State.NEW), settlement(2, State.PULLING)]
+    over = [settlement(3, State.CONFIRMING), settlement(4, State.PULL_FAILED)]
+    over.append(settlement(5, State.REPULLING, claim="told"))
+    await store.put(*waiting, *over)
+    found = await settlements.decided(database, [row.id for row in waiting + over])
+    assert sorted(found) == [row.id for row in over]
 
 
 async def test_one_of_many_callers_gets_the_success(store):

@@ -49,7 +49,7 @@ def gateway_on(database, **caps):
     )
     parts = defaultdict(AsyncMock, settings=settings, database=database, clock=lambda: NOW)
     payments = parts["payments"] = Payments(
-        settings, database, parts["bus"], Mock(), Mock(), parts["clock"], Mock()
+        settings, database, Mock(), Mock(), Mock(), parts["clock"], Mock()
     )
     payments._find_or_check = AsyncMock(return_value=(NEW, True))
     payments._solvency = Mock(ceiling=AsyncMock(return_value=None))

@@ -15,9 +15,9 @@ import msgspec
 from tollway.messages.steps import Step, effect_key
 from tollway.saga.records import Entry, Settlement
 from tollway.saga.signals import RETURNED_CLAIM, SignalKind, Target
-from tollway.saga.table import CLAIMABLE, VOIDABLE, State, Trigger, states_with
+from tollway.saga.table import AWAITING_INCLUSION, CLAIMABLE, VOIDABLE, State, Trigger, states_with
 from tollway.store import sagas, signals
-from tollway.store.database import Connection, Database, as_columns, records
+from tollway.store.database import Connection, Database, as_columns, column, records
 from tollway.store.states import state_after
 
 MAX_HOLDS_ENDED: Final = 1000
@@ -38,6 +38,13 @@ async def find(database: Database, ids: Sequence[str]) -> list[Settlement | None
     sql = "SELECT row_to_json(s) FROM settlements s WHERE id = ANY($1)"
     found = {row.id: row for row in await records(database, Settlement, sql, ids)}
     return [found.get(id) for id in ids]
+
+
+async def decided(database: Database, ids: Sequence[str]) -> list[str]:
+    """Returns the ids of those whose caller need not wait for the pull any longer."""
+    sql = """SELECT id FROM settlements
+             WHERE id = ANY($1) AND (state <> ALL($2) OR claim IS NOT NULL)"""
+    return await column(database, sql, ids, list(AWAITING_INCLUSION))
 
 
 async def claim(

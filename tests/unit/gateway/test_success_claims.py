@@ -18,6 +18,7 @@ from tollway.clock import wall_clock
 from tollway.coordinator.holds import ReplyHolds
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.seller_api import replies
+from tollway.gateway.settle import success_claims
 from tollway.gateway.settle.success_claims import PullPending, SuccessClaims
 from tollway.saga.table import State
 from tollway.store import settlements
@@ -48,6 +49,35 @@ async def test_a_claim_whose_reply_is_lost_is_given_back(monkeypatch, first):
 
     assert isinstance(outcome, PullPending)
     assert (returned.is_set(), holders) == (True, [])
+
+
+async def test_waiting_calls_share_one_read_which_finds_a_lost_announcement(monkeypatch):
+    reads, claimed = [], []
+
+    async def decided(_, ids):
+        reads.append(sorted(ids))
+        if len(reads) == 1:
+            raise DatabaseAway("it is restarting")
+        return ["stl_1"] if len(reads) == 3 else []
+
+    async def claim(_, pairs, now):
+        claimed.extend(id for id, _ in pairs)
+        return [SimpleNamespace(claim=caller) for _, caller in pairs]
+
+    for replacement in (decided, claim):
+        monkeypatch.setattr(settlements, replacement.__name__, replacement)
+    monkeypatch.setattr(success_claims, "POLL_SECONDS", 0.01)
+    claims = SuccessClaims(None, wall_clock, grace_seconds=600)
+    waits = {"first": True, "deadline": asyncio.get_running_loop().time() + 2 * PATIENCE_SECONDS}
+
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        won, left = await asyncio.gather(
+            claims.claim("stl_1", **waits, is_connected=lambda: True, caller="ours"),
+            claims.claim("stl_2", **waits, is_connected=lambda: len(reads) < 3),
+        )
+
+    assert (won.claim, type(left), claimed) == ("ours", PullPending, ["stl_1"])
+    assert reads[:3] == [["stl_1", "stl_2"]] * 3
 
 
 async def test_replies_are_recorded_together_through_an_outage_and_before_a_stop(monkeypatch):

@@ -244,4 +244,4 @@ def _unexpected(call: ApiRequest, route: str, error: Exception) -> Refusal:
 
 def span_of(call: ApiRequest, name: str) -> AbstractContextManager[trace.Span]:
     parent = context_of(call.request.headers.get("traceparent", ""))
-    return tracer.start_as_current_span(name, parent, trace.SpanKind.SERVER)
+    return trace.use_span(tracer.start_span(name, parent, trace.SpanKind.SERVER), end_on_exit=True)

@@ -1,19 +1,17 @@
 """Verifies payments, and accepts each one once."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
     AsyncExitStack,
-    asynccontextmanager,
     nullcontext,
-    suppress,
 )
 from datetime import datetime
 from functools import partial
 from hashlib import sha256
-from typing import Final
+from typing import Final, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -68,6 +66,8 @@ from tollway.store.zero_charges import ZeroCharge
 RETRY_SECONDS: Final = 0.25
 # For each network, so that a slow node holds up no other.
 MAX_CHECKS_AT_ONCE: Final = 256
+
+_T = TypeVar("_T")
 
 
 class ChallengeTicket(Struct, frozen=True):
@@ -143,7 +143,6 @@ class Payments:
         self.routes = Routes(settings, database, chains, self.addresses)
         self._record_answer = Batcher(partial(challenges.record, database))
         self._settling = InHand()
-        self._nudges: set[asyncio.Task[None]] = set()
 
     def parse(
         self,
@@ -180,12 +179,10 @@ class Payments:
             with self._place(presented):
                 return await self._check_new(presented)
 
-        (settlement, is_new), accepted = await asyncio.gather(
-            self._find_or_check(presented, check), self._solvency.accepted(payment)
-        )
+        settlement, is_new = await self._find_or_check(presented, check)
         if is_new:
-            async with self._released_if_refused(presented):
-                await self._solvency.check(payment, accepted)
+            accepted = await self._solvency.accepted(payment)
+            await self._released_if_refused(presented, self._solvency.check(payment, accepted))
         if not is_new and (refusal := final_refusal(settlement)):
             raise refusal
         answer = _challenge_answer(presented)
@@ -218,8 +215,8 @@ class Payments:
                 async with asyncio.timeout_at(deadline + 1):
                     if first:
                         settlement = replace(settlement, traceparent=traceparent_of(span))
-                        async with self._released_if_refused(presented):
-                            first = await self._accept(settlement, presented)
+                        accepting = self._accept(settlement, presented)
+                        first = await self._released_if_refused(presented, accepting)
                     if first:
                         turn.stored(settlement.id)
                     outcome = await self.claims.claim(
@@ -271,10 +268,9 @@ class Payments:
     async def route(self, source: str, destination: str) -> PoolRoute:
         return await self.routes.between(source, destination)
 
-    @asynccontextmanager
-    async def _released_if_refused(self, parsed: ParsedPayment) -> AsyncIterator[None]:
+    async def _released_if_refused(self, parsed: ParsedPayment, step: Awaitable[_T]) -> _T:
         try:
-            yield
+            return await step
         except (Refusal, ApiError):
             if parsed.offer.shares_allowance and not await self.claims.find(parsed.id):
                 await self._allowances.release(parsed.offer.payment)
@@ -435,15 +431,10 @@ class Payments:
             else:
                 ceiling = await self._solvency.exact_ceiling(settlement.payment)
         count_outdated(self.addresses, parsed.offer)
-        nudge = asyncio.create_task(self._nudge(settlement))
-        self._nudges.add(nudge)
-        nudge.add_done_callback(self._nudges.discard)
+        nudge = self._bus.publish(encode(Nudge(saga_id=settlement.id, cause="accepted")))
+        # A failure is dropped: the row is due, so the coordinator's timer finds it.
+        nudge.add_done_callback(asyncio.Future.exception)
         return True
-
-    async def _nudge(self, settlement: Settlement) -> None:
-        # The row is due, so the coordinator's timer finds it if this is lost.
-        with suppress(Outage):
-            await self._bus.publish(encode(Nudge(saga_id=settlement.id, cause="accepted")))
 
 
 def _treasury(standing: NetworkAddresses, payment: Payment) -> str:

@@ -113,10 +113,11 @@ class Routes:
 
     async def _terms_to_quote(self, source: str) -> BurnTerms | None:
         """The live terms, or else the last known: a route has a price while it is closed too."""
+        if not (reading := self._terms.answer(source)).done():
+            await asyncio.wait([reading], timeout=QUOTE_PATIENCE_SECONDS)
         with suppress(Unavailable, TimeoutError):
-            async with asyncio.timeout(QUOTE_PATIENCE_SECONDS):
-                if isinstance(terms := await self._terms(source), BurnTerms):
-                    return terms
+            if reading.done() and isinstance(terms := reading.result(), BurnTerms):
+                return terms
         if self._settings.roles.enabled and source in self._last_read:
             return self._last_read[source]
         with suppress(Outage):

@@ -11,8 +11,7 @@ from functools import partial
 from typing import Final, NamedTuple
 from weakref import WeakValueDictionary
 
-from cachetools import TTLCache
-
+from tollway.cache import Recent
 from tollway.chains.ports import Funds, Refusal, Verifier
 from tollway.loops import Batcher
 from tollway.messages.calls import Payment
@@ -22,7 +21,6 @@ from tollway.store.payers import Payer, PayerSummary
 
 # What the payer spends elsewhere shows in its ceiling after this long.
 CEILING_SECONDS: Final = 2
-MAX_PAYERS: Final = 10_000
 
 
 class FundsSnapshot(NamedTuple):
@@ -51,17 +49,12 @@ class Solvency:
         self._verifiers = verifiers
         self._total = Batcher[Payer, int](partial(payers.totals, database))
         self._tab = Batcher[Payer, PayerSummary](partial(payers.summaries, database))
-        self._ceilings: TTLCache[Payer, asyncio.Future[int | None]] = TTLCache(
-            MAX_PAYERS, CEILING_SECONDS
-        )
+        self._ceilings = Recent(self._estimate_ceiling, CEILING_SECONDS)
         self._snapshots = WeakValueDictionary[Payer, Batcher[Payment, FundsSnapshot]]()
 
     def prefetch(self, payment: Payment) -> asyncio.Future[int | None]:
         """Returns the payer's recent ceiling, or starts to estimate it in the background."""
-        payer = _payer(payment)
-        if (ceiling := self._ceilings.get(payer)) is None:
-            ceiling = self._ceilings[payer] = asyncio.create_task(self._estimate_ceiling(payer))
-        return ceiling
+        return self._ceilings.answer(_payer(payment))
 
     async def accepted(self, payment: Payment) -> int:
         return await self._total(_payer(payment))
@@ -74,7 +67,7 @@ class Solvency:
 
     async def ceiling(self, payment: Payment) -> int | None:
         """Returns the payer's ceiling as `exact_ceiling` does, but cached and perhaps too low."""
-        ceiling = await asyncio.shield(self.prefetch(payment))
+        ceiling = await self._ceilings(_payer(payment))
         return await self.exact_ceiling(payment) if ceiling is None else ceiling
 
     async def exact_ceiling(self, payment: Payment) -> int | None:
@@ -105,7 +98,7 @@ class Solvency:
         payments = {payment.identity: payment for payment in (*asking, *tab.under_way)}
         funds = await self._verifiers[payer.network].funds(payer.address, list(payments.values()))
         snapshot = FundsSnapshot(tab, funds)
-        self._ceilings[payer] = known = asyncio.get_running_loop().create_future()
+        self._ceilings.put(payer, known := asyncio.get_running_loop().create_future())
         known.set_result(snapshot.ceiling)
         return [snapshot] * len(asking)
 

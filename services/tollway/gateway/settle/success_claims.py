@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -20,7 +20,7 @@ from tollway.saga.table import CLAIMABLE
 from tollway.store import settlements
 from tollway.store.database import Database
 
-# How often a waiting call reads the row, in case the coordinator's announcement is lost.
+# How often the rows of all waiting calls are read, in case an announcement is lost.
 POLL_SECONDS: Final = 1
 # How long a repeat leaves the success to the call that came first, which may be on another replica.
 HEAD_START_SECONDS: Final = 0.25
@@ -41,7 +41,9 @@ class SuccessClaims:
         self._claim = Batcher[tuple[str, str], Settlement | None](
             lambda pairs: settlements.claim(database, pairs, clock())
         )
-        self._waiters = defaultdict[str, set[asyncio.Event]](set)
+        # By settlement: what wakes each call, and whether its caller is still connected.
+        self._waiters = defaultdict[str, dict[asyncio.Event, Callable[[], bool]]](dict)
+        self._polling: asyncio.Task[None] | None = None
         self._database = database
         self._grace_end: Clock = lambda: clock() + timedelta(seconds=grace_seconds)
         self._writes: set[asyncio.Task[None]] = set()
@@ -49,9 +51,7 @@ class SuccessClaims:
         self._recording: asyncio.Task[None] | None = None
 
     def wake(self, announcement: bytes) -> None:
-        for id in announcement.decode(errors="replace").split():
-            for waiter in self._waiters.get(id, ()):
-                waiter.set()
+        self._wake(announcement.decode(errors="replace").split())
 
     async def claim(
         self,
@@ -72,11 +72,13 @@ class SuccessClaims:
         caller = caller or secrets.token_hex(8)
         ours = settlements.claim_of(caller)
         # The latest claim, for as long as it may have been won without the caller hearing of it.
-        in_doubt: asyncio.Task[Settlement | None] | None = None
-        self._waiters[id].add(announced)
+        in_doubt: asyncio.Future[Settlement | None] | None = None
+        self._waiters[id][announced] = is_connected
+        if self._polling is None or self._polling.done():
+            self._polling = asyncio.create_task(self._poll())
         try:
             if first:
-                await wait_for(announced, min(POLL_SECONDS, deadline - loop.time()))
+                await wait_for(announced, deadline - loop.time())
             while is_connected():
                 announced.clear()
                 row = None
@@ -91,7 +93,7 @@ class SuccessClaims:
                         if not is_connected():
                             break
                         # What was read before the claim says nothing of how the claim ended.
-                        row, in_doubt = None, asyncio.create_task(self._claim((id, caller)))
+                        row, in_doubt = None, self._claim.submit((id, caller))
                         row = await asyncio.shield(in_doubt)
                         # Only a read can say why a claim that is ours may not be told.
                         first = first and row is not None
@@ -106,10 +108,10 @@ class SuccessClaims:
                         return refusal
                 if loop.time() >= deadline:
                     break
-                await wait_for(announced, min(POLL_SECONDS, deadline - loop.time()))
+                await wait_for(announced, deadline - loop.time())
             return PullPending()
         finally:
-            self._waiters[id].discard(announced)
+            del self._waiters[id][announced]
             if not self._waiters[id]:
                 del self._waiters[id]
             if in_doubt:
@@ -129,6 +131,25 @@ class SuccessClaims:
         if self._writes:
             await asyncio.wait(self._writes, timeout=DRAIN_SECONDS)
 
+    def _wake(self, ids: Iterable[str]) -> None:
+        for id in ids:
+            for waiter in self._waiters.get(id, ()):
+                waiter.set()
+
+    async def _poll(self) -> None:
+        """Wakes the calls whose caller has left, or whose pull was decided without a word."""
+        while self._waiters:
+            await asyncio.sleep(POLL_SECONDS)
+            for calls in self._waiters.values():
+                for waiter, is_connected in calls.items():
+                    if not is_connected():
+                        waiter.set()
+            try:
+                if ids := list(self._waiters):
+                    self._wake(await settlements.decided(self._database, ids))
+            except Exception as error:
+                log_failure("reading the pulls that calls wait for", error)
+
     def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._writes.add(task := asyncio.create_task(work))
         task.add_done_callback(self._writes.discard)
@@ -143,7 +164,7 @@ class SuccessClaims:
             await asyncio.sleep(RECORD_PAUSE_SECONDS)
 
     async def _give_back(
-        self, id: str, caller: str, claiming: asyncio.Task[Settlement | None] | None = None
+        self, id: str, caller: str, claiming: asyncio.Future[Settlement | None] | None = None
     ) -> None:
         """Frees a claim that reached no seller, so a repeat may have it, or the buyer a refund."""
         if claiming:

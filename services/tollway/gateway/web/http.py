@@ -209,7 +209,7 @@ async def _receive(request: web.Request, seconds: float) -> None:
     if (request.content_length or 0) > MAX_BODY_BYTES:
         raise ApiError(413, "body_too_large", too_large)
     try:
-        async with asyncio.timeout(None if request.content.is_eof() else seconds):
+        async with nullcontext() if request.content.is_eof() else asyncio.timeout(seconds):
             await request.read()
     except web.HTTPRequestEntityTooLarge:
         raise ApiError(413, "body_too_large", too_large) from None
