@@ -20,15 +20,20 @@ from tollway.devnet.supervisor import Program
 SDKS = {"Python": [], "TypeScript": [], "TypeScript, batching": ["--batch"]}
 
 
+def keep_one_gas_key(config, folder):
+    """Edits the configuration, and leaves the other key to the SDKs."""
+    table = config["networks"][BASE]
+    table["gasAddresses"] = table["gasAddresses"][:1]
+    keys = folder / "first-gas-key"
+    with open(table["gasKeys"].removeprefix("file:")) as all_keys:
+        keys.write_text(all_keys.read().replace(",", " ").split()[0])
+    table["gasKeys"] = f"file:{keys}"
+
+
 @asynccontextmanager
 async def one_key_world(folder, env=None):
     def first_key_only(config):
-        table = config["networks"][BASE]
-        table["gasAddresses"] = table["gasAddresses"][:1]
-        keys = folder / "first-gas-key"
-        with open(table["gasKeys"].removeprefix("file:")) as all_keys:
-            keys.write_text(all_keys.read().replace(",", " ").split()[0])
-        table["gasKeys"] = f"file:{keys}"
+        keep_one_gas_key(config, folder)
         return {}
 
     stack = {"networks": (BASE, ARBITRUM), "block_seconds": 1, "env": env or {}}

@@ -3,39 +3,23 @@
 import asyncio
 import json
 import multiprocessing
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import quantiles
 
-import aiohttp
+import asyncpg
 import psutil
 import uvloop
 
+from benchmarks.callers import drive as drive
 from tests.support.world import BASE, until
 
 CENT = 10_000
 BATCHING = {"threshold": 10**12, "maxAgeSeconds": 10}
-
-
-async def drive(url, key, bodies, callers, verdict):
-    """Each caller sends its next body when it has its answer. Gives seconds, and the latencies."""
-    waiting, latencies = iter(bodies), []
-    headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
-
-    async def call(http):
-        for body in waiting:
-            began = time.perf_counter()
-            async with http.post(url, data=body, headers=headers) as response:
-                reply = await response.json()
-            if not reply.get(verdict):
-                raise RuntimeError(f"a payment was refused: {reply}")
-            latencies.append(time.perf_counter() - began)
-
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
-        began = time.perf_counter()
-        await asyncio.gather(*(call(http) for _ in range(callers)))
-        return time.perf_counter() - began, latencies
+# Each has a partial index.
+NOT_FINAL = "settlements WHERE payout_id IS NULL AND state <> 'accruing'"
+ACCRUING = "settlements WHERE state = 'accruing'"
+UNSETTLED = "payouts WHERE state <> 'settled'"
 
 
 @contextmanager
@@ -79,16 +63,25 @@ async def signed(world, seller, count):
     return [json.dumps(payment.body) for payment in payments]
 
 
-async def all_settled(world):
-    async def done():
-        [[open_sagas]] = await world.sql(
-            """SELECT (SELECT count(*) FROM settlements WHERE state <> 'in_payout')
-                    + (SELECT count(*) FROM payouts WHERE state <> 'settled')"""
-        )
-        await asyncio.sleep(0.2 if open_sagas else 0)
-        return not open_sagas
+async def all_settled(world, seconds=900):
+    await until_none(world, NOT_FINAL, ACCRUING, UNSETTLED, seconds=seconds)
 
-    await until(done, "every payout", seconds=900)
+
+async def until_none(world, *kinds, seconds=900):
+    """Waits until there are no such rows. It asks cheaply, as PostgreSQL's CPU is measured."""
+    query = "SELECT " + " OR ".join(f"EXISTS (SELECT FROM {kind})" for kind in kinds)
+    by_index = {"enable_seqscan": "off", "enable_bitmapscan": "off", "jit": "off"}
+    connection = await asyncpg.connect(world.stack.database, server_settings=by_index)
+
+    async def done():
+        is_left = await connection.fetchval(query)
+        await asyncio.sleep(0.2 if is_left else 0)
+        return not is_left
+
+    try:
+        await until(done, f"no more {' or '.join(kinds)}", seconds)
+    finally:
+        await connection.close()
 
 
 def peak_megabytes(process):

@@ -5,6 +5,7 @@ import { json } from "node:stream/consumers";
 import { x402Facilitator } from "@x402/core/facilitator";
 import { toFacilitatorEvmSigner } from "@x402/evm";
 import { BatchSettlementEvmScheme } from "@x402/evm/batch-settlement/facilitator";
+import { ExactEvmScheme } from "@x402/evm/exact/facilitator";
 import { UptoEvmScheme } from "@x402/evm/upto/facilitator";
 import { createWalletClient, http, nonceManager, publicActions } from "viem";
 import { privateKeyToAccount } from "viem/accounts";
@@ -13,9 +14,12 @@ import { baseSepolia } from "viem/chains";
 const [network, rpcUrl, port, batch] = process.argv.slice(2);
 const account = privateKeyToAccount(process.env.GAS_KEY, { nonceManager });
 const transport = http(rpcUrl, { batch: batch === "--batch" });
-const client = createWalletClient({ account, chain: baseSepolia, transport }).extend(publicActions);
+// By itself viem would look for a new block only once a second.
+const options = { account, chain: baseSepolia, transport, pollingInterval: 250 };
+const client = createWalletClient(options).extend(publicActions);
 const signer = toFacilitatorEvmSigner({ ...client, address: account.address });
 const facilitator = new x402Facilitator()
+  .register(network, new ExactEvmScheme(signer))
   .register(network, new UptoEvmScheme(signer))
   .register(network, new BatchSettlementEvmScheme(signer, account));
 

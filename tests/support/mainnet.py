@@ -120,6 +120,10 @@ class MainnetNode(RpcProxy):
         await self._ask("evm_setTime", int(time.time()))
         await self._ask("evm_mine")
 
+    async def skip_ahead(self):
+        """Mines a whole lag of blocks at once, so that all so far is final. The clock stays."""
+        await self._ask("anvil_mine", hex(self.tag.lag_blocks), "0x0")
+
     async def handle(self, incoming):
         await asyncio.sleep(self.profile.latency_seconds)
         if self.rules or self.down or self.rate_limited or self.delay_seconds:

@@ -1,0 +1,60 @@
+"""The rate with a million settlements stored, against that with 100,000."""
+
+from contextlib import AsyncExitStack
+from statistics import harmonic_mean, mean
+
+from benchmarks import seeding
+from benchmarks.callers import together
+from benchmarks.targets.markets import NO_AUDIT, ON_REQUEST, as_init_writes, local_market
+from benchmarks.targets.run import Target, expect, short
+from benchmarks.targets.usage import Meter
+
+RATE = Target("Rate with a million settlements stored, against 100,000", "{}", 0.95, True)
+TARGETS = (RATE,)
+
+STORED = (100_000, 1_000_000)
+PAYMENTS = 5700
+# In this order, a steady drift of the machine's speed falls on both alike.
+TURNS = (0, 1, 1, 0)
+
+
+async def measure(run):
+    sizes = [run.sized(size) for size in STORED]
+    async with AsyncExitStack() as exits:
+        # Copied rows have no transactions behind them, so an audit would have much to say.
+        opening = (
+            local_market(run.folder / f"history-{n}", as_init_writes(NO_AUDIT)) for n in "ab"
+        )
+        markets = [await exits.enter_async_context(each) for each in opening]
+        await together(map(_fill, markets, sizes))
+        await run.alone.wait()
+        sellers = [await market.seller(payout=ON_REQUEST) for market in markets]
+        await together(market.warm_up(run.sized(1000)) for market in markets)
+        runs = [], []
+        for _ in run.rounds(2):
+            for side in TURNS:
+                runs[side].append(await _run(markets[side], sellers[side], run.sized(PAYMENTS)))
+        await together(m.pay_out(seller) for m, seller in zip(markets, sellers, strict=True))
+    few, many = (harmonic_mean([rate for rate, _ in side]) for side in runs)
+    less, more = (short(mean(ms for _, ms in side)) for side in runs)
+    detail = (
+        f"{short(many)} `/settle` a second with {sizes[1]:,} against {short(few)}; "
+        f"PostgreSQL takes {more} ms a payment against {less}"
+    )
+    run.record(RATE, many / few, detail)
+
+
+async def _fill(market, size):
+    await market.warm_up()
+    [[original]] = await market.world.sql("SELECT id FROM settlements")
+    await seeding.copy_settlement(market.world, original, range(size))
+    [[stored]] = await market.world.sql("SELECT count(*) FROM settlements")
+    expect(stored > size, f"only {stored} settlements are stored")
+
+
+async def _run(market, seller, count):
+    bodies = await market.buyers.sign(seller, count)
+    meter = Meter(market.world)
+    seconds = await market.send(seller, "settle", bodies)
+    await market.until_final()
+    return count / seconds, meter.read().cpu["postgres"] * 1e3 / count
