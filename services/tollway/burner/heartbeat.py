@@ -3,17 +3,13 @@
 It has a loop of its own, so that it still reports while a guard or a node hangs.
 """
 
-from collections.abc import AsyncIterator
 from typing import Final
 
 from tollway.burner.guard import Tally
 from tollway.burner.routing import NO_SIGNER_YET, Router
 from tollway.chains.families import family_of
 from tollway.chains.ports import Treasury
-from tollway.messages.envelopes import Command
-from tollway.messages.outcomes import Landed, Outcome
 from tollway.runtime.process import Process
-from tollway.runtime.worker import Handler
 from tollway.store import progress
 from tollway.store.progress import Beat
 
@@ -29,14 +25,7 @@ class Heartbeat:
         self._network = router.network
         self._treasury: Treasury = process.treasury(router.network)
         self._reported: dict[str, Tally] = {}
-        self._has_landed = False
         self._is_out_of_gas = False
-
-    async def perform(self, handler: Handler, command: Command) -> AsyncIterator[Outcome]:
-        """The handler's outcomes, with a note of any that landed."""
-        async for outcome in handler(command):
-            self._has_landed |= isinstance(outcome, Landed)
-            yield outcome
 
     async def read_gas(self) -> None:
         """While payments only accrue, no payout's refusal would show an empty account."""
@@ -62,11 +51,11 @@ class Heartbeat:
         beat = Beat(
             guard_advanced=tally.advances > before.advances,
             guard_caught_up=tally.catch_ups > before.catch_ups,
-            landed=self._has_landed,
+            landed=self._router.has_landed,
             is_out_of_gas=self._is_out_of_gas,
             obstacle=obstacle[:MAX_OBSTACLE_LENGTH].replace("\0", ""),
         )
         longest = MAX_PERIODS_PER_BEAT * process.settings.health.beat_seconds
-        self._has_landed = False
+        self._router.has_landed = False
         await progress.report(process.database, self._network.id, beat, longest, awaited)
         self._reported[tag] = tally

@@ -9,7 +9,16 @@ from typing import Any, Final, cast
 from tollway.burner.treasury import TreasuryWorker
 from tollway.cache import Shared
 from tollway.chains.network import Network
-from tollway.chains.ports import Attempt, Chain, Refusal, Signed, TransactionStatus, Unseen
+from tollway.chains.ports import (
+    Attempt,
+    Chain,
+    Depth,
+    Mined,
+    Refusal,
+    Signed,
+    TransactionStatus,
+    Unseen,
+)
 from tollway.loops import Batcher, Outage
 from tollway.messages.calls import Burn, Call, Transfer
 from tollway.messages.envelopes import Command
@@ -34,6 +43,8 @@ class Router:
         self.network = network
         # By tag. One is missing until its signer has answered.
         self.workers: dict[str, TreasuryWorker] = {}
+        # Since the last heartbeat. A watcher's round may see it, so no command need report it.
+        self.has_landed = False
         self._roster = Shared(partial(treasuries.roster, database, network))
         self._spendable = Shared(self._read_spendable)
         self._pinned = Batcher(self._read_pinned)
@@ -121,6 +132,7 @@ class _Routed:
         asked = (workers[tag].chain.observe(own) for tag, own in by_tag.items() if tag in workers)
         for answer in await asyncio.gather(*asked):
             statuses |= answer
+        self._router.has_landed |= any(_has_paid(a, statuses[a.signed.tx_hash]) for a in attempts)
         return statuses
 
     async def replace(self, attempt: Attempt) -> Signed | None:
@@ -129,3 +141,8 @@ class _Routed:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._chain, name)
+
+
+def _has_paid(attempt: Attempt, status: TransactionStatus) -> bool:
+    has_landed = isinstance(status, Mined) and status.depth is Depth.FINAL and bool(status.proof)
+    return has_landed and isinstance(attempt.call, Transfer | Burn)

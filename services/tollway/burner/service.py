@@ -57,9 +57,9 @@ async def _serve_network(
     routes = RouteWatch(process, network, router.current)
     burn = partial(routes.perform, partial(_burn, process.settings, router.perform))
     handlers: dict[Step, Handler] = {
-        Step.TRANSFER: partial(heartbeat.perform, router.perform),
-        Step.REFUND: partial(heartbeat.perform, router.perform),
-        Step.BURN: partial(heartbeat.perform, burn),
+        Step.TRANSFER: router.perform,
+        Step.REFUND: router.perform,
+        Step.BURN: burn,
     }
     swept = Unswept(process.database, network).perform
     handlers = {step: partial(swept, handler) for step, handler in handlers.items()}
