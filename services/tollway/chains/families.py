@@ -58,7 +58,7 @@ class Adapter(Protocol):
 class FinalityAdapter(Protocol):
     """An adapter is also this if its `Chain` shows transactions in blocks that are not final."""
 
-    def finality(self, network: Network, rpc: JsonRpc) -> Finality: ...
+    def finality(self, network: Network, rpc: JsonRpc, clock: Clock) -> Finality: ...
 
 
 def adapter_of(network: Network) -> Adapter:

@@ -48,7 +48,9 @@ def sender_for(
 ) -> tuple[Sender, Chain[Any]]:
     """`keys` are from `process.keys.open`. Without them, only keys in memory can sign."""
     keys = keys or keys_of(network, treasury=treasury)
-    chain = chain_of(network, process.rpc(network), process.clock, keys)
+    # The watcher shares it, and with it the choice of node and the provider's limits.
+    rpc = process.rpc(network)
+    chain = chain_of(network, rpc, process.clock, keys)
     journal = SqlAttemptStore(
         process.database,
         network,
@@ -64,16 +66,18 @@ def sender_for(
         process.clock,
         signs_remotely=keys.are_remote,
         tag=tag,
-        watching=_watching(process, network, tag),
+        watching=_watching(process, network, rpc, tag),
     )
     return sender, chain
 
 
-def _watching(process: Process, network: Network, tag: str) -> tuple[Finality, WaitStore] | None:
+def _watching(
+    process: Process, network: Network, rpc: JsonRpc, tag: str
+) -> tuple[Finality, WaitStore] | None:
     if not isinstance(adapter := adapter_of(network), FinalityAdapter):
         return None
     store = SqlWaitStore(process.database, network, process.service, tag)
-    return adapter.finality(network, process.rpc(network)), store
+    return adapter.finality(network, rpc, process.clock), store
 
 
 async def send_on(

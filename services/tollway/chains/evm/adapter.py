@@ -39,8 +39,8 @@ def chain(network: EvmNetwork, rpc: JsonRpc, clock: Clock, keys: Keys) -> Chain[
     return EvmChain(EvmClient(network, rpc, clock), keys)
 
 
-def finality(network: EvmNetwork, rpc: JsonRpc) -> Finality:
-    return EvmFinality(network, Node(rpc))
+def finality(network: EvmNetwork, rpc: JsonRpc, clock: Clock) -> Finality:
+    return EvmFinality(network, Node(rpc), clock)
 
 
 def treasury(network: EvmNetwork, rpc: JsonRpc, clock: Clock) -> Treasury:
