@@ -122,12 +122,16 @@ def total_fee_cap(
     return rule
 
 
+async def blocks_in(call, forward):
+    """How many blocks an `eth_getLogs` covers."""
+    asked = call["params"][0]
+    return await _height_of(asked["toBlock"], forward) - int(asked["fromBlock"], 16) + 1
+
+
 def log_range_cap(blocks, code=-32000):
     async def rule(call, forward):
-        if call["method"] == "eth_getLogs":
-            first, last = (int(call["params"][0][end], 16) for end in ("fromBlock", "toBlock"))
-            if last - first >= blocks:
-                return error(f"exceed maximum block range {blocks}", code)
+        if call["method"] == "eth_getLogs" and await blocks_in(call, forward) > blocks:
+            return error(f"exceed maximum block range {blocks}", code)
         return await forward(call)
 
     return rule
@@ -143,7 +147,8 @@ def stuck_at(height):
         if method == "eth_getLogs":
             if int(params[0]["fromBlock"], 16) > height:
                 return result([])
-            params[0] = params[0] | {"toBlock": hex(min(height, int(params[0]["toBlock"], 16)))}
+            last = await _height_of(params[0]["toBlock"], forward)
+            params[0] = params[0] | {"toBlock": hex(min(height, last))}
         elif method in STATE_METHODS or method in ("eth_getBlockByNumber", "eth_getBlockReceipts"):
             position = 1 if method in STATE_METHODS else 0
             if params[position] in ("latest", "pending"):

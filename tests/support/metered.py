@@ -14,6 +14,7 @@ from functools import partial
 
 from aiohttp import ClientError, web
 
+from tests.support.evm_rules import blocks_in
 from tests.support.rpc_proxy import HangUp, RpcProxy, error, serving
 
 
@@ -83,10 +84,10 @@ class MeteredProvider(RpcProxy):
             return plan.rate_wording.of_whole()
 
         replies = {place: error(each.message, each.code) for place, each in refusals.items()}
-        replies |= {
-            p: _TOO_WIDE for p, c in enumerate(calls) if p not in replies and self._is_wide(c)
-        }
         try:
+            for place, call in enumerate(calls):
+                if place not in replies and await self._is_wide(call):
+                    replies[place] = _TOO_WIDE
             answers = iter(await self._serve([c for p, c in enumerate(calls) if p not in replies]))
         except (HangUp, ClientError):
             return web.Response(status=502, text="Bad Gateway")
@@ -114,11 +115,10 @@ class MeteredProvider(RpcProxy):
             self.calls_by_second[n][second] <= (most or math.inf) for n, most in limits.items()
         )
 
-    def _is_wide(self, call):
+    async def _is_wide(self, call):
         if call["method"] != "eth_getLogs":
             return False
-        first, last = (int(call["params"][0][end], 16) for end in ("fromBlock", "toBlock"))
-        is_wide = last - first >= self.plan.log_blocks
+        is_wide = await blocks_in(call, partial(self._through, ())) > self.plan.log_blocks
         self.refused["range"] += is_wide
         return is_wide
 

@@ -28,6 +28,8 @@ QUICK = {
     "nats": {"ackWaitSeconds": 3},
     "sagas": {"silenceSeconds": 8, "slowRetrySeconds": 2},
 }
+# It goes with those, on each network that the stack has.
+QUICK_WATCH_SECONDS = 2
 
 
 async def until(probe, what="the condition", seconds=PATIENCE_SECONDS):
@@ -262,7 +264,11 @@ async def open_world(
                 proxies[network] = await exits.enter_async_context(proxy)
                 table["rpcUrls"] = [proxies[network].url]
             config["roles"] = {"enabled": True}
-            return files.merged(config, settings(config) if callable(settings) else settings)
+            given = settings(config) if callable(settings) else settings
+            if given.get("nats") == QUICK["nats"]:
+                for table in config["networks"].values():
+                    table.setdefault("treasuryWatchSeconds", QUICK_WATCH_SECONDS)
+            return files.merged(config, given)
 
         # No connection is kept: a test may have killed the gateway at its other end.
         connector = aiohttp.TCPConnector(limit=0, force_close=True)

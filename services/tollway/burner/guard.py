@@ -4,8 +4,8 @@ That is how a restore from an older backup looks, and a stolen key too.
 """
 
 import logging
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol, runtime_checkable
 
 from msgspec import Struct
 
@@ -31,6 +31,14 @@ class TreasuryBook(Protocol):
 
     async def seen_final(self, keys: Sequence[str]) -> set[str]:
         """Returns the effects that have an attempt in the final history read so far."""
+
+
+@runtime_checkable
+class Glancing(Protocol):
+    """A `Treasury` whose history costs several calls to read, and one to glance at."""
+
+    async def glance(self, cursor: str) -> Sequence[str] | None:
+        """What it has signed for USDC since the cursor, unproven. None if `signings` is due."""
 
 
 class Tally(Struct, frozen=True):
@@ -78,7 +86,15 @@ class Fence:
 
 
 class Guard:
-    def __init__(self, treasury: Treasury, book: TreasuryBook, fence: Fence | None = None) -> None:
+    def __init__(
+        self,
+        treasury: Treasury,
+        book: TreasuryBook,
+        fence: Fence | None = None,
+        have_landed: Callable[[Sequence[str]], Awaitable[bool]] | None = None,
+    ) -> None:
+        """`have_landed` tells whether the journal has ended all these hashes as landed."""
+        self._have_landed = have_landed
         self._treasury = treasury
         self._book = book
         self._fence = fence
@@ -98,6 +114,9 @@ class Guard:
             await self._treasury.wait_out()
             self._waited_out_epoch = row.epoch
             return True
+        if not in_doubt and await self._is_quiet(row):
+            self.tally = Tally(self.tally.advances + 1, self.tally.catch_ups + 1)
+            return False
         is_fenced = in_doubt and await self._is_fenced(row)
 
         page = await self._treasury.signings(row.signings_cursor)
@@ -114,6 +133,16 @@ class Guard:
         for tx_hash in unknown or ():
             log.error("halting the treasury on %s: %s is unaccounted for", row.network, tx_hash)
         return not page.caught_up or (in_doubt and (unknown is None or is_first_catch_up))
+
+    async def _is_quiet(self, row: TreasuryRow) -> bool:
+        """Whether a glance shows nothing that reading the history could act on.
+
+        An attempt that is still open counts: once it is seen as final, nothing can call it void.
+        """
+        if row.is_replaced or not (self._have_landed and isinstance(self._treasury, Glancing)):
+            return False
+        tx_hashes = await self._treasury.glance(row.signings_cursor)
+        return tx_hashes is not None and (not tx_hashes or await self._have_landed(tx_hashes))
 
     async def _is_fenced(self, row: TreasuryRow) -> bool:
         # A replaced treasury signs no new payout, so all it can have forgotten is a move or a bump.

@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Final
 
+from cachetools import TTLCache
 from prometheus_client import Gauge
 
 from tollway.chains.families import adapter_of
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 WATCH_SECONDS: Final = 30
 # However many burns are refused, looks are this far apart: each costs several calls.
 LEAST_PAUSE_SECONDS: Final = 3
+# Each destination costs a call, and Circle hardly ever removes one. A refusal ends this time too.
+OPEN_ROUTE_SECONDS: Final = 600
 
 CLOSED: Final = Gauge(
     "tollway_route_closed",
@@ -52,6 +55,7 @@ class RouteWatch:
         self._was_refused = asyncio.Event()
         # By destination: the code of its bar.
         self._closed: dict[str, str] = {}
+        self._found_open: TTLCache[str, bool] = TTLCache(len(self._others) + 1, OPEN_ROUTE_SECONDS)
 
     async def run(self) -> None:
         await repeat(self._look_and_pause, WATCH_SECONDS - LEAST_PAUSE_SECONDS, self._was_refused)
@@ -60,6 +64,7 @@ class RouteWatch:
         """The outcomes of a burn. A refusal may mean new terms, so it brings the next look on."""
         async for outcome in handler(command):
             if isinstance(outcome, Failed) and outcome.code:
+                self._found_open.clear()
                 self._was_refused.set()
             yield outcome
 
@@ -74,8 +79,10 @@ class RouteWatch:
         for other in self._others:
             if isinstance(terms, Refusal):
                 self._show(other.id, terms)
-            else:
-                self._show(other.id, await why_no_route(verifier, network, other))
+            elif other.id in self._closed or other.id not in self._found_open:
+                self._show(other.id, bar := await why_no_route(verifier, network, other))
+                if bar is None:
+                    self._found_open[other.id] = True
 
     async def _look_and_pause(self) -> None:
         try:

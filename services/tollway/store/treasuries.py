@@ -135,6 +135,11 @@ class SqlTreasuryBook:
         sql = "SELECT effect_key FROM attempts WHERE effect_key = ANY($1) AND seen_final"
         return set(await column(self._database, sql, keys))
 
+    async def have_landed(self, tx_hashes: Sequence[str]) -> bool:
+        sql = """SELECT DISTINCT tx_hash FROM attempts
+                 WHERE network = $1 AND tx_hash = ANY($2) AND ending = 'landed'"""
+        return set(await column(self._database, sql, self._network.id, tx_hashes)) == {*tx_hashes}
+
     async def compare(
         self, seen: TreasuryRow, tx_hashes: Sequence[str], cursor: str, *, clear: bool
     ) -> list[str] | None:

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.support.rpc_proxy import error, result
+from tests.support.rpc_proxy import answering, error, result
 from tollway.chains.evm import abi, errors
 from tollway.chains.findings import Verdict
 from tollway.chains.ports import BurnTerms, Refusal, Unavailable
@@ -67,10 +67,11 @@ async def test_the_limit_and_the_minimum_fee_are_read_in_few_calls(bench):
     bench.proxy.methods.clear()
 
     assert await bench.verifier.burn_terms() == BurnTerms(limit=5000, min_fee_parts=1300)
-    assert len(bench.proxy.methods) < 10
+    assert bench.proxy.methods.count("eth_call") == 1
 
 
 async def test_only_a_revert_means_a_messenger_that_has_no_minimum_fee(bench):
+    bench.proxy.rules.append(answering("eth_getCode", result("0x")))  # No Multicall3.
     for revert in (error("execution reverted"), result("0x")):
         with bench.proxy.using(answering_min_fee(revert)):
             assert await bench.verifier.burn_terms() == BurnTerms(limit=BURN_LIMIT)

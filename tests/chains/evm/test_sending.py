@@ -265,7 +265,7 @@ async def test_the_approval_has_one_name_for_all_replicas_and_a_new_one_when_nee
 async def test_callers_share_one_poll_for_the_next_block(bench):
     await bench.chain.next_block()
     bench.proxy.methods.clear()
-    poll = bench.proxy.withhold("eth_blockNumber")
+    poll = bench.proxy.withhold("eth_getBlockByNumber")
     impatient, *waiting = [asyncio.create_task(bench.chain.next_block()) for _ in range(10)]
     await poll.reached()
 
@@ -274,4 +274,4 @@ async def test_callers_share_one_poll_for_the_next_block(bench):
     poll.release()
     await asyncio.gather(*waiting)
 
-    assert bench.proxy.methods == ["eth_blockNumber"]
+    assert bench.proxy.methods == ["eth_getBlockByNumber"]

@@ -70,7 +70,8 @@ async def test_a_good_payment_costs_one_call_from_check_to_draft(bench):
     await asyncio.gather(*(bench.chain.prepare("key", Pull(payment)) for payment in payments))
 
     methods = bench.proxy.methods
-    assert methods.count("eth_call") == 20
+    # The gateway and the puller each read the gas balances once.
+    assert methods.count("eth_call") == 20 + 2
     assert "eth_estimateGas" not in methods
     assert methods.count("eth_getBlockByNumber") < 10
 
@@ -95,7 +96,10 @@ async def test_a_payment_that_is_early_by_the_chains_clock_alone_waits_for_the_c
     unchecked = Pull(bench.verifier.parse(payload, terms).payment)
     assert await refusal_of(bench.sign(unchecked)) == (EARLY, True)
 
-    waiting = bench.proxy.withhold("eth_blockNumber")
+    asked = len(bench.proxy.methods)
+    waiting = bench.proxy.withhold(
+        "eth_getBlockByNumber", when=lambda _: "eth_estimateGas" in bench.proxy.methods[asked:]
+    )
     verdict = asyncio.create_task(bench.verify(payload, terms))
     await waiting.reached()
     await bench.pass_time(0)
@@ -271,8 +275,8 @@ async def test_on_nitro_a_plain_payment_still_costs_one_dry_run(bench):
 
     await bench.pull(1000)
 
-    # The estimate is the price of posting, which all payments share.
-    assert [bench.proxy.methods.count(m) for m in ("eth_call", "eth_estimateGas")] == [1, 1]
+    # The estimate is the price of posting, which all payments share, as they do the gas balances.
+    assert [bench.proxy.methods.count(m) for m in ("eth_call", "eth_estimateGas")] == [2, 1]
 
 
 @pytest.mark.parametrize("padding", [0, 8000])

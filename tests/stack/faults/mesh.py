@@ -12,7 +12,7 @@ from eth_hash.auto import keccak
 from tests.support.books import fill_treasuries, signed
 from tests.support.evm_rules import SEND
 from tests.support.rpc_proxy import result, rpc_proxy
-from tests.support.world import ARBITRUM, BASE, World, until
+from tests.support.world import ARBITRUM, BASE, QUICK_WATCH_SECONDS, World, until
 from tollway.devnet import files
 from tollway.devnet.evm.calls import call, transact
 from tollway.devnet.evm.genesis import address_of, new_key
@@ -160,6 +160,7 @@ async def open_mesh(folder, settings):
                 for each in (proxies, spares):
                     each[network] = await exits.enter_async_context(rpc_proxy(table["rpcUrls"][0]))
                 table["rpcUrls"] = [proxies[network].url, spares[network].url]
+                table["treasuryWatchSeconds"] = QUICK_WATCH_SECONDS
             iris.upstream = config["iris"]["url"]
             config["iris"]["url"] = str(iris_server.make_url(""))
             return files.merged(config, settings)

@@ -165,7 +165,7 @@ async def test_payments_share_one_reading_of_the_controls(stack):
     min_fee = call(stack.chains[BASE].network.token_messenger, "minFee()")["data"]
 
     async def counting(request, forward):
-        if request["method"] == "eth_call" and request["params"][0]["data"] == min_fee:
+        if request["method"] == "eth_call" and min_fee[2:] in request["params"][0]["data"]:
             readings.append(request)
         return await forward(request)
 

@@ -20,6 +20,8 @@ from tollway.chains.rpc import MAX_BATCH
 # need not start at the top. Only a node that has left its network has a fork this long.
 LONGEST_FORK: Final = 4096
 TRIES: Final = 2
+# Whole headers, of about a kilobyte each.
+REMEMBERED_BLOCKS: Final = 1024
 # Past this many headers that are not read yet, the chain's state is asked instead.
 LONGEST_WALK: Final = 32
 # Under a rate limit, fewer headers are asked for at once, so that a refusal loses less.
@@ -33,6 +35,7 @@ class Ancestry:
         self._node = node
         self._parents: FIFOCache[str, str] = FIFOCache(4 * LONGEST_FORK)
         self._heights: FIFOCache[int, bool] = FIFOCache(4 * LONGEST_FORK)
+        self._blocks: FIFOCache[str, Block] = FIFOCache(REMEMBERED_BLOCKS)
         self.block_hashes = BlockHashes(node)
         self._one_reader = asyncio.Lock()
         self._reading: set[object] = set()
@@ -41,6 +44,16 @@ class Ancestry:
     def remember(self, block: Block) -> None:
         self._parents[block.hash] = block.parent_hash
         self._heights[block.number] = True
+        self._blocks[block.hash] = block
+
+    async def block_under(self, top: Block, number: int) -> Block:
+        """The ancestor of `top` at this height."""
+        wanted = (await self.hashes(top, [number]))[number]
+        if (block := self._blocks.get(wanted)) is None:
+            self.remember(block := await self._node.block(number))
+        if block.hash != wanted:
+            raise NodeBehind(f"the node has another block {number} than its head has")
+        return block
 
     async def is_under(self, top: Block, number: int, block_hash: str) -> bool:
         """Whether the block with this number and hash is `top` or an ancestor of it."""

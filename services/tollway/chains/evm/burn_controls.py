@@ -1,12 +1,13 @@
 """Reads the controls with which Circle can stop, limit or charge for the treasury's burns."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Final
 
 from tollway.cache import Shared
 from tollway.chains.evm import errors
 from tollway.chains.evm.client import EvmClient
-from tollway.chains.evm.node import Reverted
+from tollway.chains.evm.node import Block, Invocation, Reverted
 from tollway.chains.ports import BurnTerms, Refusal
 
 # Each read checks that the messenger still names this minter.
@@ -32,7 +33,7 @@ class BurnControls:
             usdc.is_paused(),
             *cctp.pauses(minter),
         ]
-        answers, min_fee = await asyncio.gather(client.node.views(questions), self._min_fee())
+        answers, min_fee = await self._with_min_fee(questions)
         named_minter, limit, denylisted, blacklisted, usdc_paused, *pauses = answers
         if named_minter != minter and await self._minter.get() != minter:
             return await self.terms()
@@ -46,6 +47,26 @@ class BurnControls:
             if is_barred:
                 raise Refusal(code, f"{what} on {network}", can_heal=True)
         return BurnTerms(limit=limit, min_fee_parts=min_fee)
+
+    async def for_mint(self, questions: Sequence[Invocation], at: Block) -> tuple[list[int], bool]:
+        """The answers to these questions, and whether CCTP is paused. It takes one call."""
+        client, cctp = self._client, self._client.calls.cctp
+        minter = await self._minter.get(MINTER_LASTS_SECONDS) or await self._minter.get()
+        pauses = cctp.pauses(minter)
+        named, *answers = await client.packed.views([cctp.local_minter(), *questions, *pauses], at)
+        asked, paused = answers[: len(questions)], answers[len(questions) :]
+        if named != minter:
+            await self._minter.get()
+            paused = await client.packed.views(cctp.pauses(named), at)
+        return asked, any(paused)
+
+    async def _with_min_fee(self, questions: Sequence[Invocation]) -> tuple[list[int], int]:
+        client = self._client
+        packed = await client.packed.answers([*questions, client.calls.cctp.min_fee()], "latest")
+        if packed and all(len(answer) == 32 for answer in packed[:-1]):
+            *answers, min_fee = map(int.from_bytes, packed)
+            return answers, min_fee
+        return await asyncio.gather(client.node.views(questions), self._min_fee())
 
     async def _min_fee(self) -> int:
         """Version 2.0 has none: the call reverts, which some nodes show as an empty result."""

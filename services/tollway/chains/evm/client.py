@@ -6,6 +6,7 @@ from tollway.chains.evm.finder import Finder
 from tollway.chains.evm.gas import Gas
 from tollway.chains.evm.heads import Heads
 from tollway.chains.evm.node import Node
+from tollway.chains.evm.packed_reads import PackedReads
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.evm.simulator import Simulator
 from tollway.chains.rpc import JsonRpc
@@ -20,8 +21,9 @@ class EvmClient:
         self.accounts = Accounts.of(network)
         self.calls = Calls(self.accounts)
         self.node = Node(rpc)
+        self.packed = PackedReads(self.node)
         self.heads = Heads(network, self.node, clock)
         self.ancestry = self.heads.ancestry
-        self.gas = Gas(network, self.accounts, self.node, self.heads)
+        self.gas = Gas(network, self.accounts, self.node, self.heads, self.packed)
         self.finder = Finder(network, self.calls, self.node, self.heads)
         self.simulator = Simulator(network, self.calls, self.node, self.heads, self.gas, clock)

@@ -10,6 +10,7 @@ from tollway.chains.evm.addresses import Accounts
 from tollway.chains.evm.fee_cap import FeeCap
 from tollway.chains.evm.heads import Heads
 from tollway.chains.evm.node import Invocation, Node, Reverted
+from tollway.chains.evm.packed_reads import PackedReads
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.evm.transactions import Market
 from tollway.chains.ports import Refusal, Unavailable
@@ -25,14 +26,22 @@ _DATA_HEADROOM: Final = 2
 
 
 class Gas:
-    def __init__(self, network: EvmNetwork, accounts: Accounts, node: Node, heads: Heads) -> None:
+    def __init__(
+        self,
+        network: EvmNetwork,
+        accounts: Accounts,
+        node: Node,
+        heads: Heads,
+        packed: PackedReads | None = None,
+    ) -> None:
+        reader = packed or node
         self.cap = FeeCap(network)
         self._network = network
         self._accounts = accounts
         self._node = node
         self._heads = heads
         self._tip = Shared(node.tip)
-        self._balances = Shared(lambda: node.balances([accounts.treasury, *accounts.gas]))
+        self._balances = Shared(lambda: reader.balances([accounts.treasury, *accounts.gas]))
         self._probe = Shared(lambda: self._cost_of_data(_PROBE))
 
     async def market(self) -> Market:

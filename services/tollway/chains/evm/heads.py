@@ -1,6 +1,7 @@
 """The newest block and the newest final one. Nothing here asks the node unless someone waits."""
 
 import asyncio
+import math
 from contextlib import suppress
 from time import monotonic
 from typing import Final
@@ -9,14 +10,22 @@ from cachetools import FIFOCache
 from msgspec import Struct
 
 from tollway.cache import Shared
+from tollway.chains.cadence import Cadence
 from tollway.chains.evm.ancestry import Ancestry
-from tollway.chains.evm.node import Block, Node, NodeBehind
+from tollway.chains.evm.node import Block, Node
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.ports import Depth, Unavailable
 from tollway.chains.rpc import StallWatch
 from tollway.clock import Clock
+from tollway.loops import wait_for
 
+# A wait for a block ends after a block time and a second, but within these bounds.
 LONGEST_WAIT_SECONDS: Final = 2
+LONGEST_WAIT_ON_SLOW_CHAINS_SECONDS: Final = 5
+# The head that a wait ended with serves the next question for tips, if that comes this soon.
+POLLED_HEAD_LASTS_SECONDS: Final = 0.25
+# Whoever has not asked for tips for this many waits follows nothing, and has missed no block.
+IDLE_AFTER_WAITS: Final = 2
 # Under a rate limit, the calls are better spent on payments.
 POLL_SECONDS_WHEN_LIMITED: Final = 1
 # A node is left when it shows no new block for this many block times, or seconds if that is more.
@@ -53,7 +62,17 @@ class Heads:
         self._last_tips: Tips | None = None
         self._tagged_final: FIFOCache[str, Block] = FIFOCache(REMEMBERED_FINAL_BLOCKS)
         self._announced = -1
-        self._polled_at = 0.0
+        self._cadence = Cadence(network.block_seconds, network.poll_seconds)
+        self._longest_wait = max(
+            LONGEST_WAIT_SECONDS,
+            min(network.block_seconds + 1, LONGEST_WAIT_ON_SLOW_CHAINS_SECONDS),
+        )
+        self._is_urgent = False
+        self._replan = asyncio.Event()
+        self._asked_at = self._answered_at = self._followed_at = -math.inf
+        self._newest: Block | None = None
+        # Until when `_newest` may serve once in place of a question.
+        self._newest_serves_until = -math.inf
         self._stalls = StallWatch()
 
     async def latest(self, max_age_seconds: float = 0) -> Block:
@@ -83,27 +102,62 @@ class Heads:
         others = [block for block in self._tagged_final.values() if block.hash != tips.final.hash]
         return max(others, key=lambda block: block.number, default=None)
 
-    async def next_block(self) -> None:
+    async def next_block(self, *, is_urgent: bool = True) -> None:
+        """Returns once there is a new block, or after a few seconds without one.
+
+        An urgent wait sees it within `pollSeconds`. Any other may take a block time longer.
+        """
+        if is_urgent:
+            self.hurry()
         await self._next.get()
+
+    def hurry(self) -> None:
+        """Makes the wait for the next block urgent, even if it has begun."""
+        self._is_urgent = True
+        self._replan.set()
 
     def age_seconds(self, block: Block) -> float:
         return self._clock().timestamp() - block.timestamp
 
     async def _poll(self) -> None:
-        deadline, height = monotonic() + LONGEST_WAIT_SECONDS, self._announced
-        while monotonic() < deadline:
-            if self._node.rpc.is_rate_limited:
-                await asyncio.sleep(self._polled_at + POLL_SECONDS_WHEN_LIMITED - monotonic())
-            self._polled_at = monotonic()
-            with suppress(Unavailable):
-                height = await self._node.height()
-            if height > self._announced:
-                break
-            await asyncio.sleep(self._network.poll_seconds)
-        self._announced = height
+        began = monotonic()
+        was_idle = began - self._followed_at > IDLE_AFTER_WAITS * self._longest_wait
+        if was_idle or self._announced < 0:
+            self._announced = self._height
+        deadline = began + self._longest_wait
+        while self._height <= self._announced and (now := monotonic()) < deadline:
+            if (ask_at := self._next_question()) > now:
+                self._replan.clear()
+                await wait_for(self._replan, min(ask_at, deadline) - now)
+            else:
+                with suppress(Unavailable):
+                    await self.latest()
+        if self._height > self._announced:
+            # The next urgent wait is cheap only once two blocks have been timed.
+            self._is_urgent &= not self._cadence.knows_pace
+        elif self._newest and self._newest.number < self._height:
+            self._cadence.step_back(self._newest.number)
+        self._announced = self._height
+        self._followed_at = monotonic()
+        self._newest_serves_until = self._answered_at + POLLED_HEAD_LASTS_SECONDS
+
+    @property
+    def _height(self) -> int:
+        return self._cadence.height
+
+    def _next_question(self) -> float:
+        pause = POLL_SECONDS_WHEN_LIMITED if self._node.rpc.is_rate_limited else 0
+        # The cadence knows only of questions that were answered.
+        soonest = self._asked_at + max(pause, self._network.poll_seconds)
+        return max(soonest, self._cadence.next_question(is_urgent=self._is_urgent))
 
     async def _fetch_latest(self) -> Block:
-        head = await self._node.block("latest")
+        asked_at = self._asked_at = monotonic()
+        self._newest = None
+        head = self._newest = await self._node.block("latest")
+        self._answered_at = monotonic()
+        self._cadence.note(head.number, asked_at, self._answered_at)
+        self._replan.set()
         self.ancestry.remember(head)
         self.ancestry.block_hashes.note_head(head)
         is_current = self.age_seconds(head) < LAGGING_AFTER_SECONDS
@@ -113,7 +167,10 @@ class Heads:
         return head
 
     async def _fetch_tips(self) -> Tips:
-        head = await self.latest()
+        now = self._followed_at = monotonic()
+        polled = self._newest if now < self._newest_serves_until else None
+        self._newest_serves_until = -math.inf
+        head = polled or await self.latest()
         if self._last_tips is None or self._last_tips.head.hash != head.hash:
             self._last_tips = await self._tips_from(head)
         return self._last_tips
@@ -127,7 +184,4 @@ class Heads:
             self._tagged_final.setdefault(final.hash, final)
             # A head that is not above the final block came from a backend that lags, or has forked.
             return Tips(head if final.number < head.number else final, final)
-        final = await self._node.block(max(0, head.number - depth + 1), under=head)
-        if not await self.ancestry.is_under(head, final.number, final.hash):
-            raise NodeBehind(f"the node has another block {final.number} than its head has")
-        return Tips(head, final)
+        return Tips(head, await self.ancestry.block_under(head, max(0, head.number - depth + 1)))

@@ -97,12 +97,11 @@ class EvmVerifier:
         return MAX_AMOUNT
 
     async def mint_room(self, wallet: str) -> int:
-        client, cctp = self._client, self._client.calls.cctp
+        client = self._client
         head = await client.heads.latest()
-        questions = [*self._restrictions(wallet), cctp.local_minter()]
-        blacklisted, paused, minter = await client.node.views(questions, head)
-        self._refuse_restricted(wallet, blacklisted, paused)
-        if any(await client.node.views(cctp.pauses(minter), head)):
+        restrictions, is_paused = await self._controls.for_mint(self._restrictions(wallet), head)
+        self._refuse_restricted(wallet, *restrictions)
+        if is_paused:
             raise Refusal(errors.PAUSED, f"CCTP is paused on {client.network.id}", can_heal=True)
         self.require_fresh(head, ports.MAX_STATE_AGE_SECONDS)
         return MAX_AMOUNT

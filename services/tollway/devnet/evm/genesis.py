@@ -60,11 +60,7 @@ async def genesis(site: Site, rpc: JsonRpc) -> Genesis:
         gas_addresses=tuple(map(address_of, gas_keys)),
         gas_keys=gas_keys,
         buyer_keys=buyer_keys,
-        settings={
-            "eip712Name": _token_name(network),
-            "finalDepth": FINAL_DEPTH,
-            "treasuryWatchSeconds": 2,
-        },
+        settings={"eip712Name": _token_name(network), "finalDepth": FINAL_DEPTH},
     )
 
 

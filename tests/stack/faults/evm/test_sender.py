@@ -9,8 +9,9 @@ from tests.support import evm_rules
 from tests.support.books import all_reach, attempts, open_books, signed
 from tests.support.evm_rules import SEND
 from tests.support.processes import variant
-from tests.support.rpc_proxy import answering, error
+from tests.support.rpc_proxy import error
 from tests.support.world import ARBITRUM, BASE, holds
+from tollway.chains.evm import abi
 from tollway.devnet.errors import DevnetError
 
 GWEI = 10**9
@@ -65,16 +66,22 @@ async def test_a_nonce_gap_left_by_dead_pullers_does_not_block_the_minter(mesh):
 
 
 async def test_a_dropped_transaction_is_sent_again_even_while_fees_cannot_be_read(mesh):
-    base = mesh.base
+    base, refused = mesh.base, []
+
+    async def without_balances(call, forward):
+        if abi.selector("getEthBalance(address)").hex() not in str(call.get("params")):
+            return await forward(call)
+        refused.append(call)
+        return error("internal error", -32603)
+
     async with open_books(mesh) as books:
         payment = await books.accrued(BASE, BASE)
         async with base.halted():
             await books.release(payment)
             tx_hash = await base.pooled(payment, "transfer")
-            base.proxy.rules.append(answering("eth_getBalance", error("internal error", -32603)))
-            asked = len(base.proxy.methods)
+            base.proxy.rules.append(without_balances)
             # The balance that a sender remembers has run out once it asks again.
-            await holds(lambda: base.proxy.methods[asked:].count("eth_getBalance") > 8, "errors")
+            await holds(lambda: len(refused) > 2, "errors")
             await base.rpc.call("anvil_dropTransaction", [tx_hash])
         assert (await payment.reaches("settled"))["transferTxHash"] == tx_hash
 

@@ -1,9 +1,10 @@
 """The treasury of an EVM network, as the burner's guard and the audit see it."""
 
 import re
+from collections.abc import Sequence
 from typing import Final
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 from msgspec.structs import replace
 
 from tollway.chains.evm import addresses
@@ -18,6 +19,8 @@ from tollway.chains.rpc import check_each
 from tollway.messages.calls import Call, Proof
 
 MAX_RECEIPTS: Final = 1000
+# How long the other gas balances that came with one wait to be asked for.
+GAS_READ_SECONDS: Final = 1
 # From here on are the rollups' unsigned types, which a contract on Ethereum can send.
 FIRST_ROLLUP_TYPE: Final = 0x64
 
@@ -31,6 +34,8 @@ class EvmTreasury:
         self._signings = SigningsReader(client)
         # Final receipts. Once `outflow` has shown one, a node's null cannot make `prove` deny it.
         self._receipts: LRUCache[str, Receipt] = LRUCache(MAX_RECEIPTS)
+        self._paying = (client.accounts.treasury, *client.accounts.gas)
+        self._unasked_gas: TTLCache[str, int] = TTLCache(len(self._paying) + 1, GAS_READ_SECONDS)
 
     async def check(self) -> None:
         nodes = [Node(rpc) for rpc in self._client.rpc.each()]
@@ -44,6 +49,9 @@ class EvmTreasury:
 
     async def signings(self, cursor: str) -> SignedHashes:
         return await self._signings.page(Cursor.parse(cursor))
+
+    async def glance(self, cursor: str) -> Sequence[str] | None:
+        return await self._signings.glances.take(Cursor.parse(cursor))
 
     async def wait_out(self) -> None:
         """Returns at once. No EVM transaction expires, so the guard fences the nonces instead."""
@@ -86,7 +94,12 @@ class EvmTreasury:
 
     async def gas_balance(self, address: str) -> int:
         address = addresses.address(address)
-        return int((await self._client.node.balances([address]))[address])
+        if (balance := self._unasked_gas.pop(address, None)) is None:
+            balances = await self._client.packed.balances(list({address, *self._paying}))
+            balance = balances.pop(address)
+            self._unasked_gas.clear()
+            self._unasked_gas.update(balances)
+        return int(balance)
 
     async def head_time(self) -> float:
         return float((await self._client.heads.latest()).timestamp)

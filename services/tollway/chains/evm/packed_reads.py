@@ -1,0 +1,63 @@
+"""Asks many questions in one call through Multicall3, since providers bill a batch by its members.
+
+Where that contract is missing, each question is a call of its own.
+"""
+
+from collections.abc import Sequence
+from typing import Final
+
+from eth_abi.abi import decode, encode
+from eth_abi.exceptions import DecodingError
+
+from tollway.cache import Shared
+from tollway.chains.evm import abi
+from tollway.chains.evm.hashing import keccak
+from tollway.chains.evm.node import At, Invocation, Node
+from tollway.chains.ports import Unavailable
+
+MULTICALL3: Final = "0xcA11bde05977b3631167028862bE2a173976CA11"
+# On a new chain, other code can lie at that address.
+CODE_HASH: Final = "d5c15df687b16f2ff992fc8d767b4216323184a2bbc6ee2f9c398c318e770891"
+CODE_LASTS_SECONDS: Final = 24 * 3600
+
+
+class PackedReads:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._is_there = Shared(self._has_multicall)
+
+    async def views(self, questions: Sequence[Invocation], at: At = "latest") -> list[int]:
+        """As `Node.views`."""
+        answers = await self.answers(questions, at)
+        if answers is None or any(len(answer) != 32 for answer in answers):
+            return await self._node.views(questions, at)
+        return list(map(int.from_bytes, answers))
+
+    async def balances(self, accounts: Sequence[str]) -> dict[str, int]:
+        """As `Node.balances`."""
+        if not await self._is_there.get(CODE_LASTS_SECONDS):
+            return await self._node.balances(accounts)
+        calls = (abi.calldata("getEthBalance(address)", account) for account in accounts)
+        balances = await self.views([Invocation(MULTICALL3, data) for data in calls])
+        return dict(zip(accounts, balances, strict=True))
+
+    async def answers(self, questions: Sequence[Invocation], at: At) -> list[bytes] | None:
+        """Each question's answer, which is empty if it reverted. None without Multicall3."""
+        if not await self._is_there.get(CODE_LASTS_SECONDS):
+            return None
+        calls = encode(["(address,bool,bytes)[]"], [[(q.to, True, q.data) for q in questions]])
+        packed = Invocation(MULTICALL3, abi.calldata("aggregate3((address,bool,bytes)[])", calls))
+        try:
+            [outcomes] = decode(["(bool,bytes)[]"], await self._node.answer(packed, at))
+        except DecodingError:
+            outcomes = ()
+        if len(outcomes) != len(questions):
+            raise Unavailable("the node's answer for Multicall3 is empty or malformed")
+        return [answer if has_worked else b"" for has_worked, answer in outcomes]
+
+    async def _has_multicall(self) -> bool:
+        code = await self._node.rpc.call("eth_getCode", [MULTICALL3, "latest"])
+        try:
+            return keccak(bytes.fromhex(str(code).removeprefix("0x"))).hex() == CODE_HASH
+        except ValueError:
+            raise Unavailable("the node's answer for Multicall3's code is malformed") from None

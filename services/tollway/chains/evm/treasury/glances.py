@@ -1,0 +1,82 @@
+"""One call that tells the guard whether to read the treasury's history now. It proves nothing.
+
+It shows every transaction that moved or approved USDC. The guard still reads the history every few
+minutes, which finds the others, and all that a node has left out.
+"""
+
+from collections.abc import Sequence
+from typing import Final
+
+from tollway.chains.evm.client import EvmClient
+from tollway.chains.evm.logs import Filters
+from tollway.chains.evm.node import Log
+from tollway.chains.evm.treasury.cursor import Cursor
+from tollway.chains.ports import Unavailable
+from tollway.chains.rpc import RpcError, read
+from tollway.chains.rpc.diagnosis import Trouble
+
+# So many of the guard's looks in a row may be glances.
+USUAL_GLANCES: Final = 23
+# Where finality is far, they may go on for this share of the wait, and for this long at most.
+SHARE_OF_FINALITY: Final = 1 / 3
+LONGEST_SECONDS: Final = 300
+# Each glance fetches the same logs again, so past this many the cursor had better move.
+MAX_LOGS: Final = 100
+
+
+class Glances:
+    def __init__(self, client: EvmClient, filters: Filters) -> None:
+        self._client = client
+        [self._filter] = filters
+        self._read_until = 0
+        # The final height as last seen. Under a depth in blocks, a glance reaches beyond it.
+        self._final = 0
+        self._taken = self._allowed = 0
+        # The most blocks that a glance may cover. It falls when a node refuses a range.
+        self._widest = client.network.log_span_blocks
+
+    def note_reading(self, final: int, head: int) -> None:
+        """The history has been read up to the final block."""
+        network = self._client.network
+        wait_seconds = (head - final) * network.block_seconds
+        seconds = min(SHARE_OF_FINALITY * wait_seconds, LONGEST_SECONDS)
+        self._read_until, self._final, self._taken = final, final, 0
+        self._allowed = max(USUAL_GLANCES, int(seconds / network.treasury_watch_seconds) - 1)
+
+    async def take(self, cursor: Cursor) -> Sequence[str] | None:
+        """The final transactions after the cursor that logs show. None if a reading is due."""
+        self._taken += 1
+        blocks = self._blocks_covered()
+        if self._taken > self._allowed or blocks > self._widest or cursor.block < self._read_until:
+            return None
+        try:
+            logs = await self._logs_after(cursor.block)
+        except Unavailable as error:
+            if isinstance(error, RpcError) and error.kind is Trouble.RANGE:
+                self._widest = blocks - 1
+            return None
+        if len(logs) > MAX_LOGS:
+            return None
+        depth = self._client.network.final_depth
+        if isinstance(depth, int) and any(log.block_number > self._final for log in logs):
+            self._final = await self._client.node.height() - depth + 1
+            logs = [log for log in logs if log.block_number <= self._final]
+        return list(dict.fromkeys(log.transaction_hash for log in logs))
+
+    def stop(self) -> None:
+        """A reading has begun. There are no more glances until one has reached the end."""
+        self._allowed = 0
+
+    def _blocks_covered(self) -> int:
+        """By the clock, since the node is not asked for its height."""
+        network = self._client.network
+        depth = network.final_depth if isinstance(network.final_depth, int) else 1
+        return depth + round(self._taken * network.treasury_watch_seconds / network.block_seconds)
+
+    async def _logs_after(self, block: int) -> list[Log]:
+        depth = self._client.network.final_depth
+        # From the cursor's own block, since nodes refuse a range that ends before it starts.
+        span = {"fromBlock": hex(block), "toBlock": depth if isinstance(depth, str) else "latest"}
+        reply = await self._client.rpc.call("eth_getLogs", [{**self._filter, **span}])
+        logs = map(Log.read, read(reply, list[object]))
+        return [log for log in logs if log.block_number > block and not log.removed]
