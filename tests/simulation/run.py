@@ -6,7 +6,6 @@ import logging
 from contextlib import ExitStack, contextmanager
 from contextvars import Context
 from datetime import timedelta
-from functools import partial
 from unittest.mock import patch
 
 from msgspec.structs import replace
@@ -263,7 +262,7 @@ class _Errors(logging.Handler):
 @contextmanager
 def _isolated(world):
     logger = logging.getLogger("tollway")
-    level, on_its_clock = logger.level, partial(cache.TTLCache, timer=world.loop.time)
+    level = logger.level
     logger.setLevel(logging.ERROR)
     # The collector would finalize generators at moments that depend on earlier runs.
     gc.disable()
@@ -271,7 +270,7 @@ def _isolated(world):
         with (
             in_place_of_sql(),
             refunds.in_place_of_sql(),
-            patch.multiple(cache, monotonic=world.loop.time, TTLCache=on_its_clock),
+            patch.object(cache, "monotonic", world.loop.time),
             patch.multiple(logger, handlers=[_Errors(world)], propagate=False),
             ExitStack() as patches,
         ):
