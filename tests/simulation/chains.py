@@ -1,10 +1,11 @@
 """`Chain` and `Treasury` for the three kinds of chain, keeping the contract and no more."""
 
 import asyncio
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tests.simulation.channel_contract import is_claim
+from tests.simulation.channel_contract import is_claim, is_deposit
 from tests.simulation.ledger import (
     BLOCK_SECONDS,
     FINAL_AFTER,
@@ -13,9 +14,12 @@ from tests.simulation.ledger import (
     Transaction,
     approval_of,
     hash_of,
+    id_of,
+    kind_of,
     last_height_of,
     ticket_of,
 )
+from tollway.chains.evm.multicall import split
 from tollway.chains.fence import is_fence
 from tollway.chains.ports import (
     Depth,
@@ -38,6 +42,15 @@ LIFETIME_BLOCKS = 8
 MAX_PRICE = 4
 MOST_LAG_BLOCKS = 12
 IN_DOUBT = Unseen("no node shows how it ended")
+SHARES_PULLS = "operator: shares pulls"
+TOO_LARGE = "chain: a shared transaction is too large"
+
+
+class Member(NamedTuple):
+    """The draft of a pull that may share its transaction."""
+
+    effect_key: str
+    call: Pull
 
 
 def solana_pull(payment):
@@ -102,8 +115,11 @@ class Node:
         if self.treasury:
             transaction = replace(transaction, treasury=self.treasury)
         self.ledger.signed[tx_hash := hash_of(transaction)] = transaction
-        signer, filler = transaction.signer, transaction.call is None
-        return Signed(tx_hash=tx_hash, raw=b"", signer=signer, slot=slot, filler=filler)
+        signer, members = transaction.signer, len(transaction.members)
+        filler = transaction.call is None and not members
+        return Signed(
+            tx_hash=tx_hash, raw=b"", signer=signer, slot=slot, filler=filler, members=members or 1
+        )
 
     async def replace(self, attempt):
         await self.ask()
@@ -112,7 +128,8 @@ class Node:
             return None
         if (better := self.improve(old)) is None:
             return None
-        return await self.answer(self.seal(better, attempt.signed.slot))
+        signed = self.seal(better, attempt.signed.slot)
+        return await self.answer(replace(signed, members=attempt.signed.members))
 
     def improve(self, old):
         outbid = old.price < min(self.ledger.price, MAX_PRICE)
@@ -134,14 +151,17 @@ class Node:
     async def observe(self, attempts):
         height = await self.ask()
         hashes = [attempt.signed.tx_hash for attempt in attempts]
-        fates = {tx_hash: self._fate(self.answering(tx_hash, hashes), height) for tx_hash in hashes}
+        fates = {
+            a.id: self._fate(self.answering(a.signed.tx_hash, hashes), height, a.place)
+            for a in attempts
+        }
         return await self.answer(fates)
 
     def answering(self, tx_hash, asked):
         """The hash whose fate is this one's."""
         return tx_hash
 
-    def _fate(self, tx_hash, height):
+    def _fate(self, tx_hash, height, place):
         ledger, final = self.ledger, height - FINAL_AFTER[self.ledger.family]
         transaction = ledger.signed[tx_hash]
         has_expired = transaction.last_height is not None and final >= transaction.last_height
@@ -153,7 +173,8 @@ class Node:
         # The node shows neither the transaction nor a history without it, landed or not.
         if self.sim.strikes("chain: null reply", tx_hash):
             return IN_DOUBT if has_expired or is_used else Unseen()
-        if receipt := ledger.receipts.get(tx_hash):
+        # A filler has one receipt for all the members whose slot it takes.
+        if receipt := ledger.receipts.get(id_of(tx_hash, place if transaction.members else 0)):
             return self._mined(receipt, height) or Unseen()
         if has_expired:
             return Void("it expired")
@@ -217,7 +238,7 @@ class Node:
         ]
         movements = [
             Movement(
-                event_id=f"{r.tx_hash}:0",
+                event_id=f"{r.tx_hash}:{r.place}",
                 tx_hash=r.tx_hash,
                 amount=change,
                 counterparty=next((wallet for wallet, other in r.moves if other == -change), ""),
@@ -257,8 +278,29 @@ class Evm(Node):
         super().__init__(ledger, process, treasury=treasury)
         if treasury:
             self.signers = (treasury,)
+        self.pulls_per_transaction = 3 if self.sim.odds[SHARES_PULLS] else 1
 
-    def sign_one(self, effect_key, call, lanes, height):
+    def can_share(self, call):
+        if self.pulls_per_transaction == 1 or not isinstance(call, Pull):
+            return False
+        return not (kind_of(call.payment) or is_claim(call.payment) or is_deposit(call))
+
+    async def prepare_shared(self, effect_key, call):
+        return Member(*await self.prepare(effect_key, call))
+
+    async def sign(self, drafts, lanes):
+        height, lanes, signed = await self.ask(), dict(lanes), {}
+        members = [draft for draft in drafts if isinstance(draft, Member)]
+        for group in split(members, self.pulls_per_transaction):
+            if len(group) > 1:
+                self.sim.reach("shared: signed")
+                pulls = tuple(member.call for member in group)
+                signed |= dict.fromkeys(group, self.sign_one("", None, lanes, height, pulls))
+        return await self.answer(
+            [signed.get(d) or self.sign_one(*d, lanes, height) for d in drafts]
+        )
+
+    def sign_one(self, effect_key, call, lanes, height, members=()):
         ledger = self.ledger
         signer = ledger.sender_for(call) or min(self.signers, key=lambda key: lanes[key].next_slot)
         lane, used = lanes[signer], ledger.nonces[signer]
@@ -274,11 +316,13 @@ class Evm(Node):
             return None
         nonce = max(lane.next_slot, used)
         lanes[signer] = SignerState(nonce + 1, lane.open_slots + 1)
-        return self.seal(Transaction(signer=signer, call=call, nonce=nonce), nonce)
+        return self.seal(Transaction(signer=signer, call=call, nonce=nonce, members=members), nonce)
 
     def improve(self, old):
-        if isinstance(old.call, Pull) and self.ledger.height >= last_height_of(old.call.payment):
-            return replace(old, call=None, price=old.price * 2)
+        pulls = [old.call] if isinstance(old.call, Pull) else old.members
+        has_expired = all(self.ledger.height >= last_height_of(pull.payment) for pull in pulls)
+        if pulls and (has_expired or (old.members and self.sim.strikes(TOO_LARGE))):
+            return replace(old, call=None, members=(), price=old.price * 2)
         return super().improve(old)
 
     async def final_height(self):

@@ -81,6 +81,9 @@ FAULTS = {
     "stranger: sweeps": 0.5,
     "chain: logs left out": 0.5,
     "chain: a search is cut short": 0.5,
+    "operator: shares pulls": 0.4,
+    "buyer: burns a shared transaction's gas": 0.4,
+    "chain: a shared transaction is too large": 0.5,
 }
 SHARE_OF_FAULTS_PER_RUN = 0.45
 # What these do slows nothing down.

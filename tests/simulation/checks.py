@@ -5,7 +5,14 @@ from collections import Counter
 from tests.simulation import rotation
 from tests.simulation.channel_checks import ChannelChecks
 from tests.simulation.channel_contract import is_call, is_claim
-from tests.simulation.ledger import TOO_LOW, kind_of, last_height_of
+from tests.simulation.ledger import (
+    BLOCK_SECONDS,
+    FINAL_AFTER,
+    TOO_LOW,
+    id_of,
+    kind_of,
+    last_height_of,
+)
 from tests.simulation.refund_checks import RefundChecks
 from tollway.chains.cctp import Message
 from tollway.chains.ports import UPTO
@@ -24,6 +31,7 @@ LEAVES_ONCE = "pulled money leaves once"
 HOLDS_STOP = "held money leaves only by what was signed before its hold"
 AFTER_DEPTH = "money leaves only after its pull is final"
 COMMITTED_FIRST = "every broadcast was committed first"
+SENT_AGAIN = "a good member of a failed shared transaction is sent again before that is final"
 ON_CHAIN = "what is booked is final on chain, once"
 LEGAL = "the journal grows by legal transitions"
 DUE = "every open saga has a due time"
@@ -101,13 +109,16 @@ class Checks:
 
     def committed(self, attempt, replacement):
         key, signed = attempt.effect_key, attempt.signed
-        self.effect_of[signed.tx_hash] = key
+        self.effect_of[attempt.id] = key
         for hashes in self.too_late.values() if replacement else ():
             if not hashes.isdisjoint(self.tables.effects[key]):
                 hashes.add(signed.tx_hash)
         if not replacement and isinstance(attempt.call, Transfer | Burn):
             self._check_signer(attempt)
-        kind = "filler" if signed.filler else "bump" if replacement else "fresh"
+        kind = (
+            "filler" if signed.filler else "bump" if replacement and attempt.number > 1 else "fresh"
+        )
+        self.sim.reached[f"shared: {kind}"] += attempt.is_shared
         what = (
             "attempt: signed anew" if kind == "fresh" and attempt.number > 1 else f"attempt: {kind}"
         )
@@ -156,7 +167,8 @@ class Checks:
             self.require(receipt.tx_hash in self.too_late[subject], HOLDS_STOP, (subject, id))
 
     def broadcast(self, signed):
-        self.require(signed.tx_hash in self.effect_of, COMMITTED_FIRST, signed.tx_hash)
+        for id in (id_of(signed.tx_hash, place) for place in range(signed.members)):
+            self.require(id in self.effect_of, COMMITTED_FIRST, id)
 
     def payout_opened(self, batch):
         payout, merchant = batch.payout, self.tables.merchants[batch.payout.merchant_id]
@@ -181,7 +193,21 @@ class Checks:
         saga_id = self.effect_of[receipt.tx_hash].split(":")[0]
         return self.members.get(saga_id, [saga_id])
 
+    def _check_sent_again(self, ledger, pull):
+        """Only in a run where nothing but people has misbehaved, since all else may delay it."""
+        sim, tables, id = self.sim, self.tables, settlement_id(pull.payment)
+        if any(
+            not tables.attempts[a].attempt.is_shared for a in tables.effects.get(f"{id}:pull", ())
+        ):
+            sim.reach("shared: a member is sent alone")
+        elif not (sim.troubled_at or sim.restored or ledger.objection(pull)):
+            is_stopped = tables.sagas[id].is_refused or any(id in each for each in tables.signals)
+            self.require(is_stopped or tables.sagas[id].state in CLOSED, SENT_AGAIN, id)
+
     def mined(self, ledger, receipt):
+        if receipt.transaction.members and not receipt.proof:
+            seconds = (FINAL_AFTER["evm"] - 0.5) * BLOCK_SECONDS
+            self.sim.outside(seconds, self._check_sent_again, ledger, receipt.transaction.call)
         if (signer := receipt.transaction.treasury) and not self.sim.restored:
             self.require(receipt.failure != TOO_LOW, CURRENT_PAYS, f"{signer} is overdrawn")
         for id in self._carried_by(receipt):
@@ -244,6 +270,7 @@ class Checks:
     def saga_written(self, old, new):
         if old is None and isinstance(new, Settlement):
             self._accepted(new)
+        self.sim.reached["shared: a member is refused"] += getattr(new, "is_refused", False)
         self.require(new.due_at or new.state in UNTIMED, DUE, new)
         self.refunds.saga_written(old, new)
         if isinstance(old, Settlement) and old.claim != new.claim:
@@ -272,7 +299,8 @@ class Checks:
         receipt, amount = ledger.receipts.get(posting.tx_hash), posting.amount
         treasury = receipt and receipt.transaction.treasury
         is_claimed = posting.kind in PULLED and is_claim(saga.payment)
-        if is_claimed:
+        is_shared = receipt is not None and bool(receipt.transaction.members)
+        if is_claimed or is_shared:
             receipt = ledger.pull_of(saga.payment)
             self.require(receipt and receipt.tx_hash == posting.tx_hash, ON_CHAIN, posting)
         match posting.kind:
@@ -286,8 +314,8 @@ class Checks:
                 wallet = saga.wallet if isinstance(saga, Payout) else saga.payment.payer
                 expected = [(treasury, -amount), (wallet, amount)]
         self.require(ledger.is_final(receipt) and receipt.moves == expected, ON_CHAIN, posting)
-        # One transaction may hold several claims, each of which is credited once.
-        for other in () if is_claimed else self.tables.sagas.values():
+        # One transaction may hold several claims or pulls, each of which is credited once.
+        for other in () if is_claimed or is_shared else self.tables.sagas.values():
             cited = other.id != saga.id and [p.tx_hash for p in postings_of(other)]
             self.require(posting.tx_hash not in (cited or ()), ON_CHAIN, f"{posting} is not alone")
 

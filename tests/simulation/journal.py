@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tests.simulation.channel_store import held_refunds
 from tests.simulation.database import Client, poll, statement
 from tests.simulation.holds import is_stopped
+from tests.simulation.ledger import id_of
 from tests.simulation.refunds import is_unfounded
 from tests.simulation.treasuries import at_once, in_place_of_sql, locks_of, roster_of
 from tollway.chains.ports import Attempt, SignerState
@@ -83,10 +84,10 @@ class Journal(Client):
             raise JournalChanged
 
     def _effect(self, key):
-        rows = {h: self.tables.attempts[h] for h in self.tables.effects.get(key, ())}
+        rows = [self.tables.attempts[id] for id in self.tables.effects.get(key, ())]
         return Effect(
-            attempts=[row.attempt for row in rows.values()],
-            ends={tx_hash: row.end for tx_hash, row in rows.items() if row.end},
+            attempts=[row.attempt for row in rows],
+            ends={row.attempt.signed.tx_hash: row.end for row in rows if row.end},
             proof=self.tables.proofs.get(key),
         )
 
@@ -124,18 +125,37 @@ class Journal(Client):
                 self.sim.reach("sender: lost the race for a slot")
                 raise SlotTaken
             for _, attempt in fresh:
-                self._insert(replace(attempt, treasury=self._tag), replacement=False)
+                self._insert(replace(attempt, treasury=self._tag), replacement=attempt.place > 0)
         await self.reply()
         return barred
 
     @statement
     def append_replacement(self, attempt):
         self._refuse_another_epoch()
-        earlier = self._effect(attempt.effect_key).attempts
-        follows = self._is_next(attempt) and earlier[-1].signed.slot == attempt.signed.slot
+        earlier = [a for a in self._effect(attempt.effect_key).attempts if not a.is_shared]
+        last_slots = [a.signed.slot for a in earlier[-1:]]
+        follows = self._is_next(attempt) and last_slots == [attempt.signed.slot]
         if fits := follows and attempt.signed.tx_hash not in self.tables.attempts:
             self._insert(replace(attempt, treasury=earlier[-1].treasury), replacement=True)
         return fits
+
+    @statement
+    def first_member(self, tx_hash):
+        return next(iter(self._members(tx_hash)), None)
+
+    @statement
+    def replace_shared(self, tx_hash, signed, now):
+        self._refuse_another_epoch()
+        members = self._members(tx_hash)
+        effects = [self._effect(member.effect_key).attempts for member in members]
+        newest = {[a for a in each if a.is_shared][-1].signed.tx_hash for each in effects}
+        if fits := newest == {tx_hash} and signed.tx_hash not in self.tables.attempts:
+            for attempt in port.replacements(members, list(map(len, effects)), signed, now):
+                self._insert(attempt, replacement=True)
+        return fits
+
+    def _members(self, tx_hash):
+        return [row.attempt for row in self._rows() if row.attempt.signed.tx_hash == tx_hash]
 
     @statement
     def confirm(self, tx_hashes):
@@ -148,12 +168,13 @@ class Journal(Client):
         if self._treasury and (refuted := self._refute_voids(endings)):
             raise port.VoidAttemptLanded(refuted[0])
         for ending in sorted(endings, key=lambda ending: ending.end is End.VOID):
-            if (row := attempts.get(ending.tx_hash)) and row.end is not End.LANDED:
+            id = id_of(ending.tx_hash, ending.place)
+            if (row := attempts.get(id)) and row.end is not End.LANDED:
                 is_refuted = row.seen_final and not _slot_has_other(self.tables, row)
                 if ending.end is End.VOID and is_refuted:
                     continue
                 self.sim.reach(f"attempt: {ending.end}", ending.tx_hash)
-                attempts[ending.tx_hash] = replace(row, end=ending.end)
+                attempts[id] = replace(row, end=ending.end)
         for key, proof in proofs.items():
             if self.is_unspent(proof):
                 proven.setdefault(key, proof)
@@ -174,9 +195,10 @@ class Journal(Client):
     def note_doubts(self, reasons):
         attempts = self.tables.attempts
         for tx_hash, reason in reasons.items():
-            if (row := attempts.get(tx_hash)) and row.end is None:
-                self.sim.reached["attempt: in doubt"] += 1
-                attempts[tx_hash] = replace(row, doubt=reason)
+            for member in self._members(tx_hash):
+                if (row := attempts[member.id]).end is None:
+                    self.sim.reached["attempt: in doubt"] += 1
+                    attempts[member.id] = replace(row, doubt=reason)
 
     def is_unspent(self, proof):
         return all(proof.event_id != other.event_id for other in self.tables.proofs.values())
@@ -190,7 +212,7 @@ class Journal(Client):
             if row.tend_at <= now:
                 attempt = row.attempt
                 pause = min(max((now - attempt.signed_at) / 4, self._patience), MAX_TEND_PAUSE)
-                self.tables.attempts[attempt.signed.tx_hash] = replace(row, tend_at=now + pause)
+                self.tables.attempts[attempt.id] = replace(row, tend_at=now + pause)
                 orders.append(
                     EffectRequest(key=attempt.effect_key, call=attempt.call, may_sign=False)
                 )
@@ -244,10 +266,10 @@ class Journal(Client):
         return [row for row in self.tables.attempts.values() if row.network == self._network]
 
     def _insert(self, attempt, *, replacement):
-        tables, key, tx_hash = self.tables, attempt.effect_key, attempt.signed.tx_hash
+        tables, key, id = self.tables, attempt.effect_key, attempt.id
         tend_at = attempt.signed_at + self._patience
-        tables.attempts[tx_hash] = Row(attempt, self._network, self._treasury, replacement, tend_at)
-        tables.effects[key] = (*tables.effects.get(key, ()), tx_hash)
+        tables.attempts[id] = Row(attempt, self._network, self._treasury, replacement, tend_at)
+        tables.effects[key] = (*tables.effects.get(key, ()), id)
         self.sim.checks.committed(attempt, replacement)
 
 

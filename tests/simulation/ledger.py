@@ -17,6 +17,7 @@ BLOCK_SECONDS = 4
 FIRST_HEIGHT = 11
 # Blocks on top of the one that is final.
 FINAL_AFTER = {"evm": 4, "solana": 2, "stellar": 0}
+BURNS_THE_GAS = "buyer: burns a shared transaction's gas"
 STALE = "the attestation has expired"
 TOO_LOW = "the balance is too low"
 UNAPPROVED = "the treasury has given no allowance"
@@ -32,6 +33,8 @@ class Transaction(Struct, frozen=True, kw_only=True):
     memo: str = ""
     # The treasury whose key authorized it.
     treasury: str | None = None
+    # In place of `call`, the pulls that share it. Each gets a receipt of its own.
+    members: tuple[Pull, ...] = ()
 
 
 class Receipt(Struct, frozen=True):
@@ -43,6 +46,11 @@ class Receipt(Struct, frozen=True):
     moves: list[tuple[str, int]]
     # The authorization or message that it used up.
     spent: str | bytes | None
+    place: int = 0
+
+
+def id_of(tx_hash, place):
+    return f"{tx_hash}/{place}" if place else tx_hash
 
 
 def hash_of(transaction):
@@ -235,7 +243,17 @@ class Ledger:
                 follower.set_result(None)
 
     def _execute(self, tx_hash, transaction):
-        call, failure = transaction.call, self.objection(transaction.call, transaction.treasury)
+        if not transaction.members:
+            self._make_call(tx_hash, transaction)
+            return
+        is_sunk = self.sim.strikes(BURNS_THE_GAS, tx_hash)
+        for place, pull in enumerate(transaction.members):
+            part = replace(transaction, call=pull, nonce=None if place else transaction.nonce)
+            self._make_call(tx_hash, part, place, "a payer burned its gas" if is_sunk else None)
+
+    def _make_call(self, tx_hash, transaction, place=0, failure=None):
+        call = transaction.call
+        failure = failure or self.objection(call, transaction.treasury)
         if self.sender_for(call) not in (None, transaction.signer):
             self.sim.reach("upto: a stranger's pull reverts", tx_hash)
             failure = "only the named key may send it"
@@ -246,10 +264,10 @@ class Ledger:
         runs_once = self.family == "solana" and isinstance(call, Pull)
         spent = ticket if ticket not in self.spent and (runs_once or not failure) else None
         moves = self._moves(call, transaction.treasury) if call and not failure else []
-        proof = self._proof(tx_hash, call, moves) if call and not failure else None
-        receipt = Receipt(tx_hash, transaction, self.height, failure, proof, moves, spent)
+        proof = self._proof(tx_hash, call, moves, place) if call and not failure else None
+        receipt = Receipt(tx_hash, transaction, self.height, failure, proof, moves, spent, place)
         self.sim.note(f"{self.network.id} mines {tx_hash} {type(call).__name__} {failure or ''}")
-        self.receipts[tx_hash] = receipt
+        self.receipts[id_of(tx_hash, place)] = receipt
         self.nonces[transaction.signer] += transaction.nonce is not None
         if spent:
             self.spent[spent] = receipt
@@ -266,13 +284,14 @@ class Ledger:
         for receipt in reversed([r for r in self.receipts.values() if r.height >= height]):
             transaction = receipt.transaction
             self.sim.reach(f"reorganised away: {type(transaction.call).__name__}", receipt.tx_hash)
-            del self.receipts[receipt.tx_hash]
+            del self.receipts[id_of(receipt.tx_hash, receipt.place)]
             self.spent.pop(receipt.spent, None)
             self.nonces[transaction.signer] -= transaction.nonce is not None
             for wallet, change in receipt.moves:
                 self.balances[wallet] -= change
-            if self.sim.random.random() < 0.3:
-                self.pool[receipt.tx_hash] = transaction
+            if not receipt.place and self.sim.random.random() < 0.3:
+                whole = self.signed[receipt.tx_hash] if transaction.members else transaction
+                self.pool[receipt.tx_hash] = whole
 
     def _moves(self, call, treasury):
         match call:
@@ -290,7 +309,7 @@ class Ledger:
                 return self.channels.run(call).moves
         return []
 
-    def _proof(self, tx_hash, call, moves):
+    def _proof(self, tx_hash, call, moves, place):
         if is_call(call):
             return Proof(tx_hash=tx_hash, event_id=f"{tx_hash}:upkeep")
         message = b""
@@ -308,4 +327,4 @@ class Ledger:
                 max_fee=call.max_fee // units,
             ).encode()
         amount = abs(moves[-1][1]) if moves else 0
-        return Proof(tx_hash=tx_hash, event_id=f"{tx_hash}:0", amount=amount, message=message)
+        return Proof(tx_hash=tx_hash, event_id=f"{tx_hash}:{place}", amount=amount, message=message)

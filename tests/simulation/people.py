@@ -7,7 +7,7 @@ from itertools import count
 
 from tests.simulation import charges, rotation
 from tests.simulation.bus import Connection
-from tests.simulation.chains import solana_pull
+from tests.simulation.chains import SHARES_PULLS, solana_pull
 from tests.simulation.channel_contract import is_claim
 from tests.simulation.channel_users import ChannelUsers
 from tests.simulation.claims import Claims
@@ -78,6 +78,9 @@ class People:
         direct = network is None and random.random() < 0.3
         where = network.id if network else random.choice(list(sim.ledgers))
         ledger = sim.ledgers[merchant.network if direct else where]
+        if network is None and ledger.family == "evm" and sim.strikes(SHARES_PULLS):
+            for _ in range(6):
+                sim.outside(random.random() / 2, self.buy, ledger.network)
         network, number = ledger.network, next(self._numbers)
         # Equal amounts are common, and their transfers must still be told apart.
         millionths = random.choice((900, 10_000, 10_000, 10_000, random.randint(3000, 10**6)))

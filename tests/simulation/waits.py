@@ -31,17 +31,23 @@ class Waits(Client):
     @statement
     def start(self, waits, now):
         rows = self.tables.waits
-        self._tend([rows[w.request.key].wait.tx_hash for w in waits if w.request.key in rows], now)
+        self._tend(
+            [self._id_of(rows[w.request.key].wait) for w in waits if w.request.key in rows], now
+        )
         for wait in waits:
             row = rows.get(wait.request.key) or Row(wait, self._network, self._sender, now, now)
             since = row.since if row.wait.block.hash == wait.block.hash else now
             rows[wait.request.key] = replace(row, wait=wait, sender=self._sender, since=since)
             self.sim.reach("wait: started", wait.request.key)
-            self._tend(self._slot_of(wait.tx_hash), now + timedelta(seconds=WATCHED_SECONDS))
+            self._tend(self._slot_of(self._id_of(wait)), now + timedelta(seconds=WATCHED_SECONDS))
 
-    def _slot_of(self, tx_hash):
+    def _id_of(self, wait):
+        ids = self.tables.effects.get(wait.request.key, ())
+        return next((id for id in ids if id.partition("/")[0] == wait.tx_hash), None)
+
+    def _slot_of(self, id):
         attempts = self.tables.attempts
-        if (mined := attempts.get(tx_hash)) is None:
+        if (mined := attempts.get(id)) is None:
             return []
         signed = mined.attempt.signed
         return [
@@ -51,11 +57,11 @@ class Waits(Client):
             and other.slot == signed.slot
         ]
 
-    def _tend(self, tx_hashes, at):
+    def _tend(self, ids, at):
         attempts = self.tables.attempts
-        for tx_hash in tx_hashes:
-            if (row := attempts.get(tx_hash)) and row.end is None:
-                attempts[tx_hash] = replace(row, tend_at=at)
+        for id in ids:
+            if (row := attempts.get(id)) and row.end is None:
+                attempts[id] = replace(row, tend_at=at)
 
     @poll
     def watch(self):
@@ -108,7 +114,7 @@ class Waits(Client):
             if row := self.tables.waits.pop(key, None):
                 self.sim.reach(f"wait: {'landed' if key in self.tables.proofs else 'left'}", key)
                 self.tables.wakeups[next(self.database.ids)] = key
-                self._tend([row.wait.tx_hash], now)
+                self._tend([self._id_of(row.wait)], now)
 
     def _rows(self):
         rows = [row for row in self.tables.waits.values() if row.network == self._network]

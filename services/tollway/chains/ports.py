@@ -264,7 +264,8 @@ class SignerState(Struct, frozen=True):
     """What the stored attempts say about one signer's slots."""
 
     next_slot: int = 0
-    # How many of its slots hold an attempt that is neither landed nor dead.
+    # How many of its slots hold an attempt that is neither landed nor dead. For a gas key, which
+    # may have very many, the count stops early.
     open_slots: int = 0
     # A gas key that an operator has retired. It finishes what it has.
     is_retired: bool = False
@@ -286,6 +287,8 @@ class Signed(Struct, frozen=True, kw_only=True):
     notes: dict[str, int | str] = {}
     # It only uses up its slot, and does not make the call.
     filler: bool = False
+    # How many pulls it was signed for. See `PullSharer`.
+    members: int = 1
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
@@ -298,6 +301,17 @@ class Attempt(Struct, frozen=True, kw_only=True):
     signed_at: datetime
     # The treasury whose adapter made it, unless that is its network's first.
     treasury: str = ""
+    # Its place among the members of a shared transaction. Only the first has `signed.raw`.
+    place: int = 0
+
+    @property
+    def is_shared(self) -> bool:
+        return self.signed.members > 1
+
+    @property
+    def id(self) -> str:
+        """Its hash, and its place if that is not the first."""
+        return f"{self.signed.tx_hash}/{self.place}" if self.place else self.signed.tx_hash
 
 
 class Depth(IntEnum):
@@ -358,6 +372,24 @@ class DeliveredBurn(Struct, frozen=True, kw_only=True):
     attestation: bytes
 
 
+@runtime_checkable
+class PullSharer(Protocol):
+    """A `Chain` is also this where one transaction can make many pulls.
+
+    `sign` gives all the drafts that it joins the same `Signed`, whose `members` counts them.
+    `observe` gives each member its own proof or failure, and its part of the cost.
+    """
+
+    @property
+    def pulls_per_transaction(self) -> int: ...
+
+    def can_share(self, call: Call) -> bool:
+        """True only for a call that the chain lets happen once, however often it is sent."""
+
+    async def prepare_shared(self, effect_key: str, call: Call) -> Any:
+        """As `prepare`, for a call that can share. `sign` may still send it alone."""
+
+
 class Chain(Protocol[Draft]):
     @property
     def signers(self) -> Sequence[str]:
@@ -388,7 +420,7 @@ class Chain(Protocol[Draft]):
         """Safe to repeat. Gives the node's complaints by hash; none proves that it was not sent."""
 
     async def observe(self, attempts: Sequence[Attempt]) -> Mapping[str, TransactionStatus]:
-        """The status of each, by hash. An empty answer from a node is `Unseen`, never `Void`."""
+        """The status of each, by `id`. An empty answer from a node is `Unseen`, never `Void`."""
 
     async def find(self, call: Call) -> Mined | Void | None:
         """Whether anyone at all has made this pull or mint. None for other calls, and for not yet.

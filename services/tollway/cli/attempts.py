@@ -52,7 +52,7 @@ async def void(arguments: Arguments) -> int:
             )
         if address := signer and listed_as(network, signer.address):
             network = network.with_treasury(address)
-        is_in_block = await _any_shows_in_block(network, rpc(network), attempt, doubt.tx_hash)
+        is_in_block = await _any_shows_in_block(network, rpc(network), attempt)
         if is_in_block or not await attempts.declare_void(
             database, doubt, arguments.reason, operator(), wall_clock()
         ):
@@ -63,15 +63,13 @@ async def void(arguments: Arguments) -> int:
     return 0
 
 
-async def _any_shows_in_block(
-    network: Network, nodes: JsonRpc, attempt: Attempt, tx_hash: str
-) -> bool:
+async def _any_shows_in_block(network: Network, nodes: JsonRpc, attempt: Attempt) -> bool:
     """Asks each URL, since providers may disagree. Raises `Unavailable` if none answers."""
     each, failures = nodes.each_checked(), []
     for node in each:
         chain = adapter_of(network).chain(network, node, wall_clock, Keys())
         try:
-            status = (await chain.observe([attempt]))[tx_hash]
+            status = (await chain.observe([attempt]))[attempt.id]
         except Unavailable as error:
             failures.append(error)
             continue

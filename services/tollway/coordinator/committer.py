@@ -99,7 +99,8 @@ class Committer:
             saga = decision.saga
             if not isinstance(saga, Settlement):
                 continue
-            if decision.before.state in AWAITING_INCLUSION and saga.state not in AWAITING_INCLUSION:
+            is_decided = saga.state not in AWAITING_INCLUSION or saga.is_refused
+            if decision.before.state in AWAITING_INCLUSION and is_decided:
                 decided.append(saga.id)
             if saga.state is State.ACCRUING and saga.payout_fee is not None:
                 self.accrued.set()

@@ -13,6 +13,7 @@ _T = TypeVar("_T")
 
 def command_for(saga: Saga, hold_seconds: float) -> Command:
     step = _known(saga.step)
+    is_refused = isinstance(saga, Settlement) and saga.is_refused
     return Command(
         saga_id=saga.id,
         step=step,
@@ -21,7 +22,7 @@ def command_for(saga: Saga, hold_seconds: float) -> Command:
         attempt=saga.attempt,
         task=task_for(saga, step),
         hold_seconds=hold_seconds,
-        watch_only=saga.state in ABANDONED_PULL,
+        watch_only=saga.state in ABANDONED_PULL or is_refused,
         included=saga.state in AWAITING_DEPTH,
         labels=saga.labels,
     )

@@ -261,7 +261,20 @@ class Decision:
         # A release brings the due time forward.
         self._pause(Phase.WAITING if saga.step else Phase.IDLE, MAX_WAIT_SECONDS)
 
+    def _is_refused(self) -> bool:
+        return isinstance(self.saga, Settlement) and self.saga.is_refused
+
+    def _give_up_once_dead(self) -> None:
+        if not self._inputs.signed:
+            self.fire(Trigger.EXHAUSTED, self.saga.reason)
+            return
+        waited = (self._inputs.now - self.saga.created_at).total_seconds()
+        self._pause(Phase.WAITING, min(waited / 4, self._policy().max_backoff_seconds))
+
     def _wait(self, waiting: Waiting) -> None:
+        if self._is_refused():
+            self._give_up_once_dead()
+            return
         if waiting.stalled and self._attempt_timed_out():
             self._fail(Failed(f"the attempt timed out: {waiting.reason}"))
             return
@@ -279,6 +292,9 @@ class Decision:
 
     def _fail(self, failed: Failed) -> None:
         saga, policy = self.saga, self._policy()
+        if self._is_refused():
+            self._give_up_once_dead()
+            return
         if saga.state in RESUMABLE or saga.state in ABANDONED_PULL:
             # The slow timer can run for months, so only a new reason is journaled.
             if saga.state in RESUMABLE and _storable(failed.reason) != saga.reason:

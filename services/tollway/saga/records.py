@@ -29,6 +29,8 @@ CHANNEL_CLAIM: Final = "channel"
 ASSIGNED_DEPOSIT: Final = "deposit"
 # The `reason_code` of a saga that waits for a hold's release.
 HELD: Final = "held"
+# How the `reason` of a settlement starts that `is_refused`.
+FAILS_ALONE: Final = "its pull failed in a shared transaction, and would fail alone"
 
 
 class Phase(StrEnum):
@@ -113,6 +115,11 @@ class Settlement(_Saga, frozen=True, kw_only=True):
     @property
     def flow(self) -> table.Transitions:
         return table.DIRECT if self.direct else table.CUSTODY
+
+    @property
+    def is_refused(self) -> bool:
+        """Its seller is told why, and nothing more is signed. It fails once its block is final."""
+        return self.state is State.PULLING and self.reason.startswith(FAILS_ALONE)
 
     @property
     def labels(self) -> dict[str, str]:

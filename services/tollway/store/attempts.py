@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tollway.chains.network import Network
-from tollway.chains.ports import Attempt, SignerState
+from tollway.chains.ports import Attempt, Signed, SignerState
 from tollway.chains.sender.attempts import (
     IS_HELD,
     Effect,
@@ -22,6 +22,7 @@ from tollway.chains.sender.attempts import (
     JournalChanged,
     SlotTaken,
     VoidAttemptLanded,
+    replacements,
     why_effect_blocks,
     why_saga_blocks,
 )
@@ -36,6 +37,7 @@ from tollway.store.held import NO_DENY_LIST, HoldRules
 from tollway.store.journal import AdminEntry
 
 MAX_TEND_PAUSE: Final = timedelta(seconds=30)
+MAX_COUNTED_ATTEMPTS: Final = 100
 UNFOUNDED_REFUND: Final = "its payment does not allow this refund"
 
 decode_attempt: Final = msgspec.msgpack.Decoder(Attempt).decode
@@ -96,8 +98,10 @@ class SqlAttemptStore:
                             AND signer = key AND slot IS NOT NULL AND NOT replacement),
                          (SELECT opening_slot FROM {treasuries.ALL} t
                           WHERE network = $1 AND lower(address) = lower(key))),
-                     (SELECT count(DISTINCT slot) FROM attempts
-                      WHERE network = $1 AND signer = key AND ending IS NULL),
+                     (SELECT count(DISTINCT slot) FROM (
+                          SELECT slot FROM attempts
+                          WHERE network = $1 AND signer = key AND ending IS NULL
+                          LIMIT {"ALL" if self._treasury else MAX_COUNTED_ATTEMPTS}) open),
                      EXISTS (SELECT FROM gas_keys
                              WHERE network = $1 AND address = key AND accepted_until IS NOT NULL)
                  FROM unnest($2::text[]) key"""
@@ -120,15 +124,39 @@ class SqlAttemptStore:
         try:
             async with self._writing() as connection:
                 # After a restore, what it replaces may be unknown here, or be in another slot.
-                sql = """SELECT coalesce(treasury, '') FROM attempts
-                         WHERE effect_key = $1 AND number = $2 - 1
-                           AND slot IS NOT DISTINCT FROM $3"""
+                # A shared transaction of the effect may have been repriced in between.
+                sql = """SELECT coalesce(treasury, '') FROM (
+                             SELECT treasury, slot FROM attempts
+                             WHERE effect_key = $1 AND members = 1 ORDER BY number DESC LIMIT 1) a
+                         WHERE slot IS NOT DISTINCT FROM $3
+                           AND $2 = (SELECT max(number) + 1 FROM attempts WHERE effect_key = $1)"""
                 tag = await connection.fetchval(
                     sql, attempt.effect_key, attempt.number, attempt.signed.slot
                 )
                 if tag is None:
                     return False
                 await self.insert(connection, [replace(attempt, treasury=tag)], replacement=True)
+        except asyncpg.UniqueViolationError:
+            return False
+        return True
+
+    async def first_member(self, tx_hash: str) -> Attempt | None:
+        sql = "SELECT body FROM attempts WHERE tx_hash = $1 AND network = $2 AND place = 0"
+        body = await self._database.fetchval(sql, tx_hash, self._network)
+        return decode_attempt(body) if body else None
+
+    async def replace_shared(self, tx_hash: str, signed: Signed, now: datetime) -> bool:
+        sql = """SELECT body, last FROM attempts a, LATERAL (
+                     SELECT max(number), max(number) FILTER (WHERE members > 1) FROM attempts
+                     WHERE effect_key = a.effect_key) effect(last, last_shared)
+                 WHERE tx_hash = $1 AND network = $2 AND number = last_shared ORDER BY place"""
+        try:
+            async with self._writing() as connection:
+                if not (rows := await connection.fetch(sql, tx_hash, self._network)):
+                    return False
+                members = [decode_attempt(row["body"]) for row in rows]
+                better = replacements(members, [row["last"] for row in rows], signed, now)
+                await self.insert(connection, better, replacement=True)
         except asyncpg.UniqueViolationError:
             return False
         return True
@@ -154,8 +182,8 @@ class SqlAttemptStore:
     async def note_doubts(self, reasons: Mapping[str, str]) -> None:
         sql = """UPDATE attempts a SET doubt = new.doubt
                  FROM unnest($2::text[], $3::text[]) new(tx_hash, doubt)
-                 WHERE a.network = $1 AND a.tx_hash = new.tx_hash AND a.tx_hash = ANY(array(
-                     SELECT tx_hash FROM attempts
+                 WHERE a.network = $1 AND a.tx_hash = new.tx_hash AND a.ctid = ANY(array(
+                     SELECT attempts.ctid FROM attempts
                      JOIN unnest($2, $3) n(tx_hash, reason) USING (tx_hash)
                      WHERE network = $1 AND ending IS NULL AND doubt IS DISTINCT FROM reason
                      FOR NO KEY UPDATE OF attempts SKIP LOCKED))"""
@@ -169,8 +197,8 @@ class SqlAttemptStore:
         """
         sql = """UPDATE attempts SET tend_at = $3::timestamptz
                      + least(greatest(($3 - signed_at) / 4, $5::interval), $6::interval)
-                 WHERE network = $1 AND tx_hash = ANY(array(
-                     SELECT tx_hash FROM attempts
+                 WHERE ctid = ANY(array(
+                     SELECT ctid FROM attempts
                      WHERE network = $1 AND ending IS NULL AND tend_at <= $3
                        AND (service = 'burner') = $2 AND coalesce(treasury, '') = $7
                      ORDER BY tend_at LIMIT $4 FOR NO KEY UPDATE SKIP LOCKED))
@@ -196,17 +224,20 @@ class SqlAttemptStore:
             for a in attempts
         ]
         sql = """INSERT INTO attempts (tx_hash, effect_key, number, signer, slot, signed_at, body,
-                                       treasury, tend_at, network, service, replacement,
-                                       knows_holds)
-                 SELECT new.*, signed_at + $8::interval, $9, $10, $11, true FROM unnest(
+                                       treasury, place, members, tend_at, network, service,
+                                       replacement, knows_holds)
+                 SELECT new.*, signed_at + $8::interval, $9, $10, $11 OR place > 0, true
+                 FROM unnest(
                      $1::text[], $2::text[], $3::int[], $4::text[], $5::bigint[], $6::timestamptz[],
-                     $7::bytea[], $12::text[]
-                 ) new(tx_hash, effect_key, number, signer, slot, signed_at, body, treasury)
+                     $7::bytea[], $12::text[], $13::smallint[], $14::smallint[]
+                 ) new(tx_hash, effect_key, number, signer, slot, signed_at, body, treasury, place,
+                       members)
                  ORDER BY signer, slot, effect_key"""
         columns = [*as_columns(rows), [msgspec.msgpack.encode(attempt) for attempt in attempts]]
         tags = [attempt.treasury if self._treasury else None for attempt in attempts]
+        shares = as_columns([(attempt.place, attempt.signed.members) for attempt in attempts])
         await target.execute(
-            sql, *columns, self._patience, self._network, self._service, replacement, tags
+            sql, *columns, self._patience, self._network, self._service, replacement, tags, *shares
         )
 
     @asynccontextmanager
@@ -277,30 +308,40 @@ class SqlAttemptStore:
 
 
 async def load(source: Queryable, network: str, tx_hash: str) -> Attempt:
-    sql = "SELECT body FROM attempts WHERE tx_hash = $1 AND network = $2"
+    """Returns the attempt with this hash. Of a shared transaction, the first that is open."""
+    sql = """SELECT body FROM attempts WHERE tx_hash = $1 AND network = $2
+             ORDER BY ending IS NOT NULL, place LIMIT 1"""
     return decode_attempt(await source.fetchval(sql, tx_hash, network))
 
 
 async def declare_void(
     database: Database, doubt: doubts.Doubt, reason: str, sender: str, now: datetime
 ) -> bool:
-    """Ends an attempt on an operator's word. Returns False if it is known to be in a block."""
-    ending = Ending(doubt.tx_hash, End.VOID, f"{sender} declared it void: {reason}")
+    """Ends a transaction on an operator's word. Returns False if it is known to be in a block."""
+    detail = f"{sender} declared it void: {reason}"
     async with database.transaction() as connection:
-        if not await _end(connection, doubt.network, [ending], now):
+        sql = """SELECT place, effect_key, ending FROM attempts WHERE tx_hash = $1 AND network = $2
+                 ORDER BY place FOR NO KEY UPDATE"""
+        members = await connection.fetch(sql, doubt.tx_hash, doubt.network)
+        if any(ending in (End.LANDED, End.MISSED) for _, _, ending in members):
             return False
-        is_upkeep = doubt.effect_key.startswith("upkeep:")
-        entry = AdminEntry(
-            saga_id=doubt.network if is_upkeep else doubt.effect_key.partition(":")[0],
-            at=now,
-            event="declared_void",
-            detail=reason,
-            tx_hash=doubt.tx_hash,
-            sender=sender,
-            before={"doubt": doubt.reason},
-            after={"ending": End.VOID},
-        )
-        await sagas.write_journal(connection, [entry])
+        endings = [Ending(doubt.tx_hash, End.VOID, detail, place=row["place"]) for row in members]
+        if not endings or not await _end(connection, doubt.network, endings, now):
+            return False
+        entries = [
+            AdminEntry(
+                saga_id=doubt.network if key.startswith("upkeep:") else key.partition(":")[0],
+                at=now,
+                event="declared_void",
+                detail=reason,
+                tx_hash=doubt.tx_hash,
+                sender=sender,
+                before={"doubt": doubt.reason},
+                after={"ending": End.VOID},
+            )
+            for _, key, _ in members
+        ]
+        await sagas.write_journal(connection, entries)
     return True
 
 
@@ -325,14 +366,20 @@ async def _end(
     connection: Connection, network: str, endings: Sequence[Ending], now: datetime
 ) -> int:
     """Ends attempts, and returns how many. One that is known to be in a block is not voided."""
-    rows = [(e.tx_hash, e.end, e.detail.replace("\0", ""), e.cost, e.opened_for) for e in endings]
+    rows = [
+        (e.tx_hash, e.end, e.detail.replace("\0", ""), e.cost, e.opened_for, e.place)
+        for e in endings
+    ]
     sql = """UPDATE attempts a SET ending = new.ending, detail = new.detail, cost = new.cost,
-                                   opened_for = new.opened_for, ended_at = $7
-             FROM unnest($1::text[], $2::text[], $3::text[], $4::numeric[], $5::text[])
-                  new(tx_hash, ending, detail, cost, opened_for)
-             WHERE a.network = $6 AND a.tx_hash = new.tx_hash AND a.tx_hash = ANY(array(
-                 SELECT tx_hash FROM attempts WHERE tx_hash = ANY($1) AND network = $6
-                   AND ending IS DISTINCT FROM 'landed' ORDER BY tx_hash FOR NO KEY UPDATE))
+                                   opened_for = new.opened_for, ended_at = $8
+             FROM unnest($1::text[], $2::text[], $3::text[], $4::numeric[], $5::text[],
+                         $6::smallint[]) new(tx_hash, ending, detail, cost, opened_for, place)
+             WHERE a.network = $7 AND a.tx_hash = new.tx_hash AND a.place = new.place
+               AND a.tx_hash = ANY(array(SELECT DISTINCT tx_hash FROM (
+                   SELECT tx_hash FROM attempts WHERE tx_hash = ANY($1) AND network = $7
+                     AND ending IS DISTINCT FROM 'landed'
+                   ORDER BY tx_hash, place FOR NO KEY UPDATE) locked))
+               AND a.ending IS DISTINCT FROM 'landed'
                AND (new.ending <> 'void' OR NOT a.seen_final OR slot_has_other(a))
              RETURNING a.tx_hash"""
     return len(await connection.fetch(sql, *as_columns(rows), network, now))

@@ -146,9 +146,9 @@ async def gas_mismatches(
              )"""
     last = await source.fetchval(sql, after, span)
     within = "tx_hash > $1 AND tx_hash <= coalesce($2, chr(1114111))"
-    sql = f"""SELECT network, tx_hash FROM (SELECT * FROM gas_ledger WHERE {within}) g
-              FULL JOIN (SELECT tx_hash, network, effect_key, signer, cost FROM attempts
-                         WHERE {within} AND cost <> 0) a USING (tx_hash, network)
+    sql = f"""SELECT DISTINCT network, tx_hash FROM (SELECT * FROM gas_ledger WHERE {within}) g
+              FULL JOIN (SELECT tx_hash, network, place, effect_key, signer, cost FROM attempts
+                         WHERE {within} AND cost <> 0) a USING (tx_hash, network, place)
               WHERE (g.cost, g.payer, g.step)
                     IS DISTINCT FROM (a.cost, a.signer, step_of(a.effect_key))"""
     rows = await source.fetch(sql, after, last)

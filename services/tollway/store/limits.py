@@ -90,6 +90,8 @@ async def failed_pull_gas(source: Queryable, network: str, since: datetime) -> d
     sql = """SELECT merchant_id, sum(cost) AS cost
              FROM attempts a JOIN settlements s ON s.id = split_part(effect_key, ':', 1)
              WHERE ending = 'missed' AND service = 'puller' AND a.network = $1 AND ended_at > $2
+               -- Another payer may have sunk the transaction that a good payment shared.
+               AND (members = 1 OR pull_tx IS NULL)
              GROUP BY merchant_id"""
     rows = await source.fetch(sql, network, since)
     return {row["merchant_id"]: int(row["cost"]) for row in rows}

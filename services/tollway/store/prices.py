@@ -49,7 +49,8 @@ async def lately_paid(source: Queryable, network: str) -> dict[str, int]:
                  SELECT step, cost, row_number() OVER (PARTITION BY step ORDER BY at DESC) AS place
                  FROM (SELECT * FROM gas_ledger WHERE at > now() - $4::interval
                        ORDER BY at DESC LIMIT $2) recent
-                 WHERE network = $1) ranked
+                 -- A payment is priced before it is known whether its pull will share.
+                 WHERE network = $1 AND members = 1) ranked
              WHERE place <= $3 GROUP BY step HAVING count(*) > 1"""
     rows = await source.fetch(sql, network, MAX_RECENT_TRANSACTIONS, SAMPLES, MAX_SAMPLE_AGE)
     return {step: int(cost) for step, cost in rows}

@@ -171,7 +171,8 @@ async def transactions(source: Queryable, saga_id: str) -> list[Transaction]:
                  UNION ALL
                  SELECT effect_key, network, tx_hash, NULL, proven_at, 'landed', '' FROM proofs p
                  WHERE effect_key = ANY($1)
-                   AND NOT EXISTS (SELECT FROM attempts WHERE tx_hash = p.tx_hash OFFSET 0)
+                   AND NOT EXISTS (SELECT FROM attempts
+                                   WHERE effect_key = p.effect_key AND tx_hash = p.tx_hash OFFSET 0)
              ) t ORDER BY at DESC LIMIT $2"""
     keys = [effect_key(id, step) for id in ids for step in Step]
     found = await records(source, Transaction, sql, keys, MAX_TRANSACTIONS)

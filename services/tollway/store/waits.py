@@ -33,8 +33,8 @@ class SqlWaitStore:
             for key, wait in sorted({wait.request.key: wait for wait in waits}.items())
         ]
         # A slot's attempts end together, so its fee bumps wait too. If another transaction now has
-        # the effect, the one that had it needs tending again.
-        sql = """WITH former AS (SELECT tx_hash FROM waits WHERE effect_key = ANY($1)),
+        # the effect, the one that had it needs tending again. Others that share it are left alone.
+        sql = """WITH former AS (SELECT effect_key, tx_hash FROM waits WHERE effect_key = ANY($1)),
                  started AS (
                      INSERT INTO waits AS w (effect_key, height, block_hash, tx_hash, call,
                                              network, sender, since, retry_at)
@@ -45,18 +45,19 @@ class SqlWaitStore:
                          tx_hash = excluded.tx_hash, sender = excluded.sender,
                          since = CASE w.block_hash WHEN excluded.block_hash THEN w.since
                                                    ELSE excluded.since END
-                     RETURNING tx_hash),
+                     RETURNING effect_key, tx_hash),
                  waiting AS (
-                     SELECT a.tx_hash FROM attempts mined
-                     JOIN attempts a USING (effect_key, signer, slot)
-                     WHERE mined.tx_hash = ANY(array(TABLE started)) AND mined.network = $6)
+                     SELECT effect_key, signer, slot FROM attempts WHERE effect_key = ANY($1)
+                       AND ((effect_key, tx_hash) IN (TABLE started)) IS TRUE)
                  UPDATE attempts
-                 SET tend_at = CASE WHEN tx_hash IN (TABLE waiting) THEN $9::timestamptz ELSE $8 END
-                 WHERE network = $6 AND tx_hash = ANY(array(
-                     SELECT tx_hash FROM attempts
-                     WHERE tx_hash = ANY(array(TABLE waiting UNION TABLE former)) AND network = $6
-                       AND ending IS NULL
-                     ORDER BY tx_hash FOR NO KEY UPDATE))"""
+                 SET tend_at = CASE WHEN (effect_key, signer, slot) IN (TABLE waiting)
+                                    THEN $9::timestamptz ELSE $8 END
+                 WHERE effect_key = ANY(array(
+                         SELECT effect_key FROM attempts
+                         WHERE effect_key = ANY(array(SELECT effect_key FROM started))
+                         ORDER BY tx_hash, place FOR NO KEY UPDATE))
+                   AND ending IS NULL AND ((effect_key, signer, slot) IN (TABLE waiting)
+                                           OR (effect_key, tx_hash) IN (TABLE former))"""
         deadline = now + timedelta(seconds=WATCHED_SECONDS)
         await self._database.execute(
             sql, *as_columns(rows), self._network, self._sender, now, deadline
@@ -124,11 +125,12 @@ class SqlWaitStore:
                      RETURNING effect_key, tx_hash),
                  woken AS (INSERT INTO wakeups (effect_key) SELECT effect_key FROM ended)
                  UPDATE attempts SET tend_at = $3
-                 WHERE network = $1 AND tx_hash = ANY(array(
-                     SELECT tx_hash FROM attempts
-                     WHERE tx_hash = ANY(array(SELECT tx_hash FROM ended)) AND network = $1
-                       AND ending IS NULL
-                     ORDER BY tx_hash FOR NO KEY UPDATE))"""
+                 WHERE effect_key = ANY(array(
+                     SELECT effect_key FROM attempts
+                     WHERE effect_key = ANY(array(SELECT effect_key FROM ended)) AND ending IS NULL
+                     ORDER BY tx_hash, place FOR NO KEY UPDATE))
+                   AND network = $1 AND ending IS NULL
+                   AND ((effect_key, tx_hash) IN (TABLE ended)) IS TRUE"""
         await self._database.execute(sql, self._network, keys, now)
 
 

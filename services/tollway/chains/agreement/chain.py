@@ -20,6 +20,7 @@ from tollway.chains.ports import (
     Chain,
     Depth,
     Mined,
+    PullSharer,
     TransactionStatus,
     Unavailable,
     Unseen,
@@ -46,6 +47,7 @@ class AgreeingChain:
         """`each` has one chain for each of the network's URLs, which asks no other."""
         self._network = network
         self._chain = chain
+        self._sharer = chain if isinstance(chain, PullSharer) else None
         self._witnesses = [Witness(f"rpcUrls[{n}]", alone) for n, alone in enumerate(each)]
         self._held_since: LRUCache[str, float] = LRUCache(MAX_VIEWS)
         self._disputes: TTLCache[str, str] = TTLCache(MAX_VIEWS, DISPUTE_LASTS_SECONDS)
@@ -58,27 +60,27 @@ class AgreeingChain:
         verdicts: dict[str, Mined | Void] = {}
         for attempt in attempts:
             effects[attempt.effect_key].append(attempt)
-            status = statuses.get(attempt.signed.tx_hash)
+            status = statuses.get(attempt.id)
             if isinstance(status, Mined | Void) and releases_money(attempt.call, status):
-                verdicts[attempt.signed.tx_hash] = status
+                verdicts[attempt.id] = status
 
-        def needs_asking(witness: Witness, tx_hash: str) -> bool:
-            if verdict := verdicts.get(tx_hash):
-                return vote(verdict, witness.view(tx_hash)) is not Vote.FOR
+        def needs_asking(witness: Witness, id: str) -> bool:
+            if verdict := verdicts.get(id):
+                return vote(verdict, witness.view(id)) is not Vote.FOR
             # The state that proves a revert must be read before the node prunes it.
-            return isinstance(status := statuses.get(tx_hash), Mined) and bool(status.failure)
+            return isinstance(status := statuses.get(id), Mined) and bool(status.failure)
 
         await _answers(
             witness.observe(
                 [
                     effect
                     for effect in effects.values()
-                    if any(needs_asking(witness, attempt.signed.tx_hash) for attempt in effect)
+                    if any(needs_asking(witness, attempt.id) for attempt in effect)
                 ]
             )
             for witness in self._witnesses
         )
-        return statuses | {tx_hash: self._agreed(tx_hash, v) for tx_hash, v in verdicts.items()}
+        return statuses | {id: self._agreed(id, v) for id, v in verdicts.items()}
 
     async def find(self, call: Call) -> Mined | Void | None:
         found = await self._chain.find(call)
@@ -137,6 +139,17 @@ class AgreeingChain:
 
     async def prepare(self, effect_key: str, call: Call) -> Any:
         return await self._chain.prepare(effect_key, call)
+
+    @property
+    def pulls_per_transaction(self) -> int:
+        return self._sharer.pulls_per_transaction if self._sharer else 1
+
+    def can_share(self, call: Call) -> bool:
+        return self._sharer is not None and self._sharer.can_share(call)
+
+    async def prepare_shared(self, effect_key: str, call: Call) -> Any:
+        prepare = self._sharer.prepare_shared if self._sharer else self._chain.prepare
+        return await prepare(effect_key, call)
 
     async def sign(
         self, drafts: Sequence[Any], lanes: Mapping[str, ports.SignerState]

@@ -20,7 +20,7 @@ class Witness:
     def __init__(self, name: str, chain: Chain[Any]) -> None:
         self.name = name
         self._chain = chain
-        # By a transaction's hash, or a payment's identity: the provider's last answer.
+        # By an attempt's id, or a payment's identity: the provider's last answer.
         self._views: LRUCache[str, View] = LRUCache(MAX_VIEWS)
         self._open: dict[str, Question] = {}
 
@@ -29,18 +29,17 @@ class Witness:
 
     def observe(self, effects: Sequence[Sequence[Attempt]]) -> Question | None:
         """Starts to ask about each effect's attempts, unless the last question is still open."""
-        effects = [each for each in effects if each[0].signed.tx_hash not in self._open]
+        effects = [each for each in effects if each[0].id not in self._open]
         attempts = [attempt for effect in effects for attempt in effect]
 
         async def ask() -> None:
             statuses = await self._chain.observe(attempts)
             for effect in effects:
-                shown = {a.signed.tx_hash: statuses[a.signed.tx_hash] for a in effect}
-                for tx_hash, status in shown.items():
-                    rivals = [other for key, other in shown.items() if key != tx_hash]
-                    self._views[tx_hash] = View(status, rivals)
+                for attempt in effect:
+                    rivals = [statuses[other.id] for other in effect if _are_rivals(attempt, other)]
+                    self._views[attempt.id] = View(statuses[attempt.id], rivals)
 
-        return self._start([a.signed.tx_hash for a in attempts], ask) if attempts else None
+        return self._start([a.id for a in attempts], ask) if attempts else None
 
     def find(self, subject: str, pull: Pull) -> Question | None:
         async def ask() -> None:
@@ -61,3 +60,8 @@ class Witness:
         question.add_done_callback(close)
         self._open |= dict.fromkeys(subjects, question)
         return question
+
+
+def _are_rivals(one: Attempt, other: Attempt) -> bool:
+    """A pull's shared transaction and its lone one have two slots, and both get into a block."""
+    return one.id != other.id and one.is_shared == other.is_shared

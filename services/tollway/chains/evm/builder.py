@@ -1,5 +1,7 @@
 """Chooses the account, nonce and price of each transaction, and has the account's key sign it."""
 
+import asyncio
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Final
 
@@ -7,13 +9,21 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tollway.cache import Shared
-from tollway.chains.evm import errors
+from tollway.chains.evm import errors, multicall
 from tollway.chains.evm.client import EvmClient
+from tollway.chains.evm.contracts import MULTICALL3
 from tollway.chains.evm.gas import PLAIN_SEND
 from tollway.chains.evm.keys import signers_of
 from tollway.chains.evm.node import Invocation
+from tollway.chains.evm.schemes.ports import USUAL_PULL_GAS
 from tollway.chains.evm.schemes.registry import scheme_of
-from tollway.chains.evm.transactions import Unsigned, hash_of, with_pauses
+from tollway.chains.evm.transactions import (
+    SIGNATURES_PER_TURN,
+    Market,
+    Unsigned,
+    hash_of,
+    with_pauses,
+)
 from tollway.chains.ports import Attempt, Keys, Refusal, Signed, SignerState, for_new_work
 from tollway.chains.remote_signer import working
 from tollway.chains.rpc import RpcError
@@ -25,6 +35,11 @@ from tollway.messages.calls import Pull
 BUMP_ANYWAY_SECONDS: Final = 60
 # A gas key's transaction that blocks the key's later nonces for this long gives way to a filler.
 GIVE_WAY_SECONDS: Final = 600
+# A shared one gives way sooner, or after three blocks if that is later. A node may find it too
+# large, and its members must still have time to go alone.
+SHARED_GIVE_WAY_SECONDS: Final = 15
+# An authorization may end at any 256-bit time, and the journal keeps numbers in 64 bits.
+MAX_NOTE: Final = 2**63 - 1
 
 
 class Draft(Struct, frozen=True, kw_only=True):
@@ -38,6 +53,8 @@ class Draft(Struct, frozen=True, kw_only=True):
     is_move: bool = False
     # The only gas key that may send it, be it retired or not.
     sender: str | None = None
+    # Set for a pull that may share a transaction.
+    member: multicall.Member | None = None
 
 
 class _Plan(Struct, frozen=True):
@@ -47,6 +64,7 @@ class _Plan(Struct, frozen=True):
     transaction: Unsigned
     notes: dict[str, int | str]
     filler: bool = False
+    members: int = 1
 
     def signed(self, signature: bytes) -> Signed:
         raw = self.transaction.with_signature(signature)
@@ -57,6 +75,7 @@ class _Plan(Struct, frozen=True):
             slot=self.transaction.nonce,
             notes=self.notes,
             filler=self.filler,
+            members=self.members,
         )
 
 
@@ -77,6 +96,16 @@ class _Queue(Struct):
         return self.waiting < most_waiting and (self.waiting + 1) * cost <= self.balance
 
 
+def _joined(drafts: Sequence[Draft]) -> tuple[Draft, dict[str, int | str]]:
+    """The draft of one transaction that does all these, and the notes to store with it."""
+    if len(drafts) == 1:
+        return drafts[0], {"gas": drafts[0].execution_gas}
+    members = [draft.member for draft in drafts if draft.member]
+    call, gas = multicall.aggregate([draft.call for draft in drafts]), multicall.gas_for(members)
+    until = min(max(member.expires_at for member in members), MAX_NOTE)
+    return Draft(call=call, execution_gas=gas, by_treasury=False), {"gas": gas, "until": until}
+
+
 class TransactionBuilder:
     def __init__(self, client: EvmClient, keys: Keys) -> None:
         self._client = client
@@ -91,13 +120,16 @@ class TransactionBuilder:
     async def sign(
         self, drafts: Sequence[Draft], states: Mapping[str, SignerState]
     ) -> list[Signed | None]:
-        plans = await self._plan(drafts, states) if drafts else []
-        signed = iter(await self._sign([plan for plan in plans if plan]))
-        return [next(signed) if plan else None for plan in plans]
+        plans = await self._plan(drafts, states) if drafts else {}
+        signed = zip(plans, await self._sign(list(plans.values())), strict=True)
+        by_draft = {index: transaction for group, transaction in signed for index in group}
+        return [by_draft.get(index) for index in range(len(drafts))]
 
     async def replace(self, attempt: Attempt) -> Signed | None:
         plan = await self._plan_replacement(attempt)
-        return (await self._sign([plan]))[0] if plan else None
+        if plan is None:
+            return None
+        return (await self._sign([replace(plan, members=attempt.signed.members)]))[0]
 
     async def _sign(self, plans: Sequence[_Plan]) -> list[Signed]:
         keys = self._signers
@@ -107,16 +139,20 @@ class TransactionBuilder:
 
     async def _plan(
         self, drafts: Sequence[Draft], states: Mapping[str, SignerState]
-    ) -> list[_Plan | None]:
-        """An account, nonce and price for each draft, or None while no account has room for it."""
+    ) -> dict[Sequence[int], _Plan]:
+        """The transactions for which an account has room, by the indexes of their drafts."""
         client, network = self._client, self._client.network
-        queues = await self._queues(states)
+        queues, groups = await asyncio.gather(self._queues(states), self._groups(drafts))
         window = network.fence_size - states.get(client.accounts.treasury, SignerState()).open_slots
         if any(draft.by_treasury for draft in drafts):
             await self._place_treasury(queues[client.accounts.treasury], states, drafts, window)
         bid = (await client.gas.market()).bid(network)
-        plans: list[_Plan | None] = []
-        async for draft in with_pauses(drafts):
+        plans: dict[Sequence[int], _Plan] = {}
+        while groups:
+            if len(groups) % SIGNATURES_PER_TURN == 0:
+                await asyncio.sleep(0)
+            group = groups.popleft()
+            draft, notes = _joined([drafts[index] for index in group])
             gas = await client.gas.limit(draft.call, draft.execution_gas)
             fees = bid.under(client.gas.cap.ceiling(gas))
             candidates = (queues[payer] for payer in self._payers_for(draft, states))
@@ -125,6 +161,10 @@ class TransactionBuilder:
                 # Or a database that restarts again and again would pile fence upon fence.
                 most_waiting = min(most_waiting, network.fence_size)
             free = [queue for queue in candidates if queue.has_room(gas * fees.cap, most_waiting)]
+            if len(group) > 1 and (not free or fees != bid):
+                # Smaller ones may fit the keys' balances, and the node's cap on a whole fee.
+                groups += multicall.split(group, (len(group) + 1) // 2)
+                continue
             # A fence is only as wide as the window, so nothing else may be signed beyond it.
             if draft.by_treasury and not draft.is_fence:
                 free, window = free if window > 0 else [], window - 1
@@ -137,11 +177,23 @@ class TransactionBuilder:
                     gas=gas,
                     call=draft.call,
                 )
-                plans.append(_Plan(queue.address, transaction, {"gas": draft.execution_gas}))
+                plans[group] = _Plan(queue.address, transaction, notes, members=len(group))
                 queue.next_slot += 1
-            else:
-                plans.append(None)
         return plans
+
+    async def _groups(self, drafts: Sequence[Draft]) -> deque[Sequence[int]]:
+        """The indexes of the drafts, together where they can share a transaction."""
+        payers = {index: d.member.payer for index, d in enumerate(drafts) if d.member}
+        sharing: tuple[int, ...] = ()
+        if len(payers) > 1:
+            accounts = [MULTICALL3, *dict.fromkeys(payers.values())]
+            with_code = await self._client.node.with_code(accounts, "latest")
+            if MULTICALL3 in with_code:
+                # The token runs a payer's code, which could burn the gas of all.
+                sharing = tuple(index for index, payer in payers.items() if payer not in with_code)
+        alone = sorted(set(range(len(drafts))).difference(sharing))
+        shared = multicall.split(sharing, self._client.network.pulls_per_transaction)
+        return deque([*shared, *((index,) for index in alone)])
 
     def _payers_for(self, draft: Draft, states: Mapping[str, SignerState]) -> Sequence[str]:
         payers = self.payers(draft.by_treasury)
@@ -164,7 +216,10 @@ class TransactionBuilder:
         notes = {"since": int(attempt.signed_at.timestamp()), **signed.notes}
 
         is_blocking = ahead == 0 and not market.outbids(old.fees)
-        if await self._should_give_way(attempt, is_blocking, can_pay=old.most_cost <= balance):
+        can_pay = old.most_cost <= balance
+        if await self._should_give_way(attempt, is_blocking, can_pay) or (
+            attempt.is_shared and self._is_too_large(attempt, old, market, is_blocking)
+        ):
             nothing = Invocation(address, b"")
             gas = await client.gas.limit(nothing, PLAIN_SEND)
             filler = replace(old, fees=fees.under(cap.ceiling(gas)), gas=gas, call=nothing)
@@ -195,13 +250,28 @@ class TransactionBuilder:
         if signed.filler or signed.signer == client.accounts.treasury:
             return False
         if isinstance(attempt.call, Pull):
-            expires_at = scheme_of(attempt.call.payment).validity.stop
+            expires_at = int(
+                signed.notes.get("until", scheme_of(attempt.call.payment).validity.stop)
+            )
             if expires_at <= (await client.heads.recent()).timestamp:
                 return True
         since = float(signed.notes.get("since", attempt.signed_at.timestamp()))
         return is_blocking and (
             not can_pay or client.clock().timestamp() - since > GIVE_WAY_SECONDS
         )
+
+    def _is_too_large(
+        self, attempt: Attempt, old: Unsigned, market: Market, is_blocking: bool
+    ) -> bool:
+        """Whether a shared transaction is kept out where its members, sent alone, might not be."""
+        client = self._client
+        if attempt.signed.filler:
+            return False
+        price = market.base_fee + market.tip
+        if client.gas.cap.ceiling(old.gas) < price <= client.gas.cap.ceiling(USUAL_PULL_GAS):
+            return True
+        patience = max(SHARED_GIVE_WAY_SECONDS, 3 * client.network.block_seconds)
+        return is_blocking and (client.clock() - attempt.signed_at).total_seconds() > patience
 
     async def _queues(self, states: Mapping[str, SignerState]) -> dict[str, _Queue]:
         counts, balances = await self._counts.get(), await self._client.gas.balances()

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Final, assert_never
 
+from cachetools import LRUCache
 from eth_hash.auto import keccak
 
 from tollway.chains.cctp import Message
@@ -22,6 +23,7 @@ from tollway.saga.channels.calls import EFFECT_NAME
 APPROVE: Final = "approve:"
 DEPLOY_WALLET: Final = "deploy-wallet:"
 CHANNEL: Final = f"{EFFECT_NAME}:"
+REMEMBERED_RECEIPTS: Final = 256
 
 
 class Calls:
@@ -29,6 +31,8 @@ class Calls:
         self.accounts = accounts
         self.usdc = Usdc(accounts.usdc)
         self.cctp = Cctp(accounts)
+        # By the identity of a receipt's logs, which the entry keeps alive.
+        self._event_ids = LRUCache[int, tuple[object, dict[Moved, str]]](REMEMBERED_RECEIPTS)
 
     def approval(self, treasury_count: int) -> Upkeep:
         """The upkeep that lets CCTP spend the treasury's USDC. The count keeps its name unique."""
@@ -101,7 +105,8 @@ class Calls:
             return self._upkeep_proof(receipt, call)
         if isinstance(call, Pull) and claim.transaction_of(call):
             return claim.proof(self.accounts.usdc, receipt, call.payment)
-        moves, message = self.usdc.moves(receipt.logs), b""
+        event_ids, message = self._transfers_in(receipt), b""
+        moves = list(event_ids)
         match call:
             case Pull(payment):
                 moved = scheme_of(payment).transfer_in(self.usdc, receipt.logs, receipt.sent)
@@ -119,9 +124,16 @@ class Calls:
                 assert_never(call)
         if moved is None:
             return None
-        event_id = next(name for name, each in self.named(moves) if each == moved)
-        tx_hash = receipt.transaction_hash
+        tx_hash, event_id = receipt.transaction_hash, event_ids[moved]
         return Proof(tx_hash=tx_hash, event_id=event_id, amount=moved.amount, message=message)
+
+    def _transfers_in(self, receipt: Receipt) -> dict[Moved, str]:
+        """Each with its event id. Every member of a shared transaction asks, so it is kept."""
+        if (known := self._event_ids.get(id(receipt.logs))) is None:
+            named = self.named(self.usdc.moves(receipt.logs))
+            known = receipt.logs, {moved: name for name, moved in named}
+            self._event_ids[id(receipt.logs)] = known
+        return known[1]
 
     def named(self, moves: Iterable[Moved]) -> Iterator[tuple[str, Moved]]:
         """Yields each transfer with its event id.

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Final
 
+from msgspec.structs import replace
+
 from tollway.cache import Shared
 from tollway.chains import ports
 from tollway.chains.evm import errors
@@ -12,6 +14,7 @@ from tollway.chains.evm.builder import Draft, TransactionBuilder
 from tollway.chains.evm.calls import CHANNEL
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.gas import PLAIN_SEND
+from tollway.chains.evm.multicall import MAX_MEMBERS, Member
 from tollway.chains.evm.node import Invocation, Reverted
 from tollway.chains.evm.observer import Observer
 from tollway.chains.evm.schemes.batch import claim, wire
@@ -77,6 +80,33 @@ class EvmChain:
             is_move=client.calls.is_move(call),
             sender=sender,
         )
+
+    @property
+    def pulls_per_transaction(self) -> int:
+        return min(self._client.network.pulls_per_transaction, MAX_MEMBERS)
+
+    def can_share(self, call: Call) -> bool:
+        if self.pulls_per_transaction == 1 or not isinstance(call, Pull):
+            return False
+        if claim.transaction_of(call):
+            return False
+        scheme = scheme_of(call.payment)
+        # Only the token's own transfer by signature names itself in a log, and takes any sender.
+        return (
+            scheme.plain and scheme.invocation(usdc := self._client.calls.usdc).to == usdc.address
+        )
+
+    async def prepare_shared(self, effect_key: str, call: Call) -> Draft:
+        draft = await self.prepare(effect_key, call)
+        if not isinstance(call, Pull):
+            return draft
+        payment, scheme = call.payment, scheme_of(call.payment)
+        if draft.execution_gas > scheme.usual_gas:
+            return draft
+        member = Member(
+            payer=scheme.payer, recipient=payment.pay_to, expires_at=scheme.validity.stop
+        )
+        return replace(draft, member=member)
 
     async def sign(
         self, drafts: Sequence[Draft], lanes: Mapping[str, ports.SignerState]

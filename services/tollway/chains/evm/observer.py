@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Final
+from typing import Final, cast
 
 from cachetools import LRUCache
 from msgspec.structs import replace
 
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.heads import Tips
+from tollway.chains.evm.multicall import share_of
 from tollway.chains.evm.node import Block, Receipt
 from tollway.chains.evm.schemes.registry import scheme_of
 from tollway.chains.evm.treasury.reverts import RevertCheck
@@ -18,6 +19,8 @@ from tollway.messages.calls import Burn, Call, Mint, Pull, Transfer, Upkeep
 
 # About 3 KB each. One that falls out is fetched again.
 MAX_RECEIPTS: Final = 10_000
+# A longer receipt counts as several.
+LOGS_PER_RECEIPT: Final = 8
 
 DISPLACED: Final = Void("another transaction used its nonce")
 NO_RECEIPT: Final = Unseen("its nonce is used, and no node shows by which transaction")
@@ -29,7 +32,7 @@ class Observer:
         self._reverts = RevertCheck(client)
         self._one_at_a_time = asyncio.Lock()
         # Every receipt here is in `_head` or in an ancestor of it.
-        self._receipts: LRUCache[str, Receipt] = LRUCache(MAX_RECEIPTS)
+        self._receipts: LRUCache[str, Receipt] = LRUCache(MAX_RECEIPTS, _size)
         self._head: Block | None = None
         # For attempts without a receipt: a block by which their nonce was used up.
         self._displaced_by: LRUCache[str, Block] = LRUCache(MAX_RECEIPTS)
@@ -43,23 +46,24 @@ class Observer:
             missing, far = await self._fetch_receipts(attempts, tips.head)
             unlinked = await self._drop_abandoned(attempts, tips.final)
             statuses = {
-                a.signed.tx_hash: await self._status(a, tips, a.signed.tx_hash not in unlinked)
+                a.id: await self._status(a, tips, a.signed.tx_hash not in unlinked)
                 for a in attempts
             }
             for attempt in attempts:
                 # Not even a seller is answered on a receipt that may be of an abandoned fork.
                 if receipt := far.get(attempt.signed.tx_hash):
                     mined = self._own(receipt, attempt, tips)
-                    statuses[attempt.signed.tx_hash] = replace(mined, depth=Depth.INCLUDED)
+                    statuses[attempt.id] = replace(mined, depth=Depth.INCLUDED)
             for attempt in missing:
                 with suppress(Unavailable):
                     if await self._lost_its_nonce(attempt, tips):
-                        tx_hash = attempt.signed.tx_hash
-                        statuses[tx_hash] = await self._without_receipt(attempt, tips)
-            for tx_hash, status in statuses.items():
-                # The sender journals it now, and asks no more.
-                if isinstance(status, Mined) and status.depth is Depth.FINAL:
-                    del self._receipts[tx_hash]
+                        statuses[attempt.id] = await self._without_receipt(attempt, tips)
+            for attempt in attempts:
+                status = statuses[attempt.id]
+                # The sender journals it now and asks no more, or else needs another backend's.
+                is_final = isinstance(status, Mined) and status.depth is Depth.FINAL
+                if is_final or (isinstance(status, Unseen) and status.is_in_block):
+                    self._receipts.pop(attempt.signed.tx_hash, None)
             return statuses
 
     async def find(self, call: Call) -> Mined | Void | None:
@@ -144,7 +148,7 @@ class Observer:
         due = [
             a for a in unknown if a.signed.slot is None or a.signed.slot < counts[a.signed.signer]
         ]
-        receipts = await self._client.node.receipts(a.signed.tx_hash for a in due)
+        receipts = await self._client.node.receipts(dict.fromkeys(a.signed.tx_hash for a in due))
         numbers = (receipt.block_number for receipt in receipts.values())
         hashes = await self._client.ancestry.hashes_so_far(head, numbers)
         self._receipts.update(
@@ -172,7 +176,23 @@ class Observer:
         # These are signed again after a final revert, and nothing on chain refuses a second one.
         if mined.failure and isinstance(attempt.call, Transfer | Burn):
             return await self._reverted_payout(receipt, mined, tips)
+        is_left_out = not (mined.proof or mined.failure or attempt.signed.filler)
+        if is_left_out and mined.depth is Depth.FINAL and attempt.is_shared:
+            return await self._left_out(attempt, mined, tips)
         return mined
+
+    async def _left_out(self, member: Attempt, mined: Mined, tips: Tips) -> Mined | Unseen:
+        """A member that fails leaves no log. But a node may drop logs, so the token is asked."""
+        tx_hash = member.signed.tx_hash
+        try:
+            spending = await self._client.finder.spending(cast(Pull, member.call), tips)
+        except Unavailable:
+            return replace(mined, depth=Depth.ANSWER)
+        spent_in = spending.receipt and spending.receipt.transaction_hash
+        if spending.is_unexplained or spent_in == tx_hash:
+            doubt = "its receipt lacks this pull, but no other transaction is seen to have spent it"
+            return Unseen(doubt, is_in_block=True)
+        return replace(mined, failure="it failed within a shared transaction")
 
     async def _reverted_payout(self, receipt: Receipt, mined: Mined, tips: Tips) -> Mined | Unseen:
         if mined.depth is not Depth.FINAL:
@@ -182,18 +202,18 @@ class Observer:
             if await self._is_final_twice(receipt, tips):
                 if not (doubt := await self._reverts.doubt(receipt, tips)):
                     return mined
-                # The next backend may have another receipt.
-                del self._receipts[receipt.transaction_hash]
                 return Unseen(f"its receipt says that it reverted, but {doubt}", is_in_block=True)
         return replace(mined, depth=Depth.ANSWER)
 
     def _own(self, receipt: Receipt, attempt: Attempt, tips: Tips) -> Mined:
-        if attempt.signed.filler:
-            return self._mined(receipt, None, tips)
-        if self._client.calls.needs_calldata(attempt.call):
+        call = None if attempt.signed.filler else attempt.call
+        if attempt.is_shared:
+            mined = self._mined(receipt, call, tips)
+            return replace(mined, cost=share_of(mined.cost, attempt.place, attempt.signed.members))
+        if call and self._client.calls.needs_calldata(call):
             # The hash is of what we signed, so no node need be asked for the calldata.
-            receipt = replace(receipt, sent=self._client.calls.invocation(attempt.call))
-        return self._mined(receipt, attempt.call, tips)
+            receipt = replace(receipt, sent=self._client.calls.invocation(call))
+        return self._mined(receipt, call, tips)
 
     def _mined(self, receipt: Receipt, call: Call | None, tips: Tips) -> Mined:
         client, number = self._client, receipt.block_number
@@ -242,6 +262,10 @@ class Observer:
         elif spending.is_unexplained:
             return NO_RECEIPT
         return DISPLACED if await client.heads.head_is_on_chain(tips) else Unseen()
+
+
+def _size(receipt: Receipt) -> int:
+    return min(max(1, len(receipt.logs) // LOGS_PER_RECEIPT), MAX_RECEIPTS)
 
 
 def _slot(attempt: Attempt) -> tuple[str, int | str]:

@@ -54,6 +54,8 @@ class NodeProbe:
         yield await self._sending()
         for finding in await self._contracts():
             yield finding
+        if self._network.pulls_per_transaction > 1:
+            yield await self._multicall()
         yield await self._log_range(head)
         try:
             final = await _patiently(partial(self._final, head))
@@ -120,6 +122,17 @@ class NodeProbe:
             for kind, missing in lacking.items()
             if missing
         ] or [ok(check, f"the contracts of {', '.join(kinds)} have code")]
+
+    async def _multicall(self) -> Finding:
+        check = f"{self._name} shared pulls"
+        try:
+            has_code = await self._node.has_code(contracts.MULTICALL3)
+        except Unavailable as error:
+            return not_checked(check, f"eth_getCode got no answer ({error})")
+        if has_code:
+            return ok(check, "Multicall3 has code")
+        detail = f"each pull is sent alone, since there is no code at {contracts.MULTICALL3}"
+        return warning(check, detail, "deploy Multicall3 there, or set pullsPerTransaction = 1")
 
     async def _log_range(self, head: Block) -> Finding:
         check = f"{self._name} logs"

@@ -40,11 +40,13 @@ class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
     mempool: bool = True
     # True where posting a transaction to Ethereum is paid out of its gas limit, as on Arbitrum.
     charges_data_gas: bool = False
-    # The most gas that one transaction may execute. It bounds what a smart wallet can cost us.
+    # The most gas that one call may execute. It bounds what a smart wallet can cost us.
     max_gas: Annotated[int, Meta(ge=400_000, le=16_000_000)] = 1_000_000
     # No payment is accepted while the newest block is older. Raise it for a chain that makes
     # blocks only on demand.
     max_head_age_seconds: Seconds = 300
+    # The most pulls that share a transaction, through Multicall3. At most 150 ever do.
+    pulls_per_transaction: Count = 1
     # The factories through which a gas key may deploy a payer's ERC-6492 wallet.
     wallet_factories: tuple[str, ...] = ()
     # The ways to pay that are turned on. Each is offered only where its contracts have code.
@@ -98,6 +100,9 @@ finalDepth = "finalized"
 # How many payouts may wait for that depth at once: allow for your busiest 20 minutes. After each
 # restart or failover of the database, the treasury first sends this many empty transactions.
 treasuryWindow = 128
+# Pulls that come close together share a transaction, which saves up to 40% of their gas. A lone
+# payment waits for no other. With 1, each payment has a hash of its own.
+pullsPerTransaction = 50
 # The ways to pay. Each is offered only if its contracts are on this chain.
 schemes = ["exact", "permit2", "upto", "batch-settlement"]
 # A key of its own, which signs for channels and needs no gas. Only the puller reads it.

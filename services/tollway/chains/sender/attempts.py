@@ -6,8 +6,9 @@ from enum import StrEnum, auto
 from typing import Final, Protocol, runtime_checkable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from tollway.chains.ports import Attempt, SignerState
+from tollway.chains.ports import Attempt, Signed, SignerState
 from tollway.chains.tags import tagged
 from tollway.loops import Outage
 from tollway.messages.calls import Call, Proof, Upkeep
@@ -77,6 +78,7 @@ class Ending(Struct, frozen=True):
     detail: str = ""
     cost: int = 0
     opened_for: str | None = None
+    place: int = 0
 
 
 class Effect(Struct, frozen=True, kw_only=True):
@@ -150,6 +152,31 @@ class AttemptStore(Protocol):
 
     async def neglected(self, now: datetime, limit: int) -> Sequence[EffectRequest]:
         """Returns the effects whose live attempt is due for a check, and schedules the next."""
+
+
+class SharingStore(Protocol):
+    """What an `AttemptStore` adds for a chain that is a `PullSharer`."""
+
+    async def first_member(self, tx_hash: str) -> Attempt | None:
+        """The attempt that holds a shared transaction's bytes."""
+
+    async def replace_shared(self, tx_hash: str, signed: Signed, now: datetime) -> bool:
+        """Gives each member an attempt with the new bytes. False if another worker was first."""
+
+
+def replacements(
+    members: Sequence[Attempt], last_numbers: Sequence[int], signed: Signed, now: datetime
+) -> list[Attempt]:
+    """The next attempt of each member of a shared transaction, for which `signed` stands in."""
+    return [
+        replace(member, number=last + 1, signed=held_at(member.place, signed), signed_at=now)
+        for member, last in zip(members, last_numbers, strict=True)
+    ]
+
+
+def held_at(place: int, signed: Signed) -> Signed:
+    """What the member in this place keeps of a transaction. The bytes are stored once."""
+    return replace(signed, raw=b"") if place else signed
 
 
 @runtime_checkable

@@ -1,6 +1,6 @@
 """Derives an effect's status from the statuses of its transactions. Pure."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Final
 
 from msgspec import Struct
@@ -43,7 +43,19 @@ class NoLiveAttempt(Struct, frozen=True):
     """No attempt can land."""
 
 
-EffectStatus = Landed | Confirming | InFlight | AttemptFailed | NoLiveAttempt
+class PassedOver(Struct, frozen=True):
+    """Its shared transaction is over without it, perhaps not for good, and no other is under way.
+
+    It is signed again at once and alone, since its authorization would not outlast finality. That
+    is safe though a reorganisation may yet land the first: the chain spends an authorization once.
+    """
+
+    reason: str
+    # Its block is as deep as that of a success must be before a seller hears of it.
+    is_answerable: bool
+
+
+EffectStatus = Landed | Confirming | InFlight | AttemptFailed | NoLiveAttempt | PassedOver
 
 
 class Judgement(Struct, frozen=True):
@@ -54,6 +66,8 @@ class Judgement(Struct, frozen=True):
     unsent: Attempt | None
     # By hash: why an attempt that is still live cannot be judged.
     doubts: Mapping[str, str] = {}
+    # Likewise to be sent again. After a reorganisation it may be open beside a lone attempt.
+    unsent_shared: Attempt | None = None
 
 
 def status_of(mined: Mined, proof: Proof) -> Landed | Confirming:
@@ -63,7 +77,7 @@ def status_of(mined: Mined, proof: Proof) -> Landed | Confirming:
 
 
 def judge(effect: Effect, statuses: Mapping[str, TransactionStatus]) -> Judgement:
-    live = [(a, statuses.get(a.signed.tx_hash, Unseen())) for a in effect.live]
+    live = [(a, statuses.get(a.id, Unseen())) for a in effect.live]
     endings = {e.tx_hash: e for attempt, seen in live if (e := _ending(attempt, seen))}
 
     # Only one transaction of a slot can land, so a final one ends the others.
@@ -72,11 +86,19 @@ def judge(effect: Effect, statuses: Mapping[str, TransactionStatus]) -> Judgemen
     for attempt, _ in live:
         tx_hash = attempt.signed.tx_hash
         if tx_hash not in endings and _slot(attempt) in used:
-            endings[tx_hash] = Ending(tx_hash, End.VOID, "another transaction took its slot")
+            why = "another transaction took its slot"
+            endings[tx_hash] = Ending(tx_hash, End.VOID, why, place=attempt.place)
 
     still_live = [(a, seen) for a, seen in live if a.signed.tx_hash not in endings]
     ended = list(endings.values())
-    troubles = [_trouble(a, seen) for a, seen in still_live if isinstance(seen, Mined)]
+    alone, trouble = _newest([(a, seen) for a, seen in still_live if not a.is_shared])
+    shared, shared_trouble = _newest([(a, seen) for a, seen in still_live if a.is_shared])
+    unsent_shared = None if shared_trouble else shared
+    failures = [
+        endings[a.signed.tx_hash]
+        for a, _ in live
+        if a.signed.tx_hash in endings and not a.is_shared
+    ]
     proven = [status_of(f, f.proof) for _, f in live if isinstance(f, Mined) and f.proof]
     doubts = {a.signed.tx_hash: f.doubt for a, f in still_live if isinstance(f, Unseen) and f.doubt}
 
@@ -85,28 +107,38 @@ def judge(effect: Effect, statuses: Mapping[str, TransactionStatus]) -> Judgemen
         status = Landed(effect.proof)
     elif proven:
         status = proven[0]
-    elif still_live:
+    elif newest := alone or unsent_shared:
         doubt = next((f"{tx_hash} is in doubt: {why}" for tx_hash, why in doubts.items()), "")
-        status = InFlight(still_live[-1][0], troubles[0] if troubles else None, doubt)
+        status = InFlight(newest, trouble, doubt)
     elif End.LANDED in ends.values():
         # It has moved money though it got no proof, so it is never signed again.
         status = AttemptFailed(EVENT_TAKEN)
+    elif failures:
+        status = AttemptFailed(failures[0].detail)
+    elif live:
+        is_shallow = any(isinstance(f, Mined) and f.depth < Depth.ANSWER for _, f in live)
+        status = PassedOver(shared_trouble or ended[0].detail, is_answerable=not is_shallow)
     else:
-        status = AttemptFailed(ended[0].detail) if ended else NoLiveAttempt()
-    unsent = still_live[-1][0] if still_live and not troubles else None
-    return Judgement(status, ended, unsent, doubts)
+        status = NoLiveAttempt()
+    return Judgement(status, ended, None if trouble else alone, doubts, unsent_shared)
+
+
+def _newest(live: Sequence[tuple[Attempt, TransactionStatus]]) -> tuple[Attempt | None, str | None]:
+    """The last of the attempts and, if one of them is in a block, what to say if it did nothing."""
+    troubles = (_trouble(attempt, seen) for attempt, seen in live if isinstance(seen, Mined))
+    return live[-1][0] if live else None, next(troubles, None)
 
 
 def _ending(attempt: Attempt, seen: TransactionStatus) -> Ending | None:
-    tx_hash = attempt.signed.tx_hash
+    tx_hash, place = attempt.signed.tx_hash, attempt.place
     match seen:
         case Void(reason):
-            return Ending(tx_hash, End.VOID, reason)
+            return Ending(tx_hash, End.VOID, reason, place=place)
         case Mined(depth=Depth.FINAL) if seen.proof is not None:
-            return Ending(tx_hash, End.LANDED, cost=seen.cost, opened_for=seen.opened_for)
+            return Ending(tx_hash, End.LANDED, "", seen.cost, seen.opened_for, place)
         # A success that shows no event stays open: signing again could pay twice.
         case Mined(depth=Depth.FINAL) if seen.failure is not None or attempt.signed.filler:
-            return Ending(tx_hash, End.MISSED, _trouble(attempt, seen), seen.cost)
+            return Ending(tx_hash, End.MISSED, _trouble(attempt, seen), seen.cost, place=place)
     return None
 
 

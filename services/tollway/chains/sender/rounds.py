@@ -8,11 +8,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tollway.chains.ports import (
     Chain,
     Mined,
     NeedsUpkeep,
+    PullSharer,
     Refusal,
     SignerUnavailable,
     StaleAttestation,
@@ -27,6 +29,7 @@ from tollway.chains.sender.judge import (
     EffectStatus,
     InFlight,
     NoLiveAttempt,
+    PassedOver,
     judge,
     status_of,
 )
@@ -36,6 +39,7 @@ from tollway.clock import Clock
 from tollway.loops import log_failure
 from tollway.messages.calls import Call, Pull
 from tollway.messages.outcomes import Failed, Landed, Outdated, Voided
+from tollway.saga.records import FAILS_ALONE
 
 MAX_CONCURRENT_QUESTIONS: Final = 32
 
@@ -81,6 +85,7 @@ class Rounds:
         self._network = network
         self._tag = tag
         self._chain = chain
+        self._sharer = chain if isinstance(chain, PullSharer) else None
         self._store = store
         self._clock = clock
         submitter = RemoteSubmitter if signs_remotely else Submitter
@@ -124,7 +129,12 @@ class Rounds:
         if doubts := {h: why for j in judged.values() for h, why in j.doubts.items()}:
             await self._store.note_doubts(doubts)
         await self._submitter.send_again(
-            [(j.unsent, len(effects[key].attempts) + 1) for key, j in judged.items() if j.unsent]
+            [
+                (unsent, len(effects[key].attempts) + 1)
+                for key, judgement in judged.items()
+                for unsent in (judgement.unsent_shared, judgement.unsent)
+                if unsent
+            ]
         )
         return await self._carry_out(decisions)
 
@@ -148,7 +158,7 @@ class Rounds:
         self,
         request: EffectRequest,
         effect: Effect,
-        status: InFlight | AttemptFailed | NoLiveAttempt,
+        status: InFlight | AttemptFailed | NoLiveAttempt | PassedOver,
     ) -> _Decision:
         otherwise: _Decision
         match status:
@@ -160,18 +170,18 @@ class Rounds:
                 otherwise = status
             case AttemptFailed(reason):
                 otherwise = Failed(reason, code="transaction_failed")
-            case NoLiveAttempt() if not request.may_sign:
+            case NoLiveAttempt() | PassedOver() if not request.may_sign:
                 otherwise = Unused(self._age_seconds(request.call))
-            case NoLiveAttempt():
+            case NoLiveAttempt() | PassedOver():
                 try:
-                    draft = await self._chain.prepare(request.key, request.call)
+                    draft = await self._prepare(request, effect)
                     return Drafted(request, draft, len(effect.attempts) + 1)
                 except NeedsUpkeep as need:
                     return need
                 except StaleAttestation as stale:
                     otherwise = Outdated(stale.detail)
                 except Refusal as refusal:
-                    otherwise = Failed(refusal.detail, refusal.can_heal, refusal.code)
+                    otherwise = _after_refusal(refusal, status)
 
         match await self._chain.find(request.call):
             case Mined() as mined if mined.proof is not None:
@@ -179,6 +189,15 @@ class Rounds:
             case Void(reason):
                 return Voided(reason)
         return otherwise
+
+    async def _prepare(self, request: EffectRequest, effect: Effect) -> Any:
+        key, call = request.key, request.call
+        if not effect.attempts and self._sharer and self._sharer.can_share(call):
+            return await self._sharer.prepare_shared(key, call)
+        if isinstance(call, Pull) and any(attempt.is_shared for attempt in effect.attempts):
+            # It may have failed by its own fault, so the gateway's dry run no longer counts.
+            call = Pull(replace(call.payment, checked_at=None))
+        return await self._chain.prepare(key, call)
 
     def _age_seconds(self, call: Call) -> float:
         checked_at = call.payment.checked_at if isinstance(call, Pull) else None
@@ -217,6 +236,14 @@ class Rounds:
         return {
             key: Pending(wait) if isinstance(wait, str) else wait for key, wait in waits.items()
         }
+
+
+def _after_refusal(refusal: Refusal, status: NoLiveAttempt | PassedOver) -> Failed | Pending:
+    if isinstance(status, NoLiveAttempt) or refusal.can_heal:
+        return Failed(refusal.detail, refusal.can_heal, refusal.code)
+    if not status.is_answerable:
+        return Pending(status.reason, has_missed=True)
+    return Failed(f"{FAILS_ALONE}: {refusal.detail}", can_heal=False, code=refusal.code)
 
 
 def _after_upkeep(need: NeedsUpkeep, upkeep: RoundResult) -> RoundResult:

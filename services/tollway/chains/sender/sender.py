@@ -8,8 +8,9 @@ from typing import Any, Final
 from msgspec.structs import replace
 
 from tollway.chains.network import Network
-from tollway.chains.ports import Chain, Depth, Finality
+from tollway.chains.ports import Chain, Depth, Finality, PullSharer
 from tollway.chains.sender.attempts import IS_HELD, AttemptStore, EffectRequest
+from tollway.chains.sender.gathering import Gathering
 from tollway.chains.sender.judge import Confirming
 from tollway.chains.sender.rounds import Pending, RoundResult, Rounds, Unknown, Unused
 from tollway.chains.sender.submitter import Unsigned
@@ -102,11 +103,15 @@ class Sender:
         self._followed: list[_Job] = []
         self._has_new = asyncio.Event()
         self._has_followed = asyncio.Event()
+        self._sharer = chain if isinstance(chain, PullSharer) else None
+        enough = self._sharer.pulls_per_transaction if self._sharer else 1
+        self._gathering = Gathering(enough, network.block_seconds, _awaits_block)
 
     async def run(self) -> None:
         with closing(self._rounds):
             async with asyncio.TaskGroup() as loops:
                 loops.create_task(self._start_new())
+                loops.create_task(self._start_gathered())
                 loops.create_task(repeat(self._follow, PAUSE_AFTER_OUTAGE_SECONDS))
                 loops.create_task(repeat(self._follow_neglected, self._network.resend_seconds / 2))
                 if self._watcher:
@@ -121,7 +126,8 @@ class Sender:
             command.saga_id, command.step, command.task, may_sign=not command.watch_only
         )
         included = command.included
-        with self._holding(request, command.hold_seconds) as job:
+        may_share = request.may_sign and not included and self._can_share(request)
+        with self._holding(request, command.hold_seconds, gathers=may_share) as job:
             while True:
                 result = await job.next_result()
                 if command.step is Step.PULL and (news := _inclusion_news(result, included)):
@@ -151,11 +157,19 @@ class Sender:
         ]
         return await self._rounds.run(requests) if requests else {}
 
+    def _can_share(self, request: EffectRequest) -> bool:
+        return self._sharer is not None and self._sharer.can_share(request.call)
+
     @contextmanager
-    def _holding(self, request: EffectRequest, seconds: float) -> Iterator[_Job]:
+    def _holding(
+        self, request: EffectRequest, seconds: float, *, gathers: bool = False
+    ) -> Iterator[_Job]:
         job = _Job(request, seconds)
-        self._new.append(job)
-        self._has_new.set()
+        if gathers:
+            self._gathering.add(job)
+        else:
+            self._new.append(job)
+            self._has_new.set()
         try:
             yield job
         finally:
@@ -166,9 +180,16 @@ class Sender:
             jobs, self._new = self._new[:MAX_NEW_PER_ROUND], self._new[MAX_NEW_PER_ROUND:]
             if not self._new:
                 self._has_new.clear()
-            await self._advance(jobs)
-            self._followed += jobs
-            self._has_followed.set()
+            await self._start(jobs)
+
+    async def _start_gathered(self) -> None:
+        while jobs := await self._gathering.take(MAX_NEW_PER_ROUND):
+            await self._start(jobs)
+
+    async def _start(self, jobs: Sequence[_Job]) -> None:
+        await self._advance(jobs)
+        self._followed += jobs
+        self._has_followed.set()
 
     async def _follow(self) -> bool:
         self._followed = [job for job in self._followed if job.held]
@@ -198,6 +219,10 @@ class Sender:
         for job in jobs:
             job.result = results[job.request.key]
             job.changed.set()
+
+
+def _awaits_block(job: _Job) -> bool:
+    return job.held and isinstance(job.result, Pending) and not job.result.has_missed
 
 
 def _is_undecided(result: RoundResult) -> bool:

@@ -1,15 +1,24 @@
 """Signs, commits and only then broadcasts. No service sends a transaction in any other way."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, Final
+from typing import Any, Final, cast
 
 from cachetools import LRUCache
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tollway.chains.ports import Attempt, Chain, Refusal, Unavailable
-from tollway.chains.sender.attempts import AttemptStore, EffectRequest, ReplicatedStore, SlotTaken
+from tollway.chains.sender.attempts import (
+    AttemptStore,
+    EffectRequest,
+    ReplicatedStore,
+    SharingStore,
+    SlotTaken,
+    held_at,
+)
 from tollway.clock import Clock
 from tollway.loops import log_failure
 
@@ -85,14 +94,21 @@ class Submitter:
     async def send_again(self, unsent: Sequence[tuple[Attempt, int]]) -> None:
         """Resends or reprices the attempts that are due. Each comes with its successor's number."""
         now = self._clock()
-        due = [(a, number) for a, number in unsent if self._last_broadcast(a)[0] <= now]
+        each_once = {attempt.signed.tx_hash: (attempt, number) for attempt, number in unsent}
+        due = [(a, number) for a, number in each_once.values() if self._last_broadcast(a)[0] <= now]
         lost = await self._not_stored([attempt.signed.tx_hash for attempt, _ in due])
         due = [(a, number) for a, number in due if a.signed.tx_hash not in lost]
         best: list[Attempt] = []
         for start in range(0, len(due), MAX_CONCURRENT_REPRICINGS):
             some = due[start : start + MAX_CONCURRENT_REPRICINGS]
-            best += await asyncio.gather(*(self._repriced(*each) for each in some))
+            best += await asyncio.gather(*(self._best_for(*each) for each in some))
         await self._broadcast(best)
+
+    async def _best_for(self, attempt: Attempt, number: int) -> Attempt:
+        if attempt.place:
+            first = await cast(SharingStore, self._store).first_member(attempt.signed.tx_hash)
+            attempt = first or attempt
+        return await self._repriced(attempt, number)
 
     async def _not_stored(self, tx_hashes: Sequence[str]) -> set[str]:
         """Waits until the others are safe from a failover, as all that this process sent are."""
@@ -112,6 +128,10 @@ class Submitter:
             return attempt
         if signed is None:
             return attempt
+        if attempt.is_shared:
+            store, now = cast(SharingStore, self._store), self._clock()
+            is_stored = await store.replace_shared(attempt.signed.tx_hash, signed, now)
+            return replace(attempt, signed=signed, signed_at=now) if is_stored else attempt
         better = Attempt(
             effect_key=attempt.effect_key,
             number=number,
@@ -132,23 +152,25 @@ class Submitter:
             if await self._store.lanes(self._chain.signers) != states:
                 raise SlotTaken from None
             raise
-        now = self._clock()
-        return [
-            (
-                drafted.order,
-                Attempt(
-                    effect_key=drafted.order.key,
-                    number=drafted.number,
-                    call=drafted.order.call,
-                    signed=signed,
-                    signed_at=now,
-                ),
+        now, places, fresh = self._clock(), Counter[str](), []
+        for drafted, signed in zip(drafts, transactions, strict=True):
+            if signed is None:
+                continue
+            place = places[signed.tx_hash]
+            places[signed.tx_hash] += signed.members > 1
+            attempt = Attempt(
+                effect_key=drafted.order.key,
+                number=drafted.number,
+                call=drafted.order.call,
+                signed=held_at(place, signed),
+                signed_at=now,
+                place=place,
             )
-            for drafted, signed in zip(drafts, transactions, strict=True)
-            if signed is not None
-        ]
+            fresh.append((drafted.order, attempt))
+        return fresh
 
     async def _broadcast(self, attempts: Sequence[Attempt]) -> None:
+        attempts = [attempt for attempt in attempts if not attempt.place]
         transactions = sorted((a.signed for a in attempts), key=lambda signed: signed.slot or 0)
         if not transactions:
             return

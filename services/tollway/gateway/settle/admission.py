@@ -104,6 +104,8 @@ def final_refusal(settlement: Settlement) -> Refusal | None:
     """Returns why no caller can get this payment's success any more, or None if one still can."""
     if settlement.claim is not None:
         return Refusal("duplicate_settlement", "its success was already handed out")
+    if settlement.is_refused:
+        return Refusal(settlement.reason_code, settlement.reason)
     if settlement.state in AWAITING_INCLUSION or settlement.state in CLAIMABLE:
         return None
     if settlement.state in ABANDONED_PULL:
