@@ -2,13 +2,26 @@
 
 import pytest
 from msgspec.structs import replace
+from prometheus_client import REGISTRY
 
-from tests.store.rows import NOW, OTHER_NETWORK, at, payout, signing
+from tests.store.rows import (
+    NETWORK,
+    NOW,
+    OTHER_NETWORK,
+    at,
+    committer_of,
+    payout,
+    settlement,
+    signing,
+)
 from tests.support.sagas import PROOF
 from tollway.chains.ports import BlockId
 from tollway.chains.sender.attempts import End, Ending
 from tollway.chains.sender.waits import Wait, Watch
-from tollway.saga.wakeups import WATCHED_SECONDS
+from tollway.coordinator.events import EventHandler
+from tollway.saga.records import Phase
+from tollway.saga.table import State
+from tollway.saga.wakeups import WATCHED_SECONDS, Wakeup
 
 
 def key(number):
@@ -106,3 +119,18 @@ async def test_an_ended_wait_leaves_a_wakeup_with_any_proof(store, waits):
     assert [(w.effect_key, w.proof) for w in (landed, left)] == [(key(1), proof), (key(3), None)]
     await wakeups.forget([landed])
     assert await wakeups.oldest(10) == [left]
+
+
+async def test_a_pull_that_a_wakeup_ends_counts_once_as_landed(store):
+    """Or the alert on failing pulls would set each failure against no success."""
+
+    def count():
+        labels = {"step": "pull", "network": NETWORK.id, "outcome": "landed"}
+        return REGISTRY.get_sample_value("tollway_step_outcomes_total", labels) or 0
+
+    pull = settlement(1, state=State.CONFIRMING, phase=Phase.WAITING, due_at=at(WATCHED_SECONDS))
+    await store.put(pull)
+    before, handler = count(), EventHandler(committer_of(store))
+    for proof in (None, PROOF, PROOF):
+        assert await handler.wake([Wakeup(1, f"{pull.id}:pull", proof)])
+    assert count() == before + 1

@@ -9,6 +9,8 @@ from tollway.coordinator.committer import Committer
 from tollway.loops import Batcher, Outage, log_failure
 from tollway.messages.envelopes import Event, Nudge, Result
 from tollway.messages.outcomes import Landed
+from tollway.messages.steps import Step
+from tollway.runtime.worker import OUTCOMES
 from tollway.saga.records import Saga
 from tollway.saga.table import LEAVING, State
 from tollway.saga.wakeups import Wakeup
@@ -58,6 +60,7 @@ class EventHandler:
         for event in events:
             results[event.saga_id] += [] if isinstance(event, Nudge) else [event]
 
+        landed: list[Saga] = []
         async with self._committer.unit_of_work() as work:
             transaction = work.transaction
             sagas = await transaction.lock(results)
@@ -71,11 +74,21 @@ class EventHandler:
                     if isinstance(result, Result):
                         decision.apply_result(result)
                     elif result.step:
+                        if result.proof and result.step is decision.saga.step:
+                            landed.append(decision.saga)
                         decision.apply_wakeup(result.step, result.proof)
                 decision.apply_timer()
             await transaction.update(work.decisions)
+        _count_landed(landed)
         found = {saga.id for saga in sagas}
         return [event.saga_id in found for event in events]
+
+
+def _count_landed(sagas: Sequence[Saga]) -> None:
+    """No worker reports a step that a wake-up ends, and alerts set failures against these."""
+    for saga in sagas:
+        network = saga.seller_network if saga.step is Step.MINT else saga.network
+        OUTCOMES.labels(saga.step, network, "landed").inc()
 
 
 def _may_be_held(saga: Saga, results: list[Result | Wakeup]) -> bool:
