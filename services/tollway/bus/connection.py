@@ -9,9 +9,9 @@ from typing import Any, Final
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
-from nats.js import JetStreamContext
 
 from tollway.bus.access import connect_options, refusal_in
+from tollway.bus.fetcher import Fetcher
 from tollway.bus.publisher import NATS_ERRORS, REQUEST_TIMEOUT_SECONDS, BusAway, Publisher
 from tollway.bus.streams import Queue, all_queues, ensure_queue, ensure_streams
 from tollway.config.connections import Nats
@@ -22,7 +22,7 @@ from tollway.messages.envelopes import OutgoingMessage
 log = logging.getLogger(__name__)
 
 IDLE_FETCH_SECONDS: Final = 5
-# A batch fetch holds what it has until it times out, so it only asks for what is known to wait.
+# A fetch of many only asks for what is known to wait.
 BACKLOG_FETCH_SECONDS: Final = 0.02
 RECONNECT_SECONDS: Final = 0.5
 PING_SECONDS: Final = 5
@@ -39,9 +39,10 @@ class Delivery:
             body=message.data,
             traceparent=headers.get("traceparent", ""),
         )
-        # The delivery count. `message.metadata.num_delivered` has it too, but parses much more.
+        # How often it was delivered, and how many wait behind it. `message.metadata` parses more.
         tokens = message.reply.split(".")
-        self.count = int(tokens[4 if len(tokens) == 9 else 6])
+        count, _, _, _, backlog = tokens[4:] if len(tokens) == 9 else tokens[6:11]
+        self.count, self.backlog = int(count), int(backlog)
         self._message = message
 
     # These ignore errors: a lost acknowledgement only makes JetStream deliver the message again.
@@ -63,36 +64,36 @@ class Inbox:
     def __init__(self, bus: "Bus", queue: Queue) -> None:
         self._bus = bus
         self._queue = queue
-        self._subscription: JetStreamContext.PullSubscription | None = None
+        self._fetcher = bus.fetcher(queue)
         # A lost stream can look like an idle one, so silence is a reason to check too.
         self._in_doubt = True
 
     async def take(self, most: int) -> list[Delivery]:
         """Returns up to `most` messages. Waits a few seconds for the first, and not for more."""
-        js, queue = self._bus.js, self._queue
+        fetch = self._fetcher.fetch
         try:
             if self._in_doubt:
-                await ensure_queue(js, self._bus.settings, queue)
+                await ensure_queue(self._bus.js, self._bus.settings, self._queue)
             self._in_doubt = True
-            if self._subscription is None:
-                self._subscription = await js.pull_subscribe_bind(queue.name, queue.stream)
-            try:
-                messages = await self._subscription.fetch(1, IDLE_FETCH_SECONDS)
-            except TimeoutError:
-                return []
+            # One at a time, so that a replica that freezes while it waits holds up only one.
+            deliveries = [Delivery(message) for message in await fetch(1, IDLE_FETCH_SECONDS)]
         except NATS_ERRORS as error:
             raise BusAway(f"NATS: {error!r}") from error
+        if not deliveries:
+            await asyncio.sleep(BACKLOG_FETCH_SECONDS)  # A server may refuse each request at once.
+            return []
         self._in_doubt = False
-        if more := min(messages[0].metadata.num_pending, most - 1):
+        if more := min(deliveries[0].backlog, most - 1):
             with suppress(*NATS_ERRORS):
-                messages += await self._subscription.fetch(more, BACKLOG_FETCH_SECONDS)
-        return [Delivery(message) for message in messages]
+                deliveries += map(
+                    Delivery, await fetch(more, BACKLOG_FETCH_SECONDS, only_stored=True)
+                )
+        return deliveries
 
     async def close(self) -> None:
         """Unsubscribes, or an abandoned fetch would take one more message from other replicas."""
-        if self._subscription is not None:
-            with suppress(*NATS_ERRORS):
-                await self._subscription.unsubscribe()
+        with suppress(*NATS_ERRORS):
+            await self._fetcher.close()
 
 
 class Bus:
@@ -101,6 +102,7 @@ class Bus:
         self.js = client.jetstream(timeout=REQUEST_TIMEOUT_SECONDS)
         self.settings = settings
         self._client = client
+        self._fetchers: list[Fetcher] = []
 
     @property
     def is_connected(self) -> bool:
@@ -112,14 +114,26 @@ class Bus:
             with suppress(*NATS_ERRORS):
                 await self._client.publish(subject, body)
 
-    async def listen(self, subject: str, on_body: Callable[[bytes], None]) -> None:
+    async def listen(
+        self, subject: str, on_body: Callable[[bytes], None], *, group: str = ""
+    ) -> None:
+        """Of the listeners in one `group`, only one gets each announcement."""
+
         async def on_message(message: Msg) -> None:
             on_body(message.data)
 
-        await self._client.subscribe(subject, cb=on_message)
+        await self._client.subscribe(subject, group, cb=on_message)
 
     def inbox(self, queue: Queue) -> Inbox:
         return Inbox(self, queue)
+
+    def fetcher(self, queue: Queue) -> Fetcher:
+        self._fetchers.append(fetcher := Fetcher(self._client, queue))
+        return fetcher
+
+    def give_up_fetches(self) -> None:
+        for fetcher in self._fetchers:
+            fetcher.give_up()
 
     async def migrate(self, settings: Settings) -> None:
         try:
@@ -143,8 +157,15 @@ async def open_bus(
 
     Raises `ConfigError` if the settings cannot be read, or the servers refuse them at first.
     """
-    *others, last = connect_options(settings)
-    connect = partial(_connect, name, within_seconds, on_closed)
+    bus: Bus | None = None
+
+    async def on_reconnected() -> None:
+        if bus:
+            bus.give_up_fetches()
+
+    callbacks = {"closed_cb": on_closed, "reconnected_cb": on_reconnected}
+    *others, last = (options | callbacks for options in connect_options(settings))
+    connect = partial(_connect, name, within_seconds)
     for options in others:
         with suppress(ConfigError):
             client = await connect(options)
@@ -154,19 +175,14 @@ async def open_bus(
     publisher = Publisher(client)
     publishing = asyncio.create_task(publisher.run())
     try:
-        yield Bus(client, publisher, settings)
+        yield (bus := Bus(client, publisher, settings))
     finally:
         publishing.cancel()
         with suppress(*NATS_ERRORS):
             await client.close()
 
 
-async def _connect(
-    name: str,
-    within_seconds: float | None,
-    on_closed: Callable[[], Awaitable[None]] | None,
-    options: dict[str, Any],
-) -> Client:
+async def _connect(name: str, within_seconds: float | None, options: dict[str, Any]) -> Client:
     refused: asyncio.Future[str] = asyncio.get_running_loop().create_future()
     refusals = 0
 
@@ -188,7 +204,6 @@ async def _connect(
             reconnect_time_wait=RECONNECT_SECONDS,  # type: ignore[arg-type]
             ping_interval=PING_SECONDS,
             error_cb=on_error,
-            closed_cb=on_closed,
         )
     )
     outcomes: list[asyncio.Future[Any]] = [connecting, refused]
