@@ -7,7 +7,7 @@ from typing import Final
 from opentelemetry import trace
 from prometheus_client import Counter
 
-from tollway.runtime.telemetry import context_of, is_unsampled, tracer
+from tollway.runtime.telemetry import context_of, is_unsampled, trace_id_of, tracer
 from tollway.saga.engine import Decision
 from tollway.saga.records import Entry, Saga
 from tollway.saga.table import TRAITS, Status
@@ -22,15 +22,21 @@ _entries: Final = cache(ENTRIES.labels)
 
 def observe(decision: Decision) -> None:
     saga = decision.saga
+    is_traced = not is_unsampled(saga.traceparent)
     for entry in decision.entries:
         _entries(saga.network, entry.event, entry.state).inc()
         name = f"{entry.step} {entry.event}" if entry.step else entry.event
-        span = _span(name, saga, entry)
-        if log.isEnabledFor(level := _level(saga, entry)):
-            with trace.use_span(span):
-                fields = {"saga_id": saga.id, "state": entry.state, "detail": entry.detail}
-                log.log(level, "%s", name, extra={"fields": fields})
-        span.end()
+        if is_traced:
+            with trace.use_span(_span(name, saga, entry), end_on_exit=True):
+                _log(name, saga, entry)
+        else:
+            _log(name, saga, entry, trace_id=trace_id_of(saga.traceparent))
+
+
+def _log(name: str, saga: Saga, entry: Entry, **more: str) -> None:
+    if log.isEnabledFor(level := _level(saga, entry)):
+        fields = {"saga_id": saga.id, "state": entry.state, "detail": entry.detail, **more}
+        log.log(level, "%s", name, extra={"fields": fields})
 
 
 def _level(saga: Saga, entry: Entry) -> int:
@@ -40,9 +46,6 @@ def _level(saga: Saga, entry: Entry) -> int:
 
 
 def _span(name: str, saga: Saga, entry: Entry) -> trace.Span:
-    parent = context_of(saga.traceparent)
-    if is_unsampled(saga.traceparent):
-        return trace.get_current_span(parent)
     attributes: dict[str, str | int] = {
         **saga.labels,
         "tollway.state": str(entry.state),
@@ -50,5 +53,5 @@ def _span(name: str, saga: Saga, entry: Entry) -> trace.Span:
         "tollway.attempt": entry.attempt,
         "tollway.tx_hash": entry.tx_hash or "",
     }
-    started = int(entry.at.timestamp() * 1e9)
+    parent, started = context_of(saga.traceparent), int(entry.at.timestamp() * 1e9)
     return tracer.start_span(name, parent, attributes=attributes, start_time=started)

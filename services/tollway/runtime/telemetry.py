@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 tracer: Final = trace.get_tracer("tollway")
 _W3C: Final = TraceContextTextMapPropagator()
+# A traceparent as `traceparent_of` writes it, whose lowest flag is not set.
+_UNSAMPLED: Final = re.compile("00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f][02468ace]")
 REMEMBERED_TRACES: Final = 2048
 
 # Unless OTEL_* says otherwise. A dead collector then delays a shutdown by seconds, not by thirty.
@@ -37,8 +40,11 @@ def context_of(traceparent: str) -> Context:
 
 def is_unsampled(traceparent: str) -> bool:
     """Whether its trace is one that no one keeps, so that spans for it would be wasted."""
-    context = trace.get_current_span(context_of(traceparent)).get_span_context()
-    return context.is_valid and not context.trace_flags.sampled
+    return _UNSAMPLED.fullmatch(traceparent) is not None
+
+
+def trace_id_of(traceparent: str) -> str:
+    return traceparent[3:35]
 
 
 def traceparent_of(span: trace.Span) -> str:
@@ -74,6 +80,8 @@ def telemetry(service: str, log_level: str) -> Iterator[None]:
     handler.setFormatter(JsonLines(service))
     logging.basicConfig(level=log_level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
+    # No line shows these, and each would be looked up for every line.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
 
     exporting = os.environ.get("OTEL_TRACES_EXPORTER") != "none" and any(
         os.environ.get(f"OTEL_EXPORTER_OTLP_{kind}ENDPOINT") for kind in ("", "TRACES_")
