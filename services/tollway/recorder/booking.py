@@ -10,6 +10,7 @@ from tollway.messages.steps import Step
 from tollway.runtime.process import Process
 from tollway.runtime.worker import serve_step
 from tollway.store import ledger
+from tollway.store.database import is_empty
 
 MAX_BACKLOG_PER_TRANSACTION: Final = 1000
 POLL_SECONDS: Final = 0.5
@@ -21,6 +22,8 @@ async def start(process: Process) -> None:
         return [saga_id in booked for saga_id in saga_ids]
 
     async def book_backlog() -> bool:
+        if await is_empty(process.database, "unrecorded"):
+            return False
         booked = await ledger.record(process.database, (), MAX_BACKLOG_PER_TRANSACTION)
         return len(booked) > MAX_BACKLOG_PER_TRANSACTION // 2
 

@@ -264,6 +264,11 @@ async def column(source: Queryable, sql: str, *arguments: object) -> list[Any]:
     return [row[0] for row in await source.fetch(sql, *arguments)]
 
 
+async def is_empty(source: Queryable, queue: str) -> bool:
+    """Asks the table's index on `id`, which costs far less than an empty transaction."""
+    return bool(await source.fetchval(f"SELECT min(id) IS NULL FROM {queue}"))
+
+
 async def insert_records(
     target: Queryable, table: str, rows: Sequence[msgspec.Struct], clause: str = ""
 ) -> None:

@@ -46,6 +46,11 @@ async def add(connection: Connection, rows: Sequence[tuple[str, str, str]], now:
         await connection.execute(sql, *as_columns(rows), now)
 
 
+async def has_pending(source: Queryable) -> bool:
+    sql = "SELECT min(endpoint_id) IS NOT NULL FROM webhook_deliveries WHERE due_at IS NOT NULL"
+    return bool(await source.fetchval(sql))
+
+
 async def take_due(
     source: Queryable,
     now: datetime,

@@ -58,11 +58,11 @@ async def existing(source: Queryable, ids: Collection[str]) -> set[str]:
 
 
 async def due(source: Queryable, now: datetime, limit: int) -> list[str]:
-    sql = """(SELECT id FROM payouts WHERE due_at <= $1 AND version <= $3 ORDER BY due_at LIMIT $2)
-             UNION ALL
-             (SELECT id FROM settlements WHERE due_at <= $1 AND version <= $3
-              ORDER BY due_at LIMIT $2)"""
-    return await column(source, sql, now, limit, SAGA_VERSION)
+    # If the planner saw the time or the limit as a parameter, it would plan anew at each call.
+    oldest = f"""WHERE due_at <= (SELECT $1::timestamptz) AND version <= {SAGA_VERSION}
+                 ORDER BY due_at LIMIT {limit:d}"""
+    sql = f"(SELECT id FROM payouts {oldest}) UNION ALL (SELECT id FROM settlements {oldest})"
+    return await column(source, sql, now)
 
 
 async def signed(connection: Connection, sagas: Sequence[Saga]) -> set[str]:

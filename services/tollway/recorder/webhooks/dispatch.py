@@ -25,7 +25,7 @@ from tollway.recorder.webhooks.client import (
 from tollway.recorder.webhooks.fanout import fan_out
 from tollway.runtime.process import Process
 from tollway.store import deliveries, endpoints, former_endpoints, webhook_secrets
-from tollway.store.database import Database
+from tollway.store.database import Database, is_empty
 from tollway.store.deliveries import DeliveryStatus, DueDelivery, WebhookDelivery
 
 log = logging.getLogger(__name__)
@@ -87,11 +87,15 @@ class Dispatcher:
             self._tasks.create_task(repeat(self._count_unreadable, COUNT_SECONDS))
 
     async def _fan_out(self) -> bool:
+        if await is_empty(self._database, "webhook_changes"):
+            return False
         if made := await fan_out(self._database, self._clock()):
             self._more.set()
         return made
 
     async def _send_due(self) -> bool:
+        if not await deliveries.has_pending(self._database):
+            return False
         now, held = self._clock(), self._in_hand.total()
         crowded = held >= CROWDED
         limit = (MAX_REQUESTS if crowded else CROWDED) - held
