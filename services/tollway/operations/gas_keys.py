@@ -107,6 +107,17 @@ async def views_of(source: Queryable, network: Network) -> list[GasKeyView]:
     ]
 
 
+async def count_orphaned(source: Queryable, network: Network) -> int:
+    """Returns how many transactions of dropped keys can still land. It counts no others."""
+    listed = (*network.gas_addresses, *network.treasury_addresses)
+    dropped = [
+        signer
+        for signer in await gas_keys.busy_signers(source, network.id)
+        if not any(same_address(network.id, signer, address) for address in listed)
+    ]
+    return sum((await gas_keys.open_attempts(source, network.id, dropped)).values())
+
+
 async def _unpulled(source: Queryable, network: Network, retirement: Retirement) -> int:
     if not buyers_name_key(network):
         return 0

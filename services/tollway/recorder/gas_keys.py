@@ -8,7 +8,7 @@ from prometheus_client import Gauge
 from tollway.chains.families import adapter_of
 from tollway.chains.network import Network
 from tollway.loops import repeat
-from tollway.operations.gas_keys import GasKeyStanding, note_settings, views_of
+from tollway.operations.gas_keys import count_orphaned, note_settings
 from tollway.runtime.process import Process
 
 ORPHANED: Final = Gauge("tollway_dropped_gas_key_attempts", "That can still land", ["network"])
@@ -25,9 +25,7 @@ async def _watch(process: Process, network: Network) -> None:
 
     async def look() -> None:
         nonlocal is_noted
-        views = await views_of(process.database, network)
-        dropped = (view for view in views if view.standing is GasKeyStanding.DROPPED)
-        ORPHANED.labels(network.id).set(sum(view.open_attempts for view in dropped))
+        ORPHANED.labels(network.id).set(await count_orphaned(process.database, network))
         if not is_noted:
             await _note(process, network)
             is_noted = True

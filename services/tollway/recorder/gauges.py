@@ -19,6 +19,7 @@ from tollway.messages.steps import Step
 from tollway.recorder.channel_gauges import read_channels
 from tollway.recorder.network_gauges import GAS as GAS
 from tollway.recorder.network_gauges import checked_node, read_gas
+from tollway.recorder.state_counts import StateCounter
 from tollway.runtime.process import Process
 from tollway.saga.table import ABANDONED_PULL, RESUMABLE, TRAITS, State, Status
 from tollway.store import gauges, held, holds, progress, refunds, treasuries
@@ -70,7 +71,8 @@ async def start(process: Process) -> None:
     needed = (*_ALWAYS_NEEDED, *(_NEEDED_TO_BRIDGE if len(settings.networks) > 1 else ()))
     for labels in product(needed, settings.networks):
         NEEDED.labels(*labels).set(1)
-    process.spawn(_keep_reading("database", partial(_read_database, process), seconds))
+    counter = StateCounter(process.database, process.clock)
+    process.spawn(_keep_reading("database", partial(_read_database, process, counter), seconds))
     process.spawn(_keep_reading("queues", partial(_read_queues, process), seconds))
     for network in process.networks:
         process.spawn(_watch_network(process, network))
@@ -125,9 +127,9 @@ async def _watch_network(process: Process, network: Network) -> None:
     )
 
 
-async def _read_database(process: Process) -> None:
+async def _read_database(process: Process, counter: StateCounter) -> None:
     networks = process.settings.networks
-    figures = figures_of(await gauges.state_counts(process.database), networks)
+    figures = figures_of(await counter.read(), networks)
     reserved = await gauges.reserved(process.database)
     for id, network in networks.items():
         figures[OWED][id,] += reserved.get(id, 0) / 10**network.decimals

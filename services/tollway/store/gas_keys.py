@@ -56,10 +56,27 @@ async def set_listed(connection: Connection, network: str, addresses: Collection
     await connection.execute(sql, network, list(addresses))
 
 
-async def open_attempts(source: Queryable, network: str) -> dict[str, int]:
-    """Returns, by signer, how many transactions can still land. Treasuries are signers too."""
-    sql = "SELECT signer, count(*) FROM attempts WHERE network = $1 AND ending IS NULL GROUP BY 1"
-    return dict(map(tuple, await source.fetch(sql, network)))
+async def busy_signers(source: Queryable, network: str) -> list[str]:
+    """Returns the signers of transactions that can still land. Treasuries are signers too."""
+    # Hops from signer to signer in the index, so that it reads one attempt of each.
+    sql = """WITH RECURSIVE busy(address) AS (
+                 SELECT min(signer) FROM attempts WHERE network = $1 AND ending IS NULL
+                 UNION ALL
+                 SELECT (SELECT min(signer) FROM attempts
+                         WHERE network = $1 AND ending IS NULL AND signer > address)
+                 FROM busy WHERE address IS NOT NULL)
+             SELECT address FROM busy WHERE address IS NOT NULL"""
+    return await column(source, sql, network)
+
+
+async def open_attempts(
+    source: Queryable, network: str, signers: Collection[str] | None = None
+) -> dict[str, int]:
+    """Returns how many transactions can still land, for each of these signers or else for all."""
+    sql = """SELECT signer, count(*) FROM attempts
+             WHERE network = $1 AND signer = ANY($2) AND ending IS NULL GROUP BY 1"""
+    signers = await busy_signers(source, network) if signers is None else signers
+    return dict(map(tuple, await source.fetch(sql, network, list(signers)))) if signers else {}
 
 
 async def abandon(connection: Connection, network: str, address: str, now: datetime) -> list[str]:

@@ -18,7 +18,12 @@ GAS_WINDOW: Final = timedelta(hours=1)
 MAX_GAS_ROWS: Final = 50_000
 
 _AT_A_STEP: Final = [s for s, traits in TRAITS.items() if traits.step and s not in ABANDONED_PULL]
-_OPEN: Final = [State.NEW, State.UNCLAIMED, *_AT_A_STEP]
+_OPEN: Final = list({State.NEW, State.UNCLAIMED, *_AT_A_STEP} - {State.CONFIRMING})
+
+# Where finality is slow, most open sagas are in this state, so only its oldest are read each time.
+OLDEST_CONFIRMING: Final = 1000
+_CONFIRMING: Final = f"""SELECT false, state, network, seller_network, amount, decimals, created_at
+    FROM settlements WHERE payout_id IS NULL AND state = '{State.CONFIRMING}' ORDER BY created_at"""
 
 
 class StateCount(Struct, frozen=True):
@@ -45,35 +50,46 @@ class Obstacles(Struct, frozen=True):
 
 
 async def state_counts(source: Queryable) -> list[StateCount]:
+    """Leaves out those that `later_confirming` counts."""
     # Each condition repeats that of a partial index, which the planner could not prove otherwise.
     # A held saga has no age, since holds have an alert of their own.
     since = f"CASE WHEN reason_code <> '{HELD}' THEN created_at END"
-    sql = f"""WITH sagas (is_payout, state, network, seller_network, amount, decimals, since) AS (
-                 SELECT false, state, network, seller_network, amount - withheld, decimals,
-                        created_at
-                 FROM settlements WHERE state = 'accruing'
-                 UNION ALL
-                 SELECT false, state, network, seller_network, amount, decimals, {since}
-                 FROM settlements
-                 WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($1)
-                 UNION ALL
-                 SELECT false, state, network, seller_network, amount, decimals, created_at
-                 FROM settlements
-                 WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($2)
-                   AND created_at > now() - $3::interval
-                 UNION ALL
-                 SELECT true, state, network, seller_network,
-                        CASE WHEN purpose = 'move' THEN 0
-                             WHEN departure IS NULL THEN gross + from_reserve - withheld
-                             ELSE amount END, decimals, {since}
-                 FROM payouts WHERE state <> 'settled' AND state = ANY($1)
-             )
-             SELECT row_to_json(t) FROM (
-                 SELECT is_payout, state, network, seller_network, count(*),
-                        sum(amount) / 10 ^ decimals AS usdc,
-                        coalesce(extract(epoch FROM now() - min(since)), 0) AS oldest_seconds
-                 FROM sagas GROUP BY is_payout, state, network, seller_network, decimals) t"""
-    return await records(source, StateCount, sql, _OPEN, list(ABANDONED_PULL), FAILED_PULL_WINDOW)
+    sagas = f"""SELECT false, state, network, seller_network, amount - withheld, decimals,
+                       created_at
+                FROM settlements WHERE state = 'accruing'
+                UNION ALL
+                ({_CONFIRMING} LIMIT {OLDEST_CONFIRMING})
+                UNION ALL
+                SELECT false, state, network, seller_network, amount, decimals, {since}
+                FROM settlements
+                WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($1)
+                UNION ALL
+                SELECT false, state, network, seller_network, amount, decimals, created_at
+                FROM settlements
+                WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($2)
+                  AND created_at > now() - $3::interval
+                UNION ALL
+                SELECT true, state, network, seller_network,
+                       CASE WHEN purpose = 'move' THEN 0
+                            WHEN departure IS NULL THEN gross + from_reserve - withheld
+                            ELSE amount END, decimals, {since}
+                FROM payouts WHERE state <> 'settled' AND state = ANY($1)"""
+    return await _count(source, sagas, _OPEN, list(ABANDONED_PULL), FAILED_PULL_WINDOW)
+
+
+async def later_confirming(source: Queryable) -> list[StateCount]:
+    return await _count(source, f"{_CONFIRMING} OFFSET {OLDEST_CONFIRMING}")
+
+
+async def _count(source: Queryable, sagas: str, *arguments: object) -> list[StateCount]:
+    sql = f"""WITH sagas (is_payout, state, network, seller_network, amount, decimals, since)
+                  AS ({sagas})
+              SELECT row_to_json(t) FROM (
+                  SELECT is_payout, state, network, seller_network, count(*),
+                         sum(amount) / 10 ^ decimals AS usdc,
+                         coalesce(extract(epoch FROM now() - min(since)), 0) AS oldest_seconds
+                  FROM sagas GROUP BY is_payout, state, network, seller_network, decimals) t"""
+    return await records(source, StateCount, sql, *arguments)
 
 
 async def reserved(source: Queryable) -> dict[str, int]:
