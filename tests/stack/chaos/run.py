@@ -13,7 +13,7 @@ from tests.stack.chaos import channels as channel_stories
 from tests.stack.chaos import permits, stranger, verdict
 from tests.stack.chaos.killers import Killer, PacedKiller
 from tests.stack.chaos.rotation import Rotation
-from tests.stack.chaos.traffic import Traffic
+from tests.stack.chaos.traffic import SHARED, Traffic
 from tests.support.hostile.channels import LAGGING_CALL, MISSING_LOG, ChannelFaults
 from tests.support.receiver import LOOPBACK_WEBHOOKS
 from tests.support.world import NETWORKS, open_world, until
@@ -26,10 +26,16 @@ KILLS_A_ROUND = 4
 # A run with an EVM network fails unless each of these has happened.
 EVENTS = (
     *(kind.event for kind in permits.KINDS),
+    SHARED,
     *channel_stories.EVENTS,
     *stranger.COPIES,
 )
 FAULTS = (LAGGING_CALL, MISSING_LOG)
+
+
+def with_shared_pulls(config):
+    sharing = {name: {"pullsPerTransaction": 50} for name in config["networks"] if "eip155" in name}
+    return SETTINGS | {"networks": sharing}
 
 
 def let_the_stranger_in(world, traffic, options, exits):
@@ -54,6 +60,7 @@ async def storm(traffic, channels, killer, options, rotation=None):
             # None starts with the last kills, which it would outlast.
             if kill in range(0, max(1, options.kills - KILLS_A_ROUND), KILLS_A_ROUND):
                 purchases.create_task(channels.round())
+                purchases.create_task(traffic.buy_together())
             first, last = (n * options.payments // options.kills for n in (kill, kill + 1))
             for _ in range(first, last):
                 purchases.create_task(traffic.buy())
@@ -91,7 +98,7 @@ async def chaos(folder, options, say=print):
     async with (
         open_world(
             folder,
-            settings=SETTINGS,
+            settings=with_shared_pulls,
             replicas=2,
             proxied=True,
             hostile_seed=None if options.honest else options.seed,
@@ -137,6 +144,7 @@ async def chaos(folder, options, say=print):
         await channels.finish_withdrawals()
         wrong = verdict.differences(before, changes, await verdict.balances(world, traffic))
         say(f"{len(before)} wallets read from the chains: {len(wrong)} differ")
+        traffic.count_shared_pulls()
         due = (*EVENTS, *(() if options.honest else FAULTS)) if traffic.permits else ()
         for event in dict.fromkeys((*due, *traffic.events)):
             say(f"{traffic.events[event]:6} {event}")

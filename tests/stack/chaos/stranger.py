@@ -13,11 +13,11 @@ from tollway.devnet.errors import DevnetError
 from tollway.devnet.evm.calls import call as calling
 from tollway.devnet.evm.calls import send_as_stranger
 from tollway.devnet.evm.channel_calls import CONFIG, ROWS
-from tollway.devnet.evm.scheme_contracts import CHANNELS, EXACT_PROXY
+from tollway.devnet.evm.scheme_contracts import CHANNELS, EXACT_PROXY, MULTICALL3
 
-PULL, DEPOSIT, CLAIM, REFUND, SWEEP = COPIES = tuple(
+PULL, MEMBER, DEPOSIT, CLAIM, REFUND, SWEEP = COPIES = tuple(
     f"{action} that a stranger copied"
-    for action in ("Permit2 pulls", "deposits", "claims", "refunds", "sweeps")
+    for action in ("Permit2 pulls", "shared pulls", "deposits", "claims", "refunds", "sweeps")
 )
 # It copies one in so many of each, starting with the first.
 ONE_IN = 3
@@ -42,6 +42,10 @@ def copiable(raw):
     to, data, event = "0x" + bytes(sent["to"]).hex(), bytes(sent["data"]), None
     if to == EXACT_PROXY.lower():
         event = PULL
+    elif to == MULTICALL3.lower():
+        # Only the first, so that ours lands with one member left out.
+        [(to, _, data), *_] = decode(["(address,bool,bytes)[]"], data[4:])[0]
+        event = MEMBER
     elif to == CHANNELS.lower():
         if data[:4] == MULTICALL:
             # The refund, without the claim that should come before it.

@@ -17,6 +17,8 @@ BATCHING = {"threshold": 2_000_000, "maxAgeSeconds": 8}
 # The seller cannot tell from these whether it was paid, so it asks again.
 UNDECIDED = {None, "settlement_pending", "unexpected_settle_error", "unexpected_verify_error"}
 MAX_REFUSALS_IN_A_ROW = 10
+TOGETHER = 10
+SHARED = "pulls that shared a transaction"
 # A gateway may keep a node's wrong word on the seller's wallet for 15 s.
 PAUSE_AFTER_REFUSAL_SECONDS = 2
 # These blame the payment. Other refusals are about its seller's wallet or about us.
@@ -52,6 +54,7 @@ class Traffic:
     # By EVM network.
     permits: dict = field(default_factory=dict)
     _with_first_terms: int = 0
+    _told: Counter = field(default_factory=Counter)
     # On EVM, every other purchase is an EIP-3009 authorization.
     _kinds: object = field(default_factory=lambda: cycle(k for n in KINDS for k in (n, None)))
 
@@ -77,11 +80,21 @@ class Traffic:
         self.up_to_date_share = 1
         await holds(lambda: not self._with_first_terms, "the purchases on the first terms")
 
-    async def buy(self):
+    async def buy_together(self):
+        """Enough authorizations at once, on one EVM network, for each puller to get several."""
+        if self.permits:
+            network = self.random.choice(list(self.permits))
+            await asyncio.gather(*(self.buy(network) for _ in range(TOGETHER)))
+
+    def count_shared_pulls(self):
+        """By the hashes that sellers were told."""
+        self.events[SHARED] = sum(count for count in self._told.values() if count > 1)
+
+    async def buy(self, network=None):
         """One purchase. The buyer signs anew when a payment is refused."""
         is_up_to_date = self.random.random() < self.up_to_date_share
         with nullcontext() if is_up_to_date else self._first_terms():
-            await self._buy(is_up_to_date)
+            await self._buy(is_up_to_date, network)
 
     @asynccontextmanager
     async def treasury(self, network):
@@ -126,13 +139,17 @@ class Traffic:
             named = self.fee_payer = terms["extra"].get("feePayer", self.fee_payer)
         return {"pay_to": terms["payTo"], "fee_payer": named}
 
-    async def _buy(self, is_up_to_date):
-        seller = self.random.choice(self.sellers)
+    async def _buy(self, is_up_to_date, together_on):
+        sellers = [
+            s for s in self.sellers if s not in self.direct or together_on in (None, s.network)
+        ]
+        seller = self.random.choice(sellers)
         direct = seller in self.direct
         network = seller.network if direct else self.random.choice(list(self.world.chains))
+        network = together_on or network
         units = self.world.chains[network].network.units_per_millionth
         amount = self.random.randrange(10_000 * units, 500_000 * units)
-        kind = next(self._kinds) if network in self.permits else None
+        kind = next(self._kinds) if network in self.permits and not together_on else None
         if direct and kind and kind.is_preempted:
             # Into a merchant's wallet, a pull from before /settle is rightly refused.
             seller, direct = self.random.choice(self.immediate), False
@@ -166,6 +183,7 @@ class Traffic:
         if replies and payment.amount:
             payment.id = replies[0]["extra"]["settlementId"]
             self.paid.append(payment)
+            self._told.update({reply["transaction"] for reply in replies if reply["success"]})
         return bool(replies)
 
     async def sell(self, seller, network, body, *, is_spent=False):
