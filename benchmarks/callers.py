@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
@@ -9,9 +10,12 @@ import msgspec
 
 TURNED_AWAY = (429, 503)
 TRY_AGAIN = ("settlement_pending", "unexpected_settle_error", "unexpected_verify_error")
-RETRY_SECONDS = 0.25
-MAX_TRIES = 100
+# As `Retry-After` says.
+RETRY_SECONDS = 1
+MAX_TRIES = 60
 CONNECTING_AT_ONCE = 64
+# By reason, the requests that were made again. They are work too, so many would skew a figure.
+REPEATED = Counter()
 
 
 class Caller:
@@ -41,6 +45,7 @@ class Caller:
             reason = reply.get("errorReason") or reply.get("invalidReason")
             if status not in TURNED_AWAY and reason not in TRY_AGAIN:
                 break
+            REPEATED[reason or reply.get("error")] += 1
             await asyncio.sleep(RETRY_SECONDS)
         raise RuntimeError(f"a payment was refused: {reply}")
 

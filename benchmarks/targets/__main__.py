@@ -11,6 +11,7 @@ from pathlib import Path
 
 import uvloop
 
+from benchmarks.callers import REPEATED
 from benchmarks.targets import backlog, bill, cpu, gas, history, lone, peers, waiting
 from benchmarks.targets.run import HEADING, Row, Run
 
@@ -40,7 +41,9 @@ async def measure(run, name):
         print(f"{name} failed. Its logs are in {kept}", file=sys.stderr)
         return False
     finally:
-        print(f"{name} took {time.perf_counter() - began:.0f} s", file=sys.stderr)
+        again = f". Requests made again: {dict(REPEATED)}" if REPEATED else ""
+        print(f"{name} took {time.perf_counter() - began:.0f} s{again}", file=sys.stderr)
+        REPEATED.clear()
     return True
 
 

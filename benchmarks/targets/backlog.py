@@ -1,6 +1,6 @@
 """RPC calls with 100,000 pulls waiting. Each is a real /settle, and is on the chain."""
 
-from benchmarks.targets.markets import NO_AUDIT, ON_REQUEST, mainnet_market
+from benchmarks.targets.markets import NO_AUDIT, mainnet_market
 from benchmarks.targets.run import Target
 from benchmarks.targets.waiting import leave_waiting, watch
 
@@ -14,5 +14,5 @@ WINDOW_SECONDS = 30
 async def measure(run):
     count = run.sized(PULLS)
     async with mainnet_market(run.folder / "backlog", NO_AUDIT) as market:
-        await leave_waiting(market, await market.seller(payout=ON_REQUEST), count)
+        await leave_waiting(market, count)
         await watch(run, market, CALLS, count, run.seconds(WINDOW_SECONDS))

@@ -9,7 +9,6 @@ from benchmarks.callers import Caller, together
 from benchmarks.compare import VERDICTS
 from benchmarks.targets.markets import (
     NETWORKS,
-    ON_REQUEST,
     finalize_at_once,
     finalize_late,
     mainnet_market,
@@ -81,25 +80,28 @@ def _row(holding, rate, second):
 async def _steady(run, rate):
     audit = {"audit": {"periodSeconds": WINDOW_SECONDS}}
     async with mainnet_market(run.folder / f"bill-{rate}", audit, profile=PROFILE) as market:
-        world, seller = market.world, await market.seller(payout=ON_REQUEST)
+        world, seller = market.world, market.seller
         finalize_at_once(world)
         await market.warm_up()
         # The window's payout is then of about a minute's payments.
-        await market.sell(seller, rate * (WINDOW_SECONDS - LEAD_IN_SECONDS // 2))
-        bodies = await market.buyers.sign(seller, rate * (LEAD_IN_SECONDS + WINDOW_SECONDS))
+        await market.send(
+            "settle", await market.sign(rate * (WINDOW_SECONDS - LEAD_IN_SECONDS // 2))
+        )
+        bodies = await market.sign(rate * (LEAD_IN_SECONDS + WINDOW_SECONDS))
         await finalize_late(world)
         _, second = await together([_offer(market, seller, bodies, rate), _window(world, seller)])
         finalize_at_once(world)
-        await market.pay_out(seller)
+        await market.pay_out()
     return second
 
 
 async def _window(world, seller):
     await asyncio.sleep(LEAD_IN_SECONDS)
+    held = await seller.balance()
     before, meter = await heights(world, NETWORKS), Meter(world)
     await together([seller.pay_now(), asyncio.sleep(WINDOW_SECONDS)])
     used, receipts = meter.read(), await receipts_since(world, before)
-    expect(await seller.balance(), "no payout arrived within the window")
+    expect(await seller.balance() > held, "no payout arrived within the window")
     return Second(used.calls.total() / used.seconds, gas_of(receipts) / used.seconds, used.cores)
 
 

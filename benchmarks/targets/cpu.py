@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 from statistics import median
 
 from benchmarks.callers import together
-from benchmarks.targets.markets import ON_REQUEST, as_init_writes, local_market
+from benchmarks.targets.markets import as_init_writes, local_market
 from benchmarks.targets.run import Target, expect, short, spread, table
 from benchmarks.targets.usage import Meter
 from tests.release.source import source_of
@@ -60,13 +60,12 @@ async def _runs(run, market, turn):
     The sides take turns at the load. One's payout, which is mostly waiting, overlaps the next.
     """
     count, runs = run.sized(PAYMENTS), []
-    seller = await market.seller(payout=ON_REQUEST)
     for _ in run.rounds(3):
         async with turn:
-            bodies = await market.buyers.sign(seller, count)
+            bodies = await market.sign(count)
             meter = Meter(market.world)
-            await market.send(seller, "settle", bodies)
-        await market.pay_out(seller)
+            await market.send("settle", bodies)
+        await market.pay_out()
         runs.append(used := meter.read().cpu)
         for name in used:
             used[name] *= 1e3 / count

@@ -2,7 +2,6 @@
 
 from benchmarks.targets.markets import (
     NETWORKS,
-    ON_REQUEST,
     finalize_at_once,
     mainnet_market,
 )
@@ -23,11 +22,10 @@ async def measure(run):
     async with mainnet_market(run.folder / "gas") as market:
         finalize_at_once(market.world)
         await market.warm_up()
-        seller = await market.seller(payout=ON_REQUEST)
-        bodies = await market.buyers.sign(seller, PAYMENTS)
+        bodies = await market.sign(PAYMENTS)
         before = await heights(market.world, NETWORKS)
-        await market.send(seller, "settle", bodies, AT_ONCE)
-        await market.pay_out(seller)
+        await market.send("settle", bodies, AT_ONCE)
+        await market.pay_out()
         receipts = await receipts_since(market.world, before)
     gas = gas_of(receipts) / PAYMENTS
     expect(gas > LEAST_GAS, "receipts are missing")

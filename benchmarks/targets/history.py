@@ -5,7 +5,7 @@ from statistics import harmonic_mean, mean
 
 from benchmarks import seeding
 from benchmarks.callers import together
-from benchmarks.targets.markets import NO_AUDIT, ON_REQUEST, as_init_writes, local_market
+from benchmarks.targets.markets import NO_AUDIT, as_init_writes, local_market
 from benchmarks.targets.run import Target, expect, short
 from benchmarks.targets.usage import Meter
 
@@ -28,13 +28,12 @@ async def measure(run):
         markets = [await exits.enter_async_context(each) for each in opening]
         await together(map(_fill, markets, sizes))
         await run.alone.wait()
-        sellers = [await market.seller(payout=ON_REQUEST) for market in markets]
         await together(market.warm_up(run.sized(1000)) for market in markets)
         runs = [], []
         for _ in run.rounds(2):
             for side in TURNS:
-                runs[side].append(await _run(markets[side], sellers[side], run.sized(PAYMENTS)))
-        await together(m.pay_out(seller) for m, seller in zip(markets, sellers, strict=True))
+                runs[side].append(await _run(markets[side], run.sized(PAYMENTS)))
+        await together(market.pay_out() for market in markets)
     few, many = (harmonic_mean([rate for rate, _ in side]) for side in runs)
     less, more = (short(mean(ms for _, ms in side)) for side in runs)
     detail = (
@@ -52,9 +51,9 @@ async def _fill(market, size):
     expect(stored > size, f"only {stored} settlements are stored")
 
 
-async def _run(market, seller, count):
-    bodies = await market.buyers.sign(seller, count)
+async def _run(market, count):
+    bodies = await market.sign(count)
     meter = Meter(market.world)
-    seconds = await market.send(seller, "settle", bodies)
+    seconds = await market.send("settle", bodies)
     await market.until_final()
     return count / seconds, meter.read().cpu["postgres"] * 1e3 / count

@@ -15,7 +15,7 @@ from benchmarks.targets.markets import (
 from benchmarks.targets.run import Target, expect, short
 from benchmarks.targets.usage import Meter, used_in
 from tests.support.mainnet import MAINNET
-from tests.support.world import ARBITRUM, BASE, until
+from tests.support.world import ARBITRUM, BASE
 
 LONE = Target("RPC calls for a lone payment with its payout", "{}", 60)
 IDLE = Target("RPC calls while idle, for each EVM chain", "{} a second", 0.5)
@@ -27,7 +27,8 @@ CALMING_SECONDS = 5
 
 
 async def measure(run):
-    async with local_market(run.folder / "lone", as_init_writes(), proxied=True) as market:
+    folder = run.folder / "lone"
+    async with local_market(folder, as_init_writes(), payout=None, proxied=True) as market:
         await market.warm_up()
         payments = [await _lone_payment(market) for _ in run.rounds(3)]
         calls = [used.calls.total() for used in payments]
@@ -41,7 +42,7 @@ async def measure(run):
 
 
 async def _on_the_whole_profile(run):
-    async with mainnet_market(run.folder / "lone-mainnet") as market:
+    async with mainnet_market(run.folder / "lone-mainnet", payout=None) as market:
         world = market.world
         finalize_at_once(world)
         await market.warm_up()
@@ -62,13 +63,11 @@ async def _on_the_whole_profile(run):
 
 async def _lone_payment(market):
     """From /verify until its payout is settled, with whatever else the services ask meanwhile."""
-    seller = await market.seller()
-    bodies = await market.buyers.sign(seller, 1)
+    bodies = await market.sign(1)
     meter = Meter(market.world)
-    await market.send(seller, "verify", bodies)
-    await market.send(seller, "settle", bodies)
-    await until(seller.balance, "the seller's money", seconds=4 * MAINNET.finality_seconds)
-    await all_settled(market.world, seconds=2 * MAINNET.finality_seconds)
+    await market.send("verify", bodies)
+    await market.send("settle", bodies)
+    await all_settled(market.world, seconds=5 * MAINNET.finality_seconds)
     used = meter.read()
     await market.check_paid()
     sent = [used.calls[network, "eth_sendRawTransaction"] for network in (BASE, ARBITRUM)]

@@ -50,40 +50,36 @@ def on_each_network(**settings):
 
 
 class Market:
-    def __init__(self, world, buyers):
-        self.world, self.buyers = world, buyers
-        self.sellers = []
+    """One merchant, paid on the other chain. Beside a second, `fairShares` would pace its load."""
+
+    def __init__(self, world, buyers, seller):
+        self.world, self.buyers, self.seller = world, buyers, seller
         # How many payments were answered with success.
         self.sold = 0
         self._treasury_held = None
 
     @classmethod
-    async def open(cls, world):
-        market = cls(world, await Buyers.funded(world))
+    async def open(cls, world, payout):
+        seller = await world.seller(ARBITRUM, **({"payout": payout} if payout else {}))
+        market = cls(world, await Buyers.funded(world), seller)
         market._treasury_held = await market._treasury()
         return market
 
-    async def seller(self, **details):
-        """One that is paid on the other chain, into a new wallet."""
-        self.sellers.append(await self.world.seller(ARBITRUM, **details))
-        return self.sellers[-1]
+    async def sign(self, count):
+        return await self.buyers.sign(self.seller, count)
 
-    async def send(self, seller, route, bodies, callers=None):
+    async def send(self, route, bodies, callers=None, seller=None):
         """Gives the seconds to the last reply."""
-        callers = min(callers or CALLERS[route], len(bodies))
+        callers, seller = min(callers or CALLERS[route], len(bodies)), seller or self.seller
         url = f"{seller.url}/{route}"
         seconds, _ = await drive(url, seller.key, bodies, callers, VERDICTS[route])
         self.sold += len(bodies) if route == "settle" else 0
         return seconds
 
-    async def sell(self, seller, count):
-        await self.send(seller, "settle", await self.buyers.sign(seller, count))
-
     async def warm_up(self, count=1):
         """The treasury's first burn comes with an approval, and caches start empty."""
-        seller = await self.seller(payout=ON_REQUEST)
-        await self.sell(seller, count)
-        await self.pay_out(seller)
+        await self.send("settle", await self.sign(count))
+        await self.pay_out()
 
     async def pulls_not_final(self):
         return (await self.world.sql(f"SELECT count(*) FROM {NOT_FINAL}"))[0][0]
@@ -91,9 +87,9 @@ class Market:
     async def until_final(self):
         await until_none(self.world, NOT_FINAL)
 
-    async def pay_out(self, seller):
+    async def pay_out(self):
         await self.until_final()
-        await seller.pay_now()
+        await self.seller.pay_now()
         await all_settled(self.world)
         await self.check_paid()
 
@@ -103,31 +99,31 @@ class Market:
         expect(spent == self.sold * CENT > 0, f"{self.sold} cents were sold, and {spent} left")
 
     async def check_paid(self):
-        """What the buyers lost, the sellers hold, but for fees that are in the treasury."""
+        """What the buyers lost, the seller holds, but for fees that are in the treasury."""
         await self.check_pulled()
-        received = sum([await seller.balance() for seller in self.sellers])
+        received = await self.seller.balance()
         fees, gross = await self._treasury() - self._treasury_held, self.sold * CENT
         is_exact = received + fees == gross and 0 <= fees < received
-        expect(is_exact, f"of {gross}, sellers have {received} and the treasury {fees}")
+        expect(is_exact, f"of {gross}, the seller has {received} and the treasury {fees}")
 
     async def _treasury(self):
         chain = self.world.chains[BASE]
         return await chain.balance(chain.genesis.treasury)
 
 
-def local_market(folder, settings, **options):
+def local_market(folder, settings, *, payout=ON_REQUEST, **options):
     """1 s blocks, and finality after three."""
     stack = {"networks": NETWORKS, "block_seconds": 1} | options
-    return _market(open_world(folder, settings=settings, **stack))
+    return _market(open_world(folder, settings=settings, **stack), payout)
 
 
-def mainnet_market(folder, *changes, profile=MAINNET):
+def mainnet_market(folder, *changes, payout=ON_REQUEST, profile=MAINNET):
     def settings(config):
         for table in config["networks"].values():
             table.pop("treasuryWatchSeconds", None)  # The default, and not a local one.
         return as_init_writes(*changes)
 
-    return _market(open_mainnet(folder, profile, settings=settings, networks=NETWORKS))
+    return _market(open_mainnet(folder, profile, settings=settings, networks=NETWORKS), payout)
 
 
 def finalize_at_once(world):
@@ -143,10 +139,10 @@ async def finalize_late(world):
 
 
 @asynccontextmanager
-async def _market(opening):
+async def _market(opening, payout):
     async with opening as world:
         try:
-            yield await Market.open(world)
+            yield await Market.open(world, payout)
         finally:
             # Nothing is kept, so no service need drain, and no chain save its blocks.
             for name in reversed(world.stack.supervisor.names):

@@ -4,7 +4,7 @@ from statistics import median
 
 from benchmarks import facilitators
 from benchmarks.measuring import CENT
-from benchmarks.targets.markets import CALLERS, ON_REQUEST, as_init_writes, local_market
+from benchmarks.targets.markets import CALLERS, as_init_writes, local_market
 from benchmarks.targets.run import Target, expect, spread
 
 ROUTES = ("verify", "settle")
@@ -33,9 +33,8 @@ async def measure(run):
         return as_init_writes()
 
     async with local_market(folder, settings) as market:
-        seller = await market.seller(payout=ON_REQUEST)
-        ours = await _rates(run, market, seller, LOADS["Tollway"])
-        await market.pay_out(seller)
+        ours = await _rates(run, market, market.seller, LOADS["Tollway"])
+        await market.pay_out()
         for sdk, program in PROGRAMS.items():
             async with facilitators.reference(market.world, program) as other:
                 sold = market.sold
@@ -51,7 +50,7 @@ async def measure(run):
 async def _rates(run, market, seller, loads):
     async def rate(route, count, callers):
         bodies = await market.buyers.sign(seller, run.sized(count))
-        seconds = await market.send(seller, route, bodies, callers)
+        seconds = await market.send(route, bodies, callers, seller)
         await market.until_final()
         return len(bodies) / seconds
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from benchmarks.targets.markets import (
     NETWORKS,
     NO_AUDIT,
-    ON_REQUEST,
     finalize_at_once,
     finalize_late,
     mainnet_market,
@@ -45,7 +44,7 @@ class Holding:
 async def measure(run):
     count, seconds = run.sized(PULLS), WAIT_SECONDS if run.whole else run.seconds(WINDOW_SECONDS)
     async with mainnet_market(run.folder / "waiting", {} if run.whole else NO_AUDIT) as market:
-        world, seller = market.world, await market.seller(payout=ON_REQUEST)
+        world = market.world
         finalize_at_once(world)
         await market.warm_up(run.sized(500))
         await finalize_late(world)
@@ -53,7 +52,7 @@ async def measure(run):
         await _tidy(run, world)
         idle = await used_in(world, seconds)
 
-        sending = await leave_waiting(market, seller, count)
+        sending = await leave_waiting(market, count)
         await _tidy(run, world)
         seconds -= sending.seconds + MARGIN_SECONDS if run.whole else 0
         asleep = await watch(run, market, CALLS, count, seconds)
@@ -66,19 +65,19 @@ async def measure(run):
 
         finalize_at_once(world)
         await _tidy(run, world)
-        bodies = await market.buyers.sign(seller, count)
+        bodies = await market.sign(count)
         meter = Meter(world)
-        await market.send(seller, "settle", bodies)
+        await market.send("settle", bodies)
         await market.until_final()
         without_a_wait = meter.read()
-        await market.pay_out(seller)
+        await market.pay_out()
     _report(run, count, idle, sending, asleep, waking, without_a_wait)
 
 
-async def leave_waiting(market, seller, count):
-    bodies = await market.buyers.sign(seller, count)
+async def leave_waiting(market, count):
+    bodies = await market.sign(count)
     meter = Meter(market.world)
-    await market.send(seller, "settle", bodies)
+    await market.send("settle", bodies)
     await asyncio.sleep(FALLING_ASLEEP_SECONDS)
     return meter.read()
 
