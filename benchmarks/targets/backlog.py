@@ -9,10 +9,13 @@ TARGETS = (CALLS,)
 
 PULLS = 100_000
 WINDOW_SECONDS = 30
+# So many callers keep the cores busy through 2 s blocks.
+CALLERS = 3000
+ROOM = {"limits": {"maxBacklog": 2 * CALLERS}}
 
 
 async def measure(run):
     count = run.sized(PULLS)
-    async with mainnet_market(run.folder / "backlog", NO_AUDIT) as market:
-        await leave_waiting(market, count)
+    async with mainnet_market(run.folder / "backlog", NO_AUDIT, ROOM) as market:
+        await leave_waiting(market, count, CALLERS)
         await watch(run, market, CALLS, count, run.seconds(WINDOW_SECONDS))

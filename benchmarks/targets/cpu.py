@@ -14,7 +14,7 @@ RELEASE = "2148b2f"
 CPU = Target(f"CPU for a payment, all processes, beside `{RELEASE}`", "{}× less", 1.9, True)
 TARGETS = (CPU,)
 
-PAYMENTS = 4000
+PAYMENTS = 4500
 AS_INIT, DEFAULTS = "As `tollway init` sets it", "With the defaults"
 # What the release's own local stack wrote. It refuses settings that came later.
 RELEASED_SECTIONS = ("database", "nats", "gateway", "iris", "networks")

@@ -13,7 +13,7 @@ RATE = Target("Rate with a million settlements stored, against 100,000", "{}", 0
 TARGETS = (RATE,)
 
 STORED = (100_000, 1_000_000)
-PAYMENTS = 5700
+PAYMENTS = 4500
 # In this order, a steady drift of the machine's speed falls on both alike.
 TURNS = (0, 1, 1, 0)
 

@@ -19,7 +19,7 @@ ON_REQUEST = {"threshold": 10**12, "maxAgeSeconds": 86400}
 # A window of a minute must not hold all of a job that runs every five.
 NO_AUDIT = {"audit": {"periodSeconds": 10**8}}
 # Below `limits.maxBacklog`.
-CALLERS = {"verify": 128, "settle": 1900}
+CALLERS = {"verify": 128, "settle": 1500}
 # Where things are, and the keys to them, are for the local stack to say.
 OF_THE_STACK = {
     "database": {"url": None},

@@ -1,13 +1,15 @@
 """What it costs to wait for finality, on the mainnet profile.
 
-The wait's CPU is that of a load which waits, less that of the same load when each block is final
-at once. So it holds going to sleep and waking, and not what an idle stack would use meanwhile.
+The wait's CPU is that of a load which waits, less that of the same load on a twin stack where each
+block is final at once. So it holds going to sleep and waking. The twin rests during the wait, and
+shows what an idle stack uses in the same seconds, which is left out.
 """
 
 import asyncio
 from collections import Counter
 from dataclasses import dataclass
 
+from benchmarks.callers import together
 from benchmarks.targets.markets import (
     NETWORKS,
     NO_AUDIT,
@@ -42,42 +44,49 @@ class Holding:
 
 
 async def measure(run):
-    count, seconds = run.sized(PULLS), WAIT_SECONDS if run.whole else run.seconds(WINDOW_SECONDS)
-    async with mainnet_market(run.folder / "waiting", {} if run.whole else NO_AUDIT) as market:
-        world = market.world
-        finalize_at_once(world)
-        await market.warm_up(run.sized(500))
-        await finalize_late(world)
-        await asyncio.sleep(FALLING_ASLEEP_SECONDS)
-        await _tidy(run, world)
-        idle = await used_in(world, seconds)
-
+    count, audit = run.sized(PULLS), {} if run.whole else NO_AUDIT
+    async with (
+        mainnet_market(run.folder / "waiting", audit) as market,
+        mainnet_market(run.folder / "waiting-twin", audit) as twin,
+    ):
+        await together(_prepare(run, each) for each in (market, twin))
         sending = await leave_waiting(market, count)
-        await _tidy(run, world)
-        seconds -= sending.seconds + MARGIN_SECONDS if run.whole else 0
-        asleep = await watch(run, market, CALLS, count, seconds)
-
-        meter = Meter(world)
+        seconds = WAIT_SECONDS - sending.seconds - MARGIN_SECONDS
         if not run.whole:
-            await world.proxies[BASE].tag.finalize()
+            # Or autovacuum might clear up after the load inside a window that is scaled up.
+            await together(each.world.sql("VACUUM ANALYZE") for each in (market, twin))
+            seconds = run.seconds(WINDOW_SECONDS)
+        asleep, idle = await together(
+            [watch(run, market, CALLS, count, seconds), used_in(twin.world, seconds)]
+        )
+
+        meter = Meter(market.world)
+        if not run.whole:
+            await market.world.proxies[BASE].tag.finalize()
         await market.until_final()
         waking = meter.read()
 
-        finalize_at_once(world)
-        await _tidy(run, world)
-        bodies = await market.sign(count)
-        meter = Meter(world)
-        await market.send("settle", bodies)
-        await market.until_final()
+        for each in (market, twin):
+            finalize_at_once(each.world)
+        bodies = await twin.sign(count)
+        meter = Meter(twin.world)
+        await twin.send("settle", bodies)
+        await twin.until_final()
         without_a_wait = meter.read()
-        await market.pay_out()
+        await together(each.pay_out() for each in (market, twin))
     _report(run, count, idle, sending, asleep, waking, without_a_wait)
 
 
-async def leave_waiting(market, count):
+async def _prepare(run, market):
+    finalize_at_once(market.world)
+    await market.warm_up(run.sized(300))
+    await finalize_late(market.world)
+
+
+async def leave_waiting(market, count, callers=None):
     bodies = await market.sign(count)
     meter = Meter(market.world)
-    await market.send("settle", bodies)
+    await market.send("settle", bodies, callers)
     await asyncio.sleep(FALLING_ASLEEP_SECONDS)
     return meter.read()
 
@@ -91,12 +100,6 @@ async def watch(run, market, target, count, seconds):
     detail = f"{count:,} pulls, both chains, {used.seconds:.0f} s, {used.cores:.1%} of a core"
     run.record(target, used.calls.total() / used.seconds, detail)
     return used
-
-
-async def _tidy(run, world):
-    """Or autovacuum might clear up after a load inside a window that is scaled up."""
-    if not run.whole:
-        await world.sql("VACUUM ANALYZE")
 
 
 def _report(run, count, idle, sending, asleep, waking, without_a_wait):
