@@ -3,6 +3,7 @@
 from collections import Counter
 
 from tests.simulation import rotation
+from tests.simulation.advancing import AdvanceChecks
 from tests.simulation.channel_checks import ChannelChecks
 from tests.simulation.channel_contract import is_call, is_claim
 from tests.simulation.ledger import (
@@ -29,7 +30,7 @@ SMALL_CHARGE = "a metered charge is never too small, and its fee never takes all
 GIVEN_BACK = "a claim that is given back was never told, and is never paid out"
 LEAVES_ONCE = "pulled money leaves once"
 HOLDS_STOP = "held money leaves only by what was signed before its hold"
-AFTER_DEPTH = "money leaves only after its pull is final"
+AFTER_DEPTH = "money leaves only after its pull is final, unless it is advanced"
 COMMITTED_FIRST = "every broadcast was committed first"
 SENT_AGAIN = "a good member of a failed shared transaction is sent again before that is final"
 ON_CHAIN = "what is booked is final on chain, once"
@@ -64,6 +65,7 @@ class Checks:
         # By a hold's subject: the transactions that it came too late for.
         self.too_late = {}
         self.refunds, self.channels = RefundChecks(self), ChannelChecks(self)
+        self.advances = AdvanceChecks(self)
 
     def require(self, holds, invariant, detail):
         if not holds:
@@ -127,6 +129,7 @@ class Checks:
     def _check_signer(self, attempt):
         saga = self.tables.sagas[attempt.effect_key.partition(":")[0]]
         row = self.tables.treasuries[tagged(saga.network, attempt.treasury)]
+        self.advances.signed(saga)
         is_move = isinstance(saga, Payout) and saga.purpose is Purpose.MOVE
         self.require(row.is_replaced == is_move, CURRENT_PAYS, f"{row.address} signs {saga.id}")
         self.require(row.standing is not Standing.STANDBY, CURRENT_PAYS, saga.id)
@@ -179,6 +182,8 @@ class Checks:
         self.require(is_shared or payout.from_reserve, BOOKS_CLOSE, "the fee's shares")
         self.refunds.payout_opened(batch)
         self.channels.payout_opened(payout)
+        if payout.advanced:
+            self.advances.opened(payout)
         if payout.purpose is Purpose.REFUND:
             return
         self.require(payout.wallet == merchant.wallet, ON_CHAIN, f"{payout.id} has an old wallet")
@@ -214,7 +219,8 @@ class Checks:
             exits = [r.tx_hash for r in ledger.receipts.values() if id in self._carried_by(r)]
             self.require(len(exits) == 1, LEAVES_ONCE, f"{id} left in {exits}")
             pull = ledger.pull_of(self.payments[id])
-            self.require(ledger.is_final(pull) and pull.proof, AFTER_DEPTH, id)
+            is_advance = self.effect_of[receipt.tx_hash].partition(":")[0] in self.advances.made
+            self.require(is_advance or (ledger.is_final(pull) and pull.proof), AFTER_DEPTH, id)
             # A restore forgets the holds that were placed since the backup.
             if not self.sim.restored:
                 self._check_holds(ledger, receipt, id)
@@ -229,6 +235,7 @@ class Checks:
         if saga:
             self.channels.left_treasury(ledger)
         self.refunds.mined(ledger, receipt)
+        self.advances.mined(ledger)
 
     def _pays_out(self, receipt, id):
         is_carried = id in self._carried_by(receipt)
@@ -273,6 +280,7 @@ class Checks:
         self.sim.reached["shared: a member is refused"] += getattr(new, "is_refused", False)
         self.require(new.due_at or new.state in UNTIMED, DUE, new)
         self.refunds.saga_written(old, new)
+        self.advances.saga_written(old, new)
         if isinstance(old, Settlement) and old.claim != new.claim:
             self._claim_changed(new)
         if old and old.state is new.state:
@@ -281,7 +289,7 @@ class Checks:
         self.sim.react(new)
         if old is None:
             return
-        if State.IN_PAYOUT in (old.state, new.state):
+        if State.IN_PAYOUT in (old.state, new.state) and not new.advance_id:
             # The store takes these rows in SQL, outside any decision.
             way_out = Trigger.RELEASED if new.claim == old.claim else Trigger.CLAIM_RETURNED
             trigger = Trigger.POOLED if new.payout_id else way_out
@@ -351,6 +359,7 @@ class Checks:
                 self.require(
                     tables.sagas[settlement.payout_id].state is State.SETTLED, CONVERGES, id
                 )
+        self.advances.at_rest()
         for ledger in sim.ledgers.values():
             self._close_books(ledger)
         self.refunds.at_rest()

@@ -132,6 +132,8 @@ class Claims(ReserveStore):
             if target.is_split:
                 self.sim.reach("claim: kept, since a part is spent", id[:10])
                 return
+            if settlement.advance_id:
+                return
             if payout is not None and not settlement.pay_unclaimed:
                 if target.signed or payout.state not in VOIDABLE | {State.VOIDED}:
                     self.sim.reach("claim: kept, since its payout is signed", id[:10])

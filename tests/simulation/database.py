@@ -23,12 +23,18 @@ TABLES = (
     *("replies", "releases", "burn_terms", "holds", "movements", "refunds", "reserves"),
     *("authorizers", "channels", "channel_calls", "channel_claims"),
     *("receivers", "inflows", "zero_charges", "waits", "watches", "wakeups"),
+    *("advance_candidates", "advance_totals"),
 )
 
 
 class ReserveRow(Struct, frozen=True):
     target: int = 0
     balance: int = 0
+
+
+class AdvanceTotals(Struct, frozen=True):
+    outstanding: int = 0
+    lost: int = 0
 
 
 class Database:

@@ -151,7 +151,8 @@ class RefundChecks:
         )
 
     def _brought(self, ledger, merchant_id):
-        return sum(
+        """With what the operator has put in the place of pulls, which has its own checks."""
+        return self.checks.advances.paid_ahead(ledger, merchant_id) + sum(
             pull.proof.amount
             for saga in self.first.values()
             if isinstance(saga, Settlement) and saga.merchant_id == merchant_id and not saga.direct

@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from tests.simulation import channel_users, refunds, rotation
+from tests.simulation import advancing, channel_users, refunds, rotation
 from tests.simulation.bus import Bus
 from tests.simulation.chance import Simulation
 from tests.simulation.checks import CONVERGES, NO_SURPRISE, Checks
@@ -119,6 +119,7 @@ class World(Simulation):
         self._outside = Context()
         self.settings = _settings(self.random)
         self.opening_balances = {n.treasury: 10**8 for n in self.settings.networks.values()}
+        advancing.turn_on(self, faults)
         if self.strikes(rotation.REPLACES):
             rotation.list_a_spare_treasury(self)
         self.restores = self.random.random() < SHARE_OF_RESTORES or must_restore
@@ -148,6 +149,7 @@ class World(Simulation):
             random.randint(*PAYMENTS_BESIDE_CHANNELS if self.channel_ledger else PAYMENTS)
         ):
             self.outside(random.uniform(1, BUYING_SECONDS), self.people.buy)
+        advancing.bring_buyers(self)
         for network in self.settings.networks.values():
             if network.other_treasuries:
                 self.people.process.spawn(rotation.replace_treasury(self.people, network))

@@ -5,7 +5,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from tests.simulation import channel_store, refunds
+from tests.simulation import advances, channel_store, refunds
 from tests.simulation.database import RESTING, Client, Transaction, poll, statement
 from tests.simulation.holds import is_in_doubt, is_stopped
 from tollway.chains.sender.attempts import End
@@ -40,6 +40,7 @@ PROGRESS = (
     "reason_code",
 )
 FINDINGS = ("departure", "departed_at", "attested", "arrival", "pull_tx", "pulled_at", "refund_tx")
+FINDINGS += ("lost_at", "payout_id")
 
 
 def readable(tables, id):
@@ -125,11 +126,12 @@ class SagaTransaction(Transaction):
             await self.statement()
             if not readable(self.tables, saga_id):
                 raise UnknownSaga(saga_id)
-            payout_id = saga_id if is_payout_id(saga_id) else sagas[saga_id].payout_id
+            payout_id = saga_id if is_payout_id(saga_id) else sagas[saga_id].paid_by
             await self.statement(ids := [saga_id, payout_id or saga_id])
             settlement = None if is_payout_id(saga_id) else sagas[saga_id]
-            if settlement is None or settlement.payout_id == payout_id:
+            if settlement is None or settlement.paid_by == payout_id:
                 payout = sagas.get(payout_id)
+                is_unfunded = not settlement and await advances.is_unfunded(self, payout)
                 signed = is_signed(self.tables, payout or settlement)
                 tally = refunds.tally(self.tables, saga_id)
                 return Target(
@@ -138,6 +140,7 @@ class SagaTransaction(Transaction):
                     signed=signed,
                     refunded=tally.amount,
                     open_refunds=tuple(tally.unfinished),
+                    is_unfunded=is_unfunded,
                 )
             self.unlock(ids)
 
@@ -209,6 +212,11 @@ class SagaTransaction(Transaction):
                 replace(self.tables.sagas[id], state=State.IN_PAYOUT, **joined)
             )
 
+    lock_advanceable = advances.lock_payable
+    lock_exposure = advances.lock_exposure
+    add_advances = advances.add
+    note_advances = advances.note
+
     async def lock_new_claims(self, networks, limit):
         await self.statement()
         return channel_store.lock_new_claims(self, networks, limit)
@@ -219,6 +227,7 @@ class SagaTransaction(Transaction):
 
     async def release_members(self, payout_id):
         """Payouts here are small, so only a member that is locked is left for later."""
+        await advances.recall(self, payout_id)
         await self.statement()
         for id in members_left(self.tables, payout_id):
             if self.try_lock(id):
@@ -332,6 +341,10 @@ class SagaStore(Client):
                 del self.tables.releases[payout_id]
                 for id in ids:
                     release(self.database, id)
+
+    @poll
+    def take_advance_candidates(self, now, limit):
+        return advances.take_candidates(self.tables, now, limit)
 
     @poll
     def has_new_claims(self):

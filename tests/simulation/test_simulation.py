@@ -6,6 +6,7 @@ from itertools import chain
 import pytest
 
 from tests.simulation import channel_users
+from tests.simulation.advancing import ADVANCES
 from tests.simulation.chance import FAULTS
 from tests.simulation.charges import BY_PERMIT2, CHARGES_ANEW
 from tests.simulation.checks import row_name
@@ -114,6 +115,17 @@ def test_permit2_and_upto_meet_each_case(reached, event):
     assert is_met(reached, event, BY_PERMIT2, CHARGES_ANEW, "buyer: cancels", "stranger: pulls")
 
 
+@pytest.mark.parametrize(
+    "event",
+    [
+        *("lost", "its payment is in_payout", "its payment is confirming"),
+        *(f"voided while its payment is {state}" for state in ("pull_reversed", "in_payout")),
+    ],
+)
+def test_advances_meet_each_case(reached, event):
+    assert is_met(reached, f"advance: {event}", ADVANCES, "operator: refunds a payout")
+
+
 def test_every_state_is_reached(reached):
     assert [state for state in State if not reached[f"state: {state}"]] == []
 
@@ -126,7 +138,8 @@ def test_every_row_of_the_table_is_taken(reached):
     for seed in SPARE_SEEDS:
         if not missing:
             break
-        missing -= World(seed, faults=AGAINST_PULLS).play().reached.keys()
+        faults = (*AGAINST_PULLS, *[ADVANCES] * (seed % 2))
+        missing -= World(seed, faults=faults).play().reached.keys()
         if missing and (world := World(seed)).odds["chain: hides a pull"]:
             missing -= world.play().reached.keys()
     assert missing == set()

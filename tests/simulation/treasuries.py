@@ -11,15 +11,26 @@ from unittest.mock import patch
 from msgspec.structs import replace
 
 from tests.simulation import channel_store
-from tests.simulation.database import Transaction
+from tests.simulation.database import AdvanceTotals, Transaction
 from tests.simulation.loop import EPOCH
 from tollway.chains.sender.attempts import End
 from tollway.chains.tags import tagged
 from tollway.messages.calls import Burn, Transfer
 from tollway.operations import journal
+from tollway.saga.advances import Exposure
 from tollway.saga.records import Payout, Purpose, Settlement, is_refund_id
+from tollway.saga.signals import SignalKind
 from tollway.saga.table import ABANDONED_PULL, AWAITING_DEPTH, AWAITING_INCLUSION, State
-from tollway.store import funds, movements, sagas, signals, signing_rights, standings, treasuries
+from tollway.store import (
+    advances,
+    funds,
+    movements,
+    sagas,
+    signals,
+    signing_rights,
+    standings,
+    treasuries,
+)
 from tollway.store.funds import Expected, Funds
 from tollway.store.rosters import Roster, Standing
 
@@ -171,6 +182,24 @@ async def _pinned(source, ids):
     return {saga.id: saga for saga in found if isinstance(saga, Payout) and saga.treasury}
 
 
+async def _with_conditions(source, ids):
+    found = map((await ask(source)).sagas.get, ids)
+    return [saga for saga in found if isinstance(saga, Payout) and (saga.treasury or saga.advanced)]
+
+
+async def _advanced_payments(source, payouts):
+    tables = await ask(source)
+    ids = [payout.settlement_id for payout in payouts]
+    return [(tables.sagas[id], (id, SignalKind.REFUND) in tables.signals) for id in ids]
+
+
+async def exposure(source, roster):
+    """No audit runs here, so no fee counts."""
+    totals = (await ask(source)).advance_totals.get(roster.network.id, AdvanceTotals())
+    opening = sum(r.opening_balance for r in roster.rows if r.standing is not Standing.STANDBY)
+    return Exposure(outstanding=totals.outstanding, lost=totals.lost, backing=opening - totals.lost)
+
+
 async def _insert_moves(connection, kind, moves):
     database = connection.database
 
@@ -209,7 +238,8 @@ COPIES = {
         "expected_by": _expected_by,
         "unsent_transfers": _unsent_transfers,
     },
-    signing_rights: {"pinned": _pinned},
+    signing_rights: {"pinned": _pinned, "with_conditions": _with_conditions},
+    advances: {"exposure": exposure, "payments_of": _advanced_payments},
     sagas: {"insert": _insert_moves},
     signals: {
         "lock_target": lambda connection, id: connection.lock_target(id),

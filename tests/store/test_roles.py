@@ -50,7 +50,7 @@ WRITES = {
         ledger_marks closed_months closed_month_merchants refunds reserves webhook_changes""",
     "coordinator": """settlements payouts payout_members releases journal signals outbox parked
         replies_in_doubt unrecorded webhook_changes refunds reserves
-        channel_claims daily_volumes wakeups""",
+        channel_claims daily_volumes advance_candidates advance_totals wakeups""",
     "puller": """attempts proofs gas_ledger parked webhook_changes authorizers channels
         channel_calls channel_claims channel_receivers waits watches wakeups""",
     "minter": "attempts proofs gas_ledger parked waits watches wakeups",
@@ -87,6 +87,9 @@ ONLY = {
     "UPDATE settlements SET amount = 1": "",
     "UPDATE settlements SET payment = '{}'": "",
     "UPDATE settlements SET pulled_at = now()": "coordinator",
+    "UPDATE settlements SET advance_id = NULL": "coordinator",
+    "UPDATE advance_totals SET outstanding = 0": "coordinator",
+    "UPDATE advance_totals SET written_off = 0": "",
     "UPDATE channels SET merchant_id = 'thief'": "",
     "UPDATE channels SET config = '{}'": "",
     "UPDATE channels SET credited = 0": "puller",

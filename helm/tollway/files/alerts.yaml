@@ -98,6 +98,12 @@ groups:
         annotations:
           summary: A refund on {{ $labels.network }} has waited three days for its merchant's money.
           runbook_url: docs/monitoring.md#tollwayrefundshort
+      - alert: TollwayAdvanceLost
+        expr: max by (namespace, network) (tollway_advances_lost_usdc) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A pull on {{ $labels.network }} was reversed after its payout was advanced.
+          runbook_url: docs/runbook.md#a-lost-advance
       - alert: TollwayChannelUnread
         expr: max by (namespace, network) (tollway_channel_unread_seconds) > 300
         for: 1m

@@ -58,6 +58,9 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
     # The most that one CCTP message may carry, in millionths of a USDC.
     burn_limit: Count = 10_000_000_000_000
     fast_transfers: bool = False
+    # The most of the operator's own money, in millionths of a USDC, that may be at risk in payouts
+    # made before their pull is final. At 0 none is made.
+    advance_limit: Units = 0
     attestation_overdue_seconds: Seconds = 3600
     # How long after a burn its rent can be taken back, on chains that charge any.
     reclaim_after_seconds: Seconds | None = None
@@ -127,6 +130,10 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
     @property
     def units_per_millionth(self) -> int:
         return int(10 ** (self.decimals - 6))
+
+    @property
+    def advance_limit_units(self) -> int:
+        return self.advance_limit * self.units_per_millionth
 
 
 class Family(Struct, frozen=True, kw_only=True):

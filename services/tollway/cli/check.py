@@ -36,6 +36,7 @@ async def run(arguments: Arguments) -> int:
 
 async def examine(settings: Settings, networks: Sequence[Network]) -> list[Finding]:
     from tollway.cli.checks import servers
+    from tollway.cli.checks.advances import check_advances
     from tollway.cli.checks.channels import check_channels
     from tollway.cli.checks.clock import check_clock
     from tollway.cli.checks.holds import check_holds
@@ -68,6 +69,7 @@ async def examine(settings: Settings, networks: Sequence[Network]) -> list[Findi
             ),
             *(check_channels(settings, network, http) for network in networks),
             check_payouts(settings, networks),
+            check_advances(settings, networks),
             check_holds(settings),
             servers.check_iris(settings, http),
             check_screening(settings, http),

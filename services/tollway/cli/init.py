@@ -123,6 +123,8 @@ _NETWORK: Final = """
 rpcUrls = ["env:{prefix}_RPC_URL"]
 # With a second provider's URL, money can wait for both to agree.
 # requireAgreement = true
+# Pays sellers before a pull is final, with at most this much of your own money at risk: 100 USDC.
+# advanceLimit = 100_000_000
 # The address that buyers pay. Only the burner reads its key, and nothing else may sign with it.
 treasury = "FILL_IN"
 treasuryKey = "env:{prefix}_TREASURY_KEY"

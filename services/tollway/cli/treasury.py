@@ -15,7 +15,7 @@ from tollway.cli.output import plain, print_json, print_record
 from tollway.clock import wall_clock
 from tollway.config.settings import Settings
 from tollway.operations.audit.history import catch_up
-from tollway.operations.treasury import withdrawal
+from tollway.operations.treasury import losses, withdrawal
 from tollway.operations.treasury.accounting import Accountant, AccountingRefused
 from tollway.operations.treasury.destinations import why_unlisted
 from tollway.operations.treasury.matching import OutflowMatcher, UnknownOutflow, sole_match
@@ -56,6 +56,11 @@ def register(commands: Commands) -> None:
     command = add_command(actions, "withdraw", withdraw, "send earned fees to a wallet")
     command.add_argument("--network", required=True, metavar="ID")
     command.add_argument("--to", required=True, metavar="WALLET", help="on that network")
+    command.add_argument("--amount", required=True, type=_amount, help='atomic units, or "all"')
+
+    summary = "accept what advances have lost, so that it counts against their limit no more"
+    command = add_command(actions, "write-off", write_off, summary)
+    command.add_argument("--network", required=True, metavar="ID")
     command.add_argument("--amount", required=True, type=_amount, help='atomic units, or "all"')
     replacement.add_commands(actions)
 
@@ -278,4 +283,16 @@ async def withdraw(arguments: Arguments) -> int:
             raise CommandError(str(refusal)) from None
     made = {"payoutId": payout.id, "network": network.id, "to": wallet}
     print_record(arguments, made | {"amount": str(payout.amount)})
+    return 0
+
+
+async def write_off(arguments: Arguments) -> int:
+    wanted = None if arguments.amount == "all" else arguments.amount
+    async with operating(arguments) as (settings, database):
+        network = network_of(settings, arguments.network)
+        try:
+            amount = await losses.write_off(database, network, wanted, operator(), wall_clock())
+        except AccountingRefused as refusal:
+            raise CommandError(str(refusal)) from None
+    print_record(arguments, {"network": network.id, "writtenOff": str(amount)})
     return 0

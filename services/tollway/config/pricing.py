@@ -136,4 +136,5 @@ def rules_of(settings: Settings) -> Rules:
         silence_seconds=settings.sagas.silence_seconds,
         slow_retry_seconds=settings.sagas.slow_retry_seconds,
         unclaimed_grace_seconds=settings.sagas.unclaimed_grace_seconds,
+        advancing=frozenset(id for id, each in settings.networks.items() if each.advance_limit),
     )

@@ -12,6 +12,7 @@ from tollway.coordinator.observing import observe
 from tollway.coordinator.ports import MessagePublisher, SagaStore, Transaction
 from tollway.loops import log_failure
 from tollway.messages.envelopes import PULLS_DECIDED_SUBJECT, OutgoingMessage, encode
+from tollway.saga import advances
 from tollway.saga.engine import Decision, DecisionInputs, Rules
 from tollway.saga.records import Saga, Settlement
 from tollway.saga.table import AWAITING_INCLUSION, State
@@ -61,6 +62,8 @@ class Committer:
         async with self.store.transaction() as transaction:
             yield (work := UnitOfWork(self, transaction))
             decisions = work.decisions
+            if news := advances.news_of(decisions, self.rules.advancing):
+                await transaction.note_advances(news, self.clock())
             messages = {
                 d.saga.id: encode(d.command, d.saga.traceparent) for d in decisions if d.command
             }

@@ -5,8 +5,10 @@ from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from typing import Protocol
 
+from tollway.chains.network import Network
 from tollway.chains.ports import BurnTerms
 from tollway.messages.envelopes import OutgoingMessage
+from tollway.saga.advances import AdvanceNews, Exposure
 from tollway.saga.channels.crediting import NewClaim
 from tollway.saga.costs import StepCosts
 from tollway.saga.engine import Decision
@@ -36,6 +38,17 @@ class Transaction(Protocol):
 
     async def add_batches(self, batches: Sequence[Batch]) -> None:
         """Stores the payouts, and moves their members into them."""
+
+    async def lock_advanceable(self, network: str, ids: Collection[str]) -> list[Pool]:
+        """Locks, by merchant, those of the payments that may be advanced now."""
+
+    async def lock_exposure(self, network: Network) -> Exposure | None:
+        """Locks what the network has at risk. None while its treasury can back no advance."""
+
+    async def add_advances(self, pools: Sequence[Pool], batches: Sequence[Batch]) -> None:
+        """Stores the advances of these locked pools. Their other payments wait for finality."""
+
+    async def note_advances(self, news: AdvanceNews, now: datetime) -> None: ...
 
     async def lock_reserve(self, merchant_id: str, network: str) -> Reserve | None:
         """Locks a merchant, with its waiting refunds and accruals. None if another has it."""
@@ -78,6 +91,9 @@ class SagaStore(Protocol):
 
         Held money is left out.
         """
+
+    async def take_advance_candidates(self, now: datetime, limit: int) -> dict[str, list[str]]:
+        """Returns the ids of lately included payments that are due for a look, by network."""
 
     async def reserve_needs(self) -> list[Need]:
         """Returns the reserves that may need work, except those of held merchants and networks."""

@@ -8,6 +8,7 @@ from typing import Final
 from tollway.bus.streams import EVENTS_QUEUE
 from tollway.config.pricing import rules_of
 from tollway.config.settings import Settings
+from tollway.coordinator.advancer import Advancer
 from tollway.coordinator.committer import Committer
 from tollway.coordinator.creditor import credit_claims
 from tollway.coordinator.events import EventHandler, Vet
@@ -57,6 +58,8 @@ async def coordinate(
         loops.create_task(repeat(pooler.void_outdated, SWEEP_SECONDS))
         loops.create_task(repeat(handler.review_holds, SWEEP_SECONDS))
         loops.create_task(repeat(committer.sweep, SWEEP_SECONDS))
+        if committer.rules.advancing:
+            loops.create_task(repeat(Advancer(committer, settings).advance_due, TIMER_SECONDS))
 
 
 async def start(process: Process) -> None:

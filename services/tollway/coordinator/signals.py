@@ -11,6 +11,7 @@ from tollway.saga.signals import (
     CHANGED_TERMS,
     HELD_MEMBER,
     RETURNED_CLAIM,
+    REVERSED_PULL,
     SHORT_REFUND,
     Hold,
     Refuse,
@@ -32,6 +33,7 @@ _WHY_BY_SENDER: Final = {
     CHANGED_TERMS: "CCTP has lowered its burn limit or raised its minimum fee",
     HELD_MEMBER: "a member is held",
     SHORT_REFUND: "a refund needs its money",
+    REVERSED_PULL: "the pull of its payment was reversed",
 }
 
 
@@ -55,7 +57,9 @@ async def _consider(work: UnitOfWork, signal: Signal) -> None:
     ruling = rule(signal.kind, target)
     if isinstance(ruling, Hold) or not await transaction.remove_signal(signal):
         return
-    if isinstance(ruling, Refuse):
+    if isinstance(ruling, Refuse) and signal.kind is SignalKind.VOID and target.is_unfunded:
+        work.decide(target.active).book_loss()
+    elif isinstance(ruling, Refuse):
         refused = work.decide(target.settlement or target.active)
         refused.journal(f"{signal.kind}_refused", ruling.reason, sender=signal.sender)
     elif signal.kind is SignalKind.RETRY:

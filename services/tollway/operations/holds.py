@@ -244,7 +244,7 @@ class Holds:
     async def _active_ids(self, ids: Sequence[str]) -> dict[str, str]:
         """Returns, for those ids that are sagas', the id of the saga that moves the money now."""
         return {
-            saga.id: (isinstance(saga, Settlement) and saga.payout_id) or saga.id
+            saga.id: (isinstance(saga, Settlement) and saga.paid_by) or saga.id
             for saga in await sagas.load(self._database, ids)
         }
 
@@ -281,7 +281,7 @@ async def _hold_saga(connection: Connection, hold: Hold) -> tuple[bool, list[Out
         raise ApiError(409, "too_late", f"Too late, so nothing is held: {late}.")
     # Of a payment that is paid out, only the refunds are left to stop.
     has_left = target.payout is not None and target.payout.departure is not None
-    ids = [*target.open_refunds, *([] if has_left else [target.active.id])]
+    ids = [*target.open_refunds, *([] if has_left else [(target.payout or target.active).id])]
     return await place(connection, hold), await outgoing.under_way(connection, ids)
 
 

@@ -60,6 +60,8 @@ class PayoutView(Json, kw_only=True):
     withheld: str | None = None
     from_reserve: str | None = None
     amount: str
+    # Left out unless it was made before its payment's pull was final.
+    advanced: bool | None = None
     # In the units of the seller's network.
     seller_received: str | None = None
     transfer_tx_hash: str | None = None
@@ -173,6 +175,7 @@ def payout_view(payout: Payout) -> PayoutView:
         withheld=str(payout.withheld) if payout.withheld else None,
         from_reserve=str(payout.from_reserve) if payout.from_reserve else None,
         amount=str(payout.amount),
+        advanced=payout.advanced,
         error=payout.state.upper() if payout.state in RESUMABLE else None,
         reason=payout.reason or None,
         trace_id=trace_id(payout),

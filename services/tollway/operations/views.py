@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 from tollway.messages.steps import Step
 from tollway.operations.hold_views import Held
 from tollway.operations.json_body import Json
+from tollway.saga.advances import AdvanceStatus, status_of
 from tollway.saga.records import Entry, Saga, Settlement, is_refund_id
 from tollway.saga.table import GOING_BACK, RESUMABLE, TRAITS, State, Status
 from tollway.store.search import SettlementWithPayout, Transaction
@@ -25,6 +26,8 @@ class StatusView(Json, kw_only=True):
     scheme: str | None = None
     amount: str
     payout_id: str | None = None
+    # Left out unless its payout was made before its pull was final.
+    advance: AdvanceStatus | None = None
     pull_tx_hash: str | None = None
     transfer_tx_hash: str | None = None
     burn_tx_hash: str | None = None
@@ -95,6 +98,7 @@ def status_view(found: SettlementWithPayout) -> StatusView:
         protocol=settlement.protocol,
         scheme=settlement.payment.kind or None,
         amount=str(settlement.amount),
+        advance=status_of(settlement, payout),
         pull_tx_hash=settlement.pull_tx,
         refund_tx_hash=settlement.refund_tx,
         reason=saga.reason or None,

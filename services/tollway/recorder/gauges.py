@@ -21,8 +21,9 @@ from tollway.recorder.network_gauges import GAS as GAS
 from tollway.recorder.network_gauges import checked_node, read_gas
 from tollway.recorder.state_counts import StateCounter
 from tollway.runtime.process import Process
+from tollway.saga.advances import Exposure
 from tollway.saga.table import ABANDONED_PULL, RESUMABLE, TRAITS, State, Status
-from tollway.store import gauges, held, holds, progress, refunds, treasuries
+from tollway.store import advances, gauges, held, holds, progress, refunds, treasuries
 from tollway.store.gauges import StateCount
 from tollway.store.held import HoldRules
 from tollway.store.progress import Stall
@@ -54,6 +55,9 @@ HOLDS: Final = Gauge("tollway_holds", "Holds that wait for an operator", ["kind"
 OLDEST_HOLD: Final = Gauge("tollway_oldest_hold_age_seconds", "Since placed", ["kind", "cause"])
 SHORT: Final = Gauge("tollway_refunds_short", "Their merchants are owed too little", ["network"])
 OLDEST_SHORT: Final = Gauge("tollway_oldest_short_refund_seconds", "Since found short", ["network"])
+AT_RISK: Final = Gauge("tollway_advances_at_risk_usdc", "Outstanding or lost", ["network"])
+LOST: Final = Gauge("tollway_advances_lost_usdc", "Lost, and not written off", ["network"])
+LIMIT: Final = Gauge("tollway_advances_limit_usdc", "The most that may be at risk", ["network"])
 NEEDED: Final = Gauge("tollway_service_needed", "Money stops without it", ["component", "network"])
 READ_AT: Final = Gauge("tollway_gauges_read_timestamp_seconds", "When last read", ["source"])
 
@@ -147,6 +151,7 @@ async def _read_database(process: Process, counter: StateCounter) -> None:
     await _read_treasuries(process)
     await _read_holds(process)
     await _read_refunds(process)
+    await _read_advances(process)
     await read_channels(process)
 
 
@@ -155,6 +160,15 @@ async def _read_refunds(process: Process) -> None:
     for id in process.settings.networks:
         SHORT.labels(id).set(found[id].count if id in found else 0)
         OLDEST_SHORT.labels(id).set(found[id].oldest_seconds if id in found else 0)
+
+
+async def _read_advances(process: Process) -> None:
+    found = await advances.totals(process.database)
+    for id, network in process.settings.networks.items():
+        exposure, usdc = found.get(id, Exposure()), 10**network.decimals
+        AT_RISK.labels(id).set(exposure.at_risk / usdc)
+        LOST.labels(id).set(exposure.lost / usdc)
+        LIMIT.labels(id).set(network.advance_limit_units / usdc)
 
 
 async def _read_holds(process: Process) -> None:

@@ -62,6 +62,8 @@ class Rules(Struct, frozen=True, kw_only=True):
     silence_seconds: float
     slow_retry_seconds: float
     unclaimed_grace_seconds: float
+    # The networks on which payouts are made before their pull is final.
+    advancing: frozenset[str] = frozenset()
 
 
 class DecisionInputs(Struct, frozen=True, kw_only=True):
@@ -201,6 +203,12 @@ class Decision:
             self._set(due_at=self._inputs.now)
             self.apply_timer()
 
+    def book_loss(self) -> None:
+        """Charges the operator with an advance that has left, and whose pull was reversed."""
+        self._set(lost_at=self._inputs.now)
+        self.journal("advance_lost", "its pull was reversed after it was signed")
+        self.needs_recording = True
+
     def journal(self, event: str, detail: str = "", step: Step | None = None, **notes: Any) -> None:
         saga = self.saga
         self.entries.append(
@@ -227,7 +235,10 @@ class Decision:
                 match saga.step:
                     case Step.PULL:
                         self._set(pull_tx=tx_hash, pulled_at=now)
-                        if isinstance(saga, Settlement) and saga.claim is None:
+                        if isinstance(saga, Settlement) and saga.advance_id:
+                            self._set(payout_id=saga.advance_id)
+                            trigger = Trigger.DONE_ADVANCED
+                        elif isinstance(saga, Settlement) and saga.claim is None:
                             trigger = Trigger.DONE_UNCLAIMED
                     case Step.REFUND:
                         self._set(refund_tx=tx_hash)

@@ -24,6 +24,8 @@ class Account(StrEnum):
     BETWEEN_TREASURIES = auto()
     # Below zero by what is owed, or earned, and still in the channel contract.
     UNSWEPT = auto()
+    # Below zero by the payments that the operator advanced, and whose pulls were reversed.
+    LOST_ADVANCES = auto()
     # Claimed for a treasury, and not yet swept into it.
     IN_CHANNELS = auto()
     # Burned, and not yet minted.
@@ -44,6 +46,7 @@ IN_TREASURY: Final = frozenset(
         Account.OPERATOR,
         Account.MOVED,
         Account.UNSWEPT,
+        Account.LOST_ADVANCES,
     }
 )
 
@@ -103,6 +106,9 @@ _Leg = tuple[str, Account, Account, int, str | None]
 def postings_of(saga: Saga) -> list[Posting]:
     """Returns the postings for what is final in the saga. Later states only add to them."""
     legs = _settlement_legs(saga) if isinstance(saga, Settlement) else _payout_legs(saga)
+    if isinstance(saga, Payout) and saga.lost_at:
+        # In the place of the pull, so the merchant's account closes as after any payout.
+        legs.insert(0, ("lost_advance", Account.LOST_ADVANCES, Account.OWED, saga.gross, None))
     return _postings(legs, saga.id, saga.network, saga.decimals, saga.merchant_id)
 
 

@@ -14,7 +14,7 @@ from tollway.saga import table
 from tollway.saga.table import State
 
 # Raise it when a flow changes so that an older coordinator would take a wrong step.
-SAGA_VERSION: Final = 4
+SAGA_VERSION: Final = 5
 # A saga has the lowest version that can run it.
 PLAIN_VERSION: Final = 1
 # Of a move or a return, which version 1 would book as a withdrawal.
@@ -23,6 +23,8 @@ PURPOSE_VERSION: Final = 2
 RESERVE_VERSION: Final = 3
 # Of a channel's claim, which version 3 would book as money that is in the treasury already.
 CHANNEL_VERSION: Final = 4
+# Of an advance and its payment, which version 4 would pay again once the pull is final.
+ADVANCE_VERSION: Final = 5
 # The `protocol` of a settlement that is one claim on a channel.
 CHANNEL_CLAIM: Final = "channel"
 # The `protocol` of a settlement that an operator made of an unattributed deposit.
@@ -111,6 +113,12 @@ class Settlement(_Saga, frozen=True, kw_only=True):
     pulled_at: datetime | None = None
     payout_id: str | None = None
     refund_tx: str | None = None
+    # The payout that was made for it before its pull was final, unless that is void.
+    advance_id: str | None = None
+
+    @property
+    def paid_by(self) -> str | None:
+        return self.payout_id or self.advance_id
 
     @property
     def flow(self) -> table.Transitions:
@@ -178,6 +186,11 @@ class Payout(_Saga, frozen=True, kw_only=True):
     departed_at: datetime | None = None
     attested: Attested | None = None
     arrival: Proof | None = None
+
+    # True if it was made before its member's pull was final.
+    advanced: bool | None = None
+    # When it was found to have left for a pull that was reversed.
+    lost_at: datetime | None = None
 
     def __post_init__(self) -> None:
         spent = self.member_fees + self.payout_fee + self.amount + self.dust_out + self.withheld

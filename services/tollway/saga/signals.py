@@ -18,12 +18,21 @@ CHANGED_TERMS: Final = "CCTP's terms"
 HELD_MEMBER: Final = "a hold"
 # The sender of a void for a payout whose money a refund needs.
 SHORT_REFUND: Final = "a waiting refund"
+# The sender of a void for an advance whose pull was reversed.
+REVERSED_PULL: Final = "a reversed pull"
 # The sender of a cancel for a pull that was still unsigned when its call ran out of time.
 OVERDUE_CALL: Final = "the gateway"
 # The sender of a move out of a replaced treasury, and of the cancel of one that is outdated.
 EMPTYING: Final = "a replacement"
 # What these send is no administrative change. No admin token's name has a space.
-OWN_SENDERS: Final = (RETURNED_CLAIM, CHANGED_TERMS, HELD_MEMBER, SHORT_REFUND, OVERDUE_CALL)
+OWN_SENDERS: Final = (
+    RETURNED_CLAIM,
+    CHANGED_TERMS,
+    HELD_MEMBER,
+    SHORT_REFUND,
+    OVERDUE_CALL,
+    REVERSED_PULL,
+)
 
 
 class SignalKind(StrEnum):
@@ -51,6 +60,8 @@ class Target(Struct, frozen=True, kw_only=True):
     # The sum of the settlement's refunds that are not cancelled, and the ids of those not final.
     refunded: int = 0
     open_refunds: Sequence[str] = ()
+    # The payout is an advance whose pull was reversed, and it is neither void nor booked as lost.
+    is_unfunded: bool = False
 
     @property
     def is_split(self) -> bool:
@@ -59,7 +70,8 @@ class Target(Struct, frozen=True, kw_only=True):
 
     @property
     def active(self) -> Saga:
-        saga = self.payout or self.settlement
+        is_reversed = self.settlement and self.settlement.state is State.PULL_REVERSED
+        saga = self.settlement if is_reversed else self.payout or self.settlement
         if saga is None:
             raise ValueError("a target has a settlement or a payout")
         return saga
@@ -101,10 +113,18 @@ def rule(kind: SignalKind, target: Target) -> Ruling:
             return Refuse("an assigned deposit has no buyer to refund")
         case SignalKind.REFUND, Settlement() as settlement, None:
             return _refund(settlement)
+        case SignalKind.REFUND, Settlement(state=State.PULL_REVERSED) as settlement, _:
+            return _refund(settlement)
+        case SignalKind.REFUND, Settlement(advance_id=str(), payout_id=None), Payout() as advance:
+            # It waits for its pull even if the advance is unsigned, and none is signed meanwhile.
+            return _void(advance, signed=True)
         case SignalKind.REFUND, Settlement(), Payout(state=State.VOIDED):
             return Hold()  # It is on its way back to the pool.
         case SignalKind.REFUND, Settlement(), Payout() as payout:
             return _void(payout, target.signed)
+        case SignalKind.VOID, _, Payout(departure=None) as payout if target.is_unfunded:
+            # It ends as void or as a loss, so it must outlast a transaction that is not final.
+            return _void(payout, target.signed) if payout.state in table.VOIDABLE else Hold()
         case SignalKind.VOID, _, Payout() as payout:
             return _void(payout, target.signed)
     return Refuse(f"{kind} does not apply to {target.active.id}")

@@ -58,6 +58,7 @@ class Trigger(StrEnum):
     REORGANISED = auto()
     DONE = auto()
     DONE_UNCLAIMED = auto()
+    DONE_ADVANCED = auto()
     EXHAUSTED = auto()
     AUTHORIZATION_VOID = auto()
     ATTESTATION_OUTDATED = auto()
@@ -126,7 +127,13 @@ def _step(
     }
 
 
-def _pull(confirming: State, final: Mapping[Trigger, State], late: State) -> Transitions:
+def _pull(
+    confirming: State,
+    final: Mapping[Trigger, State],
+    late: State,
+    once_included: Mapping[Trigger, State] = {},
+) -> Transitions:
+    ends = {T.AUTHORIZATION_VOID: S.PULL_REVERSED, **final, **once_included}
     return {
         S.NEW: {T.START: S.PULLING, T.CANCEL: S.PULL_CANCELLED},
         S.PULLING: {
@@ -137,8 +144,8 @@ def _pull(confirming: State, final: Mapping[Trigger, State], late: State) -> Tra
             **final,
         },
         # A seller may have been told of success, so only the chain can end the pull from here.
-        confirming: {T.REORGANISED: S.REPULLING, T.AUTHORIZATION_VOID: S.PULL_REVERSED, **final},
-        S.REPULLING: {T.INCLUDED: confirming, T.AUTHORIZATION_VOID: S.PULL_REVERSED, **final},
+        confirming: {T.REORGANISED: S.REPULLING, **ends},
+        S.REPULLING: {T.INCLUDED: confirming, **ends},
         # Anyone can still submit the authorization, so it is watched until it is void.
         S.PULL_FAILED: {T.DONE_UNCLAIMED: late, T.AUTHORIZATION_VOID: S.PULL_FAILED},
         S.PULL_CANCELLED: {T.DONE_UNCLAIMED: late, T.AUTHORIZATION_VOID: S.PULL_CANCELLED},
@@ -151,7 +158,12 @@ _RECORD: Final = _step(S.RECORDING, S.RECORD_PENDING, S.SETTLED)
 _RECOVERY: Final = {T.RECOVERED: S.IN_PAYOUT, T.PART_RECOVERED: S.ACCRUING}
 
 CUSTODY: Final[Transitions] = {
-    **_pull(S.CONFIRMING, {T.DONE: S.ACCRUING, T.DONE_UNCLAIMED: S.UNCLAIMED}, late=S.REFUNDING),
+    **_pull(
+        S.CONFIRMING,
+        {T.DONE: S.ACCRUING, T.DONE_UNCLAIMED: S.UNCLAIMED},
+        late=S.REFUNDING,
+        once_included={T.DONE_ADVANCED: S.IN_PAYOUT},
+    ),
     S.UNCLAIMED: {
         T.CLAIMED: S.ACCRUING,
         T.REFUND: S.REFUNDING,

@@ -4,8 +4,10 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
 
+from tollway.chains.network import Network
 from tollway.chains.ports import BurnTerms
 from tollway.messages.envelopes import OutgoingMessage
+from tollway.saga.advances import AdvanceNews, Exposure
 from tollway.saga.changes import change_of
 from tollway.saga.channels.crediting import NewClaim
 from tollway.saga.costs import StepCosts
@@ -14,7 +16,18 @@ from tollway.saga.pooling import Batch, Pool, PoolSummary
 from tollway.saga.records import Saga
 from tollway.saga.reserves import Funding, Need, Reserve
 from tollway.saga.signals import Signal, Target
-from tollway.store import burn_terms, changes, held, outbox, pools, prices, reserves, sagas, signals
+from tollway.store import (
+    advances,
+    burn_terms,
+    changes,
+    held,
+    outbox,
+    pools,
+    prices,
+    reserves,
+    sagas,
+    signals,
+)
 from tollway.store.channels import claims
 from tollway.store.database import Connection, Database
 from tollway.store.held import NO_DENY_LIST, HoldRules
@@ -48,6 +61,18 @@ class SqlTransaction:
 
     async def add_batches(self, batches: Sequence[Batch]) -> None:
         await pools.add(self._connection, batches)
+
+    async def lock_advanceable(self, network: str, ids: Collection[str]) -> list[Pool]:
+        return await advances.lock_payable(self._connection, network, ids, self._hold_rules)
+
+    async def lock_exposure(self, network: Network) -> Exposure | None:
+        return await advances.lock_exposure(self._connection, network)
+
+    async def add_advances(self, pools: Sequence[Pool], batches: Sequence[Batch]) -> None:
+        await advances.add(self._connection, pools, batches)
+
+    async def note_advances(self, news: AdvanceNews, now: datetime) -> None:
+        await advances.note(self._connection, news, now)
 
     async def lock_reserve(self, merchant_id: str, network: str) -> Reserve | None:
         return await reserves.lock(self._connection, merchant_id, network)
@@ -108,6 +133,9 @@ class SqlSagaStore:
     async def pool_summaries(self, *, batching: bool) -> list[PoolSummary]:
         deny_list = self._hold_rules.deny_list
         return await pools.summaries(self._database, batching=batching, deny_list=deny_list)
+
+    async def take_advance_candidates(self, now: datetime, limit: int) -> dict[str, list[str]]:
+        return await advances.take_candidates(self._database, now, limit)
 
     async def reserve_needs(self) -> list[Need]:
         return await reserves.needs(self._database)

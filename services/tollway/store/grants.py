@@ -82,7 +82,7 @@ GRANTS: Final[Grants] = {
         (EVERYONE - POLLER, READ),
         (SELLER, INSERT | _PROGRESS | update("claim payout_id")),
         (COORDINATOR, _PROGRESS | update("pull_tx pulled_at refund_tx payout_id seller_network")),
-        (COORDINATOR, update("withheld version")),
+        (COORDINATOR, update("withheld version advance_id")),
         # For channels' claims. Column by column, since triggers take the whole right for intake's.
         (COORDINATOR, _on("INSERT", " ".join(Settlement.__struct_fields__))),
         (ADMIN | SENDERS, lock("id")),
@@ -91,12 +91,18 @@ GRANTS: Final[Grants] = {
     "payouts": [
         (EVERYONE, READ),
         (COORDINATOR, INSERT | _PROGRESS | update("departure departed_at attested arrival")),
+        (COORDINATOR, update("lost_at")),
         (GATEWAY | SENDERS, lock("id")),
         # Its moves out of a replaced treasury, for which it also copies that one's history.
         (BURNER, INSERT),
     ],
     "payout_members": [(GATEWAY | BURNER | RECORDER, READ), (COORDINATOR, READ | INSERT)],
     "releases": [(COORDINATOR, READ | INSERT | update("after") | DELETE), (RECORDER, READ)],
+    "advance_candidates": [(COORDINATOR, READ | INSERT | update("due_at") | DELETE)],
+    "advance_totals": [
+        (ADMIN | COORDINATOR | BURNER | RECORDER, READ),
+        (COORDINATOR, _on("INSERT", "network") | update("outstanding lost")),
+    ],
     "refunds": [
         (GATEWAY | COORDINATOR | BURNER | RECORDER, READ),
         (GATEWAY, _on("INSERT", _REQUEST) | update("cancelled_at")),
@@ -219,12 +225,15 @@ GRANTS: Final[Grants] = {
     "closed_month_merchants": [(ADMIN, READ | INSERT)],
     "unrecorded": [(COORDINATOR, INSERT), (RECORDER, READ | update("saga_id") | DELETE)],
     "movements": [
-        (ADMIN, READ),
+        (ADMIN | COORDINATOR, READ),
         (BURNER | RECORDER, READ | INSERT),
         (RECORDER, update("booked booked_as amount")),
     ],
-    "audited_postings": [(RECORDER, READ | INSERT)],
-    "audited_balances": [(RECORDER, READ | INSERT | update("balance"))],
+    "audited_postings": [(COORDINATOR | BURNER, READ), (RECORDER, READ | INSERT)],
+    "audited_balances": [
+        (COORDINATOR | BURNER, READ),
+        (RECORDER, READ | INSERT | update("balance")),
+    ],
     "audit_schedule": [(ADMIN, READ), (RECORDER, READ | UPDATE)],
     "retention_cursor": [(RECORDER, READ | UPDATE)],
     "retention_postponed": [(RECORDER, READ | INSERT | DELETE)],

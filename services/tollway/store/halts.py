@@ -86,7 +86,7 @@ async def proven(source: Queryable, network: str, tx_hash: str) -> tuple[Saga, s
 
 async def has_lost_member(source: Queryable, saga: Saga) -> bool:
     """Whether a returned claim has taken a payment out of this payout, which is not void yet."""
-    if not isinstance(saga, Payout) or saga.state not in VOIDABLE:
+    if not isinstance(saga, Payout) or saga.state not in VOIDABLE or saga.advanced:
         return False
     sql = "SELECT count(*) < $2 FROM settlements WHERE payout_id = $1"
     return bool(await source.fetchval(sql, saga.id, saga.members))
@@ -175,6 +175,7 @@ async def release_at_once(
     """Sends back to their pool all members of `voided`, and of payouts still being emptied."""
     members = """payout_id = ANY($3::text[] || array(
         SELECT payout_id::text FROM releases WHERE merchant_id = $1 AND network = $2))"""
+    await pools.recall_advances(connection, voided)
     await pools.release_where(connection, members, merchant_id, network, voided)
 
 

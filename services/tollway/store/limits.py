@@ -71,6 +71,7 @@ async def in_flight_by_merchant(
     sql = f"""SELECT merchant_id, sum(amount) FROM (
                   SELECT merchant_id, amount, network, seller_network FROM settlements
                   WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($3) AND NOT direct
+                    AND advance_id IS NULL
                   UNION ALL
                   SELECT merchant_id, amount - withheld, network, seller_network FROM settlements
                   WHERE state = 'accruing'

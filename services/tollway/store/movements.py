@@ -143,6 +143,8 @@ async def unowed_funds(source: Queryable, network: str) -> UnowedFunds:
                      FROM {treasuries.ALL} t LEFT JOIN treasury_standings USING (network, address)
                      WHERE network = $1 AND (tag = '' OR standing IS NOT NULL))
                         + coalesce(sum(amount * (booked_as = 'kept')::int - from_operator), 0)
+                        - (SELECT coalesce(sum(lost + written_off), 0) FROM advance_totals
+                           WHERE network = $1)
              FROM movements WHERE network = $1 AND booked_as IS NOT NULL"""
     [row] = await source.fetch(sql, network)
     return UnowedFunds(*map(int, row))

@@ -46,6 +46,7 @@ async def summaries(
     Held money is left out, so that it neither makes a pool due nor is summed again and again.
     """
     # Hops from merchant to merchant in the index, so immediate payouts never sum a large batch.
+    # The flags are in the text, since as parameters they would have it planned at every call.
     sql = f"""WITH RECURSIVE owing(id) AS (
                   SELECT min(merchant_id) FROM settlements WHERE state = 'accruing'
                   UNION ALL
@@ -55,11 +56,11 @@ async def summaries(
               ), unheld AS MATERIALIZED (
                   SELECT m.* FROM owing JOIN merchants m USING (id)
                   WHERE NOT EXISTS (SELECT FROM holds WHERE subject IN (m.id, m.network))
-                    AND NOT ($2 AND EXISTS (SELECT FROM bars
-                                            WHERE kind = 'address' AND subject = wallet OFFSET 0))
+                    AND NOT ({deny_list} AND EXISTS (
+                        SELECT FROM bars WHERE kind = 'address' AND subject = wallet OFFSET 0))
               ), chosen AS MATERIALIZED (
                   SELECT * FROM unheld m
-                  WHERE $1 = (policy IS NOT NULL OR (
+                  WHERE {batching} = (policy IS NOT NULL OR (
                       SELECT true FROM settlements WHERE state = 'accruing' AND merchant_id = m.id
                         AND payout_fee IS NULL LIMIT 1) IS TRUE)
               )
@@ -96,7 +97,7 @@ async def summaries(
                     AND id NOT IN ({HELD})
                   ORDER BY pulled_at LIMIT 1
               ) oldest"""
-    return await records(source, PoolSummary, sql, batching, deny_list)
+    return await records(source, PoolSummary, sql)
 
 
 async def lock(connection: Connection, keys: Collection[tuple[str, str]], limit: int) -> list[Pool]:
@@ -191,6 +192,23 @@ async def release_where(
     await connection.execute(sql, *arguments)
 
 
+async def recall_advances(connection: Connection, voided: Sequence[str]) -> None:
+    """Parts those of the payouts that are advances from their payments. Release members after it.
+
+    An advance has one member, so to wait for that one's lock keeps the lock order.
+    """
+    sql = """WITH recalled AS (
+                 UPDATE settlements SET advance_id = NULL
+                 WHERE advance_id = ANY($1) AND id = ANY(array(
+                     SELECT settlement_id FROM payouts WHERE id = ANY($1) AND advanced))
+                 RETURNING network, amount, payout_id)
+             UPDATE advance_totals SET outstanding = outstanding - total
+             FROM (SELECT network, sum(amount) FROM recalled WHERE payout_id IS NULL
+                   GROUP BY network) ended(id, total)
+             WHERE network = ended.id"""
+    await connection.execute(sql, voided)
+
+
 async def start_release(connection: Connection, payout_id: str, first: Collection[str]) -> None:
     """Begins to send a voided payout's members back to their pool. `release_more` does the rest.
 
@@ -198,6 +216,7 @@ async def start_release(connection: Connection, payout_id: str, first: Collectio
     the members that await a refund. Locked members are skipped: the caller already holds one
     member's lock, so to wait for another would break the lock order.
     """
+    await recall_advances(connection, [payout_id])
     ids = await _member_ids(connection, payout_id, "")
     sql = "SELECT members > $2 FROM payouts WHERE id = $1"
     if await connection.fetchval(sql, payout_id, MEMBERS_PER_STATEMENT):

@@ -15,7 +15,7 @@ _UNPAID: Final = f"""
     SELECT * FROM settlements WHERE state = 'accruing' AND merchant_id = $1
     UNION ALL
     SELECT * FROM settlements WHERE payout_id IS NULL AND state <> 'accruing' AND merchant_id = $1
-      AND state IN ('{State.CONFIRMING}', '{State.UNCLAIMED}')"""
+      AND state IN ('{State.CONFIRMING}', '{State.UNCLAIMED}') AND advance_id IS NULL"""
 
 
 async def of(source: Queryable, merchant: Merchant, rules: HoldRules | None) -> list[Prospect]:

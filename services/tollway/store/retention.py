@@ -115,7 +115,8 @@ async def _closed(connection: Connection, ids: list[str], before: datetime) -> l
                  SELECT payout_id FROM payout_members WHERE settlement_id = s.id
              ) AS sagas OFFSET 0) l
              WHERE s.id = ANY($1) AND s.due_at IS NULL
-               AND coalesce((SELECT state FROM payouts WHERE id = s.payout_id), s.state) = ANY($2)
+               AND coalesce((SELECT state FROM payouts
+                             WHERE id = coalesce(s.payout_id, s.advance_id)), s.state) = ANY($2)
                AND (SELECT coalesce(max(at), s.created_at) FROM journal
                     WHERE saga_id = ANY(sagas)) < $3"""
     rows = await connection.fetch(sql, ids, list(CLOSED), before)

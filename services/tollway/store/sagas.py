@@ -28,8 +28,8 @@ _PROGRESS: Final = (
 )
 # The results of steps. They are never cleared, and some are large, so only changes are sent.
 _FINDINGS: Final[dict[type[Saga], tuple[str, ...]]] = {
-    Payout: ("departure", "departed_at", "attested", "arrival"),
-    Settlement: ("pull_tx", "pulled_at", "refund_tx"),
+    Payout: ("departure", "departed_at", "attested", "arrival", "lost_at"),
+    Settlement: ("pull_tx", "pulled_at", "refund_tx", "payout_id"),
 }
 
 

@@ -25,7 +25,8 @@ CLOSED: Final = ABANDONED_PULL | {State.SETTLED, State.REFUNDED, State.VOIDED}
 _OWN_STATES: Final = ({*CUSTODY, *DIRECT} | CLOSED) - {State.IN_PAYOUT, State.VOIDED}
 _OPEN_PAYOUT_STATES: Final = {*SAME_CHAIN, *CROSS_CHAIN}
 _FIELDS: Final = f"""
-    'settlement', s, 'payout', (SELECT p FROM payouts p WHERE id = s.payout_id),
+    'settlement', s,
+    'payout', (SELECT p FROM payouts p WHERE id = coalesce(s.payout_id, s.advance_id)),
     'reply_in_doubt', (SELECT true FROM replies_in_doubt WHERE settlement_id = s.id) IS TRUE,
     'refunded', (SELECT coalesce(sum(amount), 0) FROM refunds
                  WHERE settlement_id = s.id AND cancelled_at IS NULL),
@@ -49,7 +50,8 @@ class SettlementWithPayout(Struct, frozen=True):
 
     @property
     def active(self) -> Saga:
-        return self.payout or self.settlement
+        is_reversed = self.settlement.state is State.PULL_REVERSED
+        return self.settlement if is_reversed else self.payout or self.settlement
 
 
 class Filter(Struct, frozen=True, kw_only=True):
@@ -140,11 +142,13 @@ async def state_totals(database: Database, wanted: Filter) -> list[StateTotal]:
         sources, arguments = await _sources(connection, wanted)
         if not sources:
             return []
-        columns = "s.state, s.payout_id, s.network, s.seller_network, s.decimals, s.amount"
+        columns = f"""s.state, s.network, s.seller_network, s.decimals, s.amount, CASE
+            WHEN s.state <> '{State.PULL_REVERSED}' THEN coalesce(s.payout_id, s.advance_id)
+            END AS payout_id"""
         matches = " UNION ALL ".join(f"SELECT {columns}, s.created_at FROM {s}" for s in sources)
         sql = f"""SELECT row_to_json(t) FROM (
-                      SELECT coalesce(p.state, nullif(s.state, '{State.IN_PAYOUT}'),
-                                      '{State.SETTLED}') AS state,
+                      SELECT CASE WHEN payout_id IS NULL THEN s.state
+                                  ELSE coalesce(p.state, '{State.SETTLED}') END AS state,
                              network, seller_network, decimals,
                              count(*), sum(amount) AS amount, min(created_at) AS oldest
                       FROM ({matches}) s LEFT JOIN (
@@ -226,13 +230,20 @@ def _by_state(states: frozenset[State] | None, tests: str) -> list[str]:
     if working := own - CLOSED - {State.ACCRUING}:
         sources.append(
             f"""(SELECT * FROM settlements WHERE payout_id IS NULL AND state IN ({listed(working)})
-                 OFFSET 0) s WHERE {tests}"""
+                 AND advance_id IS NULL OFFSET 0) s WHERE {tests}"""
         )
     if shared := states & _OPEN_PAYOUT_STATES:
         sources.append(
             f"""(SELECT id FROM payouts WHERE state IN ({listed(shared)})) p,
                 LATERAL (SELECT * FROM settlements WHERE payout_id = p.id OFFSET 0) s
                 WHERE {tests}"""
+        )
+    if of_advances := states & {*_OPEN_PAYOUT_STATES, State.SETTLED}:
+        sources.append(
+            f"""(SELECT * FROM settlements WHERE payout_id IS NULL AND advance_id IS NOT NULL
+                   AND state IN ('{State.CONFIRMING}', '{State.REPULLING}') OFFSET 0) s
+                WHERE {tests} AND (SELECT state FROM payouts WHERE id = s.advance_id)
+                                  IN ({listed(of_advances)})"""
         )
     if State.SETTLED in states:
         sources.append(

@@ -171,6 +171,9 @@ async def give_back(
         if target.is_split:
             event, state = "claim_kept", settlement.state
             detail += ", but a part of it had gone to refunds or the reserve"
+        elif settlement.advance_id:
+            event, state = "claim_kept", settlement.state
+            detail += ", but it was already advanced"
         elif payout is None or settlement.pay_unclaimed:
             state = await _undo(connection, settlement, grace_ends_at)
         elif _can_be_stopped(target):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tollway.saga.records import Payout, Settlement, is_payout_id
 from tollway.saga.signals import Refuse, Signal, SignalKind, Target, rule
+from tollway.saga.table import State
 from tollway.store import refunds, sagas
 from tollway.store.database import Connection, Database, Queryable, records
 from tollway.store.journal import AdminEntry
@@ -33,21 +34,31 @@ async def lock_target(connection: Connection, saga_id: str) -> Target:
 async def _lock_as_found(connection: Connection, saga_id: str) -> Target:
     payout_id = saga_id
     if not is_payout_id(saga_id):
-        sql = "SELECT payout_id FROM settlements WHERE id = $1"
+        sql = "SELECT coalesce(payout_id, advance_id) FROM settlements WHERE id = $1"
         payout_id = await connection.fetchval(sql, saga_id)
     ids = {saga_id, payout_id or saga_id}
     if len(found := await sagas.load(connection, ids, lock=True)) < len(ids):
         raise UnknownSaga(saga_id)
     payout = next((saga for saga in found if isinstance(saga, Payout)), None)
     settlement = next((saga for saga in found if isinstance(saga, Settlement)), None)
-    if settlement is not None and settlement.payout_id != payout_id:
+    if settlement is not None and settlement.paid_by != payout_id:
         raise _Moved
     signed = await sagas.signed(connection, found[:1])
     target = Target(settlement=settlement, payout=payout, signed=bool(signed))
     if settlement is None:
-        return target
+        return replace(target, is_unfunded=await _is_unfunded(connection, payout))
     tally = await refunds.tally(connection, settlement.id)
     return replace(target, refunded=tally.amount, open_refunds=tuple(tally.unfinished))
+
+
+async def _is_unfunded(connection: Connection, payout: Payout | None) -> bool:
+    """Locks an advance's payment, or its reversal could count on a void that is being refused."""
+    if payout is None or not payout.advanced or payout.lost_at:
+        return False
+    sql = """SELECT advance_id = $2 AND state = $3 FROM settlements WHERE id = $1
+             FOR NO KEY UPDATE"""
+    arguments = (payout.settlement_id, payout.id, State.PULL_REVERSED)
+    return bool(await connection.fetchval(sql, *arguments))
 
 
 async def send(

@@ -407,6 +407,17 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: tollway_advances_lost_usdc{network="bad"}
+        values: 0 0 0.01
+      - series: tollway_advances_lost_usdc{network="written off"}
+        values: 0.01 0 0
+    promql_expr_test:
+      - eval_time: 2m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayAdvanceLost", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - series: tollway_oldest_short_refund_seconds{network="bad"}
         values: 259300+60x10
       - series: tollway_oldest_short_refund_seconds{network="recent"}

@@ -35,7 +35,13 @@ _WENT: Final = {
     "fees": [Account.FEES, Account.BRIDGE_FEES],
     "owed": [Account.OWED],
     "inFlight": [Account.IN_FLIGHT],
-    "operator": [Account.OPERATOR, Account.UNATTRIBUTED, Account.WITHDRAWN, Account.STOLEN],
+    "operator": [
+        Account.OPERATOR,
+        Account.UNATTRIBUTED,
+        Account.WITHDRAWN,
+        Account.STOLEN,
+        Account.LOST_ADVANCES,
+    ],
 }
 
 
@@ -238,7 +244,8 @@ def close_books(network: Network, audited: AuditedBooks) -> tuple[Books | None, 
     differences = [found for each in treasuries for found in _faults_of(network, each)]
     lost = (treasury for treasury in treasuries if treasury.is_given_up)
     given_up = sum(each.balance + audited.unswept.get(each.address.lower(), 0) for each in lost)
-    if (own := total(Account.OPERATOR, Account.UNATTRIBUTED, Account.FEES) - given_up) < 0:
+    unowed = total(Account.OPERATOR, Account.UNATTRIBUTED, Account.FEES, Account.LOST_ADVANCES)
+    if (own := unowed - given_up) < 0:
         detail = f"{-own} of what merchants are owed was spent by the operator: pay it back in"
         differences.append(difference(DifferenceKind.TREASURY_SHORT, detail))
     unbooked = audited.unbooked + opening - came["opening"]

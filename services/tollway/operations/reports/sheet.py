@@ -65,6 +65,8 @@ def _effects(source: str, destination: str) -> tuple[_Effects, _Effects]:
         if account in _OWN and other not in _OWN:
             is_fee = account == Account.FEES and other in YET_TO_RECEIVE
             column, sign = ("fees", 1) if is_fee else _OWN_COLUMNS.get(other, _REST)
+            if account == Account.LOST_ADVANCES:
+                column, sign = "lost_advances", -1
             own.update({column: change * sign, "closing": change})
     return tuple(owed.items()), tuple(own.items())
 
@@ -156,7 +158,7 @@ class Sheet:
                     gas_unit=family.gas_unit,
                     gas_decimals=family.gas_decimals,
                     total=self._row(id, total),
-                    own_funds=OwnFunds(**{n: str(own[n]) for n in OwnFunds.__struct_fields__}),
+                    own_funds=_own_funds(own),
                     tie=_tie(until, ledger, self._unswept[id], its, copied, crossed),
                 )
             )
@@ -171,6 +173,11 @@ class Sheet:
         gas = Decimal(sums["gas_millionths"]).scaleb(-_DOLLAR_DECIMALS)
         earnings = _earnings(fees, None if sums["lacks_price"] else gas)
         return Row(network=network, earnings=earnings, **{n: str(sums[n]) for n in _ROW_AMOUNTS})
+
+
+def _own_funds(sums: _Sums) -> OwnFunds:
+    shown = (name for name in OwnFunds.__struct_fields__ if sums[name] or name != "lost_advances")
+    return OwnFunds(**{name: str(sums[name]) for name in shown})
 
 
 def total_of(parts: Iterable[Earnings]) -> Earnings:

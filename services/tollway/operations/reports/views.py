@@ -53,7 +53,8 @@ class MerchantReport(Json, kw_only=True, gc=False):
 class OwnFunds(Json, kw_only=True):
     """What the treasuries hold for no merchant.
 
-    opening + broughtIn + fees + deposits - withdrawals - stolen + adjustments = closing
+    opening + broughtIn + fees + deposits - withdrawals - stolen - lostAdvances + adjustments
+        = closing
     """
 
     opening: str
@@ -64,6 +65,8 @@ class OwnFunds(Json, kw_only=True):
     deposits: str
     withdrawals: str
     stolen: str
+    # The payments that were advanced, and whose pulls were then reversed. Left out if 0.
+    lost_advances: str | None = None
     adjustments: str
     closing: str
 

@@ -9,7 +9,7 @@ from tollway.operations.treasury.accounting import AccountingRefused
 from tollway.operations.treasury.recovery import withdrawal
 from tollway.saga.postings import Account
 from tollway.saga.records import Payout
-from tollway.store import ledger, movements, sagas, treasuries
+from tollway.store import advances, ledger, movements, sagas, treasuries
 from tollway.store.database import Database
 
 
@@ -27,18 +27,26 @@ async def withdraw(
     earned = sum(total for (_, destination), total in flows.items() if destination == Account.FEES)
     async with movements.booking(database) as connection:
         # While a history is being checked, a withdrawal that the journal lost may yet turn up.
-        if (state := (await treasuries.roster(connection, network)).state) != "open":
+        roster = await treasuries.roster(connection, network)
+        if (state := roster.state) != "open":
             state = "not open yet" if state == "unopened" else state
             raise AccountingRefused(f"the treasury on {network.id} is {state}")
+        await advances.lock(connection, network.id)
         count, withdrawn = await ledger.withdrawals(connection, network.id)
         spare = await movements.unowed_funds(connection, network.id)
         overdrawn = max(-(spare.deposits + spare.operator), 0)
         available = max(earned - withdrawn - overdrawn, 0)
+        kept = ""
+        if (exposure := (await advances.totals(connection))[network.id]).at_risk:
+            own = earned - withdrawn + await advances.funds_besides_fees(connection, roster)
+            if (free := max(own - exposure.outstanding, 0)) < available:
+                available, kept = free, f", less {available - free} that backs advances"
         amount = available if amount is None else amount
         if not 0 < amount <= available:
             raise AccountingRefused(
                 f"{available} can be withdrawn on {network.id}: {earned} earned, less {withdrawn} "
                 f"withdrawn or on its way, less {overdrawn} that the operator owes the treasury"
+                f"{kept}"
             )
         payout = withdrawal(network, Transfer(recipient=wallet, amount=amount), count + 1, now)
         await sagas.insert(connection, Payout, [payout])

@@ -21,6 +21,8 @@ class _Data(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=Tru
     merchant_id: str
     buyer_network: str
     seller_network: str
+    # The payout was made before the pull was final.
+    advanced: bool | None = None
     transfer_tx_hash: str | None = None
     burn_tx_hash: str | None = None
     mint_tx_hash: str | None = None
@@ -109,6 +111,8 @@ def settlement_event(change: Change, settlement: Settlement) -> Event:
         external_id=settlement.external_id,
         resource_url=settlement.resource_url,
         fee=str(settlement.fee) if kind is EventType.SETTLED else None,
+        advanced=True if settlement.advance_id else None,
+        payout_id=settlement.advance_id,
         pull_tx_hash=settlement.pull_tx,
         refund_tx_hash=settlement.refund_tx if kind is EventType.REFUNDED else None,
     )
@@ -132,6 +136,7 @@ def member_events(change: Change, payout: Payout, members: Sequence[Member]) -> 
             resource_url=member.resource_url,
             withheld=str(member.withheld) if member.withheld else None,
             fee=str(member.fee + member.fee_share) if settled else None,
+            advanced=payout.advanced,
             payout_id=payout.id,
             pull_tx_hash=member.pull_tx,
             **hashes,  # type: ignore[arg-type]
@@ -145,6 +150,7 @@ def payout_event(change: Change, payout: Payout) -> Event:
         buyer_network=payout.network,
         seller_network=payout.seller_network,
         payout_id=payout.id,
+        advanced=payout.advanced,
         wallet=payout.wallet,
         members=payout.members,
         gross=str(payout.gross),
