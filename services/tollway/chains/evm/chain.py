@@ -23,7 +23,7 @@ from tollway.chains.evm.simulator import USUAL_GAS
 from tollway.chains.evm.transactions import Unsigned
 from tollway.chains.fence import is_fence
 from tollway.chains.ports import NeedsUpkeep, Refusal, Unavailable
-from tollway.messages.calls import Call, Payment, Pull, Upkeep
+from tollway.messages.calls import Call, Mint, Payment, Pull, Upkeep
 
 # For this long, the gateway's dry run of a plain key's payment stands in for ours.
 CHECK_LASTS: Final = timedelta(seconds=2)
@@ -39,13 +39,14 @@ class EvmChain:
         self._builder = TransactionBuilder(client, keys)
         self._observer = Observer(client)
         self._approval = Shared(self._approval_if_due)
+        self._sends_for_sellers = False
 
     @property
     def signers(self) -> Sequence[str]:
         return self._builder.addresses
 
     async def next_block(self) -> None:
-        await self._client.heads.next_block()
+        await self._client.heads.next_block(is_urgent=False)
 
     async def prepare(self, effect_key: str, call: Call) -> Draft:
         client = self._client
@@ -56,6 +57,9 @@ class EvmChain:
             setting = "treasuryKey" if by_treasury else "gasKeys"
             detail = f"{client.network.id} has no {setting} here"
             raise Refusal(errors.NO_KEY, detail, can_heal=True)
+        if self._is_awaited(call):
+            self._sends_for_sellers = True
+            client.heads.hurry()
         invocation = client.calls.invocation(call)
         sender = None
         if isinstance(call, Pull):
@@ -119,6 +123,8 @@ class EvmChain:
     async def broadcast(self, transactions: Sequence[ports.Signed]) -> Mapping[str, str]:
         client = self._client
         complaints = await broadcast(client.node, transactions, client.network.mempool)
+        if self._sends_for_sellers:
+            client.heads.hurry()
         for signed in transactions:
             if signed.raw and (complaint := complaints.get(signed.tx_hash)):
                 client.gas.cap.learn(complaint, Unsigned.within(signed.raw).most_cost)
@@ -127,7 +133,11 @@ class EvmChain:
     async def observe(
         self, attempts: Sequence[ports.Attempt]
     ) -> Mapping[str, ports.TransactionStatus]:
-        return await self._observer.observe(attempts)
+        statuses = await self._observer.observe(attempts)
+        unanswered = (a for a in attempts if not _is_at_answer_depth(statuses[a.id]))
+        if any(self._is_awaited(attempt.call) for attempt in unanswered):
+            self._client.heads.hurry()
+        return statuses
 
     async def find(self, call: Call) -> ports.Mined | ports.Void | None:
         return await self._observer.find(call)
@@ -135,6 +145,10 @@ class EvmChain:
     async def due_upkeep(self, burns: Sequence[ports.DeliveredBurn]) -> Sequence[Upkeep]:
         approval = await self._approval.get()
         return [approval] if approval else []
+
+    def _is_awaited(self, call: Call) -> bool:
+        """Whether a seller may be waiting for its block, which is then worth more polls."""
+        return not (isinstance(call, Mint) or self._client.calls.needs_treasury(call))
 
     async def _gas_for_pull(self, payment: Payment) -> int:
         client, scheme = self._client, scheme_of(payment)
@@ -174,8 +188,15 @@ class EvmChain:
 
     async def _approval_if_due(self) -> Upkeep | None:
         client, accounts = self._client, self._client.accounts
-        head = await client.heads.latest()
         allowance = client.calls.usdc.allowance(accounts.treasury, accounts.messenger)
+        if await client.node.view(allowance) >= LOW_ALLOWANCE:
+            return None
+        # The approval is named by the nonce count, so both must be of one block.
+        head = await client.heads.latest()
         if await client.node.view(allowance, head) >= LOW_ALLOWANCE:
             return None
         return client.calls.approval(await client.node.count(accounts.treasury, head))
+
+
+def _is_at_answer_depth(status: ports.TransactionStatus) -> bool:
+    return isinstance(status, ports.Mined) and status.depth >= ports.Depth.ANSWER

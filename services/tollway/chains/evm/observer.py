@@ -143,11 +143,13 @@ class Observer:
         Returns the attempts at those that still have none, and by hash the receipts whose block the
         headers from the head down have not reached yet.
         """
-        unknown = self._without_winner(attempts)
-        counts = await self._client.node.counts(list({a.signed.signer for a in unknown}))
-        due = [
-            a for a in unknown if a.signed.slot is None or a.signed.slot < counts[a.signed.signer]
-        ]
+        due = self._without_winner(attempts)
+        # A count can spare many questions for receipts, but never a lone one.
+        if len({a.signed.tx_hash for a in due}) > 1:
+            counts = await self._client.node.counts(list({a.signed.signer for a in due}))
+            due = [
+                a for a in due if a.signed.slot is None or a.signed.slot < counts[a.signed.signer]
+            ]
         receipts = await self._client.node.receipts(dict.fromkeys(a.signed.tx_hash for a in due))
         numbers = (receipt.block_number for receipt in receipts.values())
         hashes = await self._client.ancestry.hashes_so_far(head, numbers)

@@ -52,6 +52,10 @@ class _Job:
     def seconds_left(self) -> float:
         return 0 if self._has_timed_out else max(self._deadline - self._loop.time(), 0)
 
+    @property
+    def needs_rounds(self) -> bool:
+        return self.held and _final_outcome(self.result, float("inf")) is None
+
     async def next_result(self) -> RoundResult:
         """Waits for a round, or for the time to be up."""
         await self.changed.wait()
@@ -192,7 +196,7 @@ class Sender:
         self._has_followed.set()
 
     async def _follow(self) -> bool:
-        self._followed = [job for job in self._followed if job.held]
+        self._followed = [job for job in self._followed if job.needs_rounds]
         if not self._followed:
             self._has_followed.clear()
             await self._has_followed.wait()
@@ -210,9 +214,7 @@ class Sender:
         return len(requests) == MAX_NEGLECTED_PER_ROUND
 
     async def _advance(self, jobs: Sequence[_Job]) -> None:
-        jobs = [
-            job for job in jobs if job.held and _final_outcome(job.result, float("inf")) is None
-        ]
+        jobs = [job for job in jobs if job.needs_rounds]
         if not jobs:
             return
         results = await self._rounds.run([job.request for job in jobs])
