@@ -16,7 +16,7 @@ from tollway.chains.names import Names, fold, id_in_full, id_of, known_names, na
 from tollway.chains.network import Network
 from tollway.config.secrets import ConfigError, check_key_setting, is_reference
 from tollway.config.settings import Settings
-from tollway.config.urls import http_url
+from tollway.config.urls import http_url, socket_url, subscription_setting
 from tollway.messages.steps import Step
 from tollway.saga.retries import RETRIES, RetryPolicy
 
@@ -108,6 +108,8 @@ def _networks(tables: Mapping[str, Table]) -> dict[str, Any]:
         for number, url in enumerate(networks[id].rpc_urls):
             if not is_reference(url):
                 http_url(url, f"{where}.rpcUrls[{number}]")
+        if (socket := subscription_setting(networks[id])) and not is_reference(socket):
+            socket_url(socket, f"{where}.subscriptionUrl")
     if not networks:
         raise ConfigError("networks: expected at least one")
     return {id: _with_own_addresses(network, networks.values()) for id, network in networks.items()}

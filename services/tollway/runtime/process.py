@@ -18,11 +18,12 @@ from tollway.chains.network import Network
 from tollway.chains.ports import Misconfigured, Treasury
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.rpc.limits import StatedLimits
+from tollway.chains.rpc.subscription import Socket
 from tollway.clock import Clock, wall_clock
 from tollway.config.roles import Role, role_of
-from tollway.config.secrets import ConfigError
+from tollway.config.secrets import ConfigError, reveal
 from tollway.config.settings import Settings
-from tollway.config.urls import reveal_url
+from tollway.config.urls import reveal_url, socket_url, subscription_setting
 from tollway.loops import Outage, cancel_until_ended, log_failure, repeat
 from tollway.messages.envelopes import OutgoingMessage
 from tollway.runtime.chain_checks import ChainChecks
@@ -58,7 +59,11 @@ def rpc_of(http: aiohttp.ClientSession, network: Network) -> JsonRpc:
     # A lone node passes its check before a service starts. One of several may be down then.
     first_use = check if len(urls) > 1 else None
     stated = StatedLimits.of(network)
-    return JsonRpc(http, network.id, urls, network.rpc_timeout_seconds, first_use, stated)
+    socket = None
+    if given := subscription_setting(network):
+        url = socket_url(reveal(given), f'networks."{network.id}".subscriptionUrl')
+        socket = Socket(http, network.id, url)
+    return JsonRpc(http, network.id, urls, network.rpc_timeout_seconds, first_use, stated, socket)
 
 
 class Process:

@@ -17,6 +17,7 @@ from aiohttp import web
 
 from tests.support.paths import ROOT
 from tollway.chains.iris import Iris, IrisAway
+from tollway.chains.rpc.subscription import Socket, Subscription
 from tollway.cli.connections import open_rpc
 from tollway.config import proxies
 from tollway.config.connections import Outbound
@@ -86,6 +87,13 @@ async def far(tmp_path):
 
     async def answer(request):
         heard.append(SimpleNamespace(peer=request.remote, headers=request.headers))
+        if request.path == "/socket":
+            await (node_socket := web.WebSocketResponse()).prepare(request)
+            await node_socket.receive()
+            await node_socket.send_json({"id": 1, "result": "0x1"})
+            await node_socket.send_json({"params": {"result": "news"}})
+            await node_socket.close()
+            return node_socket
         node = (
             {"jsonrpc": "2.0", "id": (await request.json())["id"], "result": "0x1"}
             if request.path == "/rpc"
@@ -116,6 +124,17 @@ async def ask_iris(url, settings):
 async def post(url, outbound, settings=ALLOWED):
     async with open_client(settings, outbound) as client:
         return (await client.post(url, b"{}", {})).text
+
+
+async def test_a_subscription_goes_through_the_proxy(far):
+    pushes = asyncio.Queue()
+    async with http_client(far.trusting) as http:
+        node = Socket(http, BASE, f"wss://{FAR}:{far.ports['https']}/socket")
+        Subscription(node, ("eth_subscribe", ["newHeads"]), pushes.put_nowait).keep_open()
+
+        assert [await pushes.get(), await pushes.get()] == ["news", None]
+
+    assert [request.peer for request in far.heard] == [PROXY]
 
 
 @pytest.mark.parametrize("scheme", ["https", "http"])

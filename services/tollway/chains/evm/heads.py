@@ -4,7 +4,7 @@ import asyncio
 import math
 from contextlib import suppress
 from time import monotonic
-from typing import Final
+from typing import Any, Final
 
 from cachetools import FIFOCache
 from msgspec import Struct
@@ -16,6 +16,7 @@ from tollway.chains.evm.node import Block, Node
 from tollway.chains.evm.settings import EvmNetwork
 from tollway.chains.ports import Depth, Unavailable
 from tollway.chains.rpc import StallWatch
+from tollway.chains.rpc.subscription import Subscription
 from tollway.clock import Clock
 from tollway.loops import wait_for
 
@@ -26,6 +27,9 @@ LONGEST_WAIT_ON_SLOW_CHAINS_SECONDS: Final = 5
 POLLED_HEAD_LASTS_SECONDS: Final = 0.25
 # Whoever has not asked for tips for this many waits follows nothing, and has missed no block.
 IDLE_AFTER_WAITS: Final = 2
+# While a subscription keeps up, a block is asked for unannounced this share of a block time late.
+PUSH_GRACE_SHARE: Final = 0.25
+NEW_HEADS: Final = ("eth_subscribe", ["newHeads"])
 # Under a rate limit, the calls are better spent on payments.
 POLL_SECONDS_WHEN_LIMITED: Final = 1
 # A node is left when it shows no new block for this many block times, or seconds if that is more.
@@ -74,6 +78,10 @@ class Heads:
         # Until when `_newest` may serve once in place of a question.
         self._newest_serves_until = -math.inf
         self._stalls = StallWatch()
+        socket = node.rpc.socket
+        self._subscription = Subscription(socket, NEW_HEADS, self._note_push) if socket else None
+        # The height that was last pushed. It only says when to ask.
+        self._pushed: int | None = None
 
     async def latest(self, max_age_seconds: float = 0) -> Block:
         return await self._latest.get(max_age_seconds)
@@ -121,6 +129,8 @@ class Heads:
 
     async def _poll(self) -> None:
         began = monotonic()
+        if self._subscription:
+            self._subscription.keep_open()
         was_idle = began - self._followed_at > IDLE_AFTER_WAITS * self._longest_wait
         if was_idle or self._announced < 0:
             self._announced = self._height
@@ -149,7 +159,16 @@ class Heads:
         pause = POLL_SECONDS_WHEN_LIMITED if self._node.rpc.is_rate_limited else 0
         # The cadence knows only of questions that were answered.
         soonest = self._asked_at + max(pause, self._network.poll_seconds)
-        return max(soonest, self._cadence.next_question(is_urgent=self._is_urgent))
+        if self._pushed is None or self._pushed < self._height:
+            return max(soonest, self._cadence.next_question(is_urgent=self._is_urgent))
+        if self._pushed > self._height:
+            return soonest
+        grace = PUSH_GRACE_SHARE * self._network.block_seconds
+        return max(soonest, self._cadence.next_question(is_urgent=False) + grace)
+
+    def _note_push(self, header: Any) -> None:
+        self._pushed = None if header is None else int(header["number"], 16)
+        self._replan.set()
 
     async def _fetch_latest(self) -> Block:
         asked_at = self._asked_at = monotonic()

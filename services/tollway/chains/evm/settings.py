@@ -34,8 +34,10 @@ class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
     # How many of the treasury's transactions may wait for finality. After each restart of the
     # database it sends as many empty ones.
     treasury_window: Annotated[int, Meta(ge=1, le=100_000)] | None = None
-    # How often the node is asked for a new block while a transaction is under way.
+    # How often the node is asked for a block that is due, and so how late a seller may hear of it.
     poll_seconds: Seconds = 0.075
+    # A WebSocket that tells of new blocks, or a reference to a secret that holds its URL.
+    subscription_url: str | None = None
     # False where a sequencer refuses a nonce ahead of its turn, as Arbitrum's does.
     mempool: bool = True
     # True where posting a transaction to Ethereum is paid out of its gas limit, as on Arbitrum.

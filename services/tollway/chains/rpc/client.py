@@ -16,6 +16,7 @@ from tollway.chains.rpc.diagnosis import Trouble
 from tollway.chains.rpc.errors import RpcError, Throttled
 from tollway.chains.rpc.limits import SizeLimit, StatedLimits
 from tollway.chains.rpc.provider import Channel, Provider, provider_of
+from tollway.chains.rpc.subscription import Socket
 from tollway.chains.rpc.throttle import HISTORY, MONEY
 from tollway.chains.rpc.wire import ANSWERED, Request
 
@@ -43,7 +44,9 @@ class JsonRpc:
         timeout_seconds: float,
         check: Callable[["JsonRpc"], Awaitable[None]] | None = None,
         stated: StatedLimits | None = None,
+        socket: Socket | None = None,
     ) -> None:
+        self.socket = socket
         self._network = network
         self._channel = Channel(http, aiohttp.ClientTimeout(total=timeout_seconds), MONEY)
         self._providers = [provider_of(http, network, u, stated or StatedLimits()) for u in urls]
