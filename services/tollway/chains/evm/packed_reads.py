@@ -6,17 +6,17 @@ Where that contract is missing, each question is a call of its own.
 from collections.abc import Sequence
 from typing import Final
 
-from eth_abi.abi import decode, encode
+from eth_abi.abi import decode
 from eth_abi.exceptions import DecodingError
 
 from tollway.cache import Shared
-from tollway.chains.evm import abi
+from tollway.chains.evm import abi, multicall
+from tollway.chains.evm.contracts import MULTICALL3
 from tollway.chains.evm.hashing import keccak
 from tollway.chains.evm.node import At, Invocation, Node
 from tollway.chains.ports import Unavailable
 
-MULTICALL3: Final = "0xcA11bde05977b3631167028862bE2a173976CA11"
-# On a new chain, other code can lie at that address.
+# On a new chain, other code can lie at Multicall3's address.
 CODE_HASH: Final = "d5c15df687b16f2ff992fc8d767b4216323184a2bbc6ee2f9c398c318e770891"
 CODE_LASTS_SECONDS: Final = 24 * 3600
 
@@ -45,10 +45,9 @@ class PackedReads:
         """Each question's answer, which is empty if it reverted. None without Multicall3."""
         if not await self._is_there.get(CODE_LASTS_SECONDS):
             return None
-        calls = encode(["(address,bool,bytes)[]"], [[(q.to, True, q.data) for q in questions]])
-        packed = Invocation(MULTICALL3, abi.calldata("aggregate3((address,bool,bytes)[])", calls))
+        reply = await self._node.answer(multicall.aggregate(questions), at)
         try:
-            [outcomes] = decode(["(bool,bytes)[]"], await self._node.answer(packed, at))
+            [outcomes] = decode(["(bool,bytes)[]"], reply)
         except DecodingError:
             outcomes = ()
         if len(outcomes) != len(questions):
