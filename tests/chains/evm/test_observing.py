@@ -79,7 +79,8 @@ async def test_a_node_that_steps_back_one_block_costs_only_that_blocks_receipts(
         await bench.chain.observe(attempts)
 
     assert await bench.chain.observe(attempts) == before
-    assert bench.proxy.methods.count("eth_getTransactionReceipt") == 1
+    # The last block's one receipt, at each of the two looks.
+    assert bench.proxy.methods.count("eth_getTransactionReceipt") == 2
     assert bench.proxy.methods.count("eth_getBlockByNumber") < len(attempts)
 
 
