@@ -72,7 +72,7 @@ def _gas_sender(service, step):
         network = ledger.network
         node = NODES[ledger.family](ledger, service, treasury=None)
         journal = Journal(service.sim.database, service, network, treasury=False)
-        watching = _watching(service, node, step)
+        watching = _watching(service, node, "puller" if step is Step.PULL else "minter")
         sender = Sender(network, node, journal, service.clock, watching=watching)
         service.spawn(sender.run())
         service.serve(step, network.id, sender.perform)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tests.simulation.database import Client, poll, statement
 from tollway.chains.ports import BlockId
 from tollway.chains.sender.attempts import EffectRequest
-from tollway.chains.sender.waits import Wait, Watch
+from tollway.chains.sender.waits import SHARE_GAS_KEYS, Wait, Watch, owner_of
 from tollway.saga.wakeups import WATCHED_SECONDS, Wakeup
 from tollway.store.waits import MAX_RETRY_PAUSE
 
@@ -37,7 +37,8 @@ class Waits(Client):
         for wait in waits:
             row = rows.get(wait.request.key) or Row(wait, self._network, self._sender, now, now)
             since = row.since if row.wait.block.hash == wait.block.hash else now
-            rows[wait.request.key] = replace(row, wait=wait, sender=self._sender, since=since)
+            sender = (owner_of(wait.request.call, self._sender[0]), self._sender[1])
+            rows[wait.request.key] = replace(row, wait=wait, sender=sender, since=since)
             self.sim.reach("wait: started", wait.request.key)
             self._tend(self._slot_of(self._id_of(wait)), now + timedelta(seconds=WATCHED_SECONDS))
 
@@ -98,7 +99,7 @@ class Waits(Client):
         woken = [
             row
             for row in self._rows()
-            if row.sender == self._sender and row.wait.block.height <= final_height
+            if self._may_take(row) and row.wait.block.height <= final_height
             if not row.takes or row.retry_at <= now
         ][:limit]
         for row in woken:
@@ -115,6 +116,10 @@ class Waits(Client):
                 self.sim.reach(f"wait: {'landed' if key in self.tables.proofs else 'left'}", key)
                 self.tables.wakeups[next(self.database.ids)] = key
                 self._tend([self._id_of(row.wait)], now)
+
+    def _may_take(self, row):
+        shares_keys = {row.sender[0], self._sender[0]} <= set(SHARE_GAS_KEYS)
+        return row.sender == self._sender or (shares_keys and not row.wait.block.height)
 
     def _rows(self):
         rows = [row for row in self.tables.waits.values() if row.network == self._network]

@@ -19,6 +19,7 @@ from tollway.chains.ports import BlockId
 from tollway.chains.sender.attempts import End, Ending
 from tollway.chains.sender.waits import Wait, Watch
 from tollway.coordinator.events import EventHandler
+from tollway.messages.calls import Mint
 from tollway.saga.records import Phase
 from tollway.saga.table import State
 from tollway.saga.wakeups import WATCHED_SECONDS, Wakeup
@@ -134,3 +135,20 @@ async def test_a_pull_that_a_wakeup_ends_counts_once_as_landed(store):
     for proof in (None, PROOF, PROOF):
         assert await handler.wake([Wakeup(1, f"{pull.id}:pull", proof)])
     assert count() == before + 1
+
+
+async def test_a_lost_block_is_taken_by_any_service_that_shares_the_gas_keys(store, waits):
+    """Or the gap that a stopped minter's nonce leaves would hold up the pulls behind it."""
+    await waits.note(10, [BlockId(12, "a12")])
+    assert await woken(store.waits(service="burner")) == []
+    assert await woken(store.waits(service="minter")) == [key(3)]
+
+
+async def test_a_wait_belongs_to_its_own_service_whichever_stored_it(store, waits):
+    pull, other = wait(1, 10), wait(2, 10)
+    mint = Mint(message=b"message", attestation=b"attestation", wallet="seller")
+    await store.waits(service="minter").start([pull], NOW)
+    await waits.start([replace(other, request=replace(other.request, call=mint))], NOW)
+    await waits.note(10, [])
+    assert await woken(waits) == [key(1)]
+    assert await woken(store.waits(service="minter")) == [key(2)]

@@ -9,13 +9,16 @@ import msgspec
 from tollway.chains.network import Network
 from tollway.chains.ports import BlockId
 from tollway.chains.sender.attempts import EffectRequest
-from tollway.chains.sender.waits import Wait, Watch
+from tollway.chains.sender.waits import SHARE_GAS_KEYS, Wait, Watch, owner_of
 from tollway.messages.calls import Call
 from tollway.saga.wakeups import WATCHED_SECONDS, Wakeup
 from tollway.store import proofs
 from tollway.store.database import Database, as_columns, column
 
 MAX_RETRY_PAUSE: Final = timedelta(seconds=30)
+
+# Hidden from the partial indexes. After a quiet time they look empty, and would be read whole.
+_IS_OPEN: Final = "num_nulls(ending) = 1"
 
 _decode_call: Final = msgspec.msgpack.Decoder(Call).decode
 
@@ -25,21 +28,23 @@ class SqlWaitStore:
         self._database = database
         self._network = network.id
         self._patience = timedelta(seconds=network.resend_seconds)
-        self._sender = f"{service}:{tag}"
+        self._service = service
+        self._tag = tag
 
     async def start(self, waits: Sequence[Wait], now: datetime) -> None:
         rows = [
-            (key, *wait.block, wait.tx_hash, msgspec.msgpack.encode(wait.request.call))
+            (key, *wait.block, wait.tx_hash, msgspec.msgpack.encode(call), self._owner_of(call))
             for key, wait in sorted({wait.request.key: wait for wait in waits}.items())
+            for call in [wait.request.call]
         ]
         # A slot's attempts end together, so its fee bumps wait too. If another transaction now has
         # the effect, the one that had it needs tending again. Others that share it are left alone.
-        sql = """WITH former AS (SELECT effect_key, tx_hash FROM waits WHERE effect_key = ANY($1)),
+        sql = f"""WITH former AS (SELECT effect_key, tx_hash FROM waits WHERE effect_key = ANY($1)),
                  started AS (
                      INSERT INTO waits AS w (effect_key, height, block_hash, tx_hash, call,
-                                             network, sender, since, retry_at)
-                     SELECT *, $6, $7, $8, $8
-                     FROM unnest($1::text[], $2::bigint[], $3::text[], $4::text[], $5::bytea[])
+                                             sender, network, since, retry_at)
+                     SELECT *, $7, $8, $8 FROM unnest(
+                         $1::text[], $2::bigint[], $3::text[], $4::text[], $5::bytea[], $6::text[])
                      ON CONFLICT (effect_key) DO UPDATE
                      SET height = excluded.height, block_hash = excluded.block_hash,
                          tx_hash = excluded.tx_hash, sender = excluded.sender,
@@ -56,12 +61,10 @@ class SqlWaitStore:
                          SELECT effect_key FROM attempts
                          WHERE effect_key = ANY(array(SELECT effect_key FROM started))
                          ORDER BY tx_hash, place FOR NO KEY UPDATE))
-                   AND ending IS NULL AND ((effect_key, signer, slot) IN (TABLE waiting)
-                                           OR (effect_key, tx_hash) IN (TABLE former))"""
+                   AND {_IS_OPEN} AND ((effect_key, signer, slot) IN (TABLE waiting)
+                                       OR (effect_key, tx_hash) IN (TABLE former))"""
         deadline = now + timedelta(seconds=WATCHED_SECONDS)
-        await self._database.execute(
-            sql, *as_columns(rows), self._network, self._sender, now, deadline
-        )
+        await self._database.execute(sql, *as_columns(rows), self._network, now, deadline)
 
     async def watch(self) -> Watch | None:
         sql = """SELECT looked_at, since
@@ -86,8 +89,8 @@ class SqlWaitStore:
                      UNION ALL
                      SELECT next.* FROM blocks, LATERAL (
                          SELECT height, block_hash FROM waits
-                         WHERE (network, height, block_hash)
-                               > ($1, blocks.height, blocks.block_hash) AND network = $1
+                         WHERE network = $1
+                           AND (height, block_hash) > (blocks.height, blocks.block_hash)
                          ORDER BY height, block_hash LIMIT 1) next)
                  SELECT * FROM blocks ORDER BY height DESC, block_hash"""
         return [BlockId(*row) for row in await self._database.fetch(sql, self._network, height)]
@@ -96,7 +99,10 @@ class SqlWaitStore:
         sql = """WITH woken AS (
                      UPDATE waits SET height = 0, takes = 0 WHERE effect_key = ANY(array(
                          SELECT effect_key FROM waits
-                         WHERE network = $1 AND height = ANY($3) AND block_hash = ANY($4)
+                         WHERE block_hash = ANY($4) AND effect_key = ANY(array(
+                             SELECT effect_key FROM unnest($3::bigint[], $4::text[]) b(n, hash),
+                             LATERAL (SELECT effect_key FROM waits WHERE network = $1
+                                        AND height = n AND block_hash = hash OFFSET 0) w))
                          ORDER BY effect_key FOR NO KEY UPDATE)))
                  UPDATE watches SET final_height = $2 WHERE network = $1"""
         heights, hashes = [b.height for b in doubted], [b.hash for b in doubted]
@@ -107,31 +113,36 @@ class SqlWaitStore:
                      retry_at = $3::timestamptz + least($5::interval * (takes + 1), $6::interval)
                  WHERE effect_key = ANY(array(
                      SELECT effect_key FROM waits
-                     WHERE network = $1 AND sender = $2 AND (takes = 0 OR retry_at <= $3)
+                     WHERE network = $1 AND (sender = $2 OR height = 0 AND sender = ANY($7))
+                       AND (takes = 0 OR retry_at <= $3)
                        AND height <= (SELECT final_height FROM watches WHERE network = $1)
                      ORDER BY height LIMIT $4 FOR NO KEY UPDATE SKIP LOCKED))
                  RETURNING effect_key, call"""
+        sender = f"{self._service}:{self._tag}"
+        peers = [f"{each}:" for each in SHARE_GAS_KEYS if self._service in SHARE_GAS_KEYS]
         rows = await self._database.fetch(
-            sql, self._network, self._sender, now, limit, self._patience, MAX_RETRY_PAUSE
+            sql, self._network, sender, now, limit, self._patience, MAX_RETRY_PAUSE, peers
         )
         return [EffectRequest(key=k, call=_decode_call(call), may_sign=False) for k, call in rows]
 
     async def end(self, keys: Sequence[str], now: datetime) -> None:
         # An attempt that is still open has lost its block, and later slots wait behind it.
-        sql = """WITH ended AS (
+        sql = f"""WITH ended AS (
                      DELETE FROM waits WHERE effect_key = ANY(array(
-                         SELECT effect_key FROM waits WHERE effect_key = ANY($2)
+                         SELECT effect_key FROM waits WHERE effect_key = ANY($1)
                          ORDER BY effect_key FOR UPDATE))
                      RETURNING effect_key, tx_hash),
                  woken AS (INSERT INTO wakeups (effect_key) SELECT effect_key FROM ended)
-                 UPDATE attempts SET tend_at = $3
+                 UPDATE attempts SET tend_at = $2
                  WHERE effect_key = ANY(array(
                      SELECT effect_key FROM attempts
-                     WHERE effect_key = ANY(array(SELECT effect_key FROM ended)) AND ending IS NULL
+                     WHERE effect_key = ANY(array(SELECT effect_key FROM ended)) AND {_IS_OPEN}
                      ORDER BY tx_hash, place FOR NO KEY UPDATE))
-                   AND network = $1 AND ending IS NULL
-                   AND ((effect_key, tx_hash) IN (TABLE ended)) IS TRUE"""
-        await self._database.execute(sql, self._network, keys, now)
+                   AND {_IS_OPEN} AND ((effect_key, tx_hash) IN (TABLE ended)) IS TRUE"""
+        await self._database.execute(sql, keys, now)
+
+    def _owner_of(self, call: Call) -> str:
+        return f"{owner_of(call, self._service)}:{self._tag}"
 
 
 class SqlWakeups:

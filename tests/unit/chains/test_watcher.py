@@ -1,5 +1,6 @@
 """What a look asks of the node, and what it wakes."""
 
+from contextlib import suppress
 from datetime import timedelta
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
@@ -116,9 +117,58 @@ async def test_a_final_height_that_no_round_bears_out_wakes_no_saga(rig, result)
 async def test_a_node_that_is_away_wakes_nothing(rig):
     await rig.wait_in(5)
     rig.standing = AsyncMock(side_effect=Unavailable("away"))
-    with pytest.raises(Unavailable):
-        await rig.later()
+    await rig.later()
     assert (rig.woken, await rig.told()) == ([], [])
+
+
+async def test_a_sender_whose_node_is_away_leaves_the_next_look_to_another(rig):
+    await rig.wait_in(5)
+    away = AsyncMock(**{"final_height.side_effect": Unavailable("away")})
+    cut_off = Watcher(NETWORK, away, rig.store.waits(NETWORK, "minter"), rig, lambda: rig.now)
+    rig.final = 5
+    for _ in range(10):
+        with suppress(Unavailable):
+            await rig.later(cut_off, seconds=1)
+        await rig.watcher.follow()
+    assert await rig.told() == ["pay_0"]
+
+
+async def test_what_is_final_is_woken_though_newer_blocks_cannot_be_checked(rig):
+    await rig.wait_in(5, 9)
+    rig.final, rig.standing = 5, AsyncMock(side_effect=Unavailable("too many requests"))
+    with suppress(Unavailable):
+        await rig.later()
+    assert await rig.told() == ["pay_0"]
+
+
+async def test_a_deep_reorganisation_is_followed_in_parts_under_a_rate_limit(rig):
+    await rig.wait_in(*range(1, 10))
+    await rig.later()
+    rig.forked_at, rig.result, standing = 2, Pending("it is not in a block"), rig.standing
+
+    async def limited(blocks):
+        if rig.calls > 3:
+            raise Unavailable("too many requests")
+        return await standing(blocks)
+
+    rig.standing = limited
+    for _ in range(4):
+        with suppress(Unavailable):
+            await rig.later(seconds=60)
+    assert sorted(rig.woken) == list(range(1, 9))
+
+
+@pytest.mark.parametrize("stale", [BlockId(5, "a5"), BlockId(4, "a4")])
+async def test_one_stale_answer_does_not_hide_a_reorganisation_under_newer_blocks(rig, stale):
+    await rig.wait_in(2, 3, 4, 5)
+    await rig.later()
+    shown = {BlockId(2, "a2"), BlockId(9, "a9")}
+    rig.result, rig.standing = Pending("it is not in a block"), AsyncMock()
+    await rig.watcher.take_over(signing("pay_9")[0], confirming(9))
+    for seen in (shown | {stale}, shown):
+        rig.standing.side_effect = seen.intersection
+        await rig.later()
+    assert sorted(rig.woken) == [1, 2, 3]
 
 
 @pytest.mark.parametrize("result", [confirming(5, Depth.INCLUDED), Pending("not in a block")])
@@ -129,6 +179,6 @@ async def test_an_effect_that_needs_more_than_finality_is_not_taken_over(rig, re
 @pytest.mark.parametrize(("waited", "pause"), [(0, 2), (50, 10), (900, MAX_LOOK_PAUSE_SECONDS)])
 def test_looks_grow_rarer_as_the_newest_block_ages(waited, pause):
     watch = Watch(looked_at=NOW, newest_since=at(-waited))
-    due = [is_look_due(watch, at(pause + off), 2, is_ours=True) for off in (-0.1, 0)]
+    due = [is_look_due(watch, at(pause + off), 2, place=0) for off in (-0.1, 0)]
     assert due == [False, True]
-    assert not is_look_due(watch, at(pause), 2, is_ours=False)
+    assert not is_look_due(watch, at(pause), 2, place=1)

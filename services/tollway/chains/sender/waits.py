@@ -6,12 +6,23 @@ its block, and `store/waits.py` has the SQL.
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from typing import Protocol
+from typing import Final, Protocol
 
 from msgspec import Struct
 
 from tollway.chains.ports import BlockId
 from tollway.chains.sender.attempts import EffectRequest
+from tollway.messages.calls import Call, Mint
+
+# They tend each other's attempts, since one's gap in a key's nonces holds up the other too.
+SHARE_GAS_KEYS: Final = ("puller", "minter")
+
+
+def owner_of(call: Call, stored_by: str) -> str:
+    """The service that finishes a wait. No step may depend on a service that only helped out."""
+    if stored_by not in SHARE_GAS_KEYS:
+        return stored_by
+    return "minter" if isinstance(call, Mint) else "puller"
 
 
 class Wait(Struct, frozen=True):
@@ -48,7 +59,10 @@ class WaitStore(Protocol):
         """Stores a look. That wakes all in a final block, and all in a doubted one."""
 
     async def take_woken(self, now: datetime, limit: int) -> Sequence[EffectRequest]:
-        """Returns this service's woken effects. Each comes again later, unless it is ended."""
+        """Returns this service's woken effects, and the doubted ones that use its keys.
+
+        Each comes again later, unless it is ended.
+        """
 
     async def end(self, keys: Sequence[str], now: datetime) -> None:
         """Ends the waits, and leaves the coordinator a wake-up for each."""

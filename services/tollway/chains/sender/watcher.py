@@ -6,7 +6,7 @@ decides what the chain has proven, so a node that answers wrongly here costs tim
 """
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Final
 
 from tollway.chains.network import Network
@@ -23,19 +23,21 @@ MAX_LOOK_PAUSE_SECONDS: Final = 30
 # The older a block, the less often it is abandoned, so the pause is this part of its wait.
 LOOK_PAUSE_PART: Final = 0.2
 TAKEOVER_SECONDS: Final = 3
+# A backend that has not seen a reorganisation yet will have by then.
+ASK_AGAIN_AFTER: Final = timedelta(seconds=30)
 MAX_NEW_BLOCKS_PER_LOOK: Final = 100
 MAX_WOKEN_PER_ROUND: Final = 1000
 
 
-def is_look_due(watch: Watch, now: datetime, block_seconds: float, *, is_ours: bool) -> bool:
-    """`is_ours` if this process made the last look. It goes first, since it knows the blocks."""
+def is_look_due(watch: Watch, now: datetime, block_seconds: float, *, place: int) -> bool:
+    """`place` is how many others may look before this process does."""
     if watch.looked_at is None:
         return True
     waited = (watch.looked_at - watch.newest_since).total_seconds()
     pause = min(max(waited * LOOK_PAUSE_PART, block_seconds), MAX_LOOK_PAUSE_SECONDS)
     # A process whose clock ran ahead must not put off the others' looks.
     elapsed = abs((now - watch.looked_at).total_seconds())
-    return elapsed >= pause + (0 if is_ours else TAKEOVER_SECONDS)
+    return elapsed >= pause + place * TAKEOVER_SECONDS
 
 
 def wait_of(request: EffectRequest, result: RoundResult) -> Wait | None:
@@ -56,8 +58,11 @@ class Watcher:
         self._clock = clock
         self._start = Batcher(self._start_all)
         self._looked_at: datetime | None = None
+        self._has_failed = False
         # Awaited blocks that were seen standing. While the newest stands, so do the others.
         self._standing: set[BlockId] = set()
+        # By height: when to ask again about a block on whose word those below were not asked about.
+        self._ask_again_at: dict[int, datetime] = {}
 
     async def take_over(self, request: EffectRequest, result: RoundResult) -> bool:
         """Returns whether the effect now waits here, and needs no more commands."""
@@ -79,32 +84,65 @@ class Watcher:
         """Looks if that is due, and runs a round for what is woken. Returns whether more is."""
         if (watch := await self._store.watch()) is None:
             return False
-        now, is_ours = self._clock(), watch.looked_at == self._looked_at
-        is_due = is_look_due(watch, now, self._network.block_seconds, is_ours=is_ours)
+        now = self._clock()
+        is_due = is_look_due(watch, now, self._network.block_seconds, place=self._place(watch))
         if is_due and await self._store.take_turn(watch, now):
-            self._looked_at = now
-            await self._look()
+            self._looked_at, self._has_failed = now, True
+            try:
+                await self._look(now)
+                self._has_failed = False
+            except Outage as error:
+                log_failure(f"looking at the awaited blocks of {self._network.id}", error)
         return await self._finish_woken() == MAX_WOKEN_PER_ROUND
+
+    def _place(self, watch: Watch) -> int:
+        """Whoever made the last look knows the blocks and goes first, or last if it failed."""
+        if watch.looked_at != self._looked_at:
+            return 1
+        return 2 if self._has_failed else 0
 
     async def _start_all(self, waits: list[Wait]) -> list[bool]:
         await self._store.start(waits, self._clock())
         return [True] * len(waits)
 
-    async def _look(self) -> None:
+    async def _look(self, now: datetime) -> None:
         final = await self._finality.final_height()
         awaited = await self._store.blocks_above(final)
+        doubted: set[BlockId] = set()
+        try:
+            standing = await self._check(awaited, doubted, now)
+        except Outage:
+            # Under a rate limit a long check may never end, so what it has found must count.
+            await self._store.note(final, doubted)
+            raise
+        await self._store.note(final, doubted)
+        self._standing = (self._standing | standing) - doubted
+
+    async def _check(
+        self, awaited: Sequence[BlockId], doubted: set[BlockId], now: datetime
+    ) -> set[BlockId]:
+        """Adds to `doubted` as it goes, and returns the blocks that it saw standing."""
         self._standing &= set(awaited)
         new = [block for block in awaited if block not in self._standing][:MAX_NEW_BLOCKS_PER_LOOK]
         known = [block for block in awaited if block in self._standing]
-        standing = await self._finality.standing(new + known[:1]) if awaited else set()
-        doubted = set(new) - standing
+        later = {height: at for height, at in self._ask_again_at.items() if at > now}
+        due = self._ask_again_at.keys() - later.keys()
+        walks = [known, *([b for b in known if b.height <= height] for height in sorted(due))]
+        asked = list(dict.fromkeys(new + [walk[0] for walk in walks if walk]))
+        standing = await self._finality.standing(asked) if asked else set()
+        doubted |= set(asked) - standing
         # A reorganisation is followed down to the first block that it has left in place.
-        for depth, block in enumerate(known):
-            if block in (await self._finality.standing([block]) if depth else standing):
-                break
-            doubted.add(block)
-        await self._store.note(final, doubted)
-        self._standing = (self._standing | standing) - doubted
+        for walk in walks:
+            for block in walk:
+                if block in doubted:
+                    continue
+                if block in standing or await self._finality.standing([block]):
+                    if walk is known or block != walk[0]:
+                        later.setdefault(block.height, now + ASK_AGAIN_AFTER)
+                    break
+                doubted.add(block)
+        self._ask_again_at = later
+        return standing
 
     async def _finish_woken(self) -> int:
         requests = await self._store.take_woken(self._clock(), MAX_WOKEN_PER_ROUND)
