@@ -1,7 +1,6 @@
 """Answers that may be a little old, asked for once however many callers wait."""
 
 import asyncio
-import math
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from time import monotonic
@@ -13,26 +12,48 @@ _Value = TypeVar("_Value")
 MAX_ENTRIES: Final = 10_000
 
 
+class Answer(Generic[_Value]):
+    """One question's outcome, which may be yet to come. A waiter that gives up cancels nothing.
+
+    An event does that at less cost than an `asyncio.shield` for each waiter.
+    """
+
+    def __init__(self, asking: Awaitable[_Value]) -> None:
+        self._asked_at = monotonic()
+        self._future = asyncio.ensure_future(asking)
+        self._has_come = asyncio.Event()
+        self._has_failed = False
+        self._future.add_done_callback(self._note_outcome)
+
+    @property
+    def has_come(self) -> bool:
+        return self._future.done()
+
+    def stands(self, max_age_seconds: float) -> bool:
+        return not self._has_failed and monotonic() - self._asked_at < max_age_seconds
+
+    async def get(self) -> _Value:
+        if not self._future.done():
+            await self._has_come.wait()
+        return self._future.result()
+
+    def _note_outcome(self, future: asyncio.Future[_Value]) -> None:
+        self._has_failed = future.cancelled() or future.exception() is not None
+        self._has_come.set()
+
+
 class Shared(Generic[_Value]):
     """One cached value. It is fetched on demand, never twice at once. A failure is not kept."""
 
     def __init__(self, fetch: Callable[[], Coroutine[Any, Any, _Value]]) -> None:
         self._fetch = fetch
-        self._task: asyncio.Task[_Value] | None = None
-        self._asked_at = -math.inf
+        self._answer: Answer[_Value] | None = None
 
     async def get(self, max_age_seconds: float = 0) -> _Value:
-        task = self._task
-        if task is None or (task.done() and monotonic() - self._asked_at >= max_age_seconds):
-            self._asked_at = monotonic()
-            task = self._task = asyncio.create_task(self._fetch())
-            task.add_done_callback(self._forget_failure)
-        # One caller that gives up must not cancel the others' answer.
-        return task.result() if task.done() else await asyncio.shield(task)
-
-    def _forget_failure(self, task: asyncio.Task[_Value]) -> None:
-        if (task.cancelled() or task.exception()) and self._task is task:
-            self._task = None
+        answer = self._answer
+        if answer is None or (answer.has_come and not answer.stands(max_age_seconds)):
+            answer = self._answer = Answer(self._fetch())
+        return await answer.get()
 
 
 class Recent(Generic[_Key, _Value]):
@@ -41,31 +62,26 @@ class Recent(Generic[_Key, _Value]):
     def __init__(self, ask: Callable[[_Key], Awaitable[_Value]], seconds: float) -> None:
         self._ask = ask
         self._seconds = seconds
-        # With when each expires, oldest first. A payment reads a dozen, and `TTLCache` is slow.
-        self._answers = OrderedDict[_Key, tuple[float, asyncio.Future[_Value]]]()
+        # Oldest first. A payment reads a dozen of these, and `TTLCache` is slow.
+        self._answers = OrderedDict[_Key, Answer[_Value]]()
 
     async def __call__(self, key: _Key) -> _Value:
-        answer = self.answer(key)
-        return answer.result() if answer.done() else await asyncio.shield(answer)
+        return await self.answer(key).get()
 
-    def answer(self, key: _Key) -> asyncio.Future[_Value]:
-        """Returns the answer, which may be yet to come. Others share it, so do not cancel it."""
-        if (known := self._answers.get(key)) and monotonic() < known[0]:
-            return known[1]
-        self.put(key, answer := asyncio.ensure_future(self._ask(key)))
+    def answer(self, key: _Key) -> Answer[_Value]:
+        """Starts to ask, if need be, and does not wait."""
+        if (answer := self._answers.get(key)) is None or not answer.stands(self._seconds):
+            self.put(key, answer := Answer(self._ask(key)))
         return answer
 
-    def put(self, key: _Key, answer: asyncio.Future[_Value]) -> None:
-        answers, now = self._answers, monotonic()
+    def put(self, key: _Key, answer: Answer[_Value]) -> None:
+        answers = self._answers
         answers.pop(key, None)
-        while answers and (len(answers) >= MAX_ENTRIES or next(iter(answers.values()))[0] <= now):
+        while answers and not next(iter(answers.values())).stands(self._seconds):
             answers.popitem(last=False)
-        answers[key] = (now + self._seconds, answer)
-        answer.add_done_callback(lambda done: self._drop_failure(key, done))
+        if len(answers) >= MAX_ENTRIES:
+            answers.popitem(last=False)
+        answers[key] = answer
 
     def forget(self) -> None:
         self._answers.clear()
-
-    def _drop_failure(self, key: _Key, answer: asyncio.Future[_Value]) -> None:
-        if answer.cancelled() or answer.exception():
-            self._answers.pop(key, None)

@@ -4,7 +4,7 @@ from itertools import count
 import pytest
 
 from tollway import cache
-from tollway.cache import Recent
+from tollway.cache import Recent, Shared
 
 
 @pytest.fixture
@@ -46,3 +46,18 @@ async def test_the_oldest_answer_makes_room(monkeypatch):
     monkeypatch.setattr(cache, "MAX_ENTRIES", 2)
     recent = counting()
     assert [await recent(key) for key in "abcbca"] == [0, 1, 2, 1, 2, 3]
+
+
+async def test_a_waiter_that_gives_up_leaves_the_answer_to_the_others():
+    reply = asyncio.get_running_loop().create_future()
+
+    async def fetch():
+        return await reply
+
+    shared = Shared(fetch)
+    leaving, staying = (asyncio.create_task(shared.get()) for _ in range(2))
+    await asyncio.sleep(0)
+    leaving.cancel()
+    await asyncio.wait([leaving])
+    reply.set_result("answer")
+    assert await staying == "answer"

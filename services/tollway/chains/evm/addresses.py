@@ -36,6 +36,7 @@ def to_bytes(account: str) -> bytes:
     return bytes.fromhex(account[2:])
 
 
+@lru_cache(maxsize=4096)
 def padded(account: str) -> bytes:
     return bytes(12) + to_bytes(account)
 

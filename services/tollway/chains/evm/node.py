@@ -291,7 +291,11 @@ class Node:
 
     async def view(self, question: Invocation, at: At = "latest") -> int:
         """The answer of a contract function that returns one word."""
-        return (await self.views([question], at))[0]
+        if at != "latest":
+            return (await self.views([question], at))[0]
+        # Each new payer's balance is such a question.
+        reply = await self._gatherer.call("eth_call", [question.wire(), at])
+        return _word(question, _read(reply, Data), at)
 
     async def answer(self, question: Invocation, at: At) -> bytes:
         """The answer of any contract function."""
@@ -301,13 +305,8 @@ class Node:
     async def views(self, questions: Sequence[Invocation], at: At = "latest") -> list[int]:
         """The one-word answers of several contract functions, read in one batch."""
         replies = await self._state([("eth_call", [q.wire(), _at(at)]) for q in questions], at)
-        answers = _read(replies, list[Data])
-        for question, answer in zip(questions, answers, strict=True):
-            if len(answer) != 32:
-                why = f"the node knows no contract at {question.to}"
-                # Erigon 2 takes the state that it has pruned for empty.
-                raise Unavailable(why) if at in _NEWEST else StatePruned(RpcError(0, why))
-        return list(map(int.from_bytes, answers))
+        answers = zip(questions, _read(replies, list[Data]), strict=True)
+        return [_word(question, answer, at) for question, answer in answers]
 
     # Dry runs. Each raises `Reverted`.
 
@@ -397,6 +396,14 @@ def _named(text: str, data: bytes) -> str:
     """The node's words for a revert, with the selector of its custom error if it has one."""
     selector = f"0x{data[:4].hex()}"
     return text if len(data) < 4 or selector in text else f"{text} ({selector})"
+
+
+def _word(question: Invocation, answer: bytes, at: At) -> int:
+    if len(answer) != 32:
+        why = f"the node knows no contract at {question.to}"
+        # Erigon 2 takes the state that it has pruned for empty.
+        raise Unavailable(why) if at in _NEWEST else StatePruned(RpcError(0, why))
+    return int.from_bytes(answer)
 
 
 def _block(at: str | int) -> Request:

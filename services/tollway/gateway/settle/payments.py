@@ -9,7 +9,7 @@ from contextlib import (
     nullcontext,
 )
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from hashlib import sha256
 from typing import Final, TypeVar
 
@@ -77,7 +77,7 @@ class ChallengeTicket(Struct, frozen=True):
     expires_at: datetime
 
 
-class ParsedPayment(Struct, frozen=True, kw_only=True):
+class ParsedPayment(Struct, frozen=True, kw_only=True, dict=True):
     """A well-formed payment, not yet checked on its chain, and the merchant that it is for."""
 
     offer: Offer
@@ -89,7 +89,7 @@ class ParsedPayment(Struct, frozen=True, kw_only=True):
     caller: str = ""
     order: orders.Order = orders.Order()
 
-    @property
+    @cached_property
     def id(self) -> str:
         return settlement_id(self.offer.payment)
 

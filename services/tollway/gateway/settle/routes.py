@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from time import monotonic
 from typing import Final
@@ -113,11 +113,12 @@ class Routes:
 
     async def _terms_to_quote(self, source: str) -> BurnTerms | None:
         """The live terms, or else the last known: a route has a price while it is closed too."""
-        if not (reading := self._terms.answer(source)).done():
-            await asyncio.wait([reading], timeout=QUOTE_PATIENCE_SECONDS)
+        reading = self._terms.answer(source)
+        patience = nullcontext() if reading.has_come else asyncio.timeout(QUOTE_PATIENCE_SECONDS)
         with suppress(Unavailable, TimeoutError):
-            if reading.done() and isinstance(terms := reading.result(), BurnTerms):
-                return terms
+            async with patience:
+                if isinstance(terms := await reading.get(), BurnTerms):
+                    return terms
         if self._settings.roles.enabled and source in self._last_read:
             return self._last_read[source]
         with suppress(Outage):

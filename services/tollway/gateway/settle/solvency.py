@@ -11,7 +11,7 @@ from functools import partial
 from typing import Final, NamedTuple
 from weakref import WeakValueDictionary
 
-from tollway.cache import Recent
+from tollway.cache import Answer, Recent
 from tollway.chains.ports import Funds, Refusal, Verifier
 from tollway.loops import Batcher
 from tollway.messages.calls import Payment
@@ -52,9 +52,9 @@ class Solvency:
         self._ceilings = Recent(self._estimate_ceiling, CEILING_SECONDS)
         self._snapshots = WeakValueDictionary[Payer, Batcher[Payment, FundsSnapshot]]()
 
-    def prefetch(self, payment: Payment) -> asyncio.Future[int | None]:
-        """Returns the payer's recent ceiling, or starts to estimate it in the background."""
-        return self._ceilings.answer(_payer(payment))
+    def prefetch(self, payment: Payment) -> None:
+        """Starts to estimate the payer's ceiling in the background, unless it has a recent one."""
+        self._ceilings.answer(_payer(payment))
 
     async def accepted(self, payment: Payment) -> int:
         return await self._total(_payer(payment))
@@ -98,8 +98,9 @@ class Solvency:
         payments = {payment.identity: payment for payment in (*asking, *tab.under_way)}
         funds = await self._verifiers[payer.network].funds(payer.address, list(payments.values()))
         snapshot = FundsSnapshot(tab, funds)
-        self._ceilings.put(payer, known := asyncio.get_running_loop().create_future())
+        known = asyncio.get_running_loop().create_future()
         known.set_result(snapshot.ceiling)
+        self._ceilings.put(payer, Answer(known))
         return [snapshot] * len(asking)
 
 
