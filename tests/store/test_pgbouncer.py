@@ -3,6 +3,7 @@
 import asyncio
 
 import asyncpg
+import psutil
 import pytest
 
 from tests.support.databases import PGBOUNCERS, sql, start_pgbouncer
@@ -10,7 +11,7 @@ from tollway.cli.checks.database_access import check_access
 from tollway.config.connections import Database
 from tollway.config.secrets import ConfigError
 from tollway.devnet.supervisor import Supervisor
-from tollway.store.database import open_database
+from tollway.store.database import DatabaseAway, open_database
 from tollway.store.schema import migrate, migrations
 
 SHOW = """SELECT array[current_setting('enable_seqscan'), current_setting('TimeZone'),
@@ -70,6 +71,21 @@ async def test_a_statement_that_fails_raises_its_own_error_and_spoils_nothing(po
         with pytest.raises(asyncpg.UniqueViolationError):
             await database.execute("INSERT INTO once VALUES (2), ($1)", 1)
         assert await database.fetchval("SELECT array_agg(id) FROM once") == [1]
+
+
+async def test_a_session_on_a_silent_server_is_given_up_once_another_answers(pooled):
+    """After a failover the pooler still lends its idle sessions on the old primary."""
+    async with open_database(Database(url=pooled, timeout_seconds=3600), "test") as database:
+        # The pooler lends first the session that it last got back.
+        session = psutil.Process(await database.fetchval("SELECT pg_backend_pid()"))
+        session.suspend()
+        try:
+            asking = asyncio.create_task(database.fetchval("SELECT 1"))
+            assert (await asyncio.wait([asking], timeout=30))[0], "it still waits"
+            assert isinstance(asking.exception(), DatabaseAway)
+            assert await database.fetchval("SELECT 1") == 1
+        finally:
+            session.resume()
 
 
 async def test_what_the_pooler_refuses_is_named(pooled):

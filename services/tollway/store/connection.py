@@ -4,6 +4,7 @@ import asyncio
 import socket
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from time import monotonic
 from typing import TYPE_CHECKING, Any, Final
 
 import asyncpg
@@ -40,6 +41,8 @@ class DirectConnection(_Connection):
     """A connection that keeps its session, and with it parameters and prepared statements."""
 
     is_pooled = False
+    # Since when it has waited for a pooler's session to answer at all.
+    unanswered_since: float | None = None
     # What it found when it was made.
     server: str
     database: str
@@ -116,7 +119,10 @@ class PooledConnection(DirectConnection):
             return str(await self._execute_inside(query, *arguments, **options))
         if self._opening is None:
             return await super().execute(query, **options)
-        if await super().execute(f"{query.rstrip(';')}; {self._opening}", **options) != "SELECT 1":
+        self.unanswered_since = monotonic()
+        status = await super().execute(f"{query.rstrip(';')}; {self._opening}", **options)
+        self.unanswered_since = None
+        if status != "SELECT 1":
             # A pooler closes a session that is left in a transaction, so no one gets it again.
             self.terminate()
             raise ServerChanged("the pooler leads to another server now, or to a read-only one")

@@ -168,12 +168,15 @@ class Database:
         Time alone cuts nothing: a slow statement runs on while its server is the primary.
         """
         oldest = next(iter(self._in_use.values()), None)
-        stalls_on_standby = False
-        if self.primary and oldest is not None and monotonic() - oldest > STALL_SECONDS:
+        stalls_on_standby, long_ago = False, monotonic() - STALL_SECONDS
+        if self.primary and oldest is not None and oldest < long_ago:
             with suppress(NoPrimary):
                 connection = await self.primary.connect()
                 connection.terminate()
                 stalls_on_standby = connection.lacks_standby
+                # A pooler serves its clients in turn. So one that has waited for longer than this
+                # one was lent a session that the pooler still had on the silent server.
+                self.primary.cut_unanswered(long_ago)
         self._stalls_on_standby = stalls_on_standby
 
     async def close(self) -> None:
@@ -208,15 +211,19 @@ async def open_database(
     may_be_read_only: bool = False,
     role_in: Callable[[str], str] | None = None,
     setting: str = URL_SETTING,
+    plans_once: bool = False,
 ) -> AsyncIterator[Database]:
     """Opens a pool that connects on first use, so a service can start before its database.
 
     A service must not read from a standby: that has the epoch which it will keep once promoted.
+
+    With `plans_once`, a statement's plan serves for all values. Otherwise one that takes an array
+    is planned anew whenever the array is short, which is a third of its cost.
     """
     primary = Primary(
         settings,
         name,
-        _PARAMETERS,
+        _PARAMETERS | ({"plan_cache_mode": "force_generic_plan"} if plans_once else {}),
         may_be_read_only=may_be_read_only,
         role_in=role_in,
         setting=setting,

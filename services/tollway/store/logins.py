@@ -18,6 +18,8 @@ from tollway.config.settings import Settings
 from tollway.store.database import Database, open_database
 
 SCRAM_ITERATIONS: Final = 4096
+# No statement of theirs searches a range, where the best plan would depend on the values.
+_READ_BY_KEY: Final = (Role.COORDINATOR, Role.PULLER)
 
 
 @asynccontextmanager
@@ -27,7 +29,9 @@ async def open_as(settings: Settings, role: Role, name: str) -> AsyncIterator[Da
     if roles.enabled and (url := roles.url_of(role)):
         database, setting = replace(database, url=url), role.setting
     role_in = partial(roles.name_of, role) if roles.enabled else None
-    async with open_database(database, name, role_in=role_in, setting=setting) as opened:
+    async with open_database(
+        database, name, role_in=role_in, setting=setting, plans_once=role in _READ_BY_KEY
+    ) as opened:
         yield opened
 
 

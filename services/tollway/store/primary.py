@@ -122,6 +122,11 @@ class Primary:
             connection.cut()
         self._connections.clear()
 
+    def cut_unanswered(self, since_before: float) -> None:
+        for connection in self._connections:
+            if (since := connection.unanswered_since) is not None and since < since_before:
+                connection.cut()
+
     async def survey(self) -> list[DirectConnection | NoPrimary]:
         """Tries every host, and returns what each gave. The connections are closed."""
         tries = [asyncio.create_task(self._try(dsn)) for dsn in self.url.dsns]
