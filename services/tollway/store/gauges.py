@@ -9,6 +9,7 @@ from tollway.saga.records import HELD
 from tollway.saga.table import ABANDONED_PULL, TRAITS, State
 from tollway.store.controls import Kind
 from tollway.store.database import Queryable, records
+from tollway.store.states import listed
 
 # A failed pull stays failed for ever, so only recent ones are counted.
 FAILED_PULL_WINDOW: Final = timedelta(days=1)
@@ -18,7 +19,7 @@ GAS_WINDOW: Final = timedelta(hours=1)
 MAX_GAS_ROWS: Final = 50_000
 
 _AT_A_STEP: Final = [s for s, traits in TRAITS.items() if traits.step and s not in ABANDONED_PULL]
-_OPEN: Final = list({State.NEW, State.UNCLAIMED, *_AT_A_STEP} - {State.CONFIRMING})
+_OPEN: Final = listed({State.NEW, State.UNCLAIMED, *_AT_A_STEP} - {State.CONFIRMING})
 
 # Where finality is slow, most open sagas are in this state, so only its oldest are read each time.
 OLDEST_CONFIRMING: Final = 1000
@@ -62,19 +63,20 @@ async def state_counts(source: Queryable) -> list[StateCount]:
                 UNION ALL
                 SELECT false, state, network, seller_network, amount, decimals, {since}
                 FROM settlements
-                WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($1)
+                WHERE payout_id IS NULL AND state <> 'accruing' AND state IN ({_OPEN})
                 UNION ALL
                 SELECT false, state, network, seller_network, amount, decimals, created_at
                 FROM settlements
-                WHERE payout_id IS NULL AND state <> 'accruing' AND state = ANY($2)
-                  AND created_at > now() - $3::interval
+                WHERE payout_id IS NULL AND state <> 'accruing'
+                  AND state IN ({listed(ABANDONED_PULL)})
+                  AND created_at > now() - $1::interval
                 UNION ALL
                 SELECT true, state, network, seller_network,
                        CASE WHEN purpose = 'move' THEN 0
                             WHEN departure IS NULL THEN gross + from_reserve - withheld
                             ELSE amount END, decimals, {since}
-                FROM payouts WHERE state <> 'settled' AND state = ANY($1)"""
-    return await _count(source, sagas, _OPEN, list(ABANDONED_PULL), FAILED_PULL_WINDOW)
+                FROM payouts WHERE state <> 'settled' AND state IN ({_OPEN})"""
+    return await _count(source, sagas, FAILED_PULL_WINDOW)
 
 
 async def later_confirming(source: Queryable) -> list[StateCount]:
