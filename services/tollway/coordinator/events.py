@@ -8,7 +8,7 @@ from typing import Final
 from tollway.coordinator.committer import Committer
 from tollway.loops import Batcher, Outage, log_failure
 from tollway.messages.envelopes import Event, Nudge, Result
-from tollway.messages.outcomes import Landed
+from tollway.messages.outcomes import Included, Landed
 from tollway.messages.steps import Step
 from tollway.runtime.worker import OUTCOMES
 from tollway.saga.records import Saga
@@ -44,7 +44,7 @@ class EventHandler:
 
     async def wake(self, events: Sequence[Nudge | Wakeup]) -> bool:
         """Returns whether all were applied. One that fails stops no other, unless by an outage."""
-        errors = await asyncio.gather(*map(self._apply, events), return_exceptions=True)
+        errors = await asyncio.gather(*map(self._apply.submit, events), return_exceptions=True)
         for event, error in zip(events, errors, strict=True):
             if isinstance(error, Outage):
                 raise error
@@ -64,9 +64,10 @@ class EventHandler:
         async with self._committer.unit_of_work() as work:
             transaction = work.transaction
             sagas = await transaction.lock(results)
-            # Only a pull's failure depends on what was signed.
+            # Only a pull's failure depends on what was signed. One in a block has not failed.
             pulling = [s for s in sagas if s.state is State.PULLING]
-            signed = await transaction.signed(pulling)
+            signed = {s.id for s in pulling if any(map(_says_included, results[s.id]))}
+            signed |= await transaction.signed([s for s in pulling if s.id not in signed])
             held = await transaction.held([s for s in sagas if _may_be_held(s, results[s.id])])
             for saga in sagas:
                 decision = work.decide(saga, signed=saga.id in signed, held=saga.id in held)
@@ -95,6 +96,10 @@ def _may_be_held(saga: Saga, results: list[Result | Wakeup]) -> bool:
     """Whether a hold could matter. Most payouts are seen only when they land, and need no look."""
     has_landed = any(r.step is saga.step and _says_landed(r) for r in results)
     return saga.state is State.UNCLAIMED or (saga.state in LEAVING and not has_landed)
+
+
+def _says_included(event: Result | Wakeup) -> bool:
+    return isinstance(event, Result) and isinstance(event.outcome, Included)
 
 
 def _says_landed(event: Result | Wakeup) -> bool:

@@ -17,6 +17,8 @@ MESSAGE_VERSION: Final = 1
 EVENTS_SUBJECT: Final = "tollway.events"
 # Core NATS, not a stream: it only saves gateways from waiting for their next poll.
 PULLS_DECIDED_SUBJECT: Final = "tollway.pulls-decided"
+# Likewise: the ids of new settlements, which a coordinator's timer would find a little later.
+ACCEPTED_SUBJECT: Final = "tollway.accepted"
 # Likewise: a gateway has stored a call to a channel contract, and a puller has news of one.
 CHANNEL_CALLS_ASKED_SUBJECT: Final = "tollway.channel-calls-asked"
 CHANNEL_CALLS_DECIDED_SUBJECT: Final = "tollway.channel-calls-decided"

@@ -22,7 +22,7 @@ _REFUNDING: Final = listed(LEAVING - VOIDABLE)
 _HELD_MEMBERS: Final = """holds h, LATERAL (
     SELECT payout_id FROM payout_members WHERE settlement_id = h.subject OFFSET 0) member"""
 # The conditions repeat those of partial indexes, which the planner could not prove otherwise.
-_WAITING: Final = f"""
+WAITING_FOR_RELEASE: Final = f"""
     SELECT id FROM payouts
     WHERE state <> 'settled' AND state IN ({listed(VOIDABLE)}) AND reason_code = '{HELD}'
     UNION ALL
@@ -132,7 +132,7 @@ async def denials_in_force(source: Queryable, rules: HoldRules) -> list[Hold]:
     """Returns the entries of the deny list that money is waiting on."""
     if not rules.deny_list:
         return []
-    sql = f"""{_WAITING} UNION ALL
+    sql = f"""{WAITING_FOR_RELEASE} UNION ALL
               SELECT accrual.id FROM merchants m
               JOIN bars ON kind = '{Kind.ADDRESS}' AND subject = wallet, LATERAL (
                   SELECT id FROM settlements WHERE state = 'accruing' AND merchant_id = m.id LIMIT 1
@@ -157,7 +157,7 @@ async def wake_released(database: Database, rules: HoldRules, now: datetime) -> 
     sql = f"""SELECT id, EXISTS (
                   SELECT FROM attempts WHERE (ending IS NULL OR ending = 'landed')
                     AND effect_key IN (id || ':transfer', id || ':burn', id || ':refund'))
-              FROM ({_WAITING}) waiting"""
+              FROM ({WAITING_FOR_RELEASE}) waiting"""
     waiting = await database.fetch(sql)
     held = await on(database, [id for id, is_signed in waiting if not is_signed], rules)
     if not (free := [id for id, _ in waiting if id not in held]):

@@ -17,6 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from opentelemetry import trace
 
+from tollway.bus.announcer import Announcer
 from tollway.bus.connection import Bus
 from tollway.chains.ports import EXACT, UPTO, Offer, Refusal, Terms, WalletAsker
 from tollway.clock import Clock
@@ -46,7 +47,7 @@ from tollway.gateway.web.overload import Backlog, FairLimit
 from tollway.gateway.web.shares import Shares
 from tollway.loops import Batcher, Outage
 from tollway.messages.calls import Payment
-from tollway.messages.envelopes import Nudge, encode
+from tollway.messages.envelopes import ACCEPTED_SUBJECT
 from tollway.operations.addresses import Addresses, NetworkAddresses
 from tollway.operations.controls import Controls
 from tollway.operations.errors import ApiError, busy
@@ -117,7 +118,7 @@ class Payments:
         self.kinds = Kinds(settings.networks, database, chains.verifiers)
         self._settings = settings
         self._database = database
-        self._bus = bus
+        self._accepted = Announcer(bus, ACCEPTED_SUBJECT)
         self._chains = chains
         self._controls = controls
         self._clock = clock
@@ -431,9 +432,7 @@ class Payments:
             else:
                 ceiling = await self._solvency.exact_ceiling(settlement.payment)
         count_outdated(self.addresses, parsed.offer)
-        nudge = self._bus.publish(encode(Nudge(saga_id=settlement.id, cause="accepted")))
-        # A failure is dropped: the row is due, so the coordinator's timer finds it.
-        nudge.add_done_callback(asyncio.Future.exception)
+        self._accepted.announce(settlement.id)
         return True
 
 
