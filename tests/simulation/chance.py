@@ -70,6 +70,8 @@ FAULTS = {
     "gateway: dies after claiming": 0.3,
     "chain: fails a step": 0.5,
     "chain: hides a pull": 0.6,
+    "operator: delivers early": 0.7,
+    "chain: hides a burn": 0.7,
     "circle: changes its terms": 0.5,
     "buyer: pays by Permit2": 0.5,
     "seller: repeats with another charge": 0.7,

@@ -6,6 +6,7 @@ from tests.simulation import rotation
 from tests.simulation.advancing import AdvanceChecks
 from tests.simulation.channel_checks import ChannelChecks
 from tests.simulation.channel_contract import is_call, is_claim
+from tests.simulation.early import EarlyChecks
 from tests.simulation.ledger import (
     BLOCK_SECONDS,
     FINAL_AFTER,
@@ -66,6 +67,7 @@ class Checks:
         self.too_late = {}
         self.refunds, self.channels = RefundChecks(self), ChannelChecks(self)
         self.advances = AdvanceChecks(self)
+        self.early = EarlyChecks(self)
 
     def require(self, holds, invariant, detail):
         if not holds:
@@ -236,6 +238,7 @@ class Checks:
             self.channels.left_treasury(ledger)
         self.refunds.mined(ledger, receipt)
         self.advances.mined(ledger)
+        self.early.mined(ledger, receipt)
 
     def _pays_out(self, receipt, id):
         is_carried = id in self._carried_by(receipt)
@@ -281,6 +284,7 @@ class Checks:
         self.require(new.due_at or new.state in UNTIMED, DUE, new)
         self.refunds.saga_written(old, new)
         self.advances.saga_written(old, new)
+        self.early.saga_written(old, new)
         if isinstance(old, Settlement) and old.claim != new.claim:
             self._claim_changed(new)
         if old and old.state is new.state:

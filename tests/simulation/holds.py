@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from tollway.loops import Outage
 from tollway.saga.records import Payout, Purpose
-from tollway.saga.table import ABANDONED_PULL, LEAVING, VOIDABLE, State
+from tollway.saga.table import ABANDONED_PULL, LEAVING, UNSENT, State
 
 HOLD_SECONDS = (1, 8, 45, 90)
 RETRY_SECONDS = 3
@@ -24,7 +24,7 @@ def is_in_doubt(tables, settlement):
 
 def _subjects(tables, saga):
     if isinstance(saga, Payout):
-        if saga.state not in (State.NEW, *VOIDABLE):
+        if saga.state not in (State.NEW, *UNSENT):
             return []
         members = tables.members.get(saga.id, ())
         networks = [] if saga.purpose is Purpose.MOVE else [saga.network, saga.seller_network]

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from tests.simulation.database import Client, poll, statement
 from tests.simulation.ledger import Transaction
-from tollway.chains.cctp import Message
+from tests.simulation.loop import EPOCH
+from tollway.chains.cctp import FAST, Message
 from tollway.chains.iris import Answer, IrisAway, Throttled
 from tollway.messages.calls import Mint
 from tollway.messages.outcomes import Attested
@@ -22,17 +23,30 @@ class Notary:
         # By nonce: the attestation, and the time from which it is out.
         self._attested = {}
         self._expired = []
+        # By nonce: its burn's hash. By hash: the nonce that was last given to it.
+        self.burn_of, self._last_nonce = {}, {}
+
+    def nonce_of(self, network, tx_hash):
+        """Circle does not say how it makes one, so a burn gets a new one in each new block."""
+        receipt = self._sim.ledgers[network].receipts.get(tx_hash)
+        if not (receipt and receipt.proof):
+            return None
+        return sha256(f"{tx_hash} {receipt.height}".encode()).digest()
 
     def stands_by(self, mint):
         return mint.attestation not in self._expired
 
     def answer(self, domain, tx_hash):
         sim, ledger = self._sim, self._by_domain[domain]
-        if not ledger.is_final(receipt := ledger.receipts.get(tx_hash)):
+        # What it has signed it goes on serving, though the burn is gone.
+        nonce = self.nonce_of(ledger.network.id, tx_hash) or self._last_nonce.get(tx_hash)
+        if nonce is None:
             return Answer()
-        nonce = sha256(tx_hash.encode()).digest()
         if nonce not in self._attested:
-            sent = Message.decode(receipt.proof.message)
+            sent = Message.decode((receipt := ledger.receipts[tx_hash]).proof.message)
+            if sent.min_finality_threshold > FAST and not ledger.is_final(receipt):
+                return Answer()
+            self.burn_of[nonce], self._last_nonce[tx_hash] = tx_hash, nonce
             fee = sim.random.randint(0, sent.max_fee)
             self._attest(replace(sent, nonce=nonce, fee_executed=fee))
         attested, ready_at = self._attested[nonce]
@@ -45,9 +59,12 @@ class Notary:
 
     def reattest(self, nonce):
         attested, _ = self._attested[nonce]
-        if expired := attested.attestation in self._expired:
-            self._attest(Message.decode(attested.message))
-        return expired
+        message = Message.decode(attested.message)
+        network = self._by_domain[message.source_domain].network.id
+        stands = self.nonce_of(network, self.burn_of[nonce]) == nonce
+        if agrees := stands and attested.attestation in self._expired:
+            self._attest(message)
+        return agrees
 
     def _attest(self, message):
         sim = self._sim
@@ -95,7 +112,9 @@ class Polls(Client):
         for new in polls:
             old = self.tables.polls.get(new.command.saga_id)
             if old is None or new.command.delivery > old.poll.command.delivery:
-                self.tables.polls[new.command.saga_id] = _Row(new, self.sim.loop.now)
+                first = new.task.not_before or EPOCH
+                due_at = max(self.sim.loop.now, (first - EPOCH).total_seconds())
+                self.tables.polls[new.command.saga_id] = _Row(new, due_at)
         return [None] * len(polls)
 
     @poll
@@ -117,6 +136,12 @@ class Polls(Client):
         rows, id = self.tables.polls, poll.command.saga_id
         if id in rows and rows[id].poll.command.delivery == poll.command.delivery:
             rows[id] = _Row(poll, self.sim.loop.now + seconds, attested)
+
+    @statement
+    def forget(self, poll):
+        rows, id = self.tables.polls, poll.command.saga_id
+        if id in rows and rows[id].poll.command.delivery == poll.command.delivery:
+            del rows[id]
 
     @poll
     def unheard(self, most):

@@ -172,7 +172,7 @@ class Ledger:
         """A payment above the limit would wait for a person, so each one so far still fits."""
         random, payments = self.sim.random, self.sim.checks.payments.values()
         largest = max(p.amount for p in payments if p.network == self.network.id)
-        largest = max(largest, self.largest_claim)
+        largest = max(largest, self.largest_claim, self.sim.checks.early.largest_burn)
         parts = random.choice((0, 1000, 50_000, 3_000_000))
         self.terms = BurnTerms(limit=random.choice((largest, 10**13)), min_fee_parts=parts)
 

@@ -24,7 +24,7 @@ from tollway.messages.envelopes import Nudge, encode
 from tollway.saga.merchants import Merchant, PayoutPolicy
 from tollway.saga.records import is_refund_id, settlement_id
 from tollway.saga.signals import SignalKind
-from tollway.saga.table import ABANDONED_PULL, RESUMABLE, VOIDABLE, State
+from tollway.saga.table import ABANDONED_PULL, RESUMABLE, UNSENT, State
 from tollway.store.settlements import claim_of
 
 CLAIM_POLL_SECONDS = 3
@@ -237,7 +237,7 @@ class People:
             )
         if state in RESUMABLE and sim.strikes("operator: retries"):
             self._signal(saga, SignalKind.RETRY)
-        if state in VOIDABLE and sim.strikes("operator: refunds a payout"):
+        if state in UNSENT and sim.strikes("operator: refunds a payout"):
             self._signal(saga, SignalKind.REFUND)
         if state is State.NEW and sim.strikes("operator: cancels"):
             self._signal(saga, SignalKind.CANCEL)

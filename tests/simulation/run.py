@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from tests.simulation import advancing, channel_users, refunds, rotation
+from tests.simulation import advancing, channel_users, early, refunds, rotation
 from tests.simulation.bus import Bus
 from tests.simulation.chance import Simulation
 from tests.simulation.checks import CONVERGES, NO_SURPRISE, Checks
@@ -37,8 +37,9 @@ from tollway.saga.table import AWAITING_DEPTH, State
 
 # Small enough for a run to fill it.
 TREASURY_WINDOW = 3
+AT_ONCE_IF_FAST = {"attestation_seconds": lambda _, *, fast: 0 if fast else None}
 FAMILIES = {
-    family: type(family, (Network,), {"fence_size": size}, tag=family)
+    family: type(family, (Network,), {"fence_size": size, **AT_ONCE_IF_FAST}, tag=family)
     for family, size in (("evm", TREASURY_WINDOW), ("solana", 0), ("stellar", 0))
 }
 NAMESPACES = {"evm": "eip155"}
@@ -118,6 +119,8 @@ class World(Simulation):
         super().__init__(seed, trace, faults)
         self._outside = Context()
         self.settings = _settings(self.random)
+        if self.strikes(early.DELIVERS_EARLY):
+            early.turn_on(self)
         self.opening_balances = {n.treasury: 10**8 for n in self.settings.networks.values()}
         advancing.turn_on(self, faults)
         if self.strikes(rotation.REPLACES):
@@ -196,6 +199,8 @@ class World(Simulation):
             self.outside(self.random.choice((0, 0, 3, 10)), ledger.change_terms)
         if saga.state in AWAITING_DEPTH and self.strikes("chain: hides a pull"):
             self.outside(self.random.uniform(2, 9), ledger.undo_pull, saga.payment)
+        if saga.state is State.MINTING_EARLY and self.strikes(early.HIDES_A_BURN):
+            self.outside(self.random.uniform(0, 9), early.hide_burn, self, saga)
         if saga.state is State.REPULLING and self.strikes("chain: hides a pull"):
             ledger.troubles["chain: down"] = self.loop.now + 30
 

@@ -55,10 +55,10 @@ def payout(state, **changes):
 
 class Walk:
     def __init__(self, saga, **moment):
-        self.saga, self.now, self._moment = saga, START, moment
+        self.saga, self.now, self._moment = saga, START, {"rules": RULES} | moment
 
     def do(self, act):
-        decision = Decision(self.saga, DecisionInputs(now=self.now, rules=RULES, **self._moment))
+        decision = Decision(self.saga, DecisionInputs(now=self.now, **self._moment))
         act(decision)
         self.saga = decision.saga
         return decision

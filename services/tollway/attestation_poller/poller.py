@@ -151,16 +151,24 @@ class Poller:
         # Where Iris stands by the old attestation, it may be the destination that was behind.
         # Kept on the row, that one is offered to the minter again after the pause.
         upheld = poll.task.outdated if answer.ready and not poll.reattesting else None
-        await self._polls.put_off(poll, poll_pause_seconds(poll.task, now), upheld)
-        if delay_reason == "insufficient_fee":
-            await self._polls.doubt_rates(network.id)
         age = (now - poll.task.burned_at).total_seconds()
         overdue = age > network.attestation_overdue_seconds
-        if overdue or delay_reason:
+        if poll.task.is_early and (overdue or delay_reason):
+            # A fast transfer has gone standard, or the burn may be gone. If not, a command follows.
+            await self._polls.forget(poll)
+        else:
+            await self._polls.put_off(poll, poll_pause_seconds(poll.task, now), upheld)
+        if delay_reason == "insufficient_fee":
+            await self._polls.doubt_rates(network.id)
+        if (overdue or delay_reason) and not poll.task.is_early:
             reason = f"Iris says {delay_reason}" if delay_reason else "Iris has not attested it"
             await self._report(poll, Waiting(self._row_seconds, reason, overdue=overdue))
 
     async def _fail(self, poll: Poll, failed: Failed) -> None:
+        if poll.task.is_early:
+            # It spends no attempt. The coordinator asks again while the burn is in a block.
+            await self._polls.forget(poll)
+            return
         # The coordinator's next command, after its backoff, brings it forward.
         await self._polls.put_off(poll, MAX_POLL_SECONDS)
         await self._report(poll, failed)

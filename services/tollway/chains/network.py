@@ -122,6 +122,10 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
         """What a pull of this kind costs, in hundredths of the one that the meter prices."""
         return 100
 
+    def attestation_seconds(self, *, fast: bool) -> float | None:
+        """From a burn's block to its attestation. None if Iris is best asked once it is final."""
+        return None
+
     @property
     def fence_size(self) -> int:
         """How many empty transactions the treasury sends after a restore. 0 where it only waits."""

@@ -47,6 +47,11 @@ refuseUnknownFields = true
 # A /settle that runs out of time with nothing signed cancels its pull, and refuses.
 cancelUnsignedPulls = true
 
+[sagas]
+# A burn is minted as soon as Circle attests it, and a payout shows as delivered once it is in a
+# block. The books still wait for finality.
+earlyDelivery = true
+
 [limits]
 # One merchant's flood leaves the others their part of each route, and their speed.
 fairShares = true

@@ -104,6 +104,8 @@ async def list_matches(arguments: Arguments) -> int:
 
 def _settlement_row(view: SettlementView) -> tuple[object, ...]:
     id, accepted, status = view.settlement_id, f"{view.created_at:%F %T}", view.error or view.status
+    if view.delivered_at and view.status is not Status.SETTLED:
+        status += " (delivered)"
     reason = f"held: {view.held.reason}" if view.held else view.reason
     route = view.buyer_network, view.seller_network
     return id, accepted, status, *route, view.amount, reason, view.external_id

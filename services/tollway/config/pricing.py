@@ -10,6 +10,7 @@ from tollway.chains.ports import BurnTerms
 from tollway.config.fees import Fees
 from tollway.config.settings import Settings
 from tollway.saga.costs import StepCosts
+from tollway.saga.early import EarlyRules
 from tollway.saga.engine import Rules
 from tollway.saga.fees import MAX_AMOUNT, Tariff
 from tollway.saga.merchants import Merchant, OwnPrices
@@ -137,4 +138,12 @@ def rules_of(settings: Settings) -> Rules:
         slow_retry_seconds=settings.sagas.slow_retry_seconds,
         unclaimed_grace_seconds=settings.sagas.unclaimed_grace_seconds,
         advancing=frozenset(id for id, each in settings.networks.items() if each.advance_limit),
+        early=EarlyRules(
+            is_on=settings.sagas.early_delivery,
+            attestation_seconds={
+                (id, fast): network.attestation_seconds(fast=fast)
+                for id, network in settings.networks.items()
+                for fast in (True, False)
+            },
+        ),
     )

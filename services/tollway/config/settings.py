@@ -82,6 +82,8 @@ class Sagas(Section, frozen=True, kw_only=True):
     reply_hold_seconds: Seconds = 60
     # When a batch that is worth less than its fee is paid at the operator's cost.
     subsidy_after_seconds: Seconds = 30 * 86400
+    # Mints as soon as Circle attests, and shows a payout as delivered once it is in a block.
+    early_delivery: bool = False
 
 
 class Audit(Section, frozen=True, kw_only=True):

@@ -64,10 +64,12 @@ class EventHandler:
         async with self._committer.unit_of_work() as work:
             transaction = work.transaction
             sagas = await transaction.lock(results)
-            # Only a pull's failure depends on what was signed. One in a block has not failed.
+            # A pull's failure depends on what was signed. One in a block has not failed.
             pulling = [s for s in sagas if s.state is State.PULLING]
             signed = {s.id for s in pulling if any(map(_says_included, results[s.id]))}
-            signed |= await transaction.signed([s for s in pulling if s.id not in signed])
+            unsure = [s for s in pulling if s.id not in signed]
+            unsure += [s for s in sagas if _is_attested_early(s, results[s.id])]
+            signed |= await transaction.signed(unsure)
             held = await transaction.held([s for s in sagas if _may_be_held(s, results[s.id])])
             for saga in sagas:
                 decision = work.decide(saga, signed=saga.id in signed, held=saga.id in held)
@@ -90,6 +92,11 @@ def _count_landed(sagas: Sequence[Saga]) -> None:
     for saga in sagas:
         network = saga.seller_network if saga.step is Step.MINT else saga.network
         OUTCOMES.labels(saga.step, network, "landed").inc()
+
+
+def _is_attested_early(saga: Saga, results: list[Result | Wakeup]) -> bool:
+    """Such an attestation is used only while the burn can still land."""
+    return saga.step is Step.BURN and any(r.step is Step.ATTESTATION for r in results)
 
 
 def _may_be_held(saga: Saga, results: list[Result | Wakeup]) -> bool:

@@ -63,7 +63,13 @@ def network_table(
     """`uri` completes the name of a key in SoftHSM."""
     name = process_name(chain.site.network)
     by_family: dict[str, dict[str, Any]] = {
-        "evm": {"treasuryWindow": TREASURY_WINDOW, "schemes": list(get_args(SchemeName))},
+        "evm": {
+            "treasuryWindow": TREASURY_WINDOW,
+            "schemes": list(get_args(SchemeName)),
+            # The local Iris is as quick as the local chains.
+            "fastAttestationSeconds": 0.2,
+            "standardAttestationSeconds": chain.site.block_seconds,
+        },
         "solana": {"treasuryFence": True},
     }
     spares = [treasury_entry(folder, spare, uri) for spare in chain.genesis.spare_treasuries]

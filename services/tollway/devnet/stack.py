@@ -21,6 +21,7 @@ from tollway.devnet import files, own_settings
 from tollway.devnet.cache import Progress, quiet
 from tollway.devnet.chains import NETWORKS, RunningChain, network_named, start_chain
 from tollway.devnet.errors import DevnetError
+from tollway.devnet.iris import finality
 from tollway.devnet.iris.behaviour import PENALTY_SECONDS
 from tollway.devnet.servers import PYTHON_MODULE, answers, start_iris, start_nats, start_postgres
 from tollway.devnet.supervisor import Program, Supervisor
@@ -155,7 +156,7 @@ class Stack:
     def reconfigure(self, changes: Mapping[str, Any]) -> None:
         """Merges changes into the configuration file. A process reads it when it next starts."""
         self.config = files.merged(self.config, changes)
-        files.write_private(self.config_file, tomli_w.dumps(self.config))
+        self._write_config()
 
     async def restart(
         self,
@@ -258,7 +259,13 @@ class Stack:
         if has_roles and self.config["database"]["url"] == own_database:
             logins = files.role_logins(self.dir, self.database, self.config)
             self.config = files.merged({"roles": logins}, self.config)
+        self._write_config()
+
+    def _write_config(self) -> None:
         files.write_private(self.config_file, tomli_w.dumps(self.config))
+        own_urls = {network: self.chains[network].url for network in self._networks}
+        tagged = finality.tagged_nodes(self.config.get("networks", {}), own_urls)
+        files.write_private(self.dir / finality.TAGGED_NODES_FILE, json.dumps(tagged))
 
     async def _start_services(self) -> None:
         async def start(service: str, name: str) -> None:

@@ -33,6 +33,10 @@ class Attest(Struct, frozen=True, kw_only=True, tag="attest"):
     burned_at: datetime
     # The attestation that the destination refused, when a new one is wanted.
     outdated: Attested | None = None
+    # Iris can have no answer before this.
+    not_before: datetime | None = None
+    # The burn is not final, and may never be. If it is, a new command follows.
+    is_early: bool = False
 
 
 class Record(Struct, frozen=True, tag="record"):
@@ -54,6 +58,8 @@ class Command(Struct, frozen=True, kw_only=True, tag="command"):
     watch_only: bool = False
     # For a pull: it was in a block when it was last seen.
     included: bool = False
+    # For a payout: report inclusion, as for a pull. The hash that was last seen in a block, or "".
+    included_in: str | None = None
     # Attributes for the worker's span.
     labels: dict[str, str] = {}
 

@@ -6,13 +6,15 @@ from tollway.messages.calls import Proof
 
 
 class Included(Struct, frozen=True, tag="included"):
-    """The pull is at `answerDepth`."""
+    """The effect is at `answerDepth`."""
 
     tx_hash: str
+    # For a burn, which Iris can then be asked about.
+    proof: Proof | None = None
 
 
 class Reorganised(Struct, frozen=True, tag="reorganised"):
-    """A pull that was included no longer is."""
+    """An effect that was included no longer is."""
 
 
 class Landed(Struct, frozen=True, tag="landed"):

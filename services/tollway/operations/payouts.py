@@ -11,7 +11,7 @@ from tollway.operations.filters import selection_of
 from tollway.operations.hold_views import Held
 from tollway.operations.json_body import Json
 from tollway.operations.paging import Limit, bad_cursor, cursor_after, split_page
-from tollway.operations.views import JournalLine, journal_lines, trace_id
+from tollway.operations.views import JournalLine, delivery_of, journal_lines, trace_id
 from tollway.saga.records import Payout
 from tollway.saga.table import CROSS_CHAIN, RESUMABLE, SAME_CHAIN, TRAITS, State
 from tollway.store import members, payouts, search
@@ -67,6 +67,8 @@ class PayoutView(Json, kw_only=True):
     transfer_tx_hash: str | None = None
     burn_tx_hash: str | None = None
     mint_tx_hash: str | None = None
+    delivery_tx_hash: str | None = None
+    delivered_at: datetime | None = None
     error: str | None = None
     reason: str | None = None
     trace_id: str | None = None
@@ -186,6 +188,7 @@ def payout_view(payout: Payout) -> PayoutView:
         view.transfer_tx_hash, view.seller_received = payout.departure.tx_hash, view.amount
     if payout.arrival:
         view.mint_tx_hash, view.seller_received = payout.arrival.tx_hash, str(payout.arrival.amount)
+    view.delivery_tx_hash, view.delivered_at = delivery_of(payout)
     return view
 
 

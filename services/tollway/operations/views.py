@@ -9,7 +9,7 @@ from tollway.messages.steps import Step
 from tollway.operations.hold_views import Held
 from tollway.operations.json_body import Json
 from tollway.saga.advances import AdvanceStatus, status_of
-from tollway.saga.records import Entry, Saga, Settlement, is_refund_id
+from tollway.saga.records import Entry, Payout, Saga, Settlement, is_refund_id
 from tollway.saga.table import GOING_BACK, RESUMABLE, TRAITS, State, Status
 from tollway.store.search import SettlementWithPayout, Transaction
 
@@ -33,6 +33,9 @@ class StatusView(Json, kw_only=True):
     burn_tx_hash: str | None = None
     attestation: str | None = None
     mint_tx_hash: str | None = None
+    # The transfer or mint that paid the seller, while it is in a block, final or not.
+    delivery_tx_hash: str | None = None
+    delivered_at: datetime | None = None
     refund_tx_hash: str | None = None
     error: str | None = None
     failed_step: Step | None = None
@@ -113,6 +116,7 @@ def status_view(found: SettlementWithPayout) -> StatusView:
             view.attestation = f"0x{payout.attested.attestation.hex()}"
         if payout.arrival:
             view.mint_tx_hash = payout.arrival.tx_hash
+        view.delivery_tx_hash, view.delivered_at = delivery_of(payout)
     if view.status is Status.FAILED:
         view.error = saga.state.upper()
         view.failed_step = saga.step
@@ -139,6 +143,17 @@ def settlement_view(found: SettlementWithPayout) -> SettlementView:
         trace_id=trace_id(settlement),
         payout_trace_id=trace_id(found.payout) if found.payout else None,
     )
+
+
+def delivery_of(payout: Payout) -> tuple[str | None, datetime | None]:
+    seen = payout.included
+    if seen is None or payout.state is State.VOIDED:
+        return None, None
+    # A coordinator of an earlier release finishes a payout without a look at what was seen.
+    final = payout.arrival if payout.bridged else payout.departure
+    if final and final.tx_hash != seen.delivery_tx:
+        return None, None
+    return seen.delivery_tx, seen.delivered_at
 
 
 def trace_id(saga: Saga) -> str | None:

@@ -133,13 +133,16 @@ def plan_advances(pool: Pool, route: PoolRoute, room: int, now: datetime) -> lis
 
 
 def why_unsignable(
-    payout_id: str, payment: Settlement, *, awaits_refund: bool, is_backed: bool
+    advance: Payout, payment: Settlement, *, awaits_refund: bool, is_backed: bool
 ) -> str | None:
     """Why no fresh bytes may be signed for an advance now."""
-    if payment.advance_id != payout_id:
+    if payment.advance_id != advance.id:
         return "its payment has left it"
     if payment.state is State.IN_PAYOUT:
         return None
+    if advance.state is State.MINTING_EARLY:
+        # Circle has paid the seller, so a burn is owed whatever becomes of the pull.
+        return None if is_backed else "it waits for the operator's own money to cover it"
     if payment.state is not State.CONFIRMING:
         return "the pull of its payment has left the chain"
     if awaits_refund:

@@ -5,14 +5,18 @@ from typing import TypeVar
 from tollway.messages.calls import Burn, Mint, Pull, Transfer
 from tollway.messages.envelopes import Attest, Command, Record
 from tollway.messages.steps import Step
-from tollway.saga.records import Payout, Purpose, Saga, Settlement
+from tollway.saga.early import inclusions_of, max_fee_of
+from tollway.saga.records import Inclusions, Payout, Purpose, Saga, Settlement
 from tollway.saga.table import ABANDONED_PULL, AWAITING_DEPTH
 
 _T = TypeVar("_T")
 
 
-def command_for(saga: Saga, hold_seconds: float) -> Command:
-    step = _known(saga.step)
+def command_for(
+    saga: Saga, hold_seconds: float, *, step: Step | None = None, reports_inclusion: bool = False
+) -> Command:
+    """Returns the command of the saga's step, or of a later `step` that starts early."""
+    step = _known(step or saga.step)
     is_refused = isinstance(saga, Settlement) and saga.is_refused
     return Command(
         saga_id=saga.id,
@@ -24,6 +28,7 @@ def command_for(saga: Saga, hold_seconds: float) -> Command:
         hold_seconds=hold_seconds,
         watch_only=saga.state in ABANDONED_PULL or is_refused,
         included=saga.state in AWAITING_DEPTH,
+        included_in=_included_in(saga, step) if reports_inclusion else None,
         labels=saga.labels,
     )
 
@@ -45,14 +50,22 @@ def task_for(saga: Saga, step: Step) -> Pull | Transfer | Burn | Mint | Attest |
                 amount=payout.amount,
                 destination_domain=payout.seller_domain,
                 target=_known(payout.target),
-                max_fee=payout.bridge_fee,
+                max_fee=max_fee_of(payout),
                 fast=payout.is_fast,
+            )
+        case Payout(departure=None, included=Inclusions() as seen), Step.ATTESTATION:
+            return Attest(
+                burn=_known(seen.burn),
+                burned_at=_known(seen.burned_at),
+                not_before=seen.attestable_at,
+                is_early=True,
             )
         case Payout() as payout, Step.ATTESTATION:
             return Attest(
                 burn=_known(payout.departure),
                 burned_at=_known(payout.departed_at),
                 outdated=payout.attested,
+                not_before=payout.included.attestable_at if payout.included else None,
             )
         case Payout() as payout, Step.MINT:
             attested = _known(payout.attested)
@@ -60,6 +73,13 @@ def task_for(saga: Saga, step: Step) -> Pull | Transfer | Burn | Mint | Attest |
                 message=attested.message, attestation=attested.attestation, wallet=payout.wallet
             )
     raise ValueError(f"{saga.id} has no step {step}")
+
+
+def _included_in(saga: Saga, step: Step) -> str:
+    seen = inclusions_of(saga)
+    if step is Step.BURN:
+        return seen.burn.tx_hash if seen.burn else ""
+    return seen.delivery_tx or ""
 
 
 def _known(value: _T | None) -> _T:

@@ -21,6 +21,8 @@ chain (included, landed, voided) counts whichever delivery reports it. A report 
 When its attempts run out, a pull is given up, unless signed bytes can still land, and is then
 only watched. Any other step shows as failed, and is still tried on a slow timer.
 
+A payout whose burn is in a block may already be attested and minted: `early.py` says how.
+
 A saga whose money is held issues no command and spends no attempt until it is released.
 """
 
@@ -45,8 +47,10 @@ from tollway.messages.outcomes import (
     Waiting,
 )
 from tollway.messages.steps import Step
+from tollway.saga import early
 from tollway.saga.commands import command_for
-from tollway.saga.records import HELD, Entry, Phase, Saga, Settlement
+from tollway.saga.early import EarlyRules, early_step, inclusions_of
+from tollway.saga.records import EARLY_MINT_VERSION, HELD, Entry, Payout, Phase, Saga, Settlement
 from tollway.saga.retries import RetryPolicy
 from tollway.saga.table import ABANDONED_PULL, LEAVING, RESUMABLE, State, Trigger
 
@@ -64,6 +68,7 @@ class Rules(Struct, frozen=True, kw_only=True):
     unclaimed_grace_seconds: float
     # The networks on which payouts are made before their pull is final.
     advancing: frozenset[str] = frozenset()
+    early: EarlyRules = EarlyRules()
 
 
 class DecisionInputs(Struct, frozen=True, kw_only=True):
@@ -117,13 +122,14 @@ class Decision:
             self._rest()
         elif state in RESUMABLE:
             self._pause(Phase.BACKING_OFF, self._inputs.rules.slow_retry_seconds)
-        elif trigger not in (Trigger.INCLUDED, Trigger.REORGANISED):
+        elif trigger not in (Trigger.INCLUDED, Trigger.REORGANISED, Trigger.ATTESTED_EARLY):
             self._set(attempt=1, attempt_started_at=self._inputs.now, silences=0)
             self._issue()
 
     def apply_result(self, result: Result) -> None:
         """Applies a worker's result, unless it is for another step or has gone stale."""
         if result.step is not self.saga.step or self.saga.phase is Phase.IDLE:
+            self._apply_early_result(result)
             return
         latest = result.delivery == self.saga.delivery and self.saga.phase is not Phase.BACKING_OFF
         latest &= not self._is_held()
@@ -138,6 +144,9 @@ class Decision:
                     self._finish(attested)
             case Landed() | Attested() | Recorded() as done:
                 self._finish(done)
+            case Included() | Reorganised() as news if isinstance(self.saga, Payout):
+                if latest:
+                    self._note_inclusion(result.step, news)
             case Included(tx_hash) if self.allows(Trigger.INCLUDED):
                 self._set(pull_tx=tx_hash, reason="", reason_code="")
                 self.fire(Trigger.INCLUDED, tx_hash=tx_hash)
@@ -151,6 +160,7 @@ class Decision:
                 self.fire(Trigger.ATTESTATION_OUTDATED, reason)
             case Waiting() as waiting if latest:
                 self._wait(waiting)
+                self._note_burn_wait()
             case Failed() as failed if latest:
                 self._fail(failed)
 
@@ -186,6 +196,10 @@ class Decision:
 
     def apply_wakeup(self, step: Step, proof: Proof | None) -> None:
         """Ends a step's wait for finality. Without a proof, its worker must look again."""
+        if step is Step.MINT and self.saga.state is State.MINTING_EARLY:
+            self._note_inclusion(step, Included(proof.tx_hash) if proof else Reorganised())
+            # A new look at the burn brings a new command for the mint.
+            step, proof = Step.BURN if proof is None else step, None
         if step is not self.saga.step or self.saga.phase is Phase.IDLE:
             return
         if proof:
@@ -246,9 +260,67 @@ class Decision:
                         self._set(arrival=proof)
                     case _:
                         self._set(departure=proof, departed_at=now)
+                if saga.step is not Step.BURN and self._inputs.rules.early.follows(saga, saga.step):
+                    self._set(included=early.with_delivery(inclusions_of(saga), tx_hash, now))
         self._set(reason="", reason_code="")
         self.fire(trigger, tx_hash=tx_hash)
         self.needs_recording |= tx_hash is not None and self.saga.step is not Step.RECORD
+
+    def _apply_early_result(self, result: Result) -> None:
+        """Applies the result of a command that went out beside the burn's."""
+        saga, seen = self.saga, inclusions_of(self.saga)
+        if result.step is not early_step(saga) and saga.state is not State.MINTING_EARLY:
+            return
+        is_latest_mint = result.step is Step.MINT and result.delivery == seen.asked_in
+        match result.outcome:
+            # Without a burn that can still land, the payout stays free to be voided.
+            case Attested() as attested if early_step(saga) is Step.ATTESTATION:
+                if self._inputs.signed:
+                    seen = replace(seen, asked_in=0, expected_at=self._inputs.now)
+                    version = max(saga.version, EARLY_MINT_VERSION)
+                    self._set(attested=attested, included=seen, version=version)
+                    self.fire(Trigger.ATTESTED_EARLY)
+                    self._go_on_early()
+            case Landed(proof) if result.step is Step.MINT:
+                self._note_inclusion(Step.MINT, Included(proof.tx_hash))
+            case Included() | Reorganised() as news if is_latest_mint:
+                self._note_inclusion(Step.MINT, news)
+            case Failed(reason) | Outdated(reason) if is_latest_mint:
+                self.journal("attempt_failed", reason, step=Step.MINT)
+
+    def _note_inclusion(self, step: Step, news: Included | Reorganised) -> None:
+        saga, now, rules = self.saga, self._inputs.now, self._inputs.rules.early
+        if not isinstance(saga, Payout) or not rules.follows(saga, step):
+            return
+        seen = inclusions_of(saga)
+        known = (seen.burn and seen.burn.tx_hash) if step is Step.BURN else seen.delivery_tx
+        match news:
+            case Reorganised() if known:
+                self._set(included=early.without(seen, step, now))
+                self.journal("left_its_block", step=step, tx_hash=known)
+            case Included(tx_hash) if tx_hash != known and step is not Step.BURN:
+                self._set(included=early.with_delivery(seen, tx_hash, now))
+                self.journal("delivered", step=step, tx_hash=tx_hash)
+            case Included(tx_hash, Proof() as burn) if tx_hash != known:
+                self._set(included=early.with_burn(seen, burn, now, rules.wait_for(saga) or 0))
+                self.journal("in_a_block", step=step, tx_hash=tx_hash)
+        self._go_on_early()
+
+    def _note_burn_wait(self) -> None:
+        if self.saga.step is Step.BURN and (seen := inclusions_of(self.saga)).burn:
+            self._set(included=replace(seen, burn_due_at=self.saga.due_at))
+            self._go_on_early()
+
+    def _go_on_early(self) -> None:
+        """Issues one early command for each of the burn's, and sets the time to repeat it."""
+        saga, seen, step = self.saga, inclusions_of(self.saga), early_step(self.saga)
+        has_issued_burn = self.command is not None and self.command.step is Step.BURN
+        if step and seen.asked_in != saga.delivery and not has_issued_burn:
+            self._set(included=replace(seen, asked_in=saga.delivery))
+            self.command = self._command(step)
+        if saga.step is Step.BURN and saga.phase is Phase.WAITING and seen.burn_due_at:
+            again = early.ask_again_at(seen, self._inputs.now, self._inputs.rules.silence_seconds)
+            self._set(due_at=min(seen.burn_due_at, again) if step else seen.burn_due_at)
 
     def _end_grace(self, settlement: Settlement) -> None:
         if settlement.claim is not None:
@@ -328,15 +400,24 @@ class Decision:
 
     def _issue(self) -> None:
         timeout = self._policy().attempt_timeout_seconds
-        patience = min(self._inputs.rules.silence_seconds, timeout)
+        patience = self._patience()
         # The deadline doubles, so that commands do not pile up for a worker that is down.
         deadline = self._after(min(patience * 2 ** min(self.saga.silences, 16), timeout))
         self._forget_hold()
         self._set(phase=Phase.ISSUED, delivery=self.saga.delivery + 1, due_at=deadline)
-        self.command = command_for(self.saga, hold_seconds=patience / 2)
+        self.command = self._command(self.saga.step)
+
+    def _command(self, step: Step | None) -> Command:
+        follows = self._inputs.rules.early.follows(self.saga, step)
+        return command_for(self.saga, self._patience() / 2, step=step, reports_inclusion=follows)
+
+    def _patience(self) -> float:
+        return min(self._inputs.rules.silence_seconds, self._policy().attempt_timeout_seconds)
 
     def _pause(self, phase: Phase, seconds: float) -> None:
         self._set(phase=phase, due_at=self._after(seconds))
+        if (seen := inclusions_of(self.saga)).burn_due_at:
+            self._set(included=replace(seen, burn_due_at=None))
 
     def _rest(self, seconds: float | None = None) -> None:
         self._set(phase=Phase.IDLE, due_at=None if seconds is None else self._after(seconds))

@@ -14,7 +14,7 @@ from tollway.saga import table
 from tollway.saga.table import State
 
 # Raise it when a flow changes so that an older coordinator would take a wrong step.
-SAGA_VERSION: Final = 5
+SAGA_VERSION: Final = 6
 # A saga has the lowest version that can run it.
 PLAIN_VERSION: Final = 1
 # Of a move or a return, which version 1 would book as a withdrawal.
@@ -25,6 +25,8 @@ RESERVE_VERSION: Final = 3
 CHANNEL_VERSION: Final = 4
 # Of an advance and its payment, which version 4 would pay again once the pull is final.
 ADVANCE_VERSION: Final = 5
+# Of a payout that was attested before its burn was final, in a state that version 5 lacks.
+EARLY_MINT_VERSION: Final = 6
 # The `protocol` of a settlement that is one claim on a channel.
 CHANNEL_CLAIM: Final = "channel"
 # The `protocol` of a settlement that an operator made of an unattributed deposit.
@@ -139,6 +141,24 @@ class Settlement(_Saga, frozen=True, kw_only=True):
         } | ({"tollway.scheme": self.payment.kind} if self.payment.kind else {})
 
 
+class Inclusions(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What of a payout is in a block. A reorganisation takes it back, and no books use it."""
+
+    burn: Proof | None = None
+    burned_at: datetime | None = None
+    # When Iris could first have attested that burn.
+    attestable_at: datetime | None = None
+    # The transfer or the mint.
+    delivery_tx: str | None = None
+    delivered_at: datetime | None = None
+
+    # The `delivery` of the last command beside the burn's, and since when its answer is expected.
+    asked_in: int = 0
+    expected_at: datetime | None = None
+    # When the burn's own wait ends. The payout is due sooner while an answer is expected.
+    burn_due_at: datetime | None = None
+
+
 class Payout(_Saga, frozen=True, kw_only=True):
     """Moves money out of one treasury to one wallet. Amounts are in the treasury's units.
 
@@ -186,6 +206,7 @@ class Payout(_Saga, frozen=True, kw_only=True):
     departed_at: datetime | None = None
     attested: Attested | None = None
     arrival: Proof | None = None
+    included: Inclusions | None = None
 
     # True if it was made before its member's pull was final.
     advanced: bool | None = None

@@ -44,6 +44,7 @@ class State(StrEnum):
     BURN_PENDING = auto()
     ATTESTING = auto()
     ATTESTATION_TIMEOUT = auto()
+    MINTING_EARLY = auto()
     MINTING = auto()
     MINT_PENDING = auto()
     RECORDING = auto()
@@ -61,6 +62,7 @@ class Trigger(StrEnum):
     DONE_ADVANCED = auto()
     EXHAUSTED = auto()
     AUTHORIZATION_VOID = auto()
+    ATTESTED_EARLY = auto()
     ATTESTATION_OUTDATED = auto()
     CLAIMED = auto()
     CLAIM_RETURNED = auto()
@@ -105,6 +107,8 @@ TRAITS: Final[Mapping[State, Traits]] = {
     S.BURN_PENDING: Traits(Status.FAILED, Step.BURN),
     S.ATTESTING: Traits(Status.ATTESTING, Step.ATTESTATION),
     S.ATTESTATION_TIMEOUT: Traits(Status.FAILED, Step.ATTESTATION),
+    # Its step is still the burn. The mint goes on beside it: see `early.py`.
+    S.MINTING_EARLY: Traits(Status.MINTING, Step.BURN),
     S.MINTING: Traits(Status.MINTING, Step.MINT),
     S.MINT_PENDING: Traits(Status.FAILED, Step.MINT),
     S.RECORDING: Traits(Status.RECORDING, Step.RECORD),
@@ -190,7 +194,14 @@ SAME_CHAIN: Final[Transitions] = {
 
 CROSS_CHAIN: Final[Transitions] = {
     S.NEW: {T.START: S.BURNING},
-    **_step(S.BURNING, S.BURN_PENDING, S.ATTESTING, {T.VOID: S.VOIDED}),
+    **_step(
+        S.BURNING,
+        S.BURN_PENDING,
+        S.ATTESTING,
+        {T.VOID: S.VOIDED, T.ATTESTED_EARLY: S.MINTING_EARLY},
+    ),
+    # The seller may have the money, so the only way on is a final burn, if need be a new one.
+    S.MINTING_EARLY: {T.DONE: S.MINTING},
     # The burn is final from here, so no row leads back.
     **_step(S.ATTESTING, S.ATTESTATION_TIMEOUT, S.MINTING),
     **_step(S.MINTING, S.MINT_PENDING, S.RECORDING, {T.ATTESTATION_OUTDATED: S.ATTESTING}),
@@ -217,10 +228,12 @@ def states_with(trigger: Trigger) -> frozenset[State]:
 
 RESUMABLE: Final = states_with(T.RETRY)
 VOIDABLE: Final = states_with(T.VOID)
+# A payout for which the treasury may still have to sign.
+UNSENT: Final = VOIDABLE | {S.MINTING_EARLY}
 # The payment is refunded whole, or will be.
 GOING_BACK: Final = frozenset({S.REFUNDING, S.REFUND_PENDING, S.REFUNDED})
 # The step takes money out of a treasury.
-LEAVING: Final = VOIDABLE | {S.REFUNDING, S.REFUND_PENDING}
+LEAVING: Final = UNSENT | {S.REFUNDING, S.REFUND_PENDING}
 ABANDONED_PULL: Final = frozenset({S.PULL_FAILED, S.PULL_CANCELLED, S.PULL_REVERSED})
 AWAITING_INCLUSION: Final = frozenset({S.NEW, S.PULLING, S.REPULLING})
 AWAITING_DEPTH: Final = states_with(T.REORGANISED)
@@ -236,4 +249,6 @@ CLAIMABLE: Final = AWAITING_DEPTH | {
 
 
 def may_sign(state: State, step: Step) -> bool:
+    if state is S.MINTING_EARLY and step is Step.MINT:
+        return True
     return TRAITS[state].step is step and state not in ABANDONED_PULL

@@ -39,18 +39,21 @@ class Polls:
 
     async def register(self, polls: list[Poll]) -> list[None]:
         newest = {p.command.saga_id: p for p in sorted(polls, key=lambda p: p.command.delivery)}
-        rows: list[tuple[str, str, bytes, int, str, datetime]] = []
+        rows: list[tuple[str, str, bytes, int, str, datetime, datetime | None]] = []
         for id, poll in sorted(newest.items()):
             command, body = poll.command, msgspec.msgpack.encode(poll.command)
-            rows.append(
-                (id, command.network, body, command.delivery, poll.traceparent, poll.task.burned_at)
-            )
+            times = (poll.task.burned_at, poll.task.not_before)
+            rows.append((id, command.network, body, command.delivery, poll.traceparent, *times))
         sql = """INSERT INTO attestation_polls AS old
                      (payout_id, network, command, delivery, traceparent, burned_at, due_at)
-                 SELECT *, now() FROM unnest(
-                     $1::text[], $2::text[], $3::bytea[], $4::int[], $5::text[], $6::timestamptz[])
+                 SELECT id, network, command, delivery, traceparent, burned_at,
+                        greatest(now(), not_before)
+                 FROM unnest($1::text[], $2::text[], $3::bytea[], $4::int[], $5::text[],
+                             $6::timestamptz[], $7::timestamptz[])
+                      new(id, network, command, delivery, traceparent, burned_at, not_before)
                  ON CONFLICT (payout_id) DO UPDATE
-                 SET command = excluded.command, delivery = excluded.delivery, due_at = now(),
+                 SET command = excluded.command, delivery = excluded.delivery,
+                     burned_at = excluded.burned_at, due_at = excluded.due_at,
                      attested = NULL, reattesting = false
                  WHERE excluded.delivery > old.delivery"""
         await self._database.execute(sql, *as_columns(rows))
@@ -100,6 +103,10 @@ class Polls:
         await self._database.execute(
             sql, command.saga_id, command.delivery, seconds, poll.reattesting, kept
         )
+
+    async def forget(self, poll: Poll) -> None:
+        sql = "DELETE FROM attestation_polls WHERE payout_id = $1 AND delivery = $2"
+        await self._database.execute(sql, poll.command.saga_id, poll.command.delivery)
 
     async def unheard(self, most: int) -> list[tuple[Poll, Attested]]:
         """Returns the attestations that the coordinator has not applied, and deletes the rest."""

@@ -92,6 +92,7 @@ GRANTS: Final[Grants] = {
         (EVERYONE, READ),
         (COORDINATOR, INSERT | _PROGRESS | update("departure departed_at attested arrival")),
         (COORDINATOR, update("lost_at")),
+        (COORDINATOR, update("included version")),
         (GATEWAY | SENDERS, lock("id")),
         # Its moves out of a replaced treasury, for which it also copies that one's history.
         (BURNER, INSERT),

@@ -19,7 +19,7 @@ from tollway.store import attempts, pools, sagas
 from tollway.store.database import Connection, Database, Queryable, column, records
 from tollway.store.states import listed
 
-_UNSENT: Final = [State.NEW, *VOIDABLE]
+_UNSENT: Final = [State.NEW, *table.UNSENT]
 _BEING_PULLED: Final = table.AWAITING_INCLUSION | table.AWAITING_DEPTH
 _REFUNDING: Final = (State.REFUNDING, State.REFUND_PENDING)
 _IN_CUSTODY: Final = [*_BEING_PULLED, *_REFUNDING, State.UNCLAIMED]

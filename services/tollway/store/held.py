@@ -11,20 +11,20 @@ from tollway.chains.network import Network
 from tollway.config.settings import Settings
 from tollway.saga.records import HELD, SAGA_VERSION, Purpose
 from tollway.saga.signals import HELD_MEMBER, SignalKind
-from tollway.saga.table import ABANDONED_PULL, LEAVING, VOIDABLE, State
+from tollway.saga.table import ABANDONED_PULL, LEAVING, UNSENT, VOIDABLE, State
 from tollway.store import holds, signals, treasuries
 from tollway.store.database import Database, Queryable, column, records
 from tollway.store.holds import Cause, Hold, Kind, Tally
 from tollway.store.states import listed
 
-_REFUNDING: Final = listed(LEAVING - VOIDABLE)
+_REFUNDING: Final = listed(LEAVING - UNSENT)
 # Members as they were frozen: the seller's role can clear a settlement's own `payout_id`.
 _HELD_MEMBERS: Final = """holds h, LATERAL (
     SELECT payout_id FROM payout_members WHERE settlement_id = h.subject OFFSET 0) member"""
 # The conditions repeat those of partial indexes, which the planner could not prove otherwise.
 WAITING_FOR_RELEASE: Final = f"""
     SELECT id FROM payouts
-    WHERE state <> 'settled' AND state IN ({listed(VOIDABLE)}) AND reason_code = '{HELD}'
+    WHERE state <> 'settled' AND state IN ({listed(UNSENT)}) AND reason_code = '{HELD}'
     UNION ALL
     SELECT id FROM settlements WHERE payout_id IS NULL AND state <> 'accruing'
       AND state IN ('{State.UNCLAIMED}', {_REFUNDING}) AND reason_code = '{HELD}'"""
@@ -67,7 +67,7 @@ async def on(source: Queryable, ids: Collection[str], rules: HoldRules) -> dict[
                   SELECT id, merchant_id, network, seller_network, wallet,
                          purpose IS NOT DISTINCT FROM '{Purpose.MOVE}'
                   FROM payouts
-                  WHERE id = ANY($1) AND (state IN ({listed(VOIDABLE | {State.NEW})})) IS TRUE
+                  WHERE id = ANY($1) AND (state IN ({listed(UNSENT | {State.NEW})})) IS TRUE
                   UNION ALL
                   SELECT s.id, merchant_id, s.network,
                          CASE WHEN goes_back THEN s.network ELSE coalesce(m.network, '') END,

@@ -6,7 +6,7 @@ from typing import Final
 from msgspec import Struct
 
 from tollway.messages.steps import Step
-from tollway.saga.table import LEAVING, TRAITS, VOIDABLE, State
+from tollway.saga.table import LEAVING, TRAITS, UNSENT, State
 from tollway.store.database import Queryable, records
 from tollway.store.states import listed
 
@@ -31,11 +31,11 @@ async def under_way(source: Queryable, saga_ids: Sequence[str] | None = None) ->
     """Returns the transactions of these sagas, or of all, that have landed or still can."""
     sql = f"""WITH saga(saga_id, merchant_id, network, destination, recipient, amount) AS (
                   SELECT id, merchant_id, network, seller_network, wallet, amount FROM payouts
-                  WHERE state <> 'settled' AND state IN ({listed([State.NEW, *VOIDABLE, *_BURNED])})
+                  WHERE state <> 'settled' AND state IN ({listed([State.NEW, *UNSENT, *_BURNED])})
                   UNION ALL
                   SELECT id, merchant_id, network, network, payment->>'payer', amount
                   FROM settlements WHERE payout_id IS NULL AND state <> 'accruing'
-                    AND state IN ({listed(LEAVING - VOIDABLE)})
+                    AND state IN ({listed(LEAVING - UNSENT)})
               )
               SELECT row_to_json(t) FROM (
                   SELECT saga.*, tx_hash, ending IS NOT NULL AS landed FROM saga, LATERAL (

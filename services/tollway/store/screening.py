@@ -8,7 +8,7 @@ from typing import Final
 from msgspec import Struct
 
 from tollway.saga.records import Purpose
-from tollway.saga.table import VOIDABLE, State
+from tollway.saga.table import UNSENT, State
 from tollway.store.database import Connection, Queryable, as_columns, records
 from tollway.store.holds import Kind
 from tollway.store.states import listed
@@ -25,7 +25,7 @@ _ACCRUING: Final = f"""
 _GIVERS: Final = f"""
     WITH RECURSIVE held(balance, unsent) AS (
         SELECT balance, (SELECT sum(from_reserve) FROM payouts
-                         WHERE state <> 'settled' AND state IN ({listed({State.NEW, *VOIDABLE})})
+                         WHERE state <> 'settled' AND state IN ({listed({State.NEW, *UNSENT})})
                            AND merchant_id = p.merchant_id AND network = p.network)
         FROM reserves WHERE merchant_id = p.merchant_id AND network = p.network
     ), giver(pulled_at, id, payer, given) AS (

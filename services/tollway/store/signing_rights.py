@@ -9,7 +9,7 @@ from tollway.chains.sender.attempts import EffectRequest
 from tollway.messages.calls import Burn, Transfer
 from tollway.saga.advances import why_unsignable
 from tollway.saga.records import Payout
-from tollway.saga.table import VOIDABLE
+from tollway.saga.table import UNSENT
 from tollway.store import advances, funds, standings
 from tollway.store.database import Connection, Queryable, records
 from tollway.store.rosters import Roster, TreasuryRow
@@ -28,8 +28,7 @@ async def refusals(
     ids = [request.saga_id for request in requests if request.saga_id]
     special = await with_conditions(connection, ids) if ids else []
     own = {payout.id: payout for payout in special if payout.treasury}
-    # One that can no longer be voided must go forward, whatever has become of its pull.
-    stoppable = [payout for payout in special if payout.advanced and payout.state in VOIDABLE]
+    stoppable = [payout for payout in special if payout.advanced and payout.state in UNSENT]
     early = await _advance_refusals(connection, roster, stoppable)
     found, debts = {}, []
     for request in requests:
@@ -70,9 +69,7 @@ async def _advance_refusals(
         advances.is_steady(roster) and (await advances.exposure(connection, roster)).spare >= 0
     )
     return {
-        payout.id: why_unsignable(
-            payout.id, payment, awaits_refund=awaits_refund, is_backed=is_backed
-        )
+        payout.id: why_unsignable(payout, payment, awaits_refund=awaits_refund, is_backed=is_backed)
         for payout, (payment, awaits_refund) in zip(payouts, payments, strict=True)
     }
 

@@ -6,10 +6,12 @@ from tollway.chains.cctp import FAST, STANDARD, Message
 from tollway.devnet.chains import ARBITRUM, BASE
 from tollway.devnet.errors import DevnetError
 from tollway.devnet.evm.calls import OWNER, call, transact
+from tollway.devnet.evm.genesis import FINAL_DEPTH
 from tollway.devnet.stack import Options, Stack
 
 LONG = 3600
 AMOUNT = 10**6
+ANVIL_FINALITY_BLOCKS = 64
 BURN = "depositForBurn(uint256,uint32,bytes32,address,bytes32,uint256,uint32)"
 
 
@@ -45,7 +47,9 @@ async def burn(stack, *, wallet=OWNER, max_fee=0, finality=STANDARD, times=1):
     recipient = bytes.fromhex(wallet[2:]).rjust(32, b"\0")
     values = (AMOUNT, 3, recipient, network.usdc, bytes(32), max_fee, finality)
     burns = [call(network.token_messenger, BURN, *values)] * times
-    return [r["transactionHash"] for r in await transact(stack.chains[BASE].rpc, *burns)]
+    receipts = await transact(stack.chains[BASE].rpc, *burns)
+    await stack.chains[BASE].rpc.call("anvil_mine", [hex(FINAL_DEPTH - 1)])
+    return [receipt["transactionHash"] for receipt in receipts]
 
 
 async def ask(stack, path, method="GET"):
@@ -144,6 +148,20 @@ async def test_a_fast_burn_that_offers_too_little_goes_standard(stack):
     assert entry["delayReason"] == "insufficient_fee"
     assert message.finality_threshold_executed == STANDARD
     assert (message.fee_executed, message.expiration_block) == (0, 0)
+
+
+async def test_only_a_fast_burn_is_attested_before_it_is_final(stack):
+    stack.reconfigure({"networks": {BASE: {"finalDepth": "finalized"}}})
+    try:
+        kinds = ({"max_fee": 150, "finality": FAST}, {"max_fee": 129, "finality": FAST}, {})
+        hashes = [(await burn(stack, **kind))[0] for kind in kinds]
+        statuses = [(await told(stack, tx_hash))["status"] for tx_hash in hashes]
+        assert statuses == ["complete", "pending_confirmations", "pending_confirmations"]
+
+        await stack.chains[BASE].rpc.call("anvil_mine", [hex(ANVIL_FINALITY_BLOCKS)])
+        assert {(await told(stack, tx_hash))["status"] for tx_hash in hashes} == {"complete"}
+    finally:
+        stack.reconfigure({"networks": {BASE: {"finalDepth": FINAL_DEPTH}}})
 
 
 async def test_an_attestation_by_other_signers_is_signed_again_when_asked(stack):

@@ -20,6 +20,9 @@ class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
     eip712_version: str = "2"
     answer_depth: Count = 1
     final_depth: BlockDepth = "finalized"
+    # From a burn's block until Circle can have attested it.
+    fast_attestation_seconds: Seconds = 8
+    standard_attestation_seconds: Seconds = 780
     # Fee bumps stop here.
     max_fee_per_gas_wei: Count = 500 * 10**9
     # The most that a node lets one transaction's gas limit times fee cap come to: geth's
@@ -77,6 +80,12 @@ class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
             return 100
         # Of 86,000 gas: Permit2 takes up to 100,000, and with a payer's first permit 155,000.
         return 185 if is_sponsored else 120
+
+    def attestation_seconds(self, *, fast: bool) -> float | None:
+        if fast:
+            return self.fast_attestation_seconds
+        # Circle waits for the finality that this tag shows, which says more than any average.
+        return None if self.final_depth == "finalized" else self.standard_attestation_seconds
 
     @property
     def fence_size(self) -> int:

@@ -57,7 +57,9 @@ def why_saga_blocks(
         return None
     if state is None or state not in TRAITS or not may_sign(State(state), request.step):
         return "its saga is not at this step"
-    if signalled and request.step in (Step.PULL, Step.TRANSFER, Step.BURN):
+    # No signal stops an attested payout. One for a reversed pull waits for its burn, as a loss.
+    can_stop = request.step in (Step.PULL, Step.TRANSFER, Step.BURN)
+    if signalled and can_stop and state != State.MINTING_EARLY:
         return "a signal is waiting to stop it"
     return IS_HELD if is_held else None
 

@@ -20,7 +20,7 @@ from tollway.clock import Clock
 from tollway.loops import repeat
 from tollway.messages.calls import Upkeep
 from tollway.messages.envelopes import Attest, Command, Record
-from tollway.messages.outcomes import Failed, Included, Outcome, Reorganised, Waiting
+from tollway.messages.outcomes import Failed, Included, Outcome, Outdated, Reorganised, Waiting
 from tollway.messages.steps import Step
 
 MAX_NEW_PER_ROUND: Final = 250
@@ -123,19 +123,22 @@ class Sender:
                     loops.create_task(repeat(self._watcher.follow, seconds))
 
     async def perform(self, command: Command) -> AsyncIterator[Outcome]:
-        """Yields the command's outcome. A pull may first yield `Included` or `Reorganised`."""
+        """Yields the command's outcome. It may first yield `Included` or `Reorganised`."""
         if isinstance(command.task, Attest | Record):
             raise ValueError(f"{command.step} is not a step on a chain")
         request = EffectRequest.for_step(
             command.saga_id, command.step, command.task, may_sign=not command.watch_only
         )
-        included = command.included
+        included, included_in = command.included, command.included_in
         may_share = request.may_sign and not included and self._can_share(request)
         with self._holding(request, command.hold_seconds, gathers=may_share) as job:
             while True:
                 result = await job.next_result()
                 if command.step is Step.PULL and (news := _inclusion_news(result, included)):
                     included = not included
+                    yield news
+                elif included_in is not None and (news := _payout_news(result, included_in)):
+                    included_in = news.tx_hash if isinstance(news, Included) else ""
                     yield news
                 if outcome := _final_outcome(result, job.seconds_left):
                     break
@@ -241,6 +244,16 @@ def _inclusion_news(result: RoundResult, included: bool) -> Included | Reorganis
         case Confirming(proof, depth) if depth >= Depth.ANSWER and not included:
             return Included(proof.tx_hash)
         case Pending() | Unsigned() | Failed() if included:
+            return Reorganised()
+    return None
+
+
+def _payout_news(result: RoundResult, included_in: str) -> Included | Reorganised | None:
+    """Also tells of a fee bump that has taken the place of the hash that was last seen."""
+    match result:
+        case Confirming(proof, depth) if depth >= Depth.ANSWER and proof.tx_hash != included_in:
+            return Included(proof.tx_hash, proof)
+        case Pending() | Unsigned() | Failed() | Outdated() if included_in:
             return Reorganised()
     return None
 

@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Final
@@ -12,9 +12,10 @@ from msgspec.structs import replace
 
 from tollway.chains.cctp import FAST, STANDARD, Message
 from tollway.chains.ports import Unavailable
-from tollway.chains.rpc import JsonRpc
+from tollway.chains.rpc import JsonRpc, RpcError
 from tollway.devnet.attester import attest, nonce_of
 from tollway.devnet.iris.behaviour import Behaviour
+from tollway.devnet.iris.finality import is_final
 from tollway.devnet.ports import LocalChain
 from tollway.saga.fees import MIN_FEE_SCALE
 
@@ -49,7 +50,14 @@ class Burn(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Attestations:
-    def __init__(self, sources: Mapping[int, Source], memory: Path) -> None:
+    def __init__(
+        self,
+        sources: Mapping[int, Source],
+        memory: Path,
+        tagged_node: Callable[[str], JsonRpc | None] = lambda _: None,
+    ) -> None:
+        """`tagged_node` gives, for a network, any node whose `finalized` tag says what is final."""
+        self._tagged_node = tagged_node
         self.sources = sources
         self.behaviour = Behaviour()
         self._database = sqlite3.connect(memory, isolation_level=None)
@@ -74,8 +82,8 @@ class Attestations:
 
     def reattest(self, burn: Burn) -> bool:
         """Asks for a new attestation; the old one is served meanwhile. False if it is final."""
-        is_final = burn.message and not Message.decode(burn.message).expiration_block
-        if is_final and burn.generation == self.behaviour.attester_generation:
+        is_standard = burn.message and not Message.decode(burn.message).expiration_block
+        if is_standard and burn.generation == self.behaviour.attester_generation:
             return False
         self._remember(replace(burn, waiting_since=burn.waiting_since or time.time()))
         return True
@@ -111,11 +119,14 @@ class Attestations:
         behaviour, sent = self.behaviour, Message.decode(burn.sent)
         if burn.waiting_since is None or time.time() < burn.waiting_since + behaviour.delay_seconds:
             return burn
+        # What is signed again is signed as a standard one.
+        is_fast = sent.min_finality_threshold <= FAST and not (burn.delay_reason or burn.message)
+        if not (is_fast or await self._is_final(burn)):
+            return burn
         finality, fee, expiration = STANDARD, 0, 0
         if burn.message:
             fee = Message.decode(burn.message).fee_executed
         else:
-            is_fast = sent.min_finality_threshold <= FAST and not burn.delay_reason
             try:
                 fee = await self._min_fee(sent)
                 height = await self._height(sent.destination_domain) if is_fast else 0
@@ -139,6 +150,14 @@ class Attestations:
         )
         signed = replace(burn, message=message, attestation=attestation, generation=generation)
         return self._remember(replace(signed, waiting_since=None))
+
+    async def _is_final(self, burn: Burn) -> bool:
+        source = self.sources[burn.domain]
+        tagged = self._tagged_node(source.network)
+        try:
+            return await is_final(source.network, source.rpc, tagged, burn.tx_hash)
+        except (Unavailable, RpcError):
+            return False
 
     async def _min_fee(self, message: Message) -> int:
         """What the source's messenger asks of every burn, of either speed."""

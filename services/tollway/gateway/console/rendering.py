@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from tollway.clock import Clock
 from tollway.config.settings import Settings
-from tollway.operations.views import trace_id
+from tollway.operations.views import delivery_of, trace_id
 from tollway.saga.table import TRAITS, State, Status
 
 ROOT: Final = "/console"
@@ -35,6 +35,7 @@ def environment(settings: Settings, clock: Clock) -> jinja2.Environment:
         short=short,
         label=label,
         trace_id=trace_id,
+        delivery=delivery_of,
         tone=lambda state: _TONES.get(TRAITS[state].status, "busy"),
         network=lambda id: names.get(id, id),
         time=lambda at: f"{at:%F %T}",
