@@ -24,8 +24,10 @@ from tests.store.rows import (
 )
 from tests.store.stores import SqlStore
 from tests.support.sagas import PROOF, RULES
+from tollway.chains.findings import Verdict
 from tollway.chains.network import Network
 from tollway.chains.ports import History
+from tollway.cli.checks.advances import findings_of
 from tollway.config import settings as config
 from tollway.coordinator.advancer import Advancer
 from tollway.coordinator.committer import Committer
@@ -41,7 +43,7 @@ from tollway.saga.postings import Account, Posting
 from tollway.saga.records import ADVANCE_VERSION, CHANNEL_CLAIM, Phase
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import State
-from tollway.store import halts, ledger, search
+from tollway.store import halts, ledger, sagas, search
 
 LIMIT, OWN = 2500, 10_000
 ADVANCING = Network(
@@ -364,6 +366,40 @@ async def test_the_database_lets_no_advanced_payment_be_paid_again(sql, state):
     await advanced(sql)
     with pytest.raises(asyncpg.CheckViolationError, match="advanced_once"):
         await sql.database.execute("UPDATE settlements SET state = $1", state)
+
+
+async def test_accounting_that_voids_an_advance_frees_its_payment_and_the_limit(sql):
+    await open_books(sql)
+    ids = [await advanced(sql, 1), await advanced(sql, 2)]
+    await report(sql, "stl_1", Landed(PROOF))
+    await report(sql, "stl_2", Voided("cancelled"))
+    async with sql.database.transaction() as connection:
+        await halts.release_at_once(connection, *POOL, ids)
+    assert await payable(sql) == ["stl_1"]
+    assert await exposure(sql) == Exposure(backing=OWN)
+
+
+async def test_a_coordinator_from_before_advances_leaves_them_alone(sql, monkeypatch):
+    await open_books(sql)
+    id = await advanced(sql)
+    monkeypatch.setattr(sagas, "SAGA_VERSION", ADVANCE_VERSION - 1)
+    async with sql.sagas.transaction() as transaction:
+        assert await transaction.lock([id, "stl_1"]) == []
+
+
+@pytest.mark.parametrize(
+    ("found", "said"),
+    [
+        (Exposure(backing=LIMIT), ["0 of 2500 is at risk"]),
+        (Exposure(backing=LIMIT - 1), ["does not back the limit"]),
+        (Exposure(lost=500, backing=LIMIT - 500), ["were reversed", "500 of 2500 is at risk"]),
+    ],
+)
+def test_the_check_says_whether_the_limit_is_backed(found, said):
+    for finding, words in zip(findings_of(ADVANCING, found), said, strict=True):
+        assert words in finding.detail
+        assert (finding.status is Verdict.OK) == ("at risk" in words)
+    assert not list(findings_of(replace(ADVANCING, advance_limit=0), Exposure()))
 
 
 async def test_an_advanced_payment_is_listed_and_accounted_for_by_its_payout(sql):

@@ -102,6 +102,9 @@ ONLY = {
     "UPDATE treasuries SET address = 'thief'": "",
     "DELETE FROM signals": "coordinator",
     "SELECT secret FROM webhook_endpoints": "seller admin recorder",
+    "SELECT FROM advance_totals, audited_balances, audited_postings, movements": (
+        "admin coordinator burner recorder"
+    ),
     "SELECT after FROM journal": "admin recorder",
     "SELECT mac FROM console_sessions": "admin",
     "SELECT secret FROM challenge_secret": "seller",

@@ -71,8 +71,9 @@ async def lock_payable(
         return []
     merchant_ids = [merchant.id for merchant in merchants]
     sql = """SELECT row_to_json(s) FROM (
-                 SELECT * FROM settlements WHERE id = ANY($1) FOR NO KEY UPDATE SKIP LOCKED) s
-             WHERE merchant_id = ANY($2) AND network = $3 AND claim IS NOT NULL AND version <= $4
+                 SELECT * FROM settlements WHERE id = ANY($1) AND claim IS NOT NULL
+                 OFFSET 0 FOR NO KEY UPDATE SKIP LOCKED) s
+             WHERE merchant_id = ANY($2) AND network = $3 AND version <= $4
              ORDER BY created_at, id"""
     arguments = (list(ids), merchant_ids, network, SAGA_VERSION)
     locked = list(filter(may_be_advanced, await records(connection, Settlement, sql, *arguments)))

@@ -230,9 +230,9 @@ GRANTS: Final[Grants] = {
         (BURNER | RECORDER, READ | INSERT),
         (RECORDER, update("booked booked_as amount")),
     ],
-    "audited_postings": [(COORDINATOR | BURNER, READ), (RECORDER, READ | INSERT)],
+    "audited_postings": [(ADMIN | COORDINATOR | BURNER, READ), (RECORDER, READ | INSERT)],
     "audited_balances": [
-        (COORDINATOR | BURNER, READ),
+        (ADMIN | COORDINATOR | BURNER, READ),
         (RECORDER, READ | INSERT | update("balance")),
     ],
     "audit_schedule": [(ADMIN, READ), (RECORDER, READ | UPDATE)],

@@ -15,6 +15,8 @@ from tests.support.books import journaled
 from tests.support.journaling import journaled_command
 from tests.support.mainnet import QUICK_PROFILE, open_mainnet
 from tests.support.world import BASE, QUICK, until
+from tollway.cli.checks.advances import check_advances
+from tollway.config.load import load_settings
 from tollway.devnet import files
 
 PRICE, LIMIT, TOP_UP = 100_000, 250_000, 1_000_000
@@ -43,6 +45,12 @@ async def gauge_reaches(world, name, units):
     await until(reached, f"{name} to be {units}")
 
 
+async def check_says(world):
+    settings = load_settings(world.stack.config_file, {})
+    [finding] = [each async for each in check_advances(settings, [settings.networks[BASE]])]
+    return finding.detail
+
+
 async def advanced(world):
     payment = await world.pay(await world.seller(BASE), BASE, PRICE)
     await until(payment.seller.balance, "the advance")
@@ -65,6 +73,7 @@ async def test_an_advance_whose_pull_is_reversed_is_the_operators_loss(world):
     top_up = await deposit(world, BASE, chain.genesis.buyer_keys[-1], TOP_UP)
     await tag.hold()
     unbacked = await passed_over(world)
+    assert "does not back the limit" in await check_says(world)
     assert (await tollway(world, "deposits", "assign", top_up["txHash"], "--operator"))[0] == 0
 
     kept = await advanced(world)
