@@ -156,6 +156,9 @@ class Decision:
                 self.fire(Trigger.AUTHORIZATION_VOID, reason)
             case Reorganised() if latest and self.allows(Trigger.REORGANISED):
                 self.fire(Trigger.REORGANISED)
+                if self.saga.phase is Phase.WAITING:
+                    # It has come after its command's last result, so only a new look can tell.
+                    self._pause(Phase.WAITING, 0)
             case Outdated(reason) if latest:
                 self.fire(Trigger.ATTESTATION_OUTDATED, reason)
             case Waiting() as waiting if latest:
@@ -367,7 +370,12 @@ class Decision:
             self.journal("waiting", reason)
         if waiting.overdue and self.allows(Trigger.EXHAUSTED):
             self.fire(Trigger.EXHAUSTED, reason)
-        longest = MAX_WATCH_SECONDS if self.saga.state in ABANDONED_PULL else MAX_WAIT_SECONDS
+        longest: float = (
+            MAX_WATCH_SECONDS if self.saga.state in ABANDONED_PULL else MAX_WAIT_SECONDS
+        )
+        if waiting.is_watched and self.allows(Trigger.INCLUDED):
+            # The news of its block is late or lost, and the watcher would not repeat it.
+            longest = self._inputs.rules.silence_seconds
         self._pause(Phase.WAITING, min(waiting.seconds, longest))
         self._set(silences=0)
         if not waiting.stalled:
