@@ -127,6 +127,11 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
         return None
 
     @property
+    def gather_seconds(self) -> float:
+        """How long a pull may wait for others, to share a transaction."""
+        return 0
+
+    @property
     def fence_size(self) -> int:
         """How many empty transactions the treasury sends after a restore. 0 where it only waits."""
         return 0

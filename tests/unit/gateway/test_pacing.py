@@ -10,6 +10,7 @@ from statistics import mean
 import pytest
 
 from tests.simulation.loop import VirtualLoop
+from tollway.chains.sender.gathering import Gathering, longest_wait
 from tollway.gateway.settle.pace import LEAST_PULLS_PER_BLOCK, Pace, Round
 from tollway.gateway.settle.pacing import FORGET_SECONDS, FREE_PAYMENTS, Pacer
 from tollway.operations.errors import ApiError
@@ -39,6 +40,9 @@ class Network:
         self.loop = asyncio.get_running_loop()
         self.tasks = [asyncio.create_task(self.mine())]
 
+    def send(self, pull):
+        self.pool.append(pull)
+
     async def has_company(self):
         return self.company
 
@@ -62,7 +66,7 @@ class Network:
             turn.stored(id)
             await asyncio.sleep(self.lag * self.random.uniform(0.5, 1.5))
             await asyncio.sleep(self.jitter * self.random.random())
-            self.pool.append((id, landed))
+            self.send((id, landed))
             await landed.wait()
             turn.has_landed = True
         self.landed[merchant] += 1
@@ -84,6 +88,38 @@ class Network:
             await asyncio.sleep(self.block * 1.62)
             calls.append(asyncio.create_task(self.pay("quiet")))
         return mean(await asyncio.gather(*calls))
+
+
+class SharingNetwork(Network):
+    """With the puller's real gathering before the chain."""
+
+    def __init__(self, **chain):
+        super().__init__(**chain)
+        self.pacers = [Pacer(self.block, gather_seconds=longest_wait(self.block))]
+        gathering = Gathering(50, self.block, lambda pull: not pull[1].is_set())
+        self.send = gathering.add
+        self.tasks.append(asyncio.create_task(self.submit(gathering)))
+
+    async def submit(self, gathering):
+        while pulls := await gathering.take(250):
+            self.pool += pulls
+
+
+@pytest.mark.parametrize(("block", "pulls_a_block"), [(1, 40), (2, 150), (12, 30)])
+def test_pulls_that_wait_to_share_a_transaction_are_not_taken_for_a_queue(block, pulls_a_block):
+    async def story():
+        network = SharingNetwork(block=block, pulls_a_block=pulls_a_block)
+        usual = await network.quiet_latency()
+        network.flood("flood", 5 * pulls_a_block)
+        await asyncio.sleep(10 * max(block, 1))
+        began, before = network.loop.time(), network.landed.total()
+        flooded = await network.quiet_latency()
+        room = (network.loop.time() - began) / block * pulls_a_block
+        return (flooded - usual) / block, (network.landed.total() - before) / room
+
+    added_blocks, used = on_virtual_time(story())
+    assert added_blocks < 1
+    assert used > 0.75
 
 
 @pytest.mark.parametrize("replicas", [1, 4])

@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from tollway.chains.network import Count, Family, Network, Seconds, SecretRef, Units
 from tollway.chains.remote_keys import Curve
+from tollway.chains.sender.gathering import longest_wait
 
 # A number of blocks, counting the one that holds the transaction, or one of the node's own tags.
 BlockDepth = Count | Literal["safe", "finalized"]
@@ -86,6 +87,10 @@ class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
             return self.fast_attestation_seconds
         # Circle waits for the finality that this tag shows, which says more than any average.
         return None if self.final_depth == "finalized" else self.standard_attestation_seconds
+
+    @property
+    def gather_seconds(self) -> float:
+        return longest_wait(self.block_seconds) if self.pulls_per_transaction > 1 else 0
 
     @property
     def fence_size(self) -> int:

@@ -14,6 +14,10 @@ MAX_WAIT_SECONDS: Final = 2
 _Pull = TypeVar("_Pull")
 
 
+def longest_wait(block_seconds: float) -> float:
+    return min(block_seconds / 2, MAX_WAIT_SECONDS)
+
+
 class Gathering(Generic[_Pull]):
     """A lone pull never waits. Any other waits for at most half a block."""
 
@@ -22,7 +26,7 @@ class Gathering(Generic[_Pull]):
     ) -> None:
         self._enough = enough
         self._block_seconds = block_seconds
-        self._longest = min(block_seconds / 2, MAX_WAIT_SECONDS)
+        self._longest = longest_wait(block_seconds)
         self._awaits_block = awaits_block
         self._waiting: list[_Pull] = []
         self._has_any = asyncio.Event()

@@ -48,11 +48,14 @@ class Pace(Struct, frozen=True, kw_only=True):
     jitter_seconds: float = 0
     slowest_rounds: int = 0
     calm_rounds: int = MOST_GROWTH_STEPS
+    # How long the puller may keep a pull back to share a transaction. That is no queue.
+    gather_seconds: float = 0
 
     @classmethod
-    def first(cls, block_seconds: float) -> "Pace":
+    def first(cls, block_seconds: float, gather_seconds: float = 0) -> "Pace":
         seconds = max(block_seconds, LEAST_BLOCK_SECONDS)
-        return cls(block_seconds=seconds, per_second=FIRST_PULLS_PER_BLOCK / seconds)
+        rate = FIRST_PULLS_PER_BLOCK / seconds
+        return cls(block_seconds=seconds, per_second=rate, gather_seconds=gather_seconds)
 
     @property
     def usual_seconds(self) -> float:
@@ -60,7 +63,7 @@ class Pace(Struct, frozen=True, kw_only=True):
 
     @property
     def round_seconds(self) -> float:
-        return self.base_seconds + 1.5 * self.block_seconds
+        return self.base_seconds + self.gather_seconds + 1.5 * self.block_seconds
 
     @property
     def burst(self) -> float:
@@ -89,6 +92,7 @@ class Pace(Struct, frozen=True, kw_only=True):
         """Returns how long a queue the round shows, or 0 for one that is tolerated."""
         # Even with no queue, the last pull before a block comes a little early.
         gap = 0.75 / self.per_second if last.was_limited else self.block_seconds
+        gap += self.gather_seconds
         delays = (
             (last.quickest_seconds - self.base_seconds - self.jitter_seconds, TOLERATED_DELAY),
             (last.mean_seconds - self.usual_seconds, TOLERATED_MEAN_DELAY),

@@ -76,8 +76,13 @@ class Turn:
 class Pacer:
     """Starts one network's pulls at its `Pace`. Merchants that wait take turns."""
 
-    def __init__(self, block_seconds: float, wait_seconds: float = MAX_WAIT_SECONDS) -> None:
-        self._pace = Pace.first(block_seconds)
+    def __init__(
+        self,
+        block_seconds: float,
+        wait_seconds: float = MAX_WAIT_SECONDS,
+        gather_seconds: float = 0,
+    ) -> None:
+        self._pace = Pace.first(block_seconds, gather_seconds)
         self._wait_seconds = wait_seconds
         self._loop = asyncio.get_running_loop()
         # Those being checked and stored, and those in `_pulls`.

@@ -135,7 +135,7 @@ class Payments:
         self._new_in_hand = Shares(settings.limits.max_requests)
         wait_seconds = min(MAX_WAIT_SECONDS, settings.gateway.settle_wait_seconds / 2)
         self._pacers = {
-            id: Pacer(network.block_seconds, wait_seconds)
+            id: Pacer(network.block_seconds, wait_seconds, network.gather_seconds)
             for id, network in settings.networks.items()
             if settings.limits.fair_shares
         }
