@@ -17,9 +17,11 @@ from tollway.chains.evm.node import Invocation
 from tollway.chains.evm.probes import NodeProbe
 from tollway.chains.evm.transactions import Unsigned
 from tollway.chains.findings import Verdict
-from tollway.chains.ports import Attempt, Depth, Mined, Unseen
+from tollway.chains.ports import Attempt, Depth, Keys, Mined, Unseen
+from tollway.chains.rpc import JsonRpc
 from tollway.devnet.evm.calls import transact
 from tollway.devnet.evm.genesis import address_of, new_key
+from tollway.runtime.sending import chain_of
 
 ARBITRUMS_BYTES = 95_000
 
@@ -151,3 +153,29 @@ async def test_a_member_has_failed_only_if_the_token_agrees_with_the_receipt(ben
     assert hidden.is_in_block
     assert isinstance(shown := (await statuses(bench, attempts))[0], Mined)
     assert shown.proof
+
+
+async def test_two_providers_agree_on_each_member_and_on_one_that_landed_alone(bench):
+    first, second = await bench.pull(FUNDS), await bench.pull(1)
+    shared = await sign(bench, [first, second])
+    await land(bench, shared)
+    await bench.as_owner("mint(address,uint256)", bench.buyer, 1)
+    bench.restart()
+    [alone] = await sign(bench, [second])
+    await land(bench, [alone])
+    attempts = [*shared, replace(alone, effect_key=shared[1].effect_key, number=2)]
+
+    network = replace(bench.network, require_agreement=True)
+    rpc = JsonRpc(bench.http, network.id, [bench.running.url, bench.proxy.url], 30)
+    bench.chain = chain_of(network, rpc, bench.clock, Keys())
+    assert bench.chain.can_share(first)
+    bench.proxy.down = True
+    assert {each.depth for each in await statuses(bench, attempts)} == {Depth.ANSWER}
+    bench.proxy.down = False
+
+    async def agreed():
+        found = await statuses(bench, attempts)
+        assert all(isinstance(each, Mined) for each in found), found
+        return all(each.depth is Depth.FINAL for each in found) and found
+
+    assert [bool(each.proof) for each in await bench.until(agreed)] == [True, False, True]

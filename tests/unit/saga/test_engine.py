@@ -15,7 +15,7 @@ from tollway.messages.outcomes import (
 )
 from tollway.messages.steps import Step
 from tollway.saga.engine import MAX_REASON_LENGTH, Decision, Refused
-from tollway.saga.records import Phase
+from tollway.saga.records import FAILS_ALONE, Phase
 from tollway.saga.retries import RETRIES
 from tollway.saga.table import FLOWS, TRAITS, State, Status, Trigger
 
@@ -167,6 +167,18 @@ def test_a_pull_does_not_fail_while_a_signed_attempt_can_land():
     walk = Walk(settlement(S.PULLING, attempt=10), signed=True)
     walk.hear(Failed("no", can_heal=False))
     assert walk.saga.state is S.PULLING
+
+
+@pytest.mark.parametrize("later", [Waiting(10, "no news", stalled=True), Failed("no node")])
+def test_a_refused_member_is_only_watched_and_fails_with_its_reason_once_dead(later):
+    refusal = Failed(f"{FAILS_ALONE}: no funds", can_heal=False, code="balance")
+    walk = Walk(settlement(S.PULLING), signed=True)
+    for outcome in (refusal, later):
+        walk.hear(outcome)
+        assert walk.saga.is_refused
+        assert walk.wake().command.watch_only
+    saga = Walk(walk.saga).hear(later).saga
+    assert (saga.state, saga.reason, saga.reason_code) == (S.PULL_FAILED, refusal.reason, "balance")
 
 
 def test_a_failed_pull_is_watched_and_a_late_one_refunded():

@@ -15,7 +15,7 @@ from tollway.chains.evm.node import Block, Receipt
 from tollway.chains.evm.schemes.registry import scheme_of
 from tollway.chains.evm.treasury.reverts import RevertCheck
 from tollway.chains.ports import Attempt, Depth, Mined, TransactionStatus, Unavailable, Unseen, Void
-from tollway.messages.calls import Burn, Call, Mint, Pull, Transfer, Upkeep
+from tollway.messages.calls import Burn, Call, Mint, Proof, Pull, Transfer, Upkeep
 
 # About 3 KB each. One that falls out is fetched again.
 MAX_RECEIPTS: Final = 10_000
@@ -33,6 +33,8 @@ class Observer:
         self._one_at_a_time = asyncio.Lock()
         # Every receipt here is in `_head` or in an ancestor of it.
         self._receipts: LRUCache[str, Receipt] = LRUCache(MAX_RECEIPTS, _size)
+        # By an attempt's id: what it proves in that very receipt, which every block asks again.
+        self._proofs: LRUCache[str, tuple[Receipt, Proof | None]] = LRUCache(MAX_RECEIPTS)
         self._head: Block | None = None
         # For attempts without a receipt: a block by which their nonce was used up.
         self._displaced_by: LRUCache[str, Block] = LRUCache(MAX_RECEIPTS)
@@ -64,6 +66,7 @@ class Observer:
                 is_final = isinstance(status, Mined) and status.depth is Depth.FINAL
                 if is_final or (isinstance(status, Unseen) and status.is_in_block):
                     self._receipts.pop(attempt.signed.tx_hash, None)
+                    self._proofs.pop(attempt.id, None)
             return statuses
 
     async def find(self, call: Call) -> Mined | Void | None:
@@ -72,7 +75,7 @@ class Observer:
         spending = await self._client.finder.spending(call)
         ancestry, tips = self._client.ancestry, spending.tips
         if receipt := spending.receipt:
-            mined = self._mined(receipt, call, tips)
+            mined = self._mined(receipt, self._client.calls.proof(receipt, call), tips)
             is_final = mined.depth is Depth.FINAL
             if is_final and not await ancestry.confirmed(tips.final, [receipt]):
                 return None
@@ -208,20 +211,26 @@ class Observer:
         return replace(mined, depth=Depth.ANSWER)
 
     def _own(self, receipt: Receipt, attempt: Attempt, tips: Tips) -> Mined:
-        call = None if attempt.signed.filler else attempt.call
-        if attempt.is_shared:
-            mined = self._mined(receipt, call, tips)
-            return replace(mined, cost=share_of(mined.cost, attempt.place, attempt.signed.members))
-        if call and self._client.calls.needs_calldata(call):
-            # The hash is of what we signed, so no node need be asked for the calldata.
-            receipt = replace(receipt, sent=self._client.calls.invocation(call))
-        return self._mined(receipt, call, tips)
+        known = self._proofs.get(attempt.id)
+        if known is None or known[0] is not receipt:
+            known = self._proofs[attempt.id] = receipt, self._proof_in(receipt, attempt)
+        mined = self._mined(receipt, known[1], tips)
+        return replace(mined, cost=share_of(mined.cost, attempt.place, attempt.signed.members))
 
-    def _mined(self, receipt: Receipt, call: Call | None, tips: Tips) -> Mined:
+    def _proof_in(self, receipt: Receipt, attempt: Attempt) -> Proof | None:
+        calls = self._client.calls
+        if attempt.signed.filler:
+            return None
+        if not attempt.is_shared and calls.needs_calldata(attempt.call):
+            # The hash is of what we signed, so no node need be asked for the calldata.
+            receipt = replace(receipt, sent=calls.invocation(attempt.call))
+        return calls.proof(receipt, attempt.call)
+
+    def _mined(self, receipt: Receipt, proof: Proof | None, tips: Tips) -> Mined:
         client, number = self._client, receipt.block_number
         return Mined(
             depth=tips.depth(number, client.network.answer_depth),
-            proof=client.calls.proof(receipt, call) if call else None,
+            proof=proof,
             failure=None if receipt.status else "the transaction reverted",
             cost=receipt.cost if client.accounts.is_ours(receipt.sender) else 0,
             final_in_seconds=max(0, number - tips.final.number) * client.network.block_seconds,

@@ -5,6 +5,7 @@ at once, then one at each block. A third loop runs rounds for stored attempts th
 A round (`rounds.py`) reads the attempts (`attempts.py`), asks the chain about each, judges them
 (`judge.py`), acts, and returns a `RoundResult`. `submitter.py` signs an attempt, commits its bytes,
 and only then broadcasts it. So after a crash any replica can run the next round.
+Pulls that can share a transaction first wait briefly for each other (`gathering.py`).
 An effect that outlasts its command, and needs only finality, is left to `watcher.py`.
 
     The transaction is           Effect status  The round               The command ends with
@@ -15,6 +16,7 @@ An effect that outlasts its command, and needs only finality, is left to `watche
     failed or filler, not final  InFlight       waits                   Waiting (*)
     the same and final, or Void  AttemptFailed  ends the attempt        Failed
     a success with no event      InFlight       never signs again       Waiting (*)
+    shared, mined without it     PassedOver     as for NoLiveAttempt    Failed if the dry run fails
     not known: no one answers                   tries again             Failed (*)
 
 (*) When the hold is over. An effect that may not be signed yet also ends so, with `Waiting`.

@@ -78,6 +78,11 @@ def status_of(mined: Mined, proof: Proof) -> Landed | Confirming:
 
 def judge(effect: Effect, statuses: Mapping[str, TransactionStatus]) -> Judgement:
     live = [(a, statuses.get(a.id, Unseen())) for a in effect.live]
+    match live:
+        # The usual case, which comes up at every block.
+        case [(_, Mined(proof=Proof() as proof) as mined)] if mined.depth < Depth.FINAL:
+            if effect.proof is None and not effect.ends:
+                return Judgement(status_of(mined, proof), [], None)
     endings = {e.tx_hash: e for attempt, seen in live if (e := _ending(attempt, seen))}
 
     # Only one transaction of a slot can land, so a final one ends the others.

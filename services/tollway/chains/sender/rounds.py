@@ -26,7 +26,6 @@ from tollway.chains.sender.judge import (
     EVENT_TAKEN,
     AttemptFailed,
     Confirming,
-    EffectStatus,
     InFlight,
     NoLiveAttempt,
     PassedOver,
@@ -68,6 +67,7 @@ RoundResult = (
     Landed | Confirming | Pending | Unsigned | Unknown | Unused | Failed | Voided | Outdated
 )
 _Decision = RoundResult | InFlight | Drafted | NeedsUpkeep
+_Open = InFlight | AttemptFailed | NoLiveAttempt | PassedOver
 
 
 class Rounds:
@@ -109,13 +109,15 @@ class Rounds:
         statuses = await self._chain.observe(live) if live else {}
         judged = {key: judge(effects[key], statuses) for key in requests}
 
-        decided = await asyncio.gather(
-            *(
-                self._decide(request, effects[key], judged[key].standing)
-                for key, request in requests.items()
-            )
-        )
-        decisions: dict[str, _Decision] = dict(zip(requests, decided, strict=True))
+        decisions: dict[str, _Decision] = {}
+        questions = {}
+        for key, request in requests.items():
+            status = judged[key].standing
+            if isinstance(status, Landed | Confirming):
+                decisions[key] = status
+            else:
+                questions[key] = self._decide(request, effects[key], status)
+        decisions.update(zip(questions, await asyncio.gather(*questions.values()), strict=True))
 
         endings = [ending for judgement in judged.values() for ending in judgement.endings]
         proofs = {
@@ -138,11 +140,7 @@ class Rounds:
         )
         return await self._carry_out(decisions)
 
-    async def _decide(
-        self, request: EffectRequest, effect: Effect, status: EffectStatus
-    ) -> _Decision:
-        if isinstance(status, Landed | Confirming):
-            return status
+    async def _decide(self, request: EffectRequest, effect: Effect, status: _Open) -> _Decision:
         try:
             async with self._questions:
                 return await self._ask_chain(request, effect, status)
@@ -154,12 +152,7 @@ class Rounds:
                 return status
             return Unsigned() if isinstance(error, SignerUnavailable) else Unknown(str(error))
 
-    async def _ask_chain(
-        self,
-        request: EffectRequest,
-        effect: Effect,
-        status: InFlight | AttemptFailed | NoLiveAttempt | PassedOver,
-    ) -> _Decision:
+    async def _ask_chain(self, request: EffectRequest, effect: Effect, status: _Open) -> _Decision:
         otherwise: _Decision
         match status:
             case InFlight(_, str(trouble)):

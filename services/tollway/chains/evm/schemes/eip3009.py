@@ -37,8 +37,10 @@ def transfer_in(
     usdc: Usdc, logs: tuple[Log, ...], payer: str, nonce: bytes, to: str, amount: int
 ) -> Moved | None:
     """The transfer among one receipt's logs that this authorization made, if any."""
-    used = (usdc.address, (AUTHORIZATION_USED, addresses.padded(payer), nonce))
+    used = (AUTHORIZATION_USED, addresses.padded(payer), nonce)
     # One nonce can be signed for two payees: only the very next log tells which won.
-    places = {log.log_index + 1 for log in logs if (log.address, log.topics) == used}
-    moves = usdc.moves(log for log in logs if log.log_index in places)
+    places = {
+        log.log_index + 1 for log in logs if log.topics == used and log.address == usdc.address
+    }
+    moves = usdc.moves([log for log in logs if log.log_index in places])
     return first_move(moves, payer, to, amount)

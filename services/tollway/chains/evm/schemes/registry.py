@@ -1,6 +1,7 @@
 """The schemes that EVM networks serve. A new one is added to both tables."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any, Final
 
 import msgspec
@@ -47,5 +48,7 @@ class _Tagged(msgspec.Struct):
     scheme: str = "exact"
 
 
+# A pull is decoded for each of its first steps, and these follow each other closely.
+@lru_cache(maxsize=4096)
 def scheme_of(payment: Payment) -> EvmScheme:
     return DECODERS[msgspec.json.decode(payment.authorization, type=_Tagged).scheme](payment)
