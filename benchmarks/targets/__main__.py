@@ -12,16 +12,16 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.callers import REPEATED
-from benchmarks.targets import backlog, bill, cpu, gas, history, lone, peers, waiting
+from benchmarks.targets import backlog, bill, cpu, gas, history, lone, peers, sooner, waiting
 from benchmarks.targets.run import HEADING, Row, Run
 
 # In the order of the table.
 PARTS = {
     part.__name__.rpartition(".")[2]: part
-    for part in (waiting, backlog, lone, cpu, peers, gas, history, bill)
+    for part in (waiting, backlog, lone, cpu, peers, gas, history, sooner, bill)
 }
 # These count calls, gas or blocks, so they run while `history` fills its databases.
-WHILE_FILLING = (("lone", "gas"), ("backlog",))
+WHILE_FILLING = (("lone", "gas", "sooner"), ("backlog",))
 IN_TURN = ("cpu", "peers", "waiting", "bill")
 # A part that hangs must leave time for the others.
 PART_SECONDS = 900

@@ -49,8 +49,6 @@ async def _on_the_whole_profile(run):
         await finalize_late(world)
         await asyncio.sleep(CALMING_SECONDS)
         idle = await used_in(world, MAINNET.finality_seconds)
-        # Circle attests a standard transfer once its burn is final.
-        await world.stack.steer_iris(delaySeconds=MAINNET.finality_seconds)
         used = await _lone_payment(market)
     above_idle = used.calls.total() - idle.calls.total() * used.seconds / idle.seconds
     run.note(

@@ -118,11 +118,7 @@ def local_market(folder, settings, *, payout=ON_REQUEST, **options):
 
 
 def mainnet_market(folder, *changes, payout=ON_REQUEST, profile=MAINNET):
-    def settings(config):
-        for table in config["networks"].values():
-            table.pop("treasuryWatchSeconds", None)  # The default, and not a local one.
-        return as_init_writes(*changes)
-
+    settings = as_init_writes(*changes)
     return _market(open_mainnet(folder, profile, settings=settings, networks=NETWORKS), payout)
 
 
