@@ -21,7 +21,7 @@ PROGRAMS = {"Python": "Python", "TypeScript": "TypeScript, batching"}
 LOADS = {
     "Tollway": {"verify": (6000, CALLERS["verify"]), "settle": (6000, CALLERS["settle"])},
     "Python": {"verify": (256, 64), "settle": (256, 64)},
-    "TypeScript": {"verify": (1024, 256), "settle": (1024, 512)},
+    "TypeScript": {"verify": (1024, 256), "settle": (1536, 512)},
 }
 
 
