@@ -64,7 +64,7 @@ async def measure(run):
         calls=short(run.holding.calls_a_second),
         ms=short(run.holding.cpu_seconds_a_payment * 1e3),
     )
-    run.note(f"{table(heading, *rows)}\n\n{formula}")
+    run.note("A month's bill", table(heading, *rows), formula)
 
 
 def _row(holding, rate, second):

@@ -51,7 +51,8 @@ async def measure(run):
         [name, *(f"{median(each[name] for each in side):.2f}" for side in runs)]
         for name in runs[0][0]
     ]
-    run.note(table(["CPU ms a payment", *sides], *rows, ["**All**", *map(spread, totals)]))
+    rows.append(["**All**", *map(spread, totals)])
+    run.note("Where the time goes", table(["CPU ms a payment", *sides], *rows))
 
 
 async def _runs(run, market, turn):

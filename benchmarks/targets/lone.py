@@ -36,7 +36,9 @@ async def measure(run):
         await asyncio.sleep(run.seconds(CALMING_SECONDS))
         idle = await used_in(market.world, run.seconds(IDLE_SECONDS))
         run.record(IDLE, _busier_chain(idle), f"the busier of two, over {idle.seconds:.0f} s")
-        run.note(f"The last lone payment's calls were mostly {payments[-1].commonest_calls()}.")
+        run.note(
+            "A lone payment", f"The last one's calls were mostly {payments[-1].commonest_calls()}."
+        )
     if run.whole:
         await _on_the_whole_profile(run)
 
@@ -52,10 +54,11 @@ async def _on_the_whole_profile(run):
         used = await _lone_payment(market)
     above_idle = used.calls.total() - idle.calls.total() * used.seconds / idle.seconds
     run.note(
-        f"On the whole mainnet profile a lone payment takes {used.seconds / 60:.0f} minutes until "
+        "A lone payment on the whole mainnet profile",
+        f"It takes {used.seconds / 60:.0f} minutes until "
         f"its books close. The nodes get {used.calls.total():,} calls in that time, "
         f"{above_idle:,.0f} more than when idle: mostly {used.commonest_calls()}. "
-        f"Idle, the busier chain gets {short(_busier_chain(idle))} a second."
+        f"Idle, the busier chain gets {short(_busier_chain(idle))} a second.",
     )
 
 

@@ -72,9 +72,9 @@ class Run:
         self.rows[target] = Row(target, figure, detail, self.scale)
         print(self.rows[target], flush=True)
 
-    def note(self, text):
-        self.notes.append(text)
-        print(f"\n{text}\n", flush=True)
+    def note(self, title, *paragraphs):
+        self.notes.append("\n\n".join([f"## {title}", *paragraphs]))
+        print(f"\n{self.notes[-1]}\n", flush=True)
 
 
 def expect(holds, otherwise):

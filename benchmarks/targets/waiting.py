@@ -122,13 +122,14 @@ def _report(run, count, idle, sending, asleep, waking, without_a_wait):
         [stage, *(f"{each:.2f}" for each in (*map(cpu.__getitem__, idle.cpu), cpu.total()))]
         for stage, cpu in stages.items()
     )
-    run.note(table(["CPU ms a payment, above idle", *idle.cpu, "All"], *rows))
     at_rest = " and ".join(short(idle.calls_on(network) / idle.seconds) for network in NETWORKS)
     run.note(
+        "Waiting",
+        table(["CPU ms a payment, above idle", *idle.cpu, "All"], *rows),
         f"Idle on the mainnet profile, over {idle.seconds:.0f} s: {idle.cores:.1%} of a core, and "
         f"{at_rest} calls a second on the two chains. With pulls asleep, the calls were mostly "
         f"{asleep.commonest_calls()}. Waking took {waking.seconds:.0f} s and "
-        f"{short(waking.calls.total() / count)} calls a payment."
+        f"{short(waking.calls.total() / count)} calls a payment.",
     )
     more_calls = asleep.calls.total() / asleep.seconds - idle.calls.total() / idle.seconds
     run.holding = Holding(held.total() / 1e3, max(more_calls, 0))
