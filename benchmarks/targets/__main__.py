@@ -24,14 +24,16 @@ PARTS = {
 WHILE_FILLING = (("lone", "gas", "sooner"), ("backlog",))
 IN_TURN = ("cpu", "peers", "waiting", "bill")
 # A part that hangs must leave time for the others.
-PART_SECONDS = 900
+PART_SECONDS = 600
 
 
 async def measure(run, name):
     """Gives whether the part ran to its end."""
     began, folder = time.perf_counter(), run.folder
+    # `history` also waits for those that run while it fills.
+    seconds = PART_SECONDS * (1 + len(WHILE_FILLING) if name == "history" else 1)
     try:
-        async with asyncio.timeout(None if run.whole else PART_SECONDS):
+        async with asyncio.timeout(None if run.whole else seconds):
             await PARTS[name].measure(run)
     except Exception:
         traceback.print_exc()

@@ -15,6 +15,8 @@ CPU = Target(f"CPU for a payment, all processes, beside `{RELEASE}`", "{}× less
 TARGETS = (CPU,)
 
 PAYMENTS = 4500
+# With more, the slower gateway would turn some away, and be charged for their return.
+CALLERS = 900
 AS_INIT, DEFAULTS = "As `tollway init` sets it", "With the defaults"
 # What the release's own local stack wrote. It refuses settings that came later.
 RELEASED_SECTIONS = ("database", "nats", "gateway", "iris", "networks")
@@ -65,7 +67,7 @@ async def _runs(run, market, turn):
         async with turn:
             bodies = await market.sign(count)
             meter = Meter(market.world)
-            await market.send("settle", bodies)
+            await market.send("settle", bodies, CALLERS)
         await market.pay_out()
         runs.append(used := meter.read().cpu)
         for name in used:
