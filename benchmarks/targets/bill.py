@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
@@ -107,10 +108,12 @@ async def _window(world, seller):
 
 async def _offer(market, seller, bodies, rate):
     """Each payment starts on time, however the others fare."""
-    path, began, free = urlsplit(seller.url).path, time.perf_counter(), []
+    path, began = urlsplit(seller.url).path, time.perf_counter()
+    # Used in turn, so that the gateway closes none as idle.
+    free = deque()
 
     async def pay(body):
-        caller = free.pop() if free else await Caller.open(seller.url, seller.key)
+        caller = free.popleft() if free else await Caller.open(seller.url, seller.key)
         for route, verdict in VERDICTS.items():
             await caller.succeed(f"{path}/{route}", body, verdict)
         market.sold += 1

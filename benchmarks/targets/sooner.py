@@ -10,7 +10,7 @@ from benchmarks.targets.markets import (
     mainnet_market,
     on_each_network,
 )
-from benchmarks.targets.run import Target, expect, spread
+from benchmarks.targets.run import Target, expect
 from tests.support.wallets import send_usdc
 from tests.support.world import BASE, until
 
@@ -39,7 +39,7 @@ async def measure(run):
     expect(
         all(tag <= last for tag, last in zip(tags, final, strict=True)), "a payment became final"
     )
-    run.record(SECONDS, median(seconds), spread(seconds))
+    run.record(SECONDS, median(seconds), f"{min(seconds):.1f} to {max(seconds):.1f}")
 
 
 async def _put_in_own_money(world):
