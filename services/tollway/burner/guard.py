@@ -19,6 +19,9 @@ from tollway.store.treasuries import TreasuryRow
 
 log = logging.getLogger(__name__)
 
+# Tells whether the journal has ended all these hashes as landed.
+HaveLanded = Callable[[Sequence[str]], Awaitable[bool]]
+
 
 class TreasuryBook(Protocol):
     async def read(self) -> TreasuryRow | None: ...
@@ -37,8 +40,8 @@ class TreasuryBook(Protocol):
 class Glancing(Protocol):
     """A `Treasury` whose history costs several calls to read, and one to glance at."""
 
-    async def glance(self, cursor: str) -> Sequence[str] | None:
-        """What it has signed for USDC since the cursor, unproven. None if `signings` is due."""
+    async def is_quiet(self, cursor: str, have_landed: HaveLanded) -> bool:
+        """Whether `signings` can wait: all that it is seen to have signed since has landed."""
 
 
 class Tally(Struct, frozen=True):
@@ -91,9 +94,8 @@ class Guard:
         treasury: Treasury,
         book: TreasuryBook,
         fence: Fence | None = None,
-        have_landed: Callable[[Sequence[str]], Awaitable[bool]] | None = None,
+        have_landed: HaveLanded | None = None,
     ) -> None:
-        """`have_landed` tells whether the journal has ended all these hashes as landed."""
         self._have_landed = have_landed
         self._treasury = treasury
         self._book = book
@@ -141,8 +143,7 @@ class Guard:
         """
         if row.is_replaced or not (self._have_landed and isinstance(self._treasury, Glancing)):
             return False
-        tx_hashes = await self._treasury.glance(row.signings_cursor)
-        return tx_hashes is not None and (not tx_hashes or await self._have_landed(tx_hashes))
+        return await self._treasury.is_quiet(row.signings_cursor, self._have_landed)
 
     async def _is_fenced(self, row: TreasuryRow) -> bool:
         # A replaced treasury signs no new payout, so all it can have forgotten is a move or a bump.

@@ -22,7 +22,9 @@ LONGEST_FORK: Final = 4096
 TRIES: Final = 2
 # Whole headers, of about a kilobyte each.
 REMEMBERED_BLOCKS: Final = 1024
-# Past this many headers that are not read yet, the chain's state is asked instead.
+# Past this many headers that are not read yet, the chain's state is asked instead. That takes two
+# or three calls, which are lost if it cannot tell, so after a failure walks are longer.
+SHORT_WALK: Final = 6
 LONGEST_WALK: Final = 32
 # Under a rate limit, fewer headers are asked for at once, so that a refusal loses less.
 HEADERS_WHEN_LIMITED: Final = 20
@@ -118,7 +120,8 @@ class Ancestry:
 
     def _is_far(self, height: int, number: int) -> bool:
         unread = (each for each in range(height, number, -1) if each not in self._heights)
-        return next(islice(unread, LONGEST_WALK, None), None) is not None
+        most = LONGEST_WALK if self.block_hashes.has_failed else SHORT_WALK
+        return next(islice(unread, most, None), None) is not None
 
     def _unread(self, height: int, number: int) -> list[int]:
         """The heights to ask for next. Below the first, those that were read before are skipped."""

@@ -25,6 +25,8 @@ class BlockHashes:
         self._head: Block | None = None
         self._head_at = -math.inf
         self._known: LRUCache[tuple[str, int], str] = LRUCache(MAX_REMEMBERED)
+        # Whether the contract could not tell when it was last asked.
+        self.has_failed = False
 
     def note_head(self, head: Block) -> None:
         self._head, self._head_at = head, monotonic()
@@ -33,6 +35,7 @@ class BlockHashes:
         """The hash of `top`'s ancestor at this height. None if the contract cannot tell."""
         if (known := self._known.get((top.hash, number))) is not None:
             return known
+        self.has_failed = True
         try:
             head = await self._head_above(top)
             # A hash that we know also shows that the contract is the one that we take it for.
@@ -44,6 +47,7 @@ class BlockHashes:
         # It holds zero for the blocks before it was installed.
         if shown != int(check[1], 16) or not found:
             return None
+        self.has_failed = False
         self._known[top.hash, number] = f"0x{found:064x}"
         return self._known[top.hash, number]
 

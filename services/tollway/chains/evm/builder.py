@@ -142,7 +142,7 @@ class TransactionBuilder:
     ) -> dict[Sequence[int], _Plan]:
         """The transactions for which an account has room, by the indexes of their drafts."""
         client, network = self._client, self._client.network
-        queues, groups = await asyncio.gather(self._queues(states), self._groups(drafts))
+        queues, groups = await asyncio.gather(self._queues(drafts, states), self._groups(drafts))
         window = network.fence_size - states.get(client.accounts.treasury, SignerState()).open_slots
         if any(draft.by_treasury for draft in drafts):
             await self._place_treasury(queues[client.accounts.treasury], states, drafts, window)
@@ -273,10 +273,15 @@ class TransactionBuilder:
         patience = max(SHARED_GIVE_WAY_SECONDS, 3 * client.network.block_seconds)
         return is_blocking and (client.clock() - attempt.signed_at).total_seconds() > patience
 
-    async def _queues(self, states: Mapping[str, SignerState]) -> dict[str, _Queue]:
-        counts, balances = await self._counts.get(), await self._client.gas.balances()
+    async def _queues(
+        self, drafts: Sequence[Draft], states: Mapping[str, SignerState]
+    ) -> dict[str, _Queue]:
+        """The queues of the accounts that could pay for these."""
+        payers = [a for kind in {draft.by_treasury for draft in drafts} for a in self.payers(kind)]
+        counts = await self._client.node.counts(payers)
+        balances = await self._client.gas.balances()
         queues = {}
-        for address in self.addresses:
+        for address in payers:
             journaled, mined = states.get(address, SignerState()).next_slot, int(counts[address])
             # Not the pending count: a stranger's transaction that is dropped would leave a gap.
             queues[address] = _Queue(address, mined, max(journaled, mined), balances[address])

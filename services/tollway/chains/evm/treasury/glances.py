@@ -4,7 +4,7 @@ It shows every transaction that moved or approved USDC. The guard still reads th
 minutes, which finds the others, and all that a node has left out.
 """
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Final
 
 from tollway.chains.evm.client import EvmClient
@@ -23,14 +23,14 @@ LONGEST_SECONDS: Final = 300
 # Each glance fetches the same logs again, so past this many the cursor had better move.
 MAX_LOGS: Final = 100
 
+HaveLanded = Callable[[Sequence[str]], Awaitable[bool]]
+
 
 class Glances:
     def __init__(self, client: EvmClient, filters: Filters) -> None:
         self._client = client
         [self._filter] = filters
         self._read_until = 0
-        # The final height as last seen. Under a depth in blocks, a glance reaches beyond it.
-        self._final = 0
         self._taken = self._allowed = 0
         # The most blocks that a glance may cover. It falls when a node refuses a range.
         self._widest = client.network.log_span_blocks
@@ -40,28 +40,30 @@ class Glances:
         network = self._client.network
         wait_seconds = (head - final) * network.block_seconds
         seconds = min(SHARE_OF_FINALITY * wait_seconds, LONGEST_SECONDS)
-        self._read_until, self._final, self._taken = final, final, 0
+        self._read_until, self._taken = final, 0
         self._allowed = max(USUAL_GLANCES, int(seconds / network.treasury_watch_seconds) - 1)
 
-    async def take(self, cursor: Cursor) -> Sequence[str] | None:
-        """The final transactions after the cursor that logs show. None if a reading is due."""
+    async def is_quiet(self, cursor: Cursor, have_landed: HaveLanded) -> bool:
+        """False if a reading is due, or logs show a final transaction that `have_landed` denies."""
         self._taken += 1
         blocks = self._blocks_covered()
         if self._taken > self._allowed or blocks > self._widest or cursor.block < self._read_until:
-            return None
+            return False
         try:
             logs = await self._logs_after(cursor.block)
         except Unavailable as error:
             if isinstance(error, RpcError) and error.kind is Trouble.RANGE:
                 self._widest = blocks - 1
-            return None
+            return False
         if len(logs) > MAX_LOGS:
-            return None
-        depth = self._client.network.final_depth
-        if isinstance(depth, int) and any(log.block_number > self._final for log in logs):
-            self._final = await self._client.node.height() - depth + 1
-            logs = [log for log in logs if log.block_number <= self._final]
-        return list(dict.fromkeys(log.transaction_hash for log in logs))
+            return False
+        if await _have_all_landed(logs, have_landed):
+            return True
+        if isinstance(depth := self._client.network.final_depth, str):
+            return False
+        # Under a depth in blocks, a glance reaches beyond the final one.
+        final = await self._client.node.height() - depth + 1
+        return await _have_all_landed([e for e in logs if e.block_number <= final], have_landed)
 
     def stop(self) -> None:
         """A reading has begun. There are no more glances until one has reached the end."""
@@ -80,3 +82,7 @@ class Glances:
         reply = await self._client.rpc.call("eth_getLogs", [{**self._filter, **span}])
         logs = map(Log.read, read(reply, list[object]))
         return [log for log in logs if log.block_number > block and not log.removed]
+
+
+async def _have_all_landed(logs: Sequence[Log], have_landed: HaveLanded) -> bool:
+    return not logs or await have_landed([log.transaction_hash for log in logs])

@@ -1,7 +1,6 @@
 """The treasury of an EVM network, as the burner's guard and the audit see it."""
 
 import re
-from collections.abc import Sequence
 from typing import Final
 
 from cachetools import LRUCache, TTLCache
@@ -11,6 +10,7 @@ from tollway.chains.evm import addresses
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.node import Invocation, Node, Receipt, Reverted
 from tollway.chains.evm.treasury.cursor import Cursor
+from tollway.chains.evm.treasury.glances import HaveLanded
 from tollway.chains.evm.treasury.history import HistoryReader
 from tollway.chains.evm.treasury.signings import SigningsReader
 from tollway.chains.evm.usdc import domain_separator
@@ -50,8 +50,8 @@ class EvmTreasury:
     async def signings(self, cursor: str) -> SignedHashes:
         return await self._signings.page(Cursor.parse(cursor))
 
-    async def glance(self, cursor: str) -> Sequence[str] | None:
-        return await self._signings.glances.take(Cursor.parse(cursor))
+    async def is_quiet(self, cursor: str, have_landed: HaveLanded) -> bool:
+        return await self._signings.glances.is_quiet(Cursor.parse(cursor), have_landed)
 
     async def wait_out(self) -> None:
         """Returns at once. No EVM transaction expires, so the guard fences the nonces instead."""
