@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from datetime import timedelta
-from functools import partial
 from typing import Final
 
 from prometheus_client import Gauge
@@ -24,6 +23,8 @@ log = logging.getLogger(__name__)
 
 # The history gets at most one row a network in this time, or in `feedSeconds` if that is shorter.
 HISTORY_SECONDS: Final = 60
+# While no payment comes, up to this many measurements in a row are left out: nodes bill them.
+MAX_SKIPPED_WHEN_IDLE: Final = 3
 
 COIN_PRICE: Final = Gauge("tollway_coin_price_dollars", "Of the chain's own coin", ["network"])
 COIN_STALE: Final = Gauge("tollway_coin_price_stale", "1 while none is believed", ["network"])
@@ -90,11 +91,25 @@ class _Watch:
         await checked_node(process, network)
         meter = adapter_of(network).meter(network, process.rpc(network), process.clock)
         await self._was_asked.wait()
-        await repeat(partial(self._measure, network, meter), self._fees.measure_seconds)
+        fees = self._fees
+        # Costs must not go stale for it, even if the next few measurements fail.
+        most = min(MAX_SKIPPED_WHEN_IDLE, int(fees.stale_seconds / fees.measure_seconds / 4) - 1)
+        may_skip = 0
 
-    async def _measure(self, network: Network, meter: CostMeter) -> None:
+        async def measure_unless_idle() -> None:
+            nonlocal may_skip
+            pause = timedelta(seconds=fees.measure_seconds)
+            may_skip -= 1
+            if may_skip < 0 or await prices.has_priced_within(process.database, pause):
+                may_skip = 0  # If this fails, the next is not skipped.
+                may_skip = most if await self._measure(network, meter) else 0
+
+        await repeat(measure_unless_idle, fees.measure_seconds)
+
+    async def _measure(self, network: Network, meter: CostMeter) -> bool:
+        """Returns whether it has stored costs that last for all of `staleSeconds`."""
         if (coin := self._coins.of(network)) is None:
-            return
+            return False
         database, started = self._process.database, self._process.clock()
         in_coin = await measure_surely(network.id, meter, database, self._last.get(network.id))
         self._last[network.id] = in_coin
@@ -104,3 +119,4 @@ class _Watch:
         await prices.save_costs(database, network.id, costs, lasts)
         for step, cost in costs._asdict().items():
             STEP_COST.labels(network.id, step).set(cost / MILLIONTHS)
+        return (coin.expires_at or until) >= until

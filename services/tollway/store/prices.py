@@ -56,6 +56,12 @@ async def lately_paid(source: Queryable, network: str) -> dict[str, int]:
     return {step: int(cost) for step, cost in rows}
 
 
+async def has_priced_within(source: Queryable, span: timedelta) -> bool:
+    """Whether any payment has been accepted this lately."""
+    sql = "SELECT max(created_at) > now() - $1::interval FROM settlements"
+    return bool(await source.fetchval(sql, span))
+
+
 async def merchants_with_own(source: Queryable, limit: int) -> list[Merchant]:
     sql = """SELECT row_to_json(m) FROM merchants m WHERE prices IS NOT NULL AND NOT suspended
              ORDER BY id LIMIT $1"""
