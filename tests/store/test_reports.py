@@ -197,7 +197,7 @@ async def test_rows_add_up_whatever_accounts_a_posting_joins(books):
             assert sum(int(row[name]) for row in rows(report).values()) == total
         own = {name: int(units) for name, units in network["ownFunds"].items()}
         assert sum(own.values()) == 2 * (
-            own["withdrawals"] + own["stolen"] + own.get("lostAdvances", 0) + own["closing"]
+            own["withdrawals"] + own["stolen"] + own["lostAdvances"] + own["closing"]
         )
         held = sum(n for at, account, n in posted if at < until and account in IN_TREASURY)
         assert (int(network["tie"]["ledger"]), len(rows(report))) == (held, 6)

@@ -158,7 +158,7 @@ class Sheet:
                     gas_unit=family.gas_unit,
                     gas_decimals=family.gas_decimals,
                     total=self._row(id, total),
-                    own_funds=_own_funds(own),
+                    own_funds=OwnFunds(**{n: str(own[n]) for n in OwnFunds.__struct_fields__}),
                     tie=_tie(until, ledger, self._unswept[id], its, copied, crossed),
                 )
             )
@@ -173,11 +173,6 @@ class Sheet:
         gas = Decimal(sums["gas_millionths"]).scaleb(-_DOLLAR_DECIMALS)
         earnings = _earnings(fees, None if sums["lacks_price"] else gas)
         return Row(network=network, earnings=earnings, **{n: str(sums[n]) for n in _ROW_AMOUNTS})
-
-
-def _own_funds(sums: _Sums) -> OwnFunds:
-    shown = (name for name in OwnFunds.__struct_fields__ if sums[name] or name != "lost_advances")
-    return OwnFunds(**{name: str(sums[name]) for name in shown})
 
 
 def total_of(parts: Iterable[Earnings]) -> Earnings:

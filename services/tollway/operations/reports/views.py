@@ -65,7 +65,7 @@ class OwnFunds(Json, kw_only=True):
     deposits: str
     withdrawals: str
     stolen: str
-    # The payments that were advanced, and whose pulls were then reversed. Left out if 0.
+    # Payments that were advanced, and then reversed. A month that closed without it lacks it.
     lost_advances: str | None = None
     adjustments: str
     closing: str
