@@ -62,6 +62,15 @@ async def undo_and_pause(world, network, tx_hash):
     node.down = False
 
 
+async def console_says_delivered(world, *paths):
+    url, form = f"{world.stack.admin}/console", {"token": world.stack.admin_token}
+    async with world.http.post(f"{url}/sign-in", data=form, allow_redirects=False) as response:
+        cookie = {"Cookie": response.headers["Set-Cookie"].partition(";")[0]}
+    for path in paths:
+        async with world.http.get(url + path, headers=cookie) as response:
+            assert ">delivered</span>" in await response.text(), path
+
+
 async def audit_passes(world):
     status, report = await world.cli("audit", "--json")
     assert (status, report["differences"]) == (0, [])
@@ -83,6 +92,8 @@ async def test_sellers_are_paid_before_finality_and_once_after_a_reorganisation(
             assert await payment.seller.balance() >= await payment.quote()
             assert await booked(payment) == set()
         assert "minting (delivered)" in (await world.cli("settlements", "list"))[1]
+        pages = (f"/settlements/{fast.id}", f"/payouts/{await payout_id(fast)}")
+        await console_says_delivered(world, "/settlements", "/payouts", *pages)
         assert (await fast.signal("refund"))[0] == 409
         await audit_passes(world)
 
