@@ -134,6 +134,32 @@ async def test_one_that_a_node_keeps_out_gives_way_while_its_members_have_time(b
     assert (await bench.chain.replace(first)).filler
 
 
+async def test_an_old_one_is_offered_again_before_it_gives_way(bench):
+    """As after a reorganisation or an outage, when no node has kept it out."""
+    first, _ = await sign(bench, await some_pulls(bench, 2))
+    old = replace(first, signed_at=first.signed_at - timedelta(seconds=SHARED_GIVE_WAY_SECONDS + 1))
+    assert await bench.chain.replace(old) is None
+    assert (await bench.chain.replace(old)).filler
+
+
+async def test_a_key_is_given_no_more_than_a_node_would_take_from_it(bench):
+    bench.use_one_gas_key()
+    pulls = await some_pulls(bench, 16)
+    balance = Unsigned.within((await sign(bench, pulls))[0].signed.raw).most_cost * 3 // 4
+    await bench.anvil.call("anvil_setBalance", [bench.network.gas_addresses[0], hex(balance)])
+    bench.restart()
+    drafts = [await bench.chain.prepare_shared("", pull) for pull in pulls]
+    signed = {each.raw for each in await bench.chain.sign(drafts, bench.lanes()) if each}
+    assert balance // 2 < sum(Unsigned.within(raw).most_cost for raw in signed) <= balance
+
+
+async def test_a_look_at_one_that_is_pending_costs_no_more_for_more_members(bench):
+    attempts = await sign(bench, await some_pulls(bench, 8))
+    mark = len(bench.proxy.methods)
+    assert await statuses(bench, attempts) == [Unseen()] * 8
+    assert bench.proxy.methods[mark:].count("eth_getTransactionCount") == 1
+
+
 async def test_a_member_has_failed_only_if_the_token_agrees_with_the_receipt(bench):
     attempts = await sign(bench, [await bench.pull(FUNDS), await bench.pull(1)])
     paid, overdrawn = await land(bench, attempts)

@@ -86,6 +86,8 @@ class _Queue(Struct):
     mined: int
     next_slot: int
     balance: int
+    # The most that the transactions planned so far can cost.
+    planned: int = 0
 
     @property
     def waiting(self) -> int:
@@ -93,7 +95,8 @@ class _Queue(Struct):
 
     def has_room(self, cost: int, most_waiting: int) -> bool:
         # A node wants the balance to cover all that waits in its pool.
-        return self.waiting < most_waiting and (self.waiting + 1) * cost <= self.balance
+        needed = max(self.waiting * cost, self.planned) + cost
+        return self.waiting < most_waiting and needed <= self.balance
 
 
 def _joined(drafts: Sequence[Draft]) -> tuple[Draft, dict[str, int | str]]:
@@ -112,6 +115,8 @@ class TransactionBuilder:
         self._signers = signers_of(keys, client.network.id, client.accounts)
         self.addresses = tuple(self._signers)
         self._counts = Shared(lambda: client.node.counts(self.addresses))
+        # By signer: the shared transaction that was last found next in line, and so offered again.
+        self._offered_again: dict[str, str] = {}
 
     def payers(self, by_treasury: bool) -> list[str]:
         treasury = self._client.accounts.treasury
@@ -179,6 +184,7 @@ class TransactionBuilder:
                 )
                 plans[group] = _Plan(queue.address, transaction, notes, members=len(group))
                 queue.next_slot += 1
+                queue.planned += transaction.most_cost
         return plans
 
     async def _groups(self, drafts: Sequence[Draft]) -> deque[Sequence[int]]:
@@ -270,8 +276,14 @@ class TransactionBuilder:
         price = market.base_fee + market.tip
         if client.gas.cap.ceiling(old.gas) < price <= client.gas.cap.ceiling(USUAL_PULL_GAS):
             return True
+        if not is_blocking:
+            return False
+        # Age alone proves nothing after a reorganisation, an outage or a stuck nonce before it.
+        if self._offered_again.get(attempt.signed.signer) != attempt.signed.tx_hash:
+            self._offered_again[attempt.signed.signer] = attempt.signed.tx_hash
+            return False
         patience = max(SHARED_GIVE_WAY_SECONDS, 3 * client.network.block_seconds)
-        return is_blocking and (client.clock() - attempt.signed_at).total_seconds() > patience
+        return (client.clock() - attempt.signed_at).total_seconds() > patience
 
     async def _queues(
         self, drafts: Sequence[Draft], states: Mapping[str, SignerState]

@@ -56,10 +56,9 @@ class Observer:
                 if receipt := far.get(attempt.signed.tx_hash):
                     mined = self._own(receipt, attempt, tips)
                     statuses[attempt.id] = replace(mined, depth=Depth.INCLUDED)
-            for attempt in missing:
+            for attempt in await self._displaced(missing, tips):
                 with suppress(Unavailable):
-                    if await self._lost_its_nonce(attempt, tips):
-                        statuses[attempt.id] = await self._without_receipt(attempt, tips)
+                    statuses[attempt.id] = await self._without_receipt(attempt, tips)
             for attempt in attempts:
                 status = statuses[attempt.id]
                 # The sender journals it now and asks no more, or else needs another backend's.
@@ -237,6 +236,15 @@ class Observer:
             height=int(number),
             block_hash=receipt.block_hash,
         )
+
+    async def _displaced(self, attempts: Sequence[Attempt], tips: Tips) -> list[Attempt]:
+        """Those that have lost their nonce. The members of a transaction share one question."""
+        lost = set()
+        for tx_hash, attempt in {a.signed.tx_hash: a for a in attempts}.items():
+            with suppress(Unavailable):
+                if await self._lost_its_nonce(attempt, tips):
+                    lost.add(tx_hash)
+        return [attempt for attempt in attempts if attempt.signed.tx_hash in lost]
 
     async def _lost_its_nonce(self, attempt: Attempt, tips: Tips) -> bool:
         """Whether a final block has used the attempt's nonce, and the node has no receipt."""
