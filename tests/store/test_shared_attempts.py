@@ -4,10 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from tests.store.rows import NOW, at, settlement, signing
+from tests.store.stores import SqlStore
 from tollway.chains.sender.attempts import End, Ending, SlotTaken, held_at
 from tollway.messages.steps import Step
+from tollway.saga.records import FAILS_ALONE
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import State
+from tollway.store import settlements
 
 KEYS = ["stl_1:pull", "stl_2:pull"]
 
@@ -49,6 +52,13 @@ async def test_a_cancel_of_one_member_stores_none_and_names_only_that_one(store,
     await store.send_signal("stl_2", SignalKind.CANCEL)
     assert list(await journal.append(shared())) == KEYS[1:]
     assert await hashes(journal) == [[], []]
+
+
+async def test_a_caller_need_not_wait_for_a_refused_member(database):
+    store = await SqlStore.emptied(database)
+    await store.put(settlement(1, state=State.PULLING, reason=f"{FAILS_ALONE}: no funds"))
+    await store.put(settlement(2, state=State.PULLING))
+    assert await settlements.decided(database, ["stl_1", "stl_2"]) == ["stl_1"]
 
 
 async def test_it_is_repriced_once_and_for_all_even_beside_a_lone_attempt(journal):

@@ -147,7 +147,7 @@ class Decision:
             case Included() | Reorganised() as news if isinstance(self.saga, Payout):
                 if latest:
                     self._note_inclusion(result.step, news)
-            case Included(tx_hash) if self.allows(Trigger.INCLUDED):
+            case Included(tx_hash) if self.allows(Trigger.INCLUDED) and not self._is_refused():
                 self._set(pull_tx=tx_hash, reason="", reason_code="")
                 self.fire(Trigger.INCLUDED, tx_hash=tx_hash)
             case Voided(reason):
@@ -242,6 +242,9 @@ class Decision:
         )
 
     def _finish(self, outcome: Landed | Attested | Recorded) -> None:
+        if self._is_refused():
+            # Its seller was told no, so it ends as any pull that lands after it was given up.
+            self.fire(Trigger.EXHAUSTED, self.saga.reason)
         saga, now = self.saga, self._inputs.now
         trigger, tx_hash = Trigger.DONE, None
         match outcome:

@@ -13,7 +13,7 @@ from typing import Final
 import msgspec
 
 from tollway.messages.steps import Step, effect_key
-from tollway.saga.records import Entry, Settlement
+from tollway.saga.records import FAILS_ALONE, Entry, Settlement
 from tollway.saga.signals import RETURNED_CLAIM, SignalKind, Target
 from tollway.saga.table import AWAITING_INCLUSION, CLAIMABLE, VOIDABLE, State, Trigger, states_with
 from tollway.store import sagas, signals
@@ -43,8 +43,9 @@ async def find(database: Database, ids: Sequence[str]) -> list[Settlement | None
 async def decided(database: Database, ids: Sequence[str]) -> list[str]:
     """Returns the ids of those whose caller need not wait for the pull any longer."""
     sql = """SELECT id FROM settlements
-             WHERE id = ANY($1) AND (state <> ALL($2) OR claim IS NOT NULL)"""
-    return await column(database, sql, ids, list(AWAITING_INCLUSION))
+             WHERE id = ANY($1) AND (state <> ALL($2) OR claim IS NOT NULL
+                                     OR state = $3 AND starts_with(reason, $4))"""
+    return await column(database, sql, ids, list(AWAITING_INCLUSION), State.PULLING, FAILS_ALONE)
 
 
 async def claim(

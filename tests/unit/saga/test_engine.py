@@ -181,6 +181,14 @@ def test_a_refused_member_is_only_watched_and_fails_with_its_reason_once_dead(la
     assert (saga.state, saga.reason, saga.reason_code) == (S.PULL_FAILED, refusal.reason, "balance")
 
 
+def test_a_refused_member_that_lands_after_all_is_refunded_and_never_claimable():
+    walk = Walk(settlement(S.PULLING, pay_unclaimed=True), signed=True)
+    walk.hear(Failed(f"{FAILS_ALONE}: no funds", can_heal=False, code="balance"))
+    walk.wake()
+    assert walk.hear(Included("0xabc")).saga.is_refused
+    assert walk.hear(Landed(PROOF)).command.step is Step.REFUND
+
+
 def test_a_failed_pull_is_watched_and_a_late_one_refunded():
     walk = Walk(settlement(S.PULLING))
     assert walk.hear(Failed("no", can_heal=False)).command.watch_only
