@@ -3,14 +3,14 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.store.rows import NOW, at, settlement, signing
+from tests.store.rows import NETWORK, NOW, at, settlement, signing
 from tests.store.stores import SqlStore
 from tollway.chains.sender.attempts import End, Ending, SlotTaken, held_at
 from tollway.messages.steps import Step
 from tollway.saga.records import FAILS_ALONE
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import State
-from tollway.store import settlements
+from tollway.store import attempts, audits, doubts, limits, settlements
 
 KEYS = ["stl_1:pull", "stl_2:pull"]
 
@@ -72,3 +72,37 @@ async def test_it_is_repriced_once_and_for_all_even_beside_a_lone_attempt(journa
     assert await journal.append_replacement(bump)
     assert await hashes(journal) == [["both", "dearer"], ["both", "alone", "dearer", "bump"]]
     assert (await journal.first_member("dearer")).signed == dearer
+
+
+@pytest.fixture
+async def puller(database):
+    store = await SqlStore.emptied(database)
+    await store.put(settlement(1, state=State.PULLING, pull_tx="alone"))
+    await store.put(settlement(2, state=State.PULLING))
+    journal = attempts.SqlAttemptStore(database, NETWORK, "puller", treasury=False)
+    await journal.append(shared())
+    return journal
+
+
+async def test_each_part_of_the_gas_is_booked_once_and_only_a_bad_members_is_held_against_it(
+    database, puller
+):
+    endings = [Ending("both", End.MISSED, cost=11 - place, place=place) for place in (0, 1)]
+    for _ in range(2):
+        await puller.conclude(endings, {}, NOW)
+    booked = await database.fetch("SELECT cost FROM gas_ledger WHERE tx_hash = 'both' ORDER BY 1")
+    assert [cost for [cost] in booked] == [10, 11]
+    assert await audits.gas_mismatches(database, "", 100) == ([], None)
+    assert await limits.failed_pull_gas(database, NETWORK.id, at(-1)) == {"mer_1": 10}
+
+
+@pytest.mark.parametrize("is_in_block", [False, True])
+async def test_an_operator_voids_all_members_unless_one_has_landed(database, puller, is_in_block):
+    if is_in_block:
+        await puller.conclude([Ending("both", End.LANDED)], {}, NOW)
+    await puller.note_doubts({"both": "no receipt"})
+    doubt, *_ = await doubts.open_ones(database, 10)
+    assert (await attempts.load(database, NETWORK.id, "both")).place == is_in_block
+    assert await attempts.declare_void(database, doubt, "gone", "ada", NOW) is not is_in_block
+    ends = [effect.ends.get("both") for effect in (await puller.effects(KEYS)).values()]
+    assert ends == ([End.LANDED, None] if is_in_block else [End.VOID] * 2)

@@ -72,7 +72,7 @@ async def busy_signers(source: Queryable, network: str) -> list[str]:
 async def open_attempts(
     source: Queryable, network: str, signers: Collection[str] | None = None
 ) -> dict[str, int]:
-    """Returns how many transactions can still land, for each of these signers or else for all."""
+    """Returns how many attempts can still land, for each of these signers or else for all."""
     sql = """SELECT signer, count(*) FROM attempts
              WHERE network = $1 AND signer = ANY($2) AND ending IS NULL GROUP BY 1"""
     signers = await busy_signers(source, network) if signers is None else signers
@@ -85,9 +85,9 @@ async def abandon(connection: Connection, network: str, address: str, now: datet
              WHERE network = $1 AND ending IS NULL AND tx_hash = ANY(array(
                  SELECT tx_hash FROM attempts
                  WHERE network = $1 AND signer = $2 AND ending IS NULL AND service <> 'burner'
-                 ORDER BY tx_hash FOR NO KEY UPDATE))
+                 ORDER BY tx_hash, place FOR NO KEY UPDATE))
              RETURNING tx_hash"""
-    return await column(connection, sql, network, address, _ABANDONED, now)
+    return sorted(set(await column(connection, sql, network, address, _ABANDONED, now)))
 
 
 async def is_abandoned(source: Queryable, network: str, address: str) -> bool:

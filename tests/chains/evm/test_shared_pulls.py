@@ -17,6 +17,7 @@ from tollway.chains.evm.node import Invocation
 from tollway.chains.evm.probes import NodeProbe
 from tollway.chains.evm.transactions import Unsigned
 from tollway.chains.findings import Verdict
+from tollway.chains.network import OtherTreasury
 from tollway.chains.ports import Attempt, Depth, Keys, Mined, Unseen
 from tollway.chains.rpc import JsonRpc
 from tollway.devnet.evm.calls import transact
@@ -205,3 +206,11 @@ async def test_two_providers_agree_on_each_member_and_on_one_that_landed_alone(b
         return all(each.depth is Depth.FINAL for each in found) and found
 
     assert [bool(each.proof) for each in await bench.until(agreed)] == [True, False, True]
+
+
+async def test_two_treasuries_are_never_paid_in_one_transaction(bench):
+    other, wallet = new_address(), new_address()
+    bench.configure(other_treasuries=(OtherTreasury(address=other),))
+    pulls = [await bench.pull(1000, to) for to in (None, other, wallet, other)]
+    hashes = [attempt.signed.tx_hash for attempt in await sign(bench, pulls)]
+    assert hashes[0] == hashes[2] != hashes[1] == hashes[3]

@@ -1,7 +1,7 @@
 """Chooses the account, nonce and price of each transaction, and has the account's key sign it."""
 
 import asyncio
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from typing import Final
 
@@ -189,16 +189,24 @@ class TransactionBuilder:
 
     async def _groups(self, drafts: Sequence[Draft]) -> deque[Sequence[int]]:
         """The indexes of the drafts, together where they can share a transaction."""
-        payers = {index: d.member.payer for index, d in enumerate(drafts) if d.member}
-        sharing: tuple[int, ...] = ()
-        if len(payers) > 1:
-            accounts = [MULTICALL3, *dict.fromkeys(payers.values())]
-            with_code = await self._client.node.with_code(accounts, "latest")
-            if MULTICALL3 in with_code:
+        client = self._client
+        members = {index: draft.member for index, draft in enumerate(drafts) if draft.member}
+        sharing = defaultdict[str, list[int]](list)
+        if len(members) > 1:
+            accounts = [MULTICALL3, *dict.fromkeys(member.payer for member in members.values())]
+            with_code = await client.node.with_code(accounts, "latest")
+            for index, member in members.items():
                 # The token runs a payer's code, which could burn the gas of all.
-                sharing = tuple(index for index, payer in payers.items() if payer not in with_code)
-        alone = sorted(set(range(len(drafts))).difference(sharing))
-        shared = multicall.split(sharing, self._client.network.pulls_per_transaction)
+                if MULTICALL3 in with_code and member.payer not in with_code:
+                    # Event ids count across the listed treasuries, and that list can change.
+                    is_treasury = member.recipient in client.accounts.treasuries
+                    treasury = member.recipient if is_treasury else client.accounts.treasury
+                    sharing[treasury].append(index)
+        most = client.network.pulls_per_transaction
+        shared = [
+            group for each in sharing.values() for group in multicall.split(tuple(each), most)
+        ]
+        alone = sorted(set(range(len(drafts))).difference(*shared))
         return deque([*shared, *((index,) for index in alone)])
 
     def _payers_for(self, draft: Draft, states: Mapping[str, SignerState]) -> Sequence[str]:
