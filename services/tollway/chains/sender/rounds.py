@@ -22,6 +22,7 @@ from tollway.chains.ports import (
     Void,
 )
 from tollway.chains.sender.attempts import AttemptStore, Effect, EffectRequest
+from tollway.chains.sender.breaker import SharingBreaker
 from tollway.chains.sender.judge import (
     EVENT_TAKEN,
     AttemptFailed,
@@ -86,6 +87,7 @@ class Rounds:
         self._tag = tag
         self._chain = chain
         self._sharer = chain if isinstance(chain, PullSharer) else None
+        self._breaker = SharingBreaker(network, clock)
         self._store = store
         self._clock = clock
         submitter = RemoteSubmitter if signs_remotely else Submitter
@@ -185,12 +187,15 @@ class Rounds:
 
     async def _prepare(self, request: EffectRequest, effect: Effect) -> Any:
         key, call = request.key, request.call
-        if not effect.attempts and self._sharer and self._sharer.can_share(call):
-            return await self._sharer.prepare_shared(key, call)
-        if isinstance(call, Pull) and any(attempt.is_shared for attempt in effect.attempts):
-            # It may have failed by its own fault, so the gateway's dry run no longer counts.
-            call = Pull(replace(call.payment, checked_at=None))
-        return await self._chain.prepare(key, call)
+        sharer, attempts = self._sharer, effect.attempts
+        if not attempts and sharer and sharer.can_share(call) and self._breaker.allows_sharing:
+            return await sharer.prepare_shared(key, call)
+        if not (isinstance(call, Pull) and attempts and attempts[0].is_shared):
+            return await self._chain.prepare(key, call)
+        # It may have failed by its own fault, so the gateway's dry run no longer counts.
+        draft = await self._chain.prepare(key, Pull(replace(call.payment, checked_at=None)))
+        self._breaker.note_spoiled(attempts[0].signed.tx_hash)
+        return draft
 
     def _age_seconds(self, call: Call) -> float:
         checked_at = call.payment.checked_at if isinstance(call, Pull) else None
