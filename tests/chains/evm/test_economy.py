@@ -159,6 +159,24 @@ async def test_following_a_block_takes_the_poll_and_no_other_call(bench, monkeyp
     assert bench.proxy.methods == ["eth_getBlockByNumber"] * 5
 
 
+async def test_a_far_final_tag_is_read_again_only_outside_the_polls(bench, monkeypatch):
+    for name in ("POLLED_HEAD_LASTS_SECONDS", "FAR_TAG_LASTS_SECONDS", "IDLE_AFTER_WAITS"):
+        monkeypatch.setattr(f"tollway.chains.evm.heads.{name}", 600)
+    monkeypatch.setattr("tollway.chains.evm.heads.FAR_FINALITY_SECONDS", 0.01)
+    bench.proxy.rules.append(FinalTag(bench.height, 3))
+    heads = EvmClient(replace(bench.network, final_depth="safe"), bench.rpc, bench.clock).heads
+    first = await heads.tips()
+    await bench.mine()
+    bench.proxy.methods.clear()
+
+    await heads.next_block()
+    polled = await heads.tips()
+
+    assert (polled.head.number, polled.final) == (first.head.number + 1, first.final)
+    assert len(bench.proxy.methods) == 1
+    assert (await heads.tips()).final.number == first.final.number + 1
+
+
 async def test_a_head_that_one_backend_made_up_does_not_slow_later_waits(bench, monkeypatch):
     monkeypatch.setattr("tollway.chains.evm.heads.LONGEST_WAIT_SECONDS", 0.3)
     monkeypatch.setattr("tollway.chains.evm.heads.LONGEST_WAIT_ON_SLOW_CHAINS_SECONDS", 0.3)

@@ -25,6 +25,10 @@ LONGEST_WAIT_SECONDS: Final = 2
 LONGEST_WAIT_ON_SLOW_CHAINS_SECONDS: Final = 5
 # The head that a wait ended with serves the next question for tips, if that comes this soon.
 POLLED_HEAD_LASTS_SECONDS: Final = 0.25
+# Where finality is this far, a round that follows a poll takes a final tag of up to this age.
+# Such rounds look for inclusion, for which a seller waits.
+FAR_FINALITY_SECONDS: Final = 300
+FAR_TAG_LASTS_SECONDS: Final = 30
 # Whoever has not asked for tips for this many waits follows nothing, and has missed no block.
 IDLE_AFTER_WAITS: Final = 2
 # While a subscription keeps up, a block is asked for unannounced this share of a block time late.
@@ -65,6 +69,7 @@ class Heads:
         self._next = Shared(self._poll)
         self._last_tips: Tips | None = None
         self._tagged_final: FIFOCache[str, Block] = FIFOCache(REMEMBERED_FINAL_BLOCKS)
+        self._tag_serves_until = -math.inf
         self._announced = -1
         self._cadence = Cadence(network.block_seconds, network.poll_seconds)
         self._longest_wait = max(
@@ -189,6 +194,9 @@ class Heads:
         now = self._followed_at = monotonic()
         polled = self._newest if now < self._newest_serves_until else None
         self._newest_serves_until = -math.inf
+        last = self._last_tips
+        if polled and last and now < self._tag_serves_until and last.final.number < polled.number:
+            return Tips(polled, last.final)
         head = polled or await self.latest()
         if self._last_tips is None or self._last_tips.head.hash != head.hash:
             self._last_tips = await self._tips_from(head)
@@ -201,6 +209,9 @@ class Heads:
         if isinstance(depth, str):
             final = await self._node.block(depth, under=head)
             self._tagged_final.setdefault(final.hash, final)
+            wait_seconds = (head.number - final.number) * self._network.block_seconds
+            lasts = FAR_TAG_LASTS_SECONDS if wait_seconds >= FAR_FINALITY_SECONDS else 0
+            self._tag_serves_until = monotonic() + lasts
             # A head that is not above the final block came from a backend that lags, or has forked.
             return Tips(head if final.number < head.number else final, final)
         return Tips(head, await self.ancestry.block_under(head, max(0, head.number - depth + 1)))
