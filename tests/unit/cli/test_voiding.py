@@ -16,7 +16,7 @@ async def is_in_block(monkeypatch, *answers):
     adapter = SimpleNamespace(chain=lambda _, node, *__: node)
     monkeypatch.setattr(attempts, "adapter_of", lambda _: adapter)
     rpc = SimpleNamespace(each_checked=lambda: nodes)
-    return await attempts._any_shows_in_block(Mock(), rpc, Mock(), "h")
+    return await attempts._any_shows_in_block(Mock(), rpc, Mock(id="h"))
 
 
 async def test_one_node_that_shows_it_in_a_block_is_enough(monkeypatch):
