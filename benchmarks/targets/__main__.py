@@ -20,9 +20,15 @@ PARTS = {
     part.__name__.rpartition(".")[2]: part
     for part in (waiting, backlog, lone, cpu, peers, gas, history, sooner, bill)
 }
-# These count calls, gas or blocks, so they run while `history` fills its databases.
-WHILE_FILLING = (("lone", "gas", "sooner"), ("backlog",))
-IN_TURN = ("cpu", "peers", "waiting", "bill")
+# The parts of a stage run together. `history` only fills its databases until `backlog` has ended,
+# and the last stage leaves most of the machine idle.
+STAGES = (
+    ("backlog", "history"),
+    ("cpu",),
+    ("peers",),
+    ("waiting",),
+    ("lone", "gas", "sooner", "bill"),
+)
 # A part that hangs must leave time for the others.
 PART_SECONDS = 600
 
@@ -30,8 +36,7 @@ PART_SECONDS = 600
 async def measure(run, name):
     """Gives whether the part ran to its end."""
     began, folder = time.perf_counter(), run.folder
-    # `history` also waits for those that run while it fills.
-    seconds = PART_SECONDS * (1 + len(WHILE_FILLING) if name == "history" else 1)
+    seconds = PART_SECONDS * (2 if name == "history" else 1)
     try:
         async with asyncio.timeout(None if run.whole else seconds):
             await PARTS[name].measure(run)
@@ -50,16 +55,13 @@ async def measure(run, name):
 
 
 async def measure_all(run, names):
-    async def together():
-        ended = []
-        for group in WHILE_FILLING:
-            ended += await asyncio.gather(*(measure(run, name) for name in group if name in names))
+    ended = []
+    for stage in STAGES:
+        tasks = {name: asyncio.create_task(measure(run, name)) for name in stage if name in names}
+        await asyncio.gather(*(task for name, task in tasks.items() if name != "history"))
         run.alone.set()
-        return all(ended)
-
-    filling = [measure(run, "history")] if "history" in names else []
-    ended = await asyncio.gather(together(), *filling)
-    return all(ended + [await measure(run, name) for name in IN_TURN if name in names])
+        ended += await asyncio.gather(*tasks.values())
+    return all(ended)
 
 
 async def main(arguments=None):
@@ -68,10 +70,11 @@ async def main(arguments=None):
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="these parts")
     parser.add_argument("--scale", type=float, default=1, help="of the sizes and windows")
     parser.add_argument("--whole", action="store_true", help="wait out finality: over an hour")
+    parser.add_argument("--shared-buffers", default="2GB", help="PostgreSQL's, in `history`")
     options = parser.parse_args(arguments)
     names = {*options.only, *(["waiting"] if "bill" in options.only else [])}
     with tempfile.TemporaryDirectory() as folder:
-        run = Run(Path(folder), options.scale, options.whole)
+        run = Run(Path(folder), options.scale, options.whole, options.shared_buffers)
         has_ended = await measure_all(run, names)
     targets = [target for name in PARTS if name in names for target in PARTS[name].TARGETS]
     print("\n# Results")

@@ -26,7 +26,7 @@ async def measure(run):
             local_market(run.folder / f"history-{n}", as_init_writes(NO_AUDIT)) for n in "ab"
         )
         markets = [await exits.enter_async_context(each) for each in opening]
-        await together(map(_fill, markets, sizes))
+        await together(map(_fill, markets, sizes, [run.shared_buffers] * 2))
         await run.alone.wait()
         await together(market.warm_up(run.sized(1000)) for market in markets)
         runs = [], []
@@ -38,17 +38,28 @@ async def measure(run):
     less, more = (short(mean(ms for _, ms in side)) for side in runs)
     detail = (
         f"{short(many)} `/settle` a second with {sizes[1]:,} against {short(few)}; "
-        f"PostgreSQL takes {more} ms a payment against {less}"
+        f"PostgreSQL takes {more} ms a payment against {less}; "
+        f"both with `shared_buffers` of {run.shared_buffers}"
     )
     run.record(RATE, many / few, detail)
 
 
-async def _fill(market, size):
+async def _fill(market, size, shared_buffers):
+    world = market.world
+    await world.sql(f"ALTER SYSTEM SET shared_buffers = '{shared_buffers}'")
+    await world.stack.stop("postgres")
+    await world.stack.start("postgres")
     await market.warm_up()
-    [[original]] = await market.world.sql("SELECT id FROM settlements")
-    await seeding.copy_settlement(market.world, original, range(size))
-    [[stored]] = await market.world.sql("SELECT count(*) FROM settlements")
+    [[original]] = await world.sql("SELECT id FROM settlements")
+    await seeding.copy_settlement(world, original, range(size))
+    [[stored]] = await world.sql("SELECT count(*) FROM settlements")
     expect(stored > size, f"only {stored} settlements are stored")
+    # As on a server that has been taking payments. The copying leaves only its last tables there.
+    await world.sql("CREATE EXTENSION pg_prewarm")
+    await world.sql(
+        """SELECT pg_prewarm(indexrelid) FROM pg_stat_user_indexes
+           ORDER BY pg_relation_size(indexrelid) DESC"""
+    )
 
 
 async def _run(market, count):

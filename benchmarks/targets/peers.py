@@ -19,7 +19,7 @@ TARGETS = tuple(RATIOS.values())
 PROGRAMS = {"Python": "Python", "TypeScript": "TypeScript, batching"}
 # For each route, the payments in a run and the callers with which that side does best.
 LOADS = {
-    "Tollway": {"verify": (6000, CALLERS["verify"]), "settle": (6000, CALLERS["settle"])},
+    "Tollway": {"verify": (6000, CALLERS["verify"]), "settle": (4500, CALLERS["settle"])},
     "Python": {"verify": (256, 64), "settle": (256, 64)},
     "TypeScript": {"verify": (1024, 256), "settle": (1536, 512)},
 }

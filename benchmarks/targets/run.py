@@ -51,12 +51,13 @@ class Run:
     scale: float = 1
     # Waits out every quarter of an hour, in the place of scaling up a shorter window.
     whole: bool = False
+    shared_buffers: str = "2GB"
     rows: dict = field(default_factory=dict)
     # Markdown that goes under the table.
     notes: list = field(default_factory=list)
     # What the part `waiting` leaves for the bill.
     holding: object = None
-    # Set once no other part is running.
+    # Set once `history` has the machine to itself.
     alone: asyncio.Event = field(default_factory=asyncio.Event)
 
     def sized(self, count):
