@@ -3,6 +3,7 @@
 import asyncio
 import math
 from contextlib import suppress
+from functools import cached_property
 from time import monotonic
 from typing import Any, Final
 
@@ -83,10 +84,13 @@ class Heads:
         # Until when `_newest` may serve once in place of a question.
         self._newest_serves_until = -math.inf
         self._stalls = StallWatch()
-        socket = node.rpc.socket
-        self._subscription = Subscription(socket, NEW_HEADS, self._note_push) if socket else None
         # The height that was last pushed. It only says when to ask.
         self._pushed: int | None = None
+
+    @cached_property
+    def _subscription(self) -> Subscription | None:
+        socket = self._node.rpc.socket
+        return Subscription(socket, NEW_HEADS, self._note_push) if socket else None
 
     async def latest(self, max_age_seconds: float = 0) -> Block:
         return await self._latest.get(max_age_seconds)
