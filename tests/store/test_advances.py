@@ -33,7 +33,7 @@ from tollway.coordinator.advancer import Advancer
 from tollway.coordinator.committer import Committer
 from tollway.coordinator.events import EventHandler
 from tollway.messages.envelopes import Result
-from tollway.messages.outcomes import Included, Landed, Reorganised, Voided
+from tollway.messages.outcomes import Failed, Included, Landed, Recorded, Reorganised, Voided
 from tollway.messages.steps import Step
 from tollway.operations.treasury.accounting import AccountingRefused
 from tollway.operations.treasury.losses import write_off
@@ -43,7 +43,7 @@ from tollway.saga.postings import Account, Posting
 from tollway.saga.records import ADVANCE_VERSION, CHANNEL_CLAIM, Phase
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import State
-from tollway.store import halts, ledger, sagas, search
+from tollway.store import advances, halts, ledger, sagas, search
 
 LIMIT, OWN = 2500, 10_000
 ADVANCING = Network(
@@ -351,6 +351,19 @@ async def test_a_written_off_loss_frees_the_limit_and_stays_spent(sql):
     assert (await withdraw(sql.database, ADVANCING, "operator", None, "ann", NOW)).amount == 1300
 
 
+async def test_a_strangers_deposit_never_covers_a_loss_that_is_written_off(sql):
+    await open_books(sql, own=0)
+    await earn(sql, 2200)
+    await report(sql, await advanced(sql), Landed(PROOF), Step.TRANSFER)
+    await report(sql, "stl_1", Voided("cancelled"))
+    await apply_signals(sql)
+    await write_off(sql.database, ADVANCING, None, "ann", NOW)
+    deposit = """INSERT INTO movements (network, event_id, tx_hash, amount, counterparty, booked_as)
+                 VALUES ($1, '0xd:0', '0xd', 1000, 'stranger', 'deposit')"""
+    await sql.database.execute(deposit, NETWORK.id)
+    assert (await withdraw(sql.database, ADVANCING, "operator", None, "ann", NOW)).amount == 1200
+
+
 async def test_the_burner_signs_no_advance_whose_backing_has_gone(sql):
     await open_books(sql)
     id = await advanced(sql)
@@ -411,3 +424,34 @@ async def test_an_advanced_payment_is_listed_and_accounted_for_by_its_payout(sql
         totals = await search.state_totals(sql.database, wanted)
         assert [each.active.state for each in found] == [t.state for t in totals] == [state] * count
     assert not await halts.has_lost_member(sql.database, payout)
+
+
+async def test_an_advanced_payment_whose_pull_stays_away_shows_and_is_hurried_as_a_pull(sql):
+    await open_books(sql)
+    await report(sql, id := await advanced(sql), Landed(PROOF), Step.TRANSFER)
+    await report(sql, id, Recorded(), Step.RECORD)
+    await report(sql, "stl_1", Reorganised())
+    await report(sql, "stl_1", Failed("the payer's wallet is empty"))
+    for state, count in ((State.SETTLED, 0), (State.REPULLING, 1)):
+        wanted = search.Filter(states=frozenset({state}))
+        found = await search.page(sql.database, wanted, 10)
+        totals = await search.state_totals(sql.database, wanted)
+        assert [each.active.state for each in found] == [t.state for t in totals] == [state] * count
+    assert await sql.send_signal("stl_1", SignalKind.RETRY) is None
+    await apply_signals(sql)
+    assert (await sql.get("stl_1")).phase is Phase.ISSUED
+
+
+async def test_an_advance_counts_as_unfunded_from_a_reorganisation_until_its_loss_is_booked(sql):
+    await open_books(sql)
+    id, gone = await advanced(sql), {NETWORK.id: 1000}
+    assert await sign(sql, id) is None
+    for outcome, step, expected in (
+        (Reorganised(), Step.PULL, gone),
+        (Included("again"), Step.PULL, {}),
+        (Voided("cancelled"), Step.PULL, gone),
+        (Landed(PROOF), Step.TRANSFER, {}),
+    ):
+        await report(sql, "stl_1" if step is Step.PULL else id, outcome, step)
+        await reconsider(sql)
+        assert await advances.unfunded(sql.database) == expected

@@ -104,6 +104,13 @@ groups:
         annotations:
           summary: A pull on {{ $labels.network }} was reversed after its payout was advanced.
           runbook_url: docs/runbook.md#a-lost-advance
+      - alert: TollwayAdvanceUnfunded
+        expr: max by (namespace, network) (tollway_advances_unfunded_usdc) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: An advanced payment's pull has left {{ $labels.network }}, and has not come back.
+          runbook_url: docs/runbook.md#an-unfunded-advance
       - alert: TollwayChannelUnread
         expr: max by (namespace, network) (tollway_channel_unread_seconds) > 300
         for: 1m

@@ -57,6 +57,7 @@ SHORT: Final = Gauge("tollway_refunds_short", "Their merchants are owed too litt
 OLDEST_SHORT: Final = Gauge("tollway_oldest_short_refund_seconds", "Since found short", ["network"])
 AT_RISK: Final = Gauge("tollway_advances_at_risk_usdc", "Outstanding or lost", ["network"])
 LOST: Final = Gauge("tollway_advances_lost_usdc", "Lost, and not written off", ["network"])
+UNFUNDED: Final = Gauge("tollway_advances_unfunded_usdc", "Their pulls have left", ["network"])
 LIMIT: Final = Gauge("tollway_advances_limit_usdc", "The most that may be at risk", ["network"])
 NEEDED: Final = Gauge("tollway_service_needed", "Money stops without it", ["component", "network"])
 READ_AT: Final = Gauge("tollway_gauges_read_timestamp_seconds", "When last read", ["source"])
@@ -164,10 +165,13 @@ async def _read_refunds(process: Process) -> None:
 
 async def _read_advances(process: Process) -> None:
     found = await advances.totals(process.database)
+    is_any_out = any(exposure.outstanding for exposure in found.values())
+    unfunded = await advances.unfunded(process.database) if is_any_out else {}
     for id, network in process.settings.networks.items():
         exposure, usdc = found.get(id, Exposure()), 10**network.decimals
         AT_RISK.labels(id).set(exposure.at_risk / usdc)
         LOST.labels(id).set(exposure.lost / usdc)
+        UNFUNDED.labels(id).set(unfunded.get(id, 0) / usdc)
         LIMIT.labels(id).set(network.advance_limit_units / usdc)
 
 

@@ -70,8 +70,8 @@ class Target(Struct, frozen=True, kw_only=True):
 
     @property
     def active(self) -> Saga:
-        is_reversed = self.settlement and self.settlement.state is State.PULL_REVERSED
-        saga = self.settlement if is_reversed else self.payout or self.settlement
+        is_undone = self.settlement and self.settlement.state in table.UNDONE_PULL
+        saga = self.settlement if is_undone else self.payout or self.settlement
         if saga is None:
             raise ValueError("a target has a settlement or a payout")
         return saga

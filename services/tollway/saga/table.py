@@ -235,6 +235,8 @@ GOING_BACK: Final = frozenset({S.REFUNDING, S.REFUND_PENDING, S.REFUNDED})
 # The step takes money out of a treasury.
 LEAVING: Final = UNSENT | {S.REFUNDING, S.REFUND_PENDING}
 ABANDONED_PULL: Final = frozenset({S.PULL_FAILED, S.PULL_CANCELLED, S.PULL_REVERSED})
+# The pull was in a block, and has left the chain for now or for good.
+UNDONE_PULL: Final = frozenset({S.REPULLING, S.PULL_REVERSED})
 AWAITING_INCLUSION: Final = frozenset({S.NEW, S.PULLING, S.REPULLING})
 AWAITING_DEPTH: Final = states_with(T.REORGANISED)
 # The money has reached its payee and is not on its way back: a seller may be told of success.

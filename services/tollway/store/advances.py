@@ -16,11 +16,12 @@ from tollway.saga.pooling import Accrual, Batch, Pool
 from tollway.saga.postings import Account
 from tollway.saga.records import ADVANCE_VERSION, SAGA_VERSION, Payout, Settlement
 from tollway.saga.signals import REVERSED_PULL, SignalKind
-from tollway.saga.table import State
+from tollway.saga.table import UNDONE_PULL, State
 from tollway.store import held, movements, rents, sagas, signals, treasuries
 from tollway.store.database import Connection, Queryable, as_columns, column, records
 from tollway.store.held import HoldRules
 from tollway.store.rosters import Roster, Standing
+from tollway.store.states import listed
 
 # A candidate waits for its claim and its reply. It is looked at ever more rarely, and then left.
 FIRST_PAUSE: Final = timedelta(seconds=0.2)
@@ -146,6 +147,24 @@ async def totals(source: Queryable) -> Mapping[str, Exposure]:
         network: Exposure(outstanding=outstanding, lost=lost)
         for network, outstanding, lost in await source.fetch(sql)
     }
+
+
+async def unfunded(source: Queryable) -> Mapping[str, int]:
+    """Returns, by network, what is outstanding on pulls that have left the chain.
+
+    An authorization can last for ever, and no loss is booked while it does.
+    """
+    sql = f"""SELECT network, sum(amount)::bigint FROM settlements
+              WHERE payout_id IS NULL AND state <> 'accruing' AND state IN ({listed(UNDONE_PULL)})
+                AND advance_id IS NOT NULL
+                AND (SELECT lost_at FROM payouts WHERE id = advance_id) IS NULL
+              GROUP BY network"""
+    return dict(map(tuple, await source.fetch(sql)))
+
+
+async def has_written_off(source: Queryable, network: str) -> bool:
+    sql = "SELECT FROM advance_totals WHERE network = $1 AND written_off > 0"
+    return bool(await source.fetch(sql, network))
 
 
 async def exposure(source: Queryable, roster: Roster) -> Exposure:

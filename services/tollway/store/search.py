@@ -10,7 +10,15 @@ from msgspec import Struct
 
 from tollway.messages.steps import Step, effect_key
 from tollway.saga.records import CHANNEL_CLAIM, Entry, Payout, Saga, Settlement
-from tollway.saga.table import ABANDONED_PULL, CROSS_CHAIN, CUSTODY, DIRECT, SAME_CHAIN, State
+from tollway.saga.table import (
+    ABANDONED_PULL,
+    CROSS_CHAIN,
+    CUSTODY,
+    DIRECT,
+    SAME_CHAIN,
+    UNDONE_PULL,
+    State,
+)
 from tollway.store.database import Connection, Database, Queryable, record_or_none, records
 from tollway.store.listing import where
 from tollway.store.states import listed
@@ -50,8 +58,8 @@ class SettlementWithPayout(Struct, frozen=True):
 
     @property
     def active(self) -> Saga:
-        is_reversed = self.settlement.state is State.PULL_REVERSED
-        return self.settlement if is_reversed else self.payout or self.settlement
+        is_undone = self.settlement.state in UNDONE_PULL
+        return self.settlement if is_undone else self.payout or self.settlement
 
 
 class Filter(Struct, frozen=True, kw_only=True):
@@ -143,7 +151,7 @@ async def state_totals(database: Database, wanted: Filter) -> list[StateTotal]:
         if not sources:
             return []
         columns = f"""s.state, s.network, s.seller_network, s.decimals, s.amount, CASE
-            WHEN s.state <> '{State.PULL_REVERSED}' THEN coalesce(s.payout_id, s.advance_id)
+            WHEN s.state NOT IN ({listed(UNDONE_PULL)}) THEN coalesce(s.payout_id, s.advance_id)
             END AS payout_id"""
         matches = " UNION ALL ".join(f"SELECT {columns}, s.created_at FROM {s}" for s in sources)
         sql = f"""SELECT row_to_json(t) FROM (
@@ -230,7 +238,8 @@ def _by_state(states: frozenset[State] | None, tests: str) -> list[str]:
     if working := own - CLOSED - {State.ACCRUING}:
         sources.append(
             f"""(SELECT * FROM settlements WHERE payout_id IS NULL AND state IN ({listed(working)})
-                 AND advance_id IS NULL OFFSET 0) s WHERE {tests}"""
+                 AND (advance_id IS NULL OR state = '{State.REPULLING}') OFFSET 0) s
+                WHERE {tests}"""
         )
     if shared := states & _OPEN_PAYOUT_STATES:
         sources.append(
@@ -241,7 +250,7 @@ def _by_state(states: frozenset[State] | None, tests: str) -> list[str]:
     if of_advances := states & {*_OPEN_PAYOUT_STATES, State.SETTLED}:
         sources.append(
             f"""(SELECT * FROM settlements WHERE payout_id IS NULL AND advance_id IS NOT NULL
-                   AND state IN ('{State.CONFIRMING}', '{State.REPULLING}') OFFSET 0) s
+                   AND state = '{State.CONFIRMING}' OFFSET 0) s
                 WHERE {tests} AND (SELECT state FROM payouts WHERE id = s.advance_id)
                                   IN ({listed(of_advances)})"""
         )

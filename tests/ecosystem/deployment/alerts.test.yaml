@@ -407,6 +407,17 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: tollway_advances_unfunded_usdc{network="bad"}
+        values: 0.01x12
+      - series: tollway_advances_unfunded_usdc{network="just reorganised"}
+        values: 0x9 0.01x2
+    promql_expr_test:
+      - eval_time: 12m
+        expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="TollwayAdvanceUnfunded", alertstate="firing"})
+        exp_samples: [{labels: '{network="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - series: tollway_advances_lost_usdc{network="bad"}
         values: 0 0 0.01
       - series: tollway_advances_lost_usdc{network="written off"}

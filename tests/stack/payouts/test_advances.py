@@ -90,6 +90,7 @@ async def test_an_advance_whose_pull_is_reversed_is_the_operators_loss(world):
             await cancel_authorization(base, keys[gone.payer], gone)
         await journaled(gone, "reorganised")
     await until(gone.seller.balance, "the signed advance to land again")
+    await gauge_reaches(world, "tollway_advances_unfunded_usdc", PRICE)
     tag.release()
     await gauge_reaches(world, "tollway_advances_lost_usdc", PRICE)
 

@@ -37,10 +37,13 @@ async def withdraw(
         overdrawn = max(-(spare.deposits + spare.operator), 0)
         available = max(earned - withdrawn - overdrawn, 0)
         kept = ""
-        if (exposure := (await advances.totals(connection))[network.id]).at_risk:
+        exposure = (await advances.totals(connection))[network.id]
+        # A stranger's deposit may yet be returned, so it covers neither an advance nor a loss.
+        if exposure.at_risk or await advances.has_written_off(connection, network.id):
             own = earned - withdrawn + await advances.funds_besides_fees(connection, roster)
             if (free := max(own - exposure.outstanding, 0)) < available:
-                available, kept = free, f", less {available - free} that backs advances"
+                kept = f", less {available - free} that backs advances or was lost on them"
+                available = free
         amount = available if amount is None else amount
         if not 0 < amount <= available:
             raise AccountingRefused(
