@@ -4,23 +4,20 @@ That is how a restore from an older backup looks, and a stolen key too.
 """
 
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
 from msgspec import Struct
 
 from tollway.chains.fence import fence_for
 from tollway.chains.network import Network
-from tollway.chains.ports import History, SignedHashes, Treasury
+from tollway.chains.ports import History, KnownSignings, SignedHashes, Treasury
 from tollway.chains.sender.attempts import EffectRequest
 from tollway.chains.sender.sender import Sender
 from tollway.messages.outcomes import Failed
 from tollway.store.treasuries import TreasuryRow
 
 log = logging.getLogger(__name__)
-
-# Tells whether the journal has ended all these hashes as landed.
-HaveLanded = Callable[[Sequence[str]], Awaitable[bool]]
 
 
 class TreasuryBook(Protocol):
@@ -40,7 +37,7 @@ class TreasuryBook(Protocol):
 class Glancing(Protocol):
     """A `Treasury` whose history costs several calls to read, and one to glance at."""
 
-    async def is_quiet(self, cursor: str, have_landed: HaveLanded) -> bool:
+    async def is_quiet(self, cursor: str, known: KnownSignings) -> bool:
         """Whether `signings` can wait: all that it is seen to have signed since has landed."""
 
 
@@ -94,9 +91,9 @@ class Guard:
         treasury: Treasury,
         book: TreasuryBook,
         fence: Fence | None = None,
-        have_landed: HaveLanded | None = None,
+        known: KnownSignings | None = None,
     ) -> None:
-        self._have_landed = have_landed
+        self._known = known
         self._treasury = treasury
         self._book = book
         self._fence = fence
@@ -141,9 +138,9 @@ class Guard:
 
         An attempt that is still open counts: once it is seen as final, nothing can call it void.
         """
-        if row.is_replaced or not (self._have_landed and isinstance(self._treasury, Glancing)):
+        if row.is_replaced or not (self._known and isinstance(self._treasury, Glancing)):
             return False
-        return await self._treasury.is_quiet(row.signings_cursor, self._have_landed)
+        return await self._treasury.is_quiet(row.signings_cursor, self._known)
 
     async def _is_fenced(self, row: TreasuryRow) -> bool:
         # A replaced treasury signs no new payout, so all it can have forgotten is a move or a bump.

@@ -36,7 +36,7 @@ class TreasuryWorker:
         self._book = SqlTreasuryBook(process.database, network, tag)
         self._fence = Fence(network, self.sender, self._book, tag)
         fence = self._fence if network.treasury_key else None
-        self.guard = Guard(process.treasury(network), self._book, fence, self._book.have_landed)
+        self.guard = Guard(process.treasury(network), self._book, fence, self._book)
         self._guard_error = ""
 
     @property

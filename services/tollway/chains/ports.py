@@ -502,6 +502,14 @@ class Origin(Struct, frozen=True, kw_only=True):
     may_be_payment: bool
 
 
+class KnownSignings(Protocol):
+    """What the journal has of a treasury, against which a glance at the chain is held."""
+
+    async def have_landed(self, tx_hashes: Sequence[str]) -> bool: ...
+
+    async def next_slot(self, signer: str) -> int: ...
+
+
 class Treasury(Protocol):
     async def check(self) -> None:
         """Raises `Misconfigured` unless the nodes serve the configured chain and token."""

@@ -140,6 +140,11 @@ class SqlTreasuryBook:
                  WHERE network = $1 AND tx_hash = ANY($2) AND ending = 'landed'"""
         return set(await column(self._database, sql, self._network.id, tx_hashes)) == {*tx_hashes}
 
+    async def next_slot(self, signer: str) -> int:
+        sql = """SELECT coalesce(max(slot) + 1, 0) FROM attempts
+                 WHERE network = $1 AND signer = $2 AND slot IS NOT NULL AND NOT replacement"""
+        return int(await self._database.fetchval(sql, self._network.id, signer))
+
     async def compare(
         self, seen: TreasuryRow, tx_hashes: Sequence[str], cursor: str, *, clear: bool
     ) -> list[str] | None:

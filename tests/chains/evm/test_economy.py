@@ -13,7 +13,7 @@ from tests.support.rpc_proxy import answering, error, result
 from tollway.burner.guard import Guard
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.node import Invocation
-from tollway.chains.evm.treasury.glances import USUAL_GLANCES
+from tollway.chains.evm.treasury.glances import GLANCES_PER_NONCE, USUAL_GLANCES
 from tollway.chains.ports import Unavailable
 from tollway.devnet.evm.calls import OWNER
 
@@ -26,7 +26,7 @@ class Journal:
     """As much of a treasury's book as the guard needs when nothing is in doubt."""
 
     def __init__(self, cursor):
-        self.cursor, self.landed, self.seen = cursor, set(), []
+        self.cursor, self.landed, self.seen, self.slots = cursor, set(), [], 0
 
     async def read(self):
         facts = {"epoch": "1", "cleared_epoch": "1", "is_replaced": False, "network": ""}
@@ -38,6 +38,9 @@ class Journal:
 
     async def have_landed(self, tx_hashes):
         return self.landed.issuperset(tx_hashes)
+
+    async def next_slot(self, signer):
+        return self.slots
 
 
 @pytest.fixture(params=["blocks", "tag"])
@@ -52,7 +55,7 @@ async def guarded(request, bench):
 
 async def guard_of(bench, lag):
     journal = Journal((await bench.treasury.opening()).cursor)
-    guard = Guard(bench.treasury, journal, None, journal.have_landed)
+    guard = Guard(bench.treasury, journal, None, journal)
     await bench.mine()
     await guard.look()
     bench.proxy.methods.clear()
@@ -88,9 +91,22 @@ async def test_usdc_that_a_stranger_takes_is_seen_by_the_first_look_after_finali
     assert guarded.journal.seen == [approved, taken]
 
 
+async def test_a_transaction_without_a_log_is_found_by_its_nonce(bench, guarded):
+    signed = await bench.as_key(bench.keys.treasury, NOTHING_TO_USDC)
+    await bench.mine(guarded.lag)
+
+    for _ in range(GLANCES_PER_NONCE):
+        await guarded.look()
+
+    assert guarded.journal.seen == [signed]
+
+
 async def test_what_a_glance_cannot_show_is_found_by_the_next_reading(bench, guarded):
     signed = [await bench.as_key(bench.keys.treasury, NOTHING_TO_USDC), await pay_out(bench)]
     await bench.mine(guarded.lag)
+
+    # As if they had taken the nonces of the journal's own attempts.
+    guarded.journal.slots = 10**6
 
     with bench.proxy.using(answering("eth_getLogs", result([]))):
         for _ in range(USUAL_GLANCES + 1):
@@ -101,6 +117,9 @@ async def test_what_a_glance_cannot_show_is_found_by_the_next_reading(bench, gua
 
 async def test_a_payout_that_the_journal_has_as_landed_brings_no_reading_on(bench, guarded):
     guarded.journal.landed.add(await pay_out(bench))
+    guarded.journal.slots = int(
+        await bench.rpc.call("eth_getTransactionCount", [bench.network.treasury, "latest"]), 16
+    )
     await bench.mine(guarded.lag)
 
     for _ in range(10):

@@ -1,17 +1,17 @@
 """One call that tells the guard whether to read the treasury's history now. It proves nothing.
 
-It shows every transaction that moved or approved USDC. The guard still reads the history every few
-minutes, which finds the others, and all that a node has left out.
+Most ask for the logs of what moved or approved USDC, and some for the nonce, which shows any other
+transaction. The guard still reads the history every few minutes, to find what a node has hidden.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from typing import Final
 
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.logs import Filters
 from tollway.chains.evm.node import Log
 from tollway.chains.evm.treasury.cursor import Cursor
-from tollway.chains.ports import Unavailable
+from tollway.chains.ports import KnownSignings, Unavailable
 from tollway.chains.rpc import RpcError, read
 from tollway.chains.rpc.diagnosis import Trouble
 
@@ -22,8 +22,7 @@ SHARE_OF_FINALITY: Final = 1 / 3
 LONGEST_SECONDS: Final = 300
 # Each glance fetches the same logs again, so past this many the cursor had better move.
 MAX_LOGS: Final = 100
-
-HaveLanded = Callable[[Sequence[str]], Awaitable[bool]]
+GLANCES_PER_NONCE: Final = 3
 
 
 class Glances:
@@ -43,13 +42,15 @@ class Glances:
         self._read_until, self._taken = final, 0
         self._allowed = max(USUAL_GLANCES, int(seconds / network.treasury_watch_seconds) - 1)
 
-    async def is_quiet(self, cursor: Cursor, have_landed: HaveLanded) -> bool:
-        """False if a reading is due, or logs show a final transaction that `have_landed` denies."""
+    async def is_quiet(self, cursor: Cursor, known: KnownSignings) -> bool:
+        """False if a reading is due, or the node shows a transaction that is not `known`."""
         self._taken += 1
         blocks = self._blocks_covered()
         if self._taken > self._allowed or blocks > self._widest or cursor.block < self._read_until:
             return False
         try:
+            if self._taken % GLANCES_PER_NONCE == 0:
+                return await self._is_nonce_known(cursor, known)
             logs = await self._logs_after(cursor.block)
         except Unavailable as error:
             if isinstance(error, RpcError) and error.kind is Trouble.RANGE:
@@ -57,17 +58,22 @@ class Glances:
             return False
         if len(logs) > MAX_LOGS:
             return False
-        if await _have_all_landed(logs, have_landed):
+        if await _have_all_landed(logs, known):
             return True
         if isinstance(depth := self._client.network.final_depth, str):
             return False
         # Under a depth in blocks, a glance reaches beyond the final one.
         final = await self._client.node.height() - depth + 1
-        return await _have_all_landed([e for e in logs if e.block_number <= final], have_landed)
+        return await _have_all_landed([e for e in logs if e.block_number <= final], known)
 
     def stop(self) -> None:
         """A reading has begun. There are no more glances until one has reached the end."""
         self._allowed = 0
+
+    async def _is_nonce_known(self, cursor: Cursor, known: KnownSignings) -> bool:
+        treasury = self._client.accounts.treasury
+        used = await self._client.node.count(treasury)
+        return used <= cursor.nonces_used or used <= await known.next_slot(treasury)
 
     def _blocks_covered(self) -> int:
         """By the clock, since the node is not asked for its height."""
@@ -84,5 +90,5 @@ class Glances:
         return [log for log in logs if log.block_number > block and not log.removed]
 
 
-async def _have_all_landed(logs: Sequence[Log], have_landed: HaveLanded) -> bool:
-    return not logs or await have_landed([log.transaction_hash for log in logs])
+async def _have_all_landed(logs: Sequence[Log], known: KnownSignings) -> bool:
+    return not logs or await known.have_landed([log.transaction_hash for log in logs])

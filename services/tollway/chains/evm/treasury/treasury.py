@@ -10,11 +10,18 @@ from tollway.chains.evm import addresses
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.node import Invocation, Node, Receipt, Reverted
 from tollway.chains.evm.treasury.cursor import Cursor
-from tollway.chains.evm.treasury.glances import HaveLanded
 from tollway.chains.evm.treasury.history import HistoryReader
 from tollway.chains.evm.treasury.signings import SigningsReader
 from tollway.chains.evm.usdc import domain_separator
-from tollway.chains.ports import History, Misconfigured, Movement, Origin, Outflow, SignedHashes
+from tollway.chains.ports import (
+    History,
+    KnownSignings,
+    Misconfigured,
+    Movement,
+    Origin,
+    Outflow,
+    SignedHashes,
+)
 from tollway.chains.rpc import check_each
 from tollway.messages.calls import Call, Proof
 
@@ -50,8 +57,8 @@ class EvmTreasury:
     async def signings(self, cursor: str) -> SignedHashes:
         return await self._signings.page(Cursor.parse(cursor))
 
-    async def is_quiet(self, cursor: str, have_landed: HaveLanded) -> bool:
-        return await self._signings.glances.is_quiet(Cursor.parse(cursor), have_landed)
+    async def is_quiet(self, cursor: str, known: KnownSignings) -> bool:
+        return await self._signings.glances.is_quiet(Cursor.parse(cursor), known)
 
     async def wait_out(self) -> None:
         """Returns at once. No EVM transaction expires, so the guard fences the nonces instead."""
