@@ -5,7 +5,7 @@ from typing import TypeVar
 from tollway.messages.calls import Burn, Mint, Pull, Transfer
 from tollway.messages.envelopes import Attest, Command, Record
 from tollway.messages.steps import Step
-from tollway.saga.early import inclusions_of, max_fee_of
+from tollway.saga.early import max_fee_of, seen_hash
 from tollway.saga.records import Inclusions, Payout, Purpose, Saga, Settlement
 from tollway.saga.table import ABANDONED_PULL, AWAITING_DEPTH
 
@@ -28,7 +28,7 @@ def command_for(
         hold_seconds=hold_seconds,
         watch_only=saga.state in ABANDONED_PULL or is_refused,
         included=saga.state in AWAITING_DEPTH,
-        included_in=_included_in(saga, step) if reports_inclusion else None,
+        included_in=seen_hash(saga, step) if reports_inclusion else None,
         labels=saga.labels,
     )
 
@@ -73,13 +73,6 @@ def task_for(saga: Saga, step: Step) -> Pull | Transfer | Burn | Mint | Attest |
                 message=attested.message, attestation=attested.attestation, wallet=payout.wallet
             )
     raise ValueError(f"{saga.id} has no step {step}")
-
-
-def _included_in(saga: Saga, step: Step) -> str:
-    seen = inclusions_of(saga)
-    if step is Step.BURN:
-        return seen.burn.tx_hash if seen.burn else ""
-    return seen.delivery_tx or ""
 
 
 def _known(value: _T | None) -> _T:

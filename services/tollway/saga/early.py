@@ -45,6 +45,14 @@ def inclusions_of(saga: Saga) -> Inclusions:
     return (saga.included if isinstance(saga, Payout) else None) or _NOTHING
 
 
+def seen_hash(saga: Saga, step: Step | None) -> str:
+    """The transaction of the step that was last seen in a block, or ""."""
+    seen = inclusions_of(saga)
+    if step is Step.BURN:
+        return seen.burn.tx_hash if seen.burn else ""
+    return seen.delivery_tx or ""
+
+
 def early_step(saga: Saga) -> Step | None:
     """The later step that can go on beside the burn. None goes on while that is in no block."""
     seen = inclusions_of(saga)

@@ -298,8 +298,7 @@ class Decision:
         saga, now, rules = self.saga, self._inputs.now, self._inputs.rules.early
         if not isinstance(saga, Payout) or not rules.follows(saga, step):
             return
-        seen = inclusions_of(saga)
-        known = (seen.burn and seen.burn.tx_hash) if step is Step.BURN else seen.delivery_tx
+        seen, known = inclusions_of(saga), early.seen_hash(saga, step)
         match news:
             case Reorganised() if known:
                 self._set(included=early.without(seen, step, now))
@@ -353,6 +352,12 @@ class Decision:
     def _is_refused(self) -> bool:
         return isinstance(self.saga, Settlement) and self.saga.is_refused
 
+    def _awaits_inclusion(self) -> bool:
+        saga = self.saga
+        if self._inputs.rules.early.follows(saga, saga.step):
+            return not early.seen_hash(saga, saga.step)
+        return self.allows(Trigger.INCLUDED)
+
     def _give_up_once_dead(self) -> None:
         if not self._inputs.signed:
             self.fire(Trigger.EXHAUSTED, self.saga.reason)
@@ -376,7 +381,7 @@ class Decision:
         longest: float = (
             MAX_WATCH_SECONDS if self.saga.state in ABANDONED_PULL else MAX_WAIT_SECONDS
         )
-        if waiting.is_watched and self.allows(Trigger.INCLUDED):
+        if waiting.is_watched and self._awaits_inclusion():
             # The news of its block is late or lost, and the watcher would not repeat it.
             longest = self._inputs.rules.silence_seconds
         self._pause(Phase.WAITING, min(waiting.seconds, longest))

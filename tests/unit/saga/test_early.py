@@ -231,3 +231,24 @@ def test_a_transfer_shows_as_delivered_while_it_is_in_a_block():
     walk.hear(Landed(BUMP))
     assert shown(walk) == ("recording", BUMP.tx_hash)
     assert payout_view(walk.saga).delivered_at == walk.now
+
+
+@pytest.mark.parametrize(
+    ("state", "changes"),
+    [
+        (S.BURNING, {}),
+        (S.TRANSFERRING, {"seller_network": "eip155:1"}),
+        (S.MINTING, {"departure": PROOF, "attested": ATTESTED}),
+    ],
+)
+def test_it_sleeps_only_once_it_has_heard_of_its_block(state, changes):
+    watched = Waiting(FINALITY_SECONDS, is_watched=True)
+    walk, not_early = start(state, **changes), start(state, is_on=False, **changes)
+    for each in (walk, not_early):
+        each.hear(watched)
+    assert (walk.wait, not_early.wait) == (RULES.silence_seconds, FINALITY_SECONDS)
+
+    assert walk.wake().command.included_in == ""
+    walk.hear(Included(PROOF.tx_hash, PROOF))
+    walk.hear(watched)
+    assert walk.wait > RULES.silence_seconds
