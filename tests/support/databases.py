@@ -168,6 +168,8 @@ async def open_replicated(folder, failovers=1):
         servers = Replicated(supervisor, resources, url, failovers)
         port = supervisor.listeners.port("name")
         exits.callback((await asyncio.start_server(servers.name.relay, LOOPBACK, port)).close)
+        # An orderly shutdown would wait for a standby that has just been stopped.
+        exits.push_async_callback(supervisor.kill, "postgres", SIGQUIT, hold=True)
         exits.callback(servers.thaw)
         yield servers
 

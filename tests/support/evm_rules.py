@@ -194,7 +194,7 @@ def false_revert(tx_hash, *, in_logs_too):
     async def rule(call, forward):
         reply = await forward(call)
         if call["method"] == "eth_getTransactionReceipt" and call["params"] == [tx_hash]:
-            return result(reply["result"] | {"status": "0x0", "logs": []})
+            return result(reply["result"] and reply["result"] | {"status": "0x0", "logs": []})
         if call["method"] == "eth_getLogs" and in_logs_too:
             return result([log for log in reply["result"] if log["transactionHash"] != tx_hash])
         return reply
