@@ -10,6 +10,7 @@ from tollway.chains.ports import BlockId
 from tollway.chains.sender.attempts import EffectRequest
 from tollway.chains.sender.waits import SHARE_GAS_KEYS, Wait, Watch, owner_of
 from tollway.saga.wakeups import WATCHED_SECONDS, Wakeup
+from tollway.store.attempts import MAX_TEND_PAUSE
 from tollway.store.waits import MAX_RETRY_PAUSE
 
 
@@ -31,10 +32,10 @@ class Waits(Client):
     @statement
     def start(self, waits, now):
         rows = self.tables.waits
-        self._tend(
-            [self._id_of(rows[w.request.key].wait) for w in waits if w.request.key in rows], now
-        )
+        attempts, effects = self.tables.attempts, self.tables.effects
         for wait in waits:
+            ids = effects.get(wait.request.key, ())
+            self._tend([id for id in ids if attempts[id].tend_at > now + MAX_TEND_PAUSE], now)
             row = rows.get(wait.request.key) or Row(wait, self._network, self._sender, now, now)
             since = row.since if row.wait.block.hash == wait.block.hash else now
             sender = (owner_of(wait.request.call, self._sender[0]), self._sender[1])
@@ -115,7 +116,7 @@ class Waits(Client):
             if row := self.tables.waits.pop(key, None):
                 self.sim.reach(f"wait: {'landed' if key in self.tables.proofs else 'left'}", key)
                 self.tables.wakeups[next(self.database.ids)] = key
-                self._tend([self._id_of(row.wait)], now)
+                self._tend(self.tables.effects.get(key, ()), now)
 
     def _may_take(self, row):
         shares_keys = {row.sender[0], self._sender[0]} <= set(SHARE_GAS_KEYS)

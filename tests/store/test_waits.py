@@ -110,6 +110,21 @@ async def test_an_attempt_that_no_longer_has_the_effect_is_tended_at_once(store,
     assert await neglected(store, at(10)) == [key(1), key(3)]
 
 
+@pytest.mark.parametrize("is_ended", [True, False])
+async def test_a_fee_bump_is_tended_again_though_the_attempt_that_waited_is_void(
+    store, waits, is_ended
+):
+    _, bump = signing("pay_1", number=2, slot=1)
+    assert await store.journal().append_replacement(bump)
+    await waits.start([wait(1, 10)], NOW)
+    await store.journal().conclude([Ending("pay_1-1", End.VOID)], {}, NOW)
+    if is_ended:
+        await waits.end([key(1)], at(10))
+    else:
+        await waits.start([wait(1, 11, tx_hash="a stranger's")], at(10))
+    assert await neglected(store, at(10)) == [key(1)]
+
+
 async def test_an_ended_wait_leaves_a_wakeup_with_any_proof(store, waits):
     proof, wakeups = replace(PROOF, tx_hash="pay_1-1"), store.wakeups()
     await store.journal().conclude([Ending("pay_1-1", End.LANDED)], {key(1): proof}, NOW)

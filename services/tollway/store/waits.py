@@ -13,6 +13,7 @@ from tollway.chains.sender.waits import SHARE_GAS_KEYS, Wait, Watch, owner_of
 from tollway.messages.calls import Call
 from tollway.saga.wakeups import WATCHED_SECONDS, Wakeup
 from tollway.store import proofs
+from tollway.store.attempts import MAX_TEND_PAUSE
 from tollway.store.database import Database, as_columns, column
 
 MAX_RETRY_PAUSE: Final = timedelta(seconds=30)
@@ -38,9 +39,8 @@ class SqlWaitStore:
             for call in [wait.request.call]
         ]
         # A slot's attempts end together, so its fee bumps wait too. If another transaction now has
-        # the effect, the one that had it needs tending again. Others that share it are left alone.
-        sql = f"""WITH former AS (SELECT effect_key, tx_hash FROM waits WHERE effect_key = ANY($1)),
-                 started AS (
+        # the effect, those that waited before need tending again.
+        sql = f"""WITH started AS (
                      INSERT INTO waits AS w (effect_key, height, block_hash, tx_hash, call,
                                              sender, network, since, retry_at)
                      SELECT *, $7, $8, $8 FROM unnest(
@@ -61,10 +61,12 @@ class SqlWaitStore:
                          SELECT effect_key FROM attempts
                          WHERE effect_key = ANY(array(SELECT effect_key FROM started))
                          ORDER BY tx_hash, place FOR NO KEY UPDATE))
-                   AND {_IS_OPEN} AND ((effect_key, signer, slot) IN (TABLE waiting)
-                                       OR (effect_key, tx_hash) IN (TABLE former))"""
+                   AND {_IS_OPEN}
+                   AND ((effect_key, signer, slot) IN (TABLE waiting) OR tend_at > $10)"""
         deadline = now + timedelta(seconds=WATCHED_SECONDS)
-        await self._database.execute(sql, *as_columns(rows), self._network, now, deadline)
+        await self._database.execute(
+            sql, *as_columns(rows), self._network, now, deadline, now + MAX_TEND_PAUSE
+        )
 
     async def watch(self) -> Watch | None:
         sql = """SELECT looked_at, since
@@ -131,14 +133,14 @@ class SqlWaitStore:
                      DELETE FROM waits WHERE effect_key = ANY(array(
                          SELECT effect_key FROM waits WHERE effect_key = ANY($1)
                          ORDER BY effect_key FOR UPDATE))
-                     RETURNING effect_key, tx_hash),
+                     RETURNING effect_key),
                  woken AS (INSERT INTO wakeups (effect_key) SELECT effect_key FROM ended)
                  UPDATE attempts SET tend_at = $2
                  WHERE effect_key = ANY(array(
                      SELECT effect_key FROM attempts
                      WHERE effect_key = ANY(array(SELECT effect_key FROM ended)) AND {_IS_OPEN}
                      ORDER BY tx_hash, place FOR NO KEY UPDATE))
-                   AND {_IS_OPEN} AND ((effect_key, tx_hash) IN (TABLE ended)) IS TRUE"""
+                   AND {_IS_OPEN}"""
         await self._database.execute(sql, keys, now)
 
     def _owner_of(self, call: Call) -> str:
