@@ -104,7 +104,13 @@ def _serve_treasury(service, ledger, router, address):
     service.spawn(sender.run())
     book = TreasuryBook(database, service, network, tag)
     guard = Guard(node, book, Fence(network, sender, book, tag))
-    service.spawn(repeat(guard.look, network.treasury_watch_seconds))
+
+    async def watch():
+        if tag:
+            await burner._tag_of(router, address)  # It waits for the first treasury's books.
+        await repeat(guard.look, network.treasury_watch_seconds)
+
+    service.spawn(watch())
     if network.other_treasuries:
         process = SimpleNamespace(database=service.store, clock=service.clock)
         emptying = partial(burner._empty_if_replaced, process, router, network, node)

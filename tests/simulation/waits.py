@@ -113,7 +113,7 @@ class Waits(Client):
     @statement
     def end(self, keys, now):
         for key in keys:
-            if row := self.tables.waits.pop(key, None):
+            if self.tables.waits.pop(key, None):
                 self.sim.reach(f"wait: {'landed' if key in self.tables.proofs else 'left'}", key)
                 self.tables.wakeups[next(self.database.ids)] = key
                 self._tend(self.tables.effects.get(key, ()), now)
