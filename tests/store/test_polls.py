@@ -10,9 +10,9 @@ from tollway.operations.gas_keys import count_orphaned
 from tollway.recorder.state_counts import StateCounter
 from tollway.saga.records import HELD, Settlement
 from tollway.saga.table import State
-from tollway.store import chores, gauges, held, limits, payers, pools, reserves, sagas
+from tollway.store import gauges, held, limits, payers, pending_work, pools, reserves, sagas
 from tollway.store.attempts import SqlAttemptStore
-from tollway.store.chores import Chore
+from tollway.store.pending_work import WorkKind
 
 WAITING = 3000
 ROWS_READ = """SELECT sum(pg_stat_get_xact_tuples_returned(oid))::int FROM pg_class
@@ -50,7 +50,7 @@ async def test_no_poll_reads_the_pulls_that_wait_for_finality(waiting, database,
             "gauges": counter.read,
             "obstacles": lambda: gauges.obstacles(source),
             "due": lambda: sagas.due(source, NOW, 500),
-            "chores": lambda: chores.pending(source),
+            "pending_work": lambda: pending_work.pending(source),
             "pools": lambda: pools.summaries(source, batching=True),
             "reserves": lambda: reserves.needs(source),
             "holds": lambda: held.tallies(source, HOLD_RULES),
@@ -94,15 +94,15 @@ async def test_only_a_dropped_key_s_attempts_are_orphans(waiting, database):
     ("row", "expected"),
     [
         (settlement(state=State.CONFIRMING), set()),
-        (settlement(), {Chore.POOLS}),
-        (settlement(withheld=900), {Chore.POOLS, Chore.RESERVES}),
-        (settlement(state=State.UNCLAIMED, reason_code=HELD), {Chore.HOLDS}),
-        (payout(state=State.BURN_PENDING), {Chore.BURNS}),
-        ("INSERT INTO wakeups (effect_key) VALUES ('stl_1:pull')", {Chore.WAKEUPS}),
-        ("INSERT INTO outbox VALUES ('stl_1', '', '', '', '', now())", {Chore.OUTBOX}),
-        ("INSERT INTO signals VALUES (DEFAULT, 'stl_1', 'retry', '', now())", {Chore.SIGNALS}),
+        (settlement(), {WorkKind.POOLS}),
+        (settlement(withheld=900), {WorkKind.POOLS, WorkKind.RESERVES}),
+        (settlement(state=State.UNCLAIMED, reason_code=HELD), {WorkKind.HOLDS}),
+        (payout(state=State.BURN_PENDING), {WorkKind.BURNS}),
+        ("INSERT INTO wakeups (effect_key) VALUES ('stl_1:pull')", {WorkKind.WAKEUPS}),
+        ("INSERT INTO outbox VALUES ('stl_1', '', '', '', '', now())", {WorkKind.OUTBOX}),
+        ("INSERT INTO signals VALUES (DEFAULT, 'stl_1', 'retry', '', now())", {WorkKind.SIGNALS}),
     ],
 )
-async def test_each_kind_of_work_shows_as_its_chore(store, database, row, expected):
+async def test_each_kind_of_work_shows_as_its_own(store, database, row, expected):
     await (database.execute(row) if isinstance(row, str) else store.put(row))
-    assert await chores.pending(database) == expected
+    assert await pending_work.pending(database) == expected

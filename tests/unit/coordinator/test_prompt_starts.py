@@ -5,8 +5,8 @@ from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
 from tollway.bus.announcer import Announcer
-from tollway.coordinator import chores, intake
-from tollway.store.chores import Chore
+from tollway.coordinator import intake, work_poll
+from tollway.store.pending_work import WorkKind
 
 IDS = [f"stl_{number:032x}" for number in range(3)]
 
@@ -35,12 +35,12 @@ async def test_only_ids_are_taken_from_an_announcement_and_only_so_many(monkeypa
     assert await woken_by(lambda hear: hear(b"\xff\0 stl_ " + " ".join(IDS).encode())) == IDS[:2]
 
 
-async def test_a_loop_waits_for_its_own_chore_but_not_for_ever(monkeypatch):
-    shared = chores.Chores(AsyncMock(side_effect=[{Chore.SIGNALS}, set()]))
+async def test_a_loop_waits_for_its_own_work_but_not_for_ever(monkeypatch):
+    shared = work_poll.WorkPoll(AsyncMock(side_effect=[{WorkKind.SIGNALS}, set()]))
     signals, holds = (
-        shared.when(c, AsyncMock(return_value=True)) for c in (Chore.SIGNALS, Chore.HOLDS)
+        shared.when(c, AsyncMock(return_value=True)) for c in (WorkKind.SIGNALS, WorkKind.HOLDS)
     )
-    monkeypatch.setattr(chores, "UNASKED_SECONDS", 3600)
+    monkeypatch.setattr(work_poll, "UNASKED_SECONDS", 3600)
     holding, signalling = asyncio.create_task(holds()), asyncio.create_task(signals())
     await shared.poll()
     assert await signalling
@@ -48,7 +48,7 @@ async def test_a_loop_waits_for_its_own_chore_but_not_for_ever(monkeypatch):
     signalling = asyncio.create_task(signals())
     await asyncio.sleep(0)
 
-    monkeypatch.setattr(chores, "UNASKED_SECONDS", 0)
+    monkeypatch.setattr(work_poll, "UNASKED_SECONDS", 0)
     assert await holds()
     assert holding.cancel()
     assert signalling.cancel()
