@@ -53,7 +53,8 @@ class ChannelNode(Node):
     async def _read(self, ids, height):
         storage, time = self._contract.at(height), self.ledger.time_of(height)
         states = {id: storage.of(id) for id in ids}
-        return await self.answer(Reading(height=height, time=time, states=states))
+        block = {"height": height, "block_hash": self.ledger.block_hash(height)}
+        return await self.answer(Reading(**block, time=time, states=states))
 
     async def _deep_under(self, height):
         if await self.ask() < (deep := height - self.ledger.answer_depth + 1):
@@ -64,10 +65,16 @@ class ChannelNode(Node):
         height = await self.ask()
         storage = self._contract.at(height := await self._deep_under(height) if deep else height)
         claimed, swept = storage.claimed.get(receiver, 0), storage.swept.get(receiver, 0)
-        return await self.answer(Receivable(height=height, claimed=claimed, swept=swept))
+        block = {"height": height, "block_hash": self.ledger.block_hash(height)}
+        return await self.answer(Receivable(**block, claimed=claimed, swept=swept))
 
     async def final_height(self):
         return await self.answer(await self.ask() - FINAL_AFTER[self.ledger.family])
+
+    async def is_final(self, block):
+        if await self.final_height() < block.height:
+            raise Unavailable("the node is behind")
+        return block.hash == self.ledger.block_hash(block.height)
 
     async def height_of(self, tx_hash):
         height, receipt = await self.ask(), self.ledger.receipts.get(tx_hash)

@@ -8,7 +8,7 @@ from typing import Any, Final, Protocol
 
 from msgspec import Struct
 
-from tollway.chains.ports import KeySigner, Offer, Terms
+from tollway.chains.ports import BlockId, KeySigner, Offer, Terms
 from tollway.messages.calls import Payment, Upkeep
 from tollway.saga.channels.calls import ChannelRefund, Claim, ClaimRow, Sweep
 from tollway.saga.channels.contract import ChannelConfig, Claimed, Reading, Receivable, Search
@@ -85,6 +85,9 @@ class ChannelContract(Protocol):
         """In the newest block, or with `deep` in the one at `answerDepth`."""
 
     async def final_height(self) -> int: ...
+
+    async def is_final(self, block: BlockId) -> bool:
+        """Whether a final block descends from this one. `Unavailable` if none is as high."""
 
     async def height_of(self, tx_hash: str) -> int: ...
 

@@ -9,7 +9,7 @@ from opentelemetry import trace
 
 from tollway.chains.channel_ports import Authorizers, ChannelContract, reason
 from tollway.chains.network import Network
-from tollway.chains.ports import Depth, Refusal, Unavailable
+from tollway.chains.ports import BlockId, Depth, Refusal, Unavailable
 from tollway.chains.sender.attempts import IS_HELD, EffectRequest
 from tollway.chains.sender.judge import Confirming
 from tollway.chains.sender.rounds import Pending, RoundResult
@@ -106,14 +106,14 @@ class ChannelCalls:
             return await self._send(
                 call, replace(self._request(call, task), call=Pull(task.payment))
             )
-        work, height = await self._what_is_left(call, task)
-        if height < call.height:
+        work, head = await self._what_is_left(call, task)
+        if head.height < call.height:
             return self._later(call)
         if work is None:
-            return await self._found_done(call, task, height)
+            return await self._found_done(call, task, head)
         if call.status is CallStatus.INCLUDED:
             # It was reorganised away.
-            call = replace(call, status=CallStatus.SENDING, height=height)
+            call = replace(call, status=CallStatus.SENDING, height=head.height)
         if isinstance(task, ChannelRefund) and isinstance(work, Claim):
             # Its nonce is used, so it can be given up like any claim.
             call = replace(call, task=work)
@@ -135,30 +135,34 @@ class ChannelCalls:
 
     async def _what_is_left(
         self, call: ChannelCall, task: Claim | ChannelRefund | Sweep, *, deep: bool = False
-    ) -> tuple[Claim | ChannelRefund | Sweep | None, int]:
-        """Returns what the newest block, or the one at `answerDepth`, lacks, and its height."""
+    ) -> tuple[Claim | ChannelRefund | Sweep | None, BlockId]:
+        """Returns what the newest block, or the one at `answerDepth`, lacks, and that block."""
         if isinstance(task, Sweep):
             due = await self._contract.receivable(task.receiver, deep=deep)
-            return task if due.swept < task.until else None, due.height
+            return task if due.swept < task.until else None, BlockId(due.height, due.block_hash)
         reading = await self._contract.read(call.channel_ids)
         reading = await self._contract.read_deep(reading) if deep else reading
-        return left_to_do(task, reading.states), reading.height
+        return left_to_do(task, reading.states), BlockId(reading.height, reading.block_hash)
 
     async def _found_done(
-        self, call: ChannelCall, task: Claim | ChannelRefund | Sweep, height: int
+        self, call: ChannelCall, task: Claim | ChannelRefund | Sweep, head: BlockId
     ) -> ChannelCall:
         """The chain shows the work done, by a transaction of ours or by a stranger's."""
         if call.status is CallStatus.INCLUDED:
             blocks_left = call.height - await self._contract.final_height()
+            block = BlockId(call.height, call.block_hash)
+            if blocks_left <= 0 and not await self._contract.is_final(block):
+                # It was reorganised away and mined again, so its wait begins anew.
+                call, blocks_left = _seen_in(call, head), 1
             return self._included(call, blocks_left * self._network.block_seconds)
         if call.effect_key:
             last = EffectRequest(key=call.effect_key, call=Upkeep(name=""))
             if isinstance(result := await self._sender.look_at(last), Landed | Confirming):
                 return await self._judged(call, result)
-        left, height = await self._what_is_left(call, task, deep=True)
+        left, block = await self._what_is_left(call, task, deep=True)
         if left:
             return self._later(call)
-        return self._included(replace(call, height=height), self._network.block_seconds)
+        return self._included(_seen_in(call, block), self._network.block_seconds)
 
     async def _send(self, call: ChannelCall, request: EffectRequest) -> ChannelCall:
         result = await self._sender.send(request, HOLD_SECONDS)
@@ -170,9 +174,11 @@ class ChannelCalls:
         match result:
             case Landed(proof) | Confirming(proof, Depth.ANSWER):
                 if call.status is CallStatus.SENDING or proof.tx_hash != call.tx_hash:
-                    height = result.height if isinstance(result, Confirming) else 0
-                    height = height or await self._contract.height_of(proof.tx_hash)
-                    call = replace(call, tx_hash=proof.tx_hash, height=height)
+                    if isinstance(result, Confirming) and result.height:
+                        block = BlockId(result.height, result.block_hash)
+                    else:
+                        block = BlockId(await self._contract.height_of(proof.tx_hash), "")
+                    call = replace(_seen_in(call, block), tx_hash=proof.tx_hash)
                 if isinstance(result, Landed):
                     return self._included(call, 0)
                 return self._included(call, max(result.final_in_seconds, POLL_SECONDS))
@@ -231,6 +237,10 @@ class ChannelCalls:
     async def _is_held(self, key: str) -> bool:
         deny_list = self._process.settings.holds.deny_list
         return bool(await calls.held(self._process.database, [key], deny_list=deny_list))
+
+
+def _seen_in(call: ChannelCall, block: BlockId) -> ChannelCall:
+    return replace(call, height=block.height, block_hash=block.hash)
 
 
 def _is_news(old: ChannelCall, new: ChannelCall) -> bool:

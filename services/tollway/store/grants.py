@@ -205,7 +205,7 @@ GRANTS: Final[Grants] = {
         (SELLER | PULLER, INSERT | update("task channel_ids created_at merchant_id status due_at")),
         (SELLER | PULLER, update("failures height reason reason_code")),
         (SELLER, update("told")),
-        (PULLER, update("effect_key tx_hash")),
+        (PULLER, update("effect_key tx_hash block_hash")),
         (RECORDER, update("task trimmed_at")),
     ],
     "channel_claims": [

@@ -14,7 +14,7 @@ from tollway.chains.evm.schemes.batch.authorizers import EvmAuthorizers, authori
 from tollway.chains.evm.schemes.batch.deposit import DepositAuthorization
 from tollway.chains.evm.schemes.batch.payload import PayloadParser
 from tollway.chains.evm.verifier import EvmVerifier
-from tollway.chains.ports import KeySigner, Offer, Refusal, Terms
+from tollway.chains.ports import BlockId, KeySigner, Offer, Refusal, Terms
 from tollway.messages.calls import Payment, Upkeep
 from tollway.saga.channels.calls import ChannelRefund, Claim, ClaimRow, Sweep
 from tollway.saga.channels.contract import ChannelConfig, Claimed, Reading, Receivable, Search
@@ -80,10 +80,18 @@ class EvmChannelContract:
             block = await self._deep_under(block.number)
         question = wire.receivable_question(addresses.address(receiver), self._client.accounts.usdc)
         claimed, swept = wire.numbers(await self._client.node.answer(question, block), 2)
-        return Receivable(height=int(block.number), claimed=claimed, swept=swept)
+        return Receivable(
+            height=int(block.number), claimed=claimed, swept=swept, block_hash=block.hash
+        )
 
     async def final_height(self) -> int:
         return int((await self._client.heads.tips()).final.number)
+
+    async def is_final(self, block: BlockId) -> bool:
+        final = (await self._client.heads.tips()).final
+        if final.number < block.height:
+            raise NodeBehind(f"the node does not have block {block.height} as final")
+        return await self._client.ancestry.is_under(final, *block)
 
     async def height_of(self, tx_hash: str) -> int:
         if (receipt := (await self._client.node.receipts([tx_hash])).get(tx_hash)) is None:
@@ -144,7 +152,12 @@ class EvmChannelContract:
     async def _read(self, ids: Sequence[str], block: Block) -> Reading:
         answer = await self._client.node.answer(wire.states_question(ids), block)
         states = wire.states_in(answer, ids)
-        return Reading(height=int(block.number), time=int(block.timestamp), states=states)
+        return Reading(
+            height=int(block.number),
+            time=int(block.timestamp),
+            states=states,
+            block_hash=block.hash,
+        )
 
 
 def _signer(of: ClaimRow | ChannelRefund) -> str:

@@ -94,6 +94,7 @@ class ChannelCall(Struct, frozen=True, kw_only=True):
     tx_hash: str | None = None
     # Of a block that shows it done.
     height: int = 0
+    block_hash: str = ""
     reason: str = ""
     reason_code: str = ""
     # Which call to the gateway was told of a deposit's success.

@@ -49,6 +49,7 @@ class Reading(Struct, frozen=True, kw_only=True):
     height: int
     time: int
     states: dict[str, ChannelState]
+    block_hash: str = ""
 
 
 class Receivable(Struct, frozen=True, kw_only=True):
@@ -57,6 +58,7 @@ class Receivable(Struct, frozen=True, kw_only=True):
     height: int
     claimed: int
     swept: int
+    block_hash: str = ""
 
 
 class Claimed(Struct, frozen=True, kw_only=True):

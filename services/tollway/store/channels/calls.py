@@ -18,6 +18,7 @@ _PROGRESS: Final = (
     "effect_key",
     "tx_hash",
     "height",
+    "block_hash",
     "reason",
     "reason_code",
 )
