@@ -34,6 +34,7 @@ AGAINST_PULLS = (
     *("chain: hides a pull", "buyer: cancels", "seller: never claims", "stranger: pulls late"),
     *("bus: delayed", "bus: dropped", "chain: down"),
 )
+AGAINST_RECORDS = ("recorder: fails", "operator: retries")
 REPLACING_SEED = next(seed for seed in SEEDS if World(seed).reached[REPLACES])
 CHANNEL_SEED = next(seed for seed in SEEDS if World(seed).channel_ledger)
 SIMULATE = ROOT / "scripts" / "simulate"
@@ -140,6 +141,8 @@ def test_every_row_of_the_table_is_taken(reached):
             break
         faults = (*AGAINST_PULLS, *[ADVANCES] * (seed % 2))
         missing -= World(seed, faults=faults).play().reached.keys()
+        if missing:
+            missing -= World(seed, faults=AGAINST_RECORDS).play().reached.keys()
         if missing and (world := World(seed)).odds["chain: hides a pull"]:
             missing -= world.play().reached.keys()
     assert missing == set()
