@@ -79,7 +79,10 @@ class EarlyChecks:
         before, seen = inclusions_of(old), inclusions_of(new)
         if new.attested:
             self._nonces[new.id].add(Message.decode(new.attested.message).nonce)
-        require(new.state is not State.VOIDED or new.id not in self._minted, MINTED_STANDS, new.id)
+        # A restored journal that lacks the burn cannot know. Its treasury halts before it refunds.
+        is_forgotten = self.sim.restored and f"{new.id}:burn" not in self.checks.tables.effects
+        if new.state is State.VOIDED and not is_forgotten:
+            require(new.id not in self._minted, MINTED_STANDS, new.id)
         require(seen.delivery_tx in (None, *self._once_mined), DELIVERED, new.id)
         if new.state is State.SETTLED and new.included:
             require(seen.delivery_tx == (new.arrival or new.departure).tx_hash, DELIVERED, new.id)
