@@ -22,7 +22,8 @@ _FEES: Final = {
 def register(commands: Commands) -> None:
     actions = add_group(commands, "merchants", "register and change merchants")
     _add_details(add_command(actions, "add", add, "register one, and print its API key"), new=True)
-    add_command(actions, "list", list_all, "list them all")
+    listing = add_command(actions, "list", list_all, "list them all, or those that match")
+    listing.add_argument("--search", default="", help="a name, an id or a wallet, or its start")
     changing = add_command(actions, "update", update, "change one")
     changing.add_argument("id")
     _add_details(changing, new=False)
@@ -104,10 +105,11 @@ async def update(arguments: Arguments) -> int:
 
 
 async def list_all(arguments: Arguments) -> int:
+    matching = getattr(arguments, "search", "")
     async with with_chains(Merchants, arguments) as merchants:
-        page = await merchants.page()
+        page = await merchants.page(matching=matching)
         while page.next_cursor:
-            following = await merchants.page(page.next_cursor)
+            following = await merchants.page(page.next_cursor, matching)
             page.items += following.items
             page.next_cursor = following.next_cursor
     async with operating(arguments) as (settings, database):

@@ -18,6 +18,7 @@ from tollway.operations.errors import ApiError, bad_request
 from tollway.operations.hold_views import Held
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_merchant, find_network
+from tollway.operations.merchant_search import MerchantSearch
 from tollway.operations.merchant_terms import Policy as Policy
 from tollway.operations.merchant_terms import Prices, policy_of, policy_view, prices_of, prices_view
 from tollway.operations.networks import Chains
@@ -103,6 +104,7 @@ class Merchants:
         self._addresses = Addresses(settings, database, chains)
         self._clock = clock
         self.wallet_changes = WalletChanges(settings, database, chains, clock)
+        self.search = MerchantSearch(settings, database, chains)
 
     async def add(self, new: NewMerchant, sender: str) -> MerchantView:
         merchant = Merchant(
@@ -202,7 +204,11 @@ class Merchants:
     async def show(self, id: str) -> MerchantView:
         return (await self._views([await self.get(id)]))[0]
 
-    async def page(self, cursor: str = "") -> MerchantPage:
+    async def page(self, cursor: str = "", matching: str = "") -> MerchantPage:
+        """Returns all merchants in order of id, or those that match a search in order of name."""
+        if matching.strip():
+            matches, _, next_cursor = await self.search.find(matching, MAX_PAGE, cursor)
+            return MerchantPage(items=await self._views(matches), next_cursor=next_cursor)
         found = await merchants.page(self._database, cursor, MAX_PAGE)
         next_cursor = found[-1].id if len(found) == MAX_PAGE else None
         return MerchantPage(items=await self._views(found), next_cursor=next_cursor)

@@ -13,6 +13,8 @@ routes = Routes("admin")
 
 class PageQuery(Json):
     cursor: str = ""
+    # Words of a name, or an id or wallet or the start of one.
+    q: str = ""
 
 
 @routes("POST", "/merchants", Access.ADMIN_WRITE, status=201, body=NewMerchant)
@@ -23,8 +25,9 @@ async def add_merchant(call: ApiRequest) -> MerchantView:
 
 @routes("GET", "/merchants", Access.ADMIN_READ, query=PageQuery)
 async def list_merchants(call: ApiRequest) -> MerchantPage:
-    """All merchants, a page at a time."""
-    page = await call.gateway.merchants.page(call.query(PageQuery).cursor)
+    """All merchants, or those whose name, id or wallet matches `q`, a page at a time."""
+    query = call.query(PageQuery)
+    page = await call.gateway.merchants.page(query.cursor, query.q)
     await call.gateway.holds.mark_merchants(page.items)
     return page
 
