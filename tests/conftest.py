@@ -54,6 +54,7 @@ async def receivers():
 
 # Long groups start first, so that short ones are left to keep every worker busy to the end.
 SLOW_FIRST = (
+    "tests/ecosystem/console",
     "tests/stack/faults/families",
     "tests/stack/faults/evm",
     "tests/stack/health",

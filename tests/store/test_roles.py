@@ -46,7 +46,7 @@ WRITES = {
         webhook_changes webhook_deliveries refunds reserves
         channels channel_calls allowance_holds zero_charges deployed_kinds""",
     "admin": """merchants api_keys discoverable_merchants bars holds wallet_changes signals journal
-        parked console_sessions webhook_endpoints webhook_deliveries scoped_keys
+        parked console_sessions console_submissions webhook_endpoints webhook_deliveries scoped_keys
         ledger_marks closed_months closed_month_merchants refunds reserves webhook_changes""",
     "coordinator": """settlements payouts payout_members releases journal signals outbox parked
         replies_in_doubt unrecorded webhook_changes refunds reserves

@@ -77,6 +77,7 @@ GRANTS: Final[Grants] = {
     "screening_hits": [(BURNER, READ | INSERT)],
     "wallet_changes": [(SELLER, READ | DELETE), (ADMIN, WRITE), (RECORDER, READ)],
     "console_sessions": [(ADMIN, READ | INSERT | DELETE)],
+    "console_submissions": [(ADMIN, WRITE)],
     # Sagas. Triggers hold the seller's writes to what intake does: see the migration `intake`.
     "settlements": [
         (EVERYONE - POLLER, READ),

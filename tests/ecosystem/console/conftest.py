@@ -1,14 +1,17 @@
 import asyncio
+from contextlib import asynccontextmanager
 
 import asyncpg
 import pytest
 from playwright.async_api import async_playwright
 
+from tests.ecosystem.console.browsing import TOKENS
 from tests.ecosystem.console.chromium import FLAGS, find_chromium
+from tests.ecosystem.console.samples import add_samples
 from tests.ecosystem.console.seeding import seed
 from tests.support.world import ARBITRUM, BASE, open_world
 
-TOKENS = {"on-call": "token-of-on-call", "viewer": "token-of-viewer"}
+WIDTHS = {"desktop": 1280, "phone": 390}
 ACCESS = {
     "gateway": {
         "adminTokens": [
@@ -30,6 +33,7 @@ async def archive(tmp_path_factory):
         connection = await asyncpg.connect(world.stack.database)
         await seed(connection, 7200)
         await connection.close()
+        await add_samples(world)
         yield world
 
 
@@ -53,8 +57,21 @@ async def browser():
         yield await playwright.chromium.launch(executable_path=program, args=FLAGS)
 
 
-@pytest.fixture
-async def page(browser):
-    async with await browser.new_context(viewport={"width": 1280, "height": 760}) as context:
+@asynccontextmanager
+async def open_page(browser, width, **options):
+    viewport = {"width": width, "height": 800}
+    async with await browser.new_context(viewport=viewport, **options) as context:
         context.set_default_timeout(120_000)
         yield await context.new_page()
+
+
+@pytest.fixture(params=WIDTHS)
+async def page(browser, request):
+    async with open_page(browser, WIDTHS[request.param]) as opened:
+        yield opened
+
+
+@pytest.fixture
+async def desktop(browser):
+    async with open_page(browser, WIDTHS["desktop"]) as opened:
+        yield opened

@@ -1,43 +1,24 @@
 """Sessions, read-only tokens and requests from other sites."""
 
 import re
-from dataclasses import dataclass
 
 import pytest
 
-from tests.ecosystem.console.conftest import TOKENS
+from tests.ecosystem.console.browsing import TOKENS
+from tests.ecosystem.console.client import Client
 from tests.ecosystem.console.seeding import hex_of
-from tests.support.world import BASE
 from tollway.gateway.console.actions import Action
-from tollway.gateway.console.pages import PAGES
+from tollway.gateway.console.pages import FORMS, PAGES
 
 STUCK = f"stl_{hex_of('s13')[:32]}"
 
 
-@dataclass
-class Client:
-    world: object
-    cookie: str = ""
-    form_key: str = ""
+def filled(path):
+    return re.sub(r"\{[^}]+\}", STUCK, path)
 
-    async def send(self, method, path, form=None, headers=None):
-        url, headers = self.world.stack.admin + path, {"Cookie": self.cookie, **(headers or {})}
-        request = self.world.http.request(
-            method, url, data=form, headers=headers, allow_redirects=False
-        )
-        async with request as response:
-            await response.read()
-        return response
 
-    async def sign_in(self, name):
-        response = await self.send("POST", "/console/sign-in", {"token": f" {TOKENS[name]}\n"})
-        self.cookie = response.headers["Set-Cookie"].partition(";")[0]
-        html = await (await self.send("GET", "/console/")).text()
-        self.form_key = re.search(r'name="formKey" value="(\w+)"', html)[1]
-        return self
-
-    async def is_signed_in(self):
-        return (await self.send("GET", "/console/")).status == 200
+def form_paths():
+    return [*map(filled, FORMS), *(f"/{action}/{STUCK}" for action in Action)]
 
 
 async def changes(world):
@@ -49,8 +30,8 @@ async def changes(world):
 )
 async def test_without_a_session_every_page_and_action_leads_to_the_sign_in(archive, cookie):
     client, before = Client(archive, cookie), await changes(archive)
-    requests = [("GET", path.replace("{id}", STUCK)) for path in PAGES]
-    requests += [(method, f"/{action}/{STUCK}") for action in Action for method in ("GET", "POST")]
+    requests = [("GET", filled(path)) for path in PAGES]
+    requests += [(method, path) for path in form_paths() for method in ("GET", "POST")]
     for method, path in requests:
         response = await client.send(method, f"/console{path}")
         assert response.headers["Location"].startswith("/console/sign-in")
@@ -112,10 +93,8 @@ async def test_a_read_only_token_sees_all_and_changes_nothing(archive):
     html = await (await client.send("GET", f"/console/settlements/{STUCK}")).text()
     assert "MINT_PENDING" in html
     assert "/console/retry/" not in html
-    for action in Action:
-        subject = BASE if action in ("pause", "resume") else STUCK
-        form = {"formKey": client.form_key}
-        assert (await client.send("POST", f"/console/{action}/{subject}", form)).status == 403
+    for path in form_paths():
+        assert (await client.post(path)).status == 403, path
     assert await changes(archive) == before
 
 

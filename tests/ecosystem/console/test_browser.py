@@ -1,43 +1,16 @@
-"""The console in a real browser. TOLLWAY_SCREENSHOTS names a folder to save its pages in."""
+"""The console in a real browser."""
 
 import json
-import os
 
 from playwright.async_api import expect
 
-from tests.ecosystem.console.conftest import TOKENS
+from tests.ecosystem.console.browsing import AS_TEXT, ESCAPE, MARKUP, confirm, notice, sign_in
 from tests.ecosystem.console.seeding import hex_of
 from tests.support.rpc_proxy import error
 from tests.support.world import ARBITRUM, BASE
 from tollway.messages.envelopes import EVENTS_SUBJECT
 
 RECEIVE_MESSAGE = "0x57ecfd28"
-MARKUP = '"><img src=x onerror=alert(1)><script>alert(1)</script>{{7*7}}\u202e\x1b[2J'
-AS_TEXT = '"><img src=x onerror=alert(1)><script>alert(1)</script>{{7*7}}\\u202e\\x1b[2J'
-
-expect.set_options(timeout=120_000)
-
-
-async def snap(page, name):
-    if folder := os.environ.get("TOLLWAY_SCREENSHOTS"):
-        await page.screenshot(path=f"{folder}/{name}.png", caret="initial")
-
-
-async def sign_in(page, world, path="/"):
-    await page.goto(f"{world.stack.admin}/console{path}")
-    await page.get_by_label("Admin token").fill(TOKENS["on-call"])
-    await snap(page, "sign-in")
-    await page.get_by_role("button", name="Sign in").click()
-    await expect(page.get_by_role("button", name="Sign out")).to_be_visible()
-
-
-async def confirm(page, action, within=None):
-    await (within or page).get_by_role("link", name=action, exact=True).click()
-    button = page.get_by_role("button", name=f"Yes, {action.lower()}")
-    await expect(button).to_be_visible()
-    await snap(page, action.lower())
-    await button.click()
-    await expect(page.get_by_role("status")).to_be_visible()
 
 
 async def mints_are_paused(call, forward):
@@ -46,7 +19,8 @@ async def mints_are_paused(call, forward):
     return await forward(call)
 
 
-async def test_an_operator_finds_a_failed_settlement_retries_it_and_sees_it_settle(live, page):
+async def test_an_operator_finds_a_failed_settlement_retries_it_and_sees_it_settle(live, desktop):
+    page = desktop
     requests, complaints = [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda said: said.type == "error" and complaints.append(said.text))
@@ -66,19 +40,18 @@ async def test_an_operator_finds_a_failed_settlement_retries_it_and_sees_it_sett
     )
     trace_id = (await live.admin("GET", f"/settlements/{payment.id}"))[1]["traceId"]
     assert (await page.get_by_role("link", name=trace_id).get_attribute("href")).endswith(trace_id)
-    await snap(page, "failed")
     assert await seller.balance() == 0
 
     await confirm(page, "Retry")
     await expect(page.locator("h1 .badge")).to_have_text("settled")
     await expect(page.locator(".timeline")).to_contain_text("by on-call")
-    await snap(page, "settled")
     assert await seller.balance() == await payment.quote()
     assert complaints == []
     assert all(url.startswith(f"{live.stack.admin}/console/") for url in requests)
 
 
-async def test_an_operator_finds_a_payment_by_hash_refunds_it_and_pauses_its_network(live, page):
+async def test_an_operator_finds_a_payment_by_hash_refunds_it_and_pauses_its_network(live, desktop):
+    page = desktop
     seller = await live.seller(BASE, payout={"threshold": 10**9, "maxAgeSeconds": 3600})
     payment = await live.sign(seller, BASE)
     before = await live.chains[BASE].balance(payment.payer)
@@ -92,49 +65,47 @@ async def test_an_operator_finds_a_payment_by_hash_refunds_it_and_pauses_its_net
     assert await live.chains[BASE].balance(payment.payer) == before
 
     later, row = await live.sign(seller, BASE), page.get_by_role("row").filter(has_text="Base")
-    await page.get_by_role("link", name="Networks").click()
+    await page.get_by_role("link", name="Holds and pauses").click()
     await confirm(page, "Pause", row)
     assert (await later.verify())["invalidReason"] == "network_paused"
     await confirm(page, "Resume", row)
     assert (await later.verify())["isValid"]
 
 
-async def test_an_operator_holds_a_payment_and_releases_it_from_the_list(live, page):
+async def test_an_operator_holds_a_payment_and_releases_it_from_the_list(live, desktop):
+    page = desktop
     seller = await live.seller(BASE, payout={"threshold": 10**9, "maxAgeSeconds": 3600})
     payment = await live.pay(seller, BASE)
-    reason = MARKUP.removesuffix("\x1b[2J")
 
     await sign_in(page, live, f"/settlements/{payment.id}")
     await page.get_by_role("link", name="Hold", exact=True).click()
-    await page.get_by_label("Reason").fill(reason)
+    await page.get_by_label("Reason").fill(MARKUP)
     await page.get_by_role("button", name="Yes, hold").click()
-    await expect(page.get_by_role("status")).to_contain_text("Nothing is signed")
-    await page.get_by_role("link", name="Go on").click()
-    await expect(page.get_by_role("status")).to_contain_text("<script>alert(1)</script>")
-    await snap(page, "held")
+    await expect(notice(page)).to_contain_text("Nothing is signed")
+    await expect(page.locator("#live")).to_contain_text("<script>alert(1)</script>")
 
     await seller.pay_now()
-    await page.get_by_role("link", name="Networks").click()
-    await snap(page, "holds")
+    await page.get_by_role("link", name="Holds and pauses").click()
     await confirm(page, "Release", page.get_by_role("row").filter(has_text=payment.id))
     await payment.reaches("settled")
 
 
-async def test_stuck_attestations_on_a_route_are_one_url(archive, page):
+async def test_stuck_attestations_on_a_route_are_one_url(archive, desktop):
+    page = desktop
     query = "step=attestation&buyerNetwork=solana&sellerNetwork=stellar&since=2h"
     await sign_in(page, archive, f"/settlements?{query}")
     assert await page.locator(".row .badge").all_inner_texts() == [
         "attesting",
         "ATTESTATION_TIMEOUT",
     ]
-    await snap(page, "list")
 
     await page.get_by_label("Error").select_option("ATTESTATION_TIMEOUT")
     await page.get_by_role("button", name="Filter").click()
     await expect(page.locator(".row .badge")).to_have_text(["ATTESTATION_TIMEOUT"])
 
 
-async def test_the_overview_adds_up_money_of_six_and_seven_decimals(archive, page):
+async def test_the_overview_adds_up_money_of_six_and_seven_decimals(archive, desktop):
+    page = desktop
     [[count, amount, kinds]] = await archive.sql(
         """SELECT count(*), sum(s.amount / 10 ^ s.decimals::numeric), count(DISTINCT s.decimals)
            FROM settlements s JOIN payouts p ON p.id = payout_id
@@ -142,13 +113,13 @@ async def test_the_overview_adds_up_money_of_six_and_seven_decimals(archive, pag
     )
     assert kinds == 2
     await sign_in(page, archive)
-    await snap(page, "overview")
     figure = page.locator(".figure", has_text="Stuck")
     await expect(figure).to_contain_text(f"{amount:,.2f} USDC")
     await expect(figure).to_contain_text(f"{count:,} settlements")
 
 
-async def test_text_from_outside_stays_text_and_a_parked_message_is_replayed(archive, page):
+async def test_text_from_outside_stays_text_and_a_parked_message_is_replayed(archive, desktop):
+    page = desktop
     stl, pay = f"stl_{hex_of('s14')[:32]}", f"pay_{hex_of('p14')[:32]}"
     await archive.sql(
         """WITH a AS (UPDATE payouts SET reason = $1 WHERE id = $2),
@@ -160,7 +131,7 @@ async def test_text_from_outside_stays_text_and_a_parked_message_is_replayed(arc
                 d AS (INSERT INTO halts (network, tx_hash) VALUES ($3, $1))
            INSERT INTO parked (service, reason, subject, message_id, body, traceparent)
            VALUES ('recorder', $1, $4, $1, convert_to($1, 'UTF8'), '')""",
-        *(MARKUP, pay, BASE, EVENTS_SUBJECT, archive.chains[BASE].genesis.treasury),
+        *(MARKUP + ESCAPE, pay, BASE, EVENTS_SUBJECT, archive.chains[BASE].genesis.treasury),
     )
     await sign_in(page, archive)
     for path in (
@@ -168,9 +139,8 @@ async def test_text_from_outside_stays_text_and_a_parked_message_is_replayed(arc
         *("/payouts", f"/payouts/{pay}", "/parked", "/parked/1"),
     ):
         await page.goto(f"{archive.stack.admin}/console{path}")
-        await snap(page, f"text{path.replace('/', '-')[:14]}")
         assert AS_TEXT in await page.locator("main").inner_text(), path
-        assert await page.locator("main img, script").count() == 0
+        assert await page.locator("main img, body script").count() == 0
 
     await confirm(page, "Replay")
     await expect(page.get_by_text("Every message was handled")).to_be_visible()

@@ -1,6 +1,6 @@
 from urllib.parse import urlencode
 
-from tests.ecosystem.console.test_access import Client
+from tests.ecosystem.console.client import Client
 from tests.stack.payouts.test_orders import ordered
 from tests.stack.payouts.words import HOLD
 from tests.support.refunds import refund

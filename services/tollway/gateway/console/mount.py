@@ -2,13 +2,14 @@
 
 import re
 from dataclasses import replace
-from importlib.resources import files
 from typing import Final
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from tollway.gateway.console import actions, pages
+from tollway.gateway.console.assets import ASSETS, content_of
+from tollway.gateway.console.outcomes import decrypt
 from tollway.gateway.console.rendering import ROOT, environment, url
 from tollway.gateway.console.request import Page, PageRequest, redirect
 from tollway.gateway.console.sessions import COOKIE, Sessions, is_cross_site
@@ -16,22 +17,28 @@ from tollway.gateway.context import GatewayContext
 from tollway.loops import Outage, log_failure
 from tollway.operations.errors import ApiError, bad_request, not_found
 from tollway.operations.filters import Criteria
+from tollway.store import submissions
+from tollway.store.database import DatabaseAway
 
 HEADERS: Final = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self'; "
+    "script-src 'self'; connect-src 'self'; "
     "form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
     "Cache-Control": "no-store",
     # Explorers learn nothing. With no-referrer, our own forms would lose their Origin.
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-ASSETS: Final = {"console.css": "text/css", "icon.svg": "image/svg+xml"}
+# live.js sends it. Such a request leaves the notices for a page that the operator opens.
+REFRESH_HEADER: Final = "Tollway-Refresh"
 
 
 def mount(admin: web.Application, gateway: GatewayContext) -> None:
     if not gateway.settings.console.enabled:
         return
     console = ConsoleSite(gateway)
+    admin.on_response_prepare.append(_add_headers)
+    forms = pages.FORMS.items()
     admin.add_routes(
         [
             *(web.get(path, _home) for path in ("/", ROOT)),
@@ -39,6 +46,8 @@ def mount(admin: web.Application, gateway: GatewayContext) -> None:
             web.get(url("/sign-in"), console.serve(console.ask_for_token, public=True)),
             web.post(url("/sign-in"), console.serve(console.sign_in, public=True)),
             web.post(url("/sign-out"), console.serve(console.sign_out)),
+            *(web.get(url(path), console.serve(form.show)) for path, form in forms),
+            *(web.post(url(path), console.serve(form.submit)) for path, form in forms),
             *(web.get(url(path), console.serve(page)) for path, page in pages.PAGES.items()),
             web.get(url(actions.PATH), console.serve(actions.confirm)),
             web.post(url(actions.PATH), console.serve(actions.perform)),
@@ -54,22 +63,20 @@ class ConsoleSite:
         self._sessions = Sessions(gateway.settings, gateway.database, gateway.clock)
 
     def serve(self, page: Page, *, public: bool = False) -> Handler:
-        async def handle(http: web.Request) -> web.Response:
+        async def handle(http: web.Request) -> web.StreamResponse:
             request = PageRequest(self._gateway, self._templates, http)
             try:
                 if http.method == "POST" and is_cross_site(http):
                     raise ApiError(403, "forbidden", "this request came from another site")
-                if not public:
-                    request = replace(request, session=await self._sessions.of(http))
-                response = await (page(request) if public else _signed_in(page, request))
+                if public:
+                    return await page(request)
+                request = replace(request, session=await self._sessions.of(http))
+                return await _signed_in(page, request)
             except ApiError as error:
-                response = request.render("problem", error.status, message=error.problem.message)
+                return request.render("problem", error.status, problem=error.problem.message)
             except (Outage, TimeoutError) as outage:
                 log_failure(http.path, outage)
-                message = "something that the gateway needs is away; try again"
-                response = request.render("problem", 503, message=message)
-            response.headers.update(HEADERS)
-            return response
+                return request.render("outage", 503, is_database=isinstance(outage, DatabaseAway))
 
         return handle
 
@@ -104,7 +111,7 @@ class ConsoleSite:
         return response
 
 
-async def _signed_in(page: Page, request: PageRequest) -> web.Response:
+async def _signed_in(page: Page, request: PageRequest) -> web.StreamResponse:
     http = request.http
     values = (value for name, value in http.query.items() if name not in Criteria.verbatim)
     if not all(text.strip().isprintable() for text in (http.path, *values)):
@@ -113,7 +120,25 @@ async def _signed_in(page: Page, request: PageRequest) -> web.Response:
         return redirect(url("/sign-in", next=http.method == "GET" and http.raw_path))
     if http.method == "POST":
         request.session.check_form(await request.field("formKey"))
-    return await page(request)
+    if http.method != "GET" or REFRESH_HEADER in http.headers:
+        return await page(request)
+    return await _with_notices(page, request)
+
+
+async def _with_notices(page: Page, request: PageRequest) -> web.StreamResponse:
+    database, session = request.gateway.database, request.signed_in
+    unread = await submissions.unread(database, session.mac)
+    notices = [decrypt(outcome, session.outcome_key) for outcome in unread.values()]
+    response = await page(replace(request, notices=notices))
+    if unread and response.content_type == "text/html":
+        await submissions.mark_read(database, session.mac, unread)
+    return response
+
+
+async def _add_headers(http: web.Request, response: web.StreamResponse) -> None:
+    if http.path.startswith(f"{ROOT}/"):
+        for name, value in HEADERS.items():
+            response.headers.setdefault(name, value)
 
 
 async def _home(_: web.Request) -> web.Response:
@@ -125,10 +150,9 @@ async def _no_such_page(_: PageRequest) -> web.Response:
 
 
 def _asset(name: str, kind: str) -> Handler:
-    body = files("tollway.gateway.console").joinpath("static", name).read_bytes()
+    body = content_of(name)
 
     async def handle(_: web.Request) -> web.Response:
-        headers = {**HEADERS, "Cache-Control": "max-age=300"}
-        return web.Response(body=body, content_type=kind, headers=headers)
+        return web.Response(body=body, content_type=kind, headers={"Cache-Control": "max-age=300"})
 
     return handle

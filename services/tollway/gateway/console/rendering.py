@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from tollway.clock import Clock
 from tollway.config.settings import Settings
+from tollway.gateway.console.assets import version_of
 from tollway.operations.views import delivery_of, trace_id
 from tollway.saga.table import TRAITS, State, Status
 
@@ -29,11 +30,21 @@ def environment(settings: Settings, clock: Clock) -> jinja2.Environment:
         lstrip_blocks=True,
     )
     decimals = {id: network.decimals for id, network in settings.networks.items()}
-    templates.globals.update(url=url, networks=names, decimals_of=decimals, links=settings.console)
+    templates.globals.update(
+        url=url,
+        asset=lambda name: url(f"/{name}", v=version_of(name)),
+        networks=names,
+        decimals_of=decimals,
+        links=settings.console,
+        now=clock,
+    )
     templates.filters.update(
         usdc=usdc,
         short=short,
         label=label,
+        number=lambda count: f"{count:,}",
+        counted=counted,
+        sentence=sentence,
         trace_id=trace_id,
         delivery=delivery_of,
         tone=lambda state: _TONES.get(TRAITS[state].status, "busy"),
@@ -51,12 +62,23 @@ def url(path: str, query: Mapping[str, object] = {}, **more: object) -> str:
 
 def usdc(amount: int, decimals: int) -> str:
     """Returns atomic units as exact USDC, with at least two decimals."""
-    whole, part = divmod(amount, 10**decimals)
-    return f"{whole:,}.{f'{part:0{decimals}}'.rstrip('0'):0<2}"
+    whole, part = divmod(abs(amount), 10**decimals)
+    return f"{'-' * (amount < 0)}{whole:,}.{f'{part:0{decimals}}'.rstrip('0'):0<2}"
 
 
 def short(text: str) -> str:
     return text if len(text) <= 20 else f"{text[:12]}…{text[-4:]}"
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or f'{one}s'}"
+
+
+def sentence(message: str) -> str:
+    """Returns an operation's message as a sentence. A field's name at its start keeps its case."""
+    if not message.partition(" ")[0].endswith(":"):
+        message = message[:1].upper() + message[1:]
+    return f"{message.removesuffix('.')}."
 
 
 def label(state: State) -> str:

@@ -2,7 +2,7 @@
 
 import hmac
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Final
 
@@ -24,6 +24,10 @@ class Session:
     mac: bytes
     # Every form that changes something carries it. Another site cannot read it.
     form_key: str
+    # It comes from the cookie, so the database alone cannot read an outcome.
+    outcome_key: bytes = field(default=b"", repr=False)
+    # The admin's secret, by which an approval knows that two names are one token.
+    token: str = field(default="", repr=False)
 
     def check_form(self, given: str) -> None:
         if not hmac.compare_digest(_bytes(given), _bytes(self.form_key)):
@@ -51,10 +55,11 @@ class Sessions:
     async def of(self, request: web.Request) -> Session | None:
         if not (cookie := request.cookies.get(COOKIE)):
             return None
-        admins = {_mac(token, cookie): admin for token, admin in self._admins.items()}
-        if (mac := await sessions.live(self._database, admins, self._clock())) is None:
+        tokens = {_mac(token, cookie): token for token in self._admins}
+        if (mac := await sessions.live(self._database, tokens, self._clock())) is None:
             return None
-        return Session(admins[mac], mac, _mac(cookie, "form").hex())
+        form_key, outcome_key = _mac(cookie, "form").hex(), _mac(cookie, "outcome")
+        return Session(self._admins[tokens[mac]], mac, form_key, outcome_key, tokens[mac])
 
     async def end(self, session: Session) -> None:
         await sessions.end(self._database, session.mac)
