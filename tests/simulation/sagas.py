@@ -41,7 +41,7 @@ PROGRESS = (
 )
 FINDINGS = ("departure", "departed_at", "attested", "arrival", "pull_tx", "pulled_at", "refund_tx")
 FINDINGS += ("lost_at", "payout_id")
-FINDINGS += ("included", "version")
+FINDINGS += ("included", "version", "retried")
 
 
 def readable(tables, id):

@@ -21,6 +21,7 @@ def register(commands: Commands) -> None:
     making.add_argument("--key", help="an idempotency key: a repeat with it makes no second refund")
     listing = add_command(actions, "list", list_all, "list them, newest first")
     listing.add_argument("--status", help=", ".join(RefundStatus))
+    listing.add_argument("--stage", help="stuck: failed, and no further since, retried or not")
     for option in ("merchant", "settlement", "external-id", "network", "since", "until"):
         listing.add_argument(f"--{option}")
     for option in ("limit", "cursor"):
@@ -47,7 +48,7 @@ async def make(arguments: Arguments) -> int:
 
 
 async def list_all(arguments: Arguments) -> int:
-    same = ("status", "network", "since", "until", "limit", "cursor")
+    same = ("status", "stage", "network", "since", "until", "limit", "cursor")
     query = request_from(
         RefundQuery,
         merchantId=arguments.merchant,

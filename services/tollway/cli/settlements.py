@@ -18,6 +18,7 @@ from tollway.messages.steps import Step
 from tollway.operations.filters import Criteria, Query
 from tollway.operations.holds import Holds
 from tollway.operations.settlements import BulkRetry, Settlements
+from tollway.operations.stages import Stage
 from tollway.operations.views import JournalLine, SettlementView
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import Status
@@ -25,6 +26,7 @@ from tollway.saga.table import Status
 # By the API's name: the flags, and what they take.
 FILTERS: Final = {
     "status": (("--status",), ", ".join(Status)),
+    "stage": (("--stage",), ", ".join(Stage)),
     "step": (("--step",), f"still trying or failed: {', '.join(Step)}"),
     "failedStep": (("--failed-step",), "as --step, but only those that have failed"),
     "error": (("--error",), "a code such as ATTESTATION_TIMEOUT"),
@@ -106,6 +108,8 @@ def _settlement_row(view: SettlementView) -> tuple[object, ...]:
     id, accepted, status = view.settlement_id, f"{view.created_at:%F %T}", view.error or view.status
     if view.delivered_at and view.status is not Status.SETTLED:
         status += " (delivered)"
+    if view.retrying:
+        status += " (retried, still stuck)"
     reason = f"held: {view.held.reason}" if view.held else view.reason
     route = view.buyer_network, view.seller_network
     return id, accepted, status, *route, view.amount, reason, view.external_id

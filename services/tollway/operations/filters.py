@@ -12,6 +12,7 @@ from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_network
 from tollway.operations.paging import Limit, parse_cursor
 from tollway.operations.parsing import external_id
+from tollway.operations.stages import Stage
 from tollway.saga.records import ASSIGNED_DEPOSIT, CHANNEL_CLAIM
 from tollway.saga.table import TRAITS, State, Status
 from tollway.store.search import Filter
@@ -35,6 +36,8 @@ class _ByKeyword(Json, kw_only=True):
     reply_in_doubt: bool | None = None
     # The seller's reference for the order.
     external_id: str | None = None
+    # stuck, moving, accruing or closed. What was retried is stuck until it gets further.
+    stage: str | None = None
 
 
 class Criteria(_ByKeyword, forbid_unknown_fields=True):
@@ -109,8 +112,10 @@ def filter_of(asked: Criteria, networks: Mapping[str, Network], now: datetime) -
         raise bad_request("since: expected a time before `until`")
     merchant_id = parse_word("merchantId", asked.merchant_id)
     payout_id = parse_word("payoutId", asked.payout_id)
+    stage = parse_stage(asked.stage)
     return Filter(
-        states=_states(asked),
+        states=_states(asked, stage),
+        stuck=stage is Stage.STUCK if stage else None,
         buyer_network=_network("buyerNetwork", asked.buyer_network, networks),
         seller_network=_network("sellerNetwork", asked.seller_network, networks),
         protocol=parse_choice("protocol", asked.protocol, PROTOCOLS),
@@ -150,17 +155,23 @@ def parse_external_id(text: str | None) -> str | None:
         raise bad_request(f"externalId: {error}") from None
 
 
-def _states(asked: Criteria) -> frozenset[State] | None:
+def parse_stage(text: str | None, choices: Collection[Stage] = tuple(Stage)) -> Stage | None:
+    word = parse_choice("stage", text or None, choices)
+    return Stage(word) if word else None
+
+
+def _states(asked: Criteria, stage: Stage | None) -> frozenset[State] | None:
     status = parse_choice("status", asked.status, tuple(Status))
     step = parse_choice("step", asked.step, tuple(Step))
     failed_step = parse_choice("failedStep", asked.failed_step, tuple(Step))
     error = parse_choice("error", asked.error, ERRORS)
-    if not (status or step or failed_step or error):
+    if not (stage or status or step or failed_step or error):
         return None
     return frozenset(
         state
         for state, traits in TRAITS.items()
         if status in (None, traits.status)
+        and (not stage or state in stage.states)
         and step in (None, traits.step)
         and error in (None, state)
         and (not failed_step or traits == (Status.FAILED, failed_step))

@@ -1,14 +1,18 @@
 """Page sizes, and cursors over rows in order of age."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Final, TypeVar
+from typing import Annotated, Final, NamedTuple, TypeVar
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from tollway.operations.errors import ApiError, bad_request
 from tollway.saga.records import Saga
+from tollway.store.listing import Selection
+from tollway.store.search import Filter
+from tollway.store.totals import Total
 
 MAX_PAGE: Final = 1000
 _EPOCH: Final = datetime.fromtimestamp(0, UTC)
@@ -16,6 +20,23 @@ _MICROSECOND: Final = timedelta(microseconds=1)
 
 _T = TypeVar("_T")
 Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE)]
+_F = TypeVar("_F", bound=Filter | Selection)
+
+
+class Extent(NamedTuple):
+    """Where a page is in its list."""
+
+    total: Total
+    # The number of rows on the pages before it. None if they are too many to count.
+    skipped: int | None
+
+
+async def extent_of(total_of: Callable[[_F], Awaitable[Total]], wanted: _F) -> Extent:
+    total = await total_of(replace(wanted, before=None))
+    if wanted.before is None:
+        return Extent(total, 0)
+    earlier = await total_of(replace(wanted, before=None, through=wanted.before))
+    return Extent(total, earlier.count if earlier.is_exact else None)
 
 
 def split_page(

@@ -3,20 +3,25 @@
 import re
 from collections import defaultdict
 from datetime import datetime
+from functools import partial
+from typing import Final
 
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.operations.errors import bad_request, not_found
-from tollway.operations.filters import selection_of
+from tollway.operations.filters import parse_stage, selection_of
 from tollway.operations.hold_views import Held
 from tollway.operations.json_body import Json
-from tollway.operations.paging import Limit, bad_cursor, cursor_after, split_page
+from tollway.operations.paging import Extent, Limit, bad_cursor, cursor_after, extent_of, split_page
+from tollway.operations.stages import Stage
 from tollway.operations.views import JournalLine, delivery_of, journal_lines, trace_id
 from tollway.saga.records import Payout
 from tollway.saga.table import CROSS_CHAIN, RESUMABLE, SAME_CHAIN, TRAITS, State
 from tollway.store import members, payouts, search
 from tollway.store.database import Database
 from tollway.store.payouts import PayoutFilter
+
+STAGES: Final = (Stage.STUCK, Stage.MOVING, Stage.CLOSED)
 
 
 class PayoutQuery(Json, forbid_unknown_fields=True):
@@ -28,6 +33,8 @@ class PayoutQuery(Json, forbid_unknown_fields=True):
     until: str | None = None
     cursor: str | None = None
     limit: Limit = 100
+    # stuck, moving or closed. What was retried is stuck until it gets further.
+    stage: str | None = None
 
 
 class MemberQuery(Json, forbid_unknown_fields=True):
@@ -71,6 +78,8 @@ class PayoutView(Json, kw_only=True):
     delivered_at: datetime | None = None
     error: str | None = None
     reason: str | None = None
+    # Its step had failed and was retried, and has got no further since. Left out otherwise.
+    retrying: bool | None = None
     trace_id: str | None = None
     # Only operators see it.
     held: Held | None = None
@@ -113,9 +122,18 @@ class Payouts:
         self._owner = owner
 
     async def page(self, query: PayoutQuery) -> PayoutPage:
-        found = await payouts.page(self._database, self._filter(query), query.limit + 1)
-        page, cursor = split_page(found, query.limit, cursor_after)
-        return PayoutPage(items=list(map(payout_view, page)), next_cursor=cursor)
+        found, cursor = await self.search(query)
+        return PayoutPage(items=list(map(payout_view, found)), next_cursor=cursor)
+
+    async def search(self, query: PayoutQuery) -> tuple[list[Payout], str | None]:
+        """Returns the matching payouts, and the cursor of the next page."""
+        wanted = self._filter(query)
+        async with search.planned_afresh(self._database) as connection:
+            found = await payouts.page(connection, wanted, query.limit + 1)
+        return split_page(found, query.limit, cursor_after)
+
+    async def extent(self, query: PayoutQuery) -> Extent:
+        return await extent_of(partial(payouts.total, self._database), self._filter(query))
 
     async def show(self, id: str) -> PayoutView:
         view = payout_view(payout := await self._find(id))
@@ -153,9 +171,14 @@ class Payouts:
         return payout
 
     def _filter(self, query: PayoutQuery) -> PayoutFilter:
+        stage = parse_stage(query.stage, STAGES)
+        states = set(_states(query.status) if query.status else stage.states if stage else ())
+        if stage and not (states := states & stage.states):
+            raise bad_request(f"stage: no payout that is {query.status} is {stage}")
         return PayoutFilter(
             **selection_of(query, self._owner, self._settings.networks, self._clock(), "pay_"),
-            states=_states(query.status) if query.status else (),
+            states=states,
+            stuck=stage is Stage.STUCK if stage else None,
         )
 
 
@@ -180,6 +203,7 @@ def payout_view(payout: Payout) -> PayoutView:
         advanced=payout.advanced,
         error=payout.state.upper() if payout.state in RESUMABLE else None,
         reason=payout.reason or None,
+        retrying=payout.is_retrying or None,
         trace_id=trace_id(payout),
     )
     if payout.departure and payout.bridged:
@@ -196,10 +220,15 @@ def _status(state: State) -> str:
     return state if state is State.VOIDED else TRAITS[state].status
 
 
-def _states(status: str) -> list[State]:
+def states_by_status() -> dict[str, list[State]]:
     by_status = defaultdict[str, list[State]](list)
     for state in sorted({*SAME_CHAIN, *CROSS_CHAIN, State.SETTLED, State.VOIDED} - {State.NEW}):
         by_status[_status(state)].append(state)
+    return dict(by_status)
+
+
+def _states(status: str) -> list[State]:
+    by_status = states_by_status()
     if status.lower() not in by_status:
         raise bad_request(f"status: expected one of {', '.join(by_status)}")
     return by_status[status.lower()]

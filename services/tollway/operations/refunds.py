@@ -4,6 +4,7 @@ import re
 import secrets
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 from typing import Annotated, ClassVar, Final, Literal
 
 from msgspec import UNSET, Meta, UnsetType
@@ -13,13 +14,20 @@ from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.operations import journal
 from tollway.operations.errors import ApiError, bad_request, not_found
-from tollway.operations.filters import Criteria, parse_choice, parse_external_id, selection_of
+from tollway.operations.filters import (
+    Criteria,
+    parse_choice,
+    parse_external_id,
+    parse_stage,
+    selection_of,
+)
 from tollway.operations.hold_views import Held
 from tollway.operations.holds import Holds
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_merchant, find_settlement
-from tollway.operations.paging import Limit, cursor_at, split_page
+from tollway.operations.paging import Extent, Limit, cursor_at, extent_of, split_page
 from tollway.operations.parsing import atomic_units
+from tollway.operations.stages import Stage
 from tollway.operations.views import JournalLine, journal_lines
 from tollway.runtime.telemetry import context_of, tracer
 from tollway.saga import refunds as rules
@@ -55,6 +63,8 @@ class RefundQuery(Json, forbid_unknown_fields=True):
     until: str | None = None
     cursor: str | None = None
     limit: Limit = 100
+    # Only "stuck": its transfer has failed, and has got no further since, retried or not.
+    stage: str | None = None
 
 
 class RefundView(Json, kw_only=True):
@@ -75,6 +85,8 @@ class RefundView(Json, kw_only=True):
     waits_for: Literal["funds", "payment"] | None = None
     # Why its transfer last failed, or why Tollway cancelled it.
     detail: str | None = None
+    # Its transfer had failed and was retried, and has got no further since. Left out otherwise.
+    retrying: bool | None = None
     tx_hash: str | None = None
     created_at: datetime
     trace_id: str | None = None
@@ -122,6 +134,9 @@ class Refunds:
             found, query.limit, lambda last: cursor_at(last.refund.created_at, last.refund.id)
         )
         return RefundPage(items=await self._views(page), next_cursor=cursor)
+
+    async def extent(self, query: RefundQuery) -> Extent:
+        return await extent_of(partial(refunds.total, self._database), self._filter(query))
 
     async def of_payment(self, reference: str) -> RefundPage:
         id = (await self._payment(reference)).id
@@ -239,6 +254,7 @@ class Refunds:
             status=RefundStatus(status) if status else None,
             settlement_id=query.settlement_id and query.settlement_id.lower(),
             external_id=parse_external_id(query.external_id),
+            only_stuck=bool(parse_stage(query.stage, [Stage.STUCK])),
         )
 
 
@@ -262,6 +278,7 @@ def refund_view(found: RefundWithTransfer) -> RefundView:
         view.waits_for = "funds" if refund.short_at else "payment"
     if transfer and found.status is not RefundStatus.CANCELLED:
         view.fee, view.detail = str(transfer.payout_fee), transfer.reason or None
+        view.retrying = transfer.is_retrying or None
         view.tx_hash = transfer.departure.tx_hash if transfer.departure else None
     return view
 

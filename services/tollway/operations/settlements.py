@@ -1,6 +1,7 @@
 """What an operator does with settlements, for the admin API and the command line alike."""
 
 from collections import Counter
+from functools import partial
 from typing import Final
 
 from msgspec.structs import replace
@@ -12,12 +13,12 @@ from tollway.operations.errors import ApiError, not_found
 from tollway.operations.filters import Criteria, Query, filter_of
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_settlement, several_settlements
-from tollway.operations.paging import cursor_after, split_page
+from tollway.operations.paging import Extent, cursor_after, extent_of, split_page
 from tollway.operations.views import SettlementView, settlement_view
 from tollway.saga.records import is_payout_id
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import RESUMABLE, TRAITS, Status
-from tollway.store import search, signals
+from tollway.store import search, signals, totals
 from tollway.store.database import Database
 from tollway.store.search import Filter, SettlementWithPayout
 
@@ -124,6 +125,9 @@ class Settlements:
         """Returns the matching settlements, and the cursor of the next page."""
         found = await search.page(self._database, self._filter(query), limit + 1)
         return split_page(found, limit, lambda last: cursor_after(last.settlement))
+
+    async def extent(self, query: Query) -> Extent:
+        return await extent_of(partial(totals.of_settlements, self._database), self._filter(query))
 
     def _filter(self, criteria: Criteria) -> Filter:
         return filter_of(criteria, self._settings.networks, self._clock())

@@ -82,6 +82,8 @@ class SettlementView(StatusView, kw_only=True):
     refunded_amount: str | None = None
     # Its success was claimed, but is not known to have been written out to the seller.
     reply_in_doubt: bool | None = None
+    # Its step had failed and was retried, and has got no further since. Left out otherwise.
+    retrying: bool | None = None
     created_at: datetime
     trace_id: str | None = None
     payout_trace_id: str | None = None
@@ -139,6 +141,7 @@ def settlement_view(found: SettlementWithPayout) -> SettlementView:
         claimed=settlement.claim is not None,
         refunded_amount=str(refunded) if refunded else None,
         reply_in_doubt=found.reply_in_doubt,
+        retrying=found.active.is_retrying or None,
         created_at=settlement.created_at,
         trace_id=trace_id(settlement),
         payout_trace_id=trace_id(found.payout) if found.payout else None,

@@ -22,7 +22,7 @@ from tollway.recorder.network_gauges import checked_node, read_gas
 from tollway.recorder.state_counts import StateCounter
 from tollway.runtime.process import Process
 from tollway.saga.advances import Exposure
-from tollway.saga.table import ABANDONED_PULL, RESUMABLE, TRAITS, State, Status
+from tollway.saga.table import ABANDONED_PULL, RESUMABLE, RETRIED_FROM, TRAITS, State, Status
 from tollway.store import advances, gauges, held, holds, progress, refunds, treasuries
 from tollway.store.gauges import StateCount
 from tollway.store.held import HoldRules
@@ -100,6 +100,9 @@ def figures_of(tallies: Iterable[StateCount], networks: Iterable[str]) -> Mappin
         worked_on = group.seller_network if step is Step.MINT else group.network
         if status is Status.FAILED:
             figures[FAILED][group.state.upper(), worked_on] += group.count
+        elif failed := RETRIED_FROM.get(group.state):
+            # Else a retry that changes nothing would end the alert.
+            figures[FAILED][failed.upper(), worked_on] += group.retried
         if step and group.state not in ABANDONED_PULL:
             figures[OPEN][step, worked_on] += group.count
             oldest = figures[OLDEST][step, worked_on]

@@ -113,6 +113,8 @@ class Decision:
             raise Refused(f"{self.saga.id} in {self.saga.state} does not allow {trigger}")
         old = self.saga
         self._set(state=old.flow[old.state][trigger])
+        if trigger is Trigger.RETRY or old.retried:
+            self._set(retried=trigger is Trigger.RETRY)
         self.journal(trigger, detail, step=old.step, **notes)
         state = self.saga.state
 
@@ -376,6 +378,9 @@ class Decision:
         if reason not in ("", self.saga.reason) and self.saga.state not in ABANDONED_PULL:
             self._set(reason=reason, reason_code="")
             self.journal("waiting", reason)
+        if waiting.is_watched and self.saga.retried:
+            # Its transaction is in a block, and needs only finality.
+            self._set(retried=False)
         if waiting.overdue and self.allows(Trigger.EXHAUSTED):
             self.fire(Trigger.EXHAUSTED, reason)
         longest: float = (

@@ -76,6 +76,17 @@ class _Saga(Struct, frozen=True, kw_only=True):
     # Why the last attempt failed or what it waits for, and the payment protocol's name for that.
     reason: str = ""
     reason_code: str = ""
+    # An operator resumed its failed step, which has got no further since. No decision reads it.
+    retried: bool | None = None
+
+    @property
+    def is_retrying(self) -> bool:
+        return bool(self.retried) and self.state in table.RETRIED_FROM
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether its step has failed. A retry alone does not change that."""
+        return self.state in table.RESUMABLE or self.is_retrying
 
     @property
     def step(self) -> Step | None:

@@ -227,6 +227,13 @@ def states_with(trigger: Trigger) -> frozenset[State]:
 
 
 RESUMABLE: Final = states_with(T.RETRY)
+# For each state to which a retry leads, the failed state that it came from.
+RETRIED_FROM: Final[Mapping[State, State]] = {
+    exits[T.RETRY]: state
+    for flow in FLOWS.values()
+    for state, exits in flow.items()
+    if T.RETRY in exits
+}
 VOIDABLE: Final = states_with(T.VOID)
 # A payout for which the treasury may still have to sign.
 UNSENT: Final = VOIDABLE | {S.MINTING_EARLY}

@@ -23,7 +23,8 @@ _OPEN: Final = listed({State.NEW, State.UNCLAIMED, *_AT_A_STEP} - {State.CONFIRM
 
 # Where finality is slow, most open sagas are in this state, so only its oldest are read each time.
 OLDEST_CONFIRMING: Final = 1000
-_CONFIRMING: Final = f"""SELECT false, state, network, seller_network, amount, decimals, created_at
+_CONFIRMING: Final = f"""SELECT false, state, network, seller_network, amount, decimals, created_at,
+        retried
     FROM settlements WHERE payout_id IS NULL AND state = '{State.CONFIRMING}' ORDER BY created_at"""
 
 
@@ -37,6 +38,8 @@ class StateCount(Struct, frozen=True):
     count: int
     usdc: float
     oldest_seconds: float
+    # How many of them had failed, were retried, and have got no further.
+    retried: int = 0
 
 
 class Obstacles(Struct, frozen=True):
@@ -56,16 +59,16 @@ async def state_counts(source: Queryable) -> list[StateCount]:
     # A held saga has no age, since holds have an alert of their own.
     since = f"CASE WHEN reason_code <> '{HELD}' THEN created_at END"
     sagas = f"""SELECT false, state, network, seller_network, amount - withheld, decimals,
-                       created_at
+                       created_at, retried
                 FROM settlements WHERE state = 'accruing'
                 UNION ALL
                 ({_CONFIRMING} LIMIT {OLDEST_CONFIRMING})
                 UNION ALL
-                SELECT false, state, network, seller_network, amount, decimals, {since}
+                SELECT false, state, network, seller_network, amount, decimals, {since}, retried
                 FROM settlements
                 WHERE payout_id IS NULL AND state <> 'accruing' AND state IN ({_OPEN})
                 UNION ALL
-                SELECT false, state, network, seller_network, amount, decimals, created_at
+                SELECT false, state, network, seller_network, amount, decimals, created_at, retried
                 FROM settlements
                 WHERE payout_id IS NULL AND state <> 'accruing'
                   AND state IN ({listed(ABANDONED_PULL)})
@@ -74,7 +77,7 @@ async def state_counts(source: Queryable) -> list[StateCount]:
                 SELECT true, state, network, seller_network,
                        CASE WHEN purpose = 'move' THEN 0
                             WHEN departure IS NULL THEN gross + from_reserve - withheld
-                            ELSE amount END, decimals, {since}
+                            ELSE amount END, decimals, {since}, retried
                 FROM payouts WHERE state <> 'settled' AND state IN ({_OPEN})"""
     return await _count(source, sagas, FAILED_PULL_WINDOW)
 
@@ -84,11 +87,12 @@ async def later_confirming(source: Queryable) -> list[StateCount]:
 
 
 async def _count(source: Queryable, sagas: str, *arguments: object) -> list[StateCount]:
-    sql = f"""WITH sagas (is_payout, state, network, seller_network, amount, decimals, since)
-                  AS ({sagas})
+    sql = f"""WITH sagas (is_payout, state, network, seller_network, amount, decimals, since,
+                         retried) AS ({sagas})
               SELECT row_to_json(t) FROM (
                   SELECT is_payout, state, network, seller_network, count(*),
                          sum(amount) / 10 ^ decimals AS usdc,
+                         count(*) FILTER (WHERE retried) AS retried,
                          coalesce(extract(epoch FROM now() - min(since)), 0) AS oldest_seconds
                   FROM sagas GROUP BY is_payout, state, network, seller_network, decimals) t"""
     return await records(source, StateCount, sql, *arguments)

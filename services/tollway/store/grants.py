@@ -83,7 +83,7 @@ GRANTS: Final[Grants] = {
         (EVERYONE - POLLER, READ),
         (SELLER, INSERT | _PROGRESS | update("claim payout_id")),
         (COORDINATOR, _PROGRESS | update("pull_tx pulled_at refund_tx payout_id seller_network")),
-        (COORDINATOR, update("withheld version advance_id")),
+        (COORDINATOR, update("withheld version advance_id retried")),
         # For channels' claims. Column by column, since triggers take the whole right for intake's.
         (COORDINATOR, _on("INSERT", " ".join(Settlement.__struct_fields__))),
         (ADMIN | SENDERS, lock("id")),
@@ -93,7 +93,7 @@ GRANTS: Final[Grants] = {
         (EVERYONE, READ),
         (COORDINATOR, INSERT | _PROGRESS | update("departure departed_at attested arrival")),
         (COORDINATOR, update("lost_at")),
-        (COORDINATOR, update("included version")),
+        (COORDINATOR, update("included version retried")),
         (GATEWAY | SENDERS, lock("id")),
         # Its moves out of a replaced treasury, for which it also copies that one's history.
         (BURNER, INSERT),

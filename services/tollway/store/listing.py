@@ -1,6 +1,6 @@
 """The conditions of a list that is paged from its newest row."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from msgspec import Struct
@@ -15,19 +15,24 @@ class Selection(Struct, frozen=True, kw_only=True):
     until: datetime | None = None
     # Where the page before this one ended.
     before: tuple[datetime, str] | None = None
+    # The oldest row to take.
+    through: tuple[datetime, str] | None = None
 
     def newest_first(
         self, limit: int, tests: Mapping[str, object], *conditions: str
     ) -> tuple[str, list[object]]:
         """Returns the clauses that follow FROM, and their arguments. See `where`."""
+        clause, arguments = self.matching(tests, *conditions)
+        return f"WHERE {clause} ORDER BY created_at DESC, id DESC LIMIT {limit:d}", arguments
+
+    def matching(self, tests: Mapping[str, object], *conditions: str) -> tuple[str, list[object]]:
         own = {
             "merchant_id = {}": self.merchant_id,
             "network = {}": self.network,
             "created_at >= {}": self.since,
             "created_at < {}": self.until,
         }
-        clause, arguments = where({**own, **tests}, self.before, *conditions)
-        return f"WHERE {clause} ORDER BY created_at DESC, id DESC LIMIT {limit:d}", arguments
+        return where({**own, **tests}, self.before, *conditions, through=self.through)
 
 
 def where(
@@ -35,10 +40,22 @@ def where(
     before: tuple[datetime, str] | None,
     *conditions: str,
     table: str = "",
+    through: tuple[datetime, str] | None = None,
+    after: Sequence[object] = (),
 ) -> tuple[str, list[object]]:
-    """Joins the conditions, and the tests that have a value for their `{}`. Returns those too."""
-    given = {test: value for test, value in tests.items() if value is not None}
-    parts = [*(test.format(f"${number}") for number, test in enumerate(given, 1)), *conditions]
-    if before:
-        parts.append(f"({table}created_at, {table}id) < (${len(given) + 1}, ${len(given) + 2})")
-    return " AND ".join(parts) or "true", [*given.values(), *(before or ())]
+    """Joins the conditions, and the tests that have a value for their `{}`.
+
+    Also returns those values, `after` the arguments that the statement already has.
+    """
+    parts, arguments = [], list(after)
+    for test, value in tests.items():
+        if value is not None:
+            arguments.append(value)
+            parts.append(test.format(f"${len(arguments)}"))
+    parts += conditions
+    for sign, row in (("<", before), (">=", through)):
+        if row:
+            arguments += row
+            place = f"(${len(arguments) - 1}, ${len(arguments)})"
+            parts.append(f"({table}created_at, {table}id) {sign} {place}")
+    return " AND ".join(parts) or "true", arguments

@@ -39,3 +39,9 @@ async def pages(
              FROM unnest($1::text[], $2::text[]) WITH ORDINALITY start(payout, after, place)
              ORDER BY place"""
     return await records(source, list[Member], sql, *as_columns(starts), limit)
+
+
+async def count_through(source: Queryable, payout_id: str, settlement_id: str) -> int:
+    """Returns how many members a list has shown once it has shown this one."""
+    sql = "SELECT count(*) FROM payout_members WHERE payout_id = $1 AND settlement_id <= $2"
+    return int(await source.fetchval(sql, payout_id, settlement_id))

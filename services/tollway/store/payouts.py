@@ -2,15 +2,22 @@
 
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
 from tollway.saga.records import Payout, Purpose
 from tollway.saga.table import State
-from tollway.store.database import Queryable, record_or_none, records
-from tollway.store.listing import Selection
-from tollway.store.states import listed
+from tollway.store import totals
+from tollway.store.database import Database, Queryable, record_or_none, records
+from tollway.store.listing import Selection, where
+from tollway.store.search import planned_afresh
+from tollway.store.states import in_states
+from tollway.store.totals import Total
 
 
 class PayoutFilter(Selection, frozen=True, kw_only=True):
     states: Collection[State] = ()
+    # See `is_stuck`.
+    stuck: bool | None = None
 
 
 async def get(source: Queryable, id: str) -> Payout | None:
@@ -20,8 +27,25 @@ async def get(source: Queryable, id: str) -> Payout | None:
 
 async def page(source: Queryable, wanted: PayoutFilter, limit: int) -> list[Payout]:
     """Returns the matching payouts, newest first. The transfers of refunds are left out."""
-    no_refund = f"purpose IS DISTINCT FROM '{Purpose.REFUND}'"
-    in_state = f"state IN ({listed(wanted.states)})" if wanted.states else "true"
-    clauses, arguments = wanted.newest_first(limit, {}, no_refund, in_state)
-    sql = f"SELECT row_to_json(p) FROM payouts p {clauses}"
+    clauses, arguments = wanted.newest_first(limit, {}, *_conditions(wanted))
+    # Only the page's rows are turned into JSON, and not all that are sorted.
+    sql = f"SELECT row_to_json(p) FROM (SELECT * FROM payouts {clauses}) p"
     return await records(source, Payout, sql, *arguments)
+
+
+async def total(database: Database, wanted: PayoutFilter) -> Total:
+    """Adds up what the payouts send."""
+    tests, arguments = replace(wanted, network=None).matching({}, *_conditions(wanted))
+    on_network, arguments = where({"network = {}": wanted.network}, None, after=arguments)
+    is_open = wanted.stuck or (wanted.states and State.SETTLED not in wanted.states)
+    rows = f"""SELECT network, amount, decimals, created_at FROM payouts
+               WHERE {tests} {"" if is_open else "ORDER BY created_at DESC"}"""
+    async with planned_afresh(database) as connection:
+        return await totals.of_rows(connection, rows, on_network, arguments)
+
+
+def _conditions(wanted: PayoutFilter) -> list[str]:
+    conditions = [f"purpose IS DISTINCT FROM '{Purpose.REFUND}'"]
+    if wanted.states or wanted.stuck is not None:
+        conditions.append(in_states(wanted.states or State, stuck=wanted.stuck))
+    return conditions

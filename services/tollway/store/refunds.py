@@ -1,17 +1,21 @@
 """Refunds as they were asked for, each with its transfer once it has one."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Final
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tollway.saga.records import Payout, Purpose
 from tollway.saga.refunds import Refund, RefundStatus, status_in
 from tollway.saga.table import GOING_BACK, SAME_CHAIN, State
-from tollway.store.database import Connection, Queryable, column, record_or_none, records
-from tollway.store.listing import Selection
-from tollway.store.states import listed
+from tollway.store import totals
+from tollway.store.database import Connection, Database, Queryable, column, record_or_none, records
+from tollway.store.listing import Selection, where
+from tollway.store.search import planned_afresh
+from tollway.store.states import in_states, listed
+from tollway.store.totals import Total
 
 _WAITING: Final = "funded_at IS NULL AND cancelled_at IS NULL"
 _JOINED: Final = """SELECT json_build_object(
@@ -42,6 +46,7 @@ class RefundFilter(Selection, frozen=True, kw_only=True):
     status: RefundStatus | None = None
     settlement_id: str | None = None
     external_id: str | None = None
+    only_stuck: bool = False
 
 
 class Tally(Struct, frozen=True, kw_only=True):
@@ -73,11 +78,30 @@ async def with_key(source: Queryable, merchant_id: str, key: str) -> RefundWithT
 
 async def page(source: Queryable, wanted: RefundFilter, limit: int) -> list[RefundWithTransfer]:
     """Returns the matching refunds, newest first."""
-    of_order = "settlement_id = ANY(array(SELECT id FROM settlements WHERE external_id = {}))"
-    tests = {"settlement_id = {}": wanted.settlement_id, of_order: wanted.external_id}
-    in_status = _has_status(wanted.status) if wanted.status else "true"
-    clauses, arguments = wanted.newest_first(limit, tests, in_status)
+    clauses, arguments = wanted.newest_first(limit, _tests(wanted), *_conditions(wanted))
     return await records(source, RefundWithTransfer, f"{_JOINED} {clauses}", *arguments)
+
+
+async def total(database: Database, wanted: RefundFilter) -> Total:
+    tests, arguments = replace(wanted, network=None).matching(_tests(wanted), *_conditions(wanted))
+    on_network, arguments = where({"network = {}": wanted.network}, None, after=arguments)
+    rows = f"""SELECT network, amount, created_at,
+                      (SELECT decimals FROM settlements WHERE id = r.settlement_id)
+               FROM refunds r WHERE {tests} ORDER BY created_at DESC"""
+    async with planned_afresh(database) as connection:
+        return await totals.of_rows(connection, rows, on_network, arguments)
+
+
+def _tests(wanted: RefundFilter) -> dict[str, object]:
+    of_order = "settlement_id = ANY(array(SELECT id FROM settlements WHERE external_id = {}))"
+    return {"settlement_id = {}": wanted.settlement_id, of_order: wanted.external_id}
+
+
+def _conditions(wanted: RefundFilter) -> Iterator[str]:
+    if wanted.status:
+        yield _has_status(wanted.status)
+    if wanted.only_stuck:
+        yield _has_open_transfer(in_states(SAME_CHAIN, stuck=True))
 
 
 def _has_status(status: RefundStatus) -> str:
@@ -89,8 +113,12 @@ def _has_status(status: RefundStatus) -> str:
         case RefundStatus.REFUNDED:
             return f"(SELECT state FROM payouts WHERE id = r.id) = '{State.SETTLED}'"
     states = listed(state for state in SAME_CHAIN if status_in(state) is status)
+    return _has_open_transfer(f"state IN ({states})")
+
+
+def _has_open_transfer(condition: str) -> str:
     return f"""id = ANY(array(SELECT id FROM payouts WHERE state <> 'settled'
-                                AND state IN ({states}) AND purpose = '{Purpose.REFUND}'))"""
+                                AND {condition} AND purpose = '{Purpose.REFUND}'))"""
 
 
 async def tally(source: Queryable, settlement_id: str) -> Tally:

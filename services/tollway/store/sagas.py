@@ -28,8 +28,11 @@ _PROGRESS: Final = (
 )
 # The results of steps. They are never cleared, and some are large, so only changes are sent.
 _FINDINGS: Final[dict[type[Saga], tuple[str, ...]]] = {
-    Payout: ("departure", "departed_at", "attested", "arrival", "lost_at", "included", "version"),
-    Settlement: ("pull_tx", "pulled_at", "refund_tx", "payout_id"),
+    Payout: (
+        *("departure", "departed_at", "attested", "arrival"),
+        *("lost_at", "included", "version", "retried"),
+    ),
+    Settlement: ("pull_tx", "pulled_at", "refund_tx", "payout_id", "retried"),
 }
 
 

@@ -1,10 +1,10 @@
 """Finds and counts settlements, each with the payout whose step it shows."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from datetime import datetime
-from typing import Final
+from typing import Final, NamedTuple
 
 from msgspec import Struct
 
@@ -21,7 +21,7 @@ from tollway.saga.table import (
 )
 from tollway.store.database import Connection, Database, Queryable, record_or_none, records
 from tollway.store.listing import where
-from tollway.store.states import listed
+from tollway.store.states import in_state, listed
 
 MAX_JOURNAL_ENTRIES: Final = 5000
 MAX_TRANSACTIONS: Final = 1000
@@ -65,6 +65,8 @@ class SettlementWithPayout(Struct, frozen=True):
 class Filter(Struct, frozen=True, kw_only=True):
     # Matches the settlement's state, or its payout's once it has one.
     states: frozenset[State] | None = None
+    # Of the same saga: see `is_stuck`.
+    stuck: bool | None = None
     buyer_network: str | None = None
     seller_network: str | None = None
     protocol: str | None = None
@@ -79,6 +81,25 @@ class Filter(Struct, frozen=True, kw_only=True):
     until: datetime | None = None
     # Where the page before this one ended.
     before: tuple[datetime, str] | None = None
+    # The oldest row to take.
+    through: tuple[datetime, str] | None = None
+
+
+class Source(NamedTuple):
+    """A FROM clause for the settlements `s` that show one state, or any."""
+
+    state: State | None
+    clause: str
+    # An index gives them newest first.
+    is_ordered: bool = False
+
+
+class Sources(NamedTuple):
+    """Separate parts of the settlements, of which those that pass `unindexed` match a filter."""
+
+    parts: list[Source]
+    unindexed: str
+    arguments: list[object]
 
 
 class StateTotal(Struct, frozen=True, kw_only=True):
@@ -131,12 +152,13 @@ async def by_reference(source: Queryable, reference: str) -> SettlementWithPayou
 async def page(database: Database, wanted: Filter, limit: int) -> list[SettlementWithPayout]:
     """Returns the matching settlements, newest first."""
     newest = f"ORDER BY s.created_at DESC, s.id DESC LIMIT {limit:d}"
-    async with _planned_afresh(database) as connection:
-        sources, arguments = await _sources(connection, wanted)
-        if not sources:
+    async with planned_afresh(database) as connection:
+        parts, unindexed, arguments = await sources(connection, wanted)
+        if not parts:
             return []
         matches = " UNION ALL ".join(
-            f"(SELECT s.id, s.created_at FROM {source} {newest})" for source in sources
+            f"(SELECT s.id, s.created_at FROM {part.clause} AND {unindexed} {newest})"
+            for part in parts
         )
         sql = f"""SELECT json_build_object({_FIELDS}) FROM settlements s
                   WHERE id = ANY(array(SELECT id FROM ({matches}) s {newest}))
@@ -146,14 +168,16 @@ async def page(database: Database, wanted: Filter, limit: int) -> list[Settlemen
 
 async def state_totals(database: Database, wanted: Filter) -> list[StateTotal]:
     """Returns the matching settlements' totals by state and route. It reads every match."""
-    async with _planned_afresh(database) as connection:
-        sources, arguments = await _sources(connection, wanted)
-        if not sources:
+    async with planned_afresh(database) as connection:
+        parts, unindexed, arguments = await sources(connection, wanted)
+        if not parts:
             return []
         columns = f"""s.state, s.network, s.seller_network, s.decimals, s.amount, CASE
             WHEN s.state NOT IN ({listed(UNDONE_PULL)}) THEN coalesce(s.payout_id, s.advance_id)
             END AS payout_id"""
-        matches = " UNION ALL ".join(f"SELECT {columns}, s.created_at FROM {s}" for s in sources)
+        matches = " UNION ALL ".join(
+            f"SELECT {columns}, s.created_at FROM {part.clause} AND {unindexed}" for part in parts
+        )
         sql = f"""SELECT row_to_json(t) FROM (
                       SELECT CASE WHEN payout_id IS NULL THEN s.state
                                   ELSE coalesce(p.state, '{State.SETTLED}') END AS state,
@@ -192,19 +216,15 @@ async def transactions(source: Queryable, saga_id: str) -> list[Transaction]:
 
 
 @asynccontextmanager
-async def _planned_afresh(database: Database) -> AsyncIterator[Connection]:
+async def planned_afresh(database: Database) -> AsyncIterator[Connection]:
     """Opens a transaction that plans each query anew: the best index depends on the values."""
     async with database.transaction() as connection:
         await connection.execute("SET LOCAL plan_cache_mode = force_custom_plan")
         yield connection
 
 
-async def _sources(connection: Connection, wanted: Filter) -> tuple[list[str], list[object]]:
-    """Returns FROM clauses that each select a separate part of the matches, and their arguments."""
-    tests = {
-        "s.network = {}": wanted.buyer_network,
-        "s.seller_network = {}": wanted.seller_network,
-        "s.protocol = {}": wanted.protocol,
+async def sources(connection: Connection, wanted: Filter) -> Sources:
+    indexed = {
         "s.merchant_id = {}": wanted.merchant_id,
         "s.external_id = {}": wanted.external_id,
         "lower(s.payment->>'payer') = lower({})": wanted.payer,
@@ -214,52 +234,59 @@ async def _sources(connection: Connection, wanted: Filter) -> tuple[list[str], l
         "s.id IN (SELECT settlement_id FROM payout_members WHERE payout_id = {})": wanted.payout_id,
         "s.id = ANY({})": wanted.tx_hash and await _moved_by(connection, wanted.tx_hash),
     }
+    others = {
+        "s.network = {}": wanted.buyer_network,
+        "s.seller_network = {}": wanted.seller_network,
+        "s.protocol = {}": wanted.protocol,
+    }
     in_doubt = "true"
     if wanted.reply_in_doubt is not None:
         test = "= ANY" if wanted.reply_in_doubt else "<> ALL"
         in_doubt = f"s.id {test}(SELECT settlement_id FROM replies_in_doubt)"
-    clause, arguments = where(tests, wanted.before, in_doubt, table="s.")
-    return _by_state(wanted.states, clause), arguments
+    tests, arguments = where(indexed, wanted.before, in_doubt, table="s.", through=wanted.through)
+    unindexed, arguments = where(others, None, after=arguments)
+    if wanted.states is None and wanted.stuck is None:
+        parts = [Source(None, f"settlements s WHERE {tests}", is_ordered=True)]
+    else:
+        states = sorted(State if wanted.states is None else wanted.states)
+        parts = [part for state in states for part in _showing(state, wanted.stuck, tests)]
+    return Sources(parts, unindexed, arguments)
 
 
-def _by_state(states: frozenset[State] | None, tests: str) -> list[str]:
-    """Returns a FROM clause for each group of states that one partial index serves.
+def _showing(state: State, stuck: bool | None, tests: str) -> Iterator[Source]:
+    """Yields the settlements that are in a state, and those whose payout is.
 
     OFFSET 0 makes the planner start from the open sagas, which are few. It would rather walk back
     through time until the page is full, which reads every settlement when the matches are old.
     """
-    if states is None:
-        return [f"settlements s WHERE {tests}"]
-    own = states & _OWN_STATES
-    sources = [
-        f"settlements s WHERE payout_id IS NULL AND state = '{state}' AND {tests}"
-        for state in sorted(own & (CLOSED | {State.ACCRUING}))
-    ]
-    if working := own - CLOSED - {State.ACCRUING}:
-        sources.append(
-            f"""(SELECT * FROM settlements WHERE payout_id IS NULL AND state IN ({listed(working)})
-                 AND (advance_id IS NULL OR state = '{State.REPULLING}') OFFSET 0) s
-                WHERE {tests}"""
-        )
-    if shared := states & _OPEN_PAYOUT_STATES:
-        sources.append(
-            f"""(SELECT id FROM payouts WHERE state IN ({listed(shared)})) p,
-                LATERAL (SELECT * FROM settlements WHERE payout_id = p.id OFFSET 0) s
-                WHERE {tests}"""
-        )
-    if of_advances := states & {*_OPEN_PAYOUT_STATES, State.SETTLED}:
-        sources.append(
-            f"""(SELECT * FROM settlements WHERE payout_id IS NULL AND advance_id IS NOT NULL
-                   AND state = '{State.CONFIRMING}' OFFSET 0) s
-                WHERE {tests} AND (SELECT state FROM payouts WHERE id = s.advance_id)
-                                  IN ({listed(of_advances)})"""
-        )
-    if State.SETTLED in states:
-        sources.append(
-            f"""settlements s WHERE state = '{State.IN_PAYOUT}' AND {tests}
-                AND (SELECT state FROM payouts WHERE id = s.payout_id) = '{State.SETTLED}'"""
-        )
-    return sources
+    if (is_in_state := in_state(state, stuck=stuck)) is None:
+        return
+    own = f"payout_id IS NULL AND {is_in_state}"
+    advanced = f"payout_id IS NULL AND state = '{State.CONFIRMING}'"
+    if state is State.CONFIRMING:
+        # These can be many, and are the newest.
+        yield Source(state, f"settlements s WHERE {own} AND advance_id IS NULL AND {tests}")
+    elif state in _OWN_STATES & (CLOSED | {State.ACCRUING}):
+        yield Source(state, f"settlements s WHERE {own} AND {tests}", is_ordered=state in CLOSED)
+    elif state in _OWN_STATES:
+        yield Source(state, f"(SELECT * FROM settlements WHERE {own} OFFSET 0) s WHERE {tests}")
+    if state in _OPEN_PAYOUT_STATES:
+        clause = f"""(SELECT id, advanced, settlement_id FROM payouts WHERE {is_in_state}) p,
+            LATERAL (SELECT * FROM settlements WHERE payout_id = p.id
+                     UNION ALL
+                     SELECT * FROM (SELECT * FROM settlements
+                                    WHERE p.advanced AND id = p.settlement_id OFFSET 0) member
+                     WHERE advance_id = p.id AND {advanced} OFFSET 0) s
+            WHERE {tests}"""
+        yield Source(state, clause)
+    if state is State.SETTLED:
+        clause = f"""settlements s WHERE state = '{State.IN_PAYOUT}' AND {tests}
+            AND (SELECT state FROM payouts WHERE id = s.payout_id) = '{state}'"""
+        yield Source(state, clause, is_ordered=True)
+        clause = f"""(SELECT * FROM settlements WHERE {advanced}
+                        AND advance_id IS NOT NULL OFFSET 0) s
+            WHERE {tests} AND (SELECT state FROM payouts WHERE id = s.advance_id) = '{state}'"""
+        yield Source(state, clause)
 
 
 async def _moved_by(source: Queryable, tx_hash: str) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cache
 
-from tollway.saga.table import CUSTODY, State, Trigger
+from tollway.saga.table import CUSTODY, RESUMABLE, RETRIED_FROM, State, Trigger
 
 
 @cache
@@ -25,3 +25,16 @@ def state_after(*triggers: Trigger) -> str:
 def listed(states: Iterable[State]) -> str:
     """Returns literals for `IN (...)`. A parameter would hide from the planner which index fits."""
     return ", ".join(f"'{state}'" for state in sorted(states))
+
+
+def in_state(state: State, *, stuck: bool | None) -> str | None:
+    """Returns a condition for a state and a value of `is_stuck`. None if no saga has both."""
+    if stuck is not None and state in RETRIED_FROM:
+        return f"state = '{state}' AND {'retried' if stuck else 'retried IS NOT TRUE'}"
+    return f"state = '{state}'" if stuck in (None, state in RESUMABLE) else None
+
+
+def in_states(states: Iterable[State], *, stuck: bool | None) -> str:
+    """Returns a condition as `in_state` does, for any of the states."""
+    tests = filter(None, (in_state(state, stuck=stuck) for state in sorted(states)))
+    return f"({' OR '.join(tests) or 'false'})"

@@ -16,6 +16,8 @@ PAYER = f"0x{hex_of('payer77')}"
 FILTERS = {
     "status=settled&merchantId=mer_9": lambda r: r.state == "settled" and r.merchant == "mer_9",
     "status=Failed": lambda r: r.state in FAILED,
+    "stage=Stuck": lambda r: r.state in FAILED - {"pull_failed"},
+    "stage=moving&step=attestation": lambda r: r.state == "attesting",
     "status=pulling": lambda r: r.state == "pulling",
     "status=accruing&protocol=mpp": lambda r: r.state == "accruing" and r.protocol == "mpp",
     "status=attesting": lambda r: r.state == "attesting",
@@ -120,7 +122,14 @@ async def test_a_shared_payouts_hash_lists_its_members_and_shows_none(archive, r
 @pytest.mark.parametrize(
     "query",
     [
-        *("status=stuck", "step=bridge", "failedStep=x", "error=SETTLED", "protocol=http"),
+        *(
+            "status=stuck",
+            "stage=failed",
+            "step=bridge",
+            "failedStep=x",
+            "error=SETTLED",
+            "protocol=http",
+        ),
         *("buyerNetwork=eip155", "sellerNetwork=mars", "merchantId=a'b", "payer=a b", "txHash=-"),
         *("unclaimed=maybe", "since=soon", "until=99999999d", "since=1h&until=2h", "limit=0"),
         *("cursor=1", "cursor=99999999999999999999.stl_0", "buyer=base", "payoutId=é"),

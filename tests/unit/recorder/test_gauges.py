@@ -5,8 +5,8 @@ from tollway.store.gauges import StateCount
 
 
 def test_each_saga_counts_where_its_money_is_and_where_its_step_runs():
-    def tally(is_payout, state, count, usdc, age):
-        return StateCount(is_payout, state, BASE, SOLANA, count, usdc, age)
+    def tally(is_payout, state, count, usdc, age, retried=0):
+        return StateCount(is_payout, state, BASE, SOLANA, count, usdc, age, retried)
 
     tallies = [
         tally(False, State.NEW, 1, 1, 1),
@@ -15,7 +15,7 @@ def test_each_saga_counts_where_its_money_is_and_where_its_step_runs():
         tally(False, State.UNCLAIMED, 4, 8, 40),
         tally(False, State.REFUND_PENDING, 5, 16, 50),
         tally(True, State.BURNING, 6, 32, 60),
-        tally(True, State.MINTING, 7, 64, 70),
+        tally(True, State.MINTING, 7, 64, 70, retried=2),
         tally(True, State.MINT_PENDING, 8, 128, 80),
         tally(True, State.RECORDING, 9, 256, 90),
     ]
@@ -30,7 +30,7 @@ def test_each_saga_counts_where_its_money_is_and_where_its_step_runs():
     assert shown(FAILED) == {
         ("PULL_FAILED", BASE): 3,
         ("REFUND_PENDING", BASE): 5,
-        ("MINT_PENDING", SOLANA): 8,
+        ("MINT_PENDING", SOLANA): 8 + 2,
     }
     steps = [("pull", BASE), ("refund", BASE), ("burn", BASE), ("mint", SOLANA), ("record", BASE)]
     assert shown(OPEN) == dict(zip(steps, [3, 5, 6, 15, 9], strict=True))

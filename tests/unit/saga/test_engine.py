@@ -99,6 +99,24 @@ def test_a_retry_resumes_at_the_failed_step_with_fresh_attempts(saga):
     assert decision.entries[0].sender == "ana"
 
 
+@each_resumable_step
+@pytest.mark.parametrize("is_in_a_block", [False, True])
+def test_a_failed_saga_is_stuck_through_every_retry_until_it_gets_further(saga, is_in_a_block):
+    walk = Walk(saga)
+    assert not walk.saga.is_stuck
+    walk.hear(Failed("paused", can_heal=False))
+    walk.wake()
+    assert walk.saga.is_stuck
+    walk.do(lambda decision: decision.retry("ana"))
+    for outcome in (Failed("paused"), Waiting(1, "no gas")):
+        walk.hear(outcome)
+        walk.wake()
+        assert (walk.saga.state, walk.saga.is_stuck) == (saga.state, True)
+    done = {Step.ATTESTATION: ATTESTED, Step.RECORD: Recorded()}.get(saga.step, Landed(PROOF))
+    walk.hear(Waiting(900, is_watched=True) if is_in_a_block else done)
+    assert not walk.saga.is_stuck
+
+
 @each_step
 def test_silence_issues_the_command_again_until_the_attempt_times_out(saga):
     walk, deliveries = Walk(saga), [saga.delivery]
