@@ -9,7 +9,7 @@ from statistics import median
 import asyncpg
 import uvloop
 
-from tests.ecosystem.console.seeding import hex_of, seed
+from tests.ecosystem.console.seeding import hex_of, payer_of, seed
 from tests.support.world import BASE, open_world
 
 LIMIT_MS = 100
@@ -31,7 +31,7 @@ SEARCHES = {
     "a merchant's failures": "/settlements?merchantId=mer_17&status=failed",
     "an order": "/settlements?externalId=order-77777",
     "an order, among the settled": "/settlements?externalId=order-77777&status=settled",
-    "a payer": f"/settlements?payer=0x{hex_of('payer77')}",
+    "a payer": f"/settlements?payer={payer_of(5, BASE)}",
     "a pull's hash": f"/settlements?txHash=0x{hex_of('pull5')}",
     "one settlement, by its mint": f"/settlements/0x{hex_of('mint5')}",
     "counts of an hour": "/settlements/counts?since=1h",

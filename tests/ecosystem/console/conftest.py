@@ -31,7 +31,7 @@ async def archive(tmp_path_factory):
     options = {"services": ["gateway"], "replicas": 2, "block_seconds": 5, "env": ENV}
     async with open_world(folder, settings=ACCESS, **options) as world:
         connection = await asyncpg.connect(world.stack.database)
-        await seed(connection, 7200)
+        await seed(connection, 7200, chains=world.chains)
         await connection.close()
         await add_samples(world)
         yield world

@@ -1,85 +1,159 @@
-"""Thirty days of settlements, written by SQL with rows as wide as real ones. No money moves.
+"""Thirty days of traffic, written by SQL as real payments leave it. No money moves.
 
-Number 1 is the newest. Most are settled: half by a payout each, and half in batches of twenty.
+Settlement `n` has the id `settlement_id(n)`, and number 1 is the newest. seeding.sql says what
+becomes of each. Merchant `k` is `mer_k`, and every fourth is paid in batches.
 """
 
 from hashlib import md5
+from itertools import product
+from pathlib import Path
 
-from tests.support.world import ARBITRUM, BASE, SOLANA, STELLAR
+import msgspec
+from solders.pubkey import Pubkey
+from stellar_sdk import StrKey
+
+from tests.support.world import ARBITRUM, BASE, NETWORKS, SOLANA, STELLAR
+from tollway.chains.cctp import forwarded_target
+from tollway.chains.evm import addresses as evm
+from tollway.chains.families import known_networks
+from tollway.chains.solana.derivation import token_account
+from tollway.messages.calls import MintTarget
+
+# No merchant is paid on Base, so the routes to it have no traffic.
+SELLER_NETWORKS = (ARBITRUM, STELLAR, SOLANA)
+PAYERS = 500
+_WORDS = (
+    "Amber Basalt Cedar Delta Ember Fjord Granite Harbour Indigo Juniper Kelp Lantern Meadow",
+    "Weather Maps Search Translation Archive Charts Speech Images Tides Recipes Routes",
+    "API Labs Works Data Cloud Studio Feed",
+)
+_LARGE_TABLES = (
+    *("settlements", "payouts", "payout_members", "journal", "attempts", "proofs"),
+    *("ledger", "gas_ledger", "webhook_deliveries"),
+)
 
 
 def hex_of(word):
     return md5(word.encode()).hexdigest() * 2
 
 
-_PLAN = f"""
-CREATE TEMP TABLE plan AS
-SELECT n, lot, 'stl_' || md5('s' || n) AS id, 'mer_' || lot % 199 AS merchant_id,
-    now() - interval '30 days' * n / {{count}} AS created_at,
-    (ARRAY['{BASE}', '{SOLANA}', '{ARBITRUM}', '{BASE}', '{STELLAR}'])[1 + lot % 5] AS network,
-    (ARRAY['{ARBITRUM}', '{STELLAR}', '{SOLANA}'])[1 + lot % 3] AS seller_network,
-    own, CASE WHEN own = 'in_payout' THEN 'pay_' || md5('p' || lot) END AS payout_id,
-    CASE WHEN lot < 4000 AND lot % 15 = 1 THEN
-             (ARRAY['attesting', 'attestation_timeout'])[1 + lot / 15 % 2]
-         WHEN lot % 4999 = 13 THEN 'mint_pending'
-         WHEN lot % 9973 = 14 THEN 'burn_pending'
-         ELSE 'settled' END AS shared
-FROM generate_series({{count}}, 1, -1) n,
-    LATERAL (SELECT CASE WHEN n % 40 < 20 THEN n ELSE n - n % 20 END AS lot) l,
-    LATERAL (SELECT CASE WHEN n % 200 = 7 THEN 'pull_failed' WHEN n % 1000 = 8 THEN 'refunded'
-                         WHEN n % 40 = 9 THEN 'settled' WHEN n = 2 THEN 'pulling'
-                         WHEN n % 40 >= 20 AND n < 6000 AND lot % 15 <> 1 THEN 'accruing'
-                         ELSE 'in_payout' END AS own) o
-"""
-
-_ROWS = """
-INSERT INTO settlements (id, version, network, decimals, traceparent, created_at, state, phase,
-    attempt, delivery, silences, reason, reason_code, merchant_id, protocol, seller_network,
-    payment, offer_digest, amount, direct, fee, bridge_fee, pay_unclaimed, claim, pull_tx,
-    payout_id, external_id)
-SELECT id, 1, network, 6 + (network LIKE 'stellar%')::int,
-    '00-' || md5(id) || '-00f067aa0ba902b7-01', created_at, own, 'idle', 0, 0, 0, '', '',
-    merchant_id, CASE WHEN n % 10 = 3 THEN 'mpp' ELSE 'x402' END, seller_network,
-    jsonb_build_object('network', network, 'identity', id, 'amount', 100000, 'pay_to', md5(id),
-        'payer', '0x' || upper(repeat(md5('payer' || n % 20011), 2)),
-        'authorization', repeat(md5(id), 12)),
-    md5(id), 100000, own = 'settled', 0, 0, false,
-    CASE WHEN own NOT IN ('pull_failed', 'refunded', 'pulling') THEN 'claim' END,
-    CASE WHEN own NOT IN ('pull_failed', 'pulling') THEN '0x' || repeat(md5('pull' || n), 2) END,
-    payout_id, 'order-' || n
-FROM plan;
-
-INSERT INTO payouts (id, version, network, decimals, traceparent, created_at, state, phase, attempt,
-    delivery, silences, reason, reason_code, merchant_id, sequence, wallet, seller_network,
-    seller_decimals, seller_domain, members, gross, member_fees, payout_fee, dust_in, dust_out,
-    amount, bridge_fee, departure)
-SELECT payout_id, 1, network, 6 + (network LIKE 'stellar%')::int, '', max(created_at), shared,
-    'idle', 0, 0, 0, '', '', merchant_id, lot, md5(merchant_id), seller_network, 6, 0, count(*),
-    100000 * count(*), 0, 0, 0, 0, 100000 * count(*), 0,
-    jsonb_build_object('tx_hash', '0x' || repeat(md5('burn' || lot), 2), 'event_id', payout_id,
-                       'message', repeat(md5(payout_id), 16))
-FROM plan WHERE payout_id IS NOT NULL
-GROUP BY lot, payout_id, network, seller_network, merchant_id, shared ORDER BY lot DESC;
-
-INSERT INTO payout_members SELECT payout_id, id, 0 FROM plan WHERE payout_id IS NOT NULL;
-
-INSERT INTO attempts (tx_hash, network, service, effect_key, number, signer, replacement, body,
-                      signed_at, tend_at, ending)
-SELECT '0x' || repeat(md5('mint' || sequence), 2), seller_network, 'minter', id || ':mint', 1, '',
-    false, '', created_at, created_at, 'landed'
-FROM payouts WHERE state = 'settled';
-"""
+def settlement_id(n):
+    return f"stl_{hex_of(f's{n}')[:32]}"
 
 
-async def seed(connection, count):
-    """Indexes are built afterwards, which is several times faster."""
-    indexes = await connection.fetch(
-        """SELECT indexname, indexdef FROM pg_indexes
-           WHERE tablename IN ('settlements', 'payouts', 'payout_members', 'attempts')
-             AND indexname NOT IN (SELECT conname FROM pg_constraint)"""
+def payout_id(lot):
+    """A payment that is paid alone is its own lot. A batch's is the number of its newest member."""
+    return f"pay_{hex_of(f'p{lot}')[:32]}"
+
+
+def refund_id(n):
+    return f"ref_{hex_of(f'r{n}')[:32]}"
+
+
+def api_key(k):
+    return f"key-of-mer_{k}"
+
+
+# It has a third of all payments, and the payout has a tenth of them, up to the most allowed.
+LARGEST_MERCHANT = "mer_0"
+LARGEST_PAYOUT = payout_id(0)
+
+
+def address_of(network, word):
+    key = bytes.fromhex(hex_of(word)[:32] + hex_of(f"{word}'")[:32])
+    if network == SOLANA:
+        return str(Pubkey(key))
+    return StrKey.encode_ed25519_public_key(key) if network == STELLAR else evm.from_bytes(key[:20])
+
+
+def payer_of(n, network):
+    return address_of(network, f"payer{n % PAYERS}")
+
+
+def _target(network, wallet):
+    facts = known_networks()[network]
+    if network == STELLAR:
+        return forwarded_target(facts["forwarder"], wallet)
+    if network == SOLANA:
+        tokens = token_account(Pubkey.from_string(wallet), Pubkey.from_string(facts["usdc"]))
+        return MintTarget(recipient=bytes(tokens))
+    return MintTarget(recipient=evm.padded(wallet))
+
+
+def _shops(count):
+    words = [each.split() for each in _WORDS]
+    for k in range(count):
+        network = SELLER_NETWORKS[k % 3]
+        wallet = address_of(network, f"wallet{k}")
+        name = " ".join(each[k % len(each)] for each in words)
+        yield k, name, network, wallet, msgspec.json.encode(_target(network, wallet)).decode()
+
+
+def _chain(network, running):
+    treasury, gas = address_of(network, "treasury"), address_of(network, "gas")
+    if running:
+        treasury, gas = running.genesis.treasury, running.genesis.gas_addresses[0]
+    # A pull's gas in the coin's smallest unit, and the coin's price in millionths of a dollar.
+    cost, price = {SOLANA: (10_001, 150 * 10**6), STELLAR: (23_100, 300_000)}.get(
+        network, (2 * 10**11, 3000 * 10**6)
     )
-    await connection.execute("SET work_mem = '128MB'; SET maintenance_work_mem = '256MB'")
-    await connection.execute(";".join(f"DROP INDEX {name}" for name, _ in indexes))
-    await connection.execute(_PLAN.format(count=int(count)))
-    await connection.execute(_ROWS)
-    await connection.execute(";".join(definition for _, definition in indexes))
+    decimals, domain = 7 if network == STELLAR else 6, known_networks()[network]["domain"]
+    return network, decimals, 10 ** (decimals - 6), domain, treasury, gas, cost, price
+
+
+async def _give(connection, table, columns, rows):
+    await connection.execute(f"CREATE TEMP TABLE {table} ({columns}) ON COMMIT DROP")
+    await connection.copy_records_to_table(table, records=rows)
+    await connection.execute(f"ANALYZE {table}")
+
+
+async def _drop_indexes(connection):
+    """Gives the statements that make them again."""
+    pairs = await connection.fetch(
+        """SELECT CASE WHEN c.oid IS NULL THEN format('DROP INDEX %s', indexrelid::regclass)
+                  ELSE format('ALTER TABLE %s DROP CONSTRAINT %I', indrelid::regclass, conname) END,
+               CASE WHEN c.oid IS NULL THEN pg_get_indexdef(indexrelid)
+                  ELSE format('ALTER TABLE %s ADD CONSTRAINT %I %s', indrelid::regclass, conname,
+                              pg_get_constraintdef(c.oid)) END
+           FROM pg_index LEFT JOIN pg_constraint c ON conindid = indexrelid
+           WHERE indrelid::regclass::text = ANY($1) ORDER BY indexrelid""",
+        _LARGE_TABLES,
+    )
+    await connection.execute(";".join(drop for drop, _ in pairs))
+    return ";".join(create for _, create in pairs)
+
+
+async def seed(connection, count, merchants=200, chains=None):
+    """With a stack's `chains`, the treasuries and gas keys are its own.
+
+    Indexes are built afterwards, which is several times faster.
+    """
+    if merchants < 24:
+        raise ValueError("the traffic needs 24 merchants or more")
+    given = {
+        "size": ("count int, merchants int, payers int", [(count, merchants, PAYERS)]),
+        "shops": ("k int, name text, network text, wallet text, target jsonb", _shops(merchants)),
+        "buyers": (
+            "network text, seat int, payer text",
+            ((network, k, payer_of(k, network)) for network, k in product(NETWORKS, range(PAYERS))),
+        ),
+        "chains": (
+            """network text, decimals int, unit int, domain int, treasury text, gas text,
+               pull_cost bigint, price bigint""",
+            (_chain(network, (chains or {}).get(network)) for network in NETWORKS),
+        ),
+    }
+    script = Path(__file__).with_suffix(".sql").read_text()
+    async with connection.transaction():
+        await connection.execute(
+            """SET LOCAL work_mem = '512MB'; SET LOCAL maintenance_work_mem = '512MB';
+               SET LOCAL jit = off"""
+        )
+        for table, (columns, rows) in given.items():
+            await _give(connection, table, columns, rows)
+        indexes = await _drop_indexes(connection)
+        await connection.execute(
+            script.format(BASE=BASE, ARBITRUM=ARBITRUM, SOLANA=SOLANA, STELLAR=STELLAR)
+        )
+        await connection.execute(indexes)
+    await connection.execute("ANALYZE")

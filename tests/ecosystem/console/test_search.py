@@ -5,13 +5,13 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
-from tests.ecosystem.console.seeding import hex_of
+from tests.ecosystem.console.seeding import hex_of, payer_of
 from tests.support.world import ARBITRUM, BASE, SOLANA, STELLAR
 
 FAILED = {"pull_failed", "attestation_timeout", "burn_pending", "mint_pending"}
 WAITING = {"attesting", "attestation_timeout"}
 NOON = datetime.now(UTC).replace(hour=12, minute=0, second=0, microsecond=0) - timedelta(days=3)
-PAYER = f"0x{hex_of('payer77')}"
+PAYER = payer_of(5, BASE).lower()
 
 FILTERS = {
     "status=settled&merchantId=mer_9": lambda r: r.state == "settled" and r.merchant == "mer_9",
