@@ -38,6 +38,15 @@ async def archive(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
+async def empty(tmp_path_factory):
+    """A gateway that has no merchant and no payment."""
+    options = {"services": ["gateway"], "networks": (BASE, ARBITRUM), "block_seconds": 5}
+    folder = tmp_path_factory.mktemp("empty")
+    async with open_world(folder, settings=ACCESS, env=ENV, **options) as world:
+        yield world
+
+
+@pytest.fixture(scope="package")
 async def live(tmp_path_factory):
     """A mint fails soon here, and then only an operator's retry resumes it."""
     settings = ACCESS | {
