@@ -47,7 +47,8 @@ WRITES = {
         channels channel_calls allowance_holds zero_charges deployed_kinds""",
     "admin": """merchants api_keys discoverable_merchants bars holds wallet_changes signals journal
         parked console_sessions console_submissions webhook_endpoints webhook_deliveries scoped_keys
-        ledger_marks closed_months closed_month_merchants refunds reserves webhook_changes""",
+        ledger_marks closed_months closed_month_merchants refunds reserves webhook_changes
+        report_drafts report_draft_merchants""",
     "coordinator": """settlements payouts payout_members releases journal signals outbox parked
         replies_in_doubt unrecorded webhook_changes refunds reserves
         channel_claims daily_volumes advance_candidates advance_totals wakeups""",
@@ -61,7 +62,7 @@ WRITES = {
     "recorder": """ledger unrecorded movements audited_postings audited_balances audit_schedule
         settlements attempts proofs treasuries later_treasuries journal outbox parked
         retention_cursor retention_postponed webhook_endpoints webhook_changes
-        webhook_deliveries gas_keys coin_prices step_costs
+        webhook_deliveries gas_keys coin_prices step_costs series series_progress
         channels channel_calls channel_receivers""",
 }
 # Each statement, and the only services that can run it.

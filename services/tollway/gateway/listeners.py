@@ -14,6 +14,7 @@ from tollway.gateway.admin_api import (
     parked,
     payouts,
     reports,
+    series,
     settlements,
     wallet_changes,
 )
@@ -62,6 +63,7 @@ _MODULES: Final = {
         wallet_changes,
         journal,
         reports,
+        series,
         admin_refunds,
         channels,
     ),

@@ -1,12 +1,12 @@
 """The reports of the months that have closed. A month goes by its end."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from datetime import datetime
 from typing import Final, TypeVar
 
 import msgspec
 
-from tollway.store.database import Database, Queryable, as_json, record_or_none
+from tollway.store.database import Connection, Database, Queryable, as_json, record_or_none
 
 _T = TypeVar("_T")
 
@@ -30,9 +30,16 @@ async def merchants(source: Queryable, kind: type[_T], until: datetime) -> Async
 
 
 async def close(
-    database: Database, until: datetime, summary: object, pages: AsyncIterator[Sequence[object]]
+    database: Database,
+    until: datetime,
+    summary: object,
+    pages: AsyncIterator[Sequence[object]],
+    note: Callable[[Connection], Awaitable[None]] | None = None,
 ) -> None:
-    """Stores a month whole, unless another caller has. That one's is then there to be read."""
+    """Stores a month whole, unless another caller has. That one's is then there to be read.
+
+    `note` runs in the transaction that stores it.
+    """
     async with database.transaction() as connection:
         sql = "INSERT INTO closed_months VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING true"
         if not await connection.fetchval(sql, until, msgspec.json.encode(summary).decode()):
@@ -42,6 +49,8 @@ async def close(
                  FROM jsonb_array_elements($2) figures"""
         async for page in pages:
             await connection.execute(sql, until, as_json(page))
+        if note:
+            await note(connection)
 
 
 async def merchant_names(source: Queryable, ids: Sequence[str]) -> dict[str, str]:

@@ -225,6 +225,10 @@ GRANTS: Final[Grants] = {
     "gas_ledger": [(SENDERS, INSERT), (ADMIN | RECORDER, READ)],
     "closed_months": [(ADMIN, READ | INSERT), (SENDERS | RECORDER, _on("SELECT", "until"))],
     "closed_month_merchants": [(ADMIN, READ | INSERT)],
+    "report_drafts": [(ADMIN, WRITE)],
+    "report_draft_merchants": [(ADMIN, READ | INSERT | DELETE)],
+    "series": [(ADMIN, READ), (RECORDER, WRITE)],
+    "series_progress": [(ADMIN, READ), (RECORDER, READ | INSERT | UPDATE)],
     "unrecorded": [(COORDINATOR, INSERT), (RECORDER, READ | update("saga_id") | DELETE)],
     "movements": [
         (ADMIN | COORDINATOR, READ),

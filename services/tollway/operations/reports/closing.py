@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 from msgspec.structs import replace
 
 from tollway.chains.network import Network
+from tollway.operations import journal
 from tollway.operations.audit.report import DifferenceKind
 from tollway.operations.audit.report import Report as AuditReport
 from tollway.operations.errors import bad_request
@@ -17,7 +18,7 @@ from tollway.operations.reports.sheet import Sheet, total_of
 from tollway.operations.reports.views import MerchantReport, NetworkReport, Report
 from tollway.store import closed_months, periods, statements, treasuries
 from tollway.store.closed_months import MERCHANTS_PER_PAGE
-from tollway.store.database import Database, DatabaseAway
+from tollway.store.database import Connection, Database, DatabaseAway
 from tollway.store.periods import Crossing
 
 # For prices and the audit to catch up, and for clocks that differ.
@@ -41,8 +42,13 @@ class LastAudit(NamedTuple):
         return self.began >= time and DifferenceKind.CHAIN_UNREADABLE not in kinds
 
 
-async def report(database: Database, networks: Mapping[str, Network], month: Month) -> PagedReport:
-    """Each month opens where the one before closed, so this closes the earlier ones too."""
+async def report(
+    database: Database, networks: Mapping[str, Network], month: Month, sender: str | None = None
+) -> PagedReport:
+    """Each month opens where the one before closed, so this closes the earlier ones too.
+
+    Each that it closes is journaled under `sender`, if there is one.
+    """
     now: datetime = await database.fetchval("SELECT clock_timestamp()")
     last = await _closed(database, month)
     if last and last.summary.since == month.since:
@@ -60,7 +66,7 @@ async def report(database: Database, networks: Mapping[str, Network], month: Mon
     while True:
         last = await maker.draft(first, last)
         if not last.summary.why_open:
-            last = await _close(database, _with(last, status="closed", closed_at=now))
+            last = await _close(database, _with(last, status="closed", closed_at=now), sender)
         if first == month:
             return last
         first = first.next
@@ -166,10 +172,16 @@ async def _closed(database: Database, month: Month) -> PagedReport | None:
     )
 
 
-async def _close(database: Database, draft: PagedReport) -> PagedReport:
+async def _close(database: Database, draft: PagedReport, sender: str | None) -> PagedReport:
     """Returns what is stored, which is another caller's report if that one was first."""
     summary = draft.summary
-    await closed_months.close(database, summary.until, summary, draft.merchants())
+
+    async def note(connection: Connection) -> None:
+        if sender and (at := summary.closed_at):
+            after = {"status": summary.status, "ties": summary.ties}
+            await journal.record(connection, summary.month, "month_closed", sender, at, after=after)
+
+    await closed_months.close(database, summary.until, summary, draft.merchants(), note)
     stored = await _closed(database, Month(summary.since))
     if stored is None or stored.summary.since != summary.since:
         raise DatabaseAway(f"the database has lost the report of {summary.month}")

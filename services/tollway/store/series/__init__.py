@@ -1,0 +1,1 @@
+"""Sums by hour and by day, from which the plots are drawn."""
