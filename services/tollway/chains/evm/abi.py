@@ -2,9 +2,8 @@
 
 from functools import cache
 
-from eth_hash.auto import keccak
-
 from tollway.chains.evm import addresses
+from tollway.chains.evm.hashing import keccak
 
 # A number, an address, or bytes that are already encoded.
 Word = int | str | bytes

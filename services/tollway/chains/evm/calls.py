@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from typing import Final, assert_never
 
 from cachetools import LRUCache
-from eth_hash.auto import keccak
 
 from tollway.chains.cctp import Message
 from tollway.chains.evm import addresses, contracts, errors
 from tollway.chains.evm.addresses import Accounts
 from tollway.chains.evm.cctp import Cctp
+from tollway.chains.evm.hashing import keccak
 from tollway.chains.evm.node import Invocation, Log, Receipt
 from tollway.chains.evm.schemes.batch import claim
 from tollway.chains.evm.schemes.registry import scheme_of

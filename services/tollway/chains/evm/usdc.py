@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Final
 
-from eth_hash.auto import keccak
 from msgspec import Struct
 
 from tollway.chains.evm import abi
 from tollway.chains.evm.addresses import address, from_bytes
+from tollway.chains.evm.hashing import keccak
 from tollway.chains.evm.node import Invocation, Log
 from tollway.chains.evm.settings import EvmNetwork
 

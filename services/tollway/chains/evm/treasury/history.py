@@ -5,11 +5,11 @@ from contextlib import suppress
 from typing import Final
 
 from cachetools import LRUCache
-from eth_hash.auto import keccak
 from msgspec.structs import replace
 
 from tollway.chains.evm import addresses
 from tollway.chains.evm.client import EvmClient
+from tollway.chains.evm.hashing import keccak
 from tollway.chains.evm.heads import Tips
 from tollway.chains.evm.logs import LogReader, log_filter
 from tollway.chains.evm.node import Block, Log, NodeBehind, StatePruned
