@@ -9,7 +9,8 @@ from eth_abi import encode
 from msgspec.structs import replace
 
 from tests.chains.evm.bench import FINAL_DEPTH, FUNDS, GWEI, new_address
-from tollway.chains.evm import multicall
+from tests.support.rpc_proxy import result
+from tollway.chains.evm import multicall, packed_reads
 from tollway.chains.evm.builder import SHARED_GIVE_WAY_SECONDS
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.contracts import MULTICALL3
@@ -18,7 +19,7 @@ from tollway.chains.evm.probes import NodeProbe
 from tollway.chains.evm.transactions import Unsigned
 from tollway.chains.findings import Verdict
 from tollway.chains.network import OtherTreasury
-from tollway.chains.ports import Attempt, Depth, Keys, Mined, Unseen
+from tollway.chains.ports import Attempt, Depth, Keys, Mined, Unavailable, Unseen
 from tollway.chains.rpc import JsonRpc
 from tollway.devnet.evm.calls import transact
 from tollway.devnet.evm.genesis import address_of, new_key
@@ -97,21 +98,42 @@ async def test_a_payer_with_code_goes_alone_though_its_key_signed(bench):
     assert [attempt.signed.members for attempt in attempts] == [2, 1, 2]
 
 
-async def test_without_multicall3_each_pull_goes_alone_and_check_says_so(bench):
+@pytest.mark.parametrize("other", ["0x", "0x00"], ids=["no code", "code that does nothing"])
+async def test_without_multicall3_each_pull_goes_alone_and_check_says_so(bench, other):
     async def finding():
         probe = NodeProbe("node", EvmClient(bench.network, bench.rpc, bench.clock))
         return next(iter([f async for f in probe.findings() if "shared pulls" in f.check]))
 
     assert (await finding()).status is Verdict.OK
     code = await bench.anvil.call("eth_getCode", [MULTICALL3, "latest"])
-    await bench.anvil.call("anvil_setCode", [MULTICALL3, "0x"])
+    await bench.anvil.call("anvil_setCode", [MULTICALL3, other])
     try:
+        attempts = await sign(bench, await some_pulls(bench, 2))
+        assert [attempt.signed.members for attempt in attempts] == [1, 1]
+        assert all(each.proof for each in await land(bench, attempts))
         assert (await finding()).status is Verdict.WARNING
-        assert all(
-            m.proof for m in await land(bench, await sign(bench, await some_pulls(bench, 2)))
-        )
     finally:
         await bench.anvil.call("anvil_setCode", [MULTICALL3, code])
+
+
+async def test_multicall3_is_remembered_once_seen_and_its_absence_is_not(bench, monkeypatch):
+    monkeypatch.setattr(packed_reads, "ABSENCE_LASTS_SECONDS", 0)
+    pulls = await some_pulls(bench, 2)
+
+    async def members_while_told(code):
+        async def rule(call, forward):
+            is_asked = call["method"] == "eth_getCode" and call["params"][0] == MULTICALL3
+            return result(code) if is_asked else await forward(call)
+
+        with bench.proxy.using(rule):
+            return (await sign(bench, pulls))[0].signed.members
+
+    with pytest.raises(Unavailable):
+        await members_while_told(None)
+    # As a backend answers that has yet to catch up.
+    assert await members_while_told("0x") == 1
+    assert (await sign(bench, pulls))[0].signed.members == 2
+    assert [await members_while_told(code) for code in ("0x", None)] == [2, 2]
 
 
 async def test_a_cap_on_the_whole_fee_makes_smaller_transactions(bench):

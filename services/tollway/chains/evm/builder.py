@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from tollway.cache import Shared
 from tollway.chains.evm import errors, multicall
 from tollway.chains.evm.client import EvmClient
-from tollway.chains.evm.contracts import MULTICALL3
 from tollway.chains.evm.gas import PLAIN_SEND
 from tollway.chains.evm.keys import signers_of
 from tollway.chains.evm.node import Invocation
@@ -192,12 +191,12 @@ class TransactionBuilder:
         client = self._client
         members = {index: draft.member for index, draft in enumerate(drafts) if draft.member}
         sharing = defaultdict[str, list[int]](list)
-        if len(members) > 1:
-            accounts = [MULTICALL3, *dict.fromkeys(member.payer for member in members.values())]
-            with_code = await client.node.with_code(accounts, "latest")
+        if len(members) > 1 and await client.packed.has_multicall():
+            payers = list(dict.fromkeys(member.payer for member in members.values()))
+            with_code = await client.node.with_code(payers, "latest")
             for index, member in members.items():
                 # The token runs a payer's code, which could burn the gas of all.
-                if MULTICALL3 in with_code and member.payer not in with_code:
+                if member.payer not in with_code:
                     # Event ids count across the listed treasuries, and that list can change.
                     is_treasury = member.recipient in client.accounts.treasuries
                     treasury = member.recipient if is_treasury else client.accounts.treasury

@@ -19,12 +19,19 @@ from tollway.chains.ports import Unavailable
 # On a new chain, other code can lie at Multicall3's address.
 CODE_HASH: Final = "d5c15df687b16f2ff992fc8d767b4216323184a2bbc6ee2f9c398c318e770891"
 CODE_LASTS_SECONDS: Final = 24 * 3600
+# A backend that is still catching up shows no code either.
+ABSENCE_LASTS_SECONDS: Final = 60
 
 
 class PackedReads:
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._is_there = Shared(self._has_multicall)
+        self._is_there = Shared(self._check_code)
+
+    async def has_multicall(self) -> bool:
+        """Whether the code at Multicall3's address is the known one."""
+        is_there = self._is_there.get
+        return await is_there(CODE_LASTS_SECONDS) or await is_there(ABSENCE_LASTS_SECONDS)
 
     async def views(self, questions: Sequence[Invocation], at: At = "latest") -> list[int]:
         """As `Node.views`."""
@@ -35,7 +42,7 @@ class PackedReads:
 
     async def balances(self, accounts: Sequence[str]) -> dict[str, int]:
         """As `Node.balances`."""
-        if not await self._is_there.get(CODE_LASTS_SECONDS):
+        if not await self.has_multicall():
             return await self._node.balances(accounts)
         calls = (abi.calldata("getEthBalance(address)", account) for account in accounts)
         balances = await self.views([Invocation(MULTICALL3, data) for data in calls])
@@ -43,7 +50,7 @@ class PackedReads:
 
     async def answers(self, questions: Sequence[Invocation], at: At) -> list[bytes] | None:
         """Each question's answer, which is empty if it reverted. None without Multicall3."""
-        if not await self._is_there.get(CODE_LASTS_SECONDS):
+        if not await self.has_multicall():
             return None
         reply = await self._node.answer(multicall.aggregate(questions), at)
         try:
@@ -54,7 +61,7 @@ class PackedReads:
             raise Unavailable("the node's answer for Multicall3 is empty or malformed")
         return [answer if has_worked else b"" for has_worked, answer in outcomes]
 
-    async def _has_multicall(self) -> bool:
+    async def _check_code(self) -> bool:
         code = await self._node.rpc.call("eth_getCode", [MULTICALL3, "latest"])
         try:
             return keccak(bytes.fromhex(str(code).removeprefix("0x"))).hex() == CODE_HASH

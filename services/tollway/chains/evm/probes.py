@@ -126,12 +126,12 @@ class NodeProbe:
     async def _multicall(self) -> Finding:
         check = f"{self._name} shared pulls"
         try:
-            has_code = await self._node.has_code(contracts.MULTICALL3)
+            is_there = await self._client.packed.has_multicall()
         except Unavailable as error:
             return not_checked(check, f"eth_getCode got no answer ({error})")
-        if has_code:
-            return ok(check, "Multicall3 has code")
-        detail = f"each pull is sent alone, since there is no code at {contracts.MULTICALL3}"
+        if is_there:
+            return ok(check, "Multicall3 has its known code")
+        detail = f"each pull is sent alone, since Multicall3 is not at {contracts.MULTICALL3}"
         return warning(check, detail, "deploy Multicall3 there, or set pullsPerTransaction = 1")
 
     async def _log_range(self, head: Block) -> Finding:
