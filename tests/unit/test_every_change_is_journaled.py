@@ -20,6 +20,7 @@ NOT_ADMINISTRATIVE = {
     "merchants balance": "it only reads",
     "merchants statement": "it only reads",
     "migrate": "it keeps its own record, and runs before there is a journal",
+    "rotation": "it only reads",
     "run": "it runs a service",
     "solana event-seed": "it only prints, and takes effect only through the settings",
     "solana lookup-table": "it uses no database, and takes effect only through the settings",

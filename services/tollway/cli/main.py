@@ -41,6 +41,7 @@ _COMMAND_MODULES: Final = (
     "tollway.cli.parked",
     "tollway.cli.refunds",
     "tollway.cli.report",
+    "tollway.cli.rotation",
     "tollway.cli.run",
     "tollway.cli.settlements",
     "tollway.cli.solana",

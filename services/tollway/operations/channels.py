@@ -4,6 +4,8 @@ import re
 from datetime import datetime
 from typing import Final
 
+from msgspec.structs import replace
+
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.operations.errors import not_found
@@ -121,14 +123,25 @@ class Channels:
         )
         return ChannelPage(items=list(map(_channel_view, page)), next_cursor=cursor)
 
+    async def counts(self, query: ChannelQuery, most: int) -> dict[ChannelStatus, int]:
+        """Counts up to `most` in each status, whatever status and page the query asks for."""
+        wanted = replace(self._filter(query), before=None)
+        return {
+            status: await search.count(self._database, replace(wanted, status=status), most)
+            for status in ChannelStatus
+        }
+
     async def show(self, id: str) -> ChannelView:
-        view = _channel_view(channel := await self._find(id))
+        return await self.detail(await self.find(id))
+
+    async def detail(self, channel: ChannelSummary) -> ChannelView:
+        view = _channel_view(channel)
         calls = await search.newest_calls(self._database, channel, MAX_SHOWN)
         claims = await search.newest_claims(self._database, channel.id, MAX_SHOWN)
         view.calls, view.claims = list(map(_call_view, calls)), list(map(_claim_view, claims))
         return view
 
-    async def _find(self, id: str) -> ChannelSummary:
+    async def find(self, id: str) -> ChannelSummary:
         digits = re.fullmatch(r"(?:0x)?([0-9a-f]{64})", id.strip().lower())
         channel = await search.get(self._database, f"0x{digits[1]}") if digits else None
         if channel is None or self._owner not in (None, channel.merchant_id):

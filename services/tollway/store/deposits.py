@@ -15,7 +15,7 @@ from tollway.store import movements, sagas
 from tollway.store.database import Connection, Queryable, records
 
 # Each `m` with the payout that returns it, and the payment whose pull it is.
-_DEPOSITS: Final = f"""SELECT row_to_json(d) FROM (
+_ROWS: Final = f"""(
     SELECT m.*, r.id AS payout_id, r.departure IS NOT NULL AS is_returned, s.id AS settlement_id,
            s.protocol, coalesce(nullif(split_part(m.event_id, ':@', 2), ''), (
                SELECT address FROM treasuries WHERE network = m.network)) AS treasury, (
@@ -28,6 +28,8 @@ _DEPOSITS: Final = f"""SELECT row_to_json(d) FROM (
     LEFT JOIN proofs p ON p.network = m.network AND p.event_id = split_part(m.event_id, ':@', 1)
     LEFT JOIN settlements s ON s.id = split_part(p.effect_key, ':', 1) COLLATE "C"
     WHERE m.booked_as <> '{BookedAs.SWEPT}' AND m.amount > 0 AND m.network = ANY($1)) d"""
+_DEPOSITS: Final = f"SELECT row_to_json(d) FROM {_ROWS}"
+_IS_OPEN: Final = "booked_as = 'deposit' AND NOT is_returned AND settlement_id IS NULL"
 
 
 class Deposit(Struct, frozen=True, kw_only=True):
@@ -65,11 +67,18 @@ async def page(
 ) -> list[Deposit]:
     """Returns deposits, newest first."""
     sql = f"""{_DEPOSITS}
-              WHERE (NOT $2 OR booked_as = 'deposit' AND NOT is_returned AND settlement_id IS NULL)
+              WHERE (NOT $2 OR {_IS_OPEN})
                 AND ((seen_at, event_id) < ($3, $4)) IS NOT FALSE
               ORDER BY seen_at DESC, event_id DESC LIMIT $5"""
     position = (after.seen_at, after.event_id) if after else (None, None)
     return await records(source, Deposit, sql, networks, only_open, *position, limit)
+
+
+async def count(source: Queryable, networks: list[str], most: int, *, only_open: bool) -> int:
+    """Counts what `page` lists, and stops at `most`."""
+    sql = f"""SELECT count(*) FROM (
+                  SELECT FROM {_ROWS} WHERE {_IS_OPEN if only_open else "true"} LIMIT $2) c"""
+    return int(await source.fetchval(sql, networks, most))
 
 
 async def claimant(source: Queryable, deposit: Deposit) -> str | None:

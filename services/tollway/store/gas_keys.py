@@ -48,6 +48,11 @@ async def listed(source: Queryable, network: str) -> list[str]:
     return sorted(await column(source, sql, network))
 
 
+async def ever(source: Queryable, network: str) -> list[str]:
+    """Returns every key that a recorder's settings have listed."""
+    return sorted(await column(source, "SELECT address FROM gas_keys WHERE network = $1", network))
+
+
 async def set_listed(connection: Connection, network: str, addresses: Collection[str]) -> None:
     sql = """WITH added AS (
                  INSERT INTO gas_keys (network, address) SELECT $1, unnest($2::text[])

@@ -111,6 +111,24 @@ def why_not_in_hand(roster: Roster, deposit: Deposit, *, pays_out: bool, force: 
     return None
 
 
+def why_not_now(roster: Roster) -> str | None:
+    """After a restore, an earlier disposal of a deposit may yet turn up on the chain."""
+    if not (roster.halts or roster.is_checking):
+        return None
+    return f"the treasury on {roster.network.id} is {'halted' if roster.halts else 'checking'}"
+
+
+def why_maybe_paid(deposit: Deposit) -> str | None:
+    return deposit.charged_in and (
+        f"{deposit.charged_in} was charged to unattributed deposits after this one came, and "
+        "may have paid it out: use --force if it did not"
+    )
+
+
+def why_maybe_pull(settlement_id: str) -> str:
+    return f"it may be the pull of {settlement_id}: wait until that has another, or fails"
+
+
 async def page_of(
     source: Queryable, networks: list[str], paging: Paging, *, only_open: bool
 ) -> DepositPage:
@@ -118,7 +136,7 @@ async def page_of(
     after = await find(source, networks, cursor) if cursor else None
     found = await deposits.page(source, networks, after, limit + 1, only_open=only_open)
     shown, next_cursor = split_page(found, limit, lambda last: last.event_id)
-    return DepositPage(items=await _views(source, shown), next_cursor=next_cursor)
+    return DepositPage(items=await views_of(source, shown), next_cursor=next_cursor)
 
 
 async def find(source: Queryable, networks: list[str], reference: str) -> Deposit:
@@ -137,13 +155,10 @@ async def take(connection: Connection, deposit: Deposit, owner: str | None, *, f
     """Reserves an open deposit under the booking lock, for the settlement `owner` if any."""
     deposit = await find(connection, [deposit.network], deposit.event_id)
     await _require_open(connection, deposit)
-    if deposit.charged_in and not force:
-        raise _refused(
-            f"{deposit.charged_in} was charged to unattributed deposits after this one came, and "
-            "may have paid it out: use --force if it did not"
-        )
+    if not force and (why := why_maybe_paid(deposit)):
+        raise _refused(why)
     if claimant := await deposits.claimant(connection, deposit):
-        raise _refused(f"it may be the pull of {claimant}: wait until that has another, or fails")
+        raise _refused(why_maybe_pull(claimant))
     if not await deposits.reserve(connection, deposit, owner):
         raise _refused("it has just turned out to be a payment's pull")
 
@@ -258,10 +273,8 @@ class Disposal:
         deposit = self._deposit
         async with movements.booking(self._database) as connection:
             roster = await treasuries.roster(connection, self._network)
-            # After a restore, an earlier disposal of this deposit may yet turn up on the chain.
-            if roster.halts or roster.is_checking:
-                state = "halted" if roster.halts else "checking"
-                raise _refused(f"the treasury on {deposit.network} is {state}")
+            if why := why_not_now(roster):
+                raise _refused(why)
             if why := why_not_in_hand(roster, deposit, pays_out=pays_out, force=self._force):
                 raise _refused(why)
             await take(connection, deposit, owner, force=self._force)
@@ -285,7 +298,7 @@ class Disposal:
 
     async def _view(self) -> DepositView:
         deposit = await find(self._database, [self._network.id], self._deposit.event_id)
-        return (await _views(self._database, [deposit]))[0]
+        return (await views_of(self._database, [deposit]))[0]
 
 
 def _assignment(
@@ -320,7 +333,7 @@ def _assignment(
 
 
 async def _require_open(source: Queryable, deposit: Deposit) -> None:
-    [view] = await _views(source, [deposit])
+    [view] = await views_of(source, [deposit])
     if view.status is DepositStatus.SPENT:
         raise _refused("outflows that were charged to unattributed deposits have used it up")
     if view.status is not DepositStatus.OPEN:
@@ -328,7 +341,7 @@ async def _require_open(source: Queryable, deposit: Deposit) -> None:
         raise _refused(f"it is already {view.status}" + (f": see {saga_id}" if saga_id else ""))
 
 
-async def _views(source: Queryable, found: Sequence[Deposit]) -> list[DepositView]:
+async def views_of(source: Queryable, found: Sequence[Deposit]) -> list[DepositView]:
     networks = {deposit.network for deposit in found}
     funds = {network: await movements.unowed_funds(source, network) for network in networks}
     return [

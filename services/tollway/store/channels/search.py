@@ -31,7 +31,8 @@ _UNSWEPT: Final = "least((k.payment->>'amount')::bigint, k.position - r.swept)"
 _SUMMARIES: Final = f"""SELECT json_build_object(
         'id', id, 'network', network, 'merchant_id', merchant_id, 'config', config,
         'direct', direct, 'created_at', created_at, 'state', state, 'read_at', read_at,
-        'credited', credited, 'best_voucher', voucher->'ceiling', 'status', CASE
+        'credited', credited, 'best_voucher', voucher->'ceiling', 'charged', charged,
+        'status', CASE
             {" ".join(f"WHEN {test} THEN '{status}'" for status, test in _IN_STATUS.items())} END,
         'unswept', (SELECT coalesce(sum({_UNSWEPT}), 0)
                     FROM channel_receivers r JOIN channel_claims k USING (network, receiver)
@@ -56,6 +57,8 @@ class ChannelSummary(Struct, frozen=True, kw_only=True):
     read_at: datetime | None
     credited: int
     best_voucher: int | None
+    # How much of that voucher the seller has charged.
+    charged: int
     status: ChannelStatus
     unswept: int
 
@@ -86,10 +89,20 @@ async def get(source: Queryable, id: str) -> ChannelSummary | None:
 
 async def page(source: Queryable, wanted: ChannelFilter, limit: int) -> list[ChannelSummary]:
     """Returns the matching channels, newest first."""
-    tests = {"lower(config->>'payer') = lower({})": wanted.payer}
-    status = _IN_STATUS[wanted.status] if wanted.status else "true"
-    clauses, arguments = wanted.newest_first(limit, tests, status)
+    clauses, arguments = _clauses(wanted, limit)
     return await records(source, ChannelSummary, f"{_SUMMARIES} {clauses}", *arguments)
+
+
+async def count(source: Queryable, wanted: ChannelFilter, most: int) -> int:
+    """Returns how many channels match, and stops counting at `most`."""
+    clauses, arguments = _clauses(wanted, most)
+    sql = f"SELECT count(*) FROM (SELECT FROM channels {clauses}) c"
+    return int(await source.fetchval(sql, *arguments))
+
+
+def _clauses(wanted: ChannelFilter, limit: int) -> tuple[str, list[object]]:
+    tests = {"lower(config->>'payer') = lower({})": wanted.payer}
+    return wanted.newest_first(limit, tests, _IN_STATUS[wanted.status] if wanted.status else "true")
 
 
 async def newest_calls(source: Queryable, channel: ChannelSummary, limit: int) -> list[CallSummary]:

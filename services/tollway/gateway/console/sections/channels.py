@@ -1,0 +1,55 @@
+"""The list of channels, and a page for each."""
+
+from typing import Final
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from tollway.gateway.console.request import PageRequest
+from tollway.operations.channel_outlook import claimant_of, outlook_of
+from tollway.operations.channels import MAX_SHOWN, ChannelQuery, Channels
+from tollway.store import merchants
+
+PAGE_SIZE: Final = 50
+# In each status.
+MAX_COUNTED: Final = 10_000
+REFRESH_SECONDS: Final = 5
+
+
+async def channels(request: PageRequest) -> web.Response:
+    gateway, query = request.gateway, request.query(ChannelQuery)
+    reader = Channels(gateway.settings, gateway.database, gateway.clock)
+    page = await reader.page(replace(query, limit=min(query.limit, PAGE_SIZE)))
+    owners = await merchants.with_ids(gateway.database, [item.merchant_id for item in page.items])
+    return request.render(
+        "channels/list",
+        page=page,
+        wanted=(query.status or "").lower(),
+        counts=await reader.counts(query, MAX_COUNTED + 1),
+        most=MAX_COUNTED,
+        names={owner.id: owner.name for owner in owners if owner},
+    )
+
+
+async def channel(request: PageRequest) -> web.Response:
+    gateway = request.gateway
+    reader = Channels(gateway.settings, gateway.database, gateway.clock)
+    found = await reader.find(request.path("id"))
+    network = gateway.settings.networks.get(found.network)
+    contract = gateway.channels.contracts.get(found.network) if gateway.channels else None
+    claimant = await claimant_of(gateway.database, found, network, contract)
+    # Only EVM networks have channels, so this holds for one that has left the settings too.
+    decimals = network.decimals if network else 6
+    view = await reader.detail(found)
+    return request.render(
+        "channels/channel",
+        channel=view,
+        decimals=decimals,
+        merchant=await gateway.merchants.get(found.merchant_id),
+        outlook=outlook_of(found, claimant, decimals, gateway.clock()),
+        most=MAX_SHOWN,
+        refresh=None if view.status == "empty" else REFRESH_SECONDS,
+    )
+
+
+PAGES: Final = {"/channels": channels, "/channels/{id}": channel}
