@@ -20,6 +20,7 @@ from tollway.saga.table import CROSS_CHAIN, RESUMABLE, SAME_CHAIN, TRAITS, State
 from tollway.store import members, payouts, search
 from tollway.store.database import Database
 from tollway.store.payouts import PayoutFilter
+from tollway.store.totals import Total
 
 STAGES: Final = (Stage.STUCK, Stage.MOVING, Stage.CLOSED)
 
@@ -136,7 +137,7 @@ class Payouts:
         return await extent_of(partial(payouts.total, self._database), self._filter(query))
 
     async def show(self, id: str) -> PayoutView:
-        view = payout_view(payout := await self._find(id))
+        view = payout_view(payout := await self.find(id))
         if self._owner is None:
             view.journal = journal_lines(payout, await search.journal(self._database, payout.id))
         return view
@@ -144,7 +145,7 @@ class Payouts:
     async def members(self, id: str, query: MemberQuery) -> MemberPage:
         if query.cursor and not re.fullmatch(r"stl_[0-9a-f]+", query.cursor):
             raise bad_cursor()
-        start = ((await self._find(id)).id, query.cursor or "")
+        start = ((await self.find(id)).id, query.cursor or "")
         [found] = await members.pages(self._database, [start], query.limit + 1)
         page, cursor = split_page(found, query.limit, lambda last: last.settlement_id)
         items = [
@@ -164,7 +165,12 @@ class Payouts:
         ]
         return MemberPage(items=items, next_cursor=cursor)
 
-    async def _find(self, id: str) -> Payout:
+    async def members_extent(self, payout: Payout, query: MemberQuery) -> Extent:
+        total = Total(payout.members, payout.gross * 10 ** (Total.decimals - payout.decimals))
+        skipped = await members.count_through(self._database, payout.id, query.cursor or "")
+        return Extent(total, skipped)
+
+    async def find(self, id: str) -> Payout:
         payout = await payouts.get(self._database, id.strip().lower())
         if payout is None or self._owner not in (None, payout.merchant_id):
             raise not_found("payout")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Final
+from typing import ClassVar, Final
 
 from msgspec import Struct
 
@@ -23,6 +23,8 @@ class Total(Struct, frozen=True):
     oldest: datetime | None = None
     # If not, rows were left unread, and the count and the amount are lower bounds.
     is_exact: bool = True
+
+    decimals: ClassVar = DECIMALS
 
     @classmethod
     def of(cls, parts: Iterable["Total"]) -> "Total":

@@ -1,57 +1,125 @@
-"""The lists of settlements, payouts and refunds."""
+"""The lists of settlements, payouts, refunds and a payout's members."""
 
+import re
+from collections.abc import Awaitable, Callable, Iterable
+from functools import wraps
 from typing import Final
 
 from aiohttp import web
 
-from tollway.gateway.console.request import Page, PageRequest
+from tollway.gateway.console.rendering import url
+from tollway.gateway.console.request import Page, PageRequest, redirect
 from tollway.messages.steps import Step
-from tollway.operations.errors import ApiError
+from tollway.operations.errors import ApiError, bad_request
 from tollway.operations.filters import ERRORS, PROTOCOLS, Query
+from tollway.operations.payouts import MemberQuery, PayoutQuery, Payouts, states_by_status
 from tollway.operations.refunds import RefundQuery, Refunds
-from tollway.saga.table import State, Status
-from tollway.store import payouts
-from tollway.store.payouts import PayoutFilter
-from tollway.store.search import CLOSED
+from tollway.saga.refunds import RefundStatus
+from tollway.saga.table import VOIDABLE, Status
+from tollway.store import merchants
 
-MAX_PAYOUTS: Final = 100
-_OPEN: Final = frozenset(State) - CLOSED
+_Rows = Callable[[PageRequest], Awaitable[dict[str, object]]]
 
 
-async def settlements(request: PageRequest) -> web.Response:
-    choices = {"statuses": Status, "steps": Step, "errors": ERRORS, "protocols": PROTOCOLS}
-    try:
-        query = request.query(Query)
-        found, cursor = await request.gateway.settlements.search(query, query.limit)
-    except ApiError as error:
-        problem = error.problem.message
-        return request.render(
-            "lists/settlements", 400, found=[], cursor=None, problem=problem, **choices
-        )
+def _listing(template: str, **choices: Iterable[str]) -> Callable[[_Rows], Page]:
+    """Makes a page of what `rows` finds. A bad filter shows with the form, as it was typed."""
+
+    def page_of(rows: _Rows) -> Page:
+        @wraps(rows)
+        async def page(request: PageRequest) -> web.Response:
+            try:
+                if id := await _named_merchant(request):
+                    path = request.http.path.removeprefix(url(""))
+                    return redirect(url(path, request.http.query, merchantId=id))
+                return request.render(template, 200, **await rows(request), **choices)
+            except ApiError as error:
+                return request.render(template, 400, problem=error.problem.message, **choices)
+
+        return page
+
+    return page_of
+
+
+@_listing("lists/settlements", statuses=Status, steps=Step, errors=ERRORS, protocols=PROTOCOLS)
+async def settlements(request: PageRequest) -> dict[str, object]:
+    query, operations = request.query(Query), request.gateway.settlements
+    found, cursor = await operations.search(query, query.limit)
+    return {
+        "found": found,
+        "cursor": cursor,
+        "extent": await operations.extent(query),
+        "names": await _names(request, (each.settlement.merchant_id for each in found)),
+    }
+
+
+@_listing("lists/payouts", statuses=list(states_by_status()))
+async def payout_list(request: PageRequest) -> dict[str, object]:
+    query, operations = request.query(PayoutQuery), _payouts(request)
+    found, cursor = await operations.search(query)
+    return {
+        "found": found,
+        "cursor": cursor,
+        "extent": await operations.extent(query),
+        "names": await _names(request, (each.merchant_id for each in found)),
+    }
+
+
+@_listing("lists/refunds", statuses=RefundStatus)
+async def refund_list(request: PageRequest) -> dict[str, object]:
+    query, gateway = request.query(RefundQuery), request.gateway
+    operations = Refunds(gateway.settings, gateway.database, gateway.clock)
+    page = await operations.page(query)
+    return {
+        "found": page.items,
+        "cursor": page.next_cursor,
+        "extent": await operations.extent(query),
+        "names": await _names(request, (each.merchant_id for each in page.items)),
+    }
+
+
+async def member_list(request: PageRequest) -> web.Response:
+    query, operations = request.query(MemberQuery), _payouts(request)
+    payout = await operations.find(request.path("id"))
+    page = await operations.members(payout.id, query)
     return request.render(
-        "lists/settlements", 200, found=found, cursor=cursor, problem=None, **choices
+        "lists/members",
+        payout=payout,
+        found=page.items,
+        cursor=page.next_cursor,
+        extent=await operations.members_extent(payout, query),
+        names=await _names(request, [payout.merchant_id]),
+        is_in_treasury=payout.state in VOIDABLE,
     )
 
 
-async def payout_list(request: PageRequest) -> web.Response:
-    database = request.gateway.database
-    unfinished = await payouts.page(database, PayoutFilter(states=_OPEN), MAX_PAYOUTS)
-    newest = await payouts.page(database, PayoutFilter(), MAX_PAYOUTS)
-    closed = [payout for payout in newest if payout.state in CLOSED]
-    return request.render("lists/payouts", unfinished=unfinished, closed=closed, most=MAX_PAYOUTS)
+async def _named_merchant(request: PageRequest) -> str | None:
+    """Returns the id of the merchant that the filter names in some other way than by its id."""
+    text = request.http.query.get("merchantId", "").strip()
+    if re.fullmatch(r"(?i)(mer_\w+)?", text):
+        return None
+    found = await request.gateway.merchants.search.find(text, 100)
+    exact = [each for each in found.merchants if each.name.casefold() == text.casefold()]
+    match exact or found.merchants:
+        case [only]:
+            return only.id
+        case []:
+            raise bad_request("no merchant has that name, id or wallet")
+    raise bad_request(f"{found.total:,} merchants match: give more of the name, or an id")
 
 
-async def refund_list(request: PageRequest) -> web.Response:
-    return request.render(
-        "lists/refunds",
-        page=await Refunds(
-            request.gateway.settings, request.gateway.database, request.gateway.clock
-        ).page(request.query(RefundQuery)),
-    )
+async def _names(request: PageRequest, ids: Iterable[str | None]) -> dict[str, str]:
+    wanted = {*filter(None, ids), request.http.query.get("merchantId", "").strip().lower()}
+    found = await merchants.with_ids(request.gateway.database, list(wanted))
+    return {each.id: each.name for each in found if each}
+
+
+def _payouts(request: PageRequest) -> Payouts:
+    return Payouts(request.gateway.settings, request.gateway.database, request.gateway.clock)
 
 
 PAGES: Final[dict[str, Page]] = {
     "/settlements": settlements,
     "/payouts": payout_list,
+    "/payouts/{id}/members": member_list,
     "/refunds": refund_list,
 }

@@ -1,38 +1,40 @@
 """The search box."""
 
-import re
 from typing import Final
 
 from aiohttp import web
 
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import Page, PageRequest, redirect
-from tollway.store import search
-from tollway.store.search import Filter
-
-_PAGE_OF: Final = {"stl": "/settlements", "pay": "/payouts", "ref": "/refunds"}
+from tollway.operations.finding import Finder, Kind, Match
+from tollway.operations.merchant_search import MIN_PREFIX_CHARACTERS
 
 
 async def find(request: PageRequest) -> web.Response:
-    """Redirects a search for any id, hash, order or payer to the page that shows it."""
-    asked = request.http.query.get("q", "")
-    text, database = search.canonical_reference(asked), request.gateway.database
-    # Other payment services' ids begin the same, and a seller may have one as its reference.
-    if match := re.fullmatch(r"(stl|pay|ref)_[0-9a-f]{32}", text):
-        return redirect(url(f"{_PAGE_OF[match[1]]}/{text}"))
-    if re.fullmatch(r"mer_[0-9a-f]+", text):
-        return redirect(url("/settlements", merchantId=text))
-    moved = await search.page(database, Filter(tx_hash=text), 2) if text else []
-    if len(moved) == 1:
-        return redirect(url(f"/settlements/{moved[0].settlement.id}"))
-    if moved:
-        return redirect(url("/settlements", txHash=text))
-    if await search.page(database, Filter(payer=text), 1):
-        return redirect(url("/settlements", payer=text))
-    is_exact = await search.page(database, Filter(external_id=asked), 1)
-    return redirect(url("/settlements", externalId=asked if is_exact else asked.strip()))
+    """Goes to the only match, or offers a choice, or says what can be searched."""
+    gateway = request.gateway
+    finder = Finder(gateway.settings, gateway.database, gateway.merchants.search)
+    found = await finder.find(request.http.query.get("q", ""))
+    if len(found.items) == 1:
+        return redirect(_page_of(found.items[0]))
+    return request.render(
+        "lists/find", found=found, page_of=_page_of, shortest=MIN_PREFIX_CHARACTERS
+    )
 
 
-PAGES: Final[dict[str, Page]] = {
-    "/find": find,
-}
+def _page_of(match: Match) -> str:
+    match match.kind:
+        case Kind.TRANSACTION:
+            return url("/settlements", txHash=match.key)
+        case Kind.PAYER:
+            return url("/settlements", payer=match.key)
+        case Kind.ORDER:
+            return url("/settlements", externalId=match.key)
+        case Kind.CHANNEL_PAYER:
+            return url("/channels", payer=match.key)
+        case Kind.WALLET_CHANGE:
+            return url("/wallet-changes")
+    return url(f"/{match.kind}s/{match.key}")
+
+
+PAGES: Final[dict[str, Page]] = {"/find": find}
