@@ -1,19 +1,23 @@
-"""`tollway merchants balance` and `tollway merchants statement`."""
+"""`tollway merchants status`, `balance` and `statement`."""
 
 import sys
 from collections.abc import Sequence
 
 from tollway.cli.common import Arguments, Commands, add_command
 from tollway.cli.connections import operating
-from tollway.cli.output import print_listing
+from tollway.cli.output import plain, print_listing
+from tollway.clock import wall_clock
 from tollway.operations import statements
 from tollway.operations.lookups import find_merchant
 from tollway.operations.next_payouts import NextPayout
+from tollway.operations.owed import explain
+from tollway.operations.positions import position_of
 from tollway.operations.statements import NetworkBalance, Period
 from tollway.spreadsheet import Number
 
 
 def add_actions(actions: Commands) -> None:
+    add_command(actions, "status", status, "where its unpaid money is, in words").add_argument("id")
     summary = "what one is owed, and when its next payout is due"
     add_command(actions, "balance", balance, summary).add_argument("id")
     action = add_command(actions, "statement", statement, "print one's statement", json=False)
@@ -24,6 +28,19 @@ def add_actions(actions: Commands) -> None:
     action.add_argument(
         "--json", dest="format", action="store_const", const="json", help="--format json"
     )
+
+
+async def status(arguments: Arguments) -> int:
+    async with operating(arguments) as (settings, database):
+        merchant = await find_merchant(database, arguments.id)
+        owed = explain(await position_of(database, settings, merchant, wall_clock()))
+    rows = [
+        (n.network, Number.of(n.amount, n.decimals), n.stage, n.explanation) for n in owed.lines
+    ]
+    print_listing(arguments, owed, ("NETWORK", "USDC", "STAGE", ""), rows)
+    if not arguments.json:
+        print(plain(owed.summary))
+    return 0
 
 
 async def balance(arguments: Arguments) -> int:

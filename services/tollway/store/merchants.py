@@ -1,6 +1,6 @@
 """Merchants and their keys. A key is random, so a plain hash keeps it safe."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from hashlib import sha256
 from typing import Final, NamedTuple
@@ -9,6 +9,7 @@ import msgspec
 
 from tollway.saga.merchants import Merchant
 from tollway.saga.table import VOIDABLE
+from tollway.store.controls import Bar, Kind
 from tollway.store.database import (
     Connection,
     Queryable,
@@ -128,6 +129,13 @@ async def with_ids(source: Queryable, ids: Sequence[str]) -> list[Merchant | Non
 async def page(source: Queryable, after: str, limit: int) -> list[Merchant]:
     sql = "SELECT row_to_json(m) FROM merchants m WHERE id > $1 ORDER BY id LIMIT $2"
     return await records(source, Merchant, sql, after, limit)
+
+
+async def bars_on(source: Queryable, subjects: Collection[str]) -> list[Bar]:
+    """Returns the pauses and denials of these merchants, networks and wallets, oldest first."""
+    sql = """SELECT row_to_json(b) FROM bars b WHERE kind = ANY($1) AND subject = ANY($2)
+             ORDER BY since"""
+    return await records(source, Bar, sql, list(Kind), list(subjects))
 
 
 async def lock_voidable_payouts(connection: Connection, merchant_id: str) -> list[str]:

@@ -6,6 +6,8 @@ from tollway.gateway.web.http import Access, Routes
 from tollway.operations.api_keys import ApiKeys, KeyList, NewKey
 from tollway.operations.json_body import Json
 from tollway.operations.merchants import MerchantChange, MerchantPage, MerchantView, NewMerchant
+from tollway.operations.owed import Owed, explain
+from tollway.operations.positions import position_of
 from tollway.operations.settlements import Journaled
 
 routes = Routes("admin")
@@ -38,6 +40,14 @@ async def show_merchant(call: ApiRequest) -> MerchantView:
     view = await call.gateway.merchants.show(call.path("id"))
     await call.gateway.holds.mark_merchants([view])
     return view
+
+
+@routes("GET", "/merchants/{id}/owed", Access.ADMIN_READ)
+async def show_owed(call: ApiRequest) -> Owed:
+    """What has not reached the merchant's wallet, where it is, and when it is paid."""
+    gateway = call.gateway
+    merchant = await gateway.merchants.get(call.path("id"))
+    return explain(await position_of(gateway.database, gateway.settings, merchant, gateway.clock()))
 
 
 @routes("PATCH", "/merchants/{id}", Access.ADMIN_WRITE, body=MerchantChange, refusals=(409,))

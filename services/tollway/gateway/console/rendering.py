@@ -24,7 +24,7 @@ def environment(settings: Settings, clock: Clock) -> jinja2.Environment:
         loader=jinja2.PackageLoader("tollway.gateway.console"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=_visible,
+        finalize=visible,
         auto_reload=False,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -95,7 +95,7 @@ def age(at: datetime, now: datetime) -> str:
     return f"{seconds} s"
 
 
-def _visible(value: object) -> object:
+def visible(value: object) -> object:
     """Spells out the characters that hide or reorder text, which HTML escaping lets through."""
     if value is None:
         return ""

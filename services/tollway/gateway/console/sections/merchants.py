@@ -1,0 +1,86 @@
+"""The list of merchants, and each one's money, terms and journal."""
+
+from typing import Final
+
+from aiohttp import web
+
+from tollway.gateway.console.merchant_tabs import merchant_of, render_tab
+from tollway.gateway.console.request import Page, PageRequest
+from tollway.operations import owed
+from tollway.operations.json_body import Json
+from tollway.operations.merchant_terms import policy_view
+from tollway.operations.positions import position_of
+from tollway.operations.quotes import price_list
+from tollway.operations.refunds import RefundQuery, Refunds
+from tollway.operations.restrictions import restrictions_of
+from tollway.store import payouts, search, wallet_changes
+from tollway.store.owed import Place, parts
+from tollway.store.payouts import PayoutFilter
+from tollway.store.search import Filter
+
+PAGE_SIZE: Final = 50
+RECENT: Final = 5
+REFRESH_SECONDS: Final = 10
+
+
+class Paging(Json, forbid_unknown_fields=True):
+    cursor: str = ""
+
+
+class MerchantQuery(Paging):
+    q: str = ""
+
+
+async def merchant_list(request: PageRequest) -> web.Response:
+    gateway, query = request.gateway, request.query(MerchantQuery)
+    found = await gateway.merchants.search.find(query.q, PAGE_SIZE, query.cursor)
+    ids = [merchant.id for merchant in found.merchants]
+    unpaid = await parts(gateway.database, ids)
+    return request.render(
+        "merchants/list",
+        found=found,
+        owed={id: owed.total(part for part in unpaid if part.merchant_id == id) for id in ids},
+        decimals=owed.DECIMALS,
+        stuck={part.merchant_id for part in unpaid if part.place is Place.STUCK},
+        partly_held={part.merchant_id for part in unpaid if part.is_held},
+        restrictions=await restrictions_of(gateway.database, gateway.settings, found.merchants),
+    )
+
+
+async def overview(request: PageRequest) -> web.Response:
+    gateway, merchant = request.gateway, await merchant_of(request)
+    database, settings = gateway.database, gateway.settings
+    refunds = Refunds(settings, database, gateway.clock)
+    return await render_tab(
+        request,
+        "overview",
+        merchant,
+        owed=owed.explain(await position_of(database, settings, merchant, gateway.clock())),
+        wallet_change=await wallet_changes.of_merchant(database, merchant.id),
+        policy=policy_view(merchant.policy),
+        settlements=await search.page(database, Filter(merchant_id=merchant.id), RECENT),
+        payouts=await payouts.page(database, PayoutFilter(merchant_id=merchant.id), RECENT),
+        refunds=(await refunds.page(RefundQuery(merchant_id=merchant.id, limit=RECENT))).items,
+        refresh=REFRESH_SECONDS,
+    )
+
+
+async def terms(request: PageRequest) -> web.Response:
+    gateway, merchant = request.gateway, await merchant_of(request)
+    prices, served = await price_list(gateway.database, gateway.settings), gateway.settings.networks
+    sources = served if merchant.network in served else ()
+    return await render_tab(
+        request,
+        "terms",
+        merchant,
+        view=await gateway.merchants.show(merchant.id),
+        routes=[(id, prices.route(id, merchant.network, merchant)) for id in sources],
+        follows_cost=gateway.settings.fees.follow_cost,
+    )
+
+
+PAGES: Final[dict[str, Page]] = {
+    "/merchants": merchant_list,
+    "/merchants/{id}": overview,
+    "/merchants/{id}/terms": terms,
+}

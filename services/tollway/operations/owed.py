@@ -1,0 +1,214 @@
+"""Says what a merchant is owed, where that is, and when it is paid. For operators only."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from enum import StrEnum, auto
+from typing import Final, NamedTuple
+
+from msgspec import Struct
+
+from tollway.operations.amounts import usdc
+from tollway.operations.json_body import Json
+from tollway.saga.fees import MAX_AMOUNT, Tariff, rescale
+from tollway.saga.merchants import Merchant
+from tollway.saga.next_payout import Forecast, Reason
+from tollway.store.owed import Part, Place
+
+# Sums over networks are in the finest unit that USDC has anywhere.
+DECIMALS: Final = 7
+
+
+class Stage(StrEnum):
+    """In the order in which an operator wants to hear of them."""
+
+    STUCK = auto()
+    HELD = auto()
+    # Its treasury cannot sign, or its route is not served.
+    BLOCKED = auto()
+    ON_ITS_WAY = auto()
+    DUE = auto()
+    SCHEDULED = auto()
+    # It goes to refunds that wait, or into the reserve.
+    WITHHELD = auto()
+    NOT_FINAL = auto()
+    UNCLAIMED = auto()
+    RESERVE = auto()
+
+
+class OwedLine(Json, kw_only=True):
+    """In the atomic units of the network that the buyers paid on."""
+
+    network: str
+    decimals: int
+    amount: str
+    stage: Stage
+    explanation: str
+    due_at: datetime | None = None
+    # How many payments or payouts it is made of, when the oldest was made, and the id of one.
+    count: int
+    since: datetime | None = None
+    example: str | None = None
+
+
+class Owed(Json, kw_only=True):
+    """What has not reached the wallet, after the fees that are fixed so far."""
+
+    summary: str
+    total: str
+    decimals: int
+    lines: list[OwedLine]
+
+
+class Source(Struct, frozen=True, kw_only=True):
+    """What decides when a merchant's money leaves one network."""
+
+    tariff: Tariff
+    # None if nothing waits for a payout.
+    forecast: Forecast | None
+    why_cannot_sign: str | None = None
+
+
+class Position(Struct, frozen=True, kw_only=True):
+    merchant: Merchant
+    parts: Sequence[Part]
+    # By network. One is missing if it, or the wallet's, is not served.
+    sources: Mapping[str, Source]
+    # Whether something holds all its payouts.
+    is_held: bool
+    now: datetime
+
+
+class _Verdict(NamedTuple):
+    stage: Stage
+    explanation: str
+    due_at: datetime | None = None
+
+
+_CLAUSES: Final = {
+    Stage.STUCK: "is stuck on its way",
+    Stage.HELD: "is held until an operator releases it",
+    Stage.BLOCKED: "cannot leave its treasury",
+    Stage.ON_ITS_WAY: "is on its way",
+    Stage.DUE: "is due now",
+    Stage.WITHHELD: "goes first to refunds or the reserve",
+    Stage.NOT_FINAL: "is not final yet",
+    Stage.UNCLAIMED: "waits for the seller to claim it",
+    Stage.RESERVE: "is kept as a reserve for refunds",
+}
+_BY_PLACE: Final = {
+    Place.STUCK: _Verdict(Stage.STUCK, "Its payout has failed, and is still being tried."),
+    Place.UNSENT: _Verdict(Stage.ON_ITS_WAY, "Its payout is being sent, or waits to be final."),
+    Place.BRIDGING: _Verdict(Stage.ON_ITS_WAY, "It has left the treasury, and is being bridged."),
+    Place.CONFIRMING: _Verdict(Stage.NOT_FINAL, "It can be paid out once its block is final."),
+    Place.UNCLAIMED: _Verdict(
+        Stage.UNCLAIMED,
+        "The seller has not claimed it. If it never does, it is refunded or paid, by its terms.",
+    ),
+    Place.RESERVE: _Verdict(Stage.RESERVE, "What is above the reserve's target is paid out."),
+}
+_WHY_DUE: Final = {
+    Reason.IMMEDIATE: "Each payment is paid out at once.",
+    Reason.THRESHOLD: "It has reached the policy's threshold.",
+    Reason.COST: "Its payout now costs less than the policy's share.",
+    Reason.REMADE: "It came back from a payout that was voided.",
+    Reason.PAY_NOW: "An operator has asked to pay it now.",
+    Reason.AGE: "It has waited as long as the policy allows.",
+    Reason.BELOW_FEE: "It has waited so long that its fee is at your cost.",
+}
+_WHY_WITHHELD: Final = {
+    Reason.REFUNDS: "Refunds on this network wait for funds, and come first.",
+    Reason.RESERVE: "The reserve on this network is below its target, and is filled first.",
+}
+
+
+def explain(position: Position) -> Owed:
+    lines = [_line(part, position) for part in position.parts]
+    lines.sort(key=lambda line: (list(Stage).index(line.stage), line.network))
+    summary = _summary(position.merchant.name or "This merchant", lines)
+    return Owed(summary=summary, total=str(total(lines)), decimals=DECIMALS, lines=lines)
+
+
+def hastened(owed: Owed, position: Position) -> list[OwedLine]:
+    """Returns what "pay now" would pay. `position` is as it would be after that."""
+    # Without a policy, what is not final is paid as soon as it can be anyway.
+    stages = {Stage.DUE, Stage.NOT_FINAL} if position.merchant.policy else {Stage.DUE}
+    return [line for line in owed.lines if line.stage in stages]
+
+
+def total(some: Iterable[Part | OwedLine]) -> int:
+    """Returns the sum, at `DECIMALS`."""
+    return sum(rescale(int(each.amount), each.decimals, DECIMALS) for each in some)
+
+
+def _line(part: Part, position: Position) -> OwedLine:
+    return OwedLine(
+        network=part.network,
+        decimals=part.decimals,
+        amount=str(part.amount),
+        count=part.count,
+        since=part.since,
+        example=part.example,
+        **_judge(part, position)._asdict(),
+    )
+
+
+def _judge(part: Part, position: Position) -> _Verdict:
+    # A hold on the merchant may have come too late for a payout, so its own row decides.
+    is_payment = part.place in (Place.CONFIRMING, Place.UNCLAIMED, Place.ACCRUED)
+    if part.is_held or (position.is_held and is_payment):
+        return _Verdict(Stage.HELD, "It goes on when its last hold is released.")
+    source = position.sources.get(part.network)
+    coming = source.forecast if source else None
+    if is_payment and coming and coming.reason in _WHY_WITHHELD:
+        return _Verdict(Stage.WITHHELD, _WHY_WITHHELD[coming.reason])
+    if part.place is Place.ACCRUED:
+        if source is None:
+            return _Verdict(Stage.BLOCKED, "The settings lack this network, or the wallet's.")
+        verdict = _judge_accrued(source, position)
+    else:
+        verdict = _BY_PLACE[part.place]
+    if source is None or source.why_cannot_sign is None:
+        return verdict
+    halt = f"Nothing new is signed now: {source.why_cannot_sign}."
+    if verdict.stage is Stage.DUE or part.place is Place.UNSENT:
+        return _Verdict(Stage.BLOCKED, halt)
+    if verdict.stage is Stage.SCHEDULED:
+        return verdict._replace(explanation=f"{verdict.explanation} {halt}")
+    return verdict
+
+
+def _judge_accrued(source: Source, position: Position) -> _Verdict:
+    coming, tariff, policy = source.forecast, source.tariff, position.merchant.policy
+    if coming is None or coming.at is None:
+        return _Verdict(Stage.DUE, "It moved while this was read: look again.")
+    if coming.at <= position.now:
+        return _Verdict(Stage.DUE, _WHY_DUE[coming.reason])
+    if coming.reason is Reason.BELOW_FEE:
+        fee = usdc(tariff.payout_fee, tariff.decimals)
+        why = f"It does not cover the payout's fee of {fee} USDC, so it waits for more sales."
+        why += " At that time it is paid at your cost."
+    elif coming.reason is Reason.PAY_NOW:
+        why = "An operator has asked to pay it now. It waits for payments that are not final."
+    else:
+        why = "That is the policy's longest wait."
+        if policy and (enough := policy.due_at(tariff)) < MAX_AMOUNT:
+            why += f" It goes sooner if it reaches {usdc(enough, 6)} USDC."
+    return _Verdict(Stage.SCHEDULED, why, coming.at)
+
+
+def _summary(name: str, lines: Sequence[OwedLine]) -> str:
+    if not lines:
+        return f"{name} is owed nothing."
+    groups = [some for stage in Stage if (some := [n for n in lines if n.stage is stage])]
+    owed = f"{name} is owed {usdc(total(lines), DECIMALS)} USDC"
+    if len(groups) == 1:
+        return f"{owed}, which {_clause(lines)}."
+    *firsts, last = (f"{usdc(total(group), DECIMALS)} {_clause(group)}" for group in groups)
+    return f"{owed}: {', '.join(firsts)}, and {last}."
+
+
+def _clause(group: Sequence[OwedLine]) -> str:
+    times = sorted({f"{line.due_at:%F %R}" for line in group if line.due_at})
+    if len(times) > 1:
+        return f"is due between {times[0]} and {times[-1]} UTC"
+    return f"is due at {times[0]} UTC" if times else _CLAUSES[group[0].stage]
