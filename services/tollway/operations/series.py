@@ -67,10 +67,15 @@ class Series(Json, kw_only=True):
 
 
 async def series(
-    source: Queryable, networks: Mapping[str, Network], asked: SeriesQuery, now: datetime
+    source: Queryable,
+    networks: Mapping[str, Network],
+    asked: SeriesQuery,
+    now: datetime,
+    points: int | None = None,
 ) -> Series:
+    """`points` is how many hours or days it has if the query names no start."""
     span = Span(parse_choice("by", asked.by, tuple(Span)) or Span.HOUR)
-    starts = _starts(span, asked, now)
+    starts = _starts(span, asked, now, points or USUAL_POINTS[span])
     since, until = starts[0], starts[-1] + span.length
     network = None if asked.network is None else find_network("network", asked.network, networks).id
     reach, found = await sums.read(source, span, since, until, network)
@@ -132,7 +137,7 @@ def _plain(dollars: Decimal) -> str:
     return f"{dollars.normalize():f}" if dollars else "0"
 
 
-def _starts(span: Span, asked: SeriesQuery, now: datetime) -> Sequence[datetime]:
+def _starts(span: Span, asked: SeriesQuery, now: datetime, usual: int) -> Sequence[datetime]:
     """Returns the start of each hour or day that the query touches."""
     since, until = parse_time("since", asked.since, now), parse_time("until", asked.until, now)
     for field, time in (("since", since), ("until", until)):
@@ -141,7 +146,7 @@ def _starts(span: Span, asked: SeriesQuery, now: datetime) -> Sequence[datetime]
     last = span.start_of(until - timedelta.resolution if until else now)
     if since and since >= (until or now):
         raise bad_request(f"since: expected a time before {'until' if until else 'now'}")
-    count = (last - span.start_of(since)) // span.length + 1 if since else USUAL_POINTS[span]
+    count = (last - span.start_of(since)) // span.length + 1 if since else usual
     if count > MAX_POINTS:
         raise bad_request(f"since: that is {count} {span}s, and a series has at most {MAX_POINTS}")
     return [last - span.length * back for back in reversed(range(count))]

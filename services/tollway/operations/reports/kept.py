@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import datetime
+from decimal import Decimal
 from itertools import count
 from typing import Final
 
@@ -32,6 +33,14 @@ class KeptReport(Struct, frozen=True):
     @property
     def is_closed(self) -> bool:
         return self.summary.status == "closed"
+
+    def over_networks(self, merchant: MerchantReport, field: str) -> Decimal:
+        """Returns the sum of one amount of a merchant's rows, in whole USDC."""
+        decimals = {each.network: each.decimals for each in self.summary.networks}
+        rows = merchant.networks
+        return sum(
+            (Decimal(getattr(r, field)).scaleb(-decimals[r.network]) for r in rows), Decimal()
+        )
 
 
 async def months(database: Database, now: datetime) -> dict[Month, KeptReport | None]:

@@ -6,6 +6,7 @@ import msgspec
 from aiohttp import web
 
 from tollway.gateway.console.request import Page, PageRequest
+from tollway.gateway.console.sections.plots import plotted
 from tollway.operations import figures
 from tollway.store import audits, treasuries
 from tollway.store.parked import count_waiting
@@ -16,6 +17,7 @@ async def overview(request: PageRequest) -> web.Response:
     report = await audits.last_report(database)
     return request.render(
         "lists/overview",
+        plots=await plotted(request),
         halted=[row for row in (await treasuries.load(database)).values() if row.unknown],
         paused=await request.gateway.controls.pauses(),
         holds=(await request.gateway.holds.standing()).total,

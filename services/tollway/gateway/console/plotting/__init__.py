@@ -1,0 +1,1 @@
+"""Plots, as the shapes and words that templates/plots draws in SVG."""

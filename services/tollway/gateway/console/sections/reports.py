@@ -1,0 +1,109 @@
+"""The monthly reports. A page shows what is stored, and only a form adds a month up."""
+
+from typing import Annotated, Final
+
+from aiohttp import web
+from msgspec import Meta
+
+from tollway.gateway.console.dollars import dollars
+from tollway.gateway.console.forms import Form
+from tollway.gateway.console.outcomes import Outcome
+from tollway.gateway.console.rendering import url
+from tollway.gateway.console.request import Page, PageRequest
+from tollway.gateway.web.downloads import download
+from tollway.operations import series
+from tollway.operations.errors import ApiError
+from tollway.operations.json_body import Json
+from tollway.operations.reports import formats, kept
+from tollway.operations.reports.months import Month
+from tollway.operations.reports.turns import free_turn
+
+MERCHANTS_PER_PAGE: Final = 50
+
+
+class MonthQuery(Json, forbid_unknown_fields=True):
+    page: Annotated[int, Meta(ge=1, le=10**6)] = 1
+
+
+async def months(request: PageRequest) -> web.Response:
+    now = request.gateway.clock()
+    found = await kept.months(request.gateway.database, now)
+    return request.render("reports/months", months=list(found.items()), in_dollars=dollars)
+
+
+async def month(request: PageRequest) -> web.Response:
+    database, asked = request.gateway.database, await _month_of(request)
+    page = request.query(MonthQuery).page
+    skipped = (page - 1) * MERCHANTS_PER_PAGE
+    report = await kept.find(database, asked)
+    count, merchants = (
+        await kept.merchants(database, report, skipped, MERCHANTS_PER_PAGE) if report else (0, [])
+    )
+    reach, so_far = await series.by_network(database, asked.since, asked.until)
+    return request.render(
+        "reports/month",
+        month=asked,
+        report=report,
+        can_close=asked in await kept.closable(database, asked, request.gateway.clock()),
+        in_dollars=dollars,
+        reach=reach,
+        so_far=list(so_far.items()),
+        merchants=merchants,
+        count=count,
+        skipped=skipped,
+        following={"page": page + 1} if skipped + len(merchants) < count else None,
+    )
+
+
+async def as_file(request: PageRequest) -> web.StreamResponse:
+    """Gives the report that the page shows. A link must not close a month, as the API's does."""
+    database, asked = request.gateway.database, await _month_of(request)
+    if (report := await kept.find(database, asked)) is None:
+        raise ApiError(404, "not_found", f"{asked} has not been added up yet")
+    name, format = f"report-{asked}", request.http.path.rpartition(".")[2]
+    chunks = (formats.as_csv if format == "csv" else formats.as_json)(kept.whole(database, report))
+    headers = {"Content-Disposition": f'attachment; filename="{name}.{format}"'}
+    return await download(request.http, name, format, chunks, headers)
+
+
+async def ask_to_add_up(request: PageRequest) -> web.Response:
+    database, asked = request.gateway.database, await _month_of(request)
+    return request.render(
+        "reports/add_up",
+        month=asked,
+        report=await kept.find(database, asked),
+        closing=await kept.closable(database, asked, request.gateway.clock()),
+    )
+
+
+async def add_up(request: PageRequest) -> Outcome:
+    gateway, asked = request.gateway, await _month_of(request)
+    closing = await kept.closable(gateway.database, asked, gateway.clock())
+    if closing and await request.field("closing") != str(closing[-1]):
+        raise ApiError(409, "conflict", f"this would now close {closing[-1]}: confirm that too")
+    async with free_turn():
+        made = await kept.make(gateway.database, gateway.settings.networks, asked, request.sender)
+    location = url(f"/reports/{asked}")
+    if made.why_open:
+        notice = f"{asked} is added up, and stays open: {made.why_open}."
+        return Outcome(location, notice, "warn" if asked in closing else "good")
+    if not made.ties:
+        return Outcome(location, f"{asked} is closed, and does not tie to the treasuries.", "warn")
+    return Outcome(location, f"{asked} is closed.")
+
+
+async def _month_of(request: PageRequest) -> Month:
+    asked, now = Month.parse(request.path("month")), request.gateway.clock()
+    if asked not in await kept.months(request.gateway.database, now):
+        why = "has not begun" if asked.since > now else "is from before the books began"
+        raise ApiError(404, "not_found", f"{asked} {why}")
+    return asked
+
+
+PAGES: Final[dict[str, Page]] = {
+    "/reports": months,
+    "/reports/{month}": month,
+    "/reports/{month}/report.csv": as_file,
+    "/reports/{month}/report.json": as_file,
+}
+FORMS: Final[dict[str, Form]] = {"/reports/{month}/add-up": Form(ask_to_add_up, add_up)}
