@@ -1,6 +1,5 @@
 """The admin API for the monthly report, and for any merchant's balance and statement."""
 
-
 from aiohttp import web
 
 from tollway.gateway.context import ApiRequest
