@@ -9,6 +9,7 @@ from tollway.chains.findings import Verdict
 from tollway.chains.ports import BurnTerms, Refusal, Unavailable
 from tollway.devnet.evm.calls import call
 from tollway.devnet.evm.genesis import BURN_LIMIT, TOKEN_MINTER
+from tollway.messages.calls import Transfer
 from tollway.operations.burns import check_burns
 
 
@@ -104,3 +105,11 @@ async def test_the_check_names_a_closed_route_and_a_minimum_fee(bench):
     await finds(Verdict.WARNING, "0.013%")
     await bench.as_stranger(call(network.message_transmitter, "pause()"))
     await finds(Verdict.FAILED, "CCTP is paused")
+
+
+async def test_a_transfer_that_meets_the_blacklist_says_whose_account_it_is(bench):
+    network, wallet = bench.network, "0x" + "12" * 20
+    for account, name in ((wallet, wallet), (network.treasury, "the treasury")):
+        await bench.as_stranger(call(network.usdc, "blacklist(address)", account))
+        with pytest.raises(Refusal, match=rf"is blacklisted \(USDC has blacklisted {name}\)"):
+            await bench.sign(Transfer(recipient=wallet, amount=1))

@@ -8,6 +8,7 @@ from tests.support.stellar_model import OTHER, TREASURY, settings
 from tollway.chains.cctp import Message
 from tollway.chains.ports import BurnTerms, Refusal, Unavailable
 from tollway.devnet.stellar.local import LOCAL
+from tollway.messages.calls import Transfer
 
 NETWORK, OURS = settings(), TREASURY.public_key
 
@@ -85,3 +86,12 @@ async def test_a_node_that_has_stopped_gives_no_terms_and_shows_its_time(model):
     assert await model.treasury.head_time() == stopped_at
     with pytest.raises(Unavailable, match="fallen behind"):
         await model.verifier.burn_terms()
+
+
+@pytest.mark.parametrize("frozen", [OURS, OTHER.public_key], ids=["treasury", "recipient"])
+async def test_a_transfer_that_meets_a_frozen_trustline_says_whose_it_is(model, frozen):
+    model.as_circle(authorized={frozen: False})
+
+    whose = "the treasury" if frozen == OURS else frozen
+    with pytest.raises(Refusal, match=rf"#11\): the USDC trustline of {whose}$"):
+        await model.sign(Transfer(recipient=OTHER.public_key, amount=10))

@@ -1,6 +1,7 @@
 """The `Chain` port on EVM: prepares, signs, broadcasts and observes transactions."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import Final
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from tollway.cache import Shared
 from tollway.chains import ports
 from tollway.chains.evm import errors
+from tollway.chains.evm.addresses import address
 from tollway.chains.evm.broadcast import broadcast
 from tollway.chains.evm.builder import Draft, TransactionBuilder
 from tollway.chains.evm.calls import CHANNEL
@@ -23,7 +25,7 @@ from tollway.chains.evm.simulator import USUAL_GAS
 from tollway.chains.evm.transactions import Unsigned
 from tollway.chains.fence import is_fence
 from tollway.chains.ports import NeedsUpkeep, Refusal, Unavailable
-from tollway.messages.calls import Call, Mint, Payment, Pull, Upkeep
+from tollway.messages.calls import Call, Mint, Payment, Pull, Transfer, Upkeep
 
 # For this long, the gateway's dry run of a plain key's payment stands in for ours.
 CHECK_LASTS: Final = timedelta(seconds=2)
@@ -74,7 +76,7 @@ class EvmChain:
         elif isinstance(call, Upkeep) and call.name.startswith(CHANNEL):
             gas = await self._gas_for_channel(invocation, payers[0])
         else:
-            gas = await self._gas_for(invocation, payers[0], USUAL_GAS[type(call)])
+            gas = await self._gas_for(call, invocation, payers[0])
         await client.gas.require(payers, await client.gas.limit(invocation, gas))
         return Draft(
             call=invocation,
@@ -177,14 +179,31 @@ class EvmChain:
         except Reverted as error:
             raise wire.refusal(call.data, error.reason) from None
 
-    async def _gas_for(self, call: Invocation, sender: str, usual_gas: int) -> int:
+    async def _gas_for(self, call: Call, invocation: Invocation, sender: str) -> int:
         try:
-            return await self._client.simulator.gas_for(call, sender, usual_gas)
+            return await self._client.simulator.gas_for(invocation, sender, USUAL_GAS[type(call)])
         except Reverted as error:
             refusal = errors.of_payout(error.reason)
         if refusal.code == errors.ALLOWANCE and (approval := await self._approval.get()):
             raise NeedsUpkeep(approval)
+        if refusal.code == errors.BLACKLISTED and (whom := await self._blacklisted_in(call)):
+            detail = f"{refusal.detail} (USDC has blacklisted {whom})"
+            raise Refusal(refusal.code, detail, can_heal=True)
         raise refusal
+
+    async def _blacklisted_in(self, call: Call) -> str | None:
+        """Asks USDC which of the call's parties it bars, since its revert does not say."""
+        client, parties = self._client, {}
+        if client.calls.needs_treasury(call):
+            parties["the treasury"] = client.accounts.treasury
+        if isinstance(call, Transfer | Mint):
+            wallet = call.recipient if isinstance(call, Transfer) else call.wallet
+            parties[wallet] = address(wallet)
+        with suppress(Unavailable, Reverted):
+            for name, account in parties.items():
+                if await client.node.view(client.calls.usdc.is_blacklisted(account)):
+                    return name
+        return None
 
     async def _approval_if_due(self) -> Upkeep | None:
         client, accounts = self._client, self._client.accounts

@@ -7,6 +7,7 @@ transaction at a time. A slot is our own count of a channel's uses, not its sequ
 import asyncio
 from base64 import b64decode
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from typing import Final, assert_never
 
@@ -30,7 +31,7 @@ from tollway.chains.ports import (
     Void,
     for_new_work,
 )
-from tollway.chains.stellar import calls, cctp, errors, transactions
+from tollway.chains.stellar import addresses, calls, cctp, entries, errors, transactions
 from tollway.chains.stellar.allowance import UPKEEP_PREFIX, Allowance
 from tollway.chains.stellar.keys import Envelope, Signers
 from tollway.chains.stellar.node import Node
@@ -147,12 +148,32 @@ class StellarChain:
                 assert_never(call)
 
     async def _obstacle(self, call: Call, error: str) -> Exception:
+        if errors.host_error(error) == errors.FROZEN and (whose := await self._frozen_in(call)):
+            refusal = errors.refusal(error)
+            detail = f"{refusal.detail}: the USDC trustline of {whose}"
+            return Refusal(refusal.code, detail, can_heal=True)
         if not isinstance(call, Burn) or errors.host_error(error) != errors.NO_ALLOWANCE:
             return errors.refusal(error)
         allowance = await Allowance.read(self._network, self._node)
         if allowance.covers(call.amount):
             return Unavailable("the allowance has only just arrived")
         return NeedsUpkeep(allowance.renewal(self._network))
+
+    async def _frozen_in(self, call: Call) -> str | None:
+        """Reads which of the call's parties the issuer has frozen, since its error does not say."""
+        parties = {}
+        if isinstance(call, Transfer | Burn):
+            parties["the treasury"] = self._network.treasury
+        if isinstance(call, Transfer | Mint):
+            account = addresses.base(call.recipient if isinstance(call, Transfer) else call.wallet)
+            if addresses.is_account(account):
+                parties[account] = account
+        with suppress(Unavailable):
+            for name, account in parties.items():
+                line, _ = await self._node.trustline(account)
+                if line and not entries.is_authorized(line):
+                    return name
+        return None
 
     async def sign(
         self, drafts: Sequence[Draft], lanes: Mapping[str, SignerState]

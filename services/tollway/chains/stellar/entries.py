@@ -25,6 +25,10 @@ def trustline(address: str, asset: Asset) -> xdr.LedgerKey:
     return xdr.LedgerKey(xdr.LedgerEntryType.TRUSTLINE, trust_line=line)
 
 
+def is_authorized(line: xdr.TrustLineEntry) -> bool:
+    return bool(line.flags.uint32 & xdr.TrustLineFlags.AUTHORIZED_FLAG)
+
+
 def contract_data(contract: str, key: xdr.SCVal, *, temporary: bool = False) -> xdr.LedgerKey:
     kinds = xdr.ContractDataDurability
     data = xdr.LedgerKeyContractData(

@@ -6,6 +6,7 @@ from typing import Final
 from tollway.chains.ports import Refusal, StaleAttestation, Unavailable
 
 NO_ALLOWANCE: Final = "Contract, #9"
+FROZEN: Final = "Contract, #11"
 NONCE_USED: Final = "Auth, ExistingValue"
 
 _HOST_ERROR: Final = re.compile(r"Error\((\w+, #?\w+)\)")
@@ -34,7 +35,7 @@ _KNOWN: Final[dict[str, tuple[str, str, bool]]] = {
         "the sender has too little USDC, or the recipient's trustline is full",
         True,
     ),
-    "Contract, #11": ("trustline_not_authorized", "the issuer has frozen a trustline", True),
+    FROZEN: ("trustline_not_authorized", "the issuer has frozen a trustline", True),
     "Contract, #13": ("no_trustline", "an account has no USDC trustline", True),
     "Contract, #1000": ("paused", "CCTP is paused", True),
     "Contract, #6100": ("denylisted", "CCTP has denylisted the treasury", True),

@@ -154,7 +154,7 @@ class StellarVerifier:
         *pauses, is_denylisted, limit, min_fee = (scval.to_native(each.value) for each in answers)
         if any(pauses):
             raise Refusal("contract_paused", f"CCTP is paused on {network.id}", can_heal=True)
-        if is_denylisted or (line and not _is_authorized(line)):
+        if is_denylisted or (line and not entries.is_authorized(line)):
             act = "denylisted the treasury" if is_denylisted else "frozen the treasury's trustline"
             raise Refusal("account_blacklisted", f"Circle has {act} on {network.id}", can_heal=True)
         if not isinstance(limit, int) or limit < network.units_per_millionth:
@@ -234,14 +234,10 @@ def _memo_flag(account: str) -> xdr.LedgerKey:
     return xdr.LedgerKey(xdr.LedgerEntryType.DATA, data=data)
 
 
-def _is_authorized(line: xdr.TrustLineEntry) -> bool:
-    return bool(line.flags.uint32 & xdr.TrustLineFlags.AUTHORIZED_FLAG)
-
-
 def _room_in(line: xdr.TrustLineEntry | None, holder: str) -> int:
     if line is None:
         raise Refusal("no_trustline", f"{holder} has no USDC trustline", can_heal=True)
-    if not _is_authorized(line):
+    if not entries.is_authorized(line):
         detail = f"the issuer has frozen the USDC trustline of {holder}"
         raise Refusal("trustline_not_authorized", detail, can_heal=True)
     on_order = line.ext.v1.liabilities.buying.int64 if line.ext.v1 else 0
