@@ -5,8 +5,10 @@ from contextlib import asynccontextmanager
 
 from tollway.cli.common import Arguments, Commands, add_command, add_group, request_from
 from tollway.cli.connections import operating, operator
+from tollway.cli.explanations import print_explained
 from tollway.cli.output import print_listing, print_record
 from tollway.clock import wall_clock
+from tollway.operations.explanations.reader import Cases
 from tollway.operations.refunds import NewRefund, RefundQuery, Refunds, checked_key
 from tollway.operations.reserves import Reserves, ReserveTarget
 from tollway.saga.refunds import RefundStatus
@@ -67,8 +69,9 @@ async def list_all(arguments: Arguments) -> int:
 
 
 async def show(arguments: Arguments) -> int:
-    async with _refunds(arguments) as refunds:
-        print_record(arguments, await refunds.show(arguments.id))
+    async with operating(arguments) as (settings, database):
+        view = await Cases(settings, database, wall_clock).show_refund(arguments.id)
+    print_explained(arguments, view)
     return 0
 
 

@@ -12,9 +12,11 @@ from msgspec.structs import replace
 from tollway.cli import common
 from tollway.cli.common import Arguments, CommandError, Commands, add_command, add_group
 from tollway.cli.connections import operating, operator
+from tollway.cli.explanations import print_explained
 from tollway.cli.output import print_json, print_listing, print_record, print_table
 from tollway.clock import wall_clock
 from tollway.messages.steps import Step
+from tollway.operations.explanations.reader import Cases
 from tollway.operations.filters import Criteria, Query
 from tollway.operations.holds import Holds
 from tollway.operations.settlements import BulkRetry, Settlements
@@ -129,12 +131,11 @@ async def count(arguments: Arguments) -> int:
 
 async def show(arguments: Arguments) -> int:
     async with operating(arguments) as (settings, database):
-        view = await Settlements(settings, database, wall_clock).show(arguments.id)
-        await Holds(settings, database, wall_clock).mark_settlements([view])
+        view = await Cases(settings, database, wall_clock).show_settlement(arguments.id)
     if arguments.json:
         print_json(view)
         return 0
-    print_record(arguments, replace(view, journal=None, transactions=None, attestation=None))
+    print_explained(arguments, replace(view, journal=None, transactions=None, attestation=None))
     print()
     header = ("TIME (UTC)", "AFTER", "STEP", "ATTEMPT", "EVENT", "STATE", "BY", "DETAIL")
     print_table(header, (_journal_row(line, view.created_at) for line in view.journal or ()))

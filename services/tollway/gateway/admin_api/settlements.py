@@ -2,9 +2,9 @@
 
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.web.http import Access, Routes
+from tollway.operations.explanations.reader import Cases, ExplainedSettlement
 from tollway.operations.filters import Criteria, Query
 from tollway.operations.settlements import BulkRetry, Counts, Journaled, Retried, SettlementPage
-from tollway.operations.views import SettlementView
 from tollway.saga.signals import SignalKind
 
 routes = Routes("admin")
@@ -31,11 +31,10 @@ async def retry_settlements(call: ApiRequest) -> Retried:
 
 
 @routes("GET", "/settlements/{id}", Access.ADMIN_READ)
-async def show_settlement(call: ApiRequest) -> SettlementView:
+async def show_settlement(call: ApiRequest) -> ExplainedSettlement:
     """One settlement, by its id or any of its hashes, with its journal and transactions."""
-    view = await call.gateway.settlements.show(call.path("id"))
-    await call.gateway.holds.mark_settlements([view])
-    return view
+    cases = Cases(call.gateway.settings, call.gateway.database, call.gateway.clock)
+    return await cases.show_settlement(call.path("id"))
 
 
 @routes("POST", "/settlements/{id}/retry", Access.ADMIN_WRITE, status=202)

@@ -12,10 +12,8 @@ async def list_payouts(call: ApiRequest) -> payouts.PayoutPage:
 
 
 async def show_payout(call: ApiRequest) -> payouts.PayoutView:
-    """One payout. The operator gets its journal too."""
-    view = await _payouts(call).show(call.path("id"))
-    await _mark_held(call, [view])
-    return view
+    """One payout."""
+    return await _payouts(call).show(call.path("id"))
 
 
 async def list_members(call: ApiRequest) -> payouts.MemberPage:

@@ -38,7 +38,7 @@ async def list_refunds(call: ApiRequest) -> RefundPage:
 
 
 async def show_refund(call: ApiRequest) -> RefundView:
-    """One refund. The operator gets its journal too."""
+    """One refund."""
     return await refunds_for(call).show(call.path("id"))
 
 
