@@ -51,10 +51,10 @@ async def test_a_payments_refunds_show_whether_they_wait_or_are_sent(live):
         return await response.text()
 
     of_payment = await html(f"/console/find?q={tx_hash}")
-    for text in ("<dt>Refunded</dt><dd>0.10 USDC", "&lt;i&gt;broken", "Refund: ", tx_hash):
+    for text in ("Its refunds come to 0.10 USDC", "&lt;i&gt;broken", "refund was funded", tx_hash):
         assert text in of_payment
     assert f"/console/settlements/{spent.id}" in await html(f"/console/find?q={sent.id.upper()}")
-    assert "<dt>Withheld</dt><dd>0.10 USDC" in await html(f"/console/payouts/{empty_payout}")
-    assert "waiting for funds" in await html(f"/console/refunds/{waiting.id}")
+    assert "and the reserve</dt><dd>-0.10<" in await html(f"/console/payouts/{empty_payout}")
+    assert "to be owed enough" in await html(f"/console/refunds/{waiting.id}")
     listed = await html("/console/refunds?status=waiting")
     assert (waiting.id in listed, sent.id in listed) == (True, False)

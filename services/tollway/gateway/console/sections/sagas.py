@@ -1,110 +1,155 @@
-"""The page of a settlement, a payout or a refund."""
+"""The page of a settlement, a payout or a refund, and its raw journal."""
 
-from typing import Final
+from typing import Annotated, Final
 
 from aiohttp import web
+from msgspec import Meta, Struct
 
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import Page, PageRequest, redirect
 from tollway.operations import views
 from tollway.operations.errors import not_found
-from tollway.operations.refunds import Refunds
-from tollway.saga.records import Payout, Settlement, is_payout_id, is_refund_id
+from tollway.operations.explanations.breakdown import breakdown_of
+from tollway.operations.explanations.case import Case
+from tollway.operations.explanations.explanation import PAUSE_MEANS, Explanation, explain
+from tollway.operations.explanations.reader import Cases
+from tollway.operations.explanations.remedies import has_refundable_members
+from tollway.operations.explanations.timeline import timeline_of
+from tollway.operations.refunds import RefundPage, RefundQuery, Refunds, RefundView
+from tollway.saga.records import is_payout_id, is_refund_id
 from tollway.saga.refunds import RefundStatus
-from tollway.saga.signals import Refuse, SignalKind, Target, rule, why_too_late_to_hold
 from tollway.saga.table import RESUMABLE, State
-from tollway.store import payouts, search
+from tollway.store import search
 from tollway.store.search import CLOSED
 
 REFRESH_SECONDS: Final = 2
+# For money that waits for minutes or days.
+SLOW_REFRESH_SECONDS: Final = 10
+# The page shows the newest so many moments, transactions and refunds.
+MAX_SHOWN: Final = 50
+JOURNAL_PAGE: Final = 200
+_AT_REST: Final = CLOSED | RESUMABLE | {State.ACCRUING, State.UNCLAIMED}
+
+
+class JournalQuery(Struct):
+    start: Annotated[int, Meta(ge=0)] = 0
+
+
+def path_of(id: str) -> str:
+    if is_refund_id(id):
+        return f"/refunds/{id}"
+    return f"/payouts/{id}" if is_payout_id(id) else f"/settlements/{id}"
+
+
+async def find_case(request: PageRequest, reference: str) -> Case:
+    gateway = request.gateway
+    return await Cases(gateway.settings, gateway.database, gateway.clock).find(reference)
+
+
+def refunds_for(request: PageRequest) -> Refunds:
+    return Refunds(request.gateway.settings, request.gateway.database, request.gateway.clock)
 
 
 async def settlement(request: PageRequest) -> web.Response:
-    found = await request.gateway.settlements.locate(request.http.match_info["id"])
-    return await _saga_page(
-        request,
-        "settlement",
-        found.settlement,
-        found.payout,
-        reply_in_doubt=found.reply_in_doubt,
-        channel_id=found.channel_id,
-    )
+    case = await find_case(request, request.path("id"))
+    if case.settlement is None:
+        raise not_found("settlement")
+    query = RefundQuery(settlement_id=case.settlement.id, limit=MAX_SHOWN)
+    return await _page(request, "settlement", case, await refunds_for(request).page(query))
 
 
 async def payout(request: PageRequest) -> web.Response:
-    id = search.canonical_reference(request.http.match_info["id"])
-    if not is_payout_id(id) or (found := await payouts.get(request.gateway.database, id)) is None:
+    if is_refund_id(id := search.canonical_reference(request.path("id"))):
+        return redirect(url(path_of((await find_case(request, id)).subject.id)))
+    if not is_payout_id(id):
         raise not_found("payout")
-    return await _saga_page(request, "payout", None, found)
-
-
-async def _saga_page(
-    request: PageRequest,
-    template: str,
-    settlement: Settlement | None,
-    payout: Payout | None,
-    *,
-    reply_in_doubt: bool = False,
-    channel_id: str | None = None,
-) -> web.Response:
-    database = request.gateway.database
-    made = (await _refunds(request).of_payment(settlement.id)).items if settlement else []
-    standing = [each for each in made if each.status is not RefundStatus.CANCELLED]
-    target = Target(
-        settlement=settlement,
-        payout=payout,
-        signed=False,
-        refunded=sum(int(each.amount) for each in standing),
-        open_refunds=[each.refund_id for each in standing if not each.tx_hash],
-    )
-    saga, active = settlement or target.active, target.active
-    journal = await search.journal(database, saga.id)
-    # A refund's journal is never trimmed.
-    own_journal = [e for e in journal if e.saga_id == saga.id or not is_refund_id(e.saga_id)]
-    # The page of a failed saga does not reload, unless the operator has just acted on it.
-    moving = active.state not in CLOSED | RESUMABLE | {State.ACCRUING, State.UNCLAIMED}
-    awaited = bool(request.notices) and active.state not in CLOSED
-    held = (await request.gateway.holds.of_sagas({saga.id: active.id})).get(saga.id)
-    can_hold = (settlement or not active.merchant_id) and not why_too_late_to_hold(target)
-    return request.render(
-        f"sagas/{template}",
-        held=held,
-        can_hold=can_hold and not (held and held.subject == saga.id),
-        settlement=settlement,
-        payout=payout,
-        refunds=made,
-        refunded=target.refunded,
-        reply_in_doubt=reply_in_doubt,
-        channel_id=channel_id,
-        saga=saga,
-        active=active,
-        resumable=active.state in RESUMABLE,
-        journal=views.journal_lines(saga, journal),
-        trimmed=active.state in CLOSED and all(entry.sender for entry in own_journal),
-        transactions=views.transaction_lines(await search.transactions(database, saga.id)),
-        offered=[
-            k
-            for k in ("retry", "refund", "cancel")
-            if not isinstance(rule(SignalKind(k), target), Refuse)
-        ],
-        refresh=REFRESH_SECONDS if (moving and not held) or awaited else None,
-    )
+    return await _page(request, "payout", await find_case(request, id))
 
 
 async def refund(request: PageRequest) -> web.Response:
-    """Redirects to the refund's transfer or, while it has none, to its payment."""
-    view = await _refunds(request).show(request.http.match_info["id"])
-    if await payouts.get(request.gateway.database, view.refund_id):
-        return redirect(url(f"/payouts/{view.refund_id}"))
-    return redirect(url(f"/settlements/{view.settlement_id}"))
+    if not is_refund_id(id := search.canonical_reference(request.path("id"))):
+        raise not_found("refund")
+    return await _page(request, "refund", await find_case(request, id))
 
 
-def _refunds(request: PageRequest) -> Refunds:
-    return Refunds(request.gateway.settings, request.gateway.database, request.gateway.clock)
+async def journal(request: PageRequest) -> web.Response:
+    case, start = await find_case(request, request.path("id")), request.query(JournalQuery).start
+    lines = views.journal_lines(case.settlement, case.journal)
+    return request.render(
+        "sagas/journal",
+        case=case,
+        path_of=path_of,
+        lines=lines[start : start + JOURNAL_PAGE],
+        start=start,
+        total=len(lines),
+        is_capped=len(case.journal) == search.MAX_JOURNAL_ENTRIES,
+        is_trimmed=_is_trimmed(case),
+    )
+
+
+async def _page(
+    request: PageRequest, template: str, case: Case, refunds: RefundPage | None = None
+) -> web.Response:
+    signed = await search.transactions(request.gateway.database, case.subject.id)
+    transactions = views.transaction_lines(signed)
+    return request.render(
+        f"sagas/{template}", 200, **story_of(case, refunds), transactions=transactions
+    )
+
+
+def story_of(case: Case, refunds: RefundPage | None = None) -> dict[str, object]:
+    """Returns what a case's page shows of it."""
+    said = explain(case)
+    return {
+        "case": case,
+        "said": said,
+        "sums": breakdown_of(case),
+        "moments": timeline_of(case),
+        "is_trimmed": _is_trimmed(case),
+        "refunds": refunds,
+        "most": MAX_SHOWN,
+        "path_of": path_of,
+        "pause_means": PAUSE_MEANS,
+        "has_refundable_members": has_refundable_members(case),
+        "refresh": _refresh_seconds(case, said, refunds),
+    }
+
+
+def _refresh_seconds(case: Case, said: Explanation, refunds: RefundPage | None) -> int | None:
+    if case.active:
+        is_moving = case.active.state not in _AT_REST
+    else:
+        is_moving = bool(said.waits_for and case.refund and not case.refund.short_at)
+    open_refunds = [each for each in refunds.items if not _has_ended(each)] if refunds else []
+    if (
+        (is_moving and not case.is_stopped_by_hold)
+        or case.surroundings.signals
+        or (case.next_payout and case.next_payout.due)
+        or any(each.status != "failed" and each.waits_for != "funds" for each in open_refunds)
+    ):
+        return REFRESH_SECONDS
+    members_move = any(not fate.payout_id and fate.state not in CLOSED for fate in case.fates)
+    is_at_risk = case.settlement and case.settlement.state is State.CONFIRMING
+    is_open = said.waits_for or open_refunds or members_move or is_at_risk
+    return SLOW_REFRESH_SECONDS if is_open else None
+
+
+def _has_ended(refund: RefundView) -> bool:
+    return refund.status in (RefundStatus.REFUNDED, RefundStatus.CANCELLED)
+
+
+def _is_trimmed(case: Case) -> bool:
+    """Retention leaves only the entries that name a sender, and all those of refunds."""
+    if case.refund or case.active is None or case.active.state not in CLOSED:
+        return False
+    return all(entry.sender or is_refund_id(entry.saga_id) for entry in case.journal)
 
 
 PAGES: Final[dict[str, Page]] = {
     "/settlements/{id}": settlement,
+    "/settlements/{id}/journal": journal,
     "/payouts/{id}": payout,
+    "/payouts/{id}/journal": journal,
     "/refunds/{id}": refund,
+    "/refunds/{id}/journal": journal,
 }
