@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime
-from typing import Final
+from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
@@ -105,6 +105,12 @@ class ChannelPage(Json):
     next_cursor: str | None
 
 
+class Count(NamedTuple):
+    number: int
+    # If not, there may be more.
+    is_exact: bool
+
+
 class Channels:
     """Reads channels: all of them, or only those of the merchant `owner`. Raises `ApiError`."""
 
@@ -123,13 +129,19 @@ class Channels:
         )
         return ChannelPage(items=list(map(_channel_view, page)), next_cursor=cursor)
 
-    async def counts(self, query: ChannelQuery, most: int) -> dict[ChannelStatus, int]:
-        """Counts up to `most` in each status, whatever status and page the query asks for."""
-        wanted = replace(self._filter(query), before=None)
-        return {
-            status: await search.count(self._database, replace(wanted, status=status), most)
-            for status in ChannelStatus
-        }
+    async def counts(self, query: ChannelQuery, most: int) -> dict[ChannelStatus | None, Count]:
+        """Counts all, and each status, among the `most` newest. The query's status is left out."""
+        wanted = replace(self._filter(query), status=None, before=None)
+        found = await search.count(self._database, wanted, most)
+        is_exact = found.total() < most
+        counts: dict[ChannelStatus | None, Count] = {None: Count(found.total(), is_exact)}
+        counts |= {status: Count(found[status], is_exact) for status in ChannelStatus}
+        if not is_exact:
+            # An old one matters as much, and these have an index of their own.
+            urgent = replace(wanted, status=ChannelStatus.WITHDRAWING)
+            number = (await search.count(self._database, urgent, most)).total()
+            counts[ChannelStatus.WITHDRAWING] = Count(number, number < most)
+        return counts
 
     async def show(self, id: str) -> ChannelView:
         return await self.detail(await self.find(id))

@@ -14,20 +14,26 @@ from tollway.saga.table import State
 from tollway.store import movements, sagas
 from tollway.store.database import Connection, Queryable, records
 
+# The few movements that no saga explains. OFFSET keeps a list from walking all of them by time.
+_STRAYS: Final = """SELECT * FROM movements
+    WHERE network = ANY($1) AND booked_as IS NOT NULL OFFSET 0"""
+# Read once for a statement, and not for each deposit.
+_CHARGED: Final = """unnest(array(
+    SELECT c FROM movements c
+    WHERE network = ANY($1) AND booked_as IS NOT NULL AND from_deposits > 0))"""
 # Each `m` with the payout that returns it, and the payment whose pull it is.
 _ROWS: Final = f"""(
     SELECT m.*, r.id AS payout_id, r.departure IS NOT NULL AS is_returned, s.id AS settlement_id,
            s.protocol, coalesce(nullif(split_part(m.event_id, ':@', 2), ''), (
                SELECT address FROM treasuries WHERE network = m.network)) AS treasury, (
-               SELECT min(tx_hash) FROM movements later
-               WHERE later.network = m.network AND later.booked_as IS NOT NULL
-                 AND later.from_deposits > 0 AND later.seen_at >= m.seen_at) AS charged_in
-    FROM movements m
+               SELECT min(tx_hash) FROM {_CHARGED} later
+               WHERE later.network = m.network AND later.seen_at >= m.seen_at) AS charged_in
+    FROM ({_STRAYS}) m
     LEFT JOIN payouts r
       ON r.network = m.network AND r.deposit = m.event_id AND r.state <> '{State.VOIDED}'
     LEFT JOIN proofs p ON p.network = m.network AND p.event_id = split_part(m.event_id, ':@', 1)
     LEFT JOIN settlements s ON s.id = split_part(p.effect_key, ':', 1) COLLATE "C"
-    WHERE m.booked_as <> '{BookedAs.SWEPT}' AND m.amount > 0 AND m.network = ANY($1)) d"""
+    WHERE m.booked_as <> '{BookedAs.SWEPT}' AND m.amount > 0) d"""
 _DEPOSITS: Final = f"SELECT row_to_json(d) FROM {_ROWS}"
 _IS_OPEN: Final = "booked_as = 'deposit' AND NOT is_returned AND settlement_id IS NULL"
 

@@ -172,6 +172,11 @@ def test_an_authorizer_is_let_go_only_if_all_were_counted(
     assert commands(old.steps) == (["rotation"] if not (count or is_whole) else [])
 
 
+def test_an_authorizer_that_no_puller_has_published_is_missed():
+    [view] = authorizers.views_of([], [], authorizers.Usage(Counter()))
+    assert (view.is_unfinished, "puller" in view.steps[0].text) == (True, True)
+
+
 @pytest.mark.parametrize(
     ("counts", "standing", "encrypt"),
     [

@@ -39,7 +39,19 @@ async def authorizer_views(
 
 def views_of(keys: Sequence[str], dropped: Collection[str], usage: Usage) -> list[KeyView]:
     """The first of the keys is the one for new channels."""
-    return [*map(_current, keys[:1]), *(_earlier(key, key in dropped, usage) for key in keys[1:])]
+    if not keys:
+        return [_unpublished()]
+    return [_current(keys[0]), *(_earlier(key, key in dropped, usage) for key in keys[1:])]
+
+
+def _unpublished() -> KeyView:
+    return KeyView(
+        address="authorizerKeys",
+        standing="unopened",
+        summary="No key is published, so no channel is offered.",
+        is_unfinished=True,
+        steps=[Advice("Start the network's puller, and read its log.")],
+    )
 
 
 def _current(key: str) -> KeyView:

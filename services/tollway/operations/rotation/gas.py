@@ -30,7 +30,7 @@ def _view(network: Network, key: GasKeyView, in_use: int) -> KeyView:
     view.is_unfinished = True
     if key.standing is GasKeyStanding.DROPPED:
         view.summary = f"It left the settings too early: {key.needed_because}."
-        view.steps = [Advice("If they do not land, list it again, retire it, and let it finish.")]
+        view.steps = [Advice("Put it back in gasAddresses and gasKeys, deploy, and retire it.")]
     elif key.needed_because:
         view.summary = f"It is retired, and must stay listed and funded: {key.needed_because}."
         view.steps = [run("Wait until this exits 0.", "gas", "can-drop", *named)]

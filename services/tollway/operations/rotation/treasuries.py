@@ -82,7 +82,8 @@ def _standby(roster: Roster, address: str) -> KeyView:
     view.summary = "A burner holds its key and has set it up. It takes no payment yet."
     view.steps = [
         run(
-            "Once every service lists it, take a backup and replace. This cannot be undone.",
+            "To make it current, which cannot be undone: see that every service lists it, take a "
+            "backup, and run this.",
             *("treasury", "replace", "--network", network.id),
             *("--to", address, "--overlap-seconds", overlap),
         )

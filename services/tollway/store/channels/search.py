@@ -1,5 +1,6 @@
 """Finds channels, and what was done with them. No signature leaves the database here."""
 
+from collections import Counter
 from datetime import datetime
 from enum import StrEnum, auto
 from typing import Final
@@ -26,14 +27,15 @@ _IN_STATUS: Final = {
     ChannelStatus.WITHDRAWING: IS_WITHDRAWING,
     ChannelStatus.EMPTY: f"NOT ({_HAS_UNCLAIMED} OR {IS_WITHDRAWING})",
 }
+_STATUS: Final = f"""CASE
+    {" ".join(f"WHEN {test} THEN '{status}'" for status, test in _IN_STATUS.items())} END"""
 # How much of the claim `k` has yet to reach its treasury `r`.
 _UNSWEPT: Final = "least((k.payment->>'amount')::bigint, k.position - r.swept)"
 _SUMMARIES: Final = f"""SELECT json_build_object(
         'id', id, 'network', network, 'merchant_id', merchant_id, 'config', config,
         'direct', direct, 'created_at', created_at, 'state', state, 'read_at', read_at,
         'credited', credited, 'best_voucher', voucher->'ceiling', 'charged', charged,
-        'status', CASE
-            {" ".join(f"WHEN {test} THEN '{status}'" for status, test in _IN_STATUS.items())} END,
+        'status', {_STATUS},
         'unswept', (SELECT coalesce(sum({_UNSWEPT}), 0)
                     FROM channel_receivers r JOIN channel_claims k USING (network, receiver)
                     WHERE (r.network, r.receiver) = (c.network, lower(c.config->>'receiver'))
@@ -93,11 +95,12 @@ async def page(source: Queryable, wanted: ChannelFilter, limit: int) -> list[Cha
     return await records(source, ChannelSummary, f"{_SUMMARIES} {clauses}", *arguments)
 
 
-async def count(source: Queryable, wanted: ChannelFilter, most: int) -> int:
-    """Returns how many channels match, and stops counting at `most`."""
-    clauses, arguments = _clauses(wanted, most)
-    sql = f"SELECT count(*) FROM (SELECT FROM channels {clauses}) c"
-    return int(await source.fetchval(sql, *arguments))
+async def count(source: Queryable, wanted: ChannelFilter, limit: int) -> Counter[ChannelStatus]:
+    """Counts by status the channels that `page` would return."""
+    clauses, arguments = _clauses(wanted, limit)
+    sql = f"""SELECT {_STATUS}, count(*) FROM (SELECT state, is_open FROM channels {clauses}) c
+              GROUP BY 1"""
+    return Counter({ChannelStatus(status): n for status, n in await source.fetch(sql, *arguments)})
 
 
 def _clauses(wanted: ChannelFilter, limit: int) -> tuple[str, list[object]]:

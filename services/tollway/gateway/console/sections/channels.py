@@ -11,7 +11,6 @@ from tollway.operations.channels import MAX_SHOWN, ChannelQuery, Channels
 from tollway.store import merchants
 
 PAGE_SIZE: Final = 50
-# In each status.
 MAX_COUNTED: Final = 10_000
 REFRESH_SECONDS: Final = 5
 
@@ -24,9 +23,8 @@ async def channels(request: PageRequest) -> web.Response:
     return request.render(
         "channels/list",
         page=page,
-        wanted=(query.status or "").lower(),
-        counts=await reader.counts(query, MAX_COUNTED + 1),
-        most=MAX_COUNTED,
+        wanted=query.status and query.status.lower(),
+        counts=await reader.counts(query, MAX_COUNTED),
         names={owner.id: owner.name for owner in owners if owner},
     )
 
@@ -40,15 +38,14 @@ async def channel(request: PageRequest) -> web.Response:
     claimant = await claimant_of(gateway.database, found, network, contract)
     # Only EVM networks have channels, so this holds for one that has left the settings too.
     decimals = network.decimals if network else 6
-    view = await reader.detail(found)
     return request.render(
         "channels/channel",
-        channel=view,
+        channel=await reader.detail(found),
         decimals=decimals,
         merchant=await gateway.merchants.get(found.merchant_id),
         outlook=outlook_of(found, claimant, decimals, gateway.clock()),
         most=MAX_SHOWN,
-        refresh=None if view.status == "empty" else REFRESH_SECONDS,
+        refresh=REFRESH_SECONDS,
     )
 
 
