@@ -75,6 +75,7 @@ ONLY = {
     "UPDATE merchants SET target = '{}'": "admin",
     "UPDATE wallet_changes SET wallet = 'thief'": "admin",
     "DELETE FROM holds": "admin",
+    "UPDATE holds SET reason = 'another'": "admin",
     "UPDATE holds SET subject = 'another'": "",
     "DELETE FROM bars": "admin",
     "UPDATE scoped_keys SET scopes = '{refund}'": "",

@@ -29,6 +29,7 @@ from tollway.operations.scopes import Scope
 from tollway.operations.settlements import Settlements
 from tollway.runtime.ops import Readiness
 from tollway.saga.merchants import Merchant
+from tollway.screening.sources import Sources
 from tollway.store.database import Database
 
 _T = TypeVar("_T")
@@ -53,6 +54,8 @@ class GatewayContext:
     keyring: Keyring | None = None
     # Left out, no channel is served.
     channels: ChannelRequests | None = None
+    # Empty in a gateway that takes no payments.
+    screening: Sources = field(default_factory=Sources)
 
     @cached_property
     def overdue(self) -> OverdueCalls:

@@ -81,6 +81,7 @@ async def start(process: Process, listeners: Sequence[str] = LISTENERS) -> None:
         controls=controls,
         payments=payments,
         channels=channels,
+        screening=screening,
         charges=Charges(settings, database, chains, clock),
         catalogue=Catalogue(settings.discovery, database, clock),
         merchants=Merchants(settings, database, chains, clock),

@@ -21,8 +21,9 @@ from tollway.operations.networks import Chains
 from tollway.saga.merchants import Merchant
 from tollway.store import controls, holds, outgoing
 from tollway.store.controls import Bar, Kind
-from tollway.store.database import Connection, Database
+from tollway.store.database import Connection, Database, Queryable
 from tollway.store.held import HoldRules
+from tollway.store.outgoing import Outgoing
 
 # How old a replica's copy may be. A change waits this long, so it holds everywhere on return.
 FRESH_SECONDS: Final = 0.25
@@ -43,7 +44,7 @@ class Standing(Json):
     kind: Kind
     subject: str
     barred: bool
-    # For a denied address: whether the money that it is owed is held, and what is signed already.
+    # Whether a reason was replaced and, for a denied address, whether its money is held.
     message: str | None = None
     too_late: list[LateView] | None = None
 
@@ -68,20 +69,24 @@ class Controls:
         self._copy: tuple[str, frozenset[tuple[Kind, str]]] = ("", frozenset())
 
     async def bar(self, kind: Kind, name: str, sender: str, reason: str = "") -> Standing:
-        subject, now = await self._subject(kind, name), self._clock()
+        """A repeat with another reason replaces the reason. One without a reason keeps it."""
+        subject, now, reason = await self.subject(kind, name), self._clock(), reason.strip()
+        standing = Standing(kind=kind, subject=subject, barred=True)
         async with self._database.transaction() as connection:
             bar = Bar(kind=kind, subject=subject, reason=reason, sender=sender, since=now)
             if await controls.put(connection, bar):
                 event = _EVENTS[kind][0]
                 await journal.record(connection, subject, event, sender, now, reason, after=bar)
-            standing = Standing(kind=kind, subject=subject, barred=True)
+            elif reason and await _replace_reason(connection, bar):
+                standing.message = f"It was {_EVENTS[kind][0]} already. {journal.REASON_REPLACED}"
             if kind is Kind.ADDRESS:
-                await self._hold_money(connection, standing)
+                outcome, standing.too_late = await self._hold_money(connection, subject)
+                standing.message = f"{outcome} {standing.message or ''}".strip()
         await asyncio.sleep(FRESH_SECONDS)
         return standing
 
     async def lift(self, kind: Kind, name: str, sender: str) -> Standing:
-        subject, now = await self._subject(kind, name), self._clock()
+        subject, now = await self.subject(kind, name), self._clock()
         async with self._database.transaction() as connection:
             bar = await controls.get(connection, kind, subject)
             if bar and await controls.lift(connection, kind, subject):
@@ -93,7 +98,7 @@ class Controls:
         return await controls.load(self._database)
 
     async def pauses(self) -> list[Bar]:
-        return [bar for bar in await self.bars() if bar.kind is not Kind.ADDRESS]
+        return await controls.pauses(self._database)
 
     async def denied(self) -> list[Bar]:
         return [bar for bar in await self.bars() if bar.kind is Kind.ADDRESS]
@@ -116,18 +121,29 @@ class Controls:
             if any((Kind.ADDRESS, name) in barred for name in names):
                 raise Refusal("address_denied", f"the operator does not serve the {whose}'s wallet")
 
-    async def _hold_money(self, connection: Connection, denial: Standing) -> None:
-        """Orders a denial against signing, and notes in it what it came too late for."""
-        if not self._rules.deny_list:
-            denial.message = "What it is owed is still paid, since holds.denyList is off."
-            return
-        await holds.lock_against_signing(connection)
-        late = [
+    async def covering(self, address: str) -> list[str]:
+        """Returns the other denied addresses that cover this one, such as its Stellar account."""
+        spellings = self._spellings(address) if self._rules.deny_list else {}
+        aliases = {name for each in spellings.items() for name in self._rules.aliases(*each)}
+        return sorted(await holds.denials(self._database, aliases - set(spellings.values())))
+
+    async def late_for(self, source: Queryable, address: str) -> list[Outgoing]:
+        """Returns what is signed for an address and not yet delivered, which no denial stops."""
+        return [
             each
-            for each in await outgoing.under_way(connection)
-            if denial.subject in self._rules.aliases(each.destination, each.recipient)
+            for each in await outgoing.under_way(source)
+            if address in self._rules.aliases(each.destination, each.recipient)
         ]
-        denial.message, denial.too_late = in_words(late), late_views(late)
+
+    async def _hold_money(
+        self, connection: Connection, address: str
+    ) -> tuple[str, list[LateView] | None]:
+        """Orders a denial against signing, and says what it came too late for."""
+        if not self._rules.deny_list:
+            return "What it is owed is still paid, since holds.denyList is off.", None
+        await holds.lock_against_signing(connection)
+        late = await self.late_for(connection, address)
+        return in_words(late), late_views(late)
 
     async def _read(self, _: None) -> frozenset[tuple[Kind, str]]:
         fingerprint, copy = await controls.fingerprint(self._database), self._copy
@@ -136,15 +152,35 @@ class Controls:
             copy = self._copy = (fingerprint, found)
         return copy[1]
 
-    async def _subject(self, kind: Kind, name: str) -> str:
+    async def subject(self, kind: Kind, name: str) -> str:
         """Returns the stored spelling of a network's, a merchant's or an address's name."""
-        if kind is Kind.NETWORK:
-            if id := id_of(name, names := names_of(self._settings.networks)):
-                return id
-            raise not_found(f"network; expected one of {choices(names)}")
         if kind is Kind.MERCHANT:
             return (await find_merchant(self._database, name)).id
-        for verifier in self._chains.verifiers.values():
-            with suppress(ValueError):
-                return verifier.address(name.strip())
+        names = names_of(self._settings.networks)
+        spellings = self._spellings(name).values() if kind is Kind.ADDRESS else [id_of(name, names)]
+        if subject := next(iter(spellings), None):
+            return subject
+        # A bar can outlast its network's settings.
+        if name.isprintable() and await controls.get(self._database, kind, name):
+            return name
+        if kind is Kind.NETWORK:
+            raise not_found(f"network; expected one of {choices(names)}")
         raise bad_request("expected an address on one of the networks that are served")
+
+    def _spellings(self, address: str) -> dict[str, str]:
+        """Returns an address in its stored spelling, by the networks on which it is valid."""
+        found = {}
+        for network, verifier in self._chains.verifiers.items():
+            with suppress(ValueError):
+                found[network] = verifier.address(address.strip())
+        return found
+
+
+async def _replace_reason(connection: Connection, asked: Bar) -> bool:
+    """Returns whether the reason changed. The bar keeps its age, and who first set it."""
+    old = await controls.get(connection, asked.kind, asked.subject, lock=True)
+    if old is None or old.reason == asked.reason:
+        return False
+    await controls.set_reason(connection, asked)
+    await journal.record_new_reason(connection, old, asked)
+    return True

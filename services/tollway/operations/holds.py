@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Annotated, Final
 
 from msgspec import Meta
@@ -91,6 +92,10 @@ async def place(connection: Connection, hold: Hold) -> bool:
     return is_new
 
 
+def is_for_leak(hold: Hold) -> bool:
+    return hold.kind is Kind.NETWORK and hold.reason == LEAK_REASON
+
+
 class Holds:
     """Places, releases and shows holds. Repeats are safe. Raises `ApiError`."""
 
@@ -111,7 +116,7 @@ class Holds:
         """A settlement's hold succeeds only if it has stopped the money for certain."""
         if not (reason := " ".join(new.reason.split())):
             raise bad_request("reason: expected some words on why it is held")
-        kind, subject = await self._subject(kind, name)
+        kind, subject = await self.subject(kind, name)
         hold = Hold(
             kind=kind,
             subject=subject,
@@ -122,11 +127,10 @@ class Holds:
         )
         is_saga = kind in (Kind.SETTLEMENT, Kind.PAYOUT)
         async with self._database.transaction() as connection:
-            is_new, late = await (_hold_saga if is_saga else self._hold_many)(connection, hold)
+            is_new, late = await (_hold_saga if is_saga else _hold_many)(connection, hold)
+            repeat = "" if is_new else await _repeat(connection, hold)
             standing = await holds.of_subject(connection, subject)
-        message = in_words(late) + await _doubt_after_restore(self._database)
-        if not is_new:
-            message += " It was held already, and keeps the first reason."
+        message = in_words(late) + await _doubt_after_restore(self._database) + repeat
         if late and is_saga:
             raise ApiError(409, "too_late_if_it_lands", message)
         return HoldReply(
@@ -137,8 +141,11 @@ class Holds:
             too_late=late_views(late),
         )
 
-    async def release(self, kind: Kind, name: str, release: Release, sender: str) -> HoldReply:
-        kind, subject = await self._subject(kind, name)
+    async def release(
+        self, kind: Kind, name: str, release: Release, sender: str, *, since: datetime | None = None
+    ) -> HoldReply:
+        """With `since`, only the hold that was placed at that time is released."""
+        kind, subject = await self.subject(kind, name)
         async with self._database.transaction() as connection:
             removed = await holds.remove(connection, subject, release.cause)
             # Whoever ends a hold of their own may not know that screening has placed one since.
@@ -146,14 +153,17 @@ class Holds:
                 why = "an operator and screening both hold it: give the cause to release"
                 raise ApiError(409, "several_holds", why)
             for hold in removed:
+                if since not in (None, hold.since):
+                    why = "that hold has ended, and this is a new one: read it first"
+                    raise ApiError(409, "hold_changed", why)
                 # That command first holds the payments which a thief could still submit.
-                if hold.kind is Kind.NETWORK and hold.reason == LEAK_REASON:
+                if is_for_leak(hold):
                     raise ApiError(409, "hold_refused", LEAK_REASON)
                 now, reason = self._clock(), " ".join(release.reason.split())
                 await journal.record(
                     connection, subject, "released", sender, now, reason, before=hold
                 )
-        still = await self._still_held(kind, subject)
+        still = await self.held_now(kind, subject)
         message = "Released." if removed else "It had no such hold of its own."
         if still:
             message += f" It is still held, by the {still.cause} hold on {still.subject}."
@@ -166,16 +176,19 @@ class Holds:
         denials = await held.denials_in_force(database, self._rules)
         found = [*await holds.oldest(database, MAX_HOLDS_LISTED), *denials]
         found = sorted(found, key=lambda hold: hold.since)[:MAX_HOLDS_LISTED]
-        active = await self._active_ids([hold.subject for hold in found])
-        owed = await held.on(database, active.values(), self._rules)
-        gone = {id for id, active_id in active.items() if active_id not in owed}
         return HoldList(
-            items=[ListedHold(**asdict(h), money_has_left=h.subject in gone) for h in found],
+            items=await self.listed(found),
             total=sum(tally.count for tally in await holds.tallies(database)) + len(denials),
         )
 
+    async def listed(self, found: Sequence[Hold]) -> list[ListedHold]:
+        active = await self._active_ids([hold.subject for hold in found])
+        owed = await held.on(self._database, active.values(), self._rules)
+        gone = {id for id, active_id in active.items() if active_id not in owed}
+        return [ListedHold(**asdict(hold), money_has_left=hold.subject in gone) for hold in found]
+
     async def of_network(self, name: str) -> NetworkView:
-        _, id = await self._subject(Kind.NETWORK, name)
+        _, id = await self.subject(Kind.NETWORK, name)
         return NetworkView(id, held_view(id, await holds.of_subject(self._database, id)))
 
     async def of_sagas(self, active_ids: Mapping[str, str]) -> dict[str, Held]:
@@ -224,15 +237,7 @@ class Holds:
         for view in views:
             view.held = held_view(view.merchant_id, found.get(view.merchant_id, ()))
 
-    async def _hold_many(self, connection: Connection, hold: Hold) -> tuple[bool, list[Outgoing]]:
-        is_new = await place(connection, hold)
-        return is_new, [
-            each
-            for each in await outgoing.under_way(connection)
-            if hold.subject in (each.merchant_id, each.network, each.destination)
-        ]
-
-    async def _still_held(self, kind: Kind, subject: str) -> Held | None:
+    async def held_now(self, kind: Kind, subject: str) -> Held | None:
         if kind is Kind.MERCHANT:
             found = await held.on_merchants(self._database, [subject], self._rules)
             return held_view(subject, found.get(subject, ()))
@@ -248,7 +253,7 @@ class Holds:
             for saga in await sagas.load(self._database, ids)
         }
 
-    async def _subject(self, kind: Kind, name: str) -> tuple[Kind, str]:
+    async def subject(self, kind: Kind, name: str) -> tuple[Kind, str]:
         """Returns the stored spelling of a name. A settlement's route takes a payout's id too."""
         if kind is Kind.MERCHANT:
             return kind, (await find_merchant(self._database, name)).id
@@ -269,20 +274,51 @@ class Holds:
         raise not_found("settlement or payout")
 
 
+async def _hold_many(connection: Connection, hold: Hold) -> tuple[bool, list[Outgoing]]:
+    return await place(connection, hold), await late_for_many(connection, hold.subject)
+
+
 async def _hold_saga(connection: Connection, hold: Hold) -> tuple[bool, list[Outgoing]]:
+    ids = await sagas_to_stop(connection, hold.subject)
+    return await place(connection, hold), await outgoing.under_way(connection, ids)
+
+
+async def late_for_many(source: Queryable, subject: str) -> list[Outgoing]:
+    """Returns what is signed and not yet delivered, of a merchant or a network."""
+    return [
+        each
+        for each in await outgoing.under_way(source)
+        if subject in (each.merchant_id, each.network, each.destination)
+    ]
+
+
+async def sagas_to_stop(connection: Connection, id: str) -> list[str]:
+    """Locks a saga, and returns those that would move its money. Raises if it cannot be held."""
     try:
-        target = await signals.lock_target(connection, hold.subject)
+        target = await signals.lock_target(connection, id)
     except signals.UnknownSaga:
         raise not_found("settlement or payout") from None
-    if target.settlement is None and target.active.merchant_id and not is_refund_id(hold.subject):
+    if target.settlement is None and target.active.merchant_id and not is_refund_id(id):
         why = "a merchant's payout can be made anew: hold its settlements, or the merchant"
         raise ApiError(409, "hold_refused", why)
     if late := why_too_late_to_hold(target):
         raise ApiError(409, "too_late", f"Too late, so nothing is held: {late}.")
     # Of a payment that is paid out, only the refunds are left to stop.
     has_left = target.payout is not None and target.payout.departure is not None
-    ids = [*target.open_refunds, *([] if has_left else [(target.payout or target.active).id])]
-    return await place(connection, hold), await outgoing.under_way(connection, ids)
+    return [*target.open_refunds, *([] if has_left else [(target.payout or target.active).id])]
+
+
+async def _repeat(connection: Connection, asked: Hold) -> str:
+    """Gives a standing hold the new reason, and says so. It keeps its age, and who placed it."""
+    old = await holds.lock(connection, asked.subject, asked.cause)
+    if old is None or old.reason == asked.reason:
+        return " It was held already."
+    # Only its reason keeps such a hold from an ordinary release.
+    if is_for_leak(old):
+        return " It was held already for a leaked key, and keeps that reason."
+    await holds.set_reason(connection, asked)
+    await journal.record_new_reason(connection, old, asked)
+    return f" It was held already. {journal.REASON_REPLACED}"
 
 
 async def _doubt_after_restore(source: Queryable) -> str:

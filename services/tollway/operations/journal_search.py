@@ -91,6 +91,9 @@ class JournalSearch:
         page, next_cursor = split_page(found, query.limit, lambda e: cursor_at(e.at, e.id))
         return JournalPage(items=list(map(_item, page)), next_cursor=next_cursor)
 
+    async def count(self, asked: JournalCriteria, most: int) -> int:
+        return await journal.count(self._database, self._filter(asked), most)
+
     def export(self, query: ExportQuery) -> Export:
         """Oldest first. A bad query raises here, before the first chunk."""
         if (format := query.format.strip().lower()) not in _WRITERS:

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from datetime import datetime
 from typing import Final
 
 import aiohttp
@@ -11,6 +12,7 @@ from prometheus_client import Counter
 
 from tollway.cache import Recent
 from tollway.chains.address_forms import without_muxed_id
+from tollway.clock import wall_clock
 from tollway.config.screening import Screening
 from tollway.config.secrets import ConfigError, reveal
 from tollway.config.urls import reveal_url
@@ -45,6 +47,11 @@ class Answer(Verdict, frozen=True):
         return f"the hook flags it ({self.reason})" if self.reason else "the hook flags it"
 
 
+class LastCall(Struct, frozen=True):
+    at: datetime
+    failure: str | None = None
+
+
 class Hook:
     def __init__(self, url: str, settings: Screening, http: aiohttp.ClientSession) -> None:
         """Raises `ConfigError`."""
@@ -52,6 +59,7 @@ class Hook:
         self._headers = {"Content-Type": "application/json"} | _credentials(settings)
         self._timeout_seconds = settings.hook_timeout_seconds
         self._http = http
+        self.last_call: LastCall | None = None
         self._places = asyncio.Semaphore(settings.hook_concurrency)
         self._recent = Recent(self._ask, settings.hook_cache_seconds)
         # So that the first failure counts as an increase.
@@ -65,9 +73,11 @@ class Hook:
     async def _ask(self, party: Party) -> Answer:
         try:
             answer = _answer_in(await self._post(party))
-        except HookFailed:
+        except HookFailed as failure:
+            self.last_call = LastCall(wall_clock(), str(failure))
             CALLS.labels("failed").inc()
             raise
+        self.last_call = LastCall(wall_clock())
         CALLS.labels("hit" if answer.hit else "clear").inc()
         return answer
 

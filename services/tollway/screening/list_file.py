@@ -57,7 +57,7 @@ class ListFile:
         self.modified_at = clock()
         # Why the file as it is now cannot replace the list.
         self.problem: str | None = None
-        self._stale_after = timedelta(seconds=stale_seconds)
+        self._stale_seconds = stale_seconds
         self._clock = clock
         self._version: _Version | None = None
         self._read_at = clock()
@@ -86,8 +86,8 @@ class ListFile:
 
     def why_stale(self) -> str | None:
         now = self._clock()
-        if now - self.modified_at > self._stale_after:
-            return f"it was last written at {self.modified_at:%Y-%m-%d %H:%M} UTC"
+        if why := why_too_old(self.modified_at, self._stale_seconds, now):
+            return why
         published = self.contents.published if self.contents else None
         if published and now - published > MAX_EDITION_AGE:
             return f"it is OFAC's edition of {published:%Y-%m-%d}"
@@ -113,6 +113,12 @@ class ListFile:
         self._version, self._read_at = version, self._clock()
         self.contents, self.problem = contents, contents.flaw
         self.modified_at = datetime.fromtimestamp(version.modified_ns / 1e9, UTC)
+
+
+def why_too_old(written_at: datetime, stale_seconds: float, now: datetime) -> str | None:
+    if now - written_at > timedelta(seconds=stale_seconds):
+        return f"it was last written at {written_at:%Y-%m-%d %H:%M} UTC"
+    return None
 
 
 def _contents_of(path: Path, size: int) -> Contents:

@@ -2,16 +2,22 @@
 
 from datetime import datetime
 from enum import StrEnum, auto
+from typing import Final
 
 from msgspec import Struct
 
-from tollway.store.database import Connection, Queryable, record_or_none, records
+from tollway.saga.merchants import Merchant
+from tollway.store.database import Connection, Queryable, column, record_or_none, records
+from tollway.store.slices import Slice, slice_of
 
 
 class Kind(StrEnum):
     NETWORK = auto()
     MERCHANT = auto()
     ADDRESS = auto()
+
+
+_PAUSED: Final = f"'{Kind.MERCHANT}', '{Kind.NETWORK}'"
 
 
 class Bar(Struct, frozen=True, kw_only=True):
@@ -37,13 +43,46 @@ async def lift(connection: Connection, kind: Kind, subject: str) -> bool:
     return bool(await connection.fetchval(sql, kind, subject))
 
 
-async def get(source: Queryable, kind: Kind, subject: str) -> Bar | None:
+async def get(source: Queryable, kind: Kind, subject: str, *, lock: bool = False) -> Bar | None:
     sql = "SELECT row_to_json(b) FROM bars b WHERE kind = $1 AND subject = $2"
-    return await record_or_none(source, Bar, sql, kind, subject)
+    return await record_or_none(source, Bar, sql + " FOR UPDATE" * lock, kind, subject)
+
+
+async def set_reason(connection: Connection, bar: Bar) -> None:
+    sql = "UPDATE bars SET reason = $3 WHERE kind = $1 AND subject = $2"
+    await connection.execute(sql, bar.kind, bar.subject, bar.reason)
 
 
 async def load(source: Queryable) -> list[Bar]:
     return await records(source, Bar, "SELECT row_to_json(b) FROM bars b ORDER BY kind, subject")
+
+
+async def pauses(source: Queryable) -> list[Bar]:
+    sql = f"SELECT row_to_json(b) FROM bars b WHERE kind IN ({_PAUSED}) ORDER BY kind, subject"
+    return await records(source, Bar, sql)
+
+
+async def subjects(source: Queryable, kind: Kind) -> list[str]:
+    return await column(source, "SELECT subject FROM bars WHERE kind = $1", kind)
+
+
+async def paused(source: Queryable, offset: int, limit: int) -> Slice[Bar]:
+    """Networks first, and then the newest."""
+    rows = f"SELECT * FROM bars WHERE kind IN ({_PAUSED})"
+    return await slice_of(source, Bar, rows, "kind DESC, id DESC", offset, limit)
+
+
+async def denied(source: Queryable, text: str, offset: int, limit: int) -> Slice[Bar]:
+    """Returns the entries with this text in their address, reason or sender, newest first."""
+    rows = f"""SELECT * FROM bars WHERE kind = '{Kind.ADDRESS}' AND ($1 = ''
+                   OR strpos(lower(subject), lower($1)) > 0 OR strpos(lower(reason), lower($1)) > 0
+                   OR lower(sender) = lower($1))"""
+    return await slice_of(source, Bar, rows, "id DESC", offset, limit, text)
+
+
+async def merchants_paid_to(source: Queryable, address: str, limit: int) -> Slice[Merchant]:
+    rows = "SELECT * FROM merchants WHERE wallet = $1"
+    return await slice_of(source, Merchant, rows, "name, id", 0, limit, address)
 
 
 async def fingerprint(source: Queryable) -> str:

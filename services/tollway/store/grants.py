@@ -72,9 +72,9 @@ GRANTS: Final[Grants] = {
     "holds": [
         (COORDINATOR | PULLER | RECORDER, READ),
         (BURNER, READ | INSERT),
-        (ADMIN, READ | INSERT | DELETE),
+        (ADMIN, READ | INSERT | update("reason") | DELETE),
     ],
-    "screening_hits": [(BURNER, READ | INSERT)],
+    "screening_hits": [(BURNER, READ | INSERT), (ADMIN, READ)],
     "wallet_changes": [(SELLER, READ | DELETE), (ADMIN, WRITE), (RECORDER, READ)],
     "console_sessions": [(ADMIN, READ | INSERT | DELETE)],
     "console_submissions": [(ADMIN, WRITE)],

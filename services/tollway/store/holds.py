@@ -7,7 +7,8 @@ from typing import Final
 
 from msgspec import Struct
 
-from tollway.store.database import Connection, Queryable, records
+from tollway.store.database import Connection, Queryable, record_or_none, records
+from tollway.store.slices import Slice, slice_of
 
 _LOCK: Final = 0x686F6C64  # The trigger `refuse_held` has the same number.
 
@@ -71,6 +72,16 @@ async def put(connection: Connection, hold: Hold) -> bool:
     return bool(await connection.fetchval(sql, *fields))
 
 
+async def lock(connection: Connection, subject: str, cause: Cause) -> Hold | None:
+    sql = "SELECT row_to_json(h) FROM holds h WHERE subject = $1 AND cause = $2 FOR UPDATE"
+    return await record_or_none(connection, Hold, sql, subject, cause)
+
+
+async def set_reason(connection: Connection, hold: Hold) -> None:
+    sql = "UPDATE holds SET reason = $3 WHERE subject = $1 AND cause = $2"
+    await connection.execute(sql, hold.subject, hold.cause, hold.reason)
+
+
 async def remove(connection: Connection, subject: str, cause: Cause | None) -> list[Hold]:
     """Removes and returns a subject's holds: all of them, if no cause is given."""
     sql = """DELETE FROM holds h WHERE subject = $1 AND cause = coalesce($2, cause)
@@ -91,6 +102,14 @@ async def of_subjects(source: Queryable, subjects: Collection[str]) -> list[Hold
 async def oldest(source: Queryable, limit: int) -> list[Hold]:
     sql = "SELECT row_to_json(h) FROM holds h ORDER BY since, subject LIMIT $1"
     return await records(source, Hold, sql, limit)
+
+
+async def page(source: Queryable, denied: Collection[str], offset: int, limit: int) -> Slice[Hold]:
+    """Returns the holds, with those entries of the deny list among them, oldest first."""
+    rows = f"""SELECT kind, subject, cause, reason, sender, since FROM holds
+               UNION ALL SELECT kind, subject, '{Cause.OPERATOR}', reason, sender, since FROM bars
+               WHERE kind = '{Kind.ADDRESS}' AND subject = ANY($1)"""
+    return await slice_of(source, Hold, rows, "since, subject, cause", offset, limit, list(denied))
 
 
 async def denials(source: Queryable, addresses: Collection[str]) -> dict[str, Hold]:

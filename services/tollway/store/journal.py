@@ -45,21 +45,35 @@ async def page(
 ) -> list[StoredEntry]:
     """Returns the entries that follow the one with the time and id in `last`."""
     order, beyond = ("DESC", "<") if newest_first else ("ASC", ">")
+    clause, arguments = _where(wanted, (f"(at, id) {beyond} ({{}}, {{}})", last or [None]))
+    sql = f"""SELECT row_to_json(j) FROM journal j WHERE {clause}
+              ORDER BY at {order}, id {order} LIMIT {limit:d}"""
+    return await records(source, StoredEntry, sql, *arguments)
+
+
+async def count(source: Queryable, wanted: Filter, most: int) -> int:
+    """The order keeps the planner from looking for them among the sagas' far more entries."""
+    clause, arguments = _where(wanted)
+    sql = f"""SELECT count(*) FROM (
+                  SELECT FROM journal WHERE {clause} ORDER BY at DESC, id DESC LIMIT {most:d}) t"""
+    return int(await source.fetchval(sql, *arguments))
+
+
+def _where(wanted: Filter, *more: tuple[str, Sequence[object]]) -> tuple[str, list[object]]:
     conditions = ["sender IS NOT NULL"]
     arguments: list[object] = []
-    for condition, values in (
-        ("sender <> ALL({})", [list(wanted.without_senders)]),
+    tests: list[tuple[str, Sequence[object]]] = [
+        # With `<> ALL` the planner expects one row, and reads and sorts them all.
+        ("(sender = ANY({})) IS NOT TRUE", [list(wanted.without_senders)]),
         ("lower(sender) = lower({})", [wanted.sender]),
         ('lower(saga_id) = lower({} COLLATE "C")', [wanted.subject]),
         ("event = lower({})", [wanted.event]),
         ("at >= {}", [wanted.since]),
         ("at < {}", [wanted.until]),
-        (f"(at, id) {beyond} ({{}}, {{}})", last or [None]),
-    ):
+    ]
+    for condition, values in (*tests, *more):
         if None not in values:
             numbers = range(len(arguments) + 1, len(arguments) + len(values) + 1)
             conditions.append(condition.format(*(f"${number}" for number in numbers)))
             arguments += values
-    sql = f"""SELECT row_to_json(j) FROM journal j WHERE {" AND ".join(conditions)}
-              ORDER BY at {order}, id {order} LIMIT {limit:d}"""
-    return await records(source, StoredEntry, sql, *arguments)
+    return " AND ".join(conditions), arguments

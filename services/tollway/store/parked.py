@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from tollway.messages.envelopes import OutgoingMessage
 from tollway.store.database import Queryable
+from tollway.store.slices import Slice, slice_of
 
 
 class Parked(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -20,6 +21,16 @@ class Parked(Struct, frozen=True, kw_only=True, rename="camel"):
     replayed_at: datetime | None
 
 
+class Heading(Struct, frozen=True, kw_only=True):
+    """A parked message without its body, which can be large."""
+
+    id: int
+    parked_at: datetime
+    service: str
+    reason: str
+    subject: str
+
+
 async def park(target: Queryable, service: str, message: OutgoingMessage, reason: str) -> None:
     texts = (reason, message.subject, message.message_id, message.traceparent)
     sql = """INSERT INTO parked (service, body, reason, subject, message_id, traceparent)
@@ -30,6 +41,12 @@ async def park(target: Queryable, service: str, message: OutgoingMessage, reason
 async def waiting(source: Queryable, limit: int) -> list[Parked]:
     sql = "SELECT * FROM parked WHERE replayed_at IS NULL ORDER BY id DESC LIMIT $1"
     return [Parked(**row) for row in map(dict, await source.fetch(sql, limit))]
+
+
+async def headings(source: Queryable, offset: int, limit: int) -> Slice[Heading]:
+    """Returns those that wait, newest first."""
+    rows = f"SELECT {', '.join(Heading.__struct_fields__)} FROM parked WHERE replayed_at IS NULL"
+    return await slice_of(source, Heading, rows, "id DESC", offset, limit)
 
 
 async def count_waiting(source: Queryable) -> int:

@@ -10,7 +10,8 @@ from msgspec import Struct
 from tollway.saga.records import Purpose
 from tollway.saga.table import UNSENT, State
 from tollway.store.database import Connection, Queryable, as_columns, records
-from tollway.store.holds import Kind
+from tollway.store.holds import Cause, Kind
+from tollway.store.slices import Slice, slice_of
 from tollway.store.states import listed
 
 _ACCRUING: Final = f"""
@@ -61,6 +62,12 @@ class Hit(Struct, frozen=True):
     source: Source
 
 
+class PastHit(Hit, frozen=True):
+    found_at: datetime
+    # Whether the hold that it caused still stands.
+    is_held: bool
+
+
 async def exposures_of(source: Queryable, saga_ids: Sequence[str]) -> list[list[Exposure]]:
     """Returns, for each payout or refund, its wallet and its payers, or the sender of its deposit.
 
@@ -108,6 +115,17 @@ async def accruing_exposures(
 async def known_hits(source: Queryable, subjects: Collection[str]) -> set[Hit]:
     sql = "SELECT row_to_json(h) FROM screening_hits h WHERE subject = ANY($1)"
     return set(await records(source, Hit, sql, list(subjects)))
+
+
+async def past_hits(source: Queryable, offset: int, limit: int) -> Slice[PastHit]:
+    """Those whose hold stands come first, and then the newest."""
+    # A subject has one such hold at a time, and its hits are stored with it.
+    rows = f"""SELECT hit.*, hold.subject IS NOT NULL
+                   AND found_at = max(found_at) OVER (PARTITION BY hit.subject) AS is_held
+               FROM screening_hits hit LEFT JOIN holds hold
+                 ON hold.subject = hit.subject AND cause = '{Cause.SCREENING}'"""
+    order = "is_held DESC, found_at DESC, subject, address, source"
+    return await slice_of(source, PastHit, rows, order, offset, limit)
 
 
 async def add_hits(connection: Connection, hits: Collection[Hit], now: datetime) -> list[Hit]:

@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from tollway.store.database import Connection, Queryable, record_or_none, records, upsert
+from tollway.store.slices import Slice, slice_of
 
 
 class WalletChange(Struct, frozen=True, kw_only=True):
@@ -62,6 +63,15 @@ async def of_merchant(source: Queryable, merchant_id: str) -> WalletChange | Non
 async def page(source: Queryable, after: str, limit: int) -> list[WalletChange]:
     sql = "SELECT row_to_json(c) FROM wallet_changes c WHERE id > $1 ORDER BY id LIMIT $2"
     return await records(source, WalletChange, sql, after, limit)
+
+
+async def soonest(source: Queryable, offset: int, limit: int) -> Slice[WalletChange]:
+    rows = "SELECT * FROM wallet_changes"
+    return await slice_of(source, WalletChange, rows, "due_at, id", offset, limit)
+
+
+async def count(source: Queryable) -> int:
+    return int(await source.fetchval("SELECT count(*) FROM wallet_changes"))
 
 
 async def take_due(

@@ -23,7 +23,10 @@ class Client:
         return response
 
     async def sign_in(self, name):
-        response = await self.send("POST", "/console/sign-in", {"token": f" {TOKENS[name]}\n"})
+        return await self.sign_in_with(TOKENS[name])
+
+    async def sign_in_with(self, token):
+        response = await self.send("POST", "/console/sign-in", {"token": f" {token}\n"})
         self.cookie = response.headers["Set-Cookie"].partition(";")[0]
         self.form_key = re.search(r'name="formKey" value="(\w+)"', await self.html("/parked"))[1]
         return self

@@ -9,6 +9,7 @@ from tests.ecosystem.console.browsing import TOKENS
 from tests.ecosystem.console.chromium import FLAGS, find_chromium
 from tests.ecosystem.console.samples import add_samples
 from tests.ecosystem.console.seeding import seed
+from tests.support.screening import publish
 from tests.support.world import ARBITRUM, BASE, open_world
 
 WIDTHS = {"desktop": 1280, "phone": 390}
@@ -29,7 +30,9 @@ async def archive(tmp_path_factory):
     """Two gateways over many settlements. No other service runs, so nothing changes by itself."""
     folder = tmp_path_factory.mktemp("archive")
     options = {"services": ["gateway"], "replicas": 2, "block_seconds": 5, "env": ENV}
-    async with open_world(folder, settings=ACCESS, **options) as world:
+    publish(listed := folder / "screening-list")
+    settings = ACCESS | {"screening": {"listFile": str(listed)}, "holds": {"denyList": True}}
+    async with open_world(folder, settings=settings, **options) as world:
         connection = await asyncpg.connect(world.stack.database)
         await seed(connection, 7200, chains=world.chains)
         await connection.close()
@@ -50,6 +53,7 @@ async def empty(tmp_path_factory):
 async def live(tmp_path_factory):
     """A mint fails soon here, and then only an operator's retry resumes it."""
     settings = ACCESS | {
+        "holds": {"denyList": True},
         "sagas": {"slowRetrySeconds": 3600},
         "retries": {"mint": {"attempts": 2, "firstBackoffSeconds": 0.2}},
         "retention": {"everySeconds": 1},

@@ -6,8 +6,9 @@ import json
 import re
 from itertools import count
 
+from tests.ecosystem.console.client import Client
 from tests.stack.audit.operating import tollway
-from tests.stack.changes.conftest import READER
+from tests.stack.changes.conftest import READER, SECOND
 from tests.store.rows import settlement
 from tests.support.journaling import journaled, journaled_call, journaled_command
 from tests.support.world import BASE
@@ -166,6 +167,31 @@ async def test_the_console(idle):
     await journaled_action(idle, "console cancel", await planted(idle, State.NEW))
     await journaled_action(idle, "console refund", await planted(idle, State.ACCRUING))
     await journaled_action(idle, "console retry", await planted(idle, State.REFUND_PENDING))
+
+
+async def test_the_console_approves_a_wallet_under_the_rules_of_the_api(idle):
+    tokens = (idle.stack.admin_token, SECOND, READER)
+    asker, second, reader = [await Client(idle).sign_in_with(token) for token in tokens]
+    merchant = f"/merchants/{(await idle.seller(BASE)).id}"
+
+    async def ask():
+        change = {"wallet": await idle.chains[BASE].new_wallet()}
+        id = (await idle.admin("PATCH", merchant, change))[1]["pendingWalletChange"]["changeId"]
+        return f"/wallet-changes/{id}"
+
+    shown = await ask()
+    assert "You cannot approve" in await asker.text(f"{shown}/approve")
+    assert [(await each.post(f"{shown}/approve")).status for each in (asker, reader)] == [403, 403]
+    # As if the token had been given another name since.
+    await idle.sql("UPDATE wallet_changes SET requested_by = 'old' WHERE id = $1", shown[16:])
+    assert (await asker.post(f"{shown}/approve")).status == 403
+
+    await asker.post(f"{shown}/cancel")
+    swapped = await ask()
+    assert (await second.post(f"{shown}/approve")).status == 404
+    assert (await idle.admin("GET", merchant))[1]["pendingWalletChange"]["approvalsNeeded"] == 1
+    await second.post(f"{swapped}/approve")
+    assert (await idle.admin("GET", merchant))[1]["pendingWalletChange"]["approvalsNeeded"] == 0
 
 
 async def test_a_sellers_own_changes(idle):

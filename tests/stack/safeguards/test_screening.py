@@ -9,6 +9,7 @@ import pytest
 from solders.pubkey import Pubkey
 from stellar_sdk import MuxedAccount
 
+from tests.ecosystem.console.client import Client
 from tests.stack.health.prometheus import WATCHED, Prometheus, scrape
 from tests.support.gateways import left_pending, paid, slow_chain
 from tests.support.refunds import refund
@@ -69,6 +70,10 @@ async def release(world, path):
     assert status < 300, reply
 
 
+async def screening_page(world):
+    return await (await Client(world).sign_in_with(world.stack.admin_token)).text("/screening")
+
+
 async def test_a_listed_payer_is_refused_everywhere_until_it_is_delisted(screened):
     seller, chain = await screened.seller(STELLAR), screened.chains[STELLAR]
     key = chain.genesis.buyer_keys[0]
@@ -102,6 +107,7 @@ async def test_the_hook_refuses_a_recipient_and_its_outage_refuses_all(screened)
     payment = await screened.sign(seller := await screened.seller(STELLAR), BASE)
     with hook_down(screened):
         assert (await payment.settle())["errorReason"] == "screening_unavailable"
+        assert "Last call failed" in await screening_page(screened)
     screened.vendor.flagged.add(seller.wallet)
     reply = await payment.settle()
     assert reply["errorReason"] == HIT
@@ -133,6 +139,9 @@ async def test_a_hit_leaves_its_batch_and_is_paid_once_after_its_release(screene
     await clean.reaches("settled")
     assert await seller.balance() == await clean.quote()
     assert not re.search("mixer|list|screen", str(await flagged.status()))
+    said = await screening_page(screened)
+    assert re.search(rf"State fresh .* Addresses {len(screened.listed)} .* answered", said)
+    assert re.search(rf"\(.*mixer.*\) [^(]* {flagged.id[:12]}\S* held [\d.]+ 1 payment", said)
 
     for number, payment in enumerate((flagged, listed), 2):
         await release(screened, f"/settlements/{payment.id}")

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from tollway.gateway.console.forms import Form
 from tollway.gateway.console.request import PageRequest
-from tollway.gateway.console.sections import controls, parked, signals
+from tollway.gateway.console.sections import holds, parked, pauses, signals
 from tollway.operations.errors import not_found
 
 
@@ -29,10 +29,10 @@ _FORMS: Final = {
     Action.REFUND: signals.REFUND,
     Action.CANCEL: signals.CANCEL,
     Action.REPLAY: parked.REPLAY,
-    Action.PAUSE: controls.PAUSE,
-    Action.RESUME: controls.RESUME,
-    Action.HOLD: controls.HOLD,
-    Action.RELEASE: controls.RELEASE,
+    Action.PAUSE: pauses.PAUSE,
+    Action.RESUME: pauses.RESUME,
+    Action.HOLD: holds.HOLD,
+    Action.RELEASE: holds.RELEASE,
 }
 
 

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.gateway.console.assets import version_of
+from tollway.operations.journal_changes import changes_of
 from tollway.operations.views import delivery_of, trace_id
 from tollway.saga.table import TRAITS, State, Status
 
@@ -45,6 +46,7 @@ def environment(settings: Settings, clock: Clock) -> jinja2.Environment:
         number=lambda count: f"{count:,}",
         counted=counted,
         sentence=sentence,
+        changes=lambda entry: changes_of(entry, decimals),
         trace_id=trace_id,
         delivery=delivery_of,
         tone=lambda state: _TONES.get(TRAITS[state].status, "busy"),

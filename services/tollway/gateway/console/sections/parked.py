@@ -1,5 +1,6 @@
 """Messages that could not be handled."""
 
+from functools import partial
 from typing import Final
 
 import msgspec
@@ -9,36 +10,50 @@ from tollway.gateway.console.forms import Form
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import Page, PageRequest
+from tollway.gateway.console.subjects import PAGE_SIZE, Paging
 from tollway.operations import parked
+from tollway.store.parked import headings
+
+MAX_BODY_CHARACTERS: Final = 50_000
 
 
 async def parked_list(request: PageRequest) -> web.Response:
-    return request.render(
-        "controls/parked", messages=(await parked.waiting(request.gateway.database)).items
-    )
+    found = await headings(request.gateway.database, request.query(Paging).offset, PAGE_SIZE)
+    return request.render("controls/parked", found=found)
 
 
 async def parked_message(request: PageRequest) -> web.Response:
-    seen = await parked.inspect(request.gateway.database, request.http.match_info["id"])
+    seen = await parked.inspect(request.gateway.database, request.path("id"))
     content = msgspec.json.format(msgspec.json.encode(seen.content).decode())
     body = repr(seen.message.body) if seen.content is None else content
-    return request.render("controls/message", message=seen.message, body=body)
+    return request.render(
+        "controls/message",
+        message=seen.message,
+        body=body[:MAX_BODY_CHARACTERS],
+        is_cut=len(body) > MAX_BODY_CHARACTERS,
+    )
 
 
-async def _ask_to_replay(request: PageRequest) -> web.Response:
-    subject, back = request.path("subject"), url("/parked")
-    return request.render("confirm", action="replay", subject=subject, found=None, back=back)
+async def _ask(template: str, field: str, request: PageRequest) -> web.Response:
+    message = (await parked.inspect(request.gateway.database, request.path(field))).message
+    back = url(f"/parked/{message.id}")
+    return request.render(f"controls/{template}", message=message, back=back)
 
 
 async def _replay(request: PageRequest) -> Outcome:
     gateway, id = request.gateway, request.path("subject")
     await parked.replay(gateway.database, gateway.bus, id, request.sender, gateway.clock())
-    return Outcome(url("/parked"), f"Message {id} was sent again.")
+    notice = f"Message {id} was sent again. If it fails again, it is parked under a new number."
+    return Outcome(url("/parked"), notice)
 
 
-REPLAY: Final = Form(_ask_to_replay, _replay)
+async def _discard(request: PageRequest) -> Outcome:
+    gateway, id = request.gateway, request.path("id")
+    await parked.discard(gateway.database, id, request.sender, gateway.clock())
+    return Outcome(url("/parked"), f"Message {id} was discarded.")
 
-PAGES: Final[dict[str, Page]] = {
-    "/parked": parked_list,
-    "/parked/{id}": parked_message,
-}
+
+REPLAY: Final = Form(partial(_ask, "replay", "subject"), _replay)
+
+PAGES: Final[dict[str, Page]] = {"/parked": parked_list, "/parked/{id}": parked_message}
+FORMS: Final = {"/parked/{id}/discard": Form(partial(_ask, "discard", "id"), _discard)}

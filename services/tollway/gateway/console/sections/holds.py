@@ -1,0 +1,68 @@
+"""The forms that hold money and release it."""
+
+from datetime import datetime
+from functools import partial
+from typing import Final
+
+from aiohttp import web
+
+from tollway.gateway.console.forms import Form
+from tollway.gateway.console.outcomes import Outcome
+from tollway.gateway.console.request import PageRequest
+from tollway.gateway.console.subjects import name_of, names_of, reason_of, stopped, way_back
+from tollway.operations.errors import ApiError
+from tollway.operations.hold_review import HoldReview
+from tollway.operations.holds import NewHold, Release
+from tollway.operations.json_body import Json
+from tollway.store.holds import Cause
+
+
+class _Which(Json):
+    cause: Cause | None = None
+
+
+class _Shown(Json):
+    # When the hold that the form showed was placed.
+    since: datetime | None = None
+
+
+async def _ask(template: str, request: PageRequest) -> web.Response:
+    gateway = request.gateway
+    review = HoldReview(gateway.settings, gateway.database, gateway.holds)
+    prospect = await review.prospect(request.path("subject"))
+    return request.render(
+        f"controls/{template}",
+        prospect=prospect,
+        cause=request.query(_Which).cause,
+        name=await name_of(request, prospect.subject),
+        names=await names_of(request, (hold.subject for hold in prospect.others)),
+        back=way_back(request, prospect.subject),
+    )
+
+
+async def _hold(request: PageRequest) -> Outcome:
+    holds, asked = request.gateway.holds, request.path("subject")
+    kind, subject = await holds.subject(holds.kind_of(asked), asked)
+    name, back = await name_of(request, subject), way_back(request, subject)
+    try:
+        reply = await holds.hold(kind, subject, reason_of(request, NewHold), request.sender)
+    except ApiError as error:
+        if error.problem.error != "too_late_if_it_lands":
+            raise
+        # The hold stands all the same, so this is an outcome and no refusal.
+        return Outcome(back, f"{name}: {error.problem.message}", "bad")
+    return stopped(request, back, f"{name}: {reply.message}", reply.too_late)
+
+
+async def _release(request: PageRequest) -> Outcome:
+    holds, asked = request.gateway.holds, request.path("subject")
+    release = Release(reason=reason_of(request, Release).reason, cause=request.query(_Which).cause)
+    since = request.form(_Shown).since
+    reply = await holds.release(holds.kind_of(asked), asked, release, request.sender, since=since)
+    notice = f"{await name_of(request, reply.subject)}: {reply.message}"
+    is_free = reply.released and not reply.held
+    return Outcome(way_back(request, reply.subject), notice, "good" if is_free else "warn")
+
+
+HOLD: Final = Form(partial(_ask, "hold"), _hold)
+RELEASE: Final = Form(partial(_ask, "release"), _release)

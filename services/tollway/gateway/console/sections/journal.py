@@ -1,0 +1,49 @@
+"""The journal of administrative changes."""
+
+from typing import Final
+
+from aiohttp import web
+
+from tollway.gateway.console.request import Page, PageRequest
+from tollway.gateway.console.subjects import names_of
+from tollway.gateway.web.downloads import download
+from tollway.operations.errors import ApiError
+from tollway.operations.journal_search import ExportQuery, JournalQuery, JournalSearch
+from tollway.operations.paging import Limit
+
+MAX_COUNTED: Final = 10_000
+
+
+class _Query(JournalQuery):
+    limit: Limit = 50
+
+
+async def journal(request: PageRequest) -> web.Response:
+    try:
+        query = request.query(_Query)
+        # People write an action as the page shows it.
+        query.action = query.action and "_".join(query.action.split())
+        page = await _search(request).page(query)
+    except ApiError as error:
+        problem = error.problem.message
+        return request.render("controls/journal", error.status, page=None, problem=problem)
+    return request.render(
+        "controls/journal",
+        page=page,
+        query=query,
+        count=await _search(request).count(query, MAX_COUNTED + 1),
+        most=MAX_COUNTED,
+        names=await names_of(request, (item.subject for item in page.items)),
+    )
+
+
+async def export(request: PageRequest) -> web.StreamResponse:
+    found = _search(request).export(request.query(ExportQuery))
+    return await download(request.http, "journal", found.format, found.chunks, {})
+
+
+def _search(request: PageRequest) -> JournalSearch:
+    return JournalSearch(request.gateway.settings, request.gateway.database, request.gateway.clock)
+
+
+PAGES: Final[dict[str, Page]] = {"/journal": journal, "/journal/export": export}

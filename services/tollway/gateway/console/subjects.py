@@ -1,0 +1,68 @@
+"""What the pages about holds, pauses and the journal share: names, paging and the way back."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Final, TypeVar
+
+from msgspec import Meta, ValidationError, convert
+
+from tollway.gateway.console.outcomes import Detail, Outcome
+from tollway.gateway.console.rendering import url
+from tollway.gateway.console.request import PageRequest
+from tollway.operations.errors import bad_request
+from tollway.operations.hold_views import LateView
+from tollway.operations.json_body import Json
+from tollway.saga.records import is_payout_id
+from tollway.store import merchants
+
+PAGE_SIZE: Final = 25
+# A notice links at most so many transactions. Its text counts them all.
+MAX_LINKED: Final = 20
+# The lists to which a form returns, when its URL names one as `back`.
+_LISTS: Final = ("controls", "screening")
+
+_T = TypeVar("_T")
+Offset = Annotated[int, Meta(ge=0, lt=10**9)]
+
+
+class Paging(Json):
+    offset: Offset = 0
+
+
+def reason_of(request: PageRequest, kind: type[_T]) -> _T:
+    """Returns a form whose one field is its reason."""
+    try:
+        return convert({"reason": request.entered.get("reason", "").strip()}, kind)
+    except ValidationError:
+        raise bad_request("reason: expected one line of at most 500 characters") from None
+
+
+async def names_of(request: PageRequest, subjects: Iterable[str]) -> dict[str, str]:
+    """Returns the names of the merchants among the subjects. One without a name has its id."""
+    ids = [subject for subject in set(subjects) if subject.startswith("mer_")]
+    found = await merchants.with_ids(request.gateway.database, ids) if ids else []
+    return {merchant.id: merchant.name or merchant.id for merchant in found if merchant}
+
+
+async def name_of(request: PageRequest, subject: str) -> str:
+    if network := request.gateway.settings.networks.get(subject):
+        return network.name
+    return (await names_of(request, [subject])).get(subject, subject)
+
+
+def way_back(request: PageRequest, subject: str) -> str:
+    if (asked := request.http.query.get("back")) in _LISTS:
+        return url(f"/{asked}")
+    if subject.startswith("mer_"):
+        return url(f"/merchants/{subject}")
+    if subject.startswith("stl_"):
+        return url(f"/settlements/{subject}")
+    return url(f"/payouts/{subject}" if is_payout_id(subject) else "/controls")
+
+
+def stopped(
+    request: PageRequest, location: str, notice: str, late: Sequence[LateView] | None
+) -> Outcome:
+    """Returns the outcome of a hold or a denial, with the transactions that it did not stop."""
+    link = request.gateway.settings.console.transaction_link
+    details = (Detail(t.tx_hash, link(t.network, t.tx_hash)) for t in (late or ())[:MAX_LINKED])
+    return Outcome(location, notice, "bad" if late else "good", tuple(details))

@@ -1,0 +1,111 @@
+"""How much of the money in the treasuries a hold stops, or would stop."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Final
+
+from msgspec import Struct
+
+from tollway.saga.records import Purpose
+from tollway.saga.table import LEAVING, UNSENT, State
+from tollway.store.database import Queryable
+from tollway.store.held import HoldRules
+from tollway.store.holds import Kind
+from tollway.store.states import listed
+
+# Sums over networks are in the finest unit that USDC has anywhere.
+DECIMALS: Final = 7
+
+_REFUNDING: Final = listed(LEAVING - UNSENT)
+_IS_UNSIGNED: Final = """NOT EXISTS (
+    SELECT FROM attempts WHERE (ending IS NULL OR ending = 'landed')
+      AND effect_key IN ({0}.id || ':transfer', {0}.id || ':burn', {0}.id || ':refund') OFFSET 0)"""
+# Each row of `owed` has the names by which a hold stops it, as in `held.on`. $1 has all that are
+# asked about, and $2 the networks among them. Conditions repeat those of partial indexes.
+_SUMS: Final = f"""
+    WITH unsent AS (
+        SELECT * FROM payouts p
+        WHERE state <> 'settled' AND state IN ({listed(UNSENT | {State.NEW})})
+          AND {_IS_UNSIGNED.format("p")}
+    ), owed(names, decimals, payments, transfers, amount) AS (
+        SELECT ARRAY[p.id, merchant_id, p.wallet] || CASE purpose
+                   WHEN '{Purpose.MOVE}' THEN '{{}}'
+                   WHEN '{Purpose.REFUND}' THEN ARRAY[p.network, settlement_id, m.wallet]
+                   ELSE ARRAY[p.network, seller_network] END,
+               decimals, members, (members = 0)::int, gross + from_reserve - withheld
+        FROM unsent p LEFT JOIN merchants m ON m.id = merchant_id
+        UNION ALL
+        SELECT ARRAY[s.id, merchant_id, s.network] || CASE
+                   WHEN state IN ({_REFUNDING})
+                     OR state = '{State.UNCLAIMED}' AND claim IS NULL AND NOT s.pay_unclaimed
+                   THEN ARRAY[payment->>'payer'] ELSE ARRAY[m.network, m.wallet] END,
+               decimals, 1, 0, amount - withheld
+        FROM settlements s LEFT JOIN merchants m ON m.id = merchant_id
+        WHERE payout_id IS NULL AND state <> 'accruing' AND advance_id IS NULL
+          AND state IN ('{State.CONFIRMING}', '{State.UNCLAIMED}', {_REFUNDING})
+          AND (state NOT IN ({_REFUNDING}) OR {_IS_UNSIGNED.format("s")})
+        UNION ALL
+        SELECT ARRAY[m.id, pool.network, m.network, m.wallet], decimals, payments, 0, amount
+        FROM merchants m, LATERAL (
+            SELECT network, decimals, count(*) AS payments, sum(amount - withheld) AS amount
+            FROM settlements WHERE state = 'accruing' AND merchant_id = m.id
+              AND (ARRAY[m.id, m.network, m.wallet] && $1::text[] OR network = ANY($2))
+            GROUP BY 1, 2) pool
+        WHERE m.id = ANY($1) OR m.wallet = ANY($1) OR cardinality($2::text[]) > 0
+        UNION ALL
+        SELECT ARRAY[id], decimals, 1, 0, amount - withheld FROM settlements
+        WHERE id = ANY($1)
+          AND (state = 'accruing' OR coalesce(payout_id, advance_id) IN (SELECT id FROM unsent))
+    )
+    SELECT name, decimals, sum(payments), sum(transfers), sum(amount)
+    FROM owed, unnest($1::text[]) name WHERE name = ANY(names) GROUP BY 1, 2"""
+
+
+class Kept(Struct):
+    """Money for which nothing is signed, before fees. A reserve that stays is not counted."""
+
+    payments: int = 0
+    # Refunds of parts, withdrawals, and others that have no payment as a member.
+    transfers: int = 0
+    amount: int = 0
+    decimals: int = DECIMALS
+
+
+async def by(source: Queryable, subjects: Mapping[str, Kind], rules: HoldRules) -> dict[str, Kept]:
+    """Returns what a hold on each subject stops. Money under two holds counts for both."""
+    addresses = {subject for subject, kind in subjects.items() if kind is Kind.ADDRESS}
+    networks = [subject for subject, kind in subjects.items() if kind is Kind.NETWORK]
+    covering = await _wallets_under(source, addresses, rules)
+    kept = {subject: Kept() for subject in subjects}
+    rows = await source.fetch(_SUMS, list({*subjects, *covering}), networks) if subjects else ()
+    for name, decimals, payments, transfers, amount in rows:
+        for each in (kept[subject] for subject in covering.get(name, {name})):
+            each.payments += int(payments)
+            each.transfers += int(transfers)
+            each.amount += int(amount) * 10 ** (DECIMALS - decimals)
+    return kept
+
+
+async def _wallets_under(
+    source: Queryable, addresses: set[str], rules: HoldRules
+) -> dict[str, set[str]]:
+    """Returns the payees that these addresses cover, each with those that cover it."""
+    # An EVM address has no alias.
+    if all(address.startswith("0x") for address in addresses):
+        return {}
+    sql = f"""SELECT DISTINCT network, wallet FROM (
+                  SELECT network, wallet FROM merchants
+                  UNION ALL SELECT seller_network, wallet FROM payouts
+                  WHERE state <> 'settled' AND state IN ({listed(UNSENT | {State.NEW})})
+                  UNION ALL SELECT network, payment->>'payer' FROM settlements
+                  WHERE payout_id IS NULL AND state <> 'accruing'
+                    AND state IN ('{State.UNCLAIMED}', {_REFUNDING})) payees
+              WHERE wallet NOT LIKE '0x%'"""
+    payees = await source.fetch(sql)
+
+    def covered() -> dict[str, set[str]]:
+        found = ((wallet, rules.aliases(network, wallet) & addresses) for network, wallet in payees)
+        return {wallet: covering for wallet, covering in found if covering}
+
+    # Deriving thousands of Solana token accounts would hold the event loop.
+    return await asyncio.to_thread(covered)
