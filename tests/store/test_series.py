@@ -8,6 +8,7 @@ from decimal import Decimal
 from itertools import count
 from random import Random
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -269,6 +270,15 @@ async def test_a_new_primary_whose_clock_is_behind_loses_nothing(books):
     await books.database.execute("UPDATE series_progress SET epoch = 'the old primary'")
     total = await books.lately()
     assert (total.volume_usd, total.gas_usd) == ("1", "2")
+
+
+async def test_the_ends_that_an_old_primary_gave_are_not_used(books, monkeypatch):
+    lost = (await sources.ends(books.database))._replace(epoch="old", ledger_id=10**9)
+    with monkeypatch.context() as patch:
+        patch.setattr(sources, "ends", AsyncMock(return_value=lost))
+        await keeping.advance(books.database)
+    await books.sale(None, 1_000_000)
+    assert (await books.lately()).payments == 1
 
 
 async def test_gas_is_unknown_until_its_price_comes(books):

@@ -1,5 +1,6 @@
 """The plots, against the rows and against real payments."""
 
+import json
 import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -10,7 +11,13 @@ from playwright.async_api import expect
 from tests.ecosystem.console.browsing import check, choose, follow, sign_in, submit, toggle
 from tests.ecosystem.console.client import Client
 from tests.ecosystem.console.conftest import open_page
+from tests.support.rpc_proxy import error
 from tests.support.world import ARBITRUM, BASE, STELLAR, until
+from tollway.config.connections import Database
+from tollway.store.database import open_database
+from tollway.store.series.keeping import fill
+
+RECEIVE_MESSAGE = "0x57ecfd28"
 
 
 def figures(html):
@@ -78,23 +85,37 @@ async def test_the_page_says_how_far_the_sums_reach(archive, empty):
         await archive.sql("UPDATE series_progress SET reach = $1", reach)
 
 
-async def test_the_recorder_sums_real_payments(live):
-    """Other tests pay here too, so it counts the sagas' own rows."""
-    for network, amount in ((ARBITRUM, 3_000_000), (BASE, 1_250_000)):
-        await (await live.pay(await live.seller(network), BASE, amount)).reaches("settled")
+async def test_the_recorder_sums_real_payments_and_a_failure_that_is_retried(live):
+    async def mints_are_paused(call, forward):
+        if RECEIVE_MESSAGE in json.dumps(call):
+            return error("execution reverted: Pausable: paused", code=3)
+        return await forward(call)
 
-    async def agree():
-        [counted] = await live.sql(
-            """SELECT count(*), sum(amount) / 1e6,
-                      (SELECT sum(members) FROM payouts WHERE state = 'settled'
-                       AND purpose IS NULL AND amount > 0)
-               FROM settlements WHERE pulled_at IS NOT NULL"""
-        )
-        total = (await live.admin("GET", "/series?by=day"))[1]["total"]
-        summed = (total["payments"], Decimal(total["volumeUsd"]), total["paidOut"])
-        return summed == tuple(counted) and total
+    async def series_past(time):
+        _, series = await live.admin("GET", "/series?by=day&since=1d")
+        return "reach" in series and datetime.fromisoformat(series["reach"]) > time and series
 
-    total = await until(agree)
-    assert Decimal(total["feesUsd"]) > 0
-    [[longest]] = await live.sql("SELECT now() - min(created_at) FROM settlements")
-    assert 1 < total["medianUnderSeconds"] <= total["p95UnderSeconds"] < 2 * longest.seconds
+    # Other tests pay here too. What they left is summed now, so as not to wait for the recorder.
+    began = datetime.now(UTC)
+    async with open_database(Database(url=live.stack.database), "test") as database:
+        while not (before := await series_past(began)):
+            await fill(database)
+
+    near, far = await live.seller(BASE), await live.seller(ARBITRUM)
+    with live.proxies[ARBITRUM].using(mints_are_paused):
+        payments = [await live.pay(near, BASE, 1_250_000), await live.pay(far, BASE, 3_000_000)]
+        await payments[1].reaches("MINT_PENDING")
+    await payments[1].signal("retry")
+    for payment in payments:
+        await payment.reaches("settled")
+    ended = datetime.now(UTC)
+    after = await until(lambda: series_past(ended))
+
+    def added(name):
+        return Decimal(after["total"][name]) - Decimal(before["total"][name])
+
+    counts = ("payments", "paidOut", "failedPayouts", "failedPulls")
+    assert [added(name) for name in counts] == [2, 2, 1, 0]
+    assert added("volumeUsd") == Decimal("4.25")
+    assert added("feesUsd") * 10**6 == 4_250_000 - await near.balance() - await far.balance()
+    assert after["total"]["medianUnderSeconds"] > 1

@@ -72,7 +72,7 @@ TOPICS: Final = (
         axes.durations,
         (
             Quantity("Median", "median_under_seconds", _under, "line"),
-            Quantity("95th percentile", "p95_under_seconds", _under, "dashed"),
+            Quantity("95%", "p95_under_seconds", _under, "dashed"),
             Quantity("Payments", "paid_out", _count),
         ),
     ),

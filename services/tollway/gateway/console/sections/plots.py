@@ -24,10 +24,10 @@ class Period(NamedTuple):
 
 
 PERIODS: Final = {
-    "24h": Period("24 hours, by hour", Span.HOUR, 24),
-    "7d": Period("7 days, by hour", Span.HOUR, 7 * 24),
-    "30d": Period("30 days, by day", Span.DAY, 30),
-    "90d": Period("90 days, by day", Span.DAY, 90),
+    "24h": Period("24 hours", Span.HOUR, 24),
+    "7d": Period("7 days", Span.HOUR, 7 * 24),
+    "30d": Period("30 days", Span.DAY, 30),
+    "90d": Period("90 days", Span.DAY, 90),
 }
 
 
