@@ -12,7 +12,7 @@ from tollway.operations.merchant_search import (
     MerchantSearch,
 )
 from tollway.saga.records import is_payout_id
-from tollway.store import prefixes, search
+from tollway.store import deposits, payouts, prefixes, search
 from tollway.store.database import Database
 from tollway.store.search import Filter
 
@@ -21,6 +21,8 @@ MAX_CHARACTERS: Final = 2000
 MAX_MATCHES: Final = 10
 # The ids, hashes and addresses that are taken from one URL.
 MAX_IN_URL: Final = 3
+# No whole id, hash or address is shorter.
+_WHOLE: Final = re.compile(r"\w{28,}", re.ASCII)
 
 
 class Kind(StrEnum):
@@ -30,6 +32,7 @@ class Kind(StrEnum):
     CHANNEL = auto()
     WALLET_CHANGE = auto()
     MERCHANT = auto()
+    DEPOSIT = auto()
     # Of which the text is a treasury or a gas wallet.
     NETWORK = auto()
     # Each of these stands for the settlements, or the channels, that have it.
@@ -95,6 +98,7 @@ class Finder:
             if len(term) <= MAX_SEARCH_CHARACTERS:
                 named = await self._merchants.find(term, MAX_MATCHES + 1)
                 found += [Match(Kind.MERCHANT, each.id, each.name) for each in named.merchants]
+        found = found or await self._deposits(terms_of(text)[0])
         by_kind = {kind: [m for m in dict.fromkeys(found) if m.kind is kind] for kind in Kind}
         return Matches(
             [match for matches in by_kind.values() for match in matches[:MAX_MATCHES]],
@@ -106,6 +110,13 @@ class Finder:
             if await search.page(self._database, Filter(external_id=reference), 1):
                 return [Match(Kind.ORDER, reference)]
         return []
+
+    async def _deposits(self, term: str) -> list[Match]:
+        """No index has their hashes, so they are read only if nothing else is found."""
+        if not _WHOLE.fullmatch(term):
+            return []
+        found = await deposits.find(self._database, list(self._settings.networks), term)
+        return [Match(Kind.DEPOSIT, each.tx_hash) for each in found]
 
     async def _by_id(self, fragment: Fragment) -> list[Match]:
         found = []
@@ -122,13 +133,18 @@ class Finder:
         if len(hashes) != 1:
             return [Match(Kind.TRANSACTION, each) for each in sorted(hashes)]
         [tx_hash] = hashes
+        owners = await prefixes.owners_of(self._database, tx_hash, MAX_MATCHES + 1)
+        of_owners = [Match(Kind.PAYOUT if is_payout_id(id) else Kind.CHANNEL, id) for id in owners]
+        # A batch's members are not read: there may be 100,000.
+        payout = await payouts.get(self._database, owners[0]) if owners else None
+        if payout and not payout.settlement_id:
+            return of_owners
         match await search.page(self._database, Filter(tx_hash=tx_hash), 2):
             case [only]:
                 return [Match(Kind.SETTLEMENT, only.settlement.id)]
             case [_, _]:
                 return [Match(Kind.TRANSACTION, tx_hash)]
-        owners = await prefixes.owners_of(self._database, tx_hash, MAX_MATCHES + 1)
-        return [Match(Kind.PAYOUT if is_payout_id(id) else Kind.CHANNEL, id) for id in owners]
+        return of_owners
 
     async def _complete(
         self, place: tuple[str, str], starts: set[str], fragment: Fragment
@@ -148,7 +164,7 @@ class Finder:
 
 def terms_of(text: str) -> list[str]:
     """Returns the ids, hashes and addresses in a URL of any explorer, or else the text itself."""
-    in_url = re.findall(r"\w{28,}", text, re.ASCII) if "/" in text else []
+    in_url = _WHOLE.findall(text) if "/" in text else []
     return list(dict.fromkeys(in_url))[:MAX_IN_URL] or [text.strip()]
 
 

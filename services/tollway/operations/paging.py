@@ -1,5 +1,6 @@
 """Page sizes, and cursors over rows in order of age."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
@@ -32,10 +33,12 @@ class Extent(NamedTuple):
 
 
 async def extent_of(total_of: Callable[[_F], Awaitable[Total]], wanted: _F) -> Extent:
-    total = await total_of(replace(wanted, before=None))
+    whole = replace(wanted, before=None)
     if wanted.before is None:
-        return Extent(total, 0)
-    earlier = await total_of(replace(wanted, before=None, through=wanted.before))
+        return Extent(await total_of(whole), 0)
+    total, earlier = await asyncio.gather(
+        total_of(whole), total_of(replace(whole, through=wanted.before))
+    )
     return Extent(total, earlier.count if earlier.is_exact else None)
 
 

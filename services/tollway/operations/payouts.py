@@ -6,13 +6,23 @@ from datetime import datetime
 from functools import partial
 from typing import Final
 
+from msgspec.structs import replace
+
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.operations.errors import bad_request, not_found
 from tollway.operations.filters import parse_stage, selection_of
 from tollway.operations.hold_views import Held
 from tollway.operations.json_body import Json
-from tollway.operations.paging import Extent, Limit, bad_cursor, cursor_after, extent_of, split_page
+from tollway.operations.paging import (
+    Extent,
+    Limit,
+    bad_cursor,
+    cursor_after,
+    cursor_at,
+    extent_of,
+    split_page,
+)
 from tollway.operations.stages import Stage
 from tollway.operations.views import JournalLine, delivery_of, journal_lines, trace_id
 from tollway.saga.records import Payout
@@ -126,12 +136,16 @@ class Payouts:
         found, cursor = await self.search(query)
         return PayoutPage(items=list(map(payout_view, found)), next_cursor=cursor)
 
-    async def search(self, query: PayoutQuery) -> tuple[list[Payout], str | None]:
-        """Returns the matching payouts, and the cursor of the next page."""
+    async def search(
+        self, query: PayoutQuery, *, may_stop_short: bool = False
+    ) -> tuple[list[Payout], str | None]:
+        """Returns the matching payouts and the next page's cursor, as `Settlements.search` does."""
         wanted = self._filter(query)
         async with search.planned_afresh(self._database) as connection:
-            found = await payouts.page(connection, wanted, query.limit + 1)
-        return split_page(found, query.limit, cursor_after)
+            end = await payouts.search_limit(connection, wanted) if may_stop_short else None
+            found = await payouts.page(connection, replace(wanted, through=end), query.limit + 1)
+        page, cursor = split_page(found, query.limit, cursor_after)
+        return page, cursor or (cursor_at(*end) if end else None)
 
     async def extent(self, query: PayoutQuery) -> Extent:
         return await extent_of(partial(payouts.total, self._database), self._filter(query))

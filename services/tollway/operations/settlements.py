@@ -13,7 +13,7 @@ from tollway.operations.errors import ApiError, not_found
 from tollway.operations.filters import Criteria, Query, filter_of
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_settlement, several_settlements
-from tollway.operations.paging import Extent, cursor_after, extent_of, split_page
+from tollway.operations.paging import Extent, cursor_after, cursor_at, extent_of, split_page
 from tollway.operations.views import SettlementView, settlement_view
 from tollway.saga.records import is_payout_id
 from tollway.saga.signals import SignalKind
@@ -120,11 +120,17 @@ class Settlements:
         return Retried(dry_run=query.dry_run, settlement_ids=matched, next_cursor=cursor)
 
     async def search(
-        self, query: Query, limit: int
+        self, query: Query, limit: int, *, may_stop_short: bool = False
     ) -> tuple[list[SettlementWithPayout], str | None]:
-        """Returns the matching settlements, and the cursor of the next page."""
-        found = await search.page(self._database, self._filter(query), limit + 1)
-        return split_page(found, limit, lambda last: cursor_after(last.settlement))
+        """Returns the matching settlements, and the cursor of the next page.
+
+        With `may_stop_short`, a page of rare matches ends before it is full, and stays quick.
+        """
+        wanted = self._filter(query)
+        end = await search.search_limit(self._database, wanted) if may_stop_short else None
+        found = await search.page(self._database, replace(wanted, through=end), limit + 1)
+        page, cursor = split_page(found, limit, lambda last: cursor_after(last.settlement))
+        return page, cursor or (cursor_at(*end) if end else None)
 
     async def extent(self, query: Query) -> Extent:
         return await extent_of(partial(totals.of_settlements, self._database), self._filter(query))

@@ -2,8 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import Final
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+from tollway.store.database import Queryable
+
+# The most rows that one page of the console reads for a filter that no index serves.
+MAX_SEARCHED: Final = 20_000
 
 
 class Selection(Struct, frozen=True, kw_only=True):
@@ -33,6 +40,16 @@ class Selection(Struct, frozen=True, kw_only=True):
             "created_at < {}": self.until,
         }
         return where({**own, **tests}, self.before, *conditions, through=self.through)
+
+
+async def search_limit(
+    source: Queryable, table: str, wanted: Selection
+) -> tuple[datetime, str] | None:
+    """Returns the last of the next `MAX_SEARCHED` rows on any network. None if there are fewer."""
+    tests, arguments = replace(wanted, network=None).matching({})
+    sql = f"""SELECT created_at, id FROM {table} WHERE {tests}
+              ORDER BY created_at DESC, id DESC OFFSET {MAX_SEARCHED - 1} LIMIT 1"""
+    return next(((at, id) for at, id in await source.fetch(sql, *arguments)), None)
 
 
 def where(

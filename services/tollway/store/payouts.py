@@ -1,12 +1,13 @@
 """Finds payouts."""
 
 from collections.abc import Collection
+from datetime import datetime
 
 from msgspec.structs import replace
 
 from tollway.saga.records import Payout, Purpose
 from tollway.saga.table import State
-from tollway.store import totals
+from tollway.store import listing, totals
 from tollway.store.database import Database, Queryable, record_or_none, records
 from tollway.store.listing import Selection, where
 from tollway.store.search import planned_afresh
@@ -33,15 +34,26 @@ async def page(source: Queryable, wanted: PayoutFilter, limit: int) -> list[Payo
     return await records(source, Payout, sql, *arguments)
 
 
+async def search_limit(source: Queryable, wanted: PayoutFilter) -> tuple[datetime, str] | None:
+    """Returns where a page should stop, if it could otherwise read every payout."""
+    if wanted.network is None or not _has_settled(wanted):
+        return None
+    return await listing.search_limit(source, "payouts", wanted)
+
+
 async def total(database: Database, wanted: PayoutFilter) -> Total:
     """Adds up what the payouts send."""
     tests, arguments = replace(wanted, network=None).matching({}, *_conditions(wanted))
     on_network, arguments = where({"network = {}": wanted.network}, None, after=arguments)
-    is_open = wanted.stuck or (wanted.states and State.SETTLED not in wanted.states)
     rows = f"""SELECT network, amount, decimals, created_at FROM payouts
-               WHERE {tests} {"" if is_open else "ORDER BY created_at DESC"}"""
+               WHERE {tests} {"ORDER BY created_at DESC" * _has_settled(wanted)}"""
     async with planned_afresh(database) as connection:
         return await totals.of_rows(connection, rows, on_network, arguments)
+
+
+def _has_settled(wanted: PayoutFilter) -> bool:
+    """All the others have an index by state."""
+    return not wanted.stuck and (not wanted.states or State.SETTLED in wanted.states)
 
 
 def _conditions(wanted: PayoutFilter) -> list[str]:

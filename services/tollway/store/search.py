@@ -19,8 +19,9 @@ from tollway.saga.table import (
     UNDONE_PULL,
     State,
 )
+from tollway.store import listing
 from tollway.store.database import Connection, Database, Queryable, record_or_none, records
-from tollway.store.listing import where
+from tollway.store.listing import Selection, where
 from tollway.store.states import in_state, listed
 
 MAX_JOURNAL_ENTRIES: Final = 5000
@@ -40,6 +41,7 @@ _FIELDS: Final = f"""
                  WHERE settlement_id = s.id AND cancelled_at IS NULL),
     'channel_id', CASE s.protocol WHEN '{CHANNEL_CLAIM}' THEN (
         SELECT channel_id FROM channel_claims WHERE settlement_id = s.id) END"""
+_MEMBERS: Final = "SELECT settlement_id FROM payout_members WHERE payout_id = {}"
 # The saga of $1, every payout that it has been in, and its refunds.
 _WITH_PAYOUTS: Final = """$1::text
     || array(SELECT payout_id FROM payout_members WHERE settlement_id = $1)
@@ -166,6 +168,18 @@ async def page(database: Database, wanted: Filter, limit: int) -> list[Settlemen
         return await records(connection, SettlementWithPayout, sql, *arguments)
 
 
+async def search_limit(database: Database, wanted: Filter) -> tuple[datetime, str] | None:
+    """Returns where a page should stop, if it could otherwise read every settlement."""
+    is_indexed = not (wanted.buyer_network or wanted.seller_network or wanted.protocol)
+    if is_indexed or (wanted.states is not None and not wanted.states & CLOSED):
+        return None
+    rows = Selection(
+        merchant_id=wanted.merchant_id, since=wanted.since, until=wanted.until, before=wanted.before
+    )
+    async with planned_afresh(database) as connection:
+        return await listing.search_limit(connection, "settlements", rows)
+
+
 async def state_totals(database: Database, wanted: Filter) -> list[StateTotal]:
     """Returns the matching settlements' totals by state and route. It reads every match."""
     async with planned_afresh(database) as connection:
@@ -231,7 +245,7 @@ async def sources(connection: Connection, wanted: Filter) -> Sources:
         "(s.claim IS NULL AND s.pull_tx IS NOT NULL) = {}": wanted.unclaimed,
         "s.created_at >= {}": wanted.since,
         "s.created_at < {}": wanted.until,
-        "s.id IN (SELECT settlement_id FROM payout_members WHERE payout_id = {})": wanted.payout_id,
+        f"s.id = ANY(array({_MEMBERS}))": wanted.payout_id,
         "s.id = ANY({})": wanted.tx_hash and await _moved_by(connection, wanted.tx_hash),
     }
     others = {

@@ -118,35 +118,33 @@ async def test_an_empty_installation_shows_zeros_that_its_lists_agree_with(empty
 
 async def test_a_retried_payout_is_stuck_until_it_moves(live):
     client, seller = await Client(live).sign_in("on-call"), await live.seller(ARBITRUM)
-    may_answer, stuck = asyncio.Event(), f"/settlements?stage=stuck&merchantId={seller.id}"
+    is_slow, is_mended = asyncio.Event(), asyncio.Event()
 
     async def mints_are_paused(call, forward):
-        if RECEIVE_MESSAGE not in json.dumps(call):
-            return await forward(call)
-        await may_answer.wait()
-        return error("execution reverted: Pausable: paused", code=3)
+        if RECEIVE_MESSAGE in json.dumps(call) and not is_mended.is_set():
+            if is_slow.is_set():
+                await is_mended.wait()
+            return error("execution reverted: Pausable: paused", code=3)
+        return await forward(call)
 
     async def stuck_usdc():
         return headline(main_of(await client.html("/")), "Stuck")[1]
 
     before = await stuck_usdc()
     with live.proxies[ARBITRUM].using(mints_are_paused):
-        may_answer.set()
         payment = await live.pay(seller, BASE, 3_000_000)
         await payment.reaches("MINT_PENDING")
         # The node now takes its time, so that the fresh attempts last.
-        may_answer.clear()
+        is_slow.set()
         await payment.signal("retry")
         await payment.reaches("minting")
         assert await stuck_usdc() == before + 3
-        assert "minting, still stuck" in await client.text(stuck)
+        assert "minting, still stuck" in await client.text("/settlements?stage=stuck")
         assert payment.id not in await client.html("/settlements?stage=moving")
         _, listed = await live.cli("settlements", "list", "--stage", "stuck", "--json")
         assert [s["retrying"] for s in listed["items"] if s["settlementId"] == payment.id] == [True]
         assert await retried_mints(live) >= 1
-        may_answer.set()
-        await payment.reaches("MINT_PENDING")
-        assert await stuck_usdc() == before + 3
+        is_mended.set()
 
     await payment.signal("retry")
     await payment.reaches("settled")

@@ -23,6 +23,7 @@ SIGNATURE = "5" + address_of(SOLANA, "first half") + address_of(SOLANA, "second 
 STELLAR_HASH = hex_of("on stellar")
 BASE_PAYER, SOLANA_PAYER = payer_of(5, BASE), payer_of(6, SOLANA)
 WALLETS = [address_of(each, f"wallet{k}") for k, each in enumerate((ARBITRUM, STELLAR, SOLANA))]
+WALLET_CHANGE = f"wch_{hex_of('found')[:24]}"
 PULL, SHARED_MINT = f"0x{hex_of('pull5')}", f"0x{hex_of('mint6020')}"
 
 
@@ -55,8 +56,7 @@ SEARCHES = {
     f"/settlements/{settlement_id(4)}": [
         f"https://stellar.expert/explorer/testnet/tx/{STELLAR_HASH}"
     ],
-    f"/settlements?txHash={SHARED_MINT}": [short(SHARED_MINT)],
-    f"/payouts/{payout_id(6020)}": forms_of(payout_id(6020)),
+    f"/payouts/{payout_id(6020)}": [*forms_of(payout_id(6020)), short(SHARED_MINT)],
     f"/refunds/{refund_id(25)}": forms_of(refund_id(25)),
     "/merchants/mer_0": [WALLETS[0].lower(), f"https://arbiscan.io/address/{WALLETS[0]}#tokentxns"],
     "/merchants/mer_1": [f"https://stellar.expert/explorer/testnet/account/{WALLETS[1]}"],
@@ -66,6 +66,8 @@ SEARCHES = {
     ],
     f"/settlements?payer={BASE_PAYER.lower()}": forms_of(BASE_PAYER),
     f"/settlements?payer={SOLANA_PAYER.lower()}": [f"https://solscan.io/account/{SOLANA_PAYER}"],
+    f"/deposits/0x{hex_of('deposit 1')}": [f"https://basescan.org/tx/0x{hex_of('deposit 1')}"],
+    "/wallet-changes": forms_of(WALLET_CHANGE),
     "/settlements?externalId=order-77": [" order-77 "],
 }
 
@@ -92,9 +94,22 @@ async def other_families(archive):
         await archive.sql(sql, id, old)
 
 
-async def test_whatever_is_pasted_leads_to_its_page(archive, client, other_families):
+@pytest.fixture
+async def wallet_change(archive):
+    sql = """INSERT INTO wallet_changes
+             SELECT $1, id, wallet, network, wallet, network, 'on-call', now(), 'infinity', 1, '{}',
+                    '{}', $1, 'infinity', '' FROM merchants WHERE id = 'mer_197'"""
+    await archive.sql(sql, WALLET_CHANGE)
+    yield
+    await archive.sql("DELETE FROM wallet_changes WHERE id = $1", WALLET_CHANGE)
+
+
+@pytest.mark.usefixtures("other_families", "wallet_change")
+async def test_whatever_is_pasted_leads_to_its_page(archive, client):
     wanted = {text: place for place, texts in SEARCHES.items() for text in texts}
     wanted[archive.chains[SOLANA].genesis.treasury] = f"/networks/{SOLANA}"
+    [[channel]] = await archive.sql("SELECT max(id) FROM channels")
+    wanted |= dict.fromkeys(forms_of(channel), f"/channels/{channel}")
     assert {text: await place_of(client, text) for text in wanted} == wanted
 
 

@@ -17,6 +17,8 @@ from tests.ecosystem.console.reading import assert_adds_up, column, main_of, pag
 from tests.ecosystem.console.samples.lists import SUCCESSOR, VOIDED
 from tests.ecosystem.console.seeding import LARGEST_PAYOUT
 from tests.support.world import STELLAR
+from tollway.gateway.console.rendering import short
+from tollway.store.listing import MAX_SEARCHED
 from tollway.store.totals import MAX_COUNTED
 
 
@@ -62,13 +64,13 @@ async def crowd(archive):
                jsonb_populate_record(s, jsonb_build_object(
                    'id', 'stl_' || md5('crowd' || n), 'state', 'confirming', 'amount', 1000000,
                    'decimals', 6, 'fee', 0, 'external_id', 'crowd', 'due_at', NULL)) copy""",
-        MAX_COUNTED + 50,
+        max(MAX_COUNTED, MAX_SEARCHED) + 50,
     )
     yield
     await archive.sql("DELETE FROM settlements WHERE external_id = 'crowd'")
 
 
-async def test_past_the_limit_a_total_says_that_it_is_a_lower_bound(client, crowd):
+async def test_past_the_limits_a_list_says_what_it_has_not_read(archive, client, crowd):
     totals = f"more than {MAX_COUNTED:,} settlements, at least {MAX_COUNTED + 1:,}.00 USDC"
     first = main_of(await client.html("/settlements?externalId=crowd"))
     second = await client.text(first.all("[rel=next]")[0].attributes["href"])
@@ -81,6 +83,14 @@ async def test_past_the_limit_a_total_says_that_it_is_a_lower_bound(client, crow
     count, amount = listed.all("strong")[0].text.split(", ")
     assert count.startswith("more than")
     assert card.text == f"Accruing in treasuries {amount} {count}"
+
+    # The crowd is on another route, and hides all but the newest from the first page.
+    pages = await pages_of(client, f"/settlements?buyerNetwork={STELLAR}&protocol=mpp")
+    assert f"has searched only {MAX_SEARCHED:,} settlements" in pages[0].text
+    sql = """SELECT id FROM settlements WHERE network = $1 AND protocol = 'mpp'
+             ORDER BY created_at DESC, id DESC"""
+    expected = [short(id) for [id] in await archive.sql(sql, STELLAR)]
+    assert [id for page in pages for id in column(page, "Settlement")] == expected
 
 
 async def test_a_voided_payout_is_labelled_so_and_its_members_are_not(client):

@@ -17,6 +17,7 @@ from tollway.operations.refunds import RefundQuery, Refunds
 from tollway.saga.refunds import RefundStatus
 from tollway.saga.table import VOIDABLE, Status
 from tollway.store import merchants
+from tollway.store.listing import MAX_SEARCHED
 
 _Rows = Callable[[PageRequest], Awaitable[dict[str, object]]]
 
@@ -43,11 +44,14 @@ def _listing(template: str, **choices: Iterable[str]) -> Callable[[_Rows], Page]
 @_listing("lists/settlements", statuses=Status, steps=Step, errors=ERRORS, protocols=PROTOCOLS)
 async def settlements(request: PageRequest) -> dict[str, object]:
     query, operations = request.query(Query), request.gateway.settlements
-    found, cursor = await operations.search(query, query.limit)
+    extent = await operations.extent(query)
+    is_long = not extent.total.is_exact
+    found, cursor = await operations.search(query, query.limit, may_stop_short=is_long)
     return {
         "found": found,
         "cursor": cursor,
-        "extent": await operations.extent(query),
+        "extent": extent,
+        "searched": MAX_SEARCHED if cursor and len(found) < query.limit else None,
         "names": await _names(request, (each.settlement.merchant_id for each in found)),
     }
 
@@ -55,11 +59,13 @@ async def settlements(request: PageRequest) -> dict[str, object]:
 @_listing("lists/payouts", statuses=list(states_by_status()))
 async def payout_list(request: PageRequest) -> dict[str, object]:
     query, operations = request.query(PayoutQuery), _payouts(request)
-    found, cursor = await operations.search(query)
+    extent = await operations.extent(query)
+    found, cursor = await operations.search(query, may_stop_short=not extent.total.is_exact)
     return {
         "found": found,
         "cursor": cursor,
-        "extent": await operations.extent(query),
+        "extent": extent,
+        "searched": MAX_SEARCHED if cursor and len(found) < query.limit else None,
         "names": await _names(request, (each.merchant_id for each in found)),
     }
 
@@ -73,6 +79,7 @@ async def refund_list(request: PageRequest) -> dict[str, object]:
         "found": page.items,
         "cursor": page.next_cursor,
         "extent": await operations.extent(query),
+        "searched": None,
         "names": await _names(request, (each.merchant_id for each in page.items)),
     }
 
