@@ -124,7 +124,12 @@ class Finder:
             # A refund's transfer is among the payouts, under the refund's id.
             starts = {s for s in fragment.starts(prefix) if s.startswith(prefix) or prefix == "0x"}
             found += [Match(kind, key) for key in await self._complete(place, starts, fragment)]
-        return found
+        return [await self._as_spelt(each) if each.kind is Kind.PAYER else each for each in found]
+
+    async def _as_spelt(self, payer: Match) -> Match:
+        """Payers are indexed in lower case, in which a Solana address is another address."""
+        [one] = await search.page(self._database, Filter(payer=payer.key), 1)
+        return Match(Kind.PAYER, one.settlement.payment.payer)
 
     async def _by_hash(self, fragment: Fragment) -> list[Match]:
         hashes: set[str] = set()
