@@ -77,6 +77,7 @@ async def test_only_a_form_that_says_so_closes_a_month(empty, ended):
     assert "before the books began" in await client.text("/reports/2001-01", 404)
     await client.post(f"/reports/{ended}/add-up", closing=str(ended))
     assert f"{ended} is closed Its report never" in await client.text(f"/reports/{ended}/add-up")
+    assert str(ended) in await client.text("/journal?action=month_closed")
 
 
 async def test_an_open_month_keeps_its_copy_until_it_is_added_up_again(empty, ended):
