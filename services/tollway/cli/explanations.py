@@ -23,7 +23,7 @@ def print_explained(arguments: Arguments, view: ExplainedSettlement | ExplainedR
 def _sentences(said: Explanation) -> Iterator[str]:
     yield said.where
     if said.waits_for:
-        yield f"{said.waits_for} (Since {said.since:%F %T} UTC.)"
+        yield f"{said.waits_for} (At this step since {said.since:%F %T} UTC.)"
     if said.cause:
         yield said.cause
     if said.next:

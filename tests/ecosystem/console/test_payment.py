@@ -4,7 +4,6 @@ import asyncio
 import json
 from contextlib import suppress
 
-import pytest
 from playwright.async_api import expect
 
 from tests.ecosystem.console.browsing import (
@@ -20,6 +19,7 @@ from tests.ecosystem.console.browsing import (
     type_into,
 )
 from tests.ecosystem.console.client import Client, text_of
+from tests.ecosystem.console.seeding import settlement_id
 from tests.stack.payouts.words import HOLD
 from tests.stack.safeguards.acts import blacklisted, new_buyer
 from tests.support.journaling import journaled
@@ -87,8 +87,8 @@ async def click_twice(page, name):
     await page.unroute_all(behavior="ignoreErrors")
 
 
-async def test_a_failed_mint_explains_itself_and_settles_on_a_retry(live, page):
-    requests, complaints = [], []
+async def test_a_failed_mint_explains_itself_and_settles_on_a_retry(live, desktop):
+    page, requests, complaints = desktop, [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda said: said.type == "error" and complaints.append(said.text))
     seller = await live.seller(ARBITRUM, name="Tide Tables")
@@ -260,18 +260,18 @@ async def test_typing_outlasts_a_moving_pages_updates_and_its_pull_is_cancelled(
     assert await returned(payment) == AMOUNT
 
 
-@pytest.mark.xfail(reason="a second pause keeps the first one's reason", strict=False)
 async def test_a_payment_shows_its_merchants_pause_with_the_whole_of_the_newest_reason(live):
     seller, client = await live.seller(BASE, payout=HOLD), await Client(live).sign_in("viewer")
     payment = await (await live.pay(seller, BASE)).accrues()
-    reason = "Its bank has asked about these sales. " * 12 + "The end."
+    words = "Its bank has asked about these sales. " * 11
+    reason = words + MARKUP
     for each in ("an old reason", reason):
         await live.admin("POST", f"/merchants/{seller.id}/pause", {"reason": each})
 
     page = await client.text(f"/settlements/{payment.id}")
     _, printed = await live.cli("settlements", "show", payment.id)
     for text in (page, printed):
-        assert (reason in text, "an old reason" in text) == (True, False)
+        assert (words + AS_TEXT in text, "an old reason" in text) == (True, False)
         assert "What was accepted is still pulled, paid out and refunded" in text
         assert "The money is in the treasury on Base Sepolia." in text
     _, seen = await seller.api("GET", f"/settlements/{payment.id}")
@@ -279,3 +279,22 @@ async def test_a_payment_shows_its_merchants_pause_with_the_whole_of_the_newest_
     await seller.pay_now()
     await payment.reaches("settled")
     assert await seller.balance() > 0
+
+
+async def test_an_unsent_payment_names_its_halted_treasury(archive):
+    id, client = settlement_id(14), await Client(archive).sign_in("viewer")
+    network = (await archive.admin("GET", f"/settlements/{id}"))[1]["buyerNetwork"]
+    opened = await archive.sql(
+        """WITH halt AS (INSERT INTO halts (network, tx_hash) VALUES ($1, $2))
+           INSERT INTO treasuries (network, address, opening_balance, opening_cursor,
+                                   opening_slot, signings_cursor, cleared_epoch)
+           VALUES ($1, $3, 0, '', 0, '', '') ON CONFLICT DO NOTHING RETURNING network""",
+        *(network, id, archive.chains[network].genesis.treasury),
+    )
+    try:
+        text = await client.text(f"/settlements/{id}")
+    finally:
+        await archive.sql("DELETE FROM halts WHERE tx_hash = $1", id)
+        await archive.sql("DELETE FROM treasuries WHERE network = $1 AND $2", network, bool(opened))
+    assert "waits for the halt of the treasury on" in text
+    assert "Account for the treasury's unknown transactions with tollway treasury" in text

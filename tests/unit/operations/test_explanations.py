@@ -214,6 +214,8 @@ PARTICULARS = [
     (replace(batch(Reason.AGE), treasury="halted"), "its batch", "also waits for the halt"),
     (asked(paid(S.ACCRUING), awaits_reply=True), "whether its seller was told"),
     (paid(S.ACCRUING, withheld=100), "all gone to refunds", "payout of 0"),
+    (paid(S.ACCRUING, withheld=10), "What refunds and the reserve have left of it"),
+    (member(sent(S.MINT_PENDING)), "only go to the wallet", "out of the merchant's balance"),
     (paid(S.UNCLAIMED), "If none does in time, it is refunded"),
     (paid(S.UNCLAIMED, pay_unclaimed=True), "it is paid out, as its merchant chose"),
     (replace(paid(S.UNCLAIMED), held=HOLD), "a hold to be released"),
@@ -310,9 +312,10 @@ def test_a_barred_account_is_named_only_as_far_as_the_refusal_shows(state, reaso
     assert ("You can refund the payer" in said.advice) == can_go_back
 
 
-def test_other_failures_blame_no_account():
+def test_other_failures_and_a_refusal_that_is_past_blame_no_account():
     for reason in ("Pausable: paused", f"{UNPAYABLE}G has no USDC trustline", ""):
         assert explain(member(sent(S.BURN_PENDING, reason=reason))).cause is None
+    assert explain(member(sent(S.BURN_PENDING, reason=BLACKLISTED), signed=True)).cause is None
 
 
 def test_the_lines_add_up_to_what_arrives_and_are_expected_until_then():
@@ -348,7 +351,7 @@ def test_repeated_failures_are_one_line_and_a_retry_does_not_restart_the_wait():
     assert [(each.text, each.times, each.detail) for each in timeline_of(case)] == [
         ("The payout was made", 1, ""),
         ("The burn failed", 10, "the node is away"),
-        ("The burn ran out of attempts", 1, ""),
+        ("The burn was marked as stuck", 1, ""),
         ("The burn was retried", 1, ""),
     ]
     assert explain(case).since == began < walk.now

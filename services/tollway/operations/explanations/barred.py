@@ -41,7 +41,8 @@ _SIGNS: Final = (
 
 def barred_in(case: Case) -> Barred | None:
     saga = case.active
-    if saga is None or saga.step in (None, Step.ATTESTATION, Step.RECORD):
+    # The refusal stays in the row after a later try has got past it and signed.
+    if saga is None or case.signed or saga.step in (None, Step.ATTESTATION, Step.RECORD):
         return None
     party = next((party for sign, party in _SIGNS if re.search(sign, saga.reason)), None)
     return None if party is None else Barred(party, _sentence(party, case, saga))

@@ -113,7 +113,7 @@ def _of_payout(case: Case, payout: Payout) -> Breakdown:
         *_after_fees(payout),
     ]
     if payout.state is State.VOIDED:
-        return _breakdown(lines, "Would have been sent", False, ["None of this was charged."])
+        return _breakdown(lines, "Would have been sent", False, ["Its fees were not charged."])
     return _breakdown(lines, f"{case.payee.capitalize()} gets", not _has_arrived(payout), [])
 
 

@@ -32,6 +32,7 @@ class Explanation(Json, kw_only=True):
     where: str
     # Left out once nothing more will happen.
     waits_for: str | None = None
+    # When it came to its present step.
     since: datetime | None = None
     # Whose account has made its step fail, where Circle has barred one.
     cause: str | None = None
@@ -51,12 +52,11 @@ def explain(case: Case) -> Explanation:
     barred, progress = barred_in(case), progress_of(case)
     stops = list(_stops(case, progress))
     progress = stops[0] if stops else progress
-    since = case.held.since if case.held and case.is_stopped_by_hold else _since(case)
     others = [f"It also waits for {stop.waits_for}." for stop in stops[1:]]
     return Explanation(
         where=progress.where,
         waits_for=progress.waits_for and f"It waits for {progress.waits_for}.",
-        since=since if progress.waits_for else None,
+        since=_since(case) if progress.waits_for else None,
         cause=barred.sentence if barred else None,
         next=progress.next,
         next_at=progress.next_at,
@@ -96,7 +96,7 @@ def _treasury_wait(case: Case) -> str:
 
 
 def _since(case: Case) -> datetime:
-    """When its present wait began. A retry begins none."""
+    """A retry begins no new step."""
     if (saga := case.active) is None:
         return case.subject.created_at
     own = (entry for entry in case.journal if entry.saga_id == saga.id and entry.state)

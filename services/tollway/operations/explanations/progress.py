@@ -14,7 +14,7 @@ from tollway.saga.table import ABANDONED_PULL, GOING_BACK, RESUMABLE, State
 from tollway.store.whereabouts import MAX_FOLLOWED, Fate
 
 S: Final = State
-_KEEPS_TRYING: Final = "Its attempts have run out, but Tollway goes on trying."
+_KEEPS_TRYING: Final = "It counts as failed, but Tollway goes on trying."
 
 
 class Progress(NamedTuple):
@@ -180,7 +180,9 @@ def _accruing(case: Case, settlement: Settlement) -> Progress:
             waits = f"its batch, which has {owed}"
             if coming.due_at_amount:
                 waits += f" and is due at {usdc(int(coming.due_at_amount), settlement.decimals)}"
-            return Progress(where, waits, "The batch is paid by its age limit.", coming.due_at)
+            return Progress(
+                where, waits, "The batch is paid at its age limit, if not before.", coming.due_at
+            )
     return Progress(where, "a payout", "Tollway cannot tell when that is due.")
 
 
@@ -247,6 +249,8 @@ def _in_treasury(case: Case) -> str:
     if case.is_unswept:
         owner = "The money" if case.settlement else "Some of the money"
         return f"{owner} is in the channel contract on {case.network}, claimed for the treasury."
+    if case.settlement and case.settlement.withheld:
+        return f"What refunds and the reserve have left of it is in the treasury on {case.network}."
     return f"The money is in the treasury on {case.network}."
 
 

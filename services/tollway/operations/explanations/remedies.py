@@ -7,7 +7,7 @@ from tollway.operations.explanations.barred import Barred, Party
 from tollway.operations.explanations.case import Case
 from tollway.saga import refunds
 from tollway.saga.next_payout import Reason
-from tollway.saga.records import Payout, Phase, Purpose, Settlement
+from tollway.saga.records import ASSIGNED_DEPOSIT, Payout, Phase, Purpose, Settlement
 from tollway.saga.signals import Refuse, SignalKind, rule, why_too_late_to_hold
 from tollway.saga.table import ABANDONED_PULL, RESUMABLE, VOIDABLE, State
 from tollway.store.holds import Kind
@@ -60,8 +60,11 @@ def refundable(case: Case) -> int:
 
 def has_refundable_members(case: Case) -> bool:
     """Whether it is a payout that a whole refund of one of its payments could still void."""
-    payout = case.payout
-    return bool(payout and not case.settlement and payout.members and payout.state in VOIDABLE)
+    if (payout := case.payout) is None or case.settlement or payout.state not in VOIDABLE:
+        return False
+    if payout.members == 1:
+        return not payout.withheld and payout.protocol != ASSIGNED_DEPOSIT
+    return payout.members > 1
 
 
 def advice_on(case: Case, barred: Barred | None) -> str:
@@ -89,7 +92,12 @@ def _advice(case: Case, barred: Barred | None) -> Iterator[str]:
     elif saga.state is State.RECORD_PENDING:
         yield "Start a recorder, or read its log."
     elif saga.is_stuck:
-        yield "Mend the cause, and it goes on by itself: a retry only saves the wait."
+        if case.is_stopped_by_hold:
+            yield "It had failed before the hold, so mend that cause too."
+        elif case.signed:
+            yield "If what is signed does not land, mend the cause: it then goes on by itself."
+        else:
+            yield "Mend the cause, and it goes on by itself: a retry only saves the wait."
         yield from _ways_out(case)
     elif saga.state is State.ACCRUING and _can_be_hurried(case):
         yield "To pay it sooner, use “pay now” on its merchant."
@@ -114,17 +122,20 @@ def _about_a_bar(case: Case, barred: Barred) -> Iterator[str]:
 
 def _ways_out(case: Case) -> Iterator[str]:
     remedies, payout = remedies_of(case), case.payout
+    unless = ", unless that lands" if case.signed else ""
     if Remedy.REFUND in remedies:
-        yield "You can refund the payer instead."
+        yield f"You can refund the payer instead{unless}."
     elif has_refundable_members(case):
         which = "its payment" if payout and payout.members == 1 else "any of its payments"
-        yield f"You can refund {which} instead, which voids this payout."
+        yield f"You can refund {which} instead{unless}."
     elif Remedy.CANCEL in remedies:
-        yield "You can cancel it instead."
+        yield f"You can cancel it instead{unless}."
     elif payout and payout.bridged and payout.state not in VOIDABLE:
         yield "What is burned can only go to the wallet that the burn named."
     elif case.payee == "the payer":
         yield "A refund can only go to the payer."
+    if Remedy.REFUND_PART in remedies and Remedy.REFUND not in remedies:
+        yield "The payer can still be refunded, out of the merchant's balance."
 
 
 def _can_be_hurried(case: Case) -> bool:

@@ -29,7 +29,7 @@ _WORDS: Final = {
     "done_advanced": "The pull became final, which repaid the advance",
     "attempt_failed": "The {step} failed",
     "waiting": "The {step} had to wait",
-    "exhausted": "The {step} ran out of attempts",
+    "exhausted": "The {step} was marked as stuck",
     "authorization_void": "The buyer's authorization can no longer be used",
     "attested_early": "Circle attested the burn before it was final",
     "attestation_outdated": "The attestation was outdated, and Circle was asked again",
@@ -130,6 +130,8 @@ def _text(entry: Entry, case: Case) -> str | None:
             return "The claim reached a block"
         case "done" if is_claim and step is Step.PULL:
             return "The claim was proven final"
+        case "done" if is_of_refund and step is Step.RECORD:
+            return "The refund was written into the ledger"
         case "done" if step:
             return _DONE[step]
         case "done_unclaimed" if entry.state is State.REFUNDING:

@@ -129,8 +129,10 @@ def _refresh_seconds(case: Case, said: Explanation, refunds: RefundPage | None) 
     ):
         return REFRESH_SECONDS
     members_move = any(not fate.payout_id and fate.state not in CLOSED for fate in case.fates)
-    is_at_risk = case.settlement and case.settlement.state is State.CONFIRMING
-    is_open = said.waits_for or open_refunds or members_move or is_at_risk
+    # The pull and the payout of an advance end in either order.
+    sagas = filter(None, (case.settlement, case.payout))
+    has_open_saga = any(saga.state not in CLOSED | {State.IN_PAYOUT} for saga in sagas)
+    is_open = said.waits_for or open_refunds or members_move or has_open_saga
     return SLOW_REFRESH_SECONDS if is_open else None
 
 
