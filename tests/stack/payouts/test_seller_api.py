@@ -85,6 +85,7 @@ async def test_members_fees_add_up_to_their_payouts(batching, shop):
 
     _, shown = await batching.admin("GET", f"/payouts/{shop.payout}")
     assert shown.pop("journal")[-1]["state"] == "settled"
+    assert "has reached the seller" in shown.pop("explanation")["where"]
     _, listed = await batching.admin("GET", f"/payouts?merchantId={shop.seller.id}&network={BASE}")
     assert listed["items"] == [shown] == [payout]
 
