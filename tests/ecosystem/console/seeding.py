@@ -27,7 +27,7 @@ _WORDS = (
     "Weather Maps Search Translation Archive Charts Speech Images Tides Recipes Routes",
     "API Labs Works Data Cloud Studio Feed",
 )
-_LARGE_TABLES = (
+LARGE_TABLES = (
     *("settlements", "payouts", "payout_members", "journal", "attempts", "proofs"),
     *("ledger", "gas_ledger", "webhook_deliveries"),
 )
@@ -117,7 +117,7 @@ async def _drop_indexes(connection):
                               pg_get_constraintdef(c.oid)) END
            FROM pg_index LEFT JOIN pg_constraint c ON conindid = indexrelid
            WHERE indrelid::regclass::text = ANY($1) ORDER BY indexrelid""",
-        _LARGE_TABLES,
+        LARGE_TABLES,
     )
     await connection.execute(";".join(drop for drop, _ in pairs))
     return ";".join(create for _, create in pairs)
