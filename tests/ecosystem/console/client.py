@@ -54,3 +54,12 @@ def text_of(html):
     main = re.sub(r'<p id="stale".*', "", html.partition("<main")[2].partition(">")[2])
     inline = re.sub(r"</?(a|span|strong|code|time|small)\b[^>]*>", "", main)
     return " ".join(unescape(re.sub(r"<[^>]+>", " ", inline)).split())
+
+
+def fields_in(html):
+    """What a browser would send of the page's form, untouched."""
+    form = html.partition("<main")[2]
+    texts = re.findall(r'<input (?:type="hidden" )?name="([\w.]+)" value="([^"]*)"', form)
+    ticked = re.findall(r'name="(\w+)" value="(true)" checked', form)
+    chosen = re.findall(r'(?s)<select name="(\w+)">.*?value="([^"]*)" selected', form)
+    return {name: unescape(value) for name, value in texts + ticked + chosen}

@@ -10,6 +10,7 @@ from html import unescape
 from playwright.async_api import expect
 
 from tests.ecosystem.console.browsing import (
+    check,
     choose,
     confirm,
     follow,
@@ -20,7 +21,7 @@ from tests.ecosystem.console.browsing import (
     toggle,
     type_into,
 )
-from tests.ecosystem.console.client import Client
+from tests.ecosystem.console.client import Client, fields_in
 from tests.ecosystem.console.samples.merchants import POLICY, add_endpoint
 from tests.ecosystem.console.seeding import LARGEST_MERCHANT
 from tests.stack.audit.operating import tollway
@@ -38,19 +39,6 @@ async def shown(world, id):
 async def answer_to(world, key):
     """200 for a full key, 403 for one that only takes payments, and 401 for one that has ended."""
     return (await world.request("GET", f"{world.stack.gateway}/balance", key))[0]
-
-
-async def form_of(client, path):
-    return fields_in(await client.html(path))
-
-
-def fields_in(html):
-    """What a browser would send of the page's form, untouched."""
-    form = html.partition("<main")[2]
-    texts = re.findall(r'<input (?:type="hidden" )?name="([\w.]+)" value="([^"]*)"', form)
-    ticked = re.findall(r'name="(\w+)" value="(true)" checked', form)
-    chosen = re.findall(r'(?s)<select name="(\w+)">.*?value="([^"]*)" selected', form)
-    return {name: unescape(value) for name, value in texts + ticked + chosen}
 
 
 async def test_an_operator_adds_a_merchant_edits_it_and_manages_its_keys(archive, page):
@@ -150,6 +138,7 @@ async def test_pay_now_pays_what_the_page_says(live, page):
     await expect(page.locator("main li")).to_contain_text(
         f"{owed} USDC from Base Sepolia, less the payout's fee, which is {usdc(fee, 6)} "
     )
+    await check(page, "pay-now")
     async with journaled(live, "console /merchants/{id}/pay-now", WHO):
         await submit(page, "Pay now")
 
@@ -164,7 +153,7 @@ async def test_a_stale_form_undoes_no_other_change(archive):
     client = await Client(archive).sign_in(WHO)
     seller = await archive.seller(BASE, name="a\u200db", payout=POLICY, prices={"pull": "7"})
     path = f"/merchants/{seller.id}/edit"
-    stale = await form_of(client, path)
+    stale = fields_in(await client.html(path))
     theirs = {"suspended": True, "payout": POLICY | {"maxAgeSeconds": 90}, "prices": {"pull": "9"}}
     _, expected = await archive.admin("PATCH", f"/merchants/{seller.id}", theirs)
 
@@ -189,6 +178,7 @@ async def test_the_page_gives_whole_reasons_and_why_nothing_can_be_paid(archive)
     html = await client.html(home)
     for part in (*reasons.values(), f"/resume/{seller.id}", f"/release/{seller.id}?cause=operator"):
         assert part in html
+    assert reasons["hold"] in await client.text(f"{home}/journal")
     assert "0.00 paused held" in await client.text(f"/merchants?q={seller.id}")
     assert "Nothing can be paid now" in await client.text(f"{home}/pay-now")
     assert (await client.post(f"{home}/pay-now")).status == 409

@@ -6,7 +6,7 @@ import json
 import re
 from itertools import count
 
-from tests.ecosystem.console.client import Client
+from tests.ecosystem.console.client import Client, fields_in
 from tests.stack.audit.operating import tollway
 from tests.stack.changes.conftest import READER, SECOND
 from tests.store.rows import settlement
@@ -192,6 +192,25 @@ async def test_the_console_approves_a_wallet_under_the_rules_of_the_api(idle):
     assert (await idle.admin("GET", merchant))[1]["pendingWalletChange"]["approvalsNeeded"] == 1
     await second.post(f"{swapped}/approve")
     assert (await idle.admin("GET", merchant))[1]["pendingWalletChange"]["approvalsNeeded"] == 0
+
+
+async def test_a_wallet_that_is_edited_in_the_console_waits_as_in_the_api(idle):
+    client, seller = await Client(idle).sign_in_with(SECOND), await idle.seller(BASE)
+    home, wallet = f"/merchants/{seller.id}", await idle.chains[BASE].new_wallet()
+    form = await client.html(f"{home}/edit")
+    assert "waits 1 hour and needs a second admin" in form
+
+    await client.post(f"{home}/edit", **fields_in(form) | {"wallet": wallet, "name": "Acme"})
+
+    _, merchant = await idle.admin("GET", home)
+    change = merchant["pendingWalletChange"]
+    assert (merchant["name"], merchant["wallet"]) == ("Acme", seller.wallet)
+    # The session's token is the first of two.
+    assert (change["wallet"], change["approvalsNeeded"]) == (wallet, 1)
+    page = await client.html(home)
+    assert "its change of wallet waits" in page
+    assert f"/wallet-changes/{change['changeId']}/approve" in page
+    await client.post(f"/wallet-changes/{change['changeId']}/cancel")
 
 
 async def test_a_sellers_own_changes(idle):

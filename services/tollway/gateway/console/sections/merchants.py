@@ -7,6 +7,7 @@ from aiohttp import web
 from tollway.gateway.console.merchant_tabs import merchant_of, render_tab
 from tollway.gateway.console.request import Page, PageRequest
 from tollway.operations import owed
+from tollway.operations.journal_search import JournalQuery, JournalSearch
 from tollway.operations.json_body import Json
 from tollway.operations.merchant_terms import policy_view
 from tollway.operations.positions import position_of
@@ -79,8 +80,16 @@ async def terms(request: PageRequest) -> web.Response:
     )
 
 
+async def journal(request: PageRequest) -> web.Response:
+    gateway, merchant = request.gateway, await merchant_of(request)
+    query = JournalQuery(subject=merchant.id, cursor=request.query(Paging).cursor, limit=PAGE_SIZE)
+    page = await JournalSearch(gateway.settings, gateway.database, gateway.clock).page(query)
+    return await render_tab(request, "journal", merchant, page=page)
+
+
 PAGES: Final[dict[str, Page]] = {
     "/merchants": merchant_list,
     "/merchants/{id}": overview,
     "/merchants/{id}/terms": terms,
+    "/merchants/{id}/journal": journal,
 }
