@@ -39,7 +39,7 @@ from tollway.store import ledger, merchants, proofs, signals
 from tollway.store.attestations import Polls
 from tollway.store.database import MissingGrant, open_database
 
-# The tables in which each role can insert, change or delete anything at all.
+# The tables in which each role can insert, change or delete anything at all, besides `readings`.
 WRITES = {
     "seller": """settlements signals journal replies_in_doubt challenge_answers payer_totals
         request_buckets daily_volumes listings ledger_marks wallet_changes webhook_endpoints
@@ -179,7 +179,7 @@ async def test_each_role_writes_its_own_tables_and_no_other(hosted, stores, role
     async with hosted.logged_in(role) as connection:
         written = {table for table, statement in tries if await can(connection, statement)}
 
-    assert written == set(WRITES[role].split())
+    assert written == {*WRITES[role].split(), "readings"}
 
 
 @pytest.mark.parametrize("role", WRITES)

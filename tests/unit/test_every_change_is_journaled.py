@@ -16,6 +16,7 @@ NOT_ADMINISTRATIVE = {
     "contracts": "it writes files",
     "demo": "it runs a local stack",
     "dev": "it runs a local stack",
+    "health": "it only reads",
     "init": "it writes a file",
     "merchants balance": "it only reads",
     "merchants statement": "it only reads",

@@ -10,7 +10,7 @@ from prometheus_client import Gauge
 
 from tollway.chains.families import adapter_of
 from tollway.chains.network import Network
-from tollway.chains.ports import BurnTerms, Refusal
+from tollway.chains.ports import BurnTerms, Refusal, TokenBarred
 from tollway.loops import log_failure, repeat
 from tollway.messages.envelopes import Command
 from tollway.messages.outcomes import Failed, Outcome
@@ -18,6 +18,7 @@ from tollway.operations.burns import read_terms, why_no_route
 from tollway.runtime.process import Process
 from tollway.runtime.worker import Handler
 from tollway.saga.fees import MIN_FEE_SCALE
+from tollway.store.readings import Obstacle, RoutesReading
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ class RouteWatch:
         """`current` gives the settings of the treasury that burns: Circle can bar one alone."""
         self._current = current
         self._database = process.database
+        self._reporter = process.reporter
         self._network = network
         self._others = [n for n in process.settings.networks.values() if n.id != network.id]
         adapter, node = adapter_of(network), process.rpc(network)
@@ -53,8 +55,8 @@ class RouteWatch:
             for address in network.treasury_addresses
         }
         self._was_refused = asyncio.Event()
-        # By destination: the code of its bar.
-        self._closed: dict[str, str] = {}
+        # By destination.
+        self._closed: dict[str, Obstacle] = {}
         self._found_open: TTLCache[str, bool] = TTLCache(len(self._others) + 1, OPEN_ROUTE_SECONDS)
 
     async def run(self) -> None:
@@ -83,6 +85,9 @@ class RouteWatch:
                 self._show(other.id, bar := await why_no_route(verifier, network, other))
                 if bar is None:
                     self._found_open[other.id] = True
+        is_barred = isinstance(terms, TokenBarred)
+        reading = RoutesReading(closed=dict(self._closed), is_token_barred=is_barred)
+        self._reporter.note(network.id, reading)
 
     async def _look_and_pause(self) -> None:
         try:
@@ -92,9 +97,10 @@ class RouteWatch:
         await asyncio.sleep(LEAST_PAUSE_SECONDS)
 
     def _show(self, destination: str, bar: Refusal | None) -> None:
-        source, old = self._network.id, self._closed.pop(destination, None)
+        source, last = self._network.id, self._closed.pop(destination, None)
+        old = last.code if last else None
         if bar:
-            self._closed[destination] = bar.code
+            self._closed[destination] = Obstacle(bar.code, bar.detail)
             CLOSED.labels(source, destination, bar.code).set(1)
         if old != (bar.code if bar else None):
             state = f"closed: {bar.detail}" if bar else "open again"

@@ -43,6 +43,10 @@ class Refusal(Exception):
         self.can_heal = can_heal
 
 
+class TokenBarred(Refusal):
+    """USDC itself would refuse the treasury's transfers, and not only CCTP its burns."""
+
+
 class StaleAttestation(Refusal):
     """The attestation expired or its signers were rotated out: Iris must sign again."""
 

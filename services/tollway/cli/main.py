@@ -30,6 +30,7 @@ _COMMAND_MODULES: Final = (
     "tollway.cli.deposits",
     "tollway.cli.dev",
     "tollway.cli.gas",
+    "tollway.cli.health",
     "tollway.cli.holds",
     "tollway.cli.init",
     "tollway.cli.journal",

@@ -8,6 +8,7 @@ from tollway.gateway.admin_api import (
     channels,
     controls,
     fees,
+    health,
     holds,
     journal,
     merchants,
@@ -68,6 +69,7 @@ _MODULES: Final = {
         series,
         admin_refunds,
         channels,
+        health,
     ),
 }
 LISTENERS: Final = tuple(_MODULES)

@@ -52,7 +52,7 @@ async def start(process: Process, listeners: Sequence[str] = LISTENERS) -> None:
     tokens = settings.gateway
     if "admin" not in listeners:
         tokens = replace(tokens, admin_token=None, admin_tokens=())
-    own_faults = OwnFaults(process.chain_checks, process.clocks)
+    own_faults = OwnFaults(process.chain_checks, process.clocks, process.reporter.refusals)
     screening = await open_sources(process) if "seller" in listeners else Sources()
     payments = Payments(
         settings, database, process.bus, chains, controls, clock, own_faults, screening

@@ -91,7 +91,7 @@ class Addresses:
     def _of(
         self, roster: Roster, retirements: Mapping[tuple[str, str], Retirement]
     ) -> NetworkAddresses:
-        network, advertised = roster.network, roster.advertised or _still_accepted(roster)
+        network, advertised = roster.network, pay_to_of(roster)
         listed = self._chains.gas_addresses(network.id)
         retired = {a: retirements[network.id, a] for a in listed if (network.id, a) in retirements}
         # As in a sender, settings that have no other key go on with the retired ones.
@@ -107,8 +107,10 @@ class Addresses:
         )
 
 
-def _still_accepted(roster: Roster) -> str | None:
-    """Returns a retiring treasury, for settings that do not list its successor yet."""
+def pay_to_of(roster: Roster) -> str | None:
+    """Returns the current treasury, or a retiring one if the settings lack its successor."""
+    if roster.advertised:
+        return roster.advertised
     if any(row.standing is Standing.CURRENT for row in roster.rows):
         for row in reversed(roster.listed):
             if row.is_accepted:

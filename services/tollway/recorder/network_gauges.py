@@ -11,6 +11,7 @@ from tollway.chains.network import Network
 from tollway.chains.ports import Treasury
 from tollway.runtime.process import Process
 from tollway.store import gas_keys, gauges, treasuries
+from tollway.store.readings import GasAccount, GasReading
 from tollway.store.rosters import same_address
 
 _BY_ACCOUNT: Final = ("network", "role", "address")
@@ -31,6 +32,7 @@ async def read_gas(process: Process, network: Network, node: Treasury) -> None:
     roster = await treasuries.roster(process.database, network)
     retirements = (await gas_keys.retirements(process.database)).items()
     retired = [a for (id, a), each in retirements if id == network.id and each.seconds_left <= 0]
+    accounts = []
     for address in (*network.treasury_addresses, *network.gas_addresses):
         is_treasury = address in network.treasury_addresses
         labels = (network.id, "treasury" if is_treasury else "gas", address)
@@ -41,7 +43,13 @@ async def read_gas(process: Process, network: Network, node: Treasury) -> None:
             GAS_LASTS.remove(*labels)
             continue
         balance = await node.gas_balance(address)
+        rate = rates.get(address.lower(), 0)
         GAS.labels(*labels).set(balance / 10**family.gas_decimals)
         if family.treasury_pays_gas or not is_treasury:
-            rate = rates.get(address.lower(), 0)
             GAS_LASTS.labels(*labels).set(balance / rate if rate > 0 else math.inf)
+            accounts.append(
+                GasAccount(
+                    address=address, is_treasury=is_treasury, balance=balance, spent_per_second=rate
+                )
+            )
+    process.reporter.note(network.id, GasReading(accounts=accounts))

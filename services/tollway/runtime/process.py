@@ -7,6 +7,7 @@ import signal
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
+from socket import gethostname
 from typing import Any, Final, NoReturn, TypeVar
 
 import aiohttp
@@ -18,6 +19,7 @@ from tollway.chains.network import Network
 from tollway.chains.ports import Misconfigured, Treasury
 from tollway.chains.rpc import JsonRpc
 from tollway.chains.rpc.limits import StatedLimits
+from tollway.chains.rpc.provider import conditions
 from tollway.chains.rpc.subscription import Socket
 from tollway.clock import Clock, wall_clock
 from tollway.config.roles import Role, role_of
@@ -33,11 +35,13 @@ from tollway.runtime.ops import Readiness, listening, ops_app
 from tollway.runtime.outbound import http_client
 from tollway.runtime.readiness import READINESS_TIMEOUT_SECONDS as READINESS_TIMEOUT_SECONDS
 from tollway.runtime.readiness import Lack, Unready, export, first_problem
+from tollway.runtime.reporting import Reporter, samples
 from tollway.runtime.telemetry import telemetry
 from tollway.store import parked, roles, treasuries
 from tollway.store.database import Database
 from tollway.store.grants import Grant
 from tollway.store.logins import open_as
+from tollway.store.readings import Obstacle, ProcessReading
 from tollway.store.schema import missing_migrations
 
 log = logging.getLogger(__name__)
@@ -92,6 +96,7 @@ class Process:
         self.readiness_checks: list[Readiness] = [self.keys.problem]
         self.chain_checks = ChainChecks(network.id for network in networks)
         self.clocks = Clocks(self.database, self.clock)
+        self.reporter = Reporter(self.database)
         self._tasks = tasks
         self._spawned: list[asyncio.Task[Any]] = []
 
@@ -144,11 +149,33 @@ class Process:
         A chain, Iris or a clock does not count: a fault that all replicas share would take them all
         out of service, for the other networks and for status queries too.
         """
+        unready = await self._unready()
+        return unready.reason if unready else None
+
+    async def report(self, component: str) -> None:
+        """Stores how this process fares. It keeps the gauge true where nothing asks /readyz."""
+        unready, faults = await self._unready(), self.chain_checks.faults
+        reading = ProcessReading(
+            component=component,
+            host=gethostname(),
+            networks=[network.id for network in self.networks],
+            time=self.clock().timestamp(),
+            clock_error_seconds=self.clocks.error_seconds,
+            unready=Obstacle(unready.lack, unready.reason) if unready else None,
+            faults={id: Obstacle(f.cause, f.detail) for id, f in faults.items()},
+            lags=self.clocks.lags,
+            nodes=conditions(self.http),
+            refusals={source: why for (source, _), why in self.reporter.refusals.items()},
+            samples=list(samples()),
+        )
+        await self.reporter.store(reading)
+
+    async def _unready(self) -> Unready | None:
         unready: Unready | None = Unready(Lack.NATS, "NATS is away")
         if self.bus.is_connected:
             unready = await first_problem(self.database.problem, *self.readiness_checks)
         export(unready)
-        return unready.reason if unready else None
+        return unready
 
     def stop_loops(self) -> None:
         for task in self._spawned:
@@ -232,10 +259,12 @@ class _Life:
                 await process.check_books()
                 await start(process)
                 seconds = settings.health.watch_seconds
-                process.spawn(repeat(partial(_export_readiness, process), seconds))
                 process.spawn(repeat(process.clocks.compare_with_database, seconds))
                 # A gateway that serves only the admin API must not stand in for one that sells.
                 component = "admin" if self._role is Role.ADMIN else service
+                report = partial(process.report, component)
+                process.spawn(repeat(report, seconds, process.reporter.has_new))
+                process.closing.push_async_callback(process.reporter.leave)
                 for network in self._networks:
                     RUNNING.labels(component, network.id).set(1)
                 self._serving = process
@@ -280,11 +309,6 @@ class _Life:
     def _wait_for(self, lack: Lack, reason: str) -> None:
         self._awaited = f"starting: {reason}"
         export(Unready(lack, reason))
-
-
-async def _export_readiness(process: Process) -> None:
-    """Keeps the gauge true where nothing asks /readyz."""
-    await process.readiness()
 
 
 def _first(error: BaseException) -> BaseException:

@@ -59,6 +59,7 @@ Grants = Mapping[str, list[tuple[set[Role], Privileges]]]
 
 GRANTS: Final[Grants] = {
     "migrations": [(EVERYONE, READ)],
+    "readings": [(EVERYONE, WRITE)],
     # Merchants
     "merchants": [
         (SELLER, READ | lock("id")),
@@ -164,8 +165,8 @@ GRANTS: Final[Grants] = {
         (RECORDER, update("body")),
     ],
     "proofs": [(EVERYONE - POLLER, READ), (SENDERS, INSERT), (RECORDER, update("audited"))],
-    "waits": [(SENDERS, WRITE), (COORDINATOR | RECORDER, READ)],
-    "watches": [(SENDERS, READ | INSERT | UPDATE)],
+    "waits": [(SENDERS, WRITE), (ADMIN | COORDINATOR | RECORDER, READ)],
+    "watches": [(SENDERS, READ | INSERT | UPDATE), (ADMIN, READ)],
     "wakeups": [(SENDERS, INSERT), (COORDINATOR, READ | update("effect_key") | DELETE)],
     "treasuries": [
         (EVERYONE, READ),
@@ -186,7 +187,7 @@ GRANTS: Final[Grants] = {
     "treasury_progress": [(GATEWAY | RECORDER, READ), (BURNER, READ | INSERT | UPDATE)],
     "burn_terms": [(GATEWAY | COORDINATOR, READ), (BURNER, READ | INSERT | UPDATE)],
     "attestation_polls": [(POLLER, WRITE)],
-    "iris_budget": [(POLLER, READ | UPDATE), (RECORDER, READ)],
+    "iris_budget": [(POLLER, READ | UPDATE), (ADMIN | RECORDER, READ)],
     "bridge_rates": [(GATEWAY | COORDINATOR, READ), (POLLER, READ | INSERT | UPDATE)],
     # Not `at`, so that no price is back-dated.
     "coin_prices": [(ADMIN | RECORDER, READ), (RECORDER, _on("INSERT", "network price"))],

@@ -37,6 +37,14 @@ class Stall(StrEnum):
     PAYOUTS = auto()
 
 
+# How long each may last before it is a fault, as in the alerts.
+PATIENCE_SECONDS: Final = {
+    Stall.BURNER: 120,
+    Stall.GUARD: 600,
+    Stall.GAS: 300,
+    Stall.CHECKING: 2700,
+    Stall.PAYOUTS: 2700,
+}
 _WORDS: Final = {
     Stall.BURNER: "no burner has run",
     Stall.GUARD: "its guard has not been able to read its history",
@@ -80,6 +88,10 @@ class Progress(Struct, frozen=True, kw_only=True):
             Stall.CHECKING: self.checking_seconds,
             Stall.PAYOUTS: max(self.payouts_seconds, self.refused_seconds),
         }
+
+    @property
+    def lasting(self) -> list[Stall]:
+        return [stall for stall, lasted in self.stalls.items() if lasted > PATIENCE_SECONDS[stall]]
 
     def stall_beyond(self, seconds: float | None) -> Stall | None:
         """The first stall that has lasted longer. None too if there is no limit."""

@@ -53,6 +53,7 @@ async def empty(tmp_path_factory):
 async def live(tmp_path_factory):
     """A mint fails soon here, and then only an operator's retry resumes it."""
     settings = ACCESS | {
+        "health": {"watchSeconds": 1},
         "holds": {"denyList": True},
         "sagas": {"slowRetrySeconds": 3600},
         "retries": {"mint": {"attempts": 2, "firstBackoffSeconds": 0.2}},

@@ -35,6 +35,8 @@ class Row:
     check: str = ""
     readyz: str = ""
     refusal: str = ""
+    # A topic in /health, and then Base's answers: whether it takes payments, and pays out.
+    health: str = ""
 
 
 def row(*alerts, **words):
@@ -75,7 +77,7 @@ async def node_rule(world, rule):
         yield
 
 
-@row(("TollwayTreasuryHalted", BASE), check="halted", refusal="is halted")
+@row(("TollwayTreasuryHalted", BASE), check="halted", refusal="is halted", health="halted no no")
 async def halted_treasury(world, _):
     await world.sql("INSERT INTO halts (network, tx_hash) VALUES ($1, 'unknown')", BASE)
     yield
@@ -88,6 +90,7 @@ async def halted_treasury(world, _):
     ("TollwayTreasuryClosed", BASE, "guard"),
     check="logs are not in your plan",
     refusal="its guard has not been able to read",
+    health="checking no no",
 )
 async def node_refuses_logs_after_a_restart(world, _):
     async with node_rule(world, answering("eth_getLogs", error("logs are not in your plan"))):
@@ -104,13 +107,14 @@ async def node_refuses_logs_after_a_restart(world, _):
     ("TollwayGuardStuck", BASE),
     check="no burner has run",
     refusal="no burner has run",
+    health="service no no",
 )
 async def burner_hangs(world, _):
     with frozen(world, "burner"):
         yield
 
 
-@row(("TollwayServiceMissing", "minter", ARBITRUM), check="gasKeys")
+@row(("TollwayServiceMissing", "minter", ARBITRUM), check="gasKeys", health="service yes partly")
 async def minter_has_the_wrong_key(world, _):
     file = world.stack.config["networks"][ARBITRUM]["gasKeys"].rpartition("/")[2]
     async with stopped(world, "minter-0"):
@@ -126,13 +130,14 @@ async def minter_has_the_wrong_key(world, _):
     ("TollwayPayoutsStalled", BASE, "gas"),
     check="cannot pay for gas",
     refusal="too little gas",
+    health="gas no no",
 )
 async def no_gas(world, _):
     async with payout_due(world, treasury_gas(world, 0)):
         yield
 
 
-@row(("TollwayGasLow", BASE))
+@row(("TollwayGasLow", BASE), health="gas yes yes")
 async def gas_for_half_a_day(world, _):
     query = "SELECT sum(cost) FROM gas_ledger WHERE network = $1 AND payer = $2"
 
@@ -145,7 +150,11 @@ async def gas_for_half_a_day(world, _):
         yield
 
 
-@row(("TollwayPayoutsStalled", BASE, "payouts"), refusal="none of its payouts has landed")
+@row(
+    ("TollwayPayoutsStalled", BASE, "payouts"),
+    refusal="none of its payouts has landed",
+    health="stalled no no",
+)
 async def fees_above_the_ceiling(world, _):
     async def dear(call, forward):
         reply = await forward(call)
@@ -157,7 +166,7 @@ async def fees_above_the_ceiling(world, _):
         yield
 
 
-@row(("TollwaySagasFailed", BASE, "TRANSFER_PENDING"), refusal="contract_paused")
+@row(("TollwaySagasFailed", BASE, "TRANSFER_PENDING"), refusal="contract_paused", health="refused")
 async def usdc_paused(world, _):
     chain = world.chains[BASE]
     async with payout_due(world, evm_paused(chain, chain.network.usdc)):
@@ -171,21 +180,31 @@ async def cctp_paused(world, _):
         yield
 
 
-@row(("TollwayNetworkPaused", BASE), check="paused it", refusal="network_paused")
+@row(
+    ("TollwayNetworkPaused", BASE),
+    check="paused it",
+    refusal="network_paused",
+    health="pause no yes",
+)
 async def operators_pause(world, _):
     assert (await world.admin("POST", f"/networks/{BASE}/pause"))[0] == 200
     yield
     await world.admin("POST", f"/networks/{BASE}/resume")
 
 
-@row(("TollwayIrisUnreachable",), check="Iris answered 503")
+@row(("TollwayIrisUnreachable",), check="Iris answered 503", health="iris yes partly")
 async def iris_down_while_idle(world, _):
     await world.stack.steer_iris(outageStatus=503)
     yield
     await world.stack.steer_iris(outageStatus=None)
 
 
-@row(("TollwayNodesFailing", BASE), ("TollwayGuardStuck", BASE), check="rpcUrls[0]: no node")
+@row(
+    ("TollwayNodesFailing", BASE),
+    ("TollwayGuardStuck", BASE),
+    check="rpcUrls[0]: no node",
+    health="node_down no no",
+)
 async def node_down(world, _):
     world.proxies[BASE].down = True
     yield
@@ -198,7 +217,7 @@ async def node_stands_still(world, _):
         yield
 
 
-@row(("TollwayNodeRefusing", BASE, "quota"), check="capacity limit")
+@row(("TollwayNodeRefusing", BASE, "quota"), check="capacity limit", health="node_down no no")
 async def quota_spent(world, _):
     async def spent(call, forward):
         return error("Monthly capacity limit exceeded.", 429)
@@ -207,7 +226,7 @@ async def quota_spent(world, _):
         yield
 
 
-@row(("TollwayNetworkUnusable", BASE, "wrong"), check="serves chain 1,")
+@row(("TollwayNetworkUnusable", BASE, "wrong"), check="serves chain 1,", health="wrong_node")
 async def node_of_another_chain(world, prometheus):
     async with (
         node_rule(world, answering("eth_chainId", result("0x1"))),
@@ -217,7 +236,7 @@ async def node_of_another_chain(world, prometheus):
         yield
 
 
-@row(("TollwayClockSkewed", "database"), ("TollwayClockSkewed", "chains"))
+@row(("TollwayClockSkewed", "database"), ("TollwayClockSkewed", "chains"), health="clock")
 async def fast_clock(world, prometheus):
     async with pod(world, "gateway", skew_seconds=180) as gateway:
         prometheus.pods[gateway.name] = gateway.ops
@@ -244,10 +263,25 @@ async def database_read_only(world, _):
         await read_only("off")
 
 
-@row(("TollwayNatsAway",), readyz="NATS is away")
+@row(("TollwayNatsAway",), readyz="NATS is away", health="nats no no")
 async def nats_away(world, _):
     async with stopped(world, "nats"):
         yield
+
+
+async def health_shows(world, expected):
+    """Waits for /health to have this topic, and for Base to have these answers, if any."""
+    topic, _, answers = expected.partition(" ")
+    seen = []
+
+    async def has_come():
+        _, report = await world.admin("GET", "/health")
+        [base] = [each for each in report["networks"] if each["network"] == BASE]
+        seen[:] = [f"{base['takesPayments']} {base['paysOut']}", report["concerns"]]
+        topics = {each["topic"] for each in report["concerns"]} | {report["condition"]}
+        return topic in topics and seen[0].startswith(answers)
+
+    await until(has_come, lambda: f"{expected} in {seen}")
 
 
 async def test_a_sound_stack_fires_no_alert(watched):
@@ -258,6 +292,7 @@ async def test_a_sound_stack_fires_no_alert(watched):
         return not firing
 
     await until(is_quiet, lambda: f"quiet; {firing} fire")
+    await health_shows(watched, "healthy yes yes")
 
 
 @pytest.mark.parametrize("name", ROWS)
@@ -291,6 +326,8 @@ async def test_what_stops_payouts_is_named(watched, name):
         waits.create_task(until(lambda: fire(len(found.alerts)), lambda: f"more than {last}"))
         if found.refusal:
             await verified(payment, found.refusal)
+        if found.health:
+            await health_shows(watched, found.health)
         if found.check:
             await says(checked, found.check)
         # A fault that is not the gateway's own leaves it ready.

@@ -8,7 +8,7 @@ from tollway.cache import Shared
 from tollway.chains.evm import errors
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.node import Block, Invocation, Reverted
-from tollway.chains.ports import BurnTerms, Refusal
+from tollway.chains.ports import BurnTerms, Refusal, TokenBarred
 
 # Each read checks that the messenger still names this minter.
 MINTER_LASTS_SECONDS: Final = 3600
@@ -37,15 +37,15 @@ class BurnControls:
         named_minter, limit, denylisted, blacklisted, usdc_paused, *pauses = answers
         if named_minter != minter and await self._minter.get() != minter:
             return await self.terms()
-        for is_barred, code, what in (
-            (usdc_paused, errors.PAUSED, "USDC is paused"),
-            (any(pauses), errors.PAUSED, "CCTP is paused"),
-            (denylisted, errors.BLACKLISTED, "the treasury is on CCTP's denylist"),
-            (blacklisted, errors.BLACKLISTED, "USDC has blacklisted the treasury"),
-            (not limit, errors.CCTP_REFUSED, "CCTP's burn limit is 0"),
+        for is_barred, kind, code, what in (
+            (usdc_paused, TokenBarred, errors.PAUSED, "USDC is paused"),
+            (any(pauses), Refusal, errors.PAUSED, "CCTP is paused"),
+            (denylisted, Refusal, errors.BLACKLISTED, "the treasury is on CCTP's denylist"),
+            (blacklisted, TokenBarred, errors.BLACKLISTED, "USDC has blacklisted the treasury"),
+            (not limit, Refusal, errors.CCTP_REFUSED, "CCTP's burn limit is 0"),
         ):
             if is_barred:
-                raise Refusal(code, f"{what} on {network}", can_heal=True)
+                raise kind(code, f"{what} on {network}", can_heal=True)
         return BurnTerms(limit=limit, min_fee_parts=min_fee)
 
     async def for_mint(self, questions: Sequence[Invocation], at: Block) -> tuple[list[int], bool]:

@@ -16,6 +16,7 @@ from prometheus_client import Counter
 
 from tollway.chains.ports import Unavailable
 from tollway.chains.rpc import wire
+from tollway.chains.rpc.condition import NodeCondition, Streak, provider_name
 from tollway.chains.rpc.diagnosis import Trouble
 from tollway.chains.rpc.errors import RpcError
 from tollway.chains.rpc.limits import SizeLimit, StatedLimits
@@ -34,6 +35,7 @@ REMEMBERED_ERRORS: Final = 256
 _THROTTLES: Final = (Trouble.RATE, Trouble.QUOTA)
 # These say what is wrong with the call itself, whichever batch it came in.
 _ABOUT_THE_CALL: Final = (Trouble.REVERT, Trouble.PRUNED, Trouble.BEHIND)
+_ABOUT_THE_PROVIDER: Final = (Trouble.OUTAGE, Trouble.DENIED)
 
 _T = TypeVar("_T")
 # By a call's place among those that were asked for: its result, or its `RpcError`.
@@ -57,12 +59,27 @@ class Provider:
         self.throttle = Throttle(stated)
         self._batch_limits = defaultdict[str, SizeLimit](lambda: SizeLimit(stated.batch_size))
         self._page_limits: dict[tuple[str, int], SizeLimit] = {}
+        self._stated = stated
+        self._streak = Streak()
         self._answered_at = -math.inf
         self._failed_batches: set[str] = set()
         self._errors_seen_alone: LRUCache[tuple[str, int, str], bool] = LRUCache(REMEMBERED_ERRORS)
 
     def page_limit(self, method: str, most: int) -> SizeLimit:
         return self._page_limits.setdefault((method, most), SizeLimit(most))
+
+    def condition(self, number: int) -> NodeCondition:
+        now, streak = monotonic(), self._streak
+        sizes = (limit.size(now) for limit in self._batch_limits.values())
+        return NodeCondition(
+            number=number,
+            provider=provider_name(self._url),
+            trouble=streak.trouble,
+            asked_seconds_ago=None if streak.last_at is None else now - streak.last_at,
+            same_for_seconds=0 if streak.last_at is None else now - streak.began_at,
+            calls_per_second=self.throttle.limits,
+            batch_size=min(sizes, default=self._stated.batch_size),
+        )
 
     async def ask(
         self, channel: Channel, requests: Sequence[Request], *, together: bool = False
@@ -71,6 +88,18 @@ class Provider:
 
         With `together` they come from one request, unless the plan takes no batch that large.
         """
+        try:
+            results = await self._ask(channel, requests, together)
+        except Unavailable as error:
+            self._streak.note(str(error) or "no answer", monotonic())
+            raise
+        is_down = all(isinstance(r, RpcError) and r.kind in _ABOUT_THE_PROVIDER for r in results)
+        self._streak.note(str(results[0]) if results and is_down else "", monotonic())
+        return results
+
+    async def _ask(
+        self, channel: Channel, requests: Sequence[Request], together: bool
+    ) -> list[Any]:
         results: _Outcomes = {}
         pending, progress_at = list(range(len(requests))), monotonic()
         while pending:
@@ -215,6 +244,14 @@ def provider_of(
     if (network, url) not in providers:
         providers[network, url] = Provider(network, url, stated)
     return providers[network, url]
+
+
+def conditions(http: aiohttp.ClientSession) -> dict[str, list[NodeCondition]]:
+    """How each URL has served the clients on a session, by network."""
+    found = defaultdict[str, list[NodeCondition]](list)
+    for (network, _), provider in _PROVIDERS.get(http, {}).items():
+        found[network].append(provider.condition(len(found[network])))
+    return dict(found)
 
 
 def _spread(reply: _Outcomes | RpcError, count: int) -> _Outcomes:

@@ -43,6 +43,13 @@ class Throttle:
     def is_limited(self) -> bool:
         return any(pacer.burst() < math.inf for pacer in (self._all, *self._by_method.values()))
 
+    @property
+    def limits(self) -> dict[str, float]:
+        """The calls a second that are allowed now, by method, and under "" for all together."""
+        now, pacers = monotonic(), {"": self._all} | self._by_method
+        rates = {method: pacer.limit.per_second(now) for method, pacer in pacers.items()}
+        return {method: rate for method, rate in rates.items() if rate < math.inf}
+
     def most_at_once(self, method: str) -> float:
         return min(self._all.burst(), self._pacer(method).burst())
 

@@ -17,6 +17,7 @@ from tollway.chains.ports import (
     Offer,
     Refusal,
     Terms,
+    TokenBarred,
     Unavailable,
 )
 from tollway.chains.solana import cctp, errors, tokens
@@ -132,7 +133,7 @@ class SolanaVerifier:
             raise Refusal("account_blacklisted", detail, can_heal=True)
         if (holding := tokens.TokenAccountInfo.of(held)) and holding.frozen:
             detail = f"the treasury's USDC account on {network} is frozen"
-            raise Refusal("account_blacklisted", detail, can_heal=True)
+            raise TokenBarred("account_blacklisted", detail, can_heal=True)
         if not (limit := cctp.burn_limit(token)):
             raise Refusal("cctp_refused", f"CCTP's burn limit on {network} is 0", can_heal=True)
         return BurnTerms(limit=limit, min_fee_parts=cctp.min_fee(messenger))

@@ -17,13 +17,12 @@ from tollway.store.controls import Kind
 from tollway.store.database import open_database
 from tollway.store.progress import Progress, Stall
 
-# How long each may last before it is a fault, as in the alerts, and what to do then.
-_PATIENCE: Final = {
-    Stall.BURNER: (120, "start this network's burner, and read its log if it exits"),
-    Stall.GUARD: (600, "give the burner a node that serves the treasury's history"),
-    Stall.GAS: (300, "send the treasury the chain's own coin"),
-    Stall.CHECKING: (2700, "look for finality that has stalled, and read the burner's log"),
-    Stall.PAYOUTS: (2700, "`tollway settlements list --status failed` gives the reasons"),
+_MEND: Final = {
+    Stall.BURNER: "start this network's burner, and read its log if it exits",
+    Stall.GUARD: "give the burner a node that serves the treasury's history",
+    Stall.GAS: "send the treasury the chain's own coin",
+    Stall.CHECKING: "look for finality that has stalled, and read the burner's log",
+    Stall.PAYOUTS: "`tollway settlements list --status failed` gives the reasons",
 }
 
 
@@ -61,8 +60,7 @@ def _judge_gas_key(key: GasKeyView) -> Finding | None:
 
 def _judge(report: Progress, close_after_seconds: float | None) -> Finding:
     check, closed_by = f"{report.network} payouts", report.stall_beyond(close_after_seconds)
-    lasting = (stall for stall, seconds in report.stalls.items() if seconds > _PATIENCE[stall][0])
-    if (stall := closed_by or next(lasting, None)) is None:
+    if (stall := closed_by or next(iter(report.lasting), None)) is None:
         return ok(check, "a burner runs, and reports no lasting stall")
     detail = report.describe(stall)
     if report.obstacle and stall is not Stall.BURNER:
@@ -70,4 +68,4 @@ def _judge(report: Progress, close_after_seconds: float | None) -> Finding:
     if closed_by:
         detail += ", so the treasury takes no payments"
     # This command is also run before the services start.
-    return (warning if stall is Stall.BURNER else failed)(check, detail, _PATIENCE[stall][1])
+    return (warning if stall is Stall.BURNER else failed)(check, detail, _MEND[stall])

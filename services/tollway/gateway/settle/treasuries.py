@@ -3,9 +3,9 @@
 from typing import Final
 
 from tollway.cache import Recent
-from tollway.chains.ports import Refusal
 from tollway.clock import Clock
 from tollway.config.settings import Settings
+from tollway.operations.treasury.availability import why_closed
 from tollway.store import progress, treasuries
 from tollway.store.database import Database
 
@@ -22,12 +22,7 @@ class Treasuries:
     async def check(self, network: str) -> None:
         """Raises `Refusal` if money that entered the network's treasury could not leave it."""
         row = (await self._rows(self._database)).get(network)
-        if row is None or row.unknown:
-            why = "is halted" if row else "has not been opened by a burner yet"
-            raise Refusal("treasury_unavailable", f"the treasury on {network} {why}")
-        if self._close_after_seconds is None:
-            return
-        found = (await self._progress(self._database)).get(network)
-        if found and (stall := found.stall_beyond(self._close_after_seconds)):
-            detail = f"the treasury on {network} cannot pay out: {found.describe(stall)}"
-            raise Refusal("treasury_unavailable", detail)
+        limit = self._close_after_seconds
+        found = None if limit is None else (await self._progress(self._database)).get(network)
+        if refusal := why_closed(network, row, found, limit):
+            raise refusal

@@ -27,6 +27,33 @@ class DifferenceKind(StrEnum):
     CHAIN_UNREADABLE = auto()
 
 
+_LEDGER_ROW: Final = (
+    "A row of the ledger is not what the journal calls for, or not what an earlier audit passed. "
+    "Put it back from a backup, with its id and time."
+)
+MEANINGS: Final = {
+    DifferenceKind.POSTING_ALTERED: _LEDGER_ROW,
+    DifferenceKind.POSTING_MISSING: _LEDGER_ROW,
+    DifferenceKind.POSTING_UNEXPECTED: _LEDGER_ROW,
+    DifferenceKind.GAS_MISBOOKED: "The gas ledger differs from the journal's attempts.",
+    DifferenceKind.EFFECT_UNPROVEN: (
+        "A saga, its proof and the chain disagree. Where a restore lost the proof of a pull or a "
+        "mint, `tollway audit` stores it again."
+    ),
+    DifferenceKind.OUTFLOW_UNEXPLAINED: "USDC left by no attempt of ours. Suspect a leaked key.",
+    DifferenceKind.TREASURY_SHORT: "The treasury holds less than it should.",
+    DifferenceKind.TREASURY_OVER: "The treasury holds more than its movements explain.",
+    DifferenceKind.TREASURY_HALTED: "The treasury signed what the journal does not know.",
+    DifferenceKind.TREASURY_UNOPENED: "No burner has run for this network.",
+    DifferenceKind.BOOKS_OPEN: "The terms do not add up.",
+    DifferenceKind.REFUND_UNFOUNDED: (
+        "A refund's transfer is not what was asked for, or its buyer got more than it paid."
+    ),
+    DifferenceKind.RESERVE_MISSTATED: "A reserve is not what was withheld less what was taken.",
+    DifferenceKind.CHAIN_UNREADABLE: "No node answered, or its history does not add up.",
+}
+
+
 class Difference(Struct, frozen=True, rename="camel"):
     kind: DifferenceKind
     network: str

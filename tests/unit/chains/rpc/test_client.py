@@ -23,9 +23,11 @@ from tests.support.metered import (
 from tests.support.rpc_proxy import answering, error, result, serving
 from tollway.chains.ports import Unavailable
 from tollway.chains.rpc import JsonRpc, RpcError, limits, wire
+from tollway.chains.rpc.condition import provider_name
 from tollway.chains.rpc.diagnosis import Trouble
 from tollway.chains.rpc.limits import StatedLimits
 from tollway.chains.rpc.pacer import Pacer
+from tollway.chains.rpc.provider import conditions
 from tollway.chains.rpc.throttle import HISTORY, MONEY, Throttle
 
 KEY = "k3y-0f-the-0perator"
@@ -308,3 +310,32 @@ async def test_an_error_that_is_the_calls_own_is_doubted_once():
         for _ in range(2):
             assert {each.message for each in await rpc.batch(calls(5, "send"))} == {"nonce too low"}
         assert provider.sizes == [5, 1, 5]
+
+
+async def test_a_nodes_condition_has_its_limits_and_its_words_but_not_its_key():
+    async with behind(Plan(batch=10), calls_per_second=1250) as (rpc, provider):
+
+        def condition():
+            return conditions(rpc._channel.http)["net"][0]
+
+        assert condition().asked_seconds_ago is None
+        await rpc.batch(calls(100))
+        assert (condition().trouble, condition().calls_per_second) == ("", {"": 1000})
+        assert condition().batch_size <= 12
+        provider.intercept = lambda _: web.Response(status=401, text=f"{KEY} is no key")
+        with pytest.raises(Unavailable):
+            await rpc.call("echo", [1])
+        assert "is no key" in condition().trouble
+        assert KEY not in repr(condition())
+
+
+@pytest.mark.parametrize(
+    ("url", "name"),
+    [
+        (f"https://user:{KEY}@{KEY}.base.example.org:8443/v2/{KEY}?key={KEY}", "example.org"),
+        (f"http://10.0.0.7:8545/{KEY}", "10.0.0.7"),
+        ("http://node/", "node"),
+    ],
+)
+def test_a_provider_is_named_by_the_end_of_its_host(url, name):
+    assert provider_name(url) == name

@@ -1,0 +1,1 @@
+"""Whether each network can take payments and pay out, and what needs an operator."""

@@ -1,0 +1,232 @@
+"""What stops one network's payments or payouts, by the gateway's and the signers' rules. Pure."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Final
+
+from tollway.chains.families import family_of
+from tollway.chains.network import Network
+from tollway.operations.addresses import pay_to_of
+from tollway.operations.health.facts import Facts, is_old
+from tollway.operations.health.remedies import Topic
+from tollway.operations.health.views import Answer, Concern, GasReport, GasView
+from tollway.operations.treasury.availability import why_closed
+from tollway.store.progress import Stall
+from tollway.store.readings import GasReading, Metric, RoutesReading
+from tollway.store.rosters import same_address
+
+YES, PARTLY, UNKNOWN, NO = Answer.YES, Answer.PARTLY, Answer.UNKNOWN, Answer.NO
+
+# As in the alerts.
+LOW_GAS_SECONDS: Final = 86_400
+MAX_BLOCK_AGE_SECONDS: Final = 120
+MAX_BEHIND_SECONDS: Final = 3600
+# A burner reads Circle's controls twice a minute.
+ROUTES_SECONDS: Final = 30
+
+_STALLS: Final = {
+    Stall.GUARD: (Topic.GUARD, YES, "The guard on {} cannot read the treasury's history"),
+    Stall.GAS: (Topic.GAS, NO, "Payouts from {} are refused for want of gas"),
+    Stall.PAYOUTS: (Topic.STALLED, NO, "No payout from {} lands"),
+}
+
+
+def controls(facts: Facts, network: Network) -> Iterator[Concern]:
+    about, name = partial(Concern, network=network.id), network.name
+    for bar in facts.pauses:
+        if bar.subject == network.id:
+            yield about(
+                topic=Topic.PAUSE,
+                message=f"{name} is paused, for payments from it and to its merchants",
+                detail=f"{bar.sender}: {bar.reason}".removesuffix(": "),
+                takes_payments=NO,
+                lasted_seconds=(facts.now - bar.since).total_seconds(),
+            )
+    for hold in facts.network_holds:
+        if hold.subject == network.id:
+            yield about(
+                topic=Topic.HOLD,
+                message=f"{name} is held, so no payout or refund is signed from it or to it",
+                detail=f"{hold.sender}: {hold.reason}".removesuffix(": "),
+                pays_out=NO,
+                lasted_seconds=(facts.now - hold.since).total_seconds(),
+            )
+
+
+def treasury(facts: Facts, network: Network) -> Iterator[Concern]:
+    id, name, about = network.id, network.name, partial(Concern, network=network.id)
+    roster, report = facts.rosters[id], facts.progress.get(id)
+    closed = why_closed(
+        id, facts.current.get(id), report, facts.settings.health.close_after_seconds
+    )
+    cannot_sign = roster.why_cannot_sign(roster.current, pays_debt=True)
+    effects = partial(
+        about, takes_payments=NO if closed else YES, pays_out=NO if cannot_sign else YES
+    )
+    if not roster.rows:
+        yield effects(topic=Topic.SERVICE, message=f"No burner has opened the {name} treasury yet")
+        return
+    if roster.current is None:
+        message = f"{name} has no current treasury"
+        takes = YES if pay_to_of(roster) and not closed else NO
+        yield effects(topic=Topic.REPLACE, message=message, takes_payments=takes)
+    elif roster.halts:
+        message = f"The {name} treasury is halted: it signed what the journal does not know"
+        yield effects(topic=Topic.HALTED, message=message, detail=roster.halts[0])
+    else:
+        if closed:
+            message = f"The {name} treasury has closed to payments, since it has long not paid out"
+            yield effects(topic=Topic.CLOSED, message=message, detail=closed.detail, pays_out=YES)
+        if cannot_sign:
+            yield effects(
+                topic=Topic.CHECKING,
+                message=f"The {name} treasury checks its history after a restart of the database",
+                detail=(report.obstacle or None) if report else None,
+                takes_payments=YES,
+                lasted_seconds=report.checking_seconds if report else None,
+            )
+        if any(row.unknown for row in roster.listed):
+            yield about(topic=Topic.HALTED, message=f"A replaced treasury on {name} is halted")
+    if report is None or not facts.serving("burner", id):
+        return
+    for stall in {*report.lasting, report.stall_beyond(facts.settings.health.close_after_seconds)}:
+        if stall in _STALLS:
+            topic, pays_out, words = _STALLS[stall]
+            yield about(
+                topic=topic,
+                message=words.format(name),
+                detail=report.obstacle or None,
+                pays_out=pays_out,
+                lasted_seconds=report.stalls[stall],
+            )
+    if report.behind_seconds > MAX_BEHIND_SECONDS and Stall.GUARD not in report.lasting:
+        message = f"The guard on {name} is behind the treasury's history"
+        yield about(topic=Topic.GUARD, message=message, lasted_seconds=report.behind_seconds)
+
+
+def gas_report(facts: Facts, network: Network) -> GasReport | None:
+    if (found := facts.latest(GasReading, network.id)) is None:
+        return None
+    return GasReport(
+        age_seconds=found.age_seconds,
+        is_old=is_old(found.age_seconds, facts.settings.health.probe_seconds),
+        decimals=family_of(network.id).gas_decimals,
+        accounts=[
+            GasView(
+                address=each.address,
+                is_treasury=each.is_treasury,
+                balance=str(each.balance),
+                lasts_seconds=each.balance / rate if (rate := each.spent_per_second) > 0 else None,
+            )
+            for each in found.reading.accounts
+        ],
+    )
+
+
+def gas(facts: Facts, network: Network, report: GasReport | None) -> Iterator[Concern]:
+    name, family = network.name, family_of(network.id)
+    about = partial(Concern, topic=Topic.GAS, network=network.id)
+    if report is None or report.is_old:
+        yield about(
+            topic=Topic.UNMEASURED,
+            message=f"The gas on {name} has not {'lately ' if report else ''}been read",
+            takes_payments=UNKNOWN,
+            pays_out=UNKNOWN,
+            lasted_seconds=report.age_seconds if report else None,
+        )
+        return
+    keys = [each for each in report.accounts if not each.is_treasury]
+    in_use = [each for each in keys if not _is_retired(facts, network, each.address)] or keys
+    empty = [each for each in report.accounts if each.balance == "0"]
+    if in_use and all(each in empty for each in in_use):
+        pays_out = NO if not family.treasury_pays_gas else PARTLY if facts.bridges else YES
+        yield about(message=f"No gas key on {name} has gas", takes_payments=NO, pays_out=pays_out)
+        empty = [each for each in empty if each not in in_use]
+    for each in empty:
+        if facts.rosters[network.id].is_current(each.address):
+            yield about(message=f"The {name} treasury has no gas", detail=each.address, pays_out=NO)
+        else:
+            takes = PARTLY if family.buyer_names_gas_key and each in keys else YES
+            message = f"An account on {name} has no gas"
+            yield about(message=message, detail=each.address, takes_payments=takes)
+    for each in report.accounts:
+        if each.lasts_seconds and each.lasts_seconds < LOW_GAS_SECONDS:
+            whose = f"The {name} treasury" if each.is_treasury else f"A gas key on {name}"
+            yield about(message=f"{whose} will be out of gas within a day", detail=each.address)
+
+
+def _is_retired(facts: Facts, network: Network, address: str) -> bool:
+    retired = (each for id, each in facts.retirements if id == network.id)
+    return any(same_address(network.id, address, each) for each in retired)
+
+
+def block_age(facts: Facts, network: Network) -> float | None:
+    """The least that any process has found: each looks once a minute."""
+    lags = (each.reading.lags.get(network.id) for each in facts.processes)
+    return min((lag for lag in lags if lag is not None), default=None)
+
+
+def chain(facts: Facts, network: Network) -> Iterator[Concern]:
+    id, name, about = network.id, network.name, partial(Concern, network=network.id)
+    if (age := block_age(facts, network) or 0) > MAX_BLOCK_AGE_SECONDS:
+        message = f"The nodes of {name} show no new block"
+        yield about(
+            topic=Topic.NODE_LAGS,
+            message=message,
+            takes_payments=NO,
+            pays_out=NO,
+            lasted_seconds=age,
+        )
+    # A standard transfer waits for finality, so this setting knows how long that may take.
+    if (waited := facts.finality_waits.get(id, 0)) > network.attestation_overdue_seconds:
+        message = f"Finality on {name} has stalled"
+        yield about(topic=Topic.NODE_LAGS, message=message, pays_out=NO, lasted_seconds=waited)
+    if facts.obstacles.in_doubt.get(id):
+        message = f"No node of {name} shows how a transaction ended, so its money waits"
+        yield about(topic=Topic.DOUBT, message=message)
+    refusals = [each.refusals[id] for each in facts.serving("gateway", id) if id in each.refusals]
+    for code, detail in {each.code: each.detail for each in refusals}.items():
+        message = f"Payments on {name} were lately refused as {code}"
+        yield about(topic=Topic.REFUSED, message=message, detail=detail, takes_payments=PARTLY)
+
+
+def circle(facts: Facts, network: Network) -> Iterator[Concern]:
+    name, about = network.name, partial(Concern, topic=Topic.ROUTE, network=network.id)
+    if not facts.bridges:
+        return
+    found = facts.latest(RoutesReading, network.id)
+    if found is None or is_old(found.age_seconds, ROUTES_SECONDS):
+        message = f"Circle's controls on {name} have not {'lately ' if found else ''}been read"
+        yield about(
+            topic=Topic.UNMEASURED, message=message, takes_payments=UNKNOWN, pays_out=UNKNOWN
+        )
+        return
+    closed, names = found.reading.closed, facts.settings.networks
+    for detail in dict.fromkeys(each.detail for each in closed.values()):
+        if found.reading.is_token_barred:
+            message, answer = f"Circle bars the {name} treasury from moving USDC", NO
+        else:
+            ends = (names[id].name for id in names if id in closed and closed[id].detail == detail)
+            message, answer = f"CCTP takes no burn from {name} to {', '.join(ends)}", PARTLY
+        yield about(message=message, detail=detail, takes_payments=answer, pays_out=answer)
+
+
+def signers(facts: Facts, network: Network) -> Iterator[Concern]:
+    samples = facts.samples(Metric.SIGNER_FAILING)
+    failing = [
+        s.labels.get("address", "") for s in samples if s.labels.get("network") == network.id
+    ]
+    if not failing:
+        return
+    has_no_gas_key = "gasKeys" in failing or all(
+        any(same_address(network.id, key, each) for each in failing)
+        for key in network.gas_addresses
+    )
+    yield Concern(
+        topic=Topic.SIGNER,
+        network=network.id,
+        message=f"A signer of {network.name} does not sign",
+        detail=", ".join(failing),
+        takes_payments=NO if has_no_gas_key else YES,
+        pays_out=NO if any(map(facts.rosters[network.id].is_current, failing)) else YES,
+    )
