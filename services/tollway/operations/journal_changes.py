@@ -4,14 +4,17 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Final, NamedTuple
 
+from tollway.chains.network import Network
 from tollway.operations.amounts import usdc
 from tollway.operations.journal_search import JournalItem, cell
 
 # A merchant's terms are in millionths of a USDC on every network.
 _MILLIONTHS: Final = re.compile(r"payout\.threshold|prices\.(pull|transfer|bridge|rent)")
 _ATOMIC: Final = frozenset({"amount", "available", "lost", "target"})
-# What a pause, a denial and a hold record besides their reason. The entry itself says most of it.
-_BOOKKEEPING: Final = frozenset({"kind", "subject", "cause", "sender", "since", "merchantId"})
+# Of pauses, holds and changes of wallet. The entry itself, or an earlier one, says most of it.
+_BOOKKEEPING: Final = re.compile(
+    "kind|subject|cause|sender|since|merchantId|changeId|requestedAt|requestedBy"
+)
 _TIME: Final = re.compile(r"(\d{4}-\d\d-\d\d)T(\d\d:\d\d:\d\d)(\.\d+)?(Z|\+00:00)")
 
 
@@ -30,15 +33,16 @@ class Changes(NamedTuple):
     rest: list[FieldChange]
 
 
-def changes_of(item: JournalItem, decimals: Mapping[str, int]) -> Changes:
-    """`decimals` is by network. An amount whose entry names no network stays in atomic units."""
+def changes_of(item: JournalItem, networks: Mapping[str, Network]) -> Changes:
+    """An amount whose entry names no network stays in atomic units."""
     before, after = dict(_fields(item.before)), dict(_fields(item.after))
-    network = str(after.get("network") or before.get("network") or item.subject)
+    network = networks.get(str(after.get("network") or before.get("network") or item.subject))
+    decimals = network.decimals if network else None
     changed: list[FieldChange] = []
     rest: list[FieldChange] = []
     for path in {**before, **after}:
-        old, new = (_text(path, side.get(path), decimals.get(network)) for side in (before, after))
-        is_news = before.get(path) != after.get(path) and path not in _BOOKKEEPING
+        old, new = (_text(path, side.get(path), decimals, networks) for side in (before, after))
+        is_news = before.get(path) != after.get(path) and not _BOOKKEEPING.fullmatch(path)
         is_unset_flag = {old, new} == {None, "no"}
         (changed if is_news and not is_unset_flag else rest).append(
             FieldChange(_words(path), old, new)
@@ -66,12 +70,16 @@ def _words(path: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|\.", " ", path).lower() or "value"
 
 
-def _text(path: str, value: object, decimals: int | None) -> str | None:
+def _text(
+    path: str, value: object, decimals: int | None, networks: Mapping[str, Network]
+) -> str | None:
     if value is None:
         return None
     if isinstance(value, bool):
         return "yes" if value else "no"
     text = ", ".join(map(cell, value)) if isinstance(value, list) else cell(value)
+    if path in ("network", "oldNetwork") and text in networks:
+        return networks[text].name
     if re.fullmatch("-?[0-9]{1,40}", text):
         if _MILLIONTHS.fullmatch(path):
             return f"{usdc(int(text), 6)} USDC"

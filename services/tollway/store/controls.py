@@ -73,10 +73,10 @@ async def paused(source: Queryable, offset: int, limit: int) -> Slice[Bar]:
 
 
 async def denied(source: Queryable, text: str, offset: int, limit: int) -> Slice[Bar]:
-    """Returns the entries with this text in their address, reason or sender, newest first."""
-    rows = f"""SELECT * FROM bars WHERE kind = '{Kind.ADDRESS}' AND ($1 = ''
-                   OR strpos(lower(subject), lower($1)) > 0 OR strpos(lower(reason), lower($1)) > 0
-                   OR lower(sender) = lower($1))"""
+    """Newest first. The text is a part of the address or the reason, or the whole sender."""
+    rows = f"""SELECT * FROM bars WHERE kind = '{Kind.ADDRESS}' AND ($1 = '' OR sender = $1
+                   OR strpos(lower(reason), lower($1)) > 0 OR strpos(lower(subject), lower($1)) > 0)
+            """
     return await slice_of(source, Bar, rows, "id DESC", offset, limit, text)
 
 

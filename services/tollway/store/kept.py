@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tollway.saga.records import Purpose
 from tollway.saga.table import LEAVING, UNSENT, State
-from tollway.store.database import Queryable
+from tollway.store.database import Queryable, column
 from tollway.store.held import HoldRules
 from tollway.store.holds import Kind
 from tollway.store.states import listed
@@ -20,13 +20,27 @@ _REFUNDING: Final = listed(LEAVING - UNSENT)
 _IS_UNSIGNED: Final = """NOT EXISTS (
     SELECT FROM attempts WHERE (ending IS NULL OR ending = 'landed')
       AND effect_key IN ({0}.id || ':transfer', {0}.id || ':burn', {0}.id || ':refund') OFFSET 0)"""
-# Each row of `owed` has the names by which a hold stops it, as in `held.on`. $1 has all that are
-# asked about, and $2 the networks among them. Conditions repeat those of partial indexes.
-_SUMS: Final = f"""
+_POOLS: Final = """SELECT merchant_id, network, decimals, count(*), sum(amount - withheld)
+    FROM settlements WHERE {} GROUP BY 1, 2, 3"""
+_IN_NO_PAYOUT: Final = "advance_id IS NULL AND payout_id IS NULL AND state <> 'accruing'"
+
+
+def _sums(reached: str) -> str:
+    """Each row of `owed` has the names by which a hold stops it, as in `held.on`.
+
+    Sales are many, so those that meet `reached` are summed first, and the rest are left out.
+    Conditions repeat those of partial indexes.
+    """
+    # Without IS TRUE the planner would also read the index of all that a merchant ever sold.
+    confirming = f"{_IN_NO_PAYOUT} AND state = '{State.CONFIRMING}' AND ({reached}) IS TRUE"
+    return f"""
     WITH unsent AS (
         SELECT * FROM payouts p
         WHERE state <> 'settled' AND state IN ({listed(UNSENT | {State.NEW})})
           AND {_IS_UNSIGNED.format("p")}
+    ), pools(merchant_id, network, decimals, payments, amount) AS MATERIALIZED (
+        {_POOLS.format(f"state = 'accruing' AND {reached}")}
+        UNION ALL {_POOLS.format(confirming)}
     ), owed(names, decimals, payments, transfers, amount) AS (
         SELECT ARRAY[p.id, merchant_id, p.wallet] || CASE purpose
                    WHEN '{Purpose.MOVE}' THEN '{{}}'
@@ -36,29 +50,24 @@ _SUMS: Final = f"""
         FROM unsent p LEFT JOIN merchants m ON m.id = merchant_id
         UNION ALL
         SELECT ARRAY[s.id, merchant_id, s.network] || CASE
-                   WHEN state IN ({_REFUNDING})
-                     OR state = '{State.UNCLAIMED}' AND claim IS NULL AND NOT s.pay_unclaimed
-                   THEN ARRAY[payment->>'payer'] ELSE ARRAY[m.network, m.wallet] END,
+                   WHEN state = '{State.UNCLAIMED}' AND (claim IS NOT NULL OR s.pay_unclaimed)
+                   THEN ARRAY[m.network, m.wallet] ELSE ARRAY[payment->>'payer'] END,
                decimals, 1, 0, amount - withheld
         FROM settlements s LEFT JOIN merchants m ON m.id = merchant_id
-        WHERE payout_id IS NULL AND state <> 'accruing' AND advance_id IS NULL
-          AND state IN ('{State.CONFIRMING}', '{State.UNCLAIMED}', {_REFUNDING})
-          AND (state NOT IN ({_REFUNDING}) OR {_IS_UNSIGNED.format("s")})
+        WHERE {_IN_NO_PAYOUT} AND state IN ('{State.UNCLAIMED}', {_REFUNDING})
+          AND (state = '{State.UNCLAIMED}' OR {_IS_UNSIGNED.format("s")})
         UNION ALL
-        SELECT ARRAY[m.id, pool.network, m.network, m.wallet], decimals, payments, 0, amount
-        FROM merchants m, LATERAL (
-            SELECT network, decimals, count(*) AS payments, sum(amount - withheld) AS amount
-            FROM settlements WHERE state = 'accruing' AND merchant_id = m.id
-              AND (ARRAY[m.id, m.network, m.wallet] && $1::text[] OR network = ANY($2))
-            GROUP BY 1, 2) pool
-        WHERE m.id = ANY($1) OR m.wallet = ANY($1) OR cardinality($2::text[]) > 0
+        SELECT ARRAY[merchant_id, pools.network, m.network, wallet], decimals, payments, 0, amount
+        FROM pools LEFT JOIN merchants m ON m.id = merchant_id
         UNION ALL
-        SELECT ARRAY[id], decimals, 1, 0, amount - withheld FROM settlements
-        WHERE id = ANY($1)
-          AND (state = 'accruing' OR coalesce(payout_id, advance_id) IN (SELECT id FROM unsent))
+        SELECT ARRAY[id], decimals, 1, 0, amount - withheld
+        FROM (SELECT * FROM settlements WHERE id = ANY($1::text[]) OFFSET 0) s
+        WHERE coalesce(payout_id, advance_id) IN (SELECT id FROM unsent)
+           OR state = 'accruing' OR state = '{State.CONFIRMING}' AND advance_id IS NULL
     )
     SELECT name, decimals, sum(payments), sum(transfers), sum(amount)
-    FROM owed, unnest($1::text[]) name WHERE name = ANY(names) GROUP BY 1, 2"""
+    FROM owed, LATERAL (SELECT DISTINCT unnest(names)) named(name)
+    WHERE name = ANY($1) GROUP BY 1, 2"""
 
 
 class Kept(Struct):
@@ -74,12 +83,19 @@ class Kept(Struct):
 async def by(source: Queryable, subjects: Mapping[str, Kind], rules: HoldRules) -> dict[str, Kept]:
     """Returns what a hold on each subject stops. Money under two holds counts for both."""
     addresses = {subject for subject, kind in subjects.items() if kind is Kind.ADDRESS}
-    networks = [subject for subject, kind in subjects.items() if kind is Kind.NETWORK]
     covering = await _wallets_under(source, addresses, rules)
     kept = {subject: Kept() for subject in subjects}
-    rows = await source.fetch(_SUMS, list({*subjects, *covering}), networks) if subjects else ()
+    sql = "SELECT id FROM merchants WHERE wallet = ANY($1)"
+    owners = await column(source, sql, [*addresses, *covering]) if addresses else []
+    reached = "false"
+    if Kind.NETWORK in subjects.values():
+        reached = "true"
+    elif Kind.MERCHANT in subjects.values() or owners:
+        reached = "merchant_id = ANY($1)"
+    names = list({*subjects, *covering, *owners})
+    rows = await source.fetch(_sums(reached), names) if names else ()
     for name, decimals, payments, transfers, amount in rows:
-        for each in (kept[subject] for subject in covering.get(name, {name})):
+        for each in (kept[subject] for subject in covering.get(name, {name}) & kept.keys()):
             each.payments += int(payments)
             each.transfers += int(transfers)
             each.amount += int(amount) * 10 ** (DECIMALS - decimals)

@@ -26,9 +26,14 @@ async def slice_of(
     *arguments: object,
 ) -> Slice[_T]:
     """Counts and pages the query `rows`. Past the end of a list that has shrunk, gives its last."""
-    total = int(await source.fetchval(f"SELECT count(*) FROM ({rows}) t", *arguments))
-    if offset >= total:
-        offset = max(total - 1, 0) // limit * limit
     sql = f"""SELECT row_to_json(t) FROM (
                   SELECT * FROM ({rows}) t ORDER BY {order} OFFSET {offset:d} LIMIT {limit:d}) t"""
-    return Slice(await records(source, kind, sql, *arguments) if total else [], offset, total)
+    items = await records(source, kind, sql, *arguments)
+    # A page that is not full ends the list, which spares a search its second reading.
+    if len(items) < limit and (items or not offset):
+        return Slice(items, offset, offset + len(items))
+    total = int(await source.fetchval(f"SELECT count(*) FROM ({rows}) t", *arguments))
+    if items:
+        return Slice(items, offset, total)
+    last = max(min(total, offset) - 1, 0) // limit * limit
+    return await slice_of(source, kind, rows, order, last, limit, *arguments)

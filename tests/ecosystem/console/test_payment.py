@@ -8,6 +8,7 @@ from playwright.async_api import expect
 
 from tests.ecosystem.console.browsing import (
     AS_TEXT,
+    ESCAPE,
     MARKUP,
     check,
     confirm,
@@ -298,3 +299,8 @@ async def test_an_unsent_payment_names_its_halted_treasury(archive):
         await archive.sql("DELETE FROM treasuries WHERE network = $1 AND $2", network, bool(opened))
     assert "waits for the halt of the treasury on" in text
     assert "Account for the treasury's unknown transactions with tollway treasury" in text
+
+
+async def test_the_command_shows_text_from_outside_as_text(archive):
+    status, text = await archive.cli("settlements", "show", settlement_id(13))
+    assert (status, AS_TEXT in text, ESCAPE in text) == (0, True, False)

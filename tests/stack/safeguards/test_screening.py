@@ -141,7 +141,9 @@ async def test_a_hit_leaves_its_batch_and_is_paid_once_after_its_release(screene
     assert not re.search("mixer|list|screen", str(await flagged.status()))
     said = await screening_page(screened)
     assert re.search(rf"State fresh .* Addresses {len(screened.listed)} .* answered", said)
-    assert re.search(rf"\(.*mixer.*\) [^(]* {flagged.id[:12]}\S* held [\d.]+ 1 payment", said)
+    assert re.search(
+        rf"\([^)]*mixer[^)]*\)\. [^(]* {flagged.id[:12]}\S* held [\d.]+ 1 payment", said
+    )
 
     for number, payment in enumerate((flagged, listed), 2):
         await release(screened, f"/settlements/{payment.id}")

@@ -20,6 +20,7 @@ from tollway.gateway.settle.screening import PaymentScreening
 from tollway.screening import formats, list_file
 from tollway.screening.list_file import QUIET_BEFORE_REMOVING, ListFile
 from tollway.screening.sources import Sources
+from tollway.screening.status import list_status
 
 EVM = "0x5aAeb6053F3E94C9b9A09f33669435E7Ef1BeAed"
 OTHER = "0xfB6916095ca1df60bB79Ce92cE3Ea74c37c5d359"
@@ -235,3 +236,12 @@ async def test_a_list_is_stale_by_its_file_or_its_edition(listed):
     assert listed.why_stale() is None
     await listed.reads(sdn_xml([(ETH, EVM)], published="03/21/2025"))
     assert "edition of 2025-03-21" in listed.why_stale()
+
+
+async def test_a_process_that_does_not_read_the_list_knows_only_its_age(tmp_path):
+    options, now = Screening(list_file=str(tmp_path / "list")), wall_clock()
+    assert "cannot read it" in (await list_status(options, None, now)).problem
+    publish(tmp_path / "list", EVM)
+    fresh, stale = [await list_status(options, None, now + timedelta(days=n)) for n in (1, 3)]
+    assert (fresh.problem, fresh.why_stale, fresh.addresses) == (None, None, None)
+    assert "last written" in stale.why_stale

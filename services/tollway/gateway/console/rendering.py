@@ -46,7 +46,7 @@ def environment(settings: Settings, clock: Clock) -> jinja2.Environment:
         number=lambda count: f"{count:,}",
         counted=counted,
         sentence=sentence,
-        changes=lambda entry: changes_of(entry, decimals),
+        changes=lambda entry: changes_of(entry, settings.networks),
         trace_id=trace_id,
         delivery=delivery_of,
         tone=lambda state: _TONES.get(TRAITS[state].status, "busy"),
