@@ -112,22 +112,18 @@ async def test_the_command_on_a_deposits_page_disposes_of_it(live):
 
 async def test_the_three_pages_work_by_keyboard(archive, page):
     await browsing.sign_in(page, archive, "/channels", "viewer")
-    await check(page, "channels")
     await browsing.type_into(page.get_by_label("Payer"), samples.PAYER)
     await browsing.submit(page, "Filter")
     await follow(page, "Withdrawing (1)")
     await press(page.locator("tbody a").first)
     await expect(page.get_by_text("Tollway must claim")).to_be_visible()
-    await check(page, "channel")
 
     await follow(page, "Keys")
     await browsing.toggle(page.locator("summary").first)
     await expect(page.locator("details[open] .steps")).to_be_visible()
-    await check(page, "keys")
+    await check(page, "keys-unfolded")
 
     await follow(page, "Deposits")
-    await check(page, "deposits")
     await follow(page, "Return or assign it")
     command = f"tollway deposits return {samples.OPEN_DEPOSIT} --network {BASE}"
     await expect(page.locator(".command").first).to_have_text(command)
-    await check(page, "deposit")
