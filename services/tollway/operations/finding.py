@@ -11,7 +11,6 @@ from tollway.operations.merchant_search import (
     MIN_PREFIX_CHARACTERS,
     MerchantSearch,
 )
-from tollway.saga.records import is_payout_id
 from tollway.store import deposits, payouts, prefixes, search
 from tollway.store.database import Database
 from tollway.store.search import Filter
@@ -138,18 +137,16 @@ class Finder:
         if len(hashes) != 1:
             return [Match(Kind.TRANSACTION, each) for each in sorted(hashes)]
         [tx_hash] = hashes
-        owners = await prefixes.owners_of(self._database, tx_hash, MAX_MATCHES + 1)
-        of_owners = [Match(Kind.PAYOUT if is_payout_id(id) else Kind.CHANNEL, id) for id in owners]
-        # A batch's members are not read: there may be 100,000.
-        payout = await payouts.get(self._database, owners[0]) if owners else None
+        payout = await payouts.sent_in(self._database, tx_hash)
         if payout and not payout.settlement_id:
-            return of_owners
+            return [Match(Kind.PAYOUT, payout.id)]
         match await search.page(self._database, Filter(tx_hash=tx_hash), 2):
             case [only]:
                 return [Match(Kind.SETTLEMENT, only.settlement.id)]
             case [_, _]:
                 return [Match(Kind.TRANSACTION, tx_hash)]
-        return of_owners
+        channels = await prefixes.channels_of(self._database, tx_hash, MAX_MATCHES + 1)
+        return [Match(Kind.CHANNEL, id) for id in channels]
 
     async def _complete(
         self, place: tuple[str, str], starts: set[str], fragment: Fragment

@@ -10,7 +10,7 @@ from tollway.saga.table import State
 from tollway.store import listing, totals
 from tollway.store.database import Database, Queryable, record_or_none, records
 from tollway.store.listing import Selection, where
-from tollway.store.search import planned_afresh
+from tollway.store.search import canonical_reference, planned_afresh
 from tollway.store.states import in_states
 from tollway.store.totals import Total
 
@@ -24,6 +24,16 @@ class PayoutFilter(Selection, frozen=True, kw_only=True):
 async def get(source: Queryable, id: str) -> Payout | None:
     sql = "SELECT row_to_json(p) FROM payouts p WHERE id = $1"
     return await record_or_none(source, Payout, sql, id)
+
+
+async def sent_in(source: Queryable, tx_hash: str) -> Payout | None:
+    """Returns a payout that the transaction moved, or was signed to move."""
+    bare = canonical_reference(tx_hash).removeprefix("0x")
+    sql = """SELECT row_to_json(p) FROM payouts p WHERE id = ANY(array(
+                 SELECT split_part(effect_key, ':', 1) FROM attempts WHERE tx_hash = ANY($1)
+                 UNION SELECT split_part(effect_key, ':', 1) FROM proofs WHERE tx_hash = ANY($1)))
+             ORDER BY id LIMIT 1"""
+    return await record_or_none(source, Payout, sql, [bare, f"0x{bare}"])
 
 
 async def page(source: Queryable, wanted: PayoutFilter, limit: int) -> list[Payout]:

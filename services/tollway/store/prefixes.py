@@ -39,12 +39,10 @@ async def completions(
     return await column(source, sql, sorted(starts), end, limit)
 
 
-async def owners_of(source: Queryable, tx_hash: str, limit: int) -> list[str]:
-    """Returns the ids of the payouts and channels that a transaction was signed for."""
-    sql = """WITH effects AS (SELECT array(
+async def channels_of(source: Queryable, tx_hash: str, limit: int) -> list[str]:
+    """Returns the ids of the channels that a transaction was signed for."""
+    sql = """SELECT DISTINCT unnest(channel_ids) FROM channel_calls WHERE id = ANY(array(
                  SELECT split_part(effect_key, ':', 1) FROM attempts WHERE tx_hash = $1
-                 UNION SELECT split_part(effect_key, ':', 1) FROM proofs WHERE tx_hash = $1) AS ids)
-             SELECT id FROM effects, payouts WHERE id = ANY(ids)
-             UNION SELECT unnest(channel_ids) FROM effects, channel_calls WHERE id = ANY(ids)
+                 UNION SELECT split_part(effect_key, ':', 1) FROM proofs WHERE tx_hash = $1))
              ORDER BY 1 LIMIT $2"""
     return await column(source, sql, tx_hash, limit)

@@ -42,6 +42,14 @@ _FIELDS: Final = f"""
     'channel_id', CASE s.protocol WHEN '{CHANNEL_CLAIM}' THEN (
         SELECT channel_id FROM channel_claims WHERE settlement_id = s.id) END"""
 _MEMBERS: Final = "SELECT settlement_id FROM payout_members WHERE payout_id = {}"
+# While so few payouts are unsettled, a hash of them is quicker than a look-up for each settlement.
+# The LIMIT keeps the planner from giving up the hash, and comparing every pair.
+_MAX_HASHED: Final = 5000
+_UNSETTLED: Final = f"FROM payouts WHERE state <> 'settled' LIMIT {_MAX_HASHED + 1}"
+_IS_PAID_OUT: Final = f"""CASE
+    WHEN (SELECT count(*) FROM (SELECT {_UNSETTLED}) few) <= {_MAX_HASHED}
+    THEN s.payout_id NOT IN (SELECT id {_UNSETTLED})
+    ELSE (SELECT state FROM payouts WHERE id = s.payout_id) = '{State.SETTLED}' END"""
 # The saga of $1, every payout that it has been in, and its refunds.
 _WITH_PAYOUTS: Final = """$1::text
     || array(SELECT payout_id FROM payout_members WHERE settlement_id = $1)
@@ -294,8 +302,7 @@ def _showing(state: State, stuck: bool | None, tests: str) -> Iterator[Source]:
             WHERE {tests}"""
         yield Source(state, clause)
     if state is State.SETTLED:
-        clause = f"""settlements s WHERE state = '{State.IN_PAYOUT}' AND {tests}
-            AND (SELECT state FROM payouts WHERE id = s.payout_id) = '{state}'"""
+        clause = f"settlements s WHERE state = '{State.IN_PAYOUT}' AND {tests} AND {_IS_PAID_OUT}"
         yield Source(state, clause, is_ordered=True)
         clause = f"""(SELECT * FROM settlements WHERE {advanced}
                         AND advance_id IS NOT NULL OFFSET 0) s

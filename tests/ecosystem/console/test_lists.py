@@ -15,9 +15,10 @@ from tests.ecosystem.console.browsing import (
 from tests.ecosystem.console.client import Client
 from tests.ecosystem.console.reading import assert_adds_up, column, main_of, pages_of
 from tests.ecosystem.console.samples.lists import SUCCESSOR, VOIDED
-from tests.ecosystem.console.seeding import LARGEST_PAYOUT
+from tests.ecosystem.console.seeding import LARGEST_PAYOUT, hex_of
 from tests.support.world import STELLAR
 from tollway.gateway.console.rendering import short
+from tollway.gateway.console.sections.lists import MAX_SORTED_MEMBERS
 from tollway.store.listing import MAX_SEARCHED
 from tollway.store.totals import MAX_COUNTED
 
@@ -91,6 +92,19 @@ async def test_past_the_limits_a_list_says_what_it_has_not_read(archive, client,
              ORDER BY created_at DESC, id DESC"""
     expected = [short(id) for [id] in await archive.sql(sql, STELLAR)]
     assert [id for page in pages for id in column(page, "Settlement")] == expected
+
+
+async def test_a_large_payouts_settlements_are_listed_as_its_members(archive, client):
+    [[members]] = await archive.sql("SELECT members FROM payouts WHERE id = $1", SUCCESSOR)
+    sql = "UPDATE payouts SET members = $2 WHERE id = $1"
+    await archive.sql(sql, SUCCESSOR, MAX_SORTED_MEMBERS + 1)
+    try:
+        for query in (f"payoutId={SUCCESSOR}&payer=", f"txHash={hex_of('mint6020')}"):
+            response = await client.send("GET", f"/console/settlements?{query}")
+            assert response.headers["Location"] == f"/console/payouts/{SUCCESSOR}/members"
+            assert "too many" in await client.text(f"/settlements?{query}&protocol=mpp", 400)
+    finally:
+        await archive.sql(sql, SUCCESSOR, members)
 
 
 async def test_a_voided_payout_is_labelled_so_and_its_members_are_not(client):

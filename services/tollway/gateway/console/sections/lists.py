@@ -16,8 +16,10 @@ from tollway.operations.payouts import MemberQuery, PayoutQuery, Payouts, states
 from tollway.operations.refunds import RefundQuery, Refunds
 from tollway.saga.refunds import RefundStatus
 from tollway.saga.table import VOIDABLE, Status
-from tollway.store import merchants
+from tollway.store import merchants, payouts
 from tollway.store.listing import MAX_SEARCHED
+
+MAX_SORTED_MEMBERS: Final = 2000
 
 _Rows = Callable[[PageRequest], Awaitable[dict[str, object]]]
 
@@ -32,6 +34,8 @@ def _listing(template: str, **choices: Iterable[str]) -> Callable[[_Rows], Page]
                 if id := await _named_merchant(request):
                     path = request.http.path.removeprefix(url(""))
                     return redirect(url(path, request.http.query, merchantId=id))
+                if id := await _large_payout(request):
+                    return redirect(url(f"/payouts/{id}/members"))
                 return request.render(template, 200, **await rows(request), **choices)
             except ApiError as error:
                 return request.render(template, 400, problem=error.problem.message, **choices)
@@ -112,6 +116,21 @@ async def _named_merchant(request: PageRequest) -> str | None:
         case []:
             raise bad_request("no merchant has that name, id or wallet")
     raise bad_request(f"{found.total:,} merchants match: give more of the name, or an id")
+
+
+async def _large_payout(request: PageRequest) -> str | None:
+    """Returns the payout that the filter names, if its members are too many to sort by time."""
+    asked = {name: text.strip() for name, text in request.http.query.items() if text.strip()}
+    database, payout = request.gateway.database, None
+    if "payoutId" in asked:
+        payout = await payouts.get(database, asked["payoutId"].lower())
+    elif "txHash" in asked:
+        payout = await payouts.sent_in(database, asked["txHash"])
+    if payout is None or payout.members <= MAX_SORTED_MEMBERS:
+        return None
+    if len(asked) > 1:
+        raise bad_request("that payout has too many settlements to filter: give it alone")
+    return payout.id
 
 
 async def _names(request: PageRequest, ids: Iterable[str | None]) -> dict[str, str]:
