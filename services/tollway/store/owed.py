@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from tollway.saga.records import HELD as WAITS_FOR_RELEASE
 from tollway.saga.table import CROSS_CHAIN, SAME_CHAIN, UNSENT, State
-from tollway.store.database import Queryable, records
+from tollway.store.database import Database, records
+from tollway.store.planning import grouping_by_hash
 from tollway.store.pools import HELD
 from tollway.store.states import in_states, listed
 
@@ -50,7 +51,8 @@ _PAYMENTS: Final = f"""
     UNION ALL
     SELECT * FROM settlements WHERE payout_id IS NULL AND state <> 'accruing'
       AND state IN ('{State.CONFIRMING}', '{State.UNCLAIMED}') AND advance_id IS NULL
-      AND (merchant_id = ANY($1)) IS TRUE
+      -- A subquery is hashed. An array would be read through for each of these many rows.
+      AND (merchant_id IN (SELECT unnest($1::text[]))) IS TRUE
     UNION ALL
     -- The members of a large payout return to their pool some time after it is voided.
     SELECT s.* FROM payouts p, LATERAL (SELECT * FROM settlements WHERE payout_id = p.id OFFSET 0) s
@@ -85,7 +87,8 @@ _PARTS: Final = f"""
     WHERE merchant_id = ANY($1) AND balance > 0"""
 
 
-async def parts(source: Queryable, merchant_ids: Collection[str]) -> list[Part]:
+async def parts(database: Database, merchant_ids: Collection[str]) -> list[Part]:
     """One statement reads them all, so money that moves meanwhile is counted once."""
     sql = f"SELECT row_to_json(part) FROM ({_PARTS}) part"
-    return await records(source, Part, sql, list(merchant_ids))
+    async with grouping_by_hash(database) as connection:
+        return await records(connection, Part, sql, list(merchant_ids))

@@ -6,8 +6,9 @@ from tollway.saga.merchants import Merchant
 from tollway.saga.next_payout import Prospect
 from tollway.saga.table import State
 from tollway.store import held
-from tollway.store.database import Queryable, records
+from tollway.store.database import Database, records
 from tollway.store.held import HoldRules
+from tollway.store.planning import grouping_by_hash
 from tollway.store.pools import HELD, WAITING_REFUNDS
 
 # The conditions repeat those of partial indexes.
@@ -18,11 +19,11 @@ _UNPAID: Final = f"""
       AND state IN ('{State.CONFIRMING}', '{State.UNCLAIMED}') AND advance_id IS NULL"""
 
 
-async def of(source: Queryable, merchant: Merchant, rules: HoldRules | None) -> list[Prospect]:
+async def of(database: Database, merchant: Merchant, rules: HoldRules | None) -> list[Prospect]:
     """Without `rules` it reads no hold, so that a seller cannot learn of one from the result."""
     if rules is None:
         is_held = "false"
-    elif await held.on_merchants(source, [merchant.id], rules):
+    elif await held.on_merchants(database, [merchant.id], rules):
         is_held = "true"
     else:
         is_held = f"(s.id IN ({HELD}) OR s.network IN ({HELD}))"
@@ -65,4 +66,5 @@ async def of(source: Queryable, merchant: Merchant, rules: HoldRules | None) -> 
                           WHERE state = 'accruing' AND merchant_id = $1
                             AND s.network = found.network AND pulled_at = pulled LIMIT 1)) END)
               FROM found, merchants m WHERE m.id = $1"""
-    return await records(source, Prospect, sql, merchant.id)
+    async with grouping_by_hash(database) as connection:
+        return await records(connection, Prospect, sql, merchant.id)
