@@ -66,7 +66,7 @@ _NO_TRAFFIC = f"buyerNetwork=stellar&sellerNetwork={BASE}"
 _NOTHING, _WALLET = hex_of("nothing"), address_of(ARBITRUM, "wallet0")
 
 CASES = (
-    "/",
+    *("/", "/networks", f"/networks/{BASE}", "/audit", "/runbook", "/runbook/audit"),
     *_with(
         "/settlements",
         "step=attestation&buyerNetwork=solana&sellerNetwork=stellar&since=1h",
@@ -114,7 +114,7 @@ CASES = (
     *(
         f"{_HOME}/{tab}"
         for tab in (
-            *("balances", "statement", "terms", "edit", "pay-now", f"reserves/{BASE}"),
+            *("balances", "statement", "terms", "journal", "edit", "pay-now", f"reserves/{BASE}"),
             *("keys", "keys/new", "keys/{key}/rotate", "keys/{key}/revoke"),
             *("webhooks", "webhooks/{endpoint}", "webhooks/{endpoint}?status=failed"),
             *("webhooks/{endpoint}/resend", "webhooks/{endpoint}/events/{event}/resend"),
