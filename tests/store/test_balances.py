@@ -42,6 +42,8 @@ async def test_a_prospect_has_the_pool_that_the_coordinator_sees(stocked):
     assert [prospect.pool] == await pools.summaries(stocked, batching=True)
     assert (prospect.pool.owed, prospect.pending, prospect.pool.stragglers) == (1500, 900, True)
     assert prospect.pool.released_until
+    [brief] = await prospects.of(stocked, SELLER, None, with_pending=False)
+    assert brief.pool == prospect.pool
 
 
 @pytest.mark.parametrize(("subject", "held"), [("stl_1", 900), ("mer_1", 2400), (NETWORK.id, 2400)])

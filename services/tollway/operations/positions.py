@@ -26,7 +26,8 @@ async def position_of(
     """With `if_paid_now`, it is as it would be after "pay now"."""
     rules = HoldRules.of(settings)
     parts, waiting = await asyncio.gather(
-        owed.parts(database, [merchant.id]), prospects.of(database, merchant, rules)
+        owed.parts(database, [merchant.id]),
+        prospects.of(database, merchant, rules, with_pending=False),
     )
     by_network = {p.network: _asked_for(p, now) if if_paid_now else p for p in waiting}
     subsidy_after = timedelta(seconds=settings.sagas.subsidy_after_seconds)

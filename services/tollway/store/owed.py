@@ -89,6 +89,8 @@ _PARTS: Final = f"""
 
 async def parts(database: Database, merchant_ids: Collection[str]) -> list[Part]:
     """One statement reads them all, so money that moves meanwhile is counted once."""
+    if not merchant_ids:
+        return []
     sql = f"SELECT row_to_json(part) FROM ({_PARTS}) part"
     async with grouping_by_hash(database) as connection:
         return await records(connection, Part, sql, list(merchant_ids))

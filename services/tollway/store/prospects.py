@@ -17,10 +17,18 @@ _UNPAID: Final = f"""
     UNION ALL
     SELECT * FROM settlements WHERE payout_id IS NULL AND state <> 'accruing' AND merchant_id = $1
       AND state IN ('{State.CONFIRMING}', '{State.UNCLAIMED}') AND advance_id IS NULL"""
+# Of the payments that are not final or not claimed, those that "pay now" waits for.
+_ONLY_STRAGGLERS: Final = "AND created_at <= (SELECT pay_now_at FROM merchants WHERE id = $1)"
 
 
-async def of(database: Database, merchant: Merchant, rules: HoldRules | None) -> list[Prospect]:
-    """Without `rules` it reads no hold, so that a seller cannot learn of one from the result."""
+async def of(
+    database: Database, merchant: Merchant, rules: HoldRules | None, *, with_pending: bool = True
+) -> list[Prospect]:
+    """Without `rules` it reads no hold, so that a seller cannot learn of one from the result.
+
+    Without `with_pending` it reads far fewer rows, and `pending` and `held` may fall short.
+    """
+    payments = _UNPAID if with_pending else f"{_UNPAID} {_ONLY_STRAGGLERS}"
     if rules is None:
         is_held = "false"
     elif await held.on_merchants(database, [merchant.id], rules):
@@ -30,7 +38,7 @@ async def of(database: Database, merchant: Merchant, rules: HoldRules | None) ->
     sql = f"""WITH unpaid AS (
                   SELECT *, amount - fee - withheld AS net, {is_held} AS is_held,
                          state = 'accruing' AND NOT {is_held} AS is_payable
-                  FROM ({_UNPAID}) s WHERE withheld < amount - fee
+                  FROM ({payments}) s WHERE withheld < amount - fee
               ), sums AS (
                   SELECT network, decimals, sum(net) FILTER (WHERE is_payable) AS owed,
                          min(created_at) FILTER (WHERE is_payable) AS accepted,
