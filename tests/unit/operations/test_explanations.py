@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tests.support.sagas import START, Walk, payout, settlement
 from tollway.chains.evm import errors as evm_errors
+from tollway.chains.evm.schemes.permit2 import reasons
 from tollway.chains.stellar import errors as stellar_errors
 from tollway.messages.calls import Proof
 from tollway.messages.outcomes import Failed
@@ -274,6 +275,7 @@ def test_a_voided_payout_says_why_and_where_its_payments_went():
 
 
 BLACKLISTED = evm_errors.of_payout("Blacklistable: account is blacklisted").detail
+DENYLISTED = evm_errors.of_payout("Denylistable: account is on denylist").detail
 FROZEN = stellar_errors.refusal("Error(Contract, #11)").detail
 UNPAYABLE = "the wallet cannot be paid: "
 SELLER, TREASURY = "the seller's wallet seller", "the treasury on Here"
@@ -291,7 +293,12 @@ SELLER, TREASURY = "the seller's wallet seller", "the treasury on Here"
         (S.BURN_PENDING, f"{UNPAYABLE}USDC has blacklisted 0x1", f"{SELLER} on There."),
         (S.BURN_PENDING, f"{UNPAYABLE}the USDC account of W is frozen", f"{SELLER} on There."),
         (S.BURN_PENDING, f"{UNPAYABLE}the issuer has frozen the USDC trustline of G", SELLER),
-        (S.BURN_PENDING, "Denylistable: account is on denylist", f"{TREASURY} on CCTP's denylist"),
+        (S.BURN_PENDING, DENYLISTED, f"{TREASURY} on CCTP's denylist"),
+        (
+            S.BURN_PENDING,
+            f"{DENYLISTED} (USDC has blacklisted the treasury)",
+            f"blacklisted {TREASURY}",
+        ),
         (S.BURN_PENDING, "it would fail: DenylistedAccount", "on CCTP's denylist"),
         (S.BURN_PENDING, stellar_errors.refusal("Error(Contract, #6100)").detail, "denylist"),
         (S.BURN_PENDING, BLACKLISTED, "on Here: the treasury or one of CCTP's own"),
@@ -305,8 +312,8 @@ SELLER, TREASURY = "the seller's wallet seller", "the treasury on Here"
     ],
 )
 def test_a_barred_account_is_named_only_as_far_as_the_refusal_shows(state, reason, whose):
-    is_payout = state in PAYOUTS
-    said = explain(member(sent(state, reason=reason)) if is_payout else paid(state, reason=reason))
+    failed = {"reason": reason, "reason_code": evm_errors.BLACKLISTED}
+    said = explain(member(sent(state, **failed)) if state in PAYOUTS else paid(state, **failed))
     assert whose in said.cause
     can_go_back = state in table.VOIDABLE and not said.cause.endswith(f"{TREASURY}.")
     assert ("You can refund the payer" in said.advice) == can_go_back
@@ -316,6 +323,31 @@ def test_other_failures_and_a_refusal_that_is_past_blame_no_account():
     for reason in ("Pausable: paused", f"{UNPAYABLE}G has no USDC trustline", ""):
         assert explain(member(sent(S.BURN_PENDING, reason=reason))).cause is None
     assert explain(member(sent(S.BURN_PENDING, reason=BLACKLISTED), signed=True)).cause is None
+
+
+@pytest.mark.parametrize("whom", ["the treasury", "payTo"])
+def test_a_smart_wallets_own_revert_text_cannot_name_the_treasury(whom):
+    def cause(text):
+        refusal = reasons.of_revert(text)
+        return explain(paid(S.PULL_FAILED, reason=refusal.detail, reason_code=refusal.code)).cause
+
+    assert cause(f"USDC has blacklisted {whom}") is None
+    assert "does not say which" in cause(f"{BLACKLISTED} (USDC has blacklisted {whom})")
+
+
+def test_money_that_has_arrived_is_never_said_to_need_a_way_out():
+    for of in (sent(S.RECORD_PENDING), sent(S.RECORDING, retried=True)):
+        assert explain(member(of)).advice == "Start a recorder, or read its log."
+
+
+def test_an_advance_that_was_attested_reaches_the_seller_though_its_pull_is_reversed():
+    for state, gets in ((S.BURNING, 0), (S.MINTING_EARLY, 100)):
+        assert breakdown_of(advanced(S.PULL_REVERSED, sent(state, advanced=True))).total == gets
+
+
+def test_a_signed_pull_is_not_taken_for_a_signed_payout():
+    case = replace(advanced(S.REPULLING, sent(S.BURNING, advanced=True)), signed=True)
+    assert "waits for the pull to be final" in words(asked(case, "refund"))
 
 
 def test_the_lines_add_up_to_what_arrives_and_are_expected_until_then():

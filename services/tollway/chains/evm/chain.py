@@ -199,7 +199,7 @@ class EvmChain:
         if isinstance(call, Transfer | Mint):
             wallet = call.recipient if isinstance(call, Transfer) else call.wallet
             parties[wallet] = address(wallet)
-        with suppress(Unavailable, Reverted):
+        with suppress(Unavailable):
             for name, account in parties.items():
                 if await client.node.view(client.calls.usdc.is_blacklisted(account)):
                     return name

@@ -28,14 +28,15 @@ class Barred(Struct, frozen=True):
     sentence: str
 
 
+_UNNAMED: Final = r"account is blacklisted|AccountFrozen|has frozen a trustline"
 # What the three families' adapters say. The first match decides.
 _SIGNS: Final = (
-    (r"account is on denylist|has denylisted the treasury|DenylistedAccount", Party.BURNER),
     (r"(USDC has blacklisted|USDC trustline of) the treasury", Party.TREASURY),
+    (r"account is on denylist|has denylisted the treasury|DenylistedAccount", Party.BURNER),
     (r"USDC has blacklisted the payer", Party.PAYER),
     (r"USDC has blacklisted \w|USDC account of \w+ is frozen", Party.RECIPIENT),
     (r"(frozen the|#11\): the) USDC trustline of \w", Party.RECIPIENT),
-    (r"account is blacklisted|AccountFrozen|has frozen a trustline", Party.UNKNOWN),
+    (_UNNAMED, Party.UNKNOWN),
 )
 
 
@@ -44,8 +45,18 @@ def barred_in(case: Case) -> Barred | None:
     # The refusal stays in the row after a later try has got past it and signed.
     if saga is None or case.signed or saga.step in (None, Step.ATTESTATION, Step.RECORD):
         return None
-    party = next((party for sign, party in _SIGNS if re.search(sign, saga.reason)), None)
+    party = _party_in(saga)
     return None if party is None else Barred(party, _sentence(party, case, saga))
+
+
+def _party_in(saga: Saga) -> Party | None:
+    if saga.step is Step.PULL:
+        # A buyer's smart wallet chooses its revert text, but gets this code only by USDC's words.
+        if re.search(_UNNAMED, saga.reason):
+            return Party.UNKNOWN
+        if saga.reason_code != "account_blacklisted":
+            return None
+    return next((party for sign, party in _SIGNS if re.search(sign, saga.reason)), None)
 
 
 def _sentence(party: Party, case: Case, saga: Saga) -> str:

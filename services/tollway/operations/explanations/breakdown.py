@@ -7,7 +7,7 @@ from tollway.operations.explanations.case import Case
 from tollway.saga.fees import rescale
 from tollway.saga.records import Payout, Settlement
 from tollway.saga.signals import SignalKind
-from tollway.saga.table import ABANDONED_PULL, GOING_BACK, State
+from tollway.saga.table import ABANDONED_PULL, GOING_BACK, VOIDABLE, State
 
 
 class Line(Struct, frozen=True):
@@ -48,7 +48,7 @@ def _of_settlement(case: Case, settlement: Settlement) -> Breakdown:
     amount, state, payout = settlement.amount, settlement.state, case.live_payout
     lines, remarks = [Line("Payment", amount)], []
     is_expected = payout is None or not _has_arrived(payout)
-    if state in ABANDONED_PULL and not (payout and (payout.departure or payout.lost_at)):
+    if state in ABANDONED_PULL and (payout is None or payout.state in VOIDABLE):
         lines.append(Line("Stays with the buyer", -amount))
         is_expected = payout is not None
     elif state in GOING_BACK:

@@ -15,7 +15,7 @@ from tollway.saga.table import GOING_BACK, LEAVING, VOIDABLE, State
 from tollway.store.controls import Bar
 from tollway.store.whereabouts import Fate, Surroundings
 
-_IN_TREASURY: Final = LEAVING | {State.UNCLAIMED, State.ACCRUING}
+_AT_REST: Final = frozenset({State.UNCLAIMED, State.ACCRUING})
 
 
 class Case(Struct, frozen=True, kw_only=True):
@@ -77,11 +77,28 @@ class Case(Struct, frozen=True, kw_only=True):
             return bool(self.refund and not self.refund.cancelled_at)
         if isinstance(saga, Payout) and saga.state is State.NEW:
             return saga.amount > 0
-        return saga.state in _IN_TREASURY
+        return self.is_at_rest or saga.state in LEAVING
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether it is in the treasury, and in no payout or refund yet."""
+        return self.settlement is not None and self.settlement.state in _AT_REST
+
+    @property
+    def is_payout_signed(self) -> bool:
+        """While an advance's pull is off the chain, `signed` is of that pull."""
+        return self.signed and self.active is self.payout
 
     @property
     def is_stopped_by_hold(self) -> bool:
         return bool(self.held and self.is_in_treasury and not self.signed)
+
+    @property
+    def is_whole_refund_held(self) -> bool:
+        """A refund goes to the payer, so a hold on where the payout would go lets it pass."""
+        subject, holds = self.subject, [self.held, *(self.held.others or ())] if self.held else []
+        own = (subject.id, subject.merchant_id, subject.network)
+        return any(hold.subject in own for hold in holds)
 
     @property
     def is_to_be_voided(self) -> bool:

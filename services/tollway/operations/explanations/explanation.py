@@ -70,7 +70,7 @@ def explain(case: Case) -> Explanation:
 
 def _stops(case: Case, progress: Progress) -> Iterator[Progress]:
     """Yields what keeps the treasury from sending money that is otherwise free to go."""
-    saga, where = case.active, progress.where
+    where = progress.where
     if case.held and case.is_stopped_by_hold:
         if case.held.kind is Kind.SETTLEMENT and case.payout and case.payout.members > 1:
             then = "Its batch is voided, and the payments that are not held are paid in a new one."
@@ -79,8 +79,7 @@ def _stops(case: Case, progress: Progress) -> Iterator[Progress]:
         is_denied = case.held.kind is Kind.ADDRESS
         end = "an address to leave the deny list" if is_denied else "a hold to be released"
         yield Progress(where, end, then)
-    is_at_rest = saga is not None and saga.state in (State.UNCLAIMED, State.ACCRUING)
-    if case.signed or is_at_rest or not case.is_in_treasury:
+    if case.signed or case.is_at_rest or not case.is_in_treasury:
         return
     if case.treasury != "open":
         yield Progress(where, _treasury_wait(case), "Until then the treasury signs nothing.")
@@ -109,7 +108,7 @@ def _about_requests(case: Case) -> Iterator[str]:
     saga = case.active
     if saga and saga.is_retrying:
         yield "It was retried after it had failed, and counts as stuck until this step is done."
-    if case.awaits(SignalKind.REFUND) and case.payout and case.signed:
+    if case.awaits(SignalKind.REFUND) and case.is_payout_signed:
         yield "A refund is asked for. It is made only if the signed payout can never land."
     elif case.awaits(SignalKind.REFUND) and case.settlement and not case.settlement.pulled_at:
         yield "A refund is asked for, and waits for the pull to be final."
@@ -172,12 +171,11 @@ def _purpose_of(payout: Payout) -> str | None:
 
 
 def _about_controls(case: Case) -> Iterator[str]:
-    saga = case.active
     if case.held and case.signed and case.is_in_treasury:
         yield "A hold came too late for what is signed. If that never lands, no other is signed."
     elif case.held and not case.is_in_treasury:
         yield "A hold stops no pull, but keeps in the treasury whatever reaches it."
-    if saga and saga.state in (State.UNCLAIMED, State.ACCRUING) and case.treasury != "open":
+    if case.is_at_rest and case.treasury != "open":
         yield f"Before any of it is sent, it also waits for {_treasury_wait(case)}."
     if case.merchant and case.merchant.suspended:
         yield "Its merchant is suspended: new payments are refused, and accepted ones still paid."

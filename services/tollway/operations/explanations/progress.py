@@ -1,10 +1,12 @@
 """Where the money is in each state, what it waits for, and what happens next."""
 
+from collections import Counter
 from datetime import datetime
 from typing import Final, NamedTuple
 
 from tollway.operations.amounts import usdc
 from tollway.operations.explanations.case import Case
+from tollway.operations.next_payouts import NextPayout
 from tollway.operations.views import delivery_of
 from tollway.saga.next_payout import Reason
 from tollway.saga.records import CHANNEL_CLAIM, Payout, Phase, Purpose, Saga, Settlement
@@ -158,11 +160,15 @@ def _accruing(case: Case, settlement: Settlement) -> Progress:
             "the gateway to say whether its seller was told of success",
             "If the gateway says nothing in `sagas.replyHoldSeconds`, it can be paid out.",
         )
-    if coming is None:
-        return Progress(where, "a payout", "Tollway cannot tell when that is due.")
+    if coming and (progress := _until_payout(where, coming, settlement.decimals)):
+        return progress
+    return Progress(where, "a payout", "Tollway cannot tell when that is due.")
+
+
+def _until_payout(where: str, coming: NextPayout, decimals: int) -> Progress | None:
     if coming.due:
         return Progress(where, "its payout, which is due", "The coordinator makes it next.")
-    owed = f"{usdc(int(coming.accrued), settlement.decimals)} USDC"
+    owed = f"{usdc(int(coming.accrued), decimals)} USDC"
     match coming.reason:
         case Reason.REFUNDS:
             waits = "the merchant's refunds on this network to be funded"
@@ -179,11 +185,11 @@ def _accruing(case: Case, settlement: Settlement) -> Progress:
         case Reason.AGE:
             waits = f"its batch, which has {owed}"
             if coming.due_at_amount:
-                waits += f" and is due at {usdc(int(coming.due_at_amount), settlement.decimals)}"
+                waits += f" and is due at {usdc(int(coming.due_at_amount), decimals)}"
             return Progress(
                 where, waits, "The batch is paid at its age limit, if not before.", coming.due_at
             )
-    return Progress(where, "a payout", "Tollway cannot tell when that is due.")
+    return None
 
 
 def _of_payout(case: Case, payout: Payout) -> Progress:
@@ -278,9 +284,9 @@ def _voided(case: Case, payout: Payout) -> str:
     voided = f"It was voided{f' because {why[0]}' if why else ''}, and sent nothing."
     if not case.fates:
         return voided
-    counts: dict[str, int] = {}
+    counts = Counter[str]()
     for fate in case.fates:
-        counts[_way(fate)] = counts.get(_way(fate), 0) + fate.count
+        counts[_way(fate)] += fate.count
     if payout.members == 1:
         return f"{voided} Its payment is {next(iter(counts))}."
     whose = f"the first {MAX_FOLLOWED:,} of its" if payout.members > MAX_FOLLOWED else "its"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from enum import StrEnum, auto
 
+from tollway.messages.steps import Step
 from tollway.operations.explanations.barred import Barred, Party
 from tollway.operations.explanations.case import Case
 from tollway.saga import refunds
@@ -89,7 +90,7 @@ def _advice(case: Case, barred: Barred | None) -> Iterator[str]:
         yield "To pay, the buyer must sign a new payment."
     elif barred:
         yield from _about_a_bar(case, barred)
-    elif saga.state is State.RECORD_PENDING:
+    elif saga.is_stuck and saga.step is Step.RECORD:
         yield "Start a recorder, or read its log."
     elif saga.is_stuck:
         if case.is_stopped_by_hold:
