@@ -112,9 +112,18 @@ class Refunds:
         self._owner = owner
 
     async def make(
-        self, reference: str, new: NewRefund, key: str | None, sender: str
+        self,
+        reference: str,
+        new: NewRefund,
+        key: str | None,
+        sender: str,
+        *,
+        if_refunded: int | None = None,
     ) -> RefundView:
-        """Returns the new refund, or the one that an equal request with this key made before."""
+        """Returns the new refund, or the one that an equal request with this key made before.
+
+        With `if_refunded`, a new one is made only while the payment's refunds come to that.
+        """
         amount, reason = _amount_of(new), _reason_of(new)
         payment = await self._payment(reference)
         with tracer.start_as_current_span(
@@ -124,7 +133,9 @@ class Refunds:
             attributes=payment.labels,
         ) as span:
             async with self._database.transaction() as connection:
-                id = await self._store(connection, payment.id, amount, reason, key, sender)
+                id = await self._store(
+                    connection, payment.id, amount, reason, key, sender, if_refunded
+                )
             span.set_attribute("tollway.refund_id", id)
         return refund_view(await self._find(id))
 
@@ -175,6 +186,7 @@ class Refunds:
         reason: str,
         key: str | None,
         sender: str,
+        if_refunded: int | None,
     ) -> str:
         # Under this lock no other refund of the payment is made, whole or in part.
         match await sagas.load(connection, [settlement_id], lock=True):
@@ -194,7 +206,8 @@ class Refunds:
             if (payment.network, payment.payment.pay_to) != (merchant.network, merchant.wallet):
                 why = "it went straight to a wallet that the merchant has left: ask the operator"
                 raise ApiError(409, "refund_refused", why)
-        granted, now = await _allowed_amount(connection, payment, amount), self._clock()
+        granted = await _allowed_amount(connection, payment, amount, if_refunded)
+        now = self._clock()
         refund = Refund(
             # It covers the content, since a restored database forgets which keys were used.
             id=refund_id(payment.merchant_id, payment.id, granted, key or secrets.token_hex(16)),
@@ -283,13 +296,18 @@ def refund_view(found: RefundWithTransfer) -> RefundView:
     return view
 
 
-async def _allowed_amount(connection: Connection, payment: Settlement, amount: int | None) -> int:
+async def _allowed_amount(
+    connection: Connection, payment: Settlement, amount: int | None, if_refunded: int | None
+) -> int:
     """Returns the amount, or else all that is left. Lock the payment first."""
     if why := rules.why_refused(payment):
         raise ApiError(409, "refund_refused", why)
     if await signals.is_waiting(connection, payment.id, SignalKind.REFUND):
         raise ApiError(409, "refund_refused", "a refund of the whole payment is under way")
     tally = await refunds.tally(connection, payment.id)
+    if if_refunded not in (None, tally.amount):
+        why = "its refunds have changed since this form was opened: look at them first"
+        raise ApiError(409, "refund_refused", why)
     granted = payment.amount - tally.amount if amount is None else amount
     if why := rules.why_too_much(payment, tally.amount, granted):
         raise ApiError(409, "refund_too_large", why)

@@ -1,6 +1,7 @@
 """Serves the console under /console/, with the guards that every page passes."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import Final
 
@@ -120,7 +121,8 @@ async def _signed_in(page: Page, request: PageRequest) -> web.StreamResponse:
         return redirect(url("/sign-in", next=http.method == "GET" and http.raw_path))
     if http.method == "POST":
         request.session.check_form(await request.field("formKey"))
-    if http.method != "GET" or REFRESH_HEADER in http.headers:
+    # A form that is refused may follow a click that was not, so its page has the notices too.
+    if http.method == "HEAD" or REFRESH_HEADER in http.headers:
         return await page(request)
     return await _with_notices(page, request)
 
@@ -131,7 +133,9 @@ async def _with_notices(page: Page, request: PageRequest) -> web.StreamResponse:
     notices = [decrypt(outcome, session.outcome_key) for outcome in unread.values()]
     response = await page(replace(request, notices=notices))
     if unread and response.content_type == "text/html":
-        await submissions.mark_read(database, session.mac, unread)
+        # The page may say that a form has acted, which the page of an outage would not.
+        with suppress(DatabaseAway):
+            await submissions.mark_read(database, session.mac, unread)
     return response
 
 

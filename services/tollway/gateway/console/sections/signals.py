@@ -34,6 +34,8 @@ _ASKED: Final = {
 class PartialRefund(Struct):
     amount: str = ""
     reason: str = ""
+    # The sum of the refunds that the form showed. Another tab or the merchant may have made more.
+    refunded: int | None = None
 
 
 async def _ask(remedy: Remedy, request: PageRequest) -> web.Response:
@@ -73,7 +75,7 @@ async def _signal(kind: SignalKind, request: PageRequest) -> Outcome:
 
 
 async def _refund_part(request: PageRequest) -> Outcome:
-    payment = (await request.gateway.settlements.find(request.path("subject"))).settlement
+    payment = (await request.gateway.settlements.locate(request.path("subject"))).settlement
     typed = request.form(PartialRefund)
     if not (amount := parse_usdc("amount", typed.amount, payment.decimals)):
         raise bad_request("amount: expected more than 0")
@@ -82,9 +84,12 @@ async def _refund_part(request: PageRequest) -> Outcome:
     too_much = bad_request("amount: that is more than is left to refund")
     if amount > payment.amount:
         raise too_much
-    new, key = NewRefund(amount=amount, reason=typed.reason), f"console:{request.form_id}"
+    new = NewRefund(amount=amount, reason=typed.reason)
+    key = checked_key(f"console:{request.form_id}")
     try:
-        made = await refunds_for(request).make(payment.id, new, checked_key(key), request.sender)
+        made = await refunds_for(request).make(
+            payment.id, new, key, request.sender, if_refunded=typed.refunded
+        )
     except ApiError as refusal:
         # The API's words for these speak of atomic units and of a header.
         if refusal.problem.error == "refund_too_large":
