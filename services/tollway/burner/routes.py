@@ -14,7 +14,7 @@ from tollway.chains.ports import BurnTerms, Refusal, TokenBarred
 from tollway.loops import log_failure, repeat
 from tollway.messages.envelopes import Command
 from tollway.messages.outcomes import Failed, Outcome
-from tollway.operations.burns import read_terms, why_no_route
+from tollway.operations.burns import TERMS_SECONDS, read_terms, why_no_route
 from tollway.runtime.process import Process
 from tollway.runtime.worker import Handler
 from tollway.saga.fees import MIN_FEE_SCALE
@@ -22,7 +22,6 @@ from tollway.store.readings import Obstacle, RoutesReading
 
 log = logging.getLogger(__name__)
 
-WATCH_SECONDS: Final = 30
 # However many burns are refused, looks are this far apart: each costs several calls.
 LEAST_PAUSE_SECONDS: Final = 3
 # Each destination costs a call, and Circle hardly ever removes one. A refusal ends this time too.
@@ -60,7 +59,7 @@ class RouteWatch:
         self._found_open: TTLCache[str, bool] = TTLCache(len(self._others) + 1, OPEN_ROUTE_SECONDS)
 
     async def run(self) -> None:
-        await repeat(self._look_and_pause, WATCH_SECONDS - LEAST_PAUSE_SECONDS, self._was_refused)
+        await repeat(self._look_and_pause, TERMS_SECONDS - LEAST_PAUSE_SECONDS, self._was_refused)
 
     async def perform(self, handler: Handler, command: Command) -> AsyncIterator[Outcome]:
         """The outcomes of a burn. A refusal may mean new terms, so it brings the next look on."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Final
 
 from tollway.chains.findings import Finding, failed, ok, warning
 from tollway.chains.network import Network
@@ -10,6 +11,9 @@ from tollway.loops import Outage
 from tollway.saga.fees import MIN_FEE_SCALE
 from tollway.store import burn_terms
 from tollway.store.database import Database
+
+# How often a burner reads them.
+TERMS_SECONDS: Final = 30
 
 
 async def read_terms(

@@ -16,6 +16,7 @@ from tollway.chains.network import Network
 from tollway.config.health import Health
 from tollway.loops import repeat
 from tollway.messages.steps import Step
+from tollway.operations.health.services import needed
 from tollway.recorder.channel_gauges import read_channels
 from tollway.recorder.network_gauges import GAS as GAS
 from tollway.recorder.network_gauges import checked_node, read_gas
@@ -62,8 +63,6 @@ LIMIT: Final = Gauge("tollway_advances_limit_usdc", "The most that may be at ris
 NEEDED: Final = Gauge("tollway_service_needed", "Money stops without it", ["component", "network"])
 READ_AT: Final = Gauge("tollway_gauges_read_timestamp_seconds", "When last read", ["source"])
 
-_ALWAYS_NEEDED: Final = ("gateway", "coordinator", "puller", "burner", "recorder")
-_NEEDED_TO_BRIDGE: Final = ("attestation-poller", "minter")
 _IN_TREASURY: Final = {Step.TRANSFER, Step.BURN, Step.REFUND}
 _BURNED: Final = {Step.ATTESTATION, Step.MINT}
 
@@ -73,8 +72,7 @@ Series = dict[tuple[str, ...], float]
 async def start(process: Process) -> None:
     settings, seconds = process.settings, process.settings.health.watch_seconds
     IRIS_BUDGET.set(settings.iris.requests_per_second)
-    needed = (*_ALWAYS_NEEDED, *(_NEEDED_TO_BRIDGE if len(settings.networks) > 1 else ()))
-    for labels in product(needed, settings.networks):
+    for labels in product(needed(settings), settings.networks):
         NEEDED.labels(*labels).set(1)
     counter = StateCounter(process.database, process.clock)
     process.spawn(_keep_reading("database", partial(_read_database, process, counter), seconds))

@@ -97,6 +97,7 @@ class Process:
         self.chain_checks = ChainChecks(network.id for network in networks)
         self.clocks = Clocks(self.database, self.clock)
         self.reporter = Reporter(self.database)
+        self._unready: Unready | None = None
         self._tasks = tasks
         self._spawned: list[asyncio.Task[Any]] = []
 
@@ -149,12 +150,18 @@ class Process:
         A chain, Iris or a clock does not count: a fault that all replicas share would take them all
         out of service, for the other networks and for status queries too.
         """
-        unready = await self._unready()
+        unready: Unready | None = Unready(Lack.NATS, "NATS is away")
+        if self.bus.is_connected:
+            unready = await first_problem(self.database.problem, *self.readiness_checks)
+        export(unready)
+        if (unready is None) != (self._unready is None):
+            self.reporter.has_new.set()
+        self._unready = unready
         return unready.reason if unready else None
 
     async def report(self, component: str) -> None:
-        """Stores how this process fares. It keeps the gauge true where nothing asks /readyz."""
-        unready, faults = await self._unready(), self.chain_checks.faults
+        """Stores how this process fares, from what it knows already."""
+        unready, faults = self._unready, self.chain_checks.faults
         reading = ProcessReading(
             component=component,
             host=gethostname(),
@@ -169,13 +176,6 @@ class Process:
             samples=list(samples()),
         )
         await self.reporter.store(reading)
-
-    async def _unready(self) -> Unready | None:
-        unready: Unready | None = Unready(Lack.NATS, "NATS is away")
-        if self.bus.is_connected:
-            unready = await first_problem(self.database.problem, *self.readiness_checks)
-        export(unready)
-        return unready
 
     def stop_loops(self) -> None:
         for task in self._spawned:
@@ -259,6 +259,7 @@ class _Life:
                 await process.check_books()
                 await start(process)
                 seconds = settings.health.watch_seconds
+                process.spawn(repeat(partial(_export_readiness, process), seconds))
                 process.spawn(repeat(process.clocks.compare_with_database, seconds))
                 # A gateway that serves only the admin API must not stand in for one that sells.
                 component = "admin" if self._role is Role.ADMIN else service
@@ -309,6 +310,11 @@ class _Life:
     def _wait_for(self, lack: Lack, reason: str) -> None:
         self._awaited = f"starting: {reason}"
         export(Unready(lack, reason))
+
+
+async def _export_readiness(process: Process) -> None:
+    """Keeps the gauge and the report true where nothing asks /readyz."""
+    await process.readiness()
 
 
 def _first(error: BaseException) -> BaseException:

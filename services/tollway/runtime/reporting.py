@@ -26,7 +26,7 @@ _PREFIX: Final = "tollway_"
 class Reporter:
     def __init__(self, database: Database) -> None:
         self.id = secrets.token_hex(8)
-        # Set by the first reading of its kind and subject, which should not wait for a period.
+        # Set by what should not wait for a period, such as the first reading of a subject.
         self.has_new = asyncio.Event()
         # By source and destination: the refusal of the last payment, if the cause was ours.
         self.refusals: TTLCache[tuple[str, str], Obstacle] = TTLCache(
@@ -53,9 +53,14 @@ class Reporter:
 
     async def leave(self) -> None:
         """So that a service that was stopped shows as missing at once."""
-        with suppress(Outage, TimeoutError):
-            async with asyncio.timeout(LEAVING_SECONDS):
-                await readings.forget_process(self._database, self.id)
+        leaving = asyncio.create_task(self._forget())
+        # A timeout would wait for a silent server to confirm the cancellation.
+        await asyncio.wait([leaving], timeout=LEAVING_SECONDS)
+        leaving.cancel()
+
+    async def _forget(self) -> None:
+        with suppress(Outage):
+            await readings.forget_process(self._database, self.id)
 
 
 def samples() -> Iterator[Sample]:

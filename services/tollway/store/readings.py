@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from tollway.chains.rpc.condition import NodeCondition
+from tollway.store.connection import TAKES_WRITES
 from tollway.store.database import Queryable, as_columns
 
 MAX_READINGS: Final = 2000
@@ -140,6 +141,10 @@ async def save(target: Queryable, readings: Sequence[Aged[Reading]]) -> None:
         for r in readings
     )
     await target.execute(sql, *as_columns(rows))
+
+
+async def can_be_saved(source: Queryable) -> bool:
+    return bool(await source.fetchval(f"SELECT {TAKES_WRITES}"))
 
 
 async def forget_process(target: Queryable, id: str) -> None:

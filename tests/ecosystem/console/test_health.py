@@ -110,7 +110,7 @@ async def test_a_network_is_paused_and_held_from_its_page(live, payment, page):
 async def test_the_command_gives_the_verdicts_and_fails_while_a_network_is_stopped(archive):
     status, said = await archive.cli("health")
     assert status == 1
-    assert "No coordinator runs, so nothing is pulled or paid" in said
+    assert "No coordinator is reporting, so nothing is pulled or paid" in said
     assert "\x1b" not in said
 
 

@@ -173,7 +173,7 @@ async def usdc_paused(world, _):
         yield
 
 
-@row(("TollwayRouteClosed", BASE, ARBITRUM), check="paused")
+@row(("TollwayRouteClosed", BASE, ARBITRUM), check="paused", health="route")
 async def cctp_paused(world, _):
     chain = world.chains[BASE]
     async with payout_due(world, evm_paused(chain, chain.network.message_transmitter), ARBITRUM):
@@ -184,7 +184,7 @@ async def cctp_paused(world, _):
     ("TollwayNetworkPaused", BASE),
     check="paused it",
     refusal="network_paused",
-    health="pause no yes",
+    health="pause no",
 )
 async def operators_pause(world, _):
     assert (await world.admin("POST", f"/networks/{BASE}/pause"))[0] == 200
@@ -192,7 +192,7 @@ async def operators_pause(world, _):
     await world.admin("POST", f"/networks/{BASE}/resume")
 
 
-@row(("TollwayIrisUnreachable",), check="Iris answered 503", health="iris yes partly")
+@row(("TollwayIrisUnreachable",), check="Iris answered 503", health="iris")
 async def iris_down_while_idle(world, _):
     await world.stack.steer_iris(outageStatus=503)
     yield

@@ -174,6 +174,7 @@ CASES = {
     "no burner": ({"burner": None}, "yes no", "service"),
     "silent burner": (process("burner", age=51), "yes no", "service"),
     "burner elsewhere": (process("burner", networks=[THERE]), "yes no", "service"),
+    "read-only database": ({"takes_writes": False, "burner": None}, "no no", "database"),
     "no puller": ({"puller": None}, "no yes", "service"),
     "no minter": ({"minter": None}, "yes partly", "service"),
     "admin gateway alone": ({"gateway": None} | process("admin"), "no yes", "service"),
@@ -182,6 +183,22 @@ CASES = {
         away("nats", "puller") | {"second": process("puller")["puller"]},
         "yes yes",
         "nats",
+    ),
+    "for this network's burner": (
+        process("burner", networks=[HERE], unready=Obstacle("nats", ""))
+        | {"second": process("burner", networks=[THERE])["burner"]},
+        "yes no",
+        "nats",
+    ),
+    "one gateway is on the wrong chain": (
+        {"second": process("gateway", faults={HERE: Obstacle("wrong", "")})["gateway"]},
+        "partly yes",
+        "wrong_node",
+    ),
+    "no answer since its start": (
+        process("burner", faults={HERE: Obstacle("down", "")}),
+        "yes no",
+        "node_down",
     ),
     "an unready service": (away("service", "burner"), "yes yes", "service"),
     "fast clock": (process("gateway", clock_error_seconds=180), "yes yes", "clock"),
@@ -193,6 +210,11 @@ CASES = {
     "a node is down": (failing(*SERVICES), "no no", "node_down"),
     "as only the burner has seen": (IDLE | failing("burner"), "no no", "node_down"),
     "only for the burner": (failing("burner"), "yes no", "node_down"),
+    "which says nothing of idle ones": (
+        IDLE | process("gateway") | failing("burner"),
+        "yes no",
+        "node_down",
+    ),
     "for a moment": (IDLE | failing("burner", first=1.1), "yes yes", ""),
     "it is back, as only the burner has seen": (
         failing(*SERVICES, last=30, first=90) | process("burner", nodes={HERE: [node(first=5)]}),

@@ -36,6 +36,7 @@ def is_old(age_seconds: float, period_seconds: float) -> bool:
 class Facts(Struct, frozen=True, kw_only=True, dict=True):
     settings: Settings
     now: datetime
+    takes_writes: bool = True
     readings: Sequence[Aged[Reading]] = ()
     # These are by network.
     rosters: Mapping[str, Roster]
@@ -95,6 +96,7 @@ async def gather(source: Queryable, settings: Settings, now: datetime) -> Facts:
     return Facts(
         settings=settings,
         now=now,
+        takes_writes=await readings.can_be_saved(source),
         readings=await readings.load(source),
         rosters=await treasury_rows.rosters(source, settings.networks.values()),
         current=await treasury_rows.load(source),

@@ -7,6 +7,7 @@ from typing import Final
 from tollway.chains.families import family_of
 from tollway.chains.network import Network
 from tollway.operations.addresses import pay_to_of
+from tollway.operations.burns import TERMS_SECONDS
 from tollway.operations.health.facts import Facts, is_old
 from tollway.operations.health.remedies import Topic
 from tollway.operations.health.views import Answer, Concern, GasReport, GasView
@@ -21,8 +22,6 @@ YES, PARTLY, UNKNOWN, NO = Answer.YES, Answer.PARTLY, Answer.UNKNOWN, Answer.NO
 LOW_GAS_SECONDS: Final = 86_400
 MAX_BLOCK_AGE_SECONDS: Final = 120
 MAX_BEHIND_SECONDS: Final = 3600
-# A burner reads Circle's controls twice a minute.
-ROUTES_SECONDS: Final = 30
 
 _STALLS: Final = {
     Stall.GUARD: (Topic.GUARD, YES, "The guard on {} cannot read the treasury's history"),
@@ -87,11 +86,18 @@ def treasury(facts: Facts, network: Network) -> Iterator[Concern]:
             )
         if any(row.unknown for row in roster.listed):
             yield about(topic=Topic.HALTED, message=f"A replaced treasury on {name} is halted")
-    if report is None or not facts.serving("burner", id):
+
+
+def stalls(facts: Facts, network: Network) -> Iterator[Concern]:
+    name, about = network.name, partial(Concern, network=network.id)
+    # Without a burner its report stands still, and that it is missing says all.
+    if (report := facts.progress.get(network.id)) is None or not facts.serving(
+        "burner", network.id
+    ):
         return
-    for stall in {*report.lasting, report.stall_beyond(facts.settings.health.close_after_seconds)}:
-        if stall in _STALLS:
-            topic, pays_out, words = _STALLS[stall]
+    closed_by = report.stall_beyond(facts.settings.health.close_after_seconds)
+    for stall, (topic, pays_out, words) in _STALLS.items():
+        if stall in report.lasting or stall is closed_by:
             yield about(
                 topic=topic,
                 message=words.format(name),
@@ -195,7 +201,7 @@ def circle(facts: Facts, network: Network) -> Iterator[Concern]:
     if not facts.bridges:
         return
     found = facts.latest(RoutesReading, network.id)
-    if found is None or is_old(found.age_seconds, ROUTES_SECONDS):
+    if found is None or is_old(found.age_seconds, TERMS_SECONDS):
         message = f"Circle's controls on {name} have not {'lately ' if found else ''}been read"
         yield about(
             topic=Topic.UNMEASURED, message=message, takes_payments=UNKNOWN, pays_out=UNKNOWN

@@ -4,6 +4,7 @@ An idle process asks seldom, so its last request may be from before an outage, o
 What it met is outdated once another process has seen the node change since.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Final, NamedTuple
@@ -14,6 +15,12 @@ from tollway.operations.health.views import NodeState, NodeView
 
 # Requests that fail within this time of each other may be one hiccup.
 HICCUP_SECONDS: Final = 1
+
+
+class Failure(NamedTuple):
+    trouble: str
+    # How long it has lasted.
+    seconds: float
 
 
 class _Sighting(NamedTuple):
@@ -48,8 +55,8 @@ class Nodes:
                         component, met, age + met.asked_seconds_ago, age + met.same_for_seconds
                     )
 
-    def why_none_answers(self, component: str) -> tuple[str, float] | None:
-        """The trouble and its age in seconds, if no process of the service gets an answer."""
+    def why_none_answers(self, component: str) -> Failure | None:
+        """None if any process of the service gets an answer."""
         failures: list[_Sighting] = []
         for process in self._facts.processes:
             own = process.reading.nodes.get(self._network)
@@ -59,7 +66,7 @@ class Nodes:
                     return None
                 failures += filter(None, met)
         lasting = [each for each in failures if each.keeps_failing]
-        return (lasting[0].condition.trouble, lasting[0].first) if lasting else None
+        return Failure(lasting[0].condition.trouble, lasting[0].first) if lasting else None
 
     def lasting_failures(self) -> Iterator[NodeCondition]:
         for node in sorted(self._sightings):
@@ -95,17 +102,15 @@ class Nodes:
 
     def _as_met(self, node: tuple[int, str], process: str) -> _Sighting | None:
         """What the process would meet now, as far as anyone knows."""
-        sightings = self._sightings[node]
-        own = sightings.get(process)
-        if own is None or self._is_old(own):
-            return min(sightings.values(), key=lambda each: each.last, default=None)
-        changes = [s for s in sightings.values() if s.first < own.last]
-        latest = min(changes, key=lambda each: each.first, default=own)
-        if latest.has_failed == own.has_failed and not latest.has_failed:
-            return own
-        # Of those that began to fail since, the one that has failed for longest tells the most.
-        alike = [each for each in (own, *changes) if each.has_failed == latest.has_failed]
-        return max(alike, key=lambda each: each.first - each.last)
+        everyone, own = self._sightings[node].values(), self._sightings[node].get(process)
+        answers = sorted((s for s in everyone if not s.has_failed), key=lambda s: s.last)
+        if own and own.has_failed and not self._is_old(own):
+            return next((s for s in answers if s.first < own.last), own)
+        # A failure speaks for others only if no one has been answered since it began.
+        answered = answers[0].last if answers else math.inf
+        if outages := [s for s in everyone if s.has_failed and s.first < answered]:
+            return max(outages, key=lambda each: (not self._is_old(each), each.first - each.last))
+        return next(iter(answers), own)
 
     def _is_old(self, sighting: _Sighting) -> bool:
         return is_old(sighting.last, self._facts.settings.health.probe_seconds)

@@ -1,16 +1,19 @@
 """What stops where a service is missing, or cannot reach what it needs. Pure."""
 
 from collections.abc import Collection, Iterator
+from functools import partial
 from typing import Final
 
 from tollway.chains.network import Network
+from tollway.config.settings import Settings
 from tollway.operations.health.facts import Facts
-from tollway.operations.health.nodes import Nodes
+from tollway.operations.health.nodes import Failure, Nodes
 from tollway.operations.health.remedies import Topic
 from tollway.operations.health.views import Answer, Concern, ProcessView, ServiceView, worst
 from tollway.runtime.chain_checks import Cause
 from tollway.runtime.clocks import TOLERANCE_SECONDS, describe
 from tollway.runtime.readiness import Lack
+from tollway.store.readings import ProcessReading
 
 YES, PARTLY, NO = Answer.YES, Answer.PARTLY, Answer.NO
 
@@ -32,12 +35,15 @@ _LACKS: Final[dict[str, tuple[Topic, str]]] = {
 }
 
 
-def needed(facts: Facts) -> list[str]:
-    return [name for name in _WITHOUT if facts.bridges or name not in _ONLY_TO_BRIDGE]
+def needed(settings: Settings) -> list[str]:
+    bridges = len(settings.networks) > 1
+    return [name for name in _WITHOUT if bridges or name not in _ONLY_TO_BRIDGE]
 
 
 def service_views(facts: Facts) -> list[ServiceView]:
-    names = dict.fromkeys([*needed(facts), *(each.reading.component for each in facts.processes)])
+    names = dict.fromkeys(
+        [*needed(facts.settings), *(each.reading.component for each in facts.processes)]
+    )
     return [
         ServiceView(
             name=name,
@@ -58,68 +64,104 @@ def service_views(facts: Facts) -> list[ServiceView]:
 
 def missing(facts: Facts) -> Iterator[Concern]:
     networks = facts.settings.networks
-    for name in needed(facts):
+    if not facts.takes_writes:
+        # No service can report then, so its silence says nothing.
+        yield _stopping(_WITHOUT, Topic.DATABASE, "The database takes no writes")
+        return
+    for name in needed(facts.settings):
         lacking = [id for id in networks if not facts.serving(name, id)]
         for id in [None] if len(lacking) == len(networks) else lacking:
             whose = f" for {networks[id].name}" if id else ""
-            message = f"No {name.replace('-', ' ')} runs{whose}, so {_WITHOUT[name][2]}"
+            message = f"No {name.replace('-', ' ')} is reporting{whose}, so {_WITHOUT[name][2]}"
             yield _stopping([name], Topic.SERVICE, message, network=id)
 
 
-def unready(facts: Facts) -> Iterator[Concern]:
-    running = [each.reading for each in facts.processes]
+def cut_off(facts: Facts) -> Iterator[Concern]:
+    """Services that run, but lack NATS or the database."""
+    running, networks = [each.reading for each in facts.processes], facts.settings.networks
     for lack, (topic, words) in _LACKS.items():
-        if hit := [
-            (p.component, p.unready) for p in running if p.unready and p.unready.code == lack
-        ]:
-            names = {name for name, _ in hit}
-            whole = names - {
-                p.component for p in running if not (p.unready and p.unready.code == lack)
-            }
-            yield _stopping(whole, topic, f"{_the(names)} {words}", hit[0][1].detail)
-    others = {p.component: p for p in running if p.unready and p.unready.code not in _LACKS}
-    for name, process in others.items():
-        detail = f"{process.host}: {process.unready and process.unready.detail}"
-        yield Concern(topic=Topic.SERVICE, message=f"{_the([name])} is not ready", detail=detail)
+        if not (hit := [each for each in running if each.unready and each.unready.code == lack]):
+            continue
+        names = frozenset(each.component for each in hit)
+        about = partial(_stopping, topic=topic, detail=_why_unready(hit[0]))
+        stopped = {id: {name for name in names if _all_of(facts, name, id, hit)} for id in networks}
+        if all(each == names for each in stopped.values()) or not any(stopped.values()):
+            yield about(set().union(*stopped.values()), message=f"The {_listed(names)} {words}")
+            continue
+        for id, each in stopped.items():
+            if each:
+                message = f"The {_listed(each)} of {networks[id].name} {words}"
+                yield about(each, message=message, network=id)
+
+
+def unfit(facts: Facts) -> Iterator[Concern]:
+    """Processes with a fault of their own."""
+    running = [each.reading for each in facts.processes]
+    unready = {p.component: p for p in running if p.unready and p.unready.code not in _LACKS}
+    for name, process in unready.items():
+        message = f"The {_listed([name])} is not ready"
+        yield Concern(topic=Topic.SERVICE, message=message, detail=_why_unready(process))
     if skewed := [p for p in running if abs(p.clock_error_seconds) > TOLERANCE_SECONDS]:
         yield Concern(
             topic=Topic.CLOCK,
-            message=f"{_the({p.component for p in skewed})} has a clock that is wrong",
+            message=f"The clock of the {_listed({p.component for p in skewed})} is wrong",
             detail=f"{skewed[0].host} is {describe(skewed[0].clock_error_seconds)}",
         )
 
 
-def cut_off(facts: Facts, network: Network, nodes: Nodes) -> Iterator[Concern]:
-    """Services that run, but have no node of the network to work with."""
-    id, names = network.id, [name for name in needed(facts) if name in _ON_CHAIN]
-    wrong, down, whole = dict[str, str](), dict[str, str](), set[str]()
-    ages = []
-    for name in names:
-        processes = facts.serving(name, id)
-        faults = [each.faults[id] for each in processes if id in each.faults]
-        if unfit := [fault for fault in faults if fault.code != Cause.DOWN]:
-            wrong[name] = unfit[0].detail
-            whole |= {name} if len(faults) == len(processes) else set()
-        elif found := nodes.why_none_answers(name):
-            down[name] = found[0]
-            ages.append(found[1])
-        elif faults and len(faults) == len(processes):
-            down[name] = faults[0].detail
-    if wrong:
-        message = f"{_the(wrong)} does not serve {network.name}, whose node fails its check"
-        yield _stopping(whole, Topic.WRONG_NODE, message, next(iter(wrong.values())), id)
-    if down:
-        is_everyone = all(name in down or not facts.serving(name, id) for name in names)
-        whom = "" if is_everyone else f" {_the(down).lower()}"
-        message = f"No node of {network.name} answers{whom}"
-        concern = _stopping(down, Topic.NODE_DOWN, message, next(iter(down.values())), id)
-        concern.lasted_seconds = max(ages, default=None)
+def on_wrong_chain(facts: Facts, network: Network) -> Iterator[Concern]:
+    id, running = network.id, (each.reading for each in facts.processes)
+    if hit := [
+        each for each in running if id in each.faults and each.faults[id].code != Cause.DOWN
+    ]:
+        names = {each.component for each in hit}
+        message = f"The {_listed(names)} cannot serve {network.name}, whose node fails its check"
+        stopped = [name for name in names if _all_of(facts, name, id, hit)]
+        concern = _stopping(stopped, Topic.WRONG_NODE, message, hit[0].faults[id].detail, id)
+        # Other workers take a command over, but a gateway refuses the payments that it is sent.
+        concern.takes_payments = worst(
+            (concern.takes_payments, PARTLY if "gateway" in names else YES)
+        )
         yield concern
+
+
+def without_node(facts: Facts, network: Network, nodes: Nodes) -> Iterator[Concern]:
+    id, name = network.id, network.name
+    running = [
+        each for each in _ON_CHAIN if each in needed(facts.settings) and facts.serving(each, id)
+    ]
+    outages = {
+        each: outage
+        for each in running
+        if (outage := nodes.why_none_answers(each) or _never_answered(facts, each, id))
+    }
+    if not outages:
+        for node in nodes.lasting_failures():
+            message, detail = f"A node of {name} fails", f"rpcUrls[{node.number}]: {node.trouble}"
+            yield Concern(topic=Topic.NODE_DOWN, network=id, message=message, detail=detail)
         return
-    for node in nodes.lasting_failures():
-        message = f"A node of {network.name} fails"
-        detail = f"rpcUrls[{node.number}]: {node.trouble}"
-        yield Concern(topic=Topic.NODE_DOWN, network=id, message=message, detail=detail)
+    longest = max(outages.values(), key=lambda outage: outage.seconds)
+    whom = "" if len(outages) == len(running) else f" the {_listed(outages)}"
+    message = f"No node of {name} answers{whom}"
+    concern = _stopping(outages, Topic.NODE_DOWN, message, longest.trouble, id)
+    concern.lasted_seconds = longest.seconds or None
+    yield concern
+
+
+def _never_answered(facts: Facts, service: str, network: str) -> Failure | None:
+    """A process does nothing until its check passes, though a node may answer some calls."""
+    faults = [each.faults.get(network) for each in facts.serving(service, network)]
+    down = [fault for fault in faults if fault and fault.code == Cause.DOWN]
+    return Failure(down[0].detail, 0) if down and len(down) == len(faults) else None
+
+
+def _all_of(facts: Facts, service: str, network: str, hit: Collection[ProcessReading]) -> bool:
+    serving = facts.serving(service, network)
+    return bool(serving) and all(each in hit for each in serving)
+
+
+def _why_unready(process: ProcessReading) -> str | None:
+    return f"{process.host}: {process.unready.detail}" if process.unready else None
 
 
 def _stopping(
@@ -141,6 +183,6 @@ def _stopping(
     )
 
 
-def _the(services: Collection[str]) -> str:
-    first, *others = (name.replace("-", " ") for name in sorted(services))
-    return f"The {first}" + (f" (and the {', '.join(others)})" if others else "")
+def _listed(services: Collection[str]) -> str:
+    *others, last = (name.replace("-", " ") for name in sorted(services))
+    return f"{', '.join(others)} and {last}" if others else last

@@ -34,7 +34,8 @@ async def assess(source: Queryable, settings: Settings, now: datetime) -> Health
 def judge(facts: Facts) -> HealthReport:
     """Pure."""
     iris = installation.iris_view(facts)
-    shared = [*services.missing(facts), *services.unready(facts), *installation.iris(iris)]
+    shared = [*services.missing(facts), *services.cut_off(facts), *services.unfit(facts)]
+    shared += installation.iris(iris)
     judged = [_judge_network(facts, each, shared) for each in facts.settings.networks.values()]
     concerns = [*shared, *(concern for _, own in judged for concern in own)]
     concerns += [*installation.audit(facts), *installation.gauges(facts)]
@@ -60,8 +61,10 @@ def _judge_network(
     id, nodes, gas = network.id, Nodes(facts, network.id), networks.gas_report(facts, network)
     own = [
         *networks.controls(facts, network),
-        *services.cut_off(facts, network, nodes),
+        *services.on_wrong_chain(facts, network),
+        *services.without_node(facts, network, nodes),
         *networks.treasury(facts, network),
+        *networks.stalls(facts, network),
         *networks.gas(facts, network, gas),
         *networks.chain(facts, network),
         *networks.circle(facts, network),
