@@ -24,7 +24,10 @@ async def run(arguments: Arguments) -> int:
         print(f"{report.summary}\n")
         rows = ((each.network, each.takes_payments, each.pays_out) for each in report.networks)
         print_table(("NETWORK", "TAKES PAYMENTS", "PAYS OUT"), rows)
+        untold = dict(remedies())
         for concern in report.concerns:
             said = f"{concern.count or ''} {concern.message}: {concern.detail or ''}"
-            print(f"\n{plain(said.strip(': '))}\n  See docs/{remedies()[concern.topic].manual}")
+            print(f"\n{plain(said.strip(': '))}")
+            for step in untold.pop(concern.topic).steps if concern.topic in untold else ():
+                print(f"  - {step}")
     return 0 if report.condition in (Condition.HEALTHY, Condition.ATTENTION) else 1

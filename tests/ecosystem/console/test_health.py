@@ -49,6 +49,9 @@ async def test_a_halted_treasury_is_named_first_and_leads_to_its_steps(live, pay
         await verified(payment, "treasury_unavailable")
         await sign_in(page, live)
         await expect(verdict(page)).to_contain_text("No payments are taken or paid out on Base")
+        await expect(verdict(page)).to_contain_text("Direct payments go on")
+        direct = await live.seller(BASE)
+        await verified(await live.sign(direct, BASE, pay_to=direct.wallet))
         await check(page, "health-halted")
         await press(verdict(page).get_by_role("link", name="treasury is halted"))
         await shows(page, "No", "No")
@@ -111,6 +114,7 @@ async def test_the_command_gives_the_verdicts_and_fails_while_a_network_is_stopp
     status, said = await archive.cli("health")
     assert status == 1
     assert "No coordinator is reporting, so nothing is pulled or paid" in said
+    assert said.count("Start it, or read the log") == 1
     assert "\x1b" not in said
 
 

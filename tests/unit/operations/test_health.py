@@ -148,7 +148,7 @@ CASES = {
     "sound": ({}, "yes yes", ""),
     "halted": (treasury(unknown=["0x1"]), "no no", "halted"),
     "restarted database": (treasury(epoch="2"), "yes no", "checking"),
-    "leaked": (treasury(standing=Standing.LEAKED), "no no", "replace"),
+    "leaked": (treasury(standing=Standing.LEAKED), "no no", "leak replace"),
     "unopened": (
         {"rosters": treasury()["rosters"] | {HERE: Roster(NETWORKS[HERE])}}
         | {"current": {THERE: treasury_row(THERE)}},
@@ -280,7 +280,7 @@ def test_each_fault_has_its_verdict(changes, answers, topics):
 
 def test_the_summary_names_what_has_stopped_and_other_networks_go_on():
     halted = report(treasury(unknown=["0x1"]) | obstacles(parked=1))
-    assert halted.summary == "No payments are taken or paid out on Here."
+    assert halted.summary == "No payments are taken or paid out on Here. Direct payments go on."
     assert [concern.topic for concern in halted.concerns] == ["halted", "parked"]
     assert (halted.networks[1].takes_payments, halted.networks[1].pays_out) == ("yes", "yes")
     assert report({"burner": None}).summary == "Nothing is paid out on any network."

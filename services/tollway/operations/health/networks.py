@@ -1,6 +1,6 @@
 """What stops one network's payments or payouts, by the gateway's and the signers' rules. Pure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Final
 
@@ -14,7 +14,7 @@ from tollway.operations.health.views import Answer, Concern, GasReport, GasView
 from tollway.operations.treasury.availability import why_closed
 from tollway.store.progress import Stall
 from tollway.store.readings import GasReading, Metric, RoutesReading
-from tollway.store.rosters import same_address
+from tollway.store.rosters import Standing, same_address
 
 YES, PARTLY, UNKNOWN, NO = Answer.YES, Answer.PARTLY, Answer.UNKNOWN, Answer.NO
 
@@ -22,6 +22,8 @@ YES, PARTLY, UNKNOWN, NO = Answer.YES, Answer.PARTLY, Answer.UNKNOWN, Answer.NO
 LOW_GAS_SECONDS: Final = 86_400
 MAX_BLOCK_AGE_SECONDS: Final = 120
 MAX_BEHIND_SECONDS: Final = 3600
+
+MAX_NAMED_ACCOUNTS: Final = 3
 
 _STALLS: Final = {
     Stall.GUARD: (Topic.GUARD, YES, "The guard on {} cannot read the treasury's history"),
@@ -65,6 +67,9 @@ def treasury(facts: Facts, network: Network) -> Iterator[Concern]:
     if not roster.rows:
         yield effects(topic=Topic.SERVICE, message=f"No burner has opened the {name} treasury yet")
         return
+    if leaked := [row.address for row in roster.being_emptied if row.standing is Standing.LEAKED]:
+        message = f"The key of a treasury on {name} has leaked, and it is not closed yet"
+        yield about(topic=Topic.LEAK, message=message, detail=", ".join(leaked))
     if roster.current is None:
         message = f"{name} has no current treasury"
         takes = YES if pay_to_of(roster) and not closed else NO
@@ -148,17 +153,22 @@ def gas(facts: Facts, network: Network, report: GasReport | None) -> Iterator[Co
         pays_out = NO if not family.treasury_pays_gas else PARTLY if facts.bridges else YES
         yield about(message=f"No gas key on {name} has gas", takes_payments=NO, pays_out=pays_out)
         empty = [each for each in empty if each not in in_use]
-    for each in empty:
-        if facts.rosters[network.id].is_current(each.address):
-            yield about(message=f"The {name} treasury has no gas", detail=each.address, pays_out=NO)
-        else:
-            takes = PARTLY if family.buyer_names_gas_key and each in keys else YES
-            message = f"An account on {name} has no gas"
-            yield about(message=message, detail=each.address, takes_payments=takes)
-    for each in report.accounts:
-        if each.lasts_seconds and each.lasts_seconds < LOW_GAS_SECONDS:
-            whose = f"The {name} treasury" if each.is_treasury else f"A gas key on {name}"
-            yield about(message=f"{whose} will be out of gas within a day", detail=each.address)
+    if own := [each for each in empty if facts.rosters[network.id].is_current(each.address)]:
+        yield about(message=f"The {name} treasury has no gas", detail=_addresses(own), pays_out=NO)
+    if others := [each for each in empty if each not in own]:
+        is_named = family.buyer_names_gas_key and any(each in keys for each in others)
+        yield about(
+            message=f"Not every account on {name} has gas",
+            detail=_addresses(others),
+            takes_payments=PARTLY if is_named else YES,
+        )
+    if low := [each for each in report.accounts if 0 < (each.lasts_seconds or 0) < LOW_GAS_SECONDS]:
+        yield about(message=f"Gas on {name} will run out within a day", detail=_addresses(low))
+
+
+def _addresses(accounts: Sequence[GasView]) -> str:
+    named = ", ".join(each.address for each in accounts[:MAX_NAMED_ACCOUNTS])
+    return f"{named}, and others" if accounts[MAX_NAMED_ACCOUNTS:] else named
 
 
 def _is_retired(facts: Facts, network: Network, address: str) -> bool:

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 class Topic(StrEnum):
     HALTED = auto()
+    LEAK = auto()
     CHECKING = auto()
     CLOSED = auto()
     STALLED = auto()

@@ -24,6 +24,8 @@ from tollway.operations.health.views import (
 from tollway.store.database import Queryable
 
 MAX_UNKNOWN_HASHES: Final = 20
+# These refuse only what would enter a treasury.
+_OF_TREASURIES: Final = {Topic.HALTED, Topic.CLOSED, Topic.REPLACE}
 
 
 async def assess(source: Queryable, settings: Settings, now: datetime) -> HealthReport:
@@ -45,7 +47,7 @@ def judge(facts: Facts) -> HealthReport:
     condition = _condition(concerns)
     return HealthReport(
         condition=condition,
-        summary=_summary(condition, each),
+        summary=_summary(condition, each) + _about_direct_payments(concerns),
         concerns=concerns,
         networks=each,
         services=services.service_views(facts),
@@ -149,3 +151,8 @@ def _summary(condition: Condition, each: Sequence[NetworkHealth]) -> str:
     if where(Answer.PARTLY, *both):
         return "Some payments or payouts cannot be made. The others go on."
     return "Every network takes payments and pays out."
+
+
+def _about_direct_payments(concerns: Sequence[Concern]) -> str:
+    topics = {concern.topic for concern in concerns if concern.takes_payments is Answer.NO}
+    return " Direct payments go on." if topics and topics <= _OF_TREASURIES else ""
