@@ -7,7 +7,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from tests.store.rows import NETWORK, POLICY, POOL, at, hold, merchant, payout, settlement
+from tests.store.rows import NETWORK, POLICY, POOL, ROUTE, at, hold, merchant, payout, settlement
 from tests.store.stores import SqlStore
 from tollway.operations import statements
 from tollway.saga.postings import Account, Posting
@@ -44,6 +44,21 @@ async def test_a_prospect_has_the_pool_that_the_coordinator_sees(stocked):
     assert prospect.pool.released_until
     [brief] = await prospects.of(stocked, SELLER, None, with_pending=False)
     assert brief.pool == prospect.pool
+
+
+async def test_small_charges_and_a_missing_token_account_are_noticed(database):
+    store, seller = await SqlStore.emptied(database), merchant(network="solana:1")
+    await store.save(seller)
+    charge = settlement(1, payout_fee=None, lacked_account=True)
+    await store.put(replace(charge, payment=replace(charge.payment, kind="upto")))
+
+    [prospect] = await prospects.of(database, seller, None)
+    assert prospect.least_paid(replace(ROUTE, rent=500)) == 2 * (10 + 500)
+
+    await store.put(settlement(2, payout_fee=None))
+    await sagas.insert(database, Payout, [payout(1, State.SETTLED, rents=1)])
+    [prospect] = await prospects.of(database, seller, None)
+    assert (prospect.least_paid(ROUTE), prospect.batch_fee(replace(ROUTE, rent=500))) == (0, 10)
 
 
 @pytest.mark.parametrize(("subject", "held"), [("stl_1", 900), ("mer_1", 2400), (NETWORK.id, 2400)])

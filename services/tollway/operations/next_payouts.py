@@ -5,7 +5,6 @@ from datetime import datetime, timedelta
 from tollway.config.settings import Settings
 from tollway.operations.json_body import Json
 from tollway.operations.quotes import price_list
-from tollway.saga.fees import MAX_AMOUNT, rescale
 from tollway.saga.merchants import Merchant
 from tollway.saga.next_payout import Reason, forecast
 from tollway.store import prospects
@@ -23,7 +22,7 @@ class NextPayout(Json, kw_only=True):
     accrued: str
     # What is not final or not claimed yet.
     pending: str
-    # With this much accrued, its policy makes it due at once.
+    # With this much accrued, it is due at once.
     due_at_amount: str | None = None
     # Only for admins. The figures above then leave it out.
     held: str | None = None
@@ -40,17 +39,17 @@ async def next_payouts(
     prices, views = await price_list(database, settings), {}
     subsidy_after = timedelta(seconds=settings.sagas.subsidy_after_seconds)
     for prospect in served:
-        tariff = prices.route(prospect.network, merchant.network, merchant).tariff
-        if (coming := forecast(prospect, tariff, now, subsidy_after)) is None:
+        route = prices.route(prospect.network, merchant.network, merchant)
+        if (coming := forecast(prospect, route, now, subsidy_after)) is None:
             continue
-        enough = merchant.policy.due_at(tariff) if merchant.policy else MAX_AMOUNT
-        views[prospect.network, tariff.decimals] = NextPayout(
+        enough = prospect.due_at_amount(merchant, route)
+        views[prospect.network, route.tariff.decimals] = NextPayout(
             due=coming.at == now,
             due_at=None if coming.at == now else coming.at,
             reason=coming.reason,
             accrued=str(prospect.pool.owed if prospect.pool else 0),
             pending=str(prospect.pending),
-            due_at_amount=str(rescale(enough, 6, tariff.decimals)) if enough < MAX_AMOUNT else None,
+            due_at_amount=str(enough) if enough else None,
             held=str(prospect.held) if prospect.held else None,
         )
     return views

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from tollway.operations.amounts import usdc
 from tollway.operations.json_body import Json
-from tollway.saga.fees import MAX_AMOUNT, Tariff, rescale
+from tollway.saga.fees import Tariff, rescale
 from tollway.saga.merchants import Merchant
 from tollway.saga.next_payout import Forecast, Reason
 from tollway.store.owed import Part, Place
@@ -65,6 +65,10 @@ class Source(Struct, frozen=True, kw_only=True):
     tariff: Tariff
     # None if nothing waits for a payout.
     forecast: Forecast | None
+    # With any rent that is due.
+    batch_fee: int
+    # 0 if no amount makes it due.
+    due_at_amount: int
     why_cannot_sign: str | None = None
 
 
@@ -114,6 +118,7 @@ _WHY_DUE: Final = {
     Reason.PAY_NOW: "An operator has asked to pay it now.",
     Reason.AGE: "It has waited as long as the policy allows.",
     Reason.BELOW_FEE: "It has waited so long that its fee is at your cost.",
+    Reason.SMALL_CHARGES: "Its small charges have waited as long as they may.",
 }
 _WHY_WITHHELD: Final = {
     Reason.REFUNDS: "Refunds on this network wait for funds, and come first.",
@@ -178,21 +183,23 @@ def _judge(part: Part, position: Position) -> _Verdict:
 
 
 def _judge_accrued(source: Source, position: Position) -> _Verdict:
-    coming, tariff, policy = source.forecast, source.tariff, position.merchant.policy
+    coming, decimals = source.forecast, source.tariff.decimals
     if coming is None or coming.at is None:
         return _Verdict(Stage.DUE, "It moved while this was read: look again.")
     if coming.at <= position.now:
         return _Verdict(Stage.DUE, _WHY_DUE[coming.reason])
-    if coming.reason is Reason.BELOW_FEE:
-        fee = usdc(tariff.payout_fee, tariff.decimals)
-        why = f"It does not cover the payout's fee of {fee} USDC, so it waits for more sales."
-        why += " At that time it is paid at your cost."
-    elif coming.reason is Reason.PAY_NOW:
-        why = "An operator has asked to pay it now. It waits for payments that are not final."
-    else:
-        why = "That is the policy's longest wait."
-        if policy and (enough := policy.due_at(tariff)) < MAX_AMOUNT:
-            why += f" It goes sooner if it reaches {usdc(enough, 6)} USDC."
+    fee = f"the payout's fee of {usdc(source.batch_fee, decimals)} USDC"
+    sooner = f" It goes sooner if it reaches {usdc(source.due_at_amount, decimals)} USDC."
+    match coming.reason:
+        case Reason.BELOW_FEE:
+            why = f"It does not cover {fee}, so it waits for more sales."
+            why += " At that time it is paid at your cost."
+        case Reason.SMALL_CHARGES:
+            why = f"It is made of small charges, and {fee} would take most of it.{sooner}"
+        case Reason.PAY_NOW:
+            why = "An operator has asked to pay it now. It waits for payments that are not final."
+        case _:
+            why = f"That is the policy's longest wait.{sooner if source.due_at_amount else ''}"
     return _Verdict(Stage.SCHEDULED, why, coming.at)
 
 

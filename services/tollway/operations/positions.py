@@ -34,11 +34,13 @@ async def position_of(
     prices, sources = await price_list(database, settings), {}
     for network in {part.network for part in parts}:
         if {network, merchant.network} <= settings.networks.keys():
-            tariff = prices.route(network, merchant.network, merchant).tariff
-            prospect = by_network.get(network)
+            route = prices.route(network, merchant.network, merchant)
+            prospect = by_network.get(network) or Prospect(network=network, pool=None)
             sources[network] = Source(
-                tariff=tariff,
-                forecast=forecast(prospect, tariff, now, subsidy_after) if prospect else None,
+                tariff=route.tariff,
+                forecast=forecast(prospect, route, now, subsidy_after),
+                batch_fee=prospect.batch_fee(route),
+                due_at_amount=prospect.due_at_amount(merchant, route),
                 why_cannot_sign=await treasuries.why_cannot_sign(database, network),
             )
     is_held = bool(await held.on_merchants(database, [merchant.id], rules))

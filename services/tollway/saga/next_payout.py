@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from tollway.saga.fees import Tariff, rescale
-from tollway.saga.pooling import STRAGGLER_WAIT, PoolSummary
+from tollway.saga.fees import MAX_AMOUNT, Tariff, rescale
+from tollway.saga.merchants import Merchant
+from tollway.saga.pooling import STRAGGLER_WAIT, PoolRoute, PoolSummary, least_metered
+from tollway.saga.rent import RentBalance
 
 
 class Reason(StrEnum):
@@ -22,6 +24,8 @@ class Reason(StrEnum):
     AGE = auto()
     # It is worth less than its fee, and waits until the operator pays for it.
     BELOW_FEE = auto()
+    # It is made of metered charges, and the fee would take most of them.
+    SMALL_CHARGES = auto()
     # No time can be given for these.
     NOT_FINAL = auto()
     REFUNDS = auto()
@@ -37,11 +41,33 @@ class Prospect(Struct, frozen=True, kw_only=True):
     pool: PoolSummary | None
     # Whether an accrual was quoted a payout of its own.
     has_quote: bool = False
+    # Whether all the accruals are `upto` charges or channels' claims.
+    is_metered: bool = False
+    # When the newest accrual was accepted whose wallet had no token account.
+    lacked_account_at: datetime | None = None
+    rents: RentBalance = RentBalance()
     # After the fees per payment: what is not final or not claimed yet, and what is held.
     pending: int = 0
     held: int = 0
     refunds_wait: bool = False
     reserve_is_short: bool = False
+
+    def batch_fee(self, route: PoolRoute) -> int:
+        rents = self.rents.due([self.lacked_account_at] if self.lacked_account_at else [])
+        return route.tariff.payout_fee + rents * route.rent
+
+    def least_paid(self, route: PoolRoute) -> int:
+        """What its small charges wait to be worth. 0 if they do not wait, or it has others."""
+        if self.pool is None or not self.is_metered:
+            return 0
+        return least_metered(self.pool.merchant, self.pool.first_accepted_at, self.batch_fee(route))
+
+    def due_at_amount(self, merchant: Merchant, route: PoolRoute) -> int:
+        """With this much accrued it is due at once. 0 if it waits for no amount."""
+        if merchant.policy is None:
+            return self.least_paid(route)
+        millionths = merchant.policy.due_at(route.tariff)
+        return rescale(millionths, 6, route.tariff.decimals) if millionths < MAX_AMOUNT else 0
 
 
 class Forecast(NamedTuple):
@@ -51,10 +77,10 @@ class Forecast(NamedTuple):
 
 
 def forecast(
-    prospect: Prospect, tariff: Tariff, now: datetime, subsidy_after: timedelta
+    prospect: Prospect, route: PoolRoute, now: datetime, subsidy_after: timedelta
 ) -> Forecast | None:
     """Returns None if there is nothing to pay."""
-    pool = prospect.pool
+    pool, tariff = prospect.pool, route.tariff
     if pool is None and prospect.held:
         return Forecast(Reason.HELD)
     if prospect.refunds_wait:
@@ -66,8 +92,11 @@ def forecast(
     reason, at = min(_causes(pool, tariff, now), key=lambda cause: max(cause[1], now))
     is_batch = pool.merchant.policy is not None or not prospect.has_quote
     subsidy_at = pool.first_pulled_at + subsidy_after
-    if is_batch and not _covers_fee(pool.owed, tariff) and subsidy_at > max(at, now):
-        return Forecast(Reason.BELOW_FEE, subsidy_at)
+    if is_batch and subsidy_at > max(at, now):
+        if not _leaves_something(pool.owed - prospect.batch_fee(route), tariff):
+            return Forecast(Reason.BELOW_FEE, subsidy_at)
+        if pool.owed < prospect.least_paid(route):
+            return Forecast(Reason.SMALL_CHARGES, subsidy_at)
     return Forecast(reason, max(at, now))
 
 
@@ -88,7 +117,6 @@ def _causes(pool: PoolSummary, tariff: Tariff, now: datetime) -> Iterator[tuple[
     yield Reason.AGE, pool.first_pulled_at + timedelta(seconds=policy.max_age_seconds)
 
 
-def _covers_fee(owed: int, tariff: Tariff) -> bool:
-    left = owed - tariff.payout_fee
+def _leaves_something(left: int, tariff: Tariff) -> bool:
     amount = left - tariff.dust(left)
     return amount > max(tariff.bridge_fee(amount), 0)

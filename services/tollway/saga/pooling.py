@@ -177,11 +177,16 @@ def plan(pool: Pool, route: PoolRoute, now: datetime, subsidy_after: timedelta) 
 
 
 def _would_lose_most(merchant: Merchant, members: Sequence[Accrual], fee: int) -> bool:
-    """Whether the fee would take most of small charges, which no policy or request has made due."""
-    asked_at = merchant.pay_now_at
-    if merchant.policy or (asked_at and any(m.accepted_at <= asked_at for m in members)):
+    if not all(member.is_metered for member in members):
         return False
-    return all(m.is_metered for m in members) and sum(m.net for m in members) < 2 * fee
+    least = least_metered(merchant, min(member.accepted_at for member in members), fee)
+    return sum(member.net for member in members) < least
+
+
+def least_metered(merchant: Merchant, first_accepted_at: datetime, fee: int) -> int:
+    """What small charges must be worth to be paid, unless a policy or a request makes them due."""
+    is_asked_for = merchant.pay_now_at is not None and first_accepted_at <= merchant.pay_now_at
+    return 0 if merchant.policy or is_asked_for else 2 * fee
 
 
 def _rents_due(balance: RentBalance, members: Sequence[Accrual]) -> int:

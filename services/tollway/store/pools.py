@@ -16,10 +16,10 @@ from tollway.store.states import state_after
 
 # Members are read and written this many at a time, so that nothing holds the event loop for long.
 MEMBERS_PER_STATEMENT: Final = 1000
+IS_METERED: Final = "(payment->>'kind' IN ('upto', 'batch-settlement')) IS TRUE"
 # In the order of `Accrual`'s fields.
-ACCRUAL_COLUMNS: Final = """id, amount, least(fee, amount - withheld), payout_fee, bridge_fee,
-    created_at, pulled_at, protocol, traceparent, withheld, rent, lacked_account,
-    (payment->>'kind' IN ('upto', 'batch-settlement')) IS TRUE"""
+ACCRUAL_COLUMNS: Final = f"""id, amount, least(fee, amount - withheld), payout_fee, bridge_fee,
+    created_at, pulled_at, protocol, traceparent, withheld, rent, lacked_account, {IS_METERED}"""
 # With `payout_id = $1`, the planner could read all of the payout's members to find these few.
 _LISTED_MEMBERS: Final = "id = ANY($2) AND payout_id IS NOT DISTINCT FROM $1"
 HELD: Final = "SELECT subject FROM holds"

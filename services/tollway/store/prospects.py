@@ -2,14 +2,17 @@
 
 from typing import Final
 
+from msgspec.structs import replace
+
+from tollway.chains.families import family_of
 from tollway.saga.merchants import Merchant
 from tollway.saga.next_payout import Prospect
 from tollway.saga.table import State
-from tollway.store import held
+from tollway.store import held, rents
 from tollway.store.database import Database, records
 from tollway.store.held import HoldRules
 from tollway.store.planning import grouping_by_hash
-from tollway.store.pools import HELD, WAITING_REFUNDS
+from tollway.store.pools import HELD, IS_METERED, WAITING_REFUNDS
 
 # The conditions repeat those of partial indexes.
 _UNPAID: Final = f"""
@@ -35,6 +38,8 @@ async def of(
         is_held = "true"
     else:
         is_held = f"(s.id IN ({HELD}) OR s.network IN ({HELD}))"
+    # It matters only without a policy, and to open each payment of a large batch would be slow.
+    is_metered = "false" if merchant.policy else IS_METERED
     sql = f"""WITH unpaid AS (
                   SELECT *, amount - fee - withheld AS net, {is_held} AS is_held,
                          state = 'accruing' AND NOT {is_held} AS is_payable
@@ -44,6 +49,8 @@ async def of(
                          min(created_at) FILTER (WHERE is_payable) AS accepted,
                          min(pulled_at) FILTER (WHERE is_payable) AS pulled,
                          bool_or(is_payable AND payout_fee IS NOT NULL) AS has_quote,
+                         bool_and({is_metered}) FILTER (WHERE is_payable) AS is_metered,
+                         max(created_at) FILTER (WHERE is_payable AND lacked_account) AS lacked,
                          sum(net) FILTER (WHERE state <> 'accruing' AND NOT is_held) AS pending,
                          sum(net) FILTER (WHERE is_held) AS held,
                          min(created_at) FILTER (WHERE state = '{State.CONFIRMING}'
@@ -61,6 +68,7 @@ async def of(
               )
               SELECT json_build_object(
                   'network', found.network, 'has_quote', has_quote IS TRUE,
+                  'is_metered', is_metered IS TRUE, 'lacked_account_at', lacked,
                   'pending', coalesce(pending, 0), 'held', coalesce(held, 0),
                   'refunds_wait', refunds_wait IS TRUE,
                   'reserve_is_short', reserve_is_short IS TRUE,
@@ -75,4 +83,8 @@ async def of(
                             AND s.network = found.network AND pulled_at = pulled LIMIT 1)) END)
               FROM found, merchants m WHERE m.id = $1"""
     async with grouping_by_hash(database) as connection:
-        return await records(connection, Prospect, sql, merchant.id)
+        found = await records(connection, Prospect, sql, merchant.id)
+    if not (found and family_of(merchant.network).opens_accounts):
+        return found
+    balance = await rents.balance(database, merchant)
+    return [replace(prospect, rents=balance) for prospect in found]

@@ -209,6 +209,7 @@ PARTICULARS = [
     (batch(Reason.AGE), "which has 1.50 USDC and is due at 5.00", "pay now"),
     (batch(Reason.THRESHOLD, due=True), "payout, which is due", "Nothing needs doing"),
     (batch(Reason.BELOW_FEE), "would not cover a payout's fee"),
+    (batch(Reason.SMALL_CHARGES), "would take most of the merchant's 1.50 USDC", "pay now"),
     (batch(Reason.PAY_NOW), "other payments to be final"),
     (batch(Reason.REFUNDS), "refunds on this network to be funded"),
     (batch(Reason.RESERVE), "reserve on this network to be filled"),

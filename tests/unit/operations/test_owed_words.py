@@ -16,7 +16,8 @@ def part(place, amount=1_500_000, network="base", decimals=6, is_held=False):
 
 
 def position(*parts, forecast=DUE, halt=None, is_held=False):
-    source = Source(tariff=ROUTE.tariff, forecast=forecast, why_cannot_sign=halt)
+    terms = {"tariff": ROUTE.tariff, "batch_fee": 10, "due_at_amount": POLICY.threshold}
+    source = Source(forecast=forecast, why_cannot_sign=halt, **terms)
     sources, seller = {"base": source, "stellar": source}, merchant(name="Acme", policy=POLICY)
     return Position(merchant=seller, parts=parts, sources=sources, is_held=is_held, now=NOW)
 

@@ -137,10 +137,6 @@ def _about_its_kind(case: Case) -> Iterator[str]:
         yield f"It shares the transaction that brought it with {others}."
     if payout and payout.members > 1:
         yield f"Its payout is a batch of {payout.members:,} payments."
-    is_metered = settlement.payment.kind in ("upto", "batch-settlement")
-    is_alone = case.merchant and case.merchant.policy is None and settlement.payout_fee is None
-    if settlement.state is State.ACCRUING and is_metered and is_alone:
-        yield "Small charges wait for more, even when due, while a payout's fee would take most."
 
 
 def _about_an_advance(case: Case, payout: Payout) -> str:

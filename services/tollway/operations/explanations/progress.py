@@ -179,6 +179,9 @@ def _until_payout(where: str, coming: NextPayout, decimals: int) -> Progress | N
         case Reason.BELOW_FEE:
             waits = f"more sales: the merchant's {owed} here would not cover a payout's fee"
             return Progress(where, waits, "Failing that, you pay the fee.", coming.due_at)
+        case Reason.SMALL_CHARGES:
+            waits = f"more sales: a payout's fee would take most of the merchant's {owed} here"
+            return Progress(where, waits, "Failing that, it is paid less the fee.", coming.due_at)
         case Reason.PAY_NOW:
             waits = "other payments to be final, so that one payout takes them all"
             return Progress(where, waits, "It is paid out without them otherwise.", coming.due_at)

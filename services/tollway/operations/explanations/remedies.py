@@ -141,7 +141,9 @@ def _ways_out(case: Case) -> Iterator[str]:
 
 def _can_be_hurried(case: Case) -> bool:
     coming = case.next_payout
-    return bool(coming and coming.reason is Reason.AGE and not coming.due and not case.held)
+    if coming is None or coming.due or case.held:
+        return False
+    return coming.reason in (Reason.AGE, Reason.SMALL_CHARGES)
 
 
 def _why_no_part(case: Case) -> str | None:
