@@ -288,6 +288,10 @@ def _showing(state: State, stuck: bool | None, tests: str) -> Iterator[Source]:
     if state is State.CONFIRMING:
         # These can be many, and are the newest.
         yield Source(state, f"settlements s WHERE {own} AND advance_id IS NULL AND {tests}")
+    elif state is State.SETTLED:
+        # Direct payments and members together, so that one walk back through time finds both.
+        is_settled = f"({own} OR state = '{State.IN_PAYOUT}' AND {_IS_PAID_OUT})"
+        yield Source(state, f"settlements s WHERE {tests} AND {is_settled}", is_ordered=True)
     elif state in _OWN_STATES & (CLOSED | {State.ACCRUING}):
         yield Source(state, f"settlements s WHERE {own} AND {tests}", is_ordered=state in CLOSED)
     elif state in _OWN_STATES:
@@ -302,8 +306,6 @@ def _showing(state: State, stuck: bool | None, tests: str) -> Iterator[Source]:
             WHERE {tests}"""
         yield Source(state, clause)
     if state is State.SETTLED:
-        clause = f"settlements s WHERE state = '{State.IN_PAYOUT}' AND {tests} AND {_IS_PAID_OUT}"
-        yield Source(state, clause, is_ordered=True)
         clause = f"""(SELECT * FROM settlements WHERE {advanced}
                         AND advance_id IS NOT NULL OFFSET 0) s
             WHERE {tests} AND (SELECT state FROM payouts WHERE id = s.advance_id) = '{state}'"""

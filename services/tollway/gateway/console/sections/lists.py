@@ -1,5 +1,6 @@
 """The lists of settlements, payouts, refunds and a payout's members."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from functools import wraps
@@ -48,9 +49,13 @@ def _listing(template: str, **choices: Iterable[str]) -> Callable[[_Rows], Page]
 @_listing("lists/settlements", statuses=Status, steps=Step, errors=ERRORS, protocols=PROTOCOLS)
 async def settlements(request: PageRequest) -> dict[str, object]:
     query, operations = request.query(Query), request.gateway.settlements
-    extent = await operations.extent(query)
-    is_long = not extent.total.is_exact
-    found, cursor = await operations.search(query, query.limit, may_stop_short=is_long)
+    # Side by side, since each may have to pass all the pulls that wait for finality.
+    extent, (found, cursor) = await asyncio.gather(
+        operations.extent(query), operations.search(query, query.limit, may_stop_short=True)
+    )
+    if extent.total.is_exact and cursor and len(found) < query.limit:
+        # It stopped short in a list that is quickly read to its end.
+        found, cursor = await operations.search(query, query.limit)
     return {
         "found": found,
         "cursor": cursor,
