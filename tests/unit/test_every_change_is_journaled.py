@@ -6,6 +6,7 @@ import re
 from tests.support.paths import ROOT
 from tollway.cli.main import parser
 from tollway.gateway.console.actions import Action
+from tollway.gateway.console.pages import FORMS
 from tollway.gateway.listeners import routes_of
 from tollway.gateway.web.http import Access
 
@@ -39,7 +40,8 @@ def commands(command, words=()):
 
 def test_a_test_sees_each_one_journal():
     routes = {f"{r.method} {r.path}" for r in routes_of("admin") if r.method != "GET"}
-    writing = {*routes, *commands(parser()), *(f"console {action}" for action in Action)}
+    forms = {f"console {form}" for form in (*Action, *FORMS)}
+    writing = {*routes, *commands(parser()), *forms}
     tests = "".join(file.read_text() for file in (ROOT / "tests").rglob("test_*.py"))
     seen = set(re.findall(r'\bjournaled\w*\(\s*[\w.]+,\s*"([^"]+)"', tests))
     missing = sorted(writing - seen - NOT_ADMINISTRATIVE.keys())

@@ -11,7 +11,6 @@ from tollway.gateway.console.pages import FORMS, PAGES
 FORM_ROUTES = [*FORMS, *(f"/{action}/{{subject}}" for action in Action)]
 # A fixed path comes before a pattern that also fits it.
 ROUTES = sorted([*PAGES, *FORM_ROUTES], key=lambda route: route.count("{"))
-# No link leads to a search.
 STARTS = ("/console/", "/console/find?q=nothing-has-this")
 # Filters whose values lead to pages of different kinds.
 TELLING = ("status", "error", "kind")
@@ -30,8 +29,9 @@ def _kind_of(url):
 
 
 def _links(html):
-    found = re.findall(r'<a [^>]*href="(/console/[^"#]*)', html)
-    return list(dict.fromkeys(map(unescape, found)))
+    """A form that only asks, such as a filter or a download, counts as a link."""
+    link = r'(?:<a [^>]*href|<form (?!method="post")[^>]*action)="(/console/[^"#]*)'
+    return list(dict.fromkeys(map(unescape, re.findall(link, html))))
 
 
 async def crawl(client):

@@ -9,11 +9,14 @@ from tollway.gateway.console.sections.health import health_of
 from tollway.gateway.console.sections.plots import plotted
 from tollway.operations import figures
 
+OVERVIEW_REFRESH_SECONDS: Final = 15
+
 
 async def overview(request: PageRequest) -> web.Response:
     database = request.gateway.database
     return request.render(
         "lists/overview",
+        refresh=OVERVIEW_REFRESH_SECONDS,
         plots=await plotted(request),
         health=await health_of(request),
         money=await figures.money(database, request.gateway.clock()),
