@@ -99,7 +99,7 @@ def _holdings(channel: ChannelSummary, decimals: int) -> str:
     if channel.unswept:
         parts.append(f"{money(channel.unswept)} has yet to be swept to the treasury.")
     if claimable := _claimable(channel):
-        parts.append(f"The best voucher that Tollway has seen would claim {money(claimable)} more.")
+        parts.append(f"The seller has charged at least {money(claimable)} more.")
     return " ".join(parts)
 
 

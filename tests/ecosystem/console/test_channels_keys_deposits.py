@@ -60,7 +60,7 @@ async def test_a_channel_says_what_it_holds_and_by_when_it_must_be_claimed(archi
         f"The buyer is withdrawing 3.75 USDC, and from {deadline} UTC can take",
         "Tollway must claim its voucher by then",
         "It holds 3.75 USDC of the buyer's money, and 1.25 USDC is claimed.",
-        "would claim 0.500001 USDC more",
+        "has charged at least 0.500001 USDC more",
         f"the node said {AS_TEXT}",
     ):
         assert words in text_of(page)

@@ -214,7 +214,7 @@ def test_a_channels_money_is_told_in_full():
         "It holds 4.00 USDC of the buyer's money, and 1.00 USDC is claimed. "
         "Of that, 0.60 USDC is not credited to the merchant yet. "
         "0.10 USDC has yet to be swept to the treasury. "
-        "The best voucher that Tollway has seen would claim 4.00 USDC more."
+        "The seller has charged at least 4.00 USDC more."
     )
 
 

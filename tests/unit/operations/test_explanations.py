@@ -216,7 +216,7 @@ PARTICULARS = [
     (replace(batch(Reason.AGE), treasury="halted"), "its batch", "also waits for the halt"),
     (asked(paid(S.ACCRUING), awaits_reply=True), "whether its seller was told"),
     (paid(S.ACCRUING, withheld=100), "all gone to refunds", "payout of 0"),
-    (paid(S.ACCRUING, withheld=10), "What refunds and the reserve have left of it"),
+    (paid(S.ACCRUING, withheld=10), "less refunds and reserve"),
     (member(sent(S.MINT_PENDING)), "only go to the wallet", "out of the merchant's balance"),
     (paid(S.UNCLAIMED), "If none does in time, it is refunded"),
     (paid(S.UNCLAIMED, pay_unclaimed=True), "it is paid out, as its merchant chose"),

@@ -259,7 +259,7 @@ def _in_treasury(case: Case) -> str:
         owner = "The money" if case.settlement else "Some of the money"
         return f"{owner} is in the channel contract on {case.network}, claimed for the treasury."
     if case.settlement and case.settlement.withheld:
-        return f"What refunds and the reserve have left of it is in the treasury on {case.network}."
+        return f"The money is in the treasury on {case.network}, less refunds and reserve."
     return f"The money is in the treasury on {case.network}."
 
 
