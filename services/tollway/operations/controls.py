@@ -13,6 +13,7 @@ from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.messages.calls import Payment
 from tollway.operations import journal
+from tollway.operations.as_shown import require_as_shown
 from tollway.operations.errors import bad_request, not_found
 from tollway.operations.hold_views import LateView, in_words, late_views
 from tollway.operations.json_body import Json
@@ -68,28 +69,37 @@ class Controls:
         self._recent = Recent(self._read, FRESH_SECONDS)
         self._copy: tuple[str, frozenset[tuple[Kind, str]]] = ("", frozenset())
 
-    async def bar(self, kind: Kind, name: str, sender: str, reason: str = "") -> Standing:
-        """A repeat with another reason replaces the reason. One without a reason keeps it."""
+    async def bar(
+        self, kind: Kind, name: str, sender: str, reason: str = "", *, shown: str | None = None
+    ) -> Standing:
+        """A repeat with another reason replaces the reason, and nothing else."""
         subject, now, reason = await self.subject(kind, name), self._clock(), reason.strip()
         standing = Standing(kind=kind, subject=subject, barred=True)
         async with self._database.transaction() as connection:
             bar = Bar(kind=kind, subject=subject, reason=reason, sender=sender, since=now)
-            if await controls.put(connection, bar):
-                event = _EVENTS[kind][0]
+            is_new, event = await controls.put(connection, bar), _EVENTS[kind][0]
+            old = None if is_new else await controls.get(connection, kind, subject, lock=True)
+            require_as_shown(old, shown)
+            if is_new:
                 await journal.record(connection, subject, event, sender, now, reason, after=bar)
-            elif reason and await _replace_reason(connection, bar):
-                standing.message = f"It was {_EVENTS[kind][0]} already. {journal.REASON_REPLACED}"
+            elif old and reason not in ("", old.reason):
+                await controls.set_reason(connection, bar)
+                await journal.record_new_reason(connection, old, bar)
+                standing.message = f"It was {event} already. {journal.REASON_REPLACED}"
             if kind is Kind.ADDRESS:
                 outcome, standing.too_late = await self._hold_money(connection, subject)
                 standing.message = f"{outcome} {standing.message or ''}".strip()
         await asyncio.sleep(FRESH_SECONDS)
         return standing
 
-    async def lift(self, kind: Kind, name: str, sender: str) -> Standing:
+    async def lift(
+        self, kind: Kind, name: str, sender: str, *, shown: str | None = None
+    ) -> Standing:
         subject, now = await self.subject(kind, name), self._clock()
         async with self._database.transaction() as connection:
-            bar = await controls.get(connection, kind, subject)
-            if bar and await controls.lift(connection, kind, subject):
+            if bar := await controls.get(connection, kind, subject, lock=True):
+                require_as_shown(bar, shown)
+                await controls.lift(connection, kind, subject)
                 await journal.record(connection, subject, _EVENTS[kind][1], sender, now, before=bar)
         await asyncio.sleep(FRESH_SECONDS)
         return Standing(kind=kind, subject=subject, barred=False)
@@ -174,13 +184,3 @@ class Controls:
             with suppress(ValueError):
                 found[network] = verifier.address(address.strip())
         return found
-
-
-async def _replace_reason(connection: Connection, asked: Bar) -> bool:
-    """Returns whether the reason changed. The bar keeps its age, and who first set it."""
-    old = await controls.get(connection, asked.kind, asked.subject, lock=True)
-    if old is None or old.reason == asked.reason:
-        return False
-    await controls.set_reason(connection, asked)
-    await journal.record_new_reason(connection, old, asked)
-    return True

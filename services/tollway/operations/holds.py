@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from typing import Annotated, Final
 
 from msgspec import Meta
@@ -12,6 +11,7 @@ from tollway.chains.names import choices, id_of, names_of
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.operations import journal
+from tollway.operations.as_shown import require_as_shown
 from tollway.operations.errors import ApiError, bad_request, not_found
 from tollway.operations.hold_views import (
     Held,
@@ -112,7 +112,9 @@ class Holds:
         is_reference = name.strip().replace("_", "").isalnum() and len(name) > 30
         return Kind.SETTLEMENT if is_reference and not id_of(name, self._networks) else Kind.NETWORK
 
-    async def hold(self, kind: Kind, name: str, new: NewHold, sender: str) -> HoldReply:
+    async def hold(
+        self, kind: Kind, name: str, new: NewHold, sender: str, *, shown: str | None = None
+    ) -> HoldReply:
         """A settlement's hold succeeds only if it has stopped the money for certain."""
         if not (reason := " ".join(new.reason.split())):
             raise bad_request("reason: expected some words on why it is held")
@@ -128,7 +130,9 @@ class Holds:
         is_saga = kind in (Kind.SETTLEMENT, Kind.PAYOUT)
         async with self._database.transaction() as connection:
             is_new, late = await (_hold_saga if is_saga else _hold_many)(connection, hold)
-            repeat = "" if is_new else await _repeat(connection, hold)
+            old = None if is_new else await holds.lock(connection, subject, hold.cause)
+            require_as_shown(old, shown)
+            repeat = await _repeat(connection, old, hold) if old else ""
             standing = await holds.of_subject(connection, subject)
         message = in_words(late) + await _doubt_after_restore(self._database) + repeat
         if late and is_saga:
@@ -142,9 +146,8 @@ class Holds:
         )
 
     async def release(
-        self, kind: Kind, name: str, release: Release, sender: str, *, since: datetime | None = None
+        self, kind: Kind, name: str, release: Release, sender: str, *, shown: str | None = None
     ) -> HoldReply:
-        """With `since`, only the hold that was placed at that time is released."""
         kind, subject = await self.subject(kind, name)
         async with self._database.transaction() as connection:
             removed = await holds.remove(connection, subject, release.cause)
@@ -153,9 +156,7 @@ class Holds:
                 why = "an operator and screening both hold it: give the cause to release"
                 raise ApiError(409, "several_holds", why)
             for hold in removed:
-                if since not in (None, hold.since):
-                    why = "that hold has ended, and this is a new one: read it first"
-                    raise ApiError(409, "hold_changed", why)
+                require_as_shown(hold, shown)
                 # That command first holds the payments which a thief could still submit.
                 if is_for_leak(hold):
                     raise ApiError(409, "hold_refused", LEAK_REASON)
@@ -308,10 +309,9 @@ async def sagas_to_stop(connection: Connection, id: str) -> list[str]:
     return [*target.open_refunds, *([] if has_left else [(target.payout or target.active).id])]
 
 
-async def _repeat(connection: Connection, asked: Hold) -> str:
+async def _repeat(connection: Connection, old: Hold, asked: Hold) -> str:
     """Gives a standing hold the new reason, and says so. It keeps its age, and who placed it."""
-    old = await holds.lock(connection, asked.subject, asked.cause)
-    if old is None or old.reason == asked.reason:
+    if old.reason == asked.reason:
         return " It was held already."
     # Only its reason keeps such a hold from an ordinary release.
     if is_for_leak(old):

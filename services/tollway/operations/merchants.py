@@ -30,7 +30,7 @@ from tollway.saga.merchants import Merchant
 from tollway.store import listings, merchants, pools, treasuries, wallet_changes
 from tollway.store.database import Connection, Database
 
-_DESTINATION: Final = frozenset({"network", "wallet"})
+DESTINATION: Final = frozenset({"network", "wallet"})
 
 Name = Annotated[str, Meta(max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
 
@@ -109,7 +109,7 @@ class Merchants:
     async def add(self, new: NewMerchant, sender: str) -> MerchantView:
         merchant = Merchant(
             id=f"mer_{secrets.token_hex(12)}",
-            name=new.name,
+            name=new.name.strip(),
             policy=policy_of(new.payout),
             prices=prices_of(new.prices),
             pay_unclaimed=new.pay_unclaimed,
@@ -135,11 +135,13 @@ class Merchants:
         changes = changed_fields(change)
         current = await self.get(id)
         changes.pop("discoverable", None)
+        if "name" in changes:
+            changes["name"] = changes["name"].strip()
         if "payout" in changes:
             changes["policy"] = policy_of(changes.pop("payout"))
         if "prices" in changes:
             changes["prices"] = prices_of(changes["prices"])
-        if named := changes.keys() & _DESTINATION:
+        if named := changes.keys() & DESTINATION:
             network = changes.get("network", current.network)
             changes |= await self._destination(network, changes.get("wallet", current.wallet))
 
@@ -147,7 +149,7 @@ class Merchants:
         async with self._database.transaction() as connection:
             old = await merchants.get(connection, current.id, lock=True) or current
             # The half that the change does not name was read before the lock.
-            for field in _DESTINATION - named if named else ():
+            for field in DESTINATION - named if named else ():
                 if getattr(old, field) != getattr(current, field):
                     message = f"the merchant's {field} changed meanwhile: look, and try again"
                     raise ApiError(409, "merchant_changed", message)

@@ -117,6 +117,11 @@ class WalletChanges:
         await self._journal(connection, "requested", admin.name, change, None, view_of(change))
         await wallet_notices.send(connection, Notice.REQUESTED, change, now)
 
+    async def get(self, id: str) -> WalletChange:
+        if (change := await wallet_changes.get(self._database, id.strip().lower())) is None:
+            raise _not_pending()
+        return change
+
     async def approve(self, id: str, name: str, token: str) -> PendingChange:
         id = id.strip().lower()
         hashed = await _hash(token, id)

@@ -19,7 +19,7 @@ from tests.ecosystem.console.browsing import (
     submit,
     type_into,
 )
-from tests.ecosystem.console.client import Client
+from tests.ecosystem.console.client import Client, fields_in
 from tests.ecosystem.console.samples.controls import LONG_REASON, ask_for_wallet, hit, park
 from tests.ecosystem.console.seeding import settlement_id
 from tests.support.journaling import journaled
@@ -218,15 +218,46 @@ async def test_each_form_says_when_there_is_nothing_to_do(archive, client):
         assert (refused.status, "reason: expected" in await refused.text()) == (400, True)
 
 
-async def test_a_release_ends_only_the_hold_that_was_shown(archive, client):
+@pytest.mark.parametrize(
+    ("place", "end"),
+    [
+        ("/hold/{id}", "/release/{id}"),
+        ("/pause/{id}", "/resume/{id}"),
+        ("/denied/{wallet}/deny", "/denied/{wallet}/allow"),
+    ],
+)
+async def test_a_form_acts_only_on_the_hold_pause_or_denial_that_it_showed(
+    archive, client, place, end
+):
     seller, _ = await new_shop(archive)
-    await client.post(f"/hold/{seller.id}", reason="a small doubt")
-    shown = re.search(r'name="since" value="([^"]+)', await client.html(f"/release/{seller.id}"))[1]
-    await archive.admin("POST", f"/merchants/{seller.id}/release", {})
-    await archive.admin("POST", f"/merchants/{seller.id}/hold", {"reason": "a court order"})
-    refused = await client.post(f"/release/{seller.id}", since=shown)
+    place, end = (path.format(id=seller.id, wallet=seller.wallet) for path in (place, end))
+
+    async def opened(path):
+        return fields_in(await client.html(path)) | {"reason": "mine"}
+
+    async def reasons():
+        sql = "SELECT subject, reason FROM holds UNION ALL SELECT subject, reason FROM bars"
+        return [r for s, r in await archive.sql(sql) if s in (seller.id, seller.wallet)]
+
+    first = await opened(place)
+    await client.post(place, reason="a small doubt")
+    assert (await client.post(place, **first)).status == 409
+
+    ending, rewording = await opened(end), await opened(place)
+    await client.post(place, reason="a court order")
+    refused = await client.post(end, **ending)
     assert (refused.status, "a court order" in await refused.text()) == (409, True)
-    assert "released" in (await archive.admin("POST", f"/merchants/{seller.id}/release", {}))[1]
+    assert await reasons() == ["a court order"]
+
+    again = fields_in(await refused.text())
+    await client.post(end)
+    assert (await client.post(place, **rewording)).status == 409
+    assert await reasons() == []
+
+    await client.post(place, reason="a court order")
+    assert (await client.post(end, **again)).status == 409
+    assert (await client.post(end, **await opened(end))).status == 303
+    assert await reasons() == []
 
 
 async def test_a_long_list_is_counted_and_each_entry_is_on_one_page(archive, client):

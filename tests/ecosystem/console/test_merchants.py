@@ -5,6 +5,7 @@ import json
 import re
 import secrets
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from html import unescape
 
 from playwright.async_api import expect
@@ -22,6 +23,7 @@ from tests.ecosystem.console.browsing import (
     type_into,
 )
 from tests.ecosystem.console.client import Client, fields_in
+from tests.ecosystem.console.samples.controls import ask_for_wallet
 from tests.ecosystem.console.samples.merchants import POLICY, add_endpoint
 from tests.ecosystem.console.seeding import LARGEST_MERCHANT
 from tests.stack.audit.operating import tollway
@@ -149,6 +151,42 @@ async def test_pay_now_pays_what_the_page_says(live, page):
     await expect(page.locator("#answer")).to_have_text("Acme is owed nothing.")
 
 
+async def test_pay_now_pays_no_wallet_that_its_page_did_not_show(live):
+    client = await Client(live).sign_in(WHO)
+    seller = await live.seller(BASE, payout=POLICY | {"maxFeeBps": None})
+    await (await live.pay(seller, BASE, 3_000_000)).accrues()
+    path, wallet = f"/merchants/{seller.id}/pay-now", await live.chains[BASE].new_wallet()
+    stale = fields_in(await client.html(path))
+    await live.admin("PATCH", f"/merchants/{seller.id}", {"wallet": wallet})
+
+    refused = await client.post(path, **stale)
+    assert (refused.status, wallet in await refused.text()) == (409, True)
+    assert await live.sql("SELECT FROM merchants WHERE id = $1 AND pay_now_at IS NULL", seller.id)
+
+    _, waiting = await ask_for_wallet(live, seller)
+    assert f"A change to {waiting} waits" in await client.text(path)
+    assert "applies at once, and cancels" in await client.text(f"/merchants/{seller.id}/edit")
+    await live.sql("DELETE FROM wallet_changes WHERE merchant_id = $1", seller.id)
+    assert (await client.post(path, **fields_in(await refused.text()))).status == 303
+    await until(partial(live.chains[BASE].balance, wallet), "the payout")
+
+
+async def test_no_network_is_chosen_for_a_new_merchant(archive):
+    client, wallet = await Client(archive).sign_in(WHO), await archive.chains[BASE].new_wallet()
+    html = await client.html("/merchants/new")
+    first_choice = re.search(r'name="network">\s*<option value="([^"]*)"', html)[1]
+    refused = await client.post("/merchants/new", wallet=wallet, network=first_choice)
+    assert (refused.status, "Network: choose" in await refused.text()) == (400, True)
+
+
+async def test_a_name_loses_the_spaces_around_it_in_the_api_too(archive):
+    seller = await archive.seller(BASE, name=" Acme ")
+    assert (await shown(archive, seller.id))["name"] == "Acme"
+    # A link of spaces alone could not be seen in the list.
+    await archive.admin("PATCH", f"/merchants/{seller.id}", {"name": "  "})
+    assert (await shown(archive, seller.id))["name"] == ""
+
+
 async def test_a_stale_form_undoes_no_other_change(archive):
     client = await Client(archive).sign_in(WHO)
     seller = await archive.seller(BASE, name="a\u200db", payout=POLICY, prices={"pull": "7"})
@@ -163,7 +201,7 @@ async def test_a_stale_form_undoes_no_other_change(archive):
 
     refused = await client.post(path, **stale | {"pull": "0.5"})
     assert refused.status == 409
-    assert "since you opened the form, to “0.000009”" in await refused.text()
+    assert "someone has changed Fee per payment, to “0.000009”" in await refused.text()
     assert await shown(archive, seller.id) == expected
     assert (await client.post(path, **fields_in(await refused.text()))).status == 303
     assert await shown(archive, seller.id) == expected | {"prices": {"pull": "500000"}}

@@ -61,8 +61,13 @@ def test_only_what_was_edited_is_sent():
 
 
 def test_a_wallet_is_not_sent_for_a_network_that_the_operator_did_not_see():
-    with pytest.raises(ApiError, match="Network: someone has changed this"):
+    with pytest.raises(ApiError, match="someone has changed Network, to “arbitrum”"):
         change(OPENED | {"network": "arbitrum"}, wallet="new")
+
+
+def test_every_field_that_someone_else_has_changed_is_named():
+    with pytest.raises(ApiError, match=r"Name, to “Theirs”; Wallet, to “theirs”"):
+        change(OPENED | {"name": "Theirs", "wallet": "theirs"}, name="Mine", wallet="mine")
 
 
 def test_a_refusal_names_the_field_as_the_form_does():

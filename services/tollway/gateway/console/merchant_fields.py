@@ -9,7 +9,7 @@ import msgspec
 from tollway.gateway.console.rendering import visible
 from tollway.operations.amounts import parse_decimal, parse_usdc
 from tollway.operations.errors import ApiError, bad_request
-from tollway.operations.merchants import MerchantChange, MerchantView, NewMerchant
+from tollway.operations.merchants import DESTINATION, MerchantChange, MerchantView, NewMerchant
 from tollway.saga.fees import MAX_AMOUNT
 from tollway.spreadsheet import Number
 
@@ -38,7 +38,6 @@ TITLES: Final = {
 }
 _TEXTS: Final = ("name", "network", "wallet")
 _FLAGS: Final = ("payUnclaimed", "keyless", "discoverable", "suspended")
-_DESTINATION: Final = frozenset({"network", "wallet"})
 # The API takes each of these whole.
 _GROUPS: Final = {
     "payout": ("threshold", "maxFeeBps", "maxAgeSeconds"),
@@ -83,6 +82,8 @@ def edits_in(entered: Fields) -> dict[str, str]:
 def new_merchant(entered: Fields) -> NewMerchant:
     """Raises `ApiError`."""
     fields = {name: entered.get(name, "").strip() for name in TITLES}
+    if not fields["network"]:
+        raise bad_request("Network: choose the one on which it is paid")
     return _request(NewMerchant, fields, TITLES.keys() - {"suspended"})
 
 
@@ -91,13 +92,14 @@ def change_of(entered: Fields, current: Fields) -> MerchantChange:
     if not (edits := edits_in(entered)):
         raise bad_request("every field is as it was")
     # A wallet means nothing without its network.
-    for name in sorted(edits.keys() | (_DESTINATION if edits.keys() & _DESTINATION else set())):
-        if current[name] not in (entered.get(WAS + name), entered.get(name, "").strip()):
-            message = (
-                f"{TITLES[name]}: someone has changed this since you opened the form, to "
-                f"“{current[name] or 'nothing'}”. Check the form, and save again to go ahead"
-            )
-            raise ApiError(409, "merchant_changed", message)
+    affected = edits.keys() | (DESTINATION if edits.keys() & DESTINATION else set())
+    if theirs := [
+        f"{TITLES[name]}, to “{current[name] or 'nothing'}”"
+        for name in sorted(affected)
+        if current[name] not in (entered.get(WAS + name), entered.get(name, "").strip())
+    ]:
+        message = f"since you opened the form, someone has changed {'; '.join(theirs)}"
+        raise ApiError(409, "merchant_changed", f"{message}. Check, and save again to go ahead")
     return _request(MerchantChange, {**current, **edits}, edits)
 
 

@@ -11,6 +11,8 @@ from markupsafe import Markup
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.gateway.console.assets import version_of
+from tollway.operations.amounts import usdc
+from tollway.operations.as_shown import fingerprint
 from tollway.operations.journal_changes import changes_of
 from tollway.operations.views import delivery_of, trace_id
 from tollway.saga.table import TRAITS, State, Status
@@ -48,6 +50,7 @@ def environment(settings: Settings, clock: Clock) -> jinja2.Environment:
         sentence=sentence,
         changes=lambda entry: changes_of(entry, settings.networks),
         trace_id=trace_id,
+        fingerprint=fingerprint,
         delivery=delivery_of,
         tone=lambda state: _TONES.get(TRAITS[state].status, "busy"),
         network=lambda id: names.get(id, id),
@@ -60,12 +63,6 @@ def environment(settings: Settings, clock: Clock) -> jinja2.Environment:
 def url(path: str, query: Mapping[str, object] = {}, **more: object) -> str:
     given = {name: value for name, value in {**query, **more}.items() if value}
     return f"{ROOT}{path}?{urlencode(given, safe=':')}".removesuffix("?")
-
-
-def usdc(amount: int, decimals: int) -> str:
-    """Returns atomic units as exact USDC, with at least two decimals."""
-    whole, part = divmod(abs(amount), 10**decimals)
-    return f"{'-' * (amount < 0)}{whole:,}.{f'{part:0{decimals}}'.rstrip('0'):0<2}"
 
 
 def short(text: str) -> str:

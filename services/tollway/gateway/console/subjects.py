@@ -36,6 +36,11 @@ def reason_of(request: PageRequest, kind: type[_T]) -> _T:
         raise bad_request("reason: expected one line of at most 500 characters") from None
 
 
+def shown_in(request: PageRequest) -> str | None:
+    """Returns the fingerprint of the hold, pause or denial that the form showed."""
+    return request.entered.get("shown")
+
+
 async def names_of(request: PageRequest, subjects: Iterable[str]) -> dict[str, str]:
     """Returns the names of the merchants among the subjects. One without a name has its id."""
     ids = [subject for subject in set(subjects) if subject.startswith("mer_")]

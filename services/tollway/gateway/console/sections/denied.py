@@ -9,7 +9,7 @@ from tollway.gateway.console.forms import Form
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import Page, PageRequest, redirect
-from tollway.gateway.console.subjects import PAGE_SIZE, Paging, reason_of, stopped
+from tollway.gateway.console.subjects import PAGE_SIZE, Paging, reason_of, shown_in, stopped
 from tollway.operations.controls import Why
 from tollway.operations.errors import ApiError
 from tollway.operations.hold_review import HoldReview
@@ -65,14 +65,15 @@ async def _about_address(template: str, request: PageRequest) -> web.Response:
 
 async def _deny(request: PageRequest) -> Outcome:
     address, reason = request.path("address"), reason_of(request, Why).reason
-    denied = await request.gateway.controls.bar(Kind.ADDRESS, address, request.sender, reason)
+    bar = request.gateway.controls.bar
+    denied = await bar(Kind.ADDRESS, address, request.sender, reason, shown=shown_in(request))
     notice = f"{denied.subject} is denied. {denied.message}"
     return stopped(request, url(f"/denied/{denied.subject}"), notice, denied.too_late)
 
 
 async def _allow(request: PageRequest) -> Outcome:
-    address = request.path("address")
-    allowed = await request.gateway.controls.lift(Kind.ADDRESS, address, request.sender)
+    address, lift = request.path("address"), request.gateway.controls.lift
+    allowed = await lift(Kind.ADDRESS, address, request.sender, shown=shown_in(request))
     return Outcome(url("/denied"), f"{allowed.subject} is no longer on the deny list.")
 
 

@@ -1,6 +1,5 @@
 """The forms that hold money and release it."""
 
-from datetime import datetime
 from functools import partial
 from typing import Final
 
@@ -9,7 +8,14 @@ from aiohttp import web
 from tollway.gateway.console.forms import Form
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.request import PageRequest
-from tollway.gateway.console.subjects import name_of, names_of, reason_of, stopped, way_back
+from tollway.gateway.console.subjects import (
+    name_of,
+    names_of,
+    reason_of,
+    shown_in,
+    stopped,
+    way_back,
+)
 from tollway.operations.errors import ApiError
 from tollway.operations.hold_review import HoldReview
 from tollway.operations.holds import NewHold, Release
@@ -19,11 +25,6 @@ from tollway.store.holds import Cause
 
 class _Which(Json):
     cause: Cause | None = None
-
-
-class _Shown(Json):
-    # When the hold that the form showed was placed.
-    since: datetime | None = None
 
 
 async def _ask(template: str, request: PageRequest) -> web.Response:
@@ -44,8 +45,9 @@ async def _hold(request: PageRequest) -> Outcome:
     holds, asked = request.gateway.holds, request.path("subject")
     kind, subject = await holds.subject(holds.kind_of(asked), asked)
     name, back = await name_of(request, subject), way_back(request, subject)
+    new = reason_of(request, NewHold)
     try:
-        reply = await holds.hold(kind, subject, reason_of(request, NewHold), request.sender)
+        reply = await holds.hold(kind, subject, new, request.sender, shown=shown_in(request))
     except ApiError as error:
         if error.problem.error != "too_late_if_it_lands":
             raise
@@ -57,8 +59,8 @@ async def _hold(request: PageRequest) -> Outcome:
 async def _release(request: PageRequest) -> Outcome:
     holds, asked = request.gateway.holds, request.path("subject")
     release = Release(reason=reason_of(request, Release).reason, cause=request.query(_Which).cause)
-    since = request.form(_Shown).since
-    reply = await holds.release(holds.kind_of(asked), asked, release, request.sender, since=since)
+    kind, shown = holds.kind_of(asked), shown_in(request)
+    reply = await holds.release(kind, asked, release, request.sender, shown=shown)
     notice = f"{await name_of(request, reply.subject)}: {reply.message}"
     is_free = reply.released and not reply.held
     return Outcome(way_back(request, reply.subject), notice, "good" if is_free else "warn")

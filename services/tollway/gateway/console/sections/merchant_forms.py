@@ -13,8 +13,10 @@ from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import PageRequest
 from tollway.operations import owed
 from tollway.operations.errors import ApiError
+from tollway.operations.merchants import DESTINATION
 from tollway.operations.owed import Position
 from tollway.operations.positions import position_of
+from tollway.store import wallet_changes
 
 
 async def ask_to_add(request: PageRequest) -> web.Response:
@@ -51,7 +53,7 @@ async def edit(request: PageRequest) -> Outcome:
     new = await gateway.merchants.change(old.merchant_id, change, request.sender, token=token)
     gateway.authenticator.forget()
     location, name = url(f"/merchants/{new.merchant_id}"), new.name or new.merchant_id
-    if new.pending_wallet_change and edits_in(request.entered).keys() & {"wallet", "network"}:
+    if new.pending_wallet_change and edits_in(request.entered).keys() & DESTINATION:
         notice = f"{name} is saved, but its change of wallet waits. The old wallet is still paid."
         return Outcome(location, notice, "warn")
     return Outcome(location, f"{name} is saved.")
@@ -66,6 +68,7 @@ async def ask_to_pay_now(request: PageRequest) -> web.Response:
         sources=position.sources,
         owed=outlook,
         paid=owed.hastened(outlook, position),
+        change=await wallet_changes.of_merchant(request.gateway.database, position.merchant.id),
     )
 
 
@@ -74,6 +77,10 @@ async def pay_now(request: PageRequest) -> Outcome:
     if not owed.hastened(owed.explain(position), position):
         raise ApiError(409, "nothing_to_pay", "there is no longer anything to pay now")
     merchant = position.merchant
+    if any(
+        request.entered.get(name) not in (None, getattr(merchant, name)) for name in DESTINATION
+    ):
+        raise ApiError(409, "merchant_changed", "its wallet has changed since you opened the form")
     await request.gateway.merchants.pay_now(merchant.id, request.sender)
     notice = f"Payment to {name_of(merchant)} is asked for. A payout that is due opens in seconds."
     return Outcome(url(f"/merchants/{merchant.id}"), notice)

@@ -8,7 +8,7 @@ from aiohttp import web
 from tollway.gateway.console.forms import Form
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.request import PageRequest
-from tollway.gateway.console.subjects import name_of, reason_of, way_back
+from tollway.gateway.console.subjects import name_of, reason_of, shown_in, way_back
 from tollway.operations.controls import Why, pause_kind
 from tollway.store import controls, merchants
 from tollway.store.controls import Kind
@@ -30,15 +30,16 @@ async def _ask(template: str, request: PageRequest) -> web.Response:
 
 
 async def _pause(request: PageRequest) -> Outcome:
-    reason = reason_of(request, Why).reason
-    paused = await request.gateway.controls.bar(*_named(request), request.sender, reason)
+    bar, reason = request.gateway.controls.bar, reason_of(request, Why).reason
+    paused = await bar(*_named(request), request.sender, reason, shown=shown_in(request))
     name = await name_of(request, paused.subject)
     notice = f"{name} is paused. {paused.message or 'Its new payments are refused.'}"
     return Outcome(way_back(request, paused.subject), notice)
 
 
 async def _resume(request: PageRequest) -> Outcome:
-    subject = (await request.gateway.controls.lift(*_named(request), request.sender)).subject
+    lift = request.gateway.controls.lift
+    subject = (await lift(*_named(request), request.sender, shown=shown_in(request))).subject
     name = await name_of(request, subject)
     return Outcome(way_back(request, subject), f"{name} is no longer paused.")
 

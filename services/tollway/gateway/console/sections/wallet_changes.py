@@ -10,7 +10,7 @@ from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.rendering import counted, url
 from tollway.gateway.console.request import Page, PageRequest
 from tollway.gateway.console.subjects import PAGE_SIZE, Paging, name_of, names_of
-from tollway.operations.errors import ApiError, not_found
+from tollway.operations.errors import ApiError
 from tollway.operations.wallet_changes import approved, view_of
 from tollway.store import wallet_changes
 from tollway.store.wallet_changes import WalletChange
@@ -62,10 +62,7 @@ async def _cancel(request: PageRequest) -> Outcome:
 
 
 async def _find(request: PageRequest) -> WalletChange:
-    id = request.path("id").strip().lower()
-    if (change := await wallet_changes.get(request.gateway.database, id)) is None:
-        raise not_found("pending wallet change; it may have been applied or cancelled")
-    return change
+    return await request.gateway.merchants.wallet_changes.get(request.path("id"))
 
 
 def _why_cannot_approve(request: PageRequest, change: WalletChange) -> str | None:
