@@ -1,6 +1,6 @@
 """What a route's handler is given: its request, and the parts of the gateway."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
@@ -9,6 +9,7 @@ import msgspec
 from aiohttp import web
 
 from tollway.bus.connection import Bus
+from tollway.chains.channel_ports import ChannelContract
 from tollway.clock import Clock
 from tollway.config.keyring import Keyring
 from tollway.config.settings import Settings
@@ -20,13 +21,22 @@ from tollway.gateway.settle.payments import Payments
 from tollway.gateway.web import bodies, fields
 from tollway.gateway.web.access import Authenticator
 from tollway.gateway.web.http import Access, ApiRoute
+from tollway.operations.api_keys import ApiKeys
+from tollway.operations.channels import Channels
 from tollway.operations.controls import Controls
 from tollway.operations.errors import bad_request
+from tollway.operations.explanations.reader import Cases
+from tollway.operations.hold_review import HoldReview
 from tollway.operations.holds import Holds
+from tollway.operations.journal_search import JournalSearch
 from tollway.operations.merchants import Merchants
 from tollway.operations.networks import Chains
+from tollway.operations.payouts import Payouts
+from tollway.operations.refunds import Refunds
+from tollway.operations.reserves import Reserves
 from tollway.operations.scopes import Scope
 from tollway.operations.settlements import Settlements
+from tollway.operations.webhooks import Endpoints
 from tollway.runtime.ops import Readiness
 from tollway.saga.merchants import Merchant
 from tollway.screening.sources import Sources
@@ -65,6 +75,51 @@ class GatewayContext:
     def holds(self) -> Holds:
         return Holds(self.settings, self.database, self.clock)
 
+    @cached_property
+    def hold_review(self) -> HoldReview:
+        return HoldReview(self.settings, self.database, self.holds)
+
+    @cached_property
+    def cases(self) -> Cases:
+        return Cases(self.settings, self.database, self.clock)
+
+    @cached_property
+    def journal(self) -> JournalSearch:
+        return JournalSearch(self.settings, self.database, self.clock)
+
+    @cached_property
+    def api_keys(self) -> ApiKeys:
+        return ApiKeys(self.database, self.clock)
+
+    @cached_property
+    def reserves(self) -> Reserves:
+        return Reserves(self.settings, self.database, self.clock)
+
+    @property
+    def channel_contracts(self) -> Mapping[str, ChannelContract]:
+        return self.channels.contracts if self.channels else {}
+
+    def payouts(self, owner: str | None = None) -> Payouts:
+        """With an owner, this and the next two reach only what is that merchant's."""
+        return Payouts(self.settings, self.database, self.clock, owner)
+
+    def refunds(self, owner: str | None = None) -> Refunds:
+        return Refunds(self.settings, self.database, self.clock, owner)
+
+    def channel_reader(self, owner: str | None = None) -> Channels:
+        return Channels(self.settings, self.database, self.clock, owner)
+
+    def endpoints(self, owner: Merchant | str, sender: str) -> Endpoints:
+        return Endpoints(
+            self.settings.webhooks,
+            self.database,
+            self.clock,
+            owner,
+            sender,
+            keeps_former=self.settings.changes.wallets_wait,
+            keyring=self.keyring,
+        )
+
     async def admit(self, route: ApiRoute, request: web.Request) -> "ApiRequest":
         if route.access is Access.PUBLIC:
             return ApiRequest(self, request)
@@ -96,6 +151,11 @@ class ApiRequest:
         if self.authenticated is None:
             raise LookupError("this route has no merchant")
         return self.authenticated
+
+    @property
+    def owner(self) -> str | None:
+        """The merchant whose records the caller may reach. An operator reaches all."""
+        return self.authenticated.id if self.authenticated else None
 
     def is_connected(self) -> bool:
         transport = self.request.transport

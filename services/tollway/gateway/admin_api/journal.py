@@ -10,7 +10,6 @@ from tollway.operations.journal_search import (
     JournalItem,
     JournalPage,
     JournalQuery,
-    JournalSearch,
 )
 
 routes = Routes("admin")
@@ -19,15 +18,11 @@ routes = Routes("admin")
 @routes("GET", "/journal", Access.ADMIN_READ, query=JournalQuery)
 async def search_journal(call: ApiRequest) -> JournalPage:
     """The changes that match every filter, newest first."""
-    return await _search(call).page(call.query(JournalQuery))
+    return await call.gateway.journal.page(call.query(JournalQuery))
 
 
 @routes("GET", "/journal/export", Access.ADMIN_READ, query=ExportQuery)
 async def export_journal(call: ApiRequest) -> list[JournalItem] | web.StreamResponse:
     """All changes that match every filter, oldest first, as CSV or JSON."""
-    export = _search(call).export(call.query(ExportQuery))
+    export = call.gateway.journal.export(call.query(ExportQuery))
     return await download(call.request, "journal", export.format, export.chunks, call.reply_headers)
-
-
-def _search(call: ApiRequest) -> JournalSearch:
-    return JournalSearch(call.gateway.settings, call.gateway.database, call.gateway.clock)

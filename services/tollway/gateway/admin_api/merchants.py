@@ -3,7 +3,7 @@
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.web.access import bearer
 from tollway.gateway.web.http import Access, Routes
-from tollway.operations.api_keys import ApiKeys, KeyList, NewKey
+from tollway.operations.api_keys import KeyList, NewKey
 from tollway.operations.json_body import Json
 from tollway.operations.merchants import MerchantChange, MerchantPage, MerchantView, NewMerchant
 from tollway.operations.owed import Owed, explain
@@ -69,7 +69,7 @@ async def pay_now(call: ApiRequest) -> Journaled:
 @routes("GET", "/merchants/{id}/keys", Access.ADMIN_READ)
 async def list_keys(call: ApiRequest) -> KeyList:
     """The ids, scopes and ages of a merchant's keys that still work."""
-    return await _api_keys(call).show(call.path("id"))
+    return await call.gateway.api_keys.show(call.path("id"))
 
 
 @routes(
@@ -77,14 +77,10 @@ async def list_keys(call: ApiRequest) -> KeyList:
 )
 async def rotate_key(call: ApiRequest) -> KeyList:
     """Makes a new key, shown only here. What it replaces works until the overlap ends."""
-    return await _api_keys(call).make(call.path("id"), await call.body(NewKey), call.sender)
+    return await call.gateway.api_keys.make(call.path("id"), await call.body(NewKey), call.sender)
 
 
 @routes("DELETE", "/merchants/{id}/keys/{keyId}", Access.ADMIN_WRITE)
 async def revoke_key(call: ApiRequest) -> KeyList:
     """Ends a key at once. Payments that it had accepted still settle."""
-    return await _api_keys(call).revoke(call.path("id"), call.path("keyId"), call.sender)
-
-
-def _api_keys(call: ApiRequest) -> ApiKeys:
-    return ApiKeys(call.gateway.database, call.gateway.clock)
+    return await call.gateway.api_keys.revoke(call.path("id"), call.path("keyId"), call.sender)

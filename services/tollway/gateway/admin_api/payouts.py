@@ -3,7 +3,7 @@
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.shared_api.payouts import list_members, list_payouts
 from tollway.gateway.web.http import Access, Routes
-from tollway.operations.explanations.reader import Cases, ExplainedPayout
+from tollway.operations.explanations.reader import ExplainedPayout
 from tollway.operations.payouts import MemberQuery, PayoutQuery
 
 routes = Routes("admin")
@@ -15,5 +15,4 @@ routes("GET", "/payouts/{id}/members", Access.ADMIN_READ, query=MemberQuery)(lis
 @routes("GET", "/payouts/{id}", Access.ADMIN_READ)
 async def show_payout(call: ApiRequest) -> ExplainedPayout:
     """One payout, with its journal and what holds it."""
-    cases = Cases(call.gateway.settings, call.gateway.database, call.gateway.clock)
-    return await cases.show_payout(call.path("id"))
+    return await call.gateway.cases.show_payout(call.path("id"))

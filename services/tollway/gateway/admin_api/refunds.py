@@ -5,7 +5,7 @@ from functools import partial
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.shared_api import refunds
 from tollway.gateway.web.http import Access, Routes
-from tollway.operations.explanations.reader import Cases, ExplainedRefund
+from tollway.operations.explanations.reader import ExplainedRefund
 from tollway.operations.refunds import RefundQuery, RefundView
 from tollway.operations.reserves import ReserveTarget
 
@@ -24,11 +24,10 @@ _writing("PUT", "/merchants/{id}/reserves/{network}", body=ReserveTarget)(refund
 @_reading("/refunds/{id}")
 async def show_refund(call: ApiRequest) -> ExplainedRefund:
     """One refund, with its journal and what holds it."""
-    cases = Cases(call.gateway.settings, call.gateway.database, call.gateway.clock)
-    return await cases.show_refund(call.path("id"))
+    return await call.gateway.cases.show_refund(call.path("id"))
 
 
 @_writing("POST", "/refunds/{id}/retry", status=202)
 async def retry_refund(call: ApiRequest) -> RefundView:
     """Tries a failed refund's transfer again now."""
-    return await refunds.refunds_for(call).retry(call.path("id"), call.sender)
+    return await call.gateway.refunds().retry(call.path("id"), call.sender)

@@ -12,5 +12,5 @@ routes = Routes("admin")
 async def show_rotation(call: ApiRequest) -> Rotation:
     """Each network's treasuries, gas keys and authorizer keys, and what to do next with each."""
     gateway = call.gateway
-    contracts = gateway.channels.contracts if gateway.channels else {}
-    return await rotation_of(gateway.database, gateway.settings.networks.values(), contracts)
+    networks = gateway.settings.networks.values()
+    return await rotation_of(gateway.database, networks, gateway.channel_contracts)

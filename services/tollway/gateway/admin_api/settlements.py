@@ -2,7 +2,7 @@
 
 from tollway.gateway.context import ApiRequest
 from tollway.gateway.web.http import Access, Routes
-from tollway.operations.explanations.reader import Cases, ExplainedSettlement
+from tollway.operations.explanations.reader import ExplainedSettlement
 from tollway.operations.filters import Criteria, Query
 from tollway.operations.settlements import BulkRetry, Counts, Journaled, Retried, SettlementPage
 from tollway.saga.signals import SignalKind
@@ -33,8 +33,7 @@ async def retry_settlements(call: ApiRequest) -> Retried:
 @routes("GET", "/settlements/{id}", Access.ADMIN_READ)
 async def show_settlement(call: ApiRequest) -> ExplainedSettlement:
     """One settlement, by its id or any of its hashes, with its journal and transactions."""
-    cases = Cases(call.gateway.settings, call.gateway.database, call.gateway.clock)
-    return await cases.show_settlement(call.path("id"))
+    return await call.gateway.cases.show_settlement(call.path("id"))
 
 
 @routes("POST", "/settlements/{id}/retry", Access.ADMIN_WRITE, status=202)

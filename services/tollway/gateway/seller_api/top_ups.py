@@ -21,7 +21,6 @@ from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_network
 from tollway.operations.merchants import public_url
 from tollway.operations.parsing import atomic_units
-from tollway.operations.reserves import Reserves
 from tollway.operations.scopes import Scope
 from tollway.saga.fees import MAX_AMOUNT, Tariff
 from tollway.store import settlements
@@ -119,7 +118,7 @@ async def _requirements(call: ApiRequest, network: Network, amount: object) -> x
 
 async def _price(call: ApiRequest, network: Network) -> int:
     gateway, merchant = call.gateway, call.merchant
-    reserves = await Reserves(gateway.settings, gateway.database, gateway.clock).show(merchant.id)
+    reserves = await gateway.reserves.show(merchant.id)
     reserve = next(each for each in reserves.items if each.network == network.id)
     if not (shortfall := int(reserve.shortfall)):
         raise ApiError(409, "reserve_full", "nothing is lacking: raise the reserve's target first")

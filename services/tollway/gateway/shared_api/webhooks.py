@@ -80,13 +80,4 @@ async def replay_failed(call: ApiRequest) -> Replayed:
 
 def _endpoints(call: ApiRequest) -> Endpoints:
     """Returns the calling merchant's endpoints or, for an operator, those that the path names."""
-    gateway, owner = call.gateway, call.authenticated or call.path("merchantId")
-    return Endpoints(
-        gateway.settings.webhooks,
-        gateway.database,
-        gateway.clock,
-        owner,
-        call.sender,
-        keeps_former=gateway.settings.changes.wallets_wait,
-        keyring=gateway.keyring,
-    )
+    return call.gateway.endpoints(call.authenticated or call.path("merchantId"), call.sender)

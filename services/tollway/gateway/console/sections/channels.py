@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tollway.gateway.console.request import PageRequest
 from tollway.operations.channel_outlook import claimant_of, outlook_of
-from tollway.operations.channels import MAX_SHOWN, ChannelQuery, Channels
+from tollway.operations.channels import MAX_SHOWN, ChannelQuery
 from tollway.store import merchants
 
 PAGE_SIZE: Final = 50
@@ -17,7 +17,7 @@ REFRESH_SECONDS: Final = 5
 
 async def channels(request: PageRequest) -> web.Response:
     gateway, query = request.gateway, request.query(ChannelQuery)
-    reader = Channels(gateway.settings, gateway.database, gateway.clock)
+    reader = gateway.channel_reader()
     page = await reader.page(replace(query, limit=min(query.limit, PAGE_SIZE)))
     owners = await merchants.with_ids(gateway.database, [item.merchant_id for item in page.items])
     return request.render(
@@ -31,10 +31,10 @@ async def channels(request: PageRequest) -> web.Response:
 
 async def channel(request: PageRequest) -> web.Response:
     gateway = request.gateway
-    reader = Channels(gateway.settings, gateway.database, gateway.clock)
+    reader = gateway.channel_reader()
     found = await reader.find(request.path("id"))
     network = gateway.settings.networks.get(found.network)
-    contract = gateway.channels.contracts.get(found.network) if gateway.channels else None
+    contract = gateway.channel_contracts.get(found.network)
     claimant = await claimant_of(gateway.database, found, network, contract)
     # Only EVM networks have channels, so this holds for one that has left the settings too.
     decimals = network.decimals if network else 6

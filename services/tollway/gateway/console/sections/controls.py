@@ -6,7 +6,6 @@ from aiohttp import web
 
 from tollway.gateway.console.request import Page, PageRequest
 from tollway.gateway.console.subjects import PAGE_SIZE, Offset, names_of
-from tollway.operations.hold_review import HoldReview
 from tollway.operations.json_body import Json
 from tollway.store import holds
 from tollway.store.controls import Kind, paused, subjects
@@ -20,9 +19,7 @@ class _Offsets(Json):
 async def controls(request: PageRequest) -> web.Response:
     gateway, offsets = request.gateway, request.query(_Offsets)
     database, networks = gateway.database, gateway.settings.networks
-    held = await HoldReview(gateway.settings, database, gateway.holds).page(
-        offsets.holds, PAGE_SIZE
-    )
+    held = await gateway.hold_review.page(offsets.holds, PAGE_SIZE)
     pauses = await paused(database, offsets.pauses, PAGE_SIZE)
     shown = [row.hold.subject for row in held.items] + [bar.subject for bar in pauses.items]
     return request.render(

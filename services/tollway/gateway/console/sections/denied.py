@@ -12,7 +12,6 @@ from tollway.gateway.console.request import Page, PageRequest, redirect
 from tollway.gateway.console.subjects import PAGE_SIZE, Paging, reason_of, shown_in, stopped
 from tollway.operations.controls import Why
 from tollway.operations.errors import ApiError
-from tollway.operations.hold_review import HoldReview
 from tollway.operations.hold_views import late_views
 from tollway.store import controls, holds
 from tollway.store.controls import Kind
@@ -50,7 +49,6 @@ async def choose_address(request: PageRequest) -> web.Response:
 async def _about_address(template: str, request: PageRequest) -> web.Response:
     gateway, database = request.gateway, request.gateway.database
     address = await gateway.controls.subject(Kind.ADDRESS, request.path("address"))
-    review = HoldReview(gateway.settings, database, gateway.holds)
     return request.render(
         f"controls/{template}",
         address=address,
@@ -58,7 +56,7 @@ async def _about_address(template: str, request: PageRequest) -> web.Response:
         covering=await gateway.controls.covering(address),
         merchants=await controls.merchants_paid_to(database, address, MAX_MERCHANTS),
         holds_money=gateway.settings.holds.deny_list,
-        kept=(await review.kept({address: holds.Kind.ADDRESS}))[address],
+        kept=(await gateway.hold_review.kept({address: holds.Kind.ADDRESS}))[address],
         too_late=late_views(await gateway.controls.late_for(database, address)) or [],
     )
 

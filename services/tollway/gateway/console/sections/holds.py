@@ -17,7 +17,6 @@ from tollway.gateway.console.subjects import (
     way_back,
 )
 from tollway.operations.errors import ApiError
-from tollway.operations.hold_review import HoldReview
 from tollway.operations.holds import NewHold, Release
 from tollway.operations.json_body import Json
 from tollway.store.holds import Cause
@@ -28,9 +27,7 @@ class _Which(Json):
 
 
 async def _ask(template: str, request: PageRequest) -> web.Response:
-    gateway = request.gateway
-    review = HoldReview(gateway.settings, gateway.database, gateway.holds)
-    prospect = await review.prospect(request.path("subject"))
+    prospect = await request.gateway.hold_review.prospect(request.path("subject"))
     return request.render(
         f"controls/{template}",
         prospect=prospect,

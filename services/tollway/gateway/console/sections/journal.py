@@ -8,7 +8,7 @@ from tollway.gateway.console.request import Page, PageRequest
 from tollway.gateway.console.subjects import names_of
 from tollway.gateway.web.downloads import download
 from tollway.operations.errors import ApiError
-from tollway.operations.journal_search import ExportQuery, JournalQuery, JournalSearch
+from tollway.operations.journal_search import ExportQuery, JournalQuery
 from tollway.operations.paging import Limit
 
 MAX_COUNTED: Final = 10_000
@@ -23,7 +23,7 @@ async def journal(request: PageRequest) -> web.Response:
         query = request.query(_Query)
         # People write an action as the page shows it.
         query.action = query.action and "_".join(query.action.split())
-        page = await _search(request).page(query)
+        page = await request.gateway.journal.page(query)
     except ApiError as error:
         problem = error.problem.message
         return request.render("controls/journal", error.status, page=None, problem=problem)
@@ -31,19 +31,15 @@ async def journal(request: PageRequest) -> web.Response:
         "controls/journal",
         page=page,
         query=query,
-        count=await _search(request).count(query, MAX_COUNTED + 1),
+        count=await request.gateway.journal.count(query, MAX_COUNTED + 1),
         most=MAX_COUNTED,
         names=await names_of(request, (item.subject for item in page.items)),
     )
 
 
 async def export(request: PageRequest) -> web.StreamResponse:
-    found = _search(request).export(request.query(ExportQuery))
+    found = request.gateway.journal.export(request.query(ExportQuery))
     return await download(request.http, "journal", found.format, found.chunks, {})
-
-
-def _search(request: PageRequest) -> JournalSearch:
-    return JournalSearch(request.gateway.settings, request.gateway.database, request.gateway.clock)
 
 
 PAGES: Final[dict[str, Page]] = {"/journal": journal, "/journal/export": export}

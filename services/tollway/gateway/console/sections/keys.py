@@ -12,11 +12,11 @@ from tollway.operations.rotation.webhooks import encryption_view
 
 async def keys(request: PageRequest) -> web.Response:
     gateway, settings = request.gateway, request.gateway.settings
-    contracts = gateway.channels.contracts if gateway.channels else {}
+    networks = settings.networks.values()
     keyring = gateway.keyring or Keyring(settings.webhooks.encryption_keys)
     return request.render(
         "keys/keys",
-        rotation=await rotation_of(gateway.database, settings.networks.values(), contracts),
+        rotation=await rotation_of(gateway.database, networks, gateway.channel_contracts),
         encryption=await encryption_view(gateway.database, keyring),
     )
 

@@ -13,8 +13,8 @@ from tollway.gateway.console.request import Page, PageRequest, redirect
 from tollway.messages.steps import Step
 from tollway.operations.errors import ApiError, bad_request
 from tollway.operations.filters import ERRORS, PROTOCOLS, Query
-from tollway.operations.payouts import MemberQuery, PayoutQuery, Payouts, states_by_status
-from tollway.operations.refunds import RefundQuery, Refunds
+from tollway.operations.payouts import MemberQuery, PayoutQuery, states_by_status
+from tollway.operations.refunds import RefundQuery
 from tollway.saga.refunds import RefundStatus
 from tollway.saga.table import VOIDABLE, Status
 from tollway.store import merchants, payouts
@@ -67,7 +67,7 @@ async def settlements(request: PageRequest) -> dict[str, object]:
 
 @_listing("lists/payouts", statuses=list(states_by_status()))
 async def payout_list(request: PageRequest) -> dict[str, object]:
-    query, operations = request.query(PayoutQuery), _payouts(request)
+    query, operations = request.query(PayoutQuery), request.gateway.payouts()
     extent = await operations.extent(query)
     found, cursor = await operations.search(query, may_stop_short=not extent.total.is_exact)
     return {
@@ -81,8 +81,7 @@ async def payout_list(request: PageRequest) -> dict[str, object]:
 
 @_listing("lists/refunds", statuses=RefundStatus)
 async def refund_list(request: PageRequest) -> dict[str, object]:
-    query, gateway = request.query(RefundQuery), request.gateway
-    operations = Refunds(gateway.settings, gateway.database, gateway.clock)
+    query, operations = request.query(RefundQuery), request.gateway.refunds()
     page = await operations.page(query)
     return {
         "found": page.items,
@@ -94,7 +93,7 @@ async def refund_list(request: PageRequest) -> dict[str, object]:
 
 
 async def member_list(request: PageRequest) -> web.Response:
-    query, operations = request.query(MemberQuery), _payouts(request)
+    query, operations = request.query(MemberQuery), request.gateway.payouts()
     payout = await operations.find(request.path("id"))
     page = await operations.members(payout.id, query)
     return request.render(
@@ -142,10 +141,6 @@ async def _names(request: PageRequest, ids: Iterable[str | None]) -> dict[str, s
     wanted = {*filter(None, ids), request.http.query.get("merchantId", "").strip().lower()}
     found = await merchants.with_ids(request.gateway.database, list(wanted))
     return {each.id: each.name for each in found if each}
-
-
-def _payouts(request: PageRequest) -> Payouts:
-    return Payouts(request.gateway.settings, request.gateway.database, request.gateway.clock)
 
 
 PAGES: Final[dict[str, Page]] = {

@@ -14,7 +14,7 @@ from tollway.operations import statements
 from tollway.operations.amounts import parse_usdc, usdc
 from tollway.operations.errors import ApiError, bad_request
 from tollway.operations.lookups import find_network
-from tollway.operations.reserves import Reserves, ReserveTarget
+from tollway.operations.reserves import ReserveTarget
 from tollway.operations.statements import Period
 from tollway.saga.fees import MAX_AMOUNT
 
@@ -27,7 +27,7 @@ async def balances(request: PageRequest, problem: str | None = None) -> web.Resp
         merchant,
         400 if problem else 200,
         balance=await statements.balance(request.gateway.database, merchant.id),
-        reserves=(await _reserves(request).show(merchant.id)).items,
+        reserves=(await request.gateway.reserves.show(merchant.id)).items,
         problem=problem,
     )
 
@@ -49,7 +49,7 @@ async def statement(request: PageRequest) -> web.StreamResponse:
 async def ask_for_reserve(request: PageRequest) -> web.Response:
     merchant = await merchant_of(request)
     network = find_network("network", request.path("network"), request.gateway.settings.networks)
-    reserves = (await _reserves(request).show(merchant.id)).items
+    reserves = (await request.gateway.reserves.show(merchant.id)).items
     reserve = next(each for each in reserves if each.network == network.id)
     return request.render("merchants/reserve", merchant=merchant, reserve=reserve)
 
@@ -60,14 +60,12 @@ async def set_reserve(request: PageRequest) -> Outcome:
     target = parse_usdc("Target", request.entered.get("target", ""), network.decimals)
     if target > MAX_AMOUNT:
         raise bad_request(f"Target: expected at most {usdc(MAX_AMOUNT, network.decimals)} USDC")
-    await _reserves(request).keep(merchant.id, network.id, ReserveTarget(target), request.sender)
+    await request.gateway.reserves.keep(
+        merchant.id, network.id, ReserveTarget(target), request.sender
+    )
     amount = f"a reserve of {usdc(target, network.decimals)} USDC" if target else "no reserve"
     notice = f"{name_of(merchant)} is to keep {amount} on {network.name}."
     return Outcome(url(f"/merchants/{merchant.id}/balances"), notice)
-
-
-def _reserves(request: PageRequest) -> Reserves:
-    return Reserves(request.gateway.settings, request.gateway.database, request.gateway.clock)
 
 
 PAGES: Final[dict[str, Page]] = {

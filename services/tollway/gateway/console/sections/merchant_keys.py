@@ -9,7 +9,7 @@ from tollway.gateway.console.merchant_tabs import merchant_of, name_of, render_t
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import Page, PageRequest
-from tollway.operations.api_keys import ApiKeys, NewKey, Rotation
+from tollway.operations.api_keys import NewKey, Rotation
 from tollway.saga.merchants import Merchant
 from tollway.store import merchants
 
@@ -30,7 +30,7 @@ async def ask_to_make(request: PageRequest) -> web.Response:
 async def make(request: PageRequest) -> Outcome:
     merchant = await merchant_of(request)
     new = NewKey(scopes=request.entered.get("scopes", "").split(","))
-    made = await _api_keys(request).make(merchant.id, new, request.sender)
+    made = await request.gateway.api_keys.make(merchant.id, new, request.sender)
     notice = f"{name_of(merchant)} has a new API key. {_COPY_IT}"
     return Outcome(_keys_page(merchant), notice, secret=made.api_key)
 
@@ -42,7 +42,7 @@ async def ask_to_rotate(request: PageRequest) -> web.Response:
 async def rotate(request: PageRequest) -> Outcome:
     merchant, key_id = await merchant_of(request), request.path("key")
     new = NewKey(replaces=key_id, overlap_seconds=request.form(Rotation).overlap_seconds)
-    made = await _api_keys(request).make(merchant.id, new, request.sender)
+    made = await request.gateway.api_keys.make(merchant.id, new, request.sender)
     notice = f"{name_of(merchant)} has a new API key in place of {key_id}. {_COPY_IT}"
     return Outcome(_keys_page(merchant), notice, secret=made.api_key)
 
@@ -53,7 +53,7 @@ async def ask_to_revoke(request: PageRequest) -> web.Response:
 
 async def revoke(request: PageRequest) -> Outcome:
     merchant, key_id = await merchant_of(request), request.path("key")
-    await _api_keys(request).revoke(merchant.id, key_id, request.sender)
+    await request.gateway.api_keys.revoke(merchant.id, key_id, request.sender)
     return Outcome(_keys_page(merchant), f"The key {key_id} of {name_of(merchant)} is revoked.")
 
 
@@ -62,10 +62,6 @@ async def _ask_about_key(request: PageRequest, template: str) -> web.Response:
     keys = await merchants.keys(request.gateway.database, merchant.id)
     key = next((key for key in keys if key.key_id == request.path("key").lower()), None)
     return request.render(f"merchants/{template}", merchant=merchant, key=key, keys=keys)
-
-
-def _api_keys(request: PageRequest) -> ApiKeys:
-    return ApiKeys(request.gateway.database, request.gateway.clock)
 
 
 def _keys_page(merchant: Merchant) -> str:

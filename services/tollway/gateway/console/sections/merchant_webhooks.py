@@ -21,7 +21,7 @@ PAGE_SIZE: Final = 50
 
 async def endpoint_list(request: PageRequest) -> web.Response:
     merchant = await merchant_of(request)
-    endpoints = _endpoints(request, merchant)
+    endpoints = request.gateway.endpoints(merchant, request.sender)
     rows = [
         (
             endpoint,
@@ -35,7 +35,7 @@ async def endpoint_list(request: PageRequest) -> web.Response:
 
 async def delivery_list(request: PageRequest) -> web.Response:
     merchant, id = await merchant_of(request), request.path("endpoint")
-    endpoints = _endpoints(request, merchant)
+    endpoints = request.gateway.endpoints(merchant, request.sender)
     return await render_tab(
         request,
         "deliveries",
@@ -48,7 +48,7 @@ async def delivery_list(request: PageRequest) -> web.Response:
 
 async def ask_to_resend(request: PageRequest) -> web.Response:
     merchant, id = await merchant_of(request), request.path("endpoint")
-    endpoints = _endpoints(request, merchant)
+    endpoints = request.gateway.endpoints(merchant, request.sender)
     return request.render(
         "merchants/resend",
         merchant=merchant,
@@ -60,14 +60,16 @@ async def ask_to_resend(request: PageRequest) -> web.Response:
 
 async def resend_one(request: PageRequest) -> Outcome:
     merchant, event_id = await merchant_of(request), request.path("event")
-    await _endpoints(request, merchant).replay_one(request.path("endpoint"), event_id)
+    await request.gateway.endpoints(merchant, request.sender).replay_one(
+        request.path("endpoint"), event_id
+    )
     notice = f"The event {event_id} will be sent to {name_of(merchant)} again."
     return Outcome(_deliveries_page(request, merchant), notice)
 
 
 async def resend_failed(request: PageRequest) -> Outcome:
     merchant, id = await merchant_of(request), request.path("endpoint")
-    endpoints = _endpoints(request, merchant)
+    endpoints = request.gateway.endpoints(merchant, request.sender)
     if not await _newest(endpoints, id, DeliveryStatus.FAILED):
         raise ApiError(409, "nothing_failed", "there is no failed delivery left")
     done = await endpoints.replay_failed(id)
@@ -79,19 +81,6 @@ async def resend_failed(request: PageRequest) -> Outcome:
 async def _newest(endpoints: Endpoints, id: str, status: str | None = None) -> DeliveryView | None:
     page = await endpoints.deliveries(id, DeliveryQuery(status=status, limit=1))
     return next(iter(page.items), None)
-
-
-def _endpoints(request: PageRequest, merchant: Merchant) -> Endpoints:
-    gateway = request.gateway
-    return Endpoints(
-        gateway.settings.webhooks,
-        gateway.database,
-        gateway.clock,
-        merchant,
-        request.sender,
-        keeps_former=gateway.settings.changes.wallets_wait,
-        keyring=gateway.keyring,
-    )
 
 
 def _deliveries_page(request: PageRequest, merchant: Merchant) -> str:

@@ -7,12 +7,12 @@ from aiohttp import web
 from tollway.gateway.console.merchant_tabs import merchant_of, render_tab
 from tollway.gateway.console.request import Page, PageRequest
 from tollway.operations import owed
-from tollway.operations.journal_search import JournalQuery, JournalSearch
+from tollway.operations.journal_search import JournalQuery
 from tollway.operations.json_body import Json
 from tollway.operations.merchant_terms import policy_view
 from tollway.operations.positions import position_of
 from tollway.operations.quotes import price_list
-from tollway.operations.refunds import RefundQuery, Refunds
+from tollway.operations.refunds import RefundQuery
 from tollway.operations.restrictions import restrictions_of
 from tollway.store import payouts, search, wallet_changes
 from tollway.store.owed import Place, parts
@@ -51,7 +51,7 @@ async def merchant_list(request: PageRequest) -> web.Response:
 async def overview(request: PageRequest) -> web.Response:
     gateway, merchant = request.gateway, await merchant_of(request)
     database, settings = gateway.database, gateway.settings
-    refunds = Refunds(settings, database, gateway.clock)
+    refunds = await gateway.refunds().page(RefundQuery(merchant_id=merchant.id, limit=RECENT))
     return await render_tab(
         request,
         "overview",
@@ -61,7 +61,7 @@ async def overview(request: PageRequest) -> web.Response:
         policy=policy_view(merchant.policy),
         settlements=await search.page(database, Filter(merchant_id=merchant.id), RECENT),
         payouts=await payouts.page(database, PayoutFilter(merchant_id=merchant.id), RECENT),
-        refunds=(await refunds.page(RefundQuery(merchant_id=merchant.id, limit=RECENT))).items,
+        refunds=refunds.items,
         refresh=REFRESH_SECONDS,
     )
 
@@ -83,7 +83,7 @@ async def terms(request: PageRequest) -> web.Response:
 async def journal(request: PageRequest) -> web.Response:
     gateway, merchant = request.gateway, await merchant_of(request)
     query = JournalQuery(subject=merchant.id, cursor=request.query(Paging).cursor, limit=PAGE_SIZE)
-    page = await JournalSearch(gateway.settings, gateway.database, gateway.clock).page(query)
+    page = await gateway.journal.page(query)
     return await render_tab(request, "journal", merchant, page=page)
 
 

@@ -12,10 +12,9 @@ from tollway.operations.errors import not_found
 from tollway.operations.explanations.breakdown import breakdown_of
 from tollway.operations.explanations.case import Case
 from tollway.operations.explanations.explanation import PAUSE_MEANS, Explanation, explain
-from tollway.operations.explanations.reader import Cases
 from tollway.operations.explanations.remedies import has_refundable_members
 from tollway.operations.explanations.timeline import timeline_of
-from tollway.operations.refunds import RefundPage, RefundQuery, Refunds, RefundView
+from tollway.operations.refunds import RefundPage, RefundQuery, RefundView
 from tollway.saga.records import is_payout_id, is_refund_id
 from tollway.saga.refunds import RefundStatus
 from tollway.saga.table import RESUMABLE, State
@@ -41,39 +40,33 @@ def path_of(id: str) -> str:
     return f"/payouts/{id}" if is_payout_id(id) else f"/settlements/{id}"
 
 
-async def find_case(request: PageRequest, reference: str) -> Case:
-    gateway = request.gateway
-    return await Cases(gateway.settings, gateway.database, gateway.clock).find(reference)
-
-
-def refunds_for(request: PageRequest) -> Refunds:
-    return Refunds(request.gateway.settings, request.gateway.database, request.gateway.clock)
-
-
 async def settlement(request: PageRequest) -> web.Response:
-    case = await find_case(request, request.path("id"))
+    case = await request.gateway.cases.find(request.path("id"))
     if case.settlement is None:
         raise not_found("settlement")
     query = RefundQuery(settlement_id=case.settlement.id, limit=MAX_SHOWN)
-    return await _page(request, "settlement", case, await refunds_for(request).page(query))
+    return await _page(request, "settlement", case, await request.gateway.refunds().page(query))
 
 
 async def payout(request: PageRequest) -> web.Response:
     if is_refund_id(id := search.canonical_reference(request.path("id"))):
-        return redirect(url(path_of((await find_case(request, id)).subject.id)))
+        return redirect(url(path_of((await request.gateway.cases.find(id)).subject.id)))
     if not is_payout_id(id):
         raise not_found("payout")
-    return await _page(request, "payout", await find_case(request, id))
+    return await _page(request, "payout", await request.gateway.cases.find(id))
 
 
 async def refund(request: PageRequest) -> web.Response:
     if not is_refund_id(id := search.canonical_reference(request.path("id"))):
         raise not_found("refund")
-    return await _page(request, "refund", await find_case(request, id))
+    return await _page(request, "refund", await request.gateway.cases.find(id))
 
 
 async def journal(request: PageRequest) -> web.Response:
-    case, start = await find_case(request, request.path("id")), request.query(JournalQuery).start
+    case, start = (
+        await request.gateway.cases.find(request.path("id")),
+        request.query(JournalQuery).start,
+    )
     lines = views.journal_lines(case.settlement, case.journal)
     return request.render(
         "sagas/journal",

@@ -6,7 +6,6 @@ from aiohttp import web
 
 from tollway.gateway.console.request import Page, PageRequest
 from tollway.gateway.console.subjects import PAGE_SIZE, Paging, names_of
-from tollway.operations.hold_review import HoldReview
 from tollway.screening.status import list_status
 from tollway.store import holds
 from tollway.store.holds import Cause
@@ -18,7 +17,6 @@ async def screening(request: PageRequest) -> web.Response:
     hits = await past_hits(gateway.database, request.query(Paging).offset, PAGE_SIZE)
     standing = await holds.of_subjects(gateway.database, {hit.subject for hit in hits.items})
     held = {hold.subject: hold for hold in standing if hold.cause is Cause.SCREENING}
-    review = HoldReview(gateway.settings, gateway.database, gateway.holds)
     return request.render(
         "controls/screening",
         options=options,
@@ -26,7 +24,7 @@ async def screening(request: PageRequest) -> web.Response:
         hook=gateway.screening.hook,
         hits=hits,
         holds=held,
-        kept=await review.kept({subject: hold.kind for subject, hold in held.items()}),
+        kept=await gateway.hold_review.kept({subject: hold.kind for subject, hold in held.items()}),
         names=await names_of(request, (hit.subject for hit in hits.items)),
     )
 

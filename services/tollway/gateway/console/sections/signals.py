@@ -10,7 +10,7 @@ from tollway.gateway.console.forms import Form
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.rendering import short, url
 from tollway.gateway.console.request import PageRequest
-from tollway.gateway.console.sections.sagas import find_case, path_of, refunds_for
+from tollway.gateway.console.sections.sagas import path_of
 from tollway.operations.amounts import parse_usdc, usdc
 from tollway.operations.errors import ApiError, bad_request
 from tollway.operations.explanations.case import Case
@@ -39,7 +39,7 @@ class PartialRefund(Struct):
 
 
 async def _ask(remedy: Remedy, request: PageRequest) -> web.Response:
-    case = await find_case(request, request.path("subject"))
+    case = await request.gateway.cases.find(request.path("subject"))
     free = request.gateway.settings.refunds.free_per_payment
     return request.render(
         f"sagas/forms/{remedy}", 200, **question_of(remedy, case), free_refunds=free
@@ -62,13 +62,13 @@ def question_of(remedy: Remedy, case: Case) -> dict[str, object]:
 
 
 async def _signal(kind: SignalKind, request: PageRequest) -> Outcome:
-    case = await find_case(request, request.path("subject"))
+    case = await request.gateway.cases.find(request.path("subject"))
     id, sender = case.subject.id, request.sender
     if case.refund and kind is SignalKind.CANCEL:
-        await refunds_for(request).cancel(id, sender)
+        await request.gateway.refunds().cancel(id, sender)
         return Outcome(url(path_of(id)), f"The refund {short(id)} is cancelled, and is never sent.")
     if case.refund and kind is SignalKind.RETRY:
-        await refunds_for(request).retry(id, sender)
+        await request.gateway.refunds().retry(id, sender)
     else:
         await request.gateway.settlements.signal(id, kind, sender)
     return Outcome(url(path_of(id)), _ASKED[kind].format(short(id)))
@@ -87,7 +87,7 @@ async def _refund_part(request: PageRequest) -> Outcome:
     new = NewRefund(amount=amount, reason=typed.reason)
     key = checked_key(f"console:{request.form_id}")
     try:
-        made = await refunds_for(request).make(
+        made = await request.gateway.refunds().make(
             payment.id, new, key, request.sender, if_refunded=typed.refunded
         )
     except ApiError as refusal:
