@@ -198,7 +198,7 @@ NAMES: Final[dict[str, str]] = {
     "gateway.access:MERCHANT_FRESH_SECONDS": "operations.api_keys:MERCHANT_FRESH_SECONDS",
     "gateway.admission:lost_cause": "final_refusal",
     "gateway.console.mount:Console": "ConsoleSite",
-    "gateway.console.pages:DECIMALS": "store.totals:DECIMALS",
+    "gateway.console.pages:DECIMALS": "saga.fees:SUM_DECIMALS",
     "gateway.console.pages:MAX_PAYOUTS": "_retired.console:MAX_PAYOUTS",
     "gateway.console.pages:RECENT_HOURS": "operations.figures:RECENT_HOURS",
     "gateway.console.pages:REFRESH_SECONDS": "gateway.console.sections.sagas:REFRESH_SECONDS",

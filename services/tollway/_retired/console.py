@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Final
 
+from tollway.saga.fees import SUM_DECIMALS
 from tollway.store.search import StateTotal
-from tollway.store.totals import DECIMALS
 
 MAX_PAYOUTS: Final = 100
 
@@ -22,6 +22,6 @@ class Sum:
         groups = list(groups)
         return cls(
             sum(group.count for group in groups),
-            sum(group.amount * 10 ** (DECIMALS - group.decimals) for group in groups),
+            sum(group.amount * 10 ** (SUM_DECIMALS - group.decimals) for group in groups),
             min((group.oldest for group in groups), default=None),
         )

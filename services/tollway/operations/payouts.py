@@ -25,6 +25,7 @@ from tollway.operations.paging import (
 )
 from tollway.operations.stages import Stage
 from tollway.operations.views import JournalLine, delivery_of, journal_lines, trace_id
+from tollway.saga.fees import rescale
 from tollway.saga.records import Payout
 from tollway.saga.table import CROSS_CHAIN, RESUMABLE, SAME_CHAIN, TRAITS, State
 from tollway.store import members, payouts, search
@@ -180,7 +181,7 @@ class Payouts:
         return MemberPage(items=items, next_cursor=cursor)
 
     async def members_extent(self, payout: Payout, query: MemberQuery) -> Extent:
-        total = Total(payout.members, payout.gross * 10 ** (Total.decimals - payout.decimals))
+        total = Total(payout.members, rescale(payout.gross, payout.decimals, Total.decimals))
         skipped = await members.count_through(self._database, payout.id, query.cursor or "")
         return Extent(total, skipped)
 

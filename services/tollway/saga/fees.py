@@ -9,6 +9,8 @@ from msgspec import Struct
 
 # A billion USDC at seven decimals. Sums of many such amounts still fit PostgreSQL's bigint.
 MAX_AMOUNT: Final = 10**16
+# Sums over networks are in the finest unit that USDC has anywhere.
+SUM_DECIMALS: Final = 7
 # CCTP states its minimum fee in parts of this.
 MIN_FEE_SCALE: Final = 10_000_000
 

@@ -6,15 +6,13 @@ from typing import Final
 
 from msgspec import Struct
 
+from tollway.saga.fees import SUM_DECIMALS, rescale
 from tollway.saga.records import Purpose
 from tollway.saga.table import LEAVING, UNSENT, State
 from tollway.store.database import Queryable, column
 from tollway.store.held import HoldRules
 from tollway.store.holds import Kind
 from tollway.store.states import listed
-
-# Sums over networks are in the finest unit that USDC has anywhere.
-DECIMALS: Final = 7
 
 _REFUNDING: Final = listed(LEAVING - UNSENT)
 _IS_UNSIGNED: Final = """NOT EXISTS (
@@ -77,7 +75,7 @@ class Kept(Struct):
     # Refunds of parts, withdrawals, and others that have no payment as a member.
     transfers: int = 0
     amount: int = 0
-    decimals: int = DECIMALS
+    decimals: int = SUM_DECIMALS
 
 
 async def by(source: Queryable, subjects: Mapping[str, Kind], rules: HoldRules) -> dict[str, Kept]:
@@ -98,7 +96,7 @@ async def by(source: Queryable, subjects: Mapping[str, Kind], rules: HoldRules) 
         for each in (kept[subject] for subject in covering.get(name, {name}) & kept.keys()):
             each.payments += int(payments)
             each.transfers += int(transfers)
-            each.amount += int(amount) * 10 ** (DECIMALS - decimals)
+            each.amount += rescale(int(amount), decimals, SUM_DECIMALS)
     return kept
 
 

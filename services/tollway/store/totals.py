@@ -6,6 +6,7 @@ from typing import ClassVar, Final
 
 from msgspec import Struct
 
+from tollway.saga.fees import SUM_DECIMALS
 from tollway.saga.table import State
 from tollway.store import search
 from tollway.store.database import Database, Queryable, records
@@ -13,8 +14,6 @@ from tollway.store.search import Filter
 
 # The most rows that a count reads, of each state that it asks for.
 MAX_COUNTED: Final = 10_000
-# Sums over networks are in the finest unit that USDC has anywhere.
-DECIMALS: Final = 7
 
 
 class Total(Struct, frozen=True):
@@ -24,7 +23,7 @@ class Total(Struct, frozen=True):
     # If not, rows were left unread, and the count and the amount are lower bounds.
     is_exact: bool = True
 
-    decimals: ClassVar = DECIMALS
+    decimals: ClassVar = SUM_DECIMALS
 
     @classmethod
     def of(cls, parts: Iterable["Total"]) -> "Total":
@@ -52,7 +51,7 @@ def reading(columns: str, matches: str, rows: str) -> str:
     """
     return f"""SELECT {columns}, count(*) FILTER (WHERE {matches}) AS count,
                    coalesce(sum(amount) FILTER (WHERE {matches}), 0)
-                       * (10 ^ ({DECIMALS} - decimals))::bigint AS amount,
+                       * (10 ^ ({SUM_DECIMALS} - decimals))::bigint AS amount,
                    min(created_at) FILTER (WHERE {matches}) AS oldest,
                    sum(count(*)) OVER () <= {MAX_COUNTED} AS is_exact
                FROM ({rows} LIMIT {MAX_COUNTED + 1}) s GROUP BY {columns}, decimals"""

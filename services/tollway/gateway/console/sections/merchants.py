@@ -14,6 +14,7 @@ from tollway.operations.positions import position_of
 from tollway.operations.quotes import price_list
 from tollway.operations.refunds import RefundQuery
 from tollway.operations.restrictions import restrictions_of
+from tollway.saga.fees import SUM_DECIMALS
 from tollway.store import payouts, search, wallet_changes
 from tollway.store.owed import Place, parts
 from tollway.store.payouts import PayoutFilter
@@ -41,7 +42,7 @@ async def merchant_list(request: PageRequest) -> web.Response:
         "merchants/list",
         found=found,
         owed={id: owed.total(part for part in unpaid if part.merchant_id == id) for id in ids},
-        decimals=owed.DECIMALS,
+        decimals=SUM_DECIMALS,
         stuck={part.merchant_id for part in unpaid if part.place is Place.STUCK},
         partly_held={part.merchant_id for part in unpaid if part.is_held},
         restrictions=await restrictions_of(gateway.database, gateway.settings, found.merchants),
