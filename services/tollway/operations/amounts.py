@@ -1,6 +1,7 @@
 """Amounts as people read and type them, exactly."""
 
 import re
+from decimal import Decimal
 
 from tollway.operations.errors import bad_request
 
@@ -9,6 +10,12 @@ def usdc(amount: int, decimals: int) -> str:
     """Returns atomic units as exact USDC, with at least two decimals."""
     whole, part = divmod(abs(amount), 10**decimals)
     return f"{'-' * (amount < 0)}{whole:,}.{f'{part:0{decimals}}'.rstrip('0'):0<2}"
+
+
+def dollars(amount: Decimal | str) -> str:
+    """As `usdc`, for sums over networks and values of gas, which have no atomic unit."""
+    whole, _, part = f"{Decimal(amount):,f}".partition(".")
+    return f"{whole}.{part.rstrip('0'):0<2}"
 
 
 def parse_usdc(field: str, text: str, decimals: int) -> int:

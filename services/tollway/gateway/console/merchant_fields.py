@@ -6,6 +6,7 @@ from typing import Final, NamedTuple, TypeVar
 
 import msgspec
 
+from tollway.gateway.console.durations import DAY, UNITS, exactly
 from tollway.gateway.console.rendering import visible
 from tollway.operations.amounts import parse_decimal, parse_usdc
 from tollway.operations.errors import ApiError, bad_request
@@ -43,7 +44,6 @@ _GROUPS: Final = {
     "payout": ("threshold", "maxFeeBps", "maxAgeSeconds"),
     "prices": ("platformBps", "marginPercent", "pull", "transfer", "bridge", "rent"),
 }
-_SECONDS_IN: Final = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
 _MAX_WAIT_DAYS: Final = 366
 
 
@@ -103,13 +103,6 @@ def change_of(entered: Fields, current: Fields) -> MerchantChange:
     return _request(MerchantChange, {**current, **edits}, edits)
 
 
-def duration(seconds: int) -> str:
-    """Returns it exactly, in the largest unit that fits."""
-    unit = next(unit for unit, length in _SECONDS_IN.items() if seconds % length == 0)
-    count = seconds // _SECONDS_IN[unit]
-    return f"{count} {unit}{'s' * (count != 1)}"
-
-
 def _request(kind: type[_T], fields: Fields, sent: Collection[str]) -> _T:
     body: dict[str, object] = {name: fields[name] for name in _TEXTS if name in sent}
     body |= {name: bool(fields[name]) for name in _FLAGS if name in sent}
@@ -131,7 +124,7 @@ def _write(name: str, value: str | int | None) -> str:
     if value is None:
         return ""
     if name == "maxAgeSeconds":
-        return duration(int(value))
+        return exactly(int(value))
     return f"{Number.of(str(value), _RANGES[name].decimals).normalize():f}"
 
 
@@ -148,9 +141,9 @@ def _read(name: str, text: str) -> int:
 
 def _read_wait(text: str) -> int:
     if match := re.fullmatch(r"([0-9]{1,9}) *(?!ms)([a-z]+?)s?", text.lower()):
-        for unit, length in _SECONDS_IN.items():
-            seconds = int(match[1]) * length
-            if unit.startswith(match[2]) and 0 < seconds <= _MAX_WAIT_DAYS * _SECONDS_IN["day"]:
+        for unit in UNITS:
+            seconds = int(match[1]) * unit.seconds
+            if unit.name.startswith(match[2]) and 0 < seconds <= _MAX_WAIT_DAYS * DAY.seconds:
                 return seconds
     expected = f"a time of up to {_MAX_WAIT_DAYS} days, such as 90 minutes, 12 hours or 7 days"
     raise bad_request(f"Longest wait: expected {expected}")

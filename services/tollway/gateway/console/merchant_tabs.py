@@ -2,7 +2,6 @@
 
 from aiohttp import web
 
-from tollway.gateway.console.merchant_fields import duration
 from tollway.gateway.console.request import PageRequest
 from tollway.operations.lookups import find_merchant
 from tollway.operations.restrictions import restrictions_of
@@ -27,6 +26,5 @@ async def render_tab(
         status,
         merchant=merchant,
         restrictions=(await restrictions_of(database, settings, [merchant]))[merchant.id],
-        duration=duration,
         **values,
     )

@@ -11,7 +11,8 @@ from markupsafe import Markup
 from tollway.clock import Clock
 from tollway.config.settings import Settings
 from tollway.gateway.console.assets import version_of
-from tollway.operations.amounts import usdc
+from tollway.gateway.console.durations import exactly, roughly
+from tollway.operations.amounts import dollars, usdc
 from tollway.operations.as_shown import fingerprint
 from tollway.operations.journal_changes import changes_of
 from tollway.operations.views import delivery_of, trace_id
@@ -43,6 +44,9 @@ def environment(settings: Settings, clock: Clock) -> jinja2.Environment:
     )
     templates.filters.update(
         usdc=usdc,
+        dollars=dollars,
+        exactly=exactly,
+        roughly=roughly,
         short=short,
         label=label,
         number=lambda count: f"{count:,}",
@@ -87,11 +91,7 @@ def label(state: State) -> str:
 
 
 def age(at: datetime, now: datetime) -> str:
-    seconds = max(int((now - at).total_seconds()), 0)
-    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds // length} {unit}"
-    return f"{seconds} s"
+    return roughly(max((now - at).total_seconds(), 0))
 
 
 def visible(value: object) -> object:

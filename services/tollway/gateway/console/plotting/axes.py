@@ -7,10 +7,11 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Final, NamedTuple
 
+from tollway.gateway.console.durations import DAY, exactly
 from tollway.store.series.sums import Span
 
 MAX_STEPS: Final = 4
-_DAY: Final = 86400
+_DAY: Final = DAY.seconds
 _ROUND_SECONDS: Final = (1, 10, 60, 600, 3600, 6 * 3600, _DAY, *(_DAY * 10**n for n in range(1, 5)))
 
 
@@ -51,7 +52,7 @@ def durations(values: Sequence[Decimal]) -> Axis:
     low = max(each for each in _ROUND_SECONDS if each <= min(values, default=1))
     high = min(each for each in _ROUND_SECONDS if each >= max(values, default=60) and each > low)
     ticks = (each for each in _ROUND_SECONDS if low <= each <= high)
-    return Axis({Decimal(tick): duration(tick) for tick in ticks}, math.log)
+    return Axis({Decimal(tick): exactly(tick, short=True) for tick in ticks}, math.log)
 
 
 def times(starts: Sequence[datetime], span: Span) -> list[Tick]:
@@ -72,12 +73,6 @@ def times(starts: Sequence[datetime], span: Span) -> list[Tick]:
         for n, start in enumerate(starts)
         if is_round(start)
     ]
-
-
-def duration(seconds: int) -> str:
-    """Exact, in the largest unit that divides it."""
-    units = (("d", _DAY), ("h", 3600), ("min", 60), ("s", 1))
-    return next(f"{seconds // size} {unit}" for unit, size in units if seconds % size == 0)
 
 
 def _abridged(tick: Decimal) -> str:

@@ -6,10 +6,11 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Final, Literal, NamedTuple
 
-from tollway.gateway.console.dollars import dollars
+from tollway.gateway.console.durations import exactly
 from tollway.gateway.console.plotting import axes, shapes
 from tollway.gateway.console.plotting.axes import Axis, Tick
 from tollway.gateway.console.plotting.shapes import Values
+from tollway.operations.amounts import dollars
 from tollway.operations.series import Figures, Series
 from tollway.store.series.sums import Span
 
@@ -27,7 +28,7 @@ def _dollars(amount: Decimal | None) -> str:
 
 
 def _under(seconds: Decimal | None) -> str:
-    return "none" if seconds is None else f"under {axes.duration(int(seconds))}"
+    return "none" if seconds is None else f"under {exactly(int(seconds), short=True)}"
 
 
 class Quantity(NamedTuple):

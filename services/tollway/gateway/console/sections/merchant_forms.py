@@ -5,8 +5,9 @@ from typing import Final
 from aiohttp import web
 
 from tollway.gateway.console import merchant_fields
+from tollway.gateway.console.durations import exactly
 from tollway.gateway.console.forms import Form
-from tollway.gateway.console.merchant_fields import TITLES, WAS, duration, edits_in, fields_of
+from tollway.gateway.console.merchant_fields import TITLES, WAS, edits_in, fields_of
 from tollway.gateway.console.merchant_tabs import merchant_of, name_of
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.rendering import url
@@ -40,7 +41,7 @@ async def ask_to_edit(request: PageRequest) -> web.Response:
         hidden={WAS + name: text for name, text in current.items()},
         # After a refusal, what the operator left alone shows as it is by now.
         entered=current | edits_in(request.entered),
-        delay=rules.wallet_delay_seconds and duration(max(round(rules.wallet_delay_seconds), 1)),
+        delay=rules.wallet_delay_seconds and exactly(max(round(rules.wallet_delay_seconds), 1)),
         needs_approval=rules.wallet_needs_approval,
     )
 

@@ -5,7 +5,6 @@ from typing import Annotated, Final
 from aiohttp import web
 from msgspec import Meta
 
-from tollway.gateway.console.dollars import dollars
 from tollway.gateway.console.forms import Form
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.rendering import url
@@ -28,7 +27,7 @@ class MonthQuery(Json, forbid_unknown_fields=True):
 async def months(request: PageRequest) -> web.Response:
     now = request.gateway.clock()
     found = await kept.months(request.gateway.database, now)
-    return request.render("reports/months", months=list(found.items()), in_dollars=dollars)
+    return request.render("reports/months", months=list(found.items()))
 
 
 async def month(request: PageRequest) -> web.Response:
@@ -45,7 +44,6 @@ async def month(request: PageRequest) -> web.Response:
         month=asked,
         report=report,
         can_close=asked in await kept.closable(database, asked, request.gateway.clock()),
-        in_dollars=dollars,
         reach=reach,
         so_far=list(so_far.items()),
         merchants=merchants,
