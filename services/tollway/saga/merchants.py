@@ -56,3 +56,7 @@ class Merchant(Struct, frozen=True, kw_only=True):
     # What was accepted before this time is due whatever the policy.
     pay_now_at: datetime | None = None
     created_at: datetime
+
+    @property
+    def display_name(self) -> str:
+        return self.name or self.id

@@ -53,11 +53,6 @@ async def close(
             await note(connection)
 
 
-async def merchant_names(source: Queryable, ids: Sequence[str]) -> dict[str, str]:
-    rows = await source.fetch("SELECT id, name FROM merchants WHERE id = ANY($1)", ids)
-    return {row["id"]: row["name"] for row in rows}
-
-
 async def last_audit(source: Queryable, kind: type[_T]) -> tuple[datetime, _T] | None:
     """Returns when the last audit began, and its report."""
     rows = await source.fetch("SELECT reported_at, report FROM audit_schedule WHERE report NOTNULL")

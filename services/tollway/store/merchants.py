@@ -126,6 +126,11 @@ async def with_ids(source: Queryable, ids: Sequence[str]) -> list[Merchant | Non
     return [found.get(id) for id in ids]
 
 
+async def names(source: Queryable, ids: Sequence[str]) -> dict[str, str]:
+    rows = await source.fetch("SELECT id, name FROM merchants WHERE id = ANY($1)", ids)
+    return {row["id"]: row["name"] for row in rows}
+
+
 async def page(source: Queryable, after: str, limit: int) -> list[Merchant]:
     sql = "SELECT row_to_json(m) FROM merchants m WHERE id > $1 ORDER BY id LIMIT $2"
     return await records(source, Merchant, sql, after, limit)

@@ -12,10 +12,6 @@ async def merchant_of(request: PageRequest) -> Merchant:
     return await find_merchant(request.gateway.database, request.path("id"))
 
 
-def name_of(merchant: Merchant) -> str:
-    return merchant.name or merchant.id
-
-
 async def render_tab(
     request: PageRequest, template: str, merchant: Merchant, status: int = 200, **values: object
 ) -> web.Response:

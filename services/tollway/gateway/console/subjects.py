@@ -1,6 +1,6 @@
 """What the pages about holds, pauses and the journal share: names, paging and the way back."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Final, TypeVar
 
 from msgspec import Meta, ValidationError, convert
@@ -12,7 +12,6 @@ from tollway.operations.errors import bad_request
 from tollway.operations.hold_views import LateView
 from tollway.operations.json_body import Json
 from tollway.saga.records import is_payout_id
-from tollway.store import merchants
 
 PAGE_SIZE: Final = 25
 # A notice links at most so many transactions. Its text counts them all.
@@ -39,19 +38,6 @@ def reason_of(request: PageRequest, kind: type[_T]) -> _T:
 def shown_in(request: PageRequest) -> str | None:
     """Returns the fingerprint of the hold, pause or denial that the form showed."""
     return request.entered.get("shown")
-
-
-async def names_of(request: PageRequest, subjects: Iterable[str]) -> dict[str, str]:
-    """Returns the names of the merchants among the subjects. One without a name has its id."""
-    ids = [subject for subject in set(subjects) if subject.startswith("mer_")]
-    found = await merchants.with_ids(request.gateway.database, ids) if ids else []
-    return {merchant.id: merchant.name or merchant.id for merchant in found if merchant}
-
-
-async def name_of(request: PageRequest, subject: str) -> str:
-    if network := request.gateway.settings.networks.get(subject):
-        return network.name
-    return (await names_of(request, [subject])).get(subject, subject)
 
 
 def way_back(request: PageRequest, subject: str) -> str:

@@ -19,6 +19,7 @@ from tollway.operations.reports.views import MerchantReport, NetworkReport, Repo
 from tollway.store import closed_months, periods, statements, treasuries
 from tollway.store.closed_months import MERCHANTS_PER_PAGE
 from tollway.store.database import Connection, Database, DatabaseAway
+from tollway.store.merchants import names as merchant_names
 from tollway.store.periods import Crossing
 
 # For prices and the audit to catch up, and for clocks that differ.
@@ -112,7 +113,7 @@ class _Maker:
         ids, pages = sheet.merchant_ids, list[list[MerchantReport]]()
         for start in range(0, len(ids), MERCHANTS_PER_PAGE):
             page = ids[start : start + MERCHANTS_PER_PAGE]
-            names = await closed_months.merchant_names(self._database, page)
+            names = await merchant_names(self._database, page)
             pages.append([sheet.take_merchant(id, names.get(id, "")) for id in page])
         networks = await self._tied(sheet, month, until)
         ties = all(network.tie.holds for network in networks)

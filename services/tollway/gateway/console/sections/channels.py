@@ -5,10 +5,10 @@ from typing import Final
 from aiohttp import web
 from msgspec.structs import replace
 
+from tollway.gateway.console.names import merchant_names
 from tollway.gateway.console.request import PageRequest
 from tollway.operations.channel_outlook import claimant_of, outlook_of
 from tollway.operations.channels import MAX_SHOWN, ChannelQuery
-from tollway.store import merchants
 
 PAGE_SIZE: Final = 50
 MAX_COUNTED: Final = 10_000
@@ -19,13 +19,12 @@ async def channels(request: PageRequest) -> web.Response:
     gateway, query = request.gateway, request.query(ChannelQuery)
     reader = gateway.channel_reader()
     page = await reader.page(replace(query, limit=min(query.limit, PAGE_SIZE)))
-    owners = await merchants.with_ids(gateway.database, [item.merchant_id for item in page.items])
     return request.render(
         "channels/list",
         page=page,
         wanted=query.status and query.status.lower(),
         counts=await reader.counts(query, MAX_COUNTED),
-        names={owner.id: owner.name for owner in owners if owner},
+        names=await merchant_names(request, (item.merchant_id for item in page.items)),
     )
 
 

@@ -4,8 +4,9 @@ from typing import Final
 
 from aiohttp import web
 
+from tollway.gateway.console.names import merchant_names
 from tollway.gateway.console.request import Page, PageRequest
-from tollway.gateway.console.subjects import PAGE_SIZE, Offset, names_of
+from tollway.gateway.console.subjects import PAGE_SIZE, Offset
 from tollway.operations.json_body import Json
 from tollway.store import holds
 from tollway.store.controls import Kind, paused, subjects
@@ -26,7 +27,7 @@ async def controls(request: PageRequest) -> web.Response:
         "controls/controls",
         holds=held,
         pauses=pauses,
-        names=await names_of(request, shown),
+        names=await merchant_names(request, shown),
         held_networks={hold.subject for hold in await holds.of_subjects(database, networks)},
         paused_networks=await subjects(database, Kind.NETWORK),
     )

@@ -6,16 +6,10 @@ from typing import Final
 from aiohttp import web
 
 from tollway.gateway.console.forms import Form
+from tollway.gateway.console.names import merchant_names, name_of
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.request import PageRequest
-from tollway.gateway.console.subjects import (
-    name_of,
-    names_of,
-    reason_of,
-    shown_in,
-    stopped,
-    way_back,
-)
+from tollway.gateway.console.subjects import reason_of, shown_in, stopped, way_back
 from tollway.operations.errors import ApiError
 from tollway.operations.holds import NewHold, Release
 from tollway.operations.json_body import Json
@@ -33,7 +27,7 @@ async def _ask(template: str, request: PageRequest) -> web.Response:
         prospect=prospect,
         cause=request.query(_Which).cause,
         name=await name_of(request, prospect.subject),
-        names=await names_of(request, (hold.subject for hold in prospect.others)),
+        names=await merchant_names(request, (hold.subject for hold in prospect.others)),
         back=way_back(request, prospect.subject),
     )
 

@@ -4,8 +4,8 @@ from typing import Final
 
 from aiohttp import web
 
+from tollway.gateway.console.names import merchant_names
 from tollway.gateway.console.request import Page, PageRequest
-from tollway.gateway.console.subjects import names_of
 from tollway.gateway.web.downloads import download
 from tollway.operations.errors import ApiError
 from tollway.operations.journal_search import ExportQuery, JournalQuery
@@ -33,7 +33,7 @@ async def journal(request: PageRequest) -> web.Response:
         query=query,
         count=await request.gateway.journal.count(query, MAX_COUNTED + 1),
         most=MAX_COUNTED,
-        names=await names_of(request, (item.subject for item in page.items)),
+        names=await merchant_names(request, (item.subject for item in page.items)),
     )
 
 

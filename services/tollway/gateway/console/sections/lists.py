@@ -8,6 +8,7 @@ from typing import Final
 
 from aiohttp import web
 
+from tollway.gateway.console.names import merchant_names
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import Page, PageRequest, redirect
 from tollway.messages.steps import Step
@@ -17,7 +18,7 @@ from tollway.operations.payouts import MemberQuery, PayoutQuery, states_by_statu
 from tollway.operations.refunds import RefundQuery
 from tollway.saga.refunds import RefundStatus
 from tollway.saga.table import VOIDABLE, Status
-from tollway.store import merchants, payouts
+from tollway.store import payouts
 from tollway.store.listing import MAX_SEARCHED
 
 MAX_SORTED_MEMBERS: Final = 2000
@@ -138,9 +139,8 @@ async def _large_payout(request: PageRequest) -> str | None:
 
 
 async def _names(request: PageRequest, ids: Iterable[str | None]) -> dict[str, str]:
-    wanted = {*filter(None, ids), request.http.query.get("merchantId", "").strip().lower()}
-    found = await merchants.with_ids(request.gateway.database, list(wanted))
-    return {each.id: each.name for each in found if each}
+    asked = request.http.query.get("merchantId", "").strip().lower()
+    return await merchant_names(request, [*ids, asked])
 
 
 PAGES: Final[dict[str, Page]] = {

@@ -5,7 +5,7 @@ from typing import Final
 from aiohttp import web
 
 from tollway.gateway.console.forms import Form
-from tollway.gateway.console.merchant_tabs import merchant_of, name_of, render_tab
+from tollway.gateway.console.merchant_tabs import merchant_of, render_tab
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import Page, PageRequest
@@ -64,7 +64,7 @@ async def set_reserve(request: PageRequest) -> Outcome:
         merchant.id, network.id, ReserveTarget(target), request.sender
     )
     amount = f"a reserve of {usdc(target, network.decimals)} USDC" if target else "no reserve"
-    notice = f"{name_of(merchant)} is to keep {amount} on {network.name}."
+    notice = f"{merchant.display_name} is to keep {amount} on {network.name}."
     return Outcome(url(f"/merchants/{merchant.id}/balances"), notice)
 
 

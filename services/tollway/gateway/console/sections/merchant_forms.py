@@ -8,7 +8,7 @@ from tollway.gateway.console import merchant_fields
 from tollway.gateway.console.durations import exactly
 from tollway.gateway.console.forms import Form
 from tollway.gateway.console.merchant_fields import TITLES, WAS, edits_in, fields_of
-from tollway.gateway.console.merchant_tabs import merchant_of, name_of
+from tollway.gateway.console.merchant_tabs import merchant_of
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import PageRequest
@@ -83,7 +83,9 @@ async def pay_now(request: PageRequest) -> Outcome:
     ):
         raise ApiError(409, "merchant_changed", "its wallet has changed since you opened the form")
     await request.gateway.merchants.pay_now(merchant.id, request.sender)
-    notice = f"Payment to {name_of(merchant)} is asked for. A payout that is due opens in seconds."
+    notice = (
+        f"Payment to {merchant.display_name} is asked for. A payout that is due opens in seconds."
+    )
     return Outcome(url(f"/merchants/{merchant.id}"), notice)
 
 

@@ -5,7 +5,7 @@ from typing import Final
 from aiohttp import web
 
 from tollway.gateway.console.forms import Form
-from tollway.gateway.console.merchant_tabs import merchant_of, name_of, render_tab
+from tollway.gateway.console.merchant_tabs import merchant_of, render_tab
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import Page, PageRequest
@@ -31,7 +31,7 @@ async def make(request: PageRequest) -> Outcome:
     merchant = await merchant_of(request)
     new = NewKey(scopes=request.entered.get("scopes", "").split(","))
     made = await request.gateway.api_keys.make(merchant.id, new, request.sender)
-    notice = f"{name_of(merchant)} has a new API key. {_COPY_IT}"
+    notice = f"{merchant.display_name} has a new API key. {_COPY_IT}"
     return Outcome(_keys_page(merchant), notice, secret=made.api_key)
 
 
@@ -43,7 +43,7 @@ async def rotate(request: PageRequest) -> Outcome:
     merchant, key_id = await merchant_of(request), request.path("key")
     new = NewKey(replaces=key_id, overlap_seconds=request.form(Rotation).overlap_seconds)
     made = await request.gateway.api_keys.make(merchant.id, new, request.sender)
-    notice = f"{name_of(merchant)} has a new API key in place of {key_id}. {_COPY_IT}"
+    notice = f"{merchant.display_name} has a new API key in place of {key_id}. {_COPY_IT}"
     return Outcome(_keys_page(merchant), notice, secret=made.api_key)
 
 
@@ -54,7 +54,7 @@ async def ask_to_revoke(request: PageRequest) -> web.Response:
 async def revoke(request: PageRequest) -> Outcome:
     merchant, key_id = await merchant_of(request), request.path("key")
     await request.gateway.api_keys.revoke(merchant.id, key_id, request.sender)
-    return Outcome(_keys_page(merchant), f"The key {key_id} of {name_of(merchant)} is revoked.")
+    return Outcome(_keys_page(merchant), f"The key {key_id} of {merchant.display_name} is revoked.")
 
 
 async def _ask_about_key(request: PageRequest, template: str) -> web.Response:

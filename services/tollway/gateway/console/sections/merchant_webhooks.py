@@ -6,7 +6,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from tollway.gateway.console.forms import Form
-from tollway.gateway.console.merchant_tabs import merchant_of, name_of, render_tab
+from tollway.gateway.console.merchant_tabs import merchant_of, render_tab
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.rendering import counted, url
 from tollway.gateway.console.request import Page, PageRequest
@@ -63,7 +63,7 @@ async def resend_one(request: PageRequest) -> Outcome:
     await request.gateway.endpoints(merchant, request.sender).replay_one(
         request.path("endpoint"), event_id
     )
-    notice = f"The event {event_id} will be sent to {name_of(merchant)} again."
+    notice = f"The event {event_id} will be sent to {merchant.display_name} again."
     return Outcome(_deliveries_page(request, merchant), notice)
 
 
@@ -73,7 +73,9 @@ async def resend_failed(request: PageRequest) -> Outcome:
     if not await _newest(endpoints, id, DeliveryStatus.FAILED):
         raise ApiError(409, "nothing_failed", "there is no failed delivery left")
     done = await endpoints.replay_failed(id)
-    notice = f"{counted(done.replayed, 'failed event')} will be sent to {name_of(merchant)} again."
+    notice = (
+        f"{counted(done.replayed, 'failed event')} will be sent to {merchant.display_name} again."
+    )
     notice += " More may be left: repeat this." * done.more
     return Outcome(_deliveries_page(request, merchant), notice)
 

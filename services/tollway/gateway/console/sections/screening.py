@@ -4,8 +4,9 @@ from typing import Final
 
 from aiohttp import web
 
+from tollway.gateway.console.names import merchant_names
 from tollway.gateway.console.request import Page, PageRequest
-from tollway.gateway.console.subjects import PAGE_SIZE, Paging, names_of
+from tollway.gateway.console.subjects import PAGE_SIZE, Paging
 from tollway.screening.status import list_status
 from tollway.store import holds
 from tollway.store.holds import Cause
@@ -25,7 +26,7 @@ async def screening(request: PageRequest) -> web.Response:
         hits=hits,
         holds=held,
         kept=await gateway.hold_review.kept({subject: hold.kind for subject, hold in held.items()}),
-        names=await names_of(request, (hit.subject for hit in hits.items)),
+        names=await merchant_names(request, (hit.subject for hit in hits.items)),
     )
 
 

@@ -6,10 +6,11 @@ from typing import Final
 from aiohttp import web
 
 from tollway.gateway.console.forms import Form
+from tollway.gateway.console.names import merchant_names, name_of
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.rendering import counted, url
 from tollway.gateway.console.request import Page, PageRequest
-from tollway.gateway.console.subjects import PAGE_SIZE, Paging, name_of, names_of
+from tollway.gateway.console.subjects import PAGE_SIZE, Paging
 from tollway.operations.errors import ApiError
 from tollway.operations.wallet_changes import approved, view_of
 from tollway.store import wallet_changes
@@ -23,7 +24,7 @@ async def pending(request: PageRequest) -> web.Response:
         "controls/wallet_changes",
         found=found,
         changes=[(view_of(each), _why_cannot_approve(request, each)) for each in found.items],
-        names=await names_of(request, (each.merchant_id for each in found.items)),
+        names=await merchant_names(request, (each.merchant_id for each in found.items)),
         rules=gateway.settings.changes,
     )
 
@@ -34,7 +35,7 @@ async def _ask(template: str, request: PageRequest) -> web.Response:
         f"controls/{template}",
         change=view_of(change),
         refusal=_why_cannot_approve(request, change),
-        names=await names_of(request, [change.merchant_id]),
+        names=await merchant_names(request, [change.merchant_id]),
         back=url("/wallet-changes"),
     )
 
