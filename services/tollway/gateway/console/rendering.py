@@ -16,6 +16,7 @@ from tollway.operations.amounts import dollars, usdc
 from tollway.operations.as_shown import fingerprint
 from tollway.operations.journal_changes import changes_of
 from tollway.operations.views import delivery_of, trace_id
+from tollway.saga.records import is_payout_id, is_refund_id
 from tollway.saga.table import TRAITS, State, Status
 
 ROOT: Final = "/console"
@@ -36,6 +37,8 @@ def environment(settings: Settings, clock: Clock) -> jinja2.Environment:
     decimals = {id: network.decimals for id, network in settings.networks.items()}
     templates.globals.update(
         url=url,
+        path_of=path_of,
+        is_saga_id=is_saga_id,
         asset=lambda name: url(f"/{name}", v=version_of(name)),
         networks=names,
         decimals_of=decimals,
@@ -67,6 +70,16 @@ def environment(settings: Settings, clock: Clock) -> jinja2.Environment:
 def url(path: str, query: Mapping[str, object] = {}, **more: object) -> str:
     given = {name: value for name, value in {**query, **more}.items() if value}
     return f"{ROOT}{path}?{urlencode(given, safe=':')}".removesuffix("?")
+
+
+def is_saga_id(id: str) -> bool:
+    return id.startswith("stl_") or is_payout_id(id)
+
+
+def path_of(saga_id: str) -> str:
+    if is_refund_id(saga_id):
+        return f"/refunds/{saga_id}"
+    return f"/payouts/{saga_id}" if is_payout_id(saga_id) else f"/settlements/{saga_id}"
 
 
 def short(text: str) -> str:

@@ -6,12 +6,11 @@ from typing import Annotated, Final, TypeVar
 from msgspec import Meta, ValidationError, convert
 
 from tollway.gateway.console.outcomes import Detail, Outcome
-from tollway.gateway.console.rendering import url
+from tollway.gateway.console.rendering import is_saga_id, path_of, url
 from tollway.gateway.console.request import PageRequest
 from tollway.operations.errors import bad_request
 from tollway.operations.hold_views import LateView
 from tollway.operations.json_body import Json
-from tollway.saga.records import is_payout_id
 
 PAGE_SIZE: Final = 25
 # A notice links at most so many transactions. Its text counts them all.
@@ -45,9 +44,7 @@ def way_back(request: PageRequest, subject: str) -> str:
         return url(f"/{asked}")
     if subject.startswith("mer_"):
         return url(f"/merchants/{subject}")
-    if subject.startswith("stl_"):
-        return url(f"/settlements/{subject}")
-    return url(f"/payouts/{subject}" if is_payout_id(subject) else "/controls")
+    return url(path_of(subject) if is_saga_id(subject) else "/controls")
 
 
 def stopped(

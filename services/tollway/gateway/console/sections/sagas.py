@@ -5,7 +5,7 @@ from typing import Annotated, Final
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from tollway.gateway.console.rendering import url
+from tollway.gateway.console.rendering import path_of, url
 from tollway.gateway.console.request import Page, PageRequest, redirect
 from tollway.operations import views
 from tollway.operations.errors import not_found
@@ -32,12 +32,6 @@ _AT_REST: Final = CLOSED | RESUMABLE | {State.ACCRUING, State.UNCLAIMED}
 
 class JournalQuery(Struct):
     start: Annotated[int, Meta(ge=0)] = 0
-
-
-def path_of(id: str) -> str:
-    if is_refund_id(id):
-        return f"/refunds/{id}"
-    return f"/payouts/{id}" if is_payout_id(id) else f"/settlements/{id}"
 
 
 async def settlement(request: PageRequest) -> web.Response:
@@ -71,7 +65,6 @@ async def journal(request: PageRequest) -> web.Response:
     return request.render(
         "sagas/journal",
         case=case,
-        path_of=path_of,
         lines=lines[start : start + JOURNAL_PAGE],
         start=start,
         total=len(lines),
@@ -101,7 +94,6 @@ def story_of(case: Case, refunds: RefundPage | None = None) -> dict[str, object]
         "is_trimmed": _is_trimmed(case),
         "refunds": refunds,
         "most": MAX_SHOWN,
-        "path_of": path_of,
         "pause_means": PAUSE_MEANS,
         "has_refundable_members": has_refundable_members(case),
         "refresh": _refresh_seconds(case, said, refunds),

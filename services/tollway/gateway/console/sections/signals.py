@@ -8,9 +8,8 @@ from msgspec import Struct
 
 from tollway.gateway.console.forms import Form
 from tollway.gateway.console.outcomes import Outcome
-from tollway.gateway.console.rendering import short, url
+from tollway.gateway.console.rendering import path_of, short, url
 from tollway.gateway.console.request import PageRequest
-from tollway.gateway.console.sections.sagas import path_of
 from tollway.operations.amounts import parse_usdc, usdc
 from tollway.operations.errors import ApiError, bad_request
 from tollway.operations.explanations.case import Case
