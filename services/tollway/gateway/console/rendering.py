@@ -59,7 +59,7 @@ def environment(settings: Settings, clock: Clock) -> jinja2.Environment:
         trace_id=trace_id,
         fingerprint=fingerprint,
         delivery=delivery_of,
-        tone=lambda state: _TONES.get(TRAITS[state].status, "busy"),
+        tone=_tone,
         network=lambda id: names.get(id, id),
         time=lambda at: f"{at:%F %T}",
         age=lambda at: age(at, clock()),
@@ -99,8 +99,14 @@ def sentence(message: str) -> str:
 
 def label(state: State) -> str:
     """Returns the API's name for a state: its error code if it has failed, else its status."""
+    if state is State.VOIDED:
+        return state
     status = TRAITS[state].status
     return state.upper() if status is Status.FAILED else status
+
+
+def _tone(state: State) -> str:
+    return "plain" if state is State.VOIDED else _TONES.get(TRAITS[state].status, "busy")
 
 
 def age(at: datetime, now: datetime) -> str:
