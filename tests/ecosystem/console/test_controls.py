@@ -26,7 +26,7 @@ from tests.support.journaling import journaled
 from tests.support.processes import stopped
 from tests.support.rpc_proxy import error
 from tests.support.world import ARBITRUM, BASE, until
-from tollway.gateway.console.subjects import PAGE_SIZE
+from tollway.gateway.console.paging import SHORT_PAGE_SIZE
 
 BATCHING = {"threshold": 10**9, "maxAgeSeconds": 3600}
 WHOLE_REASON = LONG_REASON.replace(MARKUP, AS_TEXT)
@@ -261,7 +261,7 @@ async def test_a_form_acts_only_on_the_hold_pause_or_denial_that_it_showed(
 
 
 async def test_a_long_list_is_counted_and_each_entry_is_on_one_page(archive, client):
-    count = 2 * PAGE_SIZE + 3
+    count = 2 * SHORT_PAGE_SIZE + 3
     await archive.sql(
         """INSERT INTO bars (kind, subject, reason, sender, since)
            SELECT 'address', '0x' || lpad(n::text, 40, '0'), 'batch 100%', 'admin', now()

@@ -1,29 +1,22 @@
-"""What the pages about holds, pauses and the journal share: names, paging and the way back."""
+"""What the forms that hold, pause and deny share."""
 
 from collections.abc import Sequence
-from typing import Annotated, Final, TypeVar
+from typing import Final, TypeVar
 
-from msgspec import Meta, ValidationError, convert
+from msgspec import ValidationError, convert
 
 from tollway.gateway.console.outcomes import Detail, Outcome
 from tollway.gateway.console.rendering import is_saga_id, path_of, url
 from tollway.gateway.console.request import PageRequest
 from tollway.operations.errors import bad_request
 from tollway.operations.hold_views import LateView
-from tollway.operations.json_body import Json
 
-PAGE_SIZE: Final = 25
 # A notice links at most so many transactions. Its text counts them all.
 MAX_LINKED: Final = 20
 # The lists to which a form returns, when its URL names one as `back`.
 _LISTS: Final = ("controls", "screening")
 
 _T = TypeVar("_T")
-Offset = Annotated[int, Meta(ge=0, lt=10**9)]
-
-
-class Paging(Json):
-    offset: Offset = 0
 
 
 def reason_of(request: PageRequest, kind: type[_T]) -> _T:

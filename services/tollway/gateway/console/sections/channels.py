@@ -6,12 +6,14 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from tollway.gateway.console.names import merchant_names
+from tollway.gateway.console.paging import (
+    PAGE_SIZE,
+)
 from tollway.gateway.console.request import PageRequest
 from tollway.operations.channel_outlook import claimant_of, outlook_of
 from tollway.operations.channels import MAX_SHOWN, ChannelQuery
+from tollway.store.totals import MAX_COUNTED
 
-PAGE_SIZE: Final = 50
-MAX_COUNTED: Final = 10_000
 REFRESH_SECONDS: Final = 5
 
 

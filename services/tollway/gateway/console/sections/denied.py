@@ -7,9 +7,13 @@ from aiohttp import web
 
 from tollway.gateway.console.forms import Form
 from tollway.gateway.console.outcomes import Outcome
+from tollway.gateway.console.paging import (
+    SHORT_PAGE_SIZE,
+    OffsetQuery,
+)
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import Page, PageRequest, redirect
-from tollway.gateway.console.subjects import PAGE_SIZE, Paging, reason_of, shown_in, stopped
+from tollway.gateway.console.subjects import reason_of, shown_in, stopped
 from tollway.operations.controls import Why
 from tollway.operations.errors import ApiError
 from tollway.operations.hold_views import late_views
@@ -20,7 +24,7 @@ from tollway.store.controls import Kind
 MAX_MERCHANTS: Final = 5
 
 
-class _Search(Paging):
+class _Search(OffsetQuery):
     q: str = ""
 
 
@@ -28,7 +32,7 @@ async def deny_list(request: PageRequest) -> web.Response:
     gateway, search = request.gateway, request.query(_Search)
     return request.render(
         "controls/denied",
-        found=await controls.denied(gateway.database, search.q, search.offset, PAGE_SIZE),
+        found=await controls.denied(gateway.database, search.q, search.offset, SHORT_PAGE_SIZE),
         text=search.q,
         covering=await gateway.controls.covering(search.q),
         holds_money=gateway.settings.holds.deny_list,

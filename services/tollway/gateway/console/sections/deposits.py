@@ -4,6 +4,9 @@ from typing import Final
 
 from aiohttp import web
 
+from tollway.gateway.console.paging import (
+    PAGE_SIZE,
+)
 from tollway.gateway.console.request import PageRequest
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_network
@@ -11,7 +14,6 @@ from tollway.operations.treasury.deposit_advice import SUMMARIES, advise
 from tollway.operations.treasury.disposal import Paging, page_of
 from tollway.store import deposits as stored
 
-PAGE_SIZE: Final = 50
 MAX_COUNTED: Final = 1000
 
 

@@ -5,17 +5,19 @@ from typing import Final
 from aiohttp import web
 
 from tollway.gateway.console.names import merchant_names
+from tollway.gateway.console.paging import (
+    PAGE_SIZE,
+)
 from tollway.gateway.console.request import Page, PageRequest
 from tollway.gateway.web.downloads import download
 from tollway.operations.errors import ApiError
 from tollway.operations.journal_search import ExportQuery, JournalQuery
 from tollway.operations.paging import Limit
-
-MAX_COUNTED: Final = 10_000
+from tollway.store.totals import MAX_COUNTED
 
 
 class _Query(JournalQuery):
-    limit: Limit = 50
+    limit: Limit = PAGE_SIZE
 
 
 async def journal(request: PageRequest) -> web.Response:

@@ -8,6 +8,9 @@ from msgspec.structs import replace
 from tollway.gateway.console.forms import Form
 from tollway.gateway.console.merchant_tabs import merchant_of, render_tab
 from tollway.gateway.console.outcomes import Outcome
+from tollway.gateway.console.paging import (
+    PAGE_SIZE,
+)
 from tollway.gateway.console.rendering import counted, url
 from tollway.gateway.console.request import Page, PageRequest
 from tollway.operations.errors import ApiError
@@ -15,8 +18,6 @@ from tollway.operations.webhooks import DeliveryQuery, DeliveryView, Endpoints
 from tollway.saga.changes import EventType
 from tollway.saga.merchants import Merchant
 from tollway.store.deliveries import DeliveryStatus
-
-PAGE_SIZE: Final = 50
 
 
 async def endpoint_list(request: PageRequest) -> web.Response:

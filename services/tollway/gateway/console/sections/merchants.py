@@ -5,10 +5,13 @@ from typing import Final
 from aiohttp import web
 
 from tollway.gateway.console.merchant_tabs import merchant_of, render_tab
+from tollway.gateway.console.paging import (
+    PAGE_SIZE,
+    CursorQuery,
+)
 from tollway.gateway.console.request import Page, PageRequest
 from tollway.operations import owed
 from tollway.operations.journal_search import JournalQuery
-from tollway.operations.json_body import Json
 from tollway.operations.merchant_terms import policy_view
 from tollway.operations.positions import position_of
 from tollway.operations.quotes import price_list
@@ -20,16 +23,11 @@ from tollway.store.owed import Place, parts
 from tollway.store.payouts import PayoutFilter
 from tollway.store.search import Filter
 
-PAGE_SIZE: Final = 50
 RECENT: Final = 5
 REFRESH_SECONDS: Final = 10
 
 
-class Paging(Json, forbid_unknown_fields=True):
-    cursor: str = ""
-
-
-class MerchantQuery(Paging):
+class MerchantQuery(CursorQuery):
     q: str = ""
 
 
@@ -83,7 +81,9 @@ async def terms(request: PageRequest) -> web.Response:
 
 async def journal(request: PageRequest) -> web.Response:
     gateway, merchant = request.gateway, await merchant_of(request)
-    query = JournalQuery(subject=merchant.id, cursor=request.query(Paging).cursor, limit=PAGE_SIZE)
+    query = JournalQuery(
+        subject=merchant.id, cursor=request.query(CursorQuery).cursor, limit=PAGE_SIZE
+    )
     page = await gateway.journal.page(query)
     return await render_tab(request, "journal", merchant, page=page)
 

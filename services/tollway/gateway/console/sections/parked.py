@@ -8,9 +8,12 @@ from aiohttp import web
 
 from tollway.gateway.console.forms import Form
 from tollway.gateway.console.outcomes import Outcome
+from tollway.gateway.console.paging import (
+    SHORT_PAGE_SIZE,
+    OffsetQuery,
+)
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import Page, PageRequest
-from tollway.gateway.console.subjects import PAGE_SIZE, Paging
 from tollway.operations import parked
 from tollway.store.parked import headings
 
@@ -18,7 +21,9 @@ MAX_BODY_CHARACTERS: Final = 50_000
 
 
 async def parked_list(request: PageRequest) -> web.Response:
-    found = await headings(request.gateway.database, request.query(Paging).offset, PAGE_SIZE)
+    found = await headings(
+        request.gateway.database, request.query(OffsetQuery).offset, SHORT_PAGE_SIZE
+    )
     return request.render("controls/parked", found=found)
 
 

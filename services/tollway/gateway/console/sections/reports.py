@@ -7,6 +7,10 @@ from msgspec import Meta
 
 from tollway.gateway.console.forms import Form
 from tollway.gateway.console.outcomes import Outcome
+from tollway.gateway.console.paging import (
+    MAX_OFFSET,
+    PAGE_SIZE,
+)
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import Page, PageRequest
 from tollway.gateway.web.downloads import download
@@ -17,11 +21,9 @@ from tollway.operations.reports import formats, kept
 from tollway.operations.reports.months import Month
 from tollway.operations.reports.turns import free_turn
 
-MERCHANTS_PER_PAGE: Final = 50
-
 
 class MonthQuery(Json, forbid_unknown_fields=True):
-    page: Annotated[int, Meta(ge=1, le=10**6)] = 1
+    page: Annotated[int, Meta(ge=1, le=MAX_OFFSET // PAGE_SIZE)] = 1
 
 
 async def months(request: PageRequest) -> web.Response:
@@ -33,10 +35,10 @@ async def months(request: PageRequest) -> web.Response:
 async def month(request: PageRequest) -> web.Response:
     database, asked = request.gateway.database, await _month_of(request)
     page = request.query(MonthQuery).page
-    skipped = (page - 1) * MERCHANTS_PER_PAGE
+    skipped = (page - 1) * PAGE_SIZE
     report = await kept.find(database, asked)
     count, merchants = (
-        await kept.merchants(database, report, skipped, MERCHANTS_PER_PAGE) if report else (0, [])
+        await kept.merchants(database, report, skipped, PAGE_SIZE) if report else (0, [])
     )
     reach, so_far = await series.by_network(database, asked.since, asked.until)
     return request.render(

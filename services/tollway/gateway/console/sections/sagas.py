@@ -1,10 +1,13 @@
 """The page of a settlement, a payout or a refund, and its raw journal."""
 
-from typing import Annotated, Final
+from typing import Final
 
 from aiohttp import web
-from msgspec import Meta, Struct
+from msgspec import Struct
 
+from tollway.gateway.console.paging import (
+    Offset,
+)
 from tollway.gateway.console.rendering import path_of, url
 from tollway.gateway.console.request import Page, PageRequest, redirect
 from tollway.operations import views
@@ -26,12 +29,12 @@ REFRESH_SECONDS: Final = 2
 SLOW_REFRESH_SECONDS: Final = 10
 # The page shows the newest so many moments, transactions and refunds.
 MAX_SHOWN: Final = 50
-JOURNAL_PAGE: Final = 200
+JOURNAL_PAGE_SIZE: Final = 200
 _AT_REST: Final = CLOSED | RESUMABLE | {State.ACCRUING, State.UNCLAIMED}
 
 
 class JournalQuery(Struct):
-    start: Annotated[int, Meta(ge=0)] = 0
+    start: Offset = 0
 
 
 async def settlement(request: PageRequest) -> web.Response:
@@ -65,7 +68,7 @@ async def journal(request: PageRequest) -> web.Response:
     return request.render(
         "sagas/journal",
         case=case,
-        lines=lines[start : start + JOURNAL_PAGE],
+        lines=lines[start : start + JOURNAL_PAGE_SIZE],
         start=start,
         total=len(lines),
         is_capped=len(case.journal) == search.MAX_JOURNAL_ENTRIES,

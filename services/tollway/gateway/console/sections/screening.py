@@ -5,8 +5,11 @@ from typing import Final
 from aiohttp import web
 
 from tollway.gateway.console.names import merchant_names
+from tollway.gateway.console.paging import (
+    SHORT_PAGE_SIZE,
+    OffsetQuery,
+)
 from tollway.gateway.console.request import Page, PageRequest
-from tollway.gateway.console.subjects import PAGE_SIZE, Paging
 from tollway.screening.status import list_status
 from tollway.store import holds
 from tollway.store.holds import Cause
@@ -15,7 +18,7 @@ from tollway.store.screening import past_hits
 
 async def screening(request: PageRequest) -> web.Response:
     gateway, options = request.gateway, request.gateway.settings.screening
-    hits = await past_hits(gateway.database, request.query(Paging).offset, PAGE_SIZE)
+    hits = await past_hits(gateway.database, request.query(OffsetQuery).offset, SHORT_PAGE_SIZE)
     standing = await holds.of_subjects(gateway.database, {hit.subject for hit in hits.items})
     held = {hold.subject: hold for hold in standing if hold.cause is Cause.SCREENING}
     return request.render(

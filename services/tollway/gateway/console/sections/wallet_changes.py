@@ -8,9 +8,12 @@ from aiohttp import web
 from tollway.gateway.console.forms import Form
 from tollway.gateway.console.names import merchant_names, name_of
 from tollway.gateway.console.outcomes import Outcome
+from tollway.gateway.console.paging import (
+    SHORT_PAGE_SIZE,
+    OffsetQuery,
+)
 from tollway.gateway.console.rendering import counted, url
 from tollway.gateway.console.request import Page, PageRequest
-from tollway.gateway.console.subjects import PAGE_SIZE, Paging
 from tollway.operations.errors import ApiError
 from tollway.operations.wallet_changes import approved, view_of
 from tollway.store import wallet_changes
@@ -19,7 +22,9 @@ from tollway.store.wallet_changes import WalletChange
 
 async def pending(request: PageRequest) -> web.Response:
     gateway = request.gateway
-    found = await wallet_changes.soonest(gateway.database, request.query(Paging).offset, PAGE_SIZE)
+    found = await wallet_changes.soonest(
+        gateway.database, request.query(OffsetQuery).offset, SHORT_PAGE_SIZE
+    )
     return request.render(
         "controls/wallet_changes",
         found=found,
