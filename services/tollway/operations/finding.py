@@ -5,11 +5,11 @@ from enum import StrEnum, auto
 from typing import Final, NamedTuple
 
 from tollway.config.settings import Settings
-from tollway.operations.errors import bad_request
 from tollway.operations.merchant_search import (
     MAX_SEARCH_CHARACTERS,
     MIN_PREFIX_CHARACTERS,
     MerchantSearch,
+    check_search_text,
 )
 from tollway.store import deposits, payouts, prefixes, search
 from tollway.store.database import Database
@@ -85,8 +85,7 @@ class Finder:
         self._merchants = merchants
 
     async def find(self, text: str) -> Matches:
-        if len(text) > MAX_CHARACTERS or re.search(r"[\x00\ud800-\udfff]", text):
-            raise bad_request(f"q: expected text of at most {MAX_CHARACTERS} characters")
+        check_search_text(text, MAX_CHARACTERS)
         if not text.strip():
             return Matches([], [])
         found = await self._orders(text)

@@ -21,6 +21,7 @@ from tollway.store.merchant_search import Wanted
 MAX_SEARCH_CHARACTERS: Final = 200
 # With fewer, a short name would also find the ids and wallets that happen to begin like it.
 MIN_PREFIX_CHARACTERS: Final = 6
+MAX_COMPARED_NAMES: Final = 100
 MAX_REMEMBERED_WALLETS: Final = 50_000
 
 
@@ -53,6 +54,17 @@ class MerchantSearch:
         total = len(page) if is_whole else await merchant_search.count(self._database, wanted)
         return Found(page, total, next_cursor)
 
+    async def find_one(self, text: str) -> Merchant:
+        """Returns the only match, or the only one whose whole name is the text."""
+        found = await self.find(text, MAX_COMPARED_NAMES)
+        exact = [each for each in found.merchants if each.name.casefold() == text.casefold()]
+        match exact or found.merchants:
+            case [only]:
+                return only
+            case []:
+                raise bad_request("no merchant has that name, id or wallet")
+        raise bad_request(f"{found.total:,} merchants match: give more of the name, or an id")
+
     async def _wallets_at(self, text: str) -> list[str]:
         """Returns the merchants' wallets whose money ends up at this address, if it is one."""
         spellings = {}
@@ -70,11 +82,16 @@ class MerchantSearch:
         return [w for network, w in wallets if spellings[network] in self._aliases(network, w)]
 
 
+def check_search_text(text: str, most: int) -> None:
+    """Also refuses the characters that PostgreSQL cannot take."""
+    if len(text) > most or re.search(r"[\x00\ud800-\udfff]", text):
+        raise bad_request(f"q: expected text of at most {most} characters")
+
+
 def patterns_of(text: str) -> Wanted:
     """Matches the words of a name, or the start of an id or wallet, which may be shortened."""
+    check_search_text(text.strip(), MAX_SEARCH_CHARACTERS)
     words = text.split()
-    if len(text.strip()) > MAX_SEARCH_CHARACTERS or re.search(r"[\x00\ud800-\udfff]", text):
-        raise bad_request(f"q: expected text of at most {MAX_SEARCH_CHARACTERS} characters")
     wanted = Wanted(name_patterns=[f"%{_literal(word)}%" for word in words])
     if len(words) != 1 or not (match := re.fullmatch(r"(\w+)(?:(?:…|\.{2,3})(\w*))?", words[0])):
         return wanted

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
+from datetime import datetime
 from functools import cache
 from time import monotonic
 from typing import Any, Final, TypeAlias, TypeVar, cast
@@ -269,6 +270,11 @@ async def record_or_none(
 async def column(source: Queryable, sql: str, *arguments: object) -> list[Any]:
     """Runs a query, and returns the first value of each row."""
     return [row[0] for row in await source.fetch(sql, *arguments)]
+
+
+async def server_time(source: Queryable) -> datetime:
+    now: datetime = await source.fetchval("SELECT clock_timestamp()")
+    return now
 
 
 async def is_empty(source: Queryable, queue: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from tollway.store.database import Database, DatabaseAway, as_json, record_or_none
+from tollway.store.database import Database, DatabaseAway, as_json, record_or_none, server_time
 
 ROWS_PER_MARK: Final = 20_000
 ROWS_PER_PAGE: Final = 1000
@@ -50,7 +50,7 @@ async def horizon(database: Database, tables: Sequence[str] = ("ledger",)) -> da
 
     Rows commit later than their time, and in any order. This waits for those under way.
     """
-    now: datetime = await database.fetchval("SELECT clock_timestamp()")
+    now = await server_time(database)
     writers = set(await database.fetchval(f"SELECT {_WRITERS}", tables))
     try:
         async with asyncio.timeout(WRITER_WAIT_SECONDS):

@@ -1,1 +1,1 @@
-"""The operators' web console: pages made on the server, with no script."""
+"""The operators' web console: pages made on the server."""

@@ -1,8 +1,8 @@
 """One request to the console, and the replies that it can get."""
 
+import dataclasses
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from dataclasses import field as default
 from typing import Final, TypeVar
 
 import jinja2
@@ -30,7 +30,7 @@ class PageRequest:
     # Random, and new each time that a form is opened.
     form_id: str = ""
     # What was typed into the form, once it is sent, and why that was refused.
-    entered: Mapping[str, str] = default(default_factory=dict)
+    entered: Mapping[str, str] = dataclasses.field(default_factory=dict)
     problem: str | None = None
 
     @property

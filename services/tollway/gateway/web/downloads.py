@@ -16,6 +16,11 @@ def format_of(request: web.Request, asked: str | None) -> str:
     return format
 
 
+def as_attachment(name: str, format: str) -> dict[str, str]:
+    """Returns the header by which a browser saves a reply, and does not show it."""
+    return {"Content-Disposition": f'attachment; filename="{name}.{format}"'}
+
+
 async def download(
     request: web.Request,
     name: str,
@@ -24,12 +29,10 @@ async def download(
     headers: Mapping[str, str],
 ) -> web.StreamResponse:
     """Sends "csv" as a file of that name, or "json"."""
-    media, disposition = "application/json", "inline"
+    media, disposition = "application/json", {"Content-Disposition": "inline"}
     if format == "csv":
-        media, disposition = "text/csv; charset=utf-8", f'attachment; filename="{name}.csv"'
-    reply = web.StreamResponse(
-        headers={"Content-Type": media, "Content-Disposition": disposition, **headers}
-    )
+        media, disposition = "text/csv; charset=utf-8", as_attachment(name, format)
+    reply = web.StreamResponse(headers={"Content-Type": media, **disposition, **headers})
     await reply.prepare(request)
     try:
         async for chunk in chunks:

@@ -8,11 +8,12 @@ from msgspec import Struct
 from tollway.operations.hold_views import Held
 from tollway.operations.next_payouts import NextPayout
 from tollway.saga.merchants import Merchant
-from tollway.saga.records import Entry, Payout, Purpose, Saga, Settlement
+from tollway.saga.records import Entry, Payout, Purpose, Saga, Settlement, is_refund_id
 from tollway.saga.refunds import Refund
 from tollway.saga.signals import SignalKind, Target
 from tollway.saga.table import GOING_BACK, LEAVING, VOIDABLE, State
 from tollway.store.controls import Bar
+from tollway.store.search import CLOSED
 from tollway.store.whereabouts import Fate, Surroundings
 
 _AT_REST: Final = frozenset({State.UNCLAIMED, State.ACCRUING})
@@ -104,6 +105,13 @@ class Case(Struct, frozen=True, kw_only=True):
     def is_to_be_voided(self) -> bool:
         is_asked = self.awaits(SignalKind.VOID) or self.awaits(SignalKind.CANCEL)
         return is_asked and self.payout is not None and self.payout.state in VOIDABLE
+
+    @property
+    def is_journal_trimmed(self) -> bool:
+        """Retention leaves only the entries that name a sender, and all those of refunds."""
+        if self.refund or self.active is None or self.active.state not in CLOSED:
+            return False
+        return all(entry.sender or is_refund_id(entry.saga_id) for entry in self.journal)
 
     @property
     def network(self) -> str:

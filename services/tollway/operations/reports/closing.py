@@ -18,7 +18,7 @@ from tollway.operations.reports.sheet import Sheet, total_of
 from tollway.operations.reports.views import MerchantReport, NetworkReport, Report
 from tollway.store import closed_months, periods, statements, treasuries
 from tollway.store.closed_months import MERCHANTS_PER_PAGE
-from tollway.store.database import Connection, Database, DatabaseAway
+from tollway.store.database import Connection, Database, DatabaseAway, server_time
 from tollway.store.merchants import names as merchant_names
 from tollway.store.periods import Crossing
 
@@ -50,7 +50,7 @@ async def report(
 
     Each that it closes is journaled under `sender`, if there is one.
     """
-    now: datetime = await database.fetchval("SELECT clock_timestamp()")
+    now = await server_time(database)
     last = await _closed(database, month)
     if last and last.summary.since == month.since:
         return last

@@ -16,7 +16,7 @@ from tollway.operations.reports.months import Month
 from tollway.operations.reports.views import MerchantReport, Report
 from tollway.store import closed_months, kept_reports, periods
 from tollway.store.closed_months import MERCHANTS_PER_PAGE
-from tollway.store.database import Database
+from tollway.store.database import Database, server_time
 
 MAX_LISTED_MONTHS: Final = 120
 
@@ -97,7 +97,7 @@ async def make(
     database: Database, networks: Mapping[str, Network], month: Month, sender: str
 ) -> Report:
     """Adds a month up. That closes it if it can close, and otherwise leaves a draft."""
-    began: datetime = await database.fetchval("SELECT clock_timestamp()")
+    began = await server_time(database)
     made = await closing.report(database, networks, month, sender)
     if made.summary.status == "open":
         await kept_reports.save_draft(database, month.until, began, made.summary, made.merchants())

@@ -113,14 +113,7 @@ async def _named_merchant(request: PageRequest) -> str | None:
     text = request.http.query.get("merchantId", "").strip()
     if re.fullmatch(r"(?i)(mer_\w+)?", text):
         return None
-    found = await request.gateway.merchants.search.find(text, 100)
-    exact = [each for each in found.merchants if each.name.casefold() == text.casefold()]
-    match exact or found.merchants:
-        case [only]:
-            return only.id
-        case []:
-            raise bad_request("no merchant has that name, id or wallet")
-    raise bad_request(f"{found.total:,} merchants match: give more of the name, or an id")
+    return (await request.gateway.merchants.search.find_one(text)).id
 
 
 async def _large_payout(request: PageRequest) -> str | None:

@@ -9,7 +9,7 @@ from tollway.gateway.console.merchant_tabs import merchant_of, render_tab
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import Page, PageRequest
-from tollway.gateway.web.downloads import download, format_of
+from tollway.gateway.web.downloads import as_attachment, download, format_of
 from tollway.operations import statements
 from tollway.operations.amounts import parse_usdc, usdc
 from tollway.operations.errors import ApiError, bad_request
@@ -42,8 +42,7 @@ async def statement(request: PageRequest) -> web.StreamResponse:
         return await balances(request, error.problem.message)
     chunks = (statements.as_csv if format == "csv" else statements.as_json)(database, heading)
     name = f"statement-{merchant.id}-{heading.until:%F}"
-    as_file = {"Content-Disposition": f'attachment; filename="{name}.{format}"'}
-    return await download(request.http, name, format, chunks, as_file)
+    return await download(request.http, name, format, chunks, as_attachment(name, format))
 
 
 async def ask_for_reserve(request: PageRequest) -> web.Response:

@@ -13,7 +13,7 @@ from tollway.gateway.console.paging import (
 )
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import Page, PageRequest
-from tollway.gateway.web.downloads import download
+from tollway.gateway.web.downloads import as_attachment, download
 from tollway.operations import series
 from tollway.operations.errors import ApiError
 from tollway.operations.json_body import Json
@@ -62,8 +62,7 @@ async def as_file(request: PageRequest) -> web.StreamResponse:
         raise ApiError(404, "not_found", f"{asked} has not been added up yet")
     name, format = f"report-{asked}", request.http.path.rpartition(".")[2]
     chunks = (formats.as_csv if format == "csv" else formats.as_json)(kept.whole(database, report))
-    headers = {"Content-Disposition": f'attachment; filename="{name}.{format}"'}
-    return await download(request.http, name, format, chunks, headers)
+    return await download(request.http, name, format, chunks, as_attachment(name, format))
 
 
 async def ask_to_add_up(request: PageRequest) -> web.Response:

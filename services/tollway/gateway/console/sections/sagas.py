@@ -72,7 +72,6 @@ async def journal(request: PageRequest) -> web.Response:
         start=start,
         total=len(lines),
         is_capped=len(case.journal) == search.MAX_JOURNAL_ENTRIES,
-        is_trimmed=_is_trimmed(case),
     )
 
 
@@ -94,7 +93,6 @@ def story_of(case: Case, refunds: RefundPage | None = None) -> dict[str, object]
         "said": said,
         "sums": breakdown_of(case),
         "moments": timeline_of(case),
-        "is_trimmed": _is_trimmed(case),
         "refunds": refunds,
         "most": MAX_SHOWN,
         "pause_means": PAUSE_MEANS,
@@ -126,13 +124,6 @@ def _refresh_seconds(case: Case, said: Explanation, refunds: RefundPage | None) 
 
 def _has_ended(refund: RefundView) -> bool:
     return refund.status in (RefundStatus.REFUNDED, RefundStatus.CANCELLED)
-
-
-def _is_trimmed(case: Case) -> bool:
-    """Retention leaves only the entries that name a sender, and all those of refunds."""
-    if case.refund or case.active is None or case.active.state not in CLOSED:
-        return False
-    return all(entry.sender or is_refund_id(entry.saga_id) for entry in case.journal)
 
 
 PAGES: Final[dict[str, Page]] = {
