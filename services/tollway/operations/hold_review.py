@@ -9,11 +9,11 @@ from tollway.config.settings import Settings
 from tollway.operations.errors import ApiError
 from tollway.operations.hold_views import HoldView, LateView, late_views
 from tollway.operations.holds import Holds, ListedHold, is_for_leak, late_for_many, sagas_to_stop
-from tollway.store import held, holds, kept, outgoing
+from tollway.store import held, held_money, holds, outgoing
 from tollway.store.database import Database
 from tollway.store.held import HoldRules
+from tollway.store.held_money import Kept
 from tollway.store.holds import Cause, Hold, Kind
-from tollway.store.kept import Kept
 from tollway.store.slices import Slice
 
 
@@ -24,7 +24,7 @@ class KeepingHold(NamedTuple):
     is_for_leak: bool
 
 
-class Prospect(Struct, frozen=True, kw_only=True):
+class HoldPreview(Struct, frozen=True, kw_only=True):
     """A subject as it stands, before it is held or released."""
 
     kind: Kind
@@ -59,9 +59,9 @@ class HoldReview:
         return Slice(items, found.offset, found.total)
 
     async def kept(self, subjects: Mapping[str, Kind]) -> dict[str, Kept]:
-        return await kept.by(self._database, subjects, self._rules)
+        return await held_money.kept_by(self._database, subjects, self._rules)
 
-    async def prospect(self, name: str) -> Prospect:
+    async def preview(self, name: str) -> HoldPreview:
         kind, subject = await self._holds.subject(self._holds.kind_of(name), name)
         late, refusal = [], None
         if kind in (Kind.MERCHANT, Kind.NETWORK):
@@ -76,7 +76,7 @@ class HoldReview:
         own = await holds.of_subject(self._database, subject)
         now = await self._holds.held_now(kind, subject)
         everything = [now, *(now.others or ())] if now else []
-        return Prospect(
+        return HoldPreview(
             kind=kind,
             subject=subject,
             own={hold.cause: hold for hold in own},

@@ -21,7 +21,7 @@ class Parked(Struct, frozen=True, kw_only=True, rename="camel"):
     replayed_at: datetime | None
 
 
-class Heading(Struct, frozen=True, kw_only=True):
+class ParkedSummary(Struct, frozen=True, kw_only=True):
     """A parked message without its body, which can be large."""
 
     id: int
@@ -43,10 +43,12 @@ async def waiting(source: Queryable, limit: int) -> list[Parked]:
     return [Parked(**row) for row in map(dict, await source.fetch(sql, limit))]
 
 
-async def headings(source: Queryable, offset: int, limit: int) -> Slice[Heading]:
+async def summaries(source: Queryable, offset: int, limit: int) -> Slice[ParkedSummary]:
     """Returns those that wait, newest first."""
-    rows = f"SELECT {', '.join(Heading.__struct_fields__)} FROM parked WHERE replayed_at IS NULL"
-    return await slice_of(source, Heading, rows, "id DESC", offset, limit)
+    rows = (
+        f"SELECT {', '.join(ParkedSummary.__struct_fields__)} FROM parked WHERE replayed_at IS NULL"
+    )
+    return await slice_of(source, ParkedSummary, rows, "id DESC", offset, limit)
 
 
 async def count_waiting(source: Queryable) -> int:

@@ -25,8 +25,8 @@ from tollway.saga.records import FAILS_ALONE, Entry, Inclusions, Purpose
 from tollway.saga.refunds import Refund
 from tollway.saga.signals import Refuse, SignalKind, rule
 from tollway.saga.table import State as S
+from tollway.store.case_facts import FormerMembers, RelatedRows
 from tollway.store.holds import Kind
-from tollway.store.whereabouts import Fate, Surroundings
 
 HERE, THERE = "eip155:1", "eip155:2"
 NAMES = {HERE: "Here", THERE: "There"}
@@ -196,7 +196,7 @@ def batch(reason, due=False):
 
 
 def asked(case, *signals, **more):
-    return replace(case, surroundings=Surroundings(signals=list(signals), **more))
+    return replace(case, related=RelatedRows(signals=list(signals), **more))
 
 
 def advanced(state, of):
@@ -262,12 +262,12 @@ def test_each_kind_and_each_obstacle_is_named():
 
 
 def test_a_voided_payout_says_why_and_where_its_payments_went():
-    fates = [
-        Fate(payout_id="pay_2", state=S.IN_PAYOUT, count=2),
-        Fate(payout_id=None, state=S.REFUNDED, count=1),
+    former_members = [
+        FormerMembers(payout_id="pay_2", state=S.IN_PAYOUT, count=2),
+        FormerMembers(payout_id=None, state=S.REFUNDED, count=1),
     ]
     void = Entry(saga_id="pay_1", at=START, event="void", state=S.VOIDED, detail="a member is held")
-    said = explain(alone(sent(S.VOIDED, members=3), fates=fates, journal=[void]))
+    said = explain(alone(sent(S.VOIDED, members=3), former_members=former_members, journal=[void]))
     assert said.where == (
         "It was voided because a member is held, and sent nothing."
         " Of its 3 payments, 2 are in a later payout, 1 is refunded."

@@ -77,7 +77,7 @@ def _of_settlement(case: Case, settlement: Settlement) -> Breakdown:
 def _in_payout(case: Case, payout: Payout) -> tuple[list[Line], list[str]]:
     if payout.members == 1:
         return [_payout_fee(payout.payout_fee), *_after_fees(payout)], []
-    share = Line("Its share of the payout's fee", -(case.surroundings.fee_share or 0))
+    share = Line("Its share of the payout's fee", -(case.related.fee_share or 0))
     if payout.bridge_fee or payout.dust_in or payout.dust_out:
         return [share], ["Circle's fee and any rounding fall on its batch as a whole."]
     return [share], []

@@ -12,9 +12,9 @@ from tollway.saga.records import Entry, Payout, Purpose, Saga, Settlement, is_re
 from tollway.saga.refunds import Refund
 from tollway.saga.signals import SignalKind, Target
 from tollway.saga.table import GOING_BACK, LEAVING, VOIDABLE, State
+from tollway.store.case_facts import FormerMembers, RelatedRows
 from tollway.store.controls import Bar
 from tollway.store.search import CLOSED
-from tollway.store.whereabouts import Fate, Surroundings
 
 _AT_REST: Final = frozenset({State.UNCLAIMED, State.ACCRUING})
 
@@ -29,7 +29,7 @@ class Case(Struct, frozen=True, kw_only=True):
     payment: Settlement | None = None
     merchant: Merchant | None = None
     journal: Sequence[Entry] = ()
-    surroundings: Surroundings = Surroundings()
+    related: RelatedRows = RelatedRows()
     # The step that is under way has a transaction that has landed or still can.
     signed: bool = False
     # The sum of the settlement's refunds that are not cancelled, and the ids of those not final.
@@ -44,8 +44,8 @@ class Case(Struct, frozen=True, kw_only=True):
     # open, checking or halted.
     treasury: str = "open"
     next_payout: NextPayout | None = None
-    # Of a voided payout's members.
-    fates: Sequence[Fate] = ()
+    # Of a voided payout.
+    former_members: Sequence[FormerMembers] = ()
     network_names: Mapping[str, str] = {}
 
     @property
@@ -130,7 +130,7 @@ class Case(Struct, frozen=True, kw_only=True):
         return "the depositor" if self.payout.purpose is Purpose.RETURN else "the operator"
 
     def awaits(self, signal: SignalKind) -> bool:
-        return signal in self.surroundings.signals
+        return signal in self.related.signals
 
     def name_of(self, network: str) -> str:
         return self.network_names.get(network, network)

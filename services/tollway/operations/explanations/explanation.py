@@ -64,7 +64,9 @@ def explain(case: Case) -> Explanation:
         remedies=remedies_of(case),
         notes=[*others, *_about_requests(case), *_about_its_kind(case), *_about_controls(case)],
         pauses=list(case.pauses),
-        successors=list(dict.fromkeys(fate.payout_id for fate in case.fates if fate.payout_id)),
+        successors=list(
+            dict.fromkeys(group.payout_id for group in case.former_members if group.payout_id)
+        ),
     )
 
 
@@ -114,7 +116,7 @@ def _about_requests(case: Case) -> Iterator[str]:
         yield "A refund is asked for, and waits for the pull to be final."
     elif case.signed and case.is_to_be_voided:
         yield "It is to be voided, but only if what is signed can never land."
-    if case.reply_in_doubt and not case.surroundings.awaits_reply:
+    if case.reply_in_doubt and not case.related.awaits_reply:
         yield "Its seller may never have heard of its success, and so not have served the buyer."
 
 
@@ -132,7 +134,7 @@ def _about_its_kind(case: Case) -> Iterator[str]:
         yield "It is a deposit that an operator assigned to the merchant, and has no buyer."
     elif settlement.protocol == CHANNEL_CLAIM:
         yield "It is one claim on a channel, for all that was sold there since the claim before."
-    if sharing := case.surroundings.sharing:
+    if sharing := case.related.sharing:
         others = "one other payment" if sharing == 1 else f"{sharing:,} other payments"
         yield f"It shares the transaction that brought it with {others}."
     if payout and payout.members > 1:

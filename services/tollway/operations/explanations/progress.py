@@ -13,7 +13,7 @@ from tollway.saga.records import CHANNEL_CLAIM, Payout, Phase, Purpose, Saga, Se
 from tollway.saga.refunds import Refund
 from tollway.saga.signals import SignalKind
 from tollway.saga.table import ABANDONED_PULL, GOING_BACK, RESUMABLE, State
-from tollway.store.whereabouts import MAX_FOLLOWED, Fate
+from tollway.store.case_facts import MAX_FOLLOWED, FormerMembers
 
 S: Final = State
 _KEEPS_TRYING: Final = "It counts as failed, but Tollway goes on trying."
@@ -154,7 +154,7 @@ def _accruing(case: Case, settlement: Settlement) -> Progress:
             "its own refunds to end" if case.open_refunds else "the payout of 0 that closes it",
             "It then shows as settled, and nothing is sent to the seller.",
         )
-    if case.surroundings.awaits_reply:
+    if case.related.awaits_reply:
         return Progress(
             where,
             "the gateway to say whether its seller was told of success",
@@ -285,11 +285,11 @@ def _voided(case: Case, payout: Payout) -> str:
         return "It was cancelled, and nothing was sent."
     why = [e.detail for e in case.journal if e.state is S.VOIDED and e.event == "void" and e.detail]
     voided = f"It was voided{f' because {why[0]}' if why else ''}, and sent nothing."
-    if not case.fates:
+    if not case.former_members:
         return voided
     counts = Counter[str]()
-    for fate in case.fates:
-        counts[_way(fate)] += fate.count
+    for group in case.former_members:
+        counts[_way(group)] += group.count
     if payout.members == 1:
         return f"{voided} Its payment is {next(iter(counts))}."
     whose = f"the first {MAX_FOLLOWED:,} of its" if payout.members > MAX_FOLLOWED else "its"
@@ -297,9 +297,9 @@ def _voided(case: Case, payout: Payout) -> str:
     return f"{voided} Of {whose} {payout.members:,} payments, {ways}."
 
 
-def _way(fate: Fate) -> str:
-    if fate.payout_id:
+def _way(group: FormerMembers) -> str:
+    if group.payout_id:
         return "in a later payout"
-    if fate.state in GOING_BACK:
-        return "refunded" if fate.state is S.REFUNDED else "being refunded"
-    return "reversed" if fate.state in ABANDONED_PULL else "in no payout yet"
+    if group.state in GOING_BACK:
+        return "refunded" if group.state is S.REFUNDED else "being refunded"
+    return "reversed" if group.state in ABANDONED_PULL else "in no payout yet"

@@ -18,6 +18,7 @@ from tollway.operations.views import SettlementView
 from tollway.saga.records import Payout, Purpose, Settlement, is_payout_id, is_refund_id
 from tollway.saga.table import State
 from tollway.store import (
+    case_facts,
     controls,
     merchants,
     payouts,
@@ -25,7 +26,6 @@ from tollway.store import (
     sagas,
     search,
     treasuries,
-    whereabouts,
 )
 from tollway.store.channels import sweeps
 from tollway.store.controls import Bar
@@ -95,8 +95,8 @@ class Cases:
         if not id.isprintable() or (payout := await payouts.get(self._database, id)) is None:
             raise not_found("payout")
         is_void = payout.state is State.VOIDED
-        fates = await whereabouts.fates(self._database, id) if is_void else []
-        return Case(payout=payout, fates=fates)
+        former_members = await case_facts.former_members(self._database, id) if is_void else []
+        return Case(payout=payout, former_members=former_members)
 
     async def _refund(self, id: str) -> Case:
         if not (found := id.isprintable() and await refunds.load(self._database, [id])):
@@ -113,13 +113,13 @@ class Cases:
             case,
             merchant=await merchants.get(database, subject.merchant_id or ""),
             journal=await search.journal(database, subject.id),
-            surroundings=await whereabouts.surroundings(
+            related=await case_facts.related_rows(
                 database,
                 settlement.id if settlement else None,
                 payout.id if payout else None,
                 settlement.pull_tx if settlement else None,
             ),
-            signed=bool(active and active.step and await whereabouts.is_signed(database, active)),
+            signed=bool(active and active.step and await case_facts.is_signed(database, active)),
             held=await self._held(case),
             pauses=await self._pauses(case),
             network_names={id: network.name for id, network in self._settings.networks.items()},

@@ -72,7 +72,7 @@ _WITHOUT_DETAIL: Final = frozenset({"start", "refund_made", "withdrawal"})
 _BAD: Final = frozenset({"attempt_failed", "exhausted", "advance_lost", "reorganised"})
 
 
-class Moment(Struct, frozen=True, kw_only=True):
+class TimelineItem(Struct, frozen=True, kw_only=True):
     at: datetime
     text: str
     detail: str = ""
@@ -86,10 +86,10 @@ class Moment(Struct, frozen=True, kw_only=True):
     last_at: datetime | None = None
 
 
-def timeline_of(case: Case) -> list[Moment]:
-    moments: list[Moment] = []
+def timeline_of(case: Case) -> list[TimelineItem]:
+    moments: list[TimelineItem] = []
     if settlement := case.settlement:
-        moments.append(Moment(at=settlement.created_at, text="The payment was accepted"))
+        moments.append(TimelineItem(at=settlement.created_at, text="The payment was accepted"))
     for entry in case.journal:
         if (moment := _moment(entry, case)) is None:
             continue
@@ -103,11 +103,11 @@ def timeline_of(case: Case) -> list[Moment]:
     return moments
 
 
-def _moment(entry: Entry, case: Case) -> Moment | None:
+def _moment(entry: Entry, case: Case) -> TimelineItem | None:
     if entry.event in _NOISE or (text := _text(entry, case)) is None:
         return None
     is_done = entry.event.startswith("done")
-    return Moment(
+    return TimelineItem(
         at=entry.at,
         text=text,
         detail="" if entry.event in _WITHOUT_DETAIL else entry.detail,

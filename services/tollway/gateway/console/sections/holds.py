@@ -21,14 +21,14 @@ class _Which(Json):
 
 
 async def _ask(template: str, request: PageRequest) -> web.Response:
-    prospect = await request.gateway.hold_review.prospect(request.path("subject"))
+    preview = await request.gateway.hold_review.preview(request.path("subject"))
     return request.render(
         f"controls/{template}",
-        prospect=prospect,
+        preview=preview,
         cause=request.query(_Which).cause,
-        name=await name_of(request, prospect.subject),
-        names=await merchant_names(request, (hold.subject for hold in prospect.others)),
-        back=way_back(request, prospect.subject),
+        name=await name_of(request, preview.subject),
+        names=await merchant_names(request, (hold.subject for hold in preview.others)),
+        back=way_back(request, preview.subject),
     )
 
 

@@ -15,13 +15,13 @@ from tollway.gateway.console.paging import (
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import Page, PageRequest
 from tollway.operations import parked
-from tollway.store.parked import headings
+from tollway.store.parked import summaries
 
 MAX_BODY_CHARACTERS: Final = 50_000
 
 
 async def parked_list(request: PageRequest) -> web.Response:
-    found = await headings(
+    found = await summaries(
         request.gateway.database, request.query(OffsetQuery).offset, SHORT_PAGE_SIZE
     )
     return request.render("controls/parked", found=found)

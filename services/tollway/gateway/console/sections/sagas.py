@@ -109,12 +109,14 @@ def _refresh_seconds(case: Case, said: Explanation, refunds: RefundPage | None) 
     open_refunds = [each for each in refunds.items if not _has_ended(each)] if refunds else []
     if (
         (is_moving and not case.is_stopped_by_hold)
-        or case.surroundings.signals
+        or case.related.signals
         or (case.next_payout and case.next_payout.due)
         or any(each.status != "failed" and each.waits_for != "funds" for each in open_refunds)
     ):
         return REFRESH_SECONDS
-    members_move = any(not fate.payout_id and fate.state not in CLOSED for fate in case.fates)
+    members_move = any(
+        not group.payout_id and group.state not in CLOSED for group in case.former_members
+    )
     # The pull and the payout of an advance end in either order.
     sagas = filter(None, (case.settlement, case.payout))
     has_open_saga = any(saga.state not in CLOSED | {State.IN_PAYOUT} for saga in sagas)

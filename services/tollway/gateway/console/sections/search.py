@@ -6,7 +6,7 @@ from aiohttp import web
 
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import Page, PageRequest, redirect
-from tollway.operations.finding import Finder, Kind, Match
+from tollway.operations.finder import Finder, Kind, Match
 from tollway.operations.merchant_search import MIN_PREFIX_CHARACTERS
 
 

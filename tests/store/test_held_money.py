@@ -19,7 +19,7 @@ from tests.store.rows import (
 from tests.store.stores import HOLD_RULES, SqlStore
 from tollway.saga.records import Purpose
 from tollway.saga.table import State
-from tollway.store import held, kept
+from tollway.store import held, held_money
 from tollway.store.held import HoldRules
 
 HOME, AWAY = NETWORK.id, OTHER_NETWORK.id
@@ -35,7 +35,9 @@ async def store(database):
 
 
 async def kept_by(store, subject, rules=HOLD_RULES):
-    found = (await kept.by(store.database, {subject: hold(subject).kind}, rules))[subject]
+    found = (await held_money.kept_by(store.database, {subject: hold(subject).kind}, rules))[
+        subject
+    ]
     return found.payments, found.transfers, found.amount
 
 

@@ -78,7 +78,9 @@ class Kept(Struct):
     decimals: int = SUM_DECIMALS
 
 
-async def by(source: Queryable, subjects: Mapping[str, Kind], rules: HoldRules) -> dict[str, Kept]:
+async def kept_by(
+    source: Queryable, subjects: Mapping[str, Kind], rules: HoldRules
+) -> dict[str, Kept]:
     """Returns what a hold on each subject stops. Money under two holds counts for both."""
     addresses = {subject for subject, kind in subjects.items() if kind is Kind.ADDRESS}
     covering = await _wallets_under(source, addresses, rules)

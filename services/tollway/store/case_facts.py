@@ -1,4 +1,4 @@
-"""What else decides the fate of one saga's money, beyond its own row."""
+"""What else decides where one saga's money goes, beyond its own row."""
 
 from typing import Final
 
@@ -14,7 +14,7 @@ from tollway.store.database import Database, Queryable, records
 MAX_FOLLOWED: Final = 1000
 
 
-class Surroundings(Struct, frozen=True, kw_only=True):
+class RelatedRows(Struct, frozen=True, kw_only=True):
     # Those that wait for the coordinator, of the settlement and of its payout.
     signals: list[SignalKind] = []
     # The settlement's part of its payout's fee.
@@ -25,7 +25,7 @@ class Surroundings(Struct, frozen=True, kw_only=True):
     awaits_reply: bool = False
 
 
-class Fate(Struct, frozen=True, kw_only=True):
+class FormerMembers(Struct, frozen=True, kw_only=True):
     """Some members of a voided payout that have gone the same way since."""
 
     # The payout that they are in now.
@@ -34,9 +34,9 @@ class Fate(Struct, frozen=True, kw_only=True):
     count: int
 
 
-async def surroundings(
+async def related_rows(
     source: Queryable, settlement_id: str | None, payout_id: str | None, pull_tx: str | None
-) -> Surroundings:
+) -> RelatedRows:
     sql = """SELECT json_build_object(
                  'signals', array(SELECT kind FROM signals WHERE saga_id IN ($1, $2)),
                  'fee_share', (SELECT fee_share FROM payout_members
@@ -44,7 +44,7 @@ async def surroundings(
                  'sharing', (SELECT count(*) FROM settlements WHERE pull_tx = $3 AND id <> $1),
                  'awaits_reply', EXISTS (SELECT FROM replies_in_doubt
                                          WHERE settlement_id = $1 AND held_since IS NOT NULL))"""
-    return (await records(source, Surroundings, sql, settlement_id, payout_id, pull_tx))[0]
+    return (await records(source, RelatedRows, sql, settlement_id, payout_id, pull_tx))[0]
 
 
 async def is_signed(database: Database, saga: Saga) -> bool:
@@ -53,7 +53,7 @@ async def is_signed(database: Database, saga: Saga) -> bool:
         return bool(await sagas.signed(connection, [saga]))
 
 
-async def fates(source: Queryable, payout_id: str) -> list[Fate]:
+async def former_members(source: Queryable, payout_id: str) -> list[FormerMembers]:
     sql = """SELECT row_to_json(t) FROM (
                  SELECT s.payout_id, s.state, count(*) FROM (
                      SELECT settlement_id FROM payout_members WHERE payout_id = $1
@@ -62,4 +62,4 @@ async def fates(source: Queryable, payout_id: str) -> list[Fate]:
                      SELECT nullif(coalesce(payout_id, advance_id), $1) AS payout_id, state
                      FROM settlements WHERE id = m.settlement_id OFFSET 0) s
                  GROUP BY 1, 2 ORDER BY 3 DESC, 1) t"""
-    return await records(source, Fate, sql, payout_id, MAX_FOLLOWED)
+    return await records(source, FormerMembers, sql, payout_id, MAX_FOLLOWED)
