@@ -3,7 +3,13 @@
 import pytest
 
 from tests.store.rows import NOW
-from tollway.gateway.console.merchant_fields import TITLES, WAS, change_of, fields_of, new_merchant
+from tollway.gateway.console.sections.merchants.fields import (
+    TITLES,
+    WAS,
+    change_of,
+    fields_of,
+    new_merchant,
+)
 from tollway.operations.errors import ApiError
 from tollway.operations.merchant_terms import Policy, Prices
 from tollway.operations.merchants import MerchantChange, MerchantView

@@ -1,7 +1,7 @@
 """Every page and form, by its path below /console."""
 
 from importlib import import_module
-from pkgutil import iter_modules
+from pkgutil import walk_packages
 from typing import Final
 
 from tollway.gateway.console import sections
@@ -9,8 +9,8 @@ from tollway.gateway.console.forms import Form
 from tollway.gateway.console.request import Page
 
 _SECTIONS: Final = [
-    import_module(f"{sections.__name__}.{module.name}")
-    for module in iter_modules(sections.__path__)
+    import_module(module.name)
+    for module in walk_packages(sections.__path__, f"{sections.__name__}.")
 ]
 
 PAGES: Final[dict[str, Page]] = {

@@ -1,1 +1,1 @@
-"""The console's pages and forms, a module for each subject."""
+"""The console's pages and forms, a module or package for each subject."""

@@ -5,6 +5,7 @@ from typing import Final
 
 from aiohttp import web
 
+from tollway.gateway.console.control_forms import reason_of, shown_in, stopped
 from tollway.gateway.console.forms import Form
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.paging import (
@@ -13,7 +14,6 @@ from tollway.gateway.console.paging import (
 )
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import Page, PageRequest, redirect
-from tollway.gateway.console.subjects import reason_of, shown_in, stopped
 from tollway.operations.controls import Why
 from tollway.operations.errors import ApiError
 from tollway.operations.hold_views import late_views

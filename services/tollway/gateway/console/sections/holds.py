@@ -5,11 +5,11 @@ from typing import Final
 
 from aiohttp import web
 
+from tollway.gateway.console.control_forms import reason_of, shown_in, stopped, way_back
 from tollway.gateway.console.forms import Form
 from tollway.gateway.console.names import merchant_names, name_of
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.request import PageRequest
-from tollway.gateway.console.subjects import reason_of, shown_in, stopped, way_back
 from tollway.operations.errors import ApiError
 from tollway.operations.holds import NewHold, Release
 from tollway.operations.json_body import Json

@@ -15,7 +15,7 @@ OVERVIEW_REFRESH_SECONDS: Final = 15
 async def overview(request: PageRequest) -> web.Response:
     database = request.gateway.database
     return request.render(
-        "lists/overview",
+        "overview/page",
         refresh=OVERVIEW_REFRESH_SECONDS,
         plots=await plotted(request),
         health=await health_of(request),

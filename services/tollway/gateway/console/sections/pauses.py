@@ -5,11 +5,11 @@ from typing import Final
 
 from aiohttp import web
 
+from tollway.gateway.console.control_forms import reason_of, shown_in, way_back
 from tollway.gateway.console.forms import Form
 from tollway.gateway.console.names import name_of
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.request import PageRequest
-from tollway.gateway.console.subjects import reason_of, shown_in, way_back
 from tollway.operations.controls import Why, pause_kind
 from tollway.store import controls, merchants
 from tollway.store.controls import Kind

@@ -17,9 +17,7 @@ async def find(request: PageRequest) -> web.Response:
     found = await finder.find(request.http.query.get("q", ""))
     if len(found.items) == 1:
         return redirect(_page_of(found.items[0]))
-    return request.render(
-        "lists/find", found=found, page_of=_page_of, shortest=MIN_PREFIX_CHARACTERS
-    )
+    return request.render("search", found=found, page_of=_page_of, shortest=MIN_PREFIX_CHARACTERS)
 
 
 def _page_of(match: Match) -> str:

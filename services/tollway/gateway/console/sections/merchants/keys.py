@@ -5,10 +5,10 @@ from typing import Final
 from aiohttp import web
 
 from tollway.gateway.console.forms import Form
-from tollway.gateway.console.merchant_tabs import merchant_of, render_tab
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import Page, PageRequest
+from tollway.gateway.console.sections.merchants.tabs import merchant_of, render_tab
 from tollway.operations.api_keys import NewKey, Rotation
 from tollway.saga.merchants import Merchant
 from tollway.store import merchants

@@ -4,14 +4,20 @@ from typing import Final
 
 from aiohttp import web
 
-from tollway.gateway.console import merchant_fields
 from tollway.gateway.console.durations import exactly
 from tollway.gateway.console.forms import Form
-from tollway.gateway.console.merchant_fields import TITLES, WAS, edits_in, fields_of
-from tollway.gateway.console.merchant_tabs import merchant_of
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import PageRequest
+from tollway.gateway.console.sections.merchants.fields import (
+    TITLES,
+    WAS,
+    change_of,
+    edits_in,
+    fields_of,
+    new_merchant,
+)
+from tollway.gateway.console.sections.merchants.tabs import merchant_of
 from tollway.operations import owed
 from tollway.operations.errors import ApiError
 from tollway.operations.merchants import DESTINATION
@@ -25,7 +31,7 @@ async def ask_to_add(request: PageRequest) -> web.Response:
 
 
 async def add(request: PageRequest) -> Outcome:
-    new = merchant_fields.new_merchant(request.entered)
+    new = new_merchant(request.entered)
     view = await request.gateway.merchants.add(new, request.sender)
     notice = f"{view.name or view.merchant_id} is added. Copy its API key now: it is shown once."
     return Outcome(url(f"/merchants/{view.merchant_id}/terms"), notice, secret=view.api_key)
@@ -49,7 +55,7 @@ async def ask_to_edit(request: PageRequest) -> web.Response:
 async def edit(request: PageRequest) -> Outcome:
     gateway = request.gateway
     old = await gateway.merchants.show(request.path("id"))
-    change = merchant_fields.change_of(request.entered, fields_of(old))
+    change = change_of(request.entered, fields_of(old))
     token = request.signed_in.token
     new = await gateway.merchants.change(old.merchant_id, change, request.sender, token=token)
     gateway.authenticator.forget()

@@ -4,12 +4,12 @@ from typing import Final
 
 from aiohttp import web
 
-from tollway.gateway.console.merchant_tabs import merchant_of, render_tab
 from tollway.gateway.console.paging import (
     PAGE_SIZE,
     CursorQuery,
 )
 from tollway.gateway.console.request import Page, PageRequest
+from tollway.gateway.console.sections.merchants.tabs import merchant_of, render_tab
 from tollway.operations import owed
 from tollway.operations.journal_search import JournalQuery
 from tollway.operations.merchant_terms import policy_view

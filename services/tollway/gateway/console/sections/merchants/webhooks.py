@@ -6,13 +6,13 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from tollway.gateway.console.forms import Form
-from tollway.gateway.console.merchant_tabs import merchant_of, render_tab
 from tollway.gateway.console.outcomes import Outcome
 from tollway.gateway.console.paging import (
     PAGE_SIZE,
 )
 from tollway.gateway.console.rendering import counted, url
 from tollway.gateway.console.request import Page, PageRequest
+from tollway.gateway.console.sections.merchants.tabs import merchant_of, render_tab
 from tollway.operations.errors import ApiError
 from tollway.operations.webhooks import DeliveryQuery, DeliveryView, Endpoints
 from tollway.saga.changes import EventType

@@ -1,0 +1,1 @@
+"""The list of merchants, and all that is below /merchants/{id}."""
