@@ -71,6 +71,10 @@ class Source(Struct, frozen=True, kw_only=True):
     due_at_amount: int
     why_cannot_sign: str | None = None
 
+    @property
+    def reason(self) -> Reason | None:
+        return self.forecast.reason if self.forecast else None
+
 
 class Position(Struct, frozen=True, kw_only=True):
     merchant: Merchant
@@ -130,6 +134,8 @@ def explain(position: Position) -> Owed:
     lines = [_line(part, position) for part in position.parts]
     lines.sort(key=lambda line: (list(Stage).index(line.stage), line.network))
     summary = _summary(position.merchant.name or "This merchant", lines)
+    if any(source.reason is Reason.REFUNDS for source in position.sources.values()):
+        summary += " Some of its refunds wait for funds, and take its next sales on their network."
     return Owed(summary=summary, total=str(total(lines)), decimals=DECIMALS, lines=lines)
 
 
@@ -163,9 +169,10 @@ def _judge(part: Part, position: Position) -> _Verdict:
     if part.is_held or (position.is_held and is_payment):
         return _Verdict(Stage.HELD, "It goes on when its last hold is released.")
     source = position.sources.get(part.network)
-    coming = source.forecast if source else None
-    if is_payment and coming and coming.reason in _WHY_WITHHELD:
-        return _Verdict(Stage.WITHHELD, _WHY_WITHHELD[coming.reason])
+    reason = source.reason if source else None
+    is_needed = is_payment or (part.place is Place.RESERVE and reason is Reason.REFUNDS)
+    if is_needed and reason in _WHY_WITHHELD:
+        return _Verdict(Stage.WITHHELD, _WHY_WITHHELD[reason])
     if part.place is Place.ACCRUED:
         if source is None:
             return _Verdict(Stage.BLOCKED, "The settings lack this network, or the wallet's.")

@@ -32,7 +32,7 @@ async def position_of(
     by_network = {p.network: _asked_for(p, now) if if_paid_now else p for p in waiting}
     subsidy_after = timedelta(seconds=settings.sagas.subsidy_after_seconds)
     prices, sources = await price_list(database, settings), {}
-    for network in {part.network for part in parts}:
+    for network in {part.network for part in parts} | by_network.keys():
         if {network, merchant.network} <= settings.networks.keys():
             route = prices.route(network, merchant.network, merchant)
             prospect = by_network.get(network) or Prospect(network=network, pool=None)

@@ -39,6 +39,13 @@ def test_the_sentence_adds_up_networks_and_begins_with_what_is_wrong():
     assert explain(position()).summary == "Acme is owed nothing."
 
 
+def test_refunds_that_wait_for_funds_are_part_of_the_answer():
+    short, warning = Forecast(Reason.REFUNDS), "Some of its refunds wait for funds"
+    assert explain(position(forecast=short)).summary.startswith(f"Acme is owed nothing. {warning}")
+    owed = explain(position(part(Place.RESERVE), forecast=short))
+    assert (owed.lines[0].stage, warning in owed.summary) == (Stage.WITHHELD, True)
+
+
 def test_pay_now_is_offered_only_for_what_it_would_pay():
     accrued, confirming = part(Place.ACCRUED), part(Place.CONFIRMING)
     for given, stage, is_paid in (
