@@ -76,6 +76,10 @@ def test_every_field_that_someone_else_has_changed_is_named():
         change(OPENED | {"name": "Theirs", "wallet": "theirs"}, name="Mine", wallet="mine")
 
 
+def test_a_pasted_name_gets_plain_spaces():
+    assert change(name="Acme\xa0Café\t Ltd").name == "Acme Café Ltd"
+
+
 def test_a_refusal_names_the_field_as_the_form_does():
     for name, texts in {
         "maxAgeSeconds": ("", "90", "0 days", "367 days", "1 month", "5 ms", "1.5 hours"),

@@ -104,7 +104,8 @@ def change_of(entered: Fields, current: Fields) -> MerchantChange:
 
 
 def _request(kind: type[_T], fields: Fields, sent: Collection[str]) -> _T:
-    body: dict[str, object] = {name: fields[name] for name in _TEXTS if name in sent}
+    # Pasted text has no-break spaces, which pages would spell out.
+    body: dict[str, object] = {n: " ".join(fields[n].split()) for n in _TEXTS if n in sent}
     body |= {name: bool(fields[name]) for name in _FLAGS if name in sent}
     for group, names in _GROUPS.items():
         if any(name in sent for name in names):
