@@ -76,10 +76,11 @@ async def with_key(source: Queryable, merchant_id: str, key: str) -> RefundWithT
     return await record_or_none(source, RefundWithTransfer, sql, merchant_id, key)
 
 
-async def page(source: Queryable, wanted: RefundFilter, limit: int) -> list[RefundWithTransfer]:
+async def page(database: Database, wanted: RefundFilter, limit: int) -> list[RefundWithTransfer]:
     """Returns the matching refunds, newest first."""
     clauses, arguments = wanted.newest_first(limit, _tests(wanted), *_conditions(wanted))
-    return await records(source, RefundWithTransfer, f"{_JOINED} {clauses}", *arguments)
+    async with planned_afresh(database) as connection:
+        return await records(connection, RefundWithTransfer, f"{_JOINED} {clauses}", *arguments)
 
 
 async def total(database: Database, wanted: RefundFilter) -> Total:
