@@ -14,6 +14,7 @@ from tollway.gateway.console.outcomes import decrypt
 from tollway.gateway.console.rendering import ROOT, environment, url
 from tollway.gateway.console.request import Page, PageRequest, redirect
 from tollway.gateway.console.sessions import COOKIE, Sessions, is_cross_site
+from tollway.gateway.console.watchdog import unless_silent
 from tollway.gateway.context import GatewayContext
 from tollway.loops import Outage, log_failure
 from tollway.operations.errors import ApiError, bad_request, not_found
@@ -71,8 +72,11 @@ class ConsoleSite:
                     raise ApiError(403, "forbidden", "this request came from another site")
                 if public:
                     return await page(request)
-                request = replace(request, session=await self._sessions.of(http))
-                return await _signed_in(page, request)
+                answer = self._with_session(page, request)
+                # A form runs to its end, so that its outcome is known.
+                if http.method == "POST":
+                    return await answer
+                return await unless_silent(self._gateway.database, answer)
             except ApiError as error:
                 return request.render("problem", error.status, problem=error.problem.message)
             except (Outage, TimeoutError) as outage:
@@ -80,6 +84,10 @@ class ConsoleSite:
                 return request.render("outage", 503, is_database=isinstance(outage, DatabaseAway))
 
         return handle
+
+    async def _with_session(self, page: Page, request: PageRequest) -> web.StreamResponse:
+        session = await self._sessions.of(request.http)
+        return await _signed_in(page, replace(request, session=session))
 
     async def ask_for_token(self, request: PageRequest) -> web.Response:
         return request.render("sign_in", wrong=False)
