@@ -90,18 +90,24 @@ class Poller:
                 return
             await self._polls.set_rate(*route, ppm)
 
-    async def probe(self, source: Network, destination: Network) -> None:
-        """Asks Iris for a price, so that an outage shows before a burn waits for it."""
+    async def probe(self, source: Network, destination: Network) -> bool:
+        """Asks Iris for a price, so that an outage shows before a burn waits for it.
+
+        False if its rate limit stood in the way.
+        """
         if not await self._await_turn():
-            return
+            return False
         try:
             await self._iris.fast_fee_ppm(source.domain, destination.domain)
         except Throttled:
+            UNREACHABLE.set(0)
             await self._pause_for_penalty()
+            return False
         except IrisAway:
             UNREACHABLE.set(1)
             raise
         UNREACHABLE.set(0)
+        return True
 
     async def _await_turn(self) -> bool:
         """Waits for a turn in the shared rate budget. False while Iris's penalty lasts."""

@@ -39,8 +39,8 @@ async def start(process: Process) -> None:
 
 async def _probe(process: Process, poller: Poller, source: Network, destination: Network) -> None:
     try:
-        await poller.probe(source, destination)
+        has_answered = await poller.probe(source, destination)
     except IrisAway as error:
         process.reporter.note("", IrisReading(trouble=str(error)))
         raise
-    process.reporter.note("", IrisReading())
+    process.reporter.note("", IrisReading(is_throttled=not has_answered))

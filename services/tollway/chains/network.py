@@ -132,6 +132,11 @@ class Network(Section, frozen=True, kw_only=True, tag_field="family"):
         return 0
 
     @property
+    def stale_head_seconds(self) -> float:
+        """A newest block that is older shows a node that is behind, or a chain that has stopped."""
+        return 120
+
+    @property
     def fence_size(self) -> int:
         """How many empty transactions the treasury sends after a restore. 0 where it only waits."""
         return 0

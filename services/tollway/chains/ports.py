@@ -546,3 +546,11 @@ class Treasury(Protocol):
 
     async def gas_balance(self, address: str) -> int:
         """What the account can spend above any rent or reserve, in its coin's smallest unit."""
+
+
+@runtime_checkable
+class GasQuoter(Protocol):
+    """A `Treasury` is also this where what a transaction needs goes by the fees of the moment."""
+
+    async def least_gas(self, *, is_treasury: bool, max_age_seconds: float) -> int:
+        """The balance below which a gas key can pay for no pull, or a treasury for no transfer."""

@@ -8,7 +8,7 @@ from prometheus_client import Gauge
 
 from tollway.chains.families import adapter_of, family_of
 from tollway.chains.network import Network
-from tollway.chains.ports import Treasury
+from tollway.chains.ports import GasQuoter, Treasury
 from tollway.runtime.process import Process
 from tollway.store import gas_keys, gauges, treasuries
 from tollway.store.readings import GasAccount, GasReading
@@ -49,7 +49,20 @@ async def read_gas(process: Process, network: Network, node: Treasury) -> None:
             GAS_LASTS.labels(*labels).set(balance / rate if rate > 0 else math.inf)
             accounts.append(
                 GasAccount(
-                    address=address, is_treasury=is_treasury, balance=balance, spent_per_second=rate
+                    address=address,
+                    is_treasury=is_treasury,
+                    balance=balance,
+                    least=await _least_gas(process, node, is_treasury),
+                    spent_per_second=rate,
                 )
             )
     process.reporter.note(network.id, GasReading(accounts=accounts))
+
+
+async def _least_gas(process: Process, node: Treasury, is_treasury: bool) -> int:
+    """An account that has run dry still holds what its last transaction left."""
+    if not isinstance(node, GasQuoter):
+        return 1
+    # The block that was read for the chain's time will do, so this costs no call.
+    max_age_seconds = 2 * process.settings.health.probe_seconds
+    return max(1, await node.least_gas(is_treasury=is_treasury, max_age_seconds=max_age_seconds))

@@ -85,8 +85,9 @@ class ProcessReading(Reading, frozen=True, kw_only=True, tag="process"):
 class GasAccount(Struct, frozen=True, kw_only=True):
     address: str
     is_treasury: bool
-    # In the coin's smallest unit.
+    # In the coin's smallest unit: what it has, and the least that pays for a transaction.
     balance: int
+    least: int = 1
     spent_per_second: float = 0
 
 
@@ -106,6 +107,8 @@ class RoutesReading(Reading, frozen=True, kw_only=True, tag="routes"):
 class IrisReading(Reading, frozen=True, kw_only=True, tag="iris"):
     # Empty if it answered.
     trouble: str = ""
+    # It refused us for our rate, or its penalty for that still lasted.
+    is_throttled: bool = False
 
 
 _R = TypeVar("_R", bound=Reading, covariant=True)

@@ -4,7 +4,7 @@ Each row stages its fault on the running stack. docs/runbook.md has the same tab
 """
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 import pytest
@@ -61,14 +61,17 @@ async def payout_due(world, obstacle, to=BASE):
 
 
 @asynccontextmanager
-async def treasury_gas(world, wei):
-    chain = world.chains[BASE]
-    before = await chain.rpc.call("eth_getBalance", [chain.genesis.treasury, "latest"])
-    await chain.rpc.call("anvil_setBalance", [chain.genesis.treasury, hex(wei)])
+async def gas_of(chain, address, wei):
+    before = await chain.rpc.call("eth_getBalance", [address, "latest"])
+    await chain.rpc.call("anvil_setBalance", [address, hex(wei)])
     try:
         yield
     finally:
-        await chain.rpc.call("anvil_setBalance", [chain.genesis.treasury, before])
+        await chain.rpc.call("anvil_setBalance", [address, before])
+
+
+def treasury_gas(world, wei):
+    return gas_of(world.chains[BASE], world.chains[BASE].genesis.treasury, wei)
 
 
 @asynccontextmanager
@@ -137,6 +140,15 @@ async def no_gas(world, _):
         yield
 
 
+@row(refusal="out_of_gas_funds", health="gas no")
+async def gas_keys_down_to_dust(world, _):
+    chain = world.chains[BASE]
+    async with AsyncExitStack() as drained:
+        for address in chain.network.gas_addresses:
+            await drained.enter_async_context(gas_of(chain, address, 1000))
+        yield
+
+
 @row(("TollwayGasLow", BASE), health="gas yes yes")
 async def gas_for_half_a_day(world, _):
     query = "SELECT sum(cost) FROM gas_ledger WHERE network = $1 AND payer = $2"
@@ -196,6 +208,16 @@ async def operators_pause(world, _):
 async def iris_down_while_idle(world, _):
     await world.stack.steer_iris(outageStatus=503)
     yield
+    await world.stack.steer_iris(outageStatus=None)
+
+
+@row(health="iris yes partly")
+async def iris_refuses_the_probe_for_its_rate(world, _):
+    await world.stack.steer_iris(outageStatus=429)
+    yield
+    # Between two penalties it has still not answered.
+    query = "SELECT FROM readings WHERE kind = 'iris' AND (body::json->>'is_throttled')::bool"
+    await until(lambda: world.sql(query), "a reading of the refusal")
     await world.stack.steer_iris(outageStatus=None)
 
 

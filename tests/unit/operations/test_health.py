@@ -3,11 +3,13 @@
 import re
 import shlex
 from datetime import timedelta
+from functools import partial
 from importlib import import_module
 
 import msgspec
 import pytest
 import yaml
+from msgspec.structs import replace
 from prometheus_client import REGISTRY
 
 from tests.store.rows import NOW
@@ -20,7 +22,7 @@ from tollway.cli.main import parser
 from tollway.cli.run import SERVICES
 from tollway.config.health import Health
 from tollway.config.settings import Settings
-from tollway.operations.audit.report import MEANINGS, Books, DifferenceKind, Report
+from tollway.operations.audit.report import MEANINGS, Books, Difference, DifferenceKind, Report
 from tollway.operations.health.facts import Facts
 from tollway.operations.health.installation import THRESHOLDS
 from tollway.operations.health.remedies import Topic, remedies
@@ -78,9 +80,10 @@ def process(component, age=1, **changes):
 
 
 def gas(treasury=10**6, keys=(10**6, 10**6), age=1, rate=1):
-    accounts = [GasAccount(address=NETWORK.treasury, is_treasury=True, balance=treasury)]
+    account = partial(GasAccount, least=100)
+    accounts = [account(address=NETWORK.treasury, is_treasury=True, balance=treasury)]
     accounts += [
-        GasAccount(address=address, is_treasury=False, balance=balance, spent_per_second=rate)
+        account(address=address, is_treasury=False, balance=balance, spent_per_second=rate)
         for address, balance in zip("ab", keys, strict=True)
     ]
     return {f"gas {HERE}": (age, GasReading(accounts=accounts))}
@@ -115,6 +118,11 @@ def audit(age=60, **changes):
     return {"audit": Report(finished_at=NOW - timedelta(seconds=age), **agreed | changes)}
 
 
+def head_age(seconds):
+    networks = NETWORKS | {HERE: replace(NETWORK, max_head_age_seconds=seconds)}
+    return {"settings": replace(SETTINGS, networks=networks)}
+
+
 def obstacles(**changes):
     return {
         "obstacles": Obstacles(**{"halted": [], "parked": 0, "iris_paused_seconds": 0} | changes)
@@ -126,10 +134,10 @@ def report(changes):
     given = {name: reading for service in SERVICES for name, reading in process(service).items()}
     given |= gas() | routes() | {"iris ": (1, IrisReading())} | treasury() | audit() | obstacles()
     given |= {f"gas {THERE}": (1, GasReading(accounts=[])), f"routes {THERE}": (1, RoutesReading())}
-    given |= changes
+    given |= {"settings": SETTINGS} | changes
     facts = {name: given.pop(name) for name in Facts.__struct_fields__ if name in given}
     readings = [Aged(name.split(" ")[-1], *each) for name, each in given.items() if each]
-    return judge(Facts(settings=SETTINGS, now=NOW, readings=readings, **facts))
+    return judge(Facts(now=NOW, readings=readings, **facts))
 
 
 def failing(*names, **when):
@@ -227,11 +235,15 @@ CASES = {
         "node_down",
     ),
     "no new blocks": (process("gateway", lags={HERE: 500}), "no no", "node_lags"),
+    "blocks on demand": (process("gateway", lags={HERE: 500}) | head_age(3600), "yes yes", ""),
+    "a strict limit": (process("gateway", lags={HERE: 40}) | head_age(30), "no no", "node_lags"),
     "slow finality": ({"finality_waits": {HERE: 1200}}, "yes yes", ""),
     "stalled finality": ({"finality_waits": {HERE: 4000}}, "yes no", "node_lags"),
     "empty treasury": (gas(treasury=0), "yes no", "gas"),
     "one empty gas key": (gas(keys=(0, 10**6)), "yes yes", "gas"),
     "all empty": (gas(keys=(0, 0)), "no partly", "gas"),
+    "all down to dust": (gas(keys=(99, 1), rate=0), "no partly", "gas"),
+    "just enough": (gas(treasury=100, keys=(100, 100), rate=0), "yes yes", ""),
     "all but a retired one": (
         gas(keys=(0, 10**6)) | {"retirements": {(HERE, "b"): Retirement(NOW, 60)}},
         "no partly",
@@ -284,6 +296,20 @@ def test_the_summary_names_what_has_stopped_and_other_networks_go_on():
     assert [concern.topic for concern in halted.concerns] == ["halted", "parked"]
     assert (halted.networks[1].takes_payments, halted.networks[1].pays_out) == ("yes", "yes")
     assert report({"burner": None}).summary == "Nothing is paid out on any network."
+
+
+@pytest.mark.parametrize(
+    ("kind", "topics"),
+    [("outflow_unexplained", ["audit", "service"]), ("chain_unreadable", ["service", "audit"])],
+)
+def test_an_audit_that_may_show_a_theft_comes_first(kind, topics):
+    differed = audit(ok=False, counts={HERE: 1}, differences=[Difference(kind, HERE, "", "")])
+    assert [concern.topic for concern in report(differed | {"puller": None}).concerns] == topics
+
+
+def test_a_service_that_has_asked_only_once_in_an_outage_is_not_said_to_be_answered():
+    [concern] = report(IDLE | failing("burner") | failing("gateway", first=1)).concerns
+    assert concern.message == "No node of Here answers"
 
 
 def test_money_that_has_left_and_is_not_booked_is_no_shortfall():

@@ -14,6 +14,7 @@ BlockDepth = Count | Literal["safe", "finalized"]
 USUAL_TREASURY_WINDOW: Final = 1000
 # "exact" is paid by an authorization of the token's own, and "permit2" is `exact` through Permit2.
 SchemeName = Literal["exact", "permit2", "upto", "batch-settlement"]
+USUAL_MAX_HEAD_AGE_SECONDS: Final = 300
 
 
 class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
@@ -50,7 +51,7 @@ class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
     max_gas: Annotated[int, Meta(ge=400_000, le=16_000_000)] = 1_000_000
     # No payment is accepted while the newest block is older. Raise it for a chain that makes
     # blocks only on demand.
-    max_head_age_seconds: Seconds = 300
+    max_head_age_seconds: Seconds = USUAL_MAX_HEAD_AGE_SECONDS
     # The most pulls that share a transaction, through Multicall3. At most 150 ever do.
     pulls_per_transaction: Count = 1
     # The factories through which a gas key may deploy a payer's ERC-6492 wallet.
@@ -91,6 +92,12 @@ class EvmNetwork(Network, frozen=True, kw_only=True, tag="evm"):
     @property
     def gather_seconds(self) -> float:
         return longest_wait(self.block_seconds) if self.pulls_per_transaction > 1 else 0
+
+    @property
+    def stale_head_seconds(self) -> float:
+        if self.max_head_age_seconds > USUAL_MAX_HEAD_AGE_SECONDS:  # It makes blocks on demand.
+            return self.max_head_age_seconds
+        return min(self.max_head_age_seconds, super().stale_head_seconds)
 
     @property
     def fence_size(self) -> int:

@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 
 from tollway.config.settings import Settings
 from tollway.messages.steps import Step
-from tollway.operations.audit.report import Report
+from tollway.operations.audit.report import DifferenceKind, Report
 from tollway.operations.health.facts import Facts, is_old
 from tollway.operations.health.remedies import Topic
 from tollway.operations.health.views import Answer, Concern, IrisView, QueueView
@@ -131,7 +131,15 @@ def audit(facts: Facts) -> Iterator[Concern]:
         return
     if count := sum(report.counts.values()):
         message = f"difference{' was' if count == 1 else 's were'} found by the last audit"
-        yield Concern(topic=Topic.AUDIT, count=count, message=message)
+        kinds = {found.kind for found in report.differences}
+        is_unread = kinds == {DifferenceKind.CHAIN_UNREADABLE}
+        yield Concern(
+            topic=Topic.AUDIT,
+            count=count,
+            message=message,
+            detail="It could not read a chain. The next one tries again." if is_unread else None,
+            risks_money=not is_unread,
+        )
     if is_late(report, facts.settings, facts.now):
         message, age = "No audit has finished", (facts.now - report.finished_at).total_seconds()
         yield Concern(topic=Topic.UNMEASURED, message=message, lasted_seconds=age)
@@ -141,12 +149,15 @@ def iris_view(facts: Facts) -> IrisView | None:
     if not facts.bridges:
         return None
     found, paused = facts.latest(IrisReading, ""), facts.obstacles.iris_paused_seconds
+    is_throttled = bool(paused)
     if found is None or is_old(found.age_seconds, facts.settings.health.probe_seconds):
         answers = Answer.UNKNOWN
     else:
         answers = Answer.NO if found.reading.trouble else Answer.YES
+        is_throttled |= found.reading.is_throttled
     return IrisView(
-        answers=Answer.NO if paused else answers,
+        answers=Answer.NO if is_throttled else answers,
+        is_throttled=is_throttled,
         asked_seconds_ago=found.age_seconds if found else None,
         trouble=(found.reading.trouble or None) if found else None,
         paused_seconds=paused,
@@ -160,7 +171,7 @@ def iris(view: IrisView | None) -> Iterator[Concern]:
         message = "Iris has not lately been asked"
         yield Concern(topic=Topic.UNMEASURED, message=message, pays_out=Answer.UNKNOWN)
         return
-    what = "has refused us for our rate" if view.paused_seconds else "does not answer"
+    what = "has refused us for our rate" if view.is_throttled else "does not answer"
     message = f"Iris {what}, so payouts between networks wait"
     yield Concern(topic=Topic.IRIS, message=message, detail=view.trouble, pays_out=Answer.PARTLY)
 

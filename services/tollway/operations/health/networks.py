@@ -20,7 +20,6 @@ YES, PARTLY, UNKNOWN, NO = Answer.YES, Answer.PARTLY, Answer.UNKNOWN, Answer.NO
 
 # As in the alerts.
 LOW_GAS_SECONDS: Final = 86_400
-MAX_BLOCK_AGE_SECONDS: Final = 120
 MAX_BEHIND_SECONDS: Final = 3600
 
 MAX_NAMED_ACCOUNTS: Final = 3
@@ -69,14 +68,14 @@ def treasury(facts: Facts, network: Network) -> Iterator[Concern]:
         return
     if leaked := [row.address for row in roster.being_emptied if row.standing is Standing.LEAKED]:
         message = f"The key of a treasury on {name} has leaked, and it is not closed yet"
-        yield about(topic=Topic.LEAK, message=message, detail=", ".join(leaked))
+        yield about(topic=Topic.LEAK, message=message, detail=", ".join(leaked), risks_money=True)
     if roster.current is None:
         message = f"{name} has no current treasury"
         takes = YES if pay_to_of(roster) and not closed else NO
         yield effects(topic=Topic.REPLACE, message=message, takes_payments=takes)
     elif roster.halts:
         message = f"The {name} treasury is halted: it signed what the journal does not know"
-        yield effects(topic=Topic.HALTED, message=message, detail=roster.halts[0])
+        yield effects(topic=Topic.HALTED, message=message, detail=roster.halts[0], risks_money=True)
     else:
         if closed:
             message = f"The {name} treasury has closed to payments, since it has long not paid out"
@@ -90,7 +89,8 @@ def treasury(facts: Facts, network: Network) -> Iterator[Concern]:
                 lasted_seconds=report.checking_seconds if report else None,
             )
         if any(row.unknown for row in roster.listed):
-            yield about(topic=Topic.HALTED, message=f"A replaced treasury on {name} is halted")
+            message = f"A replaced treasury on {name} is halted"
+            yield about(topic=Topic.HALTED, message=message, risks_money=True)
 
 
 def stalls(facts: Facts, network: Network) -> Iterator[Concern]:
@@ -127,6 +127,7 @@ def gas_report(facts: Facts, network: Network) -> GasReport | None:
                 address=each.address,
                 is_treasury=each.is_treasury,
                 balance=str(each.balance),
+                is_empty=each.balance < each.least,
                 lasts_seconds=each.balance / rate if (rate := each.spent_per_second) > 0 else None,
             )
             for each in found.reading.accounts
@@ -148,21 +149,28 @@ def gas(facts: Facts, network: Network, report: GasReport | None) -> Iterator[Co
         return
     keys = [each for each in report.accounts if not each.is_treasury]
     in_use = [each for each in keys if not _is_retired(facts, network, each.address)] or keys
-    empty = [each for each in report.accounts if each.balance == "0"]
+    empty = [each for each in report.accounts if each.is_empty]
     if in_use and all(each in empty for each in in_use):
         pays_out = NO if not family.treasury_pays_gas else PARTLY if facts.bridges else YES
-        yield about(message=f"No gas key on {name} has gas", takes_payments=NO, pays_out=pays_out)
+        yield about(
+            message=f"No gas key on {name} has enough gas",
+            detail=_addresses(in_use),
+            takes_payments=NO,
+            pays_out=pays_out,
+        )
         empty = [each for each in empty if each not in in_use]
     if own := [each for each in empty if facts.rosters[network.id].is_current(each.address)]:
-        yield about(message=f"The {name} treasury has no gas", detail=_addresses(own), pays_out=NO)
+        message = f"The {name} treasury has too little gas"
+        yield about(message=message, detail=_addresses(own), pays_out=NO)
     if others := [each for each in empty if each not in own]:
         is_named = family.buyer_names_gas_key and any(each in keys for each in others)
         yield about(
-            message=f"Not every account on {name} has gas",
+            message=f"Not every account on {name} has enough gas",
             detail=_addresses(others),
             takes_payments=PARTLY if is_named else YES,
         )
-    if low := [each for each in report.accounts if 0 < (each.lasts_seconds or 0) < LOW_GAS_SECONDS]:
+    funded = (each for each in report.accounts if not each.is_empty)
+    if low := [each for each in funded if 0 < (each.lasts_seconds or 0) < LOW_GAS_SECONDS]:
         yield about(message=f"Gas on {name} will run out within a day", detail=_addresses(low))
 
 
@@ -184,8 +192,8 @@ def block_age(facts: Facts, network: Network) -> float | None:
 
 def chain(facts: Facts, network: Network) -> Iterator[Concern]:
     id, name, about = network.id, network.name, partial(Concern, network=network.id)
-    if (age := block_age(facts, network) or 0) > MAX_BLOCK_AGE_SECONDS:
-        message = f"The nodes of {name} show no new block"
+    if (age := block_age(facts, network) or 0) > network.stale_head_seconds:
+        message = f"The nodes of {name} are behind, or its chain has stopped"
         yield about(
             topic=Topic.NODE_LAGS,
             message=message,

@@ -105,12 +105,18 @@ class Nodes:
         everyone, own = self._sightings[node].values(), self._sightings[node].get(process)
         answers = sorted((s for s in everyone if not s.has_failed), key=lambda s: s.last)
         if own and own.has_failed and not self._is_old(own):
-            return next((s for s in answers if s.first < own.last), own)
-        # A failure speaks for others only if no one has been answered since it began.
-        answered = answers[0].last if answers else math.inf
-        if outages := [s for s in everyone if s.has_failed and s.first < answered]:
-            return max(outages, key=lambda each: (not self._is_old(each), each.first - each.last))
-        return next(iter(answers), own)
+            if recovery := next((s for s in answers if s.first < own.last), None):
+                return recovery
+            # One request is no hiccup if it fell into an outage that others have met.
+            return own if own.keeps_failing else self._outage(node) or own
+        return self._outage(node) or next(iter(answers), own)
+
+    def _outage(self, node: tuple[int, str]) -> _Sighting | None:
+        """A failure speaks for others only if no one has been answered since it began."""
+        everyone = self._sightings[node].values()
+        answered = min((s.last for s in everyone if not s.has_failed), default=math.inf)
+        outages = (s for s in everyone if s.has_failed and s.first < answered)
+        return max(outages, key=lambda s: (not self._is_old(s), s.first - s.last), default=None)
 
     def _is_old(self, sighting: _Sighting) -> bool:
         return is_old(sighting.last, self._facts.settings.health.probe_seconds)

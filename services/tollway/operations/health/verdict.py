@@ -42,7 +42,9 @@ def judge(facts: Facts) -> HealthReport:
     concerns = [*shared, *(concern for _, own in judged for concern in own)]
     concerns += [*installation.audit(facts), *installation.gauges(facts)]
     concerns += installation.waiting(facts)
-    concerns.sort(key=lambda concern: -list(Answer).index(concern.effect))
+    concerns.sort(
+        key=lambda each: (list(Answer).index(each.gravity), each.risks_money), reverse=True
+    )
     each = [network for network, _ in judged]
     condition = _condition(concerns)
     return HealthReport(

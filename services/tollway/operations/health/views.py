@@ -43,6 +43,8 @@ class Concern(Json, kw_only=True):
     # What it leaves of the network's two answers, or of every network's.
     takes_payments: Answer = Answer.YES
     pays_out: Answer = Answer.YES
+    # Money may be missing or stolen, whether or not anything has stopped.
+    risks_money: bool = False
     # Of the things that the message is about.
     count: int | None = None
     lasted_seconds: float | None = None
@@ -50,6 +52,10 @@ class Concern(Json, kw_only=True):
     @property
     def effect(self) -> Answer:
         return worst((self.takes_payments, self.pays_out))
+
+    @property
+    def gravity(self) -> Answer:
+        return Answer.NO if self.risks_money else self.effect
 
     def is_about(self, network: str) -> bool:
         """Whether it is that network's own, or hinders every network."""
@@ -61,6 +67,8 @@ class GasView(Json, kw_only=True):
     is_treasury: bool
     # In the coin's smallest unit.
     balance: str
+    # It has too little for a transaction at the present fees.
+    is_empty: bool
     # At the last hour's rate. Left out if it spent nothing then.
     lasts_seconds: float | None = None
 
@@ -150,6 +158,8 @@ class ServiceView(Json, kw_only=True):
 
 class IrisView(Json, kw_only=True):
     answers: Answer
+    # It has refused us for our rate, and has not answered since.
+    is_throttled: bool = False
     asked_seconds_ago: float | None = None
     trouble: str | None = None
     # What is left of a penalty.

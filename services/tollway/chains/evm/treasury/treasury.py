@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from tollway.chains.evm import addresses
 from tollway.chains.evm.client import EvmClient
 from tollway.chains.evm.node import Invocation, Node, Receipt, Reverted
+from tollway.chains.evm.simulator import USUAL_GAS
+from tollway.chains.evm.transactions import Market
 from tollway.chains.evm.treasury.cursor import Cursor
 from tollway.chains.evm.treasury.history import HistoryReader
 from tollway.chains.evm.treasury.signings import SigningsReader
@@ -23,7 +25,7 @@ from tollway.chains.ports import (
     SignedHashes,
 )
 from tollway.chains.rpc import check_each
-from tollway.messages.calls import Call, Proof
+from tollway.messages.calls import Call, Proof, Pull, Transfer
 
 MAX_RECEIPTS: Final = 1000
 # How long the other gas balances that came with one wait to be asked for.
@@ -107,6 +109,12 @@ class EvmTreasury:
             self._unasked_gas.clear()
             self._unasked_gas.update(balances)
         return int(balance)
+
+    async def least_gas(self, *, is_treasury: bool, max_age_seconds: float) -> int:
+        head, network = await self._client.heads.latest(max_age_seconds), self._client.network
+        # The node's own tip would take a call, and is never below ours.
+        bid = Market(head.base_fee_per_gas, network.min_tip_wei).bid(network)
+        return USUAL_GAS[Transfer if is_treasury else Pull] * bid.cap
 
     async def head_time(self) -> float:
         return float((await self._client.heads.latest()).timestamp)
