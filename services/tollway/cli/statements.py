@@ -10,8 +10,8 @@ from tollway.clock import wall_clock
 from tollway.operations import statements
 from tollway.operations.lookups import find_merchant
 from tollway.operations.next_payouts import NextPayout
-from tollway.operations.owed import explain
-from tollway.operations.positions import position_of
+from tollway.operations.owed.explanation import explain
+from tollway.operations.owed.reader import position_of
 from tollway.operations.statements import NetworkBalance, Period
 from tollway.spreadsheet import Number
 

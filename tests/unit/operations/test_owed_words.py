@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from tests.store.rows import NOW, POLICY, ROUTE, at, merchant
-from tollway.operations.owed import Position, Source, Stage, explain, hastened
+from tollway.operations.owed.explanation import Position, Source, Stage, explain, paid_by_pay_now
 from tollway.saga.next_payout import Forecast, Reason
 from tollway.store.owed import Part, Place
 
@@ -62,7 +62,7 @@ def test_pay_now_is_offered_only_for_what_it_would_pay():
         (position(part(Place.BRIDGING), is_held=True, halt="halted"), Stage.ON_ITS_WAY, False),
     ):
         owed = explain(given)
-        assert (owed.lines[0].stage, bool(hastened(owed, given))) == (stage, is_paid), given
+        assert (owed.lines[0].stage, bool(paid_by_pay_now(owed, given))) == (stage, is_paid), given
 
 
 def test_every_reason_and_place_has_words():

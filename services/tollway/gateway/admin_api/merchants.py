@@ -6,8 +6,8 @@ from tollway.gateway.web.http import Access, Routes
 from tollway.operations.api_keys import KeyList, NewKey
 from tollway.operations.json_body import Json
 from tollway.operations.merchants import MerchantChange, MerchantPage, MerchantView, NewMerchant
-from tollway.operations.owed import Owed, explain
-from tollway.operations.positions import position_of
+from tollway.operations.owed.explanation import Owed, explain
+from tollway.operations.owed.reader import position_of
 from tollway.operations.settlements import Journaled
 
 routes = Routes("admin")

@@ -18,11 +18,10 @@ from tollway.gateway.console.sections.merchants.fields import (
     new_merchant,
 )
 from tollway.gateway.console.sections.merchants.tabs import merchant_of
-from tollway.operations import owed
 from tollway.operations.errors import ApiError
 from tollway.operations.merchants import DESTINATION
-from tollway.operations.owed import Position
-from tollway.operations.positions import position_of
+from tollway.operations.owed.explanation import Position, explain, paid_by_pay_now
+from tollway.operations.owed.reader import position_of
 from tollway.store import wallet_changes
 
 
@@ -68,20 +67,20 @@ async def edit(request: PageRequest) -> Outcome:
 
 async def ask_to_pay_now(request: PageRequest) -> web.Response:
     position = await _if_paid_now(request)
-    outlook = owed.explain(position)
+    outlook = explain(position)
     return request.render(
         "merchants/pay_now",
         merchant=position.merchant,
         sources=position.sources,
         owed=outlook,
-        paid=owed.hastened(outlook, position),
+        paid=paid_by_pay_now(outlook, position),
         change=await wallet_changes.of_merchant(request.gateway.database, position.merchant.id),
     )
 
 
 async def pay_now(request: PageRequest) -> Outcome:
     position = await _if_paid_now(request)
-    if not owed.hastened(owed.explain(position), position):
+    if not paid_by_pay_now(explain(position), position):
         raise ApiError(409, "nothing_to_pay", "there is no longer anything to pay now")
     merchant = position.merchant
     if any(

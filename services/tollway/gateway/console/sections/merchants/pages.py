@@ -10,10 +10,10 @@ from tollway.gateway.console.paging import (
 )
 from tollway.gateway.console.request import Page, PageRequest
 from tollway.gateway.console.sections.merchants.tabs import merchant_of, render_tab
-from tollway.operations import owed
 from tollway.operations.journal_search import JournalQuery
 from tollway.operations.merchant_terms import policy_view
-from tollway.operations.positions import position_of
+from tollway.operations.owed.explanation import explain, total
+from tollway.operations.owed.reader import position_of
 from tollway.operations.quotes import price_list
 from tollway.operations.refunds import RefundQuery
 from tollway.operations.restrictions import restrictions_of
@@ -39,7 +39,7 @@ async def merchant_list(request: PageRequest) -> web.Response:
     return request.render(
         "merchants/list",
         found=found,
-        owed={id: owed.total(part for part in unpaid if part.merchant_id == id) for id in ids},
+        owed={id: total(part for part in unpaid if part.merchant_id == id) for id in ids},
         decimals=SUM_DECIMALS,
         stuck={part.merchant_id for part in unpaid if part.place is Place.STUCK},
         partly_held={part.merchant_id for part in unpaid if part.is_held},
@@ -55,7 +55,7 @@ async def overview(request: PageRequest) -> web.Response:
         request,
         "overview",
         merchant,
-        owed=owed.explain(await position_of(database, settings, merchant, gateway.clock())),
+        owed=explain(await position_of(database, settings, merchant, gateway.clock())),
         wallet_change=await wallet_changes.of_merchant(database, merchant.id),
         policy=policy_view(merchant.policy),
         settlements=await search.page(database, Filter(merchant_id=merchant.id), RECENT),

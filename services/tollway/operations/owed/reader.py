@@ -1,4 +1,4 @@
-"""Reads all that `owed` needs to explain a merchant's money. It asks only the database."""
+"""Reads all that is needed to explain a merchant's money. It asks only the database."""
 
 import asyncio
 from datetime import datetime, timedelta
@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from tollway.config.settings import Settings
-from tollway.operations.owed import Position, Source
+from tollway.operations.owed.explanation import Position, Source
 from tollway.operations.quotes import price_list
 from tollway.saga.merchants import Merchant
 from tollway.saga.next_payout import Prospect, forecast

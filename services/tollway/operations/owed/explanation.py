@@ -9,13 +9,10 @@ from msgspec import Struct
 
 from tollway.operations.amounts import usdc
 from tollway.operations.json_body import Json
-from tollway.saga.fees import Tariff, rescale
+from tollway.saga.fees import SUM_DECIMALS, Tariff, rescale
 from tollway.saga.merchants import Merchant
 from tollway.saga.next_payout import Forecast, Reason
 from tollway.store.owed import Part, Place
-
-# Sums over networks are in the finest unit that USDC has anywhere.
-DECIMALS: Final = 7
 
 
 class Stage(StrEnum):
@@ -136,10 +133,10 @@ def explain(position: Position) -> Owed:
     summary = _summary(position.merchant.name or "This merchant", lines)
     if any(source.reason is Reason.REFUNDS for source in position.sources.values()):
         summary += " Some of its refunds wait for funds, and take its next sales on their network."
-    return Owed(summary=summary, total=str(total(lines)), decimals=DECIMALS, lines=lines)
+    return Owed(summary=summary, total=str(total(lines)), decimals=SUM_DECIMALS, lines=lines)
 
 
-def hastened(owed: Owed, position: Position) -> list[OwedLine]:
+def paid_by_pay_now(owed: Owed, position: Position) -> list[OwedLine]:
     """Returns what "pay now" would pay. `position` is as it would be after that."""
     # Without a policy, what is not final is paid as soon as it can be anyway.
     stages = {Stage.DUE, Stage.NOT_FINAL} if position.merchant.policy else {Stage.DUE}
@@ -147,8 +144,8 @@ def hastened(owed: Owed, position: Position) -> list[OwedLine]:
 
 
 def total(some: Iterable[Part | OwedLine]) -> int:
-    """Returns the sum, at `DECIMALS`."""
-    return sum(rescale(int(each.amount), each.decimals, DECIMALS) for each in some)
+    """Returns the sum, at `SUM_DECIMALS`."""
+    return sum(rescale(int(each.amount), each.decimals, SUM_DECIMALS) for each in some)
 
 
 def _line(part: Part, position: Position) -> OwedLine:
@@ -214,10 +211,10 @@ def _summary(name: str, lines: Sequence[OwedLine]) -> str:
     if not lines:
         return f"{name} is owed nothing."
     groups = [some for stage in Stage if (some := [n for n in lines if n.stage is stage])]
-    owed = f"{name} is owed {usdc(total(lines), DECIMALS)} USDC"
+    owed = f"{name} is owed {usdc(total(lines), SUM_DECIMALS)} USDC"
     if len(groups) == 1:
         return f"{owed}, which {_clause(lines)}."
-    *firsts, last = (f"{usdc(total(group), DECIMALS)} {_clause(group)}" for group in groups)
+    *firsts, last = (f"{usdc(total(group), SUM_DECIMALS)} {_clause(group)}" for group in groups)
     return f"{owed}: {', '.join(firsts)}, and {last}."
 
 
