@@ -22,6 +22,8 @@ YES, PARTLY, UNKNOWN, NO = Answer.YES, Answer.PARTLY, Answer.UNKNOWN, Answer.NO
 LOW_GAS_SECONDS: Final = 86_400
 MAX_BEHIND_SECONDS: Final = 3600
 
+# A node that lags can refuse a payout once or twice.
+MAX_REFUSED_SECONDS: Final = 30
 MAX_NAMED_ACCOUNTS: Final = 3
 
 _STALLS: Final = {
@@ -110,6 +112,16 @@ def stalls(facts: Facts, network: Network) -> Iterator[Concern]:
                 pays_out=pays_out,
                 lasted_seconds=report.stalls[stall],
             )
+    # A refusal needs no wait for finality to be believed, unless a payout has been signed too.
+    is_refused = report.refused_seconds > MAX_REFUSED_SECONDS and not report.payouts_seconds
+    if is_refused and Stall.PAYOUTS not in (*report.lasting, closed_by):
+        yield about(
+            topic=Topic.STALLED,
+            message=f"Payouts from {name} are refused",
+            detail="The treasury is short, fees are above your ceiling, or a key is missing.",
+            pays_out=NO,
+            lasted_seconds=report.refused_seconds,
+        )
     if report.behind_seconds > MAX_BEHIND_SECONDS and Stall.GUARD not in report.lasting:
         message = f"The guard on {name} is behind the treasury's history"
         yield about(topic=Topic.GUARD, message=message, lasted_seconds=report.behind_seconds)
