@@ -144,17 +144,31 @@ PLANTED = [
     (counts_signed_money_as_spendable, checks.CURRENT_PAYS, REPLACES),
     (closes_a_treasury_with_pulls_under_way, checks.CLOSES_LAST, REPLACES),
 ]
+# Seeds that catch a rare fault, and are tried first. If one no longer does, the test only takes
+# longer, and prints the seed to put here.
+KNOWN_SEEDS = {
+    signs_anew_on_timeout: 9,
+    refund_ignores_a_live_attempt: 23,
+    mints_whatever_iris_attests: 44,
+    takes_a_null_for_proof_of_death: 84,
+    sends_no_fence_after_a_restore: 191,
+    signs_what_is_held: 33,
+    sleeps_through_a_release: 19,
+    forgets_what_the_old_treasury_signed: 192,
+    closes_a_treasury_with_pulls_under_way: 37,
+}
 
 
 @pytest.mark.parametrize(("plant", "invariant", "needs"), PLANTED)
 def test_the_simulation_catches_code_that(plant, invariant, needs, monkeypatch):
     plant(monkeypatch.setattr)
-    for seed in range(1000):
+    for seed in sorted(range(1000), key=lambda each: each != KNOWN_SEEDS.get(plant)):
         world = World(seed, must_restore=needs == "restore")
         if world.reached[needs] if needs == REPLACES else world.odds.get(needs, True):
             try:
                 world.play()
             except Violation as violation:
                 if violation.invariant == invariant:
+                    print(f"caught by seed {seed}")
                     return
     pytest.fail(f"no seed broke '{invariant}'")
