@@ -1,4 +1,5 @@
 from contextlib import ExitStack
+from signal import SIGQUIT
 
 import pytest
 
@@ -16,6 +17,8 @@ async def postgres_url(tmp_path_factory):
     with ExitStack() as resources:
         async with Supervisor(tmp_path_factory.mktemp("store")) as supervisor:
             yield await start_postgres(supervisor, resources, quiet)
+            # An orderly stop would first write every database to the disk, for no one to read.
+            await supervisor.kill("postgres", SIGQUIT, hold=True)
 
 
 @pytest.fixture(scope="package")
