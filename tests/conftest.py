@@ -52,9 +52,13 @@ async def receivers():
         yield lambda: exits.enter_async_context(open_receiver())
 
 
+CONSOLE = "tests/ecosystem/console"
+# A test with two of these runs between the tests of each.
+CONSOLE_STACKS = ("live", "archive", "empty")
+
 # Long groups start first, so that short ones are left to keep every worker busy to the end.
 SLOW_FIRST = (
-    "tests/ecosystem/console",
+    CONSOLE,
     "tests/stack/faults/families",
     "tests/stack/faults/evm",
     "tests/stack/health",
@@ -87,22 +91,32 @@ def pytest_collection_modifyitems(items):
 
     items.clear()
     for name in sorted(groups, key=rank):
-        for item in groups[name]:
+        for item in sorted(groups[name], key=_stacks_of):
             item.add_marker(pytest.mark.xdist_group(name))
             items.append(item)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_teardown(item, nextitem):
-    """An idle stack still takes CPU from the others, so the shared one stops after its tests."""
+    """An idle stack still takes CPU from the others, so these stop after their last test."""
     yield
-    if nextitem and _group_of(item) == "shared" != _group_of(nextitem):
-        item._fixtureinfo.name2fixturedefs["shared"][-1].finish(item._request)
+    for _, name in set(_stacks_of(item)) - set(_stacks_of(nextitem or item)):
+        item._fixtureinfo.name2fixturedefs[name][-1].finish(item._request)
+
+
+def _stacks_of(item):
+    """Those that stop early, each after its place in the order."""
+    if _group_of(item) == "shared":
+        return [(0, "shared")]
+    names = CONSOLE_STACKS if item.nodeid.startswith(CONSOLE) else ()
+    return [(place, name) for place, name in enumerate(names) if name in item.fixturenames]
 
 
 def _group_of(item):
     fixtures = [definitions[-1] for definitions in item._fixtureinfo.name2fixturedefs.values()]
     if any(fixture.argname == "shared" and fixture.scope == "session" for fixture in fixtures):
         return "shared"
+    if item.nodeid.startswith(CONSOLE):
+        return f"{CONSOLE}/live" if "live" in item.fixturenames else CONSOLE
     shared = (fixture.baseid for fixture in fixtures if fixture.scope == "package")
     return next(shared, item.nodeid.partition("::")[0])

@@ -20,6 +20,7 @@ PR_SET_CHILD_SUBREAPER = 36
 
 # The server's imports read none of these. Any other change of environment means a fresh start.
 READ_AFTER_IMPORTS = (
+    "ADMIN_TOKEN_",
     "AWS_",
     "OTEL_BSP_",
     "OTEL_EXPORTER_",

@@ -24,9 +24,21 @@ AXE_INTEGRITY = (
     "sha512-FHfa+lmNjQZfJz1q8wKqIDwC6DExcHt/pkjNQb09a3NP"
     "jCKg2rhu5qb2S4r76ASyFNNtuFooJpZe37OgudVGtQ=="
 )
-_SERIOUS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
-    .filter(rule => ["serious", "critical"].includes(rule.impact))
-    .map(rule => `${rule.id}: ${rule.nodes[0].html} ${rule.nodes[0].failureSummary}`)"""
+# Of a table's rows that differ only in their words and links, axe reads the first two.
+_SERIOUS = r"""async () => {
+    const exclude = [...document.querySelectorAll("tbody")].flatMap(body => {
+        const shapes = [...body.rows].map(row => row.outerHTML
+            .replace(/ (href|title|datetime)="[^"]+"/g, " $1")
+            .replace(/>\s*[^<\s][^<]*/g, ">words"));
+        const isThird = (_, n) => shapes.slice(0, n).filter(each => each === shapes[n]).length > 1;
+        return [...body.rows].filter(isThird);
+    });
+    const slight = axe._audit.rules.filter(rule => ["minor", "moderate"].includes(rule.impact));
+    const rules = Object.fromEntries(slight.map(rule => [rule.id, {enabled: false}]));
+    return (await axe.run({exclude}, {rules, resultTypes: ["violations"]})).violations
+        .filter(rule => ["serious", "critical"].includes(rule.impact))
+        .map(rule => `${rule.id}: ${rule.nodes[0].html} ${rule.nodes[0].failureSummary}`);
+}"""
 # What sticks out of the window, or is cut off or scrolls sideways inside its box.
 _OVERFLOWING = """() => [...document.querySelectorAll("body *")]
     .filter(each => !each.closest(".unseen, .skip, thead, svg *, select *"))
@@ -52,9 +64,11 @@ async def check(page, name):
     if folder := os.environ.get("TOLLWAY_SCREENSHOTS"):
         path = f"{folder}/{name}-{page.viewport_size['width']}.png"
         await page.screenshot(path=path, full_page=True, caret="initial")
-    assert await page.locator("main img, body script").count() == 0, f"{name}: text became markup"
+    has_markup = "!!document.querySelector('main img, body script')"
+    assert not await page.evaluate(has_markup), f"{name}: text became markup"
     assert await page.evaluate(_OVERFLOWING) == [], name
-    await page.evaluate(await asyncio.to_thread(_axe))
+    if not await page.evaluate("'axe' in window"):
+        await page.evaluate(await asyncio.to_thread(_axe))
     assert await page.evaluate(_SERIOUS) == [], name
 
 
@@ -66,9 +80,18 @@ async def reach(target):
     for _ in range(MAX_TABS):
         if not (tabs := await target.evaluate(_TABS_TO)):
             return
-        for _ in range(abs(tabs)):
-            await target.page.keyboard.press("Tab" if tabs > 0 else "Shift+Tab")
+        await _hold_tab(target.page.keyboard, tabs)
     raise AssertionError(f"the Tab key does not reach {target}")
+
+
+async def _hold_tab(keyboard, stops):
+    """The key repeats, so the page is not drawn at each stop. Negative stops go backwards."""
+    if stops < 0:
+        await keyboard.down("Shift")
+    await asyncio.gather(*(keyboard.down("Tab") for _ in range(abs(stops))))
+    await keyboard.up("Tab")
+    if stops < 0:
+        await keyboard.up("Shift")
 
 
 _TABS_TO = """target => {
@@ -121,6 +144,14 @@ def notice(page):
 
 
 async def sign_in(page, world, path="/", name="on-call"):
+    """Opens the page with a session, for a test that is not about signing in."""
+    console, form = f"{world.stack.admin}/console", {"token": TOKENS[name]}
+    assert (await page.request.post(f"{console}/sign-in", form=form, max_redirects=0)).status == 303
+    await page.goto(console + path)
+    await expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+
+
+async def sign_in_by_keyboard(page, world, path="/", name="on-call"):
     await page.goto(f"{world.stack.admin}/console{path}")
     await type_into(page.get_by_label("Admin token"), TOKENS[name])
     await submit(page, "Sign in")

@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import async_playwright
 
 from tests.ecosystem.console.browsing import TOKENS
-from tests.ecosystem.console.chromium import FLAGS, find_chromium
+from tests.ecosystem.console.chromium import find_chromium, flags_for
 from tests.ecosystem.console.samples import add_samples
 from tests.ecosystem.console.seeding import seed
 from tests.support.screening import publish
@@ -16,13 +16,13 @@ WIDTHS = {"desktop": 1280, "phone": 390}
 ACCESS = {
     "gateway": {
         "adminTokens": [
-            {"name": "on-call", "token": "env:ON_CALL"},
-            {"name": "viewer", "token": "env:VIEWER", "readOnly": True},
+            {"name": "on-call", "token": "env:ADMIN_TOKEN_ON_CALL"},
+            {"name": "viewer", "token": "env:ADMIN_TOKEN_VIEWER", "readOnly": True},
         ]
     },
     "console": {"traceUrl": "http://127.0.0.1:9/trace/{traceId}"},
 }
-ENV = {"ON_CALL": TOKENS["on-call"], "VIEWER": TOKENS["viewer"]}
+ENV = {"ADMIN_TOKEN_ON_CALL": TOKENS["on-call"], "ADMIN_TOKEN_VIEWER": TOKENS["viewer"]}
 
 
 @pytest.fixture(scope="package")
@@ -68,7 +68,7 @@ async def live(tmp_path_factory):
 async def browser():
     program = await asyncio.to_thread(find_chromium)
     async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=program, args=FLAGS)
+        yield await playwright.chromium.launch(executable_path=program, args=flags_for(program))
 
 
 @asynccontextmanager

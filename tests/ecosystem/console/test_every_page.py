@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.ecosystem.console.browsing import check, sign_in
+from tests.ecosystem.console.browsing import check, sign_in_by_keyboard
 from tests.ecosystem.console.client import Client
 from tests.ecosystem.console.conftest import WIDTHS, open_page
 from tests.ecosystem.console.crawling import FORM_ROUTES, ROUTES, crawl, fullest_by_route, route_of
@@ -21,16 +21,18 @@ async def check_each(page, world, pages, prefix):
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda said: said.type == "error" and faults.append(said.text))
     page.on("pageerror", lambda error: faults.append(str(error)))
-    await sign_in(page, world)
+    await sign_in_by_keyboard(page, world)
+    widths = list(WIDTHS.values())
     for route, url in fullest_by_route(pages).items():
         await page.goto(world.stack.admin + url)
         name = "-".join([prefix, *re.findall(r"\w+", route)])
-        for width in WIDTHS.values():
+        for width in widths:
             await page.set_viewport_size({"width": width, "height": 800})
             try:
                 await check(page, name)
             except AssertionError as fault:
                 faults.append(f"{url} at {width} px: {fault}")
+        widths.reverse()  # The next page starts at the width that the window has.
     assert not faults, "\n\n".join(faults)
     assert all(url.startswith(f"{world.stack.admin}/console/") for url in requests)
 

@@ -12,6 +12,7 @@ from tests.ecosystem.console.browsing import (
     follow,
     notice,
     sign_in,
+    sign_in_by_keyboard,
     submit,
     type_into,
 )
@@ -39,7 +40,8 @@ async def test_an_operator_signs_in_after_a_wrong_token_and_signs_out(empty, pag
     await submit(page, "Sign in")
     await expect(page.get_by_role("alert")).to_contain_text("not an admin token")
     await check(page, "sign-in")
-    await sign_in(page, empty, "/parked")
+    await sign_in_by_keyboard(page, empty, "/parked")
+    assert page.url.endswith("/console/parked")
     await submit(page, "Sign out")
     await page.goto(f"{empty.stack.admin}/console/parked")
     await expect(page.get_by_label("Admin token")).to_be_visible()

@@ -95,7 +95,16 @@ async def test_the_recorder_sums_real_payments_and_a_failure_that_is_retried(liv
         _, series = await live.admin("GET", "/series?by=day&since=1d")
         return "reach" in series and datetime.fromisoformat(series["reach"]) > time and series
 
+    async def is_at_rest():
+        return not await live.sql(
+            """SELECT FROM settlements s JOIN merchants m ON m.id = merchant_id
+               WHERE state ~ '^(pulling|confirming|recording)'
+                   OR state = 'accruing' AND policy IS NULL
+               UNION ALL SELECT FROM payouts WHERE state ~ 'ing$' AND state !~ 'pending'"""
+        )
+
     # Other tests pay here too. What they left is summed now, so as not to wait for the recorder.
+    await until(is_at_rest, "other tests' payments to end")
     began = datetime.now(UTC)
     async with open_database(Database(url=live.stack.database), "test") as database:
         while not (before := await series_past(began)):
