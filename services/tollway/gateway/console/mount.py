@@ -67,16 +67,21 @@ class ConsoleSite:
     def serve(self, page: Page, *, public: bool = False) -> Handler:
         async def handle(http: web.Request) -> web.StreamResponse:
             request = PageRequest(self._gateway, self._templates, http)
+
+            async def with_session() -> web.StreamResponse:
+                nonlocal request  # The page of a refusal needs the session too, for its menu.
+                request = replace(request, session=await self._sessions.of(http))
+                return await _signed_in(page, request)
+
             try:
                 if http.method == "POST" and is_cross_site(http):
                     raise ApiError(403, "forbidden", "this request came from another site")
                 if public:
                     return await page(request)
-                answer = self._with_session(page, request)
                 # A form runs to its end, so that its outcome is known.
                 if http.method == "POST":
-                    return await answer
-                return await unless_silent(self._gateway.database, answer)
+                    return await with_session()
+                return await unless_silent(self._gateway.database, with_session())
             except ApiError as error:
                 return request.render("problem", error.status, problem=error.problem.message)
             except (Outage, TimeoutError) as outage:
@@ -84,10 +89,6 @@ class ConsoleSite:
                 return request.render("outage", 503, is_database=isinstance(outage, DatabaseAway))
 
         return handle
-
-    async def _with_session(self, page: Page, request: PageRequest) -> web.StreamResponse:
-        session = await self._sessions.of(request.http)
-        return await _signed_in(page, replace(request, session=session))
 
     async def ask_for_token(self, request: PageRequest) -> web.Response:
         return request.render("sign_in", wrong=False)
