@@ -1,10 +1,13 @@
 """Serves the console under /console/, with the guards that every page passes."""
 
+import asyncio
 import re
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Final
 
+import jinja2
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
@@ -66,6 +69,7 @@ class ConsoleSite:
 
     def serve(self, page: Page, *, public: bool = False) -> Handler:
         async def handle(http: web.Request) -> web.StreamResponse:
+            await asyncio.shield(self._compiling)
             request = PageRequest(self._gateway, self._templates, http)
 
             async def with_session() -> web.StreamResponse:
@@ -89,6 +93,12 @@ class ConsoleSite:
                 return request.render("outage", 503, is_database=isinstance(outage, DatabaseAway))
 
         return handle
+
+    @cached_property
+    def _compiling(self) -> asyncio.Task[list[jinja2.Template]]:
+        """The first request compiles all templates in a thread: this loop may serve sellers too."""
+        compiled = map(self._templates.get_template, self._templates.list_templates())
+        return asyncio.create_task(asyncio.to_thread(list, compiled))
 
     async def ask_for_token(self, request: PageRequest) -> web.Response:
         return request.render("sign_in", wrong=False)

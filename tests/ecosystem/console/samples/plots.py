@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from tests.ecosystem.console.browsing import MARKUP
 from tests.support.world import BASE
 from tollway.config.connections import Database
-from tollway.operations.reports import kept
+from tollway.operations.reports import stored
 from tollway.operations.reports.months import Month
 from tollway.store.database import open_database
 from tollway.store.series.keeping import fill
@@ -22,7 +22,7 @@ async def add(world):
     async with open_database(Database(url=world.stack.database), "samples") as database:
         await fill(database)
         await database.execute(SALES, now := datetime.now(UTC), BASE)
-        await kept.make(database, networks, Month.of(now), "on-call")
+        await stored.make(database, networks, Month.of(now), "on-call")
         sql = """UPDATE report_draft_merchants
                  SET figures = figures || jsonb_build_object('name', $1::text)
                  WHERE merchant_id = 'mer_0'"""

@@ -17,7 +17,7 @@ from tollway.gateway.web.downloads import as_attachment, download
 from tollway.operations import series
 from tollway.operations.errors import ApiError
 from tollway.operations.json_body import Json
-from tollway.operations.reports import formats, kept
+from tollway.operations.reports import formats, stored
 from tollway.operations.reports.months import Month
 from tollway.operations.reports.turns import free_turn
 
@@ -28,7 +28,7 @@ class MonthQuery(Json, forbid_unknown_fields=True):
 
 async def months(request: PageRequest) -> web.Response:
     now = request.gateway.clock()
-    found = await kept.months(request.gateway.database, now)
+    found = await stored.months(request.gateway.database, now)
     return request.render("reports/months", months=list(found.items()))
 
 
@@ -36,16 +36,16 @@ async def month(request: PageRequest) -> web.Response:
     database, asked = request.gateway.database, await _month_of(request)
     page = request.query(MonthQuery).page
     skipped = (page - 1) * PAGE_SIZE
-    report = await kept.find(database, asked)
+    report = await stored.find(database, asked)
     count, merchants = (
-        await kept.merchants(database, report, skipped, PAGE_SIZE) if report else (0, [])
+        await stored.merchants(database, report, skipped, PAGE_SIZE) if report else (0, [])
     )
     reach, so_far = await series.by_network(database, asked.since, asked.until)
     return request.render(
         "reports/month",
         month=asked,
         report=report,
-        can_close=asked in await kept.closable(database, asked, request.gateway.clock()),
+        can_close=asked in await stored.closable(database, asked, request.gateway.clock()),
         reach=reach,
         so_far=list(so_far.items()),
         merchants=merchants,
@@ -58,10 +58,11 @@ async def month(request: PageRequest) -> web.Response:
 async def as_file(request: PageRequest) -> web.StreamResponse:
     """Gives the report that the page shows. A link must not close a month, as the API's does."""
     database, asked = request.gateway.database, await _month_of(request)
-    if (report := await kept.find(database, asked)) is None:
+    if (report := await stored.find(database, asked)) is None:
         raise ApiError(404, "not_found", f"{asked} has not been added up yet")
     name, format = f"report-{asked}", request.http.path.rpartition(".")[2]
-    chunks = (formats.as_csv if format == "csv" else formats.as_json)(kept.whole(database, report))
+    whole = stored.whole(database, report)
+    chunks = formats.as_csv(whole) if format == "csv" else formats.as_json(whole)
     return await download(request.http, name, format, chunks, as_attachment(name, format))
 
 
@@ -70,18 +71,18 @@ async def ask_to_add_up(request: PageRequest) -> web.Response:
     return request.render(
         "reports/add_up",
         month=asked,
-        report=await kept.find(database, asked),
-        closing=await kept.closable(database, asked, request.gateway.clock()),
+        report=await stored.find(database, asked),
+        closing=await stored.closable(database, asked, request.gateway.clock()),
     )
 
 
 async def add_up(request: PageRequest) -> Outcome:
     gateway, asked = request.gateway, await _month_of(request)
-    closing = await kept.closable(gateway.database, asked, gateway.clock())
+    closing = await stored.closable(gateway.database, asked, gateway.clock())
     if closing and await request.field("closing") != str(closing[-1]):
         raise ApiError(409, "conflict", f"this would now close {closing[-1]}: confirm that too")
     async with free_turn():
-        made = await kept.make(gateway.database, gateway.settings.networks, asked, request.sender)
+        made = await stored.make(gateway.database, gateway.settings.networks, asked, request.sender)
     location = url(f"/reports/{asked}")
     if made.why_open:
         notice = f"{asked} is added up, and stays open: {made.why_open}."
@@ -93,7 +94,7 @@ async def add_up(request: PageRequest) -> Outcome:
 
 async def _month_of(request: PageRequest) -> Month:
     asked, now = Month.parse(request.path("month")), request.gateway.clock()
-    if asked not in await kept.months(request.gateway.database, now):
+    if asked not in await stored.months(request.gateway.database, now):
         why = "has not begun" if asked.since > now else "is from before the books began"
         raise ApiError(404, "not_found", f"{asked} {why}")
     return asked

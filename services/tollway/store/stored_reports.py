@@ -20,7 +20,7 @@ async def summaries(
                  UNION ALL
                  SELECT until, summary, to_jsonb(made_at) FROM report_drafts
                  WHERE until > ALL(SELECT until FROM closed_months)
-             ) kept WHERE until > $1 AND until <= $2"""
+             ) stored WHERE until > $1 AND until <= $2"""
     return await records(source, kind, sql, since, until)
 
 

@@ -14,14 +14,14 @@ from tollway.operations.reports import closing
 from tollway.operations.reports.closing import CLOSE_AFTER, PagedReport
 from tollway.operations.reports.months import Month
 from tollway.operations.reports.views import MerchantReport, Report
-from tollway.store import closed_months, kept_reports, periods
+from tollway.store import closed_months, periods, stored_reports
 from tollway.store.closed_months import MERCHANTS_PER_PAGE
 from tollway.store.database import Database, server_time
 
 MAX_LISTED_MONTHS: Final = 120
 
 
-class KeptReport(Struct, frozen=True):
+class StoredReport(Struct, frozen=True):
     # Without its merchants.
     summary: Report
     made_at: datetime
@@ -43,43 +43,43 @@ class KeptReport(Struct, frozen=True):
         )
 
 
-async def months(database: Database, now: datetime) -> dict[Month, KeptReport | None]:
+async def months(database: Database, now: datetime) -> dict[Month, StoredReport | None]:
     """Returns each month since the books began, newest first."""
     present = Month.of(now)
     listed = [min(Month.of(await periods.beginning(database) or now), present)]
     while listed[-1] < present:
         listed.append(listed[-1].next)
     listed = listed[-MAX_LISTED_MONTHS:]
-    found = await kept_reports.summaries(database, KeptReport, listed[0].since, present.until)
+    found = await stored_reports.summaries(database, StoredReport, listed[0].since, present.until)
     return dict.fromkeys(reversed(listed)) | {each.month: each for each in found}
 
 
-async def find(database: Database, month: Month) -> KeptReport | None:
-    found = await kept_reports.summaries(database, KeptReport, month.since, month.until)
+async def find(database: Database, month: Month) -> StoredReport | None:
+    found = await stored_reports.summaries(database, StoredReport, month.since, month.until)
     return next(iter(found), None)
 
 
 async def merchants(
-    database: Database, kept: KeptReport, skipped: int, limit: int
+    database: Database, report: StoredReport, skipped: int, limit: int
 ) -> tuple[int, list[MerchantReport]]:
     """Returns how many the report has, and a page of them."""
-    draft_of = None if kept.is_closed else kept.made_at
-    until = kept.month.until
-    page = await kept_reports.merchants(database, MerchantReport, until, draft_of, skipped, limit)
+    draft_of = None if report.is_closed else report.made_at
+    until = report.month.until
+    page = await stored_reports.merchants(database, MerchantReport, until, draft_of, skipped, limit)
     if page is None:
-        raise ApiError(409, "conflict", f"{kept.month} has just been added up again; ask again")
+        raise ApiError(409, "conflict", f"{report.month} has just been added up again; ask again")
     return page
 
 
-def whole(database: Database, kept: KeptReport) -> PagedReport:
+def whole(database: Database, report: StoredReport) -> PagedReport:
     async def pages() -> AsyncIterator[Sequence[MerchantReport]]:
         for skipped in count(step=MERCHANTS_PER_PAGE):
-            _, page = await merchants(database, kept, skipped, MERCHANTS_PER_PAGE)
+            _, page = await merchants(database, report, skipped, MERCHANTS_PER_PAGE)
             if not page:
                 return
             yield page
 
-    return PagedReport(kept.summary, pages)
+    return PagedReport(report.summary, pages)
 
 
 async def closable(database: Database, month: Month, now: datetime) -> list[Month]:
@@ -100,6 +100,8 @@ async def make(
     began = await server_time(database)
     made = await closing.report(database, networks, month, sender)
     if made.summary.status == "open":
-        await kept_reports.save_draft(database, month.until, began, made.summary, made.merchants())
-    await kept_reports.drop_closed_drafts(database)
+        await stored_reports.save_draft(
+            database, month.until, began, made.summary, made.merchants()
+        )
+    await stored_reports.drop_closed_drafts(database)
     return made.summary
