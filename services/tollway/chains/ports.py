@@ -44,7 +44,10 @@ class Refusal(Exception):
 
 
 class TokenBarred(Refusal):
-    """USDC itself would refuse the treasury's transfers, and not only CCTP its burns."""
+    """USDC itself would refuse the treasury's transfers, and not only CCTP its burns.
+
+    It stops more than a bar of CCTP's, so it is the one to raise when there are both.
+    """
 
 
 class StaleAttestation(Refusal):

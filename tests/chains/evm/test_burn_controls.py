@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.support.rpc_proxy import answering, error, result
 from tollway.chains.evm import abi, errors
 from tollway.chains.findings import Verdict
-from tollway.chains.ports import BurnTerms, Refusal, Unavailable
+from tollway.chains.ports import BurnTerms, Refusal, TokenBarred, Unavailable
 from tollway.devnet.evm.calls import call
 from tollway.devnet.evm.genesis import BURN_LIMIT, TOKEN_MINTER
 from tollway.messages.calls import Transfer
@@ -59,6 +59,13 @@ async def test_what_stops_a_burn_is_known_beforehand(bench, control, code):
         with pytest.raises(Refusal) as caught:
             await question
         assert caught.value.code == code
+
+
+async def test_usdcs_own_bar_is_named_before_cctps_since_it_stops_transfers_too(bench):
+    for name in ("transmitter paused", "denylist", "blacklist"):
+        await bench.as_stranger(BARS[name][0](bench.network))
+    with pytest.raises(TokenBarred, match="blacklisted the treasury"):
+        await bench.verifier.burn_terms()
 
 
 async def test_the_limit_and_the_minimum_fee_are_read_in_few_calls(bench):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tests.support.solana_cluster import CCTP, TREASURY, put_tokens
 from tests.support.solana_payloads import BURN, PROGRAMS
 from tollway.chains.cctp import Message
-from tollway.chains.ports import BurnTerms, Refusal, Unavailable
+from tollway.chains.ports import BurnTerms, Refusal, TokenBarred, Unavailable
 from tollway.chains.rpc import RpcError
 from tollway.chains.solana import adapter
 from tollway.clock import wall_clock
@@ -47,6 +47,13 @@ async def test_a_frozen_treasury_cannot_burn_but_lamports_on_the_denylist_bar_no
 
     put_tokens(cluster.bank, TREASURY.pubkey(), 10**8, frozen=True)
     with pytest.raises(Refusal, match=r"account_blacklisted.*frozen"):
+        await cluster.verifier.burn_terms()
+
+
+async def test_usdcs_own_bar_is_named_before_cctps_since_it_stops_transfers_too(cluster):
+    await cluster.rpc.call("setCctp", [{"minterPaused": True, "denylisted": {OURS: True}}])
+    put_tokens(cluster.bank, TREASURY.pubkey(), 10**8, frozen=True)
+    with pytest.raises(TokenBarred, match="frozen"):
         await cluster.verifier.burn_terms()
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.chains.stellar.test_sending import BURN, allow
 from tests.support.stellar_model import OTHER, TREASURY, settings
 from tollway.chains.cctp import Message
-from tollway.chains.ports import BurnTerms, Refusal, Unavailable
+from tollway.chains.ports import BurnTerms, Refusal, TokenBarred, Unavailable
 from tollway.devnet.stellar.local import LOCAL
 from tollway.messages.calls import Transfer
 
@@ -35,6 +35,14 @@ async def test_what_stops_every_burn_is_seen_beforehand(model, controls, code, b
     assert (seen.value.code, met.value.code) == (code, burns_code)
     assert seen.value.can_heal
     assert met.value.can_heal
+
+
+async def test_usdcs_own_bar_is_named_before_cctps_since_it_stops_transfers_too(model):
+    model.as_circle(
+        paused={NETWORK.token_messenger: True}, denylisted={OURS: True}, authorized={OURS: False}
+    )
+    with pytest.raises(TokenBarred, match="frozen"):
+        await model.verifier.burn_terms()
 
 
 async def test_a_paused_forwarder_stops_mints_and_no_burn(model):

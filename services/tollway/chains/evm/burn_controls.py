@@ -39,9 +39,9 @@ class BurnControls:
             return await self.terms()
         for is_barred, kind, code, what in (
             (usdc_paused, TokenBarred, errors.PAUSED, "USDC is paused"),
+            (blacklisted, TokenBarred, errors.BLACKLISTED, "USDC has blacklisted the treasury"),
             (any(pauses), Refusal, errors.PAUSED, "CCTP is paused"),
             (denylisted, Refusal, errors.BLACKLISTED, "the treasury is on CCTP's denylist"),
-            (blacklisted, TokenBarred, errors.BLACKLISTED, "USDC has blacklisted the treasury"),
             (not limit, Refusal, errors.CCTP_REFUSED, "CCTP's burn limit is 0"),
         ):
             if is_barred:

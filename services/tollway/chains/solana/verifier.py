@@ -125,15 +125,15 @@ class SolanaVerifier:
             programs.local_token,
         )
         transmitter, minter, messenger, token = self._present(states)
+        if (holding := tokens.TokenAccountInfo.of(held)) and holding.frozen:
+            detail = f"the treasury's USDC account on {network} is frozen"
+            raise TokenBarred("account_blacklisted", detail, can_heal=True)
         if cctp.is_paused(transmitter, minter):
             raise Refusal("contract_paused", f"CCTP is paused on {network}", can_heal=True)
         # Anyone can send the entry's address lamports. Only Circle can give it data.
         if denial is not None and denial.data:
             detail = f"the treasury is on CCTP's denylist on {network}"
             raise Refusal("account_blacklisted", detail, can_heal=True)
-        if (holding := tokens.TokenAccountInfo.of(held)) and holding.frozen:
-            detail = f"the treasury's USDC account on {network} is frozen"
-            raise TokenBarred("account_blacklisted", detail, can_heal=True)
         if not (limit := cctp.burn_limit(token)):
             raise Refusal("cctp_refused", f"CCTP's burn limit on {network} is 0", can_heal=True)
         return BurnTerms(limit=limit, min_fee_parts=cctp.min_fee(messenger))

@@ -17,6 +17,7 @@ from tollway.chains.ports import (
     Offer,
     Refusal,
     Terms,
+    TokenBarred,
     Unavailable,
 )
 from tollway.chains.stellar import addresses, calls, dry_runs, entries, errors, transactions
@@ -152,11 +153,14 @@ class StellarVerifier:
         line, line_ledger = await self._node.trustline(network.treasury)
         await self._require_fresh(line_ledger, *(answer.latest_ledger for answer in answers))
         *pauses, is_denylisted, limit, min_fee = (scval.to_native(each.value) for each in answers)
+        if line and not entries.is_authorized(line):
+            detail = f"Circle has frozen the treasury's trustline on {network.id}"
+            raise TokenBarred("account_blacklisted", detail, can_heal=True)
         if any(pauses):
             raise Refusal("contract_paused", f"CCTP is paused on {network.id}", can_heal=True)
-        if is_denylisted or (line and not entries.is_authorized(line)):
-            act = "denylisted the treasury" if is_denylisted else "frozen the treasury's trustline"
-            raise Refusal("account_blacklisted", f"Circle has {act} on {network.id}", can_heal=True)
+        if is_denylisted:
+            detail = f"Circle has denylisted the treasury on {network.id}"
+            raise Refusal("account_blacklisted", detail, can_heal=True)
         if not isinstance(limit, int) or limit < network.units_per_millionth:
             raise Refusal("cctp_refused", f"CCTP burns no USDC on {network.id}", can_heal=True)
         if not isinstance(min_fee, int):
