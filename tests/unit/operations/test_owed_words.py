@@ -3,7 +3,13 @@
 from msgspec.structs import replace
 
 from tests.store.rows import NOW, POLICY, ROUTE, at, merchant
-from tollway.operations.owed.explanation import Position, Source, Stage, explain, paid_by_pay_now
+from tollway.operations.owed.explanation import (
+    OwedStage,
+    Position,
+    Source,
+    explain,
+    paid_by_pay_now,
+)
 from tollway.saga.next_payout import Forecast, Reason
 from tollway.store.owed import Part, Place
 
@@ -43,23 +49,23 @@ def test_refunds_that_wait_for_funds_are_part_of_the_answer():
     short, warning = Forecast(Reason.REFUNDS), "Some of its refunds wait for funds"
     assert explain(position(forecast=short)).summary.startswith(f"Acme is owed nothing. {warning}")
     owed = explain(position(part(Place.RESERVE), forecast=short))
-    assert (owed.lines[0].stage, warning in owed.summary) == (Stage.WITHHELD, True)
+    assert (owed.lines[0].stage, warning in owed.summary) == (OwedStage.WITHHELD, True)
 
 
 def test_pay_now_is_offered_only_for_what_it_would_pay():
     accrued, confirming = part(Place.ACCRUED), part(Place.CONFIRMING)
     for given, stage, is_paid in (
-        (position(accrued), Stage.DUE, True),
-        (position(confirming), Stage.NOT_FINAL, True),
-        (replace(position(confirming), merchant=merchant()), Stage.NOT_FINAL, False),
-        (position(accrued, is_held=True), Stage.HELD, False),
-        (position(replace(accrued, is_held=True)), Stage.HELD, False),
-        (position(accrued, halt="the treasury is halted"), Stage.BLOCKED, False),
-        (position(part(Place.ACCRUED, network="gone")), Stage.BLOCKED, False),
-        (position(accrued, forecast=Forecast(Reason.REFUNDS)), Stage.WITHHELD, False),
-        (position(confirming, forecast=Forecast(Reason.RESERVE)), Stage.WITHHELD, False),
-        (position(accrued, forecast=Forecast(Reason.BELOW_FEE, at(9))), Stage.SCHEDULED, False),
-        (position(part(Place.BRIDGING), is_held=True, halt="halted"), Stage.ON_ITS_WAY, False),
+        (position(accrued), OwedStage.DUE, True),
+        (position(confirming), OwedStage.NOT_FINAL, True),
+        (replace(position(confirming), merchant=merchant()), OwedStage.NOT_FINAL, False),
+        (position(accrued, is_held=True), OwedStage.HELD, False),
+        (position(replace(accrued, is_held=True)), OwedStage.HELD, False),
+        (position(accrued, halt="the treasury is halted"), OwedStage.BLOCKED, False),
+        (position(part(Place.ACCRUED, network="gone")), OwedStage.BLOCKED, False),
+        (position(accrued, forecast=Forecast(Reason.REFUNDS)), OwedStage.WITHHELD, False),
+        (position(confirming, forecast=Forecast(Reason.RESERVE)), OwedStage.WITHHELD, False),
+        (position(accrued, forecast=Forecast(Reason.BELOW_FEE, at(9))), OwedStage.SCHEDULED, False),
+        (position(part(Place.BRIDGING), is_held=True, halt="halted"), OwedStage.ON_ITS_WAY, False),
     ):
         owed = explain(given)
         assert (owed.lines[0].stage, bool(paid_by_pay_now(owed, given))) == (stage, is_paid), given

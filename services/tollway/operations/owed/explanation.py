@@ -15,7 +15,7 @@ from tollway.saga.next_payout import Forecast, Reason
 from tollway.store.owed import Part, Place
 
 
-class Stage(StrEnum):
+class OwedStage(StrEnum):
     """In the order in which an operator wants to hear of them."""
 
     STUCK = auto()
@@ -38,7 +38,7 @@ class OwedLine(Json, kw_only=True):
     network: str
     decimals: int
     amount: str
-    stage: Stage
+    stage: OwedStage
     explanation: str
     due_at: datetime | None = None
     # How many payments or payouts it is made of, when the oldest was made, and the id of one.
@@ -84,32 +84,34 @@ class Position(Struct, frozen=True, kw_only=True):
 
 
 class _Verdict(NamedTuple):
-    stage: Stage
+    stage: OwedStage
     explanation: str
     due_at: datetime | None = None
 
 
 _CLAUSES: Final = {
-    Stage.STUCK: "is stuck on its way",
-    Stage.HELD: "is held until an operator releases it",
-    Stage.BLOCKED: "cannot leave its treasury",
-    Stage.ON_ITS_WAY: "is on its way",
-    Stage.DUE: "is due now",
-    Stage.WITHHELD: "goes first to refunds or the reserve",
-    Stage.NOT_FINAL: "is not final yet",
-    Stage.UNCLAIMED: "waits for the seller to claim it",
-    Stage.RESERVE: "is kept as a reserve for refunds",
+    OwedStage.STUCK: "is stuck on its way",
+    OwedStage.HELD: "is held until an operator releases it",
+    OwedStage.BLOCKED: "cannot leave its treasury",
+    OwedStage.ON_ITS_WAY: "is on its way",
+    OwedStage.DUE: "is due now",
+    OwedStage.WITHHELD: "goes first to refunds or the reserve",
+    OwedStage.NOT_FINAL: "is not final yet",
+    OwedStage.UNCLAIMED: "waits for the seller to claim it",
+    OwedStage.RESERVE: "is kept as a reserve for refunds",
 }
 _BY_PLACE: Final = {
-    Place.STUCK: _Verdict(Stage.STUCK, "Its payout has failed, and is still being tried."),
-    Place.UNSENT: _Verdict(Stage.ON_ITS_WAY, "Its payout is being sent, or waits to be final."),
-    Place.BRIDGING: _Verdict(Stage.ON_ITS_WAY, "It has left the treasury, and is being bridged."),
-    Place.CONFIRMING: _Verdict(Stage.NOT_FINAL, "It can be paid out once its block is final."),
+    Place.STUCK: _Verdict(OwedStage.STUCK, "Its payout has failed, and is still being tried."),
+    Place.UNSENT: _Verdict(OwedStage.ON_ITS_WAY, "Its payout is being sent, or waits to be final."),
+    Place.BRIDGING: _Verdict(
+        OwedStage.ON_ITS_WAY, "It has left the treasury, and is being bridged."
+    ),
+    Place.CONFIRMING: _Verdict(OwedStage.NOT_FINAL, "It can be paid out once its block is final."),
     Place.UNCLAIMED: _Verdict(
-        Stage.UNCLAIMED,
+        OwedStage.UNCLAIMED,
         "The seller has not claimed it. If it never does, it is refunded or paid, by its terms.",
     ),
-    Place.RESERVE: _Verdict(Stage.RESERVE, "What is above the reserve's target is paid out."),
+    Place.RESERVE: _Verdict(OwedStage.RESERVE, "What is above the reserve's target is paid out."),
 }
 _WHY_DUE: Final = {
     Reason.IMMEDIATE: "Each payment is paid out at once.",
@@ -129,7 +131,7 @@ _WHY_WITHHELD: Final = {
 
 def explain(position: Position) -> Owed:
     lines = [_line(part, position) for part in position.parts]
-    lines.sort(key=lambda line: (list(Stage).index(line.stage), line.network))
+    lines.sort(key=lambda line: (list(OwedStage).index(line.stage), line.network))
     summary = _summary(position.merchant.name or "This merchant", lines)
     if any(source.reason is Reason.REFUNDS for source in position.sources.values()):
         summary += " Some of its refunds wait for funds, and take its next sales on their network."
@@ -139,7 +141,7 @@ def explain(position: Position) -> Owed:
 def paid_by_pay_now(owed: Owed, position: Position) -> list[OwedLine]:
     """Returns what "pay now" would pay. `position` is as it would be after that."""
     # Without a policy, what is not final is paid as soon as it can be anyway.
-    stages = {Stage.DUE, Stage.NOT_FINAL} if position.merchant.policy else {Stage.DUE}
+    stages = {OwedStage.DUE, OwedStage.NOT_FINAL} if position.merchant.policy else {OwedStage.DUE}
     return [line for line in owed.lines if line.stage in stages]
 
 
@@ -164,24 +166,24 @@ def _judge(part: Part, position: Position) -> _Verdict:
     # A hold on the merchant may have come too late for a payout, so its own row decides.
     is_payment = part.place in (Place.CONFIRMING, Place.UNCLAIMED, Place.ACCRUED)
     if part.is_held or (position.is_held and is_payment):
-        return _Verdict(Stage.HELD, "It goes on when its last hold is released.")
+        return _Verdict(OwedStage.HELD, "It goes on when its last hold is released.")
     source = position.sources.get(part.network)
     reason = source.reason if source else None
     is_needed = is_payment or (part.place is Place.RESERVE and reason is Reason.REFUNDS)
     if is_needed and reason in _WHY_WITHHELD:
-        return _Verdict(Stage.WITHHELD, _WHY_WITHHELD[reason])
+        return _Verdict(OwedStage.WITHHELD, _WHY_WITHHELD[reason])
     if part.place is Place.ACCRUED:
         if source is None:
-            return _Verdict(Stage.BLOCKED, "The settings lack this network, or the wallet's.")
+            return _Verdict(OwedStage.BLOCKED, "The settings lack this network, or the wallet's.")
         verdict = _judge_accrued(source, position)
     else:
         verdict = _BY_PLACE[part.place]
     if source is None or source.why_cannot_sign is None:
         return verdict
     halt = f"Nothing new is signed now: {source.why_cannot_sign}."
-    if verdict.stage is Stage.DUE or part.place is Place.UNSENT:
-        return _Verdict(Stage.BLOCKED, halt)
-    if verdict.stage is Stage.SCHEDULED:
+    if verdict.stage is OwedStage.DUE or part.place is Place.UNSENT:
+        return _Verdict(OwedStage.BLOCKED, halt)
+    if verdict.stage is OwedStage.SCHEDULED:
         return verdict._replace(explanation=f"{verdict.explanation} {halt}")
     return verdict
 
@@ -189,9 +191,9 @@ def _judge(part: Part, position: Position) -> _Verdict:
 def _judge_accrued(source: Source, position: Position) -> _Verdict:
     coming, decimals = source.forecast, source.tariff.decimals
     if coming is None or coming.at is None:
-        return _Verdict(Stage.DUE, "It moved while this was read: look again.")
+        return _Verdict(OwedStage.DUE, "It moved while this was read: look again.")
     if coming.at <= position.now:
-        return _Verdict(Stage.DUE, _WHY_DUE[coming.reason])
+        return _Verdict(OwedStage.DUE, _WHY_DUE[coming.reason])
     fee = f"the payout's fee of {usdc(source.batch_fee, decimals)} USDC"
     sooner = f" It goes sooner if it reaches {usdc(source.due_at_amount, decimals)} USDC."
     match coming.reason:
@@ -204,13 +206,13 @@ def _judge_accrued(source: Source, position: Position) -> _Verdict:
             why = "An operator has asked to pay it now. It waits for payments that are not final."
         case _:
             why = f"That is the policy's longest wait.{sooner if source.due_at_amount else ''}"
-    return _Verdict(Stage.SCHEDULED, why, coming.at)
+    return _Verdict(OwedStage.SCHEDULED, why, coming.at)
 
 
 def _summary(name: str, lines: Sequence[OwedLine]) -> str:
     if not lines:
         return f"{name} is owed nothing."
-    groups = [some for stage in Stage if (some := [n for n in lines if n.stage is stage])]
+    groups = [some for stage in OwedStage if (some := [n for n in lines if n.stage is stage])]
     owed = f"{name} is owed {usdc(total(lines), SUM_DECIMALS)} USDC"
     if len(groups) == 1:
         return f"{owed}, which {_clause(lines)}."

@@ -6,9 +6,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from tollway.gateway.console.names import merchant_names
-from tollway.gateway.console.paging import (
-    PAGE_SIZE,
-)
+from tollway.gateway.console.paging import PAGE_SIZE
 from tollway.gateway.console.request import PageRequest
 from tollway.operations.channel_outlook import claimant_of, outlook_of
 from tollway.operations.channels import MAX_SHOWN, ChannelQuery

@@ -4,9 +4,7 @@ from typing import Final
 
 from aiohttp import web
 
-from tollway.gateway.console.paging import (
-    PAGE_SIZE,
-)
+from tollway.gateway.console.paging import PAGE_SIZE
 from tollway.gateway.console.request import PageRequest
 from tollway.operations.json_body import Json
 from tollway.operations.lookups import find_network

@@ -5,9 +5,7 @@ from typing import Final
 from aiohttp import web
 
 from tollway.gateway.console.names import merchant_names
-from tollway.gateway.console.paging import (
-    PAGE_SIZE,
-)
+from tollway.gateway.console.paging import PAGE_SIZE
 from tollway.gateway.console.request import Page, PageRequest
 from tollway.gateway.web.downloads import download
 from tollway.operations.errors import ApiError

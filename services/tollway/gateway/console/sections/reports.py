@@ -7,10 +7,7 @@ from msgspec import Meta
 
 from tollway.gateway.console.forms import Form
 from tollway.gateway.console.outcomes import Outcome
-from tollway.gateway.console.paging import (
-    MAX_OFFSET,
-    PAGE_SIZE,
-)
+from tollway.gateway.console.paging import MAX_OFFSET, PAGE_SIZE
 from tollway.gateway.console.rendering import url
 from tollway.gateway.console.request import Page, PageRequest
 from tollway.gateway.web.downloads import as_attachment, download

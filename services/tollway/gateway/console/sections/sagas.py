@@ -5,9 +5,7 @@ from typing import Final
 from aiohttp import web
 from msgspec import Struct
 
-from tollway.gateway.console.paging import (
-    Offset,
-)
+from tollway.gateway.console.paging import Offset
 from tollway.gateway.console.rendering import path_of, url
 from tollway.gateway.console.request import Page, PageRequest, redirect
 from tollway.operations import views
@@ -60,10 +58,8 @@ async def refund(request: PageRequest) -> web.Response:
 
 
 async def journal(request: PageRequest) -> web.Response:
-    case, start = (
-        await request.gateway.cases.find(request.path("id")),
-        request.query(JournalQuery).start,
-    )
+    case = await request.gateway.cases.find(request.path("id"))
+    start = request.query(JournalQuery).start
     lines = views.journal_lines(case.settlement, case.journal)
     return request.render(
         "sagas/journal",

@@ -5,10 +5,7 @@ from typing import Final
 from aiohttp import web
 
 from tollway.gateway.console.names import merchant_names
-from tollway.gateway.console.paging import (
-    SHORT_PAGE_SIZE,
-    OffsetQuery,
-)
+from tollway.gateway.console.paging import SHORT_PAGE_SIZE, OffsetQuery
 from tollway.gateway.console.request import Page, PageRequest
 from tollway.screening.status import list_status
 from tollway.store import holds

@@ -8,10 +8,7 @@ from aiohttp import web
 from tollway.gateway.console.forms import Form
 from tollway.gateway.console.names import merchant_names, name_of
 from tollway.gateway.console.outcomes import Outcome
-from tollway.gateway.console.paging import (
-    SHORT_PAGE_SIZE,
-    OffsetQuery,
-)
+from tollway.gateway.console.paging import SHORT_PAGE_SIZE, OffsetQuery
 from tollway.gateway.console.rendering import counted, url
 from tollway.gateway.console.request import Page, PageRequest
 from tollway.operations.errors import ApiError

@@ -4,10 +4,7 @@ from typing import Final
 
 from aiohttp import web
 
-from tollway.gateway.console.paging import (
-    PAGE_SIZE,
-    CursorQuery,
-)
+from tollway.gateway.console.paging import PAGE_SIZE, CursorQuery
 from tollway.gateway.console.request import Page, PageRequest
 from tollway.gateway.console.sections.merchants.tabs import merchant_of, render_tab
 from tollway.operations.journal_search import JournalQuery

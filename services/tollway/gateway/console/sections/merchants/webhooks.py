@@ -7,9 +7,7 @@ from msgspec.structs import replace
 
 from tollway.gateway.console.forms import Form
 from tollway.gateway.console.outcomes import Outcome
-from tollway.gateway.console.paging import (
-    PAGE_SIZE,
-)
+from tollway.gateway.console.paging import PAGE_SIZE
 from tollway.gateway.console.rendering import counted, url
 from tollway.gateway.console.request import Page, PageRequest
 from tollway.gateway.console.sections.merchants.tabs import merchant_of, render_tab
