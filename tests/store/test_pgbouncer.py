@@ -1,12 +1,14 @@
 """Everything that rests on a session, through a real PgBouncer in transaction mode."""
 
 import asyncio
+from functools import partial
 
 import asyncpg
 import psutil
 import pytest
 
 from tests.support.databases import PGBOUNCERS, sql, start_pgbouncer
+from tests.support.world import until
 from tollway.cli.checks.database_access import check_access
 from tollway.config.connections import Database
 from tollway.config.secrets import ConfigError
@@ -86,6 +88,29 @@ async def test_a_session_on_a_silent_server_is_given_up_once_another_answers(poo
             assert await database.fetchval("SELECT 1") == 1
         finally:
             session.resume()
+
+
+async def _answers(database):
+    return await database.problem() is None
+
+
+async def test_a_pooler_whose_every_session_is_on_a_silent_server_gets_one_back(pooled):
+    """Until then it has none to lend to the connection that would find the new primary."""
+    url = f"{pooled}?connect_timeout=1"
+    async with open_database(Database(url=url, timeout_seconds=3600), "test") as database:
+        async with database.transaction() as one, database.transaction() as other:
+            ids = [await each.fetchval("SELECT pg_backend_pid()") for each in (one, other)]
+        for id in ids:
+            psutil.Process(id).suspend()
+        try:
+            asking = [asyncio.create_task(database.fetchval("SELECT 1")) for _ in ids]
+            assert not (await asyncio.wait(asking, timeout=30))[1], "they still wait"
+            assert all(isinstance(each.exception(), DatabaseAway) for each in asking)
+            # 1.18 does not notice that its client has left, and needs its `query_timeout`.
+            await until(partial(_answers, database), "a session")
+        finally:
+            for id in ids:
+                psutil.Process(id).resume()
 
 
 async def test_what_the_pooler_refuses_is_named(pooled):

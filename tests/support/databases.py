@@ -197,6 +197,7 @@ default_pool_size = {sessions}
 max_client_conn = 500
 server_connect_timeout = 3
 server_login_retry = 1
+query_timeout = 35
 {"user = nobody" if os.geteuid() == 0 else ""}
 """)
     command = [*await asyncio.to_thread(_pgbouncer, suite), str(settings)]

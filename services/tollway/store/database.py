@@ -171,8 +171,13 @@ class Database:
         oldest = next(iter(self._in_use.values()), None)
         stalls_on_standby, long_ago = False, monotonic() - STALL_SECONDS
         if self.primary and oldest is not None and oldest < long_ago:
-            with suppress(NoPrimary):
+            try:
                 connection = await self.primary.connect()
+            except NoPrimary:
+                # A pooler may have lent all its sessions on a silent server. It needs one back to
+                # reach the new primary, and a transaction that has not begun loses nothing.
+                self.primary.cut_unanswered(long_ago, most=1)
+            else:
                 connection.terminate()
                 stalls_on_standby = connection.lacks_standby
                 # A pooler serves its clients in turn. So one that has waited for longer than this

@@ -122,10 +122,16 @@ class Primary:
             connection.cut()
         self._connections.clear()
 
-    def cut_unanswered(self, since_before: float) -> None:
-        for connection in self._connections:
-            if (since := connection.unanswered_since) is not None and since < since_before:
-                connection.cut()
+    def cut_unanswered(self, since_before: float, most: int | None = None) -> None:
+        """Cuts those that have waited longest for a pooler's session to answer at all."""
+        late = {
+            connection: since
+            for connection in self._connections
+            if (since := connection.unanswered_since) is not None and since < since_before
+        }
+        for connection in sorted(late, key=late.__getitem__)[:most]:
+            connection.cut()
+            self._connections.discard(connection)
 
     async def survey(self) -> list[DirectConnection | NoPrimary]:
         """Tries every host, and returns what each gave. The connections are closed."""
